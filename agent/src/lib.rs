@@ -1,0 +1,1 @@
+//! The agent daemon: the local socket, and the supervisors that run jobs.

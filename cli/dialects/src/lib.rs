@@ -1,0 +1,1 @@
+//! Slurm, Torque, PBS Pro and Grid Engine text in, a request out.

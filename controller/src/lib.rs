@@ -1,0 +1,1 @@
+//! The controller daemon: Raft, storage, intake and the API.

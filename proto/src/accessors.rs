@@ -1,0 +1,31 @@
+//! Reads a message field that is absent as its default, as protobuf means it.
+
+use std::sync::LazyLock;
+
+use crate::*;
+
+macro_rules! accessors {
+    ($($message:ident { $($field:ident: $kind:ident),+ })+) => {$(
+        impl $message {$(
+            pub fn $field(&self) -> &$kind {
+                static DEFAULT: LazyLock<$kind> = LazyLock::new($kind::default);
+                self.$field.as_ref().unwrap_or_else(|| &DEFAULT)
+            }
+        )+}
+    )+};
+}
+
+accessors! {
+    Assignment { id: AttemptId, job: Job }
+    Config { settings: Settings, qsub: Qsub }
+    ConfigReply { config: Config }
+    Explanation { job: Job }
+    Job { user: User, spec: JobSpec, allocation: Allocation, outcome: Outcome, usage: Usage }
+    JobProgress { outcome: Outcome }
+    JobRefusal { refusal: Refusal }
+    JobSpec { request: Request, launch: Launch, dependencies: Dependencies }
+    NewJob { spec: JobSpec }
+    Node { facts: NodeFacts }
+    Report { id: AttemptId }
+    Step { outcome: Outcome, usage: Usage }
+}

@@ -1,0 +1,92 @@
+//! Questions that every part asks of a job.
+
+use crate::indices::Indices;
+use crate::{Job, JobFilter, JobRef, JobState, Outcome, Share};
+
+impl JobState {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running | Self::Completing)
+    }
+
+    /// As in `OUT_OF_MEMORY`.
+    pub fn name(self) -> &'static str {
+        self.as_str_name().trim_start_matches("JOB_STATE_")
+    }
+}
+
+impl Outcome {
+    pub fn new(state: JobState, message: impl Into<String>) -> Self {
+        Self { state: state.into(), message: message.into(), ..Self::default() }
+    }
+
+    /// The status with which a command that waited for it exits. Only success gives 0.
+    pub fn exit_status(&self) -> u8 {
+        match (self.signal, self.exit_code) {
+            (1..=127, _) => 128 + self.signal as u8,
+            (_, 1..=255) => self.exit_code as u8,
+            _ => u8::from(self.state() != JobState::Completed),
+        }
+    }
+}
+
+impl JobRef {
+    pub fn whole(id: u64) -> Self {
+        Self { id, indices: Vec::new() }
+    }
+}
+
+impl Share {
+    pub fn task_count(&self) -> u32 {
+        self.tasks.iter().sum()
+    }
+}
+
+impl Job {
+    /// As users write it: `7`, `7_3`, or `7_[4-9%2]` for tasks that wait together.
+    pub fn label(&self) -> String {
+        let Some(part) = &self.array else { return self.id.to_string() };
+        match (part.index, self.spec().array.as_ref().map_or(0, |array| array.throttle)) {
+            (Some(index), _) => format!("{}_{index}", part.array_id),
+            (None, 0) => format!("{}_[{}]", part.array_id, self.indices()),
+            (None, throttle) => format!("{}_[{}%{throttle}]", part.array_id, self.indices()),
+        }
+    }
+
+    /// The array tasks that it stands for.
+    pub fn indices(&self) -> Indices {
+        self.array.as_ref().map_or_else(Indices::default, |part| match part.index {
+            Some(index) => Indices::single(index),
+            None => Indices::new(&part.indices).unwrap_or_default(),
+        })
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &String> {
+        self.allocation().shares.iter().map(|share| &share.node)
+    }
+
+    /// The one in which it runs or ran, else those that it may run in.
+    pub fn partitions(&self) -> &[String] {
+        match &self.allocation {
+            Some(allocation) => std::slice::from_ref(&allocation.partition),
+            None => &self.spec().request().partitions,
+        }
+    }
+}
+
+impl JobFilter {
+    /// Whether `job` passes every field but `jobs`, which is a matter of looking up.
+    pub fn admits(&self, job: &Job) -> bool {
+        fn any<'a, T: PartialEq + 'a>(wanted: &[T], values: impl IntoIterator<Item = &'a T>) -> bool {
+            wanted.is_empty() || values.into_iter().any(|value| wanted.contains(value))
+        }
+        let spec = job.spec();
+        any(&self.uids, [&job.user().uid])
+            && any(&self.states, [&job.state])
+            && any(&self.names, [&spec.name])
+            && any(&self.accounts, [&spec.account])
+            && any(&self.qos, [&spec.qos])
+            && any(&self.reservations, [&spec.request().reservation])
+            && any(&self.partitions, job.partitions())
+            && any(&self.nodes, job.nodes())
+    }
+}

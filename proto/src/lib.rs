@@ -1,0 +1,39 @@
+//! The messages of rota, and the value types that they carry.
+//!
+//! Agents, controllers and commands know each other only through this crate.
+
+mod accessors;
+pub mod config;
+pub mod features;
+pub mod hostlist;
+pub mod indices;
+mod job;
+pub mod output;
+pub mod request;
+pub mod settings;
+pub mod text;
+pub mod units;
+
+#[allow(clippy::large_enum_variant)]
+mod generated {
+    tonic::include_proto!("rota.v1");
+}
+pub use generated::*;
+
+/// The release that this binary belongs to.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The feature levels that this binary can work at.
+pub const LEVELS: std::ops::RangeInclusive<u32> = 1..=1;
+
+/// The configuration of every property test: the same cases on each run, unless
+/// `PROPTEST_RNG_SEED` names others.
+#[macro_export]
+macro_rules! seeded {
+    () => {{
+        use proptest::test_runner::{Config, RngSeed};
+        let config = Config { failure_persistence: None, ..Config::default() };
+        let rng_seed = if config.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { config.rng_seed };
+        Config { rng_seed, ..config }
+    }};
+}

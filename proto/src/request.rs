@@ -1,0 +1,281 @@
+//! What a request means: its counts, and the one function that says what a node must give.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+
+use crate::{Demand, Request, Scope, TaskGroup};
+
+pub const MEMORY: &str = "memory";
+pub const GPU: &str = "gpu";
+
+/// Amounts of a node's resources.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Amounts {
+    pub cpus: u64,
+    pub memory: u64,
+    /// GPUs and the site's counters. A GPU with a type counts both as `gpu:TYPE` and as `gpu`.
+    pub counters: BTreeMap<String, u64>,
+}
+
+impl Amounts {
+    pub fn counter(&self, name: &str) -> u64 {
+        self.counters.get(name).copied().unwrap_or(0)
+    }
+
+    pub fn add_counter(&mut self, name: &str, amount: u64) {
+        if amount > 0 {
+            let counter = self.counters.entry(name.into()).or_default();
+            *counter = counter.saturating_add(amount);
+        }
+    }
+
+    /// Adds one GPU, whose type may be empty.
+    pub fn add_gpu(&mut self, kind: &str) {
+        self.add_counter(GPU, 1);
+        if !kind.is_empty() {
+            self.add_counter(&format!("{GPU}:{kind}"), 1);
+        }
+    }
+
+    pub fn covers(&self, need: &Self) -> bool {
+        self.cpus >= need.cpus
+            && self.memory >= need.memory
+            && need.counters.iter().all(|(name, &amount)| self.counter(name) >= amount)
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.cpus = self.cpus.saturating_add(other.cpus);
+        self.memory = self.memory.saturating_add(other.memory);
+        other.counters.iter().for_each(|(name, &amount)| self.add_counter(name, amount));
+    }
+
+    /// Takes `other` away, down to nothing at the least.
+    pub fn subtract(&mut self, other: &Self) {
+        self.combine(other, u64::saturating_sub);
+    }
+
+    /// Keeps the smaller of each amount.
+    pub fn limit_to(&mut self, other: &Self) {
+        self.combine(other, u64::min);
+    }
+
+    fn combine(&mut self, other: &Self, operation: fn(u64, u64) -> u64) {
+        self.cpus = operation(self.cpus, other.cpus);
+        self.memory = operation(self.memory, other.memory);
+        self.counters.retain(|name, amount| {
+            *amount = operation(*amount, other.counter(name));
+            *amount > 0
+        });
+    }
+}
+
+/// Some of a job's tasks, and how many the whole job has.
+#[derive(Clone, Copy, Debug)]
+pub struct Portion {
+    pub tasks: u64,
+    pub cpus: u64,
+    pub nodes: u64,
+    pub of_tasks: u64,
+}
+
+impl Demand {
+    pub fn new(resource: &str, amount: u64, scope: Scope) -> Self {
+        Self { resource: resource.into(), amount, scope: scope.into(), ..Self::default() }
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        self.resource.strip_prefix(GPU).is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
+    }
+
+    /// What `portion` needs of this demand. A job's total is shared out by tasks, rounding up.
+    pub fn amount_for(&self, portion: Portion) -> u64 {
+        match self.scope() {
+            Scope::Job => scale_up(self.amount, portion.tasks, portion.of_tasks),
+            Scope::Node => self.amount.saturating_mul(portion.nodes),
+            Scope::Task => self.amount.saturating_mul(portion.tasks),
+            Scope::Cpu => self.amount.saturating_mul(portion.cpus),
+        }
+    }
+}
+
+fn scale_up(amount: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(amount) * u128::from(part)).div_ceil(whole.max(1).into()).try_into().unwrap_or(u64::MAX)
+}
+
+impl TaskGroup {
+    pub fn task_cpus(&self) -> u64 {
+        self.cpus_per_task.max(1).into()
+    }
+
+    /// The fewest tasks with which it runs.
+    pub fn least_tasks(&self) -> u64 {
+        match self.tasks {
+            0 => u64::from(self.min_nodes.max(1)) * u64::from(self.tasks_per_node.max(1)),
+            stated => stated.into(),
+        }
+    }
+
+    /// How many nodes it may run on. Empty if its counts contradict each other.
+    pub fn node_counts(&self) -> RangeInclusive<u64> {
+        let stated_most = match (self.min_nodes, self.max_nodes) {
+            (0, 0) if self.tasks == 0 => 1,
+            (0, 0) => u32::MAX,
+            (exactly, 0) => exactly,
+            (_, most) => most,
+        };
+        if self.tasks == 0 {
+            return self.min_nodes.max(1).into()..=stated_most.into();
+        }
+        let for_tasks = if self.tasks_per_node == 0 { 1 } else { self.tasks.div_ceil(self.tasks_per_node) };
+        self.min_nodes.max(for_tasks).into()..=stated_most.min(self.tasks.max(self.max_tasks)).into()
+    }
+}
+
+impl Request {
+    /// Its groups, of which there is always one.
+    pub fn task_groups(&self) -> &[TaskGroup] {
+        static ONE_TASK: LazyLock<[TaskGroup; 1]> = LazyLock::new(Default::default);
+        if self.groups.is_empty() { &*ONE_TASK } else { &self.groups }
+    }
+
+    pub fn all_demands(&self) -> impl Iterator<Item = &Demand> {
+        self.demands.iter().chain(self.groups.iter().flat_map(|group| &group.demands))
+    }
+
+    /// The whole job at its smallest.
+    pub fn least(&self) -> Portion {
+        let sum = |of: fn(&TaskGroup) -> u64| self.task_groups().iter().map(of).fold(0, u64::saturating_add);
+        let tasks = sum(TaskGroup::least_tasks);
+        let nodes = sum(|group| *group.node_counts().start());
+        Portion { tasks, cpus: sum(TaskGroup::least_cpus), nodes, of_tasks: tasks }
+    }
+
+    /// The job's total of one resource at its smallest, if it asks for an amount of it.
+    pub fn least_total(&self, resource: &str) -> Option<u64> {
+        let of_groups = self.task_groups().iter().filter_map(|group| {
+            let (tasks, nodes) = (group.least_tasks(), *group.node_counts().start());
+            largest(&group.demands, resource, Portion { tasks, cpus: group.least_cpus(), nodes, of_tasks: tasks })
+        });
+        largest(&self.demands, resource, self.least()).max(of_groups.reduce(u64::saturating_add))
+    }
+
+    pub fn time_limit(&self) -> Option<u64> {
+        self.time_limit_seconds.filter(|&seconds| seconds > 0)
+    }
+
+    /// What a node of `size` must give to run `tasks[g]` tasks of each group `g`, in a job of
+    /// `of_tasks` tasks. Admission, placement and explanations all ask here, so they cannot disagree.
+    ///
+    /// Licences belong to no node: take them out of the request first.
+    pub fn need(&self, tasks: &[u32], of_tasks: u64, size: &Amounts) -> Amounts {
+        let mut need = Amounts::default();
+        let mut here = Portion { tasks: 0, cpus: 0, nodes: 1, of_tasks };
+        let mut names_memory = false;
+        for (group, &tasks) in self.task_groups().iter().zip(tasks).filter(|(_, tasks)| **tasks > 0) {
+            let (tasks, cpus) = (u64::from(tasks), group.task_cpus() * u64::from(tasks));
+            let portion = Portion { tasks, cpus, nodes: 1, of_tasks: group.least_tasks() };
+            need.add(&demanded(&group.demands, portion, size));
+            names_memory |= group.demands.iter().any(|demand| demand.resource == MEMORY);
+            here.tasks += tasks;
+            here.cpus = here.cpus.saturating_add(cpus);
+        }
+        need.cpus = if self.exclusive { here.cpus.max(size.cpus) } else { here.cpus };
+
+        let mut shared = demanded(&self.demands, here, size);
+        shared.subtract(&need);
+        need.add(&shared);
+        let memory = || self.demands.iter().filter(|demand| demand.resource == MEMORY);
+        let all_cpus = Portion { cpus: need.cpus, ..here };
+        if !names_memory && memory().all(|demand| demand.is_default) {
+            // Nobody asked for a default, so it must never be what keeps a job off a node.
+            let configured = memory().map(|_| demanded(&self.demands, all_cpus, size).memory).next();
+            let cpus_share = u128::from(size.memory) * u128::from(need.cpus.min(size.cpus));
+            need.memory = configured.unwrap_or((cpus_share / u128::from(size.cpus.max(1))) as u64).min(size.memory);
+        } else if self.exclusive {
+            need.memory = need.memory.max(demanded(&self.demands, all_cpus, size).memory.min(size.memory));
+        }
+        if self.exclusive {
+            for (name, &all) in size.counters.iter().filter(|(name, _)| name.split(':').next() == Some(GPU)) {
+                need.add_counter(name, all.saturating_sub(need.counter(name)));
+            }
+        }
+        need
+    }
+}
+
+impl TaskGroup {
+    fn least_cpus(&self) -> u64 {
+        self.least_tasks().saturating_mul(self.task_cpus())
+    }
+}
+
+fn largest(demands: &[Demand], resource: &str, portion: Portion) -> Option<u64> {
+    let of_resource = |demand: &&Demand| demand.resource == resource || (resource == GPU && demand.is_gpu());
+    demands.iter().filter(of_resource).filter(|demand| !demand.whole_node).map(|d| d.amount_for(portion)).max()
+}
+
+/// What `demands` take of one node, without CPUs.
+pub fn demanded(demands: &[Demand], portion: Portion, size: &Amounts) -> Amounts {
+    let mut need = Amounts::default();
+    for demand in demands {
+        let name = &demand.resource;
+        if name == MEMORY {
+            need.memory = need.memory.max(if demand.whole_node { size.memory } else { demand.amount_for(portion) });
+        } else {
+            let amount = if demand.whole_node { size.counter(name).max(1) } else { demand.amount_for(portion) };
+            need.add_counter(name, amount.saturating_sub(need.counter(name)));
+        }
+    }
+    let typed = need.counters.iter().filter(|(name, _)| name.starts_with("gpu:")).map(|(_, &count)| count);
+    need.add_counter(GPU, typed.fold(0, u64::saturating_add).saturating_sub(need.counter(GPU)));
+    need
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::GIB;
+
+    fn node() -> Amounts {
+        let mut node = Amounts { cpus: 16, memory: 64 * GIB, ..Amounts::default() };
+        (0..2).for_each(|_| node.add_gpu("a100"));
+        node
+    }
+
+    fn ten_tasks(demands: Vec<Demand>) -> Request {
+        let groups = vec![TaskGroup { tasks: 10, cpus_per_task: 2, ..TaskGroup::default() }];
+        Request { groups, demands, ..Request::default() }
+    }
+
+    #[test]
+    fn each_scope_multiplies_by_its_own_count() {
+        let on_node = |scope| ten_tasks(vec![Demand::new(MEMORY, 10 * GIB, scope)]).need(&[4], 10, &node()).memory;
+        assert_eq!([Scope::Job, Scope::Node, Scope::Task, Scope::Cpu].map(|s| on_node(s) / GIB), [4, 10, 40, 80]);
+    }
+
+    #[test]
+    fn the_larger_of_two_demands_counts() {
+        let request = ten_tasks(vec![Demand::new(MEMORY, 30 * GIB, Scope::Job), Demand::new(MEMORY, GIB, Scope::Task)]);
+        assert_eq!(request.need(&[5], 10, &node()).memory, 15 * GIB);
+        assert_eq!(request.least_total(MEMORY), Some(30 * GIB));
+    }
+
+    #[test]
+    fn a_job_without_memory_gets_the_default_or_its_cpus_share() {
+        assert_eq!(ten_tasks(vec![]).need(&[2], 10, &node()).memory, 16 * GIB);
+        let default = ten_tasks(vec![Demand { is_default: true, ..Demand::new(MEMORY, 5 * GIB, Scope::Cpu) }]);
+        assert_eq!([2, 8].map(|tasks| default.need(&[tasks], 10, &node()).memory / GIB), [20, 64]);
+    }
+
+    #[test]
+    fn an_exclusive_job_takes_every_cpu_and_gpu() {
+        assert_eq!(Request { exclusive: true, ..ten_tasks(vec![]) }.need(&[1], 10, &node()), node());
+    }
+
+    #[test]
+    fn a_typed_gpu_is_also_a_gpu() {
+        let need = ten_tasks(vec![Demand::new("gpu:a100", 1, Scope::Task)]).need(&[2], 10, &node());
+        assert_eq!((need.counter("gpu:a100"), need.counter(GPU)), (2, 2));
+    }
+}

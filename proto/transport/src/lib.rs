@@ -1,0 +1,1 @@
+//! Mutual TLS, and the client that finds the leader and retries.

@@ -1,0 +1,1 @@
+//! Starts a throwaway cluster, and runs commands in it.

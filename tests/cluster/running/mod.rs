@@ -1,0 +1,1 @@
+//! Jobs and steps on their nodes.
