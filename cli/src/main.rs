@@ -1,20 +1,46 @@
-//! The `rota` binary.
+//! The `rota` binary. The name under which it is called, or its first argument, picks the command.
 
+#[allow(dead_code)]
+mod console;
 mod operate;
 
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::Parser;
 
+/// A command of another scheduler. It is given its arguments, and starts its own runtime.
+pub struct Link {
+    pub name: &'static str,
+    run: fn(Vec<OsString>) -> Result<ExitCode>,
+}
+
+/// The names under which a link to the binary is that command.
+pub const LINKS: &[Link] = &[];
+
+/// A replicated batch scheduler for compute clusters
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "rota", version)]
 enum Command {
     #[command(flatten)]
     Operate(operate::Command),
 }
 
-fn main() -> anyhow::Result<ExitCode> {
-    match Command::parse() {
+fn main() -> ExitCode {
+    run(std::env::args_os().collect()).unwrap_or_else(console::fail)
+}
+
+/// No thread exists before a command runs, since the agent forks.
+fn run(mut arguments: Vec<OsString>) -> Result<ExitCode> {
+    let link = |name: &OsStr| LINKS.iter().find(|link| name == link.name);
+    let by_name = arguments.first().and_then(|path| link(Path::new(path).file_name()?)).map(|link| (link, 1));
+    if let Some((link, words)) = by_name.or_else(|| Some((link(arguments.get(1)?)?, 2))) {
+        console::set_program(link.name);
+        return (link.run)(arguments.split_off(words));
+    }
+    match Command::parse_from(arguments) {
         Command::Operate(command) => command.run(),
     }
 }

@@ -1,0 +1,295 @@
+//! `rota.toml`: its tables and keys, and their way to and from a `Config`.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Error, Result, ensure};
+use rota_proto::{
+    Config, Entitlement, NodeGroup, ParallelEnvironment, Partition, PartitionState, Qsub, Settings, SiteResource,
+    SlotRule,
+};
+use serde::{Deserialize, Serialize};
+
+use super::values::*;
+use super::{DEFAULT_NAME, parse_toml};
+
+const ALL_NODES: &str = "ALL";
+
+pub fn from_toml(file: &[u8]) -> Result<Config> {
+    let config = Config::from(parse_toml::<File>(file)?);
+    for (name, environment) in &config.qsub().environments {
+        let is_fixed = environment.rule() == SlotRule::Fixed;
+        let problem = "slots_per_host goes with the rule \"fixed\", and must be at least 1";
+        ensure!(is_fixed == (environment.slots_per_host > 0), "qsub.environments.{name}: {problem}");
+    }
+    config.validate().map_err(Error::msg)?;
+    Ok(config)
+}
+
+pub fn to_toml(config: &Config) -> String {
+    toml::to_string(&File::from(config.clone())).expect("every key is text, and every value has a TOML form")
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    name: Option<String>,
+    administrators: Option<Vec<String>>,
+    default_memory: Option<DefaultMemory>,
+    nodes: Option<Vec<NodesTable>>,
+    partitions: Option<Vec<PartitionTable>>,
+    #[serde(alias = "licenses")]
+    licences: Option<BTreeMap<String, u64>>,
+    users: Option<BTreeMap<String, EntitlementTable>>,
+    accounts: Option<BTreeMap<String, EntitlementTable>>,
+    settings: Option<SettingsTable>,
+    qsub: Option<QsubTable>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NodesTable {
+    names: Hosts,
+    cpus: Option<u32>,
+    memory: Option<Size>,
+    features: Option<Vec<String>>,
+    gpus: Option<Gpus>,
+    counters: Option<BTreeMap<String, u64>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PartitionTable {
+    name: String,
+    nodes: Hosts,
+    default: Option<bool>,
+    state: Option<StateWord>,
+    default_time: Option<TimeLimit>,
+    max_time: Option<TimeLimit>,
+    max_nodes: Option<u32>,
+    default_memory: Option<DefaultMemory>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct EntitlementTable {
+    shares: Option<u32>,
+    max_jobs: Option<u64>,
+    max_cpus: Option<u64>,
+    max_gpus: Option<u64>,
+    members: Option<Vec<String>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SettingsTable {
+    node_timeout: Option<Time>,
+    kill_wait: Option<Time>,
+    history: Option<Time>,
+    fair_share_half_life: Option<Time>,
+    backfill_reservations: Option<u64>,
+    max_jobs: Option<u64>,
+    max_array_tasks: Option<u64>,
+    max_script: Option<Size>,
+    max_processes: Option<u64>,
+    snapshot_entries: Option<u64>,
+    keep_unsatisfiable_jobs: Option<bool>,
+    mail_program: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct QsubTable {
+    dialect: Option<DialectWord>,
+    environments: Option<BTreeMap<String, EnvironmentTable>>,
+    resources: Option<BTreeMap<String, ResourceTable>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct EnvironmentTable {
+    rule: RuleWord,
+    slots_per_host: Option<u32>,
+    scopes: Option<BTreeMap<String, ScopeWord>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ResourceTable {
+    means: Option<String>,
+    scope: Option<ScopeWord>,
+}
+
+/// Leaves a default out of the file.
+fn stated<T: Default + PartialEq>(value: T) -> Option<T> {
+    (value != T::default()).then_some(value)
+}
+
+fn each<A, B: From<A>>(map: BTreeMap<String, A>) -> BTreeMap<String, B> {
+    map.into_iter().map(|(name, value)| (name, value.into())).collect()
+}
+
+/// Both directions of a table, side by side.
+macro_rules! conversions {
+    ($table:ident <=> $message:ident: |$read_from:ident| $read:expr, |$write_from:ident| $write:expr $(,)?) => {
+        impl From<$table> for $message {
+            fn from($read_from: $table) -> Self {
+                $read
+            }
+        }
+
+        impl From<$message> for $table {
+            fn from($write_from: $message) -> Self {
+                $write
+            }
+        }
+    };
+}
+
+conversions!(File <=> Config:
+    |file| Self {
+        name: file.name.unwrap_or_else(|| DEFAULT_NAME.into()),
+        administrators: file.administrators.unwrap_or_default(),
+        default_memory: file.default_memory.map(|it| it.0),
+        nodes: file.nodes.into_iter().flatten().map(Into::into).collect(),
+        partitions: file.partitions.into_iter().flatten().map(Into::into).collect(),
+        licences: file.licences.unwrap_or_default(),
+        users: each(file.users.unwrap_or_default()),
+        accounts: each(file.accounts.unwrap_or_default()),
+        settings: file.settings.map(Into::into),
+        qsub: file.qsub.map(Into::into),
+    },
+    |config| Self {
+        name: Some(config.name),
+        administrators: stated(config.administrators),
+        default_memory: config.default_memory.map(DefaultMemory),
+        nodes: stated(config.nodes).map(|groups| groups.into_iter().map(Into::into).collect()),
+        partitions: stated(config.partitions).map(|all| all.into_iter().map(Into::into).collect()),
+        licences: stated(config.licences),
+        users: stated(config.users).map(each),
+        accounts: stated(config.accounts).map(each),
+        settings: config.settings.map(Into::into),
+        qsub: config.qsub.map(Into::into),
+    },
+);
+
+conversions!(NodesTable <=> NodeGroup:
+    |table| Self {
+        names: table.names.0,
+        cpus: table.cpus.unwrap_or(0),
+        memory_bytes: table.memory.map_or(0, |it| it.0),
+        features: table.features.unwrap_or_default(),
+        gpus: table.gpus.map(|it| it.0).unwrap_or_default(),
+        counters: table.counters.unwrap_or_default(),
+    },
+    |group| Self {
+        names: Hosts(group.names),
+        cpus: stated(group.cpus),
+        memory: stated(group.memory_bytes).map(Size),
+        features: stated(group.features),
+        gpus: stated(group.gpus).map(Gpus),
+        counters: stated(group.counters),
+    },
+);
+
+conversions!(PartitionTable <=> Partition:
+    |table| {
+        let all_nodes = matches!(&table.nodes.0[..], [only] if only.eq_ignore_ascii_case(ALL_NODES));
+        Self {
+            name: table.name,
+            nodes: if all_nodes { Vec::new() } else { table.nodes.0 },
+            all_nodes,
+            is_default: table.default.unwrap_or(false),
+            state: table.state.map_or(PartitionState::Up, |it| it.0).into(),
+            default_time_seconds: table.default_time.map_or(0, |it| it.0),
+            max_time_seconds: table.max_time.map_or(0, |it| it.0),
+            max_nodes: table.max_nodes.unwrap_or(0),
+            default_memory: table.default_memory.map(|it| it.0),
+        }
+    },
+    |partition| Self {
+        state: stated(partition.state()).map(StateWord),
+        name: partition.name,
+        nodes: Hosts(if partition.all_nodes { vec![ALL_NODES.into()] } else { partition.nodes }),
+        default: stated(partition.is_default),
+        default_time: stated(partition.default_time_seconds).map(TimeLimit),
+        max_time: stated(partition.max_time_seconds).map(TimeLimit),
+        max_nodes: stated(partition.max_nodes),
+        default_memory: partition.default_memory.map(DefaultMemory),
+    },
+);
+
+conversions!(EntitlementTable <=> Entitlement:
+    |table| {
+        let EntitlementTable { shares, max_jobs, max_cpus, max_gpus, members } = table;
+        Self { shares, max_jobs, max_cpus, max_gpus, members: members.unwrap_or_default() }
+    },
+    |entitlement| {
+        let Entitlement { shares, max_jobs, max_cpus, max_gpus, members } = entitlement;
+        Self { shares, max_jobs, max_cpus, max_gpus, members: stated(members) }
+    },
+);
+
+conversions!(SettingsTable <=> Settings:
+    |table| Self {
+        node_timeout_seconds: table.node_timeout.map(|it| it.0),
+        kill_wait_seconds: table.kill_wait.map(|it| it.0),
+        history_seconds: table.history.map(|it| it.0),
+        fair_share_half_life_seconds: table.fair_share_half_life.map(|it| it.0),
+        backfill_reservations: table.backfill_reservations,
+        max_jobs: table.max_jobs,
+        max_array_tasks: table.max_array_tasks,
+        max_script_bytes: table.max_script.map(|it| it.0),
+        max_processes: table.max_processes,
+        snapshot_entries: table.snapshot_entries,
+        keep_unsatisfiable_jobs: table.keep_unsatisfiable_jobs.unwrap_or(false),
+        mail_program: table.mail_program.unwrap_or_default(),
+    },
+    |settings| Self {
+        node_timeout: settings.node_timeout_seconds.map(Time),
+        kill_wait: settings.kill_wait_seconds.map(Time),
+        history: settings.history_seconds.map(Time),
+        fair_share_half_life: settings.fair_share_half_life_seconds.map(Time),
+        backfill_reservations: settings.backfill_reservations,
+        max_jobs: settings.max_jobs,
+        max_array_tasks: settings.max_array_tasks,
+        max_script: settings.max_script_bytes.map(Size),
+        max_processes: settings.max_processes,
+        snapshot_entries: settings.snapshot_entries,
+        keep_unsatisfiable_jobs: stated(settings.keep_unsatisfiable_jobs),
+        mail_program: stated(settings.mail_program),
+    },
+);
+
+conversions!(QsubTable <=> Qsub:
+    |table| Self {
+        dialect: table.dialect.map(|it| it.0.into()),
+        environments: each(table.environments.unwrap_or_default()),
+        resources: each(table.resources.unwrap_or_default()),
+    },
+    |qsub| Self {
+        dialect: qsub.dialect.map(|_| DialectWord(qsub.dialect())),
+        environments: stated(qsub.environments).map(each),
+        resources: stated(qsub.resources).map(each),
+    },
+);
+
+conversions!(EnvironmentTable <=> ParallelEnvironment:
+    |table| Self {
+        rule: table.rule.0.into(),
+        slots_per_host: table.slots_per_host.unwrap_or(0),
+        scopes: table.scopes.into_iter().flatten().map(|(name, scope)| (name, scope.0.into())).collect(),
+    },
+    |environment| {
+        let scope = |name: &String| Some((name.clone(), ScopeWord(environment.get_scopes(name)?)));
+        Self {
+            rule: RuleWord(environment.rule()),
+            slots_per_host: stated(environment.slots_per_host),
+            scopes: stated(environment.scopes.clone()).map(|scopes| scopes.keys().filter_map(scope).collect()),
+        }
+    },
+);
+
+conversions!(ResourceTable <=> SiteResource:
+    |table| Self { means: table.means.unwrap_or_default(), scope: table.scope.map(|it| it.0.into()) },
+    |resource| Self { scope: resource.scope.map(|_| ScopeWord(resource.scope())), means: stated(resource.means) },
+);

@@ -1,0 +1,116 @@
+//! The values of `rota.toml` that are written as text: sizes, times, host lists and words.
+
+use anyhow::{Result, bail, ensure};
+use rota_proto::request::MEMORY;
+use rota_proto::units::Seconds;
+use rota_proto::{Demand, Dialect, PartitionState, Scope, SlotRule, hostlist};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::quantity::{self, SCOPES, Units};
+use crate::spelling::{choose, items, word_for};
+use crate::time;
+
+pub const PARTITION_STATES: &[(&str, PartitionState)] = &[
+    ("up", PartitionState::Up),
+    ("down", PartitionState::Down),
+    ("drain", PartitionState::Drain),
+    ("inactive", PartitionState::Inactive),
+];
+pub const DIALECTS: &[(&str, Dialect)] = &[
+    ("slurm", Dialect::Slurm),
+    ("torque", Dialect::Torque),
+    ("pbspro", Dialect::PbsPro),
+    ("sge", Dialect::GridEngine),
+];
+const SLOT_RULES: &[(&str, SlotRule)] = &[
+    ("fill_up", SlotRule::FillUp),
+    ("one_host", SlotRule::OneHost),
+    ("round_robin", SlotRule::RoundRobin),
+    ("fixed", SlotRule::Fixed),
+];
+
+/// One row for each kind of value: how it is read, and how it is written.
+macro_rules! written {
+    ($($name:ident($inner:ty) = $read:expr, $write:expr;)+) => {$(
+        pub struct $name(pub $inner);
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let read: fn(&str) -> Result<$inner> = $read;
+                let text = as_text(toml::Value::deserialize(deserializer)?);
+                read(&text).map(Self).map_err(|error| de::Error::custom(format!("{error:#}")))
+            }
+        }
+
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                let write: fn(&$inner) -> String = $write;
+                serializer.serialize_str(&write(&self.0))
+            }
+        }
+    )+};
+}
+
+written! {
+    Size(u64) = size, |&bytes| quantity::exact_size(bytes);
+    Time(u64) = time::with_units, |&seconds| Seconds(seconds).to_string();
+    TimeLimit(u64) = |text| if time::is_unlimited(text) { Ok(0) } else { time::with_units(text) },
+        |&seconds| Seconds(seconds).to_string();
+    Hosts(Vec<String>) = |text| Ok(hostlist::expand(text)?), |names| hostlist::fold(names);
+    Gpus(Vec<String>) = gpus, |gpus| write_gpus(gpus);
+    DefaultMemory(Demand) = default_memory,
+        |demand| format!("{}/{}", quantity::exact_size(demand.amount), quantity::scope_name(demand.scope()));
+    ScopeWord(Scope) = |text| choose(text, SCOPES), |&it| word_for(it, SCOPES).into();
+    StateWord(PartitionState) = |text| choose(text, PARTITION_STATES), |&it| word_for(it, PARTITION_STATES).into();
+    RuleWord(SlotRule) = |text| choose(text, SLOT_RULES), |&it| word_for(it, SLOT_RULES).into();
+    DialectWord(Dialect) = |text| choose(text, &DIALECTS[1..]), |&it| word_for(it, DIALECTS).into();
+}
+
+/// `gpus = 2` is as good as `gpus = "2"`, and a list as good as its items with commas.
+fn as_text(value: toml::Value) -> String {
+    match value {
+        toml::Value::String(text) => text,
+        toml::Value::Array(items) => items.into_iter().map(as_text).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}
+
+fn size(text: &str) -> Result<u64> {
+    ensure!(text.trim().parse::<f64>().is_err(), "{text} needs a unit, as in \"{text}M\" or \"{text}G\"");
+    quantity::size(text, Units::Slurm)
+}
+
+fn default_memory(text: &str) -> Result<Demand> {
+    match quantity::scoped(text)? {
+        (amount, Some(scope)) => Ok(Demand::new(MEMORY, size(amount)?, scope)),
+        (_, None) => bail!("{text:?} needs a scope, as in \"2G/cpu\" or \"8G/node\""),
+    }
+}
+
+/// `2`, `a100` or `a100:2,t4:1`.
+fn gpus(text: &str) -> Result<Vec<String>> {
+    let mut gpus = Vec::new();
+    for item in items(text) {
+        match item.rsplit_once(':') {
+            Some((kind, count)) => add_gpus(&mut gpus, kind, quantity::number(count)?)?,
+            None if item.parse::<f64>().is_ok() => add_gpus(&mut gpus, "", quantity::number(item)?)?,
+            None => add_gpus(&mut gpus, item, 1)?,
+        }
+    }
+    Ok(gpus)
+}
+
+pub fn add_gpus(gpus: &mut Vec<String>, kind: &str, count: u64) -> Result<()> {
+    const MOST: u64 = 1024;
+    ensure!(count <= MOST - gpus.len() as u64, "a node may have up to {MOST} GPUs");
+    gpus.extend((0..count).map(|_| kind.to_owned()));
+    Ok(())
+}
+
+fn write_gpus(gpus: &[String]) -> String {
+    let runs = gpus.chunk_by(|a, b| a == b).map(|run| match &*run[0] {
+        "" => run.len().to_string(),
+        kind => format!("{kind}:{}", run.len()),
+    });
+    runs.collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,121 @@
+//! Lengths of time, as each dialect reads and writes them. All are in seconds.
+
+use anyhow::{Context, Result};
+use jiff::{Span, SpanRelativeTo};
+
+const DAY: u64 = 86_400;
+/// A thousand years, so that no sum or conversion of times overflows.
+const LONGEST: u64 = 365_000 * DAY;
+
+/// Whether `text` is a word for no limit.
+pub fn is_unlimited(text: &str) -> bool {
+    ["unlimited", "infinite", "infinity", "-1"].iter().any(|word| word.eq_ignore_ascii_case(text.trim()))
+}
+
+/// With units, as in `90s`, `1h30m` or `2d 12h`.
+pub fn with_units(text: &str) -> Result<u64> {
+    let span = text.trim().to_ascii_lowercase().parse::<Span>().ok();
+    let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
+    let seconds = duration.and_then(|it| u64::try_from(it.as_secs() + i64::from(it.subsec_nanos() > 0)).ok());
+    let seconds = seconds.filter(|&seconds| seconds <= LONGEST);
+    seconds.with_context(|| format!("{text:?} is not a length of time; write one such as 90s, 30m, 1h30m or 2d"))
+}
+
+/// Slurm's six forms, or a time with units. 0 is no limit.
+pub fn slurm(text: &str) -> Result<u64> {
+    let text = text.trim();
+    let seconds = match text.split_once('-') {
+        _ if is_unlimited(text) => Some(0),
+        _ if text.ends_with(char::is_alphabetic) => with_units(text).ok(),
+        Some((days, clock)) => sum([days].into_iter().chain(clock.split(':')), &[DAY, 3600, 60, 1]),
+        None if text.matches(':').count() < 2 => sum(text.split(':'), &[60, 1]),
+        None => sum(text.split(':'), &[3600, 60, 1]),
+    };
+    seconds.with_context(|| {
+        format!("{text:?} is not a length of time; write MINUTES, MINUTES:SECONDS, H:M:S, DAYS-HOURS or DAYS-H:M:S")
+    })
+}
+
+/// `[[h:]m:]s`. Days may come first, and a fraction of a second last.
+pub fn pbs(text: &str) -> Result<u64> {
+    let whole = text.split_once('.').filter(|(_, fraction)| fraction.bytes().all(|byte| byte.is_ascii_digit()));
+    let seconds = sum(whole.map_or(text, |(whole, _)| whole).rsplit(':'), &[1, 60, 3600, DAY]);
+    seconds.with_context(|| format!("{text:?} is not a length of time; write SECONDS or HOURS:MINUTES:SECONDS"))
+}
+
+/// Seconds, or `h:m:s` in which an empty field is 0. 0 is no limit.
+pub fn grid_engine(text: &str) -> Result<u64> {
+    let seconds = match text.matches(':').count() {
+        _ if is_unlimited(text) => Some(0),
+        0 => sum([text], &[1]),
+        2 => sum(text.split(':').map(|field| if field.is_empty() { "0" } else { field }), &[3600, 60, 1]),
+        _ => None,
+    };
+    seconds.with_context(|| format!("{text:?} is not a length of time; write SECONDS or HOURS:MINUTES:SECONDS"))
+}
+
+fn sum<'a>(fields: impl IntoIterator<Item = &'a str>, units: &[u64]) -> Option<u64> {
+    let add = |total: u64, (position, field): (usize, &str)| {
+        total.checked_add(field.parse::<u64>().ok()?.checked_mul(*units.get(position)?)?)
+    };
+    fields.into_iter().enumerate().try_fold(0, add).filter(|&seconds| seconds <= LONGEST)
+}
+
+/// `[D-]HH:MM:SS`, as `scontrol` and `sacct` write it.
+pub fn slurm_clock(seconds: u64) -> String {
+    match seconds / DAY {
+        0 => hours_clock(seconds),
+        days => format!("{days}-{}", hours_clock(seconds % DAY)),
+    }
+}
+
+/// `M:SS`, `H:MM:SS` or `D-HH:MM:SS`, as `squeue` and `sinfo` write it.
+pub fn short_clock(seconds: u64) -> String {
+    match seconds {
+        ..3600 => format!("{}:{:02}", seconds / 60, seconds % 60),
+        3600..DAY => format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60),
+        _ => slurm_clock(seconds),
+    }
+}
+
+/// `HH:MM:SS` with any number of hours, as PBS and Grid Engine write it.
+pub fn hours_clock(seconds: u64) -> String {
+    format!("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use rota_proto::units::Seconds;
+
+    use super::*;
+
+    #[test]
+    fn each_dialect_reads_times_its_own_way() {
+        let in_slurm = ["90", "3:00", "2:30:00", "20-0", "2-03:04", "UNLIMITED", "1h30m"].map(|t| slurm(t).unwrap());
+        assert_eq!(in_slurm, [5400, 180, 9000, 20 * DAY, 2 * DAY + 11_040, 0, 5400]);
+        assert_eq!(["90", "3:00", "1000:00:00", "1:00.5"].map(|t| pbs(t).unwrap()), [90, 180, 3_600_000, 60]);
+        assert_eq!(["90", "0:2:0", "1::1", "INFINITY"].map(|t| grid_engine(t).unwrap()), [90, 120, 3601, 0]);
+    }
+
+    #[test]
+    fn what_is_no_time_is_refused() {
+        for text in ["", "soon", "1:2:3:4", "-5", "1.5", "99999999999999999999", "1 month"] {
+            assert!(slurm(text).is_err(), "{text}");
+        }
+        assert!(grid_engine("3:00").is_err() && with_units("90").is_err() && with_units("-1h").is_err());
+    }
+
+    proptest! {
+        #![proptest_config(rota_proto::seeded!())]
+
+        #[test]
+        fn times_survive_a_round_trip(seconds in prop_oneof![0..200_000u64, 0..LONGEST]) {
+            prop_assert_eq!(slurm(&slurm_clock(seconds)).unwrap(), seconds);
+            prop_assert_eq!(slurm(&short_clock(seconds)).unwrap(), seconds);
+            prop_assert_eq!(pbs(&hours_clock(seconds)).unwrap(), seconds);
+            prop_assert_eq!(grid_engine(&hours_clock(seconds)).unwrap(), seconds);
+            prop_assert_eq!(with_units(&Seconds(seconds).to_string()).unwrap(), seconds);
+        }
+    }
+}
