@@ -1,1 +1,27 @@
 //! Mutual TLS, and the client that finds the leader and retries.
+
+mod authority;
+pub mod caller;
+mod client;
+mod credentials;
+mod files;
+mod host;
+mod key;
+mod network;
+pub mod socket;
+mod token;
+
+pub use authority::Authority;
+pub use client::{CallError, Client, Stub, Watch, is_transient};
+pub use credentials::Credentials;
+pub use files::SetupError;
+pub use host::{Grant, Host};
+pub use key::IdempotencyKey;
+pub use network::incoming;
+pub use token::Token;
+
+/// The largest message that anyone sends or accepts.
+pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
+
+/// The metadata in which a controller that does not lead names the one that does.
+pub const LEADER_METADATA: &str = "rota-leader";

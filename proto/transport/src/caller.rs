@@ -1,0 +1,31 @@
+//! The metadata that says on whose behalf a call is made.
+
+use prost::Message;
+use rota_proto::User;
+use tonic::Status;
+use tonic::metadata::{MetadataMap, MetadataValue};
+
+use crate::Token;
+
+const USER: &str = "rota-user-bin";
+pub(crate) const AUTHORIZATION: &str = "authorization";
+
+/// Makes a call speak for `user` alone, whatever its sender had put in it.
+pub fn vouch(metadata: &mut MetadataMap, user: &User) {
+    metadata.remove(AUTHORIZATION);
+    metadata.insert_bin(USER, MetadataValue::from_bytes(&user.encode_to_vec()));
+}
+
+/// The user whom the calling host vouches for. Its grants decide whether it may.
+pub fn vouched(metadata: &MetadataMap) -> Result<Option<User>, Status> {
+    let Some(value) = metadata.get_bin(USER) else { return Ok(None) };
+    let user = value.to_bytes().ok().and_then(|bytes| User::decode(bytes).ok());
+    user.map(Some).ok_or_else(|| Status::unauthenticated("the call names its user in a form that cannot be read"))
+}
+
+/// The token that came with a call. It counts only if the cluster knows its digest.
+pub fn token(metadata: &MetadataMap) -> Result<Option<Token>, Status> {
+    let Some(value) = metadata.get(AUTHORIZATION) else { return Ok(None) };
+    let text = value.to_str().ok().and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
+    text.parse().map(Some).map_err(Status::unauthenticated)
+}

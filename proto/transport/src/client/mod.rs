@@ -1,0 +1,152 @@
+//! The client of commands: finds its way to the cluster, and repeats a call until it is answered.
+
+mod retry;
+mod watch;
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use rota_proto::rota_client::RotaClient;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::{Interceptor, interceptor::InterceptedService};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig};
+use tonic::{Request, Status};
+
+pub use self::retry::{CallError, is_transient};
+use self::retry::{Outage, WARN_AFTER};
+pub use self::watch::Watch;
+use crate::caller::AUTHORIZATION;
+use crate::{Grant, MAX_MESSAGE_BYTES, SetupError, Token, network, socket};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub type Stub = RotaClient<InterceptedService<Channel, Bearer>>;
+
+/// Cheap to clone. Making one needs a runtime, and connects to nothing yet.
+#[derive(Clone)]
+pub struct Client {
+    /// The local agent, or else each controller.
+    channels: Arc<[Channel]>,
+    current: Arc<AtomicUsize>,
+    bearer: Bearer,
+    socket: Option<PathBuf>,
+    timeout: Duration,
+}
+
+impl Client {
+    /// Goes by `ROTA_SOCKET`, `ROTA_TOKEN`, `ROTA_LOCAL_DIR` or the system's socket, in that order.
+    pub fn from_env() -> Result<Self, SetupError> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+        let invalid = |name: &str, cause: &str| SetupError::Invalid(format!("{name}: {cause}"));
+        let existing = |path: PathBuf, hint: &str| match path
+            .parent()
+            .filter(|dir| dir.try_exists().ok() == Some(false))
+        {
+            Some(dir) => Err(SetupError::Invalid(format!("no cluster found: there is no {}. {hint}", dir.display()))),
+            None => Ok(Self::with_socket(path)),
+        };
+        let mut client = if let Some(path) = variable("ROTA_SOCKET") {
+            existing(std::path::absolute(&path).unwrap_or(path.into()), "Correct or unset ROTA_SOCKET")?
+        } else if let Some(token) = variable("ROTA_TOKEN") {
+            Self::with_token(&token.to_string_lossy().parse().map_err(|cause: String| invalid("ROTA_TOKEN", &cause))?)?
+        } else if let Some(dir) = variable("ROTA_LOCAL_DIR") {
+            existing(Path::new(&dir).join("login").join(socket::FILE_NAME), "Correct or unset ROTA_LOCAL_DIR")?
+        } else {
+            let hint = "Start `rota agent` on this host, set ROTA_TOKEN, or try a cluster with `rota local`";
+            existing(socket::SYSTEM_PATH.into(), hint)?
+        };
+        if let Some(text) = variable("ROTA_TIMEOUT") {
+            let seconds = text.to_string_lossy().trim().parse().ok().filter(|&seconds| seconds > 0.0);
+            client.timeout = seconds
+                .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+                .ok_or_else(|| invalid("ROTA_TIMEOUT", &format!("{text:?} is not a number of seconds above 0")))?;
+        }
+        Ok(client)
+    }
+
+    pub fn with_socket(path: PathBuf) -> Self {
+        Self::new(vec![socket::channel(path.clone())], Bearer(None), Some(path))
+    }
+
+    pub fn with_token(token: &Token) -> Result<Self, SetupError> {
+        let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&token.ca));
+        let channels = (token.controllers.iter())
+            .map(|controller| network::channel(tls.clone(), &controller.name, Grant::Controller, &controller.address))
+            .collect::<Result<_, _>>()?;
+        Ok(Self::new(channels, Bearer(format!("Bearer {token}").parse().ok()), None))
+    }
+
+    fn new(channels: Vec<Channel>, bearer: Bearer, socket: Option<PathBuf>) -> Self {
+        Self { channels: channels.into(), current: Arc::default(), bearer, socket, timeout: DEFAULT_TIMEOUT }
+    }
+
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// The socket of this host's agent, unless the client uses a token.
+    pub fn socket(&self) -> Option<&Path> {
+        self.socket.as_deref()
+    }
+
+    /// Runs `attempt` until the cluster answers it, or the timeout has passed.
+    ///
+    /// Read a streamed answer to its end within `attempt`, so that a broken one is asked for again.
+    pub async fn call<T, F>(&self, mut attempt: impl FnMut(Stub) -> F) -> Result<T, CallError>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let mut outage = Outage::new(self);
+        loop {
+            match outage.bound(attempt(self.stub())).await? {
+                Ok(answer) => return Ok(answer),
+                Err(status) => outage.endure(status).await?,
+            }
+        }
+    }
+
+    /// Like [`call`](Self::call), for an answer that may rightly take any time. Only failures count
+    /// towards the timeout.
+    pub async fn call_waiting<T, F>(&self, mut attempt: impl FnMut(Stub) -> F) -> Result<T, CallError>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let mut outage = Outage::new(self);
+        loop {
+            let began = tokio::time::Instant::now();
+            let status = match attempt(self.stub()).await {
+                Ok(answer) => return Ok(answer),
+                Err(status) => status,
+            };
+            // A controller without a quorum turns a call away sooner, so this one was being served.
+            if began.elapsed() > 5 * WARN_AFTER {
+                outage = Outage::new(self);
+            }
+            outage.endure(status).await?;
+        }
+    }
+
+    /// One try's way to the cluster, without any retrying.
+    pub fn stub(&self) -> Stub {
+        let channel = self.channels[self.current.load(Ordering::Relaxed) % self.channels.len()].clone();
+        RotaClient::with_interceptor(channel, self.bearer.clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES)
+            .max_encoding_message_size(MAX_MESSAGE_BYTES)
+    }
+}
+
+/// Adds the token, if there is one, to each call.
+#[derive(Clone)]
+pub struct Bearer(Option<AsciiMetadataValue>);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(value) = &self.0 {
+            request.metadata_mut().insert(AUTHORIZATION, value.clone());
+        }
+        Ok(request)
+    }
+}

@@ -1,0 +1,156 @@
+//! When to try again, what to tell the user meanwhile, and when to give up.
+
+use std::error::Error;
+use std::io::Write;
+use std::iter::successors;
+use std::pin::pin;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use rota_proto::units::Seconds;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{Code, ConnectError, Status};
+
+use super::Client;
+
+pub(super) const WARN_AFTER: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    /// The cluster's final answer. Its message is written for the user.
+    #[error("{}", .0.message())]
+    Refused(Status),
+    #[error("gave up after {}: {cause}", Seconds(waited.as_secs()))]
+    GaveUp {
+        waited: Duration,
+        cause: String,
+        /// False only if no try left this process.
+        may_have_happened: bool,
+    },
+}
+
+impl CallError {
+    pub fn code(&self) -> Code {
+        match self {
+            Self::Refused(status) => status.code(),
+            Self::GaveUp { .. } => Code::Unavailable,
+        }
+    }
+
+    /// Whether the call may have taken effect all the same.
+    pub fn may_have_happened(&self) -> bool {
+        match self {
+            Self::Refused(status) => status.code() == Code::Aborted,
+            Self::GaveUp { may_have_happened, .. } => *may_have_happened,
+        }
+    }
+}
+
+/// Whether another try may succeed. A status with a source comes from the connection, not the server.
+pub fn is_transient(status: &Status) -> bool {
+    matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled) || status.source().is_some()
+}
+
+/// A stretch of time without an answer.
+pub(super) struct Outage<'a> {
+    client: &'a Client,
+    began: Instant,
+    cause: String,
+    failures: u32,
+    warned: bool,
+    may_have_happened: bool,
+}
+
+impl<'a> Outage<'a> {
+    pub fn new(client: &'a Client) -> Self {
+        let cause = "no answer has come".into();
+        Self { client, began: Instant::now(), cause, failures: 0, warned: false, may_have_happened: false }
+    }
+
+    /// Awaits one try for as long as is left.
+    pub async fn bound<T>(&mut self, attempt: impl Future<Output = T>) -> Result<T, CallError> {
+        let mut attempt = pin!(attempt);
+        let warn_after = WARN_AFTER.min(self.client.timeout);
+        if let Ok(answer) = timeout(warn_after.saturating_sub(self.began.elapsed()), &mut attempt).await {
+            return Ok(answer);
+        }
+        self.warn();
+        timeout(self.left(), attempt).await.map_err(|_| {
+            self.may_have_happened = true;
+            self.give_up()
+        })
+    }
+
+    /// Returns when it is time for the next try, or with the error if there is to be none.
+    pub async fn endure(&mut self, status: Status) -> Result<(), CallError> {
+        if !is_transient(&status) {
+            return Err(CallError::Refused(status));
+        }
+        let sources = || successors(status.source(), |&error| error.source());
+        self.may_have_happened |= !sources().any(|error| error.is::<ConnectError>());
+        self.cause = match (sources().last(), self.client.socket()) {
+            (Some(error), Some(path)) => format!("the agent at {} does not answer ({error})", path.display()),
+            (Some(error), None) => format!("no controller answers ({error})"),
+            (None, _) => status.message().into(),
+        };
+        self.client.current.fetch_add(1, Ordering::Relaxed);
+        self.failures += 1;
+        self.warn();
+
+        // Quick during a failover, then slow enough that many waiting commands do no harm.
+        let longest = if self.began.elapsed() < WARN_AFTER { 100 } else { 500 };
+        let pause =
+            Duration::from_millis((5 << self.failures.min(8)).min(longest)).mul_f64(rand::random_range(0.5..1.0));
+        sleep(pause.min(self.left())).await;
+        if self.left().is_zero() { Err(self.give_up()) } else { Ok(()) }
+    }
+
+    fn left(&self) -> Duration {
+        self.client.timeout.saturating_sub(self.began.elapsed())
+    }
+
+    fn warn(&mut self) {
+        if !self.warned && self.began.elapsed() >= WARN_AFTER {
+            self.warned = true;
+            // A closed stderr is no reason to stop trying.
+            let _ = writeln!(std::io::stderr(), "rota: waiting for the cluster: {}", self.cause);
+        }
+    }
+
+    fn give_up(&self) -> CallError {
+        let (waited, cause) = (self.began.elapsed(), self.cause.clone());
+        CallError::GaveUp { waited, cause, may_have_happened: self.may_have_happened }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rota_proto::ClusterStatusRequest;
+
+    use super::*;
+
+    fn client_of_no_agent() -> (Client, tempfile::TempDir) {
+        let dir = tempfile::tempdir().unwrap();
+        (Client::with_socket(dir.path().join("agent.sock")), dir)
+    }
+
+    #[tokio::test]
+    async fn only_transient_errors_are_tried_again() {
+        let mut answers = vec![Status::not_found("no job 7"), Status::unavailable(""), Status::unknown("")];
+        let result = client_of_no_agent().0.call(|_| std::future::ready(Err::<(), _>(answers.pop().unwrap()))).await;
+        assert_eq!(result.unwrap_err().to_string(), "no job 7");
+    }
+
+    #[tokio::test]
+    async fn giving_up_tells_whether_the_call_may_have_happened() {
+        let (client, _dir) = client_of_no_agent();
+        let client = client.with_timeout(Duration::from_millis(50));
+        let unsent = client.stub().get_cluster_status(ClusterStatusRequest {}).await.unwrap_err();
+        let error = client.call(|_| std::future::ready(Err::<(), _>(unsent.clone()))).await.unwrap_err();
+        assert!(error.to_string().contains("agent.sock does not answer (No such file"), "{error}");
+        assert!(!error.may_have_happened());
+
+        let error = client.call(|_| std::future::pending::<Result<(), Status>>()).await.unwrap_err();
+        assert!(error.may_have_happened());
+    }
+}

@@ -1,0 +1,43 @@
+//! Follows jobs across failovers and restarts.
+
+use rota_proto::{JobProgress, JobRef, WatchJobsRequest};
+use tonic::{Status, Streaming};
+
+use super::retry::Outage;
+use super::{CallError, Client};
+
+/// After each reconnection, every job's present state comes once more.
+pub struct Watch {
+    client: Client,
+    request: WatchJobsRequest,
+    stream: Option<Streaming<JobProgress>>,
+}
+
+impl Client {
+    pub fn watch(&self, jobs: Vec<JobRef>) -> Watch {
+        Watch { client: self.clone(), request: WatchJobsRequest { jobs }, stream: None }
+    }
+}
+
+impl Watch {
+    /// The next change, or `None` once all the jobs have ended. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Result<Option<JobProgress>, CallError> {
+        if let Some(stream) = &mut self.stream {
+            match stream.message().await {
+                Ok(progress) => return Ok(progress),
+                Err(status) => {
+                    self.stream = None;
+                    Outage::new(&self.client).endure(status).await?;
+                }
+            }
+        }
+        let request = &self.request;
+        let reopen = self.client.call(|mut stub| async move {
+            let mut stream = stub.watch_jobs(request.clone()).await?.into_inner();
+            Ok::<_, Status>((stream.message().await?, stream))
+        });
+        let (first, stream) = reopen.await?;
+        self.stream = Some(stream);
+        Ok(first)
+    }
+}

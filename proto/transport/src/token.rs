@@ -1,0 +1,61 @@
+//! Tokens: all that a command needs to reach a cluster from a host without an agent.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use prost::Message;
+use ring::digest::{SHA256, digest};
+use rota_proto::Controller;
+
+use crate::Credentials;
+
+const PREFIX: &str = "rota1.";
+const SECRET_BYTES: usize = 32;
+
+/// Its written form, from `Display`, is the secret itself.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct Token {
+    #[prost(bytes, tag = "1")]
+    secret: Vec<u8>,
+    #[prost(string, tag = "2")]
+    pub(crate) ca: String,
+    #[prost(message, repeated, tag = "3")]
+    pub(crate) controllers: Vec<Controller>,
+}
+
+impl Token {
+    pub fn generate(issuer: &Credentials, controllers: Vec<Controller>) -> Self {
+        Self { secret: rand::random::<[u8; SECRET_BYTES]>().into(), ca: issuer.ca().into(), controllers }
+    }
+
+    /// What the cluster stores and looks up. It does not reveal the token.
+    pub fn digest(&self) -> Vec<u8> {
+        digest(&SHA256, &self.secret).as_ref().into()
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(self.encode_to_vec()))
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Token").finish_non_exhaustive()
+    }
+}
+
+impl FromStr for Token {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let bytes = text.trim().strip_prefix(PREFIX).and_then(|text| BASE64_URL_SAFE_NO_PAD.decode(text).ok());
+        let token = bytes.and_then(|bytes| Self::decode(&bytes[..]).ok());
+        token
+            .filter(|token| token.secret.len() == SECRET_BYTES && !token.controllers.is_empty())
+            .ok_or_else(|| "this is not a whole token; `rota token create` prints one".into())
+    }
+}
