@@ -4,9 +4,9 @@ use std::error::Error;
 use std::fs;
 
 /// Messages that are keys of ordered maps.
-const ORDERED: &[&str] = &["Request", "TaskGroup", "Demand", "AttemptId"];
+const ORDERED: &[&str] = &["Request", "TaskGroup", "Demand", "AttemptId", "User", "log.Class"];
 /// Fields that are large and shared, so cloning them must be cheap.
-const SHARED_BYTES: &[&str] = &["SubmitRequest.files", "JobFiles", "File.content", "LogEntry.commands"];
+const SHARED_BYTES: &[&str] = &["SubmitRequest.files", "JobFiles", "log.File.content", "log.LogEntry.commands"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=rota");
@@ -21,7 +21,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         builder = builder.type_attribute(format!(".rota.v1.{message}"), "#[derive(PartialOrd, Ord)]");
     }
     // prost derives these only for messages without repeated message fields.
-    for message in ["Request", "TaskGroup"] {
+    for message in ["Request", "TaskGroup", "log.Class"] {
         builder = builder.type_attribute(format!(".rota.v1.{message}"), "#[derive(Eq, Hash)]");
     }
     for field in SHARED_BYTES {

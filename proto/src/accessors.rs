@@ -2,6 +2,9 @@
 
 use std::sync::LazyLock;
 
+use crate::log::{
+    AdmittedJob, Caller, CancelMatching, ChangeJobs, ChangeNodes, Class, Family, NodeStatus, Submit, Token, Waits,
+};
 use crate::*;
 
 macro_rules! accessors {
@@ -28,4 +31,18 @@ accessors! {
     Node { facts: NodeFacts }
     Report { id: AttemptId }
     Step { outcome: Outcome, usage: Usage }
+}
+
+accessors! {
+    AdmittedJob { spec: JobSpec }
+    Caller { user: User }
+    CancelMatching { caller: Caller, filter: JobFilter }
+    ChangeJobs { caller: Caller }
+    ChangeNodes { caller: Caller, request: ChangeNodesRequest }
+    Class { user: User, request: Request }
+    Family { outcome: Outcome }
+    NodeStatus { facts: NodeFacts }
+    Submit { caller: Caller }
+    Token { caller: Caller }
+    Waits { dependencies: Dependencies }
 }

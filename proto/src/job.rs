@@ -1,7 +1,7 @@
 //! Questions that every part asks of a job.
 
 use crate::indices::Indices;
-use crate::{Job, JobFilter, JobRef, JobState, Outcome, Share};
+use crate::{Allocation, Job, JobFilter, JobRef, JobState, Outcome, Share};
 
 impl JobState {
     pub fn has_ended(self) -> bool {
@@ -32,6 +32,16 @@ impl Outcome {
 impl JobRef {
     pub fn whole(id: u64) -> Self {
         Self { id, indices: Vec::new() }
+    }
+}
+
+impl Allocation {
+    pub fn cpus(&self) -> u64 {
+        self.shares.iter().map(|share| share.cpus.len() as u64).sum()
+    }
+
+    pub fn gpus(&self) -> u64 {
+        self.shares.iter().map(|share| share.gpus.len() as u64).sum()
     }
 }
 

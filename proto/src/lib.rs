@@ -10,6 +10,7 @@ pub mod indices;
 mod job;
 pub mod output;
 pub mod request;
+mod reservation;
 pub mod settings;
 pub mod text;
 pub mod units;
@@ -17,6 +18,11 @@ pub mod units;
 #[allow(clippy::large_enum_variant)]
 mod generated {
     tonic::include_proto!("rota.v1");
+
+    /// What only controllers exchange and store.
+    pub mod log {
+        tonic::include_proto!("rota.v1.log");
+    }
 }
 pub use generated::*;
 
