@@ -1,1 +1,118 @@
 //! The replicated state machine: commands in, events out.
+//!
+//! It has no clock, randomness or I/O, so replicas that apply the same log agree. Its maps are
+//! persistent: a clone costs a few pointers, and is the consistent view that readers work on.
+
+#![deny(clippy::float_arithmetic)]
+
+mod administration;
+mod apply;
+mod arrays;
+mod attempts;
+mod changes;
+mod check;
+mod dependencies;
+mod ending;
+mod files;
+mod job;
+mod jobs;
+mod ledger;
+mod liveness;
+mod receipts;
+pub mod refuse;
+mod snapshot;
+mod steps;
+mod submission;
+mod sweeps;
+mod usage;
+mod view;
+
+use std::sync::Arc;
+
+use imbl::{OrdMap, Vector};
+use rota_proto::log::{Header, HistoryEntry, News, Staging, Sweep, Token};
+use rota_proto::settings::InForce;
+use rota_proto::{Config, Reservation, Step};
+
+pub use crate::attempts::{Attempt, request_hash};
+pub use crate::files::Hash;
+pub use crate::job::{Job, JobId, Tasks};
+pub use crate::jobs::{Place, Queue};
+pub use crate::ledger::{Ledger, Load, Node, NodeId};
+pub use crate::snapshot::Restorer;
+pub use crate::usage::Payer;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct State {
+    header: Arc<Header>,
+    config: Arc<Config>,
+    reservations: OrdMap<String, Arc<Reservation>>,
+    tokens: OrdMap<Vec<u8>, Token>,
+
+    jobs: jobs::Jobs,
+    arrays: OrdMap<JobId, arrays::Array>,
+    steps: OrdMap<(JobId, u32), Arc<Step>>,
+    files: files::Files,
+    ledger: Ledger,
+    charges: usage::Charges,
+
+    receipts: receipts::Receipts,
+    stagings: OrdMap<receipts::Key, Staging>,
+    sweeps: Vector<Sweep>,
+    news: Vector<News>,
+
+    /// Empty between entries.
+    events: Vec<Event>,
+}
+
+/// What the world outside must do or know because of an entry.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// Store this in the history, before any reader sees the new state.
+    Archive {
+        position: u64,
+        entry: Box<HistoryEntry>,
+    },
+    /// A job, or a task of this array, has started, ended or changed.
+    JobChanged(JobId),
+    /// This node has new orders.
+    NodeChanged(String),
+    Mail(Occasion, Box<rota_proto::Job>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    Began,
+    Ended,
+    Requeued,
+}
+
+impl State {
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    pub fn is_founded(&self) -> bool {
+        !self.header.cluster_id.is_empty()
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn settings(&self) -> InForce {
+        self.config.settings().in_force()
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    fn header_mut(&mut self) -> &mut Header {
+        Arc::make_mut(&mut self.header)
+    }
+
+    fn now(&self) -> u64 {
+        self.header.now_ms
+    }
+}

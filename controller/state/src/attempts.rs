@@ -1,0 +1,194 @@
+//! The life of an attempt: it starts, is told to stop, and ends when its nodes say so.
+
+use std::sync::Arc;
+
+use prost::Message;
+use rota_proto::indices::Indices;
+use rota_proto::log::{Class, NodeReport, Phase, Plan, Progress, Start};
+use rota_proto::report::Event as Reported;
+use rota_proto::{
+    Allocation, AttemptId, Ended, Hold, JobRefusal, JobState, Liveness, Outcome, Request, Requeue, RequeueJob, Share,
+    Usage,
+};
+
+use crate::refuse::{self, Result};
+use crate::{Event, Job, JobId, Occasion, State};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attempt {
+    pub id: AttemptId,
+    pub class: Arc<Class>,
+    pub allocation: Arc<Allocation>,
+    pub progress: Progress,
+}
+
+impl Attempt {
+    pub fn held_shares(&self) -> impl Iterator<Item = (usize, &Share)> {
+        self.allocation.shares.iter().enumerate().filter(|(position, _)| !self.progress.released[*position])
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.progress.outcome.is_some()
+    }
+}
+
+/// FNV-1a, which is fixed for all time, unlike the standard library's hasher.
+pub fn request_hash(request: &Request) -> u64 {
+    let mix = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+    request.encode_to_vec().iter().fold(0xcbf2_9ce4_8422_2325, mix)
+}
+
+pub fn add_usage(total: &mut Option<Usage>, part: Option<Usage>) {
+    let (total, part) = (total.get_or_insert_default(), part.unwrap_or_default());
+    total.peak_memory_bytes = total.peak_memory_bytes.max(part.peak_memory_bytes);
+    total.user_cpu_ms = total.user_cpu_ms.saturating_add(part.user_cpu_ms);
+    total.system_cpu_ms = total.system_cpu_ms.saturating_add(part.system_cpu_ms);
+}
+
+/// An outcome from outside, made final whatever it claims.
+pub fn final_outcome(outcome: Option<Outcome>) -> Outcome {
+    let mut outcome = outcome.unwrap_or_default();
+    if !outcome.state().has_ended() {
+        let clean = outcome.exit_code == 0 && outcome.signal == 0;
+        outcome.set_state(if clean { JobState::Completed } else { JobState::Failed });
+    }
+    outcome
+}
+
+impl State {
+    /// The attempt on a silent node that keeps this job from starting again.
+    pub fn attempt_in_the_way(&self, job: &Job) -> Option<&Arc<Attempt>> {
+        self.ledger.attempt_before(job.attempt()).filter(|_| job.restarts > 0 && job.requeue != Requeue::OnNodeFailure)
+    }
+
+    pub(crate) fn follow_plan(&mut self, plan: Plan) -> Vec<JobRefusal> {
+        self.header_mut().promised = plan.promised;
+        let refusals = (0..).zip(plan.starts).filter_map(|(position, start)| {
+            self.start(start).err().map(|refusal| JobRefusal { position, refusal: Some(refusal) })
+        });
+        refusals.collect()
+    }
+
+    fn start(&mut self, start: Start) -> Result {
+        let job = self.jobs.get(JobId(start.job)).filter(|job| self.may_start(job, &start));
+        let job = job.ok_or_else(|| refuse::look_again(format!("job {} has changed", start.job)))?.clone();
+        let allocation = Allocation { started_ms: self.now(), ..start.allocation.unwrap_or_default() };
+        self.ledger.admit(&allocation, &self.config).map_err(refuse::look_again)?;
+
+        let id = start.index.and_then(|index| self.split_off(job.id, &Indices::single(index))).unwrap_or(job.id);
+        let progress = Progress { released: vec![false; allocation.shares.len()], ..Progress::default() };
+        let attempt = AttemptId { job: id.0, attempt: start.attempt };
+        self.ledger.insert(Attempt { id: attempt, class: job.class.clone(), allocation: allocation.into(), progress });
+        self.edit_job(id, |job| job.phase = Phase::Running);
+        self.reorder(attempt, |_| {});
+        self.tell_of_start(id);
+        self.mail(id, Occasion::Began);
+        Ok(())
+    }
+
+    fn may_start(&self, job: &Job, start: &Start) -> bool {
+        let has_the_task = match &job.tasks {
+            Some(tasks) => start.index.is_some_and(|it| tasks.indices.contains(it)) && self.room_in(tasks.array) > 0,
+            None => start.index.is_none(),
+        };
+        job.is_ready()
+            && has_the_task
+            && job.restarts == start.attempt
+            && request_hash(job.request()) == start.request_hash
+            && self.attempt_in_the_way(job).is_none()
+            && self.cancellation_of(job).is_none()
+    }
+
+    /// Changes an attempt in a way that its nodes must hear of.
+    pub(crate) fn reorder(&mut self, id: AttemptId, edit: impl FnOnce(&mut Progress)) {
+        let Some(attempt) = self.ledger.attempt_mut(id) else { return };
+        edit(&mut attempt.progress);
+        attempt.progress.revision += 1;
+        self.events.extend(attempt.held_shares().map(|(_, share)| Event::NodeChanged(share.node.clone())));
+        self.events.push(Event::JobChanged(JobId(id.job)));
+    }
+
+    /// Has the attempt's nodes end it. The first cause stands.
+    pub(crate) fn stop(&mut self, id: AttemptId, outcome: Outcome) {
+        if self.ledger.attempt(id).is_some_and(|attempt| !attempt.is_stopping()) {
+            let reruns = self.jobs.get(JobId(id.job)).is_some_and(|job| job.requeue == Requeue::OnNodeFailure);
+            let requeue = (reruns && outcome.state() == JobState::NodeFail).then(RequeueJob::default);
+            self.reorder(id, |progress| (progress.outcome, progress.requeue) = (Some(outcome), requeue));
+        }
+    }
+
+    /// A report about an attempt that the node does not hold is a repeat, and changes nothing.
+    pub(crate) fn take_report(&mut self, NodeReport { node, report }: NodeReport) {
+        let report = report.unwrap_or_default();
+        let id = *report.id();
+        let Some(&position) = self.ledger.node_named(&node).and_then(|node| node.attempts.get(&id)) else { return };
+        match report.event {
+            Some(Reported::Started(started)) => {
+                if let Some(attempt) = self.ledger.attempt_mut(id).filter(|_| position == 0) {
+                    attempt.progress.limits = started.limits;
+                }
+            }
+            Some(Reported::StepEnded(ended)) => self.end_step_on(id, &node, ended),
+            Some(Reported::Ended(mut ended)) => {
+                ended.steps.drain(..).for_each(|step| self.end_step_on(id, &node, step));
+                self.end_share(id, position, ended);
+            }
+            None => {}
+        }
+    }
+
+    pub(crate) fn end_share(&mut self, id: AttemptId, position: usize, ended: Ended) {
+        let reported = final_outcome(ended.outcome);
+        let (exit_code, signal) = (reported.exit_code, reported.signal);
+        let runs_script = position == 0 && self.jobs.get(JobId(id.job)).is_some_and(|job| job.files.is_some());
+        self.stop(id, reported);
+        self.ledger.release_share(id, position);
+        let Some(attempt) = self.ledger.attempt_mut(id) else { return };
+        self.events.push(Event::NodeChanged(attempt.allocation.shares[position].node.clone()));
+        let progress = &mut attempt.progress;
+        add_usage(&mut progress.usage, ended.usage);
+        if let Some(outcome) = progress.outcome.as_mut().filter(|_| runs_script) {
+            (outcome.exit_code, outcome.signal) = (exit_code, signal);
+        }
+        if position == 0 && !ended.limits.is_empty() {
+            progress.limits = ended.limits;
+        }
+        self.settle(id);
+    }
+
+    /// Concludes a stopped attempt's job, unless a node that can still answer has yet to.
+    pub(crate) fn settle(&mut self, id: AttemptId) {
+        let Some(attempt) = self.ledger.attempt(id).cloned() else { return };
+        let is_lost = |node| self.ledger.node_named(node).is_none_or(|node| node.status.liveness() == Liveness::Lost);
+        if !attempt.is_stopping() || !attempt.held_shares().all(|(_, share)| is_lost(&share.node)) {
+            return;
+        }
+        if !attempt.progress.abandoned {
+            self.conclude(&attempt);
+        }
+        self.ledger.abandon(id);
+    }
+
+    fn conclude(&mut self, attempt: &Attempt) {
+        let id = JobId(attempt.id.job);
+        let ran_ms = self.now().saturating_sub(attempt.allocation.started_ms);
+        self.charge(&attempt.class, attempt.allocation.cpus().saturating_mul(ran_ms));
+        let Some(RequeueJob { hold }) = attempt.progress.requeue else {
+            return self.end_job(id, attempt.progress.outcome.clone().unwrap_or_default());
+        };
+        self.mail(id, Occasion::Requeued);
+        self.take_steps(id);
+        self.edit_job(id, |job| {
+            job.phase = Phase::Pending;
+            job.restarts += 1;
+            job.hold = if hold { Hold::User } else { job.hold };
+        });
+    }
+
+    pub(crate) fn mail(&mut self, id: JobId, occasion: Occasion) {
+        if let Some(job) = self.jobs.get(id).filter(|job| job.wants_mail) {
+            let shown = self.show(job);
+            self.mail_about(shown, occasion);
+        }
+    }
+}

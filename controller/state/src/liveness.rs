@@ -1,0 +1,82 @@
+//! Nodes that come, fall silent, reboot, or are taken out of service.
+
+use rota_proto::change_nodes_request::Action;
+use rota_proto::config::MAX_CPUS_PER_NODE;
+use rota_proto::log::{ChangeNodes, NodeHello, NodeSilence};
+use rota_proto::{Drain, Ended, JobState, Liveness, Outcome};
+
+use crate::refuse::{self, Result};
+use crate::{NodeId, State};
+
+impl State {
+    pub fn require_node(&self, name: &str) -> Result<NodeId> {
+        self.ledger.node_id(name).ok_or_else(|| refuse::not_found(format!("the configuration has no node {name:?}")))
+    }
+
+    pub(crate) fn greet_node(&mut self, NodeHello { node, facts }: NodeHello) -> Result {
+        let id = self.require_node(&node)?;
+        let mut facts = facts.unwrap_or_default();
+        facts.cpus = facts.cpus.min(MAX_CPUS_PER_NODE);
+        if facts.boot_id != self.ledger.node(id).status.facts().boot_id {
+            self.free_node(id, &format!("node {node} rebooted"));
+        }
+        self.ledger.edit_status(id, |status| (status.liveness, status.facts) = (Liveness::Up.into(), Some(facts)));
+        Ok(())
+    }
+
+    pub(crate) fn note_silence(&mut self, silence: &NodeSilence) -> Result {
+        let id = self.require_node(&silence.node)?;
+        // Only an agent's hello makes a node more alive than it was.
+        let liveness = silence.liveness().max(self.ledger.node(id).status.liveness()).max(Liveness::Silent);
+        self.ledger.edit_status(id, |status| status.set_liveness(liveness));
+        if liveness == Liveness::Lost {
+            self.fail_jobs_on(id, &format!("node {} fell silent", silence.node));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn change_nodes(&mut self, change: &ChangeNodes) -> Result {
+        let request = change.request();
+        let action = request.action.as_ref().ok_or_else(|| refuse::invalid("the request names no change"))?;
+        let ids = request.nodes.iter().map(|name| self.require_node(name)).collect::<Result<Vec<_>>>()?;
+        let mut nodes = ids.iter().map(|&id| self.ledger.node(id));
+        if let (Action::DeclareDead(_), Some(node)) = (action, nodes.find(|it| it.status.liveness() == Liveness::Up)) {
+            let name = node.name();
+            return Err(refuse::wrong_state(format!("node {name} is not silent; drain it, or cancel its jobs")));
+        }
+        let by = &change.caller().user().name;
+        let drain = |reason: &String, since_ms| Some(Drain { reason: reason.clone(), by: by.clone(), since_ms });
+        for (id, name) in ids.into_iter().zip(&request.nodes) {
+            let now = self.now();
+            match action {
+                Action::Resume(_) => self.ledger.edit_status(id, |status| status.drain = None),
+                Action::Drain(reason) => self.ledger.edit_status(id, |status| status.drain = drain(reason, now)),
+                Action::Down(reason) => {
+                    self.ledger.edit_status(id, |status| status.drain = drain(reason, now));
+                    self.fail_jobs_on(id, &format!("{by} took node {name} down: {reason}"));
+                }
+                Action::DeclareDead(_) => {
+                    self.ledger.edit_status(id, |status| status.set_liveness(Liveness::Lost));
+                    self.free_node(id, &format!("{by} declared node {name} dead"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Stops the node's jobs. What they hold there stays held until the node shows them dead.
+    fn fail_jobs_on(&mut self, id: NodeId, cause: &str) {
+        for (attempt, _) in self.ledger.node(id).attempts.clone() {
+            self.stop(attempt, Outcome::new(JobState::NodeFail, cause));
+            self.settle(attempt);
+        }
+    }
+
+    /// For a node on which nothing can be running.
+    fn free_node(&mut self, id: NodeId, cause: &str) {
+        for (attempt, position) in self.ledger.node(id).attempts.clone() {
+            let outcome = Some(Outcome::new(JobState::NodeFail, cause));
+            self.end_share(attempt, position, Ended { outcome, ..Ended::default() });
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Decisions about more jobs than one entry may touch. One entry makes the mark; later ones sweep.
+
+use std::ops::RangeInclusive;
+
+use rota_proto::log::sweep::Kind;
+use rota_proto::log::{Caller, CancelMatching, Sweep};
+use rota_proto::{JobFilter, JobState, Outcome};
+
+use crate::{Job, JobId, State};
+
+pub fn cancelled_by(caller: &Caller) -> Outcome {
+    let user = caller.user();
+    Outcome { cancelled_by: Some(user.uid), ..Outcome::new(JobState::Cancelled, format!("cancelled by {}", user.name)) }
+}
+
+impl State {
+    pub(crate) fn begin_sweep(&mut self, ids: RangeInclusive<u64>, kind: Kind) {
+        let (first_id, last_id) = ids.into_inner();
+        self.sweeps.push_back(Sweep { first_id, last_id, next_id: first_id, kind: Some(kind) });
+    }
+
+    pub(crate) fn cancel_matching(&mut self, cancel: CancelMatching) {
+        // Running jobs go first: they are few beside the queue, and others wait for their nodes.
+        let running = self.ledger.attempts().filter_map(|attempt| self.jobs.get(JobId(attempt.id.job)));
+        let doomed: Vec<_> = running.filter(|job| self.matches(&cancel, job)).map(|job| job.id).collect();
+        doomed.into_iter().for_each(|id| self.cancel(id, cancel.caller()));
+        self.begin_sweep(1..=self.header.last_job_id, Kind::Cancel(cancel));
+    }
+
+    /// The outcome of a pending job that is marked as cancelled, and has yet to be swept.
+    pub fn cancellation_of(&self, job: &Job) -> Option<Outcome> {
+        self.sweeps.iter().find_map(|sweep| match &sweep.kind {
+            Some(Kind::Cancel(cancel)) if self.is_marked(sweep, cancel, job) => Some(cancelled_by(cancel.caller())),
+            _ => None,
+        })
+    }
+
+    fn is_marked(&self, sweep: &Sweep, cancel: &CancelMatching, job: &Job) -> bool {
+        job.family().0 <= sweep.last_id
+            && job.id.0 >= sweep.next_id
+            && !job.is_running()
+            && self.matches(cancel, job)
+            && !self.is_provisional(job.family())
+    }
+
+    fn matches(&self, cancel: &CancelMatching, job: &Job) -> bool {
+        (cancel.caller().is_administrator || cancel.caller().user().uid == job.uid())
+            && self.passes(cancel.filter(), job)
+    }
+
+    /// Showing a job is dear, so it is left for the filters that need it.
+    pub fn passes(&self, filter: &JobFilter, job: &Job) -> bool {
+        let JobFilter { jobs: _, uids, names, partitions, accounts, states, nodes, reservations, qos } = filter;
+        let by_owner_alone =
+            states.is_empty() && [names, partitions, accounts, nodes, reservations, qos].iter().all(|it| it.is_empty());
+        (uids.is_empty() || uids.contains(&job.uid())) && (by_owner_alone || filter.admits(&self.show(job)))
+    }
+
+    pub(crate) fn is_being_discarded(&self, id: JobId) -> bool {
+        let discards = self.sweeps.iter().filter(|sweep| matches!(sweep.kind, Some(Kind::Discard(_))));
+        discards.into_iter().any(|sweep| (sweep.first_id..=sweep.last_id).contains(&id.0))
+    }
+
+    pub(crate) fn continue_sweeps(&mut self, mut budget: usize) {
+        while budget > 0
+            && let Some(mut sweep) = self.sweeps.pop_front()
+        {
+            let mut unfinished = true;
+            while budget > 0 && unfinished {
+                budget -= 1;
+                unfinished = self.sweep_one(&mut sweep);
+            }
+            if unfinished {
+                self.sweeps.push_front(sweep);
+            }
+        }
+    }
+
+    /// Whether there may be more to sweep.
+    fn sweep_one(&mut self, sweep: &mut Sweep) -> bool {
+        let mut id = JobId(sweep.next_id);
+        match &sweep.kind {
+            // Records that are split off meanwhile get later ids, so this goes on to the last job.
+            Some(Kind::Cancel(cancel)) => {
+                let Some(job) = self.jobs.from(id).next() else { return false };
+                id = job.id;
+                if self.is_marked(sweep, cancel, job) {
+                    self.cancel(id, cancel.caller());
+                }
+            }
+            _ if id.0 > sweep.last_id => return false,
+            Some(Kind::Activate(_)) => self.activate(id),
+            Some(Kind::Discard(_)) | None => self.discard(id),
+        }
+        sweep.next_id = id.0 + 1;
+        true
+    }
+}
