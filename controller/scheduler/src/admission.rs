@@ -1,0 +1,306 @@
+//! Admission: fills in the defaults, and refuses what could never run, with the arithmetic.
+
+use prost::Message;
+use rota_proto::features::Features;
+use rota_proto::indices::Indices;
+use rota_proto::log::{Caller, Class};
+use rota_proto::request::{GPU, MEMORY};
+use rota_proto::units::{Bytes, Seconds, counted};
+use rota_proto::{Demand, JobKind, JobSpec, Partition, PartitionState, Request, Scope, User};
+use rota_state::refuse::{self, Result};
+use rota_state::{Load, State};
+
+use crate::explain::{impossibility, listed, remedies};
+use crate::limits::{excess, least_use};
+use crate::placement::fits_when_empty;
+use crate::shape::Shape;
+
+const MAX_SPEC_BYTES: usize = 2 << 20;
+const MAX_NAME_BYTES: usize = 1024;
+const MAX_TASKS: u64 = 10_000_000;
+const MAX_GROUPS: usize = 256;
+const MAX_DEMANDS: usize = 1024;
+const MAX_CONDITIONS: usize = 20_000;
+const MAX_ARRAY_RANGES: usize = 10_000;
+const MAX_TIME_SECONDS: u64 = 10 * 365 * 86_400;
+
+/// Completes `spec`, which is to run as `owner`. Gives warnings.
+pub fn admit(state: &State, caller: &Caller, owner: &User, spec: &mut JobSpec) -> Result<Vec<String>> {
+    check_sizes(state, spec)?;
+    check_rights(state, caller, owner, spec)?;
+    let mut warnings = Vec::new();
+    let request = spec.request.get_or_insert_default();
+    check_names(state, request)?;
+    reconcile_counts(request, &mut warnings)?;
+    hoist_licences(state, request);
+    choose_partitions(state, request, &mut warnings)?;
+
+    let class = Class {
+        user: Some(owner.clone()),
+        account: spec.account.clone(),
+        request: spec.request.clone(),
+        ..Class::default()
+    };
+    // A limit of 0 is how an administrator pauses someone, whose jobs then wait.
+    if let Some(over) = excess(state, &class, least_use(&class), |_| Load::default()).filter(|over| over.limit > 0) {
+        let (wanted, owner, setting) = (counted(over.wanted, over.noun), over.owner(&class), over.setting());
+        return Err(refuse::invalid(format!(
+            "job asks for {wanted}, and {owner} may use {} at once ({setting})",
+            over.limit
+        )));
+    }
+    warnings.extend(multiplied_memory(state, spec.request()));
+    Ok(warnings)
+}
+
+fn check_sizes(state: &State, spec: &JobSpec) -> Result {
+    let request = spec.request();
+    let ranges = spec.array.as_ref().map_or(&[][..], |array| &array.indices);
+    let most_tasks = request.groups.iter().map(|group| group.max_tasks.into()).fold(request.least().tasks, u64::max);
+    let sizes = [
+        ("bytes of options and arguments", spec.encoded_len(), MAX_SPEC_BYTES),
+        ("bytes in its name", spec.name.len(), MAX_NAME_BYTES),
+        ("bytes in its account", spec.account.len(), MAX_NAME_BYTES),
+        ("task groups", request.groups.len(), MAX_GROUPS),
+        ("tasks", most_tasks as usize, MAX_TASKS as usize),
+        ("resources", request.all_demands().count(), MAX_DEMANDS),
+        ("partitions", request.partitions.len(), MAX_GROUPS),
+        ("host patterns", request.groups.iter().map(|group| group.hosts.len()).sum(), MAX_DEMANDS),
+        ("dependencies", spec.dependencies().conditions.len(), MAX_CONDITIONS),
+        ("array ranges", ranges.len(), MAX_ARRAY_RANGES),
+        ("seconds as its time limit", request.time_limit().unwrap_or(0) as usize, MAX_TIME_SECONDS as usize),
+    ];
+    if let Some((what, size, limit)) = sizes.into_iter().find(|(_, size, limit)| size > limit) {
+        return Err(refuse::over_limit(format!("job has {size} {what}, and the limit is {limit}")));
+    }
+    let tasks = Indices::new(ranges).map_err(|error| refuse::invalid(error.to_string()))?.len();
+    match (&spec.array, state.settings().max_array_tasks) {
+        (Some(_), _) if tasks == 0 || spec.kind() != JobKind::Batch => {
+            Err(refuse::invalid("an array needs a script and indices"))
+        }
+        (Some(_), limit) if tasks > limit => Err(refuse::over_limit(format!(
+            "array has {tasks} tasks, and the limit is {limit} (setting max_array_tasks)"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+fn check_rights(state: &State, caller: &Caller, owner: &User, spec: &JobSpec) -> Result {
+    let name = &spec.request().reservation;
+    let reservation = (!name.is_empty()).then(|| state.reservation(name)).transpose()?;
+    let members = state.config().accounts.get(&spec.account).map_or(&[][..], |account| &account.members);
+    if caller.is_administrator {
+        Ok(())
+    } else if spec.nice < 0 {
+        Err(refuse::forbidden("only an administrator gives a job a negative nice value"))
+    } else if !members.is_empty() && !members.contains(&owner.name) {
+        Err(refuse::forbidden(format!("{} is not a member of account {}", owner.name, spec.account)))
+    } else if reservation.is_some_and(|it| !it.users.contains(&owner.name) && !it.accounts.contains(&spec.account)) {
+        Err(refuse::forbidden(format!("reservation {name} is not for {}", owner.name)))
+    } else {
+        Ok(())
+    }
+}
+
+fn check_names(state: &State, request: &mut Request) -> Result {
+    let config = state.config();
+    let unknown = |what: &str, name: &str, known: &mut dyn Iterator<Item = &String>| {
+        refuse::invalid(format!("there is no {what} {name:?}; the cluster has {}", listed(known)))
+    };
+    for nodes in [&mut request.required_nodes, &mut request.excluded_nodes] {
+        nodes.sort();
+        nodes.dedup();
+        nodes.iter().try_for_each(|node| state.require_node(node).map(drop))?;
+    }
+    if let Some(node) = request.required_nodes.iter().find(|it| request.excluded_nodes.binary_search(it).is_ok()) {
+        return Err(refuse::invalid(format!("node {node} is both asked for and excluded")));
+    }
+    if let Some(name) = request.partitions.iter().find(|name| config.partition(name).is_none()) {
+        return Err(unknown("partition", name, &mut config.partitions.iter().map(|partition| &partition.name)));
+    }
+    let features = || config.nodes.iter().flat_map(|group| &group.features);
+    for group in &request.groups {
+        let expression = Features::parse(&group.features).map_err(|error| refuse::invalid(error.to_string()))?;
+        if let Some(name) = expression.names().into_iter().find(|name| features().all(|known| known != name)) {
+            return Err(unknown("node feature", name, &mut features()));
+        }
+    }
+    let gpus = || config.nodes.iter().flat_map(|group| &group.gpus).filter(|kind| !kind.is_empty());
+    let counters = || config.nodes.iter().flat_map(|group| group.counters.keys()).chain(config.licences.keys());
+    for Demand { resource, .. } in request.all_demands().filter(|it| ![MEMORY, GPU].contains(&&*it.resource)) {
+        match resource.strip_prefix("gpu:") {
+            Some(kind) if gpus().all(|known| known != kind) => return Err(unknown("GPU type", kind, &mut gpus())),
+            None if counters().all(|known| known != resource) => {
+                return Err(unknown("licence or resource", resource, &mut counters()));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn reconcile_counts(request: &mut Request, warnings: &mut Vec<String>) -> Result {
+    let named = request.required_nodes.len() as u32;
+    if request.groups.is_empty() {
+        request.groups.push(Default::default());
+    }
+    let is_alone = request.groups.len() == 1;
+    for group in &mut request.groups {
+        if is_alone && group.tasks == 0 && group.min_nodes == 0 && named > 1 {
+            group.min_nodes = named;
+        }
+        if group.tasks > 0 && group.min_nodes > group.tasks.max(group.max_tasks) {
+            let (tasks, nodes) = (counted(group.tasks, "task"), counted(group.tasks, "node"));
+            warnings.push(format!("{tasks} cannot use {} nodes, so the job gets {nodes}", group.min_nodes));
+            group.min_nodes = group.tasks;
+        }
+        let (least, most) = group.node_counts().into_inner();
+        if group.max_nodes > 0 && group.min_nodes > group.max_nodes {
+            return Err(refuse::invalid(format!(
+                "the node range {}-{} runs backwards",
+                group.min_nodes, group.max_nodes
+            )));
+        } else if least > most {
+            let (tasks, per_node) = (group.tasks, group.tasks_per_node);
+            return Err(refuse::invalid(format!(
+                "{tasks} tasks at {per_node} per node need {least} nodes, not {most}"
+            )));
+        } else if is_alone && u64::from(named) > most {
+            return Err(refuse::invalid(format!("job names {named} nodes, but its counts allow it only {most}")));
+        }
+    }
+    Ok(())
+}
+
+/// A licence in one group's demands becomes part of a total for the job.
+fn hoist_licences(state: &State, request: &mut Request) {
+    for name in state.config().licences.keys() {
+        if request.groups.iter().flat_map(|group| &group.demands).any(|demand| demand.resource == *name) {
+            let total = request.least_total(name).unwrap_or(0);
+            request.groups.iter_mut().for_each(|group| group.demands.retain(|demand| demand.resource != *name));
+            request.demands.push(Demand::new(name, total, Scope::Job));
+        }
+    }
+}
+
+/// Keeps the partitions in which the job can run. The first of them gives the defaults.
+fn choose_partitions(state: &State, request: &mut Request, warnings: &mut Vec<String>) -> Result {
+    let config = state.config();
+    let asked: Vec<_> = match &request.partitions[..] {
+        [] => vec![config.default_partition().ok_or_else(|| {
+            let known = listed(config.partitions.iter().map(|partition| &partition.name));
+            refuse::invalid(format!("there is no default partition; name one of {known}"))
+        })?],
+        names => names.iter().filter_map(|name| config.partition(name)).collect(),
+    };
+    let mut accepted: Option<Request> = None;
+    let mut objections = Vec::new();
+    for partition in asked {
+        let mut candidate = accepted.clone().unwrap_or_else(|| with_defaults(state, request, partition));
+        candidate.partitions = vec![partition.name.clone()];
+        match (objection(state, &candidate, partition), &mut accepted) {
+            (Some(objection), _) => objections.push((partition, objection)),
+            (None, Some(accepted)) => accepted.partitions.push(partition.name.clone()),
+            (None, None) => accepted = Some(candidate),
+        }
+    }
+    let by_partition =
+        objections.iter().map(|(partition, objection)| format!("in partition {}, {objection}", partition.name));
+    *request = match (accepted, &objections[..]) {
+        (Some(accepted), _) => accepted,
+        (None, [(_, only)]) => return Err(refuse::invalid(only)),
+        (None, _) => return Err(refuse::invalid(by_partition.collect::<Vec<_>>().join("; "))),
+    };
+    warnings.extend(by_partition);
+    Ok(())
+}
+
+fn with_defaults(state: &State, asked: &Request, partition: &Partition) -> Request {
+    let mut request = asked.clone();
+    let default_time = [partition.default_time_seconds, partition.max_time_seconds].into_iter().find(|&time| time > 0);
+    request.time_limit_seconds = request.time_limit_seconds.or(default_time).or(Some(0));
+    request.demands.retain(|demand| !demand.is_default);
+    if request.all_demands().all(|demand| demand.resource != MEMORY) {
+        let default = partition.default_memory.as_ref().or(state.config().default_memory.as_ref());
+        request.demands.extend(default.map(|it| Demand { resource: MEMORY.into(), is_default: true, ..it.clone() }));
+    }
+    // `--gpus=8` alone takes as many nodes as it must.
+    let total = request.demands.iter().find(|demand| demand.is_gpu() && demand.scope() == Scope::Job);
+    if let (Some(total), [group]) = (total, &mut request.groups[..])
+        && (group.tasks, group.min_nodes, group.max_nodes) == (0, 0, 0)
+    {
+        let nodes = state.ledger().partition(&partition.name).iter().map(|&id| state.ledger().node(id));
+        let most = nodes.map(|node| node.size.counter(&total.resource)).max().unwrap_or(0);
+        if (1..total.amount).contains(&most) {
+            group.min_nodes = total.amount.div_ceil(most).min(MAX_TASKS) as u32;
+        }
+    }
+    request
+}
+
+fn objection(state: &State, request: &Request, partition: &Partition) -> Option<String> {
+    if matches!(partition.state(), PartitionState::Drain | PartitionState::Inactive) {
+        return Some(format!("partition {} takes no new jobs", partition.name));
+    }
+    let shape = Shape::new(state, request);
+    // A node whose agent has yet to report its size may be large enough for anything.
+    let is_unmeasured =
+        || shape.candidates(&partition.name).any(|(_, node)| node.size.cpus == 0 || node.size.memory == 0);
+    let problem = over_partition_limit(&shape, partition).or_else(|| {
+        (!fits_when_empty(&shape, &partition.name, |_| true) && !is_unmeasured())
+            .then(|| impossibility(&shape, &partition.name))
+    })?;
+    let could_run = |changed: &Request| {
+        let shape = Shape::new(state, changed);
+        let partitions = changed.partitions.iter().filter_map(|name| state.config().partition(name));
+        let mut open =
+            partitions.filter(|it| it.state() == PartitionState::Up && over_partition_limit(&shape, it).is_none());
+        open.any(|partition| fits_when_empty(&shape, &partition.name, |_| true))
+    };
+    Some(match remedies(state, request, could_run).first() {
+        Some(remedy) => format!("{problem}. {}", remedy.for_refusal()),
+        None => problem,
+    })
+}
+
+fn over_partition_limit(shape: &Shape, partition: &Partition) -> Option<String> {
+    let (request, name, most_time) = (&shape.request, &partition.name, partition.max_time_seconds);
+    let licences = shape.licences(request.least()).counters;
+    let total = |name: &str| shape.state.config().licences.get(name).copied().unwrap_or(0);
+    if most_time > 0 && request.time_limit().is_none_or(|seconds| seconds > most_time) {
+        let asked = request.time_limit().map_or("unlimited time".into(), |seconds| Seconds(seconds).to_string());
+        Some(format!("job asks for {asked}, and partition {name} allows {}", Seconds(most_time)))
+    } else if request.groups.len() == 1 && request.least().nodes > shape.most_nodes(name) {
+        Some(format!(
+            "job asks for {} nodes, and partition {name} allows {}",
+            request.least().nodes,
+            partition.max_nodes
+        ))
+    } else {
+        let (name, count) = licences.iter().find(|(name, count)| **count > total(name))?;
+        Some(format!(
+            "job asks for {}, and the cluster has {}",
+            counted(*count, &format!("{name} licence")),
+            total(name)
+        ))
+    }
+}
+
+/// Warns where memory per task or CPU adds up to most of a node, which its author may not expect.
+fn multiplied_memory(state: &State, request: &Request) -> Option<String> {
+    // Slurm's options say in their names that they multiply.
+    let multiplies = |it: &&Demand| it.resource == MEMORY && !it.is_default && !it.spelling.starts_with("--");
+    let demand = request.demands.iter().filter(multiplies).find(|it| matches!(it.scope(), Scope::Task | Scope::Cpu))?;
+    let total = demand.amount_for(request.least());
+    let nodes = request.partitions.iter().flat_map(|name| state.ledger().partition(name));
+    let largest = nodes.map(|&id| state.ledger().node(id).size.memory).max()?;
+    (total > demand.amount && total > largest / 2 && !demand.spelling.is_empty()).then(|| {
+        let (spelling, each, times) = (&demand.spelling, Bytes(demand.amount), total / demand.amount);
+        format!(
+            "{spelling}={each} counts {times} times, so the job takes {} (the largest node has {}). \
+             For a total, write {spelling}={each}/job",
+            Bytes(total),
+            Bytes(largest)
+        )
+    })
+}

@@ -1,0 +1,84 @@
+//! Turns a placement into an allocation, by choosing the very CPUs and GPUs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rota_proto::request::{Amounts, GPU};
+use rota_proto::{Allocation, Scope, Share};
+use rota_state::{Node, NodeId};
+
+use crate::placement::Placement;
+use crate::shape::Shape;
+
+/// The CPUs and GPUs that this pass has handed out, and the ledger does not know of yet.
+#[derive(Default)]
+pub struct Grants(BTreeMap<NodeId, (BTreeSet<u32>, BTreeSet<u32>)>);
+
+impl Grants {
+    pub fn allocate(&self, shape: &Shape, placement: &Placement, partition: &str, now_ms: u64) -> Allocation {
+        let mut needs: Vec<_> = placement.needs(shape).collect();
+        give_back_surplus_gpus(shape, &mut needs);
+        let mut shares: Vec<_> =
+            needs.iter().map(|(id, need)| self.share(*id, shape.node(*id), need, placement)).collect();
+        // The script runs on the first node, which users expect to be of their first group.
+        shares.sort_by_key(|share| share.tasks.iter().position(|&tasks| tasks > 0));
+        let licences = shape.licences(placement.whole(shape)).counters;
+        Allocation { partition: partition.into(), started_ms: now_ms, shares, licences }
+    }
+
+    pub fn record(&mut self, id: NodeId, share: &Share) {
+        let (cpus, gpus) = self.0.entry(id).or_default();
+        cpus.extend(&share.cpus);
+        gpus.extend(&share.gpus);
+    }
+
+    fn share(&self, id: NodeId, node: &Node, need: &Amounts, placement: &Placement) -> Share {
+        let granted = self.0.get(&id);
+        let cpu_is_free =
+            |cpu: &u32| !node.used_cpus.contains(cpu) && granted.is_none_or(|(cpus, _)| !cpus.contains(cpu));
+        let gpu_is_free =
+            |gpu: &u32| !node.used_gpus.contains(gpu) && granted.is_none_or(|(_, gpus)| !gpus.contains(gpu));
+        let free_gpus: Vec<_> = (0..node.kind.gpus.len() as u32).filter(gpu_is_free).collect();
+        let mut counters = need.counters.clone();
+        counters.retain(|name, _| name.split(':').next() != Some(GPU));
+        Share {
+            node: node.name().into(),
+            boot_id: node.status.facts().boot_id.clone(),
+            tasks: placement.0[&id].clone(),
+            cpus: (0..node.size.cpus as u32).filter(cpu_is_free).take(need.cpus as usize).collect(),
+            gpus: choose_gpus(node, &free_gpus, need),
+            memory_bytes: need.memory,
+            counters,
+        }
+    }
+}
+
+/// Those of a named type first, then any. Too few if `free` lacks them.
+pub fn choose_gpus(node: &Node, free: &[u32], need: &Amounts) -> Vec<u32> {
+    let mut chosen = BTreeSet::new();
+    for (name, &count) in &need.counters {
+        let kind = name.strip_prefix("gpu:");
+        let of_kind =
+            free.iter().filter(|&&gpu| kind.is_some() && node.kind.gpus.get(gpu as usize).map(|it| &**it) == kind);
+        chosen.extend(of_kind.take(count as usize));
+    }
+    let missing = (need.counter(GPU) as usize).saturating_sub(chosen.len());
+    let others: Vec<u32> = free.iter().copied().filter(|gpu| !chosen.contains(gpu)).take(missing).collect();
+    chosen.into_iter().chain(others).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// Each node's part of a job's total is rounded up, which must not add up to an extra GPU.
+fn give_back_surplus_gpus(shape: &Shape, needs: &mut [(NodeId, Amounts)]) {
+    let mut demands = shape.request.all_demands().filter(|demand| demand.is_gpu());
+    let (Some(demand), None) = (demands.next(), demands.next()) else { return };
+    if demand.scope() != Scope::Job || demand.whole_node || shape.request.exclusive {
+        return;
+    }
+    let mut one = Amounts::default();
+    one.add_gpu(demand.resource.strip_prefix("gpu:").unwrap_or(""));
+    let total: u64 = needs.iter().map(|(_, need)| need.counter(GPU)).sum();
+    for _ in demand.amount..total {
+        if let Some((_, richest)) = needs.iter_mut().max_by_key(|(_, need)| need.counter(GPU)) {
+            richest.subtract(&one);
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! Placement: which nodes a job takes, and how many tasks each gets.
+//!
+//! It takes the fewest nodes; among those, ones without GPUs that it does not need; then the
+//! tightest fit, which leaves the large holes for large jobs.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use rota_proto::request::{Amounts, GPU, Portion};
+use rota_proto::{Arrangement, TaskGroup};
+use rota_state::{Node, NodeId};
+
+use crate::search;
+use crate::shape::Shape;
+
+/// What one node has for the job.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    pub node: NodeId,
+    pub free: Amounts,
+}
+
+/// For each node, how many tasks of each group it runs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Placement(pub BTreeMap<NodeId, Vec<u32>>);
+
+impl Placement {
+    pub fn whole(&self, shape: &Shape) -> Portion {
+        let (mut tasks, mut cpus) = (0, 0);
+        for (group, &count) in self.0.values().flat_map(|counts| shape.request.task_groups().iter().zip(counts)) {
+            tasks += u64::from(count);
+            cpus += u64::from(count) * group.task_cpus();
+        }
+        Portion { tasks, cpus, nodes: self.0.len() as u64, of_tasks: tasks }
+    }
+
+    /// What it takes of each node.
+    pub fn needs<'a>(&'a self, shape: &'a Shape) -> impl Iterator<Item = (NodeId, Amounts)> {
+        let of_tasks = self.whole(shape).tasks;
+        self.0.iter().map(move |(&id, tasks)| (id, shape.request.need(tasks, of_tasks, &shape.node(id).size)))
+    }
+}
+
+pub fn place(shape: &Shape, mut offers: Vec<Offer>, most_nodes: u64) -> Option<Placement> {
+    let wants_gpus = shape.request.all_demands().any(|demand| demand.is_gpu());
+    offers.retain(|offer| offer.free.cpus > 0);
+    offers.sort_by_cached_key(|Offer { node, free }| {
+        let wastes_gpus = !wants_gpus && shape.node(*node).size.counter(GPU) > 0;
+        (!shape.requires(*node), wastes_gpus, free.cpus, free.memory, *node)
+    });
+    if offers.iter().filter(|offer| shape.requires(offer.node)).count() < shape.required.len() {
+        return None;
+    }
+    let groups = shape.request.task_groups();
+    let is_valid = |placement: &Placement| {
+        placement.0.len() as u64 <= most_nodes && shape.required.iter().flatten().all(|id| placement.0.contains_key(id))
+    };
+    if shape.request.arrangement() == Arrangement::Pack {
+        return pack(shape, &offers).filter(is_valid);
+    }
+    let mut placer = Placer { shape, offers: &offers, placed: Placement::default(), most_nodes };
+    // The most demanding group has the least choice, so it goes first.
+    let mut order: Vec<_> = (0..groups.len()).collect();
+    order.sort_by_key(|&i| (groups[i].hosts.is_empty(), groups[i].features.is_empty(), Reverse(groups[i].task_cpus())));
+    let greedy = order.into_iter().try_for_each(|group| placer.place_group(group)).map(|()| placer.placed);
+    // One group is placed exactly. Several can stand in each other's way.
+    greedy.filter(is_valid).or_else(|| (groups.len() > 1).then(|| search::exhaustively(shape, &offers, most_nodes))?)
+}
+
+/// Whether the job fits those of the partition's nodes that pass `is_usable`, were they empty.
+pub fn fits_when_empty(shape: &Shape, partition: &str, is_usable: impl Fn(&Node) -> bool) -> bool {
+    let offers = || {
+        let usable = shape.candidates(partition).filter(|(_, node)| is_usable(node));
+        usable.map(|(id, node)| Offer { node: id, free: node.size.clone() })
+    };
+    // Most jobs fit the first few nodes, which spares a look at thousands.
+    [16, usize::MAX]
+        .into_iter()
+        .any(|few| place(shape, offers().take(few).collect(), shape.most_nodes(partition)).is_some())
+}
+
+fn pack(shape: &Shape, offers: &[Offer]) -> Option<Placement> {
+    let groups = shape.request.task_groups();
+    let tasks = groups.iter().map(|group| u32::try_from(group.least_tasks()).ok()).collect::<Option<Vec<_>>>()?;
+    let fits = |offer: &&Offer| {
+        let node = shape.node(offer.node);
+        (0..groups.len()).all(|group| shape.suits(group, node))
+            && offer.free.covers(&shape.request.need(&tasks, shape.request.least().tasks, &node.size))
+    };
+    let node = offers.iter().find(fits)?.node;
+    Some(Placement([(node, tasks)].into()))
+}
+
+/// The largest `n` up to `most` for which `holds(n)`, where that is true up to a point and then false.
+pub fn largest(most: u64, mut holds: impl FnMut(u64) -> bool) -> u64 {
+    if most == 0 || holds(most) {
+        return most;
+    }
+    let (mut good, mut bad) = (0, most);
+    while bad - good > 1 {
+        let middle = good + (bad - good) / 2;
+        if holds(middle) { good = middle } else { bad = middle }
+    }
+    good
+}
+
+/// Fit: how many tasks of a group an offer has room for, beside the job's tasks that are there.
+pub fn room(shape: &Shape, offer: &Offer, group: usize, beside: &[u32], of_tasks: u64) -> u64 {
+    let (node, wanted) = (shape.node(offer.node), &shape.request.task_groups()[group]);
+    let most = match (wanted.tasks, wanted.tasks_per_node) {
+        (0, per_node) => per_node.max(1),
+        (tasks, 0) => tasks.max(wanted.max_tasks),
+        (_, per_node) => per_node,
+    };
+    let mut tasks = beside.to_vec();
+    let fits = |count| {
+        tasks[group] = count as u32;
+        offer.free.covers(&shape.request.need(&tasks, of_tasks, &node.size))
+    };
+    if shape.suits(group, node) { largest(u64::from(most).min(offer.free.cpus / wanted.task_cpus()), fits) } else { 0 }
+}
+
+/// A node, and how many tasks it has room for or gets.
+type Slot = (NodeId, u64);
+
+struct Placer<'a> {
+    shape: &'a Shape<'a>,
+    /// Best first.
+    offers: &'a [Offer],
+    placed: Placement,
+    most_nodes: u64,
+}
+
+impl Placer<'_> {
+    fn place_group(&mut self, index: usize) -> Option<()> {
+        let groups = self.shape.request.task_groups();
+        let group = &groups[index];
+        let (least_nodes, most_nodes) = group.node_counts().into_inner();
+        // Only a job of one group grows beyond its least.
+        let grows = groups.len() == 1;
+        let most_nodes = most_nodes.min(self.most_nodes);
+        let slots = match group.tasks {
+            0 => self.whole_slots(index, least_nodes, if grows { most_nodes } else { least_nodes })?,
+            _ => self.shared_slots(index, least_nodes, most_nodes, grows)?,
+        };
+        for (node, tasks) in slots {
+            self.placed.0.entry(node).or_insert_with(|| vec![0; groups.len()])[index] = tasks as u32;
+        }
+        Some(())
+    }
+
+    /// The nodes with room for at least `least` tasks, best first. Those that it has come first.
+    fn rooms(&self, group: usize, of_tasks: u64, least: u64) -> impl Iterator<Item = Slot> {
+        let nothing = vec![0; self.shape.request.task_groups().len()];
+        let may_share = self.shape.request.arrangement() == Arrangement::Free && !self.placed.0.is_empty();
+        let taken = self.offers.iter().filter(move |offer| may_share && self.placed.0.contains_key(&offer.node));
+        let others = self.offers.iter().filter(|offer| !self.placed.0.contains_key(&offer.node));
+        let slots = taken.chain(others).map(move |offer| {
+            let beside = self.placed.0.get(&offer.node).unwrap_or(&nothing);
+            (offer.node, room(self.shape, offer, group, beside, of_tasks))
+        });
+        slots.filter(move |(_, room)| *room >= least)
+    }
+
+    /// The same number of tasks on each of as many nodes as there are.
+    fn whole_slots(&self, index: usize, least_nodes: u64, mut nodes: u64) -> Option<Vec<Slot>> {
+        let request = &self.shape.request;
+        let per_node = u64::from(request.task_groups()[index].tasks_per_node.max(1));
+        // On fewer nodes, each must give more of a job's total, so the count can fall again.
+        while nodes >= least_nodes {
+            let of_tasks = request.least().tasks.saturating_add((nodes - least_nodes) * per_node);
+            let slots: Vec<_> = self.rooms(index, of_tasks, per_node).take(nodes as usize).collect();
+            if slots.len() as u64 == nodes {
+                return Some(slots);
+            }
+            nodes = slots.len() as u64;
+        }
+        None
+    }
+
+    /// A number of tasks, shared out over nodes of unequal room.
+    fn shared_slots(&self, index: usize, least_nodes: u64, most_nodes: u64, grows: bool) -> Option<Vec<Slot>> {
+        let group = &self.shape.request.task_groups()[index];
+        let most_tasks = if grows { group.tasks.max(group.max_tasks) } else { group.tasks };
+        // A range of tasks with a number per node grows by whole nodes.
+        let unit = if most_tasks > group.tasks { group.tasks_per_node.max(1).into() } else { 1 };
+        let rooms: Vec<_> = self.rooms(index, self.shape.request.least().tasks, unit).collect();
+        let is_required = |slot: &Slot| grows && self.shape.requires(slot.0);
+
+        let mut roomiest: Vec<_> = (0..rooms.len()).collect();
+        roomiest.sort_by_key(|&i| (!is_required(&rooms[i]), Reverse(rooms[i].1)));
+        roomiest.truncate(most_nodes as usize);
+        let tasks = roomiest.iter().map(|&i| rooms[i].1).sum::<u64>().min(most_tasks.into()) / unit * unit;
+        let least_nodes = least_nodes.max(rooms.iter().filter(|slot| is_required(slot)).count() as u64);
+        if tasks < u64::from(group.tasks).max(least_nodes) || (roomiest.len() as u64) < least_nodes {
+            return None;
+        }
+        let mut sums = roomiest.iter().scan(0, |sum, &i| Some(*sum + rooms[i].1).inspect(|next| *sum = *next));
+        let fewest = sums.position(|sum| sum >= tasks)? + 1;
+        let takes_all = group.spread || (group.min_nodes > 0 && group.max_nodes > group.min_nodes);
+        roomiest.truncate(if takes_all { (tasks / unit) as usize } else { fewest.max(least_nodes as usize) });
+
+        let chosen = tighten(&rooms, &roomiest, tasks, is_required);
+        Some(if is_even(group) { spread(chosen, tasks) } else { fill(chosen, tasks) })
+    }
+}
+
+fn is_even(group: &TaskGroup) -> bool {
+    group.spread || group.min_nodes > 0
+}
+
+/// Trades the roomiest nodes for as many better ones, wherever the tasks still fit.
+fn tighten(rooms: &[Slot], roomiest: &[usize], tasks: u64, is_required: impl Fn(&Slot) -> bool) -> Vec<Slot> {
+    let mut spare = roomiest.iter().map(|&i| rooms[i].1).sum::<u64>() - tasks;
+    let mut chosen: Vec<_> = roomiest.iter().map(|&i| rooms[i]).filter(&is_required).collect();
+    let for_trade = roomiest.iter().filter(|&&i| !is_required(&rooms[i]));
+    let mut for_trade: BTreeSet<_> = for_trade.map(|&i| (rooms[i].1, Reverse(i))).collect();
+    for (i, &(node, room)) in rooms.iter().enumerate().filter(|(_, slot)| !is_required(slot)) {
+        if for_trade.remove(&(room, Reverse(i))) {
+            chosen.push((node, room));
+        } else if let Some(&(given_up, _)) = for_trade.first().filter(|(given_up, _)| spare + room >= *given_up) {
+            for_trade.pop_first();
+            spare = spare + room - given_up;
+            chosen.push((node, room));
+        }
+    }
+    chosen
+}
+
+/// As evenly as the rooms allow. Earlier nodes get the remainder.
+pub fn spread<T: Ord>(mut slots: Vec<(T, u64)>, tasks: u64) -> Vec<(T, u64)> {
+    slots.sort();
+    let total_at = |level: u64| slots.iter().map(|(_, room)| level.min(*room)).sum::<u64>();
+    let level = largest(tasks, |level| total_at(level) <= tasks);
+    let mut left = tasks - total_at(level);
+    for (_, room) in &mut slots {
+        let extra = u64::from(left > 0 && *room > level);
+        *room = level.min(*room) + extra;
+        left -= extra;
+    }
+    slots
+}
+
+/// Fills the roomiest first, and leaves one task for every other node.
+fn fill(mut slots: Vec<Slot>, tasks: u64) -> Vec<Slot> {
+    slots.sort_by_key(|&(node, room)| (Reverse(room), node));
+    let mut left = tasks - slots.len() as u64;
+    for (_, room) in &mut slots {
+        *room = (*room).min(left + 1);
+        left -= *room - 1;
+    }
+    slots
+}

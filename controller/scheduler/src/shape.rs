@@ -1,0 +1,82 @@
+//! Feasibility: a request made ready for placing, and the nodes that could serve it at all.
+
+use std::collections::BTreeMap;
+
+use rota_proto::features::Features;
+use rota_proto::request::{Amounts, Portion};
+use rota_proto::{Demand, Request, hostlist};
+use rota_state::{Node, NodeId, State};
+
+pub struct Shape<'a> {
+    pub state: &'a State,
+    /// Without its licences, which no node gives.
+    pub request: Request,
+    licences: Vec<Demand>,
+    /// For each group.
+    features: Vec<Features>,
+    /// `None` stands for a node that is no longer configured.
+    pub required: Vec<Option<NodeId>>,
+    excluded: Vec<NodeId>,
+}
+
+impl<'a> Shape<'a> {
+    pub fn new(state: &'a State, request: &Request) -> Self {
+        let mut request = request.clone();
+        let is_licence = |demand: &mut Demand| state.config().licences.contains_key(&demand.resource);
+        let licences = request.demands.extract_if(.., is_licence).collect();
+        let no_node = Features::Any(Vec::new());
+        let features = request.task_groups().iter().map(|it| Features::parse(&it.features).unwrap_or(no_node.clone()));
+        let node_id = |name: &String| state.ledger().node_id(name);
+        let mut required: Vec<_> = request.required_nodes.iter().map(node_id).collect();
+        let mut excluded: Vec<_> = request.excluded_nodes.iter().filter_map(node_id).collect();
+        required.sort();
+        excluded.sort();
+        Self { state, licences, features: features.collect(), required, excluded, request }
+    }
+
+    pub fn node(&self, id: NodeId) -> &'a Node {
+        self.state.ledger().node(id)
+    }
+
+    pub fn requires(&self, id: NodeId) -> bool {
+        self.required.binary_search(&Some(id)).is_ok()
+    }
+
+    pub fn suits(&self, group: usize, node: &Node) -> bool {
+        let hosts = &self.request.task_groups()[group].hosts;
+        self.features[group].are_met_by(&node.kind.features)
+            && (hosts.is_empty() || hosts.iter().any(|pattern| hostlist::matches(pattern, node.name())))
+    }
+
+    /// The partition's nodes on which some of the job could run, whatever their size and state.
+    pub fn candidates(&self, partition: &str) -> impl Iterator<Item = (NodeId, &'a Node)> {
+        let own = self.state.reservation(&self.request.reservation).ok();
+        let members = self.state.ledger().partition(partition).iter().map(|&id| (id, self.node(id)));
+        members.filter(move |(id, node)| {
+            self.excluded.binary_search(id).is_err()
+                && own.is_none_or(|reservation| reservation.has_node(node.name()))
+                && (0..self.features.len()).any(|group| self.suits(group, node))
+        })
+    }
+
+    /// The most nodes that the partition lets one job have.
+    pub fn most_nodes(&self, partition: &str) -> u64 {
+        let limit = self.state.config().partition(partition).map_or(0, |partition| partition.max_nodes);
+        if limit == 0 { u64::MAX } else { limit.into() }
+    }
+
+    pub fn licences(&self, whole_job: Portion) -> Amounts {
+        let mut counts = BTreeMap::new();
+        for demand in &self.licences {
+            let count: &mut u64 = counts.entry(demand.resource.clone()).or_default();
+            *count = demand.amount_for(whole_job).max(*count);
+        }
+        counts.retain(|_, count| *count > 0);
+        Amounts { counters: counts, ..Amounts::default() }
+    }
+
+    /// When it would end at the latest, if it started then.
+    pub fn end_ms(&self, start_ms: u64) -> u64 {
+        crate::timeline::end_ms(&self.request, start_ms)
+    }
+}

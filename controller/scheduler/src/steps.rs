@@ -1,0 +1,186 @@
+//! Lays a step out within its job's allocation.
+
+use std::cmp::Reverse;
+
+use rota_proto::request::{Amounts, GPU, Portion, demanded};
+use rota_proto::units::{Bytes, counted};
+use rota_proto::{Demand, Distribution, Scope, Share, Step, StepRequest, StepShare};
+use rota_state::refuse::{self, Result};
+use rota_state::{Attempt, Node, State};
+
+use crate::grant::choose_gpus;
+use crate::placement::{largest, spread};
+
+/// `None` means that other steps are in the way.
+pub fn lay_out_step(state: &State, attempt: &Attempt, request: &StepRequest) -> Result<Option<Step>> {
+    let shares = &attempt.allocation.shares;
+    if let Some(name) = request.required_nodes.iter().find(|name| shares.iter().all(|share| share.node != **name)) {
+        return Err(refuse::invalid(format!("node {name} is not part of job {}", attempt.id.job)));
+    }
+    let job_request = attempt.class.request();
+    let mut demands = request.demands.clone();
+    if !demands.iter().any(Demand::is_gpu) {
+        demands.extend(job_request.demands.iter().filter(|it| it.is_gpu() && it.scope() == Scope::Task).cloned());
+    }
+    let layout = |cpus_per_task| Layout { state, attempt, request, demands: &demands, cpus_per_task };
+    // The job's CPUs per task are only a default, and yield to a step with more tasks.
+    let choices = match request.cpus_per_task {
+        0 => vec![job_request.task_groups().iter().map(|group| group.task_cpus()).min().unwrap_or(1), 1],
+        stated => vec![stated.into()],
+    };
+    let Some(layout) = choices.iter().map(|&cpus| layout(cpus)).find(|it| it.within(shares).is_some()) else {
+        return Err(refuse::invalid(layout(choices[choices.len() - 1]).too_large()));
+    };
+    let left = |share| if request.overlap { Share::clone(share) } else { state.left_for_steps(attempt, share) };
+    Ok(layout.within(&shares.iter().map(left).collect::<Vec<_>>()))
+}
+
+struct Layout<'a> {
+    state: &'a State,
+    attempt: &'a Attempt,
+    request: &'a StepRequest,
+    demands: &'a [Demand],
+    cpus_per_task: u64,
+}
+
+impl Layout<'_> {
+    /// `left` is what the step may have of each of the job's shares.
+    fn within(&self, left: &[Share]) -> Option<Step> {
+        let counts = self.counts(left)?;
+        let of_tasks = counts.iter().map(|(_, tasks)| tasks).sum();
+        let shares = counts
+            .iter()
+            .zip(self.ranks(&counts))
+            .map(|(&(i, tasks), ranks)| Some(StepShare { ranks, ..self.share(i, &left[i], tasks, of_tasks)? }));
+        Some(Step {
+            name: self.request.name.clone(),
+            shares: shares.collect::<Option<_>>()?,
+            cpus_per_task: self.cpus_per_task as u32,
+            overlap: self.request.overlap,
+            ..Step::default()
+        })
+    }
+
+    fn job_share(&self, i: usize) -> &Share {
+        &self.attempt.allocation.shares[i]
+    }
+
+    fn node(&self, i: usize) -> Option<&Node> {
+        self.state.ledger().node_named(&self.job_share(i).node)
+    }
+
+    /// How many tasks go on which of the job's shares.
+    fn counts(&self, left: &[Share]) -> Option<Vec<(usize, u64)>> {
+        let request = self.request;
+        let times_named = |i: usize| request.required_nodes.iter().filter(|name| **name == left[i].node).count() as u64;
+        if request.distribution() == Distribution::Arbitrary {
+            return Some((0..left.len()).map(|i| (i, times_named(i))).filter(|(_, tasks)| *tasks > 0).collect());
+        }
+        let named = (0..left.len()).filter(|&i| times_named(i) > 0).count() as u64;
+        // Naming nodes keeps a step to them, unless it asks for more nodes than it names.
+        let only_named = named > 0 && u64::from(request.min_nodes) <= named;
+        let is_allowed =
+            |&i: &usize| !request.excluded_nodes.contains(&left[i].node) && (!only_named || times_named(i) > 0);
+        let allowed: Vec<_> = (0..left.len()).filter(is_allowed).collect();
+        let stated_most = [request.max_nodes, request.min_nodes].into_iter().find(|&nodes| nodes > 0);
+        let mut most = stated_most.map_or(allowed.len() as u64, u64::from);
+        let own_count =
+            |i| if request.tasks_per_node > 0 { request.tasks_per_node } else { self.job_share(i).task_count() };
+        let tasks = match request.tasks {
+            0 => allowed.iter().take(most as usize).map(|&i| u64::from(own_count(i))).sum(),
+            stated => u64::from(stated),
+        };
+        most = most.min(tasks);
+        let least = u64::from(request.min_nodes).max(named).min(most).max(1);
+
+        let mut rooms: Vec<_> =
+            allowed.iter().map(|&i| (i, self.room(i, &left[i], tasks))).filter(|it| it.1 > 0).collect();
+        if request.tasks == 0 {
+            rooms.retain(|&(i, room)| room >= own_count(i).into());
+            rooms.sort_by_key(|&(i, _)| times_named(i) == 0);
+            let counts = rooms.iter().take(most as usize).map(|&(i, _)| (i, own_count(i).into()));
+            let mut counts: Vec<_> = counts.collect();
+            counts.sort();
+            let wanted = if stated_most.is_some() { least } else { most };
+            return (counts.len() as u64 >= wanted.max(1)).then_some(counts);
+        }
+        // In the job's order while that has room, since users expect rank 0 on the first node.
+        rooms.sort_by_key(|&(i, _)| times_named(i) == 0);
+        let holds_all = |rooms: &[(usize, u64)]| rooms.iter().take(most as usize).map(|it| it.1).sum::<u64>() >= tasks;
+        if !holds_all(&rooms) {
+            rooms.sort_by_key(|&(i, room)| (times_named(i) == 0, Reverse(room)));
+        }
+        rooms.truncate(most as usize);
+        let has_the_named = rooms.iter().filter(|&&(i, _)| times_named(i) > 0).count() as u64 == named.min(most);
+        if !holds_all(&rooms) || (rooms.len() as u64) < least || !has_the_named {
+            return None;
+        }
+        let as_in_the_job: Vec<_> =
+            rooms.iter().map(|&(i, room)| (i, room.min(self.job_share(i).task_count().into()))).collect();
+        Some(spread(if holds_all(&as_in_the_job) { as_in_the_job } else { rooms }, tasks))
+    }
+
+    fn room(&self, i: usize, left: &Share, of_tasks: u64) -> u64 {
+        let most = if self.request.tasks_per_node > 0 { self.request.tasks_per_node.into() } else { of_tasks };
+        largest(most, |tasks| self.share(i, left, tasks, of_tasks).is_some())
+    }
+
+    /// What so many tasks take of one node, if it is there.
+    fn share(&self, i: usize, left: &Share, tasks: u64, of_tasks: u64) -> Option<StepShare> {
+        let (node, whole) = (self.node(i)?, self.job_share(i));
+        let portion = Portion { tasks, cpus: tasks.saturating_mul(self.cpus_per_task), nodes: 1, of_tasks };
+        let mut need = demanded(self.demands, portion, &node.amounts_of(whole));
+        need.cpus = if self.request.exact { portion.cpus } else { portion.cpus.max(whole.cpus.len() as u64) };
+        if !self.demands.iter().any(Demand::is_gpu) {
+            need.add_counter(GPU, whole.gpus.len() as u64);
+        }
+        let for_tasks = Amounts {
+            counters: need.counters.clone().into_iter().filter(|it| it.0.starts_with(GPU)).collect(),
+            ..need
+        };
+        node.amounts_of(left).covers(&for_tasks).then(|| StepShare {
+            node: left.node.clone(),
+            address: node.status.facts().address.clone(),
+            cpus: left.cpus[..for_tasks.cpus as usize].into(),
+            gpus: choose_gpus(node, &left.gpus, &for_tasks),
+            memory_bytes: for_tasks.memory,
+            ..StepShare::default()
+        })
+    }
+
+    fn ranks(&self, counts: &[(usize, u64)]) -> Vec<Vec<u32>> {
+        let mut seats: Vec<(u64, usize)> = Vec::new();
+        for (position, &(i, tasks)) in counts.iter().enumerate() {
+            let named = (0..).zip(&self.request.required_nodes).filter(|(_, name)| **name == self.job_share(i).node);
+            match self.request.distribution() {
+                Distribution::Block => seats.extend((0..tasks).map(|_| (0, position))),
+                Distribution::Cyclic => seats.extend((0..tasks).map(|round| (round, position))),
+                Distribution::Arbitrary => seats.extend(named.map(|(rank, _)| (rank, position))),
+            }
+        }
+        seats.sort();
+        let mut ranks = vec![Vec::new(); counts.len()];
+        (0..).zip(seats).for_each(|(rank, (_, position))| ranks[position].push(rank));
+        ranks
+    }
+
+    fn too_large(&self) -> String {
+        let (request, allocation) = (self.request, &self.attempt.allocation);
+        let mut wanted =
+            vec![format!("{} of {}", counted(request.tasks.max(1), "task"), counted(self.cpus_per_task, "CPU"))];
+        wanted.extend((request.min_nodes > 0).then(|| counted(request.min_nodes, "node")));
+        wanted.extend(
+            (request.tasks_per_node > 0).then(|| format!("{} per node", counted(request.tasks_per_node, "task"))),
+        );
+        wanted.extend(self.demands.iter().map(crate::explain::option));
+        let memory = Bytes(allocation.shares.iter().map(|share| share.memory_bytes).sum());
+        format!(
+            "step asks for {}; job {} has {}, {memory} and {} on {}",
+            wanted.join(", "),
+            self.attempt.id.job,
+            counted(allocation.cpus(), "CPU"),
+            counted(allocation.gpus(), "GPU"),
+            counted(allocation.shares.len(), "node"),
+        )
+    }
+}
