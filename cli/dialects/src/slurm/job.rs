@@ -1,0 +1,169 @@
+//! From options to a job: the effects that take more than a line, and the finished `JobSpec`.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail, ensure};
+use bstr::ByteSlice;
+use rota_proto::features::Features;
+use rota_proto::{Distribution, JobKind, JobSpec, Launch, Mail, hostlist};
+
+use super::{Options, Tool};
+use crate::Environment;
+use crate::config::text_of;
+use crate::flags::Value;
+use crate::quantity::positive;
+use crate::spelling::{choose, items};
+
+const LIMITS: &[&str] = &["AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK"];
+
+impl Options {
+    /// The job to submit. For `srun` within a job, its `launch` and time limit are the step's.
+    pub fn job_spec(&self) -> JobSpec {
+        let mut spec = self.spec.clone();
+        if spec.name.is_empty() {
+            spec.name = self.default_name();
+        }
+        spec.set_kind(match self.tool {
+            Tool::Sbatch | Tool::Submit => JobKind::Batch,
+            _ if self.run.no_shell => JobKind::Standing,
+            _ => JobKind::Interactive,
+        });
+        if let Some(dependencies) = &mut spec.dependencies {
+            dependencies.keep_if_unsatisfiable = self.keep_if_unsatisfiable;
+        }
+        let mut request = self.request.clone();
+        let mut seen = BTreeSet::new();
+        request.required_nodes.retain(|node| seen.insert(node.clone()));
+        let (command, arguments) = self.command.split_first().unzip();
+        spec.launch = Some(Launch {
+            command: command.map(|command| command.to_vec()).unwrap_or_default(),
+            arguments: arguments.into_iter().flatten().map(|argument| argument.to_vec()).collect(),
+            ..self.launch.clone()
+        });
+        JobSpec { request: Some(request), ..spec }
+    }
+
+    pub(super) fn default_name(&self) -> String {
+        match (self.command.first(), self.tool) {
+            (Some(path), _) if path != "-" => path.rsplit_str("/").next().unwrap_or(path).to_str_lossy().into(),
+            _ if self.batch.wrap.is_some() => "wrap".into(),
+            _ if self.run.no_shell => "no-shell".into(),
+            (_, Tool::Sbatch) => "sbatch".into(),
+            (_, Tool::Submit) => "stdin".into(),
+            _ => "interactive".into(),
+        }
+    }
+
+    /// The variables that the job, or the step, takes along.
+    pub fn environment(&self) -> Result<Environment> {
+        let own = &*self.caller.environment;
+        let mut environment = own.clone();
+        if !self.exports_all() {
+            // A step cannot do without the variables of its job, nor any job without its cluster's.
+            let stays = |name: &[u8]| name.starts_with(b"ROTA_") || name.starts_with(b"SLURM");
+            environment.0.retain(|name, _| stays(name));
+        }
+        environment.import(self.export.as_deref().map_or(&[], |list| list), own)?;
+        environment.0.extend(self.variables.0.clone());
+        Ok(environment)
+    }
+
+    fn exports_all(&self) -> bool {
+        self.export.as_ref().is_none_or(|list| list.split_str(",").any(|item| item.eq_ignore_ascii_case(b"ALL")))
+    }
+
+    /// Settles what several options decide together.
+    pub(super) fn reconcile(&mut self) -> Result<()> {
+        ensure!(self.command.first().is_none_or(|word| word != ":"), "heterogeneous jobs are not supported");
+        if self.export.is_some() {
+            self.launch.login_environment = !self.exports_all();
+        }
+        let named = self.request.required_nodes.iter().collect::<BTreeSet<_>>().len() as u32;
+        let is_new_job = self.run.job_id.is_none();
+        let group = self.group();
+        if is_new_job && group.tasks == 0 && group.min_nodes == 0 && named > 1 {
+            group.min_nodes = named;
+        }
+        let (tasks, nodes) = (group.tasks, group.min_nodes);
+        if (1..nodes).contains(&tasks) {
+            (group.min_nodes, group.max_nodes) = (tasks, 0);
+            self.warnings.push(format!("--ntasks={tasks} cannot fill --nodes={nodes}, so it is --nodes={tasks}"));
+        }
+        // For a batch job, the script may still say what is missing.
+        if matches!(self.tool, Tool::Sbatch | Tool::Submit) { Ok(()) } else { self.derive_resources() }
+    }
+
+    pub(super) fn set_nodes(&mut self, range: &str) -> Result<()> {
+        let group = self.group();
+        (group.min_nodes, group.max_nodes) = match range.split_once('-') {
+            Some((least, most)) => (positive(least)?, positive(most)?),
+            None => (positive(range)?, 0),
+        };
+        ensure!(group.max_nodes == 0 || group.min_nodes <= group.max_nodes, "the range {range} runs backwards");
+        Ok(())
+    }
+
+    pub(super) fn set_features(&mut self, expression: &str) -> Result<()> {
+        Features::parse(expression)?;
+        self.group().features = expression.into();
+        Ok(())
+    }
+
+    pub(super) fn hosts(&self, value: &Value, is_file: bool) -> Result<Vec<String>> {
+        if is_file {
+            return Ok(hostlist::expand(text_of(&self.caller.read(value.bytes)?)?)?);
+        }
+        Ok(hostlist::expand(value)?)
+    }
+
+    pub(super) fn set_exclusive(&mut self, kind: &str) -> Result<()> {
+        if choose(kind, &[("user", true), ("mcs", true), ("topo", true)]).is_ok() {
+            self.warnings.push(format!("--exclusive={kind} takes whole nodes for this job alone"));
+        } else if !["", "1", "exclusive"].contains(&kind) {
+            bail!("{kind:?} is not one of user, mcs");
+        }
+        self.request.exclusive = true;
+        Ok(())
+    }
+
+    /// Only the part for nodes counts: what follows a `:` is for sockets and cores.
+    pub(super) fn set_distribution(&mut self, value: &Value) -> Result<()> {
+        use Distribution::*;
+        let method = value.split([':', ',', '=']).next().unwrap_or_default();
+        ensure!(method != "plane", "the plane method is not supported; use block or cyclic");
+        let methods = [("block", Block), ("cyclic", Cyclic), ("arbitrary", Arbitrary), ("*", Block)];
+        self.distribution = choose(method, &methods)?;
+        if !matches!(self.tool, Tool::Srun | Tool::Run) {
+            self.echo(value);
+        }
+        Ok(())
+    }
+
+    pub(super) fn propagate(&mut self, list: &str) -> Result<()> {
+        let choices: Vec<_> = ["ALL", "NONE"].iter().chain(LIMITS).map(|&name| (name, name)).collect();
+        let chosen = items(list).map(|name| choose(name, &choices)).collect::<Result<Vec<_>>>()?;
+        for limit in &mut self.launch.limits {
+            limit.propagate = chosen.is_empty() || chosen.contains(&"ALL") || chosen.contains(&&*limit.name);
+        }
+        Ok(())
+    }
+}
+
+pub fn add_mail_types(mail: &mut Mail, list: &str, warnings: &mut Vec<String>) -> Result<()> {
+    for kind in items(list) {
+        match &*kind.to_ascii_uppercase() {
+            "NONE" => *mail = Mail { to: std::mem::take(&mut mail.to), ..Mail::default() },
+            "BEGIN" => mail.on_begin = true,
+            "END" => mail.on_end = true,
+            "FAIL" | "TIME_LIMIT" | "INVALID_DEPEND" => mail.on_fail = true,
+            "REQUEUE" => mail.on_requeue = true,
+            "ALL" => (mail.on_begin, mail.on_end, mail.on_fail, mail.on_requeue) = (true, true, true, true),
+            "ARRAY_TASKS" => mail.per_task = true,
+            "STAGE_OUT" | "TIME_LIMIT_50" | "TIME_LIMIT_80" | "TIME_LIMIT_90" => {
+                warnings.push(format!("--mail-type={kind} is ignored: rota sends no such mail"));
+            }
+            _ => bail!("{kind:?} is not one of NONE, BEGIN, END, FAIL, REQUEUE, TIME_LIMIT, ALL, ARRAY_TASKS"),
+        }
+    }
+    Ok(())
+}

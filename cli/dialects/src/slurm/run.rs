@@ -1,0 +1,168 @@
+//! What only `srun` and `salloc` take, and the step that `srun` asks for.
+
+use anyhow::{Context, Result, bail};
+use bstr::{BString, ByteSlice};
+use rota_proto::StepRequest;
+use rota_proto::config::MAX_CPUS_PER_NODE;
+use rota_proto::request::MEMORY;
+
+use super::Options;
+use crate::Environment;
+use crate::flags::{Answer, Value};
+use crate::quantity::number;
+use crate::spelling::{choose, items};
+
+#[derive(Clone, Debug, Default)]
+pub struct RunOptions {
+    /// From `--jobid`, else the job in which the command runs.
+    pub job_id: Option<u64>,
+    /// The position among the job's nodes of the step's first.
+    pub relative: Option<u32>,
+    /// How many seconds to wait for resources.
+    pub immediate: Option<u64>,
+    pub label: bool,
+    pub unbuffered: bool,
+    pub pty: bool,
+    pub input: Route,
+    pub output: Route,
+    /// Unset: where stdout goes, if that is a file; else to this command's stderr.
+    pub error: Option<Route>,
+    pub append: Option<bool>,
+    pub preserve_env: bool,
+    pub mpi: Mpi,
+    /// The command is a file for [`super::MultiProg`], and arguments for all ranks.
+    pub multi_prog: bool,
+    pub kill_on_bad_exit: bool,
+    /// How long the other tasks may run after the first has exited.
+    pub wait_seconds: Option<u64>,
+    pub cpu_bind: CpuBind,
+    pub quit_on_interrupt: bool,
+    pub no_shell: bool,
+    pub kill_command: Option<i32>,
+    pub(super) exact: bool,
+    pub(super) whole: bool,
+    pub(super) overlap: bool,
+}
+
+/// Which tasks a stream of `srun` is connected to, or the file that they use in its place.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Route {
+    #[default]
+    All,
+    None,
+    Task(u32),
+    /// A pattern, as in `Launch`.
+    File(BString),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mpi {
+    #[default]
+    None,
+    Pmi2,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum CpuBind {
+    #[default]
+    Unstated,
+    /// Every task may use all of the step's CPUs on its node.
+    None,
+    /// Each task has its own share of them.
+    Tasks,
+    /// The CPUs of each task of a node, in turn.
+    Sets(Vec<Vec<u32>>),
+}
+
+impl Route {
+    pub(super) fn parse(value: &Value) -> Self {
+        let word = choose(value, &[("all", Self::All), ("-", Self::All), ("none", Self::None)]).ok();
+        word.or(value.parse().ok().map(Self::Task)).unwrap_or_else(|| Self::File(value.bytes.into()))
+    }
+}
+
+impl Mpi {
+    pub(super) fn parse(name: &str) -> Result<Self> {
+        match &*name.to_ascii_lowercase() {
+            "none" | "openmpi" => Ok(Self::None),
+            "pmi2" | "pmi" => Ok(Self::Pmi2),
+            "list" => bail!(Answer("MPI plugin types are...\n\tnone\n\tpmi2".into())),
+            _ => bail!("{name} is not supported; use pmi2, or start the program with its own mpirun"),
+        }
+    }
+}
+
+impl RunOptions {
+    pub(super) fn set_immediate(&mut self, seconds: &str) -> Result<()> {
+        self.immediate = Some(if seconds.is_empty() { 1 } else { number::<u32>(seconds)?.into() });
+        Ok(())
+    }
+
+    pub(super) fn set_cpu_bind(&mut self, text: &str, warnings: &mut Vec<String>) -> Result<()> {
+        let (words, list) = text.split_once(':').unwrap_or((text, ""));
+        for word in items(words) {
+            match &*word.to_ascii_lowercase() {
+                "q" | "quiet" | "v" | "verbose" => {}
+                "no" | "none" => self.cpu_bind = CpuBind::None,
+                "core" | "cores" | "thread" | "threads" | "rank" => self.cpu_bind = CpuBind::Tasks,
+                "map_cpu" => self.cpu_bind = CpuBind::Sets(cpu_sets(list, |cpu| Ok(vec![number(cpu)?]))?),
+                "mask_cpu" => self.cpu_bind = CpuBind::Sets(cpu_sets(list, cpus_of_mask)?),
+                "socket" | "sockets" | "ldom" | "ldoms" | "boards" | "rank_ldom" | "map_ldom" | "mask_ldom" => {
+                    warnings.push(format!("--cpu-bind={word} is ignored: rota counts CPUs, not sockets"));
+                }
+                _ => bail!("{word:?} is not one of none, cores, threads, rank, map_cpu:LIST, mask_cpu:LIST"),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An item may be repeated, as in `0x3*2`.
+fn cpu_sets(list: &str, read: fn(&str) -> Result<Vec<u32>>) -> Result<Vec<Vec<u32>>> {
+    let mut sets = Vec::new();
+    for item in items(list).filter(|item| !["quiet", "verbose"].contains(item)) {
+        let (set, times) = item.split_once('*').unwrap_or((item, "1"));
+        let room = MAX_CPUS_PER_NODE as usize - sets.len();
+        sets.extend(std::iter::repeat_n(read(set)?, room.min(number(times)?)));
+    }
+    anyhow::ensure!(!sets.is_empty(), "the list after the : is empty");
+    Ok(sets)
+}
+
+fn cpus_of_mask(mask: &str) -> Result<Vec<u32>> {
+    let mut cpus = Vec::new();
+    for (digit, position) in mask.trim_start_matches("0x").chars().rev().zip(0..MAX_CPUS_PER_NODE / 4) {
+        let bits = digit.to_digit(16).with_context(|| format!("{mask:?} is not a hexadecimal mask"))?;
+        cpus.extend((0..4).filter(|bit| bits >> bit & 1 == 1).map(|bit| position * 4 + bit));
+    }
+    Ok(cpus)
+}
+
+pub(super) fn present_job(environment: &Environment) -> Result<Option<u64>> {
+    let id = ["SLURM_JOB_ID", "SLURM_JOBID"].iter().find_map(|name| environment.get(name).filter(|id| !id.is_empty()));
+    id.map(|id| number(&id.to_str_lossy()).context("the variable SLURM_JOB_ID")).transpose()
+}
+
+impl Options {
+    /// The step to start: in the job `run.job_id`, or else in the one made from [`Self::job_spec`].
+    pub fn step_request(&self) -> StepRequest {
+        let group = &self.request.task_groups()[0];
+        let in_job = self.run.job_id.is_some();
+        let is_exact = self.run.exact || (in_job && (self.request.exclusive || group.cpus_per_task > 0));
+        let demands = self.request.demands.iter().filter(|demand| demand.resource == MEMORY || demand.is_gpu());
+        StepRequest {
+            name: if self.spec.name.is_empty() { self.default_name() } else { self.spec.name.clone() },
+            tasks: group.tasks,
+            min_nodes: group.min_nodes,
+            max_nodes: group.max_nodes,
+            tasks_per_node: group.tasks_per_node,
+            cpus_per_task: group.cpus_per_task,
+            required_nodes: self.request.required_nodes.clone(),
+            excluded_nodes: self.request.excluded_nodes.clone(),
+            demands: demands.cloned().collect(),
+            distribution: self.distribution.into(),
+            overlap: self.run.overlap,
+            exact: is_exact && !self.run.whole,
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Every option of `sbatch`, `srun` and `salloc`.
+
+use rota_proto::{Requeue, Scope};
+
+use super::run::{Mpi, Route};
+use super::{Options, add_mail_types};
+use crate::flags::Flag;
+use crate::moment::{self, Tense};
+use crate::quantity::{number, positive};
+use crate::spelling::{choose, yes_or_no};
+use crate::{array, dependency, flags, signal, time};
+
+type Table = &'static [Flag<Options>];
+
+/// What all three commands take.
+pub const JOB: Table = flags! { |o, v|
+    "-J, --job-name=NAME" in "*_JOB_NAME", "the job's name" => { o.spec.name = v.string() };
+    "-p, --partition=LIST" in "*_PARTITION", "partitions to try, in order" => { o.request.partitions = v.list() };
+    "-t, --time=TIME" in "*_TIMELIMIT", "time limit: MINUTES, M:S, H:M:S, D-H[:M[:S]], or with units as in 1h30m"
+        => { o.request.time_limit_seconds = Some(time::slurm(v)?) };
+    "-n, --ntasks=N" in "*_NTASKS", "number of tasks" => { o.group().tasks = positive(v)? };
+    "-c, --cpus-per-task=N", "CPUs of each task" => { o.group().cpus_per_task = positive(v)? };
+    "-N, --nodes=MIN[-MAX]" in "*_NNODES", "number of nodes; a range takes as many as are free" => { o.set_nodes(v)? };
+    "--tasks-per-node, --ntasks-per-node=N" in "*_NTASKS_PER_NODE", "tasks on each node; with --ntasks, at most"
+        => { o.group().tasks_per_node = positive(v)? };
+    "--mincpus=N", "CPUs on each node, at least" => { o.resources.min_cpus = positive(v)? };
+    "--mem=SIZE[/SCOPE]" in "*_MEM_PER_NODE", "memory per node, or per /job, /task or /cpu; 0 is all of each node"
+        => { o.set_memory(v, Some(Scope::Node))? };
+    "--mem-per-cpu=SIZE" in "*_MEM_PER_CPU", "memory per CPU" => { o.set_memory(v, Some(Scope::Cpu))? };
+    "--mem-per-gpu=SIZE" in "*_MEM_PER_GPU", "memory per GPU" => { o.set_memory(v, None)? };
+    "-G, --gpus=[TYPE:]N[/SCOPE]" in "*_GPUS", "GPUs of the whole job" => { o.set_gpus(v, Scope::Job)? };
+    "--gpus-per-node=[TYPE:]N" in "*_GPUS_PER_NODE", "GPUs on each node" => { o.set_gpus(v, Scope::Node)? };
+    "--gpus-per-task=[TYPE:]N" in "*_GPUS_PER_TASK", "GPUs of each task" => { o.set_gpus(v, Scope::Task)? };
+    "--cpus-per-gpu=N" in "*_CPUS_PER_GPU", "CPUs for each GPU" => { o.resources.cpus_per_gpu = o.echo_count(v)? };
+    "--ntasks-per-gpu=N", "tasks for each GPU" => { o.resources.tasks_per_gpu = o.echo_count(v)? };
+    "--gres=NAME[:TYPE][:N][/SCOPE],..." in "*_GRES", "GPUs and the site's counters, per node" => { o.set_gres(v)? };
+    "--tres-per-task=LIST", "cpu=N and gres/NAME:N, for each task" => { o.set_per_task(v)? };
+    "-L, --licenses=NAME[:N][/SCOPE],...", "licences, per job" => { o.set_licences(v)? };
+    "-C, --constraint=EXPRESSION" in "*_CONSTRAINT", "features of the nodes, joined by &, | and !"
+        => { o.set_features(v)? };
+    "-w, --nodelist=HOSTS", "nodes that must be part of the job; with a /, a file of them"
+        => { o.request.required_nodes = o.hosts(v, v.contains('/'))? };
+    "-F, --nodefile=FILE", "a file of such nodes" => { o.request.required_nodes = o.hosts(v, true)? };
+    "-x, --exclude=HOSTS", "nodes to keep off" => { o.request.excluded_nodes = o.hosts(v, v.contains('/'))? };
+    "--exclusive[=user]" in "*_EXCLUSIVE", "whole nodes; for a step, only its tasks' CPUs" => { o.set_exclusive(v)? };
+    "--spread-job" in "*_SPREAD_JOB", "as many nodes as possible" => { o.group().spread = true };
+    "-m, --distribution=METHOD" in "*_DISTRIBUTION", "ranks over nodes: block, cyclic or arbitrary"
+        => { o.set_distribution(v)? };
+    "--reservation=NAME" in "*_RESERVATION", "runs in this reservation" => { o.request.reservation = v.string() };
+    "-A, --account=NAME" in "*_ACCOUNT", "the account to charge" => { o.spec.account = v.string() };
+    "-q, --qos=NAME" in "*_QOS", "recorded and shown; no policy reads it" => { o.spec.qos = v.string() };
+    "--wckey=KEY" in "*_WCKEY", "recorded and shown; no policy reads it" => { o.spec.wckey = v.string() };
+    "--comment=TEXT", "a note on the job" => { o.spec.comment = v.string() };
+    "--nice[=N]", "runs later than jobs with a lower number; 100 if none is given"
+        => { o.spec.nice = if v.is_empty() { 100 } else { number(v)? } };
+    "-b, --begin=TIME", "starts no earlier than now+1hour, 16:00, tomorrow or 2030-01-20T12:34"
+        => { o.spec.begin_ms = moment::slurm(v, &o.caller.local_time(), Tense::Future)? };
+    "-H, --hold", "waits until released" => { o.spec.hold = true };
+    "-d, --dependency=LIST", "after, afterok, afternotok, afterany or aftercorr, each with :ID, or singleton"
+        => { o.spec.dependencies = Some(dependency::parse(v, &o.siblings)?) };
+    "--signal=[B:]SIGNAL[@SECONDS]" in "*_SIGNAL", "warns the steps, or with B: the script, before the time limit"
+        => { o.spec.warning = Some(signal::warning(v)?) };
+    "--mail-type=LIST", "mail on BEGIN, END, FAIL, REQUEUE, TIME_LIMIT or ALL; ARRAY_TASKS for each task"
+        => { add_mail_types(o.spec.mail.get_or_insert_default(), v, &mut o.warnings)? };
+    "--mail-user=ADDRESS", "who gets that mail" => { o.spec.mail.get_or_insert_default().to = v.string() };
+    "-D, --workdir, --chdir=DIRECTORY", "the working directory" => { o.launch.work_dir = o.caller.absolute(v.bytes) };
+    "--propagate[=LIMITS]", "carries these process limits over even if lower than the node's: ALL, NONE, NOFILE, ..."
+        => { o.propagate(v)? };
+    "-M, --cluster, --clusters=NAME" in "*_CLUSTERS", "must name this cluster" => { o.clusters = v.list() };
+    "-Q, --quiet", "prints only warnings and errors" => { o.quiet = true };
+    "-v, --verbose", "there is nothing more to print" => (Moot);
+};
+
+pub const SBATCH: Table = flags! { |o, v|
+    "--wrap=COMMAND", "runs a shell command in place of a script" => { o.batch.wrap = Some(v.bytes.into()) };
+    "-a, --array=INDICES" in "*_ARRAY_INX", "an array, such as 1-100, 1,3,7 or 0-15:4%2"
+        => { o.spec.array = Some(array::parse(v)?) };
+    "-o, --output=PATTERN" in "*_OUTPUT", "the file for stdout, with %j, %x, %A, %a, %N or %u"
+        => { o.launch.stdout = o.file(v) };
+    "-e, --error=PATTERN" in "*_ERROR", "the file for stderr; by default the same" => { o.launch.stderr = o.file(v) };
+    "-i, --input=PATTERN" in "*_INPUT", "the file for stdin" => { o.launch.stdin = o.file(v) };
+    "--open-mode=MODE" in "*_OPEN_MODE", "append or truncate" => { o.launch.append = appends(v)? };
+    "--export=LIST" in "*_EXPORT", "the job's variables: ALL, NONE, or NAME and NAME=VALUE"
+        => { o.export = Some(v.bytes.into()) };
+    "--export-file=FILE", "a file of NAME=VALUE entries, each ended by a NUL" => { o.export_file(v)? };
+    "--requeue" in "*_REQUEUE", "runs again if a node fails" => { o.spec.set_requeue(Requeue::OnNodeFailure) };
+    "--no-requeue" in "*_NO_REQUEUE", "never runs again" => { o.spec.set_requeue(Requeue::Never) };
+    "--kill-on-invalid-dep=yes|no", "whether a dependency that can never be met cancels the job"
+        => { o.keep_if_unsatisfiable = Some(!yes_or_no(v)?) };
+    "-W, --wait" in "*_WAIT", "returns when the job ends, with its exit code" => { o.batch.wait = true };
+    "--parsable", "prints the id alone" => { o.batch.parsable = true };
+    "--test-only", "checks the request, and submits nothing" => { o.test_only = true };
+    "--ignore-pbs" in "*_IGNORE_PBS", "reads no #PBS or #$ directives" => { o.batch.ignore_others = true };
+    "--idempotency-key=KEY", "repeats a submission whose outcome is unknown, with the key that it printed"
+        => { o.batch.key = Some(v.string()) };
+    "--get-user-env[=MODE]", "rota runs no login shell to collect variables; start the script with #!/bin/bash -l"
+        => (Ignored);
+    "--wait-all-nodes=0|1", "a job's nodes are always ready when it starts" => (Moot);
+    "--batch=FEATURES", "the script runs on the job's first node" => (Refused);
+};
+
+/// What `rota submit` adds.
+pub const SUBMIT: Table = flags! { |o, v|
+    "--bulk=FILE", "submits all the jobs of a TOML file, or none" => { o.batch.bulk = Some(v.bytes.into()) };
+    "--json", "prints JSON" => { o.batch.json = true };
+};
+
+pub const SRUN: Table = flags! { |o, v|
+    "--jobid=ID", "runs a step in this job" => { o.run.job_id = Some(number(v)?) };
+    "-c, --cpus-per-task=N" in "SRUN_CPUS_PER_TASK", "CPUs of each task" => { o.group().cpus_per_task = positive(v)? };
+    "-m, --distribution=METHOD" in "*_DISTRIBUTION", "ranks over nodes: block, cyclic or arbitrary"
+        => { o.set_distribution(v)? };
+    "-r, --relative=N", "starts on the job's Nth node, from 0" => { o.run.relative = Some(number(v)?) };
+    "--exact" in "*_EXACT", "takes only its tasks' CPUs" => { o.run.exact = true };
+    "--whole" in "*_WHOLE", "takes all that the job has on its nodes" => { o.run.whole = true };
+    "--overlap" in "*_OVERLAP", "shares resources with other steps" => { o.run.overlap = true };
+    "-I, --immediate[=SECONDS]" in "*_IMMEDIATE", "gives up if it cannot start soon" => { o.run.set_immediate(v)? };
+    "-l, --label" in "*_LABELIO", "starts each line with its task's rank" => { o.run.label = true };
+    "-u, --unbuffered" in "*_UNBUFFEREDIO", "passes output on without waiting for a line's end"
+        => { o.run.unbuffered = true };
+    "--pty", "runs the first task on a terminal" => { o.run.pty = true };
+    "-i, --input=ROUTE" in "*_STDINMODE", "all, none, a rank, or a file" => { o.run.input = Route::parse(v) };
+    "-o, --output=ROUTE" in "*_STDOUTMODE", "all, none, a rank, or a file with %j, %s, %t, %n or %N"
+        => { o.run.output = Route::parse(v) };
+    "-e, --error=ROUTE" in "*_STDERRMODE", "the same, for stderr" => { o.run.error = Some(Route::parse(v)) };
+    "--open-mode=MODE" in "*_OPEN_MODE", "append or truncate" => { o.run.append = Some(appends(v)?) };
+    "--export=LIST" in "SRUN_EXPORT_ENV", "the tasks' variables: ALL, NONE, or NAME and NAME=VALUE"
+        => { o.export = Some(v.bytes.into()) };
+    "-E, --preserve-env", "keeps the job's SLURM_NTASKS and SLURM_NNODES" => { o.run.preserve_env = true };
+    "--mpi=TYPE" in "*_MPI_TYPE", "none, pmi2, or list" => { o.run.mpi = Mpi::parse(v)? };
+    "--multi-prog", "the command is a file that gives each rank its own" => { o.run.multi_prog = true };
+    "-K, --kill-on-bad-exit[=0|1]" in "*_KILL_BAD_EXIT", "ends all tasks when one fails"
+        => { o.run.kill_on_bad_exit = v.is_empty() || yes_or_no(v)? };
+    "-W, --wait=SECONDS" in "*_WAIT", "ends all tasks this long after the first exits"
+        => { o.run.wait_seconds = Some(number(v)?).filter(|&seconds| seconds > 0) };
+    "--cpu-bind=METHOD" in "*_CPU_BIND", "none, cores, threads, rank, map_cpu:LIST or mask_cpu:LIST"
+        => { o.run.set_cpu_bind(v, &mut o.warnings)? };
+    "--quit-on-interrupt", "the first Ctrl-C ends the tasks" => { o.run.quit_on_interrupt = true };
+    "-X, --disable-status", "the same" => { o.run.quit_on_interrupt = true };
+    "--test-only", "checks the request, and runs nothing" => { o.test_only = true };
+    "--external-launcher", "a step for another launcher's daemons: as --overlap" => { o.run.overlap = true };
+    "-T, --threads=N", "there is no pool of threads to size" => (Moot);
+    "--msg-timeout=SECONDS", "calls are retried until they get through" => (Moot);
+    "--slurmd-debug=LEVEL", "agents write their own logs" => (Ignored);
+    "--resv-ports[=N]", "rota reserves no ports" => (Ignored);
+    "--compress[=TYPE]", "rota copies no programs to nodes" => (Ignored);
+    "--bcast[=PATH]", "rota copies no programs to nodes" => (Refused);
+    "--prolog=PROGRAM", "run it before srun" => (Refused);
+    "--epilog=PROGRAM", "run it after srun" => (Refused);
+    "--task-prolog=PROGRAM", "wrap the command in a script that runs it" => (Refused);
+    "--task-epilog=PROGRAM", "wrap the command in a script that runs it" => (Refused);
+    "--het-group=LIST", "there are no heterogeneous jobs" => (Refused);
+    "-Z, --no-allocate", "every task runs in an allocation" => (Refused);
+};
+
+pub const SALLOC: Table = flags! { |o, v|
+    "--no-shell", "returns at once, and leaves the allocation until it is cancelled" => { o.run.no_shell = true };
+    "-I, --immediate[=SECONDS]" in "*_IMMEDIATE", "gives up if it cannot start soon" => { o.run.set_immediate(v)? };
+    "-K, --kill-command[=SIGNAL]", "signals the command if the allocation ends first"
+        => { o.run.kill_command = Some(signal::parse(if v.is_empty() { "TERM" } else { v })?) };
+    "--no-bell", "it never rings" => (Moot);
+    "--bell", "it never rings" => (Ignored);
+    "--wait-all-nodes=0|1", "a job's nodes are always ready when it starts" => (Moot);
+};
+
+pub const UNSUPPORTED: Table = flags! { |o, v|
+    "--use-min-nodes", "a range takes as many nodes as are free" => (Ignored);
+    "--time-min=TIME", "the job always gets its whole time limit" => (Ignored);
+    "--priority=N", "the order follows fair-share, age and --nice" => (Ignored);
+    "--prefer=FEATURES", "features are required or not; use --constraint" => (Ignored);
+    "--tmp=SIZE", "rota does not count disk space; a site can declare a counter for it" => (Ignored);
+    "-s, --oversubscribe", "a CPU is never given to two jobs; steps share with --overlap" => (Ignored);
+    "-O, --overcommit", "every task gets a CPU" => (Ignored);
+    "-k, --no-kill[=off]", "a job ends when one of its nodes fails" => (Ignored);
+    "--contiguous", "rota knows nothing of the network's layout" => (Ignored);
+    "--switches=N", "rota knows nothing of the network's layout" => (Ignored);
+    "--network=TYPE", "rota knows nothing of the network's layout" => (Ignored);
+    "--hint=TYPE", "rota counts CPUs, not sockets, cores or threads" => (Ignored);
+    "--ntasks-per-core=N", "rota counts CPUs, not sockets, cores or threads" => (Ignored);
+    "--ntasks-per-socket=N", "rota counts CPUs, not sockets, cores or threads" => (Ignored);
+    "--sockets-per-node=N", "rota counts CPUs, not sockets, cores or threads" => (Ignored);
+    "--cores-per-socket=N", "rota counts CPUs, not sockets, cores or threads" => (Ignored);
+    "--threads-per-core=N", "rota counts CPUs, not sockets, cores or threads" => (Ignored);
+    "-B, --extra-node-info=S:C:T", "rota counts CPUs, not sockets, cores or threads" => (Ignored);
+    "-S, --core-spec=N", "no CPUs are set aside for the system" => (Ignored);
+    "--thread-spec=N", "no CPUs are set aside for the system" => (Ignored);
+    "--mem-bind=TYPE", "memory is not bound to NUMA nodes" => (Ignored);
+    "--gpu-bind=TYPE", "tasks get their own GPUs with --gpus-per-task" => (Ignored);
+    "--gres-flags=FLAGS", "GPUs are not tied to CPUs" => (Ignored);
+    "--cpu-freq=FREQUENCY", "rota sets no clock rates" => (Ignored);
+    "--gpu-freq=FREQUENCY", "rota sets no clock rates" => (Ignored);
+    "--power=FLAGS", "rota does not manage power" => (Ignored);
+    "--delay-boot=MINUTES", "rota reboots no nodes" => (Ignored);
+    "--acctg-freq=INTERVALS", "peak memory and CPU time are always recorded" => (Ignored);
+    "--profile=TYPES", "peak memory and CPU time are always recorded" => (Ignored);
+    "--mcs-label=LABEL", "there are no security labels" => (Ignored);
+    "--cluster-constraint=FEATURES", "there is one cluster" => (Ignored);
+    "--x11[=WHERE]", "rota does not forward X11" => (Ignored);
+    "--gpus-per-socket=N", "rota does not count sockets; use --gpus-per-node" => (Refused);
+    "--deadline=TIME", "no job is removed for being late; use --time and --begin" => (Refused);
+    "--container=BUNDLE", "start the container from the script" => (Refused);
+    "--bb=SPECIFICATION", "there are no burst buffers" => (Refused);
+    "--bbf=FILE", "there are no burst buffers" => (Refused);
+    "--reboot", "rota reboots no nodes" => (Refused);
+    "--uid=USER", "a job runs as its submitter" => (Refused);
+    "--gid=GROUP", "a job runs with its submitter's groups; submit it under sg or newgrp" => (Refused);
+};
+
+fn appends(mode: &str) -> anyhow::Result<bool> {
+    choose(mode, &[("append", true), ("truncate", false), ("a", true), ("t", false)])
+}

@@ -1,0 +1,194 @@
+//! Slurm's options and directives, as real scripts have them.
+
+use proptest::prelude::*;
+use rota_proto::request::MEMORY;
+use rota_proto::units::{GIB, MIB};
+use rota_proto::{Demand, Scope};
+
+use super::*;
+use crate::Submission;
+use crate::script::Script;
+
+fn words(line: &str) -> Vec<BString> {
+    shlex::split(line).unwrap().into_iter().map(Into::into).collect()
+}
+
+fn caller_with(variables: &str) -> Caller {
+    let mut environment = Environment::default();
+    environment.import(variables.as_bytes(), &Environment::default()).unwrap();
+    Caller { environment: environment.into(), ..Caller::example() }
+}
+
+fn sbatch(caller: &Caller, arguments: &str, script: impl AsRef<[u8]>) -> Result<Submission> {
+    Options::parse(Tool::Sbatch, caller, &words(arguments))?.with_script(&Script::new(script.as_ref())?, None)
+}
+
+fn read(lines: &str) -> Submission {
+    sbatch(&Caller::example(), "job.sh", format!("#!/bin/sh\n{lines}\ntrue\n")).unwrap()
+}
+
+fn refusal(lines: &str) -> String {
+    format!("{:#}", sbatch(&Caller::example(), "job.sh", format!("#!/bin/sh\n{lines}\n")).unwrap_err())
+}
+
+fn demands(options: &str) -> Vec<(String, u64, Scope)> {
+    let spec = read(&format!("#SBATCH {options}")).spec;
+    spec.request().demands.iter().map(|it| (it.resource.clone(), it.amount, it.scope())).collect()
+}
+
+#[test]
+fn a_script_reads_the_same_however_it_was_saved() {
+    let clean = "#!/bin/sh\n#SBATCH -J été -t 5\necho hello\n";
+    let submit = |script: &str| sbatch(&Caller::example(), "job.sh", script).unwrap();
+    for saved in [
+        clean.replace('\n', "\r\n"),
+        clean.replace('\n', "\r"),
+        format!("\u{feff}{clean}"),
+        format!("\n\n  {clean}"),
+        format!("\u{feff}\r\n{}", clean.replace('\n', "\r\n")),
+    ] {
+        assert_eq!(submit(&saved), submit(clean), "{saved:?}");
+    }
+    assert_eq!(submit("\n    #!/bin/sh\n    #SBATCH -J indented\n    true\n").spec.name, "indented");
+}
+
+#[test]
+fn payloads_and_deliberate_carriage_returns_stay() {
+    let runnable = |script: &[u8]| BString::from(Script::new(script).unwrap().runnable());
+    assert_eq!(runnable(b"#!/bin/sh\r\nexit\r\n\x1f\x8b\0\r\n\xff"), &b"#!/bin/sh\nexit\n\x1f\x8b\0\r\n\xff"[..]);
+    assert_eq!(runnable(b"#!/bin/sh\ncat <<END\nGET /\r\nEND\n"), "#!/bin/sh\ncat <<END\nGET /\r\nEND\n");
+}
+
+#[test]
+fn typographic_characters_are_refused_with_the_corrected_text() {
+    assert_eq!(refusal("#SBATCH –mem=2G"), "line 2: there is an en dash (–, U+2013); write: #SBATCH --mem=2G");
+    assert!(refusal("#SBATCH –t 5").ends_with("write: #SBATCH -t 5"));
+    assert!(refusal("#SBATCH -J “a b”").ends_with("a curly quote (“, U+201C); write: #SBATCH -J \"a b\""));
+    assert!(refusal("#SBATCH\u{a0}-n\u{a0}2").ends_with("U+00A0); write: #SBATCH -n 2"));
+    assert!(refusal("#SBATCH --array=1–9").ends_with("write: #SBATCH --array=1-9"));
+    assert_eq!(read("#SBATCH -J l’été–2 # a “comment”").spec.name, "l’été–2");
+}
+
+#[test]
+fn lines_that_only_look_like_directives_are_warned_of() {
+    let late = read("set -e\n#SBATCH -t 5");
+    assert_eq!(late.spec.request().time_limit_seconds, None);
+    assert!(late.warnings[0].starts_with("line 3 is ignored: directives end at the first command, on line 2"));
+    for line in ["#BATCH -t 5", "#sbatch -t 5", "# SBATCH -t 5", "  #SBATCH -t 5", "SBATCH -t 5"] {
+        assert!(read(line).warnings[0].starts_with("line 2 is ignored"), "{line}");
+    }
+    assert_eq!(read("##SBATCH -t 5\n#!SBATCH -t 5\n# a batch - of work\nsbatch -t 5 next.sh").warnings, [""; 0]);
+}
+
+#[test]
+fn mistakes_are_refused_with_a_hint() {
+    assert!(refusal("#SBATCH -J first try").ends_with("quote that value: \"first try\""));
+    assert_eq!(refusal("#SBATCH --tiem=5"), "line 2: sbatch has no option --tiem; did you mean --time?");
+    assert!(refusal("#SBATCH -mem=2G").contains("write --mem with two dashes"));
+    assert!(refusal("#SBATCH --mem-per=1").ends_with("could be any of --mem-per-cpu, --mem-per-gpu"));
+    assert!(refusal("#SBATCH --container=x").starts_with("line 2: --container is not supported"));
+    assert!(refusal("#SBATCH --mem=1G\n#SBATCH --mem-per-cpu=1G").ends_with("together with --mem"));
+}
+
+#[test]
+fn what_has_no_effect_is_warned_of() {
+    assert!(read("#SBATCH -o $HOME/run.log").warnings[0].starts_with("line 2: $HOME stays as written"));
+    assert!(read("#SBATCH --hint=nomultithread").warnings[0].starts_with("line 2: --hint is ignored"));
+    assert!(read("#SBATCH --mem=100K").warnings[0].contains("under 1 MiB"));
+}
+
+#[test]
+fn forms_that_real_scripts_use() {
+    let job = read(concat!(
+        "#SBATCH --array=[0-8] --time=20-0 --mem 16384 # a comment\n",
+        "#SBATCH --mail-type=all --mail-user= --job=名前 --part=short -o %A-%J.log"
+    ));
+    let (spec, request) = (&job.spec, job.spec.request());
+    assert_eq!((spec.array.as_ref().unwrap().indices[0].last, request.time_limit()), (8, Some(20 * 86_400)));
+    assert_eq!((&*spec.name, &*request.partitions[0], request.least_total(MEMORY)), ("名前", "short", Some(16 * GIB)));
+    assert!(spec.mail.as_ref().is_some_and(|mail| mail.on_begin && mail.on_fail && mail.to.is_empty()));
+    assert_eq!((&spec.launch().stdout[..], job.warnings.len()), (&b"%A-%J.log"[..], 0));
+    assert!(matches!(read("#SBATCH --mem=0").spec.request().demands[..], [Demand { whole_node: true, .. }]));
+    for shebang in ["#!/bin/bash -l", "#!/bin/tcsh", "#!/usr/bin/env Rscript"] {
+        assert_eq!(sbatch(&Caller::example(), "", format!("{shebang}\n#SBATCH -J x\n")).unwrap().spec.name, "x");
+    }
+}
+
+#[test]
+fn values_arrive_byte_for_byte() {
+    let job = sbatch(&Caller::example(), "job.sh '' 'a\nb' -J", b"#!/bin/sh\n#SBATCH -o 'caf\xe9 #1,\"x\"'\n").unwrap();
+    assert_eq!(job.spec.launch().stdout, b"caf\xe9 #1,\"x\"");
+    assert_eq!(job.spec.launch().arguments, [&b""[..], b"a\nb", b"-J"]);
+}
+
+#[test]
+fn every_demand_has_a_default_scope_and_takes_a_suffix() {
+    assert_eq!(demands("--mem=1gb"), [(MEMORY.into(), GIB, Scope::Node)]);
+    assert_eq!(demands("--mem=0.5G/task"), [(MEMORY.into(), 512 * MIB, Scope::Task)]);
+    assert_eq!(demands("--gres=gpu:a100:2"), [("gpu:a100".into(), 2, Scope::Node)]);
+    assert_eq!(demands("--gres=gpu:1080ti"), [("gpu:1080ti".into(), 1, Scope::Node)]);
+    assert_eq!(demands("--gres=scratch:10/cpu"), [("scratch".into(), 10, Scope::Cpu)]);
+    assert_eq!(demands("-L ansys@flex:2/node"), [("ansys@flex".into(), 2, Scope::Node)]);
+    assert_eq!(demands("-G 2 --mem-per-gpu=4G"), [("gpu".into(), 2, Scope::Job), (MEMORY.into(), 8 * GIB, Scope::Job)]);
+    assert_eq!(read("#SBATCH -n 2 -G 4 --cpus-per-gpu=3").spec.request().groups[0].cpus_per_task, 6);
+}
+
+#[test]
+fn the_command_line_beats_variables_which_beat_the_script() {
+    let script = "#!/bin/sh\n#SBATCH -J script -t 5 --mem=1G -A script\n";
+    let caller = caller_with("SBATCH_JOB_NAME=variable,SBATCH_TIMELIMIT=6");
+    let spec = sbatch(&caller, "-t 7 --mem-per-cpu=2G job.sh", script).unwrap().spec;
+    assert_eq!((&*spec.account, &*spec.name, spec.request().time_limit()), ("script", "variable", Some(420)));
+    assert_eq!(spec.request().demands.iter().map(Demand::scope).collect::<Vec<_>>(), [Scope::Cpu]);
+}
+
+#[test]
+fn export_chooses_the_variables() {
+    let exported = |option| sbatch(&caller_with("A=1,B=2"), option, "#!/bin/sh\n").unwrap().environment.encode();
+    assert_eq!(exported("--export=ALL,B=3"), b"A=1\0B=3\0");
+    assert_eq!(exported("--export=A,C=x"), b"A=1\0C=x\0");
+    assert_eq!(exported("--export=NONE"), b"");
+}
+
+#[test]
+fn a_step_states_only_what_its_own_options_do() {
+    let caller = caller_with("SLURM_JOB_ID=7,SLURM_NTASKS=8,SLURM_MEM_PER_NODE=100,SLURM_CPU_BIND=none");
+    let options = Options::parse(Tool::Srun, &caller, &words("-lK --input none -N2 /bin/echo -n")).unwrap();
+    let (step, run) = (options.step_request(), &options.run);
+    assert_eq!((&*step.name, step.tasks, step.min_nodes, step.demands.len()), ("echo", 0, 2, 0));
+    assert_eq!((run.job_id, &run.input, &run.cpu_bind), (Some(7), &Route::None, &CpuBind::None));
+    assert!(run.label && run.kill_on_bad_exit && options.command == ["/bin/echo", "-n"]);
+}
+
+#[test]
+fn multi_prog_gives_each_rank_its_command() {
+    let file = MultiProg::parse(b"# ranks\r\n0 lead\r\n1-2,4 work %t 'at %o'\r\n* spare\r\n").unwrap();
+    assert_eq!(file.command(4).unwrap(), ["work", "4", "at 2"]);
+    assert_eq!((file.command(3).unwrap(), file.tasks()), (words("spare"), 5));
+}
+
+proptest! {
+    #![proptest_config(rota_proto::seeded!())]
+
+    #[test]
+    fn no_value_of_any_option_panics(value in r#"[0-9]{0,11}[0-9a-zG:,/=*%@+?\[\]é–"'\\ .-]{0,6}"#) {
+        for tool in [Tool::Submit, Tool::Srun, Tool::Salloc] {
+            for row in tool.syntax().tables[..2].iter().copied().flatten() {
+                let name = row.spelling.split([',', '=', '[']).next().unwrap();
+                let word = format!("{name}{}{value}", if name.len() > 2 { "=" } else { "" });
+                if let Ok(options) = Options::parse(tool, &Caller::example(), &[word.into()]) {
+                    prop_assert!(options.job_spec().request().least().tasks > 0);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn cleaning_a_script_twice_changes_nothing(
+        script in proptest::string::bytes_regex(r#"(?-u:(#SBATCH|-J|--mem| |\r\n|\n|["'\\\x00\xe2\x80\x93x]){0,12})"#).unwrap()
+    ) {
+        if let Ok(job) = sbatch(&Caller::example(), "", [b"#!/bin/sh\r\n", &script[..]].concat()) {
+            prop_assert_eq!(sbatch(&Caller::example(), "", &job.script).unwrap(), job);
+        }
+    }
+}
