@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
+use rota_dialects::flags::Answer;
 use rota_proto::text::printable;
 
 /// What a shell reports for a command that SIGPIPE ended.
@@ -50,6 +51,9 @@ pub fn error(text: impl Display) {
 
 /// Reports the error that ends a command.
 pub fn fail(failure: anyhow::Error) -> ExitCode {
+    if let Some(answer) = failure.downcast_ref::<Answer>() {
+        return say(answer).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let is_closed_pipe = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
     if failure.chain().count() == 1 && failure.downcast_ref().is_some_and(is_closed_pipe) {
         return CLOSED_PIPE.into();

@@ -1,8 +1,15 @@
 //! The `rota` binary. The name under which it is called, or its first argument, picks the command.
 
-#[allow(dead_code)]
+mod caller;
+mod clock;
+mod cluster;
 mod console;
+mod facts;
+mod native;
 mod operate;
+mod slurm;
+mod submit;
+mod users;
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -18,12 +25,18 @@ pub struct Link {
 }
 
 /// The names under which a link to the binary is that command.
-pub const LINKS: &[Link] = &[];
+pub const LINKS: &[Link] = &[
+    Link { name: "sbatch", run: submit::batch::sbatch },
+    Link { name: "squeue", run: slurm::squeue },
+    Link { name: "scancel", run: slurm::scancel },
+];
 
 /// A replicated batch scheduler for compute clusters
 #[derive(Parser)]
 #[command(name = "rota", version)]
 enum Command {
+    #[command(flatten)]
+    Native(native::Command),
     #[command(flatten)]
     Operate(operate::Command),
 }
@@ -41,6 +54,7 @@ fn run(mut arguments: Vec<OsString>) -> Result<ExitCode> {
         return (link.run)(arguments.split_off(words));
     }
     match Command::parse_from(arguments) {
+        Command::Native(command) => command.run(),
         Command::Operate(command) => command.run(),
     }
 }

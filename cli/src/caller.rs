@@ -1,0 +1,73 @@
+//! Gathers the circumstances of this process, which a job inherits.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use anyhow::{Context, Result};
+use bstr::{BStr, BString};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::stat::{Mode, umask};
+use rota_dialects::{Caller, Environment};
+use rota_proto::ProcessLimit;
+
+/// More than any cluster may be set to accept, so that reading `/dev/zero` ends.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+const LIMITS: &[(&str, Resource)] = &[
+    ("AS", Resource::RLIMIT_AS),
+    ("CORE", Resource::RLIMIT_CORE),
+    ("CPU", Resource::RLIMIT_CPU),
+    ("DATA", Resource::RLIMIT_DATA),
+    ("FSIZE", Resource::RLIMIT_FSIZE),
+    ("MEMLOCK", Resource::RLIMIT_MEMLOCK),
+    ("NOFILE", Resource::RLIMIT_NOFILE),
+    ("NPROC", Resource::RLIMIT_NPROC),
+    ("RSS", Resource::RLIMIT_RSS),
+    ("STACK", Resource::RLIMIT_STACK),
+];
+
+/// Call it before any thread starts: reading the umask changes it for a moment.
+pub fn current() -> Result<Caller> {
+    let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
+    umask(mask);
+    let limit = |&(name, resource): &(&str, Resource)| {
+        Ok(ProcessLimit { name: name.into(), soft: getrlimit(resource)?.0, propagate: false })
+    };
+    Ok(Caller {
+        environment: environment().into(),
+        directory: bytes(std::env::current_dir().context("cannot tell the working directory")?.into()),
+        host: nix::unistd::gethostname()?.to_string_lossy().into(),
+        umask: mask.bits(),
+        limits: LIMITS.iter().map(limit).collect::<Result<_>>()?,
+        now: Timestamp::now(),
+        zone: TimeZone::system,
+        read_file,
+    })
+}
+
+pub fn environment() -> Environment {
+    Environment(std::env::vars_os().map(|(name, value)| (bytes(name), bytes(value))).collect())
+}
+
+pub fn words(arguments: Vec<OsString>) -> Vec<BString> {
+    arguments.into_iter().map(bytes).collect()
+}
+
+fn bytes(text: OsString) -> BString {
+    text.into_vec().into()
+}
+
+/// The path `-` is stdin.
+pub fn read_file(path: &BStr) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> =
+        if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(OsStr::from_bytes(path))?) };
+    let mut content = Vec::new();
+    if source.take(MAX_FILE_BYTES + 1).read_to_end(&mut content)? as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    Ok(content)
+}

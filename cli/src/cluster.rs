@@ -1,0 +1,209 @@
+//! The cluster's calls, for commands that make a few in turn and exit.
+
+use anyhow::{Result, ensure};
+use rota_dialects::array::label;
+use rota_proto::job_change::Action;
+use rota_proto::*;
+use rota_transport::{Client, IdempotencyKey};
+use tokio::runtime::Runtime;
+
+use crate::console;
+
+pub struct Cluster {
+    runtime: Runtime,
+    client: Client,
+    stale: bool,
+}
+
+/// Which jobs that have ended a listing takes in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ended {
+    None,
+    Recently,
+    SinceMs(u64),
+}
+
+/// Makes one call, again until it is answered. The request is built anew for each try.
+macro_rules! call {
+    ($cluster:ident.$method:ident($request:expr)) => {{
+        let attempt = |mut stub: rota_transport::Stub| {
+            let request = $request;
+            async move { stub.$method(request).await }
+        };
+        $cluster.block_on($cluster.client.call(attempt)).map(tonic::Response::into_inner)
+    }};
+}
+
+impl Cluster {
+    /// Starts no thread, and connects on the first call.
+    pub fn connect() -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let client = runtime.block_on(async { Client::from_env() })?;
+        Ok(Self { runtime, client, stale: false })
+    }
+
+    /// With `stale`, listings need no quorum.
+    pub fn connect_to_read(stale: bool) -> Result<Self> {
+        if stale {
+            console::warn("--stale reads one controller's copy, which may be out of date");
+        }
+        Ok(Self { stale, ..Self::connect()? })
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        self.runtime.block_on(future)
+    }
+
+    pub fn jobs(&self, filter: JobFilter, ended: Ended) -> Result<Vec<Job>> {
+        self.list(filter, ended, false)
+    }
+
+    pub fn jobs_with_steps(&self, filter: JobFilter, ended: Ended) -> Result<Vec<Job>> {
+        self.list(filter, ended, true)
+    }
+
+    /// Every record of one job or array, however long ago it ended.
+    pub fn job(&self, job: &JobRef) -> Result<Vec<Job>> {
+        let mut records =
+            self.list(JobFilter { jobs: vec![job.clone()], ..Default::default() }, Ended::SinceMs(0), true)?;
+        ensure!(!records.is_empty(), "there is no job {}", label(job));
+        records.sort_by_cached_key(|record| record.indices().first());
+        Ok(records)
+    }
+
+    fn list(&self, filter: JobFilter, ended: Ended, with_steps: bool) -> Result<Vec<Job>> {
+        let request = &ListJobsRequest {
+            filter: Some(filter),
+            ended_since_ms: if let Ended::SinceMs(since) = ended { Some(since) } else { None },
+            recently_ended: ended == Ended::Recently,
+            with_steps,
+            stale: self.stale,
+        };
+        Ok(self.block_on(self.client.call(|mut stub| async move {
+            let mut stream = stub.list_jobs(request.clone()).await?.into_inner();
+            let mut jobs = Vec::new();
+            while let Some(list) = stream.message().await? {
+                jobs.extend(list.jobs);
+            }
+            Ok(jobs)
+        }))?)
+    }
+
+    /// Returns when all the jobs have ended, with the outcome of each.
+    pub fn wait(&self, jobs: &[JobRef]) -> Result<Vec<Outcome>> {
+        let mut outcomes = vec![Outcome::default(); jobs.len()];
+        let mut watch = self.client.watch(jobs.into());
+        while let Some(progress) = self.block_on(watch.next())? {
+            if let Some(outcome) = outcomes.get_mut(progress.position as usize) {
+                *outcome = Outcome { state: progress.state, ..progress.outcome().clone() };
+            }
+        }
+        Ok(outcomes)
+    }
+
+    pub fn explain(&self, job: &JobRef) -> Result<Explanation> {
+        Ok(call!(self.explain(job.clone()))?)
+    }
+
+    pub fn files(&self, job: &JobRef) -> Result<JobFiles> {
+        Ok(call!(self.get_job_files(job.clone()))?)
+    }
+
+    /// Gives the jobs that were left as they are, by their position.
+    pub fn change(&self, jobs: &[JobRef], action: Action) -> Result<Vec<(usize, Refusal)>> {
+        const JOBS_PER_CALL: usize = 1000;
+        let change = Some(JobChange { action: Some(action) });
+        let mut refusals = Vec::new();
+        for (number, jobs) in jobs.chunks(JOBS_PER_CALL).enumerate() {
+            let key = IdempotencyKey::generate();
+            let idempotency = || Some(key.idempotency());
+            let request =
+                || ChangeJobsRequest { idempotency: idempotency(), jobs: jobs.into(), change: change.clone() };
+            let refused = call!(self.change_jobs(request()))?.refusals.into_iter();
+            refusals.extend(refused.map(|it| (number * JOBS_PER_CALL + it.position as usize, it.refusal().clone())));
+        }
+        Ok(refusals)
+    }
+
+    /// Changes each pending or running part of `job` to what `edit` makes of its own options.
+    pub fn amend(&self, job: &JobRef, mut edit: impl FnMut(&Job) -> Result<JobUpdate>) -> Result<()> {
+        let mut records = self.job(job)?;
+        records.retain(|record| !record.state().has_ended());
+        ensure!(!records.is_empty(), "job {} has already ended", label(job));
+        let mut refusals = Vec::new();
+        for record in &records {
+            refusals.extend(self.change(&[reference(record)], Action::Update(edit(record)?))?);
+        }
+        // As with any change to an array, the tasks that allow it are enough.
+        ensure!(refusals.len() < records.len(), "{}", refusals[0].1.message);
+        Ok(())
+    }
+
+    pub fn cancel_matching(&self, filter: JobFilter) -> Result<()> {
+        let key = IdempotencyKey::generate();
+        let request = || CancelMatchingRequest { idempotency: Some(key.idempotency()), filter: Some(filter.clone()) };
+        Ok(call!(self.cancel_matching(request())).map(drop)?)
+    }
+
+    pub fn nodes(&self) -> Result<NodeList> {
+        Ok(call!(self.list_nodes(ListNodesRequest { stale: self.stale }))?)
+    }
+
+    pub fn change_nodes(&self, nodes: Vec<String>, action: change_nodes_request::Action) -> Result<()> {
+        let request = ChangeNodesRequest { nodes, action: Some(action) };
+        Ok(call!(self.change_nodes(request.clone())).map(drop)?)
+    }
+
+    pub fn change_reservation(&self, action: change_reservation_request::Action) -> Result<()> {
+        let request = ChangeReservationRequest { action: Some(action) };
+        Ok(call!(self.change_reservation(request.clone())).map(drop)?)
+    }
+
+    pub fn config(&self) -> Result<Config> {
+        Ok(self.config_with_revision()?.config.unwrap_or_default())
+    }
+
+    pub fn config_with_revision(&self) -> Result<ConfigReply> {
+        Ok(call!(self.get_config(GetConfigRequest { stale: self.stale }))?)
+    }
+
+    pub fn apply_config(&self, config: Config, if_revision: Option<u64>) -> Result<()> {
+        let request = ApplyConfigRequest { config: Some(config), if_revision };
+        Ok(call!(self.apply_config(request.clone())).map(drop)?)
+    }
+
+    pub fn status(&self) -> Result<ClusterStatus> {
+        Ok(call!(self.get_cluster_status(ClusterStatusRequest {}))?)
+    }
+
+    /// Fails unless `names`, as `--clusters` gives them, take in this cluster. Returns its name.
+    pub fn require_named(&self, names: &[String]) -> Result<Option<String>> {
+        if names.is_empty() {
+            return Ok(None);
+        }
+        let own = self.config()?.name;
+        let is_meant = names.iter().any(|name| *name == own || name == "all" || name == "-1");
+        ensure!(is_meant, "there is no cluster {}; this one is {own}", names.join(", "));
+        Ok(Some(own))
+    }
+}
+
+/// Names exactly the tasks that `job` stands for.
+pub fn reference(job: &Job) -> JobRef {
+    JobRef { id: family(job), indices: job.indices().ranges().into() }
+}
+
+/// The id of its array, or else its own.
+pub fn family(job: &Job) -> u64 {
+    job.array.as_ref().map_or(job.id, |part| part.array_id)
+}
+
+/// Reports each refusal. Returns whether there was none.
+pub fn report(refusals: &[(usize, Refusal)]) -> bool {
+    refusals.iter().for_each(|(_, refusal)| console::error(&refusal.message));
+    refusals.is_empty()
+}

@@ -1,0 +1,147 @@
+//! `rota jobs` and `rota history`.
+
+use anyhow::Result;
+use clap::Args;
+use rota_dialects::moment::{self, Tense};
+use rota_dialects::{states, time};
+use rota_proto::units::{Bytes, Seconds};
+use rota_proto::{Job, JobFilter, JobState, Reason, hostlist};
+
+use super::{Column, Reading, job_refs, json, local_time, words};
+use crate::cluster::{Cluster, Ended, family};
+use crate::facts::{JobFacts, cpu_ms};
+use crate::{clock, users};
+
+/// Which jobs a command is about.
+#[derive(Args)]
+pub struct Selection {
+    /// Ids, such as 7, 7_3 or 7_[1-4]
+    #[arg(value_name = "JOB")]
+    pub jobs: Vec<String>,
+    /// Only those of these users
+    #[arg(short, long, value_delimiter = ',')]
+    user: Vec<String>,
+    /// Only your own
+    #[arg(long)]
+    me: bool,
+    /// Only those with these names
+    #[arg(short, long, value_delimiter = ',')]
+    name: Vec<String>,
+    /// Only those in these states, such as pending or failed
+    #[arg(short = 't', long, value_delimiter = ',')]
+    state: Vec<String>,
+    /// Only those in these partitions
+    #[arg(short, long, value_delimiter = ',')]
+    partition: Vec<String>,
+    /// Only those of these accounts
+    #[arg(short = 'A', long, value_delimiter = ',')]
+    account: Vec<String>,
+    /// Only those on these nodes, such as n[1-4]
+    #[arg(short = 'w', long, value_name = "HOSTS")]
+    node: Option<String>,
+}
+
+impl Selection {
+    pub fn filter(&self) -> Result<JobFilter> {
+        Ok(JobFilter {
+            jobs: job_refs(&self.jobs)?,
+            uids: users::uids(&self.user)?.into_iter().chain(self.me.then(users::own_uid)).collect(),
+            names: self.name.clone(),
+            partitions: self.partition.clone(),
+            accounts: self.account.clone(),
+            states: if self.state.is_empty() { Vec::new() } else { states::parse(&self.state.join(","))? },
+            nodes: hostlist::expand(self.node.as_deref().unwrap_or_default())?,
+            ..JobFilter::default()
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Jobs {
+    #[command(flatten)]
+    selection: Selection,
+    /// Also those that ended in the last five minutes
+    #[arg(short, long)]
+    all: bool,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(Args)]
+pub struct History {
+    #[command(flatten)]
+    selection: Selection,
+    /// How far back to go: a length such as 7d, a time such as 2030-01-20, or all [default: 1d; with ids, all]
+    #[arg(short = 'S', long, value_name = "TIME")]
+    since: Option<String>,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+const QUEUE: &[Column<Job>] = &[
+    ("ID", Job::label),
+    ("NAME", |job| job.spec().name.clone()),
+    ("USER", |job| job.user().name.clone()),
+    ("PARTITION", |job| job.partitions().join(",")),
+    ("STATE", state),
+    ("CPUS", |job| job.size().cpus.to_string()),
+    ("MEMORY", |job| job.size().memory.map_or("-".into(), |bytes| Bytes(bytes).to_string())),
+    ("TIME", elapsed),
+    ("LIMIT", |job| job.time_limit().map_or("-".into(), |seconds| Seconds(seconds).to_string())),
+    ("NODES OR REASON", |job| if job.state() == JobState::Pending { reason(job) } else { job.node_list() }),
+];
+
+const HISTORY: &[Column<Job>] = &[
+    ("ID", Job::label),
+    ("NAME", |job| job.spec().name.clone()),
+    ("USER", |job| job.user().name.clone()),
+    ("STATE", state),
+    ("EXIT", |job| job.outcome().exit_status().to_string()),
+    ("ENDED", |job| local_time(job.ended_ms)),
+    ("TIME", elapsed),
+    ("CPU TIME", |job| Seconds(cpu_ms(job.usage()) / 1000).to_string()),
+    ("PEAK MEMORY", |job| Bytes(job.usage().peak_memory_bytes).to_string()),
+    ("NODES", Job::node_list),
+];
+
+impl Jobs {
+    pub fn run(self) -> Result<()> {
+        let filter = self.selection.filter()?;
+        let wants_ended = self.all || !filter.jobs.is_empty() || filter.states().any(JobState::has_ended);
+        let ended = if wants_ended { Ended::Recently } else { Ended::None };
+        let mut jobs = Cluster::connect_to_read(self.reading.stale)?.jobs(filter, ended)?;
+        jobs.sort_by_cached_key(|job| (family(job), job.indices().first()));
+        self.reading.output.list(&jobs, QUEUE, json::job)
+    }
+}
+
+impl History {
+    pub fn run(self) -> Result<()> {
+        let mut filter = self.selection.filter()?;
+        if filter.states.is_empty() {
+            filter.states = states::all().filter(|state| state.has_ended()).map(Into::into).collect();
+        }
+        let since = match self.since.as_deref().unwrap_or(if filter.jobs.is_empty() { "1d" } else { "all" }) {
+            "all" => 0,
+            text => match time::with_units(text) {
+                Ok(seconds) => clock::now_ms().saturating_sub(seconds * 1000),
+                Err(_) => moment::slurm(text, &clock::local(clock::now_ms()), Tense::Past)?,
+            },
+        };
+        let mut jobs = Cluster::connect_to_read(self.reading.stale)?.jobs(filter, Ended::SinceMs(since))?;
+        jobs.retain(|job| job.state().has_ended());
+        self.reading.output.list(&jobs, HISTORY, json::job)
+    }
+}
+
+pub fn state(job: &Job) -> String {
+    words(job.state().name(), "")
+}
+
+pub fn reason(job: &Job) -> String {
+    if job.reason() == Reason::None { String::new() } else { words(job.reason().as_str_name(), "REASON_") }
+}
+
+fn elapsed(job: &Job) -> String {
+    if job.allocation.is_some() { Seconds(job.elapsed_seconds()).to_string() } else { "-".into() }
+}

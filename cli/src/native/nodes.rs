@@ -1,0 +1,151 @@
+//! Nodes, partitions and licences: listing them, and taking nodes out of service.
+
+use anyhow::{Result, bail};
+use clap::Args;
+use rota_dialects::config::PARTITION_STATES;
+use rota_dialects::spelling::word_for;
+use rota_proto::change_nodes_request::Action;
+use rota_proto::units::{Bytes, Seconds};
+use rota_proto::{Licence, Liveness, Node, Partition, hostlist};
+use serde_json::json;
+
+use super::{Column, Output, Reading, json, words};
+use crate::cluster::Cluster;
+
+#[derive(Args)]
+pub struct Nodes {
+    /// Only these, such as n[1-4]
+    #[arg(value_name = "HOSTS")]
+    names: Vec<String>,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(Args)]
+pub struct Named {
+    /// Nodes, such as n[1-4]
+    #[arg(value_name = "HOSTS", required = true)]
+    names: Vec<String>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Args)]
+pub struct Drain {
+    #[command(flatten)]
+    nodes: Named,
+    /// Shown with the nodes
+    #[arg(short, long, default_value = "drained")]
+    reason: String,
+    /// Also stop their jobs, as if the nodes had failed
+    #[arg(long)]
+    stop_jobs: bool,
+}
+
+const NODES: &[Column<Node>] = &[
+    ("NODE", |node| node.name.clone()),
+    ("STATE", |node| state(node).into()),
+    ("CPUS", |node| format!("{}/{}", node.used_cpus, node.cpus)),
+    ("MEMORY", |node| format!("{}/{}", Bytes(node.used_memory_bytes), Bytes(node.memory_bytes))),
+    ("GPUS", |node| format!("{}/{}", node.used_gpus.len(), node.gpus.len())),
+    ("JOBS", |node| node.jobs.len().to_string()),
+    ("PARTITIONS", |node| node.partitions.join(",")),
+    ("FEATURES", |node| node.features.join(",")),
+    ("CONFINEMENT", confinement),
+    ("REASON", |node| node.drain.as_ref().map(|it| format!("{} ({})", it.reason, it.by)).unwrap_or_default()),
+];
+
+const PARTITIONS: &[Column<Partition>] = &[
+    ("PARTITION", |it| format!("{}{}", it.name, if it.is_default { " (default)" } else { "" })),
+    ("STATE", |it| word_for(it.state(), PARTITION_STATES).into()),
+    ("DEFAULT TIME", |it| time(it.default_time_seconds)),
+    ("MAX TIME", |it| time(it.max_time_seconds)),
+    ("NODES", |it| hostlist::fold(&it.nodes)),
+];
+
+const LICENCES: &[Column<Licence>] =
+    &[("LICENCE", |it| it.name.clone()), ("USED", |it| it.used.to_string()), ("TOTAL", |it| it.total.to_string())];
+
+impl Nodes {
+    pub fn run(self) -> Result<()> {
+        let nodes = Cluster::connect_to_read(self.reading.stale)?.nodes()?.nodes;
+        self.reading.output.list(&choose(nodes, &self.names)?, NODES, json::node)
+    }
+}
+
+/// The nodes that the host lists name, in that order. No list means all.
+pub fn choose(nodes: Vec<Node>, lists: &[String]) -> Result<Vec<Node>> {
+    if lists.is_empty() {
+        return Ok(nodes);
+    }
+    let find = |name: String| match nodes.binary_search_by(|node| hostlist::natural_order(&node.name, &name)) {
+        Ok(position) => Ok(nodes[position].clone()),
+        Err(_) => bail!("there is no node {name:?}"),
+    };
+    hostlist::expand(&lists.join(","))?.into_iter().map(find).collect()
+}
+
+pub fn partitions(reading: Reading) -> Result<()> {
+    let stated = |number: u64| (number > 0).then_some(number);
+    reading.output.list(&Cluster::connect_to_read(reading.stale)?.nodes()?.partitions, PARTITIONS, |it| {
+        json!({
+            "name": it.name,
+            "is_default": it.is_default,
+            "state": word_for(it.state(), PARTITION_STATES),
+            "default_time_seconds": stated(it.default_time_seconds),
+            "max_time_seconds": stated(it.max_time_seconds),
+            "max_nodes": stated(it.max_nodes.into()),
+            "nodes": it.nodes,
+        })
+    })
+}
+
+pub fn licences(reading: Reading) -> Result<()> {
+    let licences = Cluster::connect_to_read(reading.stale)?.nodes()?.licences;
+    reading.output.list(&licences, LICENCES, |it| json!({ "name": it.name, "used": it.used, "total": it.total }))
+}
+
+impl Named {
+    pub fn resume(self) -> Result<()> {
+        self.change(Action::Resume(Default::default()), "resumed")
+    }
+
+    pub fn declare_dead(self) -> Result<()> {
+        self.change(Action::DeclareDead(Default::default()), "declared dead")
+    }
+
+    fn change(self, action: Action, done: &str) -> Result<()> {
+        let names = hostlist::expand(&self.names.join(","))?;
+        Cluster::connect()?.change_nodes(names.clone(), action)?;
+        self.output.done(format_args!("{} {done}", hostlist::fold(&names)), json!({ "nodes": names }))
+    }
+}
+
+impl Drain {
+    pub fn run(self) -> Result<()> {
+        self.nodes
+            .change(if self.stop_jobs { Action::Down(self.reason) } else { Action::Drain(self.reason) }, "drained")
+    }
+}
+
+pub fn state(node: &Node) -> &'static str {
+    match (node.liveness(), node.drain.is_some(), node.jobs.is_empty()) {
+        (Liveness::Unknown, ..) => "never seen",
+        (Liveness::Silent, ..) => "silent",
+        (Liveness::Lost, ..) => "lost",
+        (_, true, true) => "drained",
+        (_, true, false) => "draining",
+        (_, false, true) if !node.reservations.is_empty() => "reserved",
+        (_, false, true) => "idle",
+        _ if node.used_cpus < node.cpus => "busy",
+        _ => "full",
+    }
+}
+
+pub fn confinement(node: &Node) -> String {
+    node.facts.as_ref().map(|facts| words(facts.confinement().as_str_name(), "CONFINEMENT_")).unwrap_or_default()
+}
+
+fn time(seconds: u64) -> String {
+    if seconds == 0 { "-".into() } else { Seconds(seconds).to_string() }
+}

@@ -1,0 +1,46 @@
+//! Slurm's commands for looking at and changing what is queued.
+
+mod format;
+mod scancel;
+mod squeue;
+mod steps;
+mod terms;
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use anyhow::Result;
+use rota_dialects::flags::{Flag, Style, Syntax};
+pub use scancel::scancel;
+pub use squeue::squeue;
+
+use crate::{caller, clock, console};
+
+const fn syntax<T>(
+    (name, variable_prefix): (&'static str, &'static str),
+    operands: &'static str,
+    about: &'static str,
+    tables: &'static [&'static [Flag<T>]],
+) -> Syntax<T> {
+    Syntax { name, operands, about, style: Style::Slurm, runs_a_program: false, variable_prefix, tables }
+}
+
+/// The options of the variables and then of the command line, and the operands.
+pub fn parse<T: Default>(syntax: &Syntax<T>, arguments: Vec<OsString>) -> Result<(T, Vec<String>)> {
+    let mut options = T::default();
+    let warnings = syntax.read_variables(&mut options, &caller::environment())?;
+    let parsed = syntax.parse(&mut options, &caller::words(arguments))?;
+    warnings.iter().chain(&parsed.warnings).for_each(console::warn);
+    Ok((options, parsed.operands.iter().map(ToString::to_string).collect()))
+}
+
+/// Prints a listing once, or for `--iterate` again and again.
+fn repeat(every_seconds: Option<u32>, print: impl Fn() -> Result<()>) -> Result<()> {
+    let Some(seconds) = every_seconds else { return print() };
+    loop {
+        print()?;
+        console::say("")?;
+        std::thread::sleep(Duration::from_secs(seconds.into()));
+        clock::advance();
+    }
+}

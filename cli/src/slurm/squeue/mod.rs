@@ -1,0 +1,190 @@
+//! `squeue`.
+
+pub(super) mod fields;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use rota_dialects::flags::{Flag, Syntax};
+use rota_dialects::quantity::positive;
+use rota_dialects::{flags, states};
+use rota_proto::{Job, JobFilter, JobRef, JobState, hostlist};
+use serde_json::{Value, json};
+
+use super::format::{Format, Layout, sort};
+use super::steps::{JobStep, Target};
+use super::{parse, repeat, syntax, terms};
+use crate::cluster::{Cluster, Ended, family};
+use crate::facts::{JobFacts, Stream};
+use crate::{clock, console, native, users};
+
+pub(super) const SYNTAX: Syntax<Options> =
+    syntax(("squeue", "SQUEUE"), "", "Lists pending and running jobs.", &[OPTIONS]);
+
+const OPTIONS: &[Flag<Options>] = flags! { |o, v|
+    "-j, --job, --jobs[=LIST]", "only these jobs" => { o.ids.push(v.string()) };
+    "-u, --user, --users=LIST" in "*_USERS", "only these users' jobs" => { o.filter.uids = users::uids(&v.list())? };
+    "--me", "only your own" => { o.filter.uids = vec![users::own_uid()] };
+    "-t, --state, --states=LIST" in "*_STATES", "only these states; all adds jobs that ended in the last five minutes"
+        => { o.filter.states = states::parse(v)? };
+    "-n, --name=LIST" in "*_NAMES", "only these names" => { o.filter.names = v.list() };
+    "-p, --partition=LIST" in "*_PARTITION", "only these partitions" => { o.filter.partitions = v.list() };
+    "-A, --account=LIST" in "*_ACCOUNT", "only these accounts" => { o.filter.accounts = v.list() };
+    "-q, --qos=LIST" in "*_QOS", "only these QOS" => { o.filter.qos = v.list() };
+    "-R, --reservation=NAME", "only this reservation" => { o.filter.reservations = v.list() };
+    "-w, --nodes, --nodelist=HOSTS", "only jobs on these nodes" => { o.filter.nodes = hostlist::expand(v)? };
+    "-L, --licenses=LIST" in "*_LICENSES", "only jobs that ask for these licences" => { o.licences = v.list() };
+    "-s, --step, --steps[=LIST]", "lists steps" => { o.steps = true; o.ids.push(v.string()) };
+    "-r, --array" in "*_ARRAY", "a line for each task of an array" => { o.unfold = true };
+    "-O, --Format=FIELDS" in "*_FORMAT2", "fields by name, as NAME[:[.][WIDTH][SUFFIX]],..."
+        => { o.format = Some(Format::Names(v.string())) };
+    "-o, --format=FORMAT" in "*_FORMAT", "fields by letter, as %[.][WIDTH]LETTER"
+        => { o.format = Some(Format::Letters(v.string())) };
+    "-l, --long", "more fields" => { o.long = true };
+    "--start", "pending jobs, by their expected start" => { o.start = true };
+    "-S, --sort=KEYS" in "*_SORT", "sorts by these fields; - before one reverses it" => { o.sort = Some(v.string()) };
+    "-h, --noheader", "no line of headings" => { o.no_header = true };
+    "-i, --iterate=SECONDS", "prints the list again at this interval" => { o.every_seconds = Some(positive(v)?) };
+    "--json", "prints JSON" => { o.json = true };
+    "-M, --cluster, --clusters=NAME" in "SLURM_CLUSTERS", "must name this cluster" => { o.clusters = v.list() };
+    "--stale", "reads one controller's copy, which works without a quorum" => { o.stale = true };
+    "-a, --all", "no partition is hidden" => (Moot);
+    "--hide", "no partition is hidden" => (Moot);
+    "-P, --priority", "a job has one priority in all its partitions" => (Moot);
+    "--only-job-state", "every listing is cheap" => (Moot);
+    "--array-unique", "pending tasks of an array share a line" => (Moot);
+    "--noconvert", "memory is shown in the unit that is exact" => (Moot);
+    "--local", "there is one cluster" => (Moot);
+    "--federation", "there is one cluster" => (Moot);
+    "--sibling", "there is one cluster" => (Moot);
+    "-v, --verbose", "there is nothing more to print" => (Moot);
+    "--yaml", "use --json" => (Refused);
+};
+
+#[derive(Default)]
+pub(super) struct Options {
+    ids: Vec<String>,
+    filter: JobFilter,
+    licences: Vec<String>,
+    steps: bool,
+    unfold: bool,
+    format: Option<Format>,
+    long: bool,
+    start: bool,
+    sort: Option<String>,
+    no_header: bool,
+    every_seconds: Option<u32>,
+    json: bool,
+    clusters: Vec<String>,
+    stale: bool,
+}
+
+pub fn squeue(arguments: Vec<OsString>) -> Result<ExitCode> {
+    let (mut options, operands) = parse(&SYNTAX, arguments)?;
+    ensure!(operands.is_empty() || !options.ids.is_empty(), "{:?} is not an option; name jobs with -j", operands[0]);
+    if options.start && options.filter.states.is_empty() {
+        options.filter.push_states(JobState::Pending);
+    }
+    let targets = Target::list(&[&options.ids[..], &operands].concat())?;
+    let cluster = Cluster::connect_to_read(options.stale)?;
+    let named = cluster.require_named(&options.clusters)?;
+    repeat(options.every_seconds, || {
+        let jobs = options.jobs(&cluster, Target::jobs(&targets))?;
+        if options.json {
+            return native::print_json(&json!({ "errors": [], "jobs": jobs.iter().map(as_json).collect::<Value>() }));
+        }
+        if !options.no_header && (options.long || options.every_seconds.is_some()) {
+            console::say(clock::ctime(clock::now_ms()).unwrap_or_default())?;
+        }
+        if let Some(name) = named.as_ref().filter(|_| !options.no_header) {
+            console::say(format_args!("CLUSTER: {name}"))?;
+        }
+        if options.steps { options.print_steps(jobs, &targets) } else { options.print_jobs(jobs) }
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Options {
+    fn jobs(&self, cluster: &Cluster, named: Vec<JobRef>) -> Result<Vec<Job>> {
+        let ended = if self.filter.states().any(JobState::has_ended) { Ended::Recently } else { Ended::None };
+        let only = if let [only] = &named[..] { Some(JobRef::whole(only.id)) } else { None };
+        let filter = JobFilter { jobs: named, ..self.filter.clone() };
+        let mut jobs = if self.steps { cluster.jobs_with_steps(filter, ended) } else { cluster.jobs(filter, ended) }?;
+        // Tools learn from this error that a job has long left the queue.
+        if let Some(only) = only.filter(|_| jobs.is_empty()) {
+            let known = cluster.jobs(JobFilter { jobs: vec![only], ..JobFilter::default() }, Ended::Recently)?;
+            ensure!(!known.is_empty(), "Invalid job id specified");
+        }
+        let has_licence = |job: &Job| job.spec().request().all_demands().any(|it| self.licences.contains(&it.resource));
+        jobs.retain(|job| self.licences.is_empty() || has_licence(job));
+        jobs.sort_by_cached_key(|job| (family(job), job.indices().first()));
+        Ok(jobs)
+    }
+
+    fn print_jobs(&self, jobs: Vec<Job>) -> Result<()> {
+        let (format, keys) = match (self.start, self.long) {
+            (true, _) => ("%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R", "S"),
+            (_, true) => ("%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R", "P,t,-p"),
+            _ => ("%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R", "P,t,-p"),
+        };
+        let layout = Layout::new(fields::JOBS, self.format.as_ref().unwrap_or(&Format::Letters(format.into())))?;
+        let jobs = sort(fields::JOBS, self.sort.as_deref().unwrap_or(keys), jobs)?;
+        let layout = layout.fit(&jobs);
+        match self.unfold {
+            true => Ok(layout.print(!self.no_header, jobs.iter().flat_map(Job::each_task))?),
+            false => Ok(layout.print(!self.no_header, jobs)?),
+        }
+    }
+
+    fn print_steps(&self, jobs: Vec<Job>, targets: &[Target]) -> Result<()> {
+        let default = Format::Letters("%.15i %.8j %.9P %.8u %.9M %N".into());
+        let layout = Layout::new(fields::STEPS, self.format.as_ref().unwrap_or(&default))?;
+        let jobs: Vec<_> = jobs.into_iter().map(Rc::new).collect();
+        let steps = jobs.iter().flat_map(JobStep::all_of);
+        let steps = steps.filter(|it| !it.step.state().has_ended() && it.is_among(targets)).collect();
+        let steps = sort(fields::STEPS, self.sort.as_deref().unwrap_or("P,i"), steps)?;
+        Ok(layout.fit(&steps).print(!self.no_header, steps)?)
+    }
+}
+
+/// The keys of Slurm 22.05's JSON that have a meaning here.
+fn as_json(job: &Job) -> Value {
+    let (spec, size) = (job.spec(), job.size());
+    json!({
+        "job_id": job.id,
+        "array_job_id": job.array.as_ref().map_or(0, |part| part.array_id),
+        "array_task_id": job.array.as_ref().and_then(|part| part.index),
+        "array_task_string": terms::array_tasks(job).filter(|_| job.indices().len() > 1).unwrap_or_default(),
+        "name": spec.name,
+        "user_id": job.user().uid,
+        "user_name": job.user().name,
+        "group_id": job.user().gid,
+        "account": spec.account,
+        "qos": spec.qos,
+        "comment": spec.comment,
+        "partition": job.partitions().join(","),
+        "job_state": job.state().name(),
+        "state_reason": terms::reason(job),
+        "priority": terms::priority(job),
+        "exit_code": job.outcome().exit_code,
+        "restart_cnt": job.restarts,
+        "submit_time": job.submitted_ms / 1000,
+        "eligible_time": job.eligible_ms() / 1000,
+        "start_time": terms::start_ms(job) / 1000,
+        "end_time": job.end_ms() / 1000,
+        "time_limit": job.time_limit().map(|seconds| seconds.div_ceil(60)),
+        "nodes": job.node_list(),
+        "batch_host": job.nodes().next().map_or("", String::as_str),
+        "node_count": size.nodes,
+        "tasks": size.tasks,
+        "cpus": size.cpus,
+        "tres_req_str": terms::tres(job.asked()),
+        "tres_alloc_str": job.allocation.as_ref().map(|_| terms::tres(size)).unwrap_or_default(),
+        "command": terms::command(job),
+        "current_working_directory": job.work_dir().to_string_lossy(),
+        "standard_output": job.path(Stream::Out).to_string_lossy(),
+        "standard_error": job.path(Stream::Err).to_string_lossy(),
+    })
+}

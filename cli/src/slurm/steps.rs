@@ -1,0 +1,110 @@
+//! A job's steps as Slurm lists them: its script counts as one, named `batch`.
+
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use rota_dialects::array::{job_ref, split_ids};
+use rota_proto::{Job, JobKind, JobRef, JobState, Step, StepShare, hostlist};
+
+use crate::cluster::family;
+use crate::facts::{JobFacts, Size, seconds_between};
+
+const BATCH: &str = "batch";
+
+#[derive(Clone)]
+pub struct JobStep {
+    pub job: Rc<Job>,
+    pub step: Step,
+    pub is_batch: bool,
+}
+
+impl JobStep {
+    pub fn all_of(job: &Rc<Job>) -> impl Iterator<Item = Self> {
+        let script = job.allocation().shares.first().filter(|_| job.spec().kind() == JobKind::Batch).map(|share| {
+            let state = match job.state() {
+                JobState::Timeout | JobState::NodeFail => JobState::Cancelled,
+                JobState::Completing => JobState::Running,
+                state => state,
+            };
+            let (node, cpus, gpus) = (share.node.clone(), share.cpus.clone(), share.gpus.clone());
+            let memory_bytes = share.memory_bytes;
+            Step {
+                name: BATCH.into(),
+                state: state.into(),
+                shares: vec![StepShare { node, ranks: vec![0], cpus, gpus, memory_bytes, ..StepShare::default() }],
+                started_ms: job.started_ms(),
+                ended_ms: job.ended_ms,
+                outcome: job.outcome.clone(),
+                usage: job.usage,
+                ..Step::default()
+            }
+        });
+        let steps = script.map(|step| (step, true)).into_iter().chain(job.steps.iter().map(|it| (it.clone(), false)));
+        steps.map(|(step, is_batch)| Self { job: job.clone(), step, is_batch })
+    }
+
+    /// What follows the dot.
+    pub fn id(&self) -> String {
+        if self.is_batch { BATCH.into() } else { self.step.id.to_string() }
+    }
+
+    pub fn label(&self) -> String {
+        format!("{}.{}", self.job.label(), self.id())
+    }
+
+    pub fn node_list(&self) -> String {
+        hostlist::fold(self.step.shares.iter().map(|share| &share.node))
+    }
+
+    pub fn elapsed_seconds(&self) -> u64 {
+        seconds_between(self.step.started_ms, self.step.ended_ms)
+    }
+
+    pub fn size(&self) -> Size {
+        let sum = |of: fn(&StepShare) -> u64| self.step.shares.iter().map(of).sum();
+        Size {
+            nodes: sum(|_| 1),
+            tasks: sum(|share| share.ranks.len() as u64),
+            cpus: sum(|share| share.cpus.len() as u64),
+            gpus: sum(|share| share.gpus.len() as u64),
+            memory: Some(sum(|share| share.memory_bytes)).filter(|&bytes| bytes > 0),
+        }
+    }
+
+    pub fn is_among(&self, targets: &[Target]) -> bool {
+        let names = |it: &Target| it.names(&self.job) && it.step.as_ref().is_none_or(|step| *step == self.id());
+        targets.is_empty() || targets.iter().any(names)
+    }
+}
+
+/// A job or one of its steps: `7`, `7_3`, `7.0` or `7.batch`.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub job: JobRef,
+    pub step: Option<String>,
+}
+
+impl Target {
+    pub fn list(lists: &[String]) -> Result<Vec<Self>> {
+        lists.iter().flat_map(|list| split_ids(list)).map(Self::parse).collect()
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let Some((job, step)) = text.split_once('.') else { return Ok(Self { job: job_ref(text)?, step: None }) };
+        let number = step.parse::<u32>().ok().map(|number| number.to_string());
+        let step = number.or([BATCH, "extern", "interactive"].contains(&step).then(|| step.into()));
+        Ok(Self { job: job_ref(job)?, step: Some(step.with_context(|| format!("{text:?} is not a job or a step"))?) })
+    }
+
+    pub fn jobs(targets: &[Self]) -> Vec<JobRef> {
+        targets.iter().map(|target| target.job.clone()).collect()
+    }
+
+    fn names(&self, job: &Job) -> bool {
+        let has = |index| self.job.indices.iter().any(|range| (range.first..=range.last).contains(&index));
+        match job.array.as_ref().and_then(|part| part.index) {
+            Some(index) if !self.job.indices.is_empty() => self.job.id == family(job) && has(index),
+            _ => [job.id, family(job)].contains(&self.job.id),
+        }
+    }
+}

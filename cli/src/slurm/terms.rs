@@ -1,0 +1,177 @@
+//! Jobs, times and amounts in the words of Slurm's listings.
+
+use std::sync::LazyLock;
+
+use rota_dialects::time::short_clock;
+use rota_proto::request::{GPU, MEMORY};
+use rota_proto::units::MIB;
+use rota_proto::{Demand, Hold, Job, JobState, Outcome, Reason, Scope, TaskGroup};
+
+use super::format::Cell;
+use crate::clock;
+use crate::facts::{JobFacts, Size};
+
+pub const NULL: &str = "(null)";
+pub const NOT_APPLICABLE: &str = "N/A";
+
+pub fn or<'a>(text: &'a str, if_empty: &'a str) -> &'a str {
+    if text.is_empty() { if_empty } else { text }
+}
+
+pub fn nullable(text: &str) -> String {
+    or(text, NULL).into()
+}
+
+/// In the form that `SLURM_TIME_FORMAT` names.
+pub fn moment(ms: u64, if_unset: &str) -> Cell {
+    const STANDARD: &str = "%FT%T";
+    static FORMAT: LazyLock<String> = LazyLock::new(|| std::env::var("SLURM_TIME_FORMAT").unwrap_or_default());
+    let format = match &**FORMAT {
+        "relative" => match (clock::local(ms).date() - clock::local(clock::now_ms()).date()).get_days() {
+            0 => "%T",
+            -1 => "Ystday %R",
+            1 => "Tomorr %R",
+            2..=6 => "%a %R",
+            -365..=365 => "%-d %b %R",
+            _ => "%-d %b %Y",
+        },
+        custom if custom.contains('%') => custom,
+        _ => STANDARD,
+    };
+    match clock::written(ms, format).or_else(|| clock::written(ms, STANDARD)) {
+        Some(text) => Cell::ranked(ms, text),
+        None => Cell::ranked(u64::MAX, if_unset),
+    }
+}
+
+pub fn length(seconds: Option<u64>, if_unset: &str) -> Cell {
+    Cell::ranked(seconds.unwrap_or(u64::MAX), seconds.map_or(if_unset.into(), short_clock))
+}
+
+/// `300M`, `1.50G` or `2G`: a larger unit is taken only where halves of it are exact.
+pub fn memory(bytes: u64) -> Cell {
+    Cell::ranked(bytes, if bytes == 0 { "0".into() } else { scaled(bytes.div_ceil(MIB), "MGTP") })
+}
+
+pub fn scaled(amount: u64, units: &str) -> String {
+    let (mut amount, mut units) = (amount as f64, units);
+    while units.len() > 1 && amount >= 1024.0 && amount % 512.0 == 0.0 {
+        (amount, units) = (amount / 1024.0, &units[1..]);
+    }
+    format!("{amount:.*}{}", if amount.fract() == 0.0 { 0 } else { 2 }, &units[..1])
+}
+
+/// `cpu=2,mem=1G,node=1,billing=2`.
+pub fn tres(size: Size) -> String {
+    let memory = size.memory.map(|bytes| format!(",mem={}", memory(bytes))).unwrap_or_default();
+    let gpus = if size.gpus > 0 { format!(",gres/gpu={}", size.gpus) } else { String::new() };
+    format!("cpu={0}{memory},node={1},billing={0}{gpus}", size.cpus, size.nodes)
+}
+
+pub fn exit_code(outcome: &Outcome) -> String {
+    format!("{}:{}", if outcome.signal == 0 { outcome.exit_code } else { 0 }, outcome.signal)
+}
+
+pub fn reason(job: &Job) -> &'static str {
+    match (job.state(), job.reason()) {
+        (JobState::Failed, _) if job.outcome().signal != 0 => "JobLaunchFailure",
+        (JobState::Failed, _) => "NonZeroExitCode",
+        (JobState::Timeout, _) => "TimeLimit",
+        (JobState::OutOfMemory, _) => "OutOfMemory",
+        (JobState::NodeFail, _) => "NodeDown",
+        (_, Reason::None) => "None",
+        (_, Reason::Resources) => "Resources",
+        (_, Reason::Priority) => "Priority",
+        (_, Reason::Dependency) => "Dependency",
+        (_, Reason::DependencyNeverSatisfied) => "DependencyNeverSatisfied",
+        (_, Reason::HeldByUser) => "JobHeldUser",
+        (_, Reason::HeldByAdministrator) => "JobHeldAdmin",
+        (_, Reason::BeginTime) => "BeginTime",
+        (_, Reason::ArrayThrottle) => "JobArrayTaskLimit",
+        (_, Reason::Licences) => "Licenses",
+        (_, Reason::PartitionDown) => "PartitionDown",
+        (_, Reason::NodesUnavailable) => "ReqNodeNotAvail",
+        (_, Reason::Reservation) => "Reservation",
+        (_, Reason::UserLimit) => "AssocJobLimit",
+        (_, Reason::AccountLimit) => "AssocGrpJobsLimit",
+        (_, Reason::EarlierAttempt) => "Cleaning",
+        (_, Reason::Impossible) => "BadConstraints",
+    }
+}
+
+/// Tools read 0 as held.
+pub fn priority(job: &Job) -> u32 {
+    if job.hold() == Hold::None { job.priority.max(1) } else { 0 }
+}
+
+/// When it started, or else when it is expected to.
+pub fn start_ms(job: &Job) -> u64 {
+    match job.state() {
+        JobState::Pending if job.reason() == Reason::BeginTime => job.spec().begin_ms,
+        JobState::Pending => job.expected_start_ms,
+        _ if job.allocation.is_none() => job.ended_ms,
+        _ => job.started_ms(),
+    }
+}
+
+/// `3`, or `4-9%2` for tasks that wait together.
+pub fn array_tasks(job: &Job) -> Option<String> {
+    Some(job.label().split_once('_')?.1.replace(['[', ']'], ""))
+}
+
+pub fn group(job: &Job) -> &TaskGroup {
+    &job.spec().request().task_groups()[0]
+}
+
+pub fn cpus_per_node(job: &Job) -> u64 {
+    group(job).task_cpus() * u64::from(group(job).tasks_per_node.max(1))
+}
+
+/// The memory asked for, and whether that is per CPU. Otherwise it is per node.
+pub fn least_memory(job: &Job) -> (u64, bool) {
+    let size = job.size();
+    match job.spec().request().all_demands().find(|demand| demand.resource == MEMORY) {
+        Some(demand) if demand.whole_node => (0, false),
+        Some(demand) if demand.scope() == Scope::Cpu => (demand.amount, true),
+        Some(_) => (job.asked().memory.unwrap_or(0) / size.nodes.max(1), false),
+        None => (size.memory.unwrap_or(0) / size.nodes.max(1), false),
+    }
+}
+
+/// The GPUs and counters that it asks for in one scope, as in `gres:gpu:2`.
+pub fn gres(job: &Job, scope: Scope) -> String {
+    let is_gres = |it: &&Demand| it.resource != MEMORY && it.scope() == scope && !is_licence(job, it);
+    let each =
+        job.spec().request().all_demands().filter(is_gres).map(|it| format!("gres:{}:{}", it.resource, it.amount));
+    each.collect::<Vec<_>>().join(",")
+}
+
+pub fn licences(job: &Job) -> String {
+    let demands = job.spec().request().all_demands().filter(|demand| is_licence(job, demand));
+    demands.map(|it| format!("{}:{}", it.resource, it.amount)).collect::<Vec<_>>().join(",")
+}
+
+fn is_licence(job: &Job, demand: &Demand) -> bool {
+    let is_builtin = demand.resource == MEMORY || demand.resource.starts_with(GPU);
+    let looks_like_one = demand.scope() == Scope::Job && !is_builtin;
+    looks_like_one || demand.spelling == "--licenses" || job.allocation().licences.contains_key(&demand.resource)
+}
+
+pub fn dependency(job: &Job) -> String {
+    match job.state() {
+        JobState::Pending => nullable(&rota_dialects::dependency::describe(job.spec().dependencies())),
+        _ => NULL.into(),
+    }
+}
+
+pub fn command(job: &Job) -> String {
+    let launch = job.spec().launch();
+    let words = [&launch.command].into_iter().chain(&launch.arguments).map(|word| String::from_utf8_lossy(word));
+    nullable(&words.collect::<Vec<_>>().join(" "))
+}
+
+/// Of its steps' exit codes, the highest.
+pub fn derived_exit_code(job: &Job) -> String {
+    let worst = job.steps.iter().map(|step| step.outcome()).max_by_key(|outcome| (outcome.exit_code, outcome.signal));
+    exit_code(worst.unwrap_or(&Outcome::default()))
+}

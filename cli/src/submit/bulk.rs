@@ -1,0 +1,69 @@
+//! `rota submit --bulk`: all the jobs of a file, or none.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use bstr::{BString, ByteSlice};
+use rota_dialects::Caller;
+use rota_dialects::bulk::Bulk;
+use rota_dialects::slurm::{Options, Tool};
+use rota_proto::JobRef;
+use rota_proto::text::printable;
+use rota_proto::units::counted;
+use serde_json::json;
+
+use super::batch::{Site, read_job, worst_status};
+use super::{Parcel, key};
+use crate::cluster::Cluster;
+use crate::{console, native};
+
+/// The options of the command line hold for each job, over the file's.
+pub(super) fn submit(caller: &Caller, options: &Options, arguments: &[BString]) -> Result<ExitCode> {
+    ensure!(options.command.is_empty() && options.batch.wrap.is_none(), "--bulk takes no script; its file names them");
+    let path = options.batch.bulk.clone().unwrap_or_default();
+    let file = caller.read(path.as_bstr())?;
+    let (parcel, names) = pack(caller, &file, arguments).with_context(|| path.to_string())?;
+
+    let cluster = Cluster::connect()?;
+    cluster.require_named(&options.clusters)?;
+    let key = key(options.batch.key.as_deref())?;
+    let reply = cluster.block_on(parcel.send(cluster.client(), key, options.test_only))?;
+    let submitted = if options.test_only { &[][..] } else { &names };
+    let jobs = || submitted.iter().zip(reply.first_id..);
+    if options.test_only {
+        console::note(format_args!("the cluster would accept {}", counted(names.len(), "job")));
+    }
+    if options.batch.json {
+        let jobs: Vec<_> = jobs().map(|(name, id)| json!({ "id": id, "name": name })).collect();
+        native::print_json(&json!({ "jobs": jobs, "warnings": reply.warnings }))?;
+    } else if options.batch.parsable || !options.quiet {
+        let mut out = console::stdout();
+        for (name, id) in jobs() {
+            if options.batch.parsable { writeln!(out, "{id}") } else { writeln!(out, "{id} {}", printable(name)) }?;
+        }
+        out.flush()?;
+    }
+    if options.batch.wait && !options.test_only {
+        return Ok(worst_status(&cluster.wait(&jobs().map(|(_, id)| JobRef::whole(id)).collect::<Vec<_>>())?));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn pack(caller: &Caller, file: &[u8], arguments: &[BString]) -> Result<(Parcel, Vec<String>)> {
+    let bulk = Bulk::parse(file)?;
+    let (mut parcel, site) = (Parcel::default(), Site::default());
+    for entry in &bulk.jobs {
+        let words = [&entry.options[..], arguments, &["--".into()], &entry.script].concat();
+        let read = || {
+            let mut options = Options::parse_among(Tool::Submit, caller, &words, bulk.positions.clone())?;
+            read_job(caller, &mut options, &site)
+        };
+        let mut job = read().with_context(|| entry.title.clone())?;
+        job.warnings.iter_mut().for_each(|warning| *warning = format!("{}: {warning}", entry.title));
+        parcel.add(job);
+    }
+    bulk.refuse_cycles(&parcel.jobs.iter().map(|job| job.spec().dependencies()).collect::<Vec<_>>())?;
+    let names = parcel.jobs.iter().map(|job| job.spec().name.clone()).collect();
+    Ok((parcel, names))
+}

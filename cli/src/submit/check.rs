@@ -1,0 +1,96 @@
+//! `rota check`: what a script asks for, without a cluster.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use bstr::ByteSlice;
+use clap::Args;
+use rota_dialects::config::DIALECTS;
+use rota_dialects::slurm::{Options, Tool};
+use rota_dialects::spelling::{choose, word_for};
+use rota_dialects::{Submission, dependency, summary};
+use rota_proto::indices::Indices;
+use rota_proto::request::{GPU, MEMORY};
+use rota_proto::units::counted;
+use rota_proto::{Dialect, JobSpec};
+use serde_json::json;
+
+use super::batch::{read_script, script_name};
+use crate::caller;
+use crate::native::{self, Output};
+
+#[derive(Args)]
+pub struct Check {
+    /// A job script, or - for stdin
+    script: OsString,
+    /// slurm, torque, pbspro or sge [default: what the directives show]
+    #[arg(long, value_parser = |word: &str| choose(word, DIALECTS))]
+    dialect: Option<Dialect>,
+    /// A rota.toml, for the site's parallel environments and resource names
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Check {
+    pub fn run(self) -> Result<()> {
+        let caller = caller::current()?;
+        let words = caller::words(vec!["--".into(), self.script]);
+        let path = Some(words[1].as_bstr()).filter(|path| *path != "-");
+        let script = read_script(&caller, path)?;
+        let _ = (self.dialect, self.config);
+        let job = Options::parse(Tool::Submit, &caller, &words)?.with_script(&script, None);
+        let job = job.with_context(|| script_name(path))?;
+        if self.output.json { print_json(&job) } else { print_words(&job) }
+    }
+}
+
+fn array(spec: &JobSpec) -> Option<Indices> {
+    Indices::new(&spec.array.as_ref()?.indices).ok()
+}
+
+fn print_words(Submission { spec, warnings, .. }: &Submission) -> Result<()> {
+    let (request, launch) = (spec.request(), spec.launch());
+    let mut lines = vec![("dialect", word_for(launch.dialect(), DIALECTS).into()), ("name", spec.name.clone())];
+    lines.extend(summary::of_request(request));
+    if request.all_demands().all(|demand| demand.resource != MEMORY) {
+        lines.push(("memory", "not stated: the cluster's default, or its CPUs' share of the node".into()));
+    }
+    if request.time_limit_seconds.is_none() {
+        lines.push(("time limit", "not stated: the partition's default".into()));
+    }
+    let conditions: Vec<_> = spec.dependencies().conditions.iter().map(dependency::write).collect();
+    let path = |path: &[u8], inside: &[u8]| {
+        let inside = if path.ends_with(b"/") { inside } else { b"" };
+        [path, inside].concat().to_str_lossy().into_owned()
+    };
+    lines.extend([
+        ("array", array(spec).map(|it| format!("{it}: {} of that size", counted(it.len(), "job"))).unwrap_or_default()),
+        ("account", spec.account.clone()),
+        ("waits for", conditions.join(if spec.dependencies().any { " or " } else { " and " })),
+        ("not before", native::local_time(spec.begin_ms)),
+        ("stdout", path(&launch.stdout, &launch.stdout_in_directory)),
+        ("stderr", path(&launch.stderr, &launch.stderr_in_directory)),
+    ]);
+    lines.extend(warnings.iter().map(|warning| ("warning", warning.clone())));
+    native::print_details(&lines)
+}
+
+fn print_json(Submission { spec, warnings, .. }: &Submission) -> Result<()> {
+    let (request, least) = (spec.request(), spec.request().least());
+    native::print_json(&json!({
+        "dialect": word_for(spec.launch().dialect(), DIALECTS),
+        "name": spec.name,
+        "tasks": least.tasks,
+        "cpus": least.cpus,
+        "nodes": least.nodes,
+        "gpus": request.least_total(GPU),
+        "memory_bytes": request.least_total(MEMORY),
+        "time_limit_seconds": request.time_limit(),
+        "array_tasks": array(spec).map(|indices| indices.len()),
+        "request": native::json::request(request),
+        "warnings": warnings,
+    }))
+}

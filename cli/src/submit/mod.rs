@@ -1,0 +1,90 @@
+//! Submitting jobs, whatever their dialect.
+
+pub mod batch;
+mod bulk;
+pub mod check;
+
+use std::collections::HashMap;
+
+use anyhow::{Result, anyhow};
+use bytes::Bytes;
+use rota_dialects::Submission;
+use rota_proto::{JobKind, LEVELS, NewJob, SubmitReply, SubmitRequest};
+use rota_transport::{Client, IdempotencyKey};
+
+use crate::console;
+
+/// Submits all of `jobs` or none, and prints their warnings and the cluster's.
+pub async fn send(
+    client: &Client,
+    jobs: impl IntoIterator<Item = Submission>,
+    key: IdempotencyKey,
+    dry_run: bool,
+) -> Result<SubmitReply> {
+    let mut parcel = Parcel::default();
+    jobs.into_iter().for_each(|job| parcel.add(job));
+    parcel.send(client, key, dry_run).await
+}
+
+/// The key of `--idempotency-key`, or a new one.
+pub fn key(stated: Option<&str>) -> Result<IdempotencyKey> {
+    stated.map_or_else(|| Ok(IdempotencyKey::generate()), |text| text.parse().map_err(anyhow::Error::msg))
+}
+
+/// Jobs that go together, with one copy of each script and environment.
+#[derive(Default)]
+struct Parcel {
+    jobs: Vec<NewJob>,
+    files: Vec<Bytes>,
+    positions: HashMap<Bytes, u32>,
+    warnings: Vec<String>,
+}
+
+impl Parcel {
+    fn add(&mut self, job: Submission) {
+        let (script, environment) = match job.spec.kind() {
+            JobKind::Batch => (self.file(job.script), self.file(job.environment.encode())),
+            JobKind::Interactive | JobKind::Standing => (0, 0),
+        };
+        self.jobs.push(NewJob { spec: Some(job.spec), script, environment });
+        self.warnings.extend(job.warnings);
+    }
+
+    fn file(&mut self, content: Vec<u8>) -> u32 {
+        *self.positions.entry(content.into()).or_insert_with_key(|content| {
+            self.files.push(content.clone());
+            self.files.len() as u32 - 1
+        })
+    }
+
+    async fn send(self, client: &Client, key: IdempotencyKey, dry_run: bool) -> Result<SubmitReply> {
+        warn_of(&self.warnings);
+        let is_batch = !self.files.is_empty();
+        let request =
+            SubmitRequest { jobs: self.jobs, files: self.files, dry_run, level: *LEVELS.start(), idempotency: None };
+        let attempt = |mut stub: rota_transport::Stub| {
+            let request = SubmitRequest { idempotency: Some(key.idempotency()), ..request.clone() };
+            async move { stub.submit(request).await }
+        };
+        let reply = client.call(attempt).await.map_err(|error| match error {
+            rota_transport::CallError::Refused(_) => anyhow!(error),
+            _ if dry_run || !error.may_have_happened() => anyhow!("{error}. Nothing was submitted"),
+            _ if !is_batch => anyhow!("{error}. The job may exist; look for it with `rota jobs`"),
+            _ => anyhow!(
+                "{error}. The job may exist. To submit it at most once, run the same command with \
+                 --idempotency-key={key}"
+            ),
+        });
+        let reply = reply?.into_inner();
+        warn_of(&reply.warnings);
+        Ok(reply)
+    }
+}
+
+fn warn_of(warnings: &[String]) {
+    const SHOWN: usize = 50;
+    warnings.iter().take(SHOWN).for_each(console::warn);
+    if warnings.len() > SHOWN {
+        console::warn(format_args!("and {} more", warnings.len() - SHOWN));
+    }
+}
