@@ -1,0 +1,134 @@
+//! The jobs that have ended, in the order of the log, with indexes by id and by array.
+//!
+//! Every replica puts the same entry at the same position, so writing one again is harmless. A
+//! reader names the length that its view of the state has, and is shown nothing beyond.
+
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+
+use rota_proto::Job;
+use rota_proto::log::history_entry::Entry;
+use rota_proto::log::{Family, HistoryEntry};
+
+use super::database::{Batch, Database, Key};
+
+/// Each holds the position of an entry. The key of a task is its array's id and that position.
+const JOBS: u8 = b'j';
+const ARRAYS: u8 = b'a';
+const TASKS: u8 = b't';
+/// Entries are stamped by the leader of the day, and two leaders' clocks may differ by this much.
+const CLOCK_SLACK_MS: u64 = 60_000;
+const EXPIRED_PER_BATCH: usize = 256;
+
+fn entry_keys(positions: Range<u64>) -> Range<Key> {
+    Key(b'e', positions.start, 0)..Key(b'e', positions.end, 0)
+}
+
+fn index_keys(position: u64, entry: &HistoryEntry) -> impl Iterator<Item = Key> {
+    let keys = match &entry.entry {
+        Some(Entry::Job(job)) => {
+            [Some(Key(JOBS, job.id, 0)), job.array.as_ref().map(|part| Key(TASKS, part.array_id, position))]
+        }
+        Some(Entry::Array(family)) => [Some(Key(ARRAYS, family.id, 0)), None],
+        None => [None, None],
+    };
+    keys.into_iter().flatten()
+}
+
+pub struct History(Database);
+
+impl History {
+    /// `synced_length` is the length that the snapshot relies on. The log brings back the rest.
+    pub fn open(dir: &Path, synced_length: u64) -> io::Result<Self> {
+        let database = Database::open(&dir.join("history"))?;
+        let length = database.last_key(entry_keys(0..u64::MAX))?.map_or(0, |key| key.1 + 1);
+        if length < synced_length {
+            return Err(database.damaged(format!("it has {length} entries, and had {synced_length}")));
+        }
+        Ok(Self(database))
+    }
+
+    pub fn add(&self, entries: impl IntoIterator<Item = (u64, HistoryEntry)>) -> io::Result<()> {
+        let mut batch = Batch::default();
+        for (position, entry) in entries {
+            batch.put(entry_keys(position..u64::MAX).start, &entry)?;
+            index_keys(position, &entry).try_for_each(|key| batch.put(key, &position))?;
+        }
+        self.0.write(batch)
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.0.sync()
+    }
+
+    pub fn entries(&self, positions: Range<u64>) -> impl Iterator<Item = io::Result<(u64, HistoryEntry)>> {
+        self.0.scan(entry_keys(positions)).map(|stored| stored.map(|(key, entry)| (key.1, entry)))
+    }
+
+    pub fn job(&self, id: u64, length: u64) -> io::Result<Option<Job>> {
+        Ok(self.look_up(Key(JOBS, id, 0), length)?.and_then(into_job))
+    }
+
+    /// An array is here once all of its tasks are.
+    pub fn array(&self, id: u64, length: u64) -> io::Result<Option<Family>> {
+        match self.look_up(Key(ARRAYS, id, 0), length)?.and_then(|entry| entry.entry) {
+            Some(Entry::Array(family)) => Ok(Some(family)),
+            _ => Ok(None),
+        }
+    }
+
+    /// The array's tasks that were added at these positions.
+    pub fn tasks(&self, array: u64, positions: Range<u64>) -> impl Iterator<Item = io::Result<Job>> {
+        let index = self.0.scan(Key(TASKS, array, positions.start)..Key(TASKS, array, positions.end));
+        index.filter_map(|stored| stored.and_then(|(_, at)| Ok(self.at(at)?.and_then(into_job))).transpose())
+    }
+
+    pub fn ended_since(&self, time_ms: u64, length: u64) -> io::Result<impl Iterator<Item = io::Result<Job>>> {
+        let (mut low, mut high) = (0, length);
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.entries(middle..high).next().transpose()? {
+                Some((position, entry)) if entry.ended_ms + CLOCK_SLACK_MS < time_ms => low = position + 1,
+                _ => high = middle,
+            }
+        }
+        let jobs = self.entries(low..length).filter_map(|stored| stored.map(|(_, entry)| into_job(entry)).transpose());
+        Ok(jobs.filter(move |job| !job.as_ref().is_ok_and(|job| job.ended_ms < time_ms)))
+    }
+
+    /// Removes what ended before `time_ms`. The last entry stays, as proof of the length.
+    pub fn expire(&self, time_ms: u64, length: u64) -> io::Result<()> {
+        loop {
+            let (mut batch, mut removed) = (Batch::default(), 0);
+            for stored in self.entries(0..length.saturating_sub(1)).take(EXPIRED_PER_BATCH) {
+                let (position, entry) = stored?;
+                if entry.ended_ms >= time_ms {
+                    break;
+                }
+                let mut keys = index_keys(position, &entry).map(Key::alone).chain([entry_keys(position..position + 1)]);
+                keys.try_for_each(|keys| self.0.remove(&mut batch, keys))?;
+                removed += 1;
+            }
+            if removed == 0 {
+                return Ok(());
+            }
+            self.0.write(batch)?;
+        }
+    }
+
+    fn look_up(&self, key: Key, length: u64) -> io::Result<Option<HistoryEntry>> {
+        self.0.get::<u64>(key)?.filter(|&position| position < length).map_or(Ok(None), |position| self.at(position))
+    }
+
+    fn at(&self, position: u64) -> io::Result<Option<HistoryEntry>> {
+        self.0.get(entry_keys(position..u64::MAX).start)
+    }
+}
+
+fn into_job(entry: HistoryEntry) -> Option<Job> {
+    match entry.entry? {
+        Entry::Job(job) => Some(job),
+        Entry::Array(_) => None,
+    }
+}

@@ -1,0 +1,43 @@
+//! A controller's data folder. Nothing outside this module names sled.
+//!
+//! | name | what it holds |
+//! |---|---|
+//! | `founding` | the format, the cluster's id and its first members |
+//! | `raft/` | the log and the vote |
+//! | `mark` | how far `raft/` had come at its last sync |
+//! | `snapshot` | the state at one entry of the log |
+//! | `history/` | the jobs that have ended |
+
+mod database;
+pub mod founding;
+mod frames;
+mod history;
+mod log;
+mod mark;
+mod snapshots;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+pub use self::history::History;
+pub use self::log::Log;
+pub use self::snapshots::{Snapshots, read_snapshot};
+
+/// The error for stored data that is not what was written.
+fn damaged(path: &Path, what: impl Display) -> io::Error {
+    let advice = "this controller must not vote with what is left: rebuild it from its peers";
+    io::Error::new(io::ErrorKind::InvalidData, format!("{} is damaged ({what}); {advice}", path.display()))
+}
+
+fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+/// Makes a file's content durable, or a folder's list of names.
+fn sync(path: &Path) -> io::Result<()> {
+    File::open(path).and_then(|file| file.sync_all()).map_err(naming(path))
+}
