@@ -1,0 +1,184 @@
+//! The one owner of the state. It applies committed entries, and makes and installs snapshots.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use futures::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::{EntryPayload, RaftSnapshotBuilder};
+use prost::Message;
+use rota_proto::log::{HistoryEntry, LogEntry, Reply};
+use rota_state::{Event, State};
+use tokio::sync::Notify;
+use tokio::task::spawn_blocking;
+
+use super::wire::{Commands, LogId, Snapshot, SnapshotMeta, StoredMembership, Types, Wire};
+use crate::mail::Postbox;
+use crate::replica::{Replica, Topic, View};
+use crate::store::{History, Snapshots, read_snapshot};
+
+/// sled's memory follows the log, so a snapshot is also due after this much of it.
+const BYTES_PER_SNAPSHOT: usize = 256 << 20;
+/// A controller that catches up shows its progress at least this often.
+const ENTRIES_PER_VIEW: usize = 256;
+
+pub struct Machine {
+    state: State,
+    meta: SnapshotMeta,
+    pub replica: Arc<Replica>,
+    pub snapshots: Arc<Snapshots>,
+    pub snapshot_due: Arc<Notify>,
+    postbox: Postbox,
+    entries_since_snapshot: u64,
+    bytes_since_snapshot: usize,
+}
+
+/// What the entries since the last view have caused.
+#[derive(Default)]
+struct Effects {
+    archived: Vec<(u64, HistoryEntry)>,
+    changed: Vec<Topic>,
+}
+
+impl Machine {
+    pub fn open(dir: &Path, postbox: Postbox) -> io::Result<Self> {
+        let snapshots = Arc::new(Snapshots::in_dir(dir));
+        let (header, state) = snapshots.load()?.unwrap_or_default();
+        let history = History::open(dir, state.header().history_length)?;
+        let view = View { state: state.clone().into(), applied: header.last.map(|id| id.index) };
+        Ok(Self {
+            state,
+            meta: Wire::from_wire(header),
+            replica: Replica::new(history, view).into(),
+            snapshots,
+            snapshot_due: Arc::default(),
+            postbox,
+            entries_since_snapshot: 0,
+            bytes_since_snapshot: 0,
+        })
+    }
+
+    fn view(&self) -> View {
+        View { state: self.state.clone().into(), applied: self.meta.last_log_id.map(|id| id.index) }
+    }
+
+    /// Only the controller that proposed an entry sends its mail, so no replay sends it again.
+    fn run(&mut self, entry: &LogEntry, was_proposed_here: bool, effects: &mut Effects) -> Vec<Reply> {
+        let (replies, events) = self.state.apply(entry);
+        for event in events {
+            match event {
+                Event::Archive { position, entry } => effects.archived.push((position, *entry)),
+                Event::JobChanged(id) => effects.changed.push(Topic::Job(id)),
+                Event::NodeChanged(name) => effects.changed.push(Topic::Node(name)),
+                Event::Mail(occasion, job) if was_proposed_here => self.postbox.post(&self.state, occasion, &job),
+                Event::Mail(..) => {}
+            }
+        }
+        self.entries_since_snapshot += 1;
+        self.bytes_since_snapshot += entry.encoded_len();
+        replies
+    }
+
+    async fn publish(&mut self, Effects { archived, changed }: Effects) -> io::Result<()> {
+        if !archived.is_empty() {
+            let replica = self.replica.clone();
+            spawn_blocking(move || replica.history.add(archived)).await??;
+        }
+        self.replica.publish(self.view(), &changed);
+        if self.entries_since_snapshot >= self.state.settings().snapshot_entries
+            || self.bytes_since_snapshot >= BYTES_PER_SNAPSHOT
+        {
+            self.snapshot_due.notify_one();
+        }
+        Ok(())
+    }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = File;
+    type SnapshotBuilder = Builder;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        Ok((self.meta.last_log_id, self.meta.last_membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        let mut chunks = entries.try_ready_chunks(ENTRIES_PER_VIEW);
+        while let Some(chunk) = chunks.try_next().await.map_err(|error| error.1)? {
+            let (mut effects, mut answers) = (Effects::default(), Vec::new());
+            for (entry, responder) in chunk {
+                self.meta.last_log_id = Some(entry.log_id);
+                let replies = match entry.payload {
+                    EntryPayload::Blank => Vec::new(),
+                    EntryPayload::Normal(Commands(commands)) => self.run(&commands, responder.is_some(), &mut effects),
+                    EntryPayload::Membership(membership) => {
+                        self.meta.last_membership = StoredMembership::new(Some(entry.log_id), membership);
+                        Vec::new()
+                    }
+                };
+                answers.extend(responder.map(|responder| (responder, replies)));
+            }
+            // Whoever gets an answer must find its effect in the view.
+            self.publish(effects).await?;
+            answers.into_iter().for_each(|(responder, replies)| responder.send(replies));
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Builder {
+        (self.entries_since_snapshot, self.bytes_since_snapshot) = (0, 0);
+        let (replica, snapshots) = (self.replica.clone(), self.snapshots.clone());
+        Builder { state: self.state.clone(), meta: self.meta.clone(), replica, snapshots }
+    }
+
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, file: File) -> io::Result<()> {
+        let (replica, snapshots, header) = (self.replica.clone(), self.snapshots.clone(), meta.clone().to_wire());
+        let install = move || {
+            let (_, state) = read_snapshot(&file)?;
+            replica.history.sync()?;
+            snapshots.adopt(&header, &file).map(|()| state)
+        };
+        (self.state, self.meta) = (spawn_blocking(install).await??, meta.clone());
+        (self.entries_since_snapshot, self.bytes_since_snapshot) = (0, 0);
+        self.replica.publish_anew(self.view());
+        tracing::info!(index = self.view().applied, "installed the leader's snapshot");
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        latest(&self.snapshots)
+    }
+}
+
+#[derive(Clone)]
+pub struct Builder {
+    state: State,
+    meta: SnapshotMeta,
+    replica: Arc<Replica>,
+    snapshots: Arc<Snapshots>,
+}
+
+impl RaftSnapshotBuilder<Types> for Builder {
+    type SnapshotData = File;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let Self { state, meta, replica, snapshots } = self.clone();
+        let build = move || {
+            let _span = tracing::info_span!("snapshot", index = meta.last_log_id.map(|id| id.index)).entered();
+            // The entries that made the history are about to be purged.
+            replica.history.sync()?;
+            snapshots.save(&meta.to_wire(), &state)?;
+            latest(&snapshots)?.ok_or_else(|| io::Error::other("the snapshot has vanished"))
+        };
+        spawn_blocking(build).await?
+    }
+}
+
+fn latest(snapshots: &Snapshots) -> io::Result<Option<Snapshot>> {
+    Ok(snapshots.latest()?.map(|(header, file)| Snapshot { meta: Wire::from_wire(header), snapshot: file }))
+}

@@ -1,0 +1,231 @@
+//! Agreement among the controllers. Nothing outside this module names openraft.
+
+mod log;
+mod machine;
+mod network;
+mod quorum;
+mod service;
+#[cfg(test)]
+mod tests;
+mod transfer;
+mod wire;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant, Raft, RaftMetrics, ServerState, SnapshotPolicy};
+use rota_proto::log::Description;
+use rota_proto::{Controller, Done, Member, Role};
+use rota_transport::Credentials;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::{sleep, timeout};
+
+use self::machine::Machine;
+use self::network::{Network, Peers};
+pub use self::service::service;
+use self::wire::Types;
+use crate::mail::Postbox;
+use crate::replica::Replica;
+use crate::store::{Log, Snapshots};
+
+/// openraft lets a leader that is cut off go on. After this long without a majority it counts as none.
+const QUORUM_SILENCE: Duration = Duration::from_secs(2);
+const DESCRIBE_PATIENCE: Duration = Duration::from_secs(1);
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(1);
+
+fn config() -> Result<openraft::Config> {
+    let config = openraft::Config {
+        heartbeat_interval: 75,
+        election_timeout_min: 225,
+        election_timeout_max: 350,
+        enable_pre_vote: Some(true),
+        // A restarted leader that resumed its term could use a log id twice.
+        enable_leader_restore: Some(false),
+        broadcast_submitted_on_append: Some(true),
+        backoff: "10ms 20ms ...200ms".into(),
+        // `Machine` knows the setting, and counts bytes too.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: 0,
+        install_snapshot_timeout: 3_600_000,
+        ..openraft::Config::default()
+    };
+    Ok(config.validate()?)
+}
+
+/// A controller that leads, with a majority behind it as far as this one knows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leader {
+    pub controller: Controller,
+    pub term: u64,
+    pub is_this_controller: bool,
+}
+
+pub struct Consensus {
+    pub replica: Arc<Replica>,
+    name: String,
+    raft: Raft<Types, Machine>,
+    peers: Arc<Peers>,
+    snapshots: Arc<Snapshots>,
+    leader: watch::Sender<Option<Leader>>,
+    reads: mpsc::Sender<quorum::Read>,
+}
+
+impl Consensus {
+    /// Also gives the work that keeps it going, which ends only with a fatal error.
+    pub async fn start(
+        dir: &Path,
+        founders: &[Controller],
+        credentials: &Credentials,
+        postbox: Postbox,
+    ) -> Result<(Arc<Self>, impl Future<Output = anyhow::Error> + use<>)> {
+        let name = credentials.host().name.clone();
+        let members: BTreeMap<u64, Controller> = (1..).zip(founders.iter().cloned()).collect();
+        let id = members.iter().find(|(_, member)| member.name == name).map(|(id, _)| *id);
+        let id = id.with_context(|| format!("the certificate names {name}, which is no controller of this cluster"))?;
+
+        let (log, machine) = (Log::open(dir)?, Machine::open(dir, postbox)?);
+        let (replica, snapshots, due) = (machine.replica.clone(), machine.snapshots.clone(), machine.snapshot_due.clone());
+        let peers = Arc::new(Peers::new(credentials.clone()));
+        let network = Network { peers: peers.clone(), replica: replica.clone() };
+        let raft = Raft::new(id, config()?.into(), network, log, machine).await?;
+        if !raft.is_initialized().await? {
+            // Every founder writes the same first entry, so it does not matter who is first.
+            raft.initialize(members).await?;
+        }
+
+        let (reads, read_queue) = mpsc::channel(quorum::WAITING_READS);
+        let consensus = Arc::new(Self { replica, name, raft, peers, snapshots, leader: watch::Sender::default(), reads });
+        let this = consensus.clone();
+        let upkeep = async move {
+            tokio::select! {
+                fatal = this.follow_leadership() => fatal,
+                () = this.serve_reads(read_queue) => anyhow!("reads have stopped"),
+                fatal = this.take_snapshots(&due) => fatal,
+            }
+        };
+        Ok((consensus, upkeep))
+    }
+
+    pub fn leaders(&self) -> watch::Receiver<Option<Leader>> {
+        self.leader.subscribe()
+    }
+
+    pub fn leader(&self) -> Option<Leader> {
+        self.leader.borrow().clone()
+    }
+
+    pub fn members(&self) -> Vec<Controller> {
+        self.with_metrics(|metrics| metrics.membership_config.nodes().map(|(_, member)| member.clone()).collect())
+    }
+
+    /// What each member says of itself.
+    pub async fn descriptions(&self) -> Vec<Description> {
+        let describe = async |member: Controller| {
+            let ask = async { self.peers.stub(&member).ok()?.describe(Done {}).await.ok() };
+            let answer = match member.name == self.name {
+                true => Some(self.describe()),
+                false => timeout(DESCRIBE_PATIENCE, ask).await.ok().flatten().map(tonic::Response::into_inner),
+            };
+            let mut description = answer.unwrap_or_default();
+            let described = description.member.get_or_insert_default();
+            (described.name, described.address) = (member.name, member.address);
+            description
+        };
+        futures::future::join_all(self.members().into_iter().map(describe)).await
+    }
+
+    /// A leader first hands over, which spares the cluster an election.
+    pub async fn stop(&self) {
+        let successor = self.with_metrics(|metrics| {
+            let others = metrics.replication.iter().flatten().filter(|(id, _)| **id != metrics.id);
+            others.max_by_key(|(_, matched)| **matched).map(|(id, _)| *id)
+        });
+        if let Some(successor) = successor
+            && self.raft.trigger().transfer_leader(successor).await.is_ok()
+        {
+            let is_another = |leader: &Option<Leader>| leader.as_ref().is_some_and(|leader| !leader.is_this_controller);
+            let _ = timeout(HANDOVER_PATIENCE, self.leaders().wait_for(is_another)).await;
+        }
+        let _ = self.raft.shutdown().await;
+    }
+
+    fn with_metrics<T>(&self, look: impl FnOnce(&RaftMetrics<Types>) -> T) -> T {
+        look(&self.raft.metrics().borrow_watched())
+    }
+
+    fn describe(&self) -> Description {
+        let view = self.replica.view();
+        self.with_metrics(|metrics| {
+            let role = match metrics.state {
+                ServerState::Leader if has_quorum(metrics) => Role::Leader,
+                ServerState::Leader | ServerState::Candidate => Role::Candidate,
+                ServerState::Follower => Role::Follower,
+                ServerState::Learner => Role::Learner,
+                ServerState::Shutdown => Role::Unreachable,
+            };
+            let member = Member {
+                role: role.into(),
+                version: rota_proto::VERSION.into(),
+                applied_index: view.applied.unwrap_or_default(),
+                snapshot_index: metrics.snapshot.map_or(0, |id| id.index),
+                ..Member::default()
+            };
+            let history_length = view.state.header().history_length;
+            Description { member: Some(member), term: metrics.current_term, history_length }
+        })
+    }
+
+    async fn follow_leadership(&self) -> anyhow::Error {
+        let mut roles = self.raft.server_metrics();
+        loop {
+            let (health, leader) = self.with_metrics(|metrics| (metrics.running_state.clone(), leader_in(metrics)));
+            if let Err(fatal) = health {
+                return anyhow!("Raft has stopped: {fatal}");
+            }
+            let is_settled = leader.is_some();
+            self.leader.send_if_modified(|known| {
+                let is_new = *known != leader;
+                if is_new {
+                    let (name, term) = leader.as_ref().map(|leader| (&leader.controller.name, leader.term)).unzip();
+                    tracing::info!(leader = name.map_or("none", String::as_str), term, "the leader has changed");
+                    *known = leader;
+                }
+                is_new
+            });
+            // A majority's first answer, and its silence, are no change of role.
+            let look_again = sleep(Duration::from_millis(if is_settled { 250 } else { 5 }));
+            tokio::select! {
+                changed = roles.changed() => if changed.is_err() {
+                    let cause = self.raft.is_initialized().await.err().map(|fatal| fatal.to_string());
+                    return anyhow!("Raft has stopped: {}", cause.unwrap_or_default());
+                },
+                () = look_again => {}
+            }
+        }
+    }
+
+    async fn take_snapshots(&self, due: &Notify) -> anyhow::Error {
+        loop {
+            due.notified().await;
+            if let Err(fatal) = self.raft.trigger().snapshot().await {
+                return anyhow!("Raft has stopped: {fatal}");
+            }
+        }
+    }
+}
+
+fn has_quorum(metrics: &RaftMetrics<Types>) -> bool {
+    let is_alone = metrics.membership_config.voter_ids().count() == 1;
+    is_alone || metrics.last_quorum_acked.is_some_and(|acked| acked.elapsed() < QUORUM_SILENCE)
+}
+
+fn leader_in(metrics: &RaftMetrics<Types>) -> Option<Leader> {
+    let id = metrics.current_leader?;
+    let (controller, is_this_controller) = (metrics.membership_config.get_node(&id)?.clone(), id == metrics.id);
+    let is_real = !is_this_controller || (metrics.state == ServerState::Leader && has_quorum(metrics));
+    is_real.then_some(Leader { controller, term: metrics.current_term, is_this_controller })
+}

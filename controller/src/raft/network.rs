@@ -1,0 +1,140 @@
+//! The calls that this controller makes to the others.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
+use openraft::RaftNetworkFactory;
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption};
+use openraft::raft::{
+    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
+};
+use rota_proto::Controller;
+use rota_proto::log::TransferRequest;
+use rota_proto::log::peers_client::PeersClient;
+use rota_transport::{Credentials, MAX_MESSAGE_BYTES};
+use tonic::Status;
+use tonic::transport::Channel;
+
+use super::transfer;
+use super::wire::{Snapshot, Types, Vote, Wire};
+use crate::replica::Replica;
+
+pub type Stub = PeersClient<Channel>;
+
+/// One connection to each peer, which all calls share.
+pub struct Peers {
+    credentials: Credentials,
+    stubs: Mutex<HashMap<Controller, Stub>>,
+}
+
+impl Peers {
+    pub fn new(credentials: Credentials) -> Self {
+        Self { credentials, stubs: Mutex::default() }
+    }
+
+    pub fn stub(&self, peer: &Controller) -> Result<Stub, Status> {
+        let mut stubs = self.stubs.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(stub) = stubs.get(peer) {
+            return Ok(stub.clone());
+        }
+        Ok(stubs.entry(peer.clone()).or_insert(self.connect(peer)?).clone())
+    }
+
+    fn connect(&self, peer: &Controller) -> Result<Stub, Status> {
+        let channel = self.credentials.controller_channel(peer).map_err(|error| Status::internal(error.to_string()))?;
+        Ok(PeersClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    }
+}
+
+pub struct Network {
+    pub peers: Arc<Peers>,
+    pub replica: Arc<Replica>,
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Link;
+
+    async fn new_client(&mut self, _: u64, peer: &Controller) -> Link {
+        Link { stub: self.peers.stub(peer), replica: self.replica.clone() }
+    }
+}
+
+pub struct Link {
+    stub: Result<Stub, Status>,
+    replica: Arc<Replica>,
+}
+
+impl Link {
+    fn stub(&self) -> Result<Stub, Unreachable<Types>> {
+        self.stub.clone().map_err(unreachable)
+    }
+}
+
+fn unreachable(status: Status) -> Unreachable<Types> {
+    Unreachable::from_string(status.message())
+}
+
+impl NetBackoff<Types> for Link {
+    fn backoff(&self) -> Option<Backoff> {
+        None
+    }
+}
+
+type Rpc<T> = Result<T, RPCError<Types>>;
+
+impl NetStreamAppend<Types> for Link {
+    /// It has no deadline, so a follower's slow disk is waited for. Keepalives reveal a dead one.
+    fn stream_append<'s, S>(&'s mut self, requests: S, _: RPCOption) -> BoxFuture<'s, Rpc<BoxStream<'s, Rpc<StreamAppendResult<Types>>>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        Box::pin(async move {
+            let replies = self.stub()?.append(requests.map(Wire::to_wire)).await.map_err(unreachable)?.into_inner();
+            Ok(replies.map(|reply| reply.map(Wire::from_wire).map_err(|status| unreachable(status).into())).boxed())
+        })
+    }
+}
+
+impl NetVote<Types> for Link {
+    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Rpc<VoteResponse<Types>> {
+        Ok(Wire::from_wire(self.stub()?.vote(request.to_wire()).await.map_err(unreachable)?.into_inner()))
+    }
+
+    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Rpc<VoteResponse<Types>> {
+        Ok(Wire::from_wire(self.stub()?.pre_vote(request.to_wire()).await.map_err(unreachable)?.into_inner()))
+    }
+}
+
+impl NetTransferLeader<Types> for Link {
+    async fn transfer_leader(&mut self, request: TransferLeaderRequest<Types>, _: RPCOption) -> Rpc<TransferLeaderResponse<Types>> {
+        let (from, last) = (Some(request.from_leader().to_wire()), request.last_log_id().copied().to_wire());
+        let request = TransferRequest { from, to: *request.to_node_id(), last };
+        self.stub()?.transfer_leader(request).await.map_err(unreachable)?;
+        Ok(Ok(()))
+    }
+}
+
+impl NetSnapshot<Types> for Link {
+    type SnapshotData = File;
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            sent = transfer::send(self.stub()?, self.replica.clone(), vote.to_wire(), snapshot.snapshot) => {
+                Ok(SnapshotResponse { vote: Wire::from_wire(sent.map_err(unreachable)?) })
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Writes and reads that go through the leader, whichever controller that is.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use openraft::ReadPolicy;
+use rota_proto::Done;
+use rota_proto::log::{LogEntry, LogId, Reply};
+use rota_proto::units::now_ms;
+use rota_state::State;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tonic::Status;
+
+use super::wire::{Commands, Wire};
+use super::{Consensus, Leader};
+
+/// How long a call waits for a leader that answers. After that its caller may try another controller.
+const PATIENCE: Duration = Duration::from_secs(3);
+const RETRY_AFTER: Duration = Duration::from_millis(25);
+/// How long a read waits for this controller to catch up with the leader.
+const CATCH_UP: Duration = Duration::from_secs(5);
+pub const WAITING_READS: usize = 4096;
+
+pub type Read = oneshot::Sender<Result<u64, Status>>;
+
+impl Consensus {
+    /// The commands may be committed twice, so each must have a `Once` or be harmless to repeat.
+    pub async fn commit(&self, commands: Vec<Bytes>) -> Result<Vec<Reply>, Status> {
+        self.ask_leader(|leader| {
+            let commands = commands.clone();
+            async move {
+                if leader.is_this_controller {
+                    return self.commit_as_leader(commands).await;
+                }
+                let mut stub = self.peers.stub(&leader.controller)?;
+                Ok(stub.forward(LogEntry { time_ms: 0, commands }).await?.into_inner().replies)
+            }
+        })
+        .await
+    }
+
+    /// For decisions that only a leader may make: they are never passed on to another.
+    pub async fn commit_as_leader(&self, commands: Vec<Bytes>) -> Result<Vec<Reply>, Status> {
+        let written = self.raft.client_write(Commands(LogEntry { time_ms: now_ms(), commands })).await;
+        written.map(|written| written.data).map_err(|_| self.not_leading())
+    }
+
+    /// A state that has everything that was committed before this call.
+    pub async fn read(&self) -> Result<Arc<State>, Status> {
+        let (read, index) = oneshot::channel();
+        self.reads.send(read).await.map_err(|_| self.no_quorum())?;
+        let index = index.await.map_err(|_| self.no_quorum())??;
+        let behind = || Status::unavailable(format!("controller {} is catching up with the leader", self.name));
+        let founded = async {
+            self.replica.at(index).await;
+            let _ = self.replica.views().wait_for(|view| view.state.is_founded()).await;
+        };
+        timeout(CATCH_UP, founded).await.map_err(|_| behind())?;
+        Ok(self.replica.state())
+    }
+
+    /// Reads that arrive while the leader is being asked share the next question.
+    pub(super) async fn serve_reads(&self, mut queue: mpsc::Receiver<Read>) {
+        let mut reads = Vec::new();
+        while queue.recv_many(&mut reads, WAITING_READS).await > 0 {
+            let asked = self.ask_leader(|leader| async move {
+                match leader.is_this_controller {
+                    true => self.read_index_as_leader().await,
+                    false => Ok(self.peers.stub(&leader.controller)?.read_index(Done {}).await?.into_inner()),
+                }
+            });
+            let index = asked.await.map(|id| id.index);
+            reads.drain(..).for_each(|read| drop(read.send(index.clone())));
+        }
+    }
+
+    pub(super) async fn read_index_as_leader(&self) -> Result<LogId, Status> {
+        let linearizer = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.map_err(|_| self.not_leading())?;
+        Ok((*linearizer.read_log_id().log_id()).to_wire())
+    }
+
+    /// A leader with a quorum may take as long as it needs. It is left as soon as it loses that.
+    async fn ask_leader<T, F>(&self, ask: impl Fn(Leader) -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let (deadline, mut leaders) = (Instant::now() + PATIENCE, self.leaders());
+        loop {
+            let leader = leaders.borrow_and_update().clone();
+            if let Some(leader) = leader {
+                tokio::select! {
+                    answer = ask(leader) => match answer {
+                        Ok(answer) => return Ok(answer),
+                        Err(status) => tracing::debug!(cause = status.message(), "the leader did not answer"),
+                    },
+                    _ = leaders.changed() => leaders.mark_changed(),
+                }
+            }
+            let pause = async {
+                tokio::select! {
+                    _ = leaders.changed() => {}
+                    () = sleep(RETRY_AFTER) => {}
+                }
+            };
+            if timeout_at(deadline, pause).await.is_err() || Instant::now() >= deadline {
+                return Err(self.no_quorum());
+            }
+        }
+    }
+
+    fn not_leading(&self) -> Status {
+        Status::unavailable(format!("controller {} does not lead", self.name))
+    }
+
+    fn no_quorum(&self) -> Status {
+        let voters = self.members().len();
+        Status::unavailable(format!(
+            "there is no quorum: controller {} finds no leader, which takes {} of the {voters} controllers",
+            self.name,
+            voters / 2 + 1
+        ))
+    }
+}

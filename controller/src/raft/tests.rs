@@ -1,0 +1,26 @@
+//! openraft's own suite, against the real log and state machine.
+
+use openraft::StorageError;
+use openraft::testing::log::{StoreBuilder, Suite};
+use tempfile::TempDir;
+
+use super::machine::Machine;
+use super::wire::Types;
+use crate::mail::Postbox;
+use crate::store::{Log, founding};
+
+struct OnDisk;
+
+impl StoreBuilder<Types, Log, Machine, TempDir> for OnDisk {
+    async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
+        let dir = TempDir::new().unwrap();
+        founding::create(dir.path(), &Default::default()).unwrap();
+        let (log, machine) = (Log::open(dir.path()).unwrap(), Machine::open(dir.path(), Postbox::new().0).unwrap());
+        Ok((dir, log, machine))
+    }
+}
+
+#[tokio::test]
+async fn the_storage_suite_passes() {
+    Suite::test_all(OnDisk).await.unwrap();
+}
