@@ -9,6 +9,7 @@ pub mod hostlist;
 pub mod indices;
 mod job;
 pub mod output;
+mod refusal;
 pub mod request;
 mod reservation;
 pub mod settings;

@@ -49,7 +49,7 @@ fn config() -> Result<openraft::Config> {
         backoff: "10ms 20ms ...200ms".into(),
         // `Machine` knows the setting, and counts bytes too.
         snapshot_policy: SnapshotPolicy::Never,
-        max_in_snapshot_log_to_keep: 0,
+        max_in_snapshot_log_to_keep: 64,
         install_snapshot_timeout: 3_600_000,
         ..openraft::Config::default()
     };

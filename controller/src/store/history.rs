@@ -78,13 +78,18 @@ impl History {
         }
     }
 
-    /// The array's tasks that were added at these positions.
-    pub fn tasks(&self, array: u64, positions: Range<u64>) -> impl Iterator<Item = io::Result<Job>> {
-        let index = self.0.scan(Key(TASKS, array, positions.start)..Key(TASKS, array, positions.end));
-        index.filter_map(|stored| stored.and_then(|(_, at)| Ok(self.at(at)?.and_then(into_job))).transpose())
+    pub fn jobs(&self, positions: Range<u64>) -> impl Iterator<Item = io::Result<(u64, Job)>> {
+        self.entries(positions).filter_map(|stored| stored.map(|(at, entry)| Some((at, into_job(entry)?))).transpose())
     }
 
-    pub fn ended_since(&self, time_ms: u64, length: u64) -> io::Result<impl Iterator<Item = io::Result<Job>>> {
+    pub fn tasks(&self, array: u64, positions: Range<u64>) -> impl Iterator<Item = io::Result<(u64, Job)>> {
+        let index = self.0.scan(Key(TASKS, array, positions.start)..Key(TASKS, array, positions.end));
+        let task = |(_, at)| Ok(self.at(at)?.and_then(into_job).map(|job| (at, job)));
+        index.filter_map(move |stored| stored.and_then(task).transpose())
+    }
+
+    /// A position before which everything ended earlier than `time_ms`.
+    pub fn position_at(&self, time_ms: u64, length: u64) -> io::Result<u64> {
         let (mut low, mut high) = (0, length);
         while low < high {
             let middle = low.midpoint(high);
@@ -93,8 +98,7 @@ impl History {
                 _ => high = middle,
             }
         }
-        let jobs = self.entries(low..length).filter_map(|stored| stored.map(|(_, entry)| into_job(entry)).transpose());
-        Ok(jobs.filter(move |job| !job.as_ref().is_ok_and(|job| job.ended_ms < time_ms)))
+        Ok(low)
     }
 
     /// Removes what ended before `time_ms`. The last entry stays, as proof of the length.

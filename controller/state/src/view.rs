@@ -9,7 +9,11 @@ use crate::{Attempt, Job, JobId, Node, NodeId, State};
 impl State {
     /// Every job whose submission has taken effect, by id.
     pub fn jobs(&self) -> impl Iterator<Item = &Arc<Job>> {
-        self.jobs.from(JobId::MIN).filter(|job| !self.is_provisional(job.family()))
+        self.jobs_from(JobId::MIN)
+    }
+
+    pub fn jobs_from(&self, first: JobId) -> impl Iterator<Item = &Arc<Job>> {
+        self.jobs.from(first).filter(|job| !self.is_provisional(job.family()))
     }
 
     /// The job without its steps and without the reason why it waits.

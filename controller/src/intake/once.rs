@@ -1,0 +1,40 @@
+//! Turns a caller's idempotency key into the form that the state remembers.
+
+use ring::digest::{Context, SHA256};
+use rota_proto::Idempotency;
+use rota_proto::log::{Caller, Once};
+use tonic::Status;
+
+const MAX_KEY_BYTES: usize = 64;
+
+/// `request` is whatever makes two requests the same. A call without a key is never a repeat.
+pub fn once<P: AsRef<[u8]>>(
+    caller: &Caller,
+    idempotency: Option<&Idempotency>,
+    request: impl IntoIterator<Item = P>,
+) -> Result<Once, Status> {
+    let fresh = Idempotency { key: rand::random::<[u8; 16]>().into(), age_ms: 0 };
+    let Idempotency { key, age_ms } = idempotency.unwrap_or(&fresh);
+    if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
+        let length = key.len();
+        return Err(Status::invalid_argument(format!("an idempotency key has 1 to {MAX_KEY_BYTES} bytes, not {length}")));
+    }
+    let [key_high, key_low] = hash([&caller.user().uid.to_be_bytes()[..], key]);
+    Ok(Once { key_high, key_low, fingerprint: hash(request)[0], age_ms: *age_ms })
+}
+
+/// For a request that takes several commands. Number 0 keeps the key.
+pub fn for_command(once: Once, number: usize) -> Once {
+    Once { key_low: once.key_low.wrapping_add(number as u64), ..once }
+}
+
+fn hash<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> [u64; 2] {
+    let mut context = Context::new(&SHA256);
+    for part in parts {
+        context.update(&(part.as_ref().len() as u64).to_be_bytes());
+        context.update(part.as_ref());
+    }
+    let digest = context.finish();
+    let (words, _) = digest.as_ref().as_chunks();
+    [words[0], words[1]].map(u64::from_be_bytes)
+}

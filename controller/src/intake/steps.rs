@@ -1,0 +1,56 @@
+//! Starts a step within a running job, once the job's other steps leave room.
+
+use std::time::Duration;
+
+use prost::Message;
+use rota_proto::log::command::Action;
+use rota_proto::log::{Caller, StartStep};
+use rota_proto::{JobRef, StartStepReply, StartStepRequest};
+use rota_state::{JobId, refuse};
+use tonic::Status;
+
+use super::{Intake, once};
+use crate::replica::Topic;
+
+const MAX_REQUEST_BYTES: usize = 4 << 20;
+/// A controller that is cut off hears of no change, and must find that out.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(5);
+
+impl Intake {
+    pub async fn start_step(&self, caller: &Caller, request: StartStepRequest) -> Result<StartStepReply, Status> {
+        let (id, wanted) = (JobId(request.job), request.step.unwrap_or_default());
+        if wanted.encoded_len() > MAX_REQUEST_BYTES {
+            return Err(refuse::over_limit(format!("a step's request has at most {MAX_REQUEST_BYTES} bytes")).into());
+        }
+        let once = once(caller, request.idempotency.as_ref(), [id.0.to_be_bytes().into(), wanted.encode_to_vec()])?;
+        let mut changes = self.consensus.replica.subscribe(vec![Topic::Job(id)]);
+        loop {
+            let state = self.consensus.read().await?;
+            state.records_for(caller, &JobRef::whole(id.0))?;
+            let running = state.job(id).and_then(|job| Some((job, state.ledger().attempt(job.attempt())?)));
+            let (job, attempt) = running.ok_or_else(|| refuse::wrong_state(format!("job {id} is not running")))?;
+            if attempt.is_stopping() {
+                return Err(refuse::already_ended(format!("job {id} is ending")).into());
+            }
+            if let Some(started) = state.earlier_reply(&once)? {
+                let step = state.step(id, started.id as u32).cloned();
+                let step = step.ok_or_else(|| refuse::already_ended(format!("job {id} was requeued")))?;
+                return Ok(StartStepReply { job: Some(state.show(job)), step: Some(step) });
+            }
+            match rota_scheduler::lay_out_step(&state, attempt, &wanted)? {
+                Some(mut step) => {
+                    step.origin.clone_from(&caller.origin);
+                    let start = StartStep { id: Some(attempt.id), step: Some(step) };
+                    self.attempt(caller, once, Action::StartStep(start)).await?;
+                }
+                None if request.immediate => {
+                    return Err(refuse::wrong_state(format!("other steps of job {id} hold what this one needs")).into());
+                }
+                None => {
+                    drop(state);
+                    drop(tokio::time::timeout(LOOK_AGAIN_AFTER, changes.changed()).await);
+                }
+            }
+        }
+    }
+}

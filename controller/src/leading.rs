@@ -1,0 +1,106 @@
+//! What a controller does while it leads. All of it follows from the state, so a new leader just begins.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use prost::Message;
+use rota_proto::Done;
+use rota_proto::log::command::Action;
+use rota_proto::log::{Command, Found, Reply};
+use rota_proto::units::now_ms;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+use crate::agents::Roster;
+use crate::raft::{Consensus, Leader};
+
+/// Time alone can free a job, as when a reservation begins.
+const PASS_INTERVAL: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(20);
+
+pub async fn take_turns(consensus: Arc<Consensus>, found: Found, roster: watch::Sender<Option<Arc<Roster>>>) -> Result<()> {
+    let mut leaders = consensus.leaders();
+    loop {
+        let leader = leaders.borrow_and_update().clone();
+        let Some(Leader { term, is_this_controller: true, .. }) = leader else {
+            leaders.changed().await?;
+            continue;
+        };
+        tokio::select! {
+            changed = leaders.changed() => changed?,
+            failure = lead(&consensus, term, &found, &roster) => failure?,
+        }
+        roster.send_replace(None);
+    }
+}
+
+async fn lead(consensus: &Arc<Consensus>, term: u64, found: &Found, roster: &watch::Sender<Option<Arc<Roster>>>) -> Result<()> {
+    // Once an entry of its own is applied, the state has all that earlier leaders committed.
+    while decide(consensus, Action::Sweep(Done {})).await.is_none() {}
+    while !consensus.replica.state().is_founded() {
+        if let Some(Reply { refusal: Some(refusal), .. }) = decide(consensus, Action::Found(found.clone())).await {
+            anyhow::ensure!(consensus.replica.state().is_founded(), "cannot found the cluster: {}", refusal.message);
+        }
+    }
+    let agents = Arc::new(Roster::new(consensus, term));
+    roster.send_replace(Some(agents.clone()));
+    tokio::select! {
+        failure = schedule(consensus, &agents) => failure,
+        failure = sweep(consensus) => failure,
+        () = agents.listen_for_silence() => Ok(()),
+    }
+}
+
+async fn decide(consensus: &Consensus, action: Action) -> Option<Reply> {
+    let command = Command { once: None, action: Some(action) }.encode_to_vec();
+    let reply = consensus.commit_as_leader(vec![command.into()]).await.ok().and_then(|mut replies| replies.pop());
+    if reply.is_none() {
+        sleep(PAUSE_AFTER_FAILURE).await;
+    }
+    reply
+}
+
+async fn schedule(consensus: &Consensus, roster: &Roster) -> Result<()> {
+    let (mut views, mut absences) = (consensus.replica.views(), roster.absent());
+    loop {
+        let (state, absent) = (views.borrow_and_update().state.clone(), absences.borrow_and_update().clone());
+        let (began, promised) = (Instant::now(), state.header().promised.clone());
+        let plan = match state.queues().next() {
+            Some(_) => spawn_blocking(move || rota_scheduler::plan(&state, now_ms(), &absent)).await?,
+            None => rota_proto::log::Plan::default(),
+        };
+        let starts = plan.starts.len();
+        if starts > 0 || plan.promised != promised {
+            let span = tracing::debug_span!("plan", starts);
+            let reply = tracing::Instrument::instrument(decide(consensus, Action::Plan(plan)), span).await;
+            if let Some(refused) = reply.map(|reply| reply.job_refusals).filter(|it| starts > 0 && it.len() == starts) {
+                tracing::debug!(cause = refused[0].refusal().message, "the ledger refused a whole plan");
+                sleep(PAUSE_AFTER_FAILURE).await;
+            }
+            continue;
+        }
+        // During a burst, passes that start nothing get at most a third of a core.
+        if began.elapsed() > Duration::from_micros(200) {
+            sleep(began.elapsed() * 2).await;
+        }
+        tokio::select! {
+            changed = views.changed() => changed?,
+            changed = absences.changed() => changed?,
+            () = sleep(PASS_INTERVAL) => {}
+        }
+    }
+}
+
+/// The state has no clock, and does deferred work only when an entry comes.
+async fn sweep(consensus: &Consensus) -> Result<()> {
+    let mut views = consensus.replica.views();
+    loop {
+        let due = views.borrow_and_update().state.next_work_ms();
+        match due.map_or(PASS_INTERVAL, |due| Duration::from_millis(due.saturating_sub(now_ms()))) {
+            Duration::ZERO => drop(decide(consensus, Action::Sweep(Done {})).await),
+            wait => timeout(wait.min(PASS_INTERVAL), views.changed()).await.unwrap_or(Ok(()))?,
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Tells users of their jobs through the site's mail program. No shell sees their text.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use futures::StreamExt;
+use rota_proto::text::printable;
+use rota_proto::units::Seconds;
+use rota_proto::{Job, JobState};
+use rota_state::{Occasion, State};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+const WAITING_LETTERS: usize = 10_000;
+const DELIVERIES_AT_ONCE: usize = 4;
+const DELIVERY_PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Debug, PartialEq)]
+struct Letter {
+    program: String,
+    subject: String,
+    address: String,
+    body: String,
+}
+
+pub struct Postbox(mpsc::Sender<Letter>);
+
+impl Postbox {
+    /// Also gives the work of delivering.
+    pub fn new() -> (Self, impl Future<Output = ()>) {
+        let (letters, queue) = mpsc::channel(WAITING_LETTERS);
+        let deliver = async |letter: Letter| {
+            let delivered = tokio::time::timeout(DELIVERY_PATIENCE, letter.deliver()).await;
+            if let Err(error) = delivered.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+                tracing::warn!(program = letter.program, address = letter.address, %error, "cannot send mail");
+            }
+        };
+        (Self(letters), ReceiverStream::new(queue).for_each_concurrent(DELIVERIES_AT_ONCE, deliver))
+    }
+
+    pub fn post(&self, state: &State, occasion: Occasion, job: &Job) {
+        for letter in letters(&state.config().settings().mail_program, occasion, job) {
+            if self.0.try_send(letter).is_err() {
+                tracing::warn!(job = job.id, "dropped a mail, since {WAITING_LETTERS} are waiting");
+            }
+        }
+    }
+}
+
+fn letters(program: &str, occasion: Occasion, job: &Job) -> Vec<Letter> {
+    let Some(mail) = job.spec().mail.as_ref().filter(|_| !program.is_empty()) else { return Vec::new() };
+    let (outcome, ran) = (job.outcome(), job.ended_ms.saturating_sub(job.allocation().started_ms) / 1000);
+    let news = match occasion {
+        Occasion::Began if mail.on_begin => "began".into(),
+        Occasion::Requeued if mail.on_requeue => "was requeued".into(),
+        Occasion::Ended if mail.on_end || (mail.on_fail && job.state() != JobState::Completed) => {
+            let time = job.allocation.as_ref().map(|_| format!(" after {}", Seconds(ran))).unwrap_or_default();
+            format!("ended as {}{time}, with exit status {}", job.state().name(), outcome.exit_status())
+        }
+        _ => return Vec::new(),
+    };
+    let label = match &job.array {
+        Some(part) if !mail.per_task => part.array_id.to_string(),
+        _ => job.label(),
+    };
+    let subject = format!("Job {label} ({}) {news}", printable(&job.spec().name));
+    let body = format!("{subject}.\n{}\n", printable(&outcome.message));
+    let addresses = if mail.to.is_empty() { &job.user().name } else { &mail.to };
+    let letter = |address: &str| Letter { program: program.into(), subject: subject.clone(), address: address.into(), body: body.clone() };
+    addresses.split(',').map(str::trim).filter(|address| is_address(address)).map(letter).collect()
+}
+
+/// Mail programs read `-x` as an option, and `|x` and `/x` as a command or a file to write.
+pub fn is_address(text: &str) -> bool {
+    text.starts_with(|first: char| first.is_alphanumeric() || first == '_')
+        && text.chars().all(|it| it.is_alphanumeric() || "@._+-=%'".contains(it))
+}
+
+impl Letter {
+    async fn deliver(&self) -> std::io::Result<()> {
+        let mut command = Command::new(&self.program);
+        command.args(["-s", &self.subject, &self.address]).stdin(Stdio::piped()).stdout(Stdio::null());
+        let mut child = command.kill_on_drop(true).spawn()?;
+        if let Some(mut stdin) = child.stdin.take() {
+            // A program that only wants the subject may never read this.
+            let _ = stdin.write_all(self.body.as_bytes()).await;
+        }
+        let status = child.wait().await?;
+        if status.success() { Ok(()) } else { Err(std::io::Error::other(status.to_string())) }
+    }
+}
