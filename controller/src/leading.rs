@@ -7,7 +7,7 @@ use anyhow::Result;
 use prost::Message;
 use rota_proto::Done;
 use rota_proto::log::command::Action;
-use rota_proto::log::{Command, Found, Reply};
+use rota_proto::log::{Command, Found, Plan, Reply};
 use rota_proto::units::now_ms;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
@@ -20,7 +20,11 @@ use crate::raft::{Consensus, Leader};
 const PASS_INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(20);
 
-pub async fn take_turns(consensus: Arc<Consensus>, found: Found, roster: watch::Sender<Option<Arc<Roster>>>) -> Result<()> {
+pub async fn take_turns(
+    consensus: Arc<Consensus>,
+    found: Found,
+    roster: watch::Sender<Option<Arc<Roster>>>,
+) -> Result<()> {
     let mut leaders = consensus.leaders();
     loop {
         let leader = leaders.borrow_and_update().clone();
@@ -36,7 +40,12 @@ pub async fn take_turns(consensus: Arc<Consensus>, found: Found, roster: watch::
     }
 }
 
-async fn lead(consensus: &Arc<Consensus>, term: u64, found: &Found, roster: &watch::Sender<Option<Arc<Roster>>>) -> Result<()> {
+async fn lead(
+    consensus: &Arc<Consensus>,
+    term: u64,
+    found: &Found,
+    roster: &watch::Sender<Option<Arc<Roster>>>,
+) -> Result<()> {
     // Once an entry of its own is applied, the state has all that earlier leaders committed.
     while decide(consensus, Action::Sweep(Done {})).await.is_none() {}
     while !consensus.replica.state().is_founded() {
@@ -67,9 +76,10 @@ async fn schedule(consensus: &Consensus, roster: &Roster) -> Result<()> {
     loop {
         let (state, absent) = (views.borrow_and_update().state.clone(), absences.borrow_and_update().clone());
         let (began, promised) = (Instant::now(), state.header().promised.clone());
-        let plan = match state.queues().next() {
-            Some(_) => spawn_blocking(move || rota_scheduler::plan(&state, now_ms(), &absent)).await?,
-            None => rota_proto::log::Plan::default(),
+        let has_queue = state.queues().next().is_some();
+        let plan = match has_queue {
+            true => spawn_blocking(move || rota_scheduler::plan(&state, now_ms(), &absent)).await?,
+            false => Plan::default(),
         };
         let starts = plan.starts.len();
         if starts > 0 || plan.promised != promised {

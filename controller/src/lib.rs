@@ -47,7 +47,12 @@ pub fn found(dir: &Path, Founding { cluster_id, controllers, config }: Founding)
 }
 
 /// Serves until `shutdown`, or until an error after which it must not go on.
-pub async fn run(dir: &Path, credentials: Credentials, listener: TcpListener, shutdown: impl Future<Output = ()>) -> Result<()> {
+pub async fn run(
+    dir: &Path,
+    credentials: Credentials,
+    listener: TcpListener,
+    shutdown: impl Future<Output = ()>,
+) -> Result<()> {
     let (founding, _lock) = founding::open(dir, credentials.cluster_id())?;
     let (postbox, delivery) = Postbox::new();
     let (consensus, upkeep) = Consensus::start(dir, &founding.controllers, &credentials, postbox).await?;

@@ -68,7 +68,12 @@ fn letters(program: &str, occasion: Occasion, job: &Job) -> Vec<Letter> {
     let subject = format!("Job {label} ({}) {news}", printable(&job.spec().name));
     let body = format!("{subject}.\n{}\n", printable(&outcome.message));
     let addresses = if mail.to.is_empty() { &job.user().name } else { &mail.to };
-    let letter = |address: &str| Letter { program: program.into(), subject: subject.clone(), address: address.into(), body: body.clone() };
+    let letter = |address: &str| Letter {
+        program: program.into(),
+        subject: subject.clone(),
+        address: address.into(),
+        body: body.clone(),
+    };
     addresses.split(',').map(str::trim).filter(|address| is_address(address)).map(letter).collect()
 }
 

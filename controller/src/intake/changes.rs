@@ -37,7 +37,11 @@ impl Intake {
         let mut refusals = Vec::new();
         for (number, jobs) in request.jobs.chunks(per_command).enumerate() {
             let target = |job: &JobRef| Target { job: Some(job.clone()), change: Some(change.clone()) };
-            let command = ChangeJobs { caller: Some(caller.clone()), targets: jobs.iter().map(target).collect(), ended_parents: Vec::new() };
+            let command = ChangeJobs {
+                caller: Some(caller.clone()),
+                targets: jobs.iter().map(target).collect(),
+                ended_parents: Vec::new(),
+            };
             let (command, mut not_admitted) = match change.action {
                 Some(Change::Update(_)) => self.admit_updates(command).await?,
                 _ => (command, BTreeMap::new()),
@@ -58,7 +62,9 @@ impl Intake {
             let (caller, mut refusals) = (command.caller().clone(), BTreeMap::new());
             let mut parents = Parents::new(&state, &replica.history);
             for (position, target) in (0..).zip(&mut command.targets) {
-                let Target { job: Some(job), change: Some(JobChange { action: Some(Change::Update(update)) }) } = target else {
+                let Target { job: Some(job), change: Some(JobChange { action: Some(Change::Update(update)) }) } =
+                    target
+                else {
                     continue;
                 };
                 update.dependencies.iter_mut().try_for_each(|dependencies| parents.check(dependencies, &[]))?;
@@ -76,7 +82,10 @@ impl Intake {
 
 pub fn check_reference(job: &JobRef) -> Result<(), Status> {
     if job.indices.len() > MAX_RANGES || Indices::new(&job.indices).is_err() {
-        return Err(Status::invalid_argument(format!("the tasks of job {} are not up to {MAX_RANGES} valid ranges", job.id)));
+        return Err(Status::invalid_argument(format!(
+            "the tasks of job {} are not up to {MAX_RANGES} valid ranges",
+            job.id
+        )));
     }
     Ok(())
 }
@@ -85,7 +94,9 @@ fn check(state: &State, caller: &Caller, change: &JobChange) -> Result<(), Statu
     let invalid = |message: String| Err(Status::invalid_argument(message));
     match &change.action {
         None => invalid("the request names no change".into()),
-        _ if change.encoded_len() > MAX_CHANGE_BYTES => invalid(format!("a change has at most {MAX_CHANGE_BYTES} bytes")),
+        _ if change.encoded_len() > MAX_CHANGE_BYTES => {
+            invalid(format!("a change has at most {MAX_CHANGE_BYTES} bytes"))
+        }
         Some(Change::Signal(signal)) if !(0..=MAX_SIGNAL).contains(&signal.number) => {
             invalid(format!("there is no signal {}", signal.number))
         }

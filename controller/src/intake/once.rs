@@ -17,7 +17,9 @@ pub fn once<P: AsRef<[u8]>>(
     let Idempotency { key, age_ms } = idempotency.unwrap_or(&fresh);
     if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
         let length = key.len();
-        return Err(Status::invalid_argument(format!("an idempotency key has 1 to {MAX_KEY_BYTES} bytes, not {length}")));
+        return Err(Status::invalid_argument(format!(
+            "an idempotency key has 1 to {MAX_KEY_BYTES} bytes, not {length}"
+        )));
     }
     let [key_high, key_low] = hash([&caller.user().uid.to_be_bytes()[..], key]);
     Ok(Once { key_high, key_low, fingerprint: hash(request)[0], age_ms: *age_ms })

@@ -33,7 +33,9 @@ impl<'a> Parents<'a> {
             let Condition { job, index, in_submission, .. } = *condition;
             let indices = if in_submission { indices_of_sibling(siblings, job)? } else { self.indices_of(job)? };
             if let Some(index) = index.filter(|&index| !Indices::new(indices).is_ok_and(|it| it.contains(index))) {
-                return Err(Status::invalid_argument(format!("the job depends on {job}_{index}, which is no task of an array")));
+                return Err(Status::invalid_argument(format!(
+                    "the job depends on {job}_{index}, which is no task of an array"
+                )));
             }
         }
         Ok(())
@@ -51,7 +53,9 @@ impl<'a> Parents<'a> {
         let family = match self.ended.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(vacant) => vacant.insert(ended_family(self.state, self.history, id)?.ok_or_else(|| {
-                Status::invalid_argument(format!("the job depends on job {id}, which is in neither the queue nor the history"))
+                Status::invalid_argument(format!(
+                    "the job depends on job {id}, which is in neither the queue nor the history"
+                ))
             })?),
         };
         Ok(&family.indices)
@@ -118,14 +122,16 @@ pub fn would_wait_for_itself(state: &State, job: &JobRef, dependencies: &Depende
         is_open.then_some((condition.job, condition.index))
     };
     let own: BTreeSet<_> = state.records_of(job).iter().map(|record| record.id).collect();
-    let (mut due, mut seen): (Vec<_>, _) = (dependencies.conditions.iter().filter_map(awaited).collect(), BTreeSet::new());
+    let (mut due, mut seen): (Vec<_>, _) =
+        (dependencies.conditions.iter().filter_map(awaited).collect(), BTreeSet::new());
     while let Some((id, index)) = due.pop() {
         if !seen.insert((id, index)) {
             continue;
         }
         for record in state.records_of(&JobRef { id, indices: index.map(IndexRange::single).into_iter().collect() }) {
             // One task may wait for another of the same record, as long as the change parts them.
-            let is_spared = |index| !job.indices.is_empty() && !Indices::new(&job.indices).is_ok_and(|it| it.contains(index));
+            let is_spared =
+                |index| !job.indices.is_empty() && !Indices::new(&job.indices).is_ok_and(|it| it.contains(index));
             if own.contains(&record.id) && !index.is_some_and(is_spared) {
                 return true;
             }

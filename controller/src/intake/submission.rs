@@ -51,12 +51,13 @@ impl Intake {
             }
             let reply = |first_id, warnings| SubmitReply { first_id, warnings, cluster: state.config().name.clone() };
             let (view, replica, submitted) = (state.clone(), self.consensus.replica.clone(), submission.clone());
-            let Admitted { parts, warnings } = match work(is_light, move || submitted.admit(&view, &replica.history, is_current)).await {
-                Ok(admitted) => admitted,
-                Err(_) if !is_current => continue,
-                // It may have been accepted under an earlier configuration.
-                Err(refusal) => return Ok(reply(state.earlier_reply(&once)?.ok_or(refusal)?.id, Vec::new())),
-            };
+            let Admitted { parts, warnings } =
+                match work(is_light, move || submitted.admit(&view, &replica.history, is_current)).await {
+                    Ok(admitted) => admitted,
+                    Err(_) if !is_current => continue,
+                    // It may have been accepted under an earlier configuration.
+                    Err(refusal) => return Ok(reply(state.earlier_reply(&once)?.ok_or(refusal)?.id, Vec::new())),
+                };
             if submission.request.dry_run {
                 return Ok(reply(0, warnings));
             }
@@ -72,7 +73,10 @@ impl Intake {
     }
 }
 
-async fn work<T: Send + 'static>(is_light: bool, work: impl FnOnce() -> Result<T, Status> + Send + 'static) -> Result<T, Status> {
+async fn work<T: Send + 'static>(
+    is_light: bool,
+    work: impl FnOnce() -> Result<T, Status> + Send + 'static,
+) -> Result<T, Status> {
     if is_light { work() } else { readers::run(work).await }
 }
 
@@ -88,7 +92,9 @@ impl Submission {
         let hash = |file: &bytes::Bytes| Hash::try_from(digest(&SHA256, file).as_ref()).unwrap_or_default();
         let hashes: Vec<_> = request.files.iter().map(hash).collect();
         // Not the environment: a command that is run again with the same key may well have another.
-        let identity = |job: &NewJob| [job.spec().encode_to_vec(), hashes.get(job.script as usize).map(Vec::from).unwrap_or_default()];
+        let identity = |job: &NewJob| {
+            [job.spec().encode_to_vec(), hashes.get(job.script as usize).map(Vec::from).unwrap_or_default()]
+        };
         let once = once(&caller, request.idempotency.as_ref(), request.jobs.iter().flat_map(identity))?;
         Ok(Self { caller, request, hashes, once })
     }
@@ -107,7 +113,9 @@ impl Submission {
             let admitted = self.admit_job(state, job, &mut parents, &mut warnings);
             let admitted = admitted.map_err(|refusal| about(jobs, position, refusal))?;
             for file in [job.script, job.environment].map(|file| file as usize) {
-                let Some(&hash) = self.hashes.get(file).filter(|_| job.spec().kind() == JobKind::Batch) else { continue };
+                let Some(&hash) = self.hashes.get(file).filter(|_| job.spec().kind() == JobKind::Batch) else {
+                    continue;
+                };
                 if (sends_every_file || !state.has_file(uid, hash)) && sent.insert(hash) {
                     bytes += self.request.files[file].len();
                     part.files.push(File { hash: hash.into(), content: self.request.files[file].clone() });
@@ -130,10 +138,18 @@ impl Submission {
         Ok(Admitted { parts, warnings })
     }
 
-    fn admit_job(&self, state: &State, job: &NewJob, parents: &mut Parents, warnings: &mut Vec<String>) -> Result<AdmittedJob, Status> {
+    fn admit_job(
+        &self,
+        state: &State,
+        job: &NewJob,
+        parents: &mut Parents,
+        warnings: &mut Vec<String>,
+    ) -> Result<AdmittedJob, Status> {
         let mut spec = job.spec().clone();
         let unmailed = spec.mail.as_ref().map(|mail| check_mail(state, mail)).transpose()?.flatten();
-        for warning in rota_scheduler::admit(state, &self.caller, self.caller.user(), &mut spec)?.into_iter().chain(unmailed) {
+        for warning in
+            rota_scheduler::admit(state, &self.caller, self.caller.user(), &mut spec)?.into_iter().chain(unmailed)
+        {
             if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
                 warnings.push(warning);
             }
@@ -142,7 +158,8 @@ impl Submission {
         if spec.kind() != JobKind::Batch {
             return Ok(AdmittedJob { spec: Some(spec), ..AdmittedJob::default() });
         }
-        let script = self.hash_of("script", job.script, state.settings().max_script_bytes, " (setting max_script_bytes)")?;
+        let script =
+            self.hash_of("script", job.script, state.settings().max_script_bytes, " (setting max_script_bytes)")?;
         let environment = self.hash_of("environment", job.environment, MAX_ENVIRONMENT_BYTES, "")?;
         Ok(AdmittedJob { spec: Some(spec), script, environment })
     }

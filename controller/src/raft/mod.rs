@@ -88,7 +88,8 @@ impl Consensus {
         let id = id.with_context(|| format!("the certificate names {name}, which is no controller of this cluster"))?;
 
         let (log, machine) = (Log::open(dir)?, Machine::open(dir, postbox)?);
-        let (replica, snapshots, due) = (machine.replica.clone(), machine.snapshots.clone(), machine.snapshot_due.clone());
+        let (replica, snapshots, due) =
+            (machine.replica.clone(), machine.snapshots.clone(), machine.snapshot_due.clone());
         let peers = Arc::new(Peers::new(credentials.clone()));
         let network = Network { peers: peers.clone(), replica: replica.clone() };
         let raft = Raft::new(id, config()?.into(), network, log, machine).await?;
@@ -98,7 +99,8 @@ impl Consensus {
         }
 
         let (reads, read_queue) = mpsc::channel(quorum::WAITING_READS);
-        let consensus = Arc::new(Self { replica, name, raft, peers, snapshots, leader: watch::Sender::default(), reads });
+        let consensus =
+            Arc::new(Self { replica, name, raft, peers, snapshots, leader: watch::Sender::default(), reads });
         let this = consensus.clone();
         let upkeep = async move {
             tokio::select! {
@@ -132,7 +134,7 @@ impl Consensus {
             };
             let mut description = answer.unwrap_or_default();
             let described = description.member.get_or_insert_default();
-            (described.name, described.address) = (member.name, member.address);
+            (described.name, described.address) = (member.name.clone(), member.address.clone());
             description
         };
         futures::future::join_all(self.members().into_iter().map(describe)).await

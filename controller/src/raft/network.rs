@@ -90,7 +90,11 @@ type Rpc<T> = Result<T, RPCError<Types>>;
 
 impl NetStreamAppend<Types> for Link {
     /// It has no deadline, so a follower's slow disk is waited for. Keepalives reveal a dead one.
-    fn stream_append<'s, S>(&'s mut self, requests: S, _: RPCOption) -> BoxFuture<'s, Rpc<BoxStream<'s, Rpc<StreamAppendResult<Types>>>>>
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        _: RPCOption,
+    ) -> BoxFuture<'s, Rpc<BoxStream<'s, Rpc<StreamAppendResult<Types>>>>>
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
@@ -112,7 +116,11 @@ impl NetVote<Types> for Link {
 }
 
 impl NetTransferLeader<Types> for Link {
-    async fn transfer_leader(&mut self, request: TransferLeaderRequest<Types>, _: RPCOption) -> Rpc<TransferLeaderResponse<Types>> {
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Rpc<TransferLeaderResponse<Types>> {
         let (from, last) = (Some(request.from_leader().to_wire()), request.last_log_id().copied().to_wire());
         let request = TransferRequest { from, to: *request.to_node_id(), last };
         self.stub()?.transfer_leader(request).await.map_err(unreachable)?;

@@ -5,9 +5,9 @@ use std::fmt;
 use std::fs::File;
 
 use openraft::EntryPayload;
-use openraft::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf, VoteOf};
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult, VoteRequest, VoteResponse};
+use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf, VoteOf};
 use rota_proto::Controller;
 use rota_proto::log::{self, append_reply, entry::Payload};
 

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use prost::Message;
@@ -59,7 +59,7 @@ impl Database {
     pub fn open(dir: &Path) -> io::Result<Self> {
         let (path, is_new) = (dir.join("db"), !dir.exists());
         let config = sled::Config::new().path(dir).segment_size(SEGMENT_BYTES).cache_capacity(CACHE_BYTES);
-        let sled = match catch_unwind(|| config.flush_every_ms(Some(500)).open()) {
+        let sled = match catch_unwind(AssertUnwindSafe(|| config.flush_every_ms(Some(500)).open())) {
             Ok(Ok(sled)) => sled,
             Ok(Err(sled::Error::Io(error))) => return Err(naming(dir)(error)),
             Ok(Err(error)) => return Err(damaged(&path, error)),

@@ -55,7 +55,11 @@ impl Snapshots {
         tempfile::tempfile_in(&self.dir).map_err(naming(&self.dir))
     }
 
-    fn replace(&self, header: &SnapshotHeader, fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> io::Result<()> {
+    fn replace(
+        &self,
+        header: &SnapshotHeader,
+        fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+    ) -> io::Result<()> {
         let _writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
         let index = |header: &SnapshotHeader| header.last.map(|id| id.index);
         if self.latest()?.is_some_and(|(latest, _)| index(&latest) > index(header)) {

@@ -45,7 +45,8 @@ impl State {
             return Err(refuse::wrong_state(format!("node {name} is not silent; drain it, or cancel its jobs")));
         }
         let by = &change.caller().user().name;
-        let drain = |reason: &String, since_ms| Some(Drain { reason: reason.clone(), by: by.clone(), since_ms });
+        let down = matches!(action, Action::Down(_));
+        let drain = |reason: &String, since_ms| Some(Drain { reason: reason.clone(), by: by.clone(), since_ms, down });
         for (id, name) in ids.into_iter().zip(&request.nodes) {
             let now = self.now();
             match action {

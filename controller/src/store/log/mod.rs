@@ -142,7 +142,11 @@ impl Log {
     }
 
     /// The entries can be read on return. `synced` is called once they are on disk.
-    pub async fn append(&self, entries: Vec<Entry>, synced: impl FnOnce(io::Result<()>) + Send + 'static) -> io::Result<()> {
+    pub async fn append(
+        &self,
+        entries: Vec<Entry>,
+        synced: impl FnOnce(io::Result<()>) + Send + 'static,
+    ) -> io::Result<()> {
         {
             let mut memory = self.shared.memory();
             for entry in &entries {

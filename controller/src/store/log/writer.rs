@@ -50,7 +50,9 @@ impl Writer {
         while queue.blocking_recv_many(&mut writes, QUEUED_WRITES) > 0 {
             health = health.and_then(|()| self.write(&writes));
             for write in writes.drain(..) {
-                (write.synced)(health.as_ref().copied().map_err(|error| io::Error::new(error.kind(), error.to_string())));
+                (write.synced)(
+                    health.as_ref().copied().map_err(|error| io::Error::new(error.kind(), error.to_string())),
+                );
             }
             while self.has_purged_entries && health.is_ok() {
                 health = self.remove_some_purged_entries();

@@ -1,0 +1,79 @@
+//! The leader's side of the agents' streams.
+
+mod roster;
+mod session;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rota_proto::agents_server::{Agents, AgentsServer};
+use rota_proto::{AgentMessage, Order};
+use rota_transport::{Host, LEADER_METADATA, MAX_MESSAGE_BYTES};
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+use tracing::Instrument;
+
+pub use self::roster::Roster;
+use self::session::Session;
+use crate::raft::Consensus;
+
+const QUEUED_ORDERS: usize = 64;
+/// During an election, an agent that waits here is served sooner than one that goes round.
+const ELECTION_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Set while this controller leads.
+type Rosters = watch::Receiver<Option<Arc<Roster>>>;
+
+pub struct Service {
+    consensus: Arc<Consensus>,
+    rosters: Rosters,
+}
+
+pub fn service(consensus: Arc<Consensus>, rosters: Rosters) -> AgentsServer<Service> {
+    AgentsServer::new(Service { consensus, rosters }).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+impl Service {
+    async fn roster(&self, rosters: &mut Rosters) -> Result<Arc<Roster>, Status> {
+        let mut leaders = self.consensus.leaders();
+        let settled = async {
+            tokio::select! {
+                roster = rosters.wait_for(Option::is_some) => roster.ok()?.clone(),
+                _ = leaders.wait_for(|leader| leader.as_ref().is_some_and(|it| !it.is_this_controller)) => None,
+            }
+        };
+        timeout(ELECTION_PATIENCE, settled).await.ok().flatten().ok_or_else(|| {
+            let mut status = Status::unavailable("this controller does not lead");
+            if let Some(name) = self.consensus.leader().and_then(|leader| leader.controller.name.parse().ok()) {
+                status.metadata_mut().insert(LEADER_METADATA, name);
+            }
+            status
+        })
+    }
+}
+
+#[tonic::async_trait]
+impl Agents for Service {
+    type AttendStream = ReceiverStream<Result<Order, Status>>;
+
+    async fn attend(&self, request: Request<Streaming<AgentMessage>>) -> Result<Response<Self::AttendStream>, Status> {
+        let host = Host::of(&request).ok_or_else(|| Status::unauthenticated("an agent needs a certificate"))?;
+        let mut rosters = self.rosters.clone();
+        let roster = self.roster(&mut rosters).await?;
+        let (orders, stream) = mpsc::channel(QUEUED_ORDERS);
+        let span = tracing::debug_span!("agent", host = host.name);
+        let session = Session::new(host, roster, request.into_inner(), orders.clone());
+        let serve = async move {
+            let end = tokio::select! {
+                Err(end) = session.run() => end,
+                _ = rosters.changed() => Status::unavailable("this controller has stopped leading"),
+            };
+            tracing::debug!(cause = end.message(), "the stream has ended");
+            drop(orders.try_send(Err(end)));
+        };
+        tokio::spawn(serve.instrument(span));
+        Ok(Response::new(ReceiverStream::new(stream)))
+    }
+}

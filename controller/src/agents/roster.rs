@@ -1,0 +1,147 @@
+//! What a leader knows of the agents: which are connected, and when each was last heard.
+//!
+//! None of it is replicated. Only a change of a node's liveness enters the log.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures::future::join_all;
+use prost::Message;
+use rota_proto::Liveness;
+use rota_proto::log::command::Action;
+use rota_proto::log::{Command, NodeSilence, Reply};
+use tokio::sync::{oneshot, watch};
+use tokio::time::sleep;
+use tonic::Status;
+
+use crate::intake::Shard;
+use crate::raft::Consensus;
+
+const SILENT_AFTER_SECONDS: u64 = 15;
+const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Roster {
+    pub consensus: Arc<Consensus>,
+    pub term: u64,
+    /// One queue, so that a node's hello, its reports and its silence are committed in their order.
+    reports: Shard<String>,
+    presences: Mutex<HashMap<String, Presence>>,
+    absent: watch::Sender<Arc<BTreeSet<String>>>,
+}
+
+#[derive(Default)]
+struct Presence {
+    /// Counted, not timed, so that a leader which was itself frozen blames no node.
+    missed_roll_calls: u64,
+    sessions: u64,
+    /// Dropping it ends the node's session.
+    dismissal: Option<oneshot::Sender<()>>,
+}
+
+/// A session's hold on its node.
+pub struct Seat {
+    roster: Arc<Roster>,
+    node: String,
+    session: u64,
+}
+
+impl Roster {
+    pub fn new(consensus: &Arc<Consensus>, term: u64) -> Self {
+        let leader = consensus.clone();
+        let reports = Shard::new(move |commands| {
+            let leader = leader.clone();
+            async move { leader.commit_as_leader(commands).await }
+        });
+        let everyone = consensus.replica.state().ledger().nodes().map(|node| node.name().to_owned()).collect();
+        let absent = watch::Sender::new(Arc::new(everyone));
+        Self { consensus: consensus.clone(), term, reports, presences: Mutex::default(), absent }
+    }
+
+    /// The nodes that must get no new job, since no order would reach them.
+    pub fn absent(&self) -> watch::Receiver<Arc<BTreeSet<String>>> {
+        self.absent.subscribe()
+    }
+
+    pub async fn enqueue(&self, node: &str, action: Action) -> impl Future<Output = Result<Reply, Status>> + use<> {
+        let command = Command { once: None, action: Some(action) }.encode_to_vec();
+        self.reports.enqueue(node.to_owned(), command.into()).await
+    }
+
+    /// Also gives a future that ends when another session takes the node.
+    pub fn seat(self: &Arc<Self>, node: &str) -> (Seat, oneshot::Receiver<()>) {
+        let (dismissal, dismissed) = oneshot::channel();
+        let mut presences = self.presences();
+        let presence = presences.entry(node.into()).or_default();
+        *presence = Presence { missed_roll_calls: 0, sessions: presence.sessions + 1, dismissal: Some(dismissal) };
+        self.set_absent(node, true);
+        (Seat { roster: self.clone(), node: node.into(), session: presence.sessions }, dismissed)
+    }
+
+    /// Every count begins at 0, so a new leader gives each node its full time.
+    pub async fn listen_for_silence(&self) {
+        loop {
+            sleep(ROLL_CALL_INTERVAL).await;
+            let mut commits = Vec::new();
+            for silence in self.call_the_roll() {
+                tracing::warn!(node = silence.node, liveness = ?silence.liveness(), "a node does not answer");
+                commits.push(self.enqueue(&silence.node.clone(), Action::Silence(silence)).await);
+            }
+            // One that fails is found again by the next roll call.
+            join_all(commits).await;
+        }
+    }
+
+    fn call_the_roll(&self) -> Vec<NodeSilence> {
+        let (state, mut presences) = (self.consensus.replica.state(), self.presences());
+        // One more, since the first roll call may come right after a heartbeat.
+        let lost_after = state.settings().node_timeout_seconds.max(2) + 1;
+        let awaited =
+            state.ledger().nodes().filter(|node| matches!(node.status.liveness(), Liveness::Up | Liveness::Silent));
+        let silences = awaited.filter_map(|node| {
+            let presence = presences.entry(node.name().into()).or_default();
+            presence.missed_roll_calls += 1;
+            let liveness = match presence.missed_roll_calls {
+                missed if missed >= lost_after => Liveness::Lost,
+                missed if missed >= SILENT_AFTER_SECONDS.min(lost_after / 2).max(3) => Liveness::Silent,
+                _ => return None,
+            };
+            presence.dismissal = None;
+            (liveness > node.status.liveness())
+                .then(|| NodeSilence { node: node.name().into(), liveness: liveness.into() })
+        });
+        silences.collect()
+    }
+
+    fn set_absent(&self, node: &str, is_absent: bool) {
+        self.absent.send_if_modified(|absent| match (is_absent, absent.contains(node)) {
+            (true, false) => Arc::make_mut(absent).insert(node.into()),
+            (false, true) => Arc::make_mut(absent).remove(node),
+            _ => false,
+        });
+    }
+
+    fn presences(&self) -> MutexGuard<'_, HashMap<String, Presence>> {
+        self.presences.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Seat {
+    pub fn note_heard(&self) {
+        self.if_held(|presence| presence.missed_roll_calls = 0);
+    }
+
+    pub fn open_for_jobs(&self) {
+        self.if_held(|_| self.roster.set_absent(&self.node, false));
+    }
+
+    fn if_held(&self, act: impl FnOnce(&mut Presence)) {
+        self.roster.presences().get_mut(&self.node).filter(|presence| presence.sessions == self.session).map(act);
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.if_held(|_| self.roster.set_absent(&self.node, true));
+    }
+}

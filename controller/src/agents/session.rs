@@ -1,0 +1,199 @@
+//! One agent's stream. Reports go into the log, and orders follow from the committed state.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use prost::Message as _;
+use rota_proto::agent_message::Message;
+use rota_proto::log::command::Action;
+use rota_proto::log::{NodeHello, NodeReport};
+use rota_proto::order::Order as Kind;
+use rota_proto::{AgentMessage, AttemptId, Done, Hello, Liveness, NodeFacts, Order, Welcome};
+use rota_state::{JobId, State};
+use rota_transport::{Grant, Host};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tonic::{Status, Streaming};
+
+use super::roster::{Roster, Seat};
+use crate::replica::Topic;
+
+const HELLO_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_FACTS_BYTES: usize = 4096;
+const MAX_REPORT_BYTES: usize = 4 << 20;
+
+/// A session only ever ends with a cause.
+type End = Result<Infallible, Status>;
+
+pub struct Session {
+    host: Host,
+    roster: Arc<Roster>,
+    messages: Streaming<AgentMessage>,
+    orders: mpsc::Sender<Result<Order, Status>>,
+    /// The attempts that the agent has a record of, and the revision of each that it was sent.
+    known: BTreeMap<AttemptId, Option<u64>>,
+}
+
+impl Session {
+    pub fn new(
+        host: Host,
+        roster: Arc<Roster>,
+        messages: Streaming<AgentMessage>,
+        orders: mpsc::Sender<Result<Order, Status>>,
+    ) -> Self {
+        Self { host, roster, messages, orders, known: BTreeMap::new() }
+    }
+
+    pub async fn run(mut self) -> End {
+        let Ok(Message::Hello(Hello { facts, attempts })) =
+            timeout(HELLO_PATIENCE, self.receive()).await.map_err(|_| no_hello())?
+        else {
+            return Err(no_hello());
+        };
+        let Some(facts) = facts else { return self.keep_company().await };
+        let state = self.roster.consensus.read().await?;
+        self.check(&state, &facts)?;
+        let (seat, dismissed) = self.roster.seat(&self.host.name);
+        self.known = attempts.into_iter().map(|id| (id, None)).collect();
+        tokio::select! {
+            end = self.serve_node(&seat, state, facts) => end,
+            _ = dismissed => Err(Status::unavailable("the node was silent, or has another agent")),
+        }
+    }
+
+    /// A host that is no node only learns who leads, and that it still does.
+    async fn keep_company(&mut self) -> End {
+        self.welcome(&self.roster.consensus.replica.state(), Vec::new()).await?;
+        loop {
+            match self.receive().await? {
+                Message::Heartbeat(_) => self.send(Kind::Heartbeat(Done {})).await?,
+                _ => return Err(Status::permission_denied(format!("{} is no node", self.host.name))),
+            }
+        }
+    }
+
+    fn check(&self, state: &State, facts: &NodeFacts) -> Result<(), Status> {
+        let (name, level) = (&self.host.name, state.header().level);
+        if !self.host.has(Grant::Node) {
+            return Err(Status::permission_denied(format!("the certificate of {name} lacks the grant \"node\"")));
+        }
+        state.require_node(name)?;
+        if facts.boot_id.is_empty() || facts.encoded_len() > MAX_FACTS_BYTES {
+            return Err(Status::invalid_argument("the agent's facts lack a boot id, or are too long"));
+        }
+        if !(facts.min_level..=facts.max_level).contains(&level) {
+            return Err(Status::failed_precondition(format!(
+                "the agent works at feature levels {} to {}, and the cluster is at level {level}",
+                facts.min_level, facts.max_level
+            )));
+        }
+        Ok(())
+    }
+
+    async fn serve_node(&mut self, seat: &Seat, state: Arc<State>, facts: NodeFacts) -> End {
+        let (node, roster) = (self.host.name.clone(), self.roster.clone());
+        let replica = &roster.consensus.replica;
+        let mut changes = replica.subscribe(vec![Topic::Node(node.clone())]);
+        // After a change of leader this holds for nearly every node, and nothing is written.
+        let is_recorded = state.ledger().node_named(&node).is_some_and(|it| it.status.facts() == &facts);
+        if !(is_recorded && is_up(&state, &node)) {
+            tracing::info!(node, "a node has come up");
+            let hello = Action::Hello(NodeHello { node: node.clone(), facts: Some(facts) });
+            roster.enqueue(&node, hello).await.await?.refusal.map_or(Ok(()), Err)?;
+        }
+        drop(state);
+        self.reconcile(&replica.state()).await?;
+        seat.open_for_jobs();
+
+        let mut reports = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                message = self.receive() => {
+                    seat.note_heard();
+                    match message? {
+                        Message::Heartbeat(_) if is_up(&replica.state(), &node) => self.send(Kind::Heartbeat(Done {})).await?,
+                        Message::Heartbeat(_) => return Err(Status::unavailable("the node must say hello again")),
+                        Message::Report(report) if report.encoded_len() <= MAX_REPORT_BYTES => {
+                            let report = NodeReport { node: node.clone(), report: Some(report) };
+                            reports.push(roster.enqueue(&node, Action::Report(report)).await);
+                        }
+                        _ => return Err(Status::invalid_argument("the message is a second hello, or too long")),
+                    }
+                }
+                // The agent sends a report again on its next stream.
+                Some(committed) = reports.next() => drop(committed?),
+                _ = changes.changed() => self.give_orders(&replica.state()).await?,
+            }
+        }
+    }
+
+    async fn reconcile(&mut self, state: &State) -> Result<(), Status> {
+        let forget = self.take_finished(state);
+        self.welcome(state, forget).await?;
+        self.give_orders(state).await
+    }
+
+    async fn give_orders(&mut self, state: &State) -> Result<(), Status> {
+        for id in self.take_finished(state) {
+            self.send(Kind::Forget(id)).await?;
+        }
+        let held = state.ledger().node_named(&self.host.name).into_iter().flat_map(|node| &node.attempts);
+        for (&id, &share) in held {
+            let Some(attempt) = state.ledger().attempt(id) else { continue };
+            let revision = Some(attempt.progress.revision);
+            let sent = self.known.insert(id, revision);
+            if sent == Some(revision) {
+                continue;
+            }
+            let mut assignment = state.assignment(attempt, &self.host.name);
+            if sent.is_none() && share == 0 && assignment.stop.is_none() {
+                assignment.files = state.job(JobId(id.job)).and_then(|job| state.files_of(job));
+            }
+            self.send(Kind::Assignment(assignment)).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes out the known attempts that hold nothing on this node.
+    fn take_finished(&mut self, state: &State) -> Vec<AttemptId> {
+        let node = state.ledger().node_named(&self.host.name);
+        self.known
+            .extract_if(.., |id, _| node.is_none_or(|node| !node.attempts.contains_key(id)))
+            .map(|(id, _)| id)
+            .collect()
+    }
+
+    async fn welcome(&mut self, state: &State, forget: Vec<AttemptId>) -> Result<(), Status> {
+        let controllers = self.roster.consensus.members();
+        self.send(Kind::Welcome(Welcome { cluster: state.config().name.clone(), controllers, forget })).await
+    }
+
+    async fn send(&mut self, order: Kind) -> Result<(), Status> {
+        self.orders.send(Ok(Order { term: self.roster.term, order: Some(order) })).await.map_err(|_| gone())
+    }
+
+    /// Skips what a later version may send.
+    async fn receive(&mut self) -> Result<Message, Status> {
+        loop {
+            if let Some(message) = self.messages.message().await?.ok_or_else(gone)?.message {
+                return Ok(message);
+            }
+        }
+    }
+}
+
+fn is_up(state: &State, node: &str) -> bool {
+    state.ledger().node_named(node).is_some_and(|node| node.status.liveness() == Liveness::Up)
+}
+
+fn no_hello() -> Status {
+    Status::unavailable("the stream did not begin with a hello")
+}
+
+fn gone() -> Status {
+    Status::unavailable("the agent has hung up")
+}

@@ -1,0 +1,49 @@
+//! Finds the jobs that a reference names, in the state or in the history.
+
+use std::io;
+
+use rota_proto::indices::Indices;
+use rota_proto::{Job, JobRef};
+use rota_state::{JobId, State};
+use tonic::Status;
+
+use crate::store::History;
+
+/// The ended jobs of `reference`, each with its position, from position `from` on.
+pub fn ended<'a>(
+    state: &State,
+    history: &'a History,
+    reference: &JobRef,
+    from: u64,
+) -> io::Result<impl Iterator<Item = io::Result<(u64, Job)>> + use<'a>> {
+    let (id, length) = (reference.id, state.header().history_length);
+    let wanted = Indices::new(&reference.indices).unwrap_or_default();
+    let is_array = state.array(JobId(id)).is_some() || history.array(id, length)?.is_some();
+    let alone = if is_array || from > 0 || !wanted.is_empty() { None } else { history.job(id, length)? };
+    let tasks = is_array.then(|| history.tasks(id, from..length)).into_iter().flatten();
+    let tasks = tasks.filter_map(move |stored| stored.map(|(at, job)| Some((at, narrowed(job, &wanted)?))).transpose());
+    Ok(alone.map(|job| Ok((length, job))).into_iter().chain(tasks))
+}
+
+/// A record of several tasks, as far as they are `wanted`. No indices mean all.
+pub fn narrowed(mut job: Job, wanted: &Indices) -> Option<Job> {
+    if wanted.is_empty() {
+        return Some(job);
+    }
+    let (inside, _) = job.indices().split(wanted);
+    let part = job.array.as_mut().filter(|_| !inside.is_empty())?;
+    (part.index, part.indices) =
+        if inside.len() == 1 { (inside.first(), Vec::new()) } else { (None, inside.ranges().into()) };
+    Some(job)
+}
+
+pub fn unknown(state: &State, reference: &JobRef) -> Status {
+    let id = reference.id;
+    Status::not_found(match Indices::new(&reference.indices) {
+        Ok(tasks) if !tasks.is_empty() => format!("there is no task {tasks} of job {id}"),
+        _ if (1..=state.header().last_job_id).contains(&id) => {
+            format!("job {id} is in neither the queue nor the history")
+        }
+        _ => format!("there is no job {id}"),
+    })
+}

@@ -1,0 +1,240 @@
+//! The client API: it learns who calls, checks their rights, and hands the call on.
+
+mod identity;
+mod listing;
+mod lookup;
+mod status;
+mod tokens;
+mod watching;
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use prost::Message;
+use rota_proto::indices::Indices;
+use rota_proto::log::command::Action;
+use rota_proto::log::{Caller, CancelMatching, ChangeNodes};
+use rota_proto::rota_server::{Rota, RotaServer};
+use rota_proto::units::now_ms;
+use rota_proto::*;
+use rota_state::{JobId, State};
+use rota_transport::{Credentials, MAX_MESSAGE_BYTES};
+use tonic::{Request, Response, Status};
+use tracing::instrument;
+
+use self::identity::{Claim, hide_from};
+use crate::intake::{Intake, check_reference, once};
+use crate::raft::Consensus;
+use crate::readers;
+
+/// For commands that are not cut into parts.
+const MAX_COMMAND_BYTES: usize = 8 << 20;
+const MAX_FILTER_BYTES: usize = 256 << 10;
+
+type Answer<T> = Result<Response<T>, Status>;
+type Answers<T> = BoxStream<'static, Result<T, Status>>;
+
+pub struct Api {
+    consensus: Arc<Consensus>,
+    intake: Intake,
+    credentials: Credentials,
+}
+
+pub fn service(consensus: Arc<Consensus>, intake: Intake, credentials: Credentials) -> RotaServer<Api> {
+    RotaServer::new(Api { consensus, intake, credentials }).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+impl Api {
+    /// The token or the job behind a claim may be newer than this controller's view.
+    async fn caller<T>(&self, request: Request<T>) -> Result<(Caller, T), Status> {
+        let claim = Claim::of(&request)?;
+        let caller = match claim.judge(&self.consensus.replica.state()) {
+            Ok(caller) => caller,
+            Err(_) => claim.judge(&*self.consensus.read().await?)?,
+        };
+        Ok((caller, request.into_inner()))
+    }
+
+    async fn administrator<T>(&self, request: Request<T>, deed: &str) -> Result<(Caller, T), Status> {
+        let claim = Claim::of(&request)?;
+        let caller = claim.judge(&*self.consensus.read().await?)?;
+        match caller.is_administrator {
+            true => Ok((caller, request.into_inner())),
+            false => Err(Status::permission_denied(format!(
+                "only an administrator {deed}, from a host whose certificate has the grant \"admin\""
+            ))),
+        }
+    }
+
+    async fn state(&self, stale: bool) -> Result<Arc<State>, Status> {
+        match self.consensus.replica.state() {
+            state if stale && state.is_founded() => Ok(state),
+            _ => self.consensus.read().await,
+        }
+    }
+
+    /// For calls without an idempotency key.
+    async fn commit(&self, caller: &Caller, action: Action) -> Result<(), Status> {
+        within(MAX_COMMAND_BYTES, action.encoded_len())?;
+        self.intake.commit(caller, once(caller, None, [b""])?, action).await.map(drop)
+    }
+}
+
+fn within(limit: usize, bytes: usize) -> Result<(), Status> {
+    if bytes > limit {
+        return Err(Status::resource_exhausted(format!("the request has {bytes} bytes, and the limit is {limit}")));
+    }
+    Ok(())
+}
+
+fn done((): ()) -> Response<Done> {
+    Response::new(Done {})
+}
+
+#[tonic::async_trait]
+impl Rota for Api {
+    #[instrument(skip_all)]
+    async fn submit(&self, request: Request<SubmitRequest>) -> Answer<SubmitReply> {
+        let (caller, request) = self.caller(request).await?;
+        self.intake.submit(caller, request).await.map(Response::new)
+    }
+
+    type ListJobsStream = Answers<JobList>;
+
+    #[instrument(skip_all)]
+    async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Answer<Self::ListJobsStream> {
+        let (caller, request) = self.caller(request).await?;
+        request.filter.iter().flat_map(|filter| &filter.jobs).try_for_each(check_reference)?;
+        let state = self.state(request.stale).await?;
+        Ok(Response::new(listing::list(state, self.consensus.replica.clone(), caller, request).boxed()))
+    }
+
+    type WatchJobsStream = Answers<JobProgress>;
+
+    #[instrument(skip_all)]
+    async fn watch_jobs(&self, request: Request<WatchJobsRequest>) -> Answer<Self::WatchJobsStream> {
+        let (caller, request) = self.caller(request).await?;
+        request.jobs.iter().try_for_each(check_reference)?;
+        Ok(Response::new(watching::watch(self.consensus.clone(), caller, request.jobs).await?.boxed()))
+    }
+
+    #[instrument(skip_all)]
+    async fn get_job_files(&self, request: Request<JobRef>) -> Answer<JobFiles> {
+        let (caller, reference) = self.caller(request).await?;
+        check_reference(&reference)?;
+        let state = self.state(false).await?;
+        let files = state.records_for(&caller, &reference)?.first().and_then(|job| state.files_of(job));
+        files
+            .map(Response::new)
+            .ok_or_else(|| Status::failed_precondition(format!("job {} has no script", reference.id)))
+    }
+
+    #[instrument(skip_all)]
+    async fn explain(&self, request: Request<JobRef>) -> Answer<Explanation> {
+        let (caller, reference) = self.caller(request).await?;
+        check_reference(&reference)?;
+        let (state, replica) = (self.state(false).await?, self.consensus.replica.clone());
+        readers::run(move || {
+            // Of an array, the tasks that wait are of most interest, and then the worst of those that ended.
+            let records = state.records_of(&reference).into_iter().filter(|_| state.is_unfinished(JobId(reference.id)));
+            let mut explanation = match records.min_by_key(|job| job.is_running()) {
+                Some(job) => rota_scheduler::explain(&state, now_ms(), job),
+                None => {
+                    let mut ended = lookup::ended(&state, &replica.history, &reference, 0)?;
+                    let worst = ended.try_fold(None, |worst: Option<Job>, stored| {
+                        stored.map(|(_, job)| {
+                            [job].into_iter().chain(worst).max_by_key(|job| job.outcome().exit_status())
+                        })
+                    })?;
+                    rota_scheduler::explain_ended(worst.ok_or_else(|| lookup::unknown(&state, &reference))?, now_ms())
+                }
+            };
+            let wanted = Indices::new(&reference.indices).unwrap_or_default();
+            explanation.job = explanation.job.and_then(|job| lookup::narrowed(job, &wanted));
+            explanation.job.iter_mut().for_each(|job| hide_from(&caller, job));
+            Ok(Response::new(explanation))
+        })
+        .await
+    }
+
+    #[instrument(skip_all)]
+    async fn change_jobs(&self, request: Request<ChangeJobsRequest>) -> Answer<ChangeJobsReply> {
+        let (caller, request) = self.caller(request).await?;
+        Ok(Response::new(ChangeJobsReply { refusals: self.intake.change_jobs(&caller, request).await? }))
+    }
+
+    #[instrument(skip_all)]
+    async fn cancel_matching(&self, request: Request<CancelMatchingRequest>) -> Answer<CancelMatchingReply> {
+        let (caller, CancelMatchingRequest { idempotency, filter }) = self.caller(request).await?;
+        let filter = filter.unwrap_or_default();
+        within(MAX_FILTER_BYTES, filter.encoded_len())?;
+        if !filter.jobs.is_empty() {
+            return Err(Status::invalid_argument(
+                "a filter for cancelling names no jobs; cancel those with ChangeJobs",
+            ));
+        }
+        let once = once(&caller, idempotency.as_ref(), [filter.encode_to_vec()])?;
+        let cancel = CancelMatching { caller: Some(caller.clone()), filter: Some(filter) };
+        self.intake.commit(&caller, once, Action::CancelMatching(cancel)).await?;
+        Ok(Response::new(CancelMatchingReply {}))
+    }
+
+    #[instrument(skip_all)]
+    async fn start_step(&self, request: Request<StartStepRequest>) -> Answer<StartStepReply> {
+        let (caller, request) = self.caller(request).await?;
+        self.intake.start_step(&caller, request).await.map(Response::new)
+    }
+
+    #[instrument(skip_all)]
+    async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Answer<NodeList> {
+        let state = self.state(self.caller(request).await?.1.stale).await?;
+        readers::run(move || Ok(Response::new(state.show_nodes(now_ms())))).await
+    }
+
+    #[instrument(skip_all)]
+    async fn change_nodes(&self, request: Request<ChangeNodesRequest>) -> Answer<Done> {
+        let (caller, request) = self.administrator(request, "changes nodes").await?;
+        let change = ChangeNodes { caller: Some(caller.clone()), request: Some(request) };
+        self.commit(&caller, Action::ChangeNodes(change)).await.map(done)
+    }
+
+    #[instrument(skip_all)]
+    async fn get_config(&self, request: Request<GetConfigRequest>) -> Answer<ConfigReply> {
+        let state = self.state(self.caller(request).await?.1.stale).await?;
+        Ok(Response::new(ConfigReply {
+            config: Some(state.config().clone()),
+            revision: state.header().config_revision,
+        }))
+    }
+
+    #[instrument(skip_all)]
+    async fn apply_config(&self, request: Request<ApplyConfigRequest>) -> Answer<Done> {
+        let (caller, request) = self.administrator(request, "changes the configuration").await?;
+        self.commit(&caller, Action::ApplyConfig(request)).await.map(done)
+    }
+
+    #[instrument(skip_all)]
+    async fn change_reservation(&self, request: Request<ChangeReservationRequest>) -> Answer<Done> {
+        let (caller, request) = self.administrator(request, "changes reservations").await?;
+        self.commit(&caller, Action::ChangeReservation(request)).await.map(done)
+    }
+
+    #[instrument(skip_all)]
+    async fn get_cluster_status(&self, request: Request<ClusterStatusRequest>) -> Answer<ClusterStatus> {
+        // Any host of the cluster may ask, since judging a user can take the quorum that is in doubt.
+        if rota_transport::Host::of(&request).is_none() {
+            self.caller(request).await?;
+        }
+        Ok(Response::new(status::status(&self.consensus, self.credentials.cluster_id()).await))
+    }
+
+    #[instrument(skip_all)]
+    async fn create_token(&self, request: Request<CreateTokenRequest>) -> Answer<CreateTokenReply> {
+        if !Claim::of(&request)?.may_create_tokens() {
+            return Err(Status::permission_denied("tokens are made on a login host, not on a node or with a token"));
+        }
+        let (caller, request) = self.caller(request).await?;
+        self.issue_token(&caller, request).await.map(Response::new)
+    }
+}

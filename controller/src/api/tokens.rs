@@ -1,0 +1,40 @@
+//! Makes tokens. The cluster keeps only their digests.
+
+use rota_proto::log::command::Action;
+use rota_proto::log::{self, Caller};
+use rota_proto::units::{Seconds, now_ms};
+use rota_proto::{CreateTokenReply, CreateTokenRequest};
+use rota_transport::Token;
+use tonic::Status;
+
+use super::Api;
+use super::identity::is_administrator;
+
+const MAX_LIFETIME_SECONDS: u64 = 366 * 86_400;
+
+impl Api {
+    pub(super) async fn issue_token(
+        &self,
+        caller: &Caller,
+        request: CreateTokenRequest,
+    ) -> Result<CreateTokenReply, Status> {
+        if !(1..=MAX_LIFETIME_SECONDS).contains(&request.lifetime_seconds) {
+            let most = Seconds(MAX_LIFETIME_SECONDS);
+            return Err(Status::invalid_argument(format!("a token lives for at least a second, and at most {most}")));
+        }
+        let user = request.user.unwrap_or_else(|| caller.user().clone());
+        let is_privileged = user.uid == 0 || user.gid == 0 || user.groups.contains(&0);
+        if user != *caller.user() && !caller.is_administrator {
+            return Err(Status::permission_denied("only an administrator makes a token for another user"));
+        } else if user != *caller.user() && is_privileged && caller.user().uid != 0 {
+            return Err(Status::permission_denied("only root makes a token for root, or for a member of its group"));
+        }
+        let is_administrator = caller.is_administrator && is_administrator(&self.consensus.replica.state(), &user);
+        let token = Token::generate(&self.credentials, self.consensus.members());
+        let expires_ms = now_ms() + request.lifetime_seconds * 1000;
+        let holder = Caller { user: Some(user), is_administrator, origin: String::new() };
+        self.commit(caller, Action::CreateToken(log::Token { hash: token.digest(), caller: Some(holder), expires_ms }))
+            .await?;
+        Ok(CreateTokenReply { token: token.to_string(), expires_ms })
+    }
+}

@@ -1,0 +1,137 @@
+//! Follows jobs until they have ended. It wakes only when one of them changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use rota_proto::indices::Indices;
+use rota_proto::log::Caller;
+use rota_proto::{Job, JobProgress, JobRef, JobState, Outcome};
+use rota_state::{JobId, State};
+use tonic::Status;
+
+use super::identity::hide_from;
+use super::lookup::{ended, narrowed, unknown};
+use crate::raft::Consensus;
+use crate::readers;
+use crate::replica::{Subscription, Topic};
+use crate::store::History;
+
+/// A controller that is cut off hears of no change. It finds that out, and sends the caller elsewhere.
+const PROVE_CURRENT_AFTER: Duration = Duration::from_secs(5);
+
+struct Watched {
+    reference: JobRef,
+    sent: Option<JobProgress>,
+    /// For one task: a length that the history had before the task ended.
+    ends_after: u64,
+}
+
+struct Watch {
+    consensus: Arc<Consensus>,
+    caller: Caller,
+    changes: Subscription,
+    unfinished: BTreeMap<usize, Watched>,
+}
+
+/// Fails at once if a job is unknown.
+pub async fn watch(
+    consensus: Arc<Consensus>,
+    caller: Caller,
+    jobs: Vec<JobRef>,
+) -> Result<impl Stream<Item = Result<JobProgress, Status>>, Status> {
+    let changes = consensus.replica.subscribe(jobs.iter().map(|job| Topic::Job(JobId(job.id))).collect());
+    let all = (0..jobs.len()).collect();
+    let unfinished =
+        jobs.into_iter().map(|reference| Watched { reference, sent: None, ends_after: 0 }).enumerate().collect();
+    consensus.read().await?;
+    let (first, watch) = Watch { consensus, caller, changes, unfinished }.look_at(all).await?;
+    let later = stream::try_unfold(watch, Watch::next).map_ok(|news| stream::iter(news).map(Ok)).try_flatten();
+    Ok(stream::iter(first).map(Ok).chain(later))
+}
+
+impl Watch {
+    async fn next(mut self) -> Result<Option<(Vec<JobProgress>, Self)>, Status> {
+        while !self.unfinished.is_empty() {
+            match tokio::time::timeout(PROVE_CURRENT_AFTER, self.changes.changed()).await {
+                Ok(changed) => return self.look_at(changed).await.map(Some),
+                Err(_) => drop(self.consensus.read().await?),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn look_at(mut self, positions: BTreeSet<usize>) -> Result<(Vec<JobProgress>, Self), Status> {
+        readers::run(move || {
+            let (replica, mut news) = (&self.consensus.replica, Vec::new());
+            let state = replica.state();
+            for position in positions {
+                let Some(watched) = self.unfinished.get_mut(&position) else { continue };
+                let mut progress =
+                    JobProgress { position: position as u32, ..watched.progress(&state, &replica.history)? };
+                progress.job.iter_mut().for_each(|job| hide_from(&self.caller, job));
+                if watched.sent.as_ref() == Some(&progress) {
+                    continue;
+                }
+                watched.sent = Some(progress.clone());
+                if progress.state().has_ended() {
+                    self.unfinished.remove(&position);
+                }
+                news.push(progress);
+            }
+            Ok((news, self))
+        })
+        .await
+    }
+}
+
+impl Watched {
+    fn progress(&mut self, state: &State, history: &History) -> Result<JobProgress, Status> {
+        let (id, length) = (JobId(self.reference.id), state.header().history_length);
+        let wanted = Indices::new(&self.reference.indices).unwrap_or_default();
+        if wanted.is_empty() && state.array(id).is_some() && state.is_unfinished(id) {
+            return Ok(of_many(state.running_tasks(id) > 0));
+        }
+        let records = if state.is_unfinished(id) { state.records_of(&self.reference) } else { Vec::new() };
+        if let Some(job) = records.first() {
+            if wanted.len() > 1 {
+                return Ok(of_many(records.iter().any(|job| job.is_running())));
+            }
+            self.ends_after = if wanted.is_empty() { 0 } else { length };
+            let shown = Job { steps: state.steps_of(job.id).cloned().collect(), ..state.show(job) };
+            return narrowed(shown, &wanted)
+                .map(|job| of_one(state, job))
+                .ok_or_else(|| unknown(state, &self.reference));
+        }
+        if let Some(array) = history.array(id.0, length)?.filter(|_| wanted.is_empty()) {
+            return Ok(of_ended(array.outcome().clone()));
+        }
+        let mut worst: Option<Job> = None;
+        for stored in ended(state, history, &self.reference, self.ends_after)? {
+            let (_, job) = stored?;
+            if wanted.len() <= 1 {
+                return Ok(of_one(state, job));
+            }
+            worst = worst.into_iter().chain([job]).max_by_key(|job| job.outcome().exit_status());
+        }
+        worst.map(|job| of_ended(job.outcome().clone())).ok_or_else(|| unknown(state, &self.reference))
+    }
+}
+
+fn of_one(state: &State, job: Job) -> JobProgress {
+    let address = |name: &String| state.ledger().node_named(name).map(|node| node.status.facts().address.clone());
+    let addresses = job.nodes().map(|name| address(name).unwrap_or_default()).collect();
+    JobProgress { position: 0, state: job.state, outcome: job.outcome.clone(), addresses, job: Some(job) }
+}
+
+fn of_many(is_running: bool) -> JobProgress {
+    JobProgress {
+        state: if is_running { JobState::Running } else { JobState::Pending }.into(),
+        ..JobProgress::default()
+    }
+}
+
+fn of_ended(outcome: Outcome) -> JobProgress {
+    JobProgress { state: outcome.state, outcome: Some(outcome), ..JobProgress::default() }
+}
