@@ -1,0 +1,125 @@
+//! One cgroup (version 2) for each attempt, below the one that the agent was given.
+
+use std::fmt::Display;
+use std::fs::{self, File, OpenOptions};
+use std::io::{ErrorKind, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
+use nix::unistd::Uid;
+use rota_proto::{Share, Usage};
+
+use super::devices;
+use crate::process::{self, bpf, tree};
+
+const CONTROLLERS: [&str; 3] = ["cpuset", "memory", "pids"];
+/// The subgroup in which the systemd unit starts the agent.
+const AGENT_SUBGROUP: &str = "rota-agent";
+
+/// The cgroup that the service manager has delegated to the agent, if it has.
+pub fn delegated() -> Option<PathBuf> {
+    let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let own = Path::new("/sys/fs/cgroup").join(memberships.lines().find_map(|line| line.strip_prefix("0::/"))?);
+    own.parent().filter(|_| own.ends_with(AGENT_SUBGROUP)).map(Path::to_path_buf)
+}
+
+/// Makes `base` ready to hold the cgroups of jobs.
+pub fn prepare(base: &Path) -> Result<()> {
+    let existing = base.ancestors().find(|dir| dir.exists()).unwrap_or(base);
+    let is_cgroup = statfs(existing).is_ok_and(|found| found.filesystem_type() == CGROUP2_SUPER_MAGIC);
+    ensure!(is_cgroup, "{} is not in a cgroup v2 file system", base.display());
+    fs::create_dir_all(base).with_context(|| format!("cannot create the cgroup {}", base.display()))?;
+    let offered = fs::read_to_string(base.join("cgroup.controllers"))?;
+    for name in CONTROLLERS {
+        ensure!(
+            offered.split_whitespace().any(|word| word == name),
+            "the cgroup {} lacks the {name} controller; write +{name} to cgroup.subtree_control in its parent",
+            base.display()
+        );
+        set(base, "cgroup.subtree_control", format_args!("+{name}"))?;
+    }
+    Ok(())
+}
+
+pub struct Cgroup {
+    path: PathBuf,
+    filters_devices: bool,
+}
+
+impl Cgroup {
+    pub fn create(path: &Path, share: &Share, cpus: &[u32], max_processes: u64) -> Result<Self> {
+        fs::create_dir(path).with_context(|| format!("cannot create the cgroup {}", path.display()))?;
+        if share.memory_bytes > 0 {
+            set(path, "memory.max", share.memory_bytes)?;
+            if path.join("memory.swap.max").exists() {
+                set(path, "memory.swap.max", 0)?;
+            }
+        }
+        if max_processes > 0 {
+            set(path, "pids.max", max_processes)?;
+        }
+        if !cpus.is_empty() {
+            set(path, "cpuset.cpus", cpus.iter().map(u32::to_string).collect::<Vec<_>>().join(","))?;
+        }
+        // Only root may load a filter.
+        let filters_devices = Uid::effective().is_root() && devices::node_has_gpus();
+        if filters_devices {
+            bpf::attach_device_filter(File::open(path)?.as_fd(), &devices::filter(&share.gpus))
+                .context("cannot keep the job from the other GPUs")?;
+        }
+        Ok(Self { path: path.into(), filters_devices })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn filters_devices(&self) -> bool {
+        self.filters_devices
+    }
+
+    pub fn enter(&self) -> Result<()> {
+        set(&self.path, "cgroup.procs", 0)
+    }
+
+    pub fn has_killed_for_memory(&self) -> bool {
+        self.number("memory.events", "oom_kill ").is_some_and(|kills| kills > 0)
+    }
+
+    /// `reaped` stands in for what this kernel does not count.
+    pub fn usage(&self, reaped: Usage) -> Usage {
+        let millis = |name| self.number("cpu.stat", name).map(|micros| micros / 1000);
+        Usage {
+            peak_memory_bytes: self.number("memory.peak", "").unwrap_or(reaped.peak_memory_bytes),
+            user_cpu_ms: millis("user_usec ").unwrap_or(reaped.user_cpu_ms),
+            system_cpu_ms: millis("system_usec ").unwrap_or(reaped.system_cpu_ms),
+        }
+    }
+
+    fn number(&self, file: &str, prefix: &str) -> Option<u64> {
+        fs::read_to_string(self.path.join(file)).ok()?.lines().find_map(|line| line.strip_prefix(prefix)?.parse().ok())
+    }
+}
+
+pub fn kill(path: &Path) {
+    // Kernels before 5.14 lack the file that kills all at once.
+    if set(path, "cgroup.kill", 1).is_err() {
+        let members = tree::pids(&fs::read_to_string(path.join("cgroup.procs")).unwrap_or_default());
+        members.into_iter().for_each(|pid| process::send_signal(pid, libc::SIGKILL));
+    }
+}
+
+/// Removes the cgroup and any that the job made in it. False while a process is left there.
+pub fn remove(path: &Path) -> bool {
+    let entries = fs::read_dir(path).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).all(|entry| remove(&entry.path()))
+        && !fs::remove_dir(path).is_err_and(|error| error.kind() == ErrorKind::ResourceBusy)
+}
+
+fn set(cgroup: &Path, file: &str, value: impl Display) -> Result<()> {
+    let (path, value) = (cgroup.join(file), value.to_string());
+    (OpenOptions::new().write(true).open(&path).and_then(|mut file| file.write_all(value.as_bytes())))
+        .with_context(|| format!("cannot write {value} to {}", path.display()))
+}

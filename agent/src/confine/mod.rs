@@ -1,0 +1,118 @@
+//! Keeps a job within its share of the node: by a cgroup where the agent has one, else by watching.
+
+pub mod cgroup;
+mod devices;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+use rota_proto::{Share, Usage};
+
+use self::cgroup::Cgroup;
+use crate::process::{self, tree};
+
+/// The kernel's numbers for the CPUs that the node offers. Empty if jobs are not pinned.
+#[derive(Clone, Default)]
+pub struct Cpus(Vec<u32>);
+
+impl Cpus {
+    /// Those on which this process may run.
+    pub fn detect() -> nix::Result<Self> {
+        let allowed = sched_getaffinity(Pid::from_raw(0))?;
+        Ok(Self((0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).map(|cpu| cpu as u32).collect()))
+    }
+
+    pub fn count(&self) -> u32 {
+        self.0.len() as u32
+    }
+
+    /// The kernel's numbers for CPUs as a share counts them. Empty if the node lacks one of them.
+    pub fn translate(&self, cpus: &[u32]) -> Vec<u32> {
+        cpus.iter().map(|&cpu| self.0.get(cpu as usize).copied()).collect::<Option<_>>().unwrap_or_default()
+    }
+}
+
+/// Pins this process to `cpus`, if there are any.
+pub fn pin(cpus: &[u32]) -> Result<()> {
+    if cpus.is_empty() {
+        return Ok(());
+    }
+    let mut set = CpuSet::new();
+    (cpus.iter().try_for_each(|&cpu| set.set(cpu as usize)))
+        .and_then(|()| sched_setaffinity(Pid::from_raw(0), &set))
+        .with_context(|| format!("cannot bind to the CPUs {cpus:?}"))
+}
+
+/// Samples the resident memory of this process's descendants.
+#[derive(Default)]
+pub struct MemoryWatch {
+    /// 0 is none.
+    pub limit: u64,
+    peak: u64,
+}
+
+impl MemoryWatch {
+    pub fn new(limit: u64) -> Self {
+        Self { limit, peak: 0 }
+    }
+
+    /// Takes a sample, and says whether it is over the limit.
+    pub fn is_exceeded(&mut self) -> bool {
+        let limit = if self.limit == 0 { u64::MAX } else { self.limit };
+        let resident = tree::resident_bytes(&tree::descendants(&[]), limit);
+        self.peak = self.peak.max(resident);
+        resident > limit
+    }
+
+    /// Whole once every descendant has been reaped.
+    pub fn usage(&self) -> Usage {
+        let reaped = process::reaped_usage();
+        Usage { peak_memory_bytes: reaped.peak_memory_bytes.max(self.peak), ..reaped }
+    }
+}
+
+pub struct Confinement {
+    cgroup: Option<Cgroup>,
+    cpus: Vec<u32>,
+    watch: MemoryWatch,
+}
+
+impl Confinement {
+    pub fn new(cgroup: Option<&Path>, share: &Share, cpus: &Cpus, max_processes: u64) -> Result<Self> {
+        let cpus = cpus.translate(&share.cpus);
+        let cgroup = cgroup.map(|path| Cgroup::create(path, share, &cpus, max_processes)).transpose()?;
+        Ok(Self { cgroup, cpus, watch: MemoryWatch::new(share.memory_bytes) })
+    }
+
+    /// For a child of the supervisor, before it becomes the user.
+    pub fn enter(&self) -> Result<()> {
+        self.cgroup.as_ref().map_or(Ok(()), Cgroup::enter)?;
+        pin(&self.cpus)
+    }
+
+    /// Whether the job can open only its own GPUs.
+    pub fn hides_other_gpus(&self) -> bool {
+        self.cgroup.as_ref().is_some_and(Cgroup::filters_devices)
+    }
+
+    pub fn is_out_of_memory(&mut self) -> bool {
+        match &self.cgroup {
+            Some(cgroup) => cgroup.has_killed_for_memory(),
+            None => self.watch.is_exceeded(),
+        }
+    }
+
+    pub fn kill_all(&self) {
+        if let Some(cgroup) = &self.cgroup {
+            cgroup::kill(cgroup.path());
+        }
+        tree::signal_descendants(&[], libc::SIGKILL);
+    }
+
+    pub fn usage(&self) -> Usage {
+        let watched = self.watch.usage();
+        self.cgroup.as_ref().map_or(watched, |cgroup| cgroup.usage(watched))
+    }
+}

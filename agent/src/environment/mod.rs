@@ -1,0 +1,234 @@
+//! The variables through which a job learns about itself. Each is one row in its dialect's table.
+
+mod grid_engine;
+mod pbs;
+mod slurm;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use bstr::ByteSlice;
+use rota_proto::indices::Indices;
+use rota_proto::{Dialect, Job, Share, Step, StepShare, TaskGroup, User};
+
+use crate::process::user::Account;
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// What the variables describe. The command of `salloc` has no node, and a batch script no task.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub job: &'a Job,
+    pub cluster: &'a str,
+    pub node: Option<Node<'a>>,
+    pub task: Option<Task<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Node<'a> {
+    pub share: &'a Share,
+    pub socket: &'a Path,
+    pub tmp_dir: &'a Path,
+    /// Holds the node files.
+    pub folder: &'a Path,
+    pub local_dir: Option<&'a Path>,
+    /// CUDA numbers the GPUs that it can open, so those of the job then count from 0.
+    pub hides_other_gpus: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Task<'a> {
+    pub step: &'a Step,
+    /// Its node's position in the step, and its own among that node's tasks.
+    pub node_number: usize,
+    pub local_number: usize,
+    pub gpus: &'a [u32],
+}
+
+/// One or more names, and their value. `None` unsets them.
+type Row = (&'static str, fn(&Scene) -> Option<OsString>);
+
+const EVERY_JOB: &[Row] = &[
+    ("ROTA_JOB_ID", |scene| text(scene.job.id)),
+    ("ROTA_TMPDIR", |scene| Some(scene.node?.tmp_dir.into())),
+    ("CUDA_VISIBLE_DEVICES", |scene| {
+        let node = scene.node?;
+        let visible = |gpu: &u32| match node.hides_other_gpus {
+            true => node.share.gpus.iter().filter(|&other| other < gpu).count() as u32,
+            false => *gpu,
+        };
+        list(scene.task.map_or(&node.share.gpus[..], |task| task.gpus).iter().map(visible))
+    }),
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct Environment(BTreeMap<OsString, OsString>);
+
+impl Environment {
+    /// From `NAME=value` entries, each ended by a NUL.
+    pub fn parse(entries: &[u8]) -> Self {
+        let pairs = entries.split_str("\0").filter_map(|entry| entry.split_once_str("="));
+        pairs.map(|(name, value)| (OsStr::from_bytes(name).into(), OsStr::from_bytes(value).into())).collect()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
+        self.0.iter()
+    }
+
+    pub fn get(&self, name: &str) -> Option<&OsString> {
+        self.0.get(OsStr::new(name))
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    /// Adds what a login on this node would have given, where the submitter sent nothing.
+    pub(crate) fn add_login(&mut self, user: &User, local_dir: Option<&Path>) {
+        let Account { home, shell } = Account::of(user);
+        let mut path = OsString::new();
+        if let Some(dir) = local_dir {
+            path.extend([dir.join("bin").as_os_str(), OsStr::new(":")]);
+        }
+        path.push(DEFAULT_PATH);
+        let name = OsString::from(&user.name);
+        let login =
+            [("HOME", home.into()), ("SHELL", shell.into()), ("USER", name.clone()), ("LOGNAME", name), ("PATH", path)];
+        for (name, value) in login {
+            self.0.entry(name.into()).or_insert(value);
+        }
+    }
+
+    /// Sets the variables of `scene`, and drops those that describe a job from which it was submitted.
+    pub fn describe(&mut self, scene: &Scene) {
+        let from_own_job = scene.task.is_some() && self.get("ROTA_JOB_ID").cloned() == text(scene.job.id);
+        // What the script has made of these is what its steps get.
+        let has_own_tmp_dir = from_own_job && self.get("TMPDIR") != self.get("ROTA_TMPDIR");
+        if !from_own_job {
+            self.describe_in_dialect(scene);
+        }
+        // Jobs of every dialect get Slurm's variables, by which `mpirun` and `srun` find the allocation.
+        self.apply(slurm::VARIABLES, Some(scene));
+        self.apply(EVERY_JOB, Some(scene));
+        let Some(node) = scene.node else { return };
+        self.set("ROTA_SOCKET", node.socket);
+        if let Some(dir) = node.local_dir {
+            self.set("ROTA_LOCAL_DIR", dir);
+        }
+        if !has_own_tmp_dir {
+            self.set("TMPDIR", node.tmp_dir);
+        }
+        self.0.retain(|name, _| !["PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_JOBID"].iter().any(|stale| name == stale));
+    }
+
+    fn describe_in_dialect(&mut self, scene: &Scene) {
+        // Names such as JOB_ID and NCPUS are the user's own, unless a job of that dialect has set them.
+        if self.get("PBS_JOBID").is_some() {
+            [pbs::VARIABLES, pbs::TORQUE, pbs::PBS_PRO].into_iter().for_each(|table| self.apply(table, None));
+        }
+        if self.get("SGE_TASK_ID").is_some() {
+            self.apply(grid_engine::VARIABLES, None);
+        }
+        let tables: &[&[Row]] = match scene.job.spec().launch().dialect() {
+            Dialect::Slurm => &[],
+            Dialect::Torque => &[pbs::VARIABLES, pbs::TORQUE],
+            Dialect::PbsPro => &[pbs::VARIABLES, pbs::PBS_PRO],
+            Dialect::GridEngine => &[grid_engine::VARIABLES],
+        };
+        tables.iter().for_each(|table| self.apply(table, Some(scene)));
+    }
+
+    fn apply(&mut self, table: &[Row], scene: Option<&Scene>) {
+        for (names, value) in table {
+            let value = scene.and_then(value);
+            for name in names.split(' ') {
+                match &value {
+                    Some(value) => self.set(name, value),
+                    None => drop(self.0.remove(OsStr::new(name))),
+                }
+            }
+        }
+    }
+}
+
+impl FromIterator<(OsString, OsString)> for Environment {
+    fn from_iter<I: IntoIterator<Item = (OsString, OsString)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().collect())
+    }
+}
+
+/// The files that the job's variables point to, with their content.
+pub(crate) fn node_files(job: &Job, node: &Node) -> Vec<(std::path::PathBuf, String)> {
+    match job.spec().launch().dialect() {
+        Dialect::Slurm => Vec::new(),
+        Dialect::Torque | Dialect::PbsPro => pbs::files(job, node),
+        Dialect::GridEngine => grid_engine::files(job, node),
+    }
+}
+
+impl<'a> Scene<'a> {
+    fn shares(&self) -> &'a [Share] {
+        &self.job.allocation().shares
+    }
+
+    fn first_group(&self) -> &'a TaskGroup {
+        &self.job.spec().request().task_groups()[0]
+    }
+
+    fn ranks(&self) -> u32 {
+        self.shares().iter().map(|share| ranks(self.job, share)).sum()
+    }
+
+    fn array_id(&self) -> Option<u64> {
+        Some(self.job.array.as_ref()?.array_id)
+    }
+
+    fn array_index(&self) -> Option<u32> {
+        self.job.array.as_ref()?.index
+    }
+
+    fn array_indices(&self) -> Option<Indices> {
+        Indices::new(&self.job.spec().array.as_ref()?.indices).ok()
+    }
+
+    fn array_step(&self) -> Option<u32> {
+        match self.array_indices()?.ranges() {
+            [only] => Some(only.step.max(1)),
+            _ => Some(1),
+        }
+    }
+}
+
+impl<'a> Task<'a> {
+    fn share(&self) -> &'a StepShare {
+        &self.step.shares[self.node_number]
+    }
+}
+
+/// How many MPI ranks `share` is meant for: one for each task, unless PBS Pro's `mpiprocs` says more.
+fn ranks(job: &Job, share: &Share) -> u32 {
+    let groups = job.spec().request().task_groups();
+    groups.iter().zip(&share.tasks).map(|(group, tasks)| tasks.saturating_mul(group.ranks_per_task.max(1))).sum()
+}
+
+/// `None` for an empty text.
+fn text(value: impl ToString) -> Option<OsString> {
+    bytes(value.to_string().as_bytes())
+}
+
+fn bytes(value: &[u8]) -> Option<OsString> {
+    (!value.is_empty()).then(|| OsStr::from_bytes(value).into())
+}
+
+/// `None` for a count that the user did not state.
+fn stated(count: u32) -> Option<OsString> {
+    text(count).filter(|_| count > 0)
+}
+
+fn list(values: impl IntoIterator<Item = impl ToString>) -> Option<OsString> {
+    text(values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(","))
+}

@@ -1,0 +1,67 @@
+//! The agent's connections to the controllers, and which of them gets its users' calls.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{PoisonError, RwLock};
+
+use rota_proto::Controller;
+use rota_transport::{Credentials, SetupError};
+use tonic::transport::Channel;
+
+pub struct Controllers {
+    credentials: Credentials,
+    /// Never empty.
+    known: RwLock<Vec<(Controller, Channel)>>,
+    preferred: AtomicUsize,
+}
+
+/// One controller. Positions wrap around, so any number is one.
+pub struct Choice {
+    pub position: usize,
+    pub name: String,
+    pub channel: Channel,
+}
+
+impl Controllers {
+    pub fn new(credentials: Credentials) -> Result<Self, SetupError> {
+        let controllers = Self { credentials, known: RwLock::default(), preferred: AtomicUsize::new(0) };
+        controllers.update(controllers.credentials.controllers())?;
+        Ok(controllers)
+    }
+
+    /// Takes the leader's word for who the controllers are. Connections to those that remain are kept.
+    pub fn update(&self, controllers: &[Controller]) -> Result<(), SetupError> {
+        let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
+        let connect = |controller: &Controller| match known.iter().find(|(it, _)| it == controller) {
+            Some(entry) => Ok(entry.clone()),
+            None => Ok((controller.clone(), self.credentials.controller_channel(controller)?)),
+        };
+        if !controllers.is_empty() {
+            *known = controllers.iter().map(connect).collect::<Result<_, SetupError>>()?;
+        }
+        Ok(())
+    }
+
+    pub fn at(&self, position: usize) -> Choice {
+        let known = self.known.read().unwrap_or_else(PoisonError::into_inner);
+        let (controller, channel) = &known[position % known.len()];
+        Choice { position, name: controller.name.clone(), channel: channel.clone() }
+    }
+
+    pub fn position_of(&self, name: &str) -> Option<usize> {
+        self.known.read().unwrap_or_else(PoisonError::into_inner).iter().position(|(it, _)| it.name == name)
+    }
+
+    /// The leader, unless it has failed a call since.
+    pub fn preferred(&self) -> Choice {
+        self.at(self.preferred.load(Relaxed))
+    }
+
+    pub fn prefer(&self, name: &str) {
+        self.position_of(name).inspect(|&position| self.preferred.store(position, Relaxed));
+    }
+
+    /// Moves on from a controller that failed a call: by one, however many calls it failed.
+    pub fn pass_over(&self, failed: &Choice) {
+        let _ = self.preferred.compare_exchange(failed.position, failed.position.wrapping_add(1), Relaxed, Relaxed);
+    }
+}

@@ -1,0 +1,168 @@
+//! The stream to the leader: finds it, carries orders and reports, and notices when it falls silent.
+
+mod controllers;
+mod roster;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rota_proto::agents_client::AgentsClient;
+use rota_proto::{AgentMessage, Done, Hello, NodeFacts, Order, agent_message::Message, order};
+use rota_transport::{LEADER_METADATA, MAX_MESSAGE_BYTES, is_transient};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+use tracing::{debug, info, warn};
+
+use self::controllers::Choice;
+pub use self::controllers::Controllers;
+use self::roster::{Action, Roster};
+use crate::minder::{Minders, News};
+use crate::spool::Spool;
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// The leader is left after this many heartbeats without an answer.
+const MISSED_AT_MOST: u32 = 4;
+/// A leader commits the hello before it answers.
+const WELCOME_PATIENCE: Duration = Duration::from_secs(10);
+/// Above what the largest node reports at once. A stream that falls further behind is replaced.
+const MAX_UNSENT: usize = 1 << 18;
+/// An outage is looked into often at first, since most are failovers.
+const FAILOVER: Duration = Duration::from_secs(3);
+
+/// Returns only with an error that the agent cannot go on from.
+pub async fn keep(controllers: &Controllers, spool: &Spool, facts: Option<NodeFacts>, mut minders: Minders) -> Result<()> {
+    let started = spool.started()?;
+    started.iter().for_each(|&id| minders.adopt(id));
+    let boot_id = facts.as_ref().map(|facts| facts.boot_id.clone()).unwrap_or_default();
+    let roster = Roster::new(minders.node().into(), boot_id, spool.term(), &started);
+    let mut link = Link { controllers, spool, facts, roster, minders, last_heard: Instant::now() };
+
+    let (mut position, mut was_referred, mut complaint) = (0, false, String::new());
+    loop {
+        let controller = controllers.at(position);
+        let status = link.attend(&controller).await?;
+        let is_failover = link.last_heard.elapsed() < FAILOVER && is_transient(&status);
+        if !is_failover && link.is_new_complaint(&mut complaint, &status) {
+            warn!(controller = controller.name, cause = status.message(), "the leader cannot be reached");
+        }
+        let leader = status.metadata().get(LEADER_METADATA).and_then(|name| controllers.position_of(name.to_str().ok()?));
+        debug!(controller = controller.name, cause = status.message(), "trying another controller");
+        // Two referrals in a row may be a circle, or lead to a leader that has died.
+        was_referred = leader.is_some() && !was_referred;
+        position = leader.filter(|_| was_referred).unwrap_or(position.wrapping_add(1));
+        if !was_referred {
+            let pause = Duration::from_millis(if is_failover { 60 } else { 400 });
+            sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
+        }
+    }
+}
+
+struct Link<'a> {
+    controllers: &'a Controllers,
+    spool: &'a Spool,
+    facts: Option<NodeFacts>,
+    roster: Roster,
+    minders: Minders,
+    last_heard: Instant,
+}
+
+impl Link<'_> {
+    /// Keeps one outage to a few lines of the log: one for itself, and one for each refusal.
+    fn is_new_complaint(&self, last: &mut String, status: &Status) -> bool {
+        let outage = format!("{:?}", self.last_heard);
+        let complaint = if is_transient(status) { outage } else { outage + status.message() };
+        let is_new = !last.starts_with(&complaint);
+        if is_new {
+            *last = complaint;
+        }
+        is_new
+    }
+
+    /// Holds one stream for as long as it lasts, and returns why it ended.
+    async fn attend(&mut self, controller: &Choice) -> Result<Status> {
+        let (outbox, unsent) = mpsc::channel(MAX_UNSENT);
+        let send = |message| outbox.try_send(AgentMessage { message: Some(message) }).is_ok();
+        send(Message::Hello(Hello { facts: self.facts.clone(), attempts: self.roster.greet() }));
+        let mut client = AgentsClient::new(controller.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let open = async {
+            let mut orders = client.attend(ReceiverStream::new(unsent)).await?.into_inner();
+            Ok((orders.message().await?.ok_or_else(hung_up)?, orders))
+        };
+        let (welcome, mut orders) = match timeout(WELCOME_PATIENCE, open).await.unwrap_or_else(|_| Err(silent())) {
+            Ok(opened) => opened,
+            Err(status) => return Ok(status),
+        };
+
+        let mut heartbeats = interval(HEARTBEAT);
+        heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut missed = 0;
+        let mut next = self.obey(welcome, controller);
+        loop {
+            let actions = match next {
+                Ok(actions) => actions,
+                Err(status) => return Ok(status),
+            };
+            let mut keeps_up = true;
+            for action in actions {
+                match action {
+                    Action::SaveTerm(term) => self.spool.save_term(term).context("cannot record the term")?,
+                    Action::Send(report) => keeps_up &= send(Message::Report(report)),
+                    Action::Start(assignment) => self.minders.start(assignment)?,
+                    Action::Instruct(assignment) => self.minders.instruct(assignment),
+                    Action::Drop(id) if self.minders.dismiss(id) => {}
+                    Action::Drop(id) => self.roster.dropped(id),
+                }
+            }
+            if !keeps_up || missed > MISSED_AT_MOST {
+                return Ok(silent());
+            }
+            next = tokio::select! {
+                order = orders.message() => {
+                    missed = 0;
+                    order.and_then(|order| self.obey(order.ok_or_else(hung_up)?, controller))
+                }
+                news = self.minders.news() => Ok(match news {
+                    News::Report(report) => self.roster.reported(report),
+                    News::Dropped(id) => {
+                        self.roster.dropped(id);
+                        Vec::new()
+                    }
+                }),
+                _ = heartbeats.tick() => {
+                    missed += 1;
+                    send(Message::Heartbeat(Done {}));
+                    Ok(Vec::new())
+                }
+            };
+        }
+    }
+
+    fn obey(&mut self, order: Order, from: &Choice) -> Result<Vec<Action>, Status> {
+        let term = order.term;
+        let welcome = match &order.order {
+            Some(order::Order::Welcome(welcome)) => Some(welcome.clone()),
+            _ => None,
+        };
+        let actions = self.roster.obey(order).map_err(|error| Status::failed_precondition(error.to_string()))?;
+        self.last_heard = Instant::now();
+        if let Some(welcome) = welcome {
+            info!(leader = from.name, term, "following the leader");
+            self.minders.set_cluster(welcome.cluster);
+            if let Err(error) = self.controllers.update(&welcome.controllers) {
+                warn!(%error, "keeping the known controllers");
+            }
+            self.controllers.prefer(&from.name);
+        }
+        Ok(actions)
+    }
+}
+
+fn hung_up() -> Status {
+    Status::unavailable("it has ended the stream")
+}
+
+fn silent() -> Status {
+    Status::unavailable("it does not answer")
+}

@@ -1,0 +1,226 @@
+//! What an agent makes of the leader's orders and its supervisors' reports. Events in, actions out; no I/O.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use rota_proto::report::Event;
+use rota_proto::{Assignment, AttemptId, Ended, JobState, LEVELS, Order, Outcome, Report, StepEnded, order};
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    /// Comes before anything else that the term's first order causes.
+    SaveTerm(u64),
+    Send(Report),
+    Start(Assignment),
+    Instruct(Assignment),
+    /// Kill what is left of it, drop its record, and then call [`Roster::dropped`].
+    Drop(AttemptId),
+}
+
+pub struct Roster {
+    node: String,
+    boot_id: String,
+    term: u64,
+    attempts: BTreeMap<AttemptId, Held>,
+    /// Not started yet, since attempts that were given up may still use what these have been given.
+    waiting: BTreeMap<AttemptId, Assignment>,
+    /// How many attempts are being dropped and have not ended.
+    dying: usize,
+}
+
+/// What a new leader has to be told of an attempt.
+#[derive(Default)]
+struct Held {
+    /// Its start, and then its end in place of that.
+    latest: Option<Event>,
+    steps: BTreeMap<u32, StepEnded>,
+    dropping: bool,
+}
+
+impl Held {
+    fn has_ended(&self) -> bool {
+        matches!(self.latest, Some(Event::Ended(_)))
+    }
+
+    fn is_dying(&self) -> bool {
+        self.dropping && !self.has_ended()
+    }
+}
+
+impl Roster {
+    pub fn new(node: String, boot_id: String, term: u64, started: &[AttemptId]) -> Self {
+        let attempts = started.iter().map(|&id| (id, Held::default())).collect();
+        Self { node, boot_id, term, attempts, waiting: BTreeMap::new(), dying: 0 }
+    }
+
+    /// The attempts for the hello of a new stream. The leader assigns all others anew.
+    pub fn greet(&mut self) -> Vec<AttemptId> {
+        self.waiting.clear();
+        self.attempts.keys().copied().collect()
+    }
+
+    /// Fails for an order from a deposed leader.
+    pub fn obey(&mut self, Order { term, order }: Order) -> Result<Vec<Action>> {
+        ensure!(term >= self.term, "it gives orders for term {term}, and term {} has begun", self.term);
+        let mut actions = Vec::new();
+        if std::mem::replace(&mut self.term, term) < term {
+            actions.push(Action::SaveTerm(term));
+        }
+        match order {
+            Some(order::Order::Welcome(welcome)) => {
+                actions.extend(welcome.forget.into_iter().filter_map(|id| self.forget(id)));
+                actions.extend(self.reports().map(Action::Send));
+            }
+            Some(order::Order::Assignment(assignment)) => actions.extend(self.assign(assignment)),
+            Some(order::Order::Forget(id)) => actions.extend(self.forget(id)),
+            Some(order::Order::Heartbeat(_)) | None => {}
+        }
+        Ok(actions)
+    }
+
+    pub fn reported(&mut self, report: Report) -> Vec<Action> {
+        let Some(held) = self.attempts.get_mut(report.id()) else { return Vec::new() };
+        let was_dying = held.is_dying();
+        match report.event.clone() {
+            Some(Event::StepEnded(ended)) => drop(held.steps.insert(ended.step, ended)),
+            event => held.latest = event,
+        }
+        if !held.dropping {
+            return vec![Action::Send(report)];
+        }
+        self.dying -= usize::from(was_dying && !held.is_dying());
+        std::mem::take(&mut self.waiting).into_values().filter_map(|assignment| self.assign(assignment)).collect()
+    }
+
+    pub fn dropped(&mut self, id: AttemptId) {
+        self.attempts.remove(&id);
+    }
+
+    fn reports(&self) -> impl Iterator<Item = Report> {
+        self.attempts.iter().filter(|(_, held)| !held.dropping).flat_map(|(&id, held)| {
+            let events = held.steps.values().cloned().map(Event::StepEnded).chain(held.latest.clone());
+            events.map(move |event| Report { id: Some(id), event: Some(event) })
+        })
+    }
+
+    fn forget(&mut self, id: AttemptId) -> Option<Action> {
+        self.waiting.remove(&id);
+        let held = self.attempts.get_mut(&id).filter(|held| !held.dropping)?;
+        held.dropping = true;
+        self.dying += usize::from(held.is_dying());
+        Some(Action::Drop(id))
+    }
+
+    fn assign(&mut self, mut assignment: Assignment) -> Option<Action> {
+        let id = *assignment.id();
+        if let Some(held) = self.attempts.get_mut(&id) {
+            held.steps.retain(|number, _| assignment.job().steps.iter().any(|step| step.id == *number));
+            return (!held.has_ended() && !held.dropping).then_some(Action::Instruct(assignment));
+        }
+        let earlier = self.waiting.remove(&id);
+        assignment.files = assignment.files.or(earlier.and_then(|earlier| earlier.files));
+        if let Some(outcome) = self.reason_not_to_start(&assignment) {
+            let event = Some(Event::Ended(Ended { outcome: Some(outcome), ..Ended::default() }));
+            self.attempts.insert(id, Held { latest: event.clone(), ..Held::default() });
+            return Some(Action::Send(Report { id: Some(id), event }));
+        }
+        if self.dying > 0 {
+            self.waiting.insert(id, assignment);
+            return None;
+        }
+        self.attempts.insert(id, Held::default());
+        Some(Action::Start(assignment))
+    }
+
+    fn reason_not_to_start(&self, assignment: &Assignment) -> Option<Outcome> {
+        let Self { node, boot_id, .. } = self;
+        let shares = &assignment.job().allocation().shares;
+        if let Some(stop) = &assignment.stop {
+            Some(Outcome::new(JobState::Cancelled, &stop.why))
+        } else if !shares.iter().any(|share| share.node == *node && share.boot_id == *boot_id) {
+            Some(Outcome::new(JobState::NodeFail, format!("node {node} rebooted")))
+        } else if assignment.level > *LEVELS.end() {
+            let message = format!("it needs feature level {}; upgrade the agent of {node}", assignment.level);
+            Some(Outcome::new(JobState::NodeFail, message))
+        } else {
+            None
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rota_proto::{Allocation, Job, JobFiles, Share, Stop, Welcome};
+
+    use super::*;
+
+    fn id(job: u64) -> AttemptId {
+        AttemptId { job, attempt: 0 }
+    }
+
+    fn roster(started: &[AttemptId]) -> Roster {
+        Roster::new("n1".into(), "this boot".into(), 3, started)
+    }
+
+    fn assignment(job: u64, boot_id: &str) -> Assignment {
+        let shares = vec![Share { node: "n1".into(), boot_id: boot_id.into(), ..Share::default() }];
+        let allocation = Some(Allocation { shares, ..Allocation::default() });
+        Assignment { id: Some(id(job)), job: Some(Job { allocation, ..Job::default() }), ..Assignment::default() }
+    }
+
+    fn assign(roster: &mut Roster, assignment: &Assignment) -> Vec<Action> {
+        roster.obey(Order { term: 3, order: Some(order::Order::Assignment(assignment.clone())) }).unwrap()
+    }
+
+    fn welcome(term: u64, forget: &[AttemptId]) -> Order {
+        Order { term, order: Some(order::Order::Welcome(Welcome { forget: forget.into(), ..Welcome::default() })) }
+    }
+
+    fn ended(job: u64, state: JobState, message: &str) -> Report {
+        let ended = Ended { outcome: Some(Outcome::new(state, message)), ..Ended::default() };
+        Report { id: Some(id(job)), event: Some(Event::Ended(ended)) }
+    }
+
+    #[test]
+    fn a_deposed_leader_is_refused() {
+        let mut roster = roster(&[]);
+        assert_eq!(roster.obey(welcome(4, &[])).unwrap(), [Action::SaveTerm(4)]);
+        assert!(roster.obey(welcome(3, &[])).is_err());
+    }
+
+    #[test]
+    fn an_attempt_starts_once_and_its_end_is_told_until_it_is_forgotten() {
+        let (mut roster, job) = (roster(&[]), assignment(7, "this boot"));
+        assert_eq!(assign(&mut roster, &job), [Action::Start(job.clone())]);
+        assert_eq!(assign(&mut roster, &job), [Action::Instruct(job.clone())]);
+
+        let end = ended(7, JobState::Completed, "");
+        assert_eq!(roster.reported(end.clone()), [Action::Send(end.clone())]);
+        assert_eq!(assign(&mut roster, &job), []);
+        assert_eq!(roster.obey(welcome(3, &[])).unwrap(), [Action::Send(end)]);
+        assert_eq!(roster.obey(welcome(3, &[id(7)])).unwrap(), [Action::Drop(id(7))]);
+        roster.dropped(id(7));
+        assert_eq!(roster.greet(), []);
+    }
+
+    #[test]
+    fn what_was_stopped_or_meant_for_another_boot_never_starts() {
+        let mut roster = roster(&[]);
+        let rebooted = ended(7, JobState::NodeFail, "node n1 rebooted");
+        assert_eq!(assign(&mut roster, &assignment(7, "the last boot")), [Action::Send(rebooted)]);
+
+        let stopped = Assignment { stop: Some(Stop::default()), ..assignment(8, "this boot") };
+        assert_eq!(assign(&mut roster, &stopped), [Action::Send(ended(8, JobState::Cancelled, ""))]);
+        assert_eq!(assign(&mut roster, &assignment(8, "this boot")), []);
+    }
+
+    #[test]
+    fn nothing_starts_while_an_attempt_that_was_given_up_lives() {
+        let mut roster = roster(&[id(1)]);
+        assert_eq!(roster.obey(welcome(3, &[id(1)])).unwrap(), [Action::Drop(id(1))]);
+        let first = Assignment { files: Some(JobFiles::default()), ..assignment(2, "this boot") };
+        assert_eq!(assign(&mut roster, &first), []);
+        assert_eq!(assign(&mut roster, &assignment(2, "this boot")), []);
+        assert_eq!(roster.reported(ended(1, JobState::NodeFail, "")), [Action::Start(first)]);
+    }
+}

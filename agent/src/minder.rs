@@ -1,0 +1,199 @@
+//! The agent's side of each attempt: one task that talks to its supervisor, and clears up if that dies.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{self, ErrorKind};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rota_proto::report::Event;
+use rota_proto::{
+    Assignment, AttemptId, Ended, Instruction, JobState, Outcome, Report, ToSupervisor, to_supervisor::Message,
+};
+use rota_transport::socket;
+use tokio::net::UnixStream;
+use tokio::sync::{mpsc, watch};
+use tokio::task::spawn_blocking;
+use tracing::{Instrument, info, info_span, warn};
+
+use crate::spawner::Spawner;
+use crate::spool::{self, AttemptFolder, Spool};
+use crate::supervisor::remains;
+use crate::wire;
+
+const LOOK_AGAIN: Duration = Duration::from_millis(20);
+
+pub enum News {
+    Report(Report),
+    /// Nothing is left of it, not even its record.
+    Dropped(AttemptId),
+}
+
+/// The processes that have just asked for jobs to be changed, and so must not die of that change.
+#[derive(Default)]
+pub struct Changers(Mutex<VecDeque<(i32, Instant)>>);
+
+impl Changers {
+    const KEPT: usize = 256;
+    const KEPT_FOR: Duration = Duration::from_secs(10);
+
+    pub fn note(&self, pid: i32) {
+        let mut changers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        changers.truncate(Self::KEPT - 1);
+        changers.push_front((pid, Instant::now()));
+    }
+
+    fn recent(&self) -> Vec<i32> {
+        let changers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        changers.iter().take_while(|(_, at)| at.elapsed() < Self::KEPT_FOR).map(|&(pid, _)| pid).collect()
+    }
+}
+
+pub struct Minders {
+    node: String,
+    cluster: String,
+    spool: Spool,
+    spawner: Spawner,
+    changers: Arc<Changers>,
+    /// An instruction states what should be, so only the latest matters.
+    instructions: BTreeMap<AttemptId, watch::Sender<Instruction>>,
+    news: (mpsc::Sender<News>, mpsc::Receiver<News>),
+}
+
+impl Minders {
+    pub fn new(node: String, spool: Spool, spawner: Spawner, changers: Arc<Changers>) -> Self {
+        let (instructions, news) = (BTreeMap::new(), mpsc::channel(1024));
+        Self { node, cluster: String::new(), spool, spawner, changers, instructions, news }
+    }
+
+    pub fn node(&self) -> &str {
+        &self.node
+    }
+
+    pub fn set_cluster(&mut self, name: String) {
+        self.cluster = name;
+    }
+
+    pub async fn news(&mut self) -> News {
+        self.news.1.recv().await.expect("a sender is kept beside the receiver")
+    }
+
+    /// For an attempt that an earlier agent started.
+    pub fn adopt(&mut self, id: AttemptId) {
+        self.mind(id, None);
+    }
+
+    /// An error means that this agent can start nothing. The attempt then still may, under the next.
+    pub fn start(&mut self, assignment: Assignment) -> Result<()> {
+        let id = *assignment.id();
+        let folder = self.spool.attempt(id);
+        let listener = folder.create().and_then(|()| spool::listen(&folder.socket()));
+        let listener = listener.with_context(|| format!("cannot set up {}", folder.path().display()))?;
+        self.spawner.spawn(id, listener).context("the process that forks supervisors is gone")?;
+        self.mind(id, Some(self.instruction(Some(assignment))));
+        Ok(())
+    }
+
+    pub fn instruct(&mut self, assignment: Assignment) {
+        if let Some(latest) = self.instructions.get(assignment.id()) {
+            latest.send_replace(self.instruction(Some(assignment)));
+        }
+    }
+
+    /// Has the attempt killed and its record dropped. False if it has neither.
+    pub fn dismiss(&mut self, id: AttemptId) -> bool {
+        let latest = self.instructions.remove(&id);
+        latest.map(|latest| latest.send_replace(Instruction { kill: true, ..self.instruction(None) })).is_some()
+    }
+
+    fn instruction(&self, assignment: Option<Assignment>) -> Instruction {
+        let stops = assignment.as_ref().is_some_and(|assignment| assignment.stop.is_some());
+        let changers = if stops { self.changers.recent() } else { Vec::new() };
+        Instruction { assignment, node: self.node.clone(), cluster: self.cluster.clone(), changers, kill: false }
+    }
+
+    fn mind(&mut self, id: AttemptId, first: Option<Instruction>) {
+        let (latest, instructions) = watch::channel(self.instruction(None));
+        self.instructions.insert(id, latest);
+        let (folder, news) = (self.spool.attempt(id), self.news.0.clone());
+        let minder = Minder { id, node: self.node.clone(), folder, instructions, news };
+        tokio::spawn(minder.run(first).instrument(info_span!("attempt", job = id.job, attempt = id.attempt)));
+    }
+}
+
+struct Minder {
+    id: AttemptId,
+    node: String,
+    folder: AttemptFolder,
+    instructions: watch::Receiver<Instruction>,
+    news: mpsc::Sender<News>,
+}
+
+impl Minder {
+    async fn run(mut self, first: Option<Instruction>) {
+        let ended = self.see_through(first).await;
+        let outcome = ended.outcome.clone().unwrap_or_default();
+        info!(code = outcome.exit_code, signal = outcome.signal, cause = outcome.message, "ended");
+        let _ = self.news.send(News::Report(Report { id: Some(self.id), event: Some(Event::Ended(ended)) })).await;
+        if self.instructions.wait_for(|instruction| instruction.kill).await.is_ok() {
+            if let Err(error) = std::fs::remove_dir_all(self.folder.path()) {
+                warn!(%error, "cannot remove the attempt's record");
+            }
+            let _ = self.news.send(News::Dropped(self.id)).await;
+        }
+    }
+
+    async fn see_through(&mut self, mut first: Option<Instruction>) -> Ended {
+        loop {
+            match socket::connect(&self.folder.socket()).await {
+                Ok(socket) => {
+                    if let Ok(ended) = self.converse(socket, first.take()).await {
+                        return ended;
+                    }
+                }
+                Err(error) if matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::NotFound) => {
+                    return self.read_end().await;
+                }
+                // Such as a lack of descriptors, which says nothing of the supervisor.
+                Err(_) => {}
+            }
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+    }
+
+    async fn converse(&mut self, mut socket: UnixStream, first: Option<Instruction>) -> io::Result<Ended> {
+        let (reader, mut writer) = socket.split();
+        let instruct = async {
+            let mut next = first.unwrap_or_else(|| self.instructions.borrow_and_update().clone());
+            while wire::send(&mut writer, &ToSupervisor { message: Some(Message::Instruction(next)) }).await.is_ok()
+                && self.instructions.changed().await.is_ok()
+            {
+                next = self.instructions.borrow_and_update().clone();
+            }
+            std::future::pending().await
+        };
+        let listen = async {
+            let mut reader = tokio::io::BufReader::new(reader);
+            loop {
+                match wire::receive(&mut reader).await? {
+                    Report { event: Some(Event::Ended(ended)), .. } => return Ok(ended),
+                    report => drop(self.news.send(News::Report(report)).await),
+                }
+            }
+        };
+        tokio::select! { ended = listen => ended, never = instruct => never }
+    }
+
+    /// For an attempt whose supervisor is gone. Returns once its processes are too.
+    async fn read_end(&self) -> Ended {
+        let message = match self.folder.read_record() {
+            Some((_, Some(ended))) => return ended,
+            Some((record, None)) => {
+                let _ = spawn_blocking(move || remains::clear(&[record])).await;
+                format!("its supervisor on {} was killed", self.node)
+            }
+            None => format!("{} could not start it; the agent's log there says why", self.node),
+        };
+        Ended { outcome: Some(Outcome::new(JobState::NodeFail, message)), ..Ended::default() }
+    }
+}

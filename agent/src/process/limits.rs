@@ -1,0 +1,66 @@
+//! The process limits that a job starts with, and where each comes from.
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rota_proto::{AppliedLimit, LimitOrigin, ProcessLimit};
+
+/// Each limit, and whether a job starts with it raised to the node's hard limit.
+const LIMITS: [(&str, Resource, bool); 10] = [
+    ("AS", Resource::RLIMIT_AS, false),
+    ("CORE", Resource::RLIMIT_CORE, false),
+    ("CPU", Resource::RLIMIT_CPU, false),
+    ("DATA", Resource::RLIMIT_DATA, false),
+    ("FSIZE", Resource::RLIMIT_FSIZE, false),
+    ("MEMLOCK", Resource::RLIMIT_MEMLOCK, true),
+    ("NOFILE", Resource::RLIMIT_NOFILE, true),
+    ("NPROC", Resource::RLIMIT_NPROC, false),
+    ("RSS", Resource::RLIMIT_RSS, false),
+    ("STACK", Resource::RLIMIT_STACK, false),
+];
+
+/// Starts from this process's limits, which are the node's, and takes each of `wishes` in turn.
+pub fn resolve(wishes: &[ProcessLimit]) -> nix::Result<Vec<AppliedLimit>> {
+    let resolve_one = |&(name, resource, raised): &(&str, Resource, bool)| {
+        let (soft, hard) = getrlimit(resource)?;
+        let start = if raised && soft < hard { (hard, LimitOrigin::NodeHard) } else { (soft, LimitOrigin::Node) };
+        let wishes = wishes.iter().filter(|wish| wish.name == name);
+        let (soft, origin) = wishes.fold(start, |so_far, wish| grant(so_far, hard, wish));
+        Ok(AppliedLimit { name: name.into(), soft, origin: origin.into() })
+    };
+    LIMITS.iter().map(resolve_one).collect()
+}
+
+fn grant(so_far: (u64, LimitOrigin), hard: u64, wish: &ProcessLimit) -> (u64, LimitOrigin) {
+    match wish.soft {
+        soft if soft > hard => (hard, LimitOrigin::NodeHard),
+        soft if wish.propagate => (soft, LimitOrigin::Propagated),
+        soft if soft > so_far.0 => (soft, LimitOrigin::Submission),
+        _ => so_far,
+    }
+}
+
+/// Sets what [`resolve`] gave.
+pub fn apply(limits: &[AppliedLimit]) -> nix::Result<()> {
+    (LIMITS.iter().zip(limits))
+        .try_for_each(|(&(_, resource, _), limit)| setrlimit(resource, limit.soft, getrlimit(resource)?.1))
+}
+
+/// For a process that holds a descriptor or more for each job or task.
+pub fn allow_many_files() -> nix::Result<()> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_higher_or_propagated_limit_is_carried_over() {
+        let on_a_node_of_100_to_500 =
+            |soft, propagate| grant((100, LimitOrigin::Node), 500, &ProcessLimit { name: "STACK".into(), soft, propagate });
+        assert_eq!(on_a_node_of_100_to_500(50, false), (100, LimitOrigin::Node));
+        assert_eq!(on_a_node_of_100_to_500(50, true), (50, LimitOrigin::Propagated));
+        assert_eq!(on_a_node_of_100_to_500(200, false), (200, LimitOrigin::Submission));
+        assert_eq!(on_a_node_of_100_to_500(u64::MAX, true), (500, LimitOrigin::NodeHard));
+    }
+}

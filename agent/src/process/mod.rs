@@ -1,0 +1,131 @@
+//! Processes, as the kernel sees them. All of rota's `unsafe` is in this module.
+#![allow(unsafe_code)]
+
+pub(crate) mod bpf;
+pub(crate) mod limits;
+pub(crate) mod sockets;
+pub mod terminal;
+pub mod tree;
+pub(crate) mod user;
+
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitStatus;
+use std::time::Instant;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollTimeout, poll};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::SigSet;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::time::TimeValLike;
+use nix::unistd::{ForkResult, Pid};
+use rota_proto::Usage;
+use rota_proto::units::KIB;
+
+/// Runs `child` in a new process, which has only its standard streams and `keep` open. An error
+/// goes to its stderr, and makes its exit code 1.
+///
+/// Only for processes with one thread: the spawner, which checks that, and its descendants. `child`
+/// must own no descriptor that is not in `keep`.
+pub(crate) fn fork(keep: &[RawFd], child: impl FnOnce() -> anyhow::Result<u8>) -> io::Result<Pid> {
+    // SAFETY: there is no other thread, so no lock is held and the child may do anything.
+    if let ForkResult::Parent { child } = unsafe { nix::unistd::fork() }? {
+        return Ok(child);
+    }
+    let code = match catch_unwind(AssertUnwindSafe(|| close_all_but(keep).map_err(Into::into).and_then(|()| child()))) {
+        Ok(Ok(code)) => code,
+        Ok(Err(error)) => {
+            let _ = writeln!(io::stderr(), "rota: {error:#}");
+            1
+        }
+        Err(_) => 1,
+    };
+    // SAFETY: `_exit` is always sound. It skips the destructors of what the parent's stack owns.
+    unsafe { libc::_exit(code.into()) }
+}
+
+fn close_all_but(keep: &[RawFd]) -> io::Result<()> {
+    let names = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let open: Vec<RawFd> = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for fd in open.into_iter().filter(|fd| *fd > 2 && !keep.contains(fd)) {
+        // SAFETY: its owner is on the parent's stack, to which this process never returns.
+        unsafe { libc::close(fd) };
+    }
+    Ok(())
+}
+
+/// Lets `fd` survive an `exec`, and returns its number.
+pub(crate) fn bequeath(fd: BorrowedFd) -> io::Result<RawFd> {
+    nix::fcntl::fcntl(fd, nix::fcntl::F_SETFD(nix::fcntl::FdFlag::empty()))?;
+    Ok(fd.as_raw_fd())
+}
+
+/// Has the kernel reap this process's children.
+pub(crate) fn disown_children() {
+    // SAFETY: no handler is installed.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
+}
+
+/// Blocks every signal, and makes them readable instead.
+pub(crate) fn signals_as_events() -> io::Result<SignalFd> {
+    SigSet::all().thread_set_mask()?;
+    // SAFETY: no handler is installed.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+    Ok(SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
+}
+
+/// Undoes whatever the agent's own starter, such as `nohup`, and its forks did to signals.
+pub(crate) fn reset_signals() -> io::Result<()> {
+    for number in 1..=libc::SIGRTMAX() {
+        // SAFETY: no handler is installed.
+        unsafe { libc::signal(number, libc::SIG_DFL) };
+    }
+    Ok(SigSet::empty().thread_set_mask()?)
+}
+
+/// Takes any number, since nix has no names for real-time signals. A process that is gone is no error.
+pub fn send_signal(pid: Pid, number: i32) {
+    // SAFETY: `kill` touches no memory.
+    unsafe { libc::kill(pid.as_raw(), number) };
+}
+
+pub enum Reaped {
+    Child(Pid, ExitStatus),
+    AllRunning,
+    NoChildren,
+}
+
+/// Collects one child that has ended, without waiting.
+pub fn reap() -> Reaped {
+    let mut status = 0;
+    // SAFETY: `status` outlives the call.
+    match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
+        0 => Reaped::AllRunning,
+        -1 => Reaped::NoChildren,
+        pid => Reaped::Child(Pid::from_raw(pid), ExitStatus::from_raw(status)),
+    }
+}
+
+/// What the reaped descendants have used. The peak is that of the largest single process.
+pub(crate) fn reaped_usage() -> Usage {
+    getrusage(UsageWho::RUSAGE_CHILDREN).map_or_else(
+        |_| Usage::default(),
+        |usage| Usage {
+            peak_memory_bytes: usage.max_rss() as u64 * KIB,
+            user_cpu_ms: usage.user_time().num_milliseconds() as u64,
+            system_cpu_ms: usage.system_time().num_milliseconds() as u64,
+        },
+    )
+}
+
+/// Sleeps until one of `fds` is ready, or at most until `deadline`.
+pub(crate) fn wait_for(fds: &mut [PollFd], deadline: Instant) -> io::Result<()> {
+    let millis = deadline.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000);
+    match poll(fds, PollTimeout::try_from(millis).unwrap_or(PollTimeout::MAX)) {
+        Ok(_) | Err(Errno::EINTR) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,79 @@
+//! What an agent serves: the API, tunnels and ties on its socket, and on a node tunnels to other agents.
+
+mod peer;
+mod relay;
+mod ties;
+mod tunnels;
+
+use std::fs::{self, Permissions};
+use std::net::TcpListener;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use rota_proto::steps_server::StepsServer;
+use rota_proto::ties_server::TiesServer;
+use rota_transport::socket::ShortPath;
+use rota_transport::{Credentials, MAX_MESSAGE_BYTES};
+use tokio::net::UnixListener;
+use tonic::transport::Server;
+
+use self::relay::Relay;
+use self::ties::Ties;
+use self::tunnels::Tunnels;
+use crate::link::Controllers;
+use crate::minder::Changers;
+use crate::spool::{self, Spool};
+
+pub struct Services {
+    pub credentials: Credentials,
+    pub controllers: Arc<Controllers>,
+    pub changers: Arc<Changers>,
+    pub spool: Spool,
+}
+
+impl Services {
+    /// Listens at once. The future serves, and ends only with an error.
+    pub fn start(
+        self,
+        dir: &Path,
+        socket: &Path,
+        port: Option<TcpListener>,
+    ) -> Result<impl Future<Output = Result<()>> + use<>> {
+        let listener = listen(socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
+        let ties = Ties::resume(dir, self.controllers.clone())?;
+        let tunnels = Tunnels::new(self.credentials.clone(), self.spool);
+        let tunnels = StepsServer::new(tunnels).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let local = Server::builder()
+            .add_service(Relay { controllers: self.controllers, changers: self.changers })
+            .add_service(TiesServer::new(ties))
+            .add_service(tunnels.clone())
+            .serve_with_incoming(peer::connections(listener));
+        let network = self.credentials.server()?.add_service(tunnels);
+        let incoming = port.map(rota_transport::incoming).transpose()?;
+        let network = async move {
+            match incoming {
+                Some(incoming) => network.serve_with_incoming(incoming).await,
+                None => Ok(()),
+            }
+        };
+        Ok(async { Ok(tokio::try_join!(local, network).map(drop)?) })
+    }
+}
+
+/// Anyone may connect: the kernel says who did.
+fn listen(path: &Path) -> Result<UnixListener> {
+    if let Some(folder) = path.parent().filter(|folder| !folder.exists()) {
+        fs::create_dir_all(folder)?;
+        spool::make_passable(folder)?;
+    }
+    let short = ShortPath::new(path)?;
+    if fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket()) {
+        ensure!(std::os::unix::net::UnixStream::connect(short.path()).is_err(), "another agent serves it");
+        fs::remove_file(path)?;
+    }
+    let listener = UnixListener::bind(short.path())?;
+    fs::set_permissions(path, Permissions::from_mode(0o666))?;
+    Ok(listener)
+}

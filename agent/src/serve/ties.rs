@@ -1,0 +1,114 @@
+//! Cancels the job of an `srun` or `salloc` that has vanished. Ties are files, so they outlast the agent.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::unistd::Pid;
+use prost::Message;
+use rota_proto::job_change::Action;
+use rota_proto::rota_client::RotaClient;
+use rota_proto::tie_request::Job;
+use rota_proto::units::now_ms;
+use rota_proto::{ChangeJobsRequest, Done, JobChange, JobRef, TieRecord, TieRequest, ties_server};
+use rota_transport::{IdempotencyKey, caller, is_transient};
+use tonic::transport::Channel;
+use tonic::{Request, Response, Status};
+use tracing::{info, warn};
+
+use super::peer::Peer;
+use crate::link::Controllers;
+use crate::process::tree;
+use crate::spool;
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+/// Holds one file for each tied process, named by its id and its start time.
+pub struct Ties(PathBuf);
+
+impl Ties {
+    pub fn resume(agent_dir: &Path, controllers: Arc<Controllers>) -> Result<Self> {
+        let folder = agent_dir.join("ties");
+        fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        tokio::spawn(watch(folder.clone(), controllers));
+        Ok(Self(folder))
+    }
+}
+
+fn file_name(pid: i32) -> Option<String> {
+    Some(format!("{pid}-{}", tree::start_time(Pid::from_raw(pid))?))
+}
+
+#[tonic::async_trait]
+impl ties_server::Ties for Ties {
+    async fn tie(&self, request: Request<TieRequest>) -> Result<Response<Done>, Status> {
+        let peer = Peer::of(request.extensions())?;
+        let user = Some(peer.user().await?);
+        let name = file_name(peer.pid).ok_or_else(|| Status::failed_precondition("the agent cannot see this process"))?;
+        let stored = match request.into_inner() {
+            TieRequest { job: None } => fs::remove_file(self.0.join(name)),
+            request => {
+                let record = TieRecord { user, request: Some(request), tied_ms: now_ms() };
+                spool::replace(&self.0.join(name), &record.encode_to_vec())
+            }
+        };
+        match stored {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                Err(Status::internal(format!("the agent cannot record this command: {error}")))
+            }
+            _ => Ok(Response::new(Done {})),
+        }
+    }
+}
+
+async fn watch(folder: PathBuf, controllers: Arc<Controllers>) {
+    loop {
+        tokio::time::sleep(LOOK_EVERY).await;
+        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let pid = name.split('-').next().and_then(|pid| pid.parse().ok());
+            if pid.and_then(file_name).is_some_and(|alive| name.starts_with(&alive)) {
+                continue;
+            }
+            let record = fs::read(entry.path()).ok().and_then(|bytes| TieRecord::decode(&bytes[..]).ok());
+            let controller = controllers.preferred();
+            match release(record.unwrap_or_default(), controller.channel.clone()).await {
+                Err(status) if is_transient(&status) => {
+                    controllers.pass_over(&controller);
+                    break;
+                }
+                Err(status) => warn!(cause = status.message(), "cannot cancel the job of a command that vanished"),
+                Ok(()) => {}
+            }
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+async fn release(TieRecord { user, request, tied_ms }: TieRecord, channel: Channel) -> Result<(), Status> {
+    let user = user.unwrap_or_default();
+    let mut client = RotaClient::with_interceptor(channel, |mut request: Request<()>| {
+        caller::vouch(request.metadata_mut(), &user);
+        Ok(request)
+    });
+    let job = match request.and_then(|request| request.job) {
+        None => return Ok(()),
+        Some(Job::Id(id)) => id,
+        Some(Job::Submitting(mut submission)) => {
+            submission.idempotency.get_or_insert_default().age_ms = now_ms().saturating_sub(tied_ms);
+            client.submit(submission).await?.into_inner().first_id
+        }
+    };
+    let cancel = ChangeJobsRequest {
+        idempotency: Some(IdempotencyKey::generate().idempotency()),
+        jobs: vec![JobRef::whole(job)],
+        change: Some(JobChange { action: Some(Action::Cancel(Done {})) }),
+    };
+    if client.change_jobs(cancel).await?.into_inner().refusals.is_empty() {
+        info!(job, "cancelled the job of a command that vanished");
+    }
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! Starts a job's script as its user, and has the last word in its stderr.
+
+use std::convert::Infallible;
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, OpenOptions};
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+use anyhow::{Context, Result};
+use bstr::ByteSlice;
+use nix::fcntl::OFlag;
+use nix::unistd::{self, Pid};
+use rota_proto::output::{self, Writer};
+use rota_proto::text::printable;
+use rota_proto::{AppliedLimit, Job, JobFiles, JobState, Outcome};
+
+use super::Attempt;
+use crate::environment::Environment;
+use crate::process::user::{self, Account};
+use crate::process::{self, limits};
+
+/// How long a file system may take over the last line.
+const LAST_LINE_SECONDS: u32 = 30;
+
+pub struct Script {
+    pub pid: Pid,
+    /// Holds the reason if the child did not get as far as the script.
+    failure: File,
+}
+
+impl Script {
+    /// Does not wait for the child, since the user's files may be slow to open.
+    pub fn start(attempt: &Attempt, files: &JobFiles, limits: &[AppliedLimit]) -> Result<Self> {
+        let path = attempt.folder.path().join("script");
+        attempt.give_file(&path, &files.script, 0o700)?;
+        let (failure, report) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
+        let pid = process::fork(&[report.as_raw_fd()], || {
+            let Err(error) = become_script(attempt, files, &path, limits);
+            File::from(report).write_all(format!("{error:#}").as_bytes())?;
+            Ok(1)
+        });
+        Ok(Self { pid: pid.context("cannot fork")?, failure: failure.into() })
+    }
+
+    pub fn outcome(mut self, status: ExitStatus) -> Outcome {
+        let mut failure = Vec::new();
+        let _ = self.failure.read_to_end(&mut failure);
+        let state = if status.success() { JobState::Completed } else { JobState::Failed };
+        let (exit_code, signal) = (status.code().unwrap_or(0), status.signal().unwrap_or(0));
+        Outcome { exit_code, signal, ..Outcome::new(state, String::from_utf8_lossy(&failure)) }
+    }
+}
+
+fn become_script(attempt: &Attempt, files: &JobFiles, path: &Path, limits: &[AppliedLimit]) -> Result<Infallible> {
+    let job = attempt.job();
+    let launch = job.spec().launch();
+    unistd::setsid()?;
+    attempt.confinement.enter()?;
+    user::assume(job.user())?;
+    // So that a job which hangs on opening a file can be cancelled.
+    process::reset_signals()?;
+    let work_dir = user::settle_in(job.user(), launch)?;
+
+    let (stdout, stderr) = output_paths(job);
+    let errors = user::open_output(&stderr, launch.append)?;
+    unistd::dup2_stderr(&errors)?;
+    unistd::dup2_stdout(if stdout == stderr { errors } else { user::open_output(&stdout, launch.append)? })?;
+    unistd::dup2_stdin(user::open_input(&file_path(job, &launch.stdin, b""))?)?;
+
+    let mut environment = Environment::parse(&files.environment);
+    if launch.login_environment {
+        environment.add_login(job.user(), attempt.site.local_dir.as_deref());
+    }
+    environment.describe(&attempt.scene());
+    environment.set("PWD", work_dir);
+
+    let (program, option) = match shebang(&files.script) {
+        _ if !launch.shell.is_empty() => (user::path(&launch.shell).into(), None),
+        Some((program, option)) => (program.into(), option),
+        None => (Account::of(job.user()).shell, None),
+    };
+    let own = launch.arguments.iter().map(|argument| user::path(argument).as_os_str());
+    let arguments: Vec<OsString> = option.into_iter().chain([path.as_os_str()]).chain(own).map(Into::into).collect();
+    limits::apply(limits).context("cannot set the process limits")?;
+    Err(user::execute(program.as_os_str(), &arguments, &environment))
+        .with_context(|| format!("cannot run the interpreter {}", program.display()))
+}
+
+/// The interpreter and its one argument, as the kernel reads them. Running it from here works also
+/// where the agent's folder is mounted `noexec`.
+fn shebang(script: &[u8]) -> Option<(&OsStr, Option<&OsStr>)> {
+    let line = script.lines().next()?.strip_prefix(b"#!")?.trim_ascii();
+    let (program, option) = line.split_at(line.find_byteset(b" \t").unwrap_or(line.len()));
+    let word = |bytes| Some(user::path(bytes).as_os_str()).filter(|word| !word.is_empty());
+    Some((word(program)?, word(option.trim_ascii())))
+}
+
+/// For stdout and stderr, relative to the working directory.
+fn output_paths(job: &Job) -> (PathBuf, PathBuf) {
+    let launch = job.spec().launch();
+    let stdout = file_path(job, &launch.stdout, &launch.stdout_in_directory);
+    match launch.stderr.is_empty() {
+        true => (stdout.clone(), stdout),
+        false => (stdout, file_path(job, &launch.stderr, &launch.stderr_in_directory)),
+    }
+}
+
+fn file_path(job: &Job, pattern: &[u8], in_directory: &[u8]) -> PathBuf {
+    if pattern.is_empty() {
+        return "/dev/null".into();
+    }
+    let path = output::expand(pattern, job, Writer::default());
+    match !in_directory.is_empty() && (pattern.ends_with(b"/") || path.is_dir()) {
+        true => path.join(output::expand(in_directory, job, Writer::default())),
+        false => path,
+    }
+}
+
+/// Ends the script's stderr with `words`. That is done as the user, and left out if it fails.
+pub fn write_last_line(job: &Job, words: &str) {
+    let write = || -> Result<()> {
+        process::reset_signals()?;
+        unistd::alarm::set(LAST_LINE_SECONDS);
+        user::assume(job.user())?;
+        user::settle_in(job.user(), job.spec().launch())?;
+        let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+        let mut file = OpenOptions::new().read(true).append(true).custom_flags(flags).open(output_paths(job).1)?;
+        let mut last = *b"\n";
+        if let Some(offset) = file.metadata()?.len().checked_sub(1) {
+            file.read_at(&mut last, offset)?;
+        }
+        let gap = if last == *b"\n" { "" } else { "\n" };
+        Ok(file.write_all(format!("{gap}rota: job {}: {}\n", job.label(), printable(words)).as_bytes())?)
+    };
+    if let Ok(pid) = process::fork(&[], || Ok(write().is_err().into())) {
+        let _ = nix::sys::wait::waitpid(pid, None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_line_is_read_as_the_kernel_reads_it() {
+        let read = |script: &'static str| shebang(script.as_bytes()).map(|it| format!("{it:?}"));
+        assert_eq!(read("#! /bin/bash \r\necho").unwrap(), r#"("/bin/bash", None)"#);
+        assert_eq!(read("#!/usr/bin/env\t-S python3 -u").unwrap(), r#"("/usr/bin/env", Some("-S python3 -u"))"#);
+        assert_eq!([read("#!\n"), read("echo"), read("")], [None, None, None]);
+    }
+}
