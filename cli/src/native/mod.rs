@@ -130,11 +130,11 @@ pub struct Reading {
 }
 
 /// A heading, and how to fill the cells under it.
-type Column<T> = (&'static str, fn(&T) -> String);
+pub type Column<T> = (&'static str, fn(&T) -> String);
 
 impl Output {
     /// Prints a table, or a JSON array.
-    fn list<T>(self, rows: &[T], columns: &[Column<T>], as_json: impl Fn(&T) -> Value) -> Result<()> {
+    pub fn list<T>(self, rows: &[T], columns: &[Column<T>], as_json: impl Fn(&T) -> Value) -> Result<()> {
         let mut out = console::stdout();
         if self.json {
             serde::Serializer::collect_seq(&mut serde_json::Serializer::pretty(&mut out), rows.iter().map(as_json))

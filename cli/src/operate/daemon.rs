@@ -1,0 +1,171 @@
+//! `rota controller` and `rota agent`: what turns each of the two into a process.
+
+use std::fs::File;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::path::{Path, PathBuf, absolute};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SIGTERM, kill};
+use nix::sys::socket::{Backlog, listen};
+use nix::sys::stat::{Mode, umask};
+use rota_agent::{Settings, StepPort};
+use rota_transport::{Credentials, Grant, socket};
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::info;
+
+use super::founding::DATA_FOLDER;
+use super::telemetry::{self, Telemetry};
+use super::{local, pid_file, systemd};
+
+const AGENT_PORT: u16 = 7411;
+
+#[derive(Args)]
+struct Shared {
+    /// Listen here, in place of the port of its address on every interface
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+    #[command(flatten)]
+    telemetry: telemetry::Options,
+    /// The folder of the `rota local` that it belongs to, and ends with
+    #[arg(long, hide = true)]
+    local: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Controller {
+    /// The folder that `rota cluster init` made for it
+    #[arg(long, default_value = "/var/lib/rota-controller")]
+    dir: PathBuf,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+#[derive(Args)]
+pub struct Agent {
+    /// The folder that `rota cluster issue` made for it
+    #[arg(long, default_value = "/var/lib/rota-agent")]
+    dir: PathBuf,
+    /// Where this host's commands find it
+    #[arg(long, env = "ROTA_AGENT_SOCKET", default_value = socket::SYSTEM_PATH)]
+    socket: PathBuf,
+    /// Where other hosts reach this node [default: its name, and port 7411]
+    #[arg(long, env = "ROTA_AGENT_ADDRESS", value_name = "HOST:PORT")]
+    address: Option<String>,
+    /// Holds each job's TMPDIR
+    #[arg(long, env = "ROTA_AGENT_TMP_DIR", default_value = "/tmp")]
+    tmp_dir: PathBuf,
+    /// The cgroup (v2) that holds each job's [default: the one that systemd delegates]
+    #[arg(long, env = "ROTA_AGENT_CGROUP")]
+    cgroup: Option<PathBuf>,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+impl Controller {
+    pub fn run(self) -> Result<()> {
+        let credentials = load(&self.dir, "`rota cluster init`")?;
+        let _claim = self.shared.claim(&self.dir)?;
+        let name = credentials.host().name.clone();
+        let own = credentials.controllers().iter().find(|it| it.name == name && credentials.host().has(Grant::Controller));
+        let own = own.with_context(|| format!("{} is the folder of {name}, which is no controller", self.dir.display()))?;
+        let listener = self.shared.bind(&own.address)?;
+        umask(Mode::S_IRWXG | Mode::S_IRWXO);
+        let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        // Every agent holds a connection.
+        setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
+        self.shared.serve(Runtime::new()?, "rota-controller", &name, async {
+            let stop = self.shared.stop_signal()?;
+            systemd::announce_ready();
+            rota_controller::run(&self.dir.join(DATA_FOLDER), credentials, listener, stop).await
+        })
+    }
+}
+
+impl Agent {
+    pub fn run(self) -> Result<()> {
+        let dir = absolute(&self.dir)?;
+        ensure!(dir.is_dir(), "there is no {}; `rota cluster issue` makes an agent's folder", dir.display());
+        let _claim = self.shared.claim(&dir)?;
+        let agent = rota_agent::Agent::prepare(Settings {
+            dir: dir.clone(),
+            socket: absolute(&self.socket)?,
+            tmp_dir: absolute(&self.tmp_dir)?,
+            cgroup: self.cgroup.as_ref().map(absolute).transpose()?,
+            local_dir: self.shared.local.clone(),
+        })?;
+        let credentials = load(&dir, "`rota cluster issue`")?;
+        let host = credentials.host().clone();
+        let address = self.address.clone().unwrap_or_else(|| format!("{}:{AGENT_PORT}", host.name));
+        let listener = host.has(Grant::Node).then(|| self.shared.bind(&address)).transpose()?;
+        let port = listener.map(|listener| StepPort { listener, address });
+
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let result = self.shared.serve(runtime, "rota-agent", &host.name, async {
+            let stop = self.shared.stop_signal()?;
+            tokio::select! {
+                result = agent.run(credentials, port, systemd::announce_ready) => result,
+                () = stop => Ok(()),
+            }
+        });
+        if self.shared.local.as_deref().is_some_and(local::has_ended) {
+            rota_agent::power_off(&dir)?;
+        }
+        result
+    }
+}
+
+fn load(dir: &Path, maker: &str) -> Result<Credentials> {
+    Credentials::load(dir).with_context(|| format!("{} is not a folder that {maker} made", dir.display()))
+}
+
+impl Shared {
+    fn claim(&self, dir: &Path) -> Result<File> {
+        if self.local.is_some() {
+            // Away from the terminal, whose Ctrl-C is meant for the user's command.
+            let _ = nix::unistd::setsid();
+        }
+        pid_file::claim(dir)
+    }
+
+    /// A name may resolve to anything on its own host, so only a literal address narrows the interfaces.
+    fn bind(&self, address: &str) -> Result<TcpListener> {
+        let port = address.rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok());
+        let port = port.with_context(|| format!("{address:?} is not an address; write HOST:PORT"))?;
+        let candidates = match self.listen.or(address.parse().ok()) {
+            Some(only) => vec![only],
+            None => vec![(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()],
+        };
+        let listener = TcpListener::bind(&candidates[..]).with_context(|| format!("cannot listen on {}", candidates[0]))?;
+        listen(&listener, Backlog::MAXALLOWABLE)?;
+        Ok(listener)
+    }
+
+    fn serve(&self, runtime: Runtime, service: &'static str, host: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let result = runtime.block_on(async {
+            let telemetry = Telemetry::start(&self.telemetry, service, host)?;
+            info!(host, version = rota_proto::VERSION, "{service} is starting");
+            let result = work.await;
+            telemetry.finish().await;
+            result
+        });
+        runtime.shutdown_background();
+        result
+    }
+
+    fn stop_signal(&self) -> Result<impl Future<Output = ()> + use<>> {
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        if let Some(dir) = self.local.clone() {
+            std::thread::spawn(move || {
+                local::await_end(&dir);
+                let _ = kill(nix::unistd::getpid(), SIGTERM);
+            });
+        }
+        Ok(async move {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            info!("stopping");
+        })
+    }
+}
