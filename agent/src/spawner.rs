@@ -18,7 +18,10 @@ pub struct Spawner(OwnedFd);
 
 impl Spawner {
     pub fn start(site: &Site) -> Result<Self> {
-        ensure!(std::fs::read_dir("/proc/self/task")?.count() == 1, "the agent must be prepared before any thread starts");
+        ensure!(
+            std::fs::read_dir("/proc/self/task")?.count() == 1,
+            "the agent must be prepared before any thread starts"
+        );
         let (ours, theirs) = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
         process::fork(&[theirs.as_raw_fd()], || serve(&theirs, site).map(|()| 0))?;
         Ok(Self(ours))
@@ -41,7 +44,9 @@ fn serve(agent: &OwnedFd, site: &Site) -> Result<()> {
     while let Some(listener) = sockets::receive_descriptor(agent.as_fd(), &mut note)? {
         let note = u128::from_ne_bytes(note);
         let id = AttemptId { job: (note >> 32) as u64, attempt: note as u32 };
-        if let Err(error) = process::fork(&[listener.as_raw_fd()], || supervisor::run(site, id, listener.into()).map(|()| 0)) {
+        if let Err(error) =
+            process::fork(&[listener.as_raw_fd()], || supervisor::run(site, id, listener.into()).map(|()| 0))
+        {
             let _ = writeln!(io::stderr(), "rota: cannot fork the supervisor of job {}: {error}", id.job);
         }
     }

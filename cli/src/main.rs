@@ -5,6 +5,7 @@ mod clock;
 mod cluster;
 mod console;
 mod facts;
+mod interactive;
 mod native;
 mod operate;
 mod slurm;
@@ -27,6 +28,8 @@ pub struct Link {
 /// The names under which a link to the binary is that command.
 pub const LINKS: &[Link] = &[
     Link { name: "sbatch", run: submit::batch::sbatch },
+    Link { name: "srun", run: interactive::srun },
+    Link { name: "salloc", run: interactive::salloc },
     Link { name: "squeue", run: slurm::squeue },
     Link { name: "scancel", run: slurm::scancel },
 ];
@@ -37,6 +40,9 @@ pub const LINKS: &[Link] = &[
 enum Command {
     #[command(flatten)]
     Native(native::Command),
+    /// Run tasks and wait for them, in the present job or in a new one
+    #[command(disable_help_flag = true)]
+    Run(native::Passed),
     #[command(flatten)]
     Operate(operate::Command),
 }
@@ -55,6 +61,7 @@ fn run(mut arguments: Vec<OsString>) -> Result<ExitCode> {
     }
     match Command::parse_from(arguments) {
         Command::Native(command) => command.run(),
+        Command::Run(passed) => interactive::run(rota_dialects::slurm::Tool::Run, passed.arguments),
         Command::Operate(command) => command.run(),
     }
 }

@@ -63,7 +63,9 @@ pub const VARIABLES: &[Row] = &[
         None => folded(scene.shares().iter().map(|share| ranks(scene.job, share) as usize)),
     }),
     ("SLURM_CPUS_PER_TASK", |scene| match (scene.task, scene.first_group()) {
-        (Some(task), group) if task.step.cpus_per_task > 1 || group.cpus_per_task > 0 => stated(task.step.cpus_per_task),
+        (Some(task), group) if task.step.cpus_per_task > 1 || group.cpus_per_task > 0 => {
+            stated(task.step.cpus_per_task)
+        }
         (_, group) => stated(group.cpus_per_task).filter(|_| has_plain_tasks(scene)),
     }),
     ("SLURM_CPUS_ON_NODE", |scene| text(scene.task.map_or(&scene.node?.share.cpus, |task| &task.share().cpus).len())),

@@ -32,7 +32,12 @@ const MAX_UNSENT: usize = 1 << 18;
 const FAILOVER: Duration = Duration::from_secs(3);
 
 /// Returns only with an error that the agent cannot go on from.
-pub async fn keep(controllers: &Controllers, spool: &Spool, facts: Option<NodeFacts>, mut minders: Minders) -> Result<()> {
+pub async fn keep(
+    controllers: &Controllers,
+    spool: &Spool,
+    facts: Option<NodeFacts>,
+    mut minders: Minders,
+) -> Result<()> {
     let started = spool.started()?;
     started.iter().for_each(|&id| minders.adopt(id));
     let boot_id = facts.as_ref().map(|facts| facts.boot_id.clone()).unwrap_or_default();
@@ -47,7 +52,8 @@ pub async fn keep(controllers: &Controllers, spool: &Spool, facts: Option<NodeFa
         if !is_failover && link.is_new_complaint(&mut complaint, &status) {
             warn!(controller = controller.name, cause = status.message(), "the leader cannot be reached");
         }
-        let leader = status.metadata().get(LEADER_METADATA).and_then(|name| controllers.position_of(name.to_str().ok()?));
+        let leader =
+            status.metadata().get(LEADER_METADATA).and_then(|name| controllers.position_of(name.to_str().ok()?));
         debug!(controller = controller.name, cause = status.message(), "trying another controller");
         // Two referrals in a row may be a circle, or lead to a leader that has died.
         was_referred = leader.is_some() && !was_referred;

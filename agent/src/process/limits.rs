@@ -56,8 +56,9 @@ mod tests {
 
     #[test]
     fn only_a_higher_or_propagated_limit_is_carried_over() {
-        let on_a_node_of_100_to_500 =
-            |soft, propagate| grant((100, LimitOrigin::Node), 500, &ProcessLimit { name: "STACK".into(), soft, propagate });
+        let on_a_node_of_100_to_500 = |soft, propagate| {
+            grant((100, LimitOrigin::Node), 500, &ProcessLimit { name: "STACK".into(), soft, propagate })
+        };
         assert_eq!(on_a_node_of_100_to_500(50, false), (100, LimitOrigin::Node));
         assert_eq!(on_a_node_of_100_to_500(50, true), (50, LimitOrigin::Propagated));
         assert_eq!(on_a_node_of_100_to_500(200, false), (200, LimitOrigin::Submission));

@@ -86,6 +86,14 @@ pub(crate) fn reset_signals() -> io::Result<()> {
     Ok(SigSet::empty().thread_set_mask()?)
 }
 
+pub fn is_ignored(signal: nix::sys::signal::Signal) -> bool {
+    // SAFETY: all zeros are a valid `sigaction`.
+    let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
+    // SAFETY: this only writes to `action`, which outlives the call.
+    unsafe { libc::sigaction(signal as i32, std::ptr::null(), &mut action) };
+    action.sa_sigaction == libc::SIG_IGN
+}
+
 /// Takes any number, since nix has no names for real-time signals. A process that is gone is no error.
 pub fn send_signal(pid: Pid, number: i32) {
     // SAFETY: `kill` touches no memory.

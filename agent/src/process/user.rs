@@ -19,7 +19,10 @@ use crate::environment::Environment;
 /// An agent without root has only its own user to offer.
 pub fn check_servable(uid: u32) -> Result<()> {
     let own = Uid::effective();
-    ensure!(own.is_root() || own.as_raw() == uid, "this host's agent runs as uid {own}, without root, and serves no other user");
+    ensure!(
+        own.is_root() || own.as_raw() == uid,
+        "this host's agent runs as uid {own}, without root, and serves no other user"
+    );
     Ok(())
 }
 

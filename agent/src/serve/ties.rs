@@ -47,7 +47,8 @@ impl ties_server::Ties for Ties {
     async fn tie(&self, request: Request<TieRequest>) -> Result<Response<Done>, Status> {
         let peer = Peer::of(request.extensions())?;
         let user = Some(peer.user().await?);
-        let name = file_name(peer.pid).ok_or_else(|| Status::failed_precondition("the agent cannot see this process"))?;
+        let name =
+            file_name(peer.pid).ok_or_else(|| Status::failed_precondition("the agent cannot see this process"))?;
         let stored = match request.into_inner() {
             TieRequest { job: None } => fs::remove_file(self.0.join(name)),
             request => {

@@ -70,7 +70,9 @@ impl Flock {
                 Reaped::AllRunning => return true,
                 Reaped::NoChildren => return false,
             };
-            let Some(local) = self.tasks.iter().position(|task| task.pid == pid && task.exit.is_none()) else { continue };
+            let Some(local) = self.tasks.iter().position(|task| task.pid == pid && task.exit.is_none()) else {
+                continue;
+            };
             let (exit_code, signal) = (status.code().unwrap_or(0), status.signal().unwrap_or(0));
             let exit = TaskExit { rank: self.tasks[local].rank, exit_code, signal };
             self.tasks[local].exit = Some(exit);

@@ -19,7 +19,8 @@ use nix::poll::{PollFd, PollFlags};
 use nix::sys::prctl;
 use rota_proto::units::Bytes;
 use rota_proto::{
-    FromStep, JobState, Outcome, Packet, Step, StepEnded, StepLaunch, ToShepherd, ToStep, from_step, to_shepherd, to_step,
+    FromStep, JobState, Outcome, Packet, Step, StepEnded, StepLaunch, ToShepherd, ToStep, from_step, to_shepherd,
+    to_step,
 };
 
 pub use self::exchange::Exchange;
@@ -149,7 +150,9 @@ impl Shepherd<'_> {
         while let Some(ToShepherd { message }) = self.supervisor.receive() {
             match message {
                 Some(to_shepherd::Message::Signal(number)) => tree::signal_descendants(&[], number),
-                Some(to_shepherd::Message::Stop(why)) => self.stop(Outcome::new(JobState::Cancelled, why), Duration::ZERO),
+                Some(to_shepherd::Message::Stop(why)) => {
+                    self.stop(Outcome::new(JobState::Cancelled, why), Duration::ZERO)
+                }
                 None => {}
             }
         }
@@ -191,7 +194,8 @@ impl Shepherd<'_> {
             (to_step::Message::Stop(_), _) => self.stop(Outcome::new(JobState::Cancelled, ""), SPARE),
             (to_step::Message::Signal(number), _) => tree::signal_descendants(&[], number),
             (to_step::Message::Input(piece), Some(flock)) => {
-                if !flock.ends.inputs.push(piece) {
+                let is_within_window = flock.ends.inputs.push(piece);
+                if !is_within_window {
                     self.lose_srun();
                 }
             }
@@ -233,7 +237,8 @@ impl Shepherd<'_> {
             }
         }
         let Some(flock) = self.flock.as_ref().filter(|_| has_processes) else { return };
-        let wait = if flock.has_tasks() { Duration::from_secs(self.attempt.assignment.kill_wait_seconds) } else { LINGER };
+        let wait =
+            if flock.has_tasks() { Duration::from_secs(self.attempt.assignment.kill_wait_seconds) } else { LINGER };
         let is_due = self.terminate_at.take_if(|at| *at <= now).is_some() || !flock.has_tasks();
         if is_due && self.kill_at.is_none() {
             flock.terminate();
@@ -250,7 +255,9 @@ impl Shepherd<'_> {
     fn conclude(&mut self) {
         let exit = self.flock.as_ref().map(Flock::worst_exit).unwrap_or_default();
         let outcome = match self.verdict.clone() {
-            Some(verdict) => Outcome { exit_code: exit.exit_code.max(verdict.exit_code), signal: exit.signal, ..verdict },
+            Some(verdict) => {
+                Outcome { exit_code: exit.exit_code.max(verdict.exit_code), signal: exit.signal, ..verdict }
+            }
             None => exit,
         };
         let usage = Some(self.memory.usage());

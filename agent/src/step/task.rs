@@ -80,7 +80,11 @@ impl Plan<'_> {
             Some(&Route::SrunForRank(only)) if only == rank => Target::Srun,
             Some(Route::File(pattern)) => {
                 let node = Some((&*self.share().node, self.node_number as u32));
-                Target::File(output::expand(pattern, self.attempt.job(), Writer { step: Some(self.step.id), rank, node }))
+                Target::File(output::expand(
+                    pattern,
+                    self.attempt.job(),
+                    Writer { step: Some(self.step.id), rank, node },
+                ))
             }
             _ => Target::Null,
         }
@@ -139,7 +143,8 @@ impl Plan<'_> {
             given.stderr = output(Message::Stderr)?;
         }
         let Given { stdin, stdout, stderr, terminal, pmi } = &given;
-        let keep: Vec<_> = [stdin, stdout, stderr, terminal, pmi].into_iter().flatten().map(AsRawFd::as_raw_fd).collect();
+        let keep: Vec<_> =
+            [stdin, stdout, stderr, terminal, pmi].into_iter().flatten().map(AsRawFd::as_raw_fd).collect();
         let child = || {
             let Err(error) = self.become_task(local, given);
             let _ = writeln!(io::stderr(), "rota: task {rank} on {}: {error:#}", self.share().node);
@@ -170,8 +175,12 @@ impl Plan<'_> {
         if launch.login_environment {
             environment.add_login(job.user(), self.attempt.site.local_dir.as_deref());
         }
-        let task = Task { step: self.step, node_number: self.node_number, local_number: local, gpus: &self.gpus(local) };
+        let task =
+            Task { step: self.step, node_number: self.node_number, local_number: local, gpus: &self.gpus(local) };
+        let counts = ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES"].into_iter().filter(|_| self.launch.preserve_env);
+        let preserved: Vec<_> = counts.filter_map(|name| Some((name, environment.get(name)?.clone()))).collect();
         environment.describe(&Scene { task: (!self.launch.as_script).then_some(task), ..self.attempt.scene() });
+        preserved.into_iter().for_each(|(name, value)| environment.set(name, value));
         environment.set("PWD", work_dir);
         if let Some(pmi) = &given.pmi {
             environment.set("PMI_FD", process::bequeath(pmi.as_fd())?.to_string());
@@ -184,7 +193,8 @@ impl Plan<'_> {
         let words = program.into_iter().flat_map(|program| &program.arguments);
         let mut words: Vec<OsString> = words.map(|word| user::path(word).into()).collect();
         if words.is_empty() {
-            let shell = if launch.shell.is_empty() { Account::of(job.user()).shell } else { user::path(&launch.shell).into() };
+            let shell =
+                if launch.shell.is_empty() { Account::of(job.user()).shell } else { user::path(&launch.shell).into() };
             words = vec![shell.into(), "-l".into()];
         }
         limits::apply(&self.limits).context("cannot set the process limits")?;

@@ -67,8 +67,13 @@ pub fn run(site: &Site, id: AttemptId, listener: UnixListener) -> Result<()> {
 enum Phase {
     Running,
     /// A stop has come, and waits for these processes of the job, which asked for it.
-    Sparing { changers: Vec<Pid>, until: Instant },
-    Terminating { kill_at: Instant },
+    Sparing {
+        changers: Vec<Pid>,
+        until: Instant,
+    },
+    Terminating {
+        kill_at: Instant,
+    },
     Killing,
 }
 

@@ -45,7 +45,13 @@ pub fn remove_files(record: &AttemptRecord) {
         if Uid::effective().is_root() {
             command.uid(record.uid).gid(record.gid);
         }
-        let _ = command.args(options).arg(tmp_dir).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status();
+        let _ = command
+            .args(options)
+            .arg(tmp_dir)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .status();
     };
     let remove_tree = || {
         as_user("rm", &["-rf", "--one-file-system"]);

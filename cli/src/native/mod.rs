@@ -110,7 +110,7 @@ impl Command {
 #[derive(Args)]
 pub struct Passed {
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
-    arguments: Vec<OsString>,
+    pub arguments: Vec<OsString>,
 }
 
 #[derive(Args, Clone, Copy)]

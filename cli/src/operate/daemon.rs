@@ -69,8 +69,10 @@ impl Controller {
         let credentials = load(&self.dir, "`rota cluster init`")?;
         let _claim = self.shared.claim(&self.dir)?;
         let name = credentials.host().name.clone();
-        let own = credentials.controllers().iter().find(|it| it.name == name && credentials.host().has(Grant::Controller));
-        let own = own.with_context(|| format!("{} is the folder of {name}, which is no controller", self.dir.display()))?;
+        let own =
+            credentials.controllers().iter().find(|it| it.name == name && credentials.host().has(Grant::Controller));
+        let own =
+            own.with_context(|| format!("{} is the folder of {name}, which is no controller", self.dir.display()))?;
         let listener = self.shared.bind(&own.address)?;
         umask(Mode::S_IRWXG | Mode::S_IRWXO);
         let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -138,12 +140,19 @@ impl Shared {
             Some(only) => vec![only],
             None => vec![(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()],
         };
-        let listener = TcpListener::bind(&candidates[..]).with_context(|| format!("cannot listen on {}", candidates[0]))?;
+        let listener =
+            TcpListener::bind(&candidates[..]).with_context(|| format!("cannot listen on {}", candidates[0]))?;
         listen(&listener, Backlog::MAXALLOWABLE)?;
         Ok(listener)
     }
 
-    fn serve(&self, runtime: Runtime, service: &'static str, host: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
+    fn serve(
+        &self,
+        runtime: Runtime,
+        service: &'static str,
+        host: &str,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
         let result = runtime.block_on(async {
             let telemetry = Telemetry::start(&self.telemetry, service, host)?;
             info!(host, version = rota_proto::VERSION, "{service} is starting");

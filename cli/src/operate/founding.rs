@@ -74,7 +74,10 @@ pub fn found(dir: &Path, controllers: Vec<Controller>, config: Config) -> Result
     ensure!([1, 3, 5].contains(&controllers.len()), "a cluster has 1, 3 or 5 controllers, not {}", controllers.len());
     let names = controllers.iter().map(|controller| &*controller.name).chain([AUTHORITY_FOLDER]);
     let folders: BTreeSet<_> = names.map(|name| dir.join(name)).collect();
-    ensure!(folders.len() > controllers.len(), "each controller needs a name of its own, other than {AUTHORITY_FOLDER}");
+    ensure!(
+        folders.len() > controllers.len(),
+        "each controller needs a name of its own, other than {AUTHORITY_FOLDER}"
+    );
     let addresses: BTreeSet<_> = controllers.iter().map(|controller| &controller.address).collect();
     ensure!(addresses.len() == controllers.len(), "each controller needs an address of its own");
     if let Some(taken) = folders.iter().find(|folder| folder.exists()) {

@@ -26,7 +26,8 @@ impl InstallLinks {
 /// Links each command, and each of `also`. Only links to a `rota` are replaced.
 pub fn install(dir: &Path, also: &[&str]) -> Result<()> {
     let binary = std::env::current_exe().context("cannot tell where this binary is")?;
-    let paths: Vec<_> = LINKS.iter().map(|link| link.name).chain(also.iter().copied()).map(|name| dir.join(name)).collect();
+    let paths: Vec<_> =
+        LINKS.iter().map(|link| link.name).chain(also.iter().copied()).map(|name| dir.join(name)).collect();
     for path in paths.iter().filter(|path| path.symlink_metadata().is_ok()) {
         let is_ours = fs::read_link(path).is_ok_and(|target| target == binary || target.ends_with("rota"));
         ensure!(is_ours, "{} is another program; choose a folder that comes before it on PATH", path.display());

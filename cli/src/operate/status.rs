@@ -50,7 +50,10 @@ impl Status {
             }));
         }
         let led = leader.map_or("no leader".into(), |name| format!("leader {name}"));
-        console::say(format_args!("cluster {}: {led}, term {}, feature level {}", status.name, status.term, status.level))?;
+        console::say(format_args!(
+            "cluster {}: {led}, term {}, feature level {}",
+            status.name, status.term, status.level
+        ))?;
         self.output.list(&status.members, COLUMNS, as_json)
     }
 }

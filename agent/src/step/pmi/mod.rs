@@ -117,7 +117,9 @@ impl Pmi {
                     [("pmi-version", b"2"), ("pmi-subversion", b"0"), ("debugged", b"FALSE"), ("pmiverbose", b"FALSE")];
                 reply("", true, &[&identity[..], &server].concat())
             }
-            b"get_maxes" => reply("maxes", true, &[("kvsname_max", b"256"), ("keylen_max", b"64"), ("vallen_max", b"1024")]),
+            b"get_maxes" => {
+                reply("maxes", true, &[("kvsname_max", b"256"), ("keylen_max", b"64"), ("vallen_max", b"1024")])
+            }
             b"get_appnum" => reply("appnum", true, &[("appnum", b"0")]),
             b"get_universe_size" => reply("universe_size", true, &[("size", size)]),
             b"get_my_kvsname" => reply("my_kvsname", true, &[("kvsname", name)]),

@@ -48,7 +48,8 @@ pub struct Daemons {
 
 impl Daemons {
     pub fn load(dir: PathBuf) -> Result<Self> {
-        let text = fs::read_to_string(dir.join(FILE)).with_context(|| format!("{} holds no local cluster", dir.display()))?;
+        let text =
+            fs::read_to_string(dir.join(FILE)).with_context(|| format!("{} holds no local cluster", dir.display()))?;
         Ok(Self { dir, ..toml::from_str(&text)? })
     }
 
@@ -124,7 +125,12 @@ impl Starting {
             if answers {
                 return Ok(());
             }
-            ensure!(began.elapsed() < START_PATIENCE, "{} does not answer; see {}/log", self.daemon.name, self.folder.display());
+            ensure!(
+                began.elapsed() < START_PATIENCE,
+                "{} does not answer; see {}/log",
+                self.daemon.name,
+                self.folder.display()
+            );
             tokio::time::sleep(LOOK_AGAIN).await;
         }
     }

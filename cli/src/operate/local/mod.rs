@@ -81,7 +81,9 @@ impl Local {
                 (made.path().into(), Some(made))
             }
         };
-        let dir = fs::create_dir_all(&dir).and_then(|()| dir.canonicalize()).with_context(|| format!("cannot use {}", dir.display()))?;
+        let dir = fs::create_dir_all(&dir)
+            .and_then(|()| dir.canonicalize())
+            .with_context(|| format!("cannot use {}", dir.display()))?;
         let _lock = lock(&dir)?;
 
         let mut session = Session::new(dir.clone())?;
@@ -123,7 +125,8 @@ pub fn has_ended(dir: &Path) -> bool {
 
 impl Action {
     async fn run(self) -> Result<()> {
-        let dir = std::env::var_os("ROTA_LOCAL_DIR").context("ROTA_LOCAL_DIR is not set; run this within `rota local`")?;
+        let dir =
+            std::env::var_os("ROTA_LOCAL_DIR").context("ROTA_LOCAL_DIR is not set; run this within `rota local`")?;
         let daemons = Daemons::load(std::path::absolute(dir)?)?;
         ensure!(!has_ended(&daemons.dir), "no `rota local` runs in {}", daemons.dir.display());
         match self {

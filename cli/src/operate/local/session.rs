@@ -72,7 +72,11 @@ impl Session {
 
         let mut started = Vec::new();
         for Controller { name, address } in authority.controllers() {
-            started.push(self.add(Daemon { name: name.clone(), role: Role::Controller, address: Some(address.parse()?) })?);
+            started.push(self.add(Daemon {
+                name: name.clone(),
+                role: Role::Controller,
+                address: Some(address.parse()?),
+            })?);
         }
         self.issue(&authority, Host::new(LOGIN, [Grant::Login, Grant::Root, Grant::Admin]))?;
         started.push(self.add(Daemon { name: LOGIN.into(), role: Role::Agent, address: None })?);
@@ -114,7 +118,8 @@ impl Session {
 
     fn found(&mut self, count: Option<usize>, config: Option<Config>) -> Result<Authority> {
         let config = config.map_or_else(|| adapt(rota_dialects::config::from_toml(DEFAULT_CONFIG.as_bytes())?), Ok)?;
-        let mut controller = |number| anyhow::Ok(Controller { name: format!("c{number}"), address: self.reserve(0)?.to_string() });
+        let mut controller =
+            |number| anyhow::Ok(Controller { name: format!("c{number}"), address: self.reserve(0)?.to_string() });
         let controllers = (1..=count.unwrap_or(3)).map(&mut controller).collect::<Result<Vec<_>>>()?;
         check_names(&config, controllers.iter().map(|controller| &*controller.name))?;
         founding::found(&self.daemons.dir, controllers, config)
@@ -123,13 +128,18 @@ impl Session {
     fn resume(&mut self, count: Option<usize>) -> Result<Authority> {
         let authority = Authority::load(&self.daemons.dir.join(AUTHORITY_FOLDER))?;
         let had = authority.controllers().len();
-        ensure!(count.is_none_or(|count| count == had), "the cluster in {} has --controllers {had}", self.daemons.dir.display());
+        ensure!(
+            count.is_none_or(|count| count == had),
+            "the cluster in {} has --controllers {had}",
+            self.daemons.dir.display()
+        );
         for Controller { name, address } in authority.controllers() {
             // Those of a `rota local` that was killed may still be on their way out.
             if let Some(pid) = pid_file::holder(&self.daemons.dir.join(name)) {
                 bail!("{name} is still running, as process {pid}");
             }
-            self.reserve(address.parse::<SocketAddr>()?.port()).with_context(|| format!("{name} needs its address {address}"))?;
+            self.reserve(address.parse::<SocketAddr>()?.port())
+                .with_context(|| format!("{name} needs its address {address}"))?;
         }
         Ok(authority)
     }
@@ -191,7 +201,8 @@ impl Session {
 
     /// Ends every daemon, job and other process of the session.
     pub fn stop(self) -> Result<()> {
-        let folders = |role| self.daemons.daemons.iter().filter(move |it| it.role == role).map(|it| self.daemons.folder(it));
+        let folders =
+            |role| self.daemons.daemons.iter().filter(move |it| it.role == role).map(|it| self.daemons.folder(it));
         let running = |role| folders(role).filter_map(|folder| pid_file::holder(&folder)).collect::<Vec<_>>();
         // Controllers go first, so that they record nothing of the cluster falling apart.
         for role in [Role::Controller, Role::Agent] {
@@ -203,7 +214,9 @@ impl Session {
         }
         wait_until(|| {
             tree::signal_descendants(&[], libc::SIGKILL);
-            std::iter::repeat_with(process::reap).find(|it| !matches!(it, Reaped::Child(..))).is_some_and(|it| matches!(it, Reaped::NoChildren))
+            std::iter::repeat_with(process::reap)
+                .find(|it| !matches!(it, Reaped::Child(..)))
+                .is_some_and(|it| matches!(it, Reaped::NoChildren))
         });
         folders(Role::Agent).try_for_each(|folder| rota_agent::power_off(&folder))
     }

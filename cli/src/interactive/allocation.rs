@@ -1,0 +1,186 @@
+//! A job that lasts as long as the command that asked for it. The agent cancels it if that vanishes.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use rota_dialects::slurm::Options;
+use rota_proto::job_change::Action;
+use rota_proto::ties_client::TiesClient;
+use rota_proto::{
+    ChangeJobsRequest, Done, Job, JobChange, JobFilter, JobKind, JobRef, JobSpec, JobState, LEVELS, ListJobsRequest,
+    NewJob, Outcome, SubmitReply, SubmitRequest, TieRequest, tie_request,
+};
+use rota_transport::{Client, IdempotencyKey, socket};
+use tokio::time::timeout;
+
+use super::signals::Signals;
+use crate::console;
+
+/// A job that starts within this time is not announced as waiting.
+const TELL_AFTER: Duration = Duration::from_millis(500);
+
+/// How a command waits for resources.
+#[derive(Clone, Copy, Default)]
+pub struct Patience {
+    pub at_most: Option<Duration>,
+    quiet: bool,
+}
+
+impl Patience {
+    pub fn of(options: &Options) -> Self {
+        Self { at_most: options.run.immediate.map(|seconds| Duration::from_secs(seconds.max(1))), quiet: options.quiet }
+    }
+
+    pub fn tell(self, news: impl Display) {
+        if !self.quiet {
+            console::note(news);
+        }
+    }
+}
+
+pub struct Allocation {
+    pub job: Job,
+    pub cluster: String,
+}
+
+impl Allocation {
+    /// Returns once the job runs. After an error, it is cancelled.
+    pub async fn acquire(client: &Client, spec: JobSpec, patience: Patience, signals: &mut Signals) -> Result<Self> {
+        let (key, request) = (IdempotencyKey::generate(), submission(spec));
+        let submit = async {
+            let request = SubmitRequest { idempotency: Some(key.idempotency()), ..request.clone() };
+            tie(client, Some(tie_request::Job::Submitting(request.clone()))).await?;
+            let reply = send(client, &request, key).await;
+            // After a refusal there is no job, and nothing for the agent to find out.
+            let is_refused = matches!(reply, Err(rota_transport::CallError::Refused(_)));
+            if is_refused || reply.is_ok() {
+                tie(client, reply.as_ref().ok().map(|reply| tie_request::Job::Id(reply.first_id))).await?;
+            }
+            Ok(reply?)
+        };
+        let SubmitReply { first_id: id, cluster, .. } = signals.unless_interrupted(submit).await?;
+
+        let started = async {
+            let started = timeout(patience.at_most.unwrap_or(Duration::MAX), await_start(client, id, patience)).await;
+            started.map_err(|_| anyhow!("job {id} could not start at once, so it is cancelled"))?
+        };
+        match signals.unless_interrupted(started).await {
+            Ok(job) => {
+                if job.spec().kind() == JobKind::Standing {
+                    tie(client, None).await?;
+                }
+                Ok(Self { job, cluster })
+            }
+            Err(error) => {
+                end(client, id, Action::Cancel(Done {}), signals).await;
+                Err(error)
+            }
+        }
+    }
+
+    pub async fn release(self, client: &Client, outcome: Outcome, signals: &mut Signals) {
+        end(client, self.job.id, Action::Finish(outcome), signals).await;
+    }
+}
+
+/// For `--test-only`.
+pub async fn check(client: &Client, spec: JobSpec) -> Result<ExitCode> {
+    send(client, &SubmitRequest { dry_run: true, ..submission(spec) }, IdempotencyKey::generate()).await?;
+    console::note("the cluster would accept this job");
+    Ok(ExitCode::SUCCESS)
+}
+
+/// With its steps, also if it has ended.
+pub async fn look_up(client: &Client, id: u64) -> Result<Job> {
+    let filter = Some(JobFilter { jobs: vec![JobRef::whole(id)], ..JobFilter::default() });
+    let request = &ListJobsRequest { filter, ended_since_ms: Some(0), with_steps: true, ..ListJobsRequest::default() };
+    let found = client.call(|mut stub| async move {
+        let mut lists = stub.list_jobs(request.clone()).await?.into_inner();
+        while let Some(list) = lists.message().await? {
+            if let Some(job) = list.jobs.into_iter().find(|job| job.id == id) {
+                return Ok(Some(job));
+            }
+        }
+        Ok(None)
+    });
+    found.await?.with_context(|| format!("there is no job {id}"))
+}
+
+/// As in `CANCELLED: cancelled by alice`.
+pub fn ending(state: JobState, outcome: &Outcome) -> String {
+    let state = if outcome.state().has_ended() { outcome.state() } else { state };
+    if outcome.message.is_empty() { state.name().into() } else { format!("{}: {}", state.name(), outcome.message) }
+}
+
+fn submission(spec: JobSpec) -> SubmitRequest {
+    let jobs = vec![NewJob { spec: Some(spec), ..NewJob::default() }];
+    SubmitRequest { jobs, level: *LEVELS.start(), ..SubmitRequest::default() }
+}
+
+async fn send(
+    client: &Client,
+    request: &SubmitRequest,
+    key: IdempotencyKey,
+) -> Result<SubmitReply, rota_transport::CallError> {
+    let reply = client.call(|mut stub| {
+        let request = SubmitRequest { idempotency: Some(key.idempotency()), ..request.clone() };
+        async move { stub.submit(request).await }
+    });
+    let reply = reply.await?.into_inner();
+    reply.warnings.iter().for_each(console::warn);
+    Ok(reply)
+}
+
+async fn await_start(client: &Client, id: u64, patience: Patience) -> Result<Job> {
+    let start = async {
+        let mut watch = client.watch(vec![JobRef::whole(id)]);
+        while let Some(progress) = watch.next().await? {
+            match progress.state() {
+                JobState::Pending => {}
+                JobState::Running => return progress.job.context("the cluster's answer lacks the job"),
+                state => bail!("job {id} has ended as {}", ending(state, progress.outcome())),
+            }
+        }
+        bail!("job {id} has ended")
+    };
+    let mut start = std::pin::pin!(start);
+    if let Ok(job) = timeout(TELL_AFTER, &mut start).await {
+        return job;
+    }
+    patience.tell(format_args!("job {id} queued and waiting for resources"));
+    start.await.inspect(|_| patience.tell(format_args!("job {id} has been allocated resources")))
+}
+
+/// If this fails, the tie stays, and the agent cancels the job when it can.
+async fn end(client: &Client, id: u64, action: Action, signals: &mut Signals) {
+    let ended = async {
+        change(client, id, action).await?;
+        tie(client, None).await
+    };
+    if let Err(error) = signals.unless_interrupted(ended).await {
+        console::warn(format_args!("job {id} has not been released yet: {error:#}"));
+    }
+}
+
+/// For a step that cannot be launched. Its nodes would give it up only after a while.
+pub async fn cancel_step(client: &Client, job: u64, step: u32) {
+    let _ = change(client, job, Action::CancelStep(step)).await;
+}
+
+/// A job that has ended meanwhile is no error.
+async fn change(client: &Client, id: u64, action: Action) -> Result<()> {
+    let (key, change) = (IdempotencyKey::generate(), &Some(JobChange { action: Some(action) }));
+    let ask = client.call(|mut stub| async move {
+        let (idempotency, jobs) = (Some(key.idempotency()), vec![JobRef::whole(id)]);
+        stub.change_jobs(ChangeJobsRequest { idempotency, jobs, change: change.clone() }).await
+    });
+    Ok(ask.await.map(drop)?)
+}
+
+async fn tie(client: &Client, job: Option<tie_request::Job>) -> Result<()> {
+    let Some(path) = client.socket() else { return Ok(()) };
+    let (ties, request) = (&TiesClient::new(socket::channel(path.into())), &TieRequest { job });
+    Ok(client.call(|_| async { ties.clone().tie(request.clone()).await }).await.map(drop)?)
+}

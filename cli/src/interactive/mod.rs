@@ -1,0 +1,137 @@
+//! The commands that stay with their job: `srun`, `rota run`, `salloc`, and the shell of `qsub -I`.
+
+mod allocation;
+mod conductor;
+mod launch;
+mod salloc;
+mod signals;
+mod streams;
+mod tunnel;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use bstr::BString;
+use rota_dialects::Environment;
+use rota_dialects::slurm::{Options, Tool};
+use rota_proto::{Job, JobKind, JobSpec, JobState, Outcome, StartStepRequest, Step, StepRequest};
+use rota_transport::{Client, IdempotencyKey};
+use tonic::Code;
+
+use self::allocation::{Allocation, Patience};
+use self::conductor::Conductor;
+use self::launch::Plan;
+pub use self::salloc::salloc;
+use self::signals::Signals;
+use crate::cluster::Cluster;
+use crate::{caller, console};
+
+/// A step that has waited this long for others says so.
+const TELL_AFTER: Duration = Duration::from_secs(2);
+
+pub fn srun(arguments: Vec<OsString>) -> Result<ExitCode> {
+    run(Tool::Srun, arguments)
+}
+
+pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
+    let caller = caller::current()?;
+    let options = Options::parse(tool, &caller, &caller::words(arguments))?;
+    options.warnings.iter().for_each(console::warn);
+    let mut plan = Plan::of_srun(&options, &caller)?;
+    let cluster = connect_through_agent()?;
+    cluster.require_named(&options.clusters)?;
+    let (client, patience) = (cluster.client(), Patience::of(&options));
+    if options.test_only {
+        return cluster.block_on(allocation::check(client, options.job_spec()));
+    }
+    cluster.block_on(async {
+        let mut signals = Signals::catch()?;
+        let Some(id) = options.run.job_id else {
+            let mut spec = options.job_spec();
+            plan.shape_job(&mut spec);
+            let allocation = Allocation::acquire(client, spec, patience, &mut signals).await?;
+            return run_and_release(client, allocation, plan, &mut signals).await;
+        };
+        if let Some(skipped) = options.run.relative {
+            plan.skip_nodes(&allocation::look_up(client, id).await?, skipped)?;
+        }
+        let (job, step) = signals.unless_interrupted(start_step(client, id, &plan.request, patience)).await?;
+        plan.within(&job, &options);
+        Ok(Conductor::run(client, &job, &step, plan, &mut signals).await?.exit_status().into())
+    })
+}
+
+/// Gets a job, and runs `command` or else the user's shell on its first node, in place of a script.
+pub fn shell(mut spec: JobSpec, environment: Environment, command: Vec<BString>) -> Result<ExitCode> {
+    spec.set_kind(JobKind::Interactive);
+    let cluster = connect_through_agent()?;
+    cluster.block_on(async {
+        let (client, mut signals) = (cluster.client(), Signals::catch()?);
+        let allocation = Allocation::acquire(client, spec, Patience::default(), &mut signals).await?;
+        let plan = Plan::of_shell(&allocation.job, &environment, command);
+        run_and_release(client, allocation, plan, &mut signals).await
+    })
+}
+
+fn connect_through_agent() -> Result<Cluster> {
+    let cluster = Cluster::connect()?;
+    ensure!(
+        cluster.client().socket().is_some(),
+        "tasks are reached through this host's agent, which ROTA_TOKEN bypasses"
+    );
+    Ok(cluster)
+}
+
+/// Runs the one step of a job that is the command's own.
+async fn run_and_release(
+    client: &Client,
+    allocation: Allocation,
+    plan: Plan,
+    signals: &mut Signals,
+) -> Result<ExitCode> {
+    let job = &allocation.job;
+    let result = async {
+        let (_, step) =
+            signals.unless_interrupted(start_step(client, job.id, &plan.request, Patience::default())).await?;
+        Conductor::run(client, job, &step, plan, signals).await
+    };
+    let result = result.await;
+    let outcome =
+        result.as_ref().map_or_else(|error| Outcome::new(JobState::Failed, format!("{error:#}")), Clone::clone);
+    allocation.release(client, outcome, signals).await;
+    Ok(result?.exit_status().into())
+}
+
+async fn start_step(client: &Client, job: u64, request: &StepRequest, patience: Patience) -> Result<(Job, Step)> {
+    let key = IdempotencyKey::generate();
+    let ask = |immediate| {
+        client.call_waiting(move |mut stub| {
+            let request =
+                StartStepRequest { idempotency: Some(key.idempotency()), job, step: Some(request.clone()), immediate };
+            async move { stub.start_step(request).await }
+        })
+    };
+    let wait = async {
+        let mut reply = std::pin::pin!(ask(false));
+        if let Ok(reply) = tokio::time::timeout(TELL_AFTER, &mut reply).await {
+            return reply;
+        }
+        patience
+            .tell(format_args!("job {job}: the step waits for others that hold its resources; --overlap shares them"));
+        reply.await
+    };
+    let reply = match tokio::time::timeout(patience.at_most.unwrap_or(Duration::MAX), wait).await {
+        Ok(reply) => reply,
+        // Under the same key, so that a step which has just started is not lost.
+        Err(_) => ask(true).await,
+    };
+    match reply {
+        Err(error) if error.code() == Code::NotFound => bail!("{error}; check --jobid or SLURM_JOB_ID"),
+        reply => {
+            let reply = reply?.into_inner();
+            reply.job.zip(reply.step).context("the cluster's answer lacks the step")
+        }
+    }
+}
