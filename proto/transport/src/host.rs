@@ -87,7 +87,7 @@ impl Host {
 /// The server name by which TLS checks that a peer is `host` and holds `grant`. It is never looked up.
 ///
 /// The host's name is hashed, since DNS names have a narrower syntax and ignore letter case.
-pub(crate) fn server_name(host: &str, grant: Grant) -> String {
+pub fn server_name(host: &str, grant: Grant) -> String {
     let label: String = digest(&SHA256, host.as_bytes()).as_ref()[..24].iter().map(|b| format!("{b:02x}")).collect();
     format!("{label}.{grant}.rota.invalid")
 }

@@ -15,7 +15,7 @@ pub use authority::Authority;
 pub use client::{CallError, Client, Stub, Watch, is_transient};
 pub use credentials::Credentials;
 pub use files::SetupError;
-pub use host::{Grant, Host};
+pub use host::{Grant, Host, server_name};
 pub use key::IdempotencyKey;
 pub use network::incoming;
 pub use token::Token;

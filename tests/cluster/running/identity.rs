@@ -1,0 +1,142 @@
+//! Who a job runs as, and what one user, or a host without the grant, cannot do to another's.
+
+use futures::stream;
+use rota_proto::agents_client::AgentsClient;
+use rota_proto::rota_client::RotaClient;
+use rota_proto::steps_client::StepsClient;
+use rota_proto::{AttemptId, JobRef, ListNodesRequest, Packet, Route, User};
+use rota_transport::{caller, socket};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig};
+use tonic::{Code, Request};
+
+use super::*;
+use crate::harness::{Cluster, Options};
+
+const ALICE: u32 = 54_321;
+const BOB: u32 = 54_322;
+
+/// Only root can be two users.
+fn shared_cluster() -> Option<Cluster> {
+    let is_root = nix::unistd::geteuid().is_root();
+    if !is_root {
+        eprintln!("skipped: this test needs root");
+    }
+    is_root.then(|| Options::slurm_conf(TWO_NODES).shared().start())
+}
+
+fn as_user<T>(uid: u32, message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    caller::vouch(request.metadata_mut(), &User { uid, gid: uid, name: uid.to_string(), groups: Vec::new() });
+    request
+}
+
+#[test]
+fn jobs_and_steps_run_as_their_submitter_whatever_the_environment_claims() {
+    let Some(cluster) = shared_cluster() else { return };
+    let submit = "sbatch -QW -N2 -o new/out --wrap 'id -u; id -G; srun id -u; stat -c %u \"$TMPDIR\"'";
+    cluster.run(format!("USER=root SLURM_JOB_UID=0 setpriv --reuid {ALICE} --regid 600 --groups 700,800 {submit}"));
+    assert_eq!(cluster.read("new/out"), format!("{ALICE}\n600 700 800\n{ALICE}\n{ALICE}\n{ALICE}"));
+    assert_eq!(cluster.run("stat -c %u:%g new new/out | uniq"), format!("{ALICE}:600"));
+}
+
+#[test]
+fn a_user_cannot_change_enter_or_read_anothers_job() {
+    let Some(cluster) = shared_cluster() else { return };
+    let (alice, bob) = (cluster.as_user(ALICE), cluster.as_user(BOB));
+    let job = start(&alice, "", "echo $0 >script; echo $PPID >supervisor; touch ready; sleep 600");
+    let attempts = [
+        format!("rota cancel {job}"),
+        format!("rota requeue {job}"),
+        format!("rota cancel --signal KILL {job}"),
+        format!("srun --overlap --jobid {job} true"),
+        format!("scontrol write batch_script {job} -"),
+        "cat $(cat script)".into(),
+        "cat /proc/$(cat supervisor)/environ".into(),
+        "cat $ROTA_LOCAL_DIR/n1/host.key".into(),
+        "ls $ROTA_LOCAL_DIR/c1/data".into(),
+        "rota drain n1".into(),
+    ];
+    attempts.iter().for_each(|attempt| drop(bob.refused(attempt)));
+    assert_eq!(cluster.state(&job), "RUNNING");
+    alice.run(format!("cat $(cat script) && srun --overlap --jobid {job} true && rota cancel {job}"));
+}
+
+#[test]
+fn no_file_is_opened_where_its_user_could_not_open_it() {
+    let Some(cluster) = shared_cluster() else { return };
+    let alice = cluster.as_user(ALICE);
+    cluster.run("mkdir closed; echo kept >closed/0; echo secret >closed/secret; chmod 600 closed/secret");
+    alice.run("ln -s closed/0 link");
+    for options in ["-o closed/0", "-e link", "-o closed/new/out", "-i closed/secret"] {
+        let job = alice.submit(format!("{options} --wrap cat"));
+        alice.await_state(&job, "FAILED");
+        assert_mentions(alice.run(format!("rota why {job}")), "Permission denied");
+    }
+    assert_mentions(alice.refused("srun -o closed/%t echo overwritten"), "Permission denied");
+    assert_eq!(cluster.run("ls closed | xargs; cat closed/0"), "0 secret\nkept");
+}
+
+#[tokio::test]
+async fn a_node_speaks_only_for_users_with_a_job_on_it() {
+    let cluster = Cluster::start(ONE_NODE);
+    let job = cluster.submit("--hold --wrap true").parse().unwrap();
+    let node = cluster.credentials("n1");
+    let mut api = RotaClient::new(node.controller_channel(&node.controllers()[0]).unwrap());
+    let own = nix::unistd::geteuid().as_raw();
+    assert_eq!(api.get_job_files(as_user(own, JobRef::whole(job))).await.unwrap_err().code(), Code::PermissionDenied);
+}
+
+#[tokio::test]
+async fn the_socket_passes_on_neither_a_claimed_user_nor_the_agents_own_calls() {
+    let cluster = Cluster::start(ONE_NODE);
+    let job = cluster.submit("--hold --wrap true").parse().unwrap();
+    let channel = socket::channel(cluster.socket());
+    // As Bob, this would be refused.
+    RotaClient::new(channel.clone()).get_job_files(as_user(BOB, JobRef::whole(job))).await.unwrap();
+    assert_eq!(AgentsClient::new(channel).attend(stream::empty()).await.unwrap_err().code(), Code::Unimplemented);
+}
+
+#[tokio::test]
+async fn a_step_takes_tunnels_only_from_its_owner_on_its_own_hosts() {
+    let cluster = Cluster::start(TWO_NODES);
+    let job = start(&cluster, "-w n1", "srun sh -c 'touch ready; exec sleep 600'").parse().unwrap();
+    let nodes = RotaClient::new(socket::channel(cluster.socket())).list_nodes(ListNodesRequest::default()).await;
+    let address = nodes.unwrap().into_inner().nodes[0].facts().address.clone();
+    let own = nix::unistd::geteuid().as_raw();
+    for (host, uid) in [("n2", own), ("login", own), ("n1", BOB)] {
+        let route = Route { node: "n1".into(), attempt: Some(AttemptId { job, attempt: 0 }), ..Route::default() };
+        let packets = stream::iter([Packet { route: Some(route), ..Packet::default() }]);
+        let mut steps = StepsClient::new(cluster.credentials(host).node_channel("n1", &address).unwrap());
+        assert_eq!(steps.tunnel(as_user(uid, packets)).await.unwrap_err().code(), Code::PermissionDenied);
+    }
+}
+
+#[tokio::test]
+async fn a_caller_without_a_certificate_or_a_token_gets_nothing() {
+    let cluster = Cluster::start(ONE_NODE);
+    let controller = cluster.credentials("login").controllers()[0].clone();
+    let authority = Certificate::from_pem(std::fs::read(cluster.dir().join("login/ca.pem")).unwrap());
+    let name = rota_transport::server_name("c1", rota_transport::Grant::Controller);
+    let endpoint = Channel::from_shared(format!("https://{}", controller.address)).unwrap();
+    let tls = ClientTlsConfig::new().ca_certificate(authority).domain_name(name);
+    let channel = endpoint.tls_config(tls).unwrap().connect().await.unwrap();
+    let listing = RotaClient::new(channel.clone()).list_nodes(as_user(0, ListNodesRequest::default())).await;
+    assert_eq!(listing.unwrap_err().code(), Code::Unauthenticated);
+    let attending = AgentsClient::new(channel).attend(stream::empty()).await.unwrap_err().code();
+    assert!([Code::Unauthenticated, Code::PermissionDenied].contains(&attending), "{attending:?}");
+}
+
+#[test]
+fn a_token_stands_for_its_user_until_it_expires() {
+    let cluster = Cluster::start(ONE_NODE);
+    let elsewhere = |token: &str, command: &str| format!("env -u ROTA_LOCAL_DIR ROTA_TOKEN={token} {command}");
+    let token = cluster.run("rota token create");
+    cluster.run(elsewhere(&token, "sbatch --wait -o out --wrap 'id -u'"));
+    assert_eq!(cluster.read("out"), cluster.run("id -u"));
+
+    // The secret comes first.
+    let forged = format!("{}{}{}", &token[..20], if &token[20..21] == "A" { "B" } else { "A" }, &token[21..]);
+    assert_mentions(cluster.refused(elsewhere(&forged, "squeue")), "token");
+    let brief = cluster.run("rota token create --lifetime 1s");
+    eventually(|| cluster.try_run(elsewhere(&brief, "squeue")).stderr.contains("token"), true);
+}

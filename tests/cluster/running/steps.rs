@@ -1,0 +1,122 @@
+//! Steps: their tasks, streams, signals and exit codes.
+
+use super::*;
+use crate::harness::Cluster;
+
+#[test]
+fn a_step_has_the_scripts_environment_and_the_jobs_cpus_per_task() {
+    let cluster = Cluster::start(ONE_NODE);
+    cluster.run("mkdir bin; printf '#!/bin/sh\\necho $SLURM_CPUS_PER_TASK $SET ${KEPT_BACK-unset}' >bin/tool; chmod +x bin/tool");
+    cluster.write("job.sh", "#!/bin/sh\nexport PATH=$PWD/bin:$PATH SET=yes\nsrun tool");
+    cluster.run("KEPT_BACK=1 sbatch --wait --export=NONE -n2 -c4 -o out job.sh");
+    assert_eq!(cluster.read("out"), "4 yes unset\n4 yes unset");
+}
+
+#[test]
+fn ranks_are_laid_out_in_blocks_or_cycles() {
+    let cluster = Cluster::start(TWO_NODES);
+    let layout =
+        |options| cluster.run(format!("srun -l -N2 -n4 {options} printenv SLURMD_NODENAME | sort | cut -c4- | xargs"));
+    assert_eq!(layout(""), "n1 n1 n2 n2");
+    assert_eq!(layout("-m cyclic"), "n1 n2 n1 n2");
+    assert_eq!(output_of(&cluster, "-N2", "srun -r1 -N1 printenv SLURMD_NODENAME"), "n2");
+    assert_eq!(output_of(&cluster, "-N2 -n4", "srun -E -N1 -n1 printenv SLURM_NTASKS SLURM_NNODES"), "4\n2");
+}
+
+#[test]
+fn streams_go_where_they_are_routed() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.write("both.sh", "echo out $SLURM_PROCID $(cat); echo err $SLURM_PROCID >&2");
+    let srun = |options| cluster.try_run(format!("echo in | srun -N2 {options} sh both.sh | sort"));
+    assert_eq!(srun("-i 1").stdout, "out 0\nout 1 in");
+    let one = srun("-o 1 -e 0");
+    assert_eq!((&*one.stdout, &*one.stderr), ("out 1 in", "err 0"));
+
+    cluster.write("all", "stale\n");
+    cluster.write("task1", "stale\n");
+    srun("-o all");
+    assert_eq!(cluster.run("sort all"), "err 0\nerr 1\nout 0 in\nout 1 in");
+    srun("-l -o task%t -e errors/%N");
+    assert_eq!(cluster.run("cat task0 task1 errors/n2"), "0: out 0 in\n1: out 1 in\n1: err 1");
+    srun("-i none -o task%t -e none --open-mode=append");
+    assert_eq!(cluster.read("task1"), "1: out 1 in\nout 1");
+}
+
+#[test]
+fn lines_of_different_tasks_never_mix() {
+    let cluster = Cluster::start(TWO_NODES);
+    let counts = cluster.run("srun -n6 sh -c 'yes $SLURM_PROCID-abcdefghijklmnopq | head -n 30000' | sort | uniq -c");
+    assert_eq!(counts.lines().map(|line| line.trim().split(' ').next().unwrap()).collect::<Vec<_>>(), ["30000"; 6]);
+}
+
+#[test]
+fn a_slow_reader_slows_the_task_and_gets_every_byte() {
+    let cluster = Cluster::start(TWO_NODES);
+    let task = "echo $$ >writer; exec head -c 200M /dev/zero";
+    let srun = cluster.spawn(format!("srun sh -c '{task}' | {{ {GATE}; wc -c; }}"));
+    assert!(is_alive(&cluster, "writer"));
+    let written = || cluster.run("awk '/^wchar/ { print $2 }' /proc/$(cat writer)/io").parse::<u64>().unwrap();
+    eventually(|| written() > 2 << 20 && written() == written(), true);
+    assert!(written() < 32 << 20, "{} bytes are held on the way", written());
+    cluster.write("go", "");
+    assert_eq!(srun.finish().stdout, (200 << 20).to_string());
+}
+
+#[test]
+fn a_closed_pipe_ends_the_tasks_and_an_unread_one_holds_nothing_up() {
+    let cluster = Cluster::start(ONE_NODE);
+    assert_eq!(cluster.run("srun yes | head -n1"), "y");
+    assert_eq!(cluster.run("yes | srun echo done"), "done");
+    assert_mentions(cluster.refused("srun echo lost >/dev/full"), "No space left on device");
+}
+
+#[test]
+fn srun_exits_as_its_worst_task_or_as_the_one_that_ended_the_rest() {
+    let cluster = Cluster::start(TWO_NODES);
+    let code = |options: &str, task: &str| cluster.try_run(format!("srun -N2 {options} bash -c '{task}'")).code;
+    assert_eq!(code("", "exit $((SLURM_PROCID + 4))"), 5);
+    assert_eq!(code("", "kill -KILL $$"), 137);
+    assert_eq!(code("-K", "((SLURM_PROCID)) && exit 3; sleep 600"), 3);
+    assert_eq!(code("-W1", "((SLURM_PROCID)) || sleep 600"), 1);
+    assert_mentions(cluster.refused("srun ./missing"), "cannot run ./missing: No such file or directory");
+    assert_mentions(
+        output_of(&cluster, "", "srun -o /dev/null/x true; srun echo next"),
+        "Not a directory (os error 20)\nnext",
+    );
+}
+
+#[test]
+fn signals_reach_the_tasks_from_srun_and_from_the_cluster() {
+    let cluster = Cluster::start(TWO_NODES);
+    let task = "trap 'echo usr1 >>log' USR1; trap 'echo term >>log; exit 9' TERM; echo up >>log; while :; do sleep 600 & wait; done";
+    cluster.write("task.sh", task);
+    let srun = cluster.spawn("echo $$ >srun; exec srun -N2 bash task.sh");
+    let await_count = |word: &str, count: &str| cluster.await_output(format!("grep -c {word} log"), count);
+    await_count("up", "2");
+    cluster.run("kill -USR1 $(cat srun)");
+    await_count("usr1", "2");
+    cluster.run("scancel -s USR1 $(squeue -h -o %i)");
+    await_count("usr1", "4");
+    cluster.run("kill -TERM $(cat srun)");
+    assert_eq!(srun.finish().code, 9);
+    await_count("term", "2");
+}
+
+#[test]
+fn tasks_on_different_nodes_share_pairs_through_pmi() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.write(
+        "rank.sh",
+        r#"ask() { echo "$1" >&$PMI_FD; read -r reply <&$PMI_FD; }
+        ask 'cmd=init pmi_version=1 pmi_subversion=1'
+        ask "cmd=put key=k$PMI_RANK value=from$PMI_RANK"
+        ask cmd=barrier_in
+        ask "cmd=get key=k$(((PMI_RANK + 1) % PMI_SIZE))"
+        echo "${reply##*=}"
+        [ "$1" = "$PMI_RANK" ] && exit 6
+        ask cmd=barrier_in
+        ask cmd=finalize"#,
+    );
+    assert_eq!(cluster.run("srun -l --mpi=pmi2 -N2 -n3 bash rank.sh | sort"), "0: from1\n1: from2\n2: from0");
+    assert_eq!(cluster.try_run("srun --mpi=pmi2 -N2 -n3 bash rank.sh 2").code, 6);
+}
