@@ -79,9 +79,11 @@ pub(crate) fn signals_as_events() -> io::Result<SignalFd> {
 
 /// Undoes whatever the agent's own starter, such as `nohup`, and its forks did to signals.
 pub(crate) fn reset_signals() -> io::Result<()> {
+    let default = [0u64; 8];
     for number in 1..=libc::SIGRTMAX() {
-        // SAFETY: no handler is installed.
-        unsafe { libc::signal(number, libc::SIG_DFL) };
+        // Past the C library, which refuses to touch the two that its `posix_spawn` leaves ignored.
+        // SAFETY: the kernel only reads `default`, which is larger than its `sigaction`.
+        unsafe { libc::syscall(libc::SYS_rt_sigaction, number, &default, 0usize, size_of::<u64>()) };
     }
     Ok(SigSet::empty().thread_set_mask()?)
 }

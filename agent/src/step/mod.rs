@@ -37,6 +37,8 @@ const MAX_BACKLOG_BYTES: usize = 2 << 20;
 /// How long a step waits for `srun`: for its first word, and later while an agent on the way is down.
 const LAUNCH_PATIENCE: Duration = Duration::from_secs(60);
 const TUNNEL_PATIENCE: Duration = Duration::from_secs(600);
+/// The same for a step that the cluster has stopped, whose job may be waiting to end.
+const STOPPED_PATIENCE: Duration = Duration::from_secs(2);
 /// `srun` may be stopping because a task asked for the job to be. That task's command gets to finish.
 const SPARE: Duration = Duration::from_millis(200);
 /// What the tasks leave behind has this long between SIGTERM and SIGKILL.
@@ -57,6 +59,7 @@ pub(crate) fn shepherd(attempt: &Attempt, step: &Step, listener: UnixListener, s
         tunnel: None,
         exchange: Exchange::default(),
         give_up_at: Some(Instant::now() + LAUNCH_PATIENCE),
+        patience: TUNNEL_PATIENCE,
         flock: None,
         memory: MemoryWatch::new(step.shares[node_number].memory_bytes),
         next_tick: Instant::now() + TICK,
@@ -90,6 +93,7 @@ struct Shepherd<'a> {
     exchange: Exchange,
     /// When `srun` counts as gone, unless a tunnel comes. Unset once it does count as gone.
     give_up_at: Option<Instant>,
+    patience: Duration,
     flock: Option<Flock>,
     memory: MemoryWatch,
     next_tick: Instant,
@@ -151,7 +155,9 @@ impl Shepherd<'_> {
             match message {
                 Some(to_shepherd::Message::Signal(number)) => tree::signal_descendants(&[], number),
                 Some(to_shepherd::Message::Stop(why)) => {
-                    self.stop(Outcome::new(JobState::Cancelled, why), Duration::ZERO)
+                    self.patience = STOPPED_PATIENCE;
+                    self.give_up_at = self.give_up_at.map(|at| at.min(Instant::now() + STOPPED_PATIENCE));
+                    self.stop(Outcome::new(JobState::Cancelled, why), Duration::ZERO);
                 }
                 None => {}
             }
@@ -171,7 +177,7 @@ impl Shepherd<'_> {
         };
         tunnel.exchange();
         let packets: Vec<Packet> = from_fn(|| tunnel.receive()).collect();
-        self.give_up_at = self.give_up_at.map(|_| Instant::now() + TUNNEL_PATIENCE);
+        self.give_up_at = self.give_up_at.map(|_| Instant::now() + self.patience);
         self.tunnel.take_if(|tunnel| tunnel.is_closed());
         for packet in packets {
             if let Some(ToStep { message: Some(message) }) = self.exchange.receive(&packet) {

@@ -95,7 +95,7 @@ impl Streams {
 
 /// Writes go to the end, since the job's script may write to the same file.
 fn create(path: &Path, append: bool) -> io::Result<File> {
-    path.parent().map(fs::create_dir_all).transpose()?;
+    path.parent().filter(|folder| !folder.exists()).map(fs::create_dir_all).transpose()?;
     let truncate = if append { 0 } else { nix::libc::O_TRUNC };
     File::options().append(true).create(true).custom_flags(truncate).open(path)
 }

@@ -79,11 +79,12 @@ fn no_file_is_opened_where_its_user_could_not_open_it() {
 #[tokio::test]
 async fn a_node_speaks_only_for_users_with_a_job_on_it() {
     let cluster = Cluster::start(ONE_NODE);
-    let job = cluster.submit("--hold --wrap true").parse().unwrap();
-    let node = cluster.credentials("n1");
-    let mut api = RotaClient::new(node.controller_channel(&node.controllers()[0]).unwrap());
-    let own = nix::unistd::geteuid().as_raw();
-    assert_eq!(api.get_job_files(as_user(own, JobRef::whole(job))).await.unwrap_err().code(), Code::PermissionDenied);
+    let list_from = async |host| {
+        let host = cluster.credentials(host);
+        let mut api = RotaClient::new(host.controller_channel(&host.controllers()[0]).unwrap());
+        api.list_nodes(as_user(BOB, ListNodesRequest::default())).await.map(drop).map_err(|status| status.code())
+    };
+    assert_eq!([list_from("n1").await, list_from("login").await], [Err(Code::PermissionDenied), Ok(())]);
 }
 
 #[tokio::test]

@@ -32,10 +32,10 @@ fn streams_go_where_they_are_routed() {
     let one = srun("-o 1 -e 0");
     assert_eq!((&*one.stdout, &*one.stderr), ("out 1 in", "err 0"));
 
-    cluster.write("all", "stale\n");
+    cluster.write("both", "stale\n");
     cluster.write("task1", "stale\n");
-    srun("-o all");
-    assert_eq!(cluster.run("sort all"), "err 0\nerr 1\nout 0 in\nout 1 in");
+    srun("-o both");
+    assert_eq!(cluster.run("sort both"), "err 0\nerr 1\nout 0 in\nout 1 in");
     srun("-l -o task%t -e errors/%N");
     assert_eq!(cluster.run("cat task0 task1 errors/n2"), "0: out 0 in\n1: out 1 in\n1: err 1");
     srun("-i none -o task%t -e none --open-mode=append");
