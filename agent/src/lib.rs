@@ -37,7 +37,7 @@ pub struct Settings {
     pub socket: PathBuf,
     /// Holds each job's `TMPDIR`.
     pub tmp_dir: PathBuf,
-    /// Holds each job's cgroup. Unset takes the one that systemd has delegated, if it has.
+    /// Holds each job's cgroup. Without it, jobs are watched.
     pub cgroup: Option<PathBuf>,
     /// The folder of `rota local`. Its nodes believe their declared sizes, and pin no CPUs.
     pub local_dir: Option<PathBuf>,
@@ -59,10 +59,8 @@ impl Agent {
     /// Call it before any thread starts, and before any key is read.
     pub fn prepare(Settings { dir, socket, tmp_dir, cgroup, local_dir }: Settings) -> Result<Self> {
         umask(Mode::S_IRWXG | Mode::S_IRWXO);
-        let is_real = local_dir.is_none();
-        let cgroup = cgroup.or_else(|| cgroup::delegated().filter(|_| is_real));
         cgroup.as_deref().map(cgroup::prepare).transpose()?;
-        let cpus = if is_real { Cpus::detect()? } else { Cpus::default() };
+        let cpus = if local_dir.is_none() { Cpus::detect()? } else { Cpus::default() };
         let site = Site { spool: Spool::within(&dir), socket, tmp_dir, cgroup, cpus, local_dir };
         let spawner = Spawner::start(&site)?;
         // After the fork, since jobs start from the limits that the agent was given.

@@ -1,9 +1,10 @@
 //! One cgroup (version 2) for each attempt, below the one that the agent was given.
 
 use std::fmt::Display;
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{ErrorKind, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -15,22 +16,15 @@ use super::devices;
 use crate::process::{self, bpf, tree};
 
 const CONTROLLERS: [&str; 3] = ["cpuset", "memory", "pids"];
-/// The subgroup in which the systemd unit starts the agent.
-const AGENT_SUBGROUP: &str = "rota-agent";
-
-/// The cgroup that the service manager has delegated to the agent, if it has.
-pub fn delegated() -> Option<PathBuf> {
-    let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let own = Path::new("/sys/fs/cgroup").join(memberships.lines().find_map(|line| line.strip_prefix("0::/"))?);
-    own.parent().filter(|_| own.ends_with(AGENT_SUBGROUP)).map(Path::to_path_buf)
-}
 
 /// Makes `base` ready to hold the cgroups of jobs.
 pub fn prepare(base: &Path) -> Result<()> {
     let existing = base.ancestors().find(|dir| dir.exists()).unwrap_or(base);
     let is_cgroup = statfs(existing).is_ok_and(|found| found.filesystem_type() == CGROUP2_SUPER_MAGIC);
     ensure!(is_cgroup, "{} is not in a cgroup v2 file system", base.display());
-    fs::create_dir_all(base).with_context(|| format!("cannot create the cgroup {}", base.display()))?;
+    if existing != base {
+        make(base)?;
+    }
     let offered = fs::read_to_string(base.join("cgroup.controllers"))?;
     for name in CONTROLLERS {
         ensure!(
@@ -50,7 +44,7 @@ pub struct Cgroup {
 
 impl Cgroup {
     pub fn create(path: &Path, share: &Share, cpus: &[u32], max_processes: u64) -> Result<Self> {
-        fs::create_dir(path).with_context(|| format!("cannot create the cgroup {}", path.display()))?;
+        make(path)?;
         if share.memory_bytes > 0 {
             set(path, "memory.max", share.memory_bytes)?;
             if path.join("memory.swap.max").exists() {
@@ -116,6 +110,12 @@ pub fn remove(path: &Path) -> bool {
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
     entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).all(|entry| remove(&entry.path()))
         && !fs::remove_dir(path).is_err_and(|error| error.kind() == ErrorKind::ResourceBusy)
+}
+
+/// Anyone may read it, since runtimes such as Java's size themselves by their cgroup.
+fn make(cgroup: &Path) -> Result<()> {
+    (fs::create_dir(cgroup).and_then(|()| fs::set_permissions(cgroup, Permissions::from_mode(0o755))))
+        .with_context(|| format!("cannot create the cgroup {}", cgroup.display()))
 }
 
 fn set(cgroup: &Path, file: &str, value: impl Display) -> Result<()> {

@@ -57,7 +57,7 @@ pub struct Agent {
     /// Holds each job's TMPDIR
     #[arg(long, env = "ROTA_AGENT_TMP_DIR", default_value = "/tmp")]
     tmp_dir: PathBuf,
-    /// The cgroup (v2) that holds each job's [default: the one that systemd delegates]
+    /// The cgroup (v2) in which each job gets its own. Without it, jobs' memory is only watched
     #[arg(long, env = "ROTA_AGENT_CGROUP")]
     cgroup: Option<PathBuf>,
     #[command(flatten)]
