@@ -1,1 +1,151 @@
-//! Tests.
+//! What is stored comes back whole, and damage is found and named.
+
+use std::fs;
+use std::path::Path;
+
+use rota_proto::log::entry::Payload;
+use rota_proto::log::{Ballot, Entry, Founding, HistoryEntry, LogEntry, LogId, SnapshotHeader, history_entry};
+use rota_proto::{ArrayPart, Job};
+use rota_state::State;
+use tempfile::TempDir;
+
+use super::{History, Log, Snapshots, founding};
+
+fn folder() -> TempDir {
+    let dir = TempDir::new().unwrap();
+    founding::create(dir.path(), &Founding::default()).unwrap();
+    dir
+}
+
+fn id(index: u64) -> LogId {
+    LogId { term: 1, leader: 1, index }
+}
+
+fn entry(index: u64, bytes: usize) -> Entry {
+    let commands = vec![vec![index as u8; bytes].into()];
+    Entry { id: Some(id(index)), payload: Some(Payload::Commands(LogEntry { time_ms: index, commands })) }
+}
+
+async fn append(log: &Log, entries: Vec<Entry>) {
+    let (synced, result) = tokio::sync::oneshot::channel();
+    log.append(entries, |result| drop(synced.send(result))).await.unwrap();
+    result.await.unwrap().unwrap();
+}
+
+/// The files as a crash at this moment would leave them.
+fn copy(from: &Path) -> TempDir {
+    let to = TempDir::new().unwrap();
+    assert!(std::process::Command::new("cp").arg("-rT").args([from, to.path()]).status().unwrap().success());
+    to
+}
+
+#[tokio::test]
+async fn large_entries_survive_a_crash_and_stay_out_of_blob_files() {
+    let dir = folder();
+    let log = Log::open(dir.path()).unwrap();
+    let entries: Vec<_> = (0..6).map(|index| entry(index, 3 << 20)).collect();
+    append(&log, entries.clone()).await;
+    log.truncate_after(Some(id(4))).await.unwrap();
+    append(&log, vec![entry(5, 10)]).await;
+
+    let crashed = copy(dir.path());
+    let read = Log::open(crashed.path()).unwrap().entries(0..u64::MAX, usize::MAX).unwrap();
+    assert!(read[..5] == entries[..5] && read[5..] == [entry(5, 10)]);
+    assert_eq!(fs::read_dir(dir.path().join("raft/blobs")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn a_log_that_lost_its_tail_or_its_vote_is_refused() {
+    let dir = folder();
+    let log = Log::open(dir.path()).unwrap();
+    append(&log, vec![entry(0, 10)]).await;
+    let refusal_of = |older: TempDir| {
+        fs::copy(dir.path().join("mark"), older.path().join("mark")).unwrap();
+        Log::open(older.path()).err().unwrap().to_string()
+    };
+
+    let older = copy(dir.path());
+    append(&log, vec![entry(1, 10)]).await;
+    assert!(refusal_of(older).contains("raft/db is damaged (it ends at entry 1, and had reached 2)"));
+    let older = copy(dir.path());
+    log.save_vote(Ballot { term: 2, leader: 1, committed: false }).await.unwrap();
+    assert!(refusal_of(older).contains("it has lost its latest vote"));
+}
+
+#[tokio::test]
+async fn no_flipped_byte_changes_the_log_unnoticed() {
+    let dir = folder();
+    let log = Log::open(dir.path()).unwrap();
+    let entries: Vec<_> = (0..50).map(|index| entry(index, 100)).collect();
+    for entry in &entries {
+        append(&log, vec![entry.clone()]).await;
+    }
+    let used = fs::read(dir.path().join("raft/db")).unwrap().iter().rposition(|&byte| byte != 0).unwrap();
+    let mut refused = 0;
+    for offset in (0..used).step_by(used / 12) {
+        let damaged = copy(dir.path());
+        let mut bytes = fs::read(damaged.path().join("raft/db")).unwrap();
+        bytes[offset] ^= 0x10;
+        fs::write(damaged.path().join("raft/db"), bytes).unwrap();
+        match Log::open(damaged.path()) {
+            Ok(log) => assert!(log.entries(0..u64::MAX, usize::MAX).unwrap() == entries),
+            Err(error) => {
+                assert!(error.to_string().contains("raft/db is damaged"), "{error}");
+                refused += 1;
+            }
+        }
+    }
+    assert!(refused > 0);
+}
+
+#[test]
+fn a_snapshot_with_a_flipped_or_missing_byte_is_refused() {
+    let dir = folder();
+    let (snapshots, path) = (Snapshots::in_dir(dir.path()), dir.path().join("snapshot"));
+    snapshots.save(&SnapshotHeader { last: Some(id(7)), ..Default::default() }, &State::default()).unwrap();
+    let whole = fs::read(&path).unwrap();
+    for offset in 0..whole.len() {
+        let mut flipped = whole.clone();
+        flipped[offset] ^= 1;
+        for bytes in [&flipped, &whole[..offset]] {
+            fs::write(&path, bytes).unwrap();
+            assert!(snapshots.load().unwrap_err().to_string().contains("snapshot is damaged"));
+        }
+    }
+}
+
+#[test]
+fn an_older_snapshot_never_replaces_a_newer() {
+    let dir = folder();
+    let snapshots = Snapshots::in_dir(dir.path());
+    for index in [9, 4] {
+        snapshots.save(&SnapshotHeader { last: Some(id(index)), ..Default::default() }, &State::default()).unwrap();
+    }
+    assert_eq!(snapshots.load().unwrap().unwrap().0.last, Some(id(9)));
+}
+
+#[test]
+fn the_history_is_found_by_id_array_and_time_until_it_expires() {
+    const HOUR_MS: u64 = 3_600_000;
+    let dir = folder();
+    let history = History::open(dir.path(), 0).unwrap();
+    let task = |position: u64| {
+        let job = Job {
+            id: 100 + position,
+            array: Some(ArrayPart { array_id: position % 2, ..Default::default() }),
+            ..Default::default()
+        };
+        (position, HistoryEntry { ended_ms: position * HOUR_MS, entry: Some(history_entry::Entry::Job(job)) })
+    };
+    history.add((0..10).map(task)).unwrap();
+    let odd = || history.tasks(1, 0..8).map(|stored| stored.unwrap().1.id).collect::<Vec<_>>();
+    assert_eq!((odd(), history.position_at(4 * HOUR_MS, 10).unwrap()), (vec![101, 103, 105, 107], 4));
+    assert_eq!([7, 8].map(|length| history.job(107, length).unwrap().is_some()), [false, true]);
+
+    history.expire(4 * HOUR_MS, 10).unwrap();
+    assert_eq!((odd(), history.job(103, 10).unwrap()), (vec![105, 107], None));
+    history.expire(u64::MAX, 10).unwrap();
+    history.sync().unwrap();
+    assert!(History::open(copy(dir.path()).path(), 10).is_ok());
+    assert!(History::open(copy(dir.path()).path(), 11).is_err());
+}

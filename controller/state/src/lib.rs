@@ -116,3 +116,6 @@ impl State {
         self.header.now_ms
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,85 @@
+//! Where jobs land.
+
+use insta::assert_snapshot;
+
+use super::World;
+
+const UNEQUAL_NODES: &str = "
+    NodeName=compute-0-[0-3] CPUs=8 RealMemory=24109
+    NodeName=compute-0-4 CPUs=8 RealMemory=16053
+    NodeName=compute-0-[5-9,11-12] CPUs=8 RealMemory=12013
+    NodeName=compute-0-10 CPUs=2 RealMemory=12013
+    NodeName=compute-0-[13-17] CPUs=8 RealMemory=7985";
+
+#[test]
+fn memory_per_task_is_kept_on_unequal_nodes() {
+    let mut world = World::new(UNEQUAL_NODES);
+    let [first, second, third] = [(); 3].map(|()| world.submit("-n 24 --mem=3700M/task -t 6:00:00"));
+    assert_snapshot!(world.shares(first), @"");
+    assert_snapshot!(world.shares(second), @"");
+    assert_snapshot!(world.why(third), @"");
+    world.exit(first, 0);
+    assert_eq!(world.status(third), "RUNNING");
+}
+
+#[test]
+fn tasks_as_large_as_a_node_get_one_each() {
+    let mut world = World::new("NodeName=n[01-30] CPUs=16 RealMemory=64000");
+    let id = world.submit("-n 24 -c 16");
+    let shares: Vec<_> = world.job(id).allocation().shares.iter().map(|it| (it.task_count(), it.cpus.len())).collect();
+    assert_eq!(shares, [(1, 16); 24]);
+}
+
+#[test]
+fn tasks_spread_evenly_over_exclusive_nodes() {
+    let mut world = World::new("NodeName=n[1-9] CPUs=16 RealMemory=65536");
+    let small = world.submit("-n 1");
+    let id = world.submit("-n 24 -N 8 --exclusive");
+    assert_eq!(world.shares(small), "n1: 1 tasks, 1 CPUs, 4G\n");
+    assert_snapshot!(world.shares(id), @"");
+}
+
+#[test]
+fn memory_and_licences_per_job_are_not_multiplied() {
+    let mut world = World::new("Licenses=matlab:2\nNodeName=n[1-3] CPUs=16 RealMemory=65536");
+    let [first, second, third] = [(); 3].map(|()| world.submit("-c 10 --mem=40G/job -L matlab:1"));
+    assert_eq!(world.shares(first) + &world.shares(second), "n1: 1 tasks, 10 CPUs, 40G\nn2: 1 tasks, 10 CPUs, 40G\n");
+    assert_eq!(world.state.ledger().licences_used("matlab"), 2);
+    assert_snapshot!(world.why(third), @"");
+    assert_snapshot!(world.refusal("-c 10 --mem-per-cpu=40G"), @"");
+}
+
+#[test]
+fn it_takes_the_fewest_nodes_and_then_the_tightest() {
+    let mut world = World::new("NodeName=large CPUs=32 RealMemory=32768\nNodeName=small[1-3] CPUs=8 RealMemory=8192");
+    let [fits_small, needs_large] = ["-n 8", "-n 12"].map(|options| world.submit(options));
+    assert_eq!(world.shares(fits_small), "small1: 8 tasks, 8 CPUs, 8G\n");
+    assert_eq!(world.shares(needs_large), "large: 12 tasks, 12 CPUs, 12G\n");
+}
+
+#[test]
+fn gpu_nodes_are_kept_for_gpu_jobs_and_types_are_honoured() {
+    let mut world =
+        World::new("NodeName=g1 CPUs=4 RealMemory=4096 Gres=gpu:v100:1,gpu:a100:2\nNodeName=n1 CPUs=8 RealMemory=8192");
+    let jobs = ["-n 1", "--gres=gpu:a100:1", "--gres=gpu:2"].map(|options| world.submit(options));
+    assert_snapshot!(jobs.map(|id| world.shares(id)).concat(), @"");
+}
+
+#[test]
+fn a_node_range_takes_what_is_free() {
+    let mut world = World::new("NodeName=n[1-4] CPUs=1 RealMemory=1024");
+    world.submit("-w n2");
+    let id = world.submit("-N 2-8");
+    assert_eq!(Vec::from_iter(world.job(id).nodes()), ["n1", "n3", "n4"]);
+}
+
+#[test]
+fn features_exclusions_and_partitions_narrow_the_choice() {
+    let mut world = World::new(
+        "NodeName=a[1-2] CPUs=1 RealMemory=1024 Features=intel,ib\nNodeName=b1 CPUs=1 RealMemory=1024 Features=amd,ib
+         PartitionName=one Nodes=a[1-2] Default=YES\nPartitionName=two Nodes=a2,b1",
+    );
+    let jobs = ["-C ib&(intel|amd) -x a1", "-p one,two -C amd", "-p two,one"].map(|options| world.submit(options));
+    let place = |id| format!("{} in {}", world.job(id).allocation().shares[0].node, world.job(id).partitions()[0]);
+    assert_eq!(jobs.map(place), ["a2 in one", "b1 in two", "a1 in one"]);
+}
