@@ -157,6 +157,8 @@ pub fn cpu_ms(usage: &Usage) -> u64 {
 
 pub trait NodeFacts {
     fn is_up(&self) -> bool;
+    /// Lost, or taken down by an administrator.
+    fn is_down(&self) -> bool;
     fn takes_jobs(&self) -> bool;
     /// The numbers of its GPUs, by type.
     fn gpus_by_type(&self) -> BTreeMap<&str, Vec<u32>>;
@@ -167,6 +169,10 @@ pub trait NodeFacts {
 impl NodeFacts for Node {
     fn is_up(&self) -> bool {
         self.liveness() == Liveness::Up
+    }
+
+    fn is_down(&self) -> bool {
+        self.liveness() == Liveness::Lost || self.drain.as_ref().is_some_and(|drain| drain.down)
     }
 
     fn takes_jobs(&self) -> bool {

@@ -32,6 +32,9 @@ pub const LINKS: &[Link] = &[
     Link { name: "salloc", run: interactive::salloc },
     Link { name: "squeue", run: slurm::squeue },
     Link { name: "scancel", run: slurm::scancel },
+    Link { name: "sinfo", run: slurm::sinfo },
+    Link { name: "scontrol", run: slurm::scontrol },
+    Link { name: "sacct", run: slurm::sacct },
 ];
 
 /// A replicated batch scheduler for compute clusters

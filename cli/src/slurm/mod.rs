@@ -1,7 +1,11 @@
 //! Slurm's commands for looking at and changing what is queued.
 
 mod format;
+mod nodes;
+mod sacct;
 mod scancel;
+mod scontrol;
+mod sinfo;
 mod squeue;
 mod steps;
 mod terms;
@@ -11,7 +15,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rota_dialects::flags::{Flag, Style, Syntax};
+pub use sacct::sacct;
 pub use scancel::scancel;
+pub use scontrol::scontrol;
+pub use sinfo::sinfo;
 pub use squeue::squeue;
 
 use crate::{caller, clock, console};
@@ -32,6 +39,12 @@ pub fn parse<T: Default>(syntax: &Syntax<T>, arguments: Vec<OsString>) -> Result
     let parsed = syntax.parse(&mut options, &caller::words(arguments))?;
     warnings.iter().chain(&parsed.warnings).for_each(console::warn);
     Ok((options, parsed.operands.iter().map(ToString::to_string).collect()))
+}
+
+/// The lines above a listing's headings.
+fn announce(with_time: bool, cluster: Option<&str>) -> Result<()> {
+    let time = clock::ctime(clock::now_ms()).filter(|_| with_time);
+    Ok(time.into_iter().chain(cluster.map(|name| format!("CLUSTER: {name}"))).try_for_each(console::say)?)
 }
 
 /// Prints a listing once, or for `--iterate` again and again.

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use rota_dialects::time::short_clock;
+use rota_dialects::time::{short_clock, slurm_clock};
 use rota_proto::request::{GPU, MEMORY};
 use rota_proto::units::MIB;
 use rota_proto::{Demand, Hold, Job, JobState, Outcome, Reason, Scope, TaskGroup};
@@ -148,7 +148,10 @@ pub fn gres(job: &Job, scope: Scope) -> String {
 
 pub fn licences(job: &Job) -> String {
     let demands = job.spec().request().all_demands().filter(|demand| is_licence(job, demand));
-    demands.map(|it| format!("{}:{}", it.resource, it.amount)).collect::<Vec<_>>().join(",")
+    demands
+        .map(|it| if it.amount == 1 { it.resource.clone() } else { format!("{}:{}", it.resource, it.amount) })
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 fn is_licence(job: &Job, demand: &Demand) -> bool {
@@ -174,4 +177,9 @@ pub fn command(job: &Job) -> String {
 pub fn derived_exit_code(job: &Job) -> String {
     let worst = job.steps.iter().map(|step| step.outcome()).max_by_key(|outcome| (outcome.exit_code, outcome.signal));
     exit_code(worst.unwrap_or(&Outcome::default()))
+}
+
+/// As `scontrol` and `sacct` write it.
+pub fn time_limit(seconds: Option<u64>) -> String {
+    seconds.map_or("UNLIMITED".into(), slurm_clock)
 }

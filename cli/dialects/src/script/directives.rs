@@ -93,7 +93,9 @@ impl Prefix<'_> {
         }
         // These are the usual ways to switch a directive off.
         let is_off = marker.starts_with("##") || marker.starts_with("#!");
-        let squeezed = marker.replace([' ', '\t'], "").to_uppercase();
+        let squeezed = marker.strip_prefix('#').map_or(marker.trim().into(), |rest| format!("#{}", rest.trim()));
+        // Without the `#`, only capitals set it apart from a call of the command.
+        let squeezed = if marker.starts_with('#') { squeezed.to_uppercase() } else { squeezed };
         let is_near = match self.style {
             Style::GridEngine => ["#$", "$#"].contains(&&*squeezed) && marker.starts_with(['#', '$']),
             Style::Slurm => strsim::damerau_levenshtein(&squeezed, self.text) <= 1,

@@ -15,10 +15,10 @@ use serde_json::{Value, json};
 
 use super::format::{Format, Layout, sort};
 use super::steps::{JobStep, Target};
-use super::{parse, repeat, syntax, terms};
+use super::{announce, parse, repeat, syntax, terms};
 use crate::cluster::{Cluster, Ended, family};
 use crate::facts::{JobFacts, Stream};
-use crate::{clock, console, native, users};
+use crate::{native, users};
 
 pub(super) const SYNTAX: Syntax<Options> =
     syntax(("squeue", "SQUEUE"), "", "Lists pending and running jobs.", &[OPTIONS]);
@@ -95,11 +95,8 @@ pub fn squeue(arguments: Vec<OsString>) -> Result<ExitCode> {
         if options.json {
             return native::print_json(&json!({ "errors": [], "jobs": jobs.iter().map(as_json).collect::<Value>() }));
         }
-        if !options.no_header && (options.long || options.every_seconds.is_some()) {
-            console::say(clock::ctime(clock::now_ms()).unwrap_or_default())?;
-        }
-        if let Some(name) = named.as_ref().filter(|_| !options.no_header) {
-            console::say(format_args!("CLUSTER: {name}"))?;
+        if !options.no_header {
+            announce(options.long || options.every_seconds.is_some(), named.as_deref())?;
         }
         if options.steps { options.print_steps(jobs, &targets) } else { options.print_jobs(jobs) }
     })?;

@@ -1,0 +1,221 @@
+//! The fields of `sacct`. A row is a job, or one of its steps.
+
+use std::rc::Rc;
+
+use rota_dialects::time::slurm_clock;
+use rota_proto::units::KIB;
+use rota_proto::{Job, JobState, Outcome, Usage};
+
+use crate::facts::{JobFacts, Size, Stream, cpu_ms};
+use crate::slurm::format::Cell;
+use crate::slurm::steps::JobStep;
+use crate::slurm::terms::{self, moment, or};
+use crate::users;
+
+const UNKNOWN: &str = "Unknown";
+const UNITS: &str = "KMGTP";
+
+pub struct Row {
+    pub job: Rc<Job>,
+    pub step: Option<JobStep>,
+    pub cluster: Rc<str>,
+    pub units: Units,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Units {
+    #[default]
+    Largest,
+    /// Kibibytes for what was used, and mebibytes for what was asked.
+    Recorded,
+    /// One of `K`, `M`, `G`, `T` and `P`.
+    Fixed(char),
+}
+
+pub struct Field {
+    pub name: &'static str,
+    /// Below 0, it aligns left.
+    pub width: i32,
+    pub value: fn(&Row) -> Cell,
+}
+
+macro_rules! fields {
+    (|$row:ident| $($name:literal, $width:literal => $value:expr;)+) => {
+        &[$(Field { name: $name, width: $width, value: |$row| $value.into() }),+]
+    };
+}
+
+pub const FIELDS: &[Field] = fields! { |row|
+    "JobID", -12 => row.step.as_ref().map_or_else(|| row.job.label(), JobStep::label);
+    "JobIDRaw", -12 => row.step.as_ref().map_or(row.job.id.to_string(), |it| format!("{}.{}", row.job.id, it.id()));
+    "JobName", 10 => row.step.as_ref().map_or(&row.job.spec().name, |it| &it.step.name);
+    "State", 10 => row.state();
+    "ExitCode", 8 => row.exit_code();
+    "DerivedExitCode", 15 => row.of_job(terms::derived_exit_code);
+    "Reason", 22 => row.of_job(|job| if job.state().has_ended() { "None" } else { terms::reason(job) });
+    "User", 9 => row.of_job(|job| &job.user().name);
+    "UID", 6 => row.of_job(|job| job.user().uid);
+    "Group", 9 => row.of_job(|job| users::group_name(job.user().gid));
+    "GID", 6 => row.of_job(|job| job.user().gid);
+    "Account", 10 => &row.job.spec().account;
+    "Cluster", 10 => &*row.cluster;
+    "Partition", 10 => row.of_job(|job| job.partitions().join(","));
+    "QOS", 10 => row.of_job(|job| &job.spec().qos);
+    "WCKey", 10 => row.of_job(|job| &job.spec().wckey);
+    "Reservation", 20 => row.of_job(|job| &job.spec().request().reservation);
+    "Comment", 14 => row.of_job(|job| &job.spec().comment);
+    "SystemComment", 15 => row.outcome().message.clone();
+    "Constraints", 19 => row.of_job(|job| &terms::group(job).features);
+    "Priority", 10 => row.of_job(terms::priority);
+    "Restarts", 8 => row.of_job(|job| job.restarts);
+    "Submit", 19 => moment(row.time(|job| job.submitted_ms), UNKNOWN);
+    "Eligible", 19 => moment(row.time(Job::eligible_ms), UNKNOWN);
+    "Start", 19 => moment(row.time(|job| job.allocation.as_ref().map_or(job.ended_ms, |it| it.started_ms)), UNKNOWN);
+    "End", 19 => moment(row.step.as_ref().map_or(row.job.ended_ms, |it| it.step.ended_ms), UNKNOWN);
+    "Elapsed", 10 => slurm_clock(row.elapsed_seconds());
+    "ElapsedRaw", 10 => row.elapsed_seconds();
+    "Reserved", 10 => row.of_job(|job| slurm_clock(job.waited_seconds()));
+    "Planned", 10 => row.of_job(|job| slurm_clock(job.waited_seconds()));
+    "Suspended", 10 => row.of_job(|_| slurm_clock(0));
+    "Timelimit", 10 => row.of_job(|job| terms::time_limit(job.time_limit()));
+    "TimelimitRaw", 10 => row.of_job(minutes_allowed);
+    "NodeList", 15 => or(&row.step.as_ref().map_or_else(|| row.job.node_list(), JobStep::node_list), "None assigned");
+    "NNodes", 8 => row.size().nodes;
+    "AllocNodes", 10 => row.held().map_or(0, |size| size.nodes);
+    "ReqNodes", 8 => row.asked().nodes;
+    "NCPUS", 10 => row.size().cpus;
+    "AllocCPUS", 10 => row.size().cpus;
+    "ReqCPUS", 8 => row.asked().cpus;
+    "NTasks", 8 => row.of_step(|step| step.size().tasks);
+    "ReqMem", 10 => row.of_job(|job| row.granted(job.asked().memory.or(job.size().memory).unwrap_or(0)));
+    "AllocTRES", 10 => row.held().map(|size| row.tres(size)).unwrap_or_default();
+    "ReqTRES", 10 => row.of_job(|job| row.tres(job.asked()));
+    "CPUTime", 10 => slurm_clock(row.elapsed_seconds().saturating_mul(row.size().cpus));
+    "CPUTimeRAW", 10 => row.elapsed_seconds().saturating_mul(row.size().cpus);
+    "TotalCPU", 10 => cpu_time(cpu_ms(row.usage()));
+    "UserCPU", 10 => cpu_time(row.usage().user_cpu_ms);
+    "SystemCPU", 10 => cpu_time(row.usage().system_cpu_ms);
+    "AveCPU", 10 => row.of_step(|step| slurm_clock(cpu_ms(row.usage()) / 1000 / step.size().tasks.max(1)));
+    "MaxRSS", 10 => row.of_step(|_| row.used(row.usage().peak_memory_bytes));
+    "AveRSS", 10 => row.of_step(|step| row.used(row.usage().peak_memory_bytes / tasks_per_node(step)));
+    "TRESUsageInTot", 14 => row.of_step(|_| row.usage_as_tres());
+    "TRESUsageInMax", 14 => row.of_step(|_| row.usage_as_tres());
+    "WorkDir", 20 => row.of_job(|job| job.work_dir().display().to_string());
+    "StdOut", 20 => row.of_job(|job| job.path(Stream::Out).display().to_string());
+    "StdErr", 20 => row.of_job(|job| job.path(Stream::Err).display().to_string());
+};
+
+/// Fields of what rota does not measure. They are accepted, and empty.
+pub const UNMEASURED: &str = "AdminComment AssocID AveCPUFreq AveDiskRead AveDiskWrite AvePages AveVMSize BlockID \
+    ConsumedEnergy ConsumedEnergyRaw Container DBIndex Flags Layout MaxDiskRead MaxDiskReadNode MaxDiskReadTask \
+    MaxDiskWrite MaxDiskWriteNode MaxDiskWriteTask MaxPages MaxPagesNode MaxPagesTask MaxRSSNode MaxRSSTask MaxVMSize \
+    MaxVMSizeNode MaxVMSizeTask McsLabel MinCPU MinCPUNode MinCPUTask QOSRAW ReqCPUFreq ReqCPUFreqGov ReqCPUFreqMax \
+    ReqCPUFreqMin ReservationId ResvCPU ResvCPURAW SubmitLine TRESUsageInAve TRESUsageInMaxNode TRESUsageInMaxTask \
+    TRESUsageInMin TRESUsageInMinNode TRESUsageInMinTask TRESUsageOutAve TRESUsageOutMax TRESUsageOutMaxNode \
+    TRESUsageOutMaxTask TRESUsageOutMin TRESUsageOutMinNode TRESUsageOutMinTask TRESUsageOutTot WCKeyID";
+
+impl Row {
+    fn of_job<'a, T: Into<Cell>>(&'a self, value: impl Fn(&'a Job) -> T) -> Cell {
+        if self.step.is_none() { value(&self.job).into() } else { Cell::default() }
+    }
+
+    fn of_step<T: Into<Cell>>(&self, value: impl Fn(&JobStep) -> T) -> Cell {
+        self.step.as_ref().map(|step| value(step).into()).unwrap_or_default()
+    }
+
+    /// All that comes before a step's start is its start.
+    fn time(&self, of_job: fn(&Job) -> u64) -> u64 {
+        self.step.as_ref().map_or_else(|| of_job(&self.job), |it| it.step.started_ms)
+    }
+
+    fn elapsed_seconds(&self) -> u64 {
+        self.step.as_ref().map_or_else(|| self.job.elapsed_seconds(), JobStep::elapsed_seconds)
+    }
+
+    fn size(&self) -> Size {
+        self.step.as_ref().map_or_else(|| self.job.size(), JobStep::size)
+    }
+
+    fn held(&self) -> Option<Size> {
+        self.job.allocation.as_ref().map(|_| self.size())
+    }
+
+    fn asked(&self) -> Size {
+        self.step.as_ref().map_or_else(|| self.job.asked(), JobStep::size)
+    }
+
+    fn usage(&self) -> &Usage {
+        self.step.as_ref().map_or(self.job.usage(), |it| it.step.usage())
+    }
+
+    fn outcome(&self) -> &Outcome {
+        self.step.as_ref().map_or(self.job.outcome(), |it| it.step.outcome())
+    }
+
+    fn state(&self) -> String {
+        match (&self.step, self.job.state(), self.job.outcome().cancelled_by) {
+            (Some(it), ..) => it.step.state().name().into(),
+            (_, JobState::Cancelled, Some(uid)) => format!("CANCELLED by {uid}"),
+            (_, JobState::Completing, _) => JobState::Running.name().into(),
+            (_, state, _) => state.name().into(),
+        }
+    }
+
+    /// The signal with which the cluster stopped a job belongs to its steps.
+    fn exit_code(&self) -> String {
+        match (&self.step, self.outcome().state()) {
+            (_, JobState::OutOfMemory) => "0:125".into(),
+            (None, JobState::Cancelled | JobState::Timeout) => "0:0".into(),
+            _ => terms::exit_code(self.outcome()),
+        }
+    }
+
+    fn granted(&self, bytes: u64) -> String {
+        self.amount(bytes, 1)
+    }
+
+    fn used(&self, bytes: u64) -> String {
+        self.amount(bytes, 0)
+    }
+
+    fn amount(&self, bytes: u64, recorded_unit: usize) -> String {
+        let size = |unit: usize| KIB.pow(unit as u32 + 1);
+        let recorded = bytes.div_ceil(size(recorded_unit));
+        match self.units {
+            _ if bytes == 0 => "0".into(),
+            Units::Largest => terms::scaled(recorded, &UNITS[recorded_unit..]),
+            Units::Recorded => terms::scaled(recorded, &UNITS[recorded_unit..=recorded_unit]),
+            Units::Fixed(letter) => {
+                let amount = (recorded * size(recorded_unit)) as f64 / size(UNITS.find(letter).unwrap_or(0)) as f64;
+                format!("{amount:.*}{letter}", if amount.fract() == 0.0 { 0 } else { 2 })
+            }
+        }
+    }
+
+    fn tres(&self, size: Size) -> String {
+        let billing = if self.step.is_none() { format!("billing={},", size.cpus) } else { String::new() };
+        let gpus = if size.gpus > 0 { format!(",gres/gpu={}", size.gpus) } else { String::new() };
+        let memory = size.memory.map(|bytes| format!(",mem={}", self.granted(bytes))).unwrap_or_default();
+        format!("{billing}cpu={}{gpus}{memory},node={}", size.cpus, size.nodes)
+    }
+
+    fn usage_as_tres(&self) -> String {
+        format!("cpu={},mem={}", slurm_clock(cpu_ms(self.usage()) / 1000), self.used(self.usage().peak_memory_bytes))
+    }
+}
+
+fn minutes_allowed(job: &Job) -> String {
+    job.time_limit().map_or("UNLIMITED".into(), |seconds| seconds.div_ceil(60).to_string())
+}
+
+fn tasks_per_node(step: &JobStep) -> u64 {
+    step.step.shares.iter().map(|share| share.ranks.len() as u64).fold(1, u64::max)
+}
+
+/// Under an hour, it has milliseconds.
+fn cpu_time(ms: u64) -> String {
+    match ms {
+        1..3_600_000 => format!("{:02}:{:02}.{:03}", ms / 60_000, ms / 1000 % 60, ms % 1000),
+        _ => slurm_clock(ms / 1000),
+    }
+}

@@ -1,0 +1,232 @@
+//! `sacct`: the queue and the history together, with steps and use.
+
+mod fields;
+pub(super) mod layout;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::ops::RangeInclusive;
+use std::process::ExitCode;
+use std::rc::Rc;
+
+use anyhow::{Result, bail, ensure};
+use fields::{Row, Units};
+use layout::Layout;
+use rota_dialects::flags::{Answer, Flag, Syntax};
+use rota_dialects::moment::{self, Tense};
+use rota_dialects::quantity::number;
+use rota_dialects::spelling::choose;
+use rota_dialects::{flags, states, time};
+use rota_proto::{Job, JobFilter, JobState, hostlist};
+
+use super::steps::{JobStep, Target};
+use super::{parse, syntax, terms};
+use crate::clock::{self, now_ms};
+use crate::cluster::{Cluster, Ended, family};
+use crate::facts::JobFacts;
+use crate::{console, users};
+
+pub(super) const SYNTAX: Syntax<Options> =
+    syntax(("sacct", "SACCT"), "", "Lists jobs and steps, also those that have ended.", &[OPTIONS]);
+
+const DEFAULT: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
+const BRIEF: &str = "JobID,State,ExitCode";
+const LONG: &str = "JobID,JobIDRaw,JobName,Partition,MaxRSS,AveRSS,AveCPU,NTasks,AllocCPUS,Elapsed,State,ExitCode,\
+                    ReqMem,ReqTRES,AllocTRES,TRESUsageInMax,TRESUsageInTot";
+
+const OPTIONS: &[Flag<Options>] = flags! { |o, v|
+    "-j, --job, --jobs=LIST", "only these jobs or steps, however old" => { o.ids.push(v.string()) };
+    "-S, --starttime=TIME", "jobs since then; by default, since midnight" => { o.since_ms = Some(past(v)?) };
+    "-E, --endtime=TIME", "jobs until then" => { o.until_ms = Some(past(v)?) };
+    "-s, --state=LIST", "jobs that are in these states; with -S, that were at some time since then"
+        => { o.states.extend(states::parse(v)?) };
+    "-u, --uid, --user=LIST", "these users' jobs; by default your own, and for root all" => { o.add_users(v.list())? };
+    "-a, --allusers", "every user's jobs" => { o.all_users = true };
+    "-g, --gid, --group=LIST", "only these groups" => { for it in v.list() { o.gids.push(users::gid(&it)?) } };
+    "--name=LIST", "only these names" => { o.filter.names.extend(v.list()) };
+    "-r, --partition=LIST", "only these partitions" => { o.filter.partitions.extend(v.list()) };
+    "-A, --account, --accounts=LIST", "only these accounts" => { o.filter.accounts.extend(v.list()) };
+    "-q, --qos=LIST", "only these QOS" => { o.filter.qos.extend(v.list()) };
+    "-W, --wckeys=LIST", "only these wckeys" => { o.wckeys.extend(v.list()) };
+    "-C, --constraints=LIST", "only jobs that asked for these features" => { o.features.extend(v.list()) };
+    "-N, --nodelist=HOSTS", "only jobs on these nodes" => { o.filter.nodes.extend(hostlist::expand(v)?) };
+    "-i, --nnodes=MIN[-MAX]", "only jobs of so many nodes" => { o.nodes = Some(range(v)?) };
+    "-I, --ncpus=MIN[-MAX]", "only jobs of so many CPUs" => { o.cpus = Some(range(v)?) };
+    "-k, --timelimit-min=TIME", "only jobs with this limit; with -K, at least" => { o.least_time = Some(time::slurm(v)?) };
+    "-K, --timelimit-max=TIME", "only jobs with at most this limit" => { o.most_time = Some(time::slurm(v)?) };
+    "-X, --allocations", "no steps" => { o.no_steps = true };
+    "--array", "a line for each task of an array" => { o.unfold = true };
+    "-T, --truncate", "cuts starts and ends to the times of -S and -E" => { o.truncate = true };
+    "-o, --fields, --format=FIELDS", "fields, as NAME[%[-]WIDTH],..." => { o.formats.push(v.string()) };
+    "-b, --brief", "id, state and exit code" => { o.formats.push(BRIEF.into()) };
+    "-l, --long", "sizes and use too" => { o.formats.push(LONG.into()) };
+    "-e, --helpformat", "lists the fields" => { list_fields()? };
+    "-n, --noheader", "no lines of headings" => { o.no_header = true };
+    "-p, --parsable", "ends each field with a |" => { o.delimits_the_last = Some(true) };
+    "-P, --parsable2", "puts a | between fields" => { o.delimits_the_last = Some(false) };
+    "--delimiter=TEXT", "in place of the |" => { o.delimiter = Some(v.string()) };
+    "--units=K|M|G|T|P", "the unit of memory"
+        => { o.units = Units::Fixed(choose(v, &[("K", 'K'), ("M", 'M'), ("G", 'G'), ("T", 'T'), ("P", 'P')])?) };
+    "--noconvert", "memory in K and M" => { o.units = Units::Recorded };
+    "-M, --cluster, --clusters=NAME" in "SLURM_CLUSTERS", "must name this cluster" => { o.clusters = v.list() };
+    "--stale", "reads one controller's copy, which works without a quorum" => { o.stale = true };
+    "-L, --allclusters", "there is one cluster" => (Moot);
+    "--local", "there is one cluster" => (Moot);
+    "--federation", "there is one cluster" => (Moot);
+    "-c, --completion", "there is one history" => (Moot);
+    "--use-local-uid", "names are those at submission" => (Moot);
+    "-v, --verbose", "there is nothing more to print" => (Moot);
+    "-D, --duplicates", "a job that ran again has one record, of its last attempt" => (Ignored);
+    "-B, --batch-script", "the history keeps no scripts" => (Refused);
+    "--env-vars", "the history keeps no environments" => (Refused);
+    "--json", "use rota history --json" => (Refused);
+    "--yaml", "use rota history --json" => (Refused);
+};
+
+#[derive(Default)]
+pub(super) struct Options {
+    ids: Vec<String>,
+    filter: JobFilter,
+    since_ms: Option<u64>,
+    until_ms: Option<u64>,
+    states: Vec<i32>,
+    all_users: bool,
+    gids: Vec<u32>,
+    wckeys: Vec<String>,
+    features: Vec<String>,
+    nodes: Option<RangeInclusive<u64>>,
+    cpus: Option<RangeInclusive<u64>>,
+    least_time: Option<u64>,
+    most_time: Option<u64>,
+    no_steps: bool,
+    unfold: bool,
+    truncate: bool,
+    formats: Vec<String>,
+    no_header: bool,
+    delimits_the_last: Option<bool>,
+    delimiter: Option<String>,
+    units: Units,
+    clusters: Vec<String>,
+    stale: bool,
+}
+
+fn past(text: &str) -> Result<u64> {
+    moment::slurm(text, &clock::local(now_ms()), Tense::Past)
+}
+
+fn range(text: &str) -> Result<RangeInclusive<u64>> {
+    let (least, most) = text.split_once('-').unwrap_or((text, text));
+    Ok(number(least)?..=number(most)?)
+}
+
+fn list_fields() -> Result<()> {
+    let mut names: Vec<_> = layout::all_columns().map(|column| format!("{:20}", column.name)).collect();
+    names.sort_by_key(|name| name.to_lowercase());
+    bail!(Answer(names.chunks(4).map(|line| line.concat()).collect::<Vec<_>>().join("\n")))
+}
+
+pub fn sacct(arguments: Vec<OsString>) -> Result<ExitCode> {
+    let (options, operands) = parse(&SYNTAX, arguments)?;
+    ensure!(operands.is_empty(), "{:?} is not an option; name jobs with -j", operands[0]);
+    let (layout, targets) = (options.layout()?, Target::list(&options.ids)?);
+    let window = options.window()?;
+    let cluster = Cluster::connect_to_read(options.stale)?;
+    cluster.require_named(&options.clusters)?;
+    let needs_name = layout.columns.iter().any(|column| column.name == "Cluster");
+    let name: Rc<str> = if needs_name { cluster.config()?.name.into() } else { "".into() };
+    let jobs = options.jobs(&cluster, &targets, &window)?;
+
+    let mut out = console::stdout();
+    if !options.no_header {
+        layout.header(&mut out)?;
+    }
+    for record in jobs {
+        let each = if options.unfold { record.each_task() } else { Box::new(std::iter::once(record.clone())) };
+        for job in each.map(Rc::new) {
+            let steps = JobStep::all_of(&job).filter(|step| !options.no_steps && step.is_among(&targets)).map(Some);
+            let only_steps = !targets.is_empty() && targets.iter().all(|it| it.step.is_some()) && !options.no_steps;
+            for step in (!only_steps).then_some(None).into_iter().chain(steps) {
+                layout.row(&mut out, &Row { job: job.clone(), step, cluster: name.clone(), units: options.units })?;
+            }
+        }
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Options {
+    fn add_users(&mut self, names: Vec<String>) -> Result<()> {
+        match &names[..] {
+            [every] if every == "-1" => self.all_users = true,
+            names => self.filter.uids.extend(users::uids(names)?),
+        }
+        Ok(())
+    }
+
+    fn layout(&self) -> Result<Layout> {
+        let format = match &self.formats[..] {
+            [] => std::env::var("SACCT_FORMAT").ok().filter(|it| !it.is_empty()).unwrap_or(DEFAULT.into()),
+            formats => formats.join(","),
+        };
+        let delimiter = self.delimits_the_last.map(|last| (self.delimiter.clone().unwrap_or("|".into()), last));
+        Ok(Layout { columns: layout::columns(&format)?, delimiter })
+    }
+
+    /// Times are given in seconds, so the last one counts whole.
+    fn window(&self) -> Result<RangeInclusive<u64>> {
+        let since = self.since_ms.map_or_else(|| if self.ids.is_empty() { past("today") } else { Ok(0) }, Ok)?;
+        let until = self.until_ms.map_or(u64::MAX, |until| until + 999);
+        ensure!(since <= until, "--endtime is before --starttime, which by default is the last midnight");
+        Ok(since..=until)
+    }
+
+    fn jobs(&self, cluster: &Cluster, targets: &[Target], window: &RangeInclusive<u64>) -> Result<Vec<Job>> {
+        let mut filter = JobFilter { jobs: Target::jobs(targets), ..self.filter.clone() };
+        if self.all_users {
+            filter.uids.clear();
+        } else if filter.uids.is_empty() && targets.is_empty() && users::own_uid() != 0 {
+            filter.uids.push(users::own_uid());
+        }
+        let ended = Ended::SinceMs(*window.start());
+        let mut jobs =
+            if self.no_steps { cluster.jobs(filter, ended) } else { cluster.jobs_with_steps(filter, ended) }?;
+        jobs.retain(|job| job.submitted_ms <= *window.end() && self.has_state(job, window) && self.admits(job));
+        jobs.sort_by_cached_key(|job| (family(job), job.indices().first()));
+        if self.truncate {
+            jobs.iter_mut().for_each(|job| truncate(job, window));
+        }
+        Ok(jobs)
+    }
+
+    fn has_state(&self, job: &Job, window: &RangeInclusive<u64>) -> bool {
+        let present = if job.state() == JobState::Completing { JobState::Running } else { job.state() };
+        let ended = if job.state().has_ended() { job.ended_ms } else { u64::MAX };
+        let started = job.allocation.as_ref().map(|it| it.started_ms);
+        let has = |state: i32| match JobState::try_from(state) {
+            _ if self.since_ms.is_none() => state == present as i32,
+            Ok(JobState::Pending) => started.unwrap_or(ended) >= *window.start(),
+            Ok(JobState::Running) => started.is_some_and(|started| started <= *window.end()),
+            _ => state == present as i32 && window.contains(&ended),
+        };
+        self.states.is_empty() || self.states.iter().copied().any(has)
+    }
+
+    fn admits(&self, job: &Job) -> bool {
+        let limit = job.time_limit().unwrap_or(u64::MAX);
+        let features = || terms::group(job).features.split(['&', '|', ',', '(', ')', '!']);
+        (self.gids.is_empty() || self.gids.contains(&job.user().gid))
+            && (self.wckeys.is_empty() || self.wckeys.contains(&job.spec().wckey))
+            && self.features.iter().all(|wanted| features().any(|it| it == wanted))
+            && self.nodes.as_ref().is_none_or(|range| range.contains(&job.size().nodes))
+            && self.cpus.as_ref().is_none_or(|range| range.contains(&job.size().cpus))
+            && (self.least_time.unwrap_or(0)..=self.most_time.or(self.least_time).unwrap_or(u64::MAX)).contains(&limit)
+    }
+}
+
+fn truncate(job: &mut Job, window: &RangeInclusive<u64>) {
+    let of_steps = job.steps.iter_mut().flat_map(|step| [&mut step.started_ms, &mut step.ended_ms]);
+    let of_job = job.allocation.iter_mut().map(|it| &mut it.started_ms).chain([&mut job.ended_ms]);
+    for ms in of_job.chain(of_steps).filter(|ms| **ms > 0) {
+        *ms = (*ms).clamp(*window.start(), *window.end());
+    }
+}

@@ -1,0 +1,206 @@
+//! `scontrol`.
+
+mod records;
+pub(super) mod show;
+pub(super) mod update;
+
+use std::cell::OnceCell;
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::sys::signal::{SigSet, Signal};
+use rota_dialects::array::{job_ref, split_ids};
+use rota_dialects::flags;
+use rota_dialects::flags::{Flag, Syntax};
+use rota_proto::job_change::Action;
+use rota_proto::{JobFilter, JobRef, JobState, RequeueJob, Role};
+
+use super::{parse, syntax};
+use crate::cluster::{Cluster, Ended, reference};
+use crate::facts::JobFacts;
+use crate::{console, users};
+
+pub(super) const SYNTAX: Syntax<Options> = syntax(
+    ("scontrol", "SCONTROL"),
+    "COMMAND",
+    "Shows and changes jobs, nodes, partitions and reservations.",
+    &[OPTIONS],
+);
+
+const OPTIONS: &[Flag<Options>] = flags! { |o, v|
+    "-o, --oneliner", "each record on one line" => { o.one_line = true };
+    "-d, --details", "also a job's CPUs and GPUs on each node" => { o.details = true };
+    "-Q, --quiet", "prints only records and errors" => { o.quiet = true };
+    "-M, --cluster, --clusters=NAME" in "SLURM_CLUSTERS", "must name this cluster" => { o.clusters = v.list() };
+    "--stale", "reads one controller's copy, which works without a quorum" => { o.stale = true };
+    "-a, --all", "no partition is hidden" => (Moot);
+    "--hide", "no partition is hidden" => (Moot);
+    "--local", "there is one cluster" => (Moot);
+    "--federation", "there is one cluster" => (Moot);
+    "-v, --verbose", "there is nothing more to print" => (Moot);
+    "-u, --uid=USER", "a command acts as its caller" => (Refused);
+    "--json", "rota show, rota nodes and the other native commands have --json" => (Refused);
+};
+
+type Run = fn(&Session, &[String]) -> Result<()>;
+
+/// Each with its operands and what it does.
+pub(super) const COMMANDS: &[(&str, &str, &str, Run)] = &[
+    ("show", "ENTITY [NAME]", "prints records", show::show),
+    ("update", "KEY=VALUE...", "changes a job, nodes, a partition or a reservation", update::update),
+    ("create", "KEY=VALUE...", "makes a reservation or a partition", update::create),
+    ("delete", "KEY=NAME", "removes one", update::delete),
+    ("hold", "JOBS", "keeps jobs from starting; JOBS are ids, or JobName=NAME", hold),
+    ("uhold", "JOBS", "the same", hold),
+    ("release", "JOBS", "lets them start", |it, jobs| it.change(&it.jobs(jobs)?, Action::Release(Default::default()))),
+    ("requeue", "JOBS", "stops running jobs, and queues them again", |it, jobs| requeue(it, jobs, false)),
+    ("requeuehold", "JOBS", "the same, and holds them", |it, jobs| requeue(it, jobs, true)),
+    ("write", "batch_script JOB [FILE]", "saves an unfinished job's script; - is stdout", write_script),
+    ("wait_job", "JOB", "returns when the job has started", wait_for_start),
+    ("completing", "", "lists jobs whose processes are being ended", completing),
+    ("ping", "", "says which controllers answer", ping),
+    ("version", "", "prints the version", |_, _| Ok(console::say(SYNTAX.version())?)),
+    ("help", "", "lists the commands", help),
+];
+
+const ELSEWHERE: &[(&str, &str)] = &[
+    ("suspend", "jobs cannot be suspended; scancel --full --signal=STOP stops one and keeps its resources"),
+    ("resume", "jobs cannot be suspended; for a node, write update NodeName=NAME State=RESUME"),
+    ("reconfigure", "the configuration is no file on the controllers; change it with `rota config apply`"),
+    ("top", "the order follows fair-share, age and Nice; give your other jobs a higher Nice"),
+];
+
+#[derive(Default)]
+pub(super) struct Options {
+    one_line: bool,
+    details: bool,
+    quiet: bool,
+    clusters: Vec<String>,
+    stale: bool,
+}
+
+pub(super) struct Session {
+    options: Options,
+    cluster: OnceCell<Cluster>,
+}
+
+pub fn scontrol(arguments: Vec<OsString>) -> Result<ExitCode> {
+    let (options, words) = parse(&SYNTAX, arguments)?;
+    let (command, operands) = words.split_first().context("name a command; see scontrol help")?;
+    if let Some((name, advice)) = ELSEWHERE.iter().find(|(name, _)| name.eq_ignore_ascii_case(command)) {
+        bail!("{name} is not supported: {advice}");
+    }
+    let run = abbreviated(command, COMMANDS.iter().map(|&(name, _, _, run)| (name, run)))?;
+    run(&Session { options, cluster: OnceCell::new() }, operands).map(|()| ExitCode::SUCCESS)
+}
+
+/// The choice with that name in any letter case, else the first that begins so.
+fn abbreviated<T>(word: &str, choices: impl Iterator<Item = (&'static str, T)> + Clone) -> Result<T> {
+    let begins = |name: &str| name.get(..word.len().max(1)).is_some_and(|it| it.eq_ignore_ascii_case(word));
+    let found = choices.clone().filter(|(name, _)| begins(name)).min_by_key(|(name, _)| name.len() != word.len());
+    let names = || choices.map(|(name, _)| name).collect::<Vec<_>>().join(", ");
+    found.map(|(_, choice)| choice).ok_or_else(|| anyhow!("{word:?} is not one of {}", names()))
+}
+
+impl Session {
+    /// Connects on first use, since host lists need no cluster.
+    fn cluster(&self) -> Result<&Cluster> {
+        if let Some(cluster) = self.cluster.get() {
+            return Ok(cluster);
+        }
+        let cluster = Cluster::connect_to_read(self.options.stale)?;
+        cluster.require_named(&self.options.clusters)?;
+        Ok(self.cluster.get_or_init(|| cluster))
+    }
+
+    fn jobs(&self, words: &[String]) -> Result<Vec<JobRef>> {
+        let mut jobs = Vec::new();
+        for word in words {
+            let (key, value) = word.split_once('=').unwrap_or(("JobId", word));
+            if abbreviated(key, [("JobId", false), ("JobName", true), ("Name", true)].into_iter())? {
+                let filter =
+                    JobFilter { names: vec![value.into()], uids: vec![users::own_uid()], ..Default::default() };
+                jobs.extend(self.cluster()?.jobs(filter, Ended::None)?.iter().map(reference));
+            } else {
+                jobs.extend(split_ids(value).map(job_ref).collect::<Result<Vec<_>>>()?);
+            }
+        }
+        ensure!(!jobs.is_empty(), "that names no job");
+        Ok(jobs)
+    }
+
+    fn change(&self, jobs: &[JobRef], action: Action) -> Result<()> {
+        let mut refusals = self.cluster()?.change(jobs, action)?;
+        let last = refusals.pop();
+        crate::cluster::report(&refusals);
+        last.map_or(Ok(()), |(_, refusal)| Err(anyhow!(refusal.message)))
+    }
+}
+
+fn hold(session: &Session, jobs: &[String]) -> Result<()> {
+    session.change(&session.jobs(jobs)?, Action::Hold(Default::default()))
+}
+
+fn requeue(session: &Session, jobs: &[String], hold: bool) -> Result<()> {
+    // A task that requeues its own job must learn that it worked, not die of the SIGTERM that follows.
+    SigSet::from(Signal::SIGTERM).thread_block()?;
+    session.change(&session.jobs(jobs)?, Action::Requeue(RequeueJob { hold }))
+}
+
+fn write_script(session: &Session, words: &[String]) -> Result<()> {
+    let (id, path) = match words {
+        [what, id] if what == "batch_script" => (id, format!("slurm-{id}.sh")),
+        [what, id, path] if what == "batch_script" => (id, path.clone()),
+        _ => bail!("write takes batch_script JOB [FILE]; for the configuration, use `rota config show`"),
+    };
+    let script = session.cluster()?.files(&job_ref(id)?)?.script;
+    if path == "-" {
+        let mut out = console::stdout();
+        out.write_all(&script)?;
+        return Ok(out.flush()?);
+    }
+    let file = std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&path);
+    file.and_then(|mut file| file.write_all(&script)).with_context(|| format!("cannot write {path}"))?;
+    Ok(console::say(format_args!("batch script for job {id} written to {path}"))?)
+}
+
+fn wait_for_start(session: &Session, jobs: &[String]) -> Result<()> {
+    let cluster = session.cluster()?;
+    for job in session.jobs(jobs)? {
+        let mut watch = cluster.client().watch(vec![job.clone()]);
+        let mut state = JobState::Pending;
+        while state == JobState::Pending {
+            state = cluster.block_on(watch.next())?.map_or(JobState::Completed, |progress| progress.state());
+        }
+        ensure!(!state.has_ended(), "job {} has already ended", job.id);
+    }
+    Ok(())
+}
+
+fn completing(session: &Session, _: &[String]) -> Result<()> {
+    let filter = JobFilter { states: vec![JobState::Completing.into()], ..JobFilter::default() };
+    let jobs = session.cluster()?.jobs(filter, Ended::None)?;
+    Ok(jobs
+        .iter()
+        .try_for_each(|job| console::say(format_args!("JobId={} Nodes(COMPLETING)={}", job.id, job.node_list())))?)
+}
+
+fn ping(session: &Session, _: &[String]) -> Result<()> {
+    let status = session.cluster()?.status()?;
+    for member in &status.members {
+        let role = if member.name == status.leader { "primary" } else { "backup" };
+        let state = if member.role() == Role::Unreachable { "DOWN" } else { "UP" };
+        console::say(format_args!("Slurmctld({role}) at {} is {state}", member.name))?;
+    }
+    ensure!(!status.leader.is_empty(), "no controller has a quorum behind it");
+    Ok(())
+}
+
+fn help(_: &Session, _: &[String]) -> Result<()> {
+    let lines =
+        COMMANDS.iter().map(|(name, operands, help, _)| format!("\n  {:32}{help}", format!("{name} {operands}")));
+    Ok(console::say(format_args!("{}\n\nCommands:{}", SYNTAX.help(), lines.collect::<String>()))?)
+}

@@ -1,0 +1,226 @@
+//! What `scontrol show` prints: records of `Key=value` words, in lines.
+
+use rota_dialects::flags::SLURM_VERSION;
+use rota_dialects::time::slurm_clock;
+use rota_proto::indices::Indices;
+use rota_proto::{
+    Config, Demand, IndexRange, Job, JobKind, Licence, Mail, Node, Partition, Requeue, Reservation, Scope, Share,
+    hostlist,
+};
+
+use crate::facts::{JobFacts, NodeFacts, Size, Stream};
+use crate::slurm::nodes::{self, limit, mebibytes};
+use crate::slurm::steps::JobStep;
+use crate::slurm::terms::{self, moment, nullable, time_limit};
+use crate::users;
+
+pub type Record = Vec<String>;
+
+const UNKNOWN: &str = "Unknown";
+
+/// Writes a record. Lines end with `;`, and a word whose `if` fails is left out.
+macro_rules! record {
+    ($($($key:literal $(if $condition:expr)? => $value:expr),+;)+) => {{
+        let lines = [$([$((true $(&& $condition)?).then(|| format!("{}={}", $key, $value))),+]
+            .into_iter().flatten().collect::<Vec<_>>().join(" ")),+];
+        lines.into_iter().filter(|line| !line.is_empty()).collect::<Record>()
+    }};
+}
+
+pub fn job(job: &Job, with_details: bool) -> Record {
+    let (spec, request, user, size) = (job.spec(), job.spec().request(), job.user(), job.size());
+    let (is_array, is_batch) = (job.array.is_some(), spec.kind() == JobKind::Batch);
+    let throttle = spec.array.as_ref().map_or(0, |array| array.throttle);
+    let (memory, is_per_cpu) = terms::least_memory(job);
+    let gres = |scope| terms::gres(job, scope);
+    let mail = spec.mail.clone().unwrap_or_default();
+    let mut record = record! {
+        "JobId" => job.id, "ArrayJobId" if is_array => crate::cluster::family(job),
+            "ArrayTaskId" if is_array => terms::array_tasks(job).unwrap_or_default(),
+            "ArrayTaskThrottle" if throttle > 0 => throttle, "JobName" => spec.name;
+        "UserId" => format!("{}({})", user.name, user.uid),
+            "GroupId" => format!("{}({})", users::group_name(user.gid), user.gid), "MCS_label" => "N/A";
+        "Priority" => terms::priority(job), "Nice" => spec.nice, "Account" => nullable(&spec.account),
+            "QOS" => nullable(&spec.qos), "WCKey" if !spec.wckey.is_empty() => spec.wckey;
+        "JobState" => job.state().name(), "Reason" => terms::reason(job), "Dependency" => terms::dependency(job);
+        "Requeue" => u8::from(is_batch && spec.requeue() != Requeue::Never), "Restarts" => job.restarts,
+            "BatchFlag" => u8::from(is_batch), "Reboot" => 0, "ExitCode" => terms::exit_code(job.outcome());
+        "DerivedExitCode" if with_details => terms::derived_exit_code(job);
+        "RunTime" => slurm_clock(job.elapsed_seconds()), "TimeLimit" => time_limit(job.time_limit()), "TimeMin" => "N/A";
+        "SubmitTime" => moment(job.submitted_ms, UNKNOWN), "EligibleTime" => moment(job.eligible_ms(), UNKNOWN);
+        "AccrueTime" => moment(job.eligible_ms(), UNKNOWN);
+        "StartTime" => moment(terms::start_ms(job), UNKNOWN), "EndTime" => moment(job.end_ms(), UNKNOWN),
+            "Deadline" => "N/A";
+        "SuspendTime" => "None", "SecsPreSuspend" => 0;
+        "Partition" => job.partitions().join(","), "AllocNode:Sid" => format!("{}:0", spec.launch().submit_host);
+        "ReqNodeList" => nullable(&hostlist::fold(&request.required_nodes)),
+            "ExcNodeList" => nullable(&hostlist::fold(&request.excluded_nodes));
+        "NodeList" => job.node_list();
+        "BatchHost" if job.allocation.is_some() => job.nodes().next().map_or("", String::as_str);
+        "NumNodes" => size.nodes, "NumCPUs" => size.cpus, "NumTasks" => size.tasks,
+            "CPUs/Task" => terms::group(job).task_cpus(), "ReqB:S:C:T" => "0:0:*:*";
+        "TRES" => terms::tres(size);
+        "Socks/Node" => "*", "NtasksPerN:B:S:C" => format!("{}:0:*:*", terms::group(job).tasks_per_node),
+            "CoreSpec" => "*";
+    };
+    record.extend(job.allocation().shares.iter().filter(|_| with_details).map(share));
+    record.extend(record! {
+        "MinCPUsNode" => terms::cpus_per_node(job), "MinMemoryCPU" if is_per_cpu => terms::memory(memory),
+            "MinMemoryNode" if !is_per_cpu => terms::memory(memory), "MinTmpDiskNode" => 0;
+        "Features" => nullable(&terms::group(job).features), "DelayBoot" => "00:00:00";
+        "Reservation" if !request.reservation.is_empty() => request.reservation;
+        "OverSubscribe" => if request.exclusive { "NO" } else { "OK" }, "Contiguous" => 0,
+            "Licenses" => nullable(&terms::licences(job)), "Network" => terms::NULL;
+        "Command" => terms::command(job);
+        "WorkDir" => job.work_dir().display();
+        "SystemComment" if !job.outcome().message.is_empty() => job.outcome().message;
+        "Comment" if !spec.comment.is_empty() => spec.comment;
+        "StdErr" if is_batch => job.path(Stream::Err).display();
+        "StdIn" if is_batch => job.path(Stream::In).display();
+        "StdOut" if is_batch => job.path(Stream::Out).display();
+        "TresPerJob" if !gres(Scope::Job).is_empty() => gres(Scope::Job);
+        "TresPerNode" if !gres(Scope::Node).is_empty() => gres(Scope::Node);
+        "TresPerTask" if !gres(Scope::Task).is_empty() => gres(Scope::Task);
+        "MailUser" if spec.mail.is_some() => terms::or(&mail.to, &user.name),
+            "MailType" if spec.mail.is_some() => terms::or(&mail_types(&mail), "NONE");
+    });
+    record
+}
+
+fn share(share: &Share) -> String {
+    let ranges = |numbers: &[u32]| {
+        Indices::new(&numbers.iter().copied().map(IndexRange::single).collect::<Vec<_>>()).unwrap_or_default()
+    };
+    let gpus = (!share.gpus.is_empty()).then(|| format!("gpu:{}(IDX:{})", share.gpus.len(), ranges(&share.gpus)));
+    let (cpus, memory) = (ranges(&share.cpus), mebibytes(share.memory_bytes));
+    format!("  Nodes={} CPU_IDs={cpus} Mem={memory} GRES={}", share.node, gpus.unwrap_or_default())
+}
+
+fn mail_types(mail: &Mail) -> String {
+    let Mail { on_begin, on_end, on_fail, on_requeue, per_task, .. } = *mail;
+    let types = [on_begin, on_end, on_fail, on_requeue, per_task].into_iter();
+    let names = types.zip(["BEGIN", "END", "FAIL", "REQUEUE", "ARRAY_TASKS"]).filter(|it| it.0).map(|it| it.1);
+    names.collect::<Vec<_>>().join(",")
+}
+
+pub fn step(it: &JobStep) -> Record {
+    let size = it.size();
+    record! {
+        "StepId" => it.label(), "UserId" => it.job.user().uid, "StartTime" => moment(it.step.started_ms, UNKNOWN),
+            "TimeLimit" => time_limit(it.job.time_limit());
+        "State" => it.step.state().name(), "Partition" => it.job.partitions().join(","), "NodeList" => it.node_list();
+        "Nodes" => size.nodes, "CPUs" => size.cpus, "Tasks" => size.tasks, "Name" => it.step.name;
+        "TRES" => terms::tres(size);
+    }
+}
+
+pub fn node(node: &Node, with_details: bool) -> Record {
+    let features = nullable(&node.features.join(","));
+    let tres = |cpus: u32, bytes, gpus: usize| {
+        let gpus = if gpus > 0 { format!(",gres/gpu={gpus}") } else { String::new() };
+        if cpus == 0 { String::new() } else { format!("cpu={cpus},mem={}{gpus}", terms::memory(bytes)) }
+    };
+    let since = node.drain.as_ref().map(|drain| format!(" [{}@{}]", drain.by, moment(drain.since_ms, UNKNOWN)));
+    record! {
+        "NodeName" => node.name, "CoresPerSocket" => 1;
+        "CPUAlloc" => node.used_cpus, "CPUEfctv" => node.cpus, "CPUTot" => node.cpus, "CPULoad" => "N/A";
+        "AvailableFeatures" => features;
+        "ActiveFeatures" => features;
+        "Gres" => nodes::gres(node);
+        "GresUsed" if with_details => nodes::gres_used(node);
+        "NodeAddr" => nodes::address(node), "NodeHostName" => node.name,
+            "Version" => terms::or(&node.facts().version, "N/A");
+        "RealMemory" => mebibytes(node.memory_bytes), "AllocMem" => mebibytes(node.used_memory_bytes),
+            "FreeMem" => mebibytes(node.memory_bytes.saturating_sub(node.used_memory_bytes)), "Sockets" => node.cpus,
+            "Boards" => 1;
+        "State" => nodes::conditions(node).join("+").to_uppercase(), "ThreadsPerCore" => 1, "TmpDisk" => 0,
+            "Weight" => 1, "Owner" => "N/A", "MCS_label" => "N/A";
+        "Partitions" if !node.partitions.is_empty() => node.partitions.join(",");
+        "CfgTRES" => tres(node.cpus, node.memory_bytes, node.gpus.len());
+        "AllocTRES" => tres(node.used_cpus, node.used_memory_bytes, node.used_gpus.len());
+        "Reason" if node.trouble().is_some() => node.trouble().unwrap_or_default().to_owned() + &since.unwrap_or_default();
+        "ReservationName" if !node.reservations.is_empty() => node.reservations.join(",");
+    }
+}
+
+/// What these nodes have together.
+fn total(names: &[String], all: &[Node]) -> Size {
+    let found = names.iter().filter_map(|name| all.binary_search_by(|it| hostlist::natural_order(&it.name, name)).ok());
+    let sum = |of: fn(&Node) -> u64| found.clone().map(|position| of(&all[position])).sum();
+    let (cpus, gpus) = (sum(|node| node.cpus.into()), sum(|node| node.gpus.len() as u64));
+    Size { nodes: names.len() as u64, tasks: 0, cpus, gpus, memory: Some(sum(|node| node.memory_bytes)) }
+}
+
+/// The key and the value.
+fn default_memory(demand: Option<&Demand>) -> (&'static str, String) {
+    let key = if demand.is_none_or(|it| it.scope() == Scope::Node) { "DefMemPerNode" } else { "DefMemPerCPU" };
+    (key, demand.map_or("UNLIMITED".into(), |it| mebibytes(it.amount).to_string()))
+}
+
+pub fn partition(it: &Partition, all: &[Node]) -> Record {
+    let (size, (memory_key, memory)) = (total(&it.nodes, all), default_memory(it.default_memory.as_ref()));
+    record! {
+        "PartitionName" => it.name;
+        "AllowGroups" => "ALL", "AllowAccounts" => "ALL", "AllowQos" => "ALL";
+        "AllocNodes" => "ALL", "Default" => if it.is_default { "YES" } else { "NO" }, "QoS" => "N/A";
+        "DefaultTime" => limit(it.default_time_seconds).map_or("NONE".into(), slurm_clock), "Hidden" => "NO";
+        "MaxNodes" => limit(it.max_nodes.into()).map_or("UNLIMITED".into(), |it| it.to_string()),
+            "MaxTime" => time_limit(limit(it.max_time_seconds)), "MinNodes" => 0, "MaxCPUsPerNode" => "UNLIMITED";
+        "Nodes" => nullable(&hostlist::fold(&it.nodes));
+        "PriorityJobFactor" => 1, "PriorityTier" => 1, "RootOnly" => "NO", "ReqResv" => "NO", "OverSubscribe" => "NO";
+        "OverTimeLimit" => "NONE", "PreemptMode" => "OFF";
+        "State" => nodes::partition_state(it).to_uppercase(), "TotalCPUs" => size.cpus, "TotalNodes" => size.nodes;
+        "DefMemPerCPU" if memory_key == "DefMemPerCPU" => memory,
+            "DefMemPerNode" if memory_key == "DefMemPerNode" => memory, "MaxMemPerNode" => "UNLIMITED";
+        "TRES" => terms::tres(size);
+    }
+}
+
+pub fn reservation(it: &Reservation, all: &[Node]) -> Record {
+    let size = total(&it.nodes, all);
+    record! {
+        "ReservationName" => it.name, "StartTime" => moment(it.start_ms, UNKNOWN),
+            "EndTime" => moment(it.end_ms, UNKNOWN), "Duration" => nodes::reservation_length(it);
+        "Nodes" => hostlist::fold(&it.nodes), "NodeCnt" => size.nodes, "CoreCnt" => size.cpus,
+            "Flags" => if it.maintenance { "MAINT,SPEC_NODES" } else { "SPEC_NODES" };
+        "TRES" => format!("cpu={}", size.cpus);
+        "Users" => nullable(&it.users.join(",")), "Accounts" => nullable(&it.accounts.join(",")),
+            "State" => nodes::reservation_state(it);
+    }
+}
+
+pub fn licence(it: &Licence) -> Record {
+    record! {
+        "LicenseName" => it.name;
+        "Total" => it.total, "Used" => it.used, "Free" => it.total.saturating_sub(it.used), "Reserved" => 0,
+            "Remote" => "no";
+    }
+}
+
+/// The keys of `slurm.conf` that tools ask about, with what holds here.
+pub fn config(config: &Config) -> Vec<(&'static str, String)> {
+    let settings = config.settings().in_force();
+    let licences: Vec<_> = config.licences.iter().map(|(name, count)| format!("{name}:{count}")).collect();
+    let keeps = config.settings().keep_unsatisfiable_jobs;
+    vec![
+        ("ClusterName", config.name.clone()),
+        default_memory(config.default_memory.as_ref()),
+        ("DependencyParameters", if keeps { terms::NULL } else { "kill_invalid_depend" }.into()),
+        ("GresTypes", if config.nodes.iter().all(|it| it.gpus.is_empty()) { terms::NULL } else { "gpu" }.into()),
+        ("JobRequeue", "1".into()),
+        ("KillWait", format!("{} sec", settings.kill_wait_seconds)),
+        ("Licenses", nullable(&licences.join(","))),
+        ("MailProg", nullable(&config.settings().mail_program)),
+        ("MaxArraySize", settings.max_array_tasks.to_string()),
+        ("MaxJobCount", settings.max_jobs.to_string()),
+        ("MinJobAge", "300 sec".into()),
+        ("MpiDefault", "none".into()),
+        ("PreemptMode", "OFF".into()),
+        ("PriorityDecayHalfLife", slurm_clock(settings.fair_share_half_life_seconds)),
+        ("SchedulerType", "sched/backfill".into()),
+        ("SelectType", "select/cons_tres".into()),
+        ("SelectTypeParameters", "CR_CPU_MEMORY".into()),
+        ("SlurmdTimeout", format!("{} sec", settings.node_timeout_seconds)),
+        ("SLURM_VERSION", SLURM_VERSION.into()),
+    ]
+}

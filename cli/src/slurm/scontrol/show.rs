@@ -1,0 +1,142 @@
+//! `scontrol show`.
+
+use std::io::Write;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail, ensure};
+use rota_dialects::config::text_of;
+use rota_proto::text::printable;
+use rota_proto::{JobFilter, hostlist};
+
+use super::records::{self, Record};
+use super::{Session, abbreviated};
+use crate::cluster::{Ended, family};
+use crate::slurm::steps::{JobStep, Target};
+use crate::slurm::terms::moment;
+use crate::{caller, clock, console, native};
+
+type Show = fn(&Session, Option<&str>) -> Result<()>;
+
+pub const ENTITIES: &[(&str, Show)] = &[
+    ("jobs", jobs),
+    ("jobid", jobs),
+    ("steps", steps),
+    ("nodes", nodes),
+    ("nodename", nodes),
+    ("partitions", partitions),
+    ("partitionname", partitions),
+    ("reservations", reservations),
+    ("reservationname", reservations),
+    ("licenses", licences),
+    ("config", config),
+    ("hostnames", hostnames),
+    ("hostlist", |_, list| Ok(console::say(hostlist::fold(hosts(list)?))?)),
+    ("hostlistsorted", sorted_hostlist),
+];
+
+pub fn show(session: &Session, words: &[String]) -> Result<()> {
+    let (entity, name) = match words {
+        [word] => word.split_once('=').map_or((&**word, None), |(entity, name)| (entity, Some(name))),
+        [entity, name] => (&**entity, Some(&**name)),
+        _ => bail!("write show ENTITY [NAME], as in: scontrol show job 7"),
+    };
+    abbreviated(entity, ENTITIES.iter().copied())?(session, name)
+}
+
+impl Session {
+    fn print(&self, records: impl IntoIterator<Item = Record>, plural: &str) -> Result<()> {
+        let (between, after) = if self.options.one_line { (" ", "\n") } else { ("\n   ", "\n\n") };
+        let mut out = console::stdout();
+        let mut records = records.into_iter().peekable();
+        if records.peek().is_none() && !self.options.quiet {
+            writeln!(out, "No {plural} in the system")?;
+        }
+        for record in records {
+            write!(out, "{}{after}", record.iter().map(|line| printable(line)).collect::<Vec<_>>().join(between))?;
+        }
+        Ok(out.flush()?)
+    }
+}
+
+fn jobs(session: &Session, id: Option<&str>) -> Result<()> {
+    let targets = Target::list(id.map(String::from).as_slice())?;
+    let filter = JobFilter { jobs: Target::jobs(&targets), ..JobFilter::default() };
+    let mut jobs = match session.options.details {
+        true => session.cluster()?.jobs_with_steps(filter, Ended::Recently)?,
+        false => session.cluster()?.jobs(filter, Ended::Recently)?,
+    };
+    ensure!(id.is_none() || !jobs.is_empty(), "Invalid job id specified");
+    jobs.sort_by_cached_key(|job| (family(job), job.indices().first()));
+    session.print(jobs.iter().map(|job| records::job(job, session.options.details)), "jobs")
+}
+
+fn steps(session: &Session, id: Option<&str>) -> Result<()> {
+    let targets = Target::list(id.map(String::from).as_slice())?;
+    let filter = JobFilter { jobs: Target::jobs(&targets), ..JobFilter::default() };
+    let jobs: Vec<_> = session.cluster()?.jobs_with_steps(filter, Ended::None)?.into_iter().map(Rc::new).collect();
+    let steps =
+        jobs.iter().flat_map(JobStep::all_of).filter(|it| !it.step.state().has_ended() && it.is_among(&targets));
+    let records: Vec<_> = steps.map(|step| records::step(&step)).collect();
+    ensure!(id.is_none() || !records.is_empty(), "there is no running step {}", id.unwrap_or_default());
+    session.print(records, "job steps")
+}
+
+fn nodes(session: &Session, list: Option<&str>) -> Result<()> {
+    let nodes = native::nodes::choose(session.cluster()?.nodes()?.nodes, list.map(String::from).as_slice())?;
+    session.print(nodes.iter().map(|node| records::node(node, session.options.details)), "nodes")
+}
+
+fn partitions(session: &Session, name: Option<&str>) -> Result<()> {
+    let list = session.cluster()?.nodes()?;
+    let chosen = named(&list.partitions, name, |it| &it.name, "partition")?;
+    session.print(chosen.iter().map(|it| records::partition(it, &list.nodes)), "partitions")
+}
+
+fn reservations(session: &Session, name: Option<&str>) -> Result<()> {
+    let list = session.cluster()?.nodes()?;
+    let chosen = named(&list.reservations, name, |it| &it.name, "reservation")?;
+    session.print(chosen.iter().map(|it| records::reservation(it, &list.nodes)), "reservations")
+}
+
+fn licences(session: &Session, name: Option<&str>) -> Result<()> {
+    let list = session.cluster()?.nodes()?;
+    session.print(named(&list.licences, name, |it| &it.name, "licence")?.iter().map(records::licence), "licenses")
+}
+
+/// No name means all.
+pub fn named<'a, T>(all: &'a [T], name: Option<&str>, name_of: fn(&T) -> &String, noun: &str) -> Result<&'a [T]> {
+    let Some(name) = name else { return Ok(all) };
+    let found = all.iter().find(|it| name_of(it) == name).with_context(|| format!("there is no {noun} {name:?}"));
+    Ok(std::slice::from_ref(found?))
+}
+
+fn config(session: &Session, _: Option<&str>) -> Result<()> {
+    let lines =
+        records::config(&session.cluster()?.config()?).into_iter().map(|(key, value)| format!("\n{key:23} = {value}"));
+    let now = moment(clock::now_ms(), "");
+    Ok(console::say(format_args!("Configuration data as of {now}{}", lines.collect::<String>()))?)
+}
+
+fn hostnames(_: &Session, list: Option<&str>) -> Result<()> {
+    let of_job = ["SLURM_JOB_NODELIST", "SLURM_NODELIST"].iter().find_map(|name| std::env::var(name).ok());
+    let mut out = console::stdout();
+    hosts(list.or(of_job.as_deref()))?.iter().try_for_each(|name| writeln!(out, "{name}"))?;
+    Ok(out.flush()?)
+}
+
+fn sorted_hostlist(_: &Session, list: Option<&str>) -> Result<()> {
+    let mut names = hosts(list)?;
+    names.sort_by(|a, b| hostlist::natural_order(a, b));
+    Ok(console::say(hostlist::fold(names))?)
+}
+
+/// A host list, or the absolute path of a file of them.
+fn hosts(list: Option<&str>) -> Result<Vec<String>> {
+    match list.context("name the hosts, as in n[1-4]")? {
+        path if path.starts_with('/') => {
+            let file = caller::read_file(path.into()).with_context(|| format!("cannot read {path}"))?;
+            Ok(hostlist::expand(text_of(&file)?)?)
+        }
+        list => Ok(hostlist::expand(list)?),
+    }
+}

@@ -1,0 +1,276 @@
+//! `scontrol update`, `create` and `delete`, which take `Key=value` words.
+
+use anyhow::{Context, Result, bail, ensure};
+use bstr::BString;
+use rota_dialects::array::{job_ref, split_ids};
+use rota_dialects::config::PARTITION_STATES;
+use rota_dialects::moment::{self, Tense};
+use rota_dialects::quantity::number;
+use rota_dialects::slurm::{Options, resources};
+use rota_dialects::spelling::{choose, items, yes_or_no};
+use rota_dialects::time;
+use rota_proto::change_nodes_request::Action as NodeAction;
+use rota_proto::change_reservation_request::Action as ReservationAction;
+use rota_proto::job_change::Action;
+use rota_proto::{Config, Partition, Reservation, Scope};
+
+use super::show::named;
+use super::{Session, abbreviated};
+use crate::cluster::Cluster;
+use crate::facts::NodeFacts;
+use crate::native::reservations::named_or_all;
+use crate::slurm::nodes::limit;
+use crate::{caller, clock, console};
+
+/// A job's keys, each with the option of `rota update` that it stands for.
+pub const JOB_KEYS: &[(&str, &str)] = &[
+    ("JobName", "--job-name"),
+    ("Name", "--job-name"),
+    ("TimeLimit", "--time"),
+    ("Partition", "--partition"),
+    ("Account", "--account"),
+    ("Comment", "--comment"),
+    ("Dependency", "--dependency"),
+    ("StartTime", "--begin"),
+    ("EligibleTime", "--begin"),
+    ("Nice", "--nice"),
+    ("NumTasks", "--ntasks"),
+    ("NumNodes", "--nodes"),
+    ("CPUsPerTask", "--cpus-per-task"),
+    ("TasksPerNode", "--ntasks-per-node"),
+    ("MinCPUsNode", "--mincpus"),
+    ("MinMemoryNode", "--mem"),
+    ("MinMemoryCPU", "--mem-per-cpu"),
+    ("Gres", "--gres"),
+    ("Licenses", "--licenses"),
+    ("Features", "--constraint"),
+    ("ReqNodeList", "--nodelist"),
+    ("NodeList", "--nodelist"),
+    ("ExcNodeList", "--exclude"),
+    ("ReservationName", "--reservation"),
+    ("ArrayTaskThrottle", "--throttle"),
+    ("MailUser", "--mail-user"),
+    ("MailType", "--mail-type"),
+    ("StdOut", "--output"),
+    ("StdErr", "--error"),
+];
+
+type Set<T> = fn(&mut T, &str, &Cluster) -> Result<()>;
+
+macro_rules! keys {
+    (|$target:ident, $value:ident, $cluster:ident| $($key:literal => $effect:expr;)+) => {
+        &[$(($key, |$target, $value, $cluster| {
+            let _ = $cluster;
+            $effect;
+            Ok(())
+        })),+]
+    };
+}
+
+pub const PARTITION_KEYS: &[(&str, Set<Partition>)] = keys! { |it, value, cluster|
+    "State" => it.set_state(choose(value, PARTITION_STATES)?);
+    "Nodes" => (it.nodes, it.all_nodes) = (named_or_all(cluster, value)?, false);
+    "Default" => it.is_default = yes_or_no(value)?;
+    "DefaultTime" => it.default_time_seconds = time::slurm(value)?;
+    "MaxTime" => it.max_time_seconds = time::slurm(value)?;
+    "MaxNodes" => it.max_nodes = if time::is_unlimited(value) { 0 } else { number(value)? };
+    "DefMemPerCPU" => it.default_memory = Some(resources::memory(value, "", Scope::Cpu)?).filter(|it| it.amount > 0);
+    "DefMemPerNode" => it.default_memory = Some(resources::memory(value, "", Scope::Node)?).filter(|it| it.amount > 0);
+};
+
+/// In the order in which they are applied.
+pub const RESERVATION_KEYS: &[(&str, Set<Reservation>)] = keys! { |it, value, cluster|
+    "StartTime" => move_start(it, future(value)?);
+    "EndTime" => it.end_ms = future(value)?;
+    "Duration" => it.end_ms = limit(time::slurm(value)?).map_or(0, |seconds| it.start_ms + seconds * 1000);
+    "Nodes" => it.nodes = named_or_all(cluster, value)?;
+    "NodeCnt" => it.nodes = spare_nodes(cluster, it, number(value)?)?;
+    "Users" => it.users = items(value).map(String::from).collect();
+    "Accounts" => it.accounts = items(value).map(String::from).collect();
+    "Flags" => it.maintenance = is_maintenance(value)?;
+};
+
+/// The `Key=value` words of one command.
+struct Pairs<'a>(Vec<(&'a str, &'a str)>);
+
+impl<'a> Pairs<'a> {
+    /// An entity may come first, as in `job 7` or `reservation`.
+    fn new(words: &'a [String]) -> Result<Self> {
+        let (first, rest) = match words {
+            [entity, name, rest @ ..] if !entity.contains('=') && !name.contains('=') => {
+                (Some((&**entity, &**name)), rest)
+            }
+            [entity, rest @ ..] if !entity.contains('=') => (Some((&**entity, "")), rest),
+            _ => (None, words),
+        };
+        let pair = |word: &'a String| word.split_once('=').with_context(|| format!("{word:?} is not Key=value"));
+        Ok(Self(first.map(Ok).into_iter().chain(rest.iter().map(pair)).collect::<Result<_>>()?))
+    }
+
+    /// Removes the key, which may be cut short down to `least` letters.
+    fn take(&mut self, key: &str, least: usize) -> Option<&'a str> {
+        let is_it =
+            |written: &str| key.get(..written.len().max(least)).is_some_and(|it| it.eq_ignore_ascii_case(written));
+        self.0.extract_if(.., |(written, _)| is_it(written)).last().map(|(_, value)| value)
+    }
+
+    fn apply<T>(self, keys: &[(&'static str, Set<T>)], target: &mut T, cluster: &Cluster) -> Result<()> {
+        let positions = || keys.iter().enumerate().map(|(position, (key, _))| (*key, position));
+        let find = |(key, value)| Ok((abbreviated(key, positions())?, value));
+        let mut found = self.0.into_iter().map(find).collect::<Result<Vec<_>>>()?;
+        found.sort_by_key(|(position, _)| *position);
+        found
+            .into_iter()
+            .try_for_each(|(position, value)| keys[position].1(target, value, cluster).context(keys[position].0))
+    }
+}
+
+pub fn update(session: &Session, words: &[String]) -> Result<()> {
+    let (mut pairs, cluster) = (Pairs::new(words)?, session.cluster()?);
+    if let Some(ids) = pairs.take("JobId", 3) {
+        update_jobs(session, ids, pairs)
+    } else if let Some(name) = pairs.take("ReservationName", 3) {
+        let list = cluster.nodes()?;
+        let mut reservation = named(&list.reservations, Some(name), |it| &it.name, "reservation")?[0].clone();
+        pairs.apply(RESERVATION_KEYS, &mut reservation, cluster)?;
+        cluster.change_reservation(ReservationAction::Update(reservation))?;
+        session.tell("Reservation updated.")
+    } else if let Some(name) = pairs.take("PartitionName", 4) {
+        edit_config(cluster, |config| {
+            let mut partition = named(&config.partitions, Some(name), |it| &it.name, "partition")?[0].clone();
+            pairs.apply(PARTITION_KEYS, &mut partition, cluster)?;
+            put_partition(config, partition);
+            Ok(())
+        })
+    } else if let Some(names) = pairs.take("NodeName", 4).or_else(|| pairs.take("Nodes", 5)) {
+        update_nodes(cluster, names, pairs)
+    } else {
+        bail!("name what to change, with JobId=, NodeName=, PartitionName= or ReservationName=")
+    }
+}
+
+fn update_jobs(session: &Session, ids: &str, mut pairs: Pairs) -> Result<()> {
+    let jobs = split_ids(ids).map(job_ref).collect::<Result<Vec<_>>>()?;
+    ensure!(!jobs.is_empty() && !pairs.0.is_empty(), "name a job and a change, as in: update JobId=7 TimeLimit=30");
+    let priority = pairs.take("Priority", 3);
+    ensure!(priority.is_none_or(|it| it == "0"), "the order follows fair-share, age and Nice; Priority=0 holds a job");
+    let requeue = pairs.take("Requeue", 4).map(yes_or_no).transpose().context("Requeue")?;
+    let mut arguments: Vec<BString> =
+        Vec::from_iter(requeue.map(|it| if it { "--requeue" } else { "--no-requeue" }.into()));
+    for (written, value) in pairs.0 {
+        let key = written.trim_end_matches(['+', '-']);
+        arguments
+            .push(format!("{}={}{value}", abbreviated(key, JOB_KEYS.iter().copied())?, &written[key.len()..]).into());
+    }
+    let caller = caller::current()?;
+    for job in jobs.iter().filter(|_| !arguments.is_empty()) {
+        session.cluster()?.amend(job, |job| Options::amend(&caller, job.spec(), &arguments))?;
+    }
+    if priority.is_some() { session.change(&jobs, Action::Hold(Default::default())) } else { Ok(()) }
+}
+
+fn update_nodes(cluster: &Cluster, names: &str, mut pairs: Pairs) -> Result<()> {
+    let (state, reason) = (pairs.take("State", 2), pairs.take("Reason", 2).filter(|it| !it.is_empty()));
+    if let Some((key, _)) = pairs.0.first() {
+        bail!("a node takes State and Reason here; change {key} with `rota config apply`");
+    }
+    let names = named_or_all(cluster, names)?;
+    let reason = || reason.map(String::from).context("give the reason, as in Reason=\"bad disk\"");
+    let action = match &*state.context("give a State: DRAIN, DOWN or RESUME")?.to_uppercase() {
+        "DRAIN" | "FAIL" => NodeAction::Drain(reason()?),
+        "DOWN" => NodeAction::Down(reason()?),
+        "RESUME" | "UNDRAIN" | "IDLE" => NodeAction::Resume(Default::default()),
+        other => bail!("{other:?} is not one of DRAIN, DOWN, RESUME"),
+    };
+    cluster.change_nodes(names, action)
+}
+
+pub fn create(session: &Session, words: &[String]) -> Result<()> {
+    let (mut pairs, cluster) = (Pairs::new(words)?, session.cluster()?);
+    if let Some(name) = pairs.take("ReservationName", 3) {
+        let mut reservation = Reservation { name: name.into(), start_ms: clock::now_ms(), ..Reservation::default() };
+        pairs.apply(RESERVATION_KEYS, &mut reservation, cluster)?;
+        if reservation.name.is_empty() {
+            let stem =
+                reservation.accounts.iter().chain(&reservation.users).next().map_or("reservation", String::as_str);
+            let taken = cluster.nodes()?.reservations;
+            let mut names = (1..=taken.len() + 1).map(|number| format!("{stem}_{number}"));
+            reservation.name = names.find(|name| taken.iter().all(|it| it.name != *name)).unwrap_or_default();
+        }
+        cluster.change_reservation(ReservationAction::Create(reservation.clone()))?;
+        session.tell(&format!("Reservation created: {}", reservation.name))
+    } else if let Some(name) = pairs.take("PartitionName", 4) {
+        edit_config(cluster, |config| {
+            ensure!(config.partition(name).is_none(), "there is already a partition {name}");
+            let mut partition = Partition { name: name.into(), ..Partition::default() };
+            pairs.apply(PARTITION_KEYS, &mut partition, cluster)?;
+            put_partition(config, partition);
+            Ok(())
+        })
+    } else {
+        bail!("name what to create, with ReservationName= or PartitionName=")
+    }
+}
+
+pub fn delete(session: &Session, words: &[String]) -> Result<()> {
+    let (mut pairs, cluster) = (Pairs::new(words)?, session.cluster()?);
+    if let Some(name) = pairs.take("ReservationName", 3) {
+        return cluster.change_reservation(ReservationAction::Delete(name.into()));
+    }
+    let name =
+        pairs.take("PartitionName", 4).context("name what to delete, with ReservationName= or PartitionName=")?;
+    edit_config(cluster, |config| {
+        named(&config.partitions, Some(name), |it| &it.name, "partition")?;
+        config.partitions.retain(|it| it.name != name);
+        Ok(())
+    })
+}
+
+/// Refused if another change comes between the reading and the writing.
+fn edit_config(cluster: &Cluster, edit: impl FnOnce(&mut Config) -> Result<()>) -> Result<()> {
+    let reply = cluster.config_with_revision()?;
+    let mut config = reply.config.unwrap_or_default();
+    edit(&mut config)?;
+    cluster.apply_config(config, Some(reply.revision))
+}
+
+fn put_partition(config: &mut Config, partition: Partition) {
+    config.partitions.iter_mut().for_each(|other| other.is_default &= !partition.is_default);
+    match config.partitions.iter_mut().find(|it| it.name == partition.name) {
+        Some(old) => *old = partition,
+        None => config.partitions.push(partition),
+    }
+}
+
+fn future(text: &str) -> Result<u64> {
+    moment::slurm(text, &clock::local(clock::now_ms()), Tense::Future)
+}
+
+/// It keeps its length.
+fn move_start(reservation: &mut Reservation, start_ms: u64) {
+    if reservation.end_ms > 0 {
+        reservation.end_ms = start_ms + reservation.end_ms.saturating_sub(reservation.start_ms);
+    }
+    reservation.start_ms = start_ms;
+}
+
+/// Nodes in service that no other reservation has at that time, the least busy first.
+fn spare_nodes(cluster: &Cluster, wanted: &Reservation, count: usize) -> Result<Vec<String>> {
+    let mut list = cluster.nodes()?;
+    list.reservations.retain(|it| it.name != wanted.name && it.overlaps(wanted.start_ms, wanted.until_ms()));
+    list.nodes.retain(|node| node.takes_jobs() && !list.reservations.iter().any(|it| it.has_node(&node.name)));
+    ensure!(list.nodes.len() >= count, "only {} nodes are free of reservations and in service", list.nodes.len());
+    list.nodes.sort_by_key(|node| node.jobs.len());
+    Ok(list.nodes.into_iter().take(count).map(|node| node.name).collect())
+}
+
+fn is_maintenance(flags: &str) -> Result<bool> {
+    let known = [("MAINT", true), ("MAINTENANCE", true), ("IGNORE_JOBS", false), ("SPEC_NODES", false)];
+    items(flags).try_fold(false, |any, flag| Ok(any | choose(flag, &known)?))
+}
+
+impl Session {
+    fn tell(&self, text: &str) -> Result<()> {
+        if self.options.quiet { Ok(()) } else { Ok(console::say(text)?) }
+    }
+}

@@ -1,0 +1,119 @@
+//! The fields of `sinfo`. A row stands for nodes that agree in all but the summed and ranged ones.
+
+use std::rc::Rc;
+
+use rota_proto::{Node, Partition, Reservation, hostlist};
+
+use crate::facts::NodeFacts;
+use crate::slurm::format::{Cell, Field, Fields, fields};
+use crate::slurm::nodes::{self, limit, mebibytes};
+use crate::slurm::terms::{NOT_APPLICABLE, length, moment, nullable, or};
+use crate::users;
+
+pub struct Row {
+    pub partition: Rc<Partition>,
+    /// None only for a partition in which no node passed the filters.
+    pub nodes: Vec<Rc<Node>>,
+}
+
+pub const NODES: Fields<Row> = fields! { |row|
+    "%P Partition", "PARTITION" => format!("{}{}", row.partition.name, if row.partition.is_default { "*" } else { "" });
+    "%R PartitionName", "PARTITION" => &row.partition.name;
+    "%a Available", "AVAIL" => nodes::partition_state(&row.partition).replace("inactive", "inact");
+    "%l Time", "TIMELIMIT" => length(limit(row.partition.max_time_seconds), "infinite");
+    "%L DefaultTime", "DEFAULTTIME" => length(limit(row.partition.default_time_seconds), "n/a");
+    "%s Size", "JOB_SIZE" => limit(row.partition.max_nodes.into()).map_or("1-infinite".into(), |it| format!("1-{it}"));
+    "%D Nodes", "NODES" => row.nodes.len();
+    "%A NodeAI", "NODES(A/I)" => slashed(&row.use_of(|node| (u32::from(!node.jobs.is_empty()), 1))[..2]);
+    "%F NodeAIOT", "NODES(A/I/O/T)" => slashed(&row.use_of(|node| (u32::from(!node.jobs.is_empty()), 1)));
+    "%C CPUsState", "CPUS(A/I/O/T)" => slashed(&row.use_of(|node| (node.used_cpus, node.cpus)));
+    "%N NodeList", "NODELIST" => hostlist::fold(row.nodes.iter().map(|node| &node.name));
+    "%n NodeHost", "HOSTNAMES" => row.first(|node| &node.name);
+    "%o NodeAddr", "NODE_ADDR" => row.first(nodes::address);
+    "%t StateCompact", "STATE" => row.first(|node| nodes::state_cell(node, true));
+    "%T StateLong", "STATE" => row.first(|node| nodes::state_cell(node, false));
+    "StateComplete", "STATECOMPLETE" => row.first(|node| nodes::conditions(node).join("+"));
+    "%E Reason", "REASON" => row.first(|node| node.trouble().unwrap_or("none"));
+    "%H TimeStamp", "TIMESTAMP" => row.first(|node| moment(node.drain.as_ref().map_or(0, |it| it.since_ms), "Unknown"));
+    "%u User", "USER" => row.first(drainer);
+    "%U UserLong", "USER" => row.first(|node| with_uid(drainer(node)));
+    "%c CPUs", "CPUS" => row.least(|node| node.cpus.into());
+    "%m Memory", "MEMORY" => row.least(|node| mebibytes(node.memory_bytes));
+    "AllocMem", "ALLOCMEM" => row.first(|node| mebibytes(node.used_memory_bytes));
+    "%e FreeMem", "FREE_MEM" => row.least(|node| mebibytes(node.memory_bytes.saturating_sub(node.used_memory_bytes)));
+    "%f Features", "AVAIL_FEATURES" => row.first(|node| nullable(&node.features.join(",")));
+    "%b Features_act", "ACTIVE_FEATURES" => row.first(|node| nullable(&node.features.join(",")));
+    "%G Gres", "GRES" => row.first(nodes::gres);
+    "GresUsed", "GRES_USED" => row.first(nodes::gres_used);
+    "%i Reservation", "RESERVATION" => row.first(|node| node.reservations.join(","));
+    "%v Version", "VERSION" => row.first(|node| or(&node.facts().version, NOT_APPLICABLE));
+    "%X Sockets", "SOCKETS" => row.least(|node| node.cpus.into());
+    "%Y Cores", "CORES" => "1";
+    "%Z Threads", "THREADS" => "1";
+    "%z SocketCoreThread", "S:C:T" => format!("{}:1:1", row.least(|node| node.cpus.into()));
+    "%O CPUsLoad", "CPU_LOAD" => NOT_APPLICABLE;
+    "%d Disk", "TMP_DISK" => "0";
+    "%w Weight", "WEIGHT" => "1";
+    "%B MaxCPUsPerNode", "MAX_CPUS_PER_NODE" => "UNLIMITED";
+    "%g Groups", "GROUPS" => "all";
+    "%S AllocNodes", "ALLOCNODES" => "all";
+    "%r Root", "ROOT" => "no";
+    "%h OverSubscribe", "OVERSUBSCRIBE" => "NO";
+    "%M PreemptMode", "PREEMPT_MODE" => "OFF";
+    "%p PriorityTier", "PRIO_TIER" => "1";
+    "%I PriorityJobFactor", "PRIO_JOB_FACTOR" => "1";
+    "%V Cluster", "CLUSTER" => NOT_APPLICABLE;
+};
+
+pub const RESERVATIONS: Fields<Reservation> = fields! { |it|
+    "%n", "RESV_NAME" => &it.name;
+    "%T", "STATE" => nodes::reservation_state(it);
+    "%S", "START_TIME" => moment(it.start_ms, "Unknown");
+    "%e", "END_TIME" => moment(it.end_ms, "Unknown");
+    "%l", "DURATION" => nodes::reservation_length(it);
+    "%N", "NODELIST" => hostlist::fold(&it.nodes);
+};
+
+/// Whether nodes that differ in `field` need rows of their own.
+pub fn separates(field: &Field<Row>, exact: bool) -> bool {
+    const SUMMED: &str = "DAFCN";
+    const RANGED: &str = "cmeXz";
+    field.letter().is_none_or(|letter| !SUMMED.contains(letter) && (exact || !RANGED.contains(letter)))
+}
+
+impl Row {
+    fn first<'a, T: Into<Cell>>(&'a self, value: impl Fn(&'a Node) -> T) -> Cell {
+        self.nodes.first().map_or("n/a".into(), |node| value(node).into())
+    }
+
+    /// With a `+` if some node has more.
+    fn least(&self, value: fn(&Node) -> u64) -> Cell {
+        let values = || self.nodes.iter().map(|node| value(node));
+        let least = values().min().unwrap_or(0);
+        Cell::ranked(least, format!("{least}{}", if values().any(|it| it > least) { "+" } else { "" }))
+    }
+
+    /// Allocated, idle, other and total, from what each node uses and has.
+    fn use_of(&self, used_and_total: fn(&Node) -> (u32, u32)) -> [u64; 4] {
+        let mut counts = [0; 4];
+        for node in &self.nodes {
+            let (used, total) = used_and_total(node);
+            counts[0] += u64::from(used);
+            counts[if node.takes_jobs() { 1 } else { 2 }] += u64::from(total.saturating_sub(used));
+            counts[3] += u64::from(total);
+        }
+        counts
+    }
+}
+
+fn slashed(counts: &[u64]) -> String {
+    counts.iter().map(u64::to_string).collect::<Vec<_>>().join("/")
+}
+
+fn drainer(node: &Node) -> &str {
+    node.drain.as_ref().map_or("Unknown", |drain| &drain.by)
+}
+
+fn with_uid(user: &str) -> String {
+    users::uid(user).map_or(user.into(), |uid| format!("{user}({uid})"))
+}
