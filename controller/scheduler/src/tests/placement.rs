@@ -15,9 +15,29 @@ const UNEQUAL_NODES: &str = "
 fn memory_per_task_is_kept_on_unequal_nodes() {
     let mut world = World::new(UNEQUAL_NODES);
     let [first, second, third] = [(); 3].map(|()| world.submit("-n 24 --mem=3700M/task -t 6:00:00"));
-    assert_snapshot!(world.shares(first), @"");
-    assert_snapshot!(world.shares(second), @"");
-    assert_snapshot!(world.why(third), @"");
+    assert_snapshot!(world.shares(first), @"
+    compute-0-0: 6 tasks, 6 CPUs, 21.7G
+    compute-0-1: 6 tasks, 6 CPUs, 21.7G
+    compute-0-2: 6 tasks, 6 CPUs, 21.7G
+    compute-0-3: 6 tasks, 6 CPUs, 21.7G
+    ");
+    assert_snapshot!(world.shares(second), @"
+    compute-0-4: 4 tasks, 4 CPUs, 14.5G
+    compute-0-5: 3 tasks, 3 CPUs, 10.8G
+    compute-0-6: 3 tasks, 3 CPUs, 10.8G
+    compute-0-7: 3 tasks, 3 CPUs, 10.8G
+    compute-0-8: 3 tasks, 3 CPUs, 10.8G
+    compute-0-9: 3 tasks, 3 CPUs, 10.8G
+    compute-0-10: 2 tasks, 2 CPUs, 7400M
+    compute-0-11: 3 tasks, 3 CPUs, 10.8G
+    ");
+    assert_snapshot!(world.why(third), @"
+    needs room for 24 tasks of 1 CPU and 3700M each; there is room for 13
+    job 1 of ada holds 24 CPUs and 86.7G on compute-0-[0-3] for up to 6h
+    expected to start in 6h, or sooner if jobs end early
+    With --mem=1996M/task it would start now
+    With 13 tasks it would start now
+    ");
     world.exit(first, 0);
     assert_eq!(world.status(third), "RUNNING");
 }
@@ -36,7 +56,16 @@ fn tasks_spread_evenly_over_exclusive_nodes() {
     let small = world.submit("-n 1");
     let id = world.submit("-n 24 -N 8 --exclusive");
     assert_eq!(world.shares(small), "n1: 1 tasks, 1 CPUs, 4G\n");
-    assert_snapshot!(world.shares(id), @"");
+    assert_snapshot!(world.shares(id), @"
+    n2: 3 tasks, 16 CPUs, 64G
+    n3: 3 tasks, 16 CPUs, 64G
+    n4: 3 tasks, 16 CPUs, 64G
+    n5: 3 tasks, 16 CPUs, 64G
+    n6: 3 tasks, 16 CPUs, 64G
+    n7: 3 tasks, 16 CPUs, 64G
+    n8: 3 tasks, 16 CPUs, 64G
+    n9: 3 tasks, 16 CPUs, 64G
+    ");
 }
 
 #[test]
@@ -45,8 +74,13 @@ fn memory_and_licences_per_job_are_not_multiplied() {
     let [first, second, third] = [(); 3].map(|()| world.submit("-c 10 --mem=40G/job -L matlab:1"));
     assert_eq!(world.shares(first) + &world.shares(second), "n1: 1 tasks, 10 CPUs, 40G\nn2: 1 tasks, 10 CPUs, 40G\n");
     assert_eq!(world.state.ledger().licences_used("matlab"), 2);
-    assert_snapshot!(world.why(third), @"");
-    assert_snapshot!(world.refusal("-c 10 --mem-per-cpu=40G"), @"");
+    assert_snapshot!(world.why(third), @"
+    needs 1 matlab licence; 0 of 2 are free for it
+    job 1 of ada holds 1 matlab, with no time limit
+    job 2 of ada holds 1 matlab, with no time limit
+    its start cannot be foreseen, since a job in its way has no time limit
+    ");
+    assert_snapshot!(world.refusal("-c 10 --mem-per-cpu=40G"), @"job asks for 400G on one node (10 CPUs x 40G); the largest has 64G. With --mem-per-cpu=6G it would fit");
 }
 
 #[test]
@@ -62,7 +96,11 @@ fn gpu_nodes_are_kept_for_gpu_jobs_and_types_are_honoured() {
     let mut world =
         World::new("NodeName=g1 CPUs=4 RealMemory=4096 Gres=gpu:v100:1,gpu:a100:2\nNodeName=n1 CPUs=8 RealMemory=8192");
     let jobs = ["-n 1", "--gres=gpu:a100:1", "--gres=gpu:2"].map(|options| world.submit(options));
-    assert_snapshot!(jobs.map(|id| world.shares(id)).concat(), @"");
+    assert_snapshot!(jobs.map(|id| world.shares(id)).concat(), @"
+    n1: 1 tasks, 1 CPUs, 1G
+    g1: 1 tasks, 1 CPUs, 1G, GPUs [1]
+    g1: 1 tasks, 1 CPUs, 1G, GPUs [0, 2]
+    ");
 }
 
 #[test]

@@ -1,0 +1,29 @@
+# `make run` and `make test` need only Rust. CONTRIBUTING.md says what the other targets need.
+
+.PHONY: build run test lint test-scenarios test-mpi test-ecosystem test-cgroup
+
+build:
+	cargo build --release --locked --workspace
+
+run: build
+	target/release/rota local --config examples/rota.toml -- examples/failover
+
+test:
+	cargo test --locked --workspace
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	.ci/lint-scripts
+
+test-scenarios: build
+	tests/scenarios/run
+
+test-mpi: build
+	tests/clients/run mpi
+
+test-ecosystem: build
+	tests/clients/run
+
+test-cgroup: build
+	tests/cgroup/run
