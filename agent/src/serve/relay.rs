@@ -11,7 +11,7 @@ use std::task::{Context, Poll};
 use futures::future::BoxFuture;
 use http::{Request, Response};
 use rota_proto::rota_server::SERVICE_NAME;
-use rota_transport::caller;
+use rota_transport::{UNREACHED, caller};
 use tonic::body::Body;
 use tonic::metadata::MetadataMap;
 use tonic::server::NamedService;
@@ -53,7 +53,7 @@ impl Relay {
         let controller = self.controllers.preferred();
         let response = controller.channel.clone().oneshot(request).await.map_err(|error| {
             let cause = successors(Some(&error as &dyn Error), |&error| error.source()).last().unwrap_or(&error);
-            Status::unavailable(format!("no controller answers ({}: {cause})", controller.name))
+            Status::unavailable(format!("{UNREACHED} ({}: {cause})", controller.name))
         });
         let code = response.as_ref().map(|response| Status::from_header_map(response.headers()).map(|it| it.code()));
         if matches!(code, Err(_) | Ok(Some(Code::Unavailable))) {

@@ -158,8 +158,7 @@ impl Submission {
         if spec.kind() != JobKind::Batch {
             return Ok(AdmittedJob { spec: Some(spec), ..AdmittedJob::default() });
         }
-        let script =
-            self.hash_of("script", job.script, state.settings().max_script_bytes, " (setting max_script_bytes)")?;
+        let script = self.hash_of("script", job.script, state.settings().max_script_bytes, " (setting max_script)")?;
         let environment = self.hash_of("environment", job.environment, MAX_ENVIRONMENT_BYTES, "")?;
         Ok(AdmittedJob { spec: Some(spec), script, environment })
     }

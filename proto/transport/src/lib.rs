@@ -12,7 +12,7 @@ pub mod socket;
 mod token;
 
 pub use authority::Authority;
-pub use client::{CallError, Client, Stub, Watch, is_transient};
+pub use client::{CallError, Client, Stub, UNREACHED, Watch, is_transient};
 pub use credentials::Credentials;
 pub use files::SetupError;
 pub use host::{Grant, Host, server_name};

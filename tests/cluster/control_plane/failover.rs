@@ -83,13 +83,15 @@ fn without_a_quorum_commands_say_so_and_a_retry_is_safe() {
     let leader = with_role(&cluster, "leader");
     super::leave_alone(&cluster, &leader);
 
-    let complaint = cluster.refused("ROTA_TIMEOUT=9 rota submit --idempotency-key=mine --hold --wrap true");
-    assert!(complaint.contains("quorum") && complaint.contains("--idempotency-key"), "{complaint}");
+    let complaint = cluster.refused("ROTA_TIMEOUT=9 rota submit --hold --wrap true");
+    assert!(complaint.contains("quorum"), "{complaint}");
+    let key = complaint.split_whitespace().find(|word| word.contains("--idempotency-key=")).expect(&complaint);
+    let key = key.trim_matches(['`', '.', ',']);
     let stale = cluster.try_run("rota jobs --stale --json");
     assert!(stale.stdout.contains(&format!("\"id\": {held}")) && stale.stderr.contains("quorum"), "{stale:?}");
 
     ["c1", "c2", "c3"].into_iter().filter(|name| *name != leader).for_each(|name| cluster.revive(name));
-    cluster.run("rota submit --idempotency-key=mine --hold --wrap true");
+    cluster.run(format!("for _ in 1 2; do rota submit {key} --hold --wrap true || exit; done"));
     assert_eq!(cluster.run("squeue -h -o %i"), "1\n2");
 }
 

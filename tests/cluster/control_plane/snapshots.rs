@@ -21,5 +21,5 @@ fn a_follower_is_restored_from_a_snapshot_with_the_history() {
 
     // What it was sent is on its own disk too.
     cluster.revive(&cluster.kill(&follower));
-    assert_eq!(cluster.run("rota history --stale --json").matches("\"COMPLETED\"").count(), 11);
+    assert_eq!(cluster.run("rota history --stale | grep -ci completed"), "11");
 }

@@ -109,7 +109,9 @@ fn mail_goes_to_the_sites_program_as_arguments() {
     cluster.write("mailer", "#!/bin/sh\nprintf '%s|%s|%s\\n' \"$@\" >>\"$(dirname \"$0\")/mail\"");
     assert!(cluster.try_run("sbatch --mail-type=END --wrap true").stderr.contains("sends no mail"));
     cluster.run("rota wait 1; chmod +x mailer");
-    cluster.run("{ rota config show; echo '[settings]'; echo \"mail_program = '$PWD/mailer'\"; } >new.toml; rota config apply new.toml");
+    cluster.run(
+        "rota config show | sed \"/settings/a mail_program = '$PWD/mailer'\" >new.toml; rota config apply new.toml",
+    );
 
     cluster
         .refused("sbatch --wait --mail-type=BEGIN,FAIL --mail-user=ada@example.org -J '$(touch x); y' --wrap 'exit 3'");

@@ -15,7 +15,7 @@ use tonic::service::{Interceptor, interceptor::InterceptedService};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig};
 use tonic::{Request, Status};
 
-pub use self::retry::{CallError, is_transient};
+pub use self::retry::{CallError, UNREACHED, is_transient};
 use self::retry::{Outage, WARN_AFTER};
 pub use self::watch::Watch;
 use crate::caller::AUTHORIZATION;

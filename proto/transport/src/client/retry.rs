@@ -13,6 +13,8 @@ use tonic::{Code, ConnectError, Status};
 
 use super::Client;
 
+/// Begins the cause of a call that reached no controller, also where an agent relayed it.
+pub const UNREACHED: &str = "no controller answers";
 pub(super) const WARN_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
@@ -58,13 +60,22 @@ pub(super) struct Outage<'a> {
     cause: String,
     failures: u32,
     warned: bool,
+    heard_a_controller: bool,
     may_have_happened: bool,
 }
 
 impl<'a> Outage<'a> {
     pub fn new(client: &'a Client) -> Self {
-        let cause = "no answer has come".into();
-        Self { client, began: Instant::now(), cause, failures: 0, warned: false, may_have_happened: false }
+        let cause = "no controller with a quorum has answered".into();
+        Self {
+            client,
+            began: Instant::now(),
+            cause,
+            failures: 0,
+            warned: false,
+            heard_a_controller: false,
+            may_have_happened: false,
+        }
     }
 
     /// Awaits one try for as long as is left.
@@ -88,11 +99,16 @@ impl<'a> Outage<'a> {
         }
         let sources = || successors(status.source(), |&error| error.source());
         self.may_have_happened |= !sources().any(|error| error.is::<ConnectError>());
-        self.cause = match (sources().last(), self.client.socket()) {
+        let cause = match (sources().last(), self.client.socket()) {
             (Some(error), Some(path)) => format!("the agent at {} does not answer ({error})", path.display()),
-            (Some(error), None) => format!("no controller answers ({error})"),
+            (Some(error), None) => format!("{UNREACHED} ({error})"),
             (None, _) => status.message().into(),
         };
+        // What one controller says tells more than that another is down.
+        if !(cause.starts_with(UNREACHED) && self.heard_a_controller) {
+            self.heard_a_controller = status.source().is_none() && !cause.starts_with(UNREACHED);
+            self.cause = cause;
+        }
         self.client.current.fetch_add(1, Ordering::Relaxed);
         self.failures += 1;
         self.warn();
