@@ -13,7 +13,7 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 use rota_proto::indices::Indices;
-use rota_proto::{Dialect, Job, Share, Step, StepShare, TaskGroup, User};
+use rota_proto::{Dialect, Job, JobKind, Share, Step, StepShare, TaskGroup, User};
 
 use crate::process::user::Account;
 
@@ -87,6 +87,10 @@ impl Environment {
         self.0.insert(name.into(), value.into());
     }
 
+    pub(crate) fn add_all(&mut self, others: Self) {
+        self.0.extend(others.0);
+    }
+
     /// Adds what a login on this node would have given, where the submitter sent nothing.
     pub(crate) fn add_login(&mut self, user: &User, local_dir: Option<&Path>) {
         let Account { home, shell } = Account::of(user);
@@ -116,6 +120,10 @@ impl Environment {
         self.apply(EVERY_JOB, Some(scene));
         let Some(node) = scene.node else { return };
         self.set("ROTA_SOCKET", node.socket);
+        self.set("HOSTNAME", &node.share.node);
+        if scene.job.spec().kind() == JobKind::Batch {
+            self.set("ENVIRONMENT", "BATCH");
+        }
         if let Some(dir) = node.local_dir {
             self.set("ROTA_LOCAL_DIR", dir);
         }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use rota_proto::request::MEMORY;
 use rota_proto::units::MIB;
-use rota_proto::{Demand, Scope, StepShare, hostlist};
+use rota_proto::{Demand, Dialect, Scope, Share, StepShare, hostlist};
 
 use super::{Row, Scene, bytes, list, ranks, stated, text};
 
@@ -60,7 +60,7 @@ pub const VARIABLES: &[Row] = &[
     }),
     ("SLURM_TASKS_PER_NODE", |scene| match scene.task {
         Some(_) => folded(step_tasks(scene)?),
-        None => folded(scene.shares().iter().map(|share| ranks(scene.job, share) as usize)),
+        None => folded(scene.shares().iter().map(|share| slots(scene, share))),
     }),
     ("SLURM_CPUS_PER_TASK", |scene| match (scene.task, scene.first_group()) {
         (Some(task), group) if task.step.cpus_per_task > 1 || group.cpus_per_task > 0 => {
@@ -84,8 +84,18 @@ pub const VARIABLES: &[Row] = &[
     ("SLURM_STEP_NUM_TASKS", |scene| text(step_tasks(scene)?.sum::<usize>())),
     ("SLURM_STEP_TASKS_PER_NODE", |scene| folded(step_tasks(scene)?)),
     ("SLURM_STEP_GPUS", |scene| list(&scene.task?.share().gpus)),
-    ("SLURM_SRUN_COMM_HOST", |scene| text(&scene.task?.step.origin)),
+    // These come from `srun`, which alone knows them.
+    ("SLURM_LAUNCH_NODE_IPADDR SLURM_SRUN_COMM_HOST", |_| None),
 ];
+
+/// How many ranks `mpirun` starts on a node. If the job states no tasks, as many as its CPUs there hold.
+fn slots(scene: &Scene, share: &Share) -> usize {
+    let group = scene.first_group();
+    let is_slurm = scene.job.spec().launch().dialect() == Dialect::Slurm;
+    let held = share.cpus.len() / group.task_cpus() as usize;
+    let is_open = is_slurm && has_plain_tasks(scene) && group.tasks == 0 && group.tasks_per_node == 0;
+    (ranks(scene.job, share) as usize).max(if is_open { held } else { 0 })
+}
 
 /// Whether one count describes all of the job's ranks, as it always does in Slurm.
 fn has_plain_tasks(scene: &Scene) -> bool {

@@ -48,6 +48,14 @@ pub(crate) fn fork(keep: &[RawFd], child: impl FnOnce() -> anyhow::Result<u8>) -
 }
 
 fn close_all_but(keep: &[RawFd]) -> io::Result<()> {
+    let mut kept: Vec<_> = keep.iter().map(|&fd| fd as u32).chain([2, u32::MAX]).collect();
+    kept.sort_unstable();
+    // SAFETY: their owners are on the parent's stack, to which this process never returns.
+    let close = |first: u32, last: u32| unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0;
+    if kept.windows(2).all(|pair| pair[0] < 2 || pair[1] - pair[0] < 2 || close(pair[0] + 1, pair[1] - 1)) {
+        return Ok(());
+    }
+    // Kernels before 5.9 lack that call.
     let names = std::fs::read_dir("/proc/self/fd")?.flatten();
     let open: Vec<RawFd> = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
     for fd in open.into_iter().filter(|fd| *fd > 2 && !keep.contains(fd)) {

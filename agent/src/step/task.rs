@@ -177,10 +177,8 @@ impl Plan<'_> {
         }
         let task =
             Task { step: self.step, node_number: self.node_number, local_number: local, gpus: &self.gpus(local) };
-        let counts = ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES"].into_iter().filter(|_| self.launch.preserve_env);
-        let preserved: Vec<_> = counts.filter_map(|name| Some((name, environment.get(name)?.clone()))).collect();
         environment.describe(&Scene { task: (!self.launch.as_script).then_some(task), ..self.attempt.scene() });
-        preserved.into_iter().for_each(|(name, value)| environment.set(name, value));
+        environment.add_all(Environment::parse(&self.launch.overrides));
         environment.set("PWD", work_dir);
         if let Some(pmi) = &given.pmi {
             environment.set("PMI_FD", process::bequeath(pmi.as_fd())?.to_string());

@@ -123,7 +123,7 @@ impl<'a> Supervisor<'a> {
 
     /// Returns once the attempt's last process is gone.
     fn see_through(mut self, door: &mut Door, signals: &SignalFd, record: &RecordFile) -> Result<Ended> {
-        let mut must_report_all = true;
+        let mut owes_start = !self.limits.is_empty();
         loop {
             let (instructions, is_new_agent) = door.listen();
             instructions.into_iter().for_each(|instruction| self.obey(instruction));
@@ -139,11 +139,13 @@ impl<'a> Supervisor<'a> {
                 return Ok(self.conclude());
             }
 
-            let again = std::mem::take(&mut must_report_all) || is_new_agent;
-            if again && !self.limits.is_empty() {
+            owes_start |= is_new_agent && !self.limits.is_empty();
+            // The end tells the same, so a job that is over within a tick costs the log one report.
+            if owes_start && self.began.elapsed() >= EARLY_TICK {
+                owes_start = false;
                 door.report(Event::Started(Started { limits: self.limits.clone() }));
             }
-            self.steps.take_ends(again).into_iter().for_each(|ended| door.report(Event::StepEnded(ended)));
+            self.steps.take_ends(is_new_agent).into_iter().for_each(|ended| door.report(Event::StepEnded(ended)));
             door.answer_tunnels(|request| self.steps.admit(&self.attempt, request));
 
             let mut interests: Vec<_> = door.interests().chain(self.steps.interests()).collect();

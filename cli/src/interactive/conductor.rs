@@ -36,7 +36,7 @@ pub struct Conductor<'a> {
     /// The worst end of a task or a node, among those that came before the step was being stopped.
     worst: Option<Outcome>,
     is_stopping: bool,
-    /// When the step is to be stopped, and why.
+    /// When the step is to be stopped, and why. If that names a signal, it is sent in place of a stop.
     deadline: Option<(Instant, Outcome)>,
     interrupted_at: Option<Instant>,
     /// How often a signal has asked for the step to end.
@@ -53,7 +53,14 @@ struct Node {
 }
 
 impl<'a> Conductor<'a> {
-    pub async fn run(client: &Client, job: &Job, step: &'a Step, plan: Plan, signals: &mut Signals) -> Result<Outcome> {
+    pub async fn run(
+        client: &Client,
+        job: &Job,
+        step: &'a Step,
+        mut plan: Plan,
+        signals: &mut Signals,
+    ) -> Result<Outcome> {
+        plan.note_own_address(step);
         let agent = socket::channel(client.socket().context("there is no agent")?.into());
         let attempt = Some(AttemptId { job: job.id, attempt: job.restarts });
         let launches = step.shares.iter().map(|share| plan.launch_on(share)).collect::<Result<Vec<_>>>();
@@ -112,7 +119,8 @@ impl<'a> Conductor<'a> {
                 signal = signals.next() => conductor.take_signal(signal)?,
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
                     let cause = conductor.deadline.take().map(|(_, cause)| cause);
-                    conductor.stop(cause, Order::Stop(Done {}));
+                    let signal = cause.as_ref().map(|cause| cause.signal).filter(|&signal| signal != 0);
+                    conductor.stop(cause, signal.map_or(Order::Stop(Done {}), Order::Signal));
                 }
             }
         }
@@ -193,13 +201,14 @@ impl<'a> Conductor<'a> {
             console::error(format_args!("{}: task {rank}: {how}", self.step.shares[node].node));
         }
         if has_failed && self.plan.run.kill_on_bad_exit {
-            self.stop(Some(failure(exit)), Order::Stop(Done {}));
+            self.stop(None, Order::Stop(Done {}));
         }
         if let Some(seconds) = self.plan.run.wait_seconds {
             let message = format!("stopped {} after its first task had exited", Seconds(seconds));
             let at = Instant::now() + Duration::from_secs(seconds.min(u32::MAX.into()));
             if self.deadline.as_ref().is_none_or(|(earlier, _)| at < *earlier) {
-                self.deadline = Some((at, Outcome { message, ..failure(exit) }));
+                self.deadline =
+                    Some((at, Outcome { signal: SIGKILL as i32, ..Outcome::new(JobState::Failed, message) }));
             }
         }
     }

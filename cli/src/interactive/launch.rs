@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::stdin;
+use std::net::{ToSocketAddrs, UdpSocket};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -15,8 +16,8 @@ use rota_dialects::{Caller, Environment};
 use rota_proto::cpu_binding::Rule;
 use rota_proto::output::{self, Writer};
 use rota_proto::{
-    CpuBinding, CpuList, CpuLists, Done, Job, JobSpec, Launch, Program, Scope, Step, StepLaunch, StepRequest,
-    StepShare, TaskGroup, TaskStream, task_stream,
+    CpuBinding, CpuList, CpuLists, Demand, Distribution, Done, Job, JobSpec, Launch, Program, Scope, Step, StepLaunch,
+    StepRequest, StepShare, TaskGroup, TaskStream, task_stream,
 };
 
 use crate::console;
@@ -27,6 +28,7 @@ pub struct Plan {
     /// The step's own, within a job that may last longer.
     pub time_limit: Option<Duration>,
     launch: StepLaunch,
+    overrides: Environment,
     programs: Option<MultiProg>,
     command: Vec<BString>,
 }
@@ -78,10 +80,17 @@ impl Plan {
             pmi: run.mpi == Mpi::Pmi2,
             binding: Some(CpuBinding { rule }),
             gpus_per_task: gpus_per_task(&request.demands),
-            preserve_env: run.preserve_env,
             ..StepLaunch::default()
         };
-        Ok(Self { request, run, time_limit: None, launch, programs, command })
+        let mut overrides = Environment::default();
+        for name in ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES"].into_iter().filter(|_| run.preserve_env) {
+            caller.environment.get(name).inspect(|value| overrides.set(name, value));
+        }
+        // A step that was given a name goes by it, and any other by its job's.
+        if !options.command[0].ends_with(request.name.as_bytes()) {
+            overrides.set("SLURM_JOB_NAME", &request.name);
+        }
+        Ok(Self { request, run, time_limit: None, launch, overrides, programs, command })
     }
 
     pub fn of_shell(job: &Job, environment: &Environment, command: Vec<BString>) -> Self {
@@ -100,21 +109,25 @@ impl Plan {
             ..StepLaunch::default()
         };
         let run = RunOptions::default();
-        Self { request, run, time_limit: None, launch, programs: None, command }
+        Self { request, run, time_limit: None, launch, overrides: Environment::default(), programs: None, command }
     }
 
     /// For a step that gets a job of its own. That has what was asked for, and the step takes all of it.
     pub fn shape_job(&mut self, spec: &mut JobSpec) {
-        let groups = &mut spec.request.get_or_insert_default().groups;
-        if self.request.tasks > 0 {
-            groups.resize(groups.len().max(1), TaskGroup::default());
-            groups[0].tasks = self.request.tasks;
-        }
-        let request = &mut self.request;
-        request.demands.clear();
-        if request.distribution() != rota_proto::Distribution::Arbitrary {
-            (request.tasks, request.min_nodes, request.max_nodes, request.tasks_per_node) = (0, 0, 0, 0);
-            request.required_nodes.clear();
+        let (job, step) = (spec.request.get_or_insert_default(), &mut self.request);
+        let mut group = job.task_groups()[0].clone();
+        group.tasks = step.tasks;
+        step.demands.clear();
+        if step.distribution() == Distribution::Arbitrary {
+            let on_node = |node: &String| {
+                let tasks = step.required_nodes.iter().filter(|named| *named == node).count() as u32;
+                TaskGroup { tasks, min_nodes: 1, max_nodes: 0, hosts: vec![node.clone()], ..group.clone() }
+            };
+            job.groups = job.required_nodes.iter().map(on_node).collect();
+        } else {
+            job.groups = vec![group];
+            (step.tasks, step.min_nodes, step.max_nodes, step.tasks_per_node) = (0, 0, 0, 0);
+            step.required_nodes.clear();
         }
     }
 
@@ -133,6 +146,19 @@ impl Plan {
         ensure!((count as usize) < nodes, "--relative={count} counts from 0, and job {} has {nodes} nodes", job.id);
         self.request.excluded_nodes.extend(job.nodes().take(count as usize).cloned());
         Ok(())
+    }
+
+    /// Tells the tasks this host's address on the way to the step's first node. Nothing is sent to find it.
+    pub fn note_own_address(&mut self, step: &Step) {
+        let own = || {
+            let node = step.shares.first()?.address.to_socket_addrs().ok()?.next()?;
+            let socket = UdpSocket::bind(if node.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+            socket.connect(node).and_then(|()| socket.local_addr()).ok()
+        };
+        if let Some(address) = own().filter(|_| !self.launch.as_script) {
+            self.overrides.set("SLURM_LAUNCH_NODE_IPADDR", address.ip().to_string());
+            self.overrides.set("SLURM_SRUN_COMM_HOST", address.ip().to_string());
+        }
     }
 
     pub fn has_terminal(&self) -> bool {
@@ -176,20 +202,20 @@ impl Plan {
         let stderr = match (error, output) {
             (Some(error), _) => Some(stream(error)),
             (None, Route::File(_)) => None,
-            (None, Route::Task(_)) => Some(stream(output)),
-            (None, _) => Some(stream(&Route::All)),
+            (None, _) => Some(stream(output)),
         };
         Ok(StepLaunch {
             programs,
             stdin: Some(stream(input)),
             stdout: Some(stream(output)),
             stderr,
+            overrides: self.overrides.encode(),
             ..self.launch.clone()
         })
     }
 }
 
-fn gpus_per_task(demands: &[rota_proto::Demand]) -> u32 {
+fn gpus_per_task(demands: &[Demand]) -> u32 {
     let per_task = demands.iter().filter(|demand| demand.is_gpu() && demand.scope() == Scope::Task);
     per_task.map(|demand| demand.amount).sum::<u64>().try_into().unwrap_or(0)
 }

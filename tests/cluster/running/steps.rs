@@ -19,6 +19,10 @@ fn ranks_are_laid_out_in_blocks_or_cycles() {
         |options| cluster.run(format!("srun -l -N2 -n4 {options} printenv SLURMD_NODENAME | sort | cut -c4- | xargs"));
     assert_eq!(layout(""), "n1 n1 n2 n2");
     assert_eq!(layout("-m cyclic"), "n1 n2 n1 n2");
+    assert_eq!(layout("-m arbitrary -w n2,n1,n2,n2"), "n2 n1 n2 n2");
+    assert_eq!(output_of(&cluster, "-N2 -c2 --exclusive", "echo $SLURM_TASKS_PER_NODE"), "2(x2)");
+    assert_eq!(output_of(&cluster, "-J a", "srun printenv SLURM_JOB_NAME; srun -J b printenv SLURM_JOB_NAME"), "a\nb");
+    assert_eq!(cluster.run("srun printenv SLURM_LAUNCH_NODE_IPADDR"), "127.0.0.1");
     assert_eq!(output_of(&cluster, "-N2", "srun -r1 -N1 printenv SLURMD_NODENAME"), "n2");
     assert_eq!(output_of(&cluster, "-N2 -n4", "srun -E -N1 -n1 printenv SLURM_NTASKS SLURM_NNODES"), "4\n2");
 }
@@ -29,6 +33,7 @@ fn streams_go_where_they_are_routed() {
     cluster.write("both.sh", "echo out $SLURM_PROCID $(cat); echo err $SLURM_PROCID >&2");
     let srun = |options| cluster.try_run(format!("echo in | srun -N2 {options} sh both.sh | sort"));
     assert_eq!(srun("-i 1").stdout, "out 0\nout 1 in");
+    assert_eq!(srun("-o none").stderr, "");
     let one = srun("-o 1 -e 0");
     assert_eq!((&*one.stdout, &*one.stderr), ("out 1 in", "err 0"));
 
@@ -71,13 +76,13 @@ fn a_closed_pipe_ends_the_tasks_and_an_unread_one_holds_nothing_up() {
 }
 
 #[test]
-fn srun_exits_as_its_worst_task_or_as_the_one_that_ended_the_rest() {
+fn srun_exits_as_its_worst_task() {
     let cluster = Cluster::start(TWO_NODES);
     let code = |options: &str, task: &str| cluster.try_run(format!("srun -N2 {options} bash -c '{task}'")).code;
     assert_eq!(code("", "exit $((SLURM_PROCID + 4))"), 5);
     assert_eq!(code("", "kill -KILL $$"), 137);
-    assert_eq!(code("-K", "((SLURM_PROCID)) && exit 3; sleep 600"), 3);
-    assert_eq!(code("-W1", "((SLURM_PROCID)) || sleep 600"), 1);
+    assert_eq!(code("-K", "((SLURM_PROCID)) && exit 3; sleep 600"), 143);
+    assert_eq!(code("-W1", "((SLURM_PROCID)) || sleep 600"), 137);
     assert_mentions(cluster.refused("srun ./missing"), "cannot run ./missing: No such file or directory");
     assert_mentions(
         output_of(&cluster, "", "srun -o /dev/null/x true; srun echo next"),
