@@ -4,6 +4,7 @@
 
 mod confine;
 pub mod environment;
+mod hooks;
 mod link;
 mod minder;
 pub mod process;
@@ -25,6 +26,7 @@ use rota_proto::{Confinement, LEVELS, NodeFacts, VERSION};
 use rota_transport::Credentials;
 
 use crate::confine::{Cpus, cgroup};
+pub use crate::hooks::Hooks;
 use crate::link::Controllers;
 use crate::minder::{Changers, Minders};
 use crate::spawner::Spawner;
@@ -39,6 +41,7 @@ pub struct Settings {
     pub tmp_dir: PathBuf,
     /// Holds each job's cgroup. Without it, jobs are watched.
     pub cgroup: Option<PathBuf>,
+    pub hooks: Hooks,
     /// The folder of `rota local`. Its nodes believe their declared sizes, and pin no CPUs.
     pub local_dir: Option<PathBuf>,
 }
@@ -57,11 +60,11 @@ pub struct Agent {
 
 impl Agent {
     /// Call it before any thread starts, and before any key is read.
-    pub fn prepare(Settings { dir, socket, tmp_dir, cgroup, local_dir }: Settings) -> Result<Self> {
+    pub fn prepare(Settings { dir, socket, tmp_dir, cgroup, hooks, local_dir }: Settings) -> Result<Self> {
         umask(Mode::S_IRWXG | Mode::S_IRWXO);
         cgroup.as_deref().map(cgroup::prepare).transpose()?;
         let cpus = if local_dir.is_none() { Cpus::detect()? } else { Cpus::default() };
-        let site = Site { spool: Spool::within(&dir), socket, tmp_dir, cgroup, cpus, local_dir };
+        let site = Site { spool: Spool::within(&dir), socket, tmp_dir, cgroup, cpus, hooks, local_dir };
         let spawner = Spawner::start(&site)?;
         // After the fork, since jobs start from the limits that the agent was given.
         process::limits::allow_many_files()?;
@@ -87,6 +90,9 @@ impl Agent {
         let served = services.start(&dir, &site.socket, port.map(|port| port.listener))?;
         listening();
         let minders = Minders::new(credentials.host().name.clone(), site.spool.clone(), spawner, changers);
+        if facts.is_some() {
+            minders.watch_health(site.hooks);
+        }
         tokio::try_join!(served, link::keep(&controllers, &site.spool, facts, minders)).map(drop)
     }
 }

@@ -16,6 +16,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tracing::{Instrument, info, info_span, warn};
 
+use crate::hooks::Hooks;
 use crate::spawner::Spawner;
 use crate::spool::{self, AttemptFolder, Spool};
 use crate::supervisor::remains;
@@ -76,6 +77,26 @@ impl Minders {
 
     pub async fn news(&mut self) -> News {
         self.news.1.recv().await.expect("a sender is kept beside the receiver")
+    }
+
+    /// Runs the site's health check now and from now on, and reports each failure.
+    pub fn watch_health(&self, hooks: Hooks) {
+        let (node, news) = (self.node.clone(), self.news.0.clone());
+        let check = move |hooks: &Hooks| {
+            hooks.run("health", || [("SLURMD_NODENAME".into(), node.into())].into_iter().collect())
+        };
+        tokio::spawn(async move {
+            loop {
+                let (check, own) = (check.clone(), hooks.clone());
+                if hooks.has("health")
+                    && let Ok(Err(fault)) = spawn_blocking(move || check(&own)).await
+                {
+                    warn!(fault, "the node is not healthy");
+                    let _ = news.send(News::Report(Report { id: None, event: Some(Event::Fault(fault)) })).await;
+                }
+                tokio::time::sleep(hooks.health_interval).await;
+            }
+        });
     }
 
     /// For an attempt that an earlier agent started.

@@ -121,7 +121,7 @@ impl Environment {
         let Some(node) = scene.node else { return };
         self.set("ROTA_SOCKET", node.socket);
         self.set("HOSTNAME", &node.share.node);
-        if scene.job.spec().kind() == JobKind::Batch {
+        if scene.task.is_none() && scene.job.spec().kind() == JobKind::Batch {
             self.set("ENVIRONMENT", "BATCH");
         }
         if let Some(dir) = node.local_dir {

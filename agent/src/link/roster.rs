@@ -79,7 +79,7 @@ impl Roster {
     }
 
     pub fn reported(&mut self, report: Report) -> Vec<Action> {
-        let Some(held) = self.attempts.get_mut(report.id()) else { return Vec::new() };
+        let Some(held) = self.attempts.get_mut(report.id()) else { return vec![Action::Send(report)] };
         let was_dying = held.is_dying();
         match report.event.clone() {
             Some(Event::StepEnded(ended)) => drop(held.steps.insert(ended.step, ended)),

@@ -10,9 +10,9 @@ pub(crate) mod user;
 
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::process::ExitStatus;
+use std::process::{Child, Command, ExitStatus};
 use std::time::Instant;
 
 use nix::errno::Errno;
@@ -20,6 +20,7 @@ use nix::poll::{PollFd, PollTimeout, poll};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::stat::{Mode, umask};
 use nix::sys::time::TimeValLike;
 use nix::unistd::{ForkResult, Pid};
 use rota_proto::Usage;
@@ -94,6 +95,16 @@ pub(crate) fn reset_signals() -> io::Result<()> {
         unsafe { libc::syscall(libc::SYS_rt_sigaction, number, &default, 0usize, size_of::<u64>()) };
     }
     Ok(SigSet::empty().thread_set_mask()?)
+}
+
+/// Starts a program without the signal mask and the umask that the agent's processes keep.
+pub(crate) fn spawn_afresh(command: &mut Command) -> io::Result<Child> {
+    let reset = || {
+        umask(Mode::S_IWGRP | Mode::S_IWOTH);
+        reset_signals()
+    };
+    // SAFETY: `reset` makes only system calls, which are sound between `fork` and `exec`.
+    unsafe { command.pre_exec(reset) }.spawn()
 }
 
 pub fn is_ignored(signal: nix::sys::signal::Signal) -> bool {

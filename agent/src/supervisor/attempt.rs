@@ -11,7 +11,8 @@ use nix::unistd::Uid;
 use rota_proto::{Assignment, AttemptId, AttemptRecord, Instruction, Job, Share};
 
 use crate::confine::{Confinement, Cpus};
-use crate::environment::{self, Node, Scene};
+use crate::environment::{self, Environment, Node, Scene};
+use crate::hooks::Hooks;
 use crate::process::{tree, user};
 use crate::spool::{AttemptFolder, Spool};
 
@@ -24,6 +25,7 @@ pub struct Site {
     /// Holds each job's cgroup.
     pub cgroup: Option<PathBuf>,
     pub cpus: Cpus,
+    pub hooks: Hooks,
     pub local_dir: Option<PathBuf>,
 }
 
@@ -81,8 +83,25 @@ impl<'a> Attempt<'a> {
         self.assignment.job()
     }
 
+    /// Whether this node is the job's first.
+    pub fn is_first(&self) -> bool {
+        self.job().nodes().next() == Some(&self.share.node)
+    }
+
     pub fn scene(&self) -> Scene<'_> {
         Scene { job: self.job(), cluster: &self.cluster, node: Some(self.node()), task: None }
+    }
+
+    /// With the variables that describe the job, and none that its user chose. The error is the node's fault.
+    pub fn run_hook(&self, name: &str) -> Result<(), String> {
+        let environment = || {
+            let mut environment = Environment::default();
+            environment.describe(&self.scene());
+            // The job's own is the user's to tamper with.
+            environment.set("TMPDIR", "/tmp");
+            environment
+        };
+        self.site.hooks.run(name, environment).map_err(|cause| format!("{cause} (job {})", self.job().id))
     }
 
     fn node(&self) -> Node<'_> {

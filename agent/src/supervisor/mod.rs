@@ -19,9 +19,7 @@ use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
 use rota_proto::report::Event;
 use rota_proto::units::{Bytes, Seconds};
-use rota_proto::{
-    AppliedLimit, AttemptId, AttemptRecord, Ended, Instruction, JobKind, JobState, Outcome, SignalTarget, Started,
-};
+use rota_proto::{AppliedLimit, AttemptId, Ended, Instruction, JobKind, JobState, Outcome, SignalTarget, Started};
 
 pub use self::attempt::{Attempt, Site};
 use self::door::Door;
@@ -51,17 +49,33 @@ pub fn run(site: &Site, id: AttemptId, listener: UnixListener) -> Result<()> {
     let record_file = site.spool.attempt(id).create_record(&record).context("cannot record the attempt")?;
 
     let node = first.node.clone();
-    let ended = match Supervisor::start(site, first, &record) {
-        Ok(supervisor) => supervisor.see_through(&mut door, &signals, &record_file)?,
-        Err(error) => {
-            let outcome = Outcome { exit_code: 1, ..Outcome::new(JobState::Failed, format!("on {node}: {error:#}")) };
-            Ended { outcome: Some(outcome), ..Ended::default() }
-        }
+    let ended = match Attempt::prepare(site, first, &record) {
+        Ok(attempt) => between_hooks(attempt, &mut door, &signals, &record_file)?,
+        Err(error) => failure(&node, &error),
     };
     remains::remove_files(&record);
     let recorded = record_file.finish(&ended);
     door.report(Event::Ended(ended));
     recorded.context("cannot record the attempt's end")
+}
+
+fn failure(node: &str, error: &anyhow::Error) -> Ended {
+    let outcome = Outcome { exit_code: 1, ..Outcome::new(JobState::Failed, format!("on {node}: {error:#}")) };
+    Ended { outcome: Some(outcome), ..Ended::default() }
+}
+
+fn between_hooks(attempt: Attempt, door: &mut Door, signals: &SignalFd, record: &RecordFile) -> Result<Ended> {
+    let prolog = attempt.run_hook("prolog");
+    let mut supervisor = Supervisor::new(attempt);
+    if let Err(fault) = prolog {
+        let outcome = Some(Outcome::new(JobState::NodeFail, format!("on {}: {fault}", supervisor.attempt.share.node)));
+        return Ok(Ended { outcome, fault, unstarted: supervisor.runs_script, ..Ended::default() });
+    }
+    let ended = match supervisor.start(door) {
+        Ok(()) => supervisor.see_through(door, signals, record)?,
+        Err(error) => failure(&supervisor.attempt.share.node, &error),
+    };
+    Ok(Ended { fault: supervisor.attempt.run_hook("epilog").err().unwrap_or_default(), ..ended })
 }
 
 enum Phase {
@@ -95,34 +109,42 @@ struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    fn start(site: &'a Site, first: Instruction, record: &AttemptRecord) -> Result<Self> {
-        let mut attempt = Attempt::prepare(site, first, record)?;
-        let limits = limits::resolve(&attempt.job().spec().launch().limits)?;
-        let is_first = attempt.job().nodes().next() == Some(&attempt.share.node);
-        let runs_script = is_first && attempt.job().spec().kind() == JobKind::Batch;
-        let files = attempt.assignment.files.take().context("its script did not arrive");
-        let script = runs_script.then(|| Script::start(&attempt, &files?, &limits)).transpose()?;
+    fn new(attempt: Attempt<'a>) -> Self {
         let began = Instant::now();
-        let mut supervisor = Self {
+        Self {
+            runs_script: attempt.is_first() && attempt.job().spec().kind() == JobKind::Batch,
             attempt,
             began,
             next_tick: began + EARLY_TICK,
             phase: Phase::Running,
-            limits: if is_first { limits } else { Vec::new() },
-            runs_script,
-            script,
+            limits: Vec::new(),
+            script: None,
             exit: None,
             steps: Steps::default(),
             verdict: None,
             signals_delivered: 0,
             warned_of: None,
-        };
-        supervisor.follow_assignment();
-        Ok(supervisor)
+        }
+    }
+
+    fn start(&mut self, door: &mut Door) -> Result<()> {
+        let files = self.attempt.assignment.files.take().context("its script did not arrive");
+        let instructions = door.listen().0;
+        // The job may have been stopped while the prolog ran.
+        let is_stopped = instructions.iter().any(|it| it.kill || it.assignment.iter().any(|it| it.stop.is_some()));
+        if self.attempt.is_first() {
+            self.limits = limits::resolve(&self.attempt.job().spec().launch().limits)?;
+        }
+        if self.runs_script && !is_stopped {
+            self.script = Some(Script::start(&self.attempt, &files?, &self.limits)?);
+        }
+        self.follow_assignment();
+        instructions.into_iter().for_each(|instruction| self.obey(instruction));
+        Ok(())
     }
 
     /// Returns once the attempt's last process is gone.
-    fn see_through(mut self, door: &mut Door, signals: &SignalFd, record: &RecordFile) -> Result<Ended> {
+    fn see_through(&mut self, door: &mut Door, signals: &SignalFd, record: &RecordFile) -> Result<Ended> {
         let mut owes_start = !self.limits.is_empty();
         loop {
             let (instructions, is_new_agent) = door.listen();
@@ -305,12 +327,12 @@ impl<'a> Supervisor<'a> {
         self.phase = Phase::Killing;
     }
 
-    fn conclude(mut self) -> Ended {
+    fn conclude(&mut self) -> Ended {
         // The kernel may have killed for memory since the last tick.
         self.check_memory();
         let usage = self.attempt.confinement.usage();
-        let exit = self.exit.unwrap_or_default();
-        let mut outcome = match self.verdict {
+        let exit = self.exit.take().unwrap_or_default();
+        let mut outcome = match self.verdict.take() {
             Some(verdict) => Outcome { exit_code: exit.exit_code, signal: exit.signal, ..verdict },
             None => exit,
         };
@@ -320,6 +342,7 @@ impl<'a> Supervisor<'a> {
         if self.runs_script && !outcome.message.is_empty() {
             script::write_last_line(self.attempt.job(), &outcome.message);
         }
-        Ended { outcome: Some(outcome), usage: Some(usage), limits: self.limits, steps: self.steps.take_ends(true) }
+        let (limits, steps) = (std::mem::take(&mut self.limits), self.steps.take_ends(true));
+        Ended { outcome: Some(outcome), usage: Some(usage), limits, steps, ..Ended::default() }
     }
 }

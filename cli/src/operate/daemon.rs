@@ -1,8 +1,10 @@
 //! `rota controller` and `rota agent`: what turns each of the two into a process.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf, absolute};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -10,7 +12,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SIGTERM, kill};
 use nix::sys::socket::{Backlog, listen};
 use nix::sys::stat::{Mode, umask};
-use rota_agent::{Settings, StepPort};
+use rota_agent::{Hooks, Settings, StepPort};
 use rota_transport::{Credentials, Grant, socket};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
@@ -59,7 +61,17 @@ pub struct Agent {
     tmp_dir: PathBuf,
     /// The cgroup (v2) in which each job gets its own. Without it, jobs' memory is only watched
     #[arg(long, env = "ROTA_AGENT_CGROUP")]
-    cgroup: Option<PathBuf>,
+    cgroup: Option<OsString>,
+    /// The folder of the site's programs `prolog`, `epilog` and `health`, each of which may be absent
+    /// [default: /etc/rota/hooks]
+    #[arg(long, env = "ROTA_AGENT_HOOKS", value_name = "FOLDER")]
+    hooks: Option<PathBuf>,
+    /// How long each of those may take
+    #[arg(long, env = "ROTA_AGENT_HOOK_TIMEOUT", value_name = "TIME", default_value = "5m", value_parser = duration)]
+    hook_timeout: Duration,
+    /// The time between two health checks
+    #[arg(long, env = "ROTA_AGENT_HEALTH_INTERVAL", value_name = "TIME", default_value = "5m", value_parser = duration)]
+    health_interval: Duration,
     #[command(flatten)]
     shared: Shared,
 }
@@ -91,11 +103,19 @@ impl Agent {
         let dir = absolute(&self.dir)?;
         ensure!(dir.is_dir(), "there is no {}; `rota cluster issue` makes an agent's folder", dir.display());
         let _claim = self.shared.claim(&dir)?;
+        // A local cluster has nothing to do with the machine's own.
+        let usual_hooks = self.shared.local.as_ref().map_or("/etc/rota/hooks".into(), |_| dir.join("hooks"));
+        let hooks = self.hooks.as_ref().unwrap_or(&usual_hooks);
         let agent = rota_agent::Agent::prepare(Settings {
             dir: dir.clone(),
             socket: absolute(&self.socket)?,
             tmp_dir: absolute(&self.tmp_dir)?,
-            cgroup: self.cgroup.as_ref().map(absolute).transpose()?,
+            cgroup: self.cgroup.as_ref().filter(|path| !path.is_empty()).map(absolute).transpose()?,
+            hooks: Hooks {
+                folder: absolute(hooks)?,
+                timeout: self.hook_timeout,
+                health_interval: self.health_interval,
+            },
             local_dir: self.shared.local.clone(),
         })?;
         let credentials = load(&dir, "`rota cluster issue`")?;
@@ -117,6 +137,12 @@ impl Agent {
         }
         result
     }
+}
+
+fn duration(text: &str) -> Result<Duration> {
+    let seconds = rota_dialects::time::with_units(text)?;
+    ensure!((1..=u32::MAX.into()).contains(&seconds), "write a time such as 30s or 5m");
+    Ok(Duration::from_secs(seconds))
 }
 
 fn load(dir: &Path, maker: &str) -> Result<Credentials> {

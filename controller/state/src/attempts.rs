@@ -121,6 +121,9 @@ impl State {
     pub(crate) fn take_report(&mut self, NodeReport { node, report }: NodeReport) {
         let report = report.unwrap_or_default();
         let id = *report.id();
+        if let Some(Reported::Fault(fault)) = &report.event {
+            self.drain_for_fault(&node, fault);
+        }
         let Some(&position) = self.ledger.node_named(&node).and_then(|node| node.attempts.get(&id)) else { return };
         match report.event {
             Some(Reported::Started(started)) => {
@@ -131,9 +134,10 @@ impl State {
             Some(Reported::StepEnded(ended)) => self.end_step_on(id, &node, ended),
             Some(Reported::Ended(mut ended)) => {
                 ended.steps.drain(..).for_each(|step| self.end_step_on(id, &node, step));
+                self.drain_for_fault(&node, &ended.fault);
                 self.end_share(id, position, ended);
             }
-            None => {}
+            Some(Reported::Fault(_)) | None => {}
         }
     }
 
@@ -141,7 +145,11 @@ impl State {
         let reported = final_outcome(ended.outcome);
         let (exit_code, signal) = (reported.exit_code, reported.signal);
         let runs_script = position == 0 && self.jobs.get(JobId(id.job)).is_some_and(|job| job.files.is_some());
+        let starts_over = ended.unstarted && runs_script && self.ledger.attempt(id).is_some_and(|it| !it.is_stopping());
         self.stop(id, reported);
+        if starts_over {
+            self.reorder(id, |progress| progress.requeue = Some(RequeueJob::default()));
+        }
         self.ledger.release_share(id, position);
         let Some(attempt) = self.ledger.attempt_mut(id) else { return };
         self.events.push(Event::NodeChanged(attempt.allocation.shares[position].node.clone()));

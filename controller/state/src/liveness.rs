@@ -65,6 +65,13 @@ impl State {
         Ok(())
     }
 
+    /// An empty `fault` is none. The reason for an earlier drain stands.
+    pub(crate) fn drain_for_fault(&mut self, node: &str, fault: &str) {
+        let Some(id) = self.ledger.node_id(node).filter(|_| !fault.is_empty()) else { return };
+        let drain = Drain { reason: fault.into(), by: node.into(), since_ms: self.now(), ..Drain::default() };
+        self.ledger.edit_status(id, |status| status.drain = status.drain.take().or(Some(drain)));
+    }
+
     /// Stops the node's jobs. What they hold there stays held until the node shows them dead.
     fn fail_jobs_on(&mut self, id: NodeId, cause: &str) {
         for (attempt, _) in self.ledger.node(id).attempts.clone() {

@@ -3,6 +3,7 @@
 mod daemons;
 mod ending;
 mod failures;
+mod hooks;
 mod identity;
 mod interactive;
 mod starting;

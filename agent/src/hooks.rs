@@ -1,0 +1,81 @@
+//! The site's own programs: `prolog` before each job, `epilog` after it, and `health` now and then.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::signal::{SIGKILL, killpg};
+use nix::unistd::{Pid, Uid};
+use rota_proto::text::printable;
+use rota_proto::units::Seconds;
+
+use crate::environment::Environment;
+use crate::process;
+
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// A failure is told with the last line within this much of the program's output.
+const TAIL_BYTES: u64 = 400;
+
+#[derive(Clone)]
+pub struct Hooks {
+    /// A program that is not in it is not run.
+    pub folder: PathBuf,
+    pub timeout: Duration,
+    pub health_interval: Duration,
+}
+
+impl Hooks {
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.folder.join(name).symlink_metadata().is_ok()
+    }
+
+    /// Runs it as the agent's user, and waits for it. The error is the reason for a drain.
+    pub(crate) fn run(&self, name: &str, environment: impl FnOnce() -> Environment) -> Result<(), String> {
+        if !self.has(name) {
+            return Ok(());
+        }
+        self.try_run(&self.folder.join(name), &environment()).map_err(|error| format!("{name}: {error:#}"))
+    }
+
+    fn try_run(&self, program: &Path, environment: &Environment) -> Result<()> {
+        for path in [&self.folder, program] {
+            let found = path.metadata().with_context(|| path.display().to_string())?;
+            let is_safe = [0, Uid::effective().as_raw()].contains(&found.uid()) && found.mode() & 0o022 == 0;
+            ensure!(is_safe, "{} is not run while other users can change it", path.display());
+        }
+        // A file and not a pipe, which a daemon that the program starts would hold open.
+        let mut output = File::from(memfd_create("hook", MFdFlags::MFD_CLOEXEC)?);
+        let mut command = Command::new(program);
+        command.env_clear().envs(environment.iter()).env("PATH", PATH).current_dir("/").process_group(0);
+        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
+        let mut child = process::spawn_afresh(&mut command).with_context(|| program.display().to_string())?;
+
+        let began = Instant::now();
+        let status = loop {
+            if let Some(status) = child.try_wait()? {
+                break status;
+            }
+            if began.elapsed() >= self.timeout {
+                killpg(Pid::from_raw(child.id() as i32), SIGKILL)?;
+                child.wait()?;
+                bail!("did not finish within {}", Seconds(self.timeout.as_secs()));
+            }
+            std::thread::sleep((began.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(100)));
+        };
+        ensure!(status.success(), "{}", last_line(&mut output)?.unwrap_or_else(|| status.to_string()));
+        Ok(())
+    }
+}
+
+fn last_line(output: &mut File) -> io::Result<Option<String>> {
+    output.seek(SeekFrom::Start(output.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+    let mut tail = Vec::new();
+    output.take(TAIL_BYTES).read_to_end(&mut tail)?;
+    Ok(String::from_utf8_lossy(&tail).trim().lines().last().map(|line| printable(line).into()))
+}
