@@ -109,6 +109,7 @@ fn facts(site: &Site, boot_id: String, address: &str) -> Result<NodeFacts> {
         version: VERSION.into(),
         min_level: *LEVELS.start(),
         max_level: *LEVELS.end(),
+        hard_limits: process::limits::ceilings()?,
     })
 }
 

@@ -1,5 +1,7 @@
 //! The process limits that a job starts with, and where each comes from.
 
+use std::collections::BTreeMap;
+
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rota_proto::{AppliedLimit, LimitOrigin, ProcessLimit};
 
@@ -42,6 +44,12 @@ fn grant(so_far: (u64, LimitOrigin), hard: u64, wish: &ProcessLimit) -> (u64, Li
 pub fn apply(limits: &[AppliedLimit]) -> nix::Result<()> {
     (LIMITS.iter().zip(limits))
         .try_for_each(|(&(_, resource, _), limit)| setrlimit(resource, limit.soft, getrlimit(resource)?.1))
+}
+
+/// The hard limits that are the administrator's choice. The kernel derives NPROC from the size of memory.
+pub fn ceilings() -> nix::Result<BTreeMap<String, u64>> {
+    let chosen = LIMITS.iter().filter(|(name, ..)| *name != "NPROC");
+    chosen.map(|&(name, resource, _)| Ok((name.into(), getrlimit(resource)?.1))).collect()
 }
 
 /// For a process that holds a descriptor or more for each job or task.

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod bpf;
-pub(crate) mod limits;
+pub mod limits;
 pub(crate) mod sockets;
 pub mod terminal;
 pub mod tree;

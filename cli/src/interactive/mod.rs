@@ -17,7 +17,7 @@ use bstr::BString;
 use rota_dialects::Environment;
 use rota_dialects::slurm::{Options, Tool};
 use rota_proto::{Job, JobKind, JobSpec, JobState, Outcome, StartStepRequest, Step, StepRequest};
-use rota_transport::{Client, IdempotencyKey};
+use rota_transport::{CallError, Client, IdempotencyKey};
 use tonic::Code;
 
 use self::allocation::{Allocation, Patience};
@@ -93,8 +93,8 @@ async fn run_and_release(
 ) -> Result<ExitCode> {
     let job = &allocation.job;
     let result = async {
-        let (_, step) =
-            signals.unless_interrupted(start_step(client, job.id, &plan.request, Patience::default())).await?;
+        let start = start_step(client, job.id, &plan.request, Patience::default());
+        let (_, step) = signals.unless_interrupted(start).await?;
         Conductor::run(client, job, &step, plan, signals).await
     };
     let result = result.await;
@@ -129,6 +129,12 @@ async fn start_step(client: &Client, job: u64, request: &StepRequest, patience: 
     };
     match reply {
         Err(error) if error.code() == Code::NotFound => bail!("{error}; check --jobid or SLURM_JOB_ID"),
+        Err(CallError::Refused(refusal)) => match allocation::look_up(client, job).await {
+            Ok(ended) if ended.outcome.is_some() => {
+                bail!("job {job} has ended as {}", allocation::ending(ended.state(), ended.outcome()))
+            }
+            _ => bail!("{}", refusal.message()),
+        },
         reply => {
             let reply = reply?.into_inner();
             reply.job.zip(reply.step).context("the cluster's answer lacks the step")

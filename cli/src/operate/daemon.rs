@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SIGTERM, kill};
 use nix::sys::socket::{Backlog, listen};
 use nix::sys::stat::{Mode, umask};
@@ -22,6 +21,8 @@ use super::founding::DATA_FOLDER;
 use super::telemetry::{self, Telemetry};
 use super::{local, pid_file, systemd};
 
+pub const CONTROLLER_DIR: &str = "/var/lib/rota-controller";
+pub const AGENT_DIR: &str = "/var/lib/rota-agent";
 const AGENT_PORT: u16 = 7411;
 
 #[derive(Args)]
@@ -39,7 +40,7 @@ struct Shared {
 #[derive(Args)]
 pub struct Controller {
     /// The folder that `rota cluster init` made for it
-    #[arg(long, default_value = "/var/lib/rota-controller")]
+    #[arg(long, default_value = CONTROLLER_DIR)]
     dir: PathBuf,
     #[command(flatten)]
     shared: Shared,
@@ -48,7 +49,7 @@ pub struct Controller {
 #[derive(Args)]
 pub struct Agent {
     /// The folder that `rota cluster issue` made for it
-    #[arg(long, default_value = "/var/lib/rota-agent")]
+    #[arg(long, default_value = AGENT_DIR)]
     dir: PathBuf,
     /// Where this host's commands find it
     #[arg(long, env = "ROTA_AGENT_SOCKET", default_value = socket::SYSTEM_PATH)]
@@ -87,9 +88,8 @@ impl Controller {
             own.with_context(|| format!("{} is the folder of {name}, which is no controller", self.dir.display()))?;
         let listener = self.shared.bind(&own.address)?;
         umask(Mode::S_IRWXG | Mode::S_IRWXO);
-        let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
         // Every agent holds a connection.
-        setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
+        rota_agent::process::limits::allow_many_files()?;
         self.shared.serve(Runtime::new()?, "rota-controller", &name, async {
             let stop = self.shared.stop_signal()?;
             systemd::announce_ready();

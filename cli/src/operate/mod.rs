@@ -1,9 +1,11 @@
 //! The commands that found, run and look after a cluster.
 
 mod daemon;
+mod doctor;
 mod founding;
 mod links;
 mod local;
+mod manual;
 mod pid_file;
 mod status;
 mod systemd;
@@ -29,6 +31,11 @@ pub enum Command {
     /// Make tokens, with which commands reach the cluster from elsewhere
     #[command(subcommand)]
     Token(token::Command),
+    /// Check this host and the cluster for common faults, and say how to mend each
+    Doctor(doctor::Doctor),
+    /// Write the manual pages and shell completions
+    #[command(hide = true)]
+    Manual(manual::Manual),
     /// Make the links sbatch, qsub and the rest
     InstallLinks(links::InstallLinks),
 }
@@ -47,6 +54,8 @@ impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::Local(local) => return local.run(),
+            Self::Doctor(doctor) => return doctor.run(),
+            Self::Manual(manual) => manual.run(),
             Self::Cluster(ClusterCommand::Init(init)) => init.run(),
             Self::Cluster(ClusterCommand::Issue(issue)) => issue.run(),
             Self::Cluster(ClusterCommand::Status(status)) => status.run(),

@@ -86,6 +86,25 @@ fn a_cluster_is_founded_once_and_a_refusal_leaves_nothing() {
 }
 
 #[test]
+fn the_doctor_names_each_fault_with_its_remedy() {
+    let cluster = Options::slurm_conf(TWO_NODES).controllers(3).start();
+    let findings = || cluster.try_run("rota doctor --dir $ROTA_LOCAL_DIR/n1");
+    let healthy = findings();
+    assert_eq!(healthy.code, 0, "{healthy:?}");
+
+    cluster.kill("n2");
+    cluster.run("ulimit -n 500; rota local start n2; chmod 644 $ROTA_LOCAL_DIR/n1/host.key");
+    eventually(|| findings().stdout.contains("500 on n2"), true);
+    cluster.kill("n2");
+    cluster.kill("c3");
+    let ailing = findings();
+    assert_eq!(ailing.code, 1);
+    for fault in ["chmod 600", "c3 does not answer at 127.0.0.1:", "n2 cannot be reached"] {
+        assert_mentions(&ailing.stdout, fault);
+    }
+}
+
+#[test]
 fn spans_reach_an_otlp_collector() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();

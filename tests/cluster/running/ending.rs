@@ -43,6 +43,26 @@ fn what_a_job_leaves_behind_is_gone_before_its_resources_are_free() {
 }
 
 #[test]
+fn a_process_that_outlives_sigkill_keeps_its_resources_until_it_is_gone() {
+    let cluster = Cluster::start(&format!("{ONE_NODE}\nKillWait=0"));
+    // Its parent cannot collect a traced process before the tracer has. The numbers are PR_SET_PTRACER
+    // and PTRACE_SEIZE.
+    let python =
+        |body: &str| format!("python3 -c 'import ctypes as c, os, time; libc = c.CDLL(None); {body}; time.sleep(600)'");
+    let lingerer = python(r#"libc.prctl(0x59616d61, c.c_long(-1), 0, 0, 0); os.mkdir("ready")"#);
+    let job = start(&cluster, "-c8", &format!("echo $$ >pid; exec {lingerer}"));
+    let pid = cluster.read("pid");
+    let tracer = cluster.spawn(python(&format!(r#"assert libc.ptrace(0x4206, {pid}, 0, 0) == 0; os.mkdir("traced")"#)));
+    cluster.await_file("traced");
+    cluster.run(format!("scancel {job}"));
+    eventually(|| is_alive(&cluster, "pid"), false);
+    let next = cluster.submit("--wrap true");
+    assert_eq!([cluster.state(&job), cluster.state(&next)], ["COMPLETING", "PENDING"]);
+    drop(tracer);
+    cluster.await_state(&next, "COMPLETED");
+}
+
+#[test]
 fn the_time_limit_is_announced_and_then_named_in_stderr() {
     let cluster = Options::toml(
         r#"nodes = [{ names = "n1", cpus = 2, memory = "1G" }]
