@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, umask};
+use rota_dialects::flags::Syntax;
 use rota_dialects::{Caller, Environment};
 use rota_proto::ProcessLimit;
 
@@ -46,11 +47,21 @@ pub fn current() -> Result<Caller> {
         now: Timestamp::now(),
         zone: TimeZone::system,
         read_file,
+        is_directory: |path| std::path::Path::new(OsStr::from_bytes(path)).is_dir(),
     })
 }
 
 pub fn environment() -> Environment {
     Environment(std::env::vars_os().map(|(name, value)| (bytes(name), bytes(value))).collect())
+}
+
+/// The options of the variables and then of the command line, and the operands.
+pub fn parse<T: Default>(syntax: &Syntax<T>, arguments: Vec<OsString>) -> Result<(T, Vec<String>)> {
+    let mut options = T::default();
+    let warnings = syntax.read_variables(&mut options, &environment())?;
+    let parsed = syntax.parse(&mut options, &words(arguments))?;
+    warnings.iter().chain(&parsed.warnings).for_each(crate::console::warn);
+    Ok((options, parsed.operands.iter().map(ToString::to_string).collect()))
 }
 
 pub fn words(arguments: Vec<OsString>) -> Vec<BString> {

@@ -1,5 +1,7 @@
 //! The cluster's calls, for commands that make a few in turn and exit.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use rota_dialects::array::label;
 use rota_proto::job_change::Action;
@@ -7,7 +9,7 @@ use rota_proto::*;
 use rota_transport::{Client, IdempotencyKey};
 use tokio::runtime::Runtime;
 
-use crate::console;
+use crate::{console, users};
 
 pub struct Cluster {
     runtime: Runtime,
@@ -73,6 +75,14 @@ impl Cluster {
         ensure!(!records.is_empty(), "there is no job {}", label(job));
         records.sort_by_cached_key(|record| record.indices().first());
         Ok(records)
+    }
+
+    /// The ids of the caller's unfinished jobs and arrays whose names match, with `*` and `?`.
+    pub fn own_jobs_named(&self, pattern: &str) -> Result<Vec<u64>> {
+        let names = if pattern.contains(['*', '?']) { Vec::new() } else { vec![pattern.into()] };
+        let jobs = self.jobs(JobFilter { uids: vec![users::own_uid()], names, ..Default::default() }, Ended::None)?;
+        let ids = jobs.iter().filter(|job| hostlist::matches(pattern, &job.spec().name)).map(family);
+        Ok(ids.collect::<BTreeSet<_>>().into_iter().collect())
     }
 
     fn list(&self, filter: JobFilter, ended: Ended, with_steps: bool) -> Result<Vec<Job>> {

@@ -5,9 +5,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use rota_proto::indices::Indices;
 use rota_proto::output::{Writer, expand};
 use rota_proto::request::{GPU, MEMORY};
-use rota_proto::{ArrayPart, Job, JobState, Liveness, Node, Usage};
+use rota_proto::{ArrayPart, IndexRange, Job, JobState, Liveness, Node, Usage};
 
 use crate::clock::now_ms;
 
@@ -149,6 +150,11 @@ impl JobFacts for Job {
 pub fn seconds_between(start_ms: u64, end_ms: u64) -> u64 {
     let end_ms = if end_ms == 0 { now_ms() } else { end_ms };
     if start_ms == 0 { 0 } else { (end_ms / 1000).saturating_sub(start_ms / 1000) }
+}
+
+/// `0-3,6`.
+pub fn ranges(numbers: &[u32]) -> Indices {
+    Indices::new(&numbers.iter().copied().map(IndexRange::single).collect::<Vec<_>>()).unwrap_or_default()
 }
 
 pub fn cpu_ms(usage: &Usage) -> u64 {

@@ -8,6 +8,9 @@ mod facts;
 mod interactive;
 mod native;
 mod operate;
+mod qsub;
+#[cfg(test)]
+mod reference;
 mod slurm;
 mod submit;
 mod users;
@@ -35,6 +38,14 @@ pub const LINKS: &[Link] = &[
     Link { name: "sinfo", run: slurm::sinfo },
     Link { name: "scontrol", run: slurm::scontrol },
     Link { name: "sacct", run: slurm::sacct },
+    Link { name: "qsub", run: qsub::qsub },
+    Link { name: "qstat", run: qsub::qstat },
+    Link { name: "qdel", run: qsub::qdel },
+    Link { name: "qhold", run: qsub::qhold },
+    Link { name: "qrls", run: qsub::qrls },
+    Link { name: "qalter", run: qsub::qalter },
+    Link { name: "qhost", run: qsub::qhost },
+    Link { name: "pbsnodes", run: qsub::pbsnodes },
 ];
 
 /// A replicated batch scheduler for compute clusters

@@ -31,3 +31,7 @@ pub fn group_name(gid: u32) -> String {
     let look_up = || Group::from_gid(gid.into()).ok().flatten().map_or_else(|| gid.to_string(), |group| group.name);
     NAMES.lock().map_or_else(|_| look_up(), |mut names| names.entry(gid).or_insert_with(look_up).clone())
 }
+
+pub fn own_name() -> String {
+    User::from_uid(own_uid().into()).ok().flatten().map_or_else(|| own_uid().to_string(), |user| user.name)
+}

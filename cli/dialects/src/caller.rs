@@ -21,6 +21,7 @@ pub struct Caller {
     /// Called only when a local time is read, since finding the zone takes a while.
     pub zone: fn() -> TimeZone,
     pub read_file: fn(&BStr) -> io::Result<Vec<u8>>,
+    pub is_directory: fn(&BStr) -> bool,
 }
 
 impl Caller {
@@ -37,6 +38,7 @@ impl Caller {
             now: Timestamp::from_second(1_907_755_200).unwrap_or_default(),
             zone: || TimeZone::UTC,
             read_file: |_| Err(io::ErrorKind::NotFound.into()),
+            is_directory: |_| false,
         }
     }
 

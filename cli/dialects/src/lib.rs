@@ -11,6 +11,7 @@ pub mod config;
 pub mod dependency;
 pub mod flags;
 pub mod moment;
+pub mod qsub;
 pub mod quantity;
 pub mod script;
 pub mod signal;

@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use comfy_table::Table;
+pub use jobs::reason;
 use rota_dialects::array::{job_ref, split_ids};
 use rota_dialects::slurm::Tool;
 use rota_proto::JobRef;

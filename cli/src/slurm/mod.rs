@@ -2,6 +2,8 @@
 
 mod format;
 mod nodes;
+#[cfg(test)]
+mod reference;
 mod sacct;
 mod scancel;
 mod scontrol;
@@ -10,7 +12,6 @@ mod squeue;
 mod steps;
 mod terms;
 
-use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -21,7 +22,8 @@ pub use scontrol::scontrol;
 pub use sinfo::sinfo;
 pub use squeue::squeue;
 
-use crate::{caller, clock, console};
+use crate::caller::parse;
+use crate::{clock, console};
 
 const fn syntax<T>(
     (name, variable_prefix): (&'static str, &'static str),
@@ -30,15 +32,6 @@ const fn syntax<T>(
     tables: &'static [&'static [Flag<T>]],
 ) -> Syntax<T> {
     Syntax { name, operands, about, style: Style::Slurm, runs_a_program: false, variable_prefix, tables }
-}
-
-/// The options of the variables and then of the command line, and the operands.
-pub fn parse<T: Default>(syntax: &Syntax<T>, arguments: Vec<OsString>) -> Result<(T, Vec<String>)> {
-    let mut options = T::default();
-    let warnings = syntax.read_variables(&mut options, &caller::environment())?;
-    let parsed = syntax.parse(&mut options, &caller::words(arguments))?;
-    warnings.iter().chain(&parsed.warnings).for_each(console::warn);
-    Ok((options, parsed.operands.iter().map(ToString::to_string).collect()))
 }
 
 /// The lines above a listing's headings.

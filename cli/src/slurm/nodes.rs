@@ -2,15 +2,14 @@
 
 use rota_dialects::config::PARTITION_STATES;
 use rota_dialects::spelling::word_for;
-use rota_proto::indices::Indices;
 use rota_proto::request::GPU;
 use rota_proto::units::MIB;
-use rota_proto::{IndexRange, Liveness, Node, Partition, Reservation};
+use rota_proto::{Liveness, Node, Partition, Reservation};
 
 use super::format::Cell;
-use super::terms::nullable;
+use super::terms::{NOT_APPLICABLE, nullable, or, time_limit};
 use crate::clock::now_ms;
-use crate::facts::NodeFacts;
+use crate::facts::{NodeFacts, ranges};
 
 /// What a node is doing, and then each flag that it carries: `mixed`, `drain`.
 pub fn conditions(node: &Node) -> Vec<&'static str> {
@@ -75,10 +74,9 @@ pub fn gres(node: &Node) -> String {
 /// `gpu:a100:1(IDX:0),scratch:100`.
 pub fn gres_used(node: &Node) -> String {
     let gpus = node.gpus_by_type().into_iter().map(|(kind, numbers)| {
-        let used: Vec<_> =
-            numbers.into_iter().filter(|it| node.used_gpus.contains(it)).map(IndexRange::single).collect();
-        let numbers = Indices::new(&used).unwrap_or_default().to_string();
-        format!("{}(IDX:{})", gpus(kind, used.len()), super::terms::or(&numbers, super::terms::NOT_APPLICABLE))
+        let used: Vec<_> = numbers.into_iter().filter(|it| node.used_gpus.contains(it)).collect();
+        let numbers = ranges(&used).to_string();
+        format!("{}(IDX:{})", gpus(kind, used.len()), or(&numbers, NOT_APPLICABLE))
     });
     let counters = node.used_counters.iter().map(|(name, amount)| format!("{name}:{amount}"));
     nullable(&gpus.chain(counters).collect::<Vec<_>>().join(","))
@@ -108,5 +106,5 @@ pub fn reservation_state(reservation: &Reservation) -> &'static str {
 
 pub fn reservation_length(reservation: &Reservation) -> String {
     let seconds = limit(reservation.end_ms).map(|end| end.saturating_sub(reservation.start_ms) / 1000);
-    super::terms::time_limit(seconds)
+    time_limit(seconds)
 }

@@ -7,7 +7,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use bstr::{BStr, ByteSlice};
-use rota_dialects::script::Script;
+use rota_dialects::qsub::{self, Site};
+use rota_dialects::script::{self, Script};
 use rota_dialects::slurm::{Options, Tool};
 use rota_dialects::{Caller, Submission};
 use rota_proto::units::counted;
@@ -28,7 +29,7 @@ pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
     if options.batch.bulk.is_some() {
         return bulk::submit(&caller, &options, &arguments);
     }
-    let job = read_job(&caller, &mut options, &Site::default())?;
+    let job = read_job(&caller, &mut options, &LazySite::default())?;
     let cluster = Cluster::connect()?;
     let named = cluster.require_named(&options.clusters)?;
     let least = job.spec.request().least();
@@ -61,27 +62,62 @@ pub fn worst_status(outcomes: &[Outcome]) -> ExitCode {
 
 /// The cluster's configuration, fetched when a script first turns out to need it.
 #[derive(Default)]
-pub(super) struct Site(OnceCell<Config>);
+pub(super) struct LazySite(OnceCell<(Cluster, Config)>);
 
-impl Site {
-    fn config(&self) -> Result<&Config> {
-        if self.0.get().is_none() {
-            let _ = self.0.set(Cluster::connect()?.config()?);
+impl LazySite {
+    fn get(&self) -> Result<&(Cluster, Config)> {
+        if let Some(site) = self.0.get() {
+            return Ok(site);
         }
-        Ok(self.0.get_or_init(Config::default))
+        let cluster = Cluster::connect()?;
+        let config = cluster.config()?;
+        Ok(self.0.get_or_init(|| (cluster, config)))
     }
 }
 
 /// The job of `--wrap`, of the script that the options name, or of the one on stdin.
-pub(super) fn read_job(caller: &Caller, options: &mut Options, site: &Site) -> Result<Submission> {
+pub(super) fn read_job(caller: &Caller, options: &mut Options, site: &LazySite) -> Result<Submission> {
     if let Some(job) = options.wrapped()? {
         return Ok(job);
     }
     let path = options.script_path().map(BStr::to_owned);
     let path = path.as_ref().map(|path| path.as_bstr());
     let script = read_script(caller, path)?;
-    let _ = (site, Site::config);
-    options.with_script(&script, None).with_context(|| script_name(path))
+    let mut read = || {
+        let foreign = foreign(caller, options, path, &script, site)?;
+        let is_unread = foreign.is_none() && !options.batch.ignore_others && is_foreign(&script);
+        let mut job = options.with_script(&script, foreign)?;
+        job.warnings.extend(is_unread.then(|| "sbatch ignores #$ lines; submit the script with qsub".into()));
+        Ok::<_, anyhow::Error>(job)
+    };
+    read().with_context(|| script_name(path))
+}
+
+/// Whether it has only another dialect's directives.
+pub(super) fn is_foreign(script: &Script) -> bool {
+    !script.mentions(script::SLURM) && (script.mentions(script::PBS) || script.mentions(script::GRID_ENGINE))
+}
+
+/// What another dialect makes of the script. Like Slurm's, this `sbatch` reads `#PBS` but not `#$`.
+fn foreign(
+    caller: &Caller,
+    options: &Options,
+    path: Option<&BStr>,
+    script: &Script,
+    site: &LazySite,
+) -> Result<Option<Submission>> {
+    let is_sbatch = options.tool() == Tool::Sbatch;
+    if options.batch.ignore_others || !is_foreign(script) || (is_sbatch && !script.mentions(script::PBS)) {
+        return Ok(None);
+    }
+    let (cluster, config) = site.get()?;
+    let site = Site { config: Some(config), jobs_named: &|pattern| cluster.own_jobs_named(pattern) };
+    if is_sbatch {
+        let dialect = qsub::script_dialects(script)[0];
+        return qsub::Options::foreign(dialect, caller, path, script)?.without_defaults(script, site).map(Some);
+    }
+    let dialect = qsub::dialect_of(caller, &[], Some(script), Some(config))?;
+    qsub::Options::foreign(dialect, caller, path, script)?.submission(Some(script), site).map(Some)
 }
 
 /// Without a path, it is read from stdin.

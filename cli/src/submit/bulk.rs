@@ -13,7 +13,7 @@ use rota_proto::text::printable;
 use rota_proto::units::counted;
 use serde_json::json;
 
-use super::batch::{Site, read_job, worst_status};
+use super::batch::{LazySite, read_job, worst_status};
 use super::{Parcel, key};
 use crate::cluster::Cluster;
 use crate::{console, native};
@@ -52,7 +52,7 @@ pub(super) fn submit(caller: &Caller, options: &Options, arguments: &[BString]) 
 
 fn pack(caller: &Caller, file: &[u8], arguments: &[BString]) -> Result<(Parcel, Vec<String>)> {
     let bulk = Bulk::parse(file)?;
-    let (mut parcel, site) = (Parcel::default(), Site::default());
+    let (mut parcel, site) = (Parcel::default(), LazySite::default());
     for entry in &bulk.jobs {
         let words = [&entry.options[..], arguments, &["--".into()], &entry.script].concat();
         let read = || {

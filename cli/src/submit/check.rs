@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use bstr::ByteSlice;
 use clap::Args;
 use rota_dialects::config::DIALECTS;
+use rota_dialects::qsub::{self, Site};
 use rota_dialects::slurm::{Options, Tool};
 use rota_dialects::spelling::{choose, word_for};
 use rota_dialects::{Submission, dependency, summary};
@@ -16,7 +17,7 @@ use rota_proto::units::counted;
 use rota_proto::{Dialect, JobSpec};
 use serde_json::json;
 
-use super::batch::{read_script, script_name};
+use super::batch::{is_foreign, read_script, script_name};
 use crate::caller;
 use crate::native::{self, Output};
 
@@ -40,9 +41,16 @@ impl Check {
         let words = caller::words(vec!["--".into(), self.script]);
         let path = Some(words[1].as_bstr()).filter(|path| *path != "-");
         let script = read_script(&caller, path)?;
-        let _ = (self.dialect, self.config);
-        let job = Options::parse(Tool::Submit, &caller, &words)?.with_script(&script, None);
-        let job = job.with_context(|| script_name(path))?;
+        let config = self.config.as_deref().map(native::config::read_toml).transpose()?;
+        let read = || {
+            let proven = is_foreign(&script).then(|| qsub::dialect_of(&caller, &[], Some(&script), config.as_ref()));
+            match self.dialect.or(proven.transpose()?).unwrap_or(Dialect::Slurm) {
+                Dialect::Slurm => Options::parse(Tool::Submit, &caller, &words)?.with_script(&script, None),
+                dialect => qsub::Options::foreign(dialect, &caller, path, &script)?
+                    .submission(Some(&script), Site::without_jobs(config.as_ref())),
+            }
+        };
+        let job = read().with_context(|| script_name(path))?;
         if self.output.json { print_json(&job) } else { print_words(&job) }
     }
 }

@@ -85,6 +85,10 @@ impl<T> Syntax<T> {
         Ok(())
     }
 
+    pub fn knows(&self, name: &str) -> bool {
+        self.exactly(name).is_some()
+    }
+
     fn exactly(&self, name: &str) -> Option<&'static Flag<T>> {
         self.rows().find(|flag| flag.spelling.contains(name) && flag.names().any(|it| it == name))
     }

@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 use bstr::{BStr, BString, ByteSlice};
-use rota_proto::Dialect;
 
 use super::{Options, Tool};
 use crate::Submission;
@@ -69,7 +68,7 @@ impl Options {
         let mut spec = self.job_spec();
         let launch = spec.launch.get_or_insert_default();
         launch.command = self.script_path().map(|path| self.caller.absolute(path)).unwrap_or_default();
-        if launch.stdout.is_empty() && launch.dialect() == Dialect::Slurm {
+        if launch.stdout.is_empty() {
             let stem = if self.tool == Tool::Sbatch { "slurm" } else { "rota" };
             launch.stdout = format!("{stem}-{}.out", if spec.array.is_some() { "%A_%a" } else { "%j" }).into();
         }

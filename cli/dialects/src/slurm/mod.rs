@@ -155,6 +155,10 @@ impl Options {
         self.reconcile()
     }
 
+    pub fn tool(&self) -> Tool {
+        self.tool
+    }
+
     fn group(&mut self) -> &mut TaskGroup {
         if self.request.groups.is_empty() {
             self.request.groups.push(TaskGroup::default());

@@ -1,7 +1,7 @@
 //! `sacct`: the queue and the history together, with steps and use.
 
-mod fields;
-pub(super) mod layout;
+pub(super) mod fields;
+mod layout;
 
 use std::ffi::OsString;
 use std::io::Write;

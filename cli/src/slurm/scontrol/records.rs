@@ -2,13 +2,11 @@
 
 use rota_dialects::flags::SLURM_VERSION;
 use rota_dialects::time::slurm_clock;
-use rota_proto::indices::Indices;
 use rota_proto::{
-    Config, Demand, IndexRange, Job, JobKind, Licence, Mail, Node, Partition, Requeue, Reservation, Scope, Share,
-    hostlist,
+    Config, Demand, Job, JobKind, Licence, Mail, Node, Partition, Requeue, Reservation, Scope, Share, hostlist,
 };
 
-use crate::facts::{JobFacts, NodeFacts, Size, Stream};
+use crate::facts::{JobFacts, NodeFacts, Size, Stream, ranges};
 use crate::slurm::nodes::{self, limit, mebibytes};
 use crate::slurm::steps::JobStep;
 use crate::slurm::terms::{self, moment, nullable, time_limit};
@@ -88,9 +86,6 @@ pub fn job(job: &Job, with_details: bool) -> Record {
 }
 
 fn share(share: &Share) -> String {
-    let ranges = |numbers: &[u32]| {
-        Indices::new(&numbers.iter().copied().map(IndexRange::single).collect::<Vec<_>>()).unwrap_or_default()
-    };
     let gpus = (!share.gpus.is_empty()).then(|| format!("gpu:{}(IDX:{})", share.gpus.len(), ranges(&share.gpus)));
     let (cpus, memory) = (ranges(&share.cpus), mebibytes(share.memory_bytes));
     format!("  Nodes={} CPU_IDs={cpus} Mem={memory} GRES={}", share.node, gpus.unwrap_or_default())

@@ -1,0 +1,151 @@
+//! `qstat -j`: everything about a job, and why it waits.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use bstr::ByteSlice;
+use rota_dialects::quantity::exact_size;
+use rota_dialects::time::hours_clock;
+use rota_proto::request::MEMORY;
+use rota_proto::text::printable;
+use rota_proto::units::Bytes;
+use rota_proto::{Job, JobFilter, JobState};
+use rota_transport::CallError;
+use serde_json::{Value, json};
+
+use crate::cluster::{Ended, family, reference};
+use crate::facts::{JobFacts, Stream, cpu_ms};
+use crate::qsub::submit::stepped_ranges;
+use crate::qsub::{Server, xml};
+use crate::{clock, console, users};
+
+pub fn print(server: &Server, operands: &[String], as_xml: bool) -> Result<ExitCode> {
+    let named = match server.jobs_called(operands, &[users::own_uid().to_string()]) {
+        Err(error) if error.is::<CallError>() => return Err(error),
+        named => named.unwrap_or_default(),
+    };
+    let filter = JobFilter { jobs: named.clone(), ..JobFilter::default() };
+    let mut jobs = if named.is_empty() { Vec::new() } else { server.cluster.jobs(filter, Ended::None)? };
+    jobs.sort_by_cached_key(|job| (family(job), job.indices().first()));
+    let families = jobs.chunk_by(|a, b| family(a) == family(b));
+    let mut out = console::stdout();
+    if as_xml {
+        let document = match &jobs[..] {
+            [] => xml::document(
+                "unknown_jobs",
+                &json!({ "element": operands.iter().map(|it| json!({ "ST_name": it })).collect::<Value>() }),
+                true,
+            ),
+            _ => xml::document(
+                "detailed_job_info",
+                &json!({ "djob_info": { "element": families.map(element).collect::<Value>() } }),
+                true,
+            ),
+        };
+        writeln!(out, "{document}")?;
+    } else if jobs.is_empty() && !operands.is_empty() {
+        // Tools match this text, so it has no prefix.
+        let _ = writeln!(std::io::stderr(), "Following jobs do not exist: \n{}", printable(&operands.join(", ")));
+    } else {
+        for records in families {
+            writeln!(out, "{}", "=".repeat(62))?;
+            for (label, value) in lines(server, records)?.iter().filter(|(_, value)| !value.is_empty()) {
+                writeln!(out, "{:27} {}", format!("{label}:"), printable(value))?;
+            }
+        }
+    }
+    out.flush()?;
+    Ok(u8::from(jobs.is_empty() && !operands.is_empty() && !as_xml).into())
+}
+
+fn lines(server: &Server, records: &[Job]) -> Result<Vec<(String, String)>> {
+    let job = &records[0];
+    let (spec, launch, user) = (job.spec(), job.spec().launch(), job.user());
+    let parents: Vec<_> = spec.dependencies().conditions.iter().map(|condition| condition.job.to_string()).collect();
+    let path = |stream| format!("NONE:NONE:{}", job.path(stream).display());
+    let is_joined = launch.stderr.is_empty();
+    let lines = [
+        ("job_number", family(job).to_string()),
+        ("submission_time", clock::ctime(job.submitted_ms).unwrap_or_default()),
+        ("owner", user.name.clone()),
+        ("uid", user.uid.to_string()),
+        ("group", users::group_name(user.gid)),
+        ("gid", user.gid.to_string()),
+        ("sge_o_workdir", launch.submit_dir.to_str_lossy().into()),
+        ("sge_o_host", launch.submit_host.clone()),
+        ("execution_time", clock::ctime(spec.begin_ms).unwrap_or_default()),
+        ("account", if spec.account.is_empty() { "sge".into() } else { spec.account.clone() }),
+        ("cwd", launch.work_dir.to_str_lossy().into()),
+        ("merge", if is_joined { "y".into() } else { String::new() }),
+        ("stderr_path_list", if is_joined { String::new() } else { path(Stream::Err) }),
+        ("hard resource_list", resources(job).join(",")),
+        ("mail_list", spec.mail.as_ref().map(|mail| mail.to.clone()).unwrap_or_default()),
+        ("job_name", spec.name.clone()),
+        ("stdout_path_list", path(Stream::Out)),
+        ("priority", spec.nice.saturating_neg().to_string()),
+        ("hard_queue_list", spec.request().partitions.join(",")),
+        (
+            "shell_list",
+            if launch.shell.is_empty() { String::new() } else { format!("NONE:{}", launch.shell.as_bstr()) },
+        ),
+        ("job_args", bstr::join(",", &launch.arguments).to_str_lossy().into()),
+        ("script_file", launch.command.to_str_lossy().into()),
+        (
+            "parallel environment",
+            environment(job).map(|(name, slots)| format!("{name} range: {slots}")).unwrap_or_default(),
+        ),
+        ("jid_predecessor_list", parents.join(",")),
+        ("context", spec.comment.clone()),
+        ("job-array tasks", spec.array.as_ref().map(stepped_ranges).unwrap_or_default()),
+    ];
+    let mut lines = Vec::from(lines.map(|(label, value)| (label.to_owned(), value)));
+    for task in records.iter().filter(|record| record.allocation.is_some()) {
+        let (cpu, peak) = (hours_clock(cpu_ms(task.usage()) / 1000), Bytes(task.usage().peak_memory_bytes));
+        lines.push((format!("usage {:4}", task.indices().first().unwrap_or(1)), format!("cpu={cpu}, maxvmem={peak}")));
+    }
+    if let Some(waiting) = records.iter().find(|record| record.state() == JobState::Pending) {
+        lines.push(("scheduling info".into(), server.cluster.explain(&reference(waiting))?.cause));
+    }
+    Ok(lines)
+}
+
+fn element(records: &[Job]) -> Value {
+    let (job, spec) = (&records[0], records[0].spec());
+    let tasks = records.iter().filter(|record| record.allocation.is_some());
+    let requests = resources(job)
+        .into_iter()
+        .filter_map(|it| it.split_once('=').map(|(name, value)| json!({ "CE_name": name, "CE_stringval": value })));
+    json!({
+        "JB_job_number": family(job),
+        "JB_submission_time": job.submitted_ms / 1000,
+        "JB_owner": job.user().name,
+        "JB_uid": job.user().uid,
+        "JB_account": spec.account,
+        "JB_hard_resource_list": { "qstat_l_requests": requests.collect::<Value>() },
+        "JB_job_name": spec.name,
+        "JB_script_file": spec.launch().command.to_str_lossy(),
+        "JB_cwd": job.work_dir().to_string_lossy(),
+        "JB_pe": environment(job).map(|(name, _)| name),
+        "JB_ja_tasks": {
+            "ulong_sublist": tasks.map(|it| json!({ "JAT_task_number": it.indices().first().unwrap_or(1) })).collect::<Value>(),
+        },
+    })
+}
+
+/// Its parallel environment, and the slots asked for.
+pub fn environment(job: &Job) -> Option<(&str, String)> {
+    let (name, least) = (&job.spec().launch().parallel_environment, job.asked().tasks);
+    let most = job.spec().request().task_groups()[0].max_tasks;
+    (!name.is_empty()).then(|| (&**name, if most > 0 { format!("{least}-{most}") } else { least.to_string() }))
+}
+
+/// What it asks for, as after `-l`.
+pub fn resources(job: &Job) -> Vec<String> {
+    let demands = job.spec().request().all_demands().filter(|demand| !demand.is_default).map(|demand| {
+        let is_spelled = !demand.spelling.is_empty() && !demand.spelling.starts_with('-');
+        let amount = if demand.resource == MEMORY { exact_size(demand.amount) } else { demand.amount.to_string() };
+        format!("{}={amount}", if is_spelled { &demand.spelling } else { &demand.resource })
+    });
+    demands.chain(job.time_limit().map(|seconds| format!("h_rt={seconds}"))).collect()
+}

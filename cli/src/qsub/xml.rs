@@ -1,0 +1,42 @@
+//! Writes a JSON value as XML, so that a listing is put together once for all its forms.
+
+use std::fmt::Write;
+
+use rota_proto::text::printable;
+use serde_json::Value;
+
+/// A list repeats its element, a key that starts with `@` is an attribute, the key `$` is the text
+/// beside attributes, and null is left out. With `is_indented`, each element has a line.
+pub fn document(name: &str, value: &Value, is_indented: bool) -> String {
+    let mut text = String::from("<?xml version='1.0'?>");
+    element(&mut text, name, value, is_indented.then_some(0));
+    text
+}
+
+fn element(out: &mut String, name: &str, value: &Value, depth: Option<usize>) {
+    let margin = depth.map(|depth| format!("\n{}", "  ".repeat(depth))).unwrap_or_default();
+    match value {
+        Value::Null => {}
+        Value::Array(items) => items.iter().for_each(|item| element(out, name, item, depth)),
+        Value::Object(members) => {
+            let attributes =
+                members.iter().filter_map(|(key, it)| Some(format!(" {}=\"{}\"", key.strip_prefix('@')?, escaped(it))));
+            let _ = write!(out, "{margin}<{name}{}>", attributes.collect::<String>());
+            for (key, member) in members.iter().filter(|(key, _)| !key.starts_with(['@', '$'])) {
+                element(out, &key.replace(['@', ':'], "_"), member, depth.map(|depth| depth + 1));
+            }
+            let _ = write!(out, "{}</{name}>", members.get("$").map_or(margin, escaped));
+        }
+        scalar => drop(write!(out, "{margin}<{name}>{}</{name}>", escaped(scalar))),
+    }
+}
+
+fn escaped(value: &Value) -> String {
+    let text = printable(&plain(value)).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+/// Without JSON's quotes.
+pub fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}
