@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
 use rota_proto::indices::Indices;
 use rota_proto::output::{Writer, expand};
 use rota_proto::request::{GPU, MEMORY};
@@ -122,10 +123,15 @@ impl JobFacts for Job {
         if pattern.is_empty() {
             return "/dev/null".into();
         }
-        let path = self.work_dir().join(expand(pattern, self, Writer::default()));
+        // Tasks that wait together have no one index.
+        let expand = |pattern: &[u8]| match self.array.as_ref().is_some_and(|part| part.index.is_none()) {
+            true => expand(&pattern.replace("%a", "%%a"), self, Writer::default()),
+            false => expand(pattern, self, Writer::default()),
+        };
+        let path = self.work_dir().join(expand(pattern));
         let is_directory = |path: &Path| pattern.ends_with(b"/") || path.is_dir();
         let path = match !inside.is_empty() && is_directory(&path) {
-            true => path.join(expand(inside, self, Writer::default())),
+            true => path.join(expand(inside)),
             false => path,
         };
         path.components().collect()

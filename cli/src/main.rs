@@ -50,7 +50,7 @@ pub const LINKS: &[Link] = &[
 
 /// A replicated batch scheduler for compute clusters
 #[derive(Parser)]
-#[command(name = "rota", version)]
+#[command(name = "rota", version, after_help = links_help())]
 enum Command {
     #[command(flatten)]
     Native(native::Command),
@@ -59,6 +59,11 @@ enum Command {
     Run(native::Passed),
     #[command(flatten)]
     Operate(operate::Command),
+}
+
+fn links_help() -> String {
+    let names: Vec<_> = LINKS.iter().map(|link| link.name).collect();
+    format!("Other schedulers' commands, as `rota NAME` or through a link:\n  {}", names.join(" "))
 }
 
 fn main() -> ExitCode {

@@ -58,6 +58,7 @@ impl Targets {
             match outcome.state() {
                 JobState::Completed => format!("{job} {state}"),
                 _ if outcome.message.is_empty() => format!("{job} {state}: exit code {}", outcome.exit_status()),
+                _ if outcome.message.starts_with(&state) => format!("{job} {}", printable(&outcome.message)),
                 _ => format!("{job} {state}: {}", printable(&outcome.message)),
             }
         });

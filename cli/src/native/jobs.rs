@@ -1,8 +1,9 @@
 //! `rota jobs` and `rota history`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use rota_dialects::moment::{self, Tense};
+use rota_dialects::spelling::items;
 use rota_dialects::{states, time};
 use rota_proto::units::{Bytes, Seconds};
 use rota_proto::{Job, JobFilter, JobState, Reason, hostlist};
@@ -43,6 +44,8 @@ pub struct Selection {
 
 impl Selection {
     pub fn filter(&self) -> Result<JobFilter> {
+        let mut lists = self.state.iter().chain(&self.node);
+        ensure!(lists.all(|list| items(list).next().is_some()), "--state or --node is empty");
         Ok(JobFilter {
             jobs: job_refs(&self.jobs)?,
             uids: users::uids(&self.user)?.into_iter().chain(self.me.then(users::own_uid)).collect(),

@@ -13,7 +13,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use comfy_table::Table;
 pub use jobs::reason;
@@ -175,6 +175,8 @@ pub fn print_details(details: &[(&str, String)]) -> Result<()> {
 }
 
 fn job_refs(lists: &[String]) -> Result<Vec<JobRef>> {
+    // As from an unset shell variable. Left out, it would widen the choice to every job.
+    ensure!(lists.iter().all(|list| split_ids(list).next().is_some()), "a job id is empty");
     lists.iter().flat_map(|list| split_ids(list)).map(job_ref).collect()
 }
 

@@ -143,6 +143,7 @@ pub fn qalter(arguments: Vec<OsString>) -> Result<ExitCode> {
 impl Server {
     /// Ids, `all` for the caller's jobs, or as in Grid Engine the names of these.
     pub(super) fn jobs_called(&self, operands: &[String], users: &[String]) -> Result<Vec<JobRef>> {
+        ensure!(operands.iter().all(|list| items(list).next().is_some()), "a job id is empty");
         let mut jobs = Vec::new();
         if operands.is_empty() {
             let uids = if users.iter().any(|user| user == "*") { Vec::new() } else { users::uids(users)? };

@@ -12,6 +12,8 @@ use crate::console;
 
 pub const MAX_WIDTH: usize = 65_535;
 const NAMED_FIELD_WIDTH: usize = 20;
+/// The least that a field which fits its text gets.
+const FITTED_WIDTH: usize = 9;
 
 pub struct Field<T> {
     /// Its letter after a `%`, and its names, with spaces between: `%j Name`.
@@ -154,7 +156,7 @@ impl<T> Layout<T> {
     pub fn fit(mut self, sample: &[T]) -> Self {
         for Column { field, width, .. } in &mut self.columns {
             let lengths = sample.iter().map(|row| (field.value)(row).text.chars().count());
-            width.get_or_insert_with(|| lengths.fold(field.heading.len(), usize::max).min(MAX_WIDTH));
+            width.get_or_insert_with(|| lengths.fold(field.heading.len().max(FITTED_WIDTH), usize::max).min(MAX_WIDTH));
         }
         self
     }

@@ -60,6 +60,7 @@ impl Options {
 
     fn submission(&mut self, script: Vec<u8>, foreign: Option<Submission>) -> Result<Submission> {
         self.derive_resources()?;
+        self.warnings.dedup();
         let mut environment = self.environment()?;
         if let Some(foreign) = foreign {
             environment.0.extend(foreign.environment.0);

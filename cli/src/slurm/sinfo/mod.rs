@@ -131,8 +131,8 @@ impl Options {
     fn print_nodes(&self, list: NodeList) -> Result<()> {
         let (format, keys) = match (self.reasons, self.by_node, self.long) {
             _ if self.summary => ("%#P %.5a %.10l %.16F %N", ""),
-            (true, _, true) => ("%20E %12U %19H %6t %N", "E"),
-            (true, _, false) => ("%20E %9u %19H %N", "E"),
+            (true, _, true) => ("%20E %12U %19H %6t %N", ""),
+            (true, _, false) => ("%20E %9u %19H %N", ""),
             (_, true, true) => ("%#N %.6D %.#P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E", "N"),
             (_, true, false) => ("%#N %.6D %.#P %6t", "N"),
             (_, _, true) => ("%#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N", ""),
