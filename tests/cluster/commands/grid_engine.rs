@@ -1,0 +1,61 @@
+//! The commands of Grid Engine.
+
+use super::words;
+use crate::harness::{Cluster, Options};
+
+fn start() -> Cluster {
+    let config = r#"
+        nodes = [{ names = "n[1-2]", cpus = 4, memory = "8G" }]
+        partitions = [{ name = "all.q", nodes = "ALL" }]
+        [qsub]
+        dialect = "sge"
+        environments.wide = { rule = "round_robin" }
+        environments.threads = { rule = "one_host", scopes = { h_vmem = "job" } }
+    "#;
+    Options::toml(config).start()
+}
+
+#[test]
+fn slots_are_spread_by_the_environments_rule() {
+    let cluster = start();
+    cluster.write("job", "#$ -cwd -j y\necho $NSLOTS $NHOSTS $SGE_TASK_ID; cut -d' ' -f1-3 $PE_HOSTFILE; exit 2\n");
+    let ran = cluster.try_run("qsub -sync y -pe wide 4 job");
+    assert_eq!(
+        (ran.code, &*ran.stdout),
+        (2, "Your job 1 (\"job\") has been submitted\nJob 1 exited with exit code 2.")
+    );
+    assert_eq!(cluster.read("job.o1"), "4 2 undefined\nn1 2 all.q@n1\nn2 2 all.q@n2");
+    cluster.try_run("qsub -sync y -pe smp 2-16 job");
+    assert_eq!(words(&cluster.read("job.o2"), 0), ["4", "1", "undefined"]);
+}
+
+#[test]
+fn memory_that_slots_multiply_is_spelled_out() {
+    let cluster = start();
+    assert!(cluster.refused("qsub -pe smp 4 -l h_vmem=6G -b y true").contains("24G"));
+    let warned = cluster.try_run("qsub -h -pe smp 4 -l h_vmem=2G -b y true");
+    assert!(warned.code == 0 && warned.stderr.contains("takes 8G"), "{warned:?}");
+    assert_eq!(cluster.try_run("qsub -h -pe threads 4 -l h_vmem=6G -b y true").stderr, "");
+}
+
+#[test]
+fn arrays_and_holds_by_name_show_in_qstat() {
+    let cluster = start();
+    assert_eq!(cluster.run("qstat"), "");
+    assert_eq!(
+        cluster.run("qsub -terse -h -N first -t 1-5:2 -cwd -o '$JOB_NAME_$TASK_ID' -b y 'echo $SGE_TASK_ID'"),
+        "1.1-5:2"
+    );
+    cluster.run("qsub -N second -hold_jid 'f*' -cwd -o all -b y 'cat first_*'");
+    let table = cluster.run("qstat -u '*'");
+    let (array, waiting) = (words(&table, 2), words(&table, 3));
+    assert_eq!([array[0], array[2], array[4], array[8], waiting[4]], ["1", "first", "hqw", "1-5:2", "hqw"]);
+    assert!(cluster.run("qstat -j second").contains("\njid_predecessor_list:       1\n"));
+    assert_eq!(cluster.run("qstat -xml").matches("<job_list state=\"pending\">").count(), 2);
+
+    cluster.run("qdel 1.3 && qalter -h U first");
+    cluster.await_state("2", "COMPLETED");
+    assert_eq!(cluster.read("all"), "1\n5");
+    assert_eq!(cluster.refused("qstat -j 2"), "Following jobs do not exist: \n2");
+    assert_eq!(words(&cluster.run("qhost -h n2"), 3)[..3], ["n2", "-", "4"]);
+}

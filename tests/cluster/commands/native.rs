@@ -1,0 +1,110 @@
+//! rota's own commands.
+
+use serde_json::json;
+
+use super::{TWO_NODES, json, words};
+use crate::harness::{Cluster, Options};
+
+#[test]
+fn a_job_is_submitted_followed_and_found_in_the_history() {
+    let cluster = Cluster::start(TWO_NODES);
+    let id = json(&cluster, "rota submit --json -J first --mem=1G --wrap 'echo héllo; exit 3'")["id"].clone();
+    assert_eq!(cluster.run(format!("rota logs --follow {id}")), "héllo");
+    assert_eq!(json(&cluster, format!("rota logs --json {id}"))["text"], "héllo\n");
+    let waited = cluster.try_run(format!("rota wait {id}"));
+    assert_eq!((waited.code, waited.stdout), (3, format!("{id} failed: exit code 3")));
+
+    let job = &json(&cluster, format!("rota show --json {id}"))[0];
+    assert_eq!(json!([job["name"], job["memory_bytes"], job["outcome"]["exit_code"]]), json!(["first", 1 << 30, 3]));
+    assert_eq!(json(&cluster, "rota history --json --state failed")[0]["id"], id);
+    assert_eq!(json(&cluster, "rota jobs --json"), json!([]));
+    assert_eq!(json(&cluster, format!("rota why --json {id}"))["state"], "FAILED");
+}
+
+#[test]
+fn a_waiting_job_is_changed_released_and_cancelled() {
+    let cluster = Cluster::start(TWO_NODES);
+    let id = cluster.run("rota submit --hold -t 10 --wrap 'sleep 600'");
+    cluster.run(format!("rota update {id} --job-name=renamed --time=+5 -n 2"));
+    let job = &json(&cluster, "rota jobs --json --name renamed")[0];
+    assert_eq!(json!([job["time_limit_seconds"], job["tasks"], job["reason"]]), json!([900, 2, "HELD_BY_USER"]));
+    assert!(cluster.refused(format!("rota update {id} --mem=1T")).contains("1T"));
+
+    cluster.run(format!("rota release {id}"));
+    cluster.await_state(&id, "RUNNING");
+    cluster.run(format!("rota requeue --hold {id}"));
+    cluster.await_state(&id, "PENDING");
+    let ran = cluster.try_run(format!("rota cancel --json {id} 99"));
+    let errors: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
+    assert_eq!(json!([ran.code, errors[0]["error"], errors[1]["error"]]), json!([1, null, "there is no job 99"]));
+    cluster.await_state(&id, "CANCELLED");
+}
+
+#[test]
+fn an_empty_variable_never_widens_a_cancellation() {
+    let cluster = Cluster::start(TWO_NODES);
+    let id = cluster.submit("--hold --wrap true");
+    for command in [
+        "rota cancel",
+        "rota cancel --me ''",
+        "rota cancel --me -w ''",
+        "scancel --me ''",
+        "scancel --me -p ''",
+        "qdel ''",
+    ] {
+        cluster.refused(command);
+    }
+    assert_eq!(cluster.state(&id), "PENDING");
+}
+
+#[test]
+fn a_bulk_file_is_submitted_whole_or_not_at_all() {
+    let cluster = Cluster::start(TWO_NODES);
+    let job = |name, rest| format!("[[jobs]]\nname = '{name}'\ncommand = 'echo {name} >>order'\n{rest}\n");
+    cluster.write("cycle.toml", job("a", "after = ['b']") + &job("b", "after = ['a']"));
+    assert!(
+        cluster.refused("rota submit --bulk cycle.toml").contains(r#"job "a" waits for job "b" waits for job "a""#)
+    );
+    cluster.write("large.toml", job("a", "") + &job("b", "mem = '1T'"));
+    assert!(cluster.refused("rota submit --bulk large.toml").contains("1T"));
+    assert_eq!(json(&cluster, "rota jobs --all --json"), json!([]));
+
+    cluster.write("chain.toml", job("c", "after = ['b']") + &job("a", "") + &job("b", "after = ['a']"));
+    assert_eq!(json(&cluster, "rota submit --bulk chain.toml --json --wait")["jobs"][2]["name"], "b");
+    assert_eq!(cluster.read("order"), "a\nb\nc");
+    cluster.run(concat!("rota submit --test-only --bulk ", env!("CARGO_MANIFEST_DIR"), "/../examples/pipeline.toml"));
+}
+
+#[test]
+fn nodes_reservations_and_the_configuration_are_administered() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.run("rota drain n2 --reason 'bad disk' && rota reservations create class -w n1 --for 1h -u ada");
+    let nodes = json(&cluster, "rota nodes --json");
+    assert_eq!(json!([nodes[0]["state"], nodes[1]["drain"]["reason"]]), json!(["reserved", "bad disk"]));
+    assert_eq!(json(&cluster, "rota reservations --json")[0]["nodes"], json!(["n1"]));
+    cluster.run("rota resume n2 && rota reservations delete class");
+    assert_eq!(words(&cluster.run("rota nodes n2"), 1)[..3], ["n2", "idle", "0/4"]);
+    assert!(cluster.refused("rota declare-dead n2").contains("is not silent"));
+
+    cluster.run("rota config show | sed 's/solver = 2/solver = 5/' | rota config apply -");
+    assert_eq!(json(&cluster, "rota licences --json")[0]["total"], 5);
+    assert!(cluster.refused("rota config show | sed s/solver/1\\ 2/ | rota config apply -").contains("line "));
+    assert_eq!(json(&cluster, "rota config show --json")["config"]["licences"]["solver"], 5);
+}
+
+#[test]
+fn without_a_quorum_reads_can_be_stale_and_a_submission_can_be_repeated() {
+    let cluster = Options::slurm_conf(TWO_NODES).controllers(3).start();
+    let id = cluster.submit("--hold --wrap true");
+    cluster.await_output("rota cluster status --json | grep -c '\"lag\": 0'", "3");
+    let killed = ["c1", "c2"].map(|name| cluster.kill(name));
+    let listed = cluster.try_run("rota jobs --stale");
+    assert!(words(&listed.stdout, 1)[0] == id && listed.stderr.contains("may be out of date"), "{listed:?}");
+
+    let message = cluster.refused("ROTA_TIMEOUT=1 rota submit -J once --hold --wrap true");
+    let retry = format!("rota submit -J once --hold --wrap true {}", message.split(' ').next_back().unwrap());
+    assert!(retry.contains("--idempotency-key="), "{message}");
+    killed.iter().for_each(|name| cluster.revive(name));
+    assert_eq!(cluster.run(&retry), cluster.run(&retry));
+    assert_eq!(cluster.run("squeue -h -n once | wc -l"), "1");
+}

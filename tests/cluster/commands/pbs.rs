@@ -1,0 +1,90 @@
+//! The commands of Torque and PBS Pro.
+
+use super::{TWO_NODES, json, words};
+use crate::harness::Cluster;
+
+#[test]
+fn a_torque_job_has_its_nodes_variables_and_two_files() {
+    let cluster = Cluster::start(TWO_NODES);
+    let script = "#PBS -N hi -l nodes=2:ppn=2 -d . -v A='x,y'\nxargs <$PBS_NODEFILE; echo $PBS_JOBID $PBS_NP $A $B $1; pwd >&2\n";
+    cluster.write("job.pbs", script);
+    assert_eq!(cluster.run("B=hidden qsub -F one job.pbs"), "1.lab");
+    cluster.await_state("1", "COMPLETED");
+    assert_eq!(cluster.read("hi.o1"), "n1 n1 n2 n2\n1.lab 4 x,y one");
+    assert_eq!(cluster.read("hi.e1"), cluster.run("pwd -P"));
+    let attributes = cluster.run("qstat -f -1 1.lab");
+    let wanted = ["Job Id: 1.lab", "    job_state = C", "    exit_status = 0", "    exec_host = n1/0-1+n2/0-1"];
+    assert!(wanted.iter().all(|wanted| attributes.lines().any(|line| line == *wanted)), "{attributes}");
+}
+
+#[test]
+fn arrays_are_named_and_filed_in_each_dialects_way() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.write("job", "echo $PBS_ARRAYID/$PBS_ARRAY_INDEX\n");
+    assert_eq!(cluster.run("mkdir logs; qsub -h -t 1,3 -j oe -o logs job"), "1[].lab");
+    assert_eq!(
+        cluster.run("qsub -W depend=afterokarray:1[].lab -z -j oe -o last job; qstat | cut -c1-8 | xargs"),
+        "Job ID -------- 1[].lab 2.lab"
+    );
+    assert_eq!(
+        words(&cluster.run("qstat -t '1[]'"), 3),
+        ["1[3].lab", "job", "root", "0", "H", "main"].map(|it| it.replace("root", &cluster.run("id -un")))
+    );
+    cluster.run("qrls '1[].lab'");
+    cluster.await_state("2", "COMPLETED");
+    assert_eq!(cluster.run("cd logs; grep '' *"), "job.o1-1:1/\njob.o1-3:3/");
+    cluster.run("qsub -J 0-2:2 -W block=true -j oe -o 'pro.^array_index^' job");
+    assert_eq!(cluster.run("grep '' pro.*"), "pro.0:/0\npro.2:/2");
+}
+
+#[test]
+fn pbs_pro_places_chunks_and_keeps_ended_jobs_behind_x() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.write("job", "#PBS -l select=2:ncpus=2:mpiprocs=2:ompthreads=1 -l place=scatter -o out\nxargs <$PBS_NODEFILE; echo $NCPUS; exit 4\n");
+    assert_eq!(cluster.try_run("qsub -W block=true job").code, 4);
+    assert_eq!(cluster.read("out"), "n1 n1 n2 n2\n1");
+
+    let codes = ["1", "9"].map(|id| cluster.try_run(format!("ROTA_QSUB_DIALECT=pbspro qstat {id}")).code);
+    assert_eq!(codes, [35, 153]);
+    let job = &json(&cluster, "qstat -x -f -F json 1")["Jobs"]["1.lab"];
+    assert_eq!(serde_json::json!([job["job_state"], job["Exit_status"]]), serde_json::json!(["F", 4]));
+    assert_eq!(job["Resource_List"]["select"], "2:ncpus=2:mpiprocs=2");
+    assert!(cluster.run("qstat -B -f").starts_with("Server: lab\n"));
+}
+
+#[test]
+fn every_dialect_controls_the_others_jobs() {
+    let cluster = Cluster::start(TWO_NODES);
+    let id = cluster.submit("--begin=now+1hour --wrap true");
+    let letter = || words(&cluster.run("qstat @lab"), 2)[4].to_owned();
+    assert_eq!(letter(), "W");
+    cluster.run(format!("qhold {id}.lab && qalter -N renamed -l walltime=1:00:00,nodes=2 {id}"));
+    assert_eq!(
+        (letter(), cluster.run("squeue -h -o '%j %l %D %r'")),
+        ("H".into(), "renamed 1:00:00 2 JobHeldUser".into())
+    );
+    assert_eq!(
+        cluster.run(format!("ROTA_QSUB_DIALECT=sge qdel {id}")),
+        format!("{} has deleted job {id}", cluster.run("id -un"))
+    );
+    assert_eq!(cluster.state(&id), "CANCELLED");
+    assert_eq!(cluster.try_run("qdel 99").code, 153);
+    cluster.run("echo 'sleep 600' | qsub -o /dev/null -j oe && scancel --name=STDIN");
+    cluster.await_output("qstat", "");
+}
+
+#[test]
+fn an_interactive_job_runs_in_the_allocation() {
+    let cluster = Cluster::start(TWO_NODES);
+    assert_eq!(cluster.run("echo 'echo $PBS_ENVIRONMENT $PBS_NP' | qsub -I -l nodes=1:ppn=3"), "PBS_INTERACTIVE 3");
+    assert_eq!(cluster.try_run("qsub -I -x 'exit 5'").code, 5);
+}
+
+#[test]
+fn pbsnodes_lists_and_drains() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.run("pbsnodes -o -N 'new disk' n2");
+    assert_eq!(words(&cluster.run("pbsnodes -ln"), 0), ["n2", "offline", "new", "disk"]);
+    assert!(cluster.run("pbsnodes n1").starts_with("n1\n     state = free\n     np = 4\n     properties = ssd\n"));
+    assert_eq!(json(&cluster, "pbsnodes -c n2 && pbsnodes -a -F json")["nodes"]["n2"]["state"], "free");
+}

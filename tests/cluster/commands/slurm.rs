@@ -1,0 +1,59 @@
+//! What Slurm's commands do that no recording can pin: where rota differs, and what it adds.
+
+use super::{TWO_NODES, json};
+use crate::harness::Cluster;
+
+#[test]
+fn what_is_not_implemented_is_refused_or_warned_of() {
+    let cluster = Cluster::start(TWO_NODES);
+    assert!(cluster.refused("sbatch --container=x --wrap true").contains("--container is not supported"));
+    let ran = cluster.try_run("sbatch --parsable --hold --hint=nomultithread --wrap true");
+    assert!(ran.stderr.starts_with("sbatch: warning: --hint is ignored") && cluster.state(&ran.stdout) == "PENDING");
+    assert!(cluster.refused("scontrol suspend 1").contains("not supported"));
+    assert!(cluster.refused("sacct -nu root -o Account%256 '|' tail -1").starts_with("sacct: error"));
+}
+
+#[test]
+fn a_job_that_requeues_itself_hears_that_it_worked() {
+    let cluster = Cluster::start(TWO_NODES);
+    let script = "trap : TERM; [ -n \"$SLURM_RESTART_COUNT\" ] || { scontrol requeue $SLURM_JOB_ID; echo $? >status; }";
+    let id = cluster.submit(format!("--wrap 'srun sh -c '\\''{script}'\\'"));
+    cluster.await_state(&id, "COMPLETED");
+    assert_eq!(
+        (cluster.read("status"), cluster.run(format!("squeue -h -t all -j {id} -O RestartCnt:"))),
+        ("0".into(), "1".into())
+    );
+}
+
+#[test]
+fn sacct_gives_the_peak_memory_and_cpu_time_of_steps() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.run("sbatch --wait --wrap 'srun dd if=/dev/zero of=/dev/null bs=64M count=20'");
+    let row = cluster.run("sacct -nP -j 1.0 --units=M -o MaxRSS,TotalCPU");
+    let (peak, time) = row.split_once("M|").unwrap();
+    assert!(peak.parse::<f64>().unwrap() >= 64.0 && time != "00:00:00", "{row}");
+}
+
+#[test]
+fn a_large_array_stays_one_line() {
+    let cluster = Cluster::start(TWO_NODES);
+    let id = cluster.submit("--hold --array=1-10000000 --wrap true");
+    assert_eq!(cluster.run("squeue -h -o %i; sacct -nXP -o JobID"), format!("{id}_[1-10000000]\n{id}_[1-10000000]"));
+    assert_eq!(cluster.run("squeue -h -r -o %K | head -n 2"), "1\n2");
+    assert_eq!(json(&cluster, "squeue --json")["jobs"][0]["array_task_string"], "1-10000000");
+}
+
+#[test]
+fn scontrol_creates_changes_and_deletes_partitions_and_reservations() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.run("scontrol create PartitionName=debug Nodes=n2 MaxTime=30 && scontrol update part=debug Default=yes");
+    assert_eq!(cluster.run("sinfo -h -o '%P %l %N'"), "main infinite n[1-2]\ndebug* 30:00 n2");
+    assert_eq!(
+        cluster.run("scontrol create res Duration=60 Start=2036-01-01 NodeCnt=1 User=ada"),
+        "Reservation created: ada_1"
+    );
+    cluster.run("scontrol update Reservation=ada_1 StartTime=2036-02-01");
+    assert!(cluster.run("scontrol -o show res").contains("EndTime=2036-02-01T01:00:00 Duration=01:00:00 Nodes=n1"));
+    cluster.run("scontrol delete Reservation=ada_1 && scontrol delete Partition=debug");
+    assert_eq!(cluster.run("sinfo -T; sinfo -h -o %R"), "No reservations in the system\nmain");
+}
