@@ -10,9 +10,9 @@ use rota_proto::log::command::Action;
 use rota_proto::log::{Command, Found, Plan, Reply};
 use rota_proto::units::now_ms;
 use tokio::sync::watch;
-use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
+use crate::blocking;
 use crate::agents::Roster;
 use crate::raft::{Consensus, Leader};
 
@@ -59,6 +59,7 @@ async fn lead(
         failure = schedule(consensus, &agents) => failure,
         failure = sweep(consensus) => failure,
         () = agents.listen_for_silence() => Ok(()),
+        never = consensus.finish_member_change() => match never {},
     }
 }
 
@@ -78,7 +79,7 @@ async fn schedule(consensus: &Consensus, roster: &Roster) -> Result<()> {
         let (began, promised) = (Instant::now(), state.header().promised.clone());
         let has_queue = state.queues().next().is_some();
         let plan = match has_queue {
-            true => spawn_blocking(move || rota_scheduler::plan(&state, now_ms(), &absent)).await?,
+            true => blocking::run(move || rota_scheduler::plan(&state, now_ms(), &absent)).await?,
             false => Plan::default(),
         };
         let starts = plan.starts.len();

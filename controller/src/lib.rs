@@ -2,6 +2,8 @@
 
 mod agents;
 mod api;
+mod blocking;
+mod folders;
 mod intake;
 mod leading;
 mod mail;
@@ -10,59 +12,56 @@ mod readers;
 mod replica;
 mod store;
 
+use std::io;
 use std::net::TcpListener;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use rota_proto::log::Found;
+use anyhow::{Context, Result, ensure};
+use futures::Stream;
+use rota_state::State;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tonic::transport::server::Connected;
 use rota_proto::units::now_ms;
-use rota_proto::{Config, Controller};
+use rota_proto::LEVELS;
 use rota_transport::Credentials;
 use tokio::sync::watch;
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::JoinSet;
 
 use crate::intake::Intake;
 use crate::mail::Postbox;
 use crate::raft::Consensus;
 use crate::replica::Replica;
-use crate::store::founding;
+use crate::store::{Sled, founding};
+pub use crate::store::disk;
+pub use crate::folders::{Founding, Restored, Restoring, found, prepare_to_join, restore};
 
 const HISTORY_EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 
-/// What every first member of a cluster must be given alike.
-pub struct Founding {
-    pub cluster_id: String,
-    pub controllers: Vec<Controller>,
-    pub config: Config,
-}
-
-/// Prepares a data folder. One that has been prepared before is refused.
-pub fn found(dir: &Path, Founding { cluster_id, controllers, config }: Founding) -> Result<()> {
-    ensure!(!controllers.is_empty(), "a cluster needs a controller");
-    config.validate().map_err(|cause| anyhow!(cause))?;
-    let found = Found { cluster_id, level: *rota_proto::LEVELS.end(), format: founding::FORMAT, config: Some(config) };
-    founding::create(dir, &rota_proto::log::Founding { found: Some(found), controllers })
-}
-
 /// Serves until `shutdown`, or until an error after which it must not go on.
-pub async fn run(
+pub async fn run(dir: &Path, credentials: Credentials, listener: TcpListener, shutdown: impl Future<Output = ()>) -> Result<()> {
+    run_on(Arc::new(Sled), dir, credentials, rota_transport::incoming(listener)?, shutdown).await
+}
+
+/// Like [`run`], on any disk and any network.
+pub async fn run_on<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
+    disk: Arc<dyn disk::Disk>,
     dir: &Path,
     credentials: Credentials,
-    listener: TcpListener,
+    connections: impl Stream<Item = io::Result<C>> + Send + 'static,
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
     let (founding, _lock) = founding::open(dir, credentials.cluster_id())?;
     let (postbox, delivery) = Postbox::new();
-    let (consensus, upkeep) = Consensus::start(dir, &founding.controllers, &credentials, postbox).await?;
+    let (consensus, upkeep) = Consensus::start(&disk, dir, &founding, &credentials, postbox).await?;
     let roster = watch::Sender::default();
     let server = credentials
         .server()?
         .add_service(raft::service(consensus.clone()))
         .add_service(agents::service(consensus.clone(), roster.subscribe()))
         .add_service(api::service(consensus.clone(), Intake::new(&consensus), credentials.clone()))
-        .serve_with_incoming(rota_transport::incoming(listener)?);
+        .serve_with_incoming(connections);
 
     let mut duties = JoinSet::new();
     duties.spawn(async { Err(upkeep.await) });
@@ -81,6 +80,15 @@ pub async fn run(
     }
 }
 
+fn require_level(state: &State, source: &dyn std::fmt::Display) -> Result<()> {
+    let (level, first, last) = (state.header().level, LEVELS.start(), LEVELS.end());
+    ensure!(
+        !state.is_founded() || LEVELS.contains(&level),
+        "{source} is at feature level {level}, and this version works at levels {first} to {last}"
+    );
+    Ok(())
+}
+
 async fn expire_history(replica: Arc<Replica>) -> Result<()> {
     loop {
         tokio::time::sleep(HISTORY_EXPIRY_INTERVAL).await;
@@ -88,6 +96,6 @@ async fn expire_history(replica: Arc<Replica>) -> Result<()> {
         // The earlier of two clocks, so that one which has jumped ahead deletes nothing.
         let now = now_ms().min(state.header().now_ms);
         let cutoff = now.saturating_sub(state.settings().history_seconds.saturating_mul(1000));
-        spawn_blocking(move || replica.history.expire(cutoff, state.header().history_length)).await??;
+        blocking::run(move || replica.history.expire(cutoff, state.header().history_length)).await??;
     }
 }

@@ -11,6 +11,6 @@ static TURNS: LazyLock<Semaphore> =
 
 pub async fn run<T: Send + 'static>(work: impl FnOnce() -> Result<T, Status> + Send + 'static) -> Result<T, Status> {
     let turn = TURNS.acquire().await;
-    let done = tokio::task::spawn_blocking(move || (work(), turn).0).await;
+    let done = crate::blocking::run(move || (work(), turn).0).await;
     done.map_err(|error| Status::internal(error.to_string()))?
 }

@@ -89,7 +89,7 @@ pub fn found(dir: &Path, controllers: Vec<Controller>, config: Config) -> Result
         for Controller { name, .. } in &controllers {
             let folder = issue(&authority, dir, &Host::new(name, [Grant::Controller]))?;
             let cluster_id = authority.cluster_id().into();
-            let founding = Founding { cluster_id, controllers: controllers.clone(), config: config.clone() };
+            let founding = Founding { cluster_id, controllers: controllers.clone(), config: config.clone(), level: *rota_proto::LEVELS.end() };
             rota_controller::found(&folder.join(DATA_FOLDER), founding)?;
         }
         anyhow::Ok(authority.save(&make_private(dir, AUTHORITY_FOLDER)?)?)

@@ -23,6 +23,7 @@ const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Roster {
     pub consensus: Arc<Consensus>,
+    pub epoch: u64,
     pub term: u64,
     /// One queue, so that a node's hello, its reports and its silence are committed in their order.
     reports: Shard<String>,
@@ -55,7 +56,8 @@ impl Roster {
         });
         let everyone = consensus.replica.state().ledger().nodes().map(|node| node.name().to_owned()).collect();
         let absent = watch::Sender::new(Arc::new(everyone));
-        Self { consensus: consensus.clone(), term, reports, presences: Mutex::default(), absent }
+        let epoch = consensus.replica.state().header().epoch;
+        Self { consensus: consensus.clone(), epoch, term, reports, presences: Mutex::default(), absent }
     }
 
     /// The nodes that must get no new job, since no order would reach them.

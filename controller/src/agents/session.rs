@@ -12,7 +12,7 @@ use rota_proto::agent_message::Message;
 use rota_proto::log::command::Action;
 use rota_proto::log::{NodeHello, NodeReport};
 use rota_proto::order::Order as Kind;
-use rota_proto::{AgentMessage, AttemptId, Done, Hello, Liveness, NodeFacts, Order, Welcome};
+use rota_proto::*;
 use rota_state::{JobId, State};
 use rota_transport::{Grant, Host};
 use tokio::sync::mpsc;
@@ -149,6 +149,13 @@ impl Session {
             if sent == Some(revision) {
                 continue;
             }
+            if sent.is_none() && attempt.progress.is_restored {
+                let lost = Outcome::new(JobState::NodeFail, "how it ended was lost with the controllers");
+                let event = Some(report::Event::Ended(Ended { outcome: Some(lost), ..Ended::default() }));
+                let report = NodeReport { node: self.host.name.clone(), report: Some(Report { id: Some(id), event }) };
+                self.roster.enqueue(&self.host.name, Action::Report(report)).await.await?;
+                continue;
+            }
             let mut assignment = state.assignment(attempt, &self.host.name);
             if sent.is_none() && share == 0 && assignment.stop.is_none() {
                 assignment.files = state.job(JobId(id.job)).and_then(|job| state.files_of(job));
@@ -173,7 +180,7 @@ impl Session {
     }
 
     async fn send(&mut self, order: Kind) -> Result<(), Status> {
-        self.orders.send(Ok(Order { term: self.roster.term, order: Some(order) })).await.map_err(|_| gone())
+        self.orders.send(Ok(Order { epoch: self.roster.epoch, term: self.roster.term, order: Some(order) })).await.map_err(|_| gone())
     }
 
     /// Skips what a later version may send.

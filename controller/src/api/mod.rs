@@ -230,6 +230,29 @@ impl Rota for Api {
     }
 
     #[instrument(skip_all)]
+    async fn change_members(&self, request: Request<ChangeMembersRequest>) -> Answer<Done> {
+        let (caller, request) = self.administrator(request, "changes the controllers").await?;
+        tracing::info!(by = caller.user().name, change = ?request.action, "changing the controllers");
+        self.consensus.change_members(request).await.map(done)
+    }
+
+    type BackupStream = Answers<BackupPiece>;
+
+    #[instrument(skip_all)]
+    async fn backup(&self, request: Request<Done>) -> Answer<Self::BackupStream> {
+        self.administrator(request, "takes a backup").await?;
+        Ok(Response::new(self.consensus.backup().await?.boxed()))
+    }
+
+    #[instrument(skip_all)]
+    async fn verify(&self, request: Request<Done>) -> Answer<Verification> {
+        let (caller, _) = self.administrator(request, "verifies the controllers").await?;
+        let number = rand::random();
+        self.commit(&caller, Action::Audit(number)).await?;
+        Ok(Response::new(Verification { audits: self.consensus.audits(number).await }))
+    }
+
+    #[instrument(skip_all)]
     async fn create_token(&self, request: Request<CreateTokenRequest>) -> Answer<CreateTokenReply> {
         if !Claim::of(&request)?.may_create_tokens() {
             return Err(Status::permission_denied("tokens are made on a login host, not on a node or with a token"));

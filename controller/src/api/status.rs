@@ -29,5 +29,6 @@ pub async fn status(consensus: &Consensus, cluster_id: &str) -> ClusterStatus {
         leader: leader.unwrap_or_default(),
         term,
         members,
+        epoch: state.header().epoch,
     }
 }

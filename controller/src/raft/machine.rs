@@ -12,11 +12,13 @@ use prost::Message;
 use rota_proto::log::{HistoryEntry, LogEntry, Reply};
 use rota_state::{Event, State};
 use tokio::sync::Notify;
-use tokio::task::spawn_blocking;
 
+use super::agreement::Record;
 use super::wire::{Commands, LogId, Snapshot, SnapshotMeta, StoredMembership, Types, Wire};
+use crate::blocking;
 use crate::mail::Postbox;
 use crate::replica::{Replica, Topic, View};
+use crate::store::disk::Disk;
 use crate::store::{History, Snapshots, read_snapshot};
 
 /// sled's memory follows the log, so a snapshot is also due after this much of it.
@@ -30,6 +32,7 @@ pub struct Machine {
     pub replica: Arc<Replica>,
     pub snapshots: Arc<Snapshots>,
     pub snapshot_due: Arc<Notify>,
+    pub record: Arc<Record>,
     postbox: Postbox,
     entries_since_snapshot: u64,
     bytes_since_snapshot: usize,
@@ -43,10 +46,10 @@ struct Effects {
 }
 
 impl Machine {
-    pub fn open(dir: &Path, postbox: Postbox) -> io::Result<Self> {
+    pub fn open(disk: &dyn Disk, dir: &Path, postbox: Postbox) -> io::Result<Self> {
         let snapshots = Arc::new(Snapshots::in_dir(dir));
         let (header, state) = snapshots.load()?.unwrap_or_default();
-        let history = History::open(dir, state.header().history_length)?;
+        let history = History::open(disk, dir, state.header().history_length)?;
         let view = View { state: state.clone().into(), applied: header.last.map(|id| id.index) };
         Ok(Self {
             state,
@@ -54,6 +57,7 @@ impl Machine {
             replica: Replica::new(history, view).into(),
             snapshots,
             snapshot_due: Arc::default(),
+            record: Arc::default(),
             postbox,
             entries_since_snapshot: 0,
             bytes_since_snapshot: 0,
@@ -74,6 +78,7 @@ impl Machine {
                 Event::NodeChanged(name) => effects.changed.push(Topic::Node(name)),
                 Event::Mail(occasion, job) if was_proposed_here => self.postbox.post(&self.state, occasion, &job),
                 Event::Mail(..) => {}
+                Event::Audit(number) => drop(self.record.kept.send_replace(Some((number, self.state.clone())))),
             }
         }
         self.entries_since_snapshot += 1;
@@ -84,7 +89,7 @@ impl Machine {
     async fn publish(&mut self, Effects { archived, changed }: Effects) -> io::Result<()> {
         if !archived.is_empty() {
             let replica = self.replica.clone();
-            spawn_blocking(move || replica.history.add(archived)).await??;
+            blocking::run(move || replica.history.add(archived)).await??;
         }
         self.replica.publish(self.view(), &changed);
         if self.entries_since_snapshot >= self.state.settings().snapshot_entries
@@ -121,6 +126,7 @@ impl RaftStateMachine<Types> for Machine {
                         Vec::new()
                     }
                 };
+                self.record.note_digest(entry.log_id.index, self.state.header().digest);
                 answers.extend(responder.map(|responder| (responder, replies)));
             }
             // Whoever gets an answer must find its effect in the view.
@@ -143,7 +149,7 @@ impl RaftStateMachine<Types> for Machine {
             replica.history.sync()?;
             snapshots.adopt(&header, &file).map(|()| state)
         };
-        (self.state, self.meta) = (spawn_blocking(install).await??, meta.clone());
+        (self.state, self.meta) = (blocking::run(install).await??, meta.clone());
         (self.entries_since_snapshot, self.bytes_since_snapshot) = (0, 0);
         self.replica.publish_anew(self.view());
         tracing::info!(index = self.view().applied, "installed the leader's snapshot");
@@ -175,7 +181,7 @@ impl RaftSnapshotBuilder<Types> for Builder {
             snapshots.save(&meta.to_wire(), &state)?;
             latest(&snapshots)?.ok_or_else(|| io::Error::other("the snapshot has vanished"))
         };
-        spawn_blocking(build).await?
+        blocking::run(build).await?
     }
 }
 

@@ -1,8 +1,11 @@
 //! Agreement among the controllers. Nothing outside this module names openraft.
 
+mod agreement;
 mod log;
 mod machine;
+mod members;
 mod network;
+mod peers;
 mod quorum;
 mod service;
 #[cfg(test)]
@@ -18,24 +21,25 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant, Raft, RaftMetrics, ServerState, SnapshotPolicy};
-use rota_proto::log::Description;
-use rota_proto::{Controller, Done, Member, Role};
+use rota_proto::log::{Description, Founding};
+use rota_proto::{Controller, Member, Role};
 use rota_transport::Credentials;
-use tokio::sync::{Notify, mpsc, watch};
-use tokio::time::{sleep, timeout};
+use tokio::sync::{Mutex, Notify, mpsc, watch};
+use tokio::time::sleep;
 
 use self::machine::Machine;
-use self::network::{Network, Peers};
+use self::network::Network;
+use self::peers::Peers;
+use self::agreement::Record;
 pub use self::service::service;
 use self::wire::Types;
 use crate::mail::Postbox;
 use crate::replica::Replica;
+use crate::store::disk::Disk;
 use crate::store::{Log, Snapshots};
 
 /// openraft lets a leader that is cut off go on. After this long without a majority it counts as none.
 const QUORUM_SILENCE: Duration = Duration::from_secs(2);
-const DESCRIBE_PATIENCE: Duration = Duration::from_secs(1);
-const HANDOVER_PATIENCE: Duration = Duration::from_secs(1);
 
 fn config() -> Result<openraft::Config> {
     let config = openraft::Config {
@@ -59,6 +63,7 @@ fn config() -> Result<openraft::Config> {
 /// A controller that leads, with a majority behind it as far as this one knows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Leader {
+    id: u64,
     pub controller: Controller,
     pub term: u64,
     pub is_this_controller: bool,
@@ -71,42 +76,48 @@ pub struct Consensus {
     peers: Arc<Peers>,
     snapshots: Arc<Snapshots>,
     leader: watch::Sender<Option<Leader>>,
+    record: Arc<Record>,
+    changing_members: Mutex<()>,
     reads: mpsc::Sender<quorum::Read>,
 }
 
 impl Consensus {
     /// Also gives the work that keeps it going, which ends only with a fatal error.
     pub async fn start(
+        disk: &Arc<dyn Disk>,
         dir: &Path,
-        founders: &[Controller],
+        founding: &Founding,
         credentials: &Credentials,
         postbox: Postbox,
     ) -> Result<(Arc<Self>, impl Future<Output = anyhow::Error> + use<>)> {
         let name = credentials.host().name.clone();
-        let members: BTreeMap<u64, Controller> = (1..).zip(founders.iter().cloned()).collect();
+        let members: BTreeMap<u64, Controller> = (1..).zip(founding.controllers.iter().cloned()).collect();
         let id = members.iter().find(|(_, member)| member.name == name).map(|(id, _)| *id);
+        let id = id.or(Some(founding.member_id).filter(|&id| id > 0));
         let id = id.with_context(|| format!("the certificate names {name}, which is no controller of this cluster"))?;
 
-        let (log, machine) = (Log::open(dir)?, Machine::open(dir, postbox)?);
+        let (log, machine) = (Log::open(disk, dir)?, Machine::open(&**disk, dir, postbox)?);
         let (replica, snapshots, due) =
             (machine.replica.clone(), machine.snapshots.clone(), machine.snapshot_due.clone());
-        let peers = Arc::new(Peers::new(credentials.clone()));
+        let record = machine.record.clone();
+        let peers = Arc::new(Peers::new(id, credentials.clone()));
         let network = Network { peers: peers.clone(), replica: replica.clone() };
         let raft = Raft::new(id, config()?.into(), network, log, machine).await?;
-        if !raft.is_initialized().await? {
+        if !members.is_empty() && !raft.is_initialized().await? {
             // Every founder writes the same first entry, so it does not matter who is first.
             raft.initialize(members).await?;
         }
 
         let (reads, read_queue) = mpsc::channel(quorum::WAITING_READS);
         let consensus =
-            Arc::new(Self { replica, name, raft, peers, snapshots, leader: watch::Sender::default(), reads });
+            Arc::new(Self { replica, name, raft, peers, snapshots, record, changing_members: Mutex::default(), leader: watch::Sender::default(), reads });
         let this = consensus.clone();
         let upkeep = async move {
             tokio::select! {
                 fatal = this.follow_leadership() => fatal,
                 () = this.serve_reads(read_queue) => anyhow!("reads have stopped"),
                 fatal = this.take_snapshots(&due) => fatal,
+                fatal = this.compare_digests() => fatal,
             }
         };
         Ok((consensus, upkeep))
@@ -120,37 +131,10 @@ impl Consensus {
         self.leader.borrow().clone()
     }
 
-    pub fn members(&self) -> Vec<Controller> {
-        self.with_metrics(|metrics| metrics.membership_config.nodes().map(|(_, member)| member.clone()).collect())
-    }
-
-    /// What each member says of itself.
-    pub async fn descriptions(&self) -> Vec<Description> {
-        let describe = async |member: Controller| {
-            let ask = async { self.peers.stub(&member).ok()?.describe(Done {}).await.ok() };
-            let answer = match member.name == self.name {
-                true => Some(self.describe()),
-                false => timeout(DESCRIBE_PATIENCE, ask).await.ok().flatten().map(tonic::Response::into_inner),
-            };
-            let mut description = answer.unwrap_or_default();
-            let described = description.member.get_or_insert_default();
-            (described.name, described.address) = (member.name.clone(), member.address.clone());
-            description
-        };
-        futures::future::join_all(self.members().into_iter().map(describe)).await
-    }
-
     /// A leader first hands over, which spares the cluster an election.
     pub async fn stop(&self) {
-        let successor = self.with_metrics(|metrics| {
-            let others = metrics.replication.iter().flatten().filter(|(id, _)| **id != metrics.id);
-            others.max_by_key(|(_, matched)| **matched).map(|(id, _)| *id)
-        });
-        if let Some(successor) = successor
-            && self.raft.trigger().transfer_leader(successor).await.is_ok()
-        {
-            let is_another = |leader: &Option<Leader>| leader.as_ref().is_some_and(|leader| !leader.is_this_controller);
-            let _ = timeout(HANDOVER_PATIENCE, self.leaders().wait_for(is_another)).await;
+        if self.leader().is_some_and(|leader| leader.is_this_controller) {
+            drop(self.hand_over(None).await);
         }
         let _ = self.raft.shutdown().await;
     }
@@ -174,10 +158,11 @@ impl Consensus {
                 version: rota_proto::VERSION.into(),
                 applied_index: view.applied.unwrap_or_default(),
                 snapshot_index: metrics.snapshot.map_or(0, |id| id.index),
+                differs_at: self.record.differs_at.load(std::sync::atomic::Ordering::Relaxed),
                 ..Member::default()
             };
             let history_length = view.state.header().history_length;
-            Description { member: Some(member), term: metrics.current_term, history_length }
+            Description { member: Some(member), term: metrics.current_term, history_length, id: metrics.id, is_new: metrics.last_log_index.is_none() }
         })
     }
 
@@ -188,6 +173,7 @@ impl Consensus {
             if let Err(fatal) = health {
                 return anyhow!("Raft has stopped: {fatal}");
             }
+            let leader = leader.filter(|_| !self.peers.feigns_death());
             let is_settled = leader.is_some();
             self.leader.send_if_modified(|known| {
                 let is_new = *known != leader;
@@ -229,5 +215,5 @@ fn leader_in(metrics: &RaftMetrics<Types>) -> Option<Leader> {
     let id = metrics.current_leader?;
     let (controller, is_this_controller) = (metrics.membership_config.get_node(&id)?.clone(), id == metrics.id);
     let is_real = !is_this_controller || (metrics.state == ServerState::Leader && has_quorum(metrics));
-    is_real.then_some(Leader { controller, term: metrics.current_term, is_this_controller })
+    is_real.then_some(Leader { id, controller, term: metrics.current_term, is_this_controller })
 }

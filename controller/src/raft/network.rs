@@ -1,8 +1,7 @@
-//! The calls that this controller makes to the others.
+//! Raft's calls to the other controllers.
 
-use std::collections::HashMap;
 use std::fs::File;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
@@ -16,41 +15,12 @@ use openraft::raft::{
 };
 use rota_proto::Controller;
 use rota_proto::log::TransferRequest;
-use rota_proto::log::peers_client::PeersClient;
-use rota_transport::{Credentials, MAX_MESSAGE_BYTES};
 use tonic::Status;
-use tonic::transport::Channel;
 
+use super::peers::{Peers, Stub};
 use super::transfer;
 use super::wire::{Snapshot, Types, Vote, Wire};
 use crate::replica::Replica;
-
-pub type Stub = PeersClient<Channel>;
-
-/// One connection to each peer, which all calls share.
-pub struct Peers {
-    credentials: Credentials,
-    stubs: Mutex<HashMap<Controller, Stub>>,
-}
-
-impl Peers {
-    pub fn new(credentials: Credentials) -> Self {
-        Self { credentials, stubs: Mutex::default() }
-    }
-
-    pub fn stub(&self, peer: &Controller) -> Result<Stub, Status> {
-        let mut stubs = self.stubs.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(stub) = stubs.get(peer) {
-            return Ok(stub.clone());
-        }
-        Ok(stubs.entry(peer.clone()).or_insert(self.connect(peer)?).clone())
-    }
-
-    fn connect(&self, peer: &Controller) -> Result<Stub, Status> {
-        let channel = self.credentials.controller_channel(peer).map_err(|error| Status::internal(error.to_string()))?;
-        Ok(PeersClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES))
-    }
-}
 
 pub struct Network {
     pub peers: Arc<Peers>,
@@ -60,13 +30,14 @@ pub struct Network {
 impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
-    async fn new_client(&mut self, _: u64, peer: &Controller) -> Link {
-        Link { stub: self.peers.stub(peer), replica: self.replica.clone() }
+    async fn new_client(&mut self, id: u64, peer: &Controller) -> Link {
+        Link { stub: self.peers.stub(id, peer), peers: self.peers.clone(), replica: self.replica.clone() }
     }
 }
 
 pub struct Link {
     stub: Result<Stub, Status>,
+    peers: Arc<Peers>,
     replica: Arc<Replica>,
 }
 
@@ -99,6 +70,8 @@ impl NetStreamAppend<Types> for Link {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         Box::pin(async move {
+            let peers = self.peers.clone();
+            let requests = requests.take_while(move |_| std::future::ready(!peers.feigns_death()));
             let replies = self.stub()?.append(requests.map(Wire::to_wire)).await.map_err(unreachable)?.into_inner();
             Ok(replies.map(|reply| reply.map(Wire::from_wire).map_err(|status| unreachable(status).into())).boxed())
         })

@@ -34,7 +34,7 @@ impl Consensus {
                 if leader.is_this_controller {
                     return self.commit_as_leader(commands).await;
                 }
-                let mut stub = self.peers.stub(&leader.controller)?;
+                let mut stub = self.peers.stub(leader.id, &leader.controller)?;
                 Ok(stub.forward(LogEntry { time_ms: 0, commands }).await?.into_inner().replies)
             }
         })
@@ -68,7 +68,7 @@ impl Consensus {
             let asked = self.ask_leader(|leader| async move {
                 match leader.is_this_controller {
                     true => self.read_index_as_leader().await,
-                    false => Ok(self.peers.stub(&leader.controller)?.read_index(Done {}).await?.into_inner()),
+                    false => Ok(self.peers.stub(leader.id, &leader.controller)?.read_index(Done {}).await?.into_inner()),
                 }
             });
             let index = asked.await.map(|id| id.index);
@@ -82,7 +82,7 @@ impl Consensus {
     }
 
     /// A leader with a quorum may take as long as it needs. It is left as soon as it loses that.
-    async fn ask_leader<T, F>(&self, ask: impl Fn(Leader) -> F) -> Result<T, Status>
+    pub(super) async fn ask_leader<T, F>(&self, ask: impl Fn(Leader) -> F) -> Result<T, Status>
     where
         F: Future<Output = Result<T, Status>>,
     {
@@ -110,12 +110,16 @@ impl Consensus {
         }
     }
 
-    fn not_leading(&self) -> Status {
+    pub(super) fn not_leading(&self) -> Status {
         Status::unavailable(format!("controller {} does not lead", self.name))
     }
 
     fn no_quorum(&self) -> Status {
-        let voters = self.members().len();
+        let members = self.membership();
+        if !members.iter().any(|member| member.id == self.peers.id) {
+            return Status::unavailable(format!("controller {} is no member of the cluster", self.name));
+        }
+        let voters = members.iter().filter(|member| member.is_voter).count();
         Status::unavailable(format!(
             "there is no quorum: controller {} finds no leader, which takes {} of the {voters} controllers",
             self.name,

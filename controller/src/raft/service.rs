@@ -5,13 +5,13 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use futures::{StreamExt, future};
 use openraft::raft::TransferLeaderRequest;
-use rota_proto::Done;
+use rota_proto::{Audit, ChangeMembersRequest, Done};
 use rota_proto::log::peers_server::{Peers, PeersServer};
 use rota_proto::log::{
-    AppendReply, AppendRequest, Ballot, Description, LogEntry, LogId, Replies, SnapshotPiece, TransferRequest,
+    AppendReply, AppendRequest, Ballot, Description, Digest, Number, LogEntry, LogId, Replies, SnapshotPiece, TransferRequest,
     VoteReply, VoteRequest,
 };
-use rota_transport::{Grant, Host, MAX_MESSAGE_BYTES};
+use rota_transport::MAX_MESSAGE_BYTES;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::wire::{Snapshot, Wire, required};
@@ -25,11 +25,19 @@ pub fn service(consensus: Arc<Consensus>) -> PeersServer<Service> {
     PeersServer::new(Service(consensus)).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
-fn from_peer<T>(request: Request<T>) -> Result<T, Status> {
-    match Host::of(&request) {
-        Some(host) if host.has(Grant::Controller) => Ok(request.into_inner()),
-        Some(host) => Err(Status::permission_denied(format!("the certificate of {} is not a controller's", host.name))),
-        None => Err(Status::unauthenticated("only a controller's certificate speaks Raft")),
+impl Service {
+    fn admit<T>(&self, request: Request<T>) -> Result<T, Status> {
+        self.0.peers.sender(&request, false)?;
+        Ok(request.into_inner())
+    }
+
+    /// For what a leader does on another's word. Raft's own calls may come from members not yet heard of.
+    fn admit_member<T>(&self, request: Request<T>) -> Result<T, Status> {
+        let sender = self.0.peers.sender(&request, false)?;
+        match self.0.membership().iter().any(|member| member.id == sender) {
+            true => Ok(request.into_inner()),
+            false => Err(Status::permission_denied("the sender is no member of this cluster")),
+        }
     }
 }
 
@@ -42,21 +50,21 @@ impl Peers for Service {
     type AppendStream = BoxStream<'static, Result<AppendReply, Status>>;
 
     async fn append(&self, request: Request<Streaming<AppendRequest>>) -> Answer<Self::AppendStream> {
-        let requests = from_peer(request)?.scan((), |(), request| future::ready(request.ok().map(Wire::from_wire)));
+        let requests = self.admit(request)?.scan((), |(), request| future::ready(request.ok().map(Wire::from_wire)));
         let replies = self.0.raft.stream_append(requests);
         Ok(Response::new(replies.map(|reply| reply.map(Wire::to_wire).map_err(stopped)).boxed()))
     }
 
     async fn vote(&self, request: Request<VoteRequest>) -> Answer<VoteReply> {
-        Ok(Response::new(self.0.raft.vote(Wire::from_wire(from_peer(request)?)).await.map_err(stopped)?.to_wire()))
+        Ok(Response::new(self.0.raft.vote(Wire::from_wire(self.admit(request)?)).await.map_err(stopped)?.to_wire()))
     }
 
     async fn pre_vote(&self, request: Request<VoteRequest>) -> Answer<VoteReply> {
-        Ok(Response::new(self.0.raft.pre_vote(Wire::from_wire(from_peer(request)?)).await.map_err(stopped)?.to_wire()))
+        Ok(Response::new(self.0.raft.pre_vote(Wire::from_wire(self.admit(request)?)).await.map_err(stopped)?.to_wire()))
     }
 
     async fn install_snapshot(&self, request: Request<Streaming<SnapshotPiece>>) -> Answer<Ballot> {
-        let received = transfer::receive(from_peer(request)?, self.0.replica.clone(), &self.0.snapshots);
+        let received = transfer::receive(self.admit(request)?, self.0.replica.clone(), self.0.snapshots.scratch()?);
         let (vote, header, file) = received.await?;
         let snapshot = Snapshot { meta: Wire::from_wire(header), snapshot: file };
         let reply = self.0.raft.install_full_snapshot(Wire::from_wire(vote), snapshot).await.map_err(stopped)?;
@@ -64,23 +72,35 @@ impl Peers for Service {
     }
 
     async fn transfer_leader(&self, request: Request<TransferRequest>) -> Answer<Done> {
-        let TransferRequest { from, to, last } = from_peer(request)?;
+        let TransferRequest { from, to, last } = self.admit(request)?;
         let request = TransferLeaderRequest::new(required(from), to, Wire::from_wire(last));
         self.0.raft.handle_transfer_leader(request).await.map_err(stopped)?.map_err(stopped)?;
         Ok(Response::new(Done {}))
     }
 
     async fn forward(&self, request: Request<LogEntry>) -> Answer<Replies> {
-        Ok(Response::new(Replies { replies: self.0.commit_as_leader(from_peer(request)?.commands).await? }))
+        Ok(Response::new(Replies { replies: self.0.commit_as_leader(self.admit_member(request)?.commands).await? }))
     }
 
     async fn read_index(&self, request: Request<Done>) -> Answer<LogId> {
-        from_peer(request)?;
+        self.admit_member(request)?;
         Ok(Response::new(self.0.read_index_as_leader().await?))
     }
 
     async fn describe(&self, request: Request<Done>) -> Answer<Description> {
-        from_peer(request)?;
+        self.0.peers.sender(&request, true)?;
         Ok(Response::new(self.0.describe()))
+    }
+
+    async fn change_members(&self, request: Request<ChangeMembersRequest>) -> Answer<Done> {
+        self.0.change_members_as_leader(self.admit_member(request)?).await.map(|()| Response::new(Done {}))
+    }
+
+    async fn get_digest(&self, request: Request<Number>) -> Answer<Digest> {
+        Ok(Response::new(Digest { digest: self.0.record.digest_at(self.admit(request)?.number) }))
+    }
+
+    async fn get_audit(&self, request: Request<Number>) -> Answer<Audit> {
+        self.0.audit(self.admit(request)?.number).await.map(Response::new)
     }
 }

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use super::machine::Machine;
 use super::wire::Types;
 use crate::mail::Postbox;
-use crate::store::{Log, founding};
+use crate::store::{Log, Sled, founding};
 
 struct OnDisk;
 
@@ -15,7 +15,7 @@ impl StoreBuilder<Types, Log, Machine, TempDir> for OnDisk {
     async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
         let dir = TempDir::new().unwrap();
         founding::create(dir.path(), &Default::default()).unwrap();
-        let (log, machine) = (Log::open(dir.path()).unwrap(), Machine::open(dir.path(), Postbox::new().0).unwrap());
+        let (log, machine) = (Log::open(&(std::sync::Arc::new(Sled) as _), dir.path()).unwrap(), Machine::open(&Sled, dir.path(), Postbox::new().0).unwrap());
         Ok((dir, log, machine))
     }
 }

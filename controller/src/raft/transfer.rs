@@ -1,95 +1,90 @@
-//! Brings a follower up to date from a snapshot: the history that it lacks, and then the file.
+//! Sends the history and a snapshot: to a follower that is far behind, or into a backup.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
+use std::ops::Range;
 use std::sync::Arc;
 
-use prost::Message;
-use rota_proto::Done;
+use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 use rota_proto::log::snapshot_piece::Piece;
-use rota_proto::log::{Ballot, HistoryEntry, HistoryPiece, SnapshotHeader, SnapshotPiece};
-use tokio::sync::mpsc;
-use tokio::task::spawn_blocking;
-use tokio_stream::wrappers::ReceiverStream;
+use rota_proto::log::{BackupHeader, Ballot, HistoryPiece, SnapshotHeader, SnapshotPiece};
+use rota_proto::units::now_ms;
+use rota_proto::{BackupPiece, Done};
 use tonic::{Status, Streaming};
 
-use super::network::Stub;
+use super::Consensus;
+use super::peers::Stub;
+use crate::blocking;
 use crate::replica::Replica;
-use crate::store::{Snapshots, read_snapshot};
+use crate::store::{backup, founding, read_snapshot, write_snapshot};
 
 const PIECE_BYTES: usize = 256 << 10;
-const PIECES_IN_FLIGHT: usize = 4;
+
+/// The history at these positions, and then the file.
+fn pieces(replica: Arc<Replica>, positions: Range<u64>, file: File) -> impl Stream<Item = io::Result<SnapshotPiece>> {
+    let next = |(replica, mut positions, file): (Arc<Replica>, Range<u64>, File)| {
+        let piece = if let Some(piece) = replica.history.piece(positions.clone(), PIECE_BYTES)? {
+            positions.start = piece.first_position + piece.entries.len() as u64;
+            Piece::History(piece)
+        } else {
+            let mut bytes = Vec::with_capacity(PIECE_BYTES);
+            if (&file).take(PIECE_BYTES as u64).read_to_end(&mut bytes)? == 0 {
+                return Ok(None);
+            }
+            Piece::File(bytes)
+        };
+        Ok(Some((SnapshotPiece { piece: Some(piece) }, (replica, positions, file))))
+    };
+    stream::try_unfold((replica, positions, file), move |source| async move { blocking::run(move || next(source)).await? })
+}
 
 /// Gives the follower's vote.
 pub async fn send(mut stub: Stub, replica: Arc<Replica>, vote: Ballot, file: File) -> Result<Ballot, Status> {
-    let lacks_from = stub.describe(Done {}).await?.get_ref().history_length;
-    let (pieces, stream) = mpsc::channel(PIECES_IN_FLIGHT);
-    let reader = spawn_blocking(move || {
-        let mut emit = |piece| pieces.blocking_send(SnapshotPiece { piece: Some(piece) }).map_err(io::Error::other);
-        emit(Piece::Vote(vote))?;
-        read_history(&replica, lacks_from, &mut emit)?;
-        read_file(file, &mut emit)
-    });
-    let reply = stub.install_snapshot(ReceiverStream::new(stream)).await;
-    match (reply, reader.await.map_err(io::Error::from)?) {
-        (Ok(reply), _) => Ok(reply.into_inner()),
-        (Err(_), Err(error)) if error.kind() != io::ErrorKind::Other => Err(error.into()),
-        (Err(status), _) => Err(status),
-    }
-}
-
-/// The first piece has no entries. It says how much the follower is believed to have.
-fn read_history(replica: &Replica, from: u64, emit: &mut impl FnMut(Piece) -> io::Result<()>) -> io::Result<()> {
-    let starting_at = |first_position| HistoryPiece { first_position, entries: Vec::new() };
-    let (mut piece, mut bytes) = (starting_at(from), PIECE_BYTES);
-    // All of it is committed, so it does no harm to send more than the snapshot covers.
-    for stored in replica.history.entries(from..replica.state().header().history_length) {
-        let (position, entry) = stored?;
-        if bytes >= PIECE_BYTES || position != piece.first_position + piece.entries.len() as u64 {
-            emit(Piece::History(std::mem::replace(&mut piece, starting_at(position))))?;
-            bytes = 0;
-        }
-        bytes += entry.encoded_len();
-        piece.entries.push(entry.encode_to_vec());
-    }
-    emit(Piece::History(piece))
-}
-
-fn read_file(file: File, emit: &mut impl FnMut(Piece) -> io::Result<()>) -> io::Result<()> {
-    loop {
-        let mut bytes = Vec::with_capacity(PIECE_BYTES);
-        if (&file).take(PIECE_BYTES as u64).read_to_end(&mut bytes)? == 0 {
-            return Ok(());
-        }
-        emit(Piece::File(bytes))?;
-    }
+    let first_position = stub.describe(Done {}).await?.get_ref().history_length;
+    // The empty piece says how much history the follower is believed to have.
+    let opening = [Piece::Vote(vote), Piece::History(HistoryPiece { first_position, entries: Vec::new() })];
+    // All of the history is committed, so it does no harm to send more than the snapshot covers.
+    let positions = first_position..replica.state().header().history_length;
+    let rest = pieces(replica, positions, file).inspect_err(|error| tracing::error!(%error, "cannot send a snapshot"));
+    let rest = rest.filter_map(|piece| future::ready(piece.ok()));
+    let all = stream::iter(opening.map(|piece| SnapshotPiece { piece: Some(piece) })).chain(rest);
+    Ok(stub.install_snapshot(all.boxed()).await?.into_inner())
 }
 
 /// Gives the leader's vote, and a snapshot that has passed its checksums.
-pub async fn receive(
-    mut pieces: Streaming<SnapshotPiece>,
-    replica: Arc<Replica>,
-    snapshots: &Snapshots,
-) -> Result<(Ballot, SnapshotHeader, File), Status> {
-    let (mut file, runtime) = (snapshots.scratch()?, tokio::runtime::Handle::current());
-    let write = move || {
-        let mut vote = Ballot::default();
-        while let Some(SnapshotPiece { piece: Some(piece) }) = runtime.block_on(pieces.message())? {
-            match piece {
-                Piece::Vote(ballot) => vote = ballot,
-                Piece::History(piece) => add_history(&replica, &piece)?,
-                Piece::File(bytes) => file.write_all(&bytes)?,
+pub async fn receive(mut pieces: Streaming<SnapshotPiece>, replica: Arc<Replica>, file: File) -> Result<(Ballot, SnapshotHeader, File), Status> {
+    let (mut vote, shared) = (Ballot::default(), Arc::new(file.try_clone()?));
+    while let Some(SnapshotPiece { piece: Some(piece) }) = pieces.message().await? {
+        let (replica, mut file) = (replica.clone(), shared.clone());
+        match piece {
+            Piece::Vote(ballot) => vote = ballot,
+            Piece::History(piece) if piece.entries.is_empty() => {
+                if piece.first_position > replica.state().header().history_length {
+                    return Err(Status::unavailable("this controller has restarted since it described its history"));
+                }
             }
+            Piece::History(piece) => blocking::run(move || replica.history.add_piece(&piece)).await??,
+            Piece::File(bytes) => blocking::run(move || file.write_all(&bytes)).await??,
         }
-        Ok((vote, read_snapshot(&file)?.0, file))
-    };
-    spawn_blocking(write).await.map_err(io::Error::from)?
+    }
+    Ok((vote, blocking::run(move || read_snapshot(&shared).map(|(header, _)| header)).await??, file))
 }
 
-fn add_history(replica: &Replica, piece: &HistoryPiece) -> Result<(), Status> {
-    if piece.entries.is_empty() && piece.first_position > replica.state().header().history_length {
-        return Err(Status::unavailable("this controller has restarted since it described its history"));
+impl Consensus {
+    /// It has everything that was committed before the call.
+    pub async fn backup(&self) -> Result<impl Stream<Item = Result<BackupPiece, Status>> + use<>, Status> {
+        let (state, mut file) = (self.read().await?, self.snapshots.scratch()?);
+        let cluster_id = state.header().cluster_id.clone();
+        let header = backup::frame(&BackupHeader { format: founding::FORMAT, cluster_id, taken_ms: now_ms() });
+        let positions = 0..state.header().history_length;
+        let write = move || {
+            let mut writer = BufWriter::new(&file);
+            write_snapshot(&mut writer, &SnapshotHeader::default(), &state).and_then(|()| writer.flush())?;
+            drop(writer);
+            file.rewind().map(|()| file)
+        };
+        let body = pieces(self.replica.clone(), positions, blocking::run(write).await??);
+        let body = body.chain(stream::iter([Ok(SnapshotPiece::default())])).map(|piece| backup::frame(&piece?));
+        Ok(stream::iter([header]).chain(body).map(|bytes| Ok(BackupPiece { bytes: bytes.map_err(|it| Status::data_loss(it.to_string()))? })))
     }
-    let entries: Result<Vec<_>, _> = piece.entries.iter().map(|entry| HistoryEntry::decode(&entry[..])).collect();
-    Ok(replica.history.add((piece.first_position..).zip(entries.map_err(io::Error::from)?))?)
 }

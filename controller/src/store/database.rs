@@ -1,21 +1,17 @@
-//! sled, with what it lacks: a sync that reaches the disk, and values of any size with a checksum.
+//! Messages of any size in a table, each with a checksum.
 
-use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use prost::Message;
 
-use super::{damaged, frames, naming, sync};
+use super::disk::{Disk, Pair, Table};
+use super::{damaged, frames};
 
-/// With these two, sled puts nothing into blob files, which it never syncs.
-const SEGMENT_BYTES: usize = 16 << 20;
 const PIECE_BYTES: usize = 128 << 10;
-const CACHE_BYTES: u64 = 64 << 20;
 
-/// A table's letter and two numbers. Keys sort in that order.
+/// A letter for the kind of value, and two numbers. Keys sort in that order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key(pub u8, pub u64, pub u64);
 
@@ -38,39 +34,25 @@ impl Key {
 
 /// Changes that take effect together.
 #[derive(Default)]
-pub struct Batch(sled::Batch);
+pub struct Batch(Vec<(Vec<u8>, Option<Vec<u8>>)>);
 
 impl Batch {
     pub fn put(&mut self, key: Key, value: &impl Message) -> io::Result<()> {
         let mut frame = Vec::new();
         frames::write(&mut frame, value)?;
-        (0..).zip(frame.chunks(PIECE_BYTES)).for_each(|(number, piece)| self.0.insert(key.piece(number), piece));
+        self.0.extend((0..).zip(frame.chunks(PIECE_BYTES)).map(|(number, piece)| (key.piece(number), Some(piece.into()))));
         Ok(())
     }
 }
 
 pub struct Database {
-    sled: sled::Db,
-    file: File,
+    table: Box<dyn Table>,
     path: PathBuf,
 }
 
 impl Database {
-    pub fn open(dir: &Path) -> io::Result<Self> {
-        let (path, is_new) = (dir.join("db"), !dir.exists());
-        let config = sled::Config::new().path(dir).segment_size(SEGMENT_BYTES).cache_capacity(CACHE_BYTES);
-        let sled = match catch_unwind(AssertUnwindSafe(|| config.flush_every_ms(Some(500)).open())) {
-            Ok(Ok(sled)) => sled,
-            Ok(Err(sled::Error::Io(error))) => return Err(naming(dir)(error)),
-            Ok(Err(error)) => return Err(damaged(&path, error)),
-            Err(_) => return Err(damaged(&path, "it cannot be opened")),
-        };
-        let database = Self { sled, file: File::open(&path).map_err(naming(&path))?, path };
-        if is_new {
-            database.sync()?;
-            [&dir.join("conf"), dir, &dir.join("..")].into_iter().try_for_each(sync)?;
-        }
-        Ok(database)
+    pub fn open(disk: &dyn Disk, dir: &Path) -> io::Result<Self> {
+        Ok(Self { table: disk.open(dir)?, path: dir.join("db") })
     }
 
     pub fn damaged(&self, what: impl std::fmt::Display) -> io::Error {
@@ -78,17 +60,15 @@ impl Database {
     }
 
     pub fn write(&self, batch: Batch) -> io::Result<()> {
-        self.sled.apply_batch(batch.0).map_err(|error| self.failure(error))
+        self.table.write(batch.0)
     }
 
-    /// sled's flush only hands the pages to the kernel.
     pub fn sync(&self) -> io::Result<()> {
-        self.sled.flush().map_err(|error| self.failure(error))?;
-        self.file.sync_data().map_err(naming(&self.path))
+        self.table.sync()
     }
 
     pub fn remove(&self, batch: &mut Batch, keys: Range<Key>) -> io::Result<()> {
-        self.pieces(keys).keys().try_for_each(|key| key.map(|key| batch.0.remove(key))).map_err(|it| self.failure(it))
+        self.pieces(keys).try_for_each(|piece| piece.map(|(key, _)| batch.0.push((key, None))))
     }
 
     pub fn get<M: Message + Default>(&self, key: Key) -> io::Result<Option<M>> {
@@ -98,11 +78,9 @@ impl Database {
     pub fn scan<M: Message + Default>(&self, keys: Range<Key>) -> impl Iterator<Item = io::Result<(Key, M)>> {
         let mut pieces = self.pieces(keys).peekable();
         std::iter::from_fn(move || {
-            let value = pieces.next()?.map_err(|error| self.failure(error)).and_then(|(key, first)| {
-                let (key, mut frame) = (self.key(&key)?, first.to_vec());
-                let continues = |next: &sled::Result<(sled::IVec, _)>| {
-                    next.as_ref().is_ok_and(|(next, _)| Key::of_piece(next) == Some(key))
-                };
+            let value = pieces.next()?.and_then(|(key, mut frame)| {
+                let key = self.key(&key)?;
+                let continues = |next: &io::Result<Pair>| next.as_ref().is_ok_and(|(it, _)| Key::of_piece(it) == Some(key));
                 while let Some(Ok((_, piece))) = pieces.next_if(continues) {
                     frame.extend_from_slice(&piece);
                 }
@@ -113,26 +91,19 @@ impl Database {
     }
 
     pub fn first_key(&self, keys: Range<Key>) -> io::Result<Option<Key>> {
-        self.pieces(keys).keys().next().map(|key| self.key(&key.map_err(|error| self.failure(error))?)).transpose()
+        self.pieces(keys).next().map(|piece| self.key(&piece?.0)).transpose()
     }
 
     pub fn last_key(&self, keys: Range<Key>) -> io::Result<Option<Key>> {
-        self.pieces(keys).keys().next_back().map(|key| self.key(&key.map_err(|error| self.failure(error))?)).transpose()
+        self.pieces(keys).next_back().map(|piece| self.key(&piece?.0)).transpose()
     }
 
-    fn pieces(&self, keys: Range<Key>) -> sled::Iter {
+    fn pieces(&self, keys: Range<Key>) -> impl DoubleEndedIterator<Item = io::Result<Pair>> {
         let start = keys.start.piece(0);
-        self.sled.range(start.clone()..keys.end.piece(0).max(start))
+        self.table.range(start.clone()..keys.end.piece(0).max(start))
     }
 
     fn key(&self, bytes: &[u8]) -> io::Result<Key> {
         Key::of_piece(bytes).ok_or_else(|| self.damaged("a key is cut short"))
-    }
-
-    fn failure(&self, error: sled::Error) -> io::Error {
-        match error {
-            sled::Error::Corruption { .. } => self.damaged(error),
-            error => naming(&self.path)(error.into()),
-        }
     }
 }

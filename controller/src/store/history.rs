@@ -7,11 +7,13 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
+use prost::Message;
 use rota_proto::Job;
 use rota_proto::log::history_entry::Entry;
-use rota_proto::log::{Family, HistoryEntry};
+use rota_proto::log::{Family, HistoryEntry, HistoryPiece};
 
 use super::database::{Batch, Database, Key};
+use super::disk::Disk;
 
 /// Each holds the position of an entry. The key of a task is its array's id and that position.
 const JOBS: u8 = b'j';
@@ -40,8 +42,8 @@ pub struct History(Database);
 
 impl History {
     /// `synced_length` is the length that the snapshot relies on. The log brings back the rest.
-    pub fn open(dir: &Path, synced_length: u64) -> io::Result<Self> {
-        let database = Database::open(&dir.join("history"))?;
+    pub fn open(disk: &dyn Disk, dir: &Path, synced_length: u64) -> io::Result<Self> {
+        let database = Database::open(disk, &dir.join("history"))?;
         let length = database.last_key(entry_keys(0..u64::MAX))?.map_or(0, |key| key.1 + 1);
         if length < synced_length {
             return Err(database.damaged(format!("it has {length} entries, and had {synced_length}")));
@@ -56,6 +58,27 @@ impl History {
             index_keys(position, &entry).try_for_each(|key| batch.put(key, &position))?;
         }
         self.0.write(batch)
+    }
+
+    pub fn add_piece(&self, piece: &HistoryPiece) -> io::Result<()> {
+        let entries: Result<Vec<_>, _> = piece.entries.iter().map(|entry| HistoryEntry::decode(&entry[..])).collect();
+        self.add((piece.first_position..).zip(entries?))
+    }
+
+    /// The first entries at these positions, up to a gap or about `most_bytes`.
+    pub fn piece(&self, positions: Range<u64>, most_bytes: usize) -> io::Result<Option<HistoryPiece>> {
+        let (mut piece, mut bytes) = (None, 0);
+        for stored in self.entries(positions) {
+            let (position, entry) = stored?;
+            let HistoryPiece { first_position, entries } =
+                piece.get_or_insert(HistoryPiece { first_position: position, entries: Vec::new() });
+            if bytes >= most_bytes || position != *first_position + entries.len() as u64 {
+                break;
+            }
+            bytes += entry.encoded_len();
+            entries.push(entry.encode_to_vec());
+        }
+        Ok(piece)
     }
 
     pub fn sync(&self) -> io::Result<()> {

@@ -8,12 +8,15 @@
 //! | `snapshot` | the state at one entry of the log |
 //! | `history/` | the jobs that have ended |
 
+pub mod backup;
 mod database;
+pub mod disk;
 pub mod founding;
 mod frames;
 mod history;
 mod log;
 mod mark;
+mod sled;
 mod snapshots;
 #[cfg(test)]
 mod tests;
@@ -25,11 +28,12 @@ use std::path::Path;
 
 pub use self::history::History;
 pub use self::log::Log;
-pub use self::snapshots::{Snapshots, read_snapshot};
+pub use self::sled::Sled;
+pub use self::snapshots::{Snapshots, read_snapshot, write_snapshot};
 
 /// The error for stored data that is not what was written.
 fn damaged(path: &Path, what: impl Display) -> io::Error {
-    let advice = "this controller must not vote with what is left: rebuild it from its peers";
+    let advice = "this controller must not vote with what is left: rebuild it from its peers with `rota cluster replace`";
     io::Error::new(io::ErrorKind::InvalidData, format!("{} is damaged ({what}); {advice}", path.display()))
 }
 

@@ -38,11 +38,7 @@ impl Snapshots {
     }
 
     pub fn save(&self, header: &SnapshotHeader, state: &State) -> io::Result<()> {
-        self.replace(header, |file| {
-            frames::write(file, header)?;
-            let records = state.records().map(|record| Record { record: Some(record) });
-            records.chain([Record::default()]).try_for_each(|record| frames::write(file, &record))
-        })
+        self.replace(header, |file| write_snapshot(file, header, state))
     }
 
     pub fn adopt(&self, header: &SnapshotHeader, mut received: &File) -> io::Result<()> {
@@ -76,6 +72,12 @@ impl Snapshots {
         write().map_err(naming(&new))?;
         sync(&self.dir)
     }
+}
+
+pub fn write_snapshot(file: &mut impl Write, header: &SnapshotHeader, state: &State) -> io::Result<()> {
+    frames::write(file, header)?;
+    let records = state.records().map(|record| Record { record: Some(record) });
+    records.chain([Record::default()]).try_for_each(|record| frames::write(file, &record))
 }
 
 pub fn read_snapshot(mut file: &File) -> io::Result<(SnapshotHeader, State)> {

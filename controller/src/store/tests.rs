@@ -9,7 +9,12 @@ use rota_proto::{ArrayPart, Job};
 use rota_state::State;
 use tempfile::TempDir;
 
-use super::{History, Log, Snapshots, founding};
+use super::{History, Log, Sled, Snapshots, founding};
+use super::disk::Disk;
+
+fn sled() -> std::sync::Arc<dyn Disk> {
+    std::sync::Arc::new(Sled)
+}
 
 fn folder() -> TempDir {
     let dir = TempDir::new().unwrap();
@@ -42,14 +47,14 @@ fn copy(from: &Path) -> TempDir {
 #[tokio::test]
 async fn large_entries_survive_a_crash_and_stay_out_of_blob_files() {
     let dir = folder();
-    let log = Log::open(dir.path()).unwrap();
+    let log = Log::open(&sled(), dir.path()).unwrap();
     let entries: Vec<_> = (0..6).map(|index| entry(index, 3 << 20)).collect();
     append(&log, entries.clone()).await;
     log.truncate_after(Some(id(4))).await.unwrap();
     append(&log, vec![entry(5, 10)]).await;
 
     let crashed = copy(dir.path());
-    let read = Log::open(crashed.path()).unwrap().entries(0..u64::MAX, usize::MAX).unwrap();
+    let read = Log::open(&sled(), crashed.path()).unwrap().entries(0..u64::MAX, usize::MAX).unwrap();
     assert!(read[..5] == entries[..5] && read[5..] == [entry(5, 10)]);
     assert_eq!(fs::read_dir(dir.path().join("raft/blobs")).unwrap().count(), 0);
 }
@@ -57,11 +62,11 @@ async fn large_entries_survive_a_crash_and_stay_out_of_blob_files() {
 #[tokio::test]
 async fn a_log_that_lost_its_tail_or_its_vote_is_refused() {
     let dir = folder();
-    let log = Log::open(dir.path()).unwrap();
+    let log = Log::open(&sled(), dir.path()).unwrap();
     append(&log, vec![entry(0, 10)]).await;
     let refusal_of = |older: TempDir| {
         fs::copy(dir.path().join("mark"), older.path().join("mark")).unwrap();
-        Log::open(older.path()).err().unwrap().to_string()
+        Log::open(&sled(), older.path()).err().unwrap().to_string()
     };
 
     let older = copy(dir.path());
@@ -75,7 +80,7 @@ async fn a_log_that_lost_its_tail_or_its_vote_is_refused() {
 #[tokio::test]
 async fn no_flipped_byte_changes_the_log_unnoticed() {
     let dir = folder();
-    let log = Log::open(dir.path()).unwrap();
+    let log = Log::open(&sled(), dir.path()).unwrap();
     let entries: Vec<_> = (0..50).map(|index| entry(index, 100)).collect();
     for entry in &entries {
         append(&log, vec![entry.clone()]).await;
@@ -87,7 +92,7 @@ async fn no_flipped_byte_changes_the_log_unnoticed() {
         let mut bytes = fs::read(damaged.path().join("raft/db")).unwrap();
         bytes[offset] ^= 0x10;
         fs::write(damaged.path().join("raft/db"), bytes).unwrap();
-        match Log::open(damaged.path()) {
+        match Log::open(&sled(), damaged.path()) {
             Ok(log) => assert!(log.entries(0..u64::MAX, usize::MAX).unwrap() == entries),
             Err(error) => {
                 assert!(error.to_string().contains("raft/db is damaged"), "{error}");
@@ -128,7 +133,7 @@ fn an_older_snapshot_never_replaces_a_newer() {
 fn the_history_is_found_by_id_array_and_time_until_it_expires() {
     const HOUR_MS: u64 = 3_600_000;
     let dir = folder();
-    let history = History::open(dir.path(), 0).unwrap();
+    let history = History::open(&Sled, dir.path(), 0).unwrap();
     let task = |position: u64| {
         let job = Job {
             id: 100 + position,
@@ -146,6 +151,6 @@ fn the_history_is_found_by_id_array_and_time_until_it_expires() {
     assert_eq!((odd(), history.job(103, 10).unwrap()), (vec![105, 107], None));
     history.expire(u64::MAX, 10).unwrap();
     history.sync().unwrap();
-    assert!(History::open(copy(dir.path()).path(), 10).is_ok());
-    assert!(History::open(copy(dir.path()).path(), 11).is_err());
+    assert!(History::open(&Sled, copy(dir.path()).path(), 10).is_ok());
+    assert!(History::open(&Sled, copy(dir.path()).path(), 11).is_err());
 }

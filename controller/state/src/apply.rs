@@ -5,7 +5,7 @@ use rota_proto::log::command::Action;
 use rota_proto::log::{Command, LogEntry, Reply};
 
 use crate::refuse::{self, Result};
-use crate::{Event, State};
+use crate::{Event, JobId, State};
 
 /// How much deferred work follows any entry, and how much a `Sweep` command does. A unit is
 /// about one job.
@@ -20,6 +20,7 @@ impl State {
         let header = self.header_mut();
         header.steady_ms += entry.time_ms.saturating_sub(header.now_ms).min(LONGEST_STRIDE_MS);
         header.now_ms = entry.time_ms;
+        let first_new_job = JobId(header.last_job_id + 1);
 
         let replies = entry.commands.iter().map(|command| {
             let command = Command::decode(command.clone()).map_err(|error| refuse::invalid(error.to_string()));
@@ -28,6 +29,7 @@ impl State {
         });
         let replies: Vec<_> = replies.collect();
         self.do_deferred_work(WORK_PER_ENTRY + replies.len());
+        self.advance_digest(first_new_job, &replies);
         (replies, std::mem::take(&mut self.events))
     }
 
@@ -55,6 +57,7 @@ impl State {
             Action::ApplyConfig(request) => self.apply_config(request)?,
             Action::ChangeReservation(request) => self.change_reservation(request)?,
             Action::CreateToken(token) => self.create_token(token)?,
+            Action::Audit(number) => self.events.push(Event::Audit(number)),
             Action::Sweep(_) => self.do_deferred_work(WORK_PER_SWEEP),
         }
         if let Some(once) = once {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use prost::Message;
 use rota_proto::indices::Indices;
 use rota_proto::log::{Class, NodeReport, Phase, Plan, Progress, Start};
 use rota_proto::report::Event as Reported;
@@ -11,6 +10,7 @@ use rota_proto::{
     Usage,
 };
 
+use crate::digest::Digest;
 use crate::refuse::{self, Result};
 use crate::{Event, Job, JobId, Occasion, State};
 
@@ -32,10 +32,8 @@ impl Attempt {
     }
 }
 
-/// FNV-1a, which is fixed for all time, unlike the standard library's hasher.
 pub fn request_hash(request: &Request) -> u64 {
-    let mix = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
-    request.encode_to_vec().iter().fold(0xcbf2_9ce4_8422_2325, mix)
+    Digest::default().of(request).0
 }
 
 pub fn add_usage(total: &mut Option<Usage>, part: Option<Usage>) {

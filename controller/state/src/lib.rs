@@ -12,6 +12,7 @@ mod attempts;
 mod changes;
 mod check;
 mod dependencies;
+mod digest;
 mod ending;
 mod files;
 mod job;
@@ -20,6 +21,7 @@ mod ledger;
 mod liveness;
 mod receipts;
 pub mod refuse;
+mod restore;
 mod snapshot;
 mod steps;
 mod submission;
@@ -78,6 +80,8 @@ pub enum Event {
     /// This node has new orders.
     NodeChanged(String),
     Mail(Occasion, Box<rota_proto::Job>),
+    /// Keep the state as of this entry under this number.
+    Audit(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

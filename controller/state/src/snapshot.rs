@@ -98,7 +98,7 @@ fn store_attempt(attempt: &Attempt) -> StoredAttempt {
     }
 }
 
-fn store_job(job: &Job) -> StoredJob {
+pub(crate) fn store_job(job: &Job) -> StoredJob {
     let [script, environment] = job.files.map(|hashes| hashes.map(Vec::from)).unwrap_or_default();
     StoredJob {
         id: job.id.0,

@@ -37,7 +37,7 @@ fn a_folder_is_founded_once_and_serves_one_cluster() {
     let (data, credentials) = (cluster.dir().join("c1/data"), cluster.credentials("c1"));
     let config = rota_dialects::config::from_toml(cluster.run("rota config show").as_bytes()).unwrap();
     let founding =
-        rota_controller::Founding { cluster_id: "new".into(), controllers: credentials.controllers().into(), config };
+        rota_controller::Founding { cluster_id: "new".into(), controllers: credentials.controllers().into(), config, level: 1 };
     assert!(rota_controller::found(&data, founding).unwrap_err().to_string().contains("initialised only once"));
 
     [&cluster, &other].map(|cluster| cluster.kill("c1"));

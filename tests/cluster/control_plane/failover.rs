@@ -88,7 +88,7 @@ fn without_a_quorum_commands_say_so_and_a_retry_is_safe() {
     let key = complaint.split_whitespace().find(|word| word.contains("--idempotency-key=")).expect(&complaint);
     let key = key.trim_matches(['`', '.', ',']);
     let stale = cluster.try_run("rota jobs --stale --json");
-    assert!(stale.stdout.contains(&format!("\"id\": {held}")) && stale.stderr.contains("quorum"), "{stale:?}");
+    assert!(stale.stdout.contains(&format!("\"id\": {held}")) && stale.stderr.contains("out of date"), "{stale:?}");
 
     ["c1", "c2", "c3"].into_iter().filter(|name| *name != leader).for_each(|name| cluster.revive(name));
     cluster.run(format!("for _ in 1 2; do rota submit {key} --hold --wrap true || exit; done"));

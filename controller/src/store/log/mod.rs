@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use self::writer::{Change, Write, Writer};
 use super::database::{Database, Key};
+use super::disk::Disk;
 use super::mark::MarkFile;
 
 const VOTE: Key = Key(b'v', 0, 0);
@@ -79,8 +80,8 @@ impl Memory {
 
 impl Log {
     /// Refuses a log that has lost anything it ever called durable.
-    pub fn open(dir: &Path) -> io::Result<Self> {
-        let (mark, database) = (MarkFile::open(dir)?, Database::open(&dir.join("raft"))?);
+    pub fn open(disk: &Arc<dyn Disk>, dir: &Path) -> io::Result<Self> {
+        let (mark, database) = (MarkFile::open(dir)?, Database::open(&**disk, &dir.join("raft"))?);
         let (vote, purged) = (database.get(VOTE)?, database.get(PURGED)?);
         let log_end = audit(&database, vote, purged, mark.get())?;
         // The last process may have died between a write and its sync.
@@ -88,7 +89,7 @@ impl Log {
         let memory = Memory { vote, purged, committed: mark.get().committed, ..Memory::default() };
         let shared = Arc::new(Shared { database, memory: memory.into() });
         let (writes, queue) = mpsc::channel(QUEUED_WRITES);
-        Writer::new(shared.clone(), mark, log_end).spawn(queue)?;
+        disk.start_writer(Box::pin(Writer::new(shared.clone(), mark, log_end).run(disk.clone(), queue)))?;
         Ok(Self { shared, writes })
     }
 

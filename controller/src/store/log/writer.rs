@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 
 use super::{PURGED, QUEUED_WRITES, Shared, VOTE, after, entry_keys, index_of};
 use crate::store::database::Batch;
+use crate::store::disk::Disk;
 use crate::store::mark::MarkFile;
 
 /// How many purged entries are removed before the queue is looked at again.
@@ -39,16 +40,14 @@ impl Writer {
     }
 
     /// It runs until the last `Log` is dropped.
-    pub fn spawn(self, queue: mpsc::Receiver<Write>) -> io::Result<()> {
-        std::thread::Builder::new().name("log-writer".into()).spawn(move || self.run(queue)).map(drop)
-    }
-
-    fn run(mut self, mut queue: mpsc::Receiver<Write>) {
+    pub async fn run(mut self, disk: Arc<dyn Disk>, mut queue: mpsc::Receiver<Write>) {
         let mut writes = Vec::new();
         // After a failed sync nobody knows what the disk has, so every later write fails too.
         let mut health = Ok(());
-        while queue.blocking_recv_many(&mut writes, QUEUED_WRITES) > 0 {
-            health = health.and_then(|()| self.write(&writes));
+        while queue.recv_many(&mut writes, QUEUED_WRITES).await > 0 {
+            health = health.and_then(|()| writes.iter().try_for_each(|write| self.make(&write.change)));
+            disk.before_sync().await;
+            health = health.and_then(|()| self.sync());
             for write in writes.drain(..) {
                 (write.synced)(
                     health.as_ref().copied().map_err(|error| io::Error::new(error.kind(), error.to_string())),
@@ -63,8 +62,7 @@ impl Writer {
         }
     }
 
-    fn write(&mut self, writes: &[Write]) -> io::Result<()> {
-        writes.iter().try_for_each(|write| self.make(&write.change))?;
+    fn sync(&mut self) -> io::Result<()> {
         self.shared.database.sync()?;
         let mut memory = self.shared.memory();
         memory.shrink(self.mark.log_end);

@@ -1,0 +1,142 @@
+//! Whether the replicas agree: by a running digest all the time, and by a full audit on request.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use futures::future::join_all;
+use prost::Message;
+use ring::digest::{Context, SHA256};
+use rota_proto::Audit;
+use rota_proto::log::{Number, Record as StateRecord};
+use rota_state::State;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tonic::Status;
+
+use super::Consensus;
+use super::members::Member;
+use crate::readers;
+use crate::store::History;
+
+const DIGESTS_KEPT: usize = 1 << 16;
+/// Also the time that the others get to reach the entry in question.
+const COMPARE_INTERVAL: Duration = Duration::from_secs(2);
+const AUDIT_PATIENCE: Duration = Duration::from_secs(30);
+/// Each replica expires its history by its own timer, so the oldest part is left out.
+const EXPIRY_MARGIN_MS: u64 = 3_600_000;
+
+/// What the state machine leaves behind for comparing.
+#[derive(Default)]
+pub struct Record {
+    /// With the index of each, without gaps.
+    digests: Mutex<VecDeque<(u64, u64)>>,
+    pub kept: watch::Sender<Option<(u64, State)>>,
+    pub differs_at: AtomicU64,
+}
+
+impl Record {
+    pub fn note_digest(&self, index: u64, digest: u64) {
+        let mut digests = self.digests.lock().unwrap_or_else(PoisonError::into_inner);
+        if digests.back().is_some_and(|&(last, _)| last + 1 != index) {
+            digests.clear();
+        } else if digests.len() == DIGESTS_KEPT {
+            digests.pop_front();
+        }
+        digests.push_back((index, digest));
+    }
+
+    pub fn digest_at(&self, index: u64) -> Option<u64> {
+        let digests = self.digests.lock().unwrap_or_else(PoisonError::into_inner);
+        digests.get(index.checked_sub(digests.front()?.0)? as usize).map(|&(_, digest)| digest)
+    }
+}
+
+impl Consensus {
+    /// Returns when a majority contradicts this replica.
+    pub(super) async fn compare_digests(&self) -> anyhow::Error {
+        loop {
+            let index = self.replica.view().applied.unwrap_or_default();
+            let own = self.record.digest_at(index);
+            sleep(COMPARE_INTERVAL).await;
+            let voters: Vec<_> = self.membership().into_iter().filter(|member| member.is_voter).collect();
+            let theirs = join_all(voters.iter().map(|voter| self.ask_for_digest(voter, index))).await;
+            let differing = || voters.iter().zip(&theirs).filter(|(_, it)| own.is_some() && it.is_some() && **it != own);
+            let Some((other, _)) = differing().next() else {
+                self.record.differs_at.store(0, Relaxed);
+                continue;
+            };
+            let first = self.first_difference(other, index).await;
+            if differing().any(|(_, digest)| theirs.iter().filter(|it| *it == digest).count() * 2 > voters.len()) {
+                return anyhow!(
+                    "this controller's state differs from the majority's since entry {first} of the log, or earlier; \
+                     keep its data for study, and rebuild it with `rota cluster replace`"
+                );
+            }
+            if self.record.differs_at.swap(first, Relaxed) == 0 {
+                tracing::error!(other = other.controller.name, entry = first, "two controllers' states differ");
+            }
+        }
+    }
+
+    async fn ask_for_digest(&self, member: &Member, number: u64) -> Option<u64> {
+        let mut stub = self.peers.stub(member.id, &member.controller).ok().filter(|_| member.id != self.peers.id)?;
+        timeout(COMPARE_INTERVAL, stub.get_digest(Number { number })).await.ok()?.ok()?.get_ref().digest
+    }
+
+    /// A digest covers all entries before it, so the two agree up to a point and never after.
+    async fn first_difference(&self, other: &Member, mut differs: u64) -> u64 {
+        let mut agrees = differs.saturating_sub(DIGESTS_KEPT as u64);
+        while differs - agrees > 1 {
+            let middle = agrees.midpoint(differs);
+            match (self.record.digest_at(middle), self.ask_for_digest(other, middle).await) {
+                (Some(own), Some(theirs)) if own != theirs => differs = middle,
+                _ => agrees = middle,
+            }
+        }
+        differs
+    }
+
+    pub async fn audits(&self, number: u64) -> Vec<Audit> {
+        let ask = async |Member { id, controller, .. }| {
+            let audit = match self.peers.stub(id, &controller) {
+                _ if id == self.peers.id => self.audit(number).await,
+                Ok(mut stub) => stub.get_audit(Number { number }).await.map(tonic::Response::into_inner),
+                Err(status) => Err(status),
+            };
+            let failed = |status: Status| Audit { problem: format!("no audit: {}", status.message()), ..Audit::default() };
+            Audit { member: controller.name, ..audit.unwrap_or_else(failed) }
+        };
+        join_all(self.membership().into_iter().map(ask)).await
+    }
+
+    pub(super) async fn audit(&self, number: u64) -> Result<Audit, Status> {
+        let is_kept = |kept: &Option<(u64, State)>| kept.as_ref().is_some_and(|(kept, _)| *kept == number);
+        drop(timeout(AUDIT_PATIENCE, self.record.kept.subscribe().wait_for(is_kept)).await);
+        let kept = self.record.kept.send_replace(None).filter(|(kept, _)| *kept == number);
+        let (_, state) = kept.ok_or_else(|| Status::unavailable("it has not reached that entry of the log"))?;
+        self.replica.views().wait_for(|view| view.state.header().history_length >= state.header().history_length).await.ok();
+        let replica = self.replica.clone();
+        readers::run(move || audit(&state, &replica.history)).await
+    }
+}
+
+fn audit(state: &State, history: &History) -> Result<Audit, Status> {
+    let hexadecimal = |context: Context| context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    let (mut of_state, mut of_history) = (Context::new(&SHA256), Context::new(&SHA256));
+    for record in state.records() {
+        of_state.update(&StateRecord { record: Some(record) }.encode_to_vec());
+    }
+    let kept_ms = state.settings().history_seconds.saturating_mul(1000).saturating_sub(EXPIRY_MARGIN_MS);
+    for stored in history.entries(0..state.header().history_length) {
+        let (position, entry) = stored?;
+        if entry.ended_ms.saturating_add(kept_ms) > state.header().now_ms {
+            of_history.update(&position.to_be_bytes());
+            of_history.update(&entry.encode_length_delimited_to_vec());
+        }
+    }
+    let problem = state.check().err().unwrap_or_default();
+    Ok(Audit { state_digest: hexadecimal(of_state), history_digest: hexadecimal(of_history), problem, ..Audit::default() })
+}

@@ -1,0 +1,225 @@
+//! Who the controllers are, and changes to that while the cluster runs.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use openraft::ChangeMembers;
+use rota_proto::change_members_request::Action;
+use rota_proto::config::check_name;
+use rota_proto::log::Description;
+use rota_proto::{ChangeMembersRequest, Controller, Done, Replacement, Role};
+use tokio::time::{sleep, timeout};
+use tonic::Status;
+
+use super::peers::ANY_ID;
+use super::{Consensus, Leader};
+
+const DESCRIBE_PATIENCE: Duration = Duration::from_secs(1);
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(2);
+const FEIGNED_DEATH: Duration = Duration::from_secs(3);
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
+/// A learner gets its vote when it is this close to the leader, in entries.
+const CLOSE_ENOUGH: u64 = 100;
+const MOST_MEMBERS: usize = 9;
+
+#[derive(Clone)]
+pub struct Member {
+    pub id: u64,
+    pub controller: Controller,
+    pub is_voter: bool,
+}
+
+fn refuse<T>(message: String) -> Result<T, Status> {
+    Err(Status::failed_precondition(message))
+}
+
+impl Consensus {
+    /// While a change is under way, the voters are those that it leads to.
+    pub fn membership(&self) -> Vec<Member> {
+        self.with_metrics(|metrics| {
+            let membership = metrics.membership_config.membership();
+            let is_voter = |id| membership.get_joint_config().last().is_some_and(|voters| voters.contains(id));
+            let member = |(id, it): (_, &Controller)| Member { is_voter: is_voter(id), id: *id, controller: it.clone() };
+            let mut members: Vec<_> = membership.nodes().map(member).collect();
+            members.sort_by(|a, b| a.controller.name.cmp(&b.controller.name));
+            members
+        })
+    }
+
+    /// Where agents and clients find the cluster.
+    pub fn members(&self) -> Vec<Controller> {
+        let mut controllers: Vec<_> = self.membership().into_iter().map(|member| member.controller).collect();
+        controllers.dedup();
+        controllers
+    }
+
+    /// What each member says of itself.
+    pub async fn descriptions(&self) -> Vec<Description> {
+        let describe = async |Member { id, controller, .. }| {
+            let mut description = self.ask_to_describe(id, &controller).await.unwrap_or_default();
+            let described = description.member.get_or_insert_default();
+            (described.name, described.address) = (controller.name, controller.address);
+            Description { id, ..description }
+        };
+        futures::future::join_all(self.membership().into_iter().map(describe)).await
+    }
+
+    async fn ask_to_describe(&self, id: u64, controller: &Controller) -> Result<Description, Status> {
+        if id == self.peers.id {
+            return Ok(self.describe());
+        }
+        let mut stub = self.peers.stub(id, controller)?;
+        let answer = timeout(DESCRIBE_PATIENCE, stub.describe(Done {})).await;
+        Ok(answer.map_err(|_| Status::unavailable("it does not answer"))??.into_inner())
+    }
+
+    pub async fn change_members(&self, request: ChangeMembersRequest) -> Result<(), Status> {
+        let ask = |leader: Leader| {
+            let request = request.clone();
+            async move {
+                let answer = match leader.is_this_controller {
+                    true => self.change_members_as_leader(request).await,
+                    false => self.peers.stub(leader.id, &leader.controller)?.change_members(request).await.map(drop),
+                };
+                match answer {
+                    Err(status) if rota_transport::is_transient(&status) => Err(status),
+                    last_word => Ok(last_word),
+                }
+            }
+        };
+        self.ask_leader(ask).await?
+    }
+
+    /// Each change is safe to repeat, also after it was broken off.
+    pub(super) async fn change_members_as_leader(&self, request: ChangeMembersRequest) -> Result<(), Status> {
+        let _alone = self.changing_members.lock().await;
+        self.read_index_as_leader().await?;
+        match request.action.ok_or_else(|| Status::invalid_argument("the request names no change"))? {
+            Action::Add(new) => self.exchange(None, Some(new)).await,
+            Action::Remove(old) => self.exchange(Some(&old), None).await,
+            Action::Replace(Replacement { old, new }) => self.exchange(Some(&old), Some(new.unwrap_or_default())).await,
+            Action::Transfer(name) if name == self.name => Ok(()),
+            Action::Transfer(name) => self.hand_over(Some(&name).filter(|name| !name.is_empty())).await,
+            Action::FeignDeath(term) => self.feign_death(term).await,
+        }
+    }
+
+    async fn exchange(&self, old: Option<&str>, new: Option<Controller>) -> Result<(), Status> {
+        let members = self.membership();
+        let newcomer = match &new {
+            Some(new) => Some(self.vet(new, old, &members).await?),
+            None => None,
+        };
+        let is_leaving = |member: &&Member| Some(&*member.controller.name) == old && Some(member.id) != newcomer;
+        let leaving: BTreeSet<_> = members.iter().filter(is_leaving).map(|member| member.id).collect();
+        let staying = members.iter().filter(|member| member.is_voter && !leaving.contains(&member.id));
+        let voters: BTreeSet<_> = staying.map(|member| member.id).chain(newcomer).collect();
+        let up = self.answering().await.into_iter().chain(newcomer).filter(|id| voters.contains(id));
+        let (up, all) = (up.collect::<BTreeSet<_>>().len(), voters.len());
+        if up * 2 <= all {
+            return refuse(format!("that would leave {all} controllers, of which {up} answer, and so no quorum"));
+        }
+        if let Some((id, new)) = newcomer.zip(new).filter(|(id, _)| !members.iter().any(|it| it.id == *id && it.is_voter)) {
+            self.raft.add_learner(id, new.clone(), false).await.map_err(|_| self.not_leading())?;
+            self.await_catching_up(id, &new).await?;
+            // The leader can only hand over to a voter.
+            if leaving.contains(&self.peers.id) {
+                self.change(ChangeMembers::AddVoterIds([id].into())).await?;
+            }
+        }
+        if leaving.contains(&self.peers.id) {
+            self.hand_over(None).await?;
+            return Err(self.not_leading());
+        }
+        self.change(ChangeMembers::ReplaceAllVoters(voters)).await?;
+        if self.membership().iter().any(|member| leaving.contains(&member.id)) {
+            self.change(ChangeMembers::RemoveNodes(leaving)).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives the id of a controller that may become a member, or has begun to.
+    async fn vet(&self, new: &Controller, old: Option<&str>, members: &[Member]) -> Result<u64, Status> {
+        let Controller { name, address } = new;
+        check_name("controller", name).map_err(Status::invalid_argument)?;
+        let Description { id, is_new, .. } = self.ask_to_describe(ANY_ID, new).await.or_else(|status| {
+            refuse(format!("no controller {name} answers at {address} ({}); start it first", status.message()))
+        })?;
+        let rivals = members.iter().filter(|member| member.id != id && Some(&*member.controller.name) != old);
+        match rivals.map(|member| &member.controller).find(|rival| rival.name == *name || rival.address == *address) {
+            Some(rival) => refuse(format!("{} is a member at {}; use `rota cluster replace`", rival.name, rival.address)),
+            None if members.iter().any(|member| member.id == id) => Ok(id),
+            None if !is_new => refuse(format!("{name} has the data of an earlier membership; give it a new folder")),
+            None if members.len() >= MOST_MEMBERS => refuse(format!("a cluster has at most {MOST_MEMBERS} controllers")),
+            None => Ok(id),
+        }
+    }
+
+    async fn await_catching_up(&self, id: u64, learner: &Controller) -> Result<(), Status> {
+        loop {
+            let described = self.ask_to_describe(id, learner).await?.member.unwrap_or_default();
+            if described.applied_index > 0 && Some(described.applied_index + CLOSE_ENOUGH) >= self.replica.view().applied {
+                return Ok(());
+            }
+            sleep(LOOK_AGAIN).await;
+        }
+    }
+
+    async fn answering(&self) -> Vec<u64> {
+        let answers = |it: &Description| it.member.as_ref().is_some_and(|member| member.role() != Role::Unreachable);
+        self.descriptions().await.into_iter().filter(answers).map(|description| description.id).collect()
+    }
+
+    async fn change(&self, change: ChangeMembers<u64, Controller>) -> Result<(), Status> {
+        self.raft.change_membership(change, false).await.map(drop).map_err(|error| Status::unavailable(error.to_string()))
+    }
+
+    /// A change has two steps, and the last leader may have died between them.
+    pub async fn finish_member_change(&self) -> Infallible {
+        let configs = self.with_metrics(|metrics| metrics.membership_config.membership().get_joint_config().clone());
+        if let [_, voters] = &configs[..] {
+            let _alone = self.changing_members.lock().await;
+            if self.with_metrics(|metrics| *metrics.membership_config.membership().get_joint_config() == configs) {
+                drop(self.change(ChangeMembers::ReplaceAllVoters(voters.clone())).await);
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// To `name`, or else to the voter that is furthest ahead.
+    pub(super) async fn hand_over(&self, name: Option<&String>) -> Result<(), Status> {
+        let (members, mut descriptions) = (self.membership(), self.descriptions().await);
+        descriptions.retain(|it| it.id != self.peers.id && members.iter().any(|member| member.id == it.id && member.is_voter));
+        let described = descriptions.into_iter().filter_map(|description| Some((description.id, description.member?)));
+        let able = described.filter(|(_, it)| it.role() != Role::Unreachable && name.is_none_or(|name| *name == it.name));
+        let Some((successor, _)) = able.max_by_key(|(_, member)| member.applied_index) else {
+            return refuse(match name {
+                Some(name) => format!("{name} is no voting member that answers"),
+                None => "no other voting member answers".into(),
+            });
+        };
+        self.raft.trigger().transfer_leader(successor).await.map_err(|_| self.not_leading())?;
+        let has_taken_over = |leader: &Option<Leader>| leader.as_ref().is_some_and(|leader| leader.id == successor);
+        let waited = timeout(HANDOVER_PATIENCE, self.leaders().wait_for(has_taken_over)).await.map(drop);
+        waited.map_err(|_| self.not_leading())
+    }
+
+    async fn feign_death(&self, term: u64) -> Result<(), Status> {
+        if self.leader().is_none_or(|leader| leader.term != term) {
+            return Ok(());
+        }
+        let (members, up) = (self.membership(), self.answering().await);
+        let voters = members.iter().filter(|member| member.is_voter);
+        if voters.clone().count() < 3 || !voters.clone().all(|member| up.contains(&member.id)) {
+            return refuse("a drill needs at least 3 controllers, and all of them up".into());
+        }
+        let peers = self.peers.clone();
+        peers.feign_death(true);
+        tokio::spawn(async move {
+            sleep(FEIGNED_DEATH).await;
+            peers.feign_death(false);
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! Connections to the other controllers, and whose calls this one takes.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rota_proto::Controller;
+use rota_proto::log::peers_client::PeersClient;
+use rota_transport::{Credentials, Grant, Host, MAX_MESSAGE_BYTES};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::Channel;
+use tonic::{Request, Status};
+
+const ROUTE: &str = "rota-route";
+/// Stands for the id of a controller that is no member yet.
+pub const ANY_ID: u64 = 0;
+
+pub type Stub = PeersClient<InterceptedService<Channel, Route>>;
+
+pub struct Peers {
+    /// This controller's own.
+    pub id: u64,
+    credentials: Credentials,
+    channels: Mutex<HashMap<Controller, Channel>>,
+    feigns_death: Arc<AtomicBool>,
+}
+
+#[derive(Clone)]
+pub struct Route {
+    value: AsciiMetadataValue,
+    feigns_death: Arc<AtomicBool>,
+}
+
+impl Interceptor for Route {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        request.metadata_mut().insert(ROUTE, self.value.clone());
+        if self.feigns_death.load(Relaxed) { Err(in_a_drill()) } else { Ok(request) }
+    }
+}
+
+fn in_a_drill() -> Status {
+    Status::unavailable("this controller is silent for a drill")
+}
+
+impl Peers {
+    pub fn new(id: u64, credentials: Credentials) -> Self {
+        Self { id, credentials, channels: Mutex::default(), feigns_death: Arc::default() }
+    }
+
+    pub fn stub(&self, id: u64, peer: &Controller) -> Result<Stub, Status> {
+        let mut channels = self.channels.lock().unwrap_or_else(PoisonError::into_inner);
+        let channel = match channels.get(peer) {
+            Some(channel) => channel.clone(),
+            None => self.credentials.controller_channel(peer).map_err(|error| Status::invalid_argument(error.to_string()))?,
+        };
+        channels.insert(peer.clone(), channel.clone());
+        let value = format!("{}>{id}", self.id).parse().map_err(|_| Status::internal("an id is not ASCII"))?;
+        let route = Route { value, feigns_death: self.feigns_death.clone() };
+        Ok(PeersClient::with_interceptor(channel, route).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    }
+
+    /// The id of the controller that sent `request`, if it was meant for this one.
+    pub fn sender<T>(&self, request: &Request<T>, accepts_any_id: bool) -> Result<u64, Status> {
+        let host = Host::of(request).ok_or_else(|| Status::unauthenticated("only a controller's certificate speaks Raft"))?;
+        if !host.has(Grant::Controller) {
+            return Err(Status::permission_denied(format!("the certificate of {} is not a controller's", host.name)));
+        }
+        let route = request.metadata().get(ROUTE).and_then(|route| route.to_str().ok()?.split_once('>'));
+        match route.and_then(|(from, to)| Some((from.parse().ok()?, to.parse::<u64>().ok()?))) {
+            _ if self.feigns_death() => Err(in_a_drill()),
+            Some((from, to)) if to == self.id || (to == ANY_ID && accepts_any_id) => Ok(from),
+            _ => Err(Status::unavailable("the call is for another member, whose place this controller has taken")),
+        }
+    }
+
+    pub fn feigns_death(&self) -> bool {
+        self.feigns_death.load(Relaxed)
+    }
+
+    /// While it is set, no call to or from a peer gets through.
+    pub fn feign_death(&self, feigns: bool) {
+        self.feigns_death.store(feigns, Relaxed);
+    }
+}

@@ -1,0 +1,33 @@
+//! What the store needs of a disk. A simulation brings its own, which is slow and loses what was not synced.
+
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+
+use futures::future::BoxFuture;
+
+pub trait Disk: Send + Sync {
+    /// Opens the table in `dir`, or creates it durably.
+    fn open(&self, dir: &Path) -> io::Result<Box<dyn Table>>;
+
+    /// Runs the log's writer where it may block.
+    fn start_writer(&self, writer: BoxFuture<'static, ()>) -> io::Result<()>;
+
+    /// The time that a sync of the log takes, beyond the call itself.
+    fn before_sync(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+}
+
+pub type Pair = (Vec<u8>, Vec<u8>);
+
+/// An ordered map of bytes.
+pub trait Table: Send + Sync {
+    /// All of the changes, or none. No value removes the key.
+    fn write(&self, changes: Vec<(Vec<u8>, Option<Vec<u8>>)>) -> io::Result<()>;
+
+    /// Makes everything written so far durable.
+    fn sync(&self) -> io::Result<()>;
+
+    fn range(&self, keys: Range<Vec<u8>>) -> Box<dyn DoubleEndedIterator<Item = io::Result<Pair>> + '_>;
+}
