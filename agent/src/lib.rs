@@ -5,7 +5,7 @@
 mod confine;
 pub mod environment;
 mod hooks;
-mod link;
+pub mod link;
 mod minder;
 pub mod process;
 mod serve;
@@ -93,7 +93,7 @@ impl Agent {
         if facts.is_some() {
             minders.watch_health(site.hooks);
         }
-        tokio::try_join!(served, link::keep(&controllers, &site.spool, facts, minders)).map(drop)
+        tokio::try_join!(served, link::keep(&controllers, &credentials.host().name, facts, minders)).map(drop)
     }
 }
 

@@ -17,18 +17,13 @@ use tokio::task::spawn_blocking;
 use tracing::{Instrument, info, info_span, warn};
 
 use crate::hooks::Hooks;
+use crate::link::{Launcher, News, Term};
 use crate::spawner::Spawner;
 use crate::spool::{self, AttemptFolder, Spool};
 use crate::supervisor::remains;
 use crate::wire;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(20);
-
-pub enum News {
-    Report(Report),
-    /// Nothing is left of it, not even its record.
-    Dropped(AttemptId),
-}
 
 /// The processes that have just asked for jobs to be changed, and so must not die of that change.
 #[derive(Default)]
@@ -67,19 +62,6 @@ impl Minders {
         Self { node, cluster: String::new(), spool, spawner, changers, instructions, news }
     }
 
-    pub fn node(&self) -> &str {
-        &self.node
-    }
-
-    pub fn set_cluster(&mut self, name: String) {
-        self.cluster = name;
-    }
-
-    pub async fn news(&mut self) -> News {
-        self.news.1.recv().await.expect("a sender is kept beside the receiver")
-    }
-
-    /// Runs the site's health check now and from now on, and reports each failure.
     pub fn watch_health(&self, hooks: Hooks) {
         let (node, news) = (self.node.clone(), self.news.0.clone());
         let check = move |hooks: &Hooks| {
@@ -99,34 +81,6 @@ impl Minders {
         });
     }
 
-    /// For an attempt that an earlier agent started.
-    pub fn adopt(&mut self, id: AttemptId) {
-        self.mind(id, None);
-    }
-
-    /// An error means that this agent can start nothing. The attempt then still may, under the next.
-    pub fn start(&mut self, assignment: Assignment) -> Result<()> {
-        let id = *assignment.id();
-        let folder = self.spool.attempt(id);
-        let listener = folder.create().and_then(|()| spool::listen(&folder.socket()));
-        let listener = listener.with_context(|| format!("cannot set up {}", folder.path().display()))?;
-        self.spawner.spawn(id, listener).context("the process that forks supervisors is gone")?;
-        self.mind(id, Some(self.instruction(Some(assignment))));
-        Ok(())
-    }
-
-    pub fn instruct(&mut self, assignment: Assignment) {
-        if let Some(latest) = self.instructions.get(assignment.id()) {
-            latest.send_replace(self.instruction(Some(assignment)));
-        }
-    }
-
-    /// Has the attempt killed and its record dropped. False if it has neither.
-    pub fn dismiss(&mut self, id: AttemptId) -> bool {
-        let latest = self.instructions.remove(&id);
-        latest.map(|latest| latest.send_replace(Instruction { kill: true, ..self.instruction(None) })).is_some()
-    }
-
     fn instruction(&self, assignment: Option<Assignment>) -> Instruction {
         let stops = assignment.as_ref().is_some_and(|assignment| assignment.stop.is_some());
         let changers = if stops { self.changers.recent() } else { Vec::new() };
@@ -139,6 +93,51 @@ impl Minders {
         let (folder, news) = (self.spool.attempt(id), self.news.0.clone());
         let minder = Minder { id, node: self.node.clone(), folder, instructions, news };
         tokio::spawn(minder.run(first).instrument(info_span!("attempt", job = id.job, attempt = id.attempt)));
+    }
+}
+
+impl Launcher for Minders {
+    fn adopt_all(&mut self) -> Result<Vec<AttemptId>> {
+        let started = self.spool.started()?;
+        started.iter().for_each(|&id| self.mind(id, None));
+        Ok(started)
+    }
+
+    fn term(&self) -> Term {
+        self.spool.term()
+    }
+
+    fn save_term(&mut self, term: Term) -> io::Result<()> {
+        self.spool.save_term(term)
+    }
+
+    fn set_cluster(&mut self, name: String) {
+        self.cluster = name;
+    }
+
+    async fn news(&mut self) -> News {
+        self.news.1.recv().await.expect("a sender is kept beside the receiver")
+    }
+
+    fn start(&mut self, assignment: Assignment) -> Result<()> {
+        let id = *assignment.id();
+        let folder = self.spool.attempt(id);
+        let listener = folder.create().and_then(|()| spool::listen(&folder.socket()));
+        let listener = listener.with_context(|| format!("cannot set up {}", folder.path().display()))?;
+        self.spawner.spawn(id, listener).context("the process that forks supervisors is gone")?;
+        self.mind(id, Some(self.instruction(Some(assignment))));
+        Ok(())
+    }
+
+    fn instruct(&mut self, assignment: Assignment) {
+        if let Some(latest) = self.instructions.get(assignment.id()) {
+            latest.send_replace(self.instruction(Some(assignment)));
+        }
+    }
+
+    fn dismiss(&mut self, id: AttemptId) -> bool {
+        let latest = self.instructions.remove(&id);
+        latest.map(|latest| latest.send_replace(Instruction { kill: true, ..self.instruction(None) })).is_some()
     }
 }
 

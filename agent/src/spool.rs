@@ -13,6 +13,7 @@ use prost::Message;
 use rota_proto::{AttemptId, AttemptRecord, Ended};
 use rota_transport::socket::ShortPath;
 
+use crate::link::Term;
 use crate::supervisor::remains;
 use crate::wire::{frame, split_frame};
 
@@ -71,12 +72,15 @@ impl Spool {
     }
 
     /// The highest term that an order has carried.
-    pub fn term(&self) -> u64 {
-        fs::read_to_string(self.0.join(TERM_FILE)).ok().and_then(|text| text.parse().ok()).unwrap_or(0)
+    pub fn term(&self) -> Term {
+        let text = fs::read_to_string(self.0.join(TERM_FILE)).unwrap_or_default();
+        let read =
+            || text.split_once(' ').and_then(|(epoch, number)| Some((epoch.parse().ok()?, number.parse().ok()?)));
+        read().map(|(epoch, number)| Term { epoch, number }).unwrap_or_default()
     }
 
-    pub fn save_term(&self, term: u64) -> io::Result<()> {
-        replace(&self.0.join(TERM_FILE), term.to_string().as_bytes())
+    pub fn save_term(&self, Term { epoch, number }: Term) -> io::Result<()> {
+        replace(&self.0.join(TERM_FILE), format!("{epoch} {number}").as_bytes())
     }
 
     pub fn attempt(&self, id: AttemptId) -> AttemptFolder {

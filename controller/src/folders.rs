@@ -74,7 +74,8 @@ pub fn restore(dir: &Path, position: usize, restoring: &Restoring) -> Result<Res
     let members: std::collections::BTreeMap<_, _> = (0..).map(id_of).zip(controllers.iter().cloned()).collect();
     let membership = Membership { configs: vec![Voters { ids: members.keys().copied().collect() }], members };
     let first = Some(LogId::default());
-    Snapshots::in_dir(dir).save(&SnapshotHeader { last: first, membership_id: first, membership: Some(membership) }, &state)?;
+    Snapshots::in_dir(dir)
+        .save(&SnapshotHeader { last: first, membership_id: first, membership: Some(membership) }, &state)?;
     let running = state.jobs().filter(|job| job.is_running()).count();
     Ok(Restored { taken_ms: header.taken_ms, next_job_id, pending: state.jobs().count() - running, running })
 }

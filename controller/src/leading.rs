@@ -12,8 +12,8 @@ use rota_proto::units::now_ms;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::blocking;
 use crate::agents::Roster;
+use crate::blocking;
 use crate::raft::{Consensus, Leader};
 
 /// Time alone can free a job, as when a reservation begins.

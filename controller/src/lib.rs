@@ -20,27 +20,32 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::Stream;
-use rota_state::State;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tonic::transport::server::Connected;
-use rota_proto::units::now_ms;
 use rota_proto::LEVELS;
+use rota_proto::units::now_ms;
+use rota_state::State;
 use rota_transport::Credentials;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tonic::transport::server::Connected;
 
+pub use crate::folders::{Founding, Restored, Restoring, found, prepare_to_join, restore};
 use crate::intake::Intake;
 use crate::mail::Postbox;
 use crate::raft::Consensus;
 use crate::replica::Replica;
-use crate::store::{Sled, founding};
 pub use crate::store::disk;
-pub use crate::folders::{Founding, Restored, Restoring, found, prepare_to_join, restore};
+use crate::store::{Sled, founding};
 
 const HISTORY_EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Serves until `shutdown`, or until an error after which it must not go on.
-pub async fn run(dir: &Path, credentials: Credentials, listener: TcpListener, shutdown: impl Future<Output = ()>) -> Result<()> {
+pub async fn run(
+    dir: &Path,
+    credentials: Credentials,
+    listener: TcpListener,
+    shutdown: impl Future<Output = ()>,
+) -> Result<()> {
     run_on(Arc::new(Sled), dir, credentials, rota_transport::incoming(listener)?, shutdown).await
 }
 

@@ -1,6 +1,7 @@
 //! The stream to the leader: finds it, carries orders and reports, and notices when it falls silent.
 
 mod controllers;
+mod launcher;
 mod roster;
 
 use std::time::Duration;
@@ -17,9 +18,9 @@ use tracing::{debug, info, warn};
 
 use self::controllers::Choice;
 pub use self::controllers::Controllers;
+pub use self::launcher::{Launcher, News};
+pub use self::roster::Term;
 use self::roster::{Action, Roster};
-use crate::minder::{Minders, News};
-use crate::spool::Spool;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// The leader is left after this many heartbeats without an answer.
@@ -34,15 +35,14 @@ const FAILOVER: Duration = Duration::from_secs(3);
 /// Returns only with an error that the agent cannot go on from.
 pub async fn keep(
     controllers: &Controllers,
-    spool: &Spool,
+    node: &str,
     facts: Option<NodeFacts>,
-    mut minders: Minders,
+    mut launcher: impl Launcher,
 ) -> Result<()> {
-    let started = spool.started()?;
-    started.iter().for_each(|&id| minders.adopt(id));
+    let started = launcher.adopt_all()?;
     let boot_id = facts.as_ref().map(|facts| facts.boot_id.clone()).unwrap_or_default();
-    let roster = Roster::new(minders.node().into(), boot_id, spool.term(), &started);
-    let mut link = Link { controllers, spool, facts, roster, minders, last_heard: Instant::now() };
+    let roster = Roster::new(node.into(), boot_id, launcher.term(), &started);
+    let mut link = Link { controllers, facts, roster, launcher, last_heard: Instant::now() };
 
     let (mut position, mut was_referred, mut complaint) = (0, false, String::new());
     loop {
@@ -65,16 +65,15 @@ pub async fn keep(
     }
 }
 
-struct Link<'a> {
+struct Link<'a, L> {
     controllers: &'a Controllers,
-    spool: &'a Spool,
     facts: Option<NodeFacts>,
     roster: Roster,
-    minders: Minders,
+    launcher: L,
     last_heard: Instant,
 }
 
-impl Link<'_> {
+impl<L: Launcher> Link<'_, L> {
     /// Keeps one outage to a few lines of the log: one for itself, and one for each refusal.
     fn is_new_complaint(&self, last: &mut String, status: &Status) -> bool {
         let outage = format!("{:?}", self.last_heard);
@@ -113,11 +112,11 @@ impl Link<'_> {
             let mut keeps_up = true;
             for action in actions {
                 match action {
-                    Action::SaveTerm(term) => self.spool.save_term(term).context("cannot record the term")?,
+                    Action::SaveTerm(term) => self.launcher.save_term(term).context("cannot record the term")?,
                     Action::Send(report) => keeps_up &= send(Message::Report(report)),
-                    Action::Start(assignment) => self.minders.start(assignment)?,
-                    Action::Instruct(assignment) => self.minders.instruct(assignment),
-                    Action::Drop(id) if self.minders.dismiss(id) => {}
+                    Action::Start(assignment) => self.launcher.start(assignment)?,
+                    Action::Instruct(assignment) => self.launcher.instruct(assignment),
+                    Action::Drop(id) if self.launcher.dismiss(id) => {}
                     Action::Drop(id) => self.roster.dropped(id),
                 }
             }
@@ -129,7 +128,7 @@ impl Link<'_> {
                     missed = 0;
                     order.and_then(|order| self.obey(order.ok_or_else(hung_up)?, controller))
                 }
-                news = self.minders.news() => Ok(match news {
+                news = self.launcher.news() => Ok(match news {
                     News::Report(report) => self.roster.reported(report),
                     News::Dropped(id) => {
                         self.roster.dropped(id);
@@ -155,7 +154,7 @@ impl Link<'_> {
         self.last_heard = Instant::now();
         if let Some(welcome) = welcome {
             info!(leader = from.name, term, "following the leader");
-            self.minders.set_cluster(welcome.cluster);
+            self.launcher.set_cluster(welcome.cluster);
             if let Err(error) = self.controllers.update(&welcome.controllers) {
                 warn!(%error, "keeping the known controllers");
             }

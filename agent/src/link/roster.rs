@@ -6,10 +6,17 @@ use anyhow::{Result, ensure};
 use rota_proto::report::Event;
 use rota_proto::{Assignment, AttemptId, Ended, JobState, LEVELS, Order, Outcome, Report, StepEnded, order};
 
+/// A leader's right to give orders. A restored cluster counts its terms anew, in a later epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Term {
+    pub epoch: u64,
+    pub number: u64,
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Action {
     /// Comes before anything else that the term's first order causes.
-    SaveTerm(u64),
+    SaveTerm(Term),
     Send(Report),
     Start(Assignment),
     Instruct(Assignment),
@@ -20,7 +27,7 @@ pub enum Action {
 pub struct Roster {
     node: String,
     boot_id: String,
-    term: u64,
+    term: Term,
     attempts: BTreeMap<AttemptId, Held>,
     /// Not started yet, since attempts that were given up may still use what these have been given.
     waiting: BTreeMap<AttemptId, Assignment>,
@@ -48,7 +55,7 @@ impl Held {
 }
 
 impl Roster {
-    pub fn new(node: String, boot_id: String, term: u64, started: &[AttemptId]) -> Self {
+    pub fn new(node: String, boot_id: String, term: Term, started: &[AttemptId]) -> Self {
         let attempts = started.iter().map(|&id| (id, Held::default())).collect();
         Self { node, boot_id, term, attempts, waiting: BTreeMap::new(), dying: 0 }
     }
@@ -60,8 +67,9 @@ impl Roster {
     }
 
     /// Fails for an order from a deposed leader.
-    pub fn obey(&mut self, Order { term, order }: Order) -> Result<Vec<Action>> {
-        ensure!(term >= self.term, "it gives orders for term {term}, and term {} has begun", self.term);
+    pub fn obey(&mut self, Order { epoch, term, order }: Order) -> Result<Vec<Action>> {
+        let term = Term { epoch, number: term };
+        ensure!(term >= self.term, "it gives orders for {term:?}, and {:?} has begun", self.term);
         let mut actions = Vec::new();
         if std::mem::replace(&mut self.term, term) < term {
             actions.push(Action::SaveTerm(term));
@@ -159,7 +167,7 @@ mod tests {
     }
 
     fn roster(started: &[AttemptId]) -> Roster {
-        Roster::new("n1".into(), "this boot".into(), 3, started)
+        Roster::new("n1".into(), "this boot".into(), Term { epoch: 0, number: 3 }, started)
     }
 
     fn assignment(job: u64, boot_id: &str) -> Assignment {
@@ -169,11 +177,15 @@ mod tests {
     }
 
     fn assign(roster: &mut Roster, assignment: &Assignment) -> Vec<Action> {
-        roster.obey(Order { term: 3, order: Some(order::Order::Assignment(assignment.clone())) }).unwrap()
+        roster.obey(Order { epoch: 0, term: 3, order: Some(order::Order::Assignment(assignment.clone())) }).unwrap()
     }
 
     fn welcome(term: u64, forget: &[AttemptId]) -> Order {
-        Order { term, order: Some(order::Order::Welcome(Welcome { forget: forget.into(), ..Welcome::default() })) }
+        Order {
+            epoch: 0,
+            term,
+            order: Some(order::Order::Welcome(Welcome { forget: forget.into(), ..Welcome::default() })),
+        }
     }
 
     fn ended(job: u64, state: JobState, message: &str) -> Report {
@@ -184,8 +196,10 @@ mod tests {
     #[test]
     fn a_deposed_leader_is_refused() {
         let mut roster = roster(&[]);
-        assert_eq!(roster.obey(welcome(4, &[])).unwrap(), [Action::SaveTerm(4)]);
+        assert_eq!(roster.obey(welcome(4, &[])).unwrap(), [Action::SaveTerm(Term { epoch: 0, number: 4 })]);
         assert!(roster.obey(welcome(3, &[])).is_err());
+        assert!(roster.obey(Order { epoch: 1, ..welcome(1, &[]) }).is_ok());
+        assert!(roster.obey(welcome(5, &[])).is_err());
     }
 
     #[test]

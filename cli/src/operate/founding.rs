@@ -48,7 +48,7 @@ pub struct Init {
     source: ConfigSource,
 }
 
-fn controller(text: &str) -> Result<Controller, String> {
+pub fn controller(text: &str) -> Result<Controller, String> {
     let (name, address) = match text.split_once('=') {
         Some((name, address)) => (name, address.into()),
         None => (text, format!("{text}:{CONTROLLER_PORT}")),
@@ -87,15 +87,24 @@ pub fn found(dir: &Path, controllers: Vec<Controller>, config: Config) -> Result
     let authority = Authority::generate(controllers.clone())?;
     let make_all = || {
         for Controller { name, .. } in &controllers {
-            let folder = issue(&authority, dir, &Host::new(name, [Grant::Controller]))?;
+            let folder = issue_controller(&authority, dir, name)?;
             let cluster_id = authority.cluster_id().into();
-            let founding = Founding { cluster_id, controllers: controllers.clone(), config: config.clone(), level: *rota_proto::LEVELS.end() };
+            let founding = Founding {
+                cluster_id,
+                controllers: controllers.clone(),
+                config: config.clone(),
+                level: *rota_proto::LEVELS.end(),
+            };
             rota_controller::found(&folder.join(DATA_FOLDER), founding)?;
         }
         anyhow::Ok(authority.save(&make_private(dir, AUTHORITY_FOLDER)?)?)
     };
     make_all().inspect_err(|_| folders.iter().for_each(|folder| drop(fs::remove_dir_all(folder))))?;
     Ok(authority)
+}
+
+pub fn issue_controller(authority: &Authority, dir: &Path, name: &str) -> Result<PathBuf> {
+    issue(authority, dir, &Host::new(name, [Grant::Controller]))
 }
 
 /// Makes the host's folder within `dir`.

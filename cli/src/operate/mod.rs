@@ -1,11 +1,14 @@
 //! The commands that found, run and look after a cluster.
 
+mod backup;
 mod daemon;
 mod doctor;
+mod drill;
 mod founding;
 mod links;
 mod local;
 mod manual;
+mod members;
 mod pid_file;
 mod status;
 mod systemd;
@@ -48,6 +51,16 @@ pub enum ClusterCommand {
     Issue(founding::Issue),
     /// Show the leader, and each controller's role, version and lag
     Status(status::Status),
+    #[command(flatten)]
+    Members(members::Command),
+    /// Check in full that all controllers have the same state and history
+    Verify(status::Verify),
+    /// Write the state and the history to a file
+    Backup(backup::Backup),
+    /// Make new controllers' folders from a backup, after a majority is lost for good
+    Restore(backup::Restore),
+    /// Force a failover under probe jobs, and report the pause. It is safe in production
+    Drill(drill::Drill),
 }
 
 impl Command {
@@ -59,6 +72,11 @@ impl Command {
             Self::Cluster(ClusterCommand::Init(init)) => init.run(),
             Self::Cluster(ClusterCommand::Issue(issue)) => issue.run(),
             Self::Cluster(ClusterCommand::Status(status)) => status.run(),
+            Self::Cluster(ClusterCommand::Members(command)) => command.run(),
+            Self::Cluster(ClusterCommand::Verify(verify)) => verify.run(),
+            Self::Cluster(ClusterCommand::Backup(backup)) => backup.run(),
+            Self::Cluster(ClusterCommand::Restore(restore)) => restore.run(),
+            Self::Cluster(ClusterCommand::Drill(drill)) => drill.run(),
             Self::Controller(controller) => controller.run(),
             Self::Agent(agent) => agent.run(),
             Self::Token(command) => command.run(),

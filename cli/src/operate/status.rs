@@ -1,8 +1,8 @@
-//! `rota cluster status`.
+//! `rota cluster status` and `rota cluster verify`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
-use rota_proto::{Member, Role};
+use rota_proto::{Audit, Done, Member, Role};
 use serde_json::json;
 
 use crate::cluster::Cluster;
@@ -37,6 +37,7 @@ impl Status {
                 "applied_index": known(member, member.applied_index),
                 "snapshot_index": known(member, member.snapshot_index),
                 "lag": known(member, member.lag),
+                "differs_at": (member.differs_at > 0).then_some(member.differs_at),
             })
         };
         if self.output.json {
@@ -45,9 +46,13 @@ impl Status {
                 "cluster_id": status.cluster_id,
                 "level": status.level,
                 "leader": leader,
+                "epoch": status.epoch,
                 "term": status.term,
                 "members": status.members.iter().map(as_json).collect::<Vec<_>>(),
             }));
+        }
+        for Member { name, differs_at, .. } in status.members.iter().filter(|member| member.differs_at > 0) {
+            console::warn(format_args!("{name} differs from another controller since entry {differs_at}"));
         }
         let led = leader.map_or("no leader".into(), |name| format!("leader {name}"));
         console::say(format_args!(
@@ -55,6 +60,34 @@ impl Status {
             status.name, status.term, status.level
         ))?;
         self.output.list(&status.members, COLUMNS, as_json)
+    }
+}
+
+#[derive(Args)]
+pub struct Verify {
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Verify {
+    pub fn run(self) -> Result<()> {
+        const COLUMNS: &[Column<Audit>] = &[
+            ("NAME", |audit| audit.member.clone()),
+            ("STATE", |audit| format!("{:.16}", audit.state_digest)),
+            ("HISTORY", |audit| format!("{:.16}", audit.history_digest)),
+            ("PROBLEM", |audit| audit.problem.clone()),
+        ];
+        let cluster = Cluster::connect()?;
+        let verify = cluster.client().call_waiting(|mut stub| async move { stub.verify(Done {}).await });
+        let audits = cluster.block_on(verify)?.into_inner().audits;
+        self.output.list(&audits, COLUMNS, |Audit { member, state_digest, history_digest, problem }| {
+            let problem = Some(problem).filter(|problem| !problem.is_empty());
+            json!({ "name": member, "state_digest": state_digest, "history_digest": history_digest, "problem": problem })
+        })?;
+        ensure!(audits.iter().all(|audit| audit.problem.is_empty()), "not every controller passed its audit");
+        let agree = |a: &Audit, b: &Audit| (&a.state_digest, &a.history_digest) == (&b.state_digest, &b.history_digest);
+        ensure!(audits.is_sorted_by(agree), "the controllers differ; replace the one that stands alone");
+        Ok(())
     }
 }
 

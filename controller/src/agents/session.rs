@@ -180,7 +180,10 @@ impl Session {
     }
 
     async fn send(&mut self, order: Kind) -> Result<(), Status> {
-        self.orders.send(Ok(Order { epoch: self.roster.epoch, term: self.roster.term, order: Some(order) })).await.map_err(|_| gone())
+        self.orders
+            .send(Ok(Order { epoch: self.roster.epoch, term: self.roster.term, order: Some(order) }))
+            .await
+            .map_err(|_| gone())
     }
 
     /// Skips what a later version may send.

@@ -63,7 +63,8 @@ impl Consensus {
             sleep(COMPARE_INTERVAL).await;
             let voters: Vec<_> = self.membership().into_iter().filter(|member| member.is_voter).collect();
             let theirs = join_all(voters.iter().map(|voter| self.ask_for_digest(voter, index))).await;
-            let differing = || voters.iter().zip(&theirs).filter(|(_, it)| own.is_some() && it.is_some() && **it != own);
+            let differing =
+                || voters.iter().zip(&theirs).filter(|(_, it)| own.is_some() && it.is_some() && **it != own);
             let Some((other, _)) = differing().next() else {
                 self.record.differs_at.store(0, Relaxed);
                 continue;
@@ -106,7 +107,8 @@ impl Consensus {
                 Ok(mut stub) => stub.get_audit(Number { number }).await.map(tonic::Response::into_inner),
                 Err(status) => Err(status),
             };
-            let failed = |status: Status| Audit { problem: format!("no audit: {}", status.message()), ..Audit::default() };
+            let failed =
+                |status: Status| Audit { problem: format!("no audit: {}", status.message()), ..Audit::default() };
             Audit { member: controller.name, ..audit.unwrap_or_else(failed) }
         };
         join_all(self.membership().into_iter().map(ask)).await
@@ -117,7 +119,11 @@ impl Consensus {
         drop(timeout(AUDIT_PATIENCE, self.record.kept.subscribe().wait_for(is_kept)).await);
         let kept = self.record.kept.send_replace(None).filter(|(kept, _)| *kept == number);
         let (_, state) = kept.ok_or_else(|| Status::unavailable("it has not reached that entry of the log"))?;
-        self.replica.views().wait_for(|view| view.state.header().history_length >= state.header().history_length).await.ok();
+        self.replica
+            .views()
+            .wait_for(|view| view.state.header().history_length >= state.header().history_length)
+            .await
+            .ok();
         let replica = self.replica.clone();
         readers::run(move || audit(&state, &replica.history)).await
     }
@@ -138,5 +144,10 @@ fn audit(state: &State, history: &History) -> Result<Audit, Status> {
         }
     }
     let problem = state.check().err().unwrap_or_default();
-    Ok(Audit { state_digest: hexadecimal(of_state), history_digest: hexadecimal(of_history), problem, ..Audit::default() })
+    Ok(Audit {
+        state_digest: hexadecimal(of_state),
+        history_digest: hexadecimal(of_history),
+        problem,
+        ..Audit::default()
+    })
 }

@@ -40,7 +40,8 @@ impl Consensus {
         self.with_metrics(|metrics| {
             let membership = metrics.membership_config.membership();
             let is_voter = |id| membership.get_joint_config().last().is_some_and(|voters| voters.contains(id));
-            let member = |(id, it): (_, &Controller)| Member { is_voter: is_voter(id), id: *id, controller: it.clone() };
+            let member =
+                |(id, it): (_, &Controller)| Member { is_voter: is_voter(id), id: *id, controller: it.clone() };
             let mut members: Vec<_> = membership.nodes().map(member).collect();
             members.sort_by(|a, b| a.controller.name.cmp(&b.controller.name));
             members
@@ -120,7 +121,9 @@ impl Consensus {
         if up * 2 <= all {
             return refuse(format!("that would leave {all} controllers, of which {up} answer, and so no quorum"));
         }
-        if let Some((id, new)) = newcomer.zip(new).filter(|(id, _)| !members.iter().any(|it| it.id == *id && it.is_voter)) {
+        if let Some((id, new)) =
+            newcomer.zip(new).filter(|(id, _)| !members.iter().any(|it| it.id == *id && it.is_voter))
+        {
             self.raft.add_learner(id, new.clone(), false).await.map_err(|_| self.not_leading())?;
             self.await_catching_up(id, &new).await?;
             // The leader can only hand over to a voter.
@@ -148,10 +151,14 @@ impl Consensus {
         })?;
         let rivals = members.iter().filter(|member| member.id != id && Some(&*member.controller.name) != old);
         match rivals.map(|member| &member.controller).find(|rival| rival.name == *name || rival.address == *address) {
-            Some(rival) => refuse(format!("{} is a member at {}; use `rota cluster replace`", rival.name, rival.address)),
+            Some(rival) => {
+                refuse(format!("{} is a member at {}; use `rota cluster replace`", rival.name, rival.address))
+            }
             None if members.iter().any(|member| member.id == id) => Ok(id),
             None if !is_new => refuse(format!("{name} has the data of an earlier membership; give it a new folder")),
-            None if members.len() >= MOST_MEMBERS => refuse(format!("a cluster has at most {MOST_MEMBERS} controllers")),
+            None if members.len() >= MOST_MEMBERS => {
+                refuse(format!("a cluster has at most {MOST_MEMBERS} controllers"))
+            }
             None => Ok(id),
         }
     }
@@ -159,7 +166,9 @@ impl Consensus {
     async fn await_catching_up(&self, id: u64, learner: &Controller) -> Result<(), Status> {
         loop {
             let described = self.ask_to_describe(id, learner).await?.member.unwrap_or_default();
-            if described.applied_index > 0 && Some(described.applied_index + CLOSE_ENOUGH) >= self.replica.view().applied {
+            if described.applied_index > 0
+                && Some(described.applied_index + CLOSE_ENOUGH) >= self.replica.view().applied
+            {
                 return Ok(());
             }
             sleep(LOOK_AGAIN).await;
@@ -172,7 +181,11 @@ impl Consensus {
     }
 
     async fn change(&self, change: ChangeMembers<u64, Controller>) -> Result<(), Status> {
-        self.raft.change_membership(change, false).await.map(drop).map_err(|error| Status::unavailable(error.to_string()))
+        self.raft
+            .change_membership(change, false)
+            .await
+            .map(drop)
+            .map_err(|error| Status::unavailable(error.to_string()))
     }
 
     /// A change has two steps, and the last leader may have died between them.
@@ -190,9 +203,11 @@ impl Consensus {
     /// To `name`, or else to the voter that is furthest ahead.
     pub(super) async fn hand_over(&self, name: Option<&String>) -> Result<(), Status> {
         let (members, mut descriptions) = (self.membership(), self.descriptions().await);
-        descriptions.retain(|it| it.id != self.peers.id && members.iter().any(|member| member.id == it.id && member.is_voter));
+        descriptions
+            .retain(|it| it.id != self.peers.id && members.iter().any(|member| member.id == it.id && member.is_voter));
         let described = descriptions.into_iter().filter_map(|description| Some((description.id, description.member?)));
-        let able = described.filter(|(_, it)| it.role() != Role::Unreachable && name.is_none_or(|name| *name == it.name));
+        let able =
+            described.filter(|(_, it)| it.role() != Role::Unreachable && name.is_none_or(|name| *name == it.name));
         let Some((successor, _)) = able.max_by_key(|(_, member)| member.applied_index) else {
             return refuse(match name {
                 Some(name) => format!("{name} is no voting member that answers"),

@@ -27,10 +27,10 @@ use rota_transport::Credentials;
 use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio::time::sleep;
 
+use self::agreement::Record;
 use self::machine::Machine;
 use self::network::Network;
 use self::peers::Peers;
-use self::agreement::Record;
 pub use self::service::service;
 use self::wire::Types;
 use crate::mail::Postbox;
@@ -109,8 +109,17 @@ impl Consensus {
         }
 
         let (reads, read_queue) = mpsc::channel(quorum::WAITING_READS);
-        let consensus =
-            Arc::new(Self { replica, name, raft, peers, snapshots, record, changing_members: Mutex::default(), leader: watch::Sender::default(), reads });
+        let consensus = Arc::new(Self {
+            replica,
+            name,
+            raft,
+            peers,
+            snapshots,
+            record,
+            changing_members: Mutex::default(),
+            leader: watch::Sender::default(),
+            reads,
+        });
         let this = consensus.clone();
         let upkeep = async move {
             tokio::select! {
@@ -162,7 +171,13 @@ impl Consensus {
                 ..Member::default()
             };
             let history_length = view.state.header().history_length;
-            Description { member: Some(member), term: metrics.current_term, history_length, id: metrics.id, is_new: metrics.last_log_index.is_none() }
+            Description {
+                member: Some(member),
+                term: metrics.current_term,
+                history_length,
+                id: metrics.id,
+                is_new: metrics.last_log_index.is_none(),
+            }
         })
     }
 

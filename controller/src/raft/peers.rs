@@ -53,7 +53,10 @@ impl Peers {
         let mut channels = self.channels.lock().unwrap_or_else(PoisonError::into_inner);
         let channel = match channels.get(peer) {
             Some(channel) => channel.clone(),
-            None => self.credentials.controller_channel(peer).map_err(|error| Status::invalid_argument(error.to_string()))?,
+            None => self
+                .credentials
+                .controller_channel(peer)
+                .map_err(|error| Status::invalid_argument(error.to_string()))?,
         };
         channels.insert(peer.clone(), channel.clone());
         let value = format!("{}>{id}", self.id).parse().map_err(|_| Status::internal("an id is not ASCII"))?;
@@ -63,7 +66,8 @@ impl Peers {
 
     /// The id of the controller that sent `request`, if it was meant for this one.
     pub fn sender<T>(&self, request: &Request<T>, accepts_any_id: bool) -> Result<u64, Status> {
-        let host = Host::of(request).ok_or_else(|| Status::unauthenticated("only a controller's certificate speaks Raft"))?;
+        let host =
+            Host::of(request).ok_or_else(|| Status::unauthenticated("only a controller's certificate speaks Raft"))?;
         if !host.has(Grant::Controller) {
             return Err(Status::permission_denied(format!("the certificate of {} is not a controller's", host.name)));
         }

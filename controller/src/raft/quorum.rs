@@ -68,7 +68,9 @@ impl Consensus {
             let asked = self.ask_leader(|leader| async move {
                 match leader.is_this_controller {
                     true => self.read_index_as_leader().await,
-                    false => Ok(self.peers.stub(leader.id, &leader.controller)?.read_index(Done {}).await?.into_inner()),
+                    false => {
+                        Ok(self.peers.stub(leader.id, &leader.controller)?.read_index(Done {}).await?.into_inner())
+                    }
                 }
             });
             let index = asked.await.map(|id| id.index);

@@ -15,7 +15,10 @@ impl StoreBuilder<Types, Log, Machine, TempDir> for OnDisk {
     async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
         let dir = TempDir::new().unwrap();
         founding::create(dir.path(), &Default::default()).unwrap();
-        let (log, machine) = (Log::open(&(std::sync::Arc::new(Sled) as _), dir.path()).unwrap(), Machine::open(&Sled, dir.path(), Postbox::new().0).unwrap());
+        let (log, machine) = (
+            Log::open(&(std::sync::Arc::new(Sled) as _), dir.path()).unwrap(),
+            Machine::open(&Sled, dir.path(), Postbox::new().0).unwrap(),
+        );
         Ok((dir, log, machine))
     }
 }

@@ -19,6 +19,7 @@ use crate::replica::Replica;
 use crate::store::{backup, founding, read_snapshot, write_snapshot};
 
 const PIECE_BYTES: usize = 256 << 10;
+const PIECES_IN_FLIGHT: usize = 4;
 
 /// The history at these positions, and then the file.
 fn pieces(replica: Arc<Replica>, positions: Range<u64>, file: File) -> impl Stream<Item = io::Result<SnapshotPiece>> {
@@ -35,7 +36,10 @@ fn pieces(replica: Arc<Replica>, positions: Range<u64>, file: File) -> impl Stre
         };
         Ok(Some((SnapshotPiece { piece: Some(piece) }, (replica, positions, file))))
     };
-    stream::try_unfold((replica, positions, file), move |source| async move { blocking::run(move || next(source)).await? })
+    stream::try_unfold(
+        (replica, positions, file),
+        move |source| async move { blocking::run(move || next(source)).await? },
+    )
 }
 
 /// Gives the follower's vote.
@@ -48,11 +52,17 @@ pub async fn send(mut stub: Stub, replica: Arc<Replica>, vote: Ballot, file: Fil
     let rest = pieces(replica, positions, file).inspect_err(|error| tracing::error!(%error, "cannot send a snapshot"));
     let rest = rest.filter_map(|piece| future::ready(piece.ok()));
     let all = stream::iter(opening.map(|piece| SnapshotPiece { piece: Some(piece) })).chain(rest);
-    Ok(stub.install_snapshot(all.boxed()).await?.into_inner())
+    let (sender, receiver) = futures::channel::mpsc::channel(PIECES_IN_FLIGHT);
+    let (reply, _) = tokio::join!(stub.install_snapshot(receiver), all.map(Ok).forward(sender));
+    Ok(reply?.into_inner())
 }
 
 /// Gives the leader's vote, and a snapshot that has passed its checksums.
-pub async fn receive(mut pieces: Streaming<SnapshotPiece>, replica: Arc<Replica>, file: File) -> Result<(Ballot, SnapshotHeader, File), Status> {
+pub async fn receive(
+    mut pieces: Streaming<SnapshotPiece>,
+    replica: Arc<Replica>,
+    file: File,
+) -> Result<(Ballot, SnapshotHeader, File), Status> {
     let (mut vote, shared) = (Ballot::default(), Arc::new(file.try_clone()?));
     while let Some(SnapshotPiece { piece: Some(piece) }) = pieces.message().await? {
         let (replica, mut file) = (replica.clone(), shared.clone());
@@ -85,6 +95,8 @@ impl Consensus {
         };
         let body = pieces(self.replica.clone(), positions, blocking::run(write).await??);
         let body = body.chain(stream::iter([Ok(SnapshotPiece::default())])).map(|piece| backup::frame(&piece?));
-        Ok(stream::iter([header]).chain(body).map(|bytes| Ok(BackupPiece { bytes: bytes.map_err(|it| Status::data_loss(it.to_string()))? })))
+        Ok(stream::iter([header])
+            .chain(body)
+            .map(|bytes| Ok(BackupPiece { bytes: bytes.map_err(|it| Status::data_loss(it.to_string()))? })))
     }
 }

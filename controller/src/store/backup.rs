@@ -19,7 +19,11 @@ pub fn frame(message: &impl Message) -> io::Result<Vec<u8>> {
 }
 
 /// Checks all of it. `scratch` is a folder with room for the state.
-pub fn read(path: &Path, scratch: &Path, mut take_history: impl FnMut(&HistoryPiece) -> io::Result<()>) -> Result<(BackupHeader, State)> {
+pub fn read(
+    path: &Path,
+    scratch: &Path,
+    mut take_history: impl FnMut(&HistoryPiece) -> io::Result<()>,
+) -> Result<(BackupHeader, State)> {
     let shown = path.display();
     let mut file = BufReader::new(File::open(path).with_context(|| format!("cannot open {shown}"))?);
     let header: BackupHeader = frames::read(&mut file).with_context(|| format!("{shown} is no backup of rota"))?;

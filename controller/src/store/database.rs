@@ -40,7 +40,9 @@ impl Batch {
     pub fn put(&mut self, key: Key, value: &impl Message) -> io::Result<()> {
         let mut frame = Vec::new();
         frames::write(&mut frame, value)?;
-        self.0.extend((0..).zip(frame.chunks(PIECE_BYTES)).map(|(number, piece)| (key.piece(number), Some(piece.into()))));
+        self.0.extend(
+            (0..).zip(frame.chunks(PIECE_BYTES)).map(|(number, piece)| (key.piece(number), Some(piece.into()))),
+        );
         Ok(())
     }
 }
@@ -80,7 +82,8 @@ impl Database {
         std::iter::from_fn(move || {
             let value = pieces.next()?.and_then(|(key, mut frame)| {
                 let key = self.key(&key)?;
-                let continues = |next: &io::Result<Pair>| next.as_ref().is_ok_and(|(it, _)| Key::of_piece(it) == Some(key));
+                let continues =
+                    |next: &io::Result<Pair>| next.as_ref().is_ok_and(|(it, _)| Key::of_piece(it) == Some(key));
                 while let Some(Ok((_, piece))) = pieces.next_if(continues) {
                     frame.extend_from_slice(&piece);
                 }

@@ -33,7 +33,8 @@ pub use self::snapshots::{Snapshots, read_snapshot, write_snapshot};
 
 /// The error for stored data that is not what was written.
 fn damaged(path: &Path, what: impl Display) -> io::Error {
-    let advice = "this controller must not vote with what is left: rebuild it from its peers with `rota cluster replace`";
+    let advice =
+        "this controller must not vote with what is left: rebuild it from its peers with `rota cluster replace`";
     io::Error::new(io::ErrorKind::InvalidData, format!("{} is damaged ({what}); {advice}", path.display()))
 }
 

@@ -9,8 +9,8 @@ use rota_proto::{ArrayPart, Job};
 use rota_state::State;
 use tempfile::TempDir;
 
-use super::{History, Log, Sled, Snapshots, founding};
 use super::disk::Disk;
+use super::{History, Log, Sled, Snapshots, founding};
 
 fn sled() -> std::sync::Arc<dyn Disk> {
     std::sync::Arc::new(Sled)

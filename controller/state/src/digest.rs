@@ -39,7 +39,9 @@ impl State {
                 Event::JobChanged(id) if *id < first_new_job && changed.insert(id) => {
                     self.jobs.get(*id).map_or(digest, |job| of_job(digest, job))
                 }
-                Event::NodeChanged(name) => self.ledger.node_named(name).map_or(digest, |node| digest.of(&*node.status)),
+                Event::NodeChanged(name) => {
+                    self.ledger.node_named(name).map_or(digest, |node| digest.of(&*node.status))
+                }
                 _ => digest,
             };
         }

@@ -51,6 +51,13 @@ impl Authority {
         self.directory.save(dir)
     }
 
+    /// The same authority, whose hosts look for the cluster elsewhere.
+    pub fn with_controllers(mut self, controllers: Vec<Controller>) -> Result<Self, SetupError> {
+        controllers.iter().try_for_each(|controller| uri(&controller.address).map(drop))?;
+        self.directory.controllers = controllers;
+        Ok(self)
+    }
+
     pub fn cluster_id(&self) -> &str {
         &self.directory.cluster_id
     }

@@ -17,7 +17,7 @@ pub use credentials::Credentials;
 pub use files::SetupError;
 pub use host::{Grant, Host, server_name};
 pub use key::IdempotencyKey;
-pub use network::incoming;
+pub use network::{incoming, replace_network};
 pub use token::Token;
 
 /// The largest message that anyone sends or accepts.

@@ -1,6 +1,7 @@
 //! How connections are tuned: a frozen peer closes nothing, so only timeouts reveal it.
 
 use std::io;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use tonic::transport::server::TcpIncoming;
@@ -21,6 +22,13 @@ const MAX_METADATA_BYTES: u32 = 512 << 10;
 const CALL_WINDOW_BYTES: u32 = 1 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 
+static REPLACEMENT: OnceLock<fn(&Endpoint) -> Channel> = OnceLock::new();
+
+/// Has this process make all its connections another way than by TCP, as a simulation does. TLS stays.
+pub fn replace_network(connect: fn(&Endpoint) -> Channel) {
+    REPLACEMENT.get_or_init(|| connect);
+}
+
 pub(crate) fn uri(address: &str) -> Result<Uri, SetupError> {
     let uri = format!("https://{address}").parse::<Uri>().ok();
     uri.filter(|uri| uri.port().is_some() && uri.authority().is_some_and(|authority| authority == address))
@@ -32,15 +40,15 @@ pub(crate) fn channel(tls: ClientTlsConfig, host: &str, grant: Grant, address: &
         Grant::Controller => (PING_AFTER, CONTROLLER_PATIENCE),
         _ => (LONG_PATIENCE, LONG_PATIENCE),
     };
-    Ok(Endpoint::from(uri(address)?)
+    let endpoint = Endpoint::from(uri(address)?)
         .tls_config(tls.domain_name(server_name(host, grant)).timeout(patience))?
         .tcp_nodelay(true)
         .connect_timeout(patience)
         .http2_keep_alive_interval(ping_after)
         .keep_alive_timeout(patience)
         .initial_stream_window_size(CALL_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .connect_lazy())
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+    Ok(REPLACEMENT.get().map_or_else(|| endpoint.connect_lazy(), |connect| connect(&endpoint)))
 }
 
 pub(crate) fn server(tls: ServerTlsConfig) -> Result<Server, SetupError> {

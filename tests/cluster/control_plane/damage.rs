@@ -36,11 +36,15 @@ fn a_folder_is_founded_once_and_serves_one_cluster() {
     let [cluster, other] = [ONE_NODE; 2].map(Cluster::start);
     let (data, credentials) = (cluster.dir().join("c1/data"), cluster.credentials("c1"));
     let config = rota_dialects::config::from_toml(cluster.run("rota config show").as_bytes()).unwrap();
-    let founding =
-        rota_controller::Founding { cluster_id: "new".into(), controllers: credentials.controllers().into(), config, level: 1 };
+    let founding = rota_controller::Founding {
+        cluster_id: "new".into(),
+        controllers: credentials.controllers().into(),
+        config,
+        level: 1,
+    };
     assert!(rota_controller::found(&data, founding).unwrap_err().to_string().contains("initialised only once"));
 
-    [&cluster, &other].map(|cluster| cluster.kill("c1"));
+    cluster.kill("c1");
     fs::copy(other.dir().join("c1/data/founding"), data.join("founding")).unwrap();
     let complaint = cluster.refused("rota controller --dir $ROTA_LOCAL_DIR/c1");
     assert!(complaint.contains(other.credentials("c1").cluster_id()) && complaint.contains(credentials.cluster_id()));

@@ -35,7 +35,7 @@ fn a_job_that_ends_while_there_is_no_controller_keeps_its_exit_status() {
     let job = cluster.submit(format!("--wrap 'touch began; {UNTIL_GO}; touch ended; exit 7'"));
     let waiting = cluster.spawn(format!("rota wait {job}"));
     cluster.await_file("began");
-    ["c1", "c2", "c3"].map(|name| cluster.kill(name));
+    cluster.run("for name in c1 c2 c3; do rota local kill $name; done");
     cluster.write("go", "");
     cluster.await_file("ended");
     ["c1", "c2"].into_iter().for_each(|name| cluster.revive(name));

@@ -1,0 +1,36 @@
+//! What the link needs of the node. Simulations and benchmarks bring their own, which starts no process.
+
+use std::io;
+
+use anyhow::Result;
+use rota_proto::{Assignment, AttemptId, Report};
+
+use super::Term;
+
+pub enum News {
+    Report(Report),
+    /// Nothing is left of it, not even its record.
+    Dropped(AttemptId),
+}
+
+pub trait Launcher {
+    /// The attempts that earlier agents started on this boot. Their news comes as that of any other.
+    fn adopt_all(&mut self) -> Result<Vec<AttemptId>>;
+
+    fn term(&self) -> Term;
+
+    fn save_term(&mut self, term: Term) -> io::Result<()>;
+
+    fn set_cluster(&mut self, name: String);
+
+    /// An error means that this agent can start nothing. The attempt then still may, under the next.
+    fn start(&mut self, assignment: Assignment) -> Result<()>;
+
+    fn instruct(&mut self, assignment: Assignment);
+
+    /// Has the attempt killed and its record dropped. False if it has neither.
+    fn dismiss(&mut self, id: AttemptId) -> bool;
+
+    /// Dropping the future loses nothing.
+    fn news(&mut self) -> impl Future<Output = News>;
+}

@@ -1,0 +1,95 @@
+//! A controller's disk. A sync takes time, and a power cut loses any tail of what was not synced.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use rota_controller::disk::{Disk, Pair, Table};
+
+use crate::nature::{now_ms, within};
+
+type Changes = Vec<(Vec<u8>, Option<Vec<u8>>)>;
+
+#[derive(Default)]
+pub struct SimulatedDisk {
+    tables: Mutex<BTreeMap<PathBuf, SimulatedTable>>,
+    slow_until_ms: AtomicU64,
+}
+
+#[derive(Clone, Default)]
+struct SimulatedTable(Arc<Mutex<Contents>>);
+
+#[derive(Default)]
+struct Contents {
+    pairs: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// For each write since the last sync, the changes that would undo it.
+    unsynced: Vec<Changes>,
+}
+
+impl Contents {
+    fn apply(&mut self, changes: Changes) -> Changes {
+        let apply = |(key, value): (Vec<u8>, _)| match value {
+            Some(value) => (key.clone(), self.pairs.insert(key, value)),
+            None => (key.clone(), self.pairs.remove(&key)),
+        };
+        let mut undo: Changes = changes.into_iter().map(apply).collect();
+        undo.reverse();
+        undo
+    }
+}
+
+impl SimulatedDisk {
+    pub fn cut_power(&self) {
+        for table in self.tables.lock().unwrap().values() {
+            let mut contents = table.0.lock().unwrap();
+            let kept = within(0..contents.unsynced.len() as u64 + 1) as usize;
+            let lost = std::mem::take(&mut contents.unsynced).split_off(kept);
+            lost.into_iter().rev().for_each(|undo| drop(contents.apply(undo)));
+        }
+    }
+
+    pub fn slow_down(&self, for_ms: u64) {
+        self.slow_until_ms.store(now_ms() + for_ms, Relaxed);
+    }
+}
+
+impl Disk for SimulatedDisk {
+    fn open(&self, dir: &Path) -> io::Result<Box<dyn Table>> {
+        Ok(Box::new(self.tables.lock().unwrap().entry(dir.into()).or_default().clone()))
+    }
+
+    fn start_writer(&self, writer: BoxFuture<'static, ()>) -> io::Result<()> {
+        tokio::spawn(writer);
+        Ok(())
+    }
+
+    fn before_sync(&self) -> BoxFuture<'_, ()> {
+        let ms = if self.slow_until_ms.load(Relaxed) > now_ms() { within(20..900) } else { within(0..8) };
+        Box::pin(tokio::time::sleep(Duration::from_millis(ms)))
+    }
+}
+
+impl Table for SimulatedTable {
+    fn write(&self, changes: Changes) -> io::Result<()> {
+        let mut contents = self.0.lock().unwrap();
+        let undo = contents.apply(changes);
+        contents.unsynced.push(undo);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.lock().unwrap().unsynced.clear();
+        Ok(())
+    }
+
+    fn range(&self, keys: Range<Vec<u8>>) -> Box<dyn DoubleEndedIterator<Item = io::Result<Pair>> + '_> {
+        let pairs: Vec<_> =
+            self.0.lock().unwrap().pairs.range(keys).map(|(key, value)| Ok((key.clone(), value.clone()))).collect();
+        Box::new(pairs.into_iter())
+    }
+}

@@ -1,0 +1,105 @@
+//! A node's processes. They outlive its agent, and end with its boot.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use rota_agent::link::{Launcher, News, Term};
+use rota_proto::{Assignment, AttemptId, Ended, Report, report};
+
+use crate::checker::{Checker, Run};
+use crate::host::Host;
+use crate::nature::{now_ms, within};
+
+/// What lasts for one boot of a node.
+#[derive(Default)]
+pub struct Boot {
+    pub id: u64,
+    term: Term,
+    records: BTreeMap<AttemptId, Rc<Run>>,
+}
+
+impl Boot {
+    pub fn reboot(&mut self) {
+        self.records.values().for_each(|run| run.end_by(now_ms()));
+        *self = Self { id: self.id + 1, ..Self::default() };
+    }
+}
+
+pub struct SimulatedLauncher {
+    node: Host,
+    boot: Rc<RefCell<Boot>>,
+    checker: Rc<Checker>,
+    reported: BTreeSet<AttemptId>,
+    dismissed: BTreeSet<AttemptId>,
+}
+
+impl SimulatedLauncher {
+    pub fn new(node: Host, boot: Rc<RefCell<Boot>>, checker: Rc<Checker>) -> Self {
+        Self { node, boot, checker, reported: BTreeSet::new(), dismissed: BTreeSet::new() }
+    }
+
+    fn kill(&self, id: AttemptId) -> bool {
+        self.boot.borrow().records.get(&id).inspect(|run| run.end_by(now_ms() + within(0..400))).is_some()
+    }
+
+    fn look(&mut self) -> Option<News> {
+        let records = &mut self.boot.borrow_mut().records;
+        let has_news = |id| !self.reported.contains(id) || self.dismissed.contains(id);
+        let id = *records.iter().find(|(id, run)| !run.is_alive() && has_news(*id))?.0;
+        if self.reported.insert(id) {
+            return Some(News::Report(Report { id: Some(id), event: Some(report::Event::Ended(Ended::default())) }));
+        }
+        records.remove(&id);
+        self.reported.remove(&id);
+        self.dismissed.remove(&id);
+        Some(News::Dropped(id))
+    }
+}
+
+impl Launcher for SimulatedLauncher {
+    fn adopt_all(&mut self) -> Result<Vec<AttemptId>> {
+        Ok(self.boot.borrow().records.keys().copied().collect())
+    }
+
+    fn term(&self) -> Term {
+        self.boot.borrow().term
+    }
+
+    fn save_term(&mut self, term: Term) -> io::Result<()> {
+        self.boot.borrow_mut().term = term;
+        Ok(())
+    }
+
+    fn set_cluster(&mut self, _: String) {}
+
+    fn start(&mut self, assignment: Assignment) -> Result<()> {
+        let run = self.checker.witness_start(self.node, &assignment);
+        self.boot.borrow_mut().records.insert(*assignment.id(), run);
+        Ok(())
+    }
+
+    fn instruct(&mut self, assignment: Assignment) {
+        if assignment.stop.is_some() {
+            self.kill(*assignment.id());
+        }
+    }
+
+    fn dismiss(&mut self, id: AttemptId) -> bool {
+        let is_known = self.kill(id);
+        self.dismissed.extend(is_known.then_some(id));
+        is_known
+    }
+
+    async fn news(&mut self) -> News {
+        loop {
+            match self.look() {
+                Some(news) => return news,
+                None => tokio::time::sleep(Duration::from_millis(10)).await,
+            }
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! What users and administrators do, through the real client.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use futures::TryStreamExt;
+use prost::Message;
+use rota_proto::log::peers_client::PeersClient;
+use rota_proto::rota_client::RotaClient;
+use rota_proto::*;
+use rota_transport::{CallError, Client, Credentials, IdempotencyKey, caller};
+use tokio::time::sleep;
+
+use crate::checker::Checker;
+use crate::nature::{now_ms, one_in, pick, within};
+
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+const FOR_EVER: Duration = Duration::from_secs(3600);
+
+#[derive(Clone)]
+pub struct Users {
+    client: Client,
+    checker: Rc<Checker>,
+}
+
+impl Users {
+    pub async fn sign_in(login: &Credentials, checker: Rc<Checker>) -> Result<Self> {
+        let mut stub = RotaClient::new(login.controller_channel(&login.controllers()[0])?);
+        loop {
+            let mut request = tonic::Request::new(CreateTokenRequest { lifetime_seconds: 300 * 86_400, user: None });
+            caller::vouch(request.metadata_mut(), &User { name: "root".into(), ..User::default() });
+            match stub.create_token(request).await {
+                Ok(reply) => {
+                    let client = Client::with_token(&reply.get_ref().token.parse().unwrap())?;
+                    return Ok(Self { client: client.with_timeout(FOR_EVER), checker });
+                }
+                Err(_) => sleep(LOOK_AGAIN).await,
+            }
+        }
+    }
+
+    pub async fn work(self, user: u64, until_ms: u64) -> Result<()> {
+        let mut previous = None;
+        for number in 0.. {
+            sleep(Duration::from_millis(within(0..700))).await;
+            if now_ms() > until_ms {
+                break;
+            }
+            let (spec, key) = (random_job(format!("u{user}j{number}"), previous), IdempotencyKey::generate());
+            // Some give up, and some of those, and of the others, send it again.
+            let patience = if one_in(5) { Duration::from_millis(within(1..300)) } else { FOR_EVER };
+            let mut id = self.submit(&spec, key, patience).await?;
+            if one_in(4) {
+                id = self.submit(&spec, key, FOR_EVER).await?;
+            }
+            let Some(id) = id else { continue };
+            ensure!(!self.list(vec![JobRef::whole(id)], Some(0)).await?.is_empty(), "a read does not find job {id}");
+            if let Some(earlier) = previous.filter(|_| one_in(6)) {
+                let action = pick(&[
+                    || job_change::Action::Cancel(Done {}),
+                    || job_change::Action::Requeue(RequeueJob::default()),
+                ]);
+                self.change(earlier, action()).await?;
+            }
+            previous = Some(id);
+        }
+        Ok(())
+    }
+
+    async fn submit(&self, spec: &JobSpec, key: IdempotencyKey, patience: Duration) -> Result<Option<u64>> {
+        let client = self.client.clone().with_timeout(patience);
+        let reply = client.call(|mut stub| async move {
+            let (jobs, files) =
+                (vec![NewJob { spec: Some(spec.clone()), script: 0, environment: 1 }], vec!["true".into(), "".into()]);
+            stub.submit(SubmitRequest { idempotency: Some(key.idempotency()), jobs, files, ..Default::default() }).await
+        });
+        let id = match reply.await {
+            Err(CallError::GaveUp { .. }) => return Ok(None),
+            reply => reply?.get_ref().first_id,
+        };
+        self.checker.witness_acknowledgement(&spec.name, id, if spec.array.is_some() { 3 } else { 1 });
+        Ok(Some(id))
+    }
+
+    async fn change(&self, id: u64, action: job_change::Action) -> Result<()> {
+        let (key, change) = (IdempotencyKey::generate(), &JobChange { action: Some(action) });
+        let request = || ChangeJobsRequest {
+            idempotency: Some(key.idempotency()),
+            jobs: vec![JobRef::whole(id)],
+            change: Some(change.clone()),
+        };
+        Ok(self.client.call(|mut stub| async move { stub.change_jobs(request()).await }).await.map(drop)?)
+    }
+
+    async fn list(&self, jobs: Vec<JobRef>, ended_since_ms: Option<u64>) -> Result<Vec<Job>> {
+        let request = &ListJobsRequest {
+            filter: Some(JobFilter { jobs, ..Default::default() }),
+            ended_since_ms,
+            ..Default::default()
+        };
+        let list = |mut stub: rota_transport::Stub| async move {
+            stub.list_jobs(request.clone()).await?.into_inner().map_ok(|list| list.jobs).try_concat().await
+        };
+        Ok(self.client.call(list).await?)
+    }
+
+    /// A refusal, as for want of a quorum afterwards, only means "not now".
+    pub async fn change_members(&self, action: change_members_request::Action) {
+        let request = &ChangeMembersRequest { action: Some(action) };
+        while let Err(error) =
+            self.client.call_waiting(|mut stub| async move { stub.change_members(request.clone()).await }).await
+        {
+            tracing::info!(%error, "the change of members is refused");
+            sleep(LOOK_AGAIN).await;
+        }
+    }
+
+    pub async fn leader(&self) -> Option<String> {
+        self.client
+            .stub()
+            .get_cluster_status(ClusterStatusRequest {})
+            .await
+            .ok()
+            .map(|status| status.into_inner().leader)
+    }
+
+    /// Plays a faulty scheduler: it puts a waiting job on a node's first CPU, whoever has that.
+    pub async fn misplace_a_job(&self, controller: &Credentials) -> Result<()> {
+        let queue = self.list(Vec::new(), None).await?;
+        let running = queue.iter().flat_map(|job| &job.allocation().shares).next();
+        let (Some(job), Some(share)) = (queue.iter().find(|job| job.state() == JobState::Pending), running) else {
+            return Ok(());
+        };
+        let allocation = Allocation { partition: "main".into(), shares: vec![share.clone()], ..Allocation::default() };
+        let (index, request_hash) = (job.indices().first(), rota_state::request_hash(job.spec().request()));
+        let start =
+            log::Start { job: job.id, attempt: job.restarts, index, allocation: Some(allocation), request_hash };
+        let plan = log::Command {
+            once: None,
+            action: Some(log::command::Action::Plan(log::Plan { starts: vec![start], promised: Vec::new() })),
+        };
+        for member in controller.controllers() {
+            let mut stub = PeersClient::new(controller.controller_channel(member)?);
+            let Ok(described) = stub.describe(routed(0, Done {})).await else { continue };
+            let entry = log::LogEntry { time_ms: 0, commands: vec![plan.encode_to_vec().into()] };
+            drop(stub.forward(routed(described.get_ref().id, entry)).await);
+        }
+        Ok(())
+    }
+
+    pub async fn await_the_end(self) -> Result<()> {
+        loop {
+            while !self.list(Vec::new(), None).await?.is_empty() || self.checker.is_anything_running() {
+                sleep(LOOK_AGAIN).await;
+            }
+            let audits =
+                self.client.call(|mut stub| async move { stub.verify(Done {}).await }).await?.into_inner().audits;
+            let history = self.list(Vec::new(), Some(0)).await?;
+            // A submission that was given up may still arrive, and a controller may be catching up.
+            if history.iter().all(|job| job.state().has_ended()) && audits.iter().all(|it| !it.state_digest.is_empty())
+            {
+                return self.checker.judge_end(&history, &audits);
+            }
+        }
+    }
+}
+
+fn routed<T>(id: u64, message: T) -> tonic::Request<T> {
+    let mut request = tonic::Request::new(message);
+    request.metadata_mut().insert("rota-route", format!("{id}>{id}").parse().unwrap());
+    request
+}
+
+fn random_job(name: String, previous: Option<u64>) -> JobSpec {
+    let group = TaskGroup { min_nodes: pick(&[1, 1, 1, 2]), cpus_per_task: pick(&[1, 1, 2]), ..TaskGroup::default() };
+    let mut demands = vec![Demand::new("memory", within(1..6), Scope::Node)];
+    demands.extend(one_in(5).then(|| Demand::new("gpu", 1, Scope::Node)));
+    demands.extend(one_in(3).then(|| Demand::new("matlab", 1, Scope::Job)));
+    let after =
+        |job| Dependencies { conditions: vec![Condition { job, ..Condition::default() }], ..Default::default() };
+    JobSpec {
+        name,
+        request: Some(Request { groups: vec![group], demands, ..Request::default() }),
+        comment: if one_in(12) { within(1000..6000) } else { within(0..300) }.to_string(),
+        requeue: if one_in(4) { Requeue::OnNodeFailure } else { Requeue::OnRequest }.into(),
+        array: one_in(6)
+            .then(|| ArraySpec { indices: vec![IndexRange { first: 1, last: 3, step: 1 }], throttle: pick(&[0, 2]) }),
+        dependencies: previous.filter(|_| one_in(6)).map(after),
+        ..JobSpec::default()
+    }
+}

@@ -1,0 +1,182 @@
+//! One run: a cluster is founded, suffers faults under load, heals, and must finish all its work.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use futures::FutureExt;
+use rota_agent::link::{self, Controllers};
+use rota_proto::{Config, Controller, LEVELS, NodeFacts, NodeGroup, Partition, Settings};
+use rota_transport::{Authority, Credentials, Grant};
+use tokio::task::JoinHandle;
+
+use crate::checker::{Checker, LICENCES, NODE_MEMORY};
+use crate::disk::SimulatedDisk;
+use crate::faults::Faults;
+use crate::host::{CONTROLLERS, Host, NODES, Process, USERS};
+use crate::launcher::{Boot, SimulatedLauncher};
+use crate::nature::{self, now_ms, pick, within};
+use crate::network;
+use crate::users::Users;
+
+const TICK_MS: u64 = 5;
+const FAULTS_MS: u64 = 10_000;
+const DEADLINE_MS: u64 = 150_000;
+
+pub struct World {
+    pub controllers: Vec<Host>,
+    pub credentials: BTreeMap<Host, Credentials>,
+    pub disks: BTreeMap<Host, Arc<SimulatedDisk>>,
+    pub boots: BTreeMap<Host, Rc<RefCell<Boot>>>,
+    /// A host that has crashed is started again at that time.
+    pub down_until: BTreeMap<Host, u64>,
+    /// A frozen host's clocks stand still too, as a paused virtual machine's do.
+    pub frozen_until: BTreeMap<Host, u64>,
+    processes: BTreeMap<Host, Process>,
+    checker: Rc<Checker>,
+    dir: PathBuf,
+}
+
+pub fn play(dir: &Path) -> Result<String> {
+    rota_transport::replace_network(network::channel);
+    let mut world = World::found(dir)?;
+    let (login, checker) = (world.credentials[&USERS].clone(), world.checker.clone());
+    let users = world.finish(world.spawn(async move { Users::sign_in(&login, checker).await }))??;
+
+    let (mut faults, until_ms) = (Faults::new(users.clone()), now_ms() + FAULTS_MS);
+    let busy = Rc::new(Cell::new(3));
+    for user in 0..busy.get() {
+        let (work, busy, checker) = (users.clone().work(user, until_ms), busy.clone(), world.checker.clone());
+        world.spawn(async move {
+            work.await.unwrap_or_else(|error| checker.fail(format!("user {user}: {error:#}")));
+            busy.set(busy.get() - 1);
+        });
+    }
+    while now_ms() < until_ms || busy.get() > 0 || faults.is_changing_members() {
+        faults.act(&mut world, now_ms() < until_ms)?;
+        world.tick()?;
+    }
+    world.finish(world.spawn(users.await_the_end()))??;
+    Ok(world.checker.summary(faults.count))
+}
+
+fn config() -> Config {
+    let names = NODES.map(|node| node.name().into()).into();
+    let settings = Settings {
+        node_timeout_seconds: Some(pick(&[2, 300])),
+        snapshot_entries: Some(within(10..80)),
+        ..Default::default()
+    };
+    Config {
+        name: "simulation".into(),
+        nodes: vec![NodeGroup {
+            names,
+            cpus: 3,
+            memory_bytes: NODE_MEMORY,
+            gpus: vec![String::new()],
+            ..Default::default()
+        }],
+        partitions: vec![Partition { name: "main".into(), all_nodes: true, ..Default::default() }],
+        licences: [("matlab".into(), LICENCES)].into(),
+        settings: Some(settings),
+        ..Config::default()
+    }
+}
+
+pub fn controller(host: Host) -> Controller {
+    Controller { name: host.name().into(), address: format!("{}:7410", host.name()) }
+}
+
+impl World {
+    fn found(dir: &Path) -> Result<Self> {
+        let (controllers, config) = (CONTROLLERS[..pick(&[3, 3, 3, 5])].to_vec(), config());
+        let authority = Authority::generate(controllers.iter().copied().map(controller).collect())?;
+        let mut credentials = BTreeMap::new();
+        let mut issue = |host: Host, grants: &[Grant]| {
+            authority
+                .issue(&rota_transport::Host::new(host.name(), grants.to_vec()))
+                .map(|it| drop(credentials.insert(host, it)))
+        };
+        issue(USERS, &[Grant::Login, Grant::Root, Grant::Admin])?;
+        NODES.into_iter().try_for_each(|node| issue(node, &[Grant::Node]))?;
+        for &host in &controllers {
+            issue(host, &[Grant::Controller])?;
+            let (cluster_id, controllers) = (authority.cluster_id().into(), authority.controllers().into());
+            let founding =
+                rota_controller::Founding { cluster_id, controllers, config: config.clone(), level: *LEVELS.end() };
+            rota_controller::found(&dir.join(host.name()), founding)?;
+        }
+        Ok(Self {
+            disks: controllers.iter().map(|&host| (host, Arc::default())).collect(),
+            boots: NODES.map(|node| (node, Rc::default())).into(),
+            down_until: controllers.iter().chain(&NODES).map(|&host| (host, 0)).collect(),
+            frozen_until: BTreeMap::new(),
+            processes: [(USERS, Process::on(USERS))].into(),
+            controllers,
+            credentials,
+            checker: Rc::default(),
+            dir: dir.into(),
+        })
+    }
+
+    /// On the users' host, which never crashes.
+    pub fn spawn<T: 'static>(&self, work: impl Future<Output = T> + 'static) -> JoinHandle<T> {
+        self.processes[&USERS].spawn(work)
+    }
+
+    pub fn crash(&mut self, host: Host, for_ms: u64) {
+        self.processes.remove(&host);
+        self.frozen_until.remove(&host);
+        self.down_until.insert(host, now_ms() + for_ms);
+    }
+
+    /// The controller comes back with a new, empty disk.
+    pub fn wipe(&mut self, host: Host) -> Result<()> {
+        self.crash(host, within(0..500));
+        self.disks.insert(host, Arc::default());
+        std::fs::remove_dir_all(self.dir.join(host.name()))?;
+        rota_controller::prepare_to_join(&self.dir.join(host.name()), self.credentials[&host].cluster_id())
+    }
+
+    fn finish<T>(&mut self, task: JoinHandle<T>) -> Result<T> {
+        while !task.is_finished() {
+            self.tick()?;
+        }
+        Ok(task.now_or_never().unwrap()?)
+    }
+
+    fn tick(&mut self) -> Result<()> {
+        let due: Vec<_> = self.down_until.extract_if(.., |_, until| *until <= now_ms()).collect();
+        due.into_iter().for_each(|(host, _)| self.start(host));
+        self.frozen_until.retain(|_, until| *until > now_ms());
+        let awake = self.processes.iter().filter(|(host, _)| !self.frozen_until.contains_key(host));
+        awake.for_each(|(_, process)| process.run_for(TICK_MS));
+        nature::advance(TICK_MS);
+        ensure!(now_ms() < DEADLINE_MS, "the work is not finished long after the last fault");
+        self.checker.verdict()
+    }
+
+    fn start(&mut self, host: Host) {
+        let (process, credentials, checker) =
+            (Process::on(host), self.credentials[&host].clone(), self.checker.clone());
+        let daemon = if let Some(boot) = self.boots.get(&host) {
+            let (min_level, max_level) = LEVELS.into_inner();
+            let facts = NodeFacts { boot_id: boot.borrow().id.to_string(), min_level, max_level, ..Default::default() };
+            let launcher = SimulatedLauncher::new(host, boot.clone(), checker.clone());
+            async move { link::keep(&Controllers::new(credentials)?, host.name(), Some(facts), launcher).await }
+                .boxed_local()
+        } else {
+            let (disk, dir, connections) =
+                (self.disks[&host].clone(), self.dir.join(host.name()), network::listen(host));
+            async move { rota_controller::run_on(disk, &dir, credentials, connections, std::future::pending()).await }
+                .boxed_local()
+        };
+        process.spawn(async move {
+            checker.fail(format!("{host:?} exits: {:#?}", daemon.await.map_err(|it| it.to_string())))
+        });
+        self.processes.insert(host, process);
+    }
+}
