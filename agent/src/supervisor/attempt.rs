@@ -58,7 +58,6 @@ pub struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     pub fn prepare(site: &'a Site, instruction: Instruction, record: &AttemptRecord) -> Result<Self> {
         let assignment = instruction.assignment.unwrap_or_default();
-        user::check_servable(record.uid)?;
         let shares = &assignment.job().allocation().shares;
         let share = shares.iter().find(|share| share.node == instruction.node).context("it has no share here")?.clone();
         tree::carry_mark(record.mark).context("the agent needs an unlimited number of file locks (ulimit -x)")?;

@@ -25,7 +25,7 @@ pub use self::attempt::{Attempt, Site};
 use self::door::Door;
 use self::script::Script;
 use self::steps::Steps;
-use crate::process::{self, Reaped, limits, tree};
+use crate::process::{self, Reaped, limits, tree, user};
 use crate::spool::RecordFile;
 
 /// How often memory is sampled: often at first, so that short jobs are measured too.
@@ -49,8 +49,9 @@ pub fn run(site: &Site, id: AttemptId, listener: UnixListener) -> Result<()> {
     let record_file = site.spool.attempt(id).create_record(&record).context("cannot record the attempt")?;
 
     let node = first.node.clone();
-    let ended = match Attempt::prepare(site, first, &record) {
-        Ok(attempt) => between_hooks(attempt, &mut door, &signals, &record_file)?,
+    let ended = match user::check_servable(record.uid).map(|()| Attempt::prepare(site, first, &record)) {
+        Ok(Ok(attempt)) => between_hooks(attempt, &mut door, &signals, &record_file)?,
+        Ok(Err(error)) => node_fault(&node, format!("{error:#}")),
         Err(error) => failure(&node, &error),
     };
     remains::remove_files(&record);
@@ -64,13 +65,17 @@ fn failure(node: &str, error: &anyhow::Error) -> Ended {
     Ended { outcome: Some(outcome), ..Ended::default() }
 }
 
+/// For what would befall any job here. Unless it is drained, such a node fails the whole queue in turn.
+fn node_fault(node: &str, fault: String) -> Ended {
+    let outcome = Some(Outcome::new(JobState::NodeFail, format!("on {node}: {fault}")));
+    Ended { outcome, fault, unstarted: true, ..Ended::default() }
+}
+
 fn between_hooks(attempt: Attempt, door: &mut Door, signals: &SignalFd, record: &RecordFile) -> Result<Ended> {
-    let prolog = attempt.run_hook("prolog");
-    let mut supervisor = Supervisor::new(attempt);
-    if let Err(fault) = prolog {
-        let outcome = Some(Outcome::new(JobState::NodeFail, format!("on {}: {fault}", supervisor.attempt.share.node)));
-        return Ok(Ended { outcome, fault, unstarted: supervisor.runs_script, ..Ended::default() });
+    if let Err(fault) = attempt.run_hook("prolog") {
+        return Ok(node_fault(&attempt.share.node, fault));
     }
+    let mut supervisor = Supervisor::new(attempt);
     let ended = match supervisor.start(door) {
         Ok(()) => supervisor.see_through(door, signals, record)?,
         Err(error) => failure(&supervisor.attempt.share.node, &error),

@@ -58,6 +58,18 @@ fn a_job_whose_supervisor_is_killed_is_cleared_away_before_it_ends() {
 }
 
 #[test]
+fn a_node_that_cannot_set_jobs_up_is_drained_and_fails_none() {
+    let cluster = Cluster::start(ONE_NODE);
+    cluster.kill("n1");
+    cluster.run("TMPDIR=$PWD/scratch rota local start n1");
+    let job = cluster.submit("--wrap true");
+    eventually(|| cluster.run("sinfo -h -o %E").contains("No such file or directory"), true);
+    cluster.await_state(&job, "PENDING");
+    cluster.run("mkdir scratch; rota resume n1");
+    cluster.await_state(&job, "COMPLETED");
+}
+
+#[test]
 fn a_reboot_fails_the_nodes_jobs_on_all_their_nodes_and_frees_their_licences() {
     let cluster = Cluster::start(&format!("{TWO_NODES}\nLicenses=solver:1"));
     let job = start(&cluster, "-N2 -L solver", "echo $$ >pid; touch ready; sleep 600");
