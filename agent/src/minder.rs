@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
+use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -87,7 +88,7 @@ impl Minders {
         Instruction { assignment, node: self.node.clone(), cluster: self.cluster.clone(), changers, kill: false }
     }
 
-    fn mind(&mut self, id: AttemptId, first: Option<Instruction>) {
+    fn mind(&mut self, id: AttemptId, first: Option<(UnixStream, Instruction)>) {
         let (latest, instructions) = watch::channel(self.instruction(None));
         self.instructions.insert(id, latest);
         let (folder, news) = (self.spool.attempt(id), self.news.0.clone());
@@ -122,10 +123,10 @@ impl Launcher for Minders {
     fn start(&mut self, assignment: Assignment) -> Result<()> {
         let id = *assignment.id();
         let folder = self.spool.attempt(id);
-        let listener = folder.create().and_then(|()| spool::listen(&folder.socket()));
-        let listener = listener.with_context(|| format!("cannot set up {}", folder.path().display()))?;
+        let (listener, socket) =
+            set_up(&folder).with_context(|| format!("cannot set up {}", folder.path().display()))?;
         self.spawner.spawn(id, listener).context("the process that forks supervisors is gone")?;
-        self.mind(id, Some(self.instruction(Some(assignment))));
+        self.mind(id, Some((socket, self.instruction(Some(assignment)))));
         Ok(())
     }
 
@@ -141,6 +142,15 @@ impl Launcher for Minders {
     }
 }
 
+/// Connects before the supervisor exists. So its first caller is this agent, and it notices if that dies.
+fn set_up(folder: &AttemptFolder) -> io::Result<(UnixListener, UnixStream)> {
+    folder.create()?;
+    let listener = spool::listen(&folder.socket())?;
+    let socket = std::os::unix::net::UnixStream::connect(socket::ShortPath::new(&folder.socket())?.path())?;
+    socket.set_nonblocking(true)?;
+    Ok((listener, UnixStream::from_std(socket)?))
+}
+
 struct Minder {
     id: AttemptId,
     node: String,
@@ -150,7 +160,7 @@ struct Minder {
 }
 
 impl Minder {
-    async fn run(mut self, first: Option<Instruction>) {
+    async fn run(mut self, first: Option<(UnixStream, Instruction)>) {
         let ended = self.see_through(first).await;
         let outcome = ended.outcome.clone().unwrap_or_default();
         info!(code = outcome.exit_code, signal = outcome.signal, cause = outcome.message, "ended");
@@ -163,11 +173,16 @@ impl Minder {
         }
     }
 
-    async fn see_through(&mut self, mut first: Option<Instruction>) -> Ended {
+    async fn see_through(&mut self, first: Option<(UnixStream, Instruction)>) -> Ended {
+        if let Some((socket, instruction)) = first
+            && let Ok(ended) = self.converse(socket, Some(instruction)).await
+        {
+            return ended;
+        }
         loop {
             match socket::connect(&self.folder.socket()).await {
                 Ok(socket) => {
-                    if let Ok(ended) = self.converse(socket, first.take()).await {
+                    if let Ok(ended) = self.converse(socket, None).await {
                         return ended;
                     }
                 }

@@ -122,11 +122,15 @@ async fn start_step(client: &Client, job: u64, request: &StepRequest, patience: 
             .tell(format_args!("job {job}: the step waits for others that hold its resources; --overlap shares them"));
         reply.await
     };
-    let reply = match tokio::time::timeout(patience.at_most.unwrap_or(Duration::MAX), wait).await {
-        Ok(reply) => reply,
-        // Under the same key, so that a step which has just started is not lost.
-        Err(_) => ask(true).await,
-    };
+    // Asking for it at once tells a step that has to wait from a cluster that is slow to answer.
+    let mut reply = ask(true).await;
+    if reply.as_ref().is_err_and(|error| error.code() == Code::FailedPrecondition) {
+        reply = match tokio::time::timeout(patience.at_most.unwrap_or(Duration::MAX), wait).await {
+            Ok(reply) => reply,
+            // Under the same key, so that a step which has just started is not lost.
+            Err(_) => ask(true).await,
+        };
+    }
     match reply {
         Err(error) if error.code() == Code::NotFound => bail!("{error}; check --jobid or SLURM_JOB_ID"),
         Err(CallError::Refused(refusal)) => match allocation::look_up(client, job).await {

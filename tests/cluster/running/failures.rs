@@ -44,6 +44,8 @@ fn jobs_run_once_each_while_their_agent_keeps_dying() {
     }
     cluster.run(format!("rota wait {job}"));
     assert_eq!(cluster.run("sort -n ran"), cluster.run("seq 300"));
+    // Only the agent and its spawner are left.
+    cluster.await_output("grep -lz \"^$ROTA_LOCAL_DIR/n1$\" /proc/[0-9]*/cmdline | wc -l", "2");
 }
 
 #[test]
