@@ -193,6 +193,7 @@ fn choose_partitions(state: &State, request: &mut Request, warnings: &mut Vec<St
         })?],
         names => names.iter().filter_map(|name| config.partition(name)).collect(),
     };
+    share_default_time(request, &asked, warnings);
     let mut accepted: Option<Request> = None;
     let mut objections = Vec::new();
     for partition in asked {
@@ -215,10 +216,25 @@ fn choose_partitions(state: &State, request: &mut Request, warnings: &mut Vec<St
     Ok(())
 }
 
+/// A job has one time limit, and one that nobody asked for must not keep it out of a partition.
+fn share_default_time(request: &mut Request, partitions: &[&Partition], warnings: &mut Vec<String>) {
+    let strictest = partitions.iter().filter(|it| it.max_time_seconds > 0).min_by_key(|it| it.max_time_seconds);
+    if let (None, Some(first), Some(strictest)) = (request.time_limit_seconds, partitions.first(), strictest)
+        && default_time(first).is_none_or(|seconds| seconds > strictest.max_time_seconds)
+    {
+        let (most, name) = (strictest.max_time_seconds, &strictest.name);
+        request.time_limit_seconds = Some(most);
+        warnings.push(format!("job names no time limit, so it gets {}, which partition {name} allows", Seconds(most)));
+    }
+}
+
+fn default_time(partition: &Partition) -> Option<u64> {
+    [partition.default_time_seconds, partition.max_time_seconds].into_iter().find(|&time| time > 0)
+}
+
 fn with_defaults(state: &State, asked: &Request, partition: &Partition) -> Request {
     let mut request = asked.clone();
-    let default_time = [partition.default_time_seconds, partition.max_time_seconds].into_iter().find(|&time| time > 0);
-    request.time_limit_seconds = request.time_limit_seconds.or(default_time).or(Some(0));
+    request.time_limit_seconds = request.time_limit_seconds.or(default_time(partition)).or(Some(0));
     request.demands.retain(|demand| !demand.is_default);
     if request.all_demands().all(|demand| demand.resource != MEMORY) {
         let default = partition.default_memory.as_ref().or(state.config().default_memory.as_ref());
