@@ -1,6 +1,6 @@
 # `make run` and `make test` need only Rust. CONTRIBUTING.md says what the other targets need.
 
-.PHONY: build run test lint test-scenarios test-mpi test-ecosystem test-cgroup
+.PHONY: build run test lint test-scenarios test-compat test-mpi test-ecosystem test-cgroup
 
 build:
 	cargo build --release --locked --workspace
@@ -19,10 +19,13 @@ lint:
 test-scenarios: build
 	tests/scenarios/run
 
+test-compat: build
+	target/release/rota local --slurm-conf tests/compat/cluster.conf -- tests/compat/run
+
 test-mpi: build
 	tests/clients/run mpi
 
-test-ecosystem: build
+test-ecosystem: test-compat
 	tests/clients/run
 
 test-cgroup: build

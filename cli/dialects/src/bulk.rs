@@ -135,7 +135,7 @@ fn with_plain_keys(table: Table) -> Table {
 
 fn text(value: &Value, separator: &str) -> Result<String> {
     Ok(match value {
-        Value::String(text) => text.replace("\r\n", "\n"),
+        Value::String(text) => text.clone(),
         Value::Array(items) => items.iter().map(|it| text(it, separator)).collect::<Result<Vec<_>>>()?.join(separator),
         Value::Table(_) => bail!("takes text, a number or a list, not a table"),
         other => other.to_string(),

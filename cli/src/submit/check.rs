@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 use clap::Args;
 use rota_dialects::config::DIALECTS;
@@ -51,6 +51,9 @@ impl Check {
             }
         };
         let job = read().with_context(|| script_name(path))?;
+        let limit = config.unwrap_or_default().settings().in_force().max_array_tasks;
+        let tasks = array(&job.spec).map_or(0, |indices| indices.len());
+        ensure!(tasks <= limit, "the array has {tasks} tasks, and the limit is {limit} (setting max_array_tasks)");
         if self.output.json { print_json(&job) } else { print_words(&job) }
     }
 }

@@ -51,6 +51,13 @@ fn the_dialect_and_the_site_can_be_named() {
 }
 
 #[test]
+fn a_slip_in_any_dialects_prefix_is_warned_of() {
+    for line in ["#BATCH -t 5", "#PSB -l walltime=5", "# $ -cwd"] {
+        assert_eq!(check(&format!("{line}\ntrue\n"), &[])["warnings"].as_array().unwrap().len(), 1, "{line}");
+    }
+}
+
+#[test]
 fn the_examples_are_read_without_a_warning() {
     for script in ["sweep.sbatch", "solve.pbs", "chunks.pbs", "threads.sge"] {
         let output = rota(&["check", "--json", "--config", "rota.toml", script]);

@@ -10,11 +10,12 @@ use rota_proto::{
 use serde::{Deserialize, Serialize};
 
 use super::values::*;
-use super::{DEFAULT_NAME, parse_toml};
+use super::{DEFAULT_NAME, parse_toml, require_content};
 
 const ALL_NODES: &str = "ALL";
 
 pub fn from_toml(file: &[u8]) -> Result<Config> {
+    require_content(file)?;
     let config = Config::from(parse_toml::<File>(file)?);
     for (name, environment) in &config.qsub().environments {
         let is_fixed = environment.rule() == SlotRule::Fixed;

@@ -8,7 +8,7 @@ use rota_proto::request::{GPU, MEMORY};
 use rota_proto::{Config, Demand, NodeGroup, Partition, Scope, Settings, hostlist};
 
 use super::values::{PARTITION_STATES, add_gpus};
-use super::{DEFAULT_NAME, text_of};
+use super::{DEFAULT_NAME, require_content, text_of};
 use crate::quantity::{self, Units, number};
 use crate::spelling::{choose, items, yes_or_no};
 use crate::time;
@@ -24,6 +24,7 @@ pub struct Imported {
 
 /// `include` is given the path of each `Include` line as written, and returns that file.
 pub fn from_slurm_conf(file: &[u8], mut include: impl FnMut(&str) -> Result<Vec<u8>>) -> Result<Imported> {
+    require_content(file)?;
     let mut importer = Importer::default();
     importer.config.name = DEFAULT_NAME.into();
     importer.read(file, &mut include)?;
@@ -49,7 +50,7 @@ struct Importer {
 
 impl Importer {
     fn read(&mut self, file: &[u8], include: &mut dyn FnMut(&str) -> Result<Vec<u8>>) -> Result<()> {
-        for (number, line) in logical_lines(text_of(file)?) {
+        for (number, line) in logical_lines(&text_of(file)?) {
             let result = match line.split_once(char::is_whitespace) {
                 Some((word, path)) if word.eq_ignore_ascii_case("include") => {
                     self.includes += 1;

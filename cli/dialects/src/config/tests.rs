@@ -82,3 +82,10 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn old_line_ends_are_read_and_an_empty_file_is_refused() {
+    let import = |file: &str| from_slurm_conf(file.as_bytes(), |_| Ok(Vec::new())).map(|imported| imported.config);
+    assert_eq!(import("# nodes\rNodeName=n1\r").unwrap(), import("NodeName=n1\n").unwrap());
+    assert!(import("# nothing\n").is_err() && from_toml(b"\n").is_err());
+}

@@ -56,7 +56,8 @@ pub const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-w e|w|n|p|v", "p and v are as -verify; every request is checked"
         => { o.verify = choose(v, &[("e", false), ("w", false), ("n", false), ("p", true), ("v", true)])? };
     "-R y|n", "the first jobs that are blocked always get a reservation" => { yes_or_no(v)?; };
-    "-now y|n", "only n: a job waits its turn" => { ensure!(!yes_or_no(v)?, "y is not supported; use srun --immediate") };
+    "-now y|n", "only n: a job waits its turn"
+        => { ensure!(!yes_or_no(v)?, "y is not supported; use srun --immediate") };
     "-clear", "forgets the options before it" => { o.clear() };
     "-C PREFIX", "what marks a directive, in place of #$" => { o.prefix = Some(v.string()) };
     "--idempotency-key=KEY", "repeats a submission whose outcome is unknown" => { o.key = Some(v.string()) };

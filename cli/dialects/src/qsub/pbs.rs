@@ -15,7 +15,8 @@ type Table = &'static [Flag<Options>];
 /// What both take.
 pub const OPTIONS: Table = flags! { |o, v|
     "-N NAME", "the job's name" => { o.spec.name = v.string() };
-    "-q QUEUE[@SERVER]", "the partition" => { o.queues = v.split('@').take(1).flat_map(items).map(Into::into).collect() };
+    "-q QUEUE[@SERVER]", "the partition"
+        => { o.queues = v.split('@').take(1).flat_map(items).map(Into::into).collect() };
     "-l RESOURCES", "NAME=VALUE[/SCOPE],..." => { o.add_resources(v)? };
     "-A ACCOUNT", "the account to charge" => { o.spec.account = v.string() };
     "-P PROJECT", "the account, unless -A names one" => { o.project = v.string() };

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::{Context, Result, bail, ensure};
 use rota_proto::request::{GPU, MEMORY};
-use rota_proto::{Config, Demand, Dialect, Scope, SignalTarget, TaskGroup, WarningSignal};
+use rota_proto::{Config, Demand, Dialect, Scope, SignalTarget, TaskGroup, WarningSignal, hostlist};
 
 use super::{Options, Site};
 use crate::quantity::{self, Units, number, scope_name, scoped};
@@ -98,7 +98,7 @@ pub fn reference(dialect: Dialect) -> String {
             Kind::Gpus(scope) => format!("GPUs, per {}", scope_name(*scope)),
             Kind::Time => "the time limit".into(),
             Kind::SoftTime => "SIGUSR1 after this time; without a longer h_rt, the time limit".into(),
-            Kind::Hosts => "hosts, with * and ? and joined by \\|".into(),
+            Kind::Hosts => "hosts, with * and ? and joined by \\|; after !, hosts to avoid".into(),
             Kind::Features => "features of the nodes".into(),
             Kind::Queue => "the partition".into(),
             Kind::Exclusive => "whole nodes".into(),
@@ -206,6 +206,7 @@ impl Options {
             Some(Kind::Shape(_)) => {}
             Some(Kind::Time) => self.request.time_limit_seconds = Some(seconds()?),
             Some(Kind::SoftTime) => self.set_soft_limit(seconds()?),
+            Some(Kind::Hosts) if value.starts_with('!') => self.request.excluded_nodes = avoided_hosts(value, site)?,
             Some(Kind::Hosts) => {
                 let hosts = host_patterns(value)?;
                 self.groups().iter_mut().for_each(|group| group.hosts.clone_from(&hosts));
@@ -314,6 +315,14 @@ pub(super) fn host_patterns(value: &str) -> Result<Vec<String>> {
     let is_plain = |it: &String| !it.is_empty() && !it.contains(['!', '&', '(', '[', '@']);
     ensure!(patterns.iter().all(is_plain), "{value:?} is not supported; write names with * and ?, joined by |");
     Ok(patterns)
+}
+
+/// `!n1&!n2`, or `!(n1|gpu*)`.
+fn avoided_hosts(value: &str, site: Site) -> Result<Vec<String>> {
+    let patterns = host_patterns(&value[1..].replace("&!", "|"))?;
+    let Some(config) = site.config else { return Ok(patterns) };
+    let is_avoided = |name: &&String| patterns.iter().any(|pattern| hostlist::matches(pattern, name));
+    Ok(config.node_names().filter(is_avoided).cloned().collect())
 }
 
 pub(super) fn require(group: &mut TaskGroup, expression: &str) {

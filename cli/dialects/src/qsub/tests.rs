@@ -176,6 +176,7 @@ fn forms_that_real_scripts_use() {
     assert_eq!((&*job.spec.name, job.spec.nice, request.time_limit()), ("two words", 1, Some(120)));
     assert_eq!((&*request.groups[0].hosts[0], request.least_total(MEMORY)), ("n*", Some(GIB.div_ceil(10))));
     assert_eq!((request.partitions.len(), job.warnings.len()), (2, 0));
+    assert_eq!(read("#$ -l h='!n1&!*3'").spec.request().excluded_nodes, ["n1", "n3"]);
     assert_eq!(qsub("-l h_rt=35 job.sh", "#$ -l h_rt=60\n").unwrap().spec.request().time_limit(), Some(35));
 }
 

@@ -47,6 +47,12 @@ impl Options {
             (self.request, self.launch) = (spec.request().clone(), spec.launch().clone());
             (self.spec, self.warnings) = (spec.clone(), warnings.clone());
         }
+        // `rota submit` reads every dialect, so a slip in any one's prefix is worth a warning.
+        let has_none = foreign.is_none()
+            && [script::SLURM, script::PBS, script::GRID_ENGINE].iter().all(|it| !script.mentions(*it));
+        for prefix in [script::PBS, script::GRID_ENGINE].into_iter().filter(|_| has_none && self.tool == Tool::Submit) {
+            script.directives(prefix, &mut self.warnings)?;
+        }
         for directive in script.directives(script::SLURM, &mut self.warnings)? {
             let known = self.warnings.len();
             let warnings = directive.apply(&self.tool.syntax(), self, &[])?;

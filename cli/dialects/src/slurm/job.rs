@@ -104,14 +104,18 @@ impl Options {
     }
 
     pub(super) fn set_features(&mut self, expression: &str) -> Result<()> {
-        Features::parse(expression)?;
-        self.group().features = expression.into();
+        let plain = expression.replace('[', "(").replace(']', ")");
+        Features::parse(&plain)?;
+        if plain != expression {
+            self.warnings.push(format!("--constraint={expression} is read as {plain}: the job's nodes may differ"));
+        }
+        self.group().features = plain;
         Ok(())
     }
 
     pub(super) fn hosts(&self, value: &Value, is_file: bool) -> Result<Vec<String>> {
         if is_file {
-            return Ok(hostlist::expand(text_of(&self.caller.read(value.bytes)?)?)?);
+            return Ok(hostlist::expand(&text_of(&self.caller.read(value.bytes)?)?)?);
         }
         Ok(hostlist::expand(value)?)
     }

@@ -94,6 +94,7 @@ fn mistakes_are_refused_with_a_hint() {
 fn what_has_no_effect_is_warned_of() {
     assert!(read("#SBATCH -o $HOME/run.log").warnings[0].starts_with("line 2: $HOME stays as written"));
     assert!(read("#SBATCH --hint=nomultithread").warnings[0].starts_with("line 2: --hint is ignored"));
+    assert!(read("#SBATCH -C [a|b]").warnings[0].contains("is read as (a|b)"));
     assert!(read("#SBATCH --mem=100K").warnings[0].contains("under 1 MiB"));
 }
 

@@ -113,6 +113,7 @@ fn lines(server: &Server, records: &[Job]) -> Result<Vec<(String, String)>> {
 fn element(records: &[Job]) -> Value {
     let (job, spec) = (&records[0], records[0].spec());
     let tasks = records.iter().filter(|record| record.allocation.is_some());
+    let tasks = tasks.map(|it| json!({ "JAT_task_number": it.indices().first().unwrap_or(1) }));
     let requests = resources(job)
         .into_iter()
         .filter_map(|it| it.split_once('=').map(|(name, value)| json!({ "CE_name": name, "CE_stringval": value })));
@@ -128,7 +129,7 @@ fn element(records: &[Job]) -> Value {
         "JB_cwd": job.work_dir().to_string_lossy(),
         "JB_pe": environment(job).map(|(name, _)| name),
         "JB_ja_tasks": {
-            "ulong_sublist": tasks.map(|it| json!({ "JAT_task_number": it.indices().first().unwrap_or(1) })).collect::<Value>(),
+            "ulong_sublist": tasks.collect::<Value>(),
         },
     })
 }

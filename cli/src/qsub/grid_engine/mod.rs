@@ -41,7 +41,8 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-t", "a job has one line, with its first node" => (Ignored);
 };
 
-const HEADING: &str = "job-ID  prior   name       user         state submit/start at     queue                          slots ja-task-ID ";
+const HEADING: &str = "job-ID  prior   name       user         state submit/start at     \
+    queue                          slots ja-task-ID ";
 
 #[derive(Default)]
 pub(super) struct Options {

@@ -98,7 +98,10 @@ fn attributes(queue: &Partition, counts: Counts) -> Value {
         "queue_type": "Execution",
         "total_jobs": counts.total(),
         "state_count": counts.by_name(),
-        "resources_max": { "walltime": time(queue.max_time_seconds), "nodect": Some(queue.max_nodes).filter(|&it| it > 0) },
+        "resources_max": {
+            "walltime": time(queue.max_time_seconds),
+            "nodect": Some(queue.max_nodes).filter(|&it| it > 0),
+        },
         "resources_default": { "walltime": time(queue.default_time_seconds) },
         "enabled": enabled,
         "started": started,

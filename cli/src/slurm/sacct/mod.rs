@@ -52,7 +52,8 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-N, --nodelist=HOSTS", "only jobs on these nodes" => { o.filter.nodes.extend(hostlist::expand(v)?) };
     "-i, --nnodes=MIN[-MAX]", "only jobs of so many nodes" => { o.nodes = Some(range(v)?) };
     "-I, --ncpus=MIN[-MAX]", "only jobs of so many CPUs" => { o.cpus = Some(range(v)?) };
-    "-k, --timelimit-min=TIME", "only jobs with this limit; with -K, at least" => { o.least_time = Some(time::slurm(v)?) };
+    "-k, --timelimit-min=TIME", "only jobs with this limit; with -K, at least"
+        => { o.least_time = Some(time::slurm(v)?) };
     "-K, --timelimit-max=TIME", "only jobs with at most this limit" => { o.most_time = Some(time::slurm(v)?) };
     "-X, --allocations", "no steps" => { o.no_steps = true };
     "--array", "a line for each task of an array" => { o.unfold = true };

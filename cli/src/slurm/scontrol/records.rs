@@ -44,7 +44,8 @@ pub fn job(job: &Job, with_details: bool) -> Record {
         "Requeue" => u8::from(is_batch && spec.requeue() != Requeue::Never), "Restarts" => job.restarts,
             "BatchFlag" => u8::from(is_batch), "Reboot" => 0, "ExitCode" => terms::exit_code(job.outcome());
         "DerivedExitCode" if with_details => terms::derived_exit_code(job);
-        "RunTime" => slurm_clock(job.elapsed_seconds()), "TimeLimit" => time_limit(job.time_limit()), "TimeMin" => "N/A";
+        "RunTime" => slurm_clock(job.elapsed_seconds()), "TimeLimit" => time_limit(job.time_limit()),
+            "TimeMin" => "N/A";
         "SubmitTime" => moment(job.submitted_ms, UNKNOWN), "EligibleTime" => moment(job.eligible_ms(), UNKNOWN);
         "AccrueTime" => moment(job.eligible_ms(), UNKNOWN);
         "StartTime" => moment(terms::start_ms(job), UNKNOWN), "EndTime" => moment(job.end_ms(), UNKNOWN),
@@ -133,7 +134,8 @@ pub fn node(node: &Node, with_details: bool) -> Record {
         "Partitions" if !node.partitions.is_empty() => node.partitions.join(",");
         "CfgTRES" => tres(node.cpus, node.memory_bytes, node.gpus.len());
         "AllocTRES" => tres(node.used_cpus, node.used_memory_bytes, node.used_gpus.len());
-        "Reason" if node.trouble().is_some() => node.trouble().unwrap_or_default().to_owned() + &since.unwrap_or_default();
+        "Reason" if node.trouble().is_some()
+            => node.trouble().unwrap_or_default().to_owned() + &since.unwrap_or_default();
         "ReservationName" if !node.reservations.is_empty() => node.reservations.join(",");
     }
 }

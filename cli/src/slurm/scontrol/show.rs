@@ -135,7 +135,7 @@ fn hosts(list: Option<&str>) -> Result<Vec<String>> {
     match list.context("name the hosts, as in n[1-4]")? {
         path if path.starts_with('/') => {
             let file = caller::read_file(path.into()).with_context(|| format!("cannot read {path}"))?;
-            Ok(hostlist::expand(text_of(&file)?)?)
+            Ok(hostlist::expand(&text_of(&file)?)?)
         }
         list => Ok(hostlist::expand(list)?),
     }

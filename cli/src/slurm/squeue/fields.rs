@@ -42,7 +42,8 @@ pub const JOBS: Fields<Job> = fields! { |job|
     "PendingTime", "PENDING_TIME" => job.waited_seconds();
     "%M TimeUsed", "TIME" => length(Some(job.elapsed_seconds()), "");
     "%l TimeLimit", "TIME_LIMIT" => length(job.time_limit(), "UNLIMITED");
-    "%L TimeLeft", "TIME_LEFT" => length(job.time_limit().map(|it| it.saturating_sub(job.elapsed_seconds())), "UNLIMITED");
+    "%L TimeLeft", "TIME_LEFT"
+        => length(job.time_limit().map(|it| it.saturating_sub(job.elapsed_seconds())), "UNLIMITED");
     "%D NumNodes", "NODES" => job.size().nodes;
     "MaxNodes", "MAX_NODES" => terms::group(job).max_nodes;
     "%C NumCPUs", "CPUS" => job.size().cpus;
