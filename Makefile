@@ -1,6 +1,9 @@
 # `make run` and `make test` need only Rust. CONTRIBUTING.md says what the other targets need.
 
 .PHONY: build run test lint test-scenarios test-compat test-mpi test-ecosystem test-cgroup
+.PHONY: sim sim-replay
+
+SEEDS = 1000
 
 build:
 	cargo build --release --locked --workspace
@@ -15,6 +18,12 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	.ci/lint-scripts
+
+sim: build
+	target/release/rota-simulation run $(SEEDS)
+
+sim-replay: build
+	target/release/rota-simulation replay $(SEED)
 
 test-scenarios: build
 	tests/scenarios/run
