@@ -61,7 +61,9 @@ const EVERY_JOB: &[Row] = &[
             true => node.share.gpus.iter().filter(|&other| other < gpu).count() as u32,
             false => *gpu,
         };
-        list(scene.task.map_or(&node.share.gpus[..], |task| task.gpus).iter().map(visible))
+        let own = list(scene.task.map_or(&node.share.gpus[..], |task| task.gpus).iter().map(visible));
+        // Unset, it would show a step without GPUs all those of its job.
+        own.or_else(|| (!node.share.gpus.is_empty()).then(OsString::new))
     }),
 ];
 

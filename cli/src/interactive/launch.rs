@@ -124,6 +124,11 @@ impl Plan {
                 TaskGroup { tasks, min_nodes: 1, max_nodes: 0, hosts: vec![node.clone()], ..group.clone() }
             };
             job.groups = job.required_nodes.iter().map(on_node).collect();
+        } else if step.overcommit {
+            // The CPUs of one task on each node.
+            let for_tasks = if step.tasks_per_node > 0 { step.tasks.div_ceil(step.tasks_per_node) } else { 1 };
+            let nodes = group.min_nodes.max(for_tasks).max(job.required_nodes.len() as u32).max(1);
+            job.groups = vec![TaskGroup { tasks: 0, tasks_per_node: 1, min_nodes: nodes, ..group }];
         } else {
             job.groups = vec![group];
             (step.tasks, step.min_nodes, step.max_nodes, step.tasks_per_node) = (0, 0, 0, 0);

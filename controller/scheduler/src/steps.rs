@@ -11,6 +11,8 @@ use rota_state::{Attempt, Node, State};
 use crate::grant::choose_gpus;
 use crate::placement::{largest, spread};
 
+const MAX_OVERCOMMITTED_TASKS: u64 = 512;
+
 /// `None` means that other steps are in the way.
 pub fn lay_out_step(state: &State, attempt: &Attempt, request: &StepRequest) -> Result<Option<Step>> {
     let shares = &attempt.allocation.shares;
@@ -128,7 +130,10 @@ impl Layout<'_> {
     /// What so many tasks take of one node, if it is there.
     fn share(&self, i: usize, left: &Share, tasks: u64, of_tasks: u64) -> Option<StepShare> {
         let (node, whole) = (self.node(i)?, self.job_share(i));
-        let portion = Portion { tasks, cpus: tasks.saturating_mul(self.cpus_per_task), nodes: 1, of_tasks };
+        let mut portion = Portion { tasks, cpus: tasks.saturating_mul(self.cpus_per_task), nodes: 1, of_tasks };
+        if self.request.overcommit && tasks <= MAX_OVERCOMMITTED_TASKS {
+            portion.cpus = portion.cpus.min(self.cpus_per_task.max(whole.cpus.len() as u64));
+        }
         let mut need = demanded(self.demands, portion, &node.amounts_of(whole));
         need.cpus = if self.request.exact { portion.cpus } else { portion.cpus.max(whole.cpus.len() as u64) };
         if !self.demands.iter().any(Demand::is_gpu) {
@@ -166,13 +171,19 @@ impl Layout<'_> {
 
     fn too_large(&self) -> String {
         let (request, allocation) = (self.request, &self.attempt.allocation);
-        let mut wanted =
-            vec![format!("{} of {}", counted(request.tasks.max(1), "task"), counted(self.cpus_per_task, "CPU"))];
+        let tasks = match request.tasks {
+            0 if request.tasks_per_node > 0 || request.min_nodes > 0 || !request.required_nodes.is_empty() => {
+                "tasks".into()
+            }
+            0 => format!("the job's {}", counted(allocation.shares.iter().map(Share::task_count).sum::<u32>(), "task")),
+            stated => counted(stated, "task"),
+        };
+        let mut wanted = vec![format!("{tasks} of {}", counted(self.cpus_per_task, "CPU"))];
         wanted.extend((request.min_nodes > 0).then(|| counted(request.min_nodes, "node")));
         wanted.extend(
             (request.tasks_per_node > 0).then(|| format!("{} per node", counted(request.tasks_per_node, "task"))),
         );
-        wanted.extend(self.demands.iter().map(crate::explain::option));
+        wanted.extend(self.demands.iter().filter(|it| it.amount > 0 || it.whole_node).map(crate::explain::option));
         let memory = Bytes(allocation.shares.iter().map(|share| share.memory_bytes).sum());
         format!(
             "step asks for {}; job {} has {}, {memory} and {} on {}",

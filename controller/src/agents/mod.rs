@@ -1,5 +1,6 @@
 //! The leader's side of the agents' streams.
 
+mod origins;
 mod roster;
 mod session;
 

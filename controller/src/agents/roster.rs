@@ -11,10 +11,12 @@ use prost::Message;
 use rota_proto::Liveness;
 use rota_proto::log::command::Action;
 use rota_proto::log::{Command, NodeSilence, Reply};
+use rota_state::State;
 use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
 use tonic::Status;
 
+use super::origins::Origins;
 use crate::intake::Shard;
 use crate::raft::Consensus;
 
@@ -28,6 +30,7 @@ pub struct Roster {
     /// One queue, so that a node's hello, its reports and its silence are committed in their order.
     reports: Shard<String>,
     presences: Mutex<HashMap<String, Presence>>,
+    origins: Mutex<Origins>,
     absent: watch::Sender<Arc<BTreeSet<String>>>,
 }
 
@@ -57,7 +60,15 @@ impl Roster {
         let everyone = consensus.replica.state().ledger().nodes().map(|node| node.name().to_owned()).collect();
         let absent = watch::Sender::new(Arc::new(everyone));
         let epoch = consensus.replica.state().header().epoch;
-        Self { consensus: consensus.clone(), epoch, term, reports, presences: Mutex::default(), absent }
+        Self {
+            consensus: consensus.clone(),
+            epoch,
+            term,
+            reports,
+            presences: Mutex::default(),
+            origins: Mutex::default(),
+            absent,
+        }
     }
 
     /// The nodes that must get no new job, since no order would reach them.
@@ -84,8 +95,14 @@ impl Roster {
     pub async fn listen_for_silence(&self) {
         loop {
             sleep(ROLL_CALL_INTERVAL).await;
-            let mut commits = Vec::new();
-            for silence in self.call_the_roll() {
+            let (state, mut commits) = (self.consensus.replica.state(), Vec::new());
+            // One more, since the first roll call may come right after a heartbeat.
+            let lost_after = state.settings().node_timeout_seconds.max(2) + 1;
+            let endings = self.origins().call_the_roll(&state, lost_after);
+            for ending in endings {
+                commits.push(self.enqueue("", Action::ChangeJobs(ending)).await);
+            }
+            for silence in self.call_the_roll(&state, lost_after) {
                 tracing::warn!(node = silence.node, liveness = ?silence.liveness(), "a node does not answer");
                 commits.push(self.enqueue(&silence.node.clone(), Action::Silence(silence)).await);
             }
@@ -94,10 +111,8 @@ impl Roster {
         }
     }
 
-    fn call_the_roll(&self) -> Vec<NodeSilence> {
-        let (state, mut presences) = (self.consensus.replica.state(), self.presences());
-        // One more, since the first roll call may come right after a heartbeat.
-        let lost_after = state.settings().node_timeout_seconds.max(2) + 1;
+    fn call_the_roll(&self, state: &State, lost_after: u64) -> Vec<NodeSilence> {
+        let mut presences = self.presences();
         let awaited =
             state.ledger().nodes().filter(|node| matches!(node.status.liveness(), Liveness::Up | Liveness::Silent));
         let silences = awaited.filter_map(|node| {
@@ -121,6 +136,10 @@ impl Roster {
             (false, true) => Arc::make_mut(absent).remove(node),
             _ => false,
         });
+    }
+
+    pub fn origins(&self) -> MutexGuard<'_, Origins> {
+        self.origins.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn presences(&self) -> MutexGuard<'_, HashMap<String, Presence>> {

@@ -190,6 +190,9 @@ impl Session {
     async fn receive(&mut self) -> Result<Message, Status> {
         loop {
             if let Some(message) = self.messages.message().await?.ok_or_else(gone)?.message {
+                if matches!(message, Message::Heartbeat(_)) {
+                    self.roster.origins().note_heard(&self.host.name);
+                }
                 return Ok(message);
             }
         }

@@ -65,3 +65,17 @@ fn srun_says_why_the_cluster_ended_its_job() {
     assert_mentions(run_until(&|| drop(cluster.run("scancel $(squeue -h -o %i)"))), "cancelled by");
     assert_mentions(run_until(&|| cluster.reboot("n2")), "node n2 rebooted");
 }
+
+#[test]
+fn the_job_of_a_command_whose_host_dies_ends_and_a_batch_job_from_there_goes_on() {
+    let config = "nodes = [{ names = 'n1', cpus = 2 }]\npartitions = [{ name = 'main', nodes = 'ALL' }]";
+    let cluster = crate::harness::Options::toml(&format!("{config}\nsettings = {{ node_timeout = '4s' }}")).start();
+    let token = cluster.run("rota token create");
+    cluster.submit("--wrap 'sleep 600'");
+    let salloc = cluster.spawn("exec salloc sh -c 'touch ready; exec sleep 600'");
+    cluster.await_file("ready");
+    cluster.kill("login");
+    drop(salloc);
+    cluster.await_output(format!("ROTA_TOKEN={token} squeue -h -t all -S i -o %T"), "RUNNING\nNODE_FAIL");
+    assert_mentions(cluster.run(format!("ROTA_TOKEN={token} rota why 2")), "login, where its command ran, fell silent");
+}

@@ -125,3 +125,22 @@ fn tasks_on_different_nodes_share_pairs_through_pmi() {
     assert_eq!(cluster.run("srun -l --mpi=pmi2 -N2 -n3 bash rank.sh | sort"), "0: from1\n1: from2\n2: from0");
     assert_eq!(cluster.try_run("srun --mpi=pmi2 -N2 -n3 bash rank.sh 2").code, 6);
 }
+
+#[test]
+fn a_step_can_leave_the_gpus_to_others() {
+    let cluster = Cluster::start("NodeName=n1 CPUs=2 RealMemory=1000 Gres=gpu:2");
+    let script = "for gres in none gpu:1; do srun -n1 --gres=$gres sh -c 'echo [${CUDA_VISIBLE_DEVICES-all}]'; done";
+    assert_eq!(output_of(&cluster, "-n2 --gpus-per-task=1", script), "[]\n[0]");
+}
+
+#[test]
+fn tasks_outnumber_cpus_only_with_overcommit() {
+    let cluster = Cluster::start(TWO_NODES);
+    let per_node = "printenv SLURMD_NODENAME | sort | uniq -c | xargs";
+    assert_eq!(cluster.run(format!("srun -O -N2 -n20 {per_node}")), "10 n1 10 n2");
+    assert_eq!(cluster.run("sacct -nXP -j1 -o ncpus"), "2");
+    assert_eq!(cluster.run(format!("salloc -n2 srun -O -n5 {per_node}")), "5 n1");
+    assert_mentions(cluster.refused("salloc -n2 srun -n5 true"), "asks for 5 tasks of 1 CPU");
+    assert_mentions(cluster.refused("salloc -n2 srun -O -n513 true"), "asks for 513 tasks");
+    assert_mentions(cluster.refused("salloc -n2 env -u SLURM_NTASKS srun -c2 true"), "the job's 2 tasks of 2 CPUs");
+}

@@ -89,7 +89,8 @@ impl Options {
     }
 
     pub(super) fn set_gres(&mut self, value: &Value) -> Result<()> {
-        let list = if value.eq_ignore_ascii_case("none") { "" } else { value };
+        self.run.no_gpus = value.eq_ignore_ascii_case("none");
+        let list = if self.run.no_gpus { "" } else { value };
         self.replace_demands(value, counters(list, value.flag, Scope::Node)?)
     }
 

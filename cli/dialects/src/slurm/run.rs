@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, bail};
 use bstr::{BString, ByteSlice};
-use rota_proto::StepRequest;
 use rota_proto::config::MAX_CPUS_PER_NODE;
-use rota_proto::request::MEMORY;
+use rota_proto::request::{GPU, MEMORY};
+use rota_proto::{Demand, Scope, StepRequest};
 
 use super::Options;
 use crate::Environment;
@@ -42,6 +42,9 @@ pub struct RunOptions {
     pub(super) exact: bool,
     pub(super) whole: bool,
     pub(super) overlap: bool,
+    pub(super) overcommit: bool,
+    /// `--gres=none`.
+    pub(super) no_gpus: bool,
 }
 
 /// Which tasks a stream of `srun` is connected to, or the file that they use in its place.
@@ -159,9 +162,10 @@ impl Options {
             cpus_per_task: group.cpus_per_task,
             required_nodes: self.request.required_nodes.clone(),
             excluded_nodes: self.request.excluded_nodes.clone(),
-            demands: demands.cloned().collect(),
+            demands: demands.cloned().chain(self.run.no_gpus.then(|| Demand::new(GPU, 0, Scope::Node))).collect(),
             distribution: self.distribution.into(),
             overlap: self.run.overlap,
+            overcommit: self.run.overcommit,
             exact: is_exact && !self.run.whole,
         }
     }

@@ -114,6 +114,8 @@ pub const SRUN: Table = flags! { |o, v|
     "--exact" in "*_EXACT", "takes only its tasks' CPUs" => { o.run.exact = true };
     "--whole" in "*_WHOLE", "takes all that the job has on its nodes" => { o.run.whole = true };
     "--overlap" in "*_OVERLAP", "shares resources with other steps" => { o.run.overlap = true };
+    "-O, --overcommit" in "*_OVERCOMMIT", "lets up to 512 tasks on a node share their CPUs"
+        => { o.run.overcommit = true };
     "-I, --immediate[=SECONDS]" in "*_IMMEDIATE", "gives up if it cannot start soon" => { o.run.set_immediate(v)? };
     "-l, --label" in "*_LABELIO", "starts each line with its task's rank" => { o.run.label = true };
     "-u, --unbuffered" in "*_UNBUFFEREDIO", "passes output on without waiting for a line's end"
@@ -170,7 +172,7 @@ pub const UNSUPPORTED: Table = flags! { |o, v|
     "--prefer=FEATURES", "features are required or not; use --constraint" => (Ignored);
     "--tmp=SIZE", "rota does not count disk space; a site can declare a counter for it" => (Ignored);
     "-s, --oversubscribe", "a CPU is never given to two jobs; steps share with --overlap" => (Ignored);
-    "-O, --overcommit", "every task gets a CPU" => (Ignored);
+    "-O, --overcommit", "every task of a job gets a CPU; give this option to srun" => (Ignored);
     "-k, --no-kill[=off]", "a job ends when one of its nodes fails" => (Ignored);
     "--contiguous", "rota knows nothing of the network's layout" => (Ignored);
     "--switches=N", "rota knows nothing of the network's layout" => (Ignored);

@@ -1,0 +1,47 @@
+//! Ends the jobs of `srun` and `salloc` on hosts that have died, whose agents cannot do so.
+
+use std::collections::HashMap;
+
+use rota_proto::job_change::Action;
+use rota_proto::log::{Caller, ChangeJobs, Target};
+use rota_proto::{JobChange, JobKind, JobRef, JobState, Outcome};
+use rota_state::{JobId, State};
+
+/// Each search reads every attempt, so there are only about this many in one timeout.
+const SEARCHES_PER_TIMEOUT: u64 = 10;
+const JOBS_PER_SEARCH: usize = 1000;
+
+/// Time is counted in roll calls, from when this controller began to lead.
+#[derive(Default)]
+pub struct Origins {
+    now: u64,
+    last_heard: HashMap<String, u64>,
+}
+
+impl Origins {
+    pub fn note_heard(&mut self, host: &str) {
+        self.last_heard.insert(host.into(), self.now);
+    }
+
+    pub fn call_the_roll(&mut self, state: &State, lost_after: u64) -> Vec<ChangeJobs> {
+        self.now += 1;
+        if !self.now.is_multiple_of(lost_after.div_ceil(SEARCHES_PER_TIMEOUT)) {
+            return Vec::new();
+        }
+        let is_lost =
+            |host: &String| !host.is_empty() && self.now - self.last_heard.get(host).unwrap_or(&0) >= lost_after;
+        let orphans = state.ledger().attempts().filter(|it| is_lost(&it.class.origin) && !it.is_stopping());
+        let orphans =
+            orphans.filter_map(|it| state.job(JobId(it.id.job))).filter(|job| job.kind == JobKind::Interactive);
+        let endings = orphans.take(JOBS_PER_SEARCH).map(|job| {
+            let cause = format!("{}, where its command ran, fell silent", job.class.origin);
+            let change = Some(JobChange { action: Some(Action::Finish(Outcome::new(JobState::NodeFail, cause))) });
+            ChangeJobs {
+                caller: Some(Caller { user: job.class.user.clone(), ..Caller::default() }),
+                targets: vec![Target { job: Some(JobRef::whole(job.id.0)), change }],
+                ..ChangeJobs::default()
+            }
+        });
+        endings.collect()
+    }
+}
