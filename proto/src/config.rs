@@ -10,6 +10,13 @@ pub const MAX_CPUS_PER_NODE: u32 = 16_384;
 const MAX_GPUS_PER_NODE: usize = 1024;
 const MAX_SCRIPT_BYTES: u64 = 16 << 20;
 
+impl Partition {
+    /// The limit of a job that names none.
+    pub fn default_time(&self) -> Option<u64> {
+        [self.default_time_seconds, self.max_time_seconds].into_iter().find(|&time| time > 0)
+    }
+}
+
 impl Config {
     pub fn partition(&self, name: &str) -> Option<&Partition> {
         self.partitions.iter().find(|partition| partition.name == name)

@@ -19,15 +19,11 @@ pub struct Writer<'a> {
     pub node: Option<(&'a str, u32)>,
 }
 
-/// Replaces `%j %J %A %a %b %x %u %N %n %s %t %%`. A number after the `%` pads with zeros, and a
-/// backslash anywhere turns all of it off.
+/// Replaces `%j %J %A %a %b %x %u %N %n %s %t %%`. A number after the `%` pads with zeros. `%\` is a
+/// backslash, and as in Slurm any other backslash turns all of it off.
 pub fn expand(pattern: &[u8], job: &Job, writer: Writer) -> PathBuf {
     let mut path = Vec::new();
     let mut rest = pattern;
-    if pattern.contains(&b'\\') {
-        path.extend(pattern.iter().filter(|&&byte| byte != b'\\'));
-        rest = &[];
-    }
     while let [byte, after @ ..] = rest {
         let digits = after.iter().take_while(|byte| byte.is_ascii_digit()).count().min(MAX_WIDTH);
         let width = after[..digits].iter().fold(0, |n, digit| (n * 10 + usize::from(digit - b'0')).min(MAX_WIDTH));
@@ -35,6 +31,9 @@ pub fn expand(pattern: &[u8], job: &Job, writer: Writer) -> PathBuf {
         if let Some(value) = letter.and_then(|&letter| field(letter, width, job, writer)) {
             path.extend(value.as_bytes());
             rest = &after[digits + 1..];
+        } else if *byte == b'\\' {
+            path = pattern.iter().copied().filter(|&byte| byte != b'\\').collect();
+            break;
         } else {
             path.push(*byte);
             rest = after;
@@ -48,7 +47,7 @@ fn field(letter: u8, width: usize, job: &Job, writer: Writer) -> Option<String> 
     let index = job.array.as_ref().and_then(|part| part.index).map_or(NO_INDEX, u64::from);
     let (node, node_number) = writer.node.unwrap_or((job.nodes().next().map_or("", String::as_str), 0));
     Some(match (letter, writer.step) {
-        (b'%', _) => "%".into(),
+        (b'%' | b'\\', _) => char::from(letter).into(),
         (b'J', Some(step)) => format!("{}.{step}", number(job.id)),
         (b'j' | b'J', _) => number(job.id),
         (b'A', _) => number(job.array.as_ref().map_or(job.id, |part| part.array_id)),
@@ -82,5 +81,6 @@ mod tests {
         assert_eq!(path("%x-%A-%2a.%J.100%%"), PathBuf::from("sweep-7-09.12.100%"));
         assert_eq!(path("50%z%"), PathBuf::from("50%z%"));
         assert_eq!(path(r"\%j"), PathBuf::from("%j"));
+        assert_eq!(path(r"a%\b.%j"), PathBuf::from(r"a\b.12"));
     }
 }

@@ -133,6 +133,13 @@ impl TaskGroup {
 }
 
 impl Request {
+    /// Takes the limit that an update names, if it names one.
+    pub fn state_time_limit(&mut self, seconds: Option<u64>) {
+        if seconds.is_some() {
+            (self.time_limit_seconds, self.time_follows_partition) = (seconds, false);
+        }
+    }
+
     /// Its groups, of which there is always one.
     pub fn task_groups(&self) -> &[TaskGroup] {
         static ONE_TASK: LazyLock<[TaskGroup; 1]> = LazyLock::new(Default::default);

@@ -26,7 +26,8 @@ pub fn qsub(arguments: Vec<OsString>) -> Result<ExitCode> {
     let site = Site { config: Some(&config), jobs_named: &|pattern| cluster.own_jobs_named(pattern) };
     let dialect = dialect_of(&caller, &arguments, script.as_ref(), Some(&config))?;
     let mut options = Options::parse(dialect, &caller, &arguments)?;
-    script.iter().try_for_each(|script| options.read_script(script)).with_context(|| script_name(path))?;
+    let read = options.read_in_full(script.as_ref());
+    if script.is_some() { read.with_context(|| script_name(path)) } else { read }?;
     let job = options.submission(script.as_ref(), site)?;
     if options.interactive {
         job.warnings.iter().for_each(console::warn);

@@ -1,5 +1,7 @@
 //! Admission: fills in the defaults, and refuses what could never run, with the arithmetic.
 
+use std::collections::BTreeSet;
+
 use prost::Message;
 use rota_proto::features::Features;
 use rota_proto::indices::Indices;
@@ -183,7 +185,7 @@ fn hoist_licences(state: &State, request: &mut Request) {
     }
 }
 
-/// Keeps the partitions in which the job can run. The first of them gives the defaults.
+/// Keeps the partitions in which the job can run. The first of them gives the default memory.
 fn choose_partitions(state: &State, request: &mut Request, warnings: &mut Vec<String>) -> Result {
     let config = state.config();
     let asked: Vec<_> = match &request.partitions[..] {
@@ -193,7 +195,10 @@ fn choose_partitions(state: &State, request: &mut Request, warnings: &mut Vec<St
         })?],
         names => names.iter().filter_map(|name| config.partition(name)).collect(),
     };
-    share_default_time(request, &asked, warnings);
+    if request.time_follows_partition {
+        request.time_limit_seconds = None;
+    }
+    request.time_follows_partition = request.time_limit_seconds.is_none();
     let mut accepted: Option<Request> = None;
     let mut objections = Vec::new();
     for partition in asked {
@@ -213,28 +218,18 @@ fn choose_partitions(state: &State, request: &mut Request, warnings: &mut Vec<St
         (None, _) => return Err(refuse::invalid(by_partition.collect::<Vec<_>>().join("; "))),
     };
     warnings.extend(by_partition);
-    Ok(())
-}
-
-/// A job has one time limit, and one that nobody asked for must not keep it out of a partition.
-fn share_default_time(request: &mut Request, partitions: &[&Partition], warnings: &mut Vec<String>) {
-    let strictest = partitions.iter().filter(|it| it.max_time_seconds > 0).min_by_key(|it| it.max_time_seconds);
-    if let (None, Some(first), Some(strictest)) = (request.time_limit_seconds, partitions.first(), strictest)
-        && default_time(first).is_none_or(|seconds| seconds > strictest.max_time_seconds)
-    {
-        let (most, name) = (strictest.max_time_seconds, &strictest.name);
-        request.time_limit_seconds = Some(most);
-        warnings.push(format!("job names no time limit, so it gets {}, which partition {name} allows", Seconds(most)));
+    if request.time_follows_partition {
+        let defaults = request.partitions.iter().filter_map(|name| config.partition(name)).map(Partition::default_time);
+        let defaults: BTreeSet<_> = defaults.collect();
+        let longest = if defaults.contains(&None) { None } else { defaults.last().copied().flatten() };
+        (request.time_limit_seconds, request.time_follows_partition) = (longest.or(Some(0)), defaults.len() > 1);
     }
-}
-
-fn default_time(partition: &Partition) -> Option<u64> {
-    [partition.default_time_seconds, partition.max_time_seconds].into_iter().find(|&time| time > 0)
+    Ok(())
 }
 
 fn with_defaults(state: &State, asked: &Request, partition: &Partition) -> Request {
     let mut request = asked.clone();
-    request.time_limit_seconds = request.time_limit_seconds.or(default_time(partition)).or(Some(0));
+    request.time_limit_seconds = request.time_limit_seconds.or(partition.default_time()).or(Some(0));
     request.demands.retain(|demand| !demand.is_default);
     if request.all_demands().all(|demand| demand.resource != MEMORY) {
         let default = partition.default_memory.as_ref().or(state.config().default_memory.as_ref());
@@ -283,7 +278,10 @@ fn over_partition_limit(shape: &Shape, partition: &Partition) -> Option<String> 
     let (request, name, most_time) = (&shape.request, &partition.name, partition.max_time_seconds);
     let licences = shape.licences(request.least()).counters;
     let total = |name: &str| shape.state.config().licences.get(name).copied().unwrap_or(0);
-    if most_time > 0 && request.time_limit().is_none_or(|seconds| seconds > most_time) {
+    if most_time > 0
+        && !request.time_follows_partition
+        && request.time_limit().is_none_or(|seconds| seconds > most_time)
+    {
         let asked = request.time_limit().map_or("unlimited time".into(), |seconds| Seconds(seconds).to_string());
         Some(format!("job asks for {asked}, and partition {name} allows {}", Seconds(most_time)))
     } else if request.groups.len() == 1 && request.least().nodes > shape.most_nodes(name) {

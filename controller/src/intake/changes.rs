@@ -123,7 +123,7 @@ fn admit(state: &State, caller: &Caller, reference: &JobRef, update: &mut JobUpd
     for job in records.into_iter().filter(|job| !job.is_running()) {
         let mut spec = state.show(job).spec.unwrap_or_default();
         let mut request = update.request.clone().or(spec.request.take()).unwrap_or_default();
-        request.time_limit_seconds = update.time_limit_seconds.or(request.time_limit_seconds);
+        request.state_time_limit(update.time_limit_seconds);
         // An administrator may have set it, and it is not what changes.
         (spec.request, spec.nice) = (Some(request), 0);
         spec.account = update.account.clone().unwrap_or(spec.account);

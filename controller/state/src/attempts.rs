@@ -6,8 +6,8 @@ use rota_proto::indices::Indices;
 use rota_proto::log::{Class, NodeReport, Phase, Plan, Progress, Start};
 use rota_proto::report::Event as Reported;
 use rota_proto::{
-    Allocation, AttemptId, Ended, Hold, JobRefusal, JobState, Liveness, Outcome, Request, Requeue, RequeueJob, Share,
-    Usage,
+    Allocation, AttemptId, Ended, Hold, JobRefusal, JobState, Liveness, Outcome, Partition, Request, Requeue,
+    RequeueJob, Share, Usage,
 };
 
 use crate::digest::Digest;
@@ -76,12 +76,25 @@ impl State {
         let id = start.index.and_then(|index| self.split_off(job.id, &Indices::single(index))).unwrap_or(job.id);
         let progress = Progress { released: vec![false; allocation.shares.len()], ..Progress::default() };
         let attempt = AttemptId { job: id.0, attempt: start.attempt };
-        self.ledger.insert(Attempt { id: attempt, class: job.class.clone(), allocation: allocation.into(), progress });
-        self.edit_job(id, |job| job.phase = Phase::Running);
+        let class = self.class_in(&allocation.partition, &job.class);
+        self.ledger.insert(Attempt { id: attempt, class: class.clone(), allocation: allocation.into(), progress });
+        self.edit_job(id, |job| (job.phase, job.class) = (Phase::Running, class));
         self.reorder(attempt, |_| {});
         self.tell_of_start(id);
         self.mail(id, Occasion::Began);
         Ok(())
+    }
+
+    /// A time limit that follows the partition only ever shrinks, so the plan that placed the job holds.
+    fn class_in(&self, partition: &str, class: &Arc<Class>) -> Arc<Class> {
+        let (mut class, request) = (class.clone(), class.request());
+        if request.time_follows_partition
+            && let Some(limit) = self.config.partition(partition).and_then(Partition::default_time)
+        {
+            let limit = request.time_limit().map_or(limit, |planned| planned.min(limit));
+            Arc::make_mut(&mut class).request.get_or_insert_default().time_limit_seconds = Some(limit);
+        }
+        class
     }
 
     fn may_start(&self, job: &Job, start: &Start) -> bool {

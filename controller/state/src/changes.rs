@@ -172,7 +172,7 @@ fn edit(job: &mut Job, update: &JobUpdate, now_ms: u64) {
     set(&mut class.account, &update.account);
     let request = class.request.get_or_insert_default();
     set(request, &update.request);
-    request.time_limit_seconds = update.time_limit_seconds.or(request.time_limit_seconds);
+    request.state_time_limit(update.time_limit_seconds);
 
     set(&mut job.name, &update.name.as_deref().map(Arc::from));
     set(&mut job.nice, &update.nice);

@@ -1,6 +1,6 @@
 //! The commands of Grid Engine.
 
-use super::words;
+use super::{TWO_NODES, json, words};
 use crate::harness::{Cluster, Options};
 
 fn start() -> Cluster {
@@ -58,4 +58,32 @@ fn arrays_and_holds_by_name_show_in_qstat() {
     assert_eq!(cluster.read("all"), "1\n5");
     assert_eq!(cluster.refused("qstat -j 2"), "Following jobs do not exist: \n2");
     assert_eq!(words(&cluster.run("qhost -h n2"), 3)[..3], ["n2", "-", "4"]);
+}
+
+#[test]
+fn request_files_give_defaults_that_the_script_and_the_command_line_override() {
+    let cluster = Cluster::start("NodeName=n1\nPartitionName=a Nodes=n1 Default=YES\nPartitionName=b Nodes=n1");
+    cluster.run("mkdir project");
+    cluster.write(".sge_request", "\u{feff}# mine\r\n-l h_rt=100,h_vmem=1G\r\n\r\n-N home -A lab -q b\r\n");
+    cluster.write("project/.sge_request", "-l h_rt=200 -N project\n");
+    cluster.write("project/job.sh", "#$ -h -N script -q a\ntrue\n");
+    let submitted = |options: &str| {
+        let job = &json(&cluster, format!("cd project; rota show --json $(qsub -terse {options})"))[0];
+        ["name", "account", "partitions", "time_limit_seconds", "memory_bytes"]
+            .map(|key| job[key].to_string())
+            .join(" ")
+    };
+    assert_eq!(submitted("-h -b y true"), r#""project" "lab" ["b"] 200 1073741824"#);
+    assert_eq!(submitted("-l h_rt=300 job.sh"), r#""script" "lab" ["a"] 300 1073741824"#);
+
+    cluster.write("project/.sge_request", "\n-cdw\n");
+    let refusal = cluster.refused("cd project; qsub job.sh");
+    assert!(refusal.contains("project/.sge_request: line 2"), "{refusal}");
+}
+
+#[test]
+fn a_backslash_in_a_path_is_kept() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.run(r"mkdir 'a\b'; cd 'a\b'; echo echo one | qsub -N x -W block=true; echo echo two | qsub -sync y -cwd -o 'c\$JOB_ID'");
+    assert_eq!([r"a\b/x.o1", r"a\b/c\2"].map(|path| cluster.read(path)), ["one", "two"]);
 }

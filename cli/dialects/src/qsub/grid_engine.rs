@@ -81,7 +81,7 @@ impl Options {
                 .warn(self.line, format_args!("the soft -q {} is ignored: a queue is required or not", list.bytes));
         }
         // The command line replaces the script's queues.
-        if self.line.is_none() {
+        if std::mem::take(&mut self.has_default_queues) || self.line.is_none() {
             self.queues.clear();
         }
         self.queues.extend(list.list());

@@ -23,7 +23,7 @@ impl Options {
             self.spec.name = file_name.map_or("STDIN".into(), |name| name.to_str_lossy().into());
         }
         self.derive(site)?;
-        self.set_paths(site)?;
+        self.set_paths(site);
         let script = match script.filter(|_| !self.is_command) {
             Some(script) => {
                 self.launch.command = first.map(|path| self.caller.absolute(&path)).unwrap_or_default();

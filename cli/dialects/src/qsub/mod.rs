@@ -4,6 +4,7 @@
 //! paths are worked out afterwards, because each depends on options that may follow it.
 
 mod choice;
+mod defaults;
 mod grid_engine;
 pub mod ids;
 mod job;
@@ -80,6 +81,8 @@ pub struct Options {
     /// Grid Engine's `-soft` is in force.
     is_soft: bool,
     queues: Vec<String>,
+    /// They come from a file of defaults, and the next `-q` replaces them.
+    has_default_queues: bool,
     project: String,
     /// A parallel environment and its slots.
     slots: Option<(String, String)>,
@@ -124,6 +127,7 @@ impl Options {
             resources: Vec::new(),
             is_soft: false,
             queues: Vec::new(),
+            has_default_queues: false,
             project: String::new(),
             slots: None,
             throttle: None,
@@ -157,23 +161,35 @@ impl Options {
         !self.is_command && (!self.interactive || (self.script_path().is_some() && !self.runs_script))
     }
 
-    /// Reads everything again, this time on top of the script's directives.
-    pub fn read_script(&mut self, script: &Script) -> Result<()> {
-        let (syntax, stated) = (syntax(self.dialect), self.prefix.clone());
+    /// Reads everything again, this time on top of the user's defaults and the script's directives.
+    pub fn read_in_full(&mut self, script: Option<&Script>) -> Result<()> {
+        let prefix = self.prefix.take();
+        *self = Self::new(self.dialect, &self.caller, &self.arguments);
+        self.read_defaults()?;
+        script.iter().try_for_each(|script| self.read_directives(script, prefix.clone().or(self.prefix.clone())))?;
+        self.read_call()
+    }
+
+    fn read_directives(&mut self, script: &Script, stated: Option<String>) -> Result<()> {
         let usual = if self.dialect == Dialect::GridEngine { script::GRID_ENGINE } else { script::PBS };
         let prefix = Prefix { text: stated.as_deref().unwrap_or(usual.text), ..usual };
-        *self = Self::new(self.dialect, &self.caller, &self.arguments);
         let directives =
             if prefix.text.is_empty() { Vec::new() } else { script.directives(prefix, &mut self.warnings)? };
         if directives.is_empty() && stated.is_none() {
             self.warn_of_other_directives(script);
         }
+        self.follow(directives)
+    }
+
+    fn follow(&mut self, directives: Vec<script::Directive>) -> Result<()> {
+        let syntax = syntax(self.dialect);
+        self.is_soft = false;
         for directive in directives {
             self.line = Some(directive.line);
             let warnings = directive.apply(&syntax, self, paths::variables(self.dialect))?;
             self.warnings.extend(warnings);
         }
-        self.read_call()
+        Ok(())
     }
 
     fn warn_of_other_directives(&mut self, script: &Script) {
@@ -190,7 +206,7 @@ impl Options {
     /// Reads a script's directives for a command of another dialect.
     pub fn foreign(dialect: Dialect, caller: &Caller, path: Option<&BStr>, script: &Script) -> Result<Self> {
         let mut options = Self::parse(dialect, caller, &[])?;
-        options.read_script(script)?;
+        options.read_in_full(Some(script))?;
         options.operands = path.into_iter().map(Into::into).collect();
         ensure!(!options.interactive && !options.is_command, "its directives ask for no batch script; use qsub");
         Ok(options)
@@ -224,7 +240,7 @@ impl Options {
         options.read_call()?;
         ensure!(!options.exports_all && options.variables.0.is_empty(), "a job's variables cannot change");
         options.derive(site)?;
-        options.set_stated_paths(site)?;
+        options.set_stated_paths(site);
         let dependencies = options.spec.dependencies.take().or(spec.dependencies.clone());
         let (request, launch) = (Some(options.request), Some(options.launch));
         update::between(spec, &JobSpec { request, launch, dependencies, ..options.spec })

@@ -1,6 +1,5 @@
 //! Where a job's output goes: each dialect's default names and variables, as patterns.
 
-use anyhow::{Result, ensure};
 use bstr::{BString, ByteSlice};
 use rota_proto::Dialect;
 
@@ -45,26 +44,25 @@ pub(super) fn without_host(path: &[u8]) -> &[u8] {
 
 /// The pattern that stands for exactly `text`.
 fn literal(text: impl AsRef<[u8]>) -> Vec<u8> {
-    text.as_ref().replace("%", "%%")
+    text.as_ref().replace("%", "%%").replace("\\", "%\\")
 }
 
 impl Options {
-    pub(super) fn set_paths(&mut self, site: Site) -> Result<()> {
-        (self.launch.stdout, self.launch.stdout_in_directory) = self.destination(0, site)?;
-        (self.launch.stderr, self.launch.stderr_in_directory) = self.destination(1, site)?;
+    pub(super) fn set_paths(&mut self, site: Site) {
+        (self.launch.stdout, self.launch.stdout_in_directory) = self.destination(0, site);
+        (self.launch.stderr, self.launch.stderr_in_directory) = self.destination(1, site);
         self.launch.stdin = self.streams.input.as_ref().map(|path| self.pattern(path, site)).unwrap_or_default();
         self.join();
-        Ok(())
     }
 
     /// Leaves alone what no option names.
-    pub(super) fn set_stated_paths(&mut self, site: Site) -> Result<()> {
+    pub(super) fn set_stated_paths(&mut self, site: Site) {
         let whole = |(path, inside): Destination| if path.ends_with(b"/") { [path, inside].concat() } else { path };
         if self.streams.out.is_some() {
-            self.launch.stdout = whole(self.destination(0, site)?);
+            self.launch.stdout = whole(self.destination(0, site));
         }
         if self.streams.err.is_some() || self.streams.join == Some(Join::Apart) {
-            self.launch.stderr = whole(self.destination(1, site)?);
+            self.launch.stderr = whole(self.destination(1, site));
         }
         match self.streams.join {
             Some(Join::IntoOut) => self.launch.stderr.clear(),
@@ -73,7 +71,6 @@ impl Options {
             }
             _ => {}
         }
-        Ok(())
     }
 
     fn join(&mut self) {
@@ -89,16 +86,16 @@ impl Options {
     }
 
     /// Stream 0 is stdout, and 1 is stderr.
-    fn destination(&self, stream: usize, site: Site) -> Result<Destination> {
+    fn destination(&self, stream: usize, site: Site) -> Destination {
         let task = match self.dialect {
             _ if self.spec.array.is_none() => "",
             Dialect::Torque => "-%a",
             _ => ".%a",
         };
-        let name = literal(self.spec.name.replace(['/', '\\'], "_"));
+        let name = literal(self.spec.name.replace('/', "_"));
         let file = [&name[..], [b".o%A", b".e%A"][stream], task.as_bytes()].concat();
         let home = self.caller.environment.get("HOME").filter(|_| self.streams.at_home[stream]);
-        let (path, inside) = match [&self.streams.out, &self.streams.err][stream] {
+        match [&self.streams.out, &self.streams.err][stream] {
             None if self.dialect == Dialect::GridEngine => (file, Vec::new()),
             None => {
                 let directory = home.unwrap_or(self.caller.directory.as_bstr()).trim_end_with(|c| c == '/');
@@ -113,16 +110,14 @@ impl Options {
                 }
                 (path, file)
             }
-        };
-        ensure!(!path.contains(&b'\\'), "the path of the job's output cannot have a backslash: {}", path.as_bstr());
-        Ok((path, inside))
+        }
     }
 
     /// As far as this host can tell. The node looks again.
     fn is_directory(&self, pattern: &[u8]) -> bool {
         let home = self.caller.environment.get("HOME").unwrap_or_default();
         let base = if self.launch.work_dir.is_empty() { home.as_bytes() } else { &self.launch.work_dir[..] };
-        let path = pattern.replace("%%", "%");
+        let path = pattern.replace("%\\", "\\").replace("%%", "%");
         (self.caller.is_directory)(if path.starts_with(b"/") { path } else { [base, &path[..]].join(&b'/') }.as_bstr())
     }
 

@@ -28,7 +28,7 @@ fn words(line: &str) -> Vec<BString> {
 fn qsub_at(config: Option<&Config>, arguments: &str, script: impl AsRef<[u8]>) -> Result<Submission> {
     let (caller, arguments, script) = (Caller::example(), words(arguments), Script::new(script.as_ref())?);
     let mut options = Options::parse(dialect_of(&caller, &arguments, Some(&script), config)?, &caller, &arguments)?;
-    options.read_script(&script)?;
+    options.read_in_full(Some(&script))?;
     options.submission(Some(&script), Site { config, jobs_named: &|name| Ok(vec![name.len() as u64]) })
 }
 

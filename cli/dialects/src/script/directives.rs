@@ -32,6 +32,13 @@ impl Script {
         self.lines().any(|(_, line)| prefix.options(line).is_some_and(|rest| !rest.trim_ascii().is_empty()))
     }
 
+    /// For a file of nothing but options and comments, whose lines have no prefix.
+    pub fn bare_directives(&self, prefix: Prefix) -> Result<Vec<Directive>> {
+        let lines = self.lines().filter(|(_, text)| is_command(text));
+        let read = |(line, text)| Ok(Directive { line, words: prefix.words(text).context(format!("line {line}"))? });
+        lines.map(read).collect()
+    }
+
     pub fn directives(&self, prefix: Prefix, warnings: &mut Vec<String>) -> Result<Vec<Directive>> {
         let mut directives = Vec::new();
         let mut first_command = None;

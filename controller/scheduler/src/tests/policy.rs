@@ -251,3 +251,19 @@ fn a_partitions_state_and_times_apply() {
     assert_eq!((world.status(down), world.job(up).spec().request().time_limit()), ("PARTITION_DOWN", Some(300)));
     assert!(world.enqueue("ada", spec("-p drain")).is_err());
 }
+
+#[test]
+fn a_job_without_a_time_limit_gets_that_of_the_partition_in_which_it_starts() {
+    let mut world = World::new(
+        "NodeName=n[1-3] CPUs=1 RealMemory=1000\nPartitionName=short Nodes=n1 DefaultTime=5 MaxTime=10
+         PartitionName=long Nodes=n2 MaxTime=600\nPartitionName=endless Nodes=n3",
+    );
+    let jobs = [(); 3].map(|()| world.submit("-p short,long,endless"));
+    assert_eq!(jobs.map(|job| world.job(job).spec().request().time_limit()), [Some(300), Some(36_000), None]);
+
+    let [unstated, stated] = ["-p long,short", "-p long,short -t 7"].map(|options| world.submit(options));
+    for (ending, next, limit) in [(jobs[0], unstated, 300), (unstated, stated, 420)] {
+        world.exit(ending, 0);
+        assert_eq!((world.status(next), world.job(next).spec().request().time_limit()), ("RUNNING", Some(limit)));
+    }
+}
