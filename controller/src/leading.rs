@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use prost::Message;
-use rota_proto::Done;
 use rota_proto::log::command::Action;
 use rota_proto::log::{Command, Found, Plan, Reply};
 use rota_proto::units::now_ms;
+use rota_proto::{Done, Event, EventKind};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -53,8 +53,11 @@ async fn lead(
             anyhow::ensure!(consensus.replica.state().is_founded(), "cannot found the cluster: {}", refusal.message);
         }
     }
+    let name = consensus.leader().map(|leader| leader.controller.name).unwrap_or_default();
+    let elected = Event::new(EventKind::ControllerElected, "", format!("{name} leads in term {term}"));
     let agents = Arc::new(Roster::new(consensus, term));
     roster.send_replace(Some(agents.clone()));
+    decide(consensus, Action::Note(elected)).await;
     tokio::select! {
         failure = schedule(consensus, &agents) => failure,
         failure = sweep(consensus) => failure,

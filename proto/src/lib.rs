@@ -4,10 +4,12 @@
 
 mod accessors;
 pub mod config;
+mod event;
 pub mod features;
 pub mod hostlist;
 pub mod indices;
 mod job;
+mod node;
 pub mod output;
 mod refusal;
 pub mod request;

@@ -2,16 +2,16 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use rota_dialects::moment::{self, Tense};
 use rota_dialects::spelling::items;
-use rota_dialects::{states, time};
+use rota_dialects::states;
 use rota_proto::units::{Bytes, Seconds};
 use rota_proto::{Job, JobFilter, JobState, Reason, hostlist};
 
+use super::period::moment_ms;
 use super::{Column, Reading, job_refs, json, local_time, words};
 use crate::cluster::{Cluster, Ended, family};
 use crate::facts::{JobFacts, cpu_ms};
-use crate::{clock, users};
+use crate::users;
 
 /// Which jobs a command is about.
 #[derive(Args)]
@@ -124,13 +124,7 @@ impl History {
         if filter.states.is_empty() {
             filter.states = states::all().filter(|state| state.has_ended()).map(Into::into).collect();
         }
-        let since = match self.since.as_deref().unwrap_or(if filter.jobs.is_empty() { "1d" } else { "all" }) {
-            "all" => 0,
-            text => match time::with_units(text) {
-                Ok(seconds) => clock::now_ms().saturating_sub(seconds * 1000),
-                Err(_) => moment::slurm(text, &clock::local(clock::now_ms()), Tense::Past)?,
-            },
-        };
+        let since = moment_ms(self.since.as_deref().unwrap_or(if filter.jobs.is_empty() { "1d" } else { "all" }))?;
         let mut jobs = Cluster::connect_to_read(self.reading.stale)?.jobs(filter, Ended::SinceMs(since))?;
         jobs.retain(|job| job.state().has_ended());
         self.reading.output.list(&jobs, HISTORY, json::job)

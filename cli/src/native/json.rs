@@ -149,7 +149,7 @@ fn step(step: &Step) -> Value {
 pub fn node(node: &Node) -> Value {
     json!({
         "name": node.name,
-        "state": super::nodes::state(node),
+        "state": node.state(),
         "liveness": words(node.liveness().as_str_name(), "LIVENESS_"),
         "drain": node.drain.as_ref().map(|it| json!({ "reason": it.reason, "by": it.by, "since": time(it.since_ms) })),
         "cpus": node.cpus,

@@ -2,12 +2,15 @@
 
 mod changes;
 pub mod config;
+mod events;
 mod jobs;
 pub mod json;
 mod logs;
 pub mod nodes;
+mod period;
 pub mod reservations;
 mod show;
+mod usage;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -57,6 +60,10 @@ pub enum Command {
     /// Change jobs, with the options of `rota submit`
     #[command(disable_help_flag = true)]
     Update(Passed),
+    /// List who did what and when
+    Events(events::Events),
+    /// Sum up CPU, GPU and memory hours, and how much of them was used
+    Usage(usage::Usage),
     /// List nodes
     Nodes(nodes::Nodes),
     /// List partitions
@@ -95,6 +102,8 @@ impl Command {
             Self::Release(targets) => targets.change(Action::Release(Default::default())),
             Self::Requeue(requeue) => requeue.run(),
             Self::Update(passed) => changes::update(passed.arguments),
+            Self::Events(events) => succeeded(events.run()),
+            Self::Usage(usage) => succeeded(usage.run()),
             Self::Nodes(nodes) => succeeded(nodes.run()),
             Self::Partitions(reading) => succeeded(nodes::partitions(reading)),
             Self::Licences(reading) => succeeded(nodes::licences(reading)),

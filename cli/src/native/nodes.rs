@@ -6,7 +6,7 @@ use rota_dialects::config::PARTITION_STATES;
 use rota_dialects::spelling::word_for;
 use rota_proto::change_nodes_request::Action;
 use rota_proto::units::{Bytes, Seconds};
-use rota_proto::{Licence, Liveness, Node, Partition, hostlist};
+use rota_proto::{Licence, Node, Partition, hostlist};
 use serde_json::json;
 
 use super::{Column, Output, Reading, json, words};
@@ -44,7 +44,7 @@ pub struct Drain {
 
 const NODES: &[Column<Node>] = &[
     ("NODE", |node| node.name.clone()),
-    ("STATE", |node| state(node).into()),
+    ("STATE", |node| node.state().into()),
     ("CPUS", |node| format!("{}/{}", node.used_cpus, node.cpus)),
     ("MEMORY", |node| format!("{}/{}", Bytes(node.used_memory_bytes), Bytes(node.memory_bytes))),
     ("GPUS", |node| format!("{}/{}", node.used_gpus.len(), node.gpus.len())),
@@ -125,20 +125,6 @@ impl Drain {
     pub fn run(self) -> Result<()> {
         self.nodes
             .change(if self.stop_jobs { Action::Down(self.reason) } else { Action::Drain(self.reason) }, "drained")
-    }
-}
-
-pub fn state(node: &Node) -> &'static str {
-    match (node.liveness(), node.drain.is_some(), node.jobs.is_empty()) {
-        (Liveness::Unknown, ..) => "never seen",
-        (Liveness::Silent, ..) => "silent",
-        (Liveness::Lost, ..) => "lost",
-        (_, true, true) => "drained",
-        (_, true, false) => "draining",
-        (_, false, true) if !node.reservations.is_empty() => "reserved",
-        (_, false, true) => "idle",
-        _ if node.used_cpus < node.cpus => "busy",
-        _ => "full",
     }
 }
 

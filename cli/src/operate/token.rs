@@ -27,8 +27,11 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<()> {
         let Self::Create { lifetime, user, output } = self;
-        let request =
-            &CreateTokenRequest { lifetime_seconds: lifetime, user: user.as_deref().map(look_up).transpose()? };
+        let request = &CreateTokenRequest {
+            lifetime_seconds: lifetime,
+            user: user.as_deref().map(look_up).transpose()?,
+            for_web: false,
+        };
         let cluster = Cluster::connect()?;
         let create = cluster.client().call(|mut stub| async move { stub.create_token(request.clone()).await });
         let reply = cluster.block_on(create)?.into_inner();

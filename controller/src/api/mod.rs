@@ -1,10 +1,12 @@
 //! The client API: it learns who calls, checks their rights, and hands the call on.
 
+mod events;
 mod identity;
 mod listing;
 mod lookup;
 mod status;
 mod tokens;
+mod usage;
 mod watching;
 
 use std::sync::Arc;
@@ -14,7 +16,7 @@ use futures::stream::BoxStream;
 use prost::Message;
 use rota_proto::indices::Indices;
 use rota_proto::log::command::Action;
-use rota_proto::log::{Caller, CancelMatching, ChangeNodes};
+use rota_proto::log::{ApplyConfig, Caller, CancelMatching, ChangeNodes, ChangeReservation};
 use rota_proto::rota_server::{Rota, RotaServer};
 use rota_proto::units::now_ms;
 use rota_proto::*;
@@ -186,6 +188,23 @@ impl Rota for Api {
         self.intake.start_step(&caller, request).await.map(Response::new)
     }
 
+    type ListEventsStream = Answers<EventList>;
+
+    #[instrument(skip_all)]
+    async fn list_events(&self, request: Request<ListEventsRequest>) -> Answer<Self::ListEventsStream> {
+        let (caller, request) = self.caller(request).await?;
+        within(MAX_FILTER_BYTES, request.encoded_len())?;
+        let (state, filter) = (self.state(request.stale).await?, events::Filter::new(caller, request));
+        Ok(Response::new(events::list(self.consensus.clone(), state, filter).boxed()))
+    }
+
+    #[instrument(skip_all)]
+    async fn get_usage(&self, request: Request<GetUsageRequest>) -> Answer<UsageReply> {
+        let (_, request) = self.caller(request).await?;
+        let (state, replica) = (self.state(request.stale).await?, self.consensus.replica.clone());
+        readers::run(move || Ok(Response::new(usage::sum(&state, &replica.history, request)?))).await
+    }
+
     #[instrument(skip_all)]
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Answer<NodeList> {
         let state = self.state(self.caller(request).await?.1.stale).await?;
@@ -211,13 +230,15 @@ impl Rota for Api {
     #[instrument(skip_all)]
     async fn apply_config(&self, request: Request<ApplyConfigRequest>) -> Answer<Done> {
         let (caller, request) = self.administrator(request, "changes the configuration").await?;
-        self.commit(&caller, Action::ApplyConfig(request)).await.map(done)
+        let change = ApplyConfig { by: caller.user().name.clone(), request: Some(request) };
+        self.commit(&caller, Action::ApplyConfig(change)).await.map(done)
     }
 
     #[instrument(skip_all)]
     async fn change_reservation(&self, request: Request<ChangeReservationRequest>) -> Answer<Done> {
         let (caller, request) = self.administrator(request, "changes reservations").await?;
-        self.commit(&caller, Action::ChangeReservation(request)).await.map(done)
+        let change = ChangeReservation { by: caller.user().name.clone(), request: Some(request) };
+        self.commit(&caller, Action::ChangeReservation(change)).await.map(done)
     }
 
     #[instrument(skip_all)]
@@ -233,7 +254,11 @@ impl Rota for Api {
     async fn change_members(&self, request: Request<ChangeMembersRequest>) -> Answer<Done> {
         let (caller, request) = self.administrator(request, "changes the controllers").await?;
         tracing::info!(by = caller.user().name, change = ?request.action, "changing the controllers");
-        self.consensus.change_members(request).await.map(done)
+        let event = Event::new(EventKind::ControllerChanged, &caller.user().name, status::describe(&request));
+        self.consensus.change_members(request).await?;
+        // The change stands either way, and this controller may be the one that it removed.
+        drop(self.commit(&caller, Action::Note(event)).await);
+        Ok(done(()))
     }
 
     type BackupStream = Answers<BackupPiece>;

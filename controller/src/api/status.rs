@@ -1,6 +1,7 @@
 //! The cluster's status, from what each member says of itself. It needs no quorum.
 
-use rota_proto::{ClusterStatus, Role};
+use rota_proto::change_members_request::Action;
+use rota_proto::{ChangeMembersRequest, ClusterStatus, Role};
 
 use crate::raft::Consensus;
 
@@ -30,5 +31,15 @@ pub async fn status(consensus: &Consensus, cluster_id: &str) -> ClusterStatus {
         term,
         members,
         epoch: state.header().epoch,
+    }
+}
+
+pub fn describe(change: &ChangeMembersRequest) -> String {
+    match &change.action {
+        Some(Action::Add(new)) => format!("added {} at {}", new.name, new.address),
+        Some(Action::Remove(old)) => format!("removed {old}"),
+        Some(Action::Replace(it)) => format!("replaced {} by {}", it.old, it.new.as_ref().map_or("", |new| &new.name)),
+        Some(Action::Transfer(_)) => "had the leader hand over".into(),
+        Some(Action::FeignDeath(_)) | None => "began a drill".into(),
     }
 }

@@ -1,5 +1,6 @@
 //! Makes tokens. The cluster keeps only their digests.
 
+use ring::digest::{SHA256, digest};
 use rota_proto::log::command::Action;
 use rota_proto::log::{self, Caller};
 use rota_proto::units::{Seconds, now_ms};
@@ -30,11 +31,22 @@ impl Api {
             return Err(Status::permission_denied("only root makes a token for root, or for a member of its group"));
         }
         let is_administrator = caller.is_administrator && is_administrator(&self.consensus.replica.state(), &user);
-        let token = Token::generate(&self.credentials, self.consensus.members());
+        let (token, hash) = if request.for_web {
+            let key = format!("{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>());
+            (key.clone(), web_key_digest(&key))
+        } else {
+            let token = Token::generate(&self.credentials, self.consensus.members());
+            (token.to_string(), token.digest())
+        };
         let expires_ms = now_ms() + request.lifetime_seconds * 1000;
         let holder = Caller { user: Some(user), is_administrator, origin: String::new() };
-        self.commit(caller, Action::CreateToken(log::Token { hash: token.digest(), caller: Some(holder), expires_ms }))
-            .await?;
-        Ok(CreateTokenReply { token: token.to_string(), expires_ms })
+        let by = caller.user().name.clone();
+        self.commit(caller, Action::CreateToken(log::Token { hash, caller: Some(holder), expires_ms, by })).await?;
+        Ok(CreateTokenReply { token, expires_ms })
     }
+}
+
+/// What is hashed is longer than a token's secret, so a key to the web page never passes for a token.
+pub fn web_key_digest(key: &str) -> Vec<u8> {
+    digest(&SHA256, format!("a key that opens rota's web page only: {key}").as_bytes()).as_ref().into()
 }

@@ -19,7 +19,7 @@ use crate::replica::{Subscription, Topic};
 use crate::store::History;
 
 /// A controller that is cut off hears of no change. It finds that out, and sends the caller elsewhere.
-const PROVE_CURRENT_AFTER: Duration = Duration::from_secs(5);
+pub const PROVE_CURRENT_AFTER: Duration = Duration::from_secs(5);
 
 struct Watched {
     reference: JobRef,

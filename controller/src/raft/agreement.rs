@@ -9,8 +9,9 @@ use anyhow::anyhow;
 use futures::future::join_all;
 use prost::Message;
 use ring::digest::{Context, SHA256};
-use rota_proto::Audit;
-use rota_proto::log::{Number, Record as StateRecord};
+use rota_proto::log::command::Action;
+use rota_proto::log::{Command, Number, Record as StateRecord};
+use rota_proto::{Audit, Event, EventKind};
 use rota_state::State;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -70,16 +71,24 @@ impl Consensus {
                 continue;
             };
             let first = self.first_difference(other, index).await;
+            if self.record.differs_at.swap(first, Relaxed) == 0 {
+                tracing::error!(other = other.controller.name, entry = first, "two controllers' states differ");
+                self.announce(format!("{} and {} differ since entry {first}", self.name, other.controller.name)).await;
+            }
             if differing().any(|(_, digest)| theirs.iter().filter(|it| *it == digest).count() * 2 > voters.len()) {
                 return anyhow!(
                     "this controller's state differs from the majority's since entry {first} of the log, or earlier; \
                      keep its data for study, and rebuild it with `rota cluster replace`"
                 );
             }
-            if self.record.differs_at.swap(first, Relaxed) == 0 {
-                tracing::error!(other = other.controller.name, entry = first, "two controllers' states differ");
-            }
         }
+    }
+
+    /// This replica may be about to stop, so the alarm goes into the log, where the others count it.
+    async fn announce(&self, mismatch: String) {
+        let note = Action::Note(Event::new(EventKind::ControllerDiffers, "", mismatch));
+        let command = Command { once: None, action: Some(note) }.encode_to_vec();
+        drop(timeout(COMPARE_INTERVAL, self.commit(vec![command.into()])).await);
     }
 
     async fn ask_for_digest(&self, member: &Member, number: u64) -> Option<u64> {

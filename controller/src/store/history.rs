@@ -1,4 +1,4 @@
-//! The jobs that have ended, in the order of the log, with indexes by id and by array.
+//! Ended jobs, pages of events and quarters of use, in the order of the log, with an index for each.
 //!
 //! Every replica puts the same entry at the same position, so writing one again is harmless. A
 //! reader names the length that its view of the state has, and is shown nothing beyond.
@@ -8,9 +8,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use prost::Message;
-use rota_proto::Job;
 use rota_proto::log::history_entry::Entry;
-use rota_proto::log::{Family, HistoryEntry, HistoryPiece};
+use rota_proto::log::{Family, HistoryEntry, HistoryPiece, Quarter};
+use rota_proto::{EventList, Job};
 
 use super::database::{Batch, Database, Key};
 use super::disk::Disk;
@@ -19,8 +19,13 @@ use super::disk::Disk;
 const JOBS: u8 = b'j';
 const ARRAYS: u8 = b'a';
 const TASKS: u8 = b't';
+/// The key of a page is its last event's number. A page that is not all about jobs is in both indexes.
+const PAGES: u8 = b'p';
+const NOTABLE_PAGES: u8 = b'n';
+/// The key of a quarter is its start and its position.
+const QUARTERS: u8 = b'q';
 /// Entries are stamped by the leader of the day, and two leaders' clocks may differ by this much.
-const CLOCK_SLACK_MS: u64 = 60_000;
+pub const CLOCK_SLACK_MS: u64 = 60_000;
 const EXPIRED_PER_BATCH: usize = 256;
 
 fn entry_keys(positions: Range<u64>) -> Range<Key> {
@@ -33,6 +38,11 @@ fn index_keys(position: u64, entry: &HistoryEntry) -> impl Iterator<Item = Key> 
             [Some(Key(JOBS, job.id, 0)), job.array.as_ref().map(|part| Key(TASKS, part.array_id, position))]
         }
         Some(Entry::Array(family)) => [Some(Key(ARRAYS, family.id, 0)), None],
+        Some(Entry::Events(page)) => {
+            let (last, is_notable) = (page.next - 1, page.events.iter().any(|event| !event.kind().is_about_jobs()));
+            [Some(Key(PAGES, last, 0)), is_notable.then_some(Key(NOTABLE_PAGES, last, 0))]
+        }
+        Some(Entry::Quarter(quarter)) => [Some(Key(QUARTERS, quarter.start_ms, position)), None],
         None => [None, None],
     };
     keys.into_iter().flatten()
@@ -111,6 +121,45 @@ impl History {
         index.filter_map(move |stored| stored.and_then(task).transpose())
     }
 
+    /// The pages that end among the events with these numbers. Where only `notable` ones are wanted, others may be left out.
+    pub fn pages(&self, numbers: Range<u64>, notable: bool) -> impl Iterator<Item = io::Result<EventList>> {
+        let index = if notable { NOTABLE_PAGES } else { PAGES };
+        self.indexed(Key(index, numbers.start, 0)..Key(index, numbers.end, 0), u64::MAX, |entry| match entry {
+            Entry::Events(page) => Some(page),
+            _ => None,
+        })
+    }
+
+    pub fn quarters(&self, starts_ms: Range<u64>, length: u64) -> impl Iterator<Item = io::Result<Quarter>> {
+        self.indexed(Key(QUARTERS, starts_ms.start, 0)..Key(QUARTERS, starts_ms.end, 0), length, |entry| match entry {
+            Entry::Quarter(quarter) => Some(quarter),
+            _ => None,
+        })
+    }
+
+    fn indexed<T>(
+        &self,
+        keys: Range<Key>,
+        length: u64,
+        open: fn(Entry) -> Option<T>,
+    ) -> impl Iterator<Item = io::Result<T>> {
+        let read = move |(_, position)| if position < length { self.at(position) } else { Ok(None) };
+        self.0.scan(keys).filter_map(move |stored| stored.and_then(read).map(|entry| open(entry?.entry?)).transpose())
+    }
+
+    /// A number before which every event happened earlier than `time_ms`.
+    pub fn event_at(&self, time_ms: u64, archived: u64) -> io::Result<u64> {
+        let (mut low, mut high) = (0, archived);
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.pages(middle..high, false).next().transpose()? {
+                Some(page) if page.events.iter().all(|it| it.time_ms + CLOCK_SLACK_MS < time_ms) => low = page.next,
+                _ => high = middle,
+            }
+        }
+        Ok(low)
+    }
+
     /// A position before which everything ended earlier than `time_ms`.
     pub fn position_at(&self, time_ms: u64, length: u64) -> io::Result<u64> {
         let (mut low, mut high) = (0, length);
@@ -156,6 +205,6 @@ impl History {
 fn into_job(entry: HistoryEntry) -> Option<Job> {
     match entry.entry? {
         Entry::Job(job) => Some(job),
-        Entry::Array(_) => None,
+        _ => None,
     }
 }

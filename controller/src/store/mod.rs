@@ -6,7 +6,7 @@
 //! | `raft/` | the log and the vote |
 //! | `mark` | how far `raft/` had come at its last sync |
 //! | `snapshot` | the state at one entry of the log |
-//! | `history/` | the jobs that have ended |
+//! | `history/` | the jobs that have ended, events, and sums of use |
 
 pub mod backup;
 mod database;
@@ -26,7 +26,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-pub use self::history::History;
+pub use self::history::{CLOCK_SLACK_MS, History};
 pub use self::log::Log;
 pub use self::sled::Sled;
 pub use self::snapshots::{Snapshots, read_snapshot, write_snapshot};

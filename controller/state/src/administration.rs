@@ -5,8 +5,9 @@ use std::sync::Arc;
 use rota_proto::change_reservation_request::Action;
 use rota_proto::config::check_name;
 use rota_proto::hostlist::natural_order;
-use rota_proto::log::{Found, Token};
-use rota_proto::{ApplyConfigRequest, ChangeReservationRequest, Reservation};
+use rota_proto::log::{ApplyConfig, ChangeReservation, Found, Token};
+use rota_proto::units::Seconds;
+use rota_proto::{ApplyConfigRequest, Event, EventKind, Reservation};
 
 use crate::State;
 use crate::refuse::{self, Result};
@@ -19,13 +20,15 @@ impl State {
         if self.is_founded() {
             return Err(refuse::wrong_state("the cluster is already founded"));
         }
-        self.apply_config(ApplyConfigRequest { config: found.config, if_revision: None })?;
+        let request = Some(ApplyConfigRequest { config: found.config, if_revision: None });
+        self.apply_config(ApplyConfig { by: String::new(), request })?;
         let header = self.header_mut();
         (header.cluster_id, header.level, header.format) = (found.cluster_id, found.level, found.format);
         Ok(())
     }
 
-    pub(crate) fn apply_config(&mut self, request: ApplyConfigRequest) -> Result {
+    pub(crate) fn apply_config(&mut self, ApplyConfig { by, request }: ApplyConfig) -> Result {
+        let request = request.unwrap_or_default();
         let config = request.config.unwrap_or_default();
         config.validate().map_err(refuse::invalid)?;
         // This also makes a retry succeed.
@@ -51,6 +54,7 @@ impl State {
         }
         (self.ledger, self.config) = (ledger, config.into());
         self.header_mut().config_revision += 1;
+        self.note(Event::new(EventKind::ConfigApplied, &by, format!("revision {}", self.header.config_revision)));
         Ok(())
     }
 
@@ -63,28 +67,32 @@ impl State {
         found.ok_or_else(|| refuse::not_found(format!("there is no reservation {name:?}")))
     }
 
-    pub(crate) fn change_reservation(&mut self, request: ChangeReservationRequest) -> Result {
-        match request.action.ok_or_else(|| refuse::invalid("the request names no change"))? {
-            Action::Create(reservation) if self.reservations.contains_key(&reservation.name) => {
-                Err(refuse::invalid(format!("there already is a reservation {}", reservation.name)))
-            }
-            Action::Create(_) if self.reservations.len() >= MAX_RESERVATIONS => {
-                Err(refuse::over_limit(format!("there are {MAX_RESERVATIONS} reservations, which is the limit")))
-            }
-            Action::Create(reservation) => self.reserve(reservation),
-            Action::Update(reservation) => {
-                self.reservation(&reservation.name)?;
-                self.reserve(reservation)
-            }
-            Action::Delete(name) => {
-                self.reservation(&name)?;
-                self.reservations.remove(&name);
-                Ok(())
-            }
-        }
+    pub(crate) fn change_reservation(&mut self, ChangeReservation { by, request }: ChangeReservation) -> Result {
+        let (kind, reservation) =
+            match request.unwrap_or_default().action.ok_or_else(|| refuse::invalid("the request names no change"))? {
+                Action::Create(reservation) if self.reservations.contains_key(&reservation.name) => {
+                    return Err(refuse::invalid(format!("there already is a reservation {}", reservation.name)));
+                }
+                Action::Create(_) if self.reservations.len() >= MAX_RESERVATIONS => {
+                    return Err(refuse::over_limit(format!(
+                        "there are {MAX_RESERVATIONS} reservations, which is the limit"
+                    )));
+                }
+                Action::Create(reservation) => (EventKind::ReservationCreated, self.reserve(reservation)?),
+                Action::Update(reservation) => {
+                    self.reservation(&reservation.name)?;
+                    (EventKind::ReservationUpdated, self.reserve(reservation)?)
+                }
+                Action::Delete(name) => {
+                    self.reservation(&name)?;
+                    (EventKind::ReservationDeleted, self.reservations.remove(&name).unwrap_or_default())
+                }
+            };
+        self.note_nodes(&reservation.nodes, Event::new(kind, &by, &reservation.name));
+        Ok(())
     }
 
-    fn reserve(&mut self, mut new: Reservation) -> Result {
+    fn reserve(&mut self, mut new: Reservation) -> Result<Arc<Reservation>> {
         check_name("reservation", &new.name).map_err(refuse::invalid)?;
         new.nodes.iter().try_for_each(|node| self.require_node(node).map(drop))?;
         new.nodes.sort_by(|a, b| natural_order(a, b));
@@ -102,8 +110,9 @@ impl State {
                 return Err(refuse::invalid(format!("node {node} is in reservation {} at that time", other.name)));
             }
         }
-        self.reservations.insert(new.name.clone(), new.into());
-        Ok(())
+        let new = Arc::new(new);
+        self.reservations.insert(new.name.clone(), new.clone());
+        Ok(new)
     }
 
     pub(crate) fn expire_reservations(&mut self) {
@@ -126,6 +135,9 @@ impl State {
             let name = &user.name;
             return Err(refuse::over_limit(format!("{name} has {MAX_TOKENS_PER_USER} tokens, which is the limit")));
         }
+        let lifetime = Seconds(token.expires_ms.saturating_sub(self.now()).div_ceil(1000));
+        let event = Event::new(EventKind::TokenCreated, &token.by, format!("valid for {lifetime}"));
+        self.note(Event { owner: user.name.clone(), ..event });
         self.tokens.insert(token.hash.clone(), token);
         Ok(())
     }

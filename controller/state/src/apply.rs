@@ -54,9 +54,10 @@ impl State {
             Action::CancelMatching(cancel) => self.cancel_matching(cancel),
             Action::StartStep(start) => reply.id = self.start_step(start)?.into(),
             Action::ChangeNodes(change) => self.change_nodes(&change)?,
-            Action::ApplyConfig(request) => self.apply_config(request)?,
-            Action::ChangeReservation(request) => self.change_reservation(request)?,
+            Action::ApplyConfig(change) => self.apply_config(change)?,
+            Action::ChangeReservation(change) => self.change_reservation(change)?,
             Action::CreateToken(token) => self.create_token(token)?,
+            Action::Note(event) => self.note(event),
             Action::Audit(number) => self.events.push(Event::Audit(number)),
             Action::Sweep(_) => self.do_deferred_work(WORK_PER_SWEEP),
         }

@@ -6,11 +6,12 @@ use rota_proto::indices::Indices;
 use rota_proto::log::{Class, NodeReport, Phase, Plan, Progress, Start};
 use rota_proto::report::Event as Reported;
 use rota_proto::{
-    Allocation, AttemptId, Ended, Hold, JobRefusal, JobState, Liveness, Outcome, Partition, Request, Requeue,
-    RequeueJob, Share, Usage,
+    Allocation, AttemptId, Ended, EventKind, Hold, JobRefusal, JobState, Liveness, Outcome, Partition, Request,
+    Requeue, RequeueJob, Share, Usage,
 };
 
 use crate::digest::Digest;
+use crate::journal::about;
 use crate::refuse::{self, Result};
 use crate::{Event, Job, JobId, Occasion, State};
 
@@ -76,6 +77,7 @@ impl State {
         let id = start.index.and_then(|index| self.split_off(job.id, &Indices::single(index))).unwrap_or(job.id);
         let progress = Progress { released: vec![false; allocation.shares.len()], ..Progress::default() };
         let attempt = AttemptId { job: id.0, attempt: start.attempt };
+        self.note_start(&job, start.index, &allocation);
         let class = self.class_in(&allocation.partition, &job.class);
         self.ledger.insert(Attempt { id: attempt, class: class.clone(), allocation: allocation.into(), progress });
         self.edit_job(id, |job| (job.phase, job.class) = (Phase::Running, class));
@@ -192,9 +194,13 @@ impl State {
         let id = JobId(attempt.id.job);
         let ran_ms = self.now().saturating_sub(attempt.allocation.started_ms);
         self.charge(&attempt.class, attempt.allocation.cpus().saturating_mul(ran_ms));
+        self.tally(attempt, ran_ms);
         let Some(RequeueJob { hold }) = attempt.progress.requeue else {
             return self.end_job(id, attempt.progress.outcome.clone().unwrap_or_default());
         };
+        if let (Some(job), Some(outcome)) = (self.jobs.get(id), &attempt.progress.outcome) {
+            self.note(about(job, rota_proto::Event::new(EventKind::JobQueuedAgain, "", &outcome.message)));
+        }
         self.mail(id, Occasion::Requeued);
         self.take_steps(id);
         self.edit_job(id, |job| {

@@ -6,10 +6,12 @@ use rota_proto::indices::Indices;
 use rota_proto::job_change::Action;
 use rota_proto::log::{Caller, ChangeJobs, Family, Target, Waits};
 use rota_proto::{
-    Hold, JobKind, JobRef, JobRefusal, JobState, JobUpdate, NumberedSignal, Outcome, Requeue, RequeueJob, Signal,
+    Event, EventKind, Hold, JobKind, JobRef, JobRefusal, JobState, JobUpdate, NumberedSignal, Outcome, Requeue,
+    RequeueJob, Signal,
 };
 
 use crate::attempts::final_outcome;
+use crate::journal::about;
 use crate::refuse::{self, Result};
 use crate::sweeps::cancelled_by;
 use crate::{Job, JobId, State};
@@ -51,12 +53,17 @@ impl State {
             return Err(refuse::invalid("the request names no job or no change"));
         };
         let records = self.records_for(command.caller(), reference)?;
+        let event = deed(action, command.caller()).zip(records.first()).map(|(deed, job)| about(job, deed));
         let verdicts = records.iter().map(|job| self.allows(job, action, command).map(|()| job.id));
         let (allowed, refused): (Vec<_>, Vec<_>) = verdicts.partition(Result::is_ok);
         if allowed.is_empty() {
             return refused.into_iter().try_for_each(|verdict| verdict.map(drop));
         }
         let wanted = Indices::new(&reference.indices).unwrap_or_default();
+        if let Some(event) = event {
+            let tasks = if event.first_job == reference.id { wanted.to_string() } else { event.tasks };
+            self.note(Event { tasks, ..event });
+        }
         for id in allowed.into_iter().flatten() {
             let id = self.split_off(id, &wanted).unwrap_or(id);
             self.change(id, action, command);
@@ -162,6 +169,21 @@ impl State {
         self.catch_up(before.id, ended_parents);
         self.call_next_singleton(before.uid(), &before.name);
     }
+}
+
+/// The end of an allocation by its own command is no deed: the job's end tells it.
+fn deed(action: &Action, caller: &Caller) -> Option<Event> {
+    let (kind, detail) = match action {
+        Action::Cancel(_) => (EventKind::JobCancelled, String::new()),
+        Action::CancelStep(step) => (EventKind::JobCancelled, format!("only step {step}")),
+        Action::Hold(_) => (EventKind::JobHeld, String::new()),
+        Action::Release(_) => (EventKind::JobReleased, String::new()),
+        Action::Requeue(_) => (EventKind::JobRequeued, String::new()),
+        Action::Signal(signal) => (EventKind::JobSignalled, format!("signal {}", signal.number)),
+        Action::Update(update) => (EventKind::JobUpdated, update.changed_fields().join(", ")),
+        Action::Finish(_) => return None,
+    };
+    Some(Event::new(kind, &caller.user().name, detail))
 }
 
 fn edit(job: &mut Job, update: &JobUpdate, now_ms: u64) {

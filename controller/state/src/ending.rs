@@ -15,6 +15,7 @@ impl State {
         shown.steps = self.take_steps(id);
         (shown.state, shown.ended_ms, shown.outcome) = (outcome.state, self.now(), Some(outcome.clone()));
         self.files.count(&job, Entry::Remove);
+        self.note_end(&job, &outcome);
         self.announce(&job);
         self.tell_of_end(&job, &shown);
         self.call_next_singleton(job.uid(), &job.name);
@@ -49,7 +50,7 @@ impl State {
         }
     }
 
-    fn archive(&mut self, entry: Archived) {
+    pub(crate) fn archive(&mut self, entry: Archived) {
         let entry = Box::new(HistoryEntry { ended_ms: self.now(), entry: Some(entry) });
         self.events.push(Event::Archive { position: self.header.history_length, entry });
         self.header_mut().history_length += 1;

@@ -74,6 +74,11 @@ impl Job {
         tasks.indices.first().filter(|_| tasks.indices.first() == tasks.indices.last())
     }
 
+    /// How many jobs it stands for.
+    pub fn count(&self) -> u64 {
+        self.tasks.as_ref().map_or(1, |tasks| tasks.indices.len())
+    }
+
     /// Its present attempt if it runs, else its next.
     pub fn attempt(&self) -> AttemptId {
         AttemptId { job: self.id.0, attempt: self.restarts }

@@ -167,6 +167,11 @@ impl Jobs {
         records.filter_map(|(_, _, id)| self.get(*id))
     }
 
+    /// The array's records that are not one task each.
+    fn task_groups(&self, array: JobId) -> impl Iterator<Item = &Arc<Job>> {
+        self.tasks.range((array, None, JobId::MIN)..=(array, None, JobId::MAX)).filter_map(|(_, _, id)| self.get(*id))
+    }
+
     pub fn task_records(&self, array: JobId, running: bool) -> u64 {
         self.task_records.get(&(array, running)).copied().unwrap_or(0)
     }
@@ -188,6 +193,13 @@ impl State {
     /// The ready jobs, by class.
     pub fn queues(&self) -> impl Iterator<Item = (&Arc<Class>, &Queue)> {
         self.jobs.ready.iter()
+    }
+
+    /// How many jobs wait and how many run, with an array counted by its tasks.
+    pub fn census(&self) -> (u64, u64) {
+        let running = self.ledger.attempts().filter(|attempt| !attempt.progress.abandoned).count() as u64;
+        let groups = self.arrays.keys().flat_map(|&array| self.jobs.task_groups(array));
+        (self.jobs.len() as u64 - running + groups.map(|job| job.count().saturating_sub(1)).sum::<u64>(), running)
     }
 
     pub fn job(&self, id: JobId) -> Option<&Arc<Job>> {

@@ -17,6 +17,7 @@ mod ending;
 mod files;
 mod job;
 mod jobs;
+mod journal;
 mod ledger;
 mod liveness;
 mod receipts;
@@ -26,6 +27,7 @@ mod snapshot;
 mod steps;
 mod submission;
 mod sweeps;
+mod tallies;
 mod usage;
 mod view;
 
@@ -40,8 +42,10 @@ pub use crate::attempts::{Attempt, request_hash};
 pub use crate::files::Hash;
 pub use crate::job::{Job, JobId, Tasks};
 pub use crate::jobs::{Place, Queue};
+pub use crate::journal::{Journal, WAIT_BUCKETS_MS};
 pub use crate::ledger::{Ledger, Load, Node, NodeId};
 pub use crate::snapshot::Restorer;
+pub use crate::tallies::QUARTER_MS;
 pub use crate::usage::Payer;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -57,6 +61,8 @@ pub struct State {
     files: files::Files,
     ledger: Ledger,
     charges: usage::Charges,
+    tallies: tallies::Tallies,
+    journal: Journal,
 
     receipts: receipts::Receipts,
     stagings: OrdMap<receipts::Key, Staging>,

@@ -3,7 +3,7 @@
 use rota_proto::change_nodes_request::Action;
 use rota_proto::config::MAX_CPUS_PER_NODE;
 use rota_proto::log::{ChangeNodes, NodeHello, NodeSilence};
-use rota_proto::{Drain, Ended, JobState, Liveness, Outcome};
+use rota_proto::{Drain, Ended, Event, EventKind, JobState, Liveness, Outcome};
 
 use crate::refuse::{self, Result};
 use crate::{NodeId, State};
@@ -17,7 +17,13 @@ impl State {
         let id = self.require_node(&node)?;
         let mut facts = facts.unwrap_or_default();
         facts.cpus = facts.cpus.min(MAX_CPUS_PER_NODE);
-        if facts.boot_id != self.ledger.node(id).status.facts().boot_id {
+        let before = self.ledger.node(id).status.clone();
+        let is_new_boot = facts.boot_id != before.facts().boot_id;
+        if is_new_boot || before.liveness() != Liveness::Up {
+            let detail = if is_new_boot && before.facts.is_some() { "after a reboot" } else { "" };
+            self.note_nodes([&node], Event::new(EventKind::NodeUp, "", detail));
+        }
+        if is_new_boot {
             self.free_node(id, &format!("node {node} rebooted"));
         }
         self.ledger.edit_status(id, |status| (status.liveness, status.facts) = (Liveness::Up.into(), Some(facts)));
@@ -28,6 +34,10 @@ impl State {
         let id = self.require_node(&silence.node)?;
         // Only an agent's hello makes a node more alive than it was.
         let liveness = silence.liveness().max(self.ledger.node(id).status.liveness()).max(Liveness::Silent);
+        if liveness != self.ledger.node(id).status.liveness() {
+            let kind = if liveness == Liveness::Lost { EventKind::NodeLost } else { EventKind::NodeSilent };
+            self.note_nodes([&silence.node], Event::new(kind, "", ""));
+        }
         self.ledger.edit_status(id, |status| status.set_liveness(liveness));
         if liveness == Liveness::Lost {
             self.fail_jobs_on(id, &format!("node {} fell silent", silence.node));
@@ -45,6 +55,13 @@ impl State {
             return Err(refuse::wrong_state(format!("node {name} is not silent; drain it, or cancel its jobs")));
         }
         let by = &change.caller().user().name;
+        let event = match action {
+            Action::Resume(_) => Event::new(EventKind::NodeResumed, by, ""),
+            Action::Drain(reason) => Event::new(EventKind::NodeDrained, by, reason),
+            Action::Down(reason) => Event::new(EventKind::NodeDrained, by, format!("{reason} (jobs stopped)")),
+            Action::DeclareDead(_) => Event::new(EventKind::NodeDeclaredDead, by, ""),
+        };
+        self.note_nodes(&request.nodes, event);
         let down = matches!(action, Action::Down(_));
         let drain = |reason: &String, since_ms| Some(Drain { reason: reason.clone(), by: by.clone(), since_ms, down });
         for (id, name) in ids.into_iter().zip(&request.nodes) {
@@ -68,8 +85,11 @@ impl State {
     /// An empty `fault` is none. The reason for an earlier drain stands.
     pub(crate) fn drain_for_fault(&mut self, node: &str, fault: &str) {
         let Some(id) = self.ledger.node_id(node).filter(|_| !fault.is_empty()) else { return };
-        let drain = Drain { reason: fault.into(), by: node.into(), since_ms: self.now(), ..Drain::default() };
-        self.ledger.edit_status(id, |status| status.drain = status.drain.take().or(Some(drain)));
+        if self.ledger.node(id).status.drain.is_none() {
+            let drain = Drain { reason: fault.into(), by: node.into(), since_ms: self.now(), ..Drain::default() };
+            self.ledger.edit_status(id, |status| status.drain = Some(drain));
+            self.note_nodes([node], Event::new(EventKind::NodeDrained, "", fault));
+        }
     }
 
     /// Stops the node's jobs. What they hold there stays held until the node shows them dead.

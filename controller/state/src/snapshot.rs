@@ -32,6 +32,8 @@ impl State {
             .chain(self.news.iter().cloned().map(Record::News))
             .chain(self.charges.iter().cloned().map(Record::Charge))
             .chain(self.tokens.values().cloned().map(Record::Token))
+            .chain([Record::Events(self.journal.page()), Record::Totals(self.journal.totals.clone())])
+            .chain([Record::Quarter(self.open_quarter())])
     }
 }
 
@@ -84,6 +86,9 @@ impl Restorer {
             Record::News(news) => state.news.push_back(news),
             Record::Charge(charge) => state.charges.insert(charge),
             Record::Token(token) => _ = state.tokens.insert(token.hash.clone(), token),
+            Record::Events(events) => state.journal.restore(events),
+            Record::Totals(totals) => state.journal.totals = totals,
+            Record::Quarter(quarter) => state.tallies = quarter.into(),
         }
         Some(())
     }

@@ -40,6 +40,10 @@ impl State {
             self.next_job_ids(submit.total.into());
         }
         staging.received += jobs.len() as u32;
+        staging.tasks += jobs.iter().map(Job::count).sum::<u64>();
+        if staging.received == staging.total {
+            self.note_submission(&staging, submit.caller(), jobs.first());
+        }
         let ids: Vec<_> = jobs.iter().map(|job| job.id).collect();
         for (mut job, admitted) in jobs.into_iter().zip(fresh) {
             for hash in job.files.iter().flatten() {

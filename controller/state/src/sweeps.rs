@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use rota_proto::log::sweep::Kind;
 use rota_proto::log::{Caller, CancelMatching, Sweep};
-use rota_proto::{JobFilter, JobState, Outcome};
+use rota_proto::{Event, EventKind, JobFilter, JobState, Outcome};
 
 use crate::{Job, JobId, State};
 
@@ -20,6 +20,7 @@ impl State {
     }
 
     pub(crate) fn cancel_matching(&mut self, cancel: CancelMatching) {
+        self.note(Event::new(EventKind::JobCancelled, &cancel.caller().user().name, "all that match a filter"));
         // Running jobs go first: they are few beside the queue, and others wait for their nodes.
         let running = self.ledger.attempts().filter_map(|attempt| self.jobs.get(JobId(attempt.id.job)));
         let doomed: Vec<_> = running.filter(|job| self.matches(&cancel, job)).map(|job| job.id).collect();

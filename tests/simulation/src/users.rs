@@ -28,7 +28,8 @@ impl Users {
     pub async fn sign_in(login: &Credentials, checker: Rc<Checker>) -> Result<Self> {
         let mut stub = RotaClient::new(login.controller_channel(&login.controllers()[0])?);
         loop {
-            let mut request = tonic::Request::new(CreateTokenRequest { lifetime_seconds: 300 * 86_400, user: None });
+            let mut request =
+                tonic::Request::new(CreateTokenRequest { lifetime_seconds: 300 * 86_400, ..Default::default() });
             caller::vouch(request.metadata_mut(), &User { name: "root".into(), ..User::default() });
             match stub.create_token(request).await {
                 Ok(reply) => {

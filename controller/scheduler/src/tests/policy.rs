@@ -110,7 +110,8 @@ fn only_jobs_that_end_in_time_start_before_maintenance() {
         ..Default::default()
     };
     let create = Some(change_reservation_request::Action::Create(window));
-    world.must(Action::ChangeReservation(ChangeReservationRequest { action: create }));
+    let request = Some(ChangeReservationRequest { action: create });
+    world.must(Action::ChangeReservation(log::ChangeReservation { by: "root".into(), request }));
     let [long, short] = ["-t 61", "-t 60"].map(|options| world.submit(options));
     let inside = world.submit_as("root", "--reservation=m -t 5");
     assert_eq!([long, short, inside].map(|id| world.status(id)), ["NODES_UNAVAILABLE", "RUNNING", "RESERVATION"]);

@@ -56,6 +56,10 @@ proptest! {
             for node in state.ledger().nodes().filter(|node| !node.attempts.is_empty()) {
                 prop_assert!(node.size.covers(&node.used), "{} is over its size", node.name());
             }
+            let (totals, (pending, running)) = (&state.journal().totals, state.census());
+            if state.stagings.is_empty() && state.sweeps.is_empty() {
+                prop_assert_eq!(totals.submitted, pending + running + totals.ended.iter().sum::<u64>());
+            }
             prop_assert!(state.ledger().licences_used("matlab") <= 2);
         }
     }

@@ -125,9 +125,9 @@ impl Dice {
             }
             29 => Action::StartStep(self.step(state)),
             30 if self.one_in(2) => Action::CancelMatching(log::CancelMatching { caller: caller(uid), filter: None }),
-            30 => Action::ApplyConfig(ApplyConfigRequest {
-                config: Some(config(2 + self.below(4) as u32)),
-                if_revision: None,
+            30 => Action::ApplyConfig(rota_proto::log::ApplyConfig {
+                by: "root".into(),
+                request: Some(ApplyConfigRequest { config: Some(config(2 + self.below(4) as u32)), if_revision: None }),
             }),
             _ => Action::Sweep(Done {}),
         };

@@ -1,0 +1,139 @@
+//! `rota events`.
+
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use rota_proto::text::printable;
+use rota_proto::{Event, EventKind, JobRef, ListEventsRequest, hostlist};
+use serde_json::{Value, json};
+
+use super::period::moment_ms;
+use super::{Reading, json, local_time};
+use crate::cluster::{Cluster, family};
+use crate::{clock, console};
+
+const HOUR_MS: u64 = 3_600_000;
+
+#[derive(Args)]
+pub struct Events {
+    /// Only those of these jobs or arrays
+    #[arg(value_name = "JOB", value_delimiter = ',')]
+    jobs: Vec<u64>,
+    /// Only what these users did, and what happened to their jobs
+    #[arg(short, long, value_delimiter = ',')]
+    user: Vec<String>,
+    /// Only these kinds, such as job_ended, or all of job, node, config, reservation, token or controller
+    #[arg(short, long, value_delimiter = ',')]
+    kind: Vec<String>,
+    /// Only those on these nodes, such as n[1-4]
+    #[arg(short = 'w', long, value_name = "HOSTS")]
+    node: Option<String>,
+    /// How far back to go: a length such as 7d, a time such as 2030-01-20, or all [default: 1h; with jobs, all]
+    #[arg(short = 'S', long, value_name = "TIME", value_parser = moment_ms)]
+    since: Option<u64>,
+    /// Where to stop, written in the same way
+    #[arg(short = 'E', long, value_name = "TIME", value_parser = moment_ms, conflicts_with = "follow")]
+    until: Option<u64>,
+    /// Begin after the event with this number, which --json gives
+    #[arg(long, value_name = "NUMBER", conflicts_with = "since")]
+    after: Option<u64>,
+    /// Print events as they happen, also through a failover. It begins now, unless told otherwise
+    #[arg(short, long)]
+    follow: bool,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Events {
+    pub fn run(self) -> Result<()> {
+        let cluster = Cluster::connect_to_read(self.reading.stale)?;
+        let (mut request, json) = (self.request(&cluster)?, self.reading.output.json);
+        let mut out = console::stdout();
+        if !json {
+            writeln!(out, "{}", line(["TIME", "EVENT", "SUBJECT", "BY", "OWNER", "DETAIL"].map(Into::into)))?;
+        }
+        loop {
+            let asked = &request;
+            let open = cluster.client().call(|mut stub| async move {
+                let mut lists = stub.list_events(asked.clone()).await?.into_inner();
+                Ok((lists.message().await?, lists))
+            });
+            let (first, mut lists) = cluster.block_on(open)?;
+            let mut next = Ok(first);
+            while let Ok(Some(list)) = next {
+                for event in &list.events {
+                    if json { writeln!(out, "{}", as_json(event)) } else { writeln!(out, "{}", line(cells(event))) }?;
+                }
+                out.flush()?;
+                request.from = Some(list.next);
+                next = cluster.block_on(lists.message());
+            }
+            match next {
+                Err(status) if !rota_transport::is_transient(&status) => return Err(status.into()),
+                Ok(_) if !request.follow => return Ok(()),
+                _ => {}
+            }
+        }
+    }
+
+    fn request(&self, cluster: &Cluster) -> Result<ListEventsRequest> {
+        let records = self.jobs.iter().map(|&id| cluster.job(&JobRef::whole(id))).collect::<Result<Vec<_>>>()?.concat();
+        // The lives of the jobs bound the search.
+        let submitted = records.iter().map(|job| job.submitted_ms).min();
+        let ends = records.iter().map(|job| job.state().has_ended().then_some(job.ended_ms + 1));
+        let ended = ends.collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max()).filter(|_| !self.follow);
+        let since_ms = self.since.or(self.after.map(|_| 0)).or(submitted);
+        let begins_now = self.follow && since_ms.is_none();
+        let nodes = self.node.as_deref().map(hostlist::expand).transpose()?;
+        ensure!(nodes.as_ref().is_none_or(|nodes| !nodes.is_empty()), "--node is empty");
+        Ok(ListEventsRequest {
+            kinds: self.kind.iter().map(|word| kinds(word)).collect::<Result<Vec<_>>>()?.concat(),
+            users: self.user.clone(),
+            jobs: records.iter().map(family).collect::<std::collections::BTreeSet<_>>().into_iter().collect(),
+            nodes: nodes.unwrap_or_default(),
+            since_ms: since_ms.unwrap_or(clock::now_ms().saturating_sub(HOUR_MS)),
+            until_ms: self.until.or(ended).unwrap_or(0),
+            from: self.after.map(|number| number.saturating_add(1)).or(begins_now.then_some(u64::MAX)),
+            follow: self.follow,
+            stale: self.reading.stale,
+        })
+    }
+}
+
+fn kinds(word: &str) -> Result<Vec<i32>> {
+    let wanted = word.trim().to_lowercase().replace(['-', ' '], "_");
+    let is_meant = |name: String| name == wanted || name.split('_').next() == Some(wanted.trim_end_matches('s'));
+    let kinds: Vec<_> = EventKind::all().filter(|kind| is_meant(kind.name())).map(Into::into).collect();
+    let known = || EventKind::all().map(EventKind::name).collect::<Vec<_>>().join(", ");
+    ensure!(!kinds.is_empty(), "there is no kind of event {word:?}; there are {}", known());
+    Ok(kinds)
+}
+
+fn cells(event: &Event) -> [String; 6] {
+    let (time, kind) = (local_time(event.time_ms), event.kind().name());
+    [time, kind, event.subject(), event.by.clone(), event.owner.clone(), event.remarks()]
+}
+
+/// Lines are printed as they come, so the columns have fixed widths.
+fn line(cells: [String; 6]) -> String {
+    let [time, kind, subject, by, owner, detail] = cells.each_ref().map(|cell| printable(cell));
+    let [subject, by, owner] = [subject, by, owner].map(|cell| if cell.is_empty() { "-".into() } else { cell });
+    format!("{time:19}  {kind:19}  {subject:12}  {by:10}  {owner:10}  {detail}").trim_end().into()
+}
+
+fn as_json(event: &Event) -> Value {
+    let stated = |text: &String| (!text.is_empty()).then(|| text.clone());
+    json!({
+        "number": event.number,
+        "time": json::time(event.time_ms),
+        "kind": event.kind().name(),
+        "by": stated(&event.by),
+        "owner": stated(&event.owner),
+        "job": event.job_ids().next(),
+        "last_job": event.job_ids().next_back(),
+        "tasks": stated(&event.tasks),
+        "nodes": stated(&event.nodes),
+        "detail": stated(&event.detail),
+    })
+}
