@@ -1,6 +1,6 @@
 # `make run` and `make test` need only Rust. CONTRIBUTING.md says what the other targets need.
 
-.PHONY: build run test lint test-scenarios test-compat test-mpi test-ecosystem test-cgroup
+.PHONY: test-faults deb test-install build run test lint test-scenarios test-compat test-mpi test-ecosystem test-cgroup
 .PHONY: sim sim-replay
 
 SEEDS = 1000
@@ -39,3 +39,12 @@ test-ecosystem: test-compat
 
 test-cgroup: build
 	tests/cgroup/run
+
+test-faults: build
+	tests/faults/run
+
+deb: build
+	deploy/package
+
+test-install: deb
+	tests/install/run
