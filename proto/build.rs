@@ -4,7 +4,7 @@ use std::error::Error;
 use std::fs;
 
 /// Messages that are keys of ordered maps.
-const ORDERED: &[&str] = &["Request", "TaskGroup", "Demand", "AttemptId", "User", "log.Class"];
+const ORDERED: &[&str] = &["Request", "TaskGroup", "Demand", "AttemptId", "User", "HostId", "log.Class"];
 /// Fields that are large and shared, so cloning them must be cheap.
 const SHARED_BYTES: &[&str] = &["SubmitRequest.files", "JobFiles", "log.File.content", "log.LogEntry.commands"];
 

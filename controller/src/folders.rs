@@ -52,6 +52,12 @@ pub fn prepare_to_join(dir: &Path, cluster_id: &str) -> Result<()> {
     begin(dir, cluster_id, rand::random::<u64>() | 1 << 63)
 }
 
+/// Writes a backup of what a stopped controller has.
+pub fn back_up(dir: &Path, cluster_id: &str, file: &mut impl std::io::Write) -> Result<()> {
+    let _lock = founding::open(dir, cluster_id)?;
+    backup::write_from(dir, file)
+}
+
 /// For the controller at `position`. If it fails, `dir` is to be thrown away.
 pub fn restore(dir: &Path, position: usize, restoring: &Restoring) -> Result<Restored> {
     let Restoring { backup, cluster_id, controllers, now_ms, next_job_id } = *restoring;

@@ -3,6 +3,7 @@
 mod agents;
 mod api;
 mod blocking;
+mod certificates;
 mod folders;
 mod intake;
 mod leading;
@@ -23,13 +24,13 @@ use futures::Stream;
 use rota_proto::LEVELS;
 use rota_proto::units::now_ms;
 use rota_state::State;
-use rota_transport::Credentials;
-use tokio::io::{AsyncRead, AsyncWrite};
+use rota_transport::{Credentials, Io};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tonic::transport::server::Connected;
+use tonic::transport::server::{Connected, TcpConnectInfo};
 
-pub use crate::folders::{Founding, Restored, Restoring, found, prepare_to_join, restore};
+use crate::certificates::gate;
+pub use crate::folders::{Founding, Restored, Restoring, back_up, found, prepare_to_join, restore};
 use crate::intake::Intake;
 use crate::mail::Postbox;
 use crate::raft::Consensus;
@@ -50,7 +51,7 @@ pub async fn run(
 }
 
 /// Like [`run`], on any disk and any network.
-pub async fn run_on<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static>(
+pub async fn run_on<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
     disk: Arc<dyn disk::Disk>,
     dir: &Path,
     credentials: Credentials,
@@ -61,17 +62,18 @@ pub async fn run_on<C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'stat
     let (postbox, delivery) = Postbox::new();
     let (consensus, upkeep) = Consensus::start(&disk, dir, &founding, &credentials, postbox).await?;
     let roster = watch::Sender::default();
-    let server = credentials
-        .server()?
-        .add_service(raft::service(consensus.clone()))
-        .add_service(agents::service(consensus.clone(), roster.subscribe()))
-        .add_service(api::service(consensus.clone(), Intake::new(&consensus), credentials.clone()))
-        .serve_with_incoming(connections);
+    let server = rota_transport::server()
+        .add_service(api::joining(consensus.clone(), &credentials)?)
+        .add_service(gate(&consensus, raft::service(consensus.clone())))
+        .add_service(gate(&consensus, agents::service(consensus.clone(), roster.subscribe(), credentials.authority()?)))
+        .add_service(gate(&consensus, api::service(consensus.clone(), Intake::new(&consensus), credentials.clone())))
+        .serve_with_incoming(credentials.accept(connections)?);
 
     let mut duties = JoinSet::new();
     duties.spawn(async { Err(upkeep.await) });
     duties.spawn(async { server.await.context("cannot serve") });
     duties.spawn(leading::take_turns(consensus.clone(), founding.found.unwrap_or_default(), roster));
+    duties.spawn(certificates::keep_current(consensus.clone(), credentials.clone()));
     duties.spawn(expire_history(consensus.replica.clone()));
     tokio::spawn(delivery);
     tracing::info!(version = rota_proto::VERSION, cluster_id = credentials.cluster_id(), "the controller has started");

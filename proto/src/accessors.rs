@@ -3,7 +3,8 @@
 use std::sync::LazyLock;
 
 use crate::log::{
-    AdmittedJob, Caller, CancelMatching, ChangeJobs, ChangeNodes, Class, Family, NodeStatus, Submit, Token, Waits,
+    AdmittedJob, Caller, CancelMatching, ChangeJobs, ChangeNodes, Class, Family, Invitation, Join, NodeStatus, Submit,
+    Terms, Token, Waits,
 };
 use crate::*;
 
@@ -29,6 +30,7 @@ accessors! {
     JobSpec { request: Request, launch: Launch, dependencies: Dependencies }
     NewJob { spec: JobSpec }
     Node { facts: NodeFacts }
+    Removal { host: HostId }
     Report { id: AttemptId }
     Step { outcome: Outcome, usage: Usage }
 }
@@ -41,6 +43,8 @@ accessors! {
     ChangeNodes { caller: Caller, request: ChangeNodesRequest }
     Class { user: User, request: Request }
     Family { outcome: Outcome }
+    Invitation { host: HostId, terms: Terms }
+    Join { host: HostId }
     NodeStatus { facts: NodeFacts }
     Submit { caller: Caller }
     Token { caller: Caller }

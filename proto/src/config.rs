@@ -81,6 +81,7 @@ impl Config {
             ("max_array_tasks", settings.max_array_tasks, 1..=u32::MAX.into(), ""),
             ("max_script", settings.max_script_bytes, 1..=MAX_SCRIPT_BYTES, " bytes"),
             ("max_processes", settings.max_processes, 1..=1 << 22, ""),
+            ("certificate_lifetime", settings.certificate_lifetime_seconds, 3600..=DECADE, " seconds"),
             ("snapshot_entries", settings.snapshot_entries, 10..=100_000_000, ""),
         ];
         match ranges.into_iter().find(|(_, value, range, _)| !range.contains(value)) {

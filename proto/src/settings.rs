@@ -31,4 +31,5 @@ defaults! {
     max_script_bytes = 4 << 20;
     max_processes = 65_536;
     snapshot_entries = 100_000;
+    certificate_lifetime_seconds = 365 * DAY;
 }

@@ -1,17 +1,18 @@
-//! The agent's connections to the controllers, and which of them gets its users' calls.
+//! The agent's connections to the controllers, which of them gets its users' calls, and what they say of other hosts.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{PoisonError, RwLock};
 
-use rota_proto::Controller;
-use rota_transport::{Credentials, SetupError};
+use rota_proto::{Controller, Directory, Removal};
+use rota_transport::{Credentials, Host, SetupError};
 use tonic::transport::Channel;
 
 pub struct Controllers {
-    credentials: Credentials,
+    pub(super) credentials: Credentials,
     /// Never empty.
     known: RwLock<Vec<(Controller, Channel)>>,
     preferred: AtomicUsize,
+    removals: RwLock<Vec<Removal>>,
 }
 
 /// One controller. Positions wrap around, so any number is one.
@@ -23,13 +24,26 @@ pub struct Choice {
 
 impl Controllers {
     pub fn new(credentials: Credentials) -> Result<Self, SetupError> {
-        let controllers = Self { credentials, known: RwLock::default(), preferred: AtomicUsize::new(0) };
-        controllers.update(controllers.credentials.controllers())?;
+        let controllers =
+            Self { credentials, known: RwLock::default(), preferred: AtomicUsize::new(0), removals: RwLock::default() };
+        controllers.connect(&controllers.credentials.controllers())?;
         Ok(controllers)
     }
 
-    /// Takes the leader's word for who the controllers are. Connections to those that remain are kept.
-    pub fn update(&self, controllers: &[Controller]) -> Result<(), SetupError> {
+    /// Takes the leader's word.
+    pub fn update(&self, Directory { controllers, removals }: Directory) -> Result<(), SetupError> {
+        *self.removals.write().unwrap_or_else(PoisonError::into_inner) = removals;
+        self.connect(&controllers)?;
+        self.credentials.remember(&controllers)
+    }
+
+    pub fn check_standing(&self, host: &Host) -> Result<(), tonic::Status> {
+        let (id, removals) = (host.id(), self.removals.read().unwrap_or_else(PoisonError::into_inner));
+        host.check_standing(removals.iter().find(|removal| *removal.host() == id).map_or(0, |it| it.before_ms))
+    }
+
+    /// Connections to those that remain are kept.
+    fn connect(&self, controllers: &[Controller]) -> Result<(), SetupError> {
         let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
         let connect = |controller: &Controller| match known.iter().find(|(it, _)| it == controller) {
             Some(entry) => Ok(entry.clone()),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rota_proto::agents_client::AgentsClient;
-use rota_proto::{AgentMessage, Done, Hello, NodeFacts, Order, agent_message::Message, order};
+use rota_proto::{AgentMessage, Directory, Done, Hello, NodeFacts, Order, agent_message::Message, order};
 use rota_transport::{LEADER_METADATA, MAX_MESSAGE_BYTES, is_transient};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
@@ -146,21 +146,33 @@ impl<L: Launcher> Link<'_, L> {
 
     fn obey(&mut self, order: Order, from: &Choice) -> Result<Vec<Action>, Status> {
         let term = order.term;
-        let welcome = match &order.order {
-            Some(order::Order::Welcome(welcome)) => Some(welcome.clone()),
-            _ => None,
+        let news = match &order.order {
+            Some(order::Order::Assignment(_)) => None,
+            other => other.clone(),
         };
         let actions = self.roster.obey(order).map_err(|error| Status::failed_precondition(error.to_string()))?;
         self.last_heard = Instant::now();
-        if let Some(welcome) = welcome {
-            info!(leader = from.name, term, "following the leader");
-            self.launcher.set_cluster(welcome.cluster);
-            if let Err(error) = self.controllers.update(&welcome.controllers) {
-                warn!(%error, "keeping the known controllers");
+        match news {
+            Some(order::Order::Welcome(welcome)) => {
+                info!(leader = from.name, term, "following the leader");
+                self.launcher.set_cluster(welcome.cluster);
+                self.learn(welcome.directory.unwrap_or_default(), from);
             }
-            self.controllers.prefer(&from.name);
+            Some(order::Order::Directory(directory)) => self.learn(directory, from),
+            Some(order::Order::Certificate(pem)) => match self.controllers.credentials.renew(pem) {
+                Ok(()) => info!("renewed this host's certificate"),
+                Err(error) => warn!(%error, "cannot renew this host's certificate"),
+            },
+            _ => {}
         }
         Ok(actions)
+    }
+
+    fn learn(&self, directory: Directory, leader: &Choice) {
+        if let Err(error) = self.controllers.update(directory) {
+            warn!(%error, "cannot keep the list of controllers");
+        }
+        self.controllers.prefer(&leader.name);
     }
 }
 

@@ -81,7 +81,7 @@ impl Roster {
             }
             Some(order::Order::Assignment(assignment)) => actions.extend(self.assign(assignment)),
             Some(order::Order::Forget(id)) => actions.extend(self.forget(id)),
-            Some(order::Order::Heartbeat(_)) | None => {}
+            Some(order::Order::Heartbeat(_) | order::Order::Directory(_) | order::Order::Certificate(_)) | None => {}
         }
         Ok(actions)
     }

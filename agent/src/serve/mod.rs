@@ -6,6 +6,7 @@ mod ties;
 mod tunnels;
 
 use std::fs::{self, Permissions};
+use std::future::ready;
 use std::net::TcpListener;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
@@ -15,8 +16,9 @@ use anyhow::{Context, Result, ensure};
 use rota_proto::steps_server::StepsServer;
 use rota_proto::ties_server::TiesServer;
 use rota_transport::socket::ShortPath;
-use rota_transport::{Credentials, MAX_MESSAGE_BYTES};
+use rota_transport::{Credentials, Gate, MAX_MESSAGE_BYTES, Visitor};
 use tokio::net::UnixListener;
+use tonic::Status;
 use tonic::transport::Server;
 
 use self::relay::Relay;
@@ -25,6 +27,9 @@ use self::tunnels::Tunnels;
 use crate::link::Controllers;
 use crate::minder::Changers;
 use crate::spool::{self, Spool};
+
+/// An `srun` has one for each of its nodes.
+const MAX_CALLS_PER_CONNECTION: u32 = 1 << 14;
 
 pub struct Services {
     pub credentials: Credentials,
@@ -46,12 +51,18 @@ impl Services {
         let tunnels = Tunnels::new(self.credentials.clone(), self.spool);
         let tunnels = StepsServer::new(tunnels).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let local = Server::builder()
-            .add_service(Relay { controllers: self.controllers, changers: self.changers })
+            .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
+            .add_service(Relay { controllers: self.controllers.clone(), changers: self.changers })
             .add_service(TiesServer::new(ties))
             .add_service(tunnels.clone())
             .serve_with_incoming(peer::connections(listener));
-        let network = self.credentials.server()?.add_service(tunnels);
+        let network =
+            rota_transport::server().add_service(Gate::new(tunnels, move |Visitor { certificate, .. }| {
+                let stranger = || Status::unauthenticated("tunnels are for the cluster's own hosts");
+                ready(certificate.ok_or_else(stranger).and_then(|it| self.controllers.check_standing(&it.host)))
+            }));
         let incoming = port.map(rota_transport::incoming).transpose()?;
+        let incoming = incoming.map(|incoming| self.credentials.accept(incoming)).transpose()?;
         let network = async move {
             match incoming {
                 Some(incoming) => network.serve_with_incoming(incoming).await,

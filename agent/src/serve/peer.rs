@@ -12,6 +12,7 @@ use futures::Stream;
 use rota_proto::User;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 use tonic::transport::server::Connected;
 use tracing::warn;
@@ -20,6 +21,9 @@ use crate::process::{sockets, user};
 
 /// Further ones are closed, and their commands try again. So no user takes all of the agent's descriptors.
 const MAX_CONNECTIONS_PER_USER: usize = 8192;
+/// A user's further calls wait. So replies that one user never reads fill neither the agent's memory
+/// nor its connection to the controller.
+const MAX_CALLS_PER_USER: [usize; 3] = [64, 1024, 2 * MAX_CONNECTIONS_PER_USER];
 const NAME_KEPT_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
@@ -28,8 +32,33 @@ pub struct Peer {
     uid: u32,
     gid: u32,
     groups: Vec<u32>,
-    /// Shared by the user's connections, which it thereby counts.
-    name: Arc<Mutex<Option<(String, Instant)>>>,
+    account: Arc<Account>,
+    _connection: Arc<OwnedSemaphorePermit>,
+}
+
+/// What a user's connections share.
+struct Account {
+    name: Mutex<Option<(String, Instant)>>,
+    connections: Arc<Semaphore>,
+    calls: [Arc<Semaphore>; 3],
+}
+
+/// Each kind has its own bound, so that calls which wait for jobs hold up no others.
+pub enum CallKind {
+    Ordinary,
+    Submitting,
+    Waiting,
+}
+
+impl Default for Account {
+    fn default() -> Self {
+        let permits = |count| Arc::new(Semaphore::new(count));
+        Self {
+            name: Mutex::default(),
+            connections: permits(MAX_CONNECTIONS_PER_USER),
+            calls: MAX_CALLS_PER_USER.map(permits),
+        }
+    }
 }
 
 impl Peer {
@@ -37,16 +66,21 @@ impl Peer {
         extensions.get().cloned().ok_or_else(|| Status::permission_denied("only for commands on this host"))
     }
 
+    pub async fn turn(&self, kind: CallKind) -> Option<OwnedSemaphorePermit> {
+        self.account.calls[kind as usize].clone().acquire_owned().await.ok()
+    }
+
     /// Fails for a user whom this agent does not serve.
     pub async fn user(&self) -> Result<User, Status> {
         let Self { uid, gid, .. } = *self;
         user::check_servable(uid).map_err(|error| Status::permission_denied(error.to_string()))?;
-        let known = self.name.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let known = self.account.name.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let name = match known {
             Some((name, since)) if since.elapsed() < NAME_KEPT_FOR => name,
             _ => {
                 let name = look_up(uid).await?;
-                *self.name.lock().unwrap_or_else(PoisonError::into_inner) = Some((name.clone(), Instant::now()));
+                *self.account.name.lock().unwrap_or_else(PoisonError::into_inner) =
+                    Some((name.clone(), Instant::now()));
                 name
             }
         };
@@ -69,18 +103,21 @@ pub struct Connection {
 }
 
 pub fn connections(listener: UnixListener) -> impl Stream<Item = io::Result<Connection>> {
-    futures::stream::unfold((listener, BTreeMap::new()), |(listener, mut names)| async {
+    futures::stream::unfold((listener, BTreeMap::<_, Arc<Account>>::new()), |(listener, mut accounts)| async {
         loop {
             let identified = listener.accept().await.and_then(|(socket, _)| {
                 let (caller, groups) = (socket.peer_cred()?, sockets::peer_groups(socket.as_fd())?);
-                let name = Arc::clone(names.entry(caller.uid()).or_default());
-                let peer = Peer { pid: caller.pid().unwrap_or(0), uid: caller.uid(), gid: caller.gid(), groups, name };
-                Ok(Connection { socket, peer })
+                let (pid, uid, gid) = (caller.pid().unwrap_or(0), caller.uid(), caller.gid());
+                let account = accounts.entry(uid).or_default().clone();
+                let permit = account.connections.clone().try_acquire_owned().ok();
+                Ok(permit.map(|it| Connection {
+                    socket,
+                    peer: Peer { pid, uid, gid, groups, account, _connection: it.into() },
+                }))
             });
             match identified {
-                // A connection holds up to three references: its own, the server's and a call's.
-                Ok(connection) if Arc::strong_count(&connection.peer.name) > 3 * MAX_CONNECTIONS_PER_USER => {}
-                Ok(connection) => return Some((Ok(connection), (listener, names))),
+                Ok(None) => {}
+                Ok(Some(connection)) => return Some((Ok(connection), (listener, accounts))),
                 Err(error) => {
                     warn!(%error, "cannot accept a command");
                     tokio::time::sleep(Duration::from_millis(100)).await;

@@ -10,6 +10,7 @@ use std::task::{Context, Poll};
 
 use futures::future::BoxFuture;
 use http::{Request, Response};
+use http_body_util::BodyExt;
 use rota_proto::rota_server::SERVICE_NAME;
 use rota_transport::{UNREACHED, caller};
 use tonic::body::Body;
@@ -18,7 +19,7 @@ use tonic::server::NamedService;
 use tonic::{Code, Status};
 use tower::{Service, ServiceExt};
 
-use super::peer::Peer;
+use super::peer::{CallKind, Peer};
 use crate::link::Controllers;
 use crate::minder::Changers;
 
@@ -50,6 +51,12 @@ impl Relay {
             head.headers.get(name).map(|value| request.headers_mut().insert(name, value.clone()));
         }
 
+        let kind = match method {
+            "Submit" => CallKind::Submitting,
+            "WatchJobs" | "StartStep" | "ListEvents" => CallKind::Waiting,
+            _ => CallKind::Ordinary,
+        };
+        let turn = peer.turn(kind).await;
         let controller = self.controllers.preferred();
         let response = controller.channel.clone().oneshot(request).await.map_err(|error| {
             let cause = successors(Some(&error as &dyn Error), |&error| error.source()).last().unwrap_or(&error);
@@ -59,7 +66,9 @@ impl Relay {
         if matches!(code, Err(_) | Ok(Some(Code::Unavailable))) {
             self.controllers.pass_over(&controller);
         }
-        response
+        // The turn lasts until the reply has been read.
+        let holding_the_turn = move |status| (&turn, status).1;
+        Ok(response?.map(|body| Body::new(body.map_err(holding_the_turn))))
     }
 }
 

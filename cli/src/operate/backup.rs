@@ -10,7 +10,7 @@ use clap::Args;
 use rota_controller::{Restored, Restoring};
 use rota_proto::units::{Bytes, Seconds, counted, now_ms};
 use rota_proto::{Controller, Done};
-use rota_transport::Authority;
+use rota_transport::{Authority, Credentials};
 use tonic::Status;
 
 use super::founding::{AUTHORITY_FOLDER, DATA_FOLDER, controller, issue_controller};
@@ -21,29 +21,43 @@ use crate::console;
 pub struct Backup {
     /// Replaced only once the new one is whole. It holds every user's scripts and environments
     file: PathBuf,
+    /// Read the folder of a stopped controller, which needs no quorum
+    #[arg(long, value_name = "FOLDER")]
+    from: Option<PathBuf>,
 }
 
 impl Backup {
     pub fn run(self) -> Result<()> {
-        let (cluster, path) = (Cluster::connect()?, absolute(&self.file)?);
+        let path = absolute(&self.file)?;
         let folder = path.parent().unwrap_or(Path::new("/"));
         let partial =
             tempfile::NamedTempFile::new_in(folder).with_context(|| format!("cannot write in {}", folder.display()))?;
-        let of_file = |error: std::io::Error| Status::aborted(format!("cannot write {}: {error}", path.display()));
         let mut file = partial.as_file();
-        cluster.block_on(cluster.client().call_waiting(|mut stub| async move {
-            file.set_len(0).and_then(|()| file.rewind()).map_err(of_file)?;
-            let mut pieces = stub.backup(Done {}).await?.into_inner();
-            while let Some(piece) = pieces.message().await? {
-                file.write_all(&piece.bytes).map_err(of_file)?;
+        match &self.from {
+            Some(dir) => {
+                rota_controller::back_up(&dir.join(DATA_FOLDER), Credentials::load(dir)?.cluster_id(), &mut file)?
             }
-            file.sync_all().map_err(of_file)
-        }))?;
+            None => fetch(file)?,
+        }
         let size = Bytes(file.metadata()?.len());
+        file.sync_all()?;
         partial.persist(&path).with_context(|| format!("cannot write {}", path.display()))?;
         File::open(folder)?.sync_all()?;
         Ok(console::say(format_args!("{}: {size}", self.file.display()))?)
     }
+}
+
+fn fetch(mut file: &File) -> Result<()> {
+    let cluster = Cluster::connect()?;
+    let of_file = |error: std::io::Error| Status::aborted(format!("cannot write the backup: {error}"));
+    Ok(cluster.block_on(cluster.client().call_waiting(|mut stub| async move {
+        file.set_len(0).and_then(|()| file.rewind()).map_err(of_file)?;
+        let mut pieces = stub.backup(Done {}).await?.into_inner();
+        while let Some(piece) = pieces.message().await? {
+            file.write_all(&piece.bytes).map_err(of_file)?;
+        }
+        Ok(())
+    }))?)
 }
 
 #[derive(Args)]

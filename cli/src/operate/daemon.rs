@@ -12,6 +12,7 @@ use nix::sys::signal::{SIGTERM, kill};
 use nix::sys::socket::{Backlog, listen};
 use nix::sys::stat::{Mode, umask};
 use rota_agent::{Hooks, Settings, StepPort};
+use rota_proto::units::now_ms;
 use rota_transport::{Credentials, Grant, socket};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
@@ -39,7 +40,7 @@ struct Shared {
 
 #[derive(Args)]
 pub struct Controller {
-    /// The folder that `rota cluster init` made for it
+    /// The folder that `rota cluster init` or `rota host join` made for it
     #[arg(long, default_value = CONTROLLER_DIR)]
     dir: PathBuf,
     #[command(flatten)]
@@ -48,7 +49,7 @@ pub struct Controller {
 
 #[derive(Args)]
 pub struct Agent {
-    /// The folder that `rota cluster issue` made for it
+    /// The folder that `rota host join` or `rota cluster issue` made for it
     #[arg(long, default_value = AGENT_DIR)]
     dir: PathBuf,
     /// Where this host's commands find it
@@ -82,8 +83,10 @@ impl Controller {
         let credentials = load(&self.dir, "`rota cluster init`")?;
         let _claim = self.shared.claim(&self.dir)?;
         let name = credentials.host().name.clone();
-        let own =
-            credentials.controllers().iter().find(|it| it.name == name && credentials.host().has(Grant::Controller));
+        let own = credentials
+            .controllers()
+            .into_iter()
+            .find(|it| it.name == name && credentials.host().has(Grant::Controller));
         let own =
             own.with_context(|| format!("{} is the folder of {name}, which is no controller", self.dir.display()))?;
         let listener = self.shared.bind(&own.address)?;
@@ -101,7 +104,7 @@ impl Controller {
 impl Agent {
     pub fn run(self) -> Result<()> {
         let dir = absolute(&self.dir)?;
-        ensure!(dir.is_dir(), "there is no {}; `rota cluster issue` makes an agent's folder", dir.display());
+        ensure!(dir.is_dir(), "there is no {}; `rota host join` makes an agent's folder", dir.display());
         let _claim = self.shared.claim(&dir)?;
         // A local cluster has nothing to do with the machine's own.
         let usual_hooks = self.shared.local.as_ref().map_or("/etc/rota/hooks".into(), |_| dir.join("hooks"));
@@ -118,8 +121,13 @@ impl Agent {
             },
             local_dir: self.shared.local.clone(),
         })?;
-        let credentials = load(&dir, "`rota cluster issue`")?;
+        let credentials = load(&dir, "`rota host join`")?;
         let host = credentials.host().clone();
+        ensure!(
+            credentials.certificate().expires_ms > now_ms(),
+            "the certificate of {0} has expired; check this host's clock, or join again after `rota host invite {0}`",
+            host.name
+        );
         let address = self.address.clone().unwrap_or_else(|| format!("{}:{AGENT_PORT}", host.name));
         let listener = host.has(Grant::Node).then(|| self.shared.bind(&address)).transpose()?;
         let port = listener.map(|listener| StepPort { listener, address });

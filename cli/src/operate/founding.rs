@@ -9,16 +9,17 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use rota_controller::Founding;
 use rota_proto::config::check_name;
-use rota_proto::{Config, Controller, hostlist};
+use rota_proto::{Config, Controller};
 use rota_transport::{Authority, Grant, Host};
 
+use super::hosts::Named;
 use crate::console;
 use crate::native::config::{read_slurm_conf, read_toml};
 
 pub const AUTHORITY_FOLDER: &str = "ca";
 /// Within a controller's folder: its log, snapshots and history.
 pub const DATA_FOLDER: &str = "data";
-const CONTROLLER_PORT: u16 = 7410;
+pub const CONTROLLER_PORT: u16 = 7410;
 
 #[derive(Args)]
 #[group(multiple = false)]
@@ -65,7 +66,7 @@ impl Init {
             console::say(format_args!("{}: move it to {name}, for `rota controller`", self.dir.join(name).display()))?;
         }
         let kept = self.dir.join(AUTHORITY_FOLDER);
-        Ok(console::say(format_args!("{}: keep it secret, for `rota cluster issue`", kept.display()))?)
+        Ok(console::say(format_args!("{}: keep it secret, for `rota cluster issue` and `restore`", kept.display()))?)
     }
 }
 
@@ -126,9 +127,8 @@ fn make_private(dir: &Path, name: &str) -> Result<PathBuf> {
 pub struct Issue {
     /// The folder that `rota cluster init` made
     dir: PathBuf,
-    /// Names, or lists such as n[1-8]. A node's must be its name in the configuration
-    #[arg(required = true)]
-    hosts: Vec<String>,
+    #[command(flatten)]
+    named: Named,
     /// node: runs jobs. login: vouches for any ordinary user. root: also for root. admin: administrators
     /// have their powers there
     #[arg(long = "grant", value_delimiter = ',', default_value = "node", value_name = "GRANT,...")]
@@ -140,14 +140,14 @@ pub struct Issue {
 
 impl Issue {
     pub fn run(self) -> Result<()> {
-        ensure!(!self.grants.contains(&Grant::Controller), "only `rota cluster init` makes controllers");
+        ensure!(
+            !self.grants.contains(&Grant::Controller),
+            "a new controller joins by `rota host invite --grant controller`"
+        );
         let authority = Authority::load(&self.dir.join(AUTHORITY_FOLDER))
             .with_context(|| format!("{} is not a folder that `rota cluster init` made", self.dir.display()))?;
         let into = self.into.unwrap_or(self.dir);
-        let mut names = BTreeSet::new();
-        for list in &self.hosts {
-            names.extend(hostlist::expand(list)?);
-        }
+        let names = self.named.names()?;
         for name in &names {
             check_name("host", name).map_err(anyhow::Error::msg)?;
             let folder = into.join(name);

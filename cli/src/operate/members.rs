@@ -1,9 +1,9 @@
 //! `rota cluster add`, `remove`, `replace` and `transfer`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use rota_proto::change_members_request::Action;
-use rota_proto::{ChangeMembersRequest, Controller, Replacement};
+use rota_proto::{ChangeMembersRequest, Controller, Replacement, Role};
 
 use super::founding::controller;
 use crate::cluster::Cluster;
@@ -46,8 +46,11 @@ impl Command {
             Self::Add { new } => Action::Add(new),
             Self::Remove { name } => Action::Remove(member(&name)?.name),
             Self::Replace { old, new } => Action::Replace(Replacement { new: new.or(Some(member(&old)?)), old }),
-            Self::Transfer { name } => {
-                Action::Transfer(name.map(|name| member(&name)).transpose()?.unwrap_or_default().name)
+            Self::Transfer { name: Some(name) } => Action::Transfer(member(&name)?.name),
+            // Chosen here, so that a retry does not hand over once more.
+            Self::Transfer { name: None } => {
+                let followers = before.members.iter().filter(|member| member.role() == Role::Follower);
+                Action::Transfer(followers.min_by_key(|member| member.lag).context("no follower answers")?.name.clone())
             }
         };
         change(&cluster, action)?;

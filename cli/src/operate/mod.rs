@@ -5,6 +5,7 @@ mod daemon;
 mod doctor;
 mod drill;
 mod founding;
+mod hosts;
 mod links;
 mod local;
 mod manual;
@@ -24,14 +25,17 @@ use clap::Subcommand;
 pub enum Command {
     /// Run a whole cluster on this machine, for as long as a command or a shell runs
     Local(local::Local),
-    /// Found a cluster, issue its hosts' certificates, or see its controllers
+    /// Found a cluster, and see, change, back up or test its controllers
     #[command(subcommand)]
     Cluster(ClusterCommand),
+    /// Let hosts into the cluster, or remove them
+    #[command(subcommand)]
+    Host(hosts::Command),
     /// Run a controller
     Controller(daemon::Controller),
     /// Run the agent of a compute or login node
     Agent(daemon::Agent),
-    /// Make tokens, with which commands reach the cluster from elsewhere
+    /// Make or revoke tokens, with which commands reach the cluster from elsewhere
     #[command(subcommand)]
     Token(token::Command),
     /// Check this host and the cluster for common faults, and say how to mend each
@@ -79,6 +83,7 @@ impl Command {
             Self::Cluster(ClusterCommand::Drill(drill)) => drill.run(),
             Self::Controller(controller) => controller.run(),
             Self::Agent(agent) => agent.run(),
+            Self::Host(command) => command.run(),
             Self::Token(command) => command.run(),
             Self::InstallLinks(links) => links.run(),
         }

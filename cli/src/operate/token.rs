@@ -1,13 +1,15 @@
-//! `rota token create`.
+//! `rota token create`, `list` and `revoke`.
 
-use anyhow::{Context, Result};
-use clap::Subcommand;
-use rota_proto::{CreateTokenRequest, User};
+use anyhow::{Context, Result, bail};
+use clap::{ArgGroup, Subcommand};
+use rota_proto::units::{Seconds, counted, now_ms};
+use rota_proto::{CreateTokenReply, CreateTokenRequest, Done, ListedToken, RevokeTokensRequest, User};
+use rota_transport::Token;
 use serde_json::json;
 
 use crate::cluster::Cluster;
 use crate::console;
-use crate::native::{Output, local_time, print_json};
+use crate::native::{Column, Output, local_time, print_json};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -22,24 +24,79 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// List your tokens, or for an administrator everyone's
+    List(Output),
+    /// Make tokens stop working, also for commands that are running
+    #[command(group = ArgGroup::new("which").required(true))]
+    Revoke {
+        /// Ids from `rota token list`, or whole tokens
+        #[arg(group = "which")]
+        tokens: Vec<String>,
+        /// All tokens of this user
+        #[arg(long, group = "which")]
+        user: Option<String>,
+        /// All that `rota token list` shows
+        #[arg(long, group = "which")]
+        all: bool,
+    },
 }
+
+const COLUMNS: &[Column<ListedToken>] = &[
+    ("ID", |token| id(&token.digest)),
+    ("USER", user_name),
+    ("EXPIRES IN", |token| Seconds(token.expires_ms.saturating_sub(now_ms()) / 1000).to_string()),
+];
 
 impl Command {
     pub fn run(self) -> Result<()> {
-        let Self::Create { lifetime, user, output } = self;
-        let request = &CreateTokenRequest {
-            lifetime_seconds: lifetime,
-            user: user.as_deref().map(look_up).transpose()?,
-            for_web: false,
-        };
         let cluster = Cluster::connect()?;
-        let create = cluster.client().call(|mut stub| async move { stub.create_token(request.clone()).await });
-        let reply = cluster.block_on(create)?.into_inner();
-        if output.json {
-            return print_json(&json!({ "token": reply.token, "expires": local_time(reply.expires_ms) }));
+        match self {
+            Self::Create { lifetime, user, output } => {
+                let user = user.as_deref().map(look_up).transpose()?;
+                let request = &CreateTokenRequest { lifetime_seconds: lifetime, user, for_web: false };
+                let create = cluster.client().call(|mut stub| async move { stub.create_token(request.clone()).await });
+                print(cluster.block_on(create)?.into_inner(), output)
+            }
+            Self::List(output) => output.list(&list(&cluster)?, COLUMNS, |token| {
+                json!({ "id": id(&token.digest), "user": user_name(token), "expires": local_time(token.expires_ms) })
+            }),
+            Self::Revoke { tokens, user, all } => revoke(&cluster, &tokens, |it| all || user == Some(user_name(it))),
         }
-        Ok(console::say(reply.token)?)
     }
+}
+
+pub fn print(reply: CreateTokenReply, output: Output) -> Result<()> {
+    if output.json {
+        return print_json(&json!({ "token": reply.token, "expires": local_time(reply.expires_ms) }));
+    }
+    Ok(console::say(reply.token)?)
+}
+
+fn id(digest: &[u8]) -> String {
+    digest.iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn user_name(token: &ListedToken) -> String {
+    token.user.as_ref().map(|user| user.name.clone()).unwrap_or_default()
+}
+
+fn list(cluster: &Cluster) -> Result<Vec<ListedToken>> {
+    let list = cluster.client().call(|mut stub| async move { stub.list_tokens(Done {}).await });
+    let mut tokens = cluster.block_on(list)?.into_inner().tokens;
+    tokens.sort_by_key(|token| token.expires_ms);
+    Ok(tokens)
+}
+
+fn revoke(cluster: &Cluster, named: &[String], also: impl Fn(&ListedToken) -> bool) -> Result<()> {
+    let id_of = |word: &String| word.parse().map_or_else(|_| word.to_lowercase(), |token: Token| id(&token.digest()));
+    let (ids, mut tokens): (Vec<_>, _) = (named.iter().map(id_of).collect(), list(cluster)?);
+    if let Some(unknown) = ids.iter().find(|wanted| tokens.iter().all(|token| id(&token.digest) != **wanted)) {
+        bail!("you have no token {unknown:.24}; `rota token list` shows those that are valid");
+    }
+    tokens.retain(|token| also(token) || ids.contains(&id(&token.digest)));
+    let request = &RevokeTokensRequest { digests: tokens.into_iter().map(|token| token.digest).collect() };
+    cluster.block_on(cluster.client().call(|mut stub| async move { stub.revoke_tokens(request.clone()).await }))?;
+    Ok(console::say(format_args!("{} revoked", counted(request.digests.len(), "token")))?)
 }
 
 fn look_up(name: &str) -> Result<User> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rota_proto::agents_server::{Agents, AgentsServer};
 use rota_proto::{AgentMessage, Order};
-use rota_transport::{Host, LEADER_METADATA, MAX_MESSAGE_BYTES};
+use rota_transport::{Authority, Certificate, LEADER_METADATA, MAX_MESSAGE_BYTES};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
@@ -30,10 +30,12 @@ type Rosters = watch::Receiver<Option<Arc<Roster>>>;
 pub struct Service {
     consensus: Arc<Consensus>,
     rosters: Rosters,
+    authority: Arc<Authority>,
 }
 
-pub fn service(consensus: Arc<Consensus>, rosters: Rosters) -> AgentsServer<Service> {
-    AgentsServer::new(Service { consensus, rosters }).max_decoding_message_size(MAX_MESSAGE_BYTES)
+pub fn service(consensus: Arc<Consensus>, rosters: Rosters, authority: Authority) -> AgentsServer<Service> {
+    AgentsServer::new(Service { consensus, rosters, authority: authority.into() })
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
 impl Service {
@@ -60,15 +62,17 @@ impl Agents for Service {
     type AttendStream = ReceiverStream<Result<Order, Status>>;
 
     async fn attend(&self, request: Request<Streaming<AgentMessage>>) -> Result<Response<Self::AttendStream>, Status> {
-        let host = Host::of(&request).ok_or_else(|| Status::unauthenticated("an agent needs a certificate"))?;
+        let certificate = Certificate::of(request.extensions()).map(|certificate| Certificate::clone(certificate));
+        let certificate = certificate.ok_or_else(|| Status::unauthenticated("an agent needs a certificate"))?;
         let mut rosters = self.rosters.clone();
         let roster = self.roster(&mut rosters).await?;
         let (orders, stream) = mpsc::channel(QUEUED_ORDERS);
-        let span = tracing::debug_span!("agent", host = host.name);
-        let session = Session::new(host, roster, request.into_inner(), orders.clone());
+        let span = tracing::debug_span!("agent", host = certificate.host.name);
+        let session = Session::new(certificate, self.authority.clone(), roster, request.into_inner(), orders.clone());
         let serve = async move {
             let end = tokio::select! {
                 Err(end) = session.run() => end,
+                () = orders.closed() => Status::unavailable("nobody takes its orders"),
                 _ = rosters.changed() => Status::unavailable("this controller has stopped leading"),
             };
             tracing::debug!(cause = end.message(), "the stream has ended");

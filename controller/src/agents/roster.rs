@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use prost::Message;
-use rota_proto::Liveness;
 use rota_proto::log::command::Action;
 use rota_proto::log::{Command, NodeSilence, Reply};
+use rota_proto::{Directory, Liveness};
 use rota_state::State;
 use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
@@ -31,6 +31,8 @@ pub struct Roster {
     reports: Shard<String>,
     presences: Mutex<HashMap<String, Presence>>,
     origins: Mutex<Origins>,
+    /// Replaced only when it has changed.
+    directory: watch::Sender<Arc<Directory>>,
     absent: watch::Sender<Arc<BTreeSet<String>>>,
 }
 
@@ -67,6 +69,7 @@ impl Roster {
             reports,
             presences: Mutex::default(),
             origins: Mutex::default(),
+            directory: watch::Sender::new(directory(consensus).into()),
             absent,
         }
     }
@@ -74,6 +77,10 @@ impl Roster {
     /// The nodes that must get no new job, since no order would reach them.
     pub fn absent(&self) -> watch::Receiver<Arc<BTreeSet<String>>> {
         self.absent.subscribe()
+    }
+
+    pub fn directory(&self) -> Arc<Directory> {
+        self.directory.borrow().clone()
     }
 
     pub async fn enqueue(&self, node: &str, action: Action) -> impl Future<Output = Result<Reply, Status>> + use<> {
@@ -95,6 +102,10 @@ impl Roster {
     pub async fn listen_for_silence(&self) {
         loop {
             sleep(ROLL_CALL_INTERVAL).await;
+            let directory = directory(&self.consensus);
+            if directory != *self.directory() {
+                self.directory.send_replace(directory.into());
+            }
             let (state, mut commits) = (self.consensus.replica.state(), Vec::new());
             // One more, since the first roll call may come right after a heartbeat.
             let lost_after = state.settings().node_timeout_seconds.max(2) + 1;
@@ -145,6 +156,10 @@ impl Roster {
     fn presences(&self) -> MutexGuard<'_, HashMap<String, Presence>> {
         self.presences.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn directory(consensus: &Consensus) -> Directory {
+    Directory { controllers: consensus.members(), removals: consensus.replica.state().removals().cloned().collect() }
 }
 
 impl Seat {

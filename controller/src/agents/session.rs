@@ -14,7 +14,7 @@ use rota_proto::log::{NodeHello, NodeReport};
 use rota_proto::order::Order as Kind;
 use rota_proto::*;
 use rota_state::{JobId, State};
-use rota_transport::{Grant, Host};
+use rota_transport::{Authority, Certificate, Grant, Host};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tonic::{Status, Streaming};
@@ -31,6 +31,11 @@ type End = Result<Infallible, Status>;
 
 pub struct Session {
     host: Host,
+    /// The latest that the agent has shown or was sent.
+    certificate: Certificate,
+    authority: Arc<Authority>,
+    /// The latest that it was sent.
+    directory: Arc<Directory>,
     roster: Arc<Roster>,
     messages: Streaming<AgentMessage>,
     orders: mpsc::Sender<Result<Order, Status>>,
@@ -40,12 +45,14 @@ pub struct Session {
 
 impl Session {
     pub fn new(
-        host: Host,
+        certificate: Certificate,
+        authority: Arc<Authority>,
         roster: Arc<Roster>,
         messages: Streaming<AgentMessage>,
         orders: mpsc::Sender<Result<Order, Status>>,
     ) -> Self {
-        Self { host, roster, messages, orders, known: BTreeMap::new() }
+        let (host, directory) = (certificate.host.clone(), roster.directory());
+        Self { host, certificate, authority, directory, roster, messages, orders, known: BTreeMap::new() }
     }
 
     pub async fn run(mut self) -> End {
@@ -70,7 +77,7 @@ impl Session {
         self.welcome(&self.roster.consensus.replica.state(), Vec::new()).await?;
         loop {
             match self.receive().await? {
-                Message::Heartbeat(_) => self.send(Kind::Heartbeat(Done {})).await?,
+                Message::Heartbeat(_) => self.answer_heartbeat().await?,
                 _ => return Err(Status::permission_denied(format!("{} is no node", self.host.name))),
             }
         }
@@ -115,7 +122,7 @@ impl Session {
                 message = self.receive() => {
                     seat.note_heard();
                     match message? {
-                        Message::Heartbeat(_) if is_up(&replica.state(), &node) => self.send(Kind::Heartbeat(Done {})).await?,
+                        Message::Heartbeat(_) if is_up(&replica.state(), &node) => self.answer_heartbeat().await?,
                         Message::Heartbeat(_) => return Err(Status::unavailable("the node must say hello again")),
                         Message::Report(report) if report.encoded_len() <= MAX_REPORT_BYTES => {
                             let report = NodeReport { node: node.clone(), report: Some(report) };
@@ -175,8 +182,23 @@ impl Session {
     }
 
     async fn welcome(&mut self, state: &State, forget: Vec<AttemptId>) -> Result<(), Status> {
-        let controllers = self.roster.consensus.members();
-        self.send(Kind::Welcome(Welcome { cluster: state.config().name.clone(), controllers, forget })).await
+        let directory = Some(Directory::clone(&self.directory));
+        self.send(Kind::Welcome(Welcome { cluster: state.config().name.clone(), directory, forget })).await
+    }
+
+    async fn answer_heartbeat(&mut self) -> Result<(), Status> {
+        let directory = self.roster.directory();
+        if !Arc::ptr_eq(&std::mem::replace(&mut self.directory, directory.clone()), &directory) {
+            self.send(Kind::Directory(Directory::clone(&directory))).await?;
+        }
+        let lifetime = self.roster.consensus.replica.state().settings().certificate_lifetime_seconds;
+        if self.certificate.is_due(lifetime) {
+            let renewed = self.authority.renew(&self.certificate, lifetime);
+            let (pem, certificate) = renewed.map_err(|error| Status::internal(error.to_string()))?;
+            self.certificate = certificate;
+            self.send(Kind::Certificate(pem)).await?;
+        }
+        self.send(Kind::Heartbeat(Done {})).await
     }
 
     async fn send(&mut self, order: Kind) -> Result<(), Status> {

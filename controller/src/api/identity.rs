@@ -1,7 +1,7 @@
 //! Who is calling: a user whom a host vouches for, or the holder of a token.
 
 use rota_proto::User;
-use rota_proto::log::Caller;
+use rota_proto::log::{self, Caller};
 use rota_proto::units::now_ms;
 use rota_state::State;
 use rota_transport::{Grant, Host, Token, caller};
@@ -31,9 +31,7 @@ impl Claim {
         match self {
             Self::Vouched(host, user) => vouched(state, host, user),
             Self::Token(token) => {
-                let known = state.token(&token.digest()).filter(|known| known.expires_ms > now_ms());
-                let known =
-                    known.ok_or_else(|| Status::unauthenticated("the token has expired, or is not this cluster's"))?;
+                let known = known_token(state, token)?;
                 let is_administrator =
                     known.caller().is_administrator && is_administrator(state, known.caller().user());
                 Ok(Caller { user: known.caller().user.clone(), is_administrator, origin: String::new() })
@@ -45,6 +43,11 @@ impl Claim {
     pub fn may_create_tokens(&self) -> bool {
         matches!(self, Self::Vouched(host, user) if host.has(Grant::Login) || user.uid == 0)
     }
+}
+
+pub fn known_token<'a>(state: &'a State, token: &Token) -> Result<&'a log::Token, Status> {
+    let known = state.token(&token.digest()).filter(|known| known.expires_ms > now_ms());
+    known.ok_or_else(|| Status::unauthenticated("the token has expired, was revoked, or is not this cluster's"))
 }
 
 pub fn is_administrator(state: &State, user: &User) -> bool {

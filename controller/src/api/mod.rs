@@ -1,6 +1,7 @@
 //! The client API: it learns who calls, checks their rights, and hands the call on.
 
 mod events;
+mod hosts;
 mod identity;
 mod listing;
 mod lookup;
@@ -16,7 +17,7 @@ use futures::stream::BoxStream;
 use prost::Message;
 use rota_proto::indices::Indices;
 use rota_proto::log::command::Action;
-use rota_proto::log::{ApplyConfig, Caller, CancelMatching, ChangeNodes, ChangeReservation};
+use rota_proto::log::{ApplyConfig, Caller, CancelMatching, ChangeNodes, ChangeReservation, RemoveHosts, RevokeTokens};
 use rota_proto::rota_server::{Rota, RotaServer};
 use rota_proto::units::now_ms;
 use rota_proto::*;
@@ -25,6 +26,8 @@ use rota_transport::{Credentials, MAX_MESSAGE_BYTES};
 use tonic::{Request, Response, Status};
 use tracing::instrument;
 
+pub use self::hosts::joining;
+pub use self::identity::known_token;
 use self::identity::{Claim, hide_from};
 use crate::intake::{Intake, check_reference, once};
 use crate::raft::Consensus;
@@ -284,5 +287,35 @@ impl Rota for Api {
         }
         let (caller, request) = self.caller(request).await?;
         self.issue_token(&caller, request).await.map(Response::new)
+    }
+
+    #[instrument(skip_all)]
+    async fn list_tokens(&self, request: Request<Done>) -> Answer<TokenList> {
+        let (caller, _) = self.caller(request).await?;
+        Ok(Response::new(tokens::list(&*self.state(false).await?, &caller)))
+    }
+
+    #[instrument(skip_all)]
+    async fn revoke_tokens(&self, request: Request<RevokeTokensRequest>) -> Answer<Done> {
+        let (caller, request) = self.caller(request).await?;
+        let revoke = RevokeTokens { caller: Some(caller.clone()), hashes: request.digests };
+        self.commit(&caller, Action::RevokeTokens(revoke)).await.map(done)
+    }
+
+    #[instrument(skip_all)]
+    async fn invite(&self, request: Request<InviteRequest>) -> Answer<CreateTokenReply> {
+        if !Claim::of(&request)?.may_create_tokens() {
+            return Err(Status::permission_denied("hosts are invited from a login host, and not with a token"));
+        }
+        let (caller, request) = self.administrator(request, "invites hosts").await?;
+        self.issue_invitation(&caller, request).await.map(Response::new)
+    }
+
+    #[instrument(skip_all)]
+    async fn remove_hosts(&self, request: Request<RemoveHostsRequest>) -> Answer<Done> {
+        let (caller, request) = self.administrator(request, "removes hosts").await?;
+        hosts::check_removal(&caller, &request)?;
+        let remove = RemoveHosts { caller: Some(caller.clone()), request: Some(request) };
+        self.commit(&caller, Action::RemoveHosts(remove)).await.map(done)
     }
 }

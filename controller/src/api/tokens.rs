@@ -1,10 +1,11 @@
-//! Makes tokens. The cluster keeps only their digests.
+//! Makes and lists tokens. The cluster keeps only their digests.
 
 use ring::digest::{SHA256, digest};
 use rota_proto::log::command::Action;
 use rota_proto::log::{self, Caller};
 use rota_proto::units::{Seconds, now_ms};
-use rota_proto::{CreateTokenReply, CreateTokenRequest};
+use rota_proto::{CreateTokenReply, CreateTokenRequest, ListedToken, TokenList};
+use rota_state::State;
 use rota_transport::Token;
 use tonic::Status;
 
@@ -13,16 +14,31 @@ use super::identity::is_administrator;
 
 const MAX_LIFETIME_SECONDS: u64 = 366 * 86_400;
 
+pub fn expiry(lifetime_seconds: u64) -> Result<u64, Status> {
+    if !(1..=MAX_LIFETIME_SECONDS).contains(&lifetime_seconds) {
+        let most = Seconds(MAX_LIFETIME_SECONDS);
+        return Err(Status::invalid_argument(format!("a token lives for at least a second, and at most {most}")));
+    }
+    Ok(now_ms() + lifetime_seconds * 1000)
+}
+
+pub fn list(state: &State, caller: &Caller) -> TokenList {
+    let current = state.tokens_for(caller).filter(|token| token.expires_ms > now_ms());
+    let show = |it: &log::Token| ListedToken {
+        digest: it.hash.clone(),
+        user: it.caller().user.clone(),
+        expires_ms: it.expires_ms,
+    };
+    TokenList { tokens: current.map(show).collect() }
+}
+
 impl Api {
     pub(super) async fn issue_token(
         &self,
         caller: &Caller,
         request: CreateTokenRequest,
     ) -> Result<CreateTokenReply, Status> {
-        if !(1..=MAX_LIFETIME_SECONDS).contains(&request.lifetime_seconds) {
-            let most = Seconds(MAX_LIFETIME_SECONDS);
-            return Err(Status::invalid_argument(format!("a token lives for at least a second, and at most {most}")));
-        }
+        let expires_ms = expiry(request.lifetime_seconds)?;
         let user = request.user.unwrap_or_else(|| caller.user().clone());
         let is_privileged = user.uid == 0 || user.gid == 0 || user.groups.contains(&0);
         if user != *caller.user() && !caller.is_administrator {
@@ -38,7 +54,6 @@ impl Api {
             let token = Token::generate(&self.credentials, self.consensus.members());
             (token.to_string(), token.digest())
         };
-        let expires_ms = now_ms() + request.lifetime_seconds * 1000;
         let holder = Caller { user: Some(user), is_administrator, origin: String::new() };
         let by = caller.user().name.clone();
         self.commit(caller, Action::CreateToken(log::Token { hash, caller: Some(holder), expires_ms, by })).await?;

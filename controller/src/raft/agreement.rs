@@ -15,7 +15,7 @@ use rota_proto::{Audit, Event, EventKind};
 use rota_state::State;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::Consensus;
 use super::members::Member;
@@ -56,7 +56,7 @@ impl Record {
 }
 
 impl Consensus {
-    /// Returns when a majority contradicts this replica.
+    /// Returns when a majority contradicts this replica, or when it turns out to have been removed.
     pub(super) async fn compare_digests(&self) -> anyhow::Error {
         loop {
             let index = self.replica.view().applied.unwrap_or_default();
@@ -64,6 +64,12 @@ impl Consensus {
             sleep(COMPARE_INTERVAL).await;
             let voters: Vec<_> = self.membership().into_iter().filter(|member| member.is_voter).collect();
             let theirs = join_all(voters.iter().map(|voter| self.ask_for_digest(voter, index))).await;
+            if let Some(Err(refusal)) =
+                theirs.iter().find(|it| it.as_ref().is_err_and(|it| it.code() == Code::Unauthenticated))
+            {
+                return anyhow!("{}", refusal.message());
+            }
+            let theirs: Vec<_> = theirs.into_iter().map(Result::unwrap_or_default).collect();
             let differing =
                 || voters.iter().zip(&theirs).filter(|(_, it)| own.is_some() && it.is_some() && **it != own);
             let Some((other, _)) = differing().next() else {
@@ -91,9 +97,13 @@ impl Consensus {
         drop(timeout(COMPARE_INTERVAL, self.commit(vec![command.into()])).await);
     }
 
-    async fn ask_for_digest(&self, member: &Member, number: u64) -> Option<u64> {
-        let mut stub = self.peers.stub(member.id, &member.controller).ok().filter(|_| member.id != self.peers.id)?;
-        timeout(COMPARE_INTERVAL, stub.get_digest(Number { number })).await.ok()?.ok()?.get_ref().digest
+    async fn ask_for_digest(&self, member: &Member, number: u64) -> Result<Option<u64>, Status> {
+        if member.id == self.peers.id {
+            return Ok(None);
+        }
+        let mut stub = self.peers.stub(member.id, &member.controller)?;
+        let answer = timeout(COMPARE_INTERVAL, stub.get_digest(Number { number })).await;
+        Ok(answer.ok().transpose()?.and_then(|answer| answer.get_ref().digest))
     }
 
     /// A digest covers all entries before it, so the two agree up to a point and never after.
@@ -102,7 +112,7 @@ impl Consensus {
         while differs - agrees > 1 {
             let middle = agrees.midpoint(differs);
             match (self.record.digest_at(middle), self.ask_for_digest(other, middle).await) {
-                (Some(own), Some(theirs)) if own != theirs => differs = middle,
+                (Some(own), Ok(Some(theirs))) if own != theirs => differs = middle,
                 _ => agrees = middle,
             }
         }

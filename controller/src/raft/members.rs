@@ -5,10 +5,11 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use openraft::ChangeMembers;
+use prost::Message;
 use rota_proto::change_members_request::Action;
 use rota_proto::config::check_name;
-use rota_proto::log::Description;
-use rota_proto::{ChangeMembersRequest, Controller, Done, Replacement, Role};
+use rota_proto::log::{Command, Description, command};
+use rota_proto::{ChangeMembersRequest, Controller, Done, HostId, Removal, Replacement, Role};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
@@ -18,6 +19,8 @@ use super::{Consensus, Leader};
 const DESCRIBE_PATIENCE: Duration = Duration::from_secs(1);
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(2);
 const FEIGNED_DEATH: Duration = Duration::from_secs(3);
+/// Before the only controller that agents know leaves, two heartbeats tell them of its successor.
+const TELLING_AGENTS: Duration = Duration::from_secs(3);
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 /// A learner gets its vote when it is this close to the leader, in entries.
 const CLOSE_ENOUGH: u64 = 100;
@@ -53,6 +56,14 @@ impl Consensus {
         let mut controllers: Vec<_> = self.membership().into_iter().map(|member| member.controller).collect();
         controllers.dedup();
         controllers
+    }
+
+    pub fn voters(&self) -> Vec<Controller> {
+        self.membership().into_iter().filter(|member| member.is_voter).map(|member| member.controller).collect()
+    }
+
+    pub fn is_voter(&self) -> bool {
+        self.membership().iter().any(|member| member.is_voter && member.id == self.peers.id)
     }
 
     /// What each member says of itself.
@@ -101,17 +112,19 @@ impl Consensus {
             Action::Remove(old) => self.exchange(Some(&old), None).await,
             Action::Replace(Replacement { old, new }) => self.exchange(Some(&old), Some(new.unwrap_or_default())).await,
             Action::Transfer(name) if name == self.name => Ok(()),
-            Action::Transfer(name) => self.hand_over(Some(&name).filter(|name| !name.is_empty())).await,
+            Action::Transfer(name) => self.hand_over(Some(&name)).await,
             Action::FeignDeath(term) => self.feign_death(term).await,
         }
     }
 
     async fn exchange(&self, old: Option<&str>, new: Option<Controller>) -> Result<(), Status> {
         let members = self.membership();
-        let newcomer = match &new {
+        let vetted = match &new {
             Some(new) => Some(self.vet(new, old, &members).await?),
             None => None,
         };
+        let newcomer = vetted.as_ref().map(|it| it.id);
+        let namesake = vetted.filter(|_| new.as_ref().map(|new| &*new.name) == old);
         let is_leaving = |member: &&Member| Some(&*member.controller.name) == old && Some(member.id) != newcomer;
         let leaving: BTreeSet<_> = members.iter().filter(is_leaving).map(|member| member.id).collect();
         let staying = members.iter().filter(|member| member.is_voter && !leaving.contains(&member.id));
@@ -130,6 +143,9 @@ impl Consensus {
             if leaving.contains(&self.peers.id) {
                 self.change(ChangeMembers::AddVoterIds([id].into())).await?;
             }
+            if voters.len() == 1 {
+                sleep(TELLING_AGENTS).await;
+            }
         }
         if leaving.contains(&self.peers.id) {
             self.hand_over(None).await?;
@@ -139,27 +155,38 @@ impl Consensus {
         if self.membership().iter().any(|member| leaving.contains(&member.id)) {
             self.change(ChangeMembers::RemoveNodes(leaving)).await?;
         }
-        Ok(())
+        match old {
+            Some(old) => self.void_certificates(old, namesake.map_or(0, |it| it.joined_ms)).await,
+            None => Ok(()),
+        }
     }
 
-    /// Gives the id of a controller that may become a member, or has begun to.
-    async fn vet(&self, new: &Controller, old: Option<&str>, members: &[Member]) -> Result<u64, Status> {
+    async fn void_certificates(&self, name: &str, before_ms: u64) -> Result<(), Status> {
+        let removal = Removal { host: Some(HostId { name: name.into(), is_controller: true }), before_ms };
+        let command = Command { action: Some(command::Action::RemoveController(removal)), ..Command::default() };
+        self.commit_as_leader(vec![command.encode_to_vec().into()]).await.map(drop)
+    }
+
+    /// Describes a controller that may become a member, or has begun to.
+    async fn vet(&self, new: &Controller, old: Option<&str>, members: &[Member]) -> Result<Description, Status> {
         let Controller { name, address } = new;
         check_name("controller", name).map_err(Status::invalid_argument)?;
-        let Description { id, is_new, .. } = self.ask_to_describe(ANY_ID, new).await.or_else(|status| {
-            refuse(format!("no controller {name} answers at {address} ({}); start it first", status.message()))
-        })?;
+        let this = members.iter().find(|member| member.controller == *new && member.id == self.peers.id);
+        let described @ Description { id, is_new, .. } =
+            self.ask_to_describe(this.map_or(ANY_ID, |member| member.id), new).await.or_else(|status| {
+                refuse(format!("no controller {name} answers at {address} ({}); start it first", status.message()))
+            })?;
         let rivals = members.iter().filter(|member| member.id != id && Some(&*member.controller.name) != old);
         match rivals.map(|member| &member.controller).find(|rival| rival.name == *name || rival.address == *address) {
             Some(rival) => {
                 refuse(format!("{} is a member at {}; use `rota cluster replace`", rival.name, rival.address))
             }
-            None if members.iter().any(|member| member.id == id) => Ok(id),
+            None if members.iter().any(|member| member.id == id) => Ok(described),
             None if !is_new => refuse(format!("{name} has the data of an earlier membership; give it a new folder")),
             None if members.len() >= MOST_MEMBERS => {
                 refuse(format!("a cluster has at most {MOST_MEMBERS} controllers"))
             }
-            None => Ok(id),
+            None => Ok(described),
         }
     }
 
@@ -231,6 +258,7 @@ impl Consensus {
         }
         let peers = self.peers.clone();
         peers.feign_death(true);
+        self.leader.send_replace(None);
         tokio::spawn(async move {
             sleep(FEIGNED_DEATH).await;
             peers.feign_death(false);

@@ -176,6 +176,7 @@ impl Consensus {
                 term: metrics.current_term,
                 history_length,
                 id: metrics.id,
+                joined_ms: self.peers.credentials.host().joined_ms,
                 is_new: metrics.last_log_index.is_none(),
             }
         })

@@ -22,7 +22,7 @@ pub type Stub = PeersClient<InterceptedService<Channel, Route>>;
 pub struct Peers {
     /// This controller's own.
     pub id: u64,
-    credentials: Credentials,
+    pub credentials: Credentials,
     channels: Mutex<HashMap<Controller, Channel>>,
     feigns_death: Arc<AtomicBool>,
 }

@@ -88,16 +88,25 @@ impl Consensus {
     where
         F: Future<Output = Result<T, Status>>,
     {
-        let (deadline, mut leaders) = (Instant::now() + PATIENCE, self.leaders());
+        let (mut deadline, mut leaders) = (Instant::now() + PATIENCE, self.leaders());
         loop {
+            // As a dead controller would, it lets its callers go elsewhere at once.
+            if self.peers.feigns_death() {
+                return Err(self.not_leading());
+            }
             let leader = leaders.borrow_and_update().clone();
             if let Some(leader) = leader {
+                let asked = Instant::now();
                 tokio::select! {
                     answer = ask(leader) => match answer {
                         Ok(answer) => return Ok(answer),
                         Err(status) => tracing::debug!(cause = status.message(), "the leader did not answer"),
                     },
                     _ = leaders.changed() => leaders.mark_changed(),
+                }
+                // It was being served for all that time, so the next leader gets as long as the first.
+                if asked.elapsed() > PATIENCE {
+                    deadline = Instant::now() + PATIENCE;
                 }
             }
             let pause = async {

@@ -16,9 +16,9 @@ use super::Consensus;
 use super::peers::Stub;
 use crate::blocking;
 use crate::replica::Replica;
-use crate::store::{backup, founding, read_snapshot, write_snapshot};
+use crate::store::backup::{self, PIECE_BYTES};
+use crate::store::{founding, read_snapshot, write_snapshot};
 
-const PIECE_BYTES: usize = 256 << 10;
 const PIECES_IN_FLIGHT: usize = 4;
 
 /// The history at these positions, and then the file.

@@ -3,19 +3,56 @@
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use prost::Message;
+use rota_proto::log::entry::Payload;
 use rota_proto::log::snapshot_piece::Piece;
-use rota_proto::log::{BackupHeader, HistoryPiece, SnapshotPiece};
-use rota_state::State;
+use rota_proto::log::{BackupHeader, HistoryPiece, SnapshotHeader, SnapshotPiece};
+use rota_state::{Event, State};
 
 use super::founding::FORMAT;
-use super::{frames, read_snapshot};
+use super::{History, Log, Sled, Snapshots, frames, read_snapshot, write_snapshot};
+
+pub const PIECE_BYTES: usize = 256 << 10;
 
 pub fn frame(message: &impl Message) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     frames::write(&mut bytes, message).map(|()| bytes)
+}
+
+/// From the folder of a stopped controller. Its whole log counts, since it may not have heard all that was committed.
+pub fn write_from(dir: &Path, file: &mut impl Write) -> Result<()> {
+    let (snapshot, mut state) = Snapshots::in_dir(dir).load()?.unwrap_or_default();
+    let (log, mut stored) = (Log::open(&(Arc::new(Sled) as _), dir)?, 0..state.header().history_length);
+    let history = History::open(&Sled, dir, stored.end)?;
+    let (mut next, mut later) = (snapshot.last.map_or(0, |id| id.index + 1), Vec::new());
+    while let entries @ [_, ..] = &log.entries(next..u64::MAX, PIECE_BYTES)?[..] {
+        next += entries.len() as u64;
+        for entry in entries {
+            let Some(Payload::Commands(commands)) = &entry.payload else { continue };
+            for event in state.apply(commands).1 {
+                if let Event::Archive { position, entry } = event {
+                    later.push(HistoryPiece { first_position: position, entries: vec![entry.encode_to_vec()] });
+                }
+            }
+        }
+    }
+    ensure!(state.is_founded(), "{} has never been part of a running cluster", dir.display());
+
+    let (cluster_id, taken_ms) = (state.header().cluster_id.clone(), state.header().now_ms);
+    frames::write(file, &BackupHeader { format: FORMAT, cluster_id, taken_ms })?;
+    let mut write = |piece| frames::write(file, &SnapshotPiece { piece });
+    while let Some(piece) = history.piece(stored.clone(), PIECE_BYTES)? {
+        stored.start = piece.first_position + piece.entries.len() as u64;
+        write(Some(Piece::History(piece)))?;
+    }
+    later.into_iter().try_for_each(|piece| write(Some(Piece::History(piece))))?;
+    let mut bytes = Vec::new();
+    write_snapshot(&mut bytes, &SnapshotHeader::default(), &state)?;
+    bytes.chunks(PIECE_BYTES).try_for_each(|chunk| write(Some(Piece::File(chunk.into()))))?;
+    Ok(write(None)?)
 }
 
 /// Checks all of it. `scratch` is a folder with room for the state.

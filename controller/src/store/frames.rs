@@ -18,7 +18,9 @@ pub fn read<M: Message + Default>(file: &mut impl Read) -> io::Result<M> {
     file.read_exact(&mut expected)?;
     // A damaged length must not decide how much memory is taken.
     file.take(u32::from_le_bytes(length).into()).read_to_end(&mut body)?;
-    if checksum(length, &body) != expected {
+    if body.len() < u32::from_le_bytes(length) as usize {
+        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it ends within a record"));
+    } else if checksum(length, &body) != expected {
         return Err(io::Error::new(io::ErrorKind::InvalidData, "a checksum is wrong"));
     }
     Ok(M::decode(&body[..])?)

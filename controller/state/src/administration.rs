@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rota_proto::change_reservation_request::Action;
 use rota_proto::config::check_name;
 use rota_proto::hostlist::natural_order;
-use rota_proto::log::{ApplyConfig, ChangeReservation, Found, Token};
+use rota_proto::log::{ApplyConfig, Caller, ChangeReservation, Found, RevokeTokens, Token};
 use rota_proto::units::Seconds;
 use rota_proto::{ApplyConfigRequest, Event, EventKind, Reservation};
 
@@ -127,6 +127,22 @@ impl State {
         self.tokens.get(hash)
     }
 
+    /// Those that `caller` may see and revoke.
+    pub fn tokens_for(&self, caller: &Caller) -> impl Iterator<Item = &Token> {
+        self.tokens.values().filter(|token| may_revoke(caller, token))
+    }
+
+    pub(crate) fn revoke_tokens(&mut self, RevokeTokens { caller, hashes }: RevokeTokens) {
+        let caller = caller.unwrap_or_default();
+        for hash in hashes {
+            if let Some(token) = self.token(&hash).filter(|token| may_revoke(&caller, token)) {
+                let owner = token.caller().user().name.clone();
+                self.note(Event { owner, ..Event::new(EventKind::TokenRevoked, &caller.user().name, "") });
+                self.tokens.remove(&hash);
+            }
+        }
+    }
+
     pub(crate) fn create_token(&mut self, token: Token) -> Result {
         let current = self.tokens.clone().into_iter().filter(|(_, token)| token.expires_ms > self.now());
         self.tokens = current.collect();
@@ -141,4 +157,8 @@ impl State {
         self.tokens.insert(token.hash.clone(), token);
         Ok(())
     }
+}
+
+fn may_revoke(caller: &Caller, token: &Token) -> bool {
+    caller.is_administrator || token.caller().user().uid == caller.user().uid
 }

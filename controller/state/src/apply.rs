@@ -58,6 +58,11 @@ impl State {
             Action::ChangeReservation(change) => self.change_reservation(change)?,
             Action::CreateToken(token) => self.create_token(token)?,
             Action::Note(event) => self.note(event),
+            Action::RevokeTokens(revoke) => self.revoke_tokens(revoke),
+            Action::Invite(invite) => self.invite(invite)?,
+            Action::Join(join) => reply.id = self.join(&join)?,
+            Action::RemoveHosts(remove) => self.remove_hosts(remove)?,
+            Action::RemoveController(removal) => self.void(removal),
             Action::Audit(number) => self.events.push(Event::Audit(number)),
             Action::Sweep(_) => self.do_deferred_work(WORK_PER_SWEEP),
         }

@@ -15,6 +15,7 @@ mod dependencies;
 mod digest;
 mod ending;
 mod files;
+mod hosts;
 mod job;
 mod jobs;
 mod journal;
@@ -54,6 +55,7 @@ pub struct State {
     config: Arc<Config>,
     reservations: OrdMap<String, Arc<Reservation>>,
     tokens: OrdMap<Vec<u8>, Token>,
+    hosts: hosts::Hosts,
 
     jobs: jobs::Jobs,
     arrays: OrdMap<JobId, arrays::Array>,

@@ -13,6 +13,7 @@ impl State {
         header.horizon_ms = Some(header.steady_ms);
         header.promised.clear();
         self.tokens.clear();
+        self.hosts.invitations.clear();
 
         // Any of them may have run since. For a running job, the hold counts if it is requeued.
         let jobs: Vec<_> = self.jobs.from(JobId::MIN).map(|job| job.id).collect();

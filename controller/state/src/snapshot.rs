@@ -32,6 +32,8 @@ impl State {
             .chain(self.news.iter().cloned().map(Record::News))
             .chain(self.charges.iter().cloned().map(Record::Charge))
             .chain(self.tokens.values().cloned().map(Record::Token))
+            .chain(self.hosts.invitations.values().cloned().map(Record::Invitation))
+            .chain(self.removals().cloned().map(Record::Removal))
             .chain([Record::Events(self.journal.page()), Record::Totals(self.journal.totals.clone())])
             .chain([Record::Quarter(self.open_quarter())])
     }
@@ -89,6 +91,8 @@ impl Restorer {
             Record::Events(events) => state.journal.restore(events),
             Record::Totals(totals) => state.journal.totals = totals,
             Record::Quarter(quarter) => state.tallies = quarter.into(),
+            Record::Invitation(it) => _ = state.hosts.invitations.insert(it.host().clone(), it),
+            Record::Removal(it) => _ = state.hosts.removals.insert(it.host().clone(), it),
         }
         Some(())
     }

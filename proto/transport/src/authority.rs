@@ -1,25 +1,29 @@
 //! The cluster's own certificate authority.
 
 use std::path::Path;
+use std::time::Duration;
 
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    PublicKeyData, SubjectPublicKeyInfo,
 };
-use rota_proto::Controller;
 use rota_proto::config::check_name;
+use rota_proto::units::now_ms;
+use rota_proto::{Controller, Settings};
 
-use crate::credentials::{CA_FILE, Credentials, Directory};
+use crate::cluster_file::ClusterFile;
+use crate::credentials::{CA_FILE, Credentials, Keys};
 use crate::files::{self, PUBLIC, SECRET, SetupError};
-use crate::host::{Host, server_name};
+use crate::host::{Certificate, Grant, Host, JOINED_ATTRIBUTE, server_name};
 use crate::network::uri;
 
-const KEY_FILE: &str = "ca.key";
+pub(crate) const KEY_FILE: &str = "ca.key";
 
-/// Issues the credentials of one cluster's hosts. No daemon needs it.
+/// Issues the credentials of one cluster's hosts. Each controller is one.
 pub struct Authority {
     certificate: String,
     issuer: Issuer<'static, KeyPair>,
-    directory: Directory,
+    cluster: ClusterFile,
 }
 
 impl Authority {
@@ -35,51 +39,72 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let key = KeyPair::generate()?;
         let certificate = params.self_signed(&key)?.pem();
-        Ok(Self { certificate, issuer: Issuer::new(params, key), directory: Directory { cluster_id, controllers } })
+        Ok(Self { certificate, issuer: Issuer::new(params, key), cluster: ClusterFile { cluster_id, controllers } })
     }
 
     pub fn load(dir: &Path) -> Result<Self, SetupError> {
-        let certificate = files::read(dir, CA_FILE)?;
-        let issuer = Issuer::from_ca_cert_pem(&certificate, KeyPair::from_pem(&files::read(dir, KEY_FILE)?)?)?;
-        Ok(Self { certificate, issuer, directory: Directory::load(dir)? })
+        Self::new(files::read(dir, CA_FILE)?, &files::read(dir, KEY_FILE)?, ClusterFile::load(dir)?)
+    }
+
+    pub(crate) fn new(certificate: String, key: &str, cluster: ClusterFile) -> Result<Self, SetupError> {
+        Ok(Self { issuer: Issuer::from_ca_cert_pem(&certificate, KeyPair::from_pem(key)?)?, certificate, cluster })
     }
 
     /// Fails if `dir` already holds an authority.
     pub fn save(&self, dir: &Path) -> Result<(), SetupError> {
         let key = self.issuer.key().serialize_pem();
         files::create(dir, &[(KEY_FILE, SECRET, &key), (CA_FILE, PUBLIC, &self.certificate)])?;
-        self.directory.save(dir)
+        self.cluster.save(dir)
     }
 
     /// The same authority, whose hosts look for the cluster elsewhere.
     pub fn with_controllers(mut self, controllers: Vec<Controller>) -> Result<Self, SetupError> {
         controllers.iter().try_for_each(|controller| uri(&controller.address).map(drop))?;
-        self.directory.controllers = controllers;
+        self.cluster.controllers = controllers;
         Ok(self)
     }
 
     pub fn cluster_id(&self) -> &str {
-        &self.directory.cluster_id
+        &self.cluster.cluster_id
     }
 
     pub fn controllers(&self) -> &[Controller] {
-        &self.directory.controllers
+        &self.cluster.controllers
     }
 
+    /// With a new key. The certificate has the default lifetime, until the host first meets the cluster.
     pub fn issue(&self, host: &Host) -> Result<Credentials, SetupError> {
+        let (key, lifetime) = (KeyPair::generate()?, Settings::default().in_force().certificate_lifetime_seconds);
+        let certificate = self.certify(host, &key.subject_public_key_info(), now_ms() + lifetime * 1000)?;
+        let keys = Keys { ca: self.certificate.clone(), authority_key: self.key_for(host), key: key.serialize_pem() };
+        Credentials::new(keys, certificate, self.cluster.clone(), None)
+    }
+
+    /// The same host and key, with a later end. Gives its PEM too.
+    pub fn renew(&self, old: &Certificate, lifetime_seconds: u64) -> Result<(String, Certificate), SetupError> {
+        let new = Certificate { expires_ms: now_ms() + lifetime_seconds * 1000, ..old.clone() };
+        Ok((self.certify(&new.host, &new.public_key, new.expires_ms)?, new))
+    }
+
+    /// `public_key` is a SubjectPublicKeyInfo, as DER. A certificate is valid from long ago, so no clock is too slow.
+    pub fn certify(&self, host: &Host, public_key: &[u8], expires_ms: u64) -> Result<String, SetupError> {
         check_name("host", &host.name).map_err(SetupError::Invalid)?;
-        if host.grants.is_empty() {
-            return Err(SetupError::Invalid(format!("host {} needs at least one grant", host.name)));
-        }
+        Host::check_grants(&host.grants).map_err(SetupError::Invalid)?;
         let names: Vec<_> = host.grants.iter().map(|&grant| server_name(&host.name, grant)).collect();
         let mut params = CertificateParams::new(names)?;
         params.distinguished_name.push(DnType::CommonName, &host.name);
         params.distinguished_name.push(DnType::OrganizationalUnitName, host.grant_list());
+        params.distinguished_name.push(DnType::from_oid(JOINED_ATTRIBUTE), host.joined_ms.to_string());
+        params.serial_number = Some(rand::random::<u64>().into());
+        params.not_after = rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(expires_ms / 1000);
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-        let key = KeyPair::generate()?;
-        let certificate = params.signed_by(&key, &self.issuer)?.pem();
-        Credentials::new(self.certificate.clone(), certificate, key.serialize_pem(), self.directory.clone())
+        Ok(params.signed_by(&SubjectPublicKeyInfo::from_der(public_key)?, &self.issuer)?.pem())
+    }
+
+    /// The authority's own key, if `host` is to have it.
+    pub fn key_for(&self, host: &Host) -> Option<String> {
+        host.has(Grant::Controller).then(|| self.issuer.key().serialize_pem())
     }
 }

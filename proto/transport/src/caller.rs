@@ -25,7 +25,11 @@ pub fn vouched(metadata: &MetadataMap) -> Result<Option<User>, Status> {
 
 /// The token that came with a call. It counts only if the cluster knows its digest.
 pub fn token(metadata: &MetadataMap) -> Result<Option<Token>, Status> {
-    let Some(value) = metadata.get(AUTHORIZATION) else { return Ok(None) };
+    token_in(metadata.as_ref())
+}
+
+pub(crate) fn token_in(headers: &http::HeaderMap) -> Result<Option<Token>, Status> {
+    let Some(value) = headers.get(AUTHORIZATION) else { return Ok(None) };
     let text = value.to_str().ok().and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
     text.parse().map(Some).map_err(Status::unauthenticated)
 }

@@ -1,138 +1,164 @@
 //! A host's folder: who it is, whom it trusts, and where the controllers are.
 
-use std::path::Path;
-use std::sync::Arc;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use futures::Stream;
 use rota_proto::Controller;
-use serde::{Deserialize, Serialize};
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Identity, Server, ServerTlsConfig};
-use x509_parser::pem::parse_x509_pem;
+use rota_proto::units::now_ms;
+use tokio_rustls::TlsConnector;
+use tonic::transport::Channel;
+use tonic::transport::server::{Connected, TcpConnectInfo};
 
+use crate::authority::{self, Authority};
+use crate::cluster_file::ClusterFile;
 use crate::files::{self, PUBLIC, SECRET, SetupError};
-use crate::host::{Grant, Host};
-use crate::network;
+use crate::host::{Certificate, Grant, Host};
+use crate::listening::{self, Connection};
+use crate::network::{self, Io};
+use crate::tls::{self, CurrentIdentity, Identity};
 
 pub(crate) const CA_FILE: &str = "ca.pem";
 const CERTIFICATE_FILE: &str = "host.pem";
 const KEY_FILE: &str = "host.key";
-const DIRECTORY_FILE: &str = "cluster.toml";
 
-/// Cheap to clone.
+/// Cheap to clone. Those that were loaded from a folder keep it up to date.
 #[derive(Clone)]
 pub struct Credentials(Arc<Contents>);
 
+/// Certificates and keys, as PEM.
+pub(crate) struct Keys {
+    pub ca: String,
+    /// Only a controller has it.
+    pub authority_key: Option<String>,
+    pub key: String,
+}
+
 struct Contents {
     host: Host,
-    ca: String,
-    certificate: String,
-    key: String,
-    directory: Directory,
+    keys: Keys,
+    identity: Arc<CurrentIdentity>,
+    connector: TlsConnector,
+    cluster_id: String,
+    controllers: Mutex<Vec<Controller>>,
+    dir: Option<PathBuf>,
 }
 
 impl Credentials {
-    pub(crate) fn new(ca: String, certificate: String, key: String, directory: Directory) -> Result<Self, SetupError> {
-        let host = parse_x509_pem(certificate.as_bytes()).ok().and_then(|(_, pem)| Host::from_der(&pem.contents));
-        let host =
-            host.ok_or_else(|| SetupError::Invalid(format!("{CERTIFICATE_FILE} is not a host's certificate")))?;
-        Ok(Self(Arc::new(Contents { host, ca, certificate, key, directory })))
+    pub(crate) fn new(
+        keys: Keys,
+        certificate: String,
+        cluster: ClusterFile,
+        dir: Option<&Path>,
+    ) -> Result<Self, SetupError> {
+        let identity = CurrentIdentity::new(Identity::new(certificate, &keys.key)?);
+        Ok(Self(Arc::new(Contents {
+            host: identity.get().certificate.host,
+            connector: tls::connector(&keys.ca, Some(identity.clone()))?,
+            keys,
+            identity,
+            cluster_id: cluster.cluster_id,
+            controllers: cluster.controllers.into(),
+            dir: dir.map(Into::into),
+        })))
     }
 
     pub fn load(dir: &Path) -> Result<Self, SetupError> {
         let read = |name| files::read(dir, name);
-        Self::new(read(CA_FILE)?, read(CERTIFICATE_FILE)?, read(KEY_FILE)?, Directory::load(dir)?)
+        let authority_key = dir.join(authority::KEY_FILE).exists().then(|| read(authority::KEY_FILE)).transpose()?;
+        let keys = Keys { ca: read(CA_FILE)?, authority_key, key: read(KEY_FILE)? };
+        Self::new(keys, read(CERTIFICATE_FILE)?, ClusterFile::load(dir)?, Some(dir))
     }
 
-    /// Fails if `dir` already holds credentials.
+    /// Takes the place of any credentials in `dir`.
     pub fn save(&self, dir: &Path) -> Result<(), SetupError> {
-        let Contents { ca, certificate, key, directory, .. } = &*self.0;
-        files::create(dir, &[(KEY_FILE, SECRET, key), (CERTIFICATE_FILE, PUBLIC, certificate), (CA_FILE, PUBLIC, ca)])?;
-        directory.save(dir)
+        let Keys { ca, authority_key, key } = &self.0.keys;
+        self.cluster_file(self.controllers()).save(dir)?;
+        authority_key.iter().try_for_each(|key| files::replace(dir, authority::KEY_FILE, SECRET, key))?;
+        files::replace(dir, CA_FILE, PUBLIC, ca)?;
+        files::replace(dir, CERTIFICATE_FILE, PUBLIC, &self.0.identity.get().pem)?;
+        files::replace(dir, KEY_FILE, SECRET, key)
     }
 
     pub fn host(&self) -> &Host {
         &self.0.host
     }
 
-    pub fn cluster_id(&self) -> &str {
-        &self.0.directory.cluster_id
+    pub fn certificate(&self) -> Certificate {
+        self.0.identity.get().certificate
     }
 
-    /// The controllers as they were when the folder was issued.
-    pub fn controllers(&self) -> &[Controller] {
-        &self.0.directory.controllers
+    /// Takes a renewal of this host's certificate, for all later connections.
+    pub fn renew(&self, pem: String) -> Result<(), SetupError> {
+        let identity = Identity::new(pem, &self.0.keys.key)?;
+        if identity.certificate.host != self.0.host || identity.certificate.expires_ms <= now_ms() {
+            return Err(SetupError::Invalid("the new certificate is another host's, or has expired".into()));
+        }
+        self.0.identity.set(identity.clone());
+        self.0.dir.iter().try_for_each(|dir| files::replace(dir, CERTIFICATE_FILE, PUBLIC, &identity.pem))
+    }
+
+    /// Only a controller is one.
+    pub fn authority(&self) -> Result<Authority, SetupError> {
+        let lacking = || SetupError::Invalid(format!("{} lacks {}", self.0.host.name, authority::KEY_FILE));
+        let key = self.0.keys.authority_key.as_ref().ok_or_else(lacking)?;
+        Authority::new(self.0.keys.ca.clone(), key, self.cluster_file(self.controllers()))
+    }
+
+    pub fn cluster_id(&self) -> &str {
+        &self.0.cluster_id
+    }
+
+    /// As this host last heard of them.
+    pub fn controllers(&self) -> Vec<Controller> {
+        self.known_controllers().clone()
+    }
+
+    /// So that this host finds them after a restart.
+    pub fn remember(&self, controllers: &[Controller]) -> Result<(), SetupError> {
+        let mut known = self.known_controllers();
+        if *known != controllers && !controllers.is_empty() {
+            self.0.dir.iter().try_for_each(|dir| self.cluster_file(controllers.into()).save(dir))?;
+            *known = controllers.into();
+        }
+        Ok(())
     }
 
     pub(crate) fn ca(&self) -> &str {
-        &self.0.ca
+        &self.0.keys.ca
     }
 
-    /// A server that proves who it is, to serve with [`incoming`](crate::incoming).
+    /// Proves who this host is to those who connect. Serve the result with [`server`](crate::server).
     ///
-    /// It also lets in clients without a certificate, as those with a token have none. So every call
-    /// must be authorised, by [`Host::of`] or by its token.
-    pub fn server(&self) -> Result<Server, SetupError> {
-        let tls = ServerTlsConfig::new().identity(self.identity()).client_ca_root(Certificate::from_pem(self.ca()));
-        network::server(tls.client_auth_optional(true))
+    /// Peers without a certificate get in too, so each service needs a [`Gate`](crate::Gate).
+    pub fn accept<C, S>(
+        &self,
+        incoming: S,
+    ) -> Result<impl Stream<Item = io::Result<Connection<C>>> + use<C, S>, SetupError>
+    where
+        C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static,
+        S: Stream<Item = io::Result<C>> + Send + 'static,
+    {
+        Ok(listening::accept(tls::acceptor(self.ca(), self.0.identity.clone())?, incoming))
     }
 
     /// Connects on first use, and again after a failure. The peer must prove to be that controller.
     pub fn controller_channel(&self, controller: &Controller) -> Result<Channel, SetupError> {
-        network::channel(self.client_tls(), &controller.name, Grant::Controller, &controller.address)
+        network::channel(self.0.connector.clone(), &controller.name, Grant::Controller, &controller.address)
     }
 
     /// Connects on first use, and again after a failure. The peer must prove to be that node.
     pub fn node_channel(&self, name: &str, address: &str) -> Result<Channel, SetupError> {
-        network::channel(self.client_tls(), name, Grant::Node, address)
+        network::channel(self.0.connector.clone(), name, Grant::Node, address)
     }
 
-    fn identity(&self) -> Identity {
-        Identity::from_pem(&self.0.certificate, &self.0.key)
+    fn cluster_file(&self, controllers: Vec<Controller>) -> ClusterFile {
+        ClusterFile { cluster_id: self.0.cluster_id.clone(), controllers }
     }
 
-    fn client_tls(&self) -> ClientTlsConfig {
-        ClientTlsConfig::new().ca_certificate(Certificate::from_pem(self.ca())).identity(self.identity())
-    }
-}
-
-/// Which cluster this is, and where its controllers are.
-#[derive(Clone)]
-pub(crate) struct Directory {
-    pub cluster_id: String,
-    pub controllers: Vec<Controller>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct WrittenDirectory {
-    cluster_id: String,
-    controllers: Vec<WrittenController>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct WrittenController {
-    name: String,
-    address: String,
-}
-
-impl Directory {
-    pub fn load(dir: &Path) -> Result<Self, SetupError> {
-        let invalid = |cause: String| SetupError::Invalid(format!("{}: {cause}", dir.join(DIRECTORY_FILE).display()));
-        let text = files::read(dir, DIRECTORY_FILE)?;
-        let written: WrittenDirectory = toml::from_str(&text).map_err(|error| invalid(error.to_string()))?;
-        if written.controllers.is_empty() {
-            return Err(invalid("it lists no controller".into()));
-        }
-        let controllers = written.controllers.into_iter().map(|it| Controller { name: it.name, address: it.address });
-        Ok(Self { cluster_id: written.cluster_id, controllers: controllers.collect() })
-    }
-
-    pub fn save(&self, dir: &Path) -> Result<(), SetupError> {
-        let Self { cluster_id, controllers } = self.clone();
-        let controllers = controllers.into_iter().map(|it| WrittenController { name: it.name, address: it.address });
-        let text = toml::to_string(&WrittenDirectory { cluster_id, controllers: controllers.collect() })
-            .map_err(|error| SetupError::Invalid(error.to_string()))?;
-        files::create(dir, &[(DIRECTORY_FILE, PUBLIC, &text)])
+    fn known_controllers(&self) -> MutexGuard<'_, Vec<Controller>> {
+        self.0.controllers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -147,7 +173,7 @@ mod tests {
     use tonic::{Code, Status, body::Body};
 
     use super::*;
-    use crate::{Authority, Client, Token, caller};
+    use crate::{Client, Token, caller};
 
     /// Serves as `host`. Every answer is a refusal that tells who asked.
     fn serve(host: &Credentials) -> String {
@@ -159,7 +185,9 @@ mod tests {
             let token = caller::token(request.metadata()).unwrap().map(|_| "a token".into());
             Ok::<_, Infallible>(Status::permission_denied(host.or(token).unwrap_or_default()).into_http::<Body>())
         });
-        tokio::spawn(host.server().unwrap().serve_with_incoming(tell, crate::incoming(listener).unwrap()));
+        tokio::spawn(
+            crate::server().serve_with_incoming(tell, host.accept(crate::incoming(listener).unwrap()).unwrap()),
+        );
         address
     }
 
@@ -187,7 +215,27 @@ mod tests {
         let answer = ask(node.controller_channel(&controller("c1", &address)).unwrap()).await;
         assert_eq!(answer.message(), "Odd_name.7 [node root]");
         assert_eq!(dir.path().join(KEY_FILE).metadata().unwrap().permissions().mode() & 0o777, 0o600);
-        assert!(node.save(dir.path()).is_err(), "a key is never replaced");
+        assert!(node.authority().is_err());
+    }
+
+    #[tokio::test]
+    async fn an_expired_certificate_is_refused_and_its_renewal_counts_at_once() {
+        let authority = authority();
+        let [node, c1] = [("n1", Grant::Node), ("c1", Grant::Controller)]
+            .map(|(name, grant)| authority.issue(&Host::new(name, [grant])).unwrap());
+        let address = serve(&c1);
+        for host in [&node, &c1] {
+            let expired = authority.certify(host.host(), &host.certificate().public_key, 1000).unwrap();
+            assert!(host.renew(expired.clone()).is_err());
+            host.0.identity.set(Identity::new(expired, &host.0.keys.key).unwrap());
+            let channel = node.controller_channel(&controller("c1", &address)).unwrap();
+            assert!(crate::is_transient(&ask(channel.clone()).await));
+
+            assert!(host.certificate().is_due(3600));
+            host.renew(authority.renew(&host.certificate(), 3600).unwrap().0).unwrap();
+            assert!(!host.certificate().is_due(3600));
+            assert_eq!(ask(channel).await.message(), "n1 [node]");
+        }
     }
 
     #[tokio::test]

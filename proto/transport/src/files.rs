@@ -18,7 +18,7 @@ pub enum SetupError {
     #[error("cannot make a certificate")]
     Certificate(#[from] rcgen::Error),
     #[error("cannot set up TLS")]
-    Tls(#[from] tonic::transport::Error),
+    Tls(#[from] tokio_rustls::rustls::Error),
 }
 
 pub(crate) fn read(dir: &Path, name: &str) -> Result<String, SetupError> {
@@ -37,4 +37,13 @@ pub(crate) fn create(dir: &Path, files: &[(&str, u32, &str)]) -> Result<(), Setu
             .map_err(|cause| SetupError::File { path, cause })?;
     }
     File::open(dir).and_then(|dir| dir.sync_all()).map_err(of_dir)
+}
+
+/// After a crash, the file has either its old content or the new.
+pub(crate) fn replace(dir: &Path, name: &str, mode: u32, content: &str) -> Result<(), SetupError> {
+    let (new, path) = (format!("{name}.new"), dir.join(name));
+    let _ = fs::remove_file(dir.join(&new));
+    create(dir, &[(&new, mode, content)])?;
+    let renamed = fs::rename(dir.join(new), &path).and_then(|()| File::open(dir)?.sync_all());
+    renamed.map_err(|cause| SetupError::File { path, cause })
 }

@@ -1,10 +1,15 @@
-//! What a certificate says: the name of a host, and its grants.
+//! What a certificate says: the name of a host, its grants, and since when it is part of the cluster.
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use ring::digest::{SHA256, digest};
+use rota_proto::HostId;
+use rota_proto::units::now_ms;
+use tonic::Status;
+use x509_parser::oid_registry::Oid;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,32 +60,90 @@ impl FromStr for Grant {
 pub struct Host {
     pub name: String,
     pub grants: BTreeSet<Grant>,
+    /// When it got its first certificate. Renewals keep this, so a removal voids them all.
+    pub joined_ms: u64,
 }
 
 impl Host {
+    /// One that joins now.
     pub fn new(name: impl Into<String>, grants: impl IntoIterator<Item = Grant>) -> Self {
-        Self { name: name.into(), grants: grants.into_iter().collect() }
+        Self { name: name.into(), grants: grants.into_iter().collect(), joined_ms: now_ms() }
     }
 
-    /// The host that sent `request`, if it showed a certificate. TLS has already verified that.
+    /// The host that sent `request`, if it showed a certificate.
     pub fn of<T>(request: &tonic::Request<T>) -> Option<Self> {
-        Self::from_der(request.peer_certs()?.first()?)
+        Some(Certificate::of(request.extensions())?.host.clone())
     }
 
     pub fn has(&self, grant: Grant) -> bool {
         self.grants.contains(&grant)
     }
 
-    /// The common name is the host, and the unit lists its grants. Grants of later versions are skipped.
-    pub(crate) fn from_der(der: &[u8]) -> Option<Self> {
-        let (_, certificate) = X509Certificate::from_der(der).ok()?;
-        let name = certificate.subject().iter_common_name().next()?.as_str().ok()?;
-        let grants = certificate.subject().iter_organizational_unit().next()?.as_str().ok()?;
-        Some(Self::new(name, grants.split(' ').filter_map(|grant| grant.parse().ok())))
+    pub fn id(&self) -> HostId {
+        HostId { name: self.name.clone(), is_controller: self.has(Grant::Controller) }
+    }
+
+    pub fn check_grants(grants: &BTreeSet<Grant>) -> Result<(), String> {
+        match grants.len() {
+            0 => Err("a host needs at least one grant".into()),
+            2.. if grants.contains(&Grant::Controller) => {
+                Err("a controller has no other grant; its machine's agent gets a certificate of its own".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if it joined before its removal.
+    pub fn check_standing(&self, void_before_ms: u64) -> Result<(), Status> {
+        if self.joined_ms < void_before_ms {
+            let name = &self.name;
+            return Err(Status::unauthenticated(format!(
+                "{name} has been removed from the cluster, and its certificate is void; `rota host invite` lets it back"
+            )));
+        }
+        Ok(())
     }
 
     pub(crate) fn grant_list(&self) -> String {
         self.grants.iter().map(|grant| grant.name()).collect::<Vec<_>>().join(" ")
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Certificate {
+    pub host: Host,
+    pub expires_ms: u64,
+    /// A SubjectPublicKeyInfo, as DER.
+    pub(crate) public_key: Vec<u8>,
+}
+
+/// X.520's `description`.
+pub(crate) const JOINED_ATTRIBUTE: &[u64] = &[2, 5, 4, 13];
+
+impl Certificate {
+    /// The one that the sender of a call showed. TLS has verified it.
+    pub fn of(extensions: &http::Extensions) -> Option<&Arc<Self>> {
+        extensions.get::<Option<Arc<Self>>>()?.as_ref()
+    }
+
+    /// The common name is the host, and the unit lists its grants. Grants of later versions are skipped.
+    pub(crate) fn from_der(der: &[u8]) -> Option<Self> {
+        let (_, certificate) = X509Certificate::from_der(der).ok()?;
+        let subject = certificate.subject();
+        let grants = subject.iter_organizational_unit().next()?.as_str().ok()?;
+        let host = Host {
+            name: subject.iter_common_name().next()?.as_str().ok()?.into(),
+            grants: grants.split(' ').filter_map(|grant| grant.parse().ok()).collect(),
+            joined_ms: subject.iter_by_oid(&Oid::from(JOINED_ATTRIBUTE).ok()?).next()?.as_str().ok()?.parse().ok()?,
+        };
+        let expires_ms = u64::try_from(certificate.validity().not_after.timestamp()).ok()? * 1000;
+        Some(Self { host, expires_ms, public_key: certificate.public_key().raw.into() })
+    }
+
+    /// After a quarter of its life, or when the cluster has chosen a much shorter one.
+    pub fn is_due(&self, lifetime_seconds: u64) -> bool {
+        let (left, lifetime) = (self.expires_ms.saturating_sub(now_ms()) / 1000, lifetime_seconds);
+        !(lifetime / 4 * 3..lifetime / 4 * 5).contains(&left)
     }
 }
 

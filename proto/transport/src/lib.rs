@@ -3,21 +3,29 @@
 mod authority;
 pub mod caller;
 mod client;
+mod cluster_file;
 mod credentials;
 mod files;
+mod gate;
 mod host;
+mod joining;
 mod key;
+mod listening;
 mod network;
 pub mod socket;
+mod tls;
 mod token;
 
 pub use authority::Authority;
 pub use client::{CallError, Client, Stub, UNREACHED, Watch, is_transient};
 pub use credentials::Credentials;
 pub use files::SetupError;
-pub use host::{Grant, Host, server_name};
+pub use gate::{Gate, Visitor};
+pub use host::{Certificate, Grant, Host, server_name};
+pub use joining::Invitation;
 pub use key::IdempotencyKey;
-pub use network::{incoming, replace_network};
+pub use listening::{incoming, server};
+pub use network::{Dial, Io, replace_network};
 pub use token::Token;
 
 /// The largest message that anyone sends or accepts.

@@ -30,6 +30,10 @@ impl Token {
         Self { secret: rand::random::<[u8; SECRET_BYTES]>().into(), ca: issuer.ca().into(), controllers }
     }
 
+    pub(crate) fn is_whole(&self) -> bool {
+        self.secret.len() == SECRET_BYTES && !self.controllers.is_empty()
+    }
+
     /// What the cluster stores and looks up. It does not reveal the token.
     pub fn digest(&self) -> Vec<u8> {
         digest(&SHA256, &self.secret).as_ref().into()
@@ -54,8 +58,6 @@ impl FromStr for Token {
     fn from_str(text: &str) -> Result<Self, String> {
         let bytes = text.trim().strip_prefix(PREFIX).and_then(|text| BASE64_URL_SAFE_NO_PAD.decode(text).ok());
         let token = bytes.and_then(|bytes| Self::decode(&bytes[..]).ok());
-        token
-            .filter(|token| token.secret.len() == SECRET_BYTES && !token.controllers.is_empty())
-            .ok_or_else(|| "this is not a whole token; `rota token create` prints one".into())
+        token.filter(Self::is_whole).ok_or_else(|| "this is not a whole token; `rota token create` prints one".into())
     }
 }

@@ -38,7 +38,7 @@ fn a_folder_is_founded_once_and_serves_one_cluster() {
     let config = rota_dialects::config::from_toml(cluster.run("rota config show").as_bytes()).unwrap();
     let founding = rota_controller::Founding {
         cluster_id: "new".into(),
-        controllers: credentials.controllers().into(),
+        controllers: credentials.controllers(),
         config,
         level: 1,
     };

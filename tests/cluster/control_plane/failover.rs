@@ -6,10 +6,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 
 use nix::sys::signal::Signal;
 
-use super::{status, three_controllers, with_role};
+use super::{UNTIL_GO, status, three_controllers, with_role};
 use crate::harness::{Cluster, Options, eventually};
-
-const UNTIL_GO: &str = "until [ -e go ]; do sleep 0.05; done";
 
 #[test]
 fn every_job_of_a_burst_runs_once_while_leaders_die() {

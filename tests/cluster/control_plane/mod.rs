@@ -1,12 +1,22 @@
 //! Replication, failover and storage, with real controller processes.
 
+mod backups;
 mod damage;
 mod failover;
+mod hosts;
+mod members;
 mod snapshots;
 
 use serde_json::Value;
 
 use crate::harness::{Cluster, Options, eventually};
+
+const UNTIL_GO: &str = "until [ -e go ]; do sleep 0.05; done";
+
+#[track_caller]
+fn assert_mentions(text: impl AsRef<str>, part: &str) {
+    assert!(text.as_ref().contains(part), "{part:?} is not in: {}", text.as_ref());
+}
 
 fn three_controllers(settings: &str) -> Cluster {
     let nodes =

@@ -20,7 +20,7 @@ use nix::unistd::Pid;
 use rota_transport::Credentials;
 use tempfile::TempDir;
 
-pub use self::shell::{Shell, eventually};
+pub use self::shell::{Running, Shell, eventually};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_rota");
 

@@ -128,6 +128,15 @@ async fn a_caller_without_a_certificate_or_a_token_gets_nothing() {
 }
 
 #[test]
+fn a_user_neither_sees_nor_revokes_anothers_token() {
+    let Some(cluster) = shared_cluster() else { return };
+    let (token, other) = (cluster.run("rota token create"), cluster.as_user(4321));
+    assert_eq!(other.run("rota token list --json"), "[]");
+    assert_mentions(other.refused(format!("rota token revoke {token}")), "you have no token");
+    cluster.run(format!("ROTA_TOKEN={token} squeue"));
+}
+
+#[test]
 fn a_token_stands_for_its_user_until_it_expires() {
     let cluster = Cluster::start(ONE_NODE);
     let elsewhere = |token: &str, command: &str| format!("env -u ROTA_LOCAL_DIR ROTA_TOKEN={token} {command}");

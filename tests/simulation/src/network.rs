@@ -9,12 +9,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use futures::{Stream, StreamExt};
-use hyper_util::rt::TokioIo;
+use rota_transport::Io;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::mpsc;
 use tonic::transport::server::{Connected, TcpConnectInfo};
-use tonic::transport::{Channel, Endpoint};
 
 use crate::host::{self, Host};
 use crate::nature::{now_ms, one_in, within};
@@ -101,11 +101,11 @@ pub fn listen(host: Host) -> impl Stream<Item = io::Result<Connection>> {
     tokio_stream::wrappers::UnboundedReceiverStream::new(connections).map(Ok)
 }
 
-pub fn channel(endpoint: &Endpoint) -> Channel {
-    endpoint.connect_with_connector_lazy(tower::service_fn(|uri: http::Uri| connect(uri.host().and_then(Host::named))))
+pub fn dial(uri: http::Uri) -> BoxFuture<'static, io::Result<Box<dyn Io>>> {
+    Box::pin(connect(uri.host().and_then(Host::named)))
 }
 
-async fn connect(to: Option<Host>) -> io::Result<TokioIo<Connection>> {
+async fn connect(to: Option<Host>) -> io::Result<Box<dyn Io>> {
     let (from, to) = (host::current(), to.ok_or(ErrorKind::NotFound)?);
     let is_open = |network: &Network| network.is_open(from, to) && network.is_open(to, from);
     if !is_open(&network()) {
@@ -121,7 +121,7 @@ async fn connect(to: Option<Host>) -> io::Result<TokioIo<Connection>> {
     listener
         .send(Connection { inbound: up.clone(), outbound: down.clone() })
         .map_err(|_| ErrorKind::ConnectionRefused)?;
-    Ok(TokioIo::new(Connection { inbound: down, outbound: up }))
+    Ok(Box::new(Connection { inbound: down, outbound: up }))
 }
 
 impl Connection {

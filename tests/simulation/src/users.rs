@@ -142,7 +142,7 @@ impl Users {
             action: Some(log::command::Action::Plan(log::Plan { starts: vec![start], promised: Vec::new() })),
         };
         for member in controller.controllers() {
-            let mut stub = PeersClient::new(controller.controller_channel(member)?);
+            let mut stub = PeersClient::new(controller.controller_channel(&member)?);
             let Ok(described) = stub.describe(routed(0, Done {})).await else { continue };
             let entry = log::LogEntry { time_ms: 0, commands: vec![plan.encode_to_vec().into()] };
             drop(stub.forward(routed(described.get_ref().id, entry)).await);

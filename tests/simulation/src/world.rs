@@ -41,7 +41,7 @@ pub struct World {
 }
 
 pub fn play(dir: &Path) -> Result<String> {
-    rota_transport::replace_network(network::channel);
+    rota_transport::replace_network(network::dial);
     let mut world = World::found(dir)?;
     let (login, checker) = (world.credentials[&USERS].clone(), world.checker.clone());
     let users = world.finish(world.spawn(async move { Users::sign_in(&login, checker).await }))??;
@@ -96,8 +96,12 @@ impl World {
         let authority = Authority::generate(controllers.iter().copied().map(controller).collect())?;
         let mut credentials = BTreeMap::new();
         let mut issue = |host: Host, grants: &[Grant]| {
+            // A removed controller comes back with the same certificate, which no removal must void.
             authority
-                .issue(&rota_transport::Host::new(host.name(), grants.to_vec()))
+                .issue(&rota_transport::Host {
+                    joined_ms: u64::MAX / 2,
+                    ..rota_transport::Host::new(host.name(), grants.to_vec())
+                })
                 .map(|it| drop(credentials.insert(host, it)))
         };
         issue(USERS, &[Grant::Login, Grant::Root, Grant::Admin])?;

@@ -93,6 +93,7 @@ struct SettingsTable {
     max_script: Option<Size>,
     max_processes: Option<u64>,
     snapshot_entries: Option<u64>,
+    certificate_lifetime: Option<Time>,
     keep_unsatisfiable_jobs: Option<bool>,
     mail_program: Option<String>,
 }
@@ -242,6 +243,7 @@ conversions!(SettingsTable <=> Settings:
         max_script_bytes: table.max_script.map(|it| it.0),
         max_processes: table.max_processes,
         snapshot_entries: table.snapshot_entries,
+        certificate_lifetime_seconds: table.certificate_lifetime.map(|it| it.0),
         keep_unsatisfiable_jobs: table.keep_unsatisfiable_jobs.unwrap_or(false),
         mail_program: table.mail_program.unwrap_or_default(),
     },
@@ -256,6 +258,7 @@ conversions!(SettingsTable <=> Settings:
         max_script: settings.max_script_bytes.map(Size),
         max_processes: settings.max_processes,
         snapshot_entries: settings.snapshot_entries,
+        certificate_lifetime: settings.certificate_lifetime_seconds.map(Time),
         keep_unsatisfiable_jobs: stated(settings.keep_unsatisfiable_jobs),
         mail_program: stated(settings.mail_program),
     },

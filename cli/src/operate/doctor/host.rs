@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use rota_proto::rota_client::RotaClient;
+use rota_proto::units::now_ms;
 use rota_proto::{ClusterStatusRequest, Controller};
 use rota_transport::{Credentials, Grant};
 
@@ -24,22 +25,34 @@ pub async fn check(dir: &Path, findings: &mut Findings) {
     let credentials = match Credentials::load(dir) {
         Ok(credentials) => credentials,
         Err(error) => {
-            return findings.fault("certificate", error.to_string(), "`rota cluster issue` makes a host's folder");
+            return findings.fault("certificate", error.to_string(), "`rota host join` makes a host's folder");
         }
     };
     let (host, key) = (credentials.host(), dir.join("host.key"));
+    let left = credentials.certificate().expires_ms.saturating_sub(now_ms());
     if key.metadata().is_ok_and(|found| found.permissions().mode() & 0o077 != 0) {
         findings.fault(
             "certificate",
             format!("other users can read the key of {}", host.name),
             format!("chmod 600 {}", key.display()),
         );
+    } else if left == 0 {
+        let remedy = "check this host's clock; an agent that was away for so long joins again by `rota host invite`";
+        findings.fault("certificate", format!("that of {} has expired", host.name), remedy);
     } else {
         let grants: Vec<_> = host.grants.iter().map(|grant| grant.name()).collect();
-        findings
-            .ok("certificate", format!("{} is {}, with the grants {}", dir.display(), host.name, grants.join(", ")));
+        findings.ok(
+            "certificate",
+            format!(
+                "{} is {}, with the grants {}, for another {} hours",
+                dir.display(),
+                host.name,
+                grants.join(", "),
+                left / 3_600_000
+            ),
+        );
     }
-    for controller in credentials.controllers() {
+    for controller in &credentials.controllers() {
         check_controller(&credentials, controller, findings).await;
     }
     if host.has(Grant::Controller) {
@@ -64,10 +77,12 @@ async fn check_controller(credentials: &Credentials, controller: &Controller, fi
             "write HOST:PORT in cluster.toml",
         );
     };
-    // The call names no user, and is refused. A refusal shows as much as an answer would.
     let metadata = match RotaClient::new(channel).get_cluster_status(ClusterStatusRequest {}).await {
         Ok(reply) => reply.into_parts().0,
         Err(status) => match successors(status.source(), |&error| error.source()).last().map(ToString::to_string) {
+            None if status.code() == tonic::Code::Unauthenticated => {
+                return findings.fault("certificate", status.message().into(), "run `rota host join` with a new token");
+            }
             None => status.metadata().clone(),
             Some(cause) if cause.contains("certificate") || cause.contains("alert") => {
                 let remedy = "issue this host's folder from the authority of that cluster";

@@ -13,8 +13,9 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::libc;
 use nix::unistd::{Pid, Uid, User};
 use rota_agent::process::{self, Reaped, tree};
+use rota_proto::units::now_ms;
 use rota_proto::{ApplyConfigRequest, Config, Controller, ListNodesRequest, Liveness, hostlist};
-use rota_transport::{Authority, Client, Grant, Host};
+use rota_transport::{Authority, Client, Credentials, Grant, Host};
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -26,6 +27,8 @@ const LINK_FOLDER: &str = "bin";
 const READY_PATIENCE: Duration = Duration::from_secs(120);
 /// From SIGTERM to SIGKILL for the daemons, and from then on for whatever is left.
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
+/// A resumed cluster may have been off for longer than its certificates last.
+const RENEW_WITHIN_MS: u64 = 600_000;
 const DEFAULT_CONFIG: &str = r#"
 name = "local"
 nodes = [{ names = "n[1-4]", cpus = 4, memory = "8G" }]
@@ -157,8 +160,11 @@ impl Session {
     }
 
     fn issue(&self, authority: &Authority, host: Host) -> Result<()> {
-        if !self.daemons.dir.join(&host.name).exists() {
+        let folder = self.daemons.dir.join(&host.name);
+        if !folder.exists() {
             founding::issue(authority, &self.daemons.dir, &host)?;
+        } else if Credentials::load(&folder)?.certificate().expires_ms < now_ms() + RENEW_WITHIN_MS {
+            authority.issue(&host)?.save(&folder)?;
         }
         Ok(())
     }

@@ -12,14 +12,14 @@ use std::time::Duration;
 use rota_proto::rota_client::RotaClient;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::{Interceptor, interceptor::InterceptedService};
-use tonic::transport::{Certificate, Channel, ClientTlsConfig};
+use tonic::transport::Channel;
 use tonic::{Request, Status};
 
 pub use self::retry::{CallError, UNREACHED, is_transient};
 use self::retry::{Outage, WARN_AFTER};
 pub use self::watch::Watch;
 use crate::caller::AUTHORIZATION;
-use crate::{Grant, MAX_MESSAGE_BYTES, SetupError, Token, network, socket};
+use crate::{Grant, MAX_MESSAGE_BYTES, SetupError, Token, network, socket, tls};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -72,7 +72,7 @@ impl Client {
     }
 
     pub fn with_token(token: &Token) -> Result<Self, SetupError> {
-        let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&token.ca));
+        let tls = tls::connector(&token.ca, None)?;
         let channels = (token.controllers.iter())
             .map(|controller| network::channel(tls.clone(), &controller.name, Grant::Controller, &controller.address))
             .collect::<Result<_, _>>()?;
@@ -131,10 +131,13 @@ impl Client {
 
     /// One try's way to the cluster, without any retrying.
     pub fn stub(&self) -> Stub {
-        let channel = self.channels[self.current.load(Ordering::Relaxed) % self.channels.len()].clone();
-        RotaClient::with_interceptor(channel, self.bearer.clone())
+        RotaClient::with_interceptor(self.channel(), self.bearer.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES)
             .max_encoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub(crate) fn channel(&self) -> Channel {
+        self.channels[self.current.load(Ordering::Relaxed) % self.channels.len()].clone()
     }
 }
 

@@ -1,0 +1,146 @@
+//! Accepts connections: shakes hands with many at once, and bounds those of peers without a certificate.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::net::IpAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, stream};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tonic::transport::Server;
+use tonic::transport::server::{Connected, TcpConnectInfo, TcpIncoming};
+
+use crate::host::Certificate;
+use crate::network::{CALL_WINDOW_BYTES, CONNECTION_WINDOW_BYTES, Io, LONG_PATIENCE};
+
+/// Room for a user who is in very many groups.
+const MAX_METADATA_BYTES: u32 = 512 << 10;
+/// For one address. A further one ends the oldest, so that no user of a host can shut its agent out.
+const MAX_HANDSHAKES: usize = 1024;
+/// The connections without a certificate from one address. A further one is closed.
+const MAX_STRANGERS: usize = 1024;
+/// Addresses without connections are forgotten once there are this many.
+const ADDRESSES_KEPT: usize = 4096;
+/// After a failure to accept, such as for a lack of descriptors.
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// To serve the connections that [`Credentials::accept`](crate::Credentials::accept) gives.
+pub fn server() -> Server {
+    Server::builder()
+        .http2_keepalive_interval(Some(LONG_PATIENCE))
+        .http2_keepalive_timeout(Some(LONG_PATIENCE))
+        .http2_max_header_list_size(MAX_METADATA_BYTES)
+        .initial_stream_window_size(CALL_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        // One agent's connection carries the calls of all its users, and many of those only wait.
+        .max_concurrent_streams(1 << 16)
+}
+
+/// The connections that `listener` accepts, without Nagle's delay. Needs a runtime.
+pub fn incoming(listener: std::net::TcpListener) -> io::Result<TcpIncoming> {
+    listener.set_nonblocking(true)?;
+    Ok(TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true)))
+}
+
+#[derive(Default)]
+struct Source {
+    /// Dropping one ends its handshake.
+    handshakes: VecDeque<oneshot::Sender<()>>,
+    strangers: Strangers,
+}
+
+/// Has a permit for each connection without a certificate.
+#[derive(Clone)]
+struct Strangers(Arc<Semaphore>);
+
+impl Default for Strangers {
+    fn default() -> Self {
+        Self(Semaphore::new(MAX_STRANGERS).into())
+    }
+}
+
+pub(crate) fn accept<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
+    tls: TlsAcceptor,
+    incoming: impl Stream<Item = io::Result<C>> + Send + 'static,
+) -> impl Stream<Item = io::Result<Connection<C>>> + Send {
+    let (ready, mut connections) = mpsc::channel(1);
+    tokio::spawn(async move {
+        let (mut incoming, mut sources) = (Box::pin(incoming), HashMap::<Option<IpAddr>, Source>::new());
+        let mut forget_at = ADDRESSES_KEPT;
+        while let Some(Some(accepted)) = unless(ready.closed(), incoming.next()).await {
+            let Ok(socket) = accepted else {
+                sleep(PAUSE).await;
+                continue;
+            };
+            if sources.len() >= forget_at {
+                sources.retain(|_, source| Arc::strong_count(&source.strangers.0) > 1);
+                forget_at = ADDRESSES_KEPT.max(2 * sources.len());
+            }
+            let source = sources.entry(socket.connect_info().remote_addr.map(|address| address.ip())).or_default();
+            let (turn, ousted) = oneshot::channel();
+            source.handshakes.retain(|handshake| !handshake.is_closed());
+            source.handshakes.push_back(turn);
+            source.handshakes.drain(..source.handshakes.len().saturating_sub(MAX_HANDSHAKES));
+            let (handshake, strangers, ready) = (tls.accept(socket), source.strangers.clone(), ready.clone());
+            tokio::spawn(async move {
+                let stream = unless(ousted, timeout(LONG_PATIENCE, handshake)).await?.ok()?.ok()?;
+                ready.send(Ok(Connection::new(stream, strangers)?)).await.ok()
+            });
+        }
+    });
+    stream::poll_fn(move |context| connections.poll_recv(context))
+}
+
+async fn unless<T>(end: impl Future, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! { biased; _ = end => None, done = work => Some(done) }
+}
+
+pub struct Connection<C> {
+    stream: TlsStream<C>,
+    certificate: Option<Arc<Certificate>>,
+    _stranger: Option<OwnedSemaphorePermit>,
+}
+
+impl<C> Connection<C> {
+    fn new(stream: TlsStream<C>, strangers: Strangers) -> Option<Self> {
+        match stream.get_ref().1.peer_certificates().and_then(<[_]>::first) {
+            Some(der) => Some(Self { certificate: Some(Certificate::from_der(der)?.into()), stream, _stranger: None }),
+            None => Some(Self { stream, certificate: None, _stranger: Some(strangers.0.try_acquire_owned().ok()?) }),
+        }
+    }
+}
+
+impl<C> Connected for Connection<C> {
+    type ConnectInfo = Option<Arc<Certificate>>;
+
+    fn connect_info(&self) -> Self::ConnectInfo {
+        self.certificate.clone()
+    }
+}
+
+impl<C: Io> AsyncRead for Connection<C> {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+impl<C: Io> AsyncWrite for Connection<C> {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

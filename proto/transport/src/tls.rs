@@ -1,0 +1,108 @@
+//! The TLS configurations. They look a host's certificate up for each handshake, so a renewal needs no restart.
+
+use std::sync::{Arc, PoisonError, RwLock};
+
+use tokio_rustls::rustls::client::{ResolvesClientCert, Resumption};
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
+use tokio_rustls::rustls::sign::CertifiedKey;
+use tokio_rustls::rustls::version::TLS13;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig, SignatureScheme};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::files::SetupError;
+use crate::host::Certificate;
+
+const HTTP2: &[u8] = b"h2";
+
+/// A certificate with its key.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub pem: String,
+    pub certificate: Certificate,
+    signer: Arc<CertifiedKey>,
+}
+
+#[derive(Debug)]
+pub struct CurrentIdentity(RwLock<Identity>);
+
+#[allow(deprecated, reason = "it lacks post-quantum key exchange, but the other provider needs a second library in C")]
+fn provider() -> CryptoProvider {
+    ring::default_provider()
+}
+
+fn unreadable(what: &str) -> SetupError {
+    SetupError::Invalid(format!("{what} cannot be read"))
+}
+
+impl Identity {
+    pub fn new(pem: String, key: &str) -> Result<Self, SetupError> {
+        let der = CertificateDer::from_pem_slice(pem.as_bytes()).unwrap_or_else(|_| Vec::new().into());
+        let certificate = Certificate::from_der(&der).ok_or_else(|| unreadable("the host's certificate"))?;
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| unreadable("the host's key"))?;
+        Ok(Self { pem, certificate, signer: CertifiedKey::from_der(vec![der], key, &provider())?.into() })
+    }
+}
+
+impl CurrentIdentity {
+    pub fn new(identity: Identity) -> Arc<Self> {
+        Arc::new(Self(identity.into()))
+    }
+
+    pub fn get(&self) -> Identity {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn set(&self, identity: Identity) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = identity;
+    }
+}
+
+impl ResolvesServerCert for CurrentIdentity {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        Some(self.get().signer)
+    }
+}
+
+impl ResolvesClientCert for CurrentIdentity {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        Some(self.get().signer)
+    }
+
+    fn has_certs(&self) -> bool {
+        true
+    }
+}
+
+fn roots(ca: &str) -> Result<RootCertStore, SetupError> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(ca.as_bytes()).map_err(|_| unreadable("the authority's certificate"))?)?;
+    Ok(roots)
+}
+
+pub fn connector(ca: &str, identity: Option<Arc<CurrentIdentity>>) -> Result<TlsConnector, SetupError> {
+    let builder = ClientConfig::builder_with_provider(provider().into()).with_protocol_versions(&[&TLS13])?;
+    let builder = builder.with_root_certificates(roots(ca)?);
+    let mut config = match identity {
+        Some(identity) => builder.with_client_cert_resolver(identity),
+        None => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols.push(HTTP2.into());
+    config.resumption = Resumption::disabled();
+    Ok(Arc::new(config).into())
+}
+
+/// It also lets in clients without a certificate, as those with a token have none.
+pub fn acceptor(ca: &str, identity: Arc<CurrentIdentity>) -> Result<TlsAcceptor, SetupError> {
+    let provider = Arc::new(provider());
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots(ca)?.into(), provider.clone());
+    let verifier = verifier.allow_unauthenticated().build().map_err(|error| SetupError::Invalid(error.to_string()))?;
+    let builder = ServerConfig::builder_with_provider(provider).with_protocol_versions(&[&TLS13])?;
+    let mut config = builder.with_client_cert_verifier(verifier).with_cert_resolver(identity);
+    config.alpn_protocols.push(HTTP2.into());
+    // A resumed session would outlive the certificate that began it.
+    config.send_tls13_tickets = 0;
+    Ok(Arc::new(config).into())
+}
