@@ -9,6 +9,7 @@ pub mod link;
 mod minder;
 pub mod process;
 mod serve;
+mod spans;
 mod spawner;
 mod spool;
 pub mod step;

@@ -19,6 +19,7 @@ use tracing::{Instrument, info, info_span, warn};
 
 use crate::hooks::Hooks;
 use crate::link::{Launcher, News, Term};
+use crate::spans::Spans;
 use crate::spawner::Spawner;
 use crate::spool::{self, AttemptFolder, Spool};
 use crate::supervisor::remains;
@@ -92,7 +93,7 @@ impl Minders {
         let (latest, instructions) = watch::channel(self.instruction(None));
         self.instructions.insert(id, latest);
         let (folder, news) = (self.spool.attempt(id), self.news.0.clone());
-        let minder = Minder { id, node: self.node.clone(), folder, instructions, news };
+        let minder = Minder { id, node: self.node.clone(), folder, instructions, news, spans: Spans::default() };
         tokio::spawn(minder.run(first).instrument(info_span!("attempt", job = id.job, attempt = id.attempt)));
     }
 }
@@ -157,12 +158,15 @@ struct Minder {
     folder: AttemptFolder,
     instructions: watch::Receiver<Instruction>,
     news: mpsc::Sender<News>,
+    spans: Spans,
 }
 
 impl Minder {
     async fn run(mut self, first: Option<(UnixStream, Instruction)>) {
+        first.iter().for_each(|(_, instruction)| self.spans.begin_launch(instruction));
         let ended = self.see_through(first).await;
         let outcome = ended.outcome.clone().unwrap_or_default();
+        self.spans.end_run(&self.instructions.borrow(), &outcome);
         info!(code = outcome.exit_code, signal = outcome.signal, cause = outcome.message, "ended");
         let _ = self.news.send(News::Report(Report { id: Some(self.id), event: Some(Event::Ended(ended)) })).await;
         if self.instructions.wait_for(|instruction| instruction.kill).await.is_ok() {
@@ -212,7 +216,12 @@ impl Minder {
             loop {
                 match wire::receive(&mut reader).await? {
                     Report { event: Some(Event::Ended(ended)), .. } => return Ok(ended),
-                    report => drop(self.news.send(News::Report(report)).await),
+                    report => {
+                        if matches!(report.event, Some(Event::Started(_))) {
+                            self.spans.end_launch();
+                        }
+                        drop(self.news.send(News::Report(report)).await);
+                    }
                 }
             }
         };

@@ -9,7 +9,7 @@ use rota_proto::*;
 use rota_transport::{Client, IdempotencyKey};
 use tokio::runtime::Runtime;
 
-use crate::{console, users};
+use crate::{console, progress, users};
 
 pub struct Cluster {
     runtime: Runtime,
@@ -107,8 +107,13 @@ impl Cluster {
     pub fn wait(&self, jobs: &[JobRef]) -> Result<Vec<Outcome>> {
         let mut outcomes = vec![Outcome::default(); jobs.len()];
         let mut watch = self.client.watch(jobs.into());
+        let (line, mut running) = (progress::bar("ended", jobs.len()), 0);
         while let Some(progress) = self.block_on(watch.next())? {
             if let Some(outcome) = outcomes.get_mut(progress.position as usize) {
+                let runs = |state| u64::from(matches!(state, JobState::Running | JobState::Completing));
+                running = running + runs(progress.state()) - runs(outcome.state());
+                line.inc(u64::from(progress.state().has_ended() && !outcome.state().has_ended()));
+                line.set_message(format!("and {running} running "));
                 *outcome = Outcome { state: progress.state, ..progress.outcome().clone() };
             }
         }

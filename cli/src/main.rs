@@ -8,6 +8,7 @@ mod facts;
 mod interactive;
 mod native;
 mod operate;
+mod progress;
 mod qsub;
 #[cfg(test)]
 mod reference;

@@ -13,8 +13,8 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::agents::Roster;
-use crate::blocking;
 use crate::raft::{Consensus, Leader};
+use crate::{blocking, traces};
 
 /// Time alone can free a job, as when a reservation begins.
 const PASS_INTERVAL: Duration = Duration::from_secs(1);
@@ -46,6 +46,7 @@ async fn lead(
     found: &Found,
     roster: &watch::Sender<Option<Arc<Roster>>>,
 ) -> Result<()> {
+    let took_over_ms = consensus.replica.state().header().now_ms;
     // Once an entry of its own is applied, the state has all that earlier leaders committed.
     while decide(consensus, Action::Sweep(Done {})).await.is_none() {}
     while !consensus.replica.state().is_founded() {
@@ -61,6 +62,7 @@ async fn lead(
     tokio::select! {
         failure = schedule(consensus, &agents) => failure,
         failure = sweep(consensus) => failure,
+        failure = traces::export_ended_jobs(&consensus.replica, took_over_ms) => failure,
         () = agents.listen_for_silence() => Ok(()),
         never = consensus.finish_member_change() => match never {},
     }
@@ -81,20 +83,22 @@ async fn schedule(consensus: &Consensus, roster: &Roster) -> Result<()> {
         let (state, absent) = (views.borrow_and_update().state.clone(), absences.borrow_and_update().clone());
         let (began, promised) = (Instant::now(), state.header().promised.clone());
         let has_queue = state.queues().next().is_some();
+        let (began_ms, view) = (now_ms(), state.clone());
         let plan = match has_queue {
-            true => blocking::run(move || rota_scheduler::plan(&state, now_ms(), &absent)).await?,
+            true => blocking::run(move || rota_scheduler::plan(&view, began_ms, &absent)).await?,
             false => Plan::default(),
         };
         let starts = plan.starts.len();
         if starts > 0 || plan.promised != promised {
-            let span = tracing::debug_span!("plan", starts);
-            let reply = tracing::Instrument::instrument(decide(consensus, Action::Plan(plan)), span).await;
+            let spans = traces::placements(&state, &plan, began_ms);
+            let reply = decide(consensus, Action::Plan(plan)).await.inspect(|reply| traces::placed(spans, reply));
             if let Some(refused) = reply.map(|reply| reply.job_refusals).filter(|it| starts > 0 && it.len() == starts) {
                 tracing::debug!(cause = refused[0].refusal().message, "the ledger refused a whole plan");
                 sleep(PAUSE_AFTER_FAILURE).await;
             }
             continue;
         }
+        drop(state);
         // During a burst, passes that start nothing get at most a third of a core.
         if began.elapsed() > Duration::from_micros(200) {
             sleep(began.elapsed() * 2).await;

@@ -12,6 +12,8 @@ mod raft;
 mod readers;
 mod replica;
 mod store;
+mod traces;
+mod web;
 
 use std::io;
 use std::net::TcpListener;
@@ -47,7 +49,8 @@ pub async fn run(
     listener: TcpListener,
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
-    run_on(Arc::new(Sled), dir, credentials, rota_transport::incoming(listener)?, shutdown).await
+    let (secure, plain) = web::part(rota_transport::incoming(listener)?);
+    serve(Arc::new(Sled), dir, credentials, secure, Some(plain), shutdown).await
 }
 
 /// Like [`run`], on any disk and any network.
@@ -58,11 +61,24 @@ pub async fn run_on<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
     connections: impl Stream<Item = io::Result<C>> + Send + 'static,
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
+    serve(disk, dir, credentials, connections, None, shutdown).await
+}
+
+async fn serve<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
+    disk: Arc<dyn disk::Disk>,
+    dir: &Path,
+    credentials: Credentials,
+    connections: impl Stream<Item = io::Result<C>> + Send + 'static,
+    plain: Option<web::Plain>,
+    shutdown: impl Future<Output = ()>,
+) -> Result<()> {
     let (founding, _lock) = founding::open(dir, credentials.cluster_id())?;
     let (postbox, delivery) = Postbox::new();
     let (consensus, upkeep) = Consensus::start(&disk, dir, &founding, &credentials, postbox).await?;
     let roster = watch::Sender::default();
+    let site = web::Site::new(consensus.clone(), &credentials);
     let server = rota_transport::server()
+        .add_routes(site.routes())
         .add_service(api::joining(consensus.clone(), &credentials)?)
         .add_service(gate(&consensus, raft::service(consensus.clone())))
         .add_service(gate(&consensus, agents::service(consensus.clone(), roster.subscribe(), credentials.authority()?)))
@@ -75,6 +91,9 @@ pub async fn run_on<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
     duties.spawn(leading::take_turns(consensus.clone(), founding.found.unwrap_or_default(), roster));
     duties.spawn(certificates::keep_current(consensus.clone(), credentials.clone()));
     duties.spawn(expire_history(consensus.replica.clone()));
+    if let Some(plain) = plain {
+        duties.spawn(site.serve(plain));
+    }
     tokio::spawn(delivery);
     tracing::info!(version = rota_proto::VERSION, cluster_id = credentials.cluster_id(), "the controller has started");
 

@@ -16,6 +16,7 @@ pub mod request;
 mod reservation;
 pub mod settings;
 pub mod text;
+pub mod trace;
 pub mod units;
 
 #[allow(clippy::large_enum_variant)]

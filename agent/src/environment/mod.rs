@@ -116,6 +116,8 @@ impl Environment {
         let has_own_tmp_dir = from_own_job && self.get("TMPDIR") != self.get("ROTA_TMPDIR");
         if !from_own_job {
             self.describe_in_dialect(scene);
+            let span = scene.node.map_or(scene.job.trace(), |node| scene.job.run_span(&node.share.node));
+            self.set("TRACEPARENT", span.traceparent());
         }
         // Jobs of every dialect get Slurm's variables, by which `mpirun` and `srun` find the allocation.
         self.apply(slurm::VARIABLES, Some(scene));

@@ -54,6 +54,7 @@ pub fn job(job: &Job) -> Value {
         "started": time(job.started_ms()),
         "ended": time(job.ended_ms),
         "restarts": job.restarts,
+        "trace_id": format!("{:032x}", job.trace().trace),
         "nice": spec.nice,
         "dependencies": spec.dependencies().conditions.iter().map(dependency::write).collect::<Vec<_>>(),
         "outcome": job.outcome.as_ref().filter(|_| job.state() != JobState::Pending).map(outcome),

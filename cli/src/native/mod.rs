@@ -11,6 +11,7 @@ mod period;
 pub mod reservations;
 mod show;
 mod usage;
+mod web;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -64,6 +65,8 @@ pub enum Command {
     Events(events::Events),
     /// Sum up CPU, GPU and memory hours, and how much of them was used
     Usage(usage::Usage),
+    /// Print a link that signs you in to the cluster's web page
+    Web(web::Web),
     /// List nodes
     Nodes(nodes::Nodes),
     /// List partitions
@@ -104,6 +107,7 @@ impl Command {
             Self::Update(passed) => changes::update(passed.arguments),
             Self::Events(events) => succeeded(events.run()),
             Self::Usage(usage) => succeeded(usage.run()),
+            Self::Web(web) => succeeded(web.run()),
             Self::Nodes(nodes) => succeeded(nodes.run()),
             Self::Partitions(reading) => succeeded(nodes::partitions(reading)),
             Self::Licences(reading) => succeeded(nodes::licences(reading)),

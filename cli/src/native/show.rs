@@ -100,6 +100,7 @@ fn details(job: &Job) -> Vec<(&'static str, String)> {
         ("directory", job.work_dir().display().to_string()),
         ("stdout", path(Stream::Out)),
         ("stderr", path(Stream::Err)),
+        ("trace", format!("{:032x}", job.trace().trace)),
     ]);
     details.extend(job.steps.iter().map(|step| {
         let tasks = counted(step.shares.iter().map(|share| share.ranks.len()).sum::<usize>(), "task");

@@ -1,17 +1,20 @@
 //! A daemon's log on stderr, and the export of its spans where an OTLP endpoint is set.
 
+use std::cell::Cell;
 use std::env;
 use std::io::{IsTerminal, stderr};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use clap::Args;
 use opentelemetry::KeyValue;
-use opentelemetry::trace::TracerProvider;
+use opentelemetry::trace::{
+    Link, Span as _, SpanContext, SpanId, Status, TraceContextExt, TraceFlags, TraceId, Tracer, TracerProvider,
+};
 use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::SdkTracerProvider;
+use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator, SdkTracer, SdkTracerProvider};
+use rota_proto::trace;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -44,12 +47,15 @@ impl Telemetry {
             let attributes = [("host.name", host), ("service.version", rota_proto::VERSION)];
             let attributes = attributes.map(|(key, value)| KeyValue::new(key, value.to_owned()));
             let resource = Resource::builder().with_service_name(service).with_attributes(attributes).build();
-            opentelemetry::global::set_text_map_propagator(TraceContextPropagator::new());
-            anyhow::Ok(SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(exporter).build())
+            let builder = SdkTracerProvider::builder().with_resource(resource).with_id_generator(Ids);
+            let provider = builder.with_batch_exporter(exporter).build();
+            let tracer = provider.tracer("rota");
+            trace::export_with(move |span| replay(&tracer, span));
+            anyhow::Ok(provider)
         };
         let provider = options.otlp_endpoint.as_ref().filter(|url| !url.is_empty()).map(export_to).transpose()?;
         let spans = provider.as_ref().map(|provider| {
-            let own = Targets::new().with_target("rota", Level::INFO);
+            let own = Targets::new().with_target("rota_controller", Level::INFO);
             tracing_opentelemetry::layer().with_tracer(provider.tracer("rota")).with_filter(own)
         });
 
@@ -67,4 +73,38 @@ impl Telemetry {
             let _ = tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(FLUSH_PATIENCE)).await;
         }
     }
+}
+
+thread_local! {
+    static NEXT_IDS: Cell<Option<trace::Context>> = const { Cell::new(None) };
+}
+
+/// The SDK lets only its generator name a span, so the ids of a job's spans are handed to that.
+#[derive(Debug)]
+struct Ids;
+
+impl IdGenerator for Ids {
+    fn new_trace_id(&self) -> TraceId {
+        NEXT_IDS.get().map_or_else(|| RandomIdGenerator::default().new_trace_id(), |ids| ids.trace.into())
+    }
+
+    fn new_span_id(&self) -> SpanId {
+        NEXT_IDS.get().map_or_else(|| RandomIdGenerator::default().new_span_id(), |ids| ids.span.into())
+    }
+}
+
+fn replay(tracer: &SdkTracer, span: trace::Span) {
+    let remote = |ids: trace::Context| {
+        SpanContext::new(ids.trace.into(), ids.span.into(), TraceFlags::SAMPLED, true, Default::default())
+    };
+    let [start, end] = [span.times_ms.start, span.times_ms.end].map(|ms| UNIX_EPOCH + Duration::from_millis(ms));
+    let parent = span.parent.map(|ids| opentelemetry::Context::new().with_remote_span_context(remote(ids)));
+    let builder = (tracer.span_builder(span.name).with_start_time(start))
+        .with_attributes(span.attributes.into_iter().map(|(key, value)| KeyValue::new(key, value)))
+        .with_links(span.link.map(remote).map(Link::with_context).into_iter().collect());
+    NEXT_IDS.set(Some(span.id));
+    let mut started = builder.start_with_context(tracer, &parent.unwrap_or_default());
+    NEXT_IDS.set(None);
+    started.set_status(span.error.map_or(Status::Unset, Status::error));
+    started.end_with_timestamp(end);
 }

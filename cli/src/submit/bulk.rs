@@ -16,7 +16,7 @@ use serde_json::json;
 use super::batch::{LazySite, read_job, worst_status};
 use super::{Parcel, key};
 use crate::cluster::Cluster;
-use crate::{console, native};
+use crate::{console, native, progress};
 
 /// The options of the command line hold for each job, over the file's.
 pub(super) fn submit(caller: &Caller, options: &Options, arguments: &[BString]) -> Result<ExitCode> {
@@ -51,9 +51,11 @@ pub(super) fn submit(caller: &Caller, options: &Options, arguments: &[BString]) 
 }
 
 fn pack(caller: &Caller, file: &[u8], arguments: &[BString]) -> Result<(Parcel, Vec<String>)> {
+    let reading = progress::spinner("reading".into());
     let bulk = Bulk::parse(file)?;
+    drop(reading);
     let (mut parcel, site) = (Parcel::default(), LazySite::default());
-    for entry in &bulk.jobs {
+    for entry in progress::bar("checking", bulk.jobs.len()).wrap_iter(bulk.jobs.iter()) {
         let words = [&entry.options[..], arguments, &["--".into()], &entry.script].concat();
         let read = || {
             let mut options = Options::parse_among(Tool::Submit, caller, &words, bulk.positions.clone())?;

@@ -12,7 +12,7 @@ use rota_dialects::Submission;
 use rota_proto::{JobKind, LEVELS, NewJob, SubmitReply, SubmitRequest};
 use rota_transport::{Client, IdempotencyKey};
 
-use crate::console;
+use crate::{console, progress};
 
 /// Submits all of `jobs` or none, and prints their warnings and the cluster's.
 pub async fn send(
@@ -59,6 +59,7 @@ impl Parcel {
 
     async fn send(self, client: &Client, key: IdempotencyKey, dry_run: bool) -> Result<SubmitReply> {
         warn_of(&self.warnings);
+        let line = (self.jobs.len() > 1).then(|| progress::spinner(format!("submitting {} jobs", self.jobs.len())));
         let is_batch = !self.files.is_empty();
         let request =
             SubmitRequest { jobs: self.jobs, files: self.files, dry_run, level: *LEVELS.start(), idempotency: None };
@@ -75,6 +76,7 @@ impl Parcel {
                  --idempotency-key={key}"
             ),
         });
+        drop(line);
         let reply = reply?.into_inner();
         warn_of(&reply.warnings);
         Ok(reply)

@@ -300,15 +300,17 @@ fn over_partition_limit(shape: &Shape, partition: &Partition) -> Option<String> 
     }
 }
 
-/// Warns where memory per task or CPU adds up to most of a node, which its author may not expect.
+/// Warns where memory per task or CPU adds up to most of a typical node, which its author may not expect.
 fn multiplied_memory(state: &State, request: &Request) -> Option<String> {
     // Slurm's options say in their names that they multiply.
     let multiplies = |it: &&Demand| it.resource == MEMORY && !it.is_default && !it.spelling.starts_with("--");
     let demand = request.demands.iter().filter(multiplies).find(|it| matches!(it.scope(), Scope::Task | Scope::Cpu))?;
     let total = demand.amount_for(request.least());
     let nodes = request.partitions.iter().flat_map(|name| state.ledger().partition(name));
-    let largest = nodes.map(|&id| state.ledger().node(id).size.memory).max()?;
-    (total > demand.amount && total > largest / 2 && !demand.spelling.is_empty()).then(|| {
+    let mut sizes: Vec<_> = nodes.map(|&id| state.ledger().node(id).size.memory).collect();
+    let (largest, middle) = (*sizes.iter().max()?, sizes.len().checked_sub(1)? / 2);
+    let typical = *sizes.select_nth_unstable(middle).1;
+    (total > demand.amount && total > typical / 2 && !demand.spelling.is_empty()).then(|| {
         let (spelling, each, times) = (&demand.spelling, Bytes(demand.amount), total / demand.amount);
         format!(
             "{spelling}={each} counts {times} times, so the job takes {} (the largest node has {}). \

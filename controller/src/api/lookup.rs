@@ -3,10 +3,13 @@
 use std::io;
 
 use rota_proto::indices::Indices;
-use rota_proto::{Job, JobRef};
+use rota_proto::log::Caller;
+use rota_proto::units::now_ms;
+use rota_proto::{Explanation, Job, JobRef};
 use rota_state::{JobId, State};
 use tonic::Status;
 
+use super::identity::hide_from;
 use crate::store::History;
 
 /// The ended jobs of `reference`, each with its position, from position `from` on.
@@ -46,4 +49,23 @@ pub fn unknown(state: &State, reference: &JobRef) -> Status {
         }
         _ => format!("there is no job {id}"),
     })
+}
+
+pub fn explain(state: &State, history: &History, caller: &Caller, reference: &JobRef) -> Result<Explanation, Status> {
+    // Of an array, the tasks that wait are of most interest, and then the worst of those that ended.
+    let records = state.records_of(reference).into_iter().filter(|_| state.is_unfinished(JobId(reference.id)));
+    let mut explanation = match records.min_by_key(|job| job.is_running()) {
+        Some(job) => rota_scheduler::explain(state, now_ms(), job),
+        None => {
+            let mut ended = ended(state, history, reference, 0)?;
+            let worst = ended.try_fold(None, |worst: Option<Job>, stored| {
+                stored.map(|(_, job)| [job].into_iter().chain(worst).max_by_key(|job| job.outcome().exit_status()))
+            })?;
+            rota_scheduler::explain_ended(worst.ok_or_else(|| unknown(state, reference))?, now_ms())
+        }
+    };
+    let wanted = Indices::new(&reference.indices).unwrap_or_default();
+    explanation.job = explanation.job.and_then(|job| narrowed(job, &wanted));
+    explanation.job.iter_mut().for_each(|job| hide_from(caller, job));
+    Ok(explanation)
 }

@@ -11,27 +11,32 @@ mod usage;
 mod watching;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use prost::Message;
-use rota_proto::indices::Indices;
 use rota_proto::log::command::Action;
 use rota_proto::log::{ApplyConfig, Caller, CancelMatching, ChangeNodes, ChangeReservation, RemoveHosts, RevokeTokens};
 use rota_proto::rota_server::{Rota, RotaServer};
 use rota_proto::units::now_ms;
 use rota_proto::*;
-use rota_state::{JobId, State};
+use rota_state::State;
 use rota_transport::{Credentials, MAX_MESSAGE_BYTES};
 use tonic::{Request, Response, Status};
 use tracing::instrument;
 
 pub use self::hosts::joining;
+use self::identity::Claim;
 pub use self::identity::known_token;
-use self::identity::{Claim, hide_from};
+pub use self::lookup::explain;
+pub use self::status::status;
+pub use self::tokens::web_caller;
 use crate::intake::{Intake, check_reference, once};
 use crate::raft::Consensus;
 use crate::readers;
+use crate::traces::Arrival;
+use crate::web::SUBMISSIONS;
 
 /// For commands that are not cut into parts.
 const MAX_COMMAND_BYTES: usize = 8 << 20;
@@ -99,10 +104,15 @@ fn done((): ()) -> Response<Done> {
 
 #[tonic::async_trait]
 impl Rota for Api {
-    #[instrument(skip_all)]
     async fn submit(&self, request: Request<SubmitRequest>) -> Answer<SubmitReply> {
+        let (began, arrival) = (Instant::now(), Arrival::of(&request));
         let (caller, request) = self.caller(request).await?;
-        self.intake.submit(caller, request).await.map(Response::new)
+        let reply = self.intake.submit(caller, request).await?;
+        SUBMISSIONS.observe(began.elapsed());
+        if let Some(arrival) = arrival {
+            tokio::spawn(arrival.export(self.consensus.replica.clone(), reply.first_id));
+        }
+        Ok(Response::new(reply))
     }
 
     type ListJobsStream = Answers<JobList>;
@@ -140,27 +150,7 @@ impl Rota for Api {
         let (caller, reference) = self.caller(request).await?;
         check_reference(&reference)?;
         let (state, replica) = (self.state(false).await?, self.consensus.replica.clone());
-        readers::run(move || {
-            // Of an array, the tasks that wait are of most interest, and then the worst of those that ended.
-            let records = state.records_of(&reference).into_iter().filter(|_| state.is_unfinished(JobId(reference.id)));
-            let mut explanation = match records.min_by_key(|job| job.is_running()) {
-                Some(job) => rota_scheduler::explain(&state, now_ms(), job),
-                None => {
-                    let mut ended = lookup::ended(&state, &replica.history, &reference, 0)?;
-                    let worst = ended.try_fold(None, |worst: Option<Job>, stored| {
-                        stored.map(|(_, job)| {
-                            [job].into_iter().chain(worst).max_by_key(|job| job.outcome().exit_status())
-                        })
-                    })?;
-                    rota_scheduler::explain_ended(worst.ok_or_else(|| lookup::unknown(&state, &reference))?, now_ms())
-                }
-            };
-            let wanted = Indices::new(&reference.indices).unwrap_or_default();
-            explanation.job = explanation.job.and_then(|job| lookup::narrowed(job, &wanted));
-            explanation.job.iter_mut().for_each(|job| hide_from(&caller, job));
-            Ok(Response::new(explanation))
-        })
-        .await
+        readers::run(move || explain(&state, &replica.history, &caller, &reference).map(Response::new)).await
     }
 
     #[instrument(skip_all)]
@@ -250,7 +240,7 @@ impl Rota for Api {
         if rota_transport::Host::of(&request).is_none() {
             self.caller(request).await?;
         }
-        Ok(Response::new(status::status(&self.consensus, self.credentials.cluster_id()).await))
+        Ok(Response::new(status(&self.consensus, self.credentials.cluster_id()).await))
     }
 
     #[instrument(skip_all)]

@@ -62,6 +62,13 @@ impl Api {
 }
 
 /// What is hashed is longer than a token's secret, so a key to the web page never passes for a token.
-pub fn web_key_digest(key: &str) -> Vec<u8> {
+fn web_key_digest(key: &str) -> Vec<u8> {
     digest(&SHA256, format!("a key that opens rota's web page only: {key}").as_bytes()).as_ref().into()
+}
+
+/// The page gives nobody an administrator's view.
+pub fn web_caller(state: &rota_state::State, key: &str) -> Result<Caller, Status> {
+    let known = state.token(&web_key_digest(key)).filter(|known| known.expires_ms > now_ms());
+    let known = known.ok_or_else(|| Status::unauthenticated("the link has expired, or is not this cluster's"))?;
+    Ok(Caller { user: known.caller().user.clone(), ..Caller::default() })
 }

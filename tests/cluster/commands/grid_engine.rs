@@ -87,3 +87,10 @@ fn a_backslash_in_a_path_is_kept() {
     cluster.run(r"mkdir 'a\b'; cd 'a\b'; echo echo one | qsub -N x -W block=true; echo echo two | qsub -sync y -cwd -o 'c\$JOB_ID'");
     assert_eq!([r"a\b/x.o1", r"a\b/c\2"].map(|path| cluster.read(path)), ["one", "two"]);
 }
+
+#[test]
+fn one_large_node_does_not_hide_that_slots_multiply_memory() {
+    let cluster = Cluster::start("NodeName=n[1-2] CPUs=8 RealMemory=64G\nNodeName=big CPUs=8 RealMemory=1T");
+    let warning = cluster.try_run("echo true | qsub -h -pe smp 8 -l h_vmem=8G").stderr;
+    assert!(warning.contains("h_vmem=8G counts 8 times, so the job takes 64G"), "{warning}");
+}

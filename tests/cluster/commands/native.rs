@@ -108,3 +108,37 @@ fn without_a_quorum_reads_can_be_stale_and_a_submission_can_be_repeated() {
     assert_eq!(cluster.run(&retry), cluster.run(&retry));
     assert_eq!(cluster.run("squeue -h -n once | wc -l"), "1");
 }
+
+#[test]
+fn an_imported_configuration_is_compared_before_it_is_applied() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.run("mkdir etc");
+    cluster.write("etc/nodes.conf", TWO_NODES.replace("solver:2", "solver:3"));
+    cluster.write(
+        "etc/slurm.conf",
+        "SlurmUser=slurm\r\ninclude nodes.conf\r\nPartitionName=main Nodes=ALL Default=YES\r\n",
+    );
+    assert_eq!(
+        json(&cluster, "rota config import --json etc/slurm.conf")["left_out"],
+        serde_json::json!(["SlurmUser"])
+    );
+    assert!(cluster.run("rota config import etc/slurm.conf | tee rota.toml").contains("#   SlurmUser\n"));
+
+    let shown = cluster.run("rota config apply --dry-run rota.toml");
+    assert!(shown.contains("\n-solver = 2\n+solver = 3\n") && shown.ends_with("not applied"), "{shown}");
+    let asked = cluster.try_run("echo n | script -qec 'rota config apply rota.toml' /dev/null");
+    assert!(asked.code == 1 && asked.stdout.contains("Apply this?"), "{asked:?}");
+    assert_eq!(json(&cluster, "rota licences --json")[0]["total"], 2);
+    assert!(cluster.run("rota config apply rota.toml").ends_with("applied: 2 nodes in 1 partition"));
+    assert_eq!(cluster.run("rota config apply rota.toml"), "no difference");
+}
+
+#[test]
+fn long_commands_show_progress_only_on_a_terminal() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.write("jobs.toml", "[[jobs]]\ncommand = 'true'\n[[jobs]]\ncommand = 'true'\nhold = true\n");
+    let waiting = cluster.spawn("TERM=xterm script -qfec 'rota submit --wait --bulk jobs.toml' screen");
+    crate::harness::eventually(|| cluster.read("screen").contains("1 of 2 and 0 running"), true);
+    assert_eq!(cluster.try_run("rota release 2 && rota wait 1 2").stderr, "");
+    assert_eq!(waiting.finish().code, 0);
+}

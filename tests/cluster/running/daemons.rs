@@ -1,13 +1,4 @@
-//! `rota local`, the founding of a cluster, and what its daemons export.
-
-use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
-
-use bstr::ByteSlice;
-use futures::StreamExt;
-use http_body_util::BodyDataStream;
-use tonic::Status;
-use tonic::body::Body;
+//! `rota local`, and the founding of a cluster.
 
 use super::*;
 use crate::harness::{Cluster, Options};
@@ -102,36 +93,4 @@ fn the_doctor_names_each_fault_with_its_remedy() {
     for fault in ["chmod 600", "c3 does not answer at 127.0.0.1:", "n2 cannot be reached"] {
         assert_mentions(&ailing.stdout, fault);
     }
-}
-
-#[test]
-fn spans_reach_an_otlp_collector() {
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let endpoint = format!("http://{}", listener.local_addr().unwrap());
-    let received = Arc::new(Mutex::new(Vec::new()));
-    let sink = received.clone();
-    let collect = tower::service_fn(move |request: http::Request<Body>| {
-        let sink = sink.clone();
-        async move {
-            assert_eq!(request.uri().path(), "/opentelemetry.proto.collector.trace.v1.TraceService/Export");
-            let mut body = BodyDataStream::new(request.into_body());
-            while let Some(Ok(bytes)) = body.next().await {
-                sink.lock().unwrap().extend(bytes);
-            }
-            Ok::<_, Infallible>(Status::ok("").into_http::<Body>())
-        }
-    });
-    runtime.spawn(async {
-        tonic::transport::Server::builder()
-            .serve_with_incoming(collect, rota_transport::incoming(listener).unwrap())
-            .await
-    });
-
-    let options = Options::slurm_conf(ONE_NODE).variable("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint);
-    let cluster = options.variable("OTEL_BSP_SCHEDULE_DELAY", "50").start();
-    cluster.run("sbatch --wait --wrap true");
-    eventually(|| ["rota-agent", "attempt"].map(|name| received.lock().unwrap().contains_str(name)), [true; 2]);
-    runtime.shutdown_background();
-    cluster.run("sbatch --wait --wrap true");
 }

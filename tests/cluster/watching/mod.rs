@@ -1,6 +1,8 @@
 //! Seeing what a cluster does: events, usage, traces, metrics and the web page.
 
 mod events;
+mod http;
+mod traces;
 mod usage;
 
 const TWO_NODES: &str = "ClusterName=lab\nNodeName=n[1-2] CPUs=4 RealMemory=8192 Gres=gpu:2";

@@ -141,7 +141,7 @@ impl Client {
     }
 }
 
-/// Adds the token, if there is one, to each call.
+/// Adds the token and the trace of the command's caller, where there are such, to each call.
 #[derive(Clone)]
 pub struct Bearer(Option<AsciiMetadataValue>);
 
@@ -149,6 +149,9 @@ impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         if let Some(value) = &self.0 {
             request.metadata_mut().insert(AUTHORIZATION, value.clone());
+        }
+        if let Some(value) = env::var("TRACEPARENT").ok().filter(|it| it.len() < 256).and_then(|it| it.parse().ok()) {
+            request.metadata_mut().insert("traceparent", value);
         }
         Ok(request)
     }
