@@ -1,6 +1,6 @@
 # `make run` and `make test` need only Rust. CONTRIBUTING.md says what the other targets need.
 
-.PHONY: test-faults deb test-install build run test lint test-scenarios test-compat test-mpi test-ecosystem test-cgroup
+.PHONY: test-faults deb test-install build run test lint test-watch test-scenarios test-compat test-mpi test-ecosystem test-cgroup
 .PHONY: sim sim-replay
 
 SEEDS = 1000
@@ -18,12 +18,16 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	.ci/lint-scripts
+	.ci/check-dependencies
 
 sim: build
 	target/release/rota-simulation run $(SEEDS)
 
 sim-replay: build
 	target/release/rota-simulation replay $(SEED)
+
+test-watch: build
+	tests/watch/run
 
 test-scenarios: build
 	tests/scenarios/run
