@@ -6,7 +6,8 @@ use std::fs;
 /// Messages that are keys of ordered maps.
 const ORDERED: &[&str] = &["Request", "TaskGroup", "Demand", "AttemptId", "User", "HostId", "log.Class"];
 /// Fields that are large and shared, so cloning them must be cheap.
-const SHARED_BYTES: &[&str] = &["SubmitRequest.files", "JobFiles", "log.File.content", "log.LogEntry.commands"];
+const SHARED_BYTES: &[&str] =
+    &["SubmitRequest.files", "JobFiles", "log.File.content", "log.LogEntry.commands", "log.AdmittedJob"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=rota");

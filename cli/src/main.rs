@@ -23,6 +23,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A command of another scheduler. It is given its arguments, and starts its own runtime.
 pub struct Link {
     pub name: &'static str,

@@ -71,7 +71,6 @@ pub fn restore(dir: &Path, position: usize, restoring: &Restoring) -> Result<Res
     let (shown, last) = (backup.display(), state.header().last_job_id);
     ensure!(header.cluster_id == cluster_id, "{shown} is of cluster {}, and not of {cluster_id}", header.cluster_id);
     ensure!(now_ms > header.taken_ms.max(state.header().epoch), "{shown} is from the future; set this host's clock");
-    crate::require_level(&state, &shown)?;
     let estimate = last + SPARE_IDS + (now_ms - header.taken_ms) / 1000 * IDS_PER_SECOND;
     let next_job_id = next_job_id.unwrap_or(estimate.next_multiple_of(SPARE_IDS));
     ensure!(next_job_id > last, "the backup has job ids up to {last}");

@@ -21,11 +21,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use futures::Stream;
-use rota_proto::LEVELS;
 use rota_proto::units::now_ms;
-use rota_state::State;
 use rota_transport::{Credentials, Io};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -104,15 +102,6 @@ async fn serve<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
             Ok(())
         }
     }
-}
-
-fn require_level(state: &State, source: &dyn std::fmt::Display) -> Result<()> {
-    let (level, first, last) = (state.header().level, LEVELS.start(), LEVELS.end());
-    ensure!(
-        !state.is_founded() || LEVELS.contains(&level),
-        "{source} is at feature level {level}, and this version works at levels {first} to {last}"
-    );
-    Ok(())
 }
 
 async fn expire_history(replica: Arc<Replica>) -> Result<()> {

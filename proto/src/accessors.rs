@@ -23,6 +23,7 @@ accessors! {
     Assignment { id: AttemptId, job: Job }
     Config { settings: Settings, qsub: Qsub }
     ConfigReply { config: Config }
+    Daemon { build: Build }
     Explanation { job: Job }
     Job { user: User, spec: JobSpec, allocation: Allocation, outcome: Outcome, usage: Usage }
     JobProgress { outcome: Outcome }

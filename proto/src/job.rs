@@ -86,17 +86,23 @@ impl Job {
 impl JobFilter {
     /// Whether `job` passes every field but `jobs`, which is a matter of looking up.
     pub fn admits(&self, job: &Job) -> bool {
-        fn any<'a, T: PartialEq + 'a>(wanted: &[T], values: impl IntoIterator<Item = &'a T>) -> bool {
-            wanted.is_empty() || values.into_iter().any(|value| wanted.contains(value))
-        }
         let spec = job.spec();
-        any(&self.uids, [&job.user().uid])
+        self.admits_class(job.user().uid, &spec.account, spec.request(), job.partitions())
             && any(&self.states, [&job.state])
             && any(&self.names, [&spec.name])
-            && any(&self.accounts, [&spec.account])
             && any(&self.qos, [&spec.qos])
-            && any(&self.reservations, [&spec.request().reservation])
-            && any(&self.partitions, job.partitions())
             && any(&self.nodes, job.nodes())
     }
+
+    /// The same for the fields that alike jobs share.
+    pub fn admits_class(&self, uid: u32, account: &String, request: &crate::Request, partitions: &[String]) -> bool {
+        any(&self.uids, [&uid])
+            && any(&self.accounts, [account])
+            && any(&self.reservations, [&request.reservation])
+            && any(&self.partitions, partitions)
+    }
+}
+
+fn any<'a, T: PartialEq + 'a>(wanted: &[T], values: impl IntoIterator<Item = &'a T>) -> bool {
+    wanted.is_empty() || values.into_iter().any(|value| wanted.contains(value))
 }

@@ -36,6 +36,25 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The feature levels that this binary can work at.
 pub const LEVELS: std::ops::RangeInclusive<u32> = 1..=1;
 
+impl Build {
+    pub fn of_this_binary() -> Self {
+        Self { version: VERSION.into(), min_level: *LEVELS.start(), max_level: *LEVELS.end() }
+    }
+
+    pub fn works_at(&self, level: u32) -> bool {
+        (self.min_level..=self.max_level).contains(&level)
+    }
+
+    /// The error tells an administrator why this build must leave `what` alone.
+    pub fn require_level(&self, what: impl std::fmt::Display, level: u32) -> Result<(), String> {
+        let Self { version, min_level, max_level } = self;
+        let remedy = if level > *max_level { "run a later version" } else { "upgrade one release at a time" };
+        self.works_at(level).then_some(()).ok_or_else(|| {
+            format!("{what} is at feature level {level}, and rota {version} works at levels {min_level} to {max_level}; {remedy}")
+        })
+    }
+}
+
 /// The configuration of every property test: the same cases on each run, unless
 /// `PROPTEST_RNG_SEED` names others.
 #[macro_export]

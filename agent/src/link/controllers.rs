@@ -10,7 +10,7 @@ use tonic::transport::Channel;
 pub struct Controllers {
     pub(super) credentials: Credentials,
     /// Never empty.
-    known: RwLock<Vec<(Controller, Channel)>>,
+    known: RwLock<Vec<(Controller, [Channel; 2])>>,
     preferred: AtomicUsize,
     removals: RwLock<Vec<Removal>>,
 }
@@ -20,6 +20,7 @@ pub struct Choice {
     pub position: usize,
     pub name: String,
     pub channel: Channel,
+    pub for_stream: Channel,
 }
 
 impl Controllers {
@@ -47,7 +48,10 @@ impl Controllers {
         let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
         let connect = |controller: &Controller| match known.iter().find(|(it, _)| it == controller) {
             Some(entry) => Ok(entry.clone()),
-            None => Ok((controller.clone(), self.credentials.controller_channel(controller)?)),
+            None => Ok((
+                controller.clone(),
+                [self.credentials.controller_channel(controller)?, self.credentials.stream_channel(controller)?],
+            )),
         };
         if !controllers.is_empty() {
             *known = controllers.iter().map(connect).collect::<Result<_, SetupError>>()?;
@@ -57,8 +61,8 @@ impl Controllers {
 
     pub fn at(&self, position: usize) -> Choice {
         let known = self.known.read().unwrap_or_else(PoisonError::into_inner);
-        let (controller, channel) = &known[position % known.len()];
-        Choice { position, name: controller.name.clone(), channel: channel.clone() }
+        let (controller, [channel, for_stream]) = known[position % known.len()].clone();
+        Choice { position, name: controller.name, channel, for_stream }
     }
 
     pub fn position_of(&self, name: &str) -> Option<usize> {

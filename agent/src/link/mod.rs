@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rota_proto::agents_client::AgentsClient;
-use rota_proto::{AgentMessage, Directory, Done, Hello, NodeFacts, Order, agent_message::Message, order};
+use rota_proto::{AgentMessage, Directory, Done, Hello, NodeFacts, Order, Welcome, agent_message::Message, order};
 use rota_transport::{LEADER_METADATA, MAX_MESSAGE_BYTES, is_transient};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
@@ -22,11 +22,11 @@ pub use self::launcher::{Launcher, News};
 pub use self::roster::Term;
 use self::roster::{Action, Roster};
 
-const HEARTBEAT: Duration = Duration::from_secs(1);
 /// The leader is left after this many heartbeats without an answer.
 const MISSED_AT_MOST: u32 = 4;
-/// A leader commits the hello before it answers.
-const WELCOME_PATIENCE: Duration = Duration::from_secs(10);
+/// The wait for a welcome is as long as that, and doubles each time that it is in vain: a frozen controller is left
+/// quickly, yet one that is busy with thousands of handshakes gets its time.
+const LONGEST_PATIENCE: Duration = Duration::from_secs(30);
 /// Above what the largest node reports at once. A stream that falls further behind is replaced.
 const MAX_UNSENT: usize = 1 << 18;
 /// An outage is looked into often at first, since most are failovers.
@@ -42,7 +42,8 @@ pub async fn keep(
     let started = launcher.adopt_all()?;
     let boot_id = facts.as_ref().map(|facts| facts.boot_id.clone()).unwrap_or_default();
     let roster = Roster::new(node.into(), boot_id, launcher.term(), &started);
-    let mut link = Link { controllers, facts, roster, launcher, last_heard: Instant::now() };
+    let mut link =
+        Link { controllers, facts, roster, launcher, last_heard: Instant::now(), patience: Duration::from_secs(2) };
 
     let (mut position, mut was_referred, mut complaint) = (0, false, String::new());
     loop {
@@ -71,6 +72,7 @@ struct Link<'a, L> {
     roster: Roster,
     launcher: L,
     last_heard: Instant,
+    patience: Duration,
 }
 
 impl<L: Launcher> Link<'_, L> {
@@ -89,18 +91,25 @@ impl<L: Launcher> Link<'_, L> {
     async fn attend(&mut self, controller: &Choice) -> Result<Status> {
         let (outbox, unsent) = mpsc::channel(MAX_UNSENT);
         let send = |message| outbox.try_send(AgentMessage { message: Some(message) }).is_ok();
-        send(Message::Hello(Hello { facts: self.facts.clone(), attempts: self.roster.greet() }));
-        let mut client = AgentsClient::new(controller.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let build = Some(rota_proto::Build::of_this_binary());
+        send(Message::Hello(Hello { facts: self.facts.clone(), attempts: self.roster.greet(), build }));
+        let mut client = AgentsClient::new(controller.for_stream.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let open = async {
             let mut orders = client.attend(ReceiverStream::new(unsent)).await?.into_inner();
             Ok((orders.message().await?.ok_or_else(hung_up)?, orders))
         };
-        let (welcome, mut orders) = match timeout(WELCOME_PATIENCE, open).await.unwrap_or_else(|_| Err(silent())) {
-            Ok(opened) => opened,
-            Err(status) => return Ok(status),
+        let (welcome, mut orders) = match timeout(self.patience, open).await {
+            Ok(Ok(opened)) => opened,
+            Ok(Err(status)) => return Ok(status),
+            Err(_) => {
+                self.patience = LONGEST_PATIENCE.min(2 * self.patience);
+                return Ok(silent());
+            }
         };
 
-        let mut heartbeats = interval(HEARTBEAT);
+        let Some(order::Order::Welcome(Welcome { heartbeat_ms, .. })) = welcome.order else { return Ok(hung_up()) };
+        let mut heartbeats = interval(Duration::from_millis(heartbeat_ms.max(1)));
+        self.patience = heartbeats.period() * MISSED_AT_MOST;
         heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut missed = 0;
         let mut next = self.obey(welcome, controller);

@@ -169,7 +169,7 @@ impl Output {
     }
 
     /// Says what a command did: in words on stdout, or as JSON.
-    fn done(self, words: impl std::fmt::Display, as_json: Value) -> Result<()> {
+    pub fn done(self, words: impl std::fmt::Display, as_json: Value) -> Result<()> {
         if self.json { print_json(&as_json) } else { Ok(console::say(words)?) }
     }
 }

@@ -15,6 +15,7 @@ mod status;
 mod systemd;
 mod telemetry;
 mod token;
+mod upgrade;
 
 use std::process::ExitCode;
 
@@ -38,6 +39,9 @@ pub enum Command {
     /// Make or revoke tokens, with which commands reach the cluster from elsewhere
     #[command(subcommand)]
     Token(token::Command),
+    /// See how far an upgrade has come, or make it final
+    #[command(subcommand)]
+    Upgrade(upgrade::Command),
     /// Check this host and the cluster for common faults, and say how to mend each
     Doctor(doctor::Doctor),
     /// Write the manual pages and shell completions
@@ -85,6 +89,7 @@ impl Command {
             Self::Agent(agent) => agent.run(),
             Self::Host(command) => command.run(),
             Self::Token(command) => command.run(),
+            Self::Upgrade(command) => command.run(),
             Self::InstallLinks(links) => links.run(),
         }
         .map(|()| ExitCode::SUCCESS)

@@ -1,6 +1,7 @@
 //! Admission: fills in the defaults, and refuses what could never run, with the arithmetic.
 
 use std::collections::BTreeSet;
+use std::collections::btree_map::{BTreeMap, Entry};
 
 use prost::Message;
 use rota_proto::features::Features;
@@ -28,8 +29,41 @@ const MAX_TIME_SECONDS: u64 = 10 * 365 * 86_400;
 
 /// Completes `spec`, which is to run as `owner`. Gives warnings.
 pub fn admit(state: &State, caller: &Caller, owner: &User, spec: &mut JobSpec) -> Result<Vec<String>> {
-    check_sizes(state, spec)?;
-    check_rights(state, caller, owner, spec)?;
+    Admission::new(state, caller, owner).admit(spec)
+}
+
+/// Admits many jobs of one owner, and judges each distinct request once.
+pub struct Admission<'a> {
+    state: &'a State,
+    caller: &'a Caller,
+    owner: &'a User,
+    /// By request and account.
+    completed: BTreeMap<(Option<Request>, String), Option<Request>>,
+}
+
+impl<'a> Admission<'a> {
+    pub fn new(state: &'a State, caller: &'a Caller, owner: &'a User) -> Self {
+        Self { state, caller, owner, completed: BTreeMap::new() }
+    }
+
+    /// Only the first job with a request gets its warnings.
+    pub fn admit(&mut self, spec: &mut JobSpec) -> Result<Vec<String>> {
+        check_sizes(self.state, spec)?;
+        check_rights(self.state, self.caller, self.owner, spec)?;
+        match self.completed.entry((spec.request.take(), spec.account.clone())) {
+            Entry::Occupied(known) => {
+                spec.request = known.get().clone();
+                Ok(Vec::new())
+            }
+            Entry::Vacant(new) => {
+                spec.request = new.key().0.clone();
+                complete(self.state, self.owner, spec).inspect(|_| _ = new.insert(spec.request.clone()))
+            }
+        }
+    }
+}
+
+fn complete(state: &State, owner: &User, spec: &mut JobSpec) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
     let request = spec.request.get_or_insert_default();
     check_names(state, request)?;

@@ -17,7 +17,7 @@ mod shape;
 mod steps;
 mod timeline;
 
-pub use crate::admission::admit;
+pub use crate::admission::{Admission, admit};
 pub use crate::explain::{Survey, explain, explain_ended};
 pub use crate::pass::plan;
 pub use crate::steps::lay_out_step;

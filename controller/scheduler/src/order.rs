@@ -66,10 +66,9 @@ pub struct Order<'a> {
 impl<'a> Order<'a> {
     pub fn new(state: &'a State, loads: &Loads) -> Self {
         let classes: Vec<_> = state.queues().collect();
-        let heads = classes
-            .iter()
-            .enumerate()
-            .filter_map(|(i, (class, queue))| Some(Reverse((rank(loads, class, *queue.get_min()?), i))));
+        let heads = classes.iter().enumerate().filter_map(|(i, (class, queue))| {
+            Some(Reverse((rank(loads, class, state.next_in(queue, Bound::Unbounded)?), i)))
+        });
         Self { state, heads: heads.collect(), classes, last: None }
     }
 
@@ -106,7 +105,7 @@ impl<'a> Order<'a> {
     fn go_on(&mut self, loads: &Loads, bound: fn(Place) -> Bound<Place>) {
         let Some((i, place)) = self.last.take() else { return };
         let (class, queue) = self.classes[i];
-        if let Some(&next) = queue.range((bound(place), Bound::Unbounded)).next() {
+        if let Some(next) = self.state.next_in(queue, bound(place)) {
             self.heads.push(Reverse((rank(loads, class, next), i)));
         }
     }

@@ -111,7 +111,7 @@ impl<'a> Pass<'a> {
             }
             None => self.started_of(job) == 0,
         };
-        has_task && self.state.attempt_in_the_way(job).is_none() && self.state.cancellation_of(job).is_none()
+        has_task && self.state.attempt_in_the_way(job).is_none() && self.state.canceller_of(job).is_none()
     }
 
     /// Whether it started.

@@ -20,6 +20,15 @@ pub struct Offer {
     pub free: Amounts,
 }
 
+impl Offer {
+    /// Lower is better.
+    pub fn rank(&self, shape: &Shape) -> impl Ord + use<> {
+        let wastes_gpus =
+            shape.node(self.node).size.counter(GPU) > 0 && !shape.request.all_demands().any(|demand| demand.is_gpu());
+        (!shape.requires(self.node), wastes_gpus, self.free.cpus, self.free.memory, self.node)
+    }
+}
+
 /// For each node, how many tasks of each group it runs.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Placement(pub BTreeMap<NodeId, Vec<u32>>);
@@ -42,13 +51,19 @@ impl Placement {
 }
 
 pub fn place(shape: &Shape, mut offers: Vec<Offer>, most_nodes: u64) -> Option<Placement> {
-    let wants_gpus = shape.request.all_demands().any(|demand| demand.is_gpu());
+    rank(shape, &mut offers);
+    place_among(shape, &offers, most_nodes)
+}
+
+/// Keeps the offers that are of any use, best first.
+pub fn rank(shape: &Shape, offers: &mut Vec<Offer>) {
     offers.retain(|offer| offer.free.cpus > 0);
-    offers.sort_by_cached_key(|Offer { node, free }| {
-        let wastes_gpus = !wants_gpus && shape.node(*node).size.counter(GPU) > 0;
-        (!shape.requires(*node), wastes_gpus, free.cpus, free.memory, *node)
-    });
-    if offers.iter().filter(|offer| shape.requires(offer.node)).count() < shape.required.len() {
+    offers.sort_by_cached_key(|offer| offer.rank(shape));
+}
+
+/// `offers` are ranked.
+pub fn place_among(shape: &Shape, offers: &[Offer], most_nodes: u64) -> Option<Placement> {
+    if offers.iter().take_while(|offer| shape.requires(offer.node)).count() < shape.required.len() {
         return None;
     }
     let groups = shape.request.task_groups();
@@ -56,15 +71,15 @@ pub fn place(shape: &Shape, mut offers: Vec<Offer>, most_nodes: u64) -> Option<P
         placement.0.len() as u64 <= most_nodes && shape.required.iter().flatten().all(|id| placement.0.contains_key(id))
     };
     if shape.request.arrangement() == Arrangement::Pack {
-        return pack(shape, &offers).filter(is_valid);
+        return pack(shape, offers).filter(is_valid);
     }
-    let mut placer = Placer { shape, offers: &offers, placed: Placement::default(), most_nodes };
+    let mut placer = Placer { shape, offers, placed: Placement::default(), most_nodes };
     // The most demanding group has the least choice, so it goes first.
     let mut order: Vec<_> = (0..groups.len()).collect();
     order.sort_by_key(|&i| (groups[i].hosts.is_empty(), groups[i].features.is_empty(), Reverse(groups[i].task_cpus())));
     let greedy = order.into_iter().try_for_each(|group| placer.place_group(group)).map(|()| placer.placed);
     // One group is placed exactly. Several can stand in each other's way.
-    greedy.filter(is_valid).or_else(|| (groups.len() > 1).then(|| search::exhaustively(shape, &offers, most_nodes))?)
+    greedy.filter(is_valid).or_else(|| (groups.len() > 1).then(|| search::exhaustively(shape, offers, most_nodes))?)
 }
 
 /// Whether the job fits those of the partition's nodes that pass `is_usable`, were they empty.
@@ -184,7 +199,16 @@ impl Placer<'_> {
         let most_tasks = if grows { group.tasks.max(group.max_tasks) } else { group.tasks };
         // A range of tasks with a number per node grows by whole nodes.
         let unit = if most_tasks > group.tasks { group.tasks_per_node.max(1).into() } else { 1 };
-        let rooms: Vec<_> = self.rooms(index, self.shape.request.least().tasks, unit).collect();
+        let (of_tasks, tasks) = (self.shape.request.least().tasks, group.tasks.into());
+        // Most jobs fit one node, which spares a look at the rest.
+        if (least_nodes, most_tasks) == (1, group.tasks)
+            && !is_even(group)
+            && self.shape.required.is_empty()
+            && let Some((node, _)) = self.rooms(index, of_tasks, tasks).next()
+        {
+            return Some(vec![(node, tasks)]);
+        }
+        let rooms: Vec<_> = self.rooms(index, of_tasks, unit).collect();
         let is_required = |slot: &Slot| grows && self.shape.requires(slot.0);
 
         let mut roomiest: Vec<_> = (0..rooms.len()).collect();

@@ -14,7 +14,7 @@ pub struct Shape<'a> {
     licences: Vec<Demand>,
     /// For each group.
     features: Vec<Features>,
-    /// `None` stands for a node that is no longer configured.
+    /// `None` stands for a node that has left the configuration.
     pub required: Vec<Option<NodeId>>,
     excluded: Vec<NodeId>,
 }

@@ -1,12 +1,13 @@
 //! What each node has free from now on: running jobs give back, and reserved jobs take.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rota_proto::request::Amounts;
 use rota_proto::{Request, Reservation};
 use rota_state::{Attempt, JobId, Node, NodeId, State};
 
-use crate::placement::{Offer, Placement, place};
+use crate::placement::{Offer, Placement, place, place_among, rank};
 use crate::shape::Shape;
 
 /// A job without a time limit counts as running for a century. So of two such jobs the earlier
@@ -14,6 +15,9 @@ use crate::shape::Shape;
 pub const CENTURY_MS: u64 = 100 * 365 * 86_400_000;
 /// Up to so many moments are each tried for a reservation. Beyond, they are bisected.
 const MOMENTS_TRIED_IN_TURN: usize = 32;
+const RANKINGS_KEPT: usize = 64;
+/// After more claims than this, ranking anew costs less than moving each offer.
+const MOST_MOVES: usize = 256;
 
 pub fn end_ms(request: &Request, start_ms: u64) -> u64 {
     start_ms.saturating_add(request.time_limit().map_or(CENTURY_MS, |seconds| seconds.saturating_mul(1000)))
@@ -42,16 +46,30 @@ pub struct Timeline<'a> {
     absent: &'a BTreeSet<String>,
     /// This pass's starts and reservations. What already runs is read from the ledger.
     claims: BTreeMap<Pool, Vec<Claim>>,
+    /// The nodes of those claims, in their order.
+    claimed: Vec<NodeId>,
+    /// By request and partition, so that the next job of a class need not look at every node again.
+    rankings: RefCell<BTreeMap<(Request, String), Ranking>>,
+}
+
+/// The offers for a start now, best first.
+struct Ranking {
+    offers: Vec<Offer>,
+    /// How much of `claimed` they reflect.
+    claims_seen: usize,
 }
 
 impl<'a> Timeline<'a> {
     pub fn new(state: &'a State, now_ms: u64, absent: &'a BTreeSet<String>) -> Self {
-        Self { state, now_ms, absent, claims: BTreeMap::new() }
+        Self { state, now_ms, absent, claims: BTreeMap::new(), claimed: Vec::new(), rankings: RefCell::default() }
     }
 
     pub fn claim(&mut self, pool: Pool, claim: Claim) {
         if claim.amounts != Amounts::default() {
             self.claims.entry(pool).or_default().push(claim);
+            if let Pool::Node(id) = pool {
+                self.claimed.push(id);
+            }
         }
     }
 
@@ -147,8 +165,44 @@ impl<'a> Timeline<'a> {
 
     /// Where the job could run if it started then.
     pub fn place(&self, shape: &Shape, partition: &str, from_ms: u64) -> Option<Placement> {
-        let placement = place(shape, self.offers(shape, partition, from_ms), shape.most_nodes(partition))?;
+        let placement = match from_ms == self.now_ms {
+            true => self.place_now(shape, partition),
+            false => place(shape, self.offers(shape, partition, from_ms), shape.most_nodes(partition)),
+        }?;
         self.has_licences(shape, &shape.licences(placement.whole(shape)), from_ms).then_some(placement)
+    }
+
+    fn place_now(&self, shape: &Shape, partition: &str) -> Option<Placement> {
+        let (key, mut rankings) = ((shape.request.clone(), partition.into()), self.rankings.borrow_mut());
+        let offers = match rankings.remove(&key).filter(|known| self.claimed.len() - known.claims_seen <= MOST_MOVES) {
+            Some(Ranking { mut offers, claims_seen }) => {
+                self.claimed[claims_seen..].iter().for_each(|&node| self.revise(shape, &mut offers, node));
+                offers
+            }
+            None => {
+                let mut offers = self.offers(shape, partition, self.now_ms);
+                rank(shape, &mut offers);
+                offers
+            }
+        };
+        let placement = place_among(shape, &offers, shape.most_nodes(partition))?;
+        if rankings.len() < RANKINGS_KEPT {
+            rankings.insert(key, Ranking { offers, claims_seen: self.claimed.len() });
+        }
+        Some(placement)
+    }
+
+    /// A claim only takes away, so the node's offer can only move ahead, or go.
+    fn revise(&self, shape: &Shape, offers: &mut Vec<Offer>, node: NodeId) {
+        let Some(from) = offers.iter().position(|offer| offer.node == node) else { return };
+        offers[from].free = self.free_during(Pool::Node(node), self.now_ms, shape.end_ms(self.now_ms));
+        if offers[from].free.cpus == 0 {
+            offers.remove(from);
+        } else {
+            let rank = offers[from].rank(shape);
+            let to = offers[..from].partition_point(|offer| offer.rank(shape) < rank);
+            offers[to..=from].rotate_right(1);
+        }
     }
 
     /// The first moment after now at which it has room, if jobs run to their limits.

@@ -10,7 +10,7 @@ use futures::future::join_all;
 use prost::Message;
 use rota_proto::log::command::Action;
 use rota_proto::log::{Command, NodeSilence, Reply};
-use rota_proto::{Directory, Liveness};
+use rota_proto::{Build, Directory, Liveness};
 use rota_state::State;
 use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
@@ -22,6 +22,17 @@ use crate::raft::Consensus;
 
 const SILENT_AFTER_SECONDS: u64 = 15;
 const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(1);
+/// However many nodes there are, the leader gets no more heartbeats than this.
+const HEARTBEATS_PER_SECOND: u64 = 2000;
+
+pub fn heartbeat_ms(state: &State) -> u64 {
+    (state.ledger().node_count() as u64 * 1000 / HEARTBEATS_PER_SECOND).max(250)
+}
+
+/// Seconds enough for an agent to give up on a frozen leader, and to find the next.
+fn least_patience(state: &State) -> u64 {
+    8 * heartbeat_ms(state) / 1000
+}
 
 pub struct Roster {
     pub consensus: Arc<Consensus>,
@@ -50,6 +61,20 @@ pub struct Seat {
     roster: Arc<Roster>,
     node: String,
     session: u64,
+}
+
+pub struct Login {
+    consensus: Arc<Consensus>,
+    name: String,
+    build: Build,
+}
+
+impl Drop for Login {
+    fn drop(&mut self) {
+        // The host may be back already, with another build.
+        let is_this = |name: &String, build: &Build| *name == self.name && *build == self.build;
+        self.consensus.logins.send_modify(|logins| logins.retain(|name, build| !is_this(name, build)));
+    }
 }
 
 impl Roster {
@@ -98,6 +123,12 @@ impl Roster {
         (Seat { roster: self.clone(), node: node.into(), session: presence.sessions }, dismissed)
     }
 
+    /// Until the result is dropped.
+    pub fn list_login(&self, name: &str, build: Build) -> Login {
+        self.consensus.logins.send_modify(|logins| drop(logins.insert(name.into(), build.clone())));
+        Login { consensus: self.consensus.clone(), name: name.into(), build }
+    }
+
     /// Every count begins at 0, so a new leader gives each node its full time.
     pub async fn listen_for_silence(&self) {
         loop {
@@ -108,7 +139,7 @@ impl Roster {
             }
             let (state, mut commits) = (self.consensus.replica.state(), Vec::new());
             // One more, since the first roll call may come right after a heartbeat.
-            let lost_after = state.settings().node_timeout_seconds.max(2) + 1;
+            let lost_after = state.settings().node_timeout_seconds.max(least_patience(&state)) + 1;
             let endings = self.origins().call_the_roll(&state, lost_after);
             for ending in endings {
                 commits.push(self.enqueue("", Action::ChangeJobs(ending)).await);
@@ -131,7 +162,7 @@ impl Roster {
             presence.missed_roll_calls += 1;
             let liveness = match presence.missed_roll_calls {
                 missed if missed >= lost_after => Liveness::Lost,
-                missed if missed >= SILENT_AFTER_SECONDS.min(lost_after / 2).max(3) => Liveness::Silent,
+                missed if missed >= SILENT_AFTER_SECONDS.min(lost_after / 2).max(least_patience(state) + 1) => Liveness::Silent,
                 _ => return None,
             };
             presence.dismissal = None;

@@ -19,7 +19,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tonic::{Status, Streaming};
 
-use super::roster::{Roster, Seat};
+use super::roster::{Roster, Seat, heartbeat_ms};
 use crate::replica::Topic;
 
 const HELLO_PATIENCE: Duration = Duration::from_secs(10);
@@ -56,13 +56,19 @@ impl Session {
     }
 
     pub async fn run(mut self) -> End {
-        let Ok(Message::Hello(Hello { facts, attempts })) =
+        let Ok(Message::Hello(Hello { facts, attempts, build })) =
             timeout(HELLO_PATIENCE, self.receive()).await.map_err(|_| no_hello())?
         else {
             return Err(no_hello());
         };
-        let Some(facts) = facts else { return self.keep_company().await };
-        let state = self.roster.consensus.read().await?;
+        let (state, build) = (self.roster.consensus.read().await?, build.unwrap_or_default());
+        within_bounds(&build)?;
+        build.require_level("the cluster", state.header().level).map_err(Status::failed_precondition)?;
+        let Some(facts) = facts else {
+            drop(state);
+            let _listed = self.roster.list_login(&self.host.name, build);
+            return self.keep_company().await;
+        };
         self.check(&state, &facts)?;
         let (seat, dismissed) = self.roster.seat(&self.host.name);
         self.known = attempts.into_iter().map(|id| (id, None)).collect();
@@ -84,21 +90,15 @@ impl Session {
     }
 
     fn check(&self, state: &State, facts: &NodeFacts) -> Result<(), Status> {
-        let (name, level) = (&self.host.name, state.header().level);
+        let name = &self.host.name;
         if !self.host.has(Grant::Node) {
             return Err(Status::permission_denied(format!("the certificate of {name} lacks the grant \"node\"")));
         }
         state.require_node(name)?;
-        if facts.boot_id.is_empty() || facts.encoded_len() > MAX_FACTS_BYTES {
-            return Err(Status::invalid_argument("the agent's facts lack a boot id, or are too long"));
+        if facts.boot_id.is_empty() {
+            return Err(Status::invalid_argument("the agent's facts lack a boot id"));
         }
-        if !(facts.min_level..=facts.max_level).contains(&level) {
-            return Err(Status::failed_precondition(format!(
-                "the agent works at feature levels {} to {}, and the cluster is at level {level}",
-                facts.min_level, facts.max_level
-            )));
-        }
-        Ok(())
+        within_bounds(facts)
     }
 
     async fn serve_node(&mut self, seat: &Seat, state: Arc<State>, facts: NodeFacts) -> End {
@@ -183,7 +183,7 @@ impl Session {
 
     async fn welcome(&mut self, state: &State, forget: Vec<AttemptId>) -> Result<(), Status> {
         let directory = Some(Directory::clone(&self.directory));
-        self.send(Kind::Welcome(Welcome { cluster: state.config().name.clone(), directory, forget })).await
+        self.send(Kind::Welcome(Welcome { cluster: state.config().name.clone(), directory, forget, heartbeat_ms: heartbeat_ms(state) })).await
     }
 
     async fn answer_heartbeat(&mut self) -> Result<(), Status> {
@@ -218,6 +218,13 @@ impl Session {
                 return Ok(message);
             }
         }
+    }
+}
+
+fn within_bounds(facts: &impl prost::Message) -> Result<(), Status> {
+    match facts.encoded_len() {
+        ..=MAX_FACTS_BYTES => Ok(()),
+        _ => Err(Status::invalid_argument(format!("an agent describes itself in at most {MAX_FACTS_BYTES} bytes"))),
     }
 }
 

@@ -111,7 +111,11 @@ impl Listing {
                     if !page.has_room() {
                         return Ok(Some(Source::Queue { from: job.id }));
                     }
-                    if self.filter.uids.is_empty() || self.filter.uids.contains(&job.uid()) {
+                    let is_wanted = match state.canceller_of(job) {
+                        Some(_) => self.ended_since_ms < u64::MAX,
+                        None => state.passes(&self.filter, job),
+                    };
+                    if is_wanted {
                         self.add(survey.show(job), page);
                     }
                 }
@@ -130,7 +134,11 @@ impl Listing {
             }
             Source::History { from } => {
                 let from = from.map_or_else(|| replica.history.position_at(self.ended_since_ms, length), Ok)?;
-                for stored in replica.history.jobs(from..length) {
+                let jobs: Box<dyn Iterator<Item = _>> = match self.filter.uids[..] {
+                    [uid] => Box::new(replica.history.jobs_of(uid, from..length)),
+                    _ => Box::new(replica.history.jobs(from..length)),
+                };
+                for stored in jobs {
                     let (position, job) = stored?;
                     if !page.has_room() {
                         return Ok(Some(Source::History { from: Some(position) }));

@@ -7,6 +7,7 @@ mod listing;
 mod lookup;
 mod status;
 mod tokens;
+mod upgrade;
 mod usage;
 mod watching;
 
@@ -260,6 +261,23 @@ impl Rota for Api {
     async fn backup(&self, request: Request<Done>) -> Answer<Self::BackupStream> {
         self.administrator(request, "takes a backup").await?;
         Ok(Response::new(self.consensus.backup().await?.boxed()))
+    }
+
+    #[instrument(skip_all)]
+    async fn get_upgrade_status(&self, request: Request<Done>) -> Answer<UpgradeStatus> {
+        self.caller(request).await?;
+        upgrade::status(&self.consensus).await.map(Response::new)
+    }
+
+    #[instrument(skip_all)]
+    async fn raise_level(&self, request: Request<RaiseLevelRequest>) -> Answer<Done> {
+        let (caller, request) = self.administrator(request, "finalizes an upgrade").await?;
+        let status = upgrade::status(&self.consensus).await?;
+        if request.level > status.level {
+            upgrade::require_ready(&status, &request)?;
+            self.commit(&caller, Action::RaiseLevel(request.level)).await?;
+        }
+        Ok(done(()))
     }
 
     #[instrument(skip_all)]

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use prost::Message;
 use ring::digest::{SHA256, digest};
 use rota_proto::log::command::Action;
-use rota_proto::log::{AdmittedJob, Caller, File, Once, Submit};
+use rota_proto::log::{Caller, File, Once, Submit};
 use rota_proto::units::Bytes;
-use rota_proto::{JobKind, Mail, NewJob, SubmitReply, SubmitRequest};
-use rota_state::{Hash, State};
+use rota_proto::{JobKind, JobSpec, Mail, NewJob, SubmitReply, SubmitRequest};
+use rota_scheduler::Admission;
+use rota_state::{Hash, Packer, State};
 use tonic::{Code, Status};
 
 use super::parents::{Parents, job_in_a_cycle};
@@ -108,30 +109,30 @@ impl Submission {
         }
         let (jobs, uid) = (&self.request.jobs, self.caller.user().uid);
         let (mut parents, mut sent, mut warnings) = (Parents::new(state, history), BTreeSet::new(), Vec::new());
-        let (mut parts, mut part, mut bytes) = (Vec::new(), Submit::default(), 0);
+        let mut admission = Admission::new(state, &self.caller, self.caller.user());
+        let (mut parts, mut packer, mut files, mut file_bytes) = (Vec::new(), Packer::default(), Vec::new(), 0);
         for (position, job) in jobs.iter().enumerate() {
-            let admitted = self.admit_job(state, job, &mut parents, &mut warnings);
-            let admitted = admitted.map_err(|refusal| about(jobs, position, refusal))?;
+            let admitted = self.admit_job(state, job, &mut admission, &mut parents, &mut warnings);
+            let (spec, hashes) = admitted.map_err(|refusal| about(jobs, position, refusal))?;
             for file in [job.script, job.environment].map(|file| file as usize) {
-                let Some(&hash) = self.hashes.get(file).filter(|_| job.spec().kind() == JobKind::Batch) else {
-                    continue;
-                };
-                if (sends_every_file || !state.has_file(uid, hash)) && sent.insert(hash) {
-                    bytes += self.request.files[file].len();
-                    part.files.push(File { hash: hash.into(), content: self.request.files[file].clone() });
+                let Some(&hash) = self.hashes.get(file).filter(|_| spec.kind() == JobKind::Batch) else { continue };
+                if sent.insert(hash) && (sends_every_file || !state.has_file(uid, hash)) {
+                    file_bytes += self.request.files[file].len();
+                    files.push(File { hash: hash.into(), content: self.request.files[file].clone() });
                 }
             }
-            bytes += admitted.encoded_len();
-            part.jobs.push(admitted);
-            if part.jobs.len() == JOBS_PER_PART || bytes >= BYTES_PER_PART || position + 1 == jobs.len() {
-                bytes = 0;
+            packer.add(spec, hashes);
+            let is_full = packer.count() == JOBS_PER_PART || packer.bytes() + file_bytes >= BYTES_PER_PART;
+            if is_full || position + 1 == jobs.len() {
+                file_bytes = 0;
                 parts.push(Submit {
                     caller: Some(self.caller.clone()),
                     config_revision: state.header().config_revision,
                     total: jobs.len() as u32,
-                    offset: (position + 1 - part.jobs.len()) as u32,
+                    offset: (position + 1 - packer.count()) as u32,
                     ended_parents: parents.take_ended(),
-                    ..std::mem::take(&mut part)
+                    files: std::mem::take(&mut files),
+                    ..packer.take()
                 });
             }
         }
@@ -142,35 +143,34 @@ impl Submission {
         &self,
         state: &State,
         job: &NewJob,
+        admission: &mut Admission,
         parents: &mut Parents,
         warnings: &mut Vec<String>,
-    ) -> Result<AdmittedJob, Status> {
+    ) -> Result<(JobSpec, [bytes::Bytes; 2]), Status> {
         let mut spec = job.spec().clone();
         let unmailed = spec.mail.as_ref().map(|mail| check_mail(state, mail)).transpose()?.flatten();
-        for warning in
-            rota_scheduler::admit(state, &self.caller, self.caller.user(), &mut spec)?.into_iter().chain(unmailed)
-        {
+        for warning in admission.admit(&mut spec)?.into_iter().chain(unmailed) {
             if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
                 warnings.push(warning);
             }
         }
         spec.dependencies.iter_mut().try_for_each(|dependencies| parents.check(dependencies, &self.request.jobs))?;
         if spec.kind() != JobKind::Batch {
-            return Ok(AdmittedJob { spec: Some(spec), ..AdmittedJob::default() });
+            return Ok((spec, Default::default()));
         }
         let script = self.hash_of("script", job.script, state.settings().max_script_bytes, " (setting max_script)")?;
         let environment = self.hash_of("environment", job.environment, MAX_ENVIRONMENT_BYTES, "")?;
-        Ok(AdmittedJob { spec: Some(spec), script, environment })
+        Ok((spec, [script, environment]))
     }
 
-    fn hash_of(&self, what: &str, position: u32, limit: u64, setting: &str) -> Result<Vec<u8>, Status> {
+    fn hash_of(&self, what: &str, position: u32, limit: u64, setting: &str) -> Result<bytes::Bytes, Status> {
         match self.request.files.get(position as usize).map(|file| file.len() as u64) {
             None => Err(Status::invalid_argument(format!("the job's {what} is not among the request's files"))),
             Some(size) if size > limit => Err(Status::new(
                 Code::ResourceExhausted,
                 format!("the {what} has {size} bytes, and the limit is {}{setting}", Bytes(limit)),
             )),
-            Some(_) => Ok(self.hashes[position as usize].into()),
+            Some(_) => Ok(self.hashes[position as usize].to_vec().into()),
         }
     }
 }

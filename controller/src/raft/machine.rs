@@ -19,6 +19,7 @@ use crate::blocking;
 use crate::mail::Postbox;
 use crate::replica::{Replica, Topic, View};
 use crate::store::disk::Disk;
+use crate::store::level::LevelFile;
 use crate::store::{History, Snapshots, read_snapshot};
 
 /// sled's memory follows the log, so a snapshot is also due after this much of it.
@@ -33,6 +34,7 @@ pub struct Machine {
     pub snapshots: Arc<Snapshots>,
     pub snapshot_due: Arc<Notify>,
     pub record: Arc<Record>,
+    level: LevelFile,
     postbox: Postbox,
     entries_since_snapshot: u64,
     bytes_since_snapshot: usize,
@@ -47,7 +49,7 @@ struct Effects {
 
 impl Machine {
     pub fn open(disk: &dyn Disk, dir: &Path, postbox: Postbox) -> io::Result<Self> {
-        let snapshots = Arc::new(Snapshots::in_dir(dir));
+        let (level, snapshots) = (LevelFile::open(dir)?, Arc::new(Snapshots::in_dir(dir)));
         let (header, state) = snapshots.load()?.unwrap_or_default();
         let history = History::open(disk, dir, state.header().history_length)?;
         let view = View { state: state.clone().into(), applied: header.last.map(|id| id.index) };
@@ -58,6 +60,7 @@ impl Machine {
             snapshots,
             snapshot_due: Arc::default(),
             record: Arc::default(),
+            level,
             postbox,
             entries_since_snapshot: 0,
             bytes_since_snapshot: 0,
@@ -70,7 +73,11 @@ impl Machine {
 
     /// Only the controller that proposed an entry sends its mail, so no replay sends it again.
     fn run(&mut self, entry: &LogEntry, was_proposed_here: bool, effects: &mut Effects) -> Vec<Reply> {
-        let (replies, events) = self.state.apply(entry);
+        let (level, (replies, events)) = (self.state.header().level, self.state.apply(entry));
+        // The next release need not read what an earlier level wrote.
+        if (1..self.state.header().level).contains(&level) {
+            self.snapshot_due.notify_one();
+        }
         for event in events {
             match event {
                 Event::Archive { position, entry } => effects.archived.push((position, *entry)),
@@ -126,6 +133,7 @@ impl RaftStateMachine<Types> for Machine {
                         Vec::new()
                     }
                 };
+                self.level.raise(self.state.header().level)?;
                 self.record.note_digest(entry.log_id.index, self.state.header().digest);
                 answers.extend(responder.map(|responder| (responder, replies)));
             }
@@ -151,6 +159,7 @@ impl RaftStateMachine<Types> for Machine {
         };
         (self.state, self.meta) = (blocking::run(install).await??, meta.clone());
         (self.entries_since_snapshot, self.bytes_since_snapshot) = (0, 0);
+        self.level.raise(self.state.header().level)?;
         self.replica.publish_anew(self.view());
         tracing::info!(index = self.view().applied, "installed the leader's snapshot");
         Ok(())

@@ -176,6 +176,11 @@ impl Consensus {
             self.ask_to_describe(this.map_or(ANY_ID, |member| member.id), new).await.or_else(|status| {
                 refuse(format!("no controller {name} answers at {address} ({}); start it first", status.message()))
             })?;
+        let level = self.replica.state().header().level;
+        described.build.clone()
+            .unwrap_or_default()
+            .require_level("the cluster", level)
+            .or_else(|why| refuse(format!("{name}: {why}")))?;
         let rivals = members.iter().filter(|member| member.id != id && Some(&*member.controller.name) != old);
         match rivals.map(|member| &member.controller).find(|rival| rival.name == *name || rival.address == *address) {
             Some(rival) => {

@@ -22,7 +22,7 @@ use anyhow::{Context, Result, anyhow};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant, Raft, RaftMetrics, ServerState, SnapshotPolicy};
 use rota_proto::log::{Description, Founding};
-use rota_proto::{Controller, Member, Role};
+use rota_proto::{Build, Controller, Member, Role};
 use rota_transport::Credentials;
 use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio::time::sleep;
@@ -71,6 +71,8 @@ pub struct Leader {
 
 pub struct Consensus {
     pub replica: Arc<Replica>,
+    /// The agents that are no nodes, and are connected to this controller.
+    pub logins: watch::Sender<BTreeMap<String, Build>>,
     name: String,
     raft: Raft<Types, Machine>,
     peers: Arc<Peers>,
@@ -96,7 +98,8 @@ impl Consensus {
         let id = id.or(Some(founding.member_id).filter(|&id| id > 0));
         let id = id.with_context(|| format!("the certificate names {name}, which is no controller of this cluster"))?;
 
-        let (log, machine) = (Log::open(disk, dir)?, Machine::open(&**disk, dir, postbox)?);
+        // The machine goes first, since it refuses data of another version untouched.
+        let (machine, log) = (Machine::open(&**disk, dir, postbox)?, Log::open(disk, dir)?);
         let (replica, snapshots, due) =
             (machine.replica.clone(), machine.snapshots.clone(), machine.snapshot_due.clone());
         let record = machine.record.clone();
@@ -111,6 +114,7 @@ impl Consensus {
         let (reads, read_queue) = mpsc::channel(quorum::WAITING_READS);
         let consensus = Arc::new(Self {
             replica,
+            logins: watch::Sender::default(),
             name,
             raft,
             peers,
@@ -177,6 +181,9 @@ impl Consensus {
                 history_length,
                 id: metrics.id,
                 joined_ms: self.peers.credentials.host().joined_ms,
+                build: Some(Build::of_this_binary()),
+                level: view.state.header().level,
+                logins: self.logins.borrow().clone(),
                 is_new: metrics.last_log_index.is_none(),
             }
         })

@@ -70,7 +70,9 @@ pub fn read(
         match frames::read(&mut file) {
             Ok(SnapshotPiece { piece: Some(Piece::History(piece)) }) => take_history(&piece)?,
             Ok(SnapshotPiece { piece: Some(Piece::File(bytes)) }) => snapshot.write_all(&bytes)?,
-            Ok(_) => return Ok((header, read_snapshot(&snapshot).with_context(|| format!("{shown} is damaged"))?.1)),
+            Ok(_) => {
+                return Ok((header, read_snapshot(&snapshot).with_context(|| format!("cannot restore {shown}"))?.1));
+            }
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => anyhow::bail!("{shown} is cut short"),
             Err(error) => return Err(error).with_context(|| format!("{shown} is damaged")),
         }

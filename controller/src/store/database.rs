@@ -12,7 +12,7 @@ use super::{damaged, frames};
 const PIECE_BYTES: usize = 128 << 10;
 
 /// A letter for the kind of value, and two numbers. Keys sort in that order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(pub u8, pub u64, pub u64);
 
 impl Key {

@@ -45,6 +45,10 @@ pub fn open(dir: &Path, cluster_id: &str) -> Result<(Founding, File)> {
     let founding: Founding = frames::read(&mut file).map_err(|error| damaged(&path, error))?;
     let found = founding.found.clone().unwrap_or_default();
     ensure!(found.format == FORMAT, "{shown} is in format {}, and this version reads {FORMAT}", found.format);
+    // It is the level at which the cluster began, which may since have risen into this version's range.
+    if found.level > *rota_proto::LEVELS.end() {
+        super::level::require(&shown, found.level)?;
+    }
     ensure!(
         found.cluster_id == cluster_id,
         "{shown} holds the data of cluster {}, but the certificate is for cluster {cluster_id}",

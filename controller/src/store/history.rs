@@ -1,11 +1,14 @@
 //! Ended jobs, pages of events and quarters of use, in the order of the log, with an index for each.
 //!
-//! Every replica puts the same entry at the same position, so writing one again is harmless. A
-//! reader names the length that its view of the state has, and is shown nothing beyond.
+//! Every replica puts the same entry at the same position, and one that is there already is skipped. Entries that
+//! arrive together are stored together, as a piece under its last position. A reader names the length that its view
+//! of the state has, and is shown nothing beyond.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
 use prost::Message;
 use rota_proto::log::history_entry::Entry;
@@ -15,10 +18,12 @@ use rota_proto::{EventList, Job};
 use super::database::{Batch, Database, Key};
 use super::disk::Disk;
 
-/// Each holds the position of an entry. The key of a task is its array's id and that position.
+/// Jobs with consecutive ids at consecutive positions are one key: the last id, and how many there are.
 const JOBS: u8 = b'j';
 const ARRAYS: u8 = b'a';
+/// These two name pieces. The key is the array's or the user's id, and the piece's last position.
 const TASKS: u8 = b't';
+const USERS: u8 = b'u';
 /// The key of a page is its last event's number. A page that is not all about jobs is in both indexes.
 const PAGES: u8 = b'p';
 const NOTABLE_PAGES: u8 = b'n';
@@ -26,29 +31,45 @@ const NOTABLE_PAGES: u8 = b'n';
 const QUARTERS: u8 = b'q';
 /// Entries are stamped by the leader of the day, and two leaders' clocks may differ by this much.
 pub const CLOCK_SLACK_MS: u64 = 60_000;
-const EXPIRED_PER_BATCH: usize = 256;
+const BYTES_PER_PIECE: usize = 16 << 10;
 
 fn entry_keys(positions: Range<u64>) -> Range<Key> {
     Key(b'e', positions.start, 0)..Key(b'e', positions.end, 0)
 }
 
-fn index_keys(position: u64, entry: &HistoryEntry) -> impl Iterator<Item = Key> {
-    let keys = match &entry.entry {
-        Some(Entry::Job(job)) => {
-            [Some(Key(JOBS, job.id, 0)), job.array.as_ref().map(|part| Key(TASKS, part.array_id, position))]
+/// The index of a piece's entries. Each key holds a position.
+fn index(first_position: u64, entries: &[HistoryEntry]) -> BTreeMap<Key, u64> {
+    let (mut keys, last, mut run) = (BTreeMap::new(), first_position + entries.len() as u64 - 1, Key(JOBS, 0, 0));
+    for (position, entry) in (first_position..).zip(entries) {
+        match &entry.entry {
+            Some(Entry::Job(job)) => {
+                let goes_on = run.1 + 1 == job.id && keys.get(&run).is_some_and(|&at| at + 1 == position);
+                run = Key(JOBS, job.id, if goes_on { keys.remove(&run).map_or(0, |_| run.2) + 1 } else { 1 });
+                keys.extend([(run, position), (Key(USERS, job.user().uid.into(), last), first_position)]);
+                keys.extend(job.array.as_ref().map(|part| (Key(TASKS, part.array_id, last), first_position)));
+            }
+            Some(Entry::Array(family)) => _ = keys.insert(Key(ARRAYS, family.id, 0), position),
+            Some(Entry::Events(page)) => {
+                let is_notable = page.events.iter().any(|event| !event.kind().is_about_jobs());
+                keys.insert(Key(PAGES, page.next - 1, 0), position);
+                keys.extend(is_notable.then_some((Key(NOTABLE_PAGES, page.next - 1, 0), position)));
+            }
+            Some(Entry::Quarter(quarter)) => _ = keys.insert(Key(QUARTERS, quarter.start_ms, position), position),
+            None => {}
         }
-        Some(Entry::Array(family)) => [Some(Key(ARRAYS, family.id, 0)), None],
-        Some(Entry::Events(page)) => {
-            let (last, is_notable) = (page.next - 1, page.events.iter().any(|event| !event.kind().is_about_jobs()));
-            [Some(Key(PAGES, last, 0)), is_notable.then_some(Key(NOTABLE_PAGES, last, 0))]
-        }
-        Some(Entry::Quarter(quarter)) => [Some(Key(QUARTERS, quarter.start_ms, position)), None],
-        None => [None, None],
-    };
-    keys.into_iter().flatten()
+    }
+    keys
 }
 
-pub struct History(Database);
+fn decode(piece: &HistoryPiece) -> io::Result<Vec<HistoryEntry>> {
+    piece.entries.iter().map(|entry| Ok(HistoryEntry::decode(&entry[..])?)).collect()
+}
+
+pub struct History {
+    database: Database,
+    /// The position after the last stored entry.
+    end: Mutex<u64>,
+}
 
 impl History {
     /// `synced_length` is the length that the snapshot relies on. The log brings back the rest.
@@ -58,21 +79,30 @@ impl History {
         if length < synced_length {
             return Err(database.damaged(format!("it has {length} entries, and had {synced_length}")));
         }
-        Ok(Self(database))
+        Ok(Self { database, end: length.into() })
     }
 
+    /// The positions must ascend.
     pub fn add(&self, entries: impl IntoIterator<Item = (u64, HistoryEntry)>) -> io::Result<()> {
-        let mut batch = Batch::default();
-        for (position, entry) in entries {
-            batch.put(entry_keys(position..u64::MAX).start, &entry)?;
-            index_keys(position, &entry).try_for_each(|key| batch.put(key, &position))?;
+        let (mut end, mut batch) = (self.end.lock().unwrap_or_else(PoisonError::into_inner), Batch::default());
+        let stored_end = *end;
+        let mut entries = entries.into_iter().filter(|(position, _)| *position >= stored_end).peekable();
+        while let Some(&(first_position, _)) = entries.peek() {
+            let (mut piece, mut taken, mut bytes) = (HistoryPiece { first_position, entries: Vec::new() }, Vec::new(), 0);
+            *end = first_position;
+            while let Some((_, entry)) = entries.next_if(|(position, _)| *position == *end && bytes < BYTES_PER_PIECE) {
+                bytes += piece.entries.push_mut(entry.encode_to_vec()).len();
+                taken.push(entry);
+                *end += 1;
+            }
+            batch.put(entry_keys(*end - 1..*end).start, &piece)?;
+            index(first_position, &taken).iter().try_for_each(|(&key, position)| batch.put(key, position))?;
         }
-        self.0.write(batch)
+        self.database.write(batch).inspect_err(|_| *end = stored_end)
     }
 
     pub fn add_piece(&self, piece: &HistoryPiece) -> io::Result<()> {
-        let entries: Result<Vec<_>, _> = piece.entries.iter().map(|entry| HistoryEntry::decode(&entry[..])).collect();
-        self.add((piece.first_position..).zip(entries?))
+        self.add((piece.first_position..).zip(decode(piece)?))
     }
 
     /// The first entries at these positions, up to a gap or about `most_bytes`.
@@ -92,15 +122,24 @@ impl History {
     }
 
     pub fn sync(&self) -> io::Result<()> {
-        self.0.sync()
+        self.database.sync()
     }
 
     pub fn entries(&self, positions: Range<u64>) -> impl Iterator<Item = io::Result<(u64, HistoryEntry)>> {
-        self.0.scan(entry_keys(positions)).map(|stored| stored.map(|(key, entry)| (key.1, entry)))
+        let Range { start, end } = positions;
+        let pieces = self.database.scan::<HistoryPiece>(entry_keys(start..u64::MAX));
+        let pieces = pieces.take_while(move |stored| !matches!(stored, Ok((_, piece)) if piece.first_position >= end));
+        pieces.flat_map(move |stored| {
+            let (piece, failure) = stored.map_or_else(|error| (HistoryPiece::default(), Some(Err(error))), |(_, it)| (it, None));
+            let wanted = (piece.first_position..).zip(piece.entries).filter(move |(at, _)| (start..end).contains(at));
+            wanted.map(|(position, entry)| Ok((position, HistoryEntry::decode(&entry[..])?))).chain(failure)
+        })
     }
 
     pub fn job(&self, id: u64, length: u64) -> io::Result<Option<Job>> {
-        Ok(self.look_up(Key(JOBS, id, 0), length)?.and_then(into_job))
+        let run = self.database.scan::<u64>(Key(JOBS, id, 0)..Key(JOBS, u64::MAX, 0)).next().transpose()?;
+        let position = run.filter(|(Key(_, last, count), _)| last - id < *count).map(|(key, at)| at - (key.1 - id));
+        Ok(position.filter(|&at| at < length).map(|at| self.at(at)).transpose()?.flatten().and_then(into_job))
     }
 
     /// An array is here once all of its tasks are.
@@ -116,9 +155,26 @@ impl History {
     }
 
     pub fn tasks(&self, array: u64, positions: Range<u64>) -> impl Iterator<Item = io::Result<(u64, Job)>> {
-        let index = self.0.scan(Key(TASKS, array, positions.start)..Key(TASKS, array, positions.end));
-        let task = |(_, at)| Ok(self.at(at)?.and_then(into_job).map(|job| (at, job)));
-        index.filter_map(move |stored| stored.and_then(task).transpose())
+        self.jobs_in(TASKS, array, positions, move |job| job.array.as_ref().is_some_and(|part| part.array_id == array))
+    }
+
+    pub fn jobs_of(&self, uid: u32, positions: Range<u64>) -> impl Iterator<Item = io::Result<(u64, Job)>> {
+        self.jobs_in(USERS, uid.into(), positions, move |job| job.user().uid == uid)
+    }
+
+    fn jobs_in(
+        &self,
+        index: u8,
+        id: u64,
+        Range { start, end }: Range<u64>,
+        is_meant: impl Fn(&Job) -> bool,
+    ) -> impl Iterator<Item = io::Result<(u64, Job)>> {
+        let pieces = self.database.scan::<u64>(Key(index, id, start)..Key(index, id, u64::MAX));
+        let jobs = pieces.flat_map(move |stored| {
+            let (piece, failure) = stored.map_or_else(|error| (0..0, Some(Err(error))), |(key, first)| (first..key.2 + 1, None));
+            self.jobs(piece.start.max(start)..piece.end.min(end)).chain(failure)
+        });
+        jobs.filter(move |stored| !matches!(stored, Ok((_, job)) if !is_meant(job)))
     }
 
     /// The pages that end among the events with these numbers. Where only `notable` ones are wanted, others may be left out.
@@ -144,7 +200,7 @@ impl History {
         open: fn(Entry) -> Option<T>,
     ) -> impl Iterator<Item = io::Result<T>> {
         let read = move |(_, position)| if position < length { self.at(position) } else { Ok(None) };
-        self.0.scan(keys).filter_map(move |stored| stored.and_then(read).map(|entry| open(entry?.entry?)).transpose())
+        self.database.scan(keys).filter_map(move |stored| stored.and_then(read).map(|entry| open(entry?.entry?)).transpose())
     }
 
     /// A number before which every event happened earlier than `time_ms`.
@@ -173,32 +229,27 @@ impl History {
         Ok(low)
     }
 
-    /// Removes what ended before `time_ms`. The last entry stays, as proof of the length.
+    /// Removes what ended before `time_ms`. The last piece stays, as proof of the length.
     pub fn expire(&self, time_ms: u64, length: u64) -> io::Result<()> {
-        loop {
-            let (mut batch, mut removed) = (Batch::default(), 0);
-            for stored in self.entries(0..length.saturating_sub(1)).take(EXPIRED_PER_BATCH) {
-                let (position, entry) = stored?;
-                if entry.ended_ms >= time_ms {
-                    break;
-                }
-                let mut keys = index_keys(position, &entry).map(Key::alone).chain([entry_keys(position..position + 1)]);
-                keys.try_for_each(|keys| self.0.remove(&mut batch, keys))?;
-                removed += 1;
+        for stored in self.database.scan::<HistoryPiece>(entry_keys(0..length.saturating_sub(1))) {
+            let (key, piece) = stored?;
+            let (entries, mut batch) = (decode(&piece)?, Batch::default());
+            if entries.iter().any(|entry| entry.ended_ms >= time_ms) {
+                break;
             }
-            if removed == 0 {
-                return Ok(());
-            }
-            self.0.write(batch)?;
+            let mut keys = index(piece.first_position, &entries).into_keys().chain([key]);
+            keys.try_for_each(|key| self.database.remove(&mut batch, key.alone()))?;
+            self.database.write(batch)?;
         }
+        Ok(())
     }
 
     fn look_up(&self, key: Key, length: u64) -> io::Result<Option<HistoryEntry>> {
-        self.0.get::<u64>(key)?.filter(|&position| position < length).map_or(Ok(None), |position| self.at(position))
+        self.database.get::<u64>(key)?.filter(|&position| position < length).map_or(Ok(None), |position| self.at(position))
     }
 
     fn at(&self, position: u64) -> io::Result<Option<HistoryEntry>> {
-        self.0.get(entry_keys(position..u64::MAX).start)
+        Ok(self.entries(position..position + 1).next().transpose()?.map(|(_, entry)| entry))
     }
 }
 

@@ -3,6 +3,7 @@
 //! | name | what it holds |
 //! |---|---|
 //! | `founding` | the format, the cluster's id and its first members |
+//! | `level` | the feature level that the data has reached |
 //! | `raft/` | the log and the vote |
 //! | `mark` | how far `raft/` had come at its last sync |
 //! | `snapshot` | the state at one entry of the log |
@@ -14,6 +15,7 @@ pub mod disk;
 pub mod founding;
 mod frames;
 mod history;
+pub mod level;
 mod log;
 mod mark;
 mod sled;

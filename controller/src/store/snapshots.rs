@@ -5,10 +5,10 @@ use std::io::{self, BufReader, BufWriter, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use rota_proto::log::{Record, SnapshotHeader};
+use rota_proto::log::{Record, SnapshotHeader, record};
 use rota_state::{Restorer, State};
 
-use super::{damaged, frames, naming, sync};
+use super::{damaged, frames, level, naming, sync};
 
 pub struct Snapshots {
     dir: PathBuf,
@@ -85,6 +85,10 @@ pub fn read_snapshot(mut file: &File) -> io::Result<(SnapshotHeader, State)> {
     let (mut file, mut restorer) = (BufReader::with_capacity(1 << 20, file), Restorer::default());
     let header = frames::read(&mut file)?;
     while let Record { record: Some(record) } = frames::read(&mut file)? {
+        // A later level may have records that this version would skip.
+        if let record::Record::Header(header) = &record {
+            level::require("the snapshot", header.level)?;
+        }
         restorer.add(record).map_err(|what| io::Error::new(ErrorKind::InvalidData, what))?;
     }
     Ok((header, restorer.finish()))

@@ -9,10 +9,15 @@ use crate::{Event, JobId, State};
 
 /// How much deferred work follows any entry, and how much a `Sweep` command does. A unit is
 /// about one job.
-const WORK_PER_ENTRY: usize = 256;
-const WORK_PER_SWEEP: usize = 2048;
+const WORK_PER_ENTRY: usize = 16;
+const WORK_PER_SWEEP: usize = 1024;
 /// The steady clock takes no longer stride, so a jump of the leader's clock expires nothing early.
 const LONGEST_STRIDE_MS: u64 = 10_000;
+
+/// The feature level that brought an action.
+fn level_of(_: &Action) -> u32 {
+    1
+}
 
 impl State {
     /// Gives one reply for each command.
@@ -34,7 +39,9 @@ impl State {
     }
 
     fn run_once(&mut self, Command { once, action }: Command) -> Result<Reply> {
-        let action = action.ok_or_else(|| refuse::invalid("this controller does not know the command"))?;
+        // A version that knows the action must answer as one that does not, until its level is active.
+        let action = action.filter(|action| level_of(action) <= self.header.level.max(1));
+        let action = action.ok_or_else(|| refuse::invalid("the cluster's feature level has no such command"))?;
         if let Some(reply) = once.as_ref().map(|once| self.earlier_reply(once)).transpose()?.flatten() {
             return Ok(reply);
         }
@@ -64,6 +71,7 @@ impl State {
             Action::RemoveHosts(remove) => self.remove_hosts(remove)?,
             Action::RemoveController(removal) => self.void(removal),
             Action::Audit(number) => self.events.push(Event::Audit(number)),
+            Action::RaiseLevel(level) => self.header_mut().level = level.max(self.header.level),
             Action::Sweep(_) => self.do_deferred_work(WORK_PER_SWEEP),
         }
         if let Some(once) = once {

@@ -109,7 +109,7 @@ impl State {
             && job.restarts == start.attempt
             && request_hash(job.request()) == start.request_hash
             && self.attempt_in_the_way(job).is_none()
-            && self.cancellation_of(job).is_none()
+            && self.canceller_of(job).is_none()
     }
 
     /// Changes an attempt in a way that its nodes must hear of.

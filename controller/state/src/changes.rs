@@ -76,9 +76,7 @@ impl State {
         let caller = command.caller();
         match action {
             Action::Cancel(_) => Ok(()),
-            _ if self.cancellation_of(job).is_some() => {
-                Err(refuse::already_ended(format!("job {} is cancelled", job.id)))
-            }
+            _ if self.canceller_of(job).is_some() => Err(refuse::already_ended(format!("job {} is cancelled", job.id))),
             Action::Release(_) if job.hold == Hold::Administrator && !caller.is_administrator => {
                 Err(refuse::forbidden(format!("an administrator holds job {}, and only one can release it", job.id)))
             }

@@ -1,38 +1,58 @@
 //! A running digest of what entries change. Replicas compare it, to notice that they differ.
 
-use prost::Message;
-use rota_proto::log::Reply;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use crate::snapshot::store_job;
+use prost::Message;
+use rota_proto::log::{Class, Reply};
+
 use crate::{Event, Job, JobId, State};
 
-/// FNV-1a over protobuf. Unlike the standard library's hasher, both are fixed for all time.
-#[derive(Clone, Copy)]
+/// Mixes in eight bytes at a time. Unlike the standard library's hasher, it is fixed for all time.
+#[derive(Clone, Copy, Default)]
 pub struct Digest(pub u64);
-
-impl Default for Digest {
-    fn default() -> Self {
-        Self(0xcbf2_9ce4_8422_2325)
-    }
-}
 
 impl Digest {
     pub fn of(self, message: &impl Message) -> Self {
-        let mix = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
-        Self(message.encode_to_vec().iter().fold(self.0, mix))
+        self.of_bytes(&message.encode_to_vec())
+    }
+
+    fn of_bytes(self, bytes: &[u8]) -> Self {
+        let (words, rest) = bytes.as_chunks();
+        let last = rest.iter().fold(bytes.len() as u64, |word, &byte| word.rotate_left(8) ^ u64::from(byte));
+        words.iter().map(|&word| u64::from_le_bytes(word)).fold(self, Self::of_word).of_word(last)
+    }
+
+    fn of_word(self, word: u64) -> Self {
+        Self((self.0.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+    }
+
+    fn of_job(self, job: &Job, class: Self) -> Self {
+        let Job { id, name, kind, phase, nice, hold, requeue, submitted_ms, not_before_ms, restarts, .. } = job;
+        let small = [*kind as i32, *phase as i32, *nice, *hold as i32, *requeue as i32].map(|number| number as u64);
+        let words = [id.0, class.0, *submitted_ms, *not_before_ms, u64::from(*restarts)].into_iter().chain(small);
+        let mut digest = words.fold(self, Self::of_word).of_bytes(name.as_bytes()).of_bytes(&job.details);
+        digest = job.files.iter().flatten().fold(digest, |digest, hash| digest.of_bytes(hash));
+        digest = job.waits.iter().fold(digest, |digest, waits| digest.of(&**waits));
+        job.array_part().iter().fold(digest, Self::of)
     }
 }
 
 impl State {
     pub(crate) fn advance_digest(&mut self, first_new_job: JobId, replies: &[Reply]) {
-        let of_job = |digest: Digest, job: &Job| match self.ledger.attempt(job.attempt()) {
-            Some(attempt) => digest.of(&store_job(job)).of(&*attempt.allocation).of(&attempt.progress),
-            None => digest.of(&store_job(job)),
+        // Jobs share their class, so its address spares encoding it again.
+        let mut classes = BTreeMap::<*const Class, Digest>::new();
+        let mut of_job = |digest: Digest, job: &Job| {
+            let class = *classes.entry(Arc::as_ptr(&job.class)).or_insert_with(|| Digest::default().of(&*job.class));
+            match self.ledger.attempt(job.attempt()) {
+                Some(attempt) => digest.of_job(job, class).of(&*attempt.allocation).of(&attempt.progress),
+                None => digest.of_job(job, class),
+            }
         };
         // The header has the digest so far, and the counts of jobs, history and configurations.
         let mut digest = replies.iter().fold(Digest::default().of(&*self.header), Digest::of);
         digest = self.jobs.from(first_new_job).fold(digest, |digest, job| of_job(digest, job));
-        let mut changed = std::collections::BTreeSet::new();
+        let mut changed = BTreeSet::new();
         for event in &self.events {
             digest = match event {
                 Event::Archive { entry, .. } => digest.of(&**entry),

@@ -113,7 +113,7 @@ impl Job {
     }
 
     pub(crate) fn details(&self) -> JobSpec {
-        JobSpec::decode(&*self.details).expect("the state encoded these details itself")
+        JobSpec::decode(&*self.details).unwrap_or_default()
     }
 
     pub(crate) fn edit_details(&mut self, edit: impl FnOnce(&mut JobSpec)) {

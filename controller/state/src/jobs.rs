@@ -10,6 +10,7 @@ use imbl::{OrdMap, OrdSet};
 use rota_proto::log::Class;
 
 use crate::dependencies::Watch;
+use crate::sweeps::Marked;
 use crate::{Event, Job, JobId, State};
 
 /// A job's place among its owner's jobs: lower goes first.
@@ -64,12 +65,13 @@ impl Entry {
 
     /// Counts `key` up or down, and gives the new count. A count of 0 is not kept.
     pub fn in_count<K: Ord + Clone>(self, counts: &mut OrdMap<K, u64>, key: K, by: u64) -> u64 {
-        let count = self.applied_to(counts.get(&key).copied().unwrap_or(0), by);
-        if count == 0 {
-            counts.remove(&key)
-        } else {
-            counts.insert(key, count)
-        };
+        let known = counts.get_mut(&key);
+        let count = self.applied_to(known.as_deref().copied().unwrap_or(0), by);
+        match known {
+            _ if count == 0 => drop(counts.remove(&key)),
+            Some(known) => *known = count,
+            None => drop(counts.insert(key, count)),
+        }
         count
     }
 
@@ -112,10 +114,13 @@ impl Jobs {
         self.get(id).cloned()
     }
 
+    /// The copy of a class that jobs already have, if any do.
+    pub fn shared(&self, class: Arc<Class>) -> Arc<Class> {
+        self.classes.get_key_value(&class).map_or(class, |(shared, _)| shared.clone())
+    }
+
     fn put(&mut self, mut job: Job) {
-        if let Some((shared, _)) = self.classes.get_key_value(&job.class) {
-            job.class = shared.clone();
-        }
+        job.class = self.shared(job.class);
         self.index(&job, Entry::Add);
         self.by_id.insert(job.id, Arc::new(job));
     }
@@ -200,6 +205,20 @@ impl State {
         let running = self.ledger.attempts().filter(|attempt| !attempt.progress.abandoned).count() as u64;
         let groups = self.arrays.keys().flat_map(|&array| self.jobs.task_groups(array));
         (self.jobs.len() as u64 - running + groups.map(|job| job.count().saturating_sub(1)).sum::<u64>(), running)
+    }
+
+    /// The first job of a queue from a place on, past those that are marked as cancelled.
+    pub fn next_in(&self, queue: &Queue, mut from: Bound<Place>) -> Option<Place> {
+        loop {
+            let place = *queue.range((from, Bound::Unbounded)).next()?;
+            from = Bound::Excluded(match self.how_marked(self.job(place.id)?) {
+                None => return Some(place),
+                Some(Marked::ThisJob) => place,
+                Some(Marked::ClassUpTo(family)) => {
+                    Place { family, first_index: Some(u32::MAX), id: JobId::MAX, ..place }
+                }
+            });
+        }
     }
 
     pub fn job(&self, id: JobId) -> Option<&Arc<Job>> {

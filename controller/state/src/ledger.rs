@@ -159,6 +159,10 @@ impl Ledger {
         self.nodes.iter().map(Arc::as_ref)
     }
 
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
     pub fn node(&self, id: NodeId) -> &Node {
         &self.nodes[id.0]
     }

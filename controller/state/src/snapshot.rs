@@ -107,7 +107,7 @@ fn store_attempt(attempt: &Attempt) -> StoredAttempt {
     }
 }
 
-pub(crate) fn store_job(job: &Job) -> StoredJob {
+fn store_job(job: &Job) -> StoredJob {
     let [script, environment] = job.files.map(|hashes| hashes.map(Vec::from)).unwrap_or_default();
     StoredJob {
         id: job.id.0,

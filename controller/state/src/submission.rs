@@ -7,7 +7,7 @@ use prost::Message;
 use rota_proto::indices::Indices;
 use rota_proto::log::sweep::Kind;
 use rota_proto::log::{AdmittedJob, Caller, Class, Family, Once, Phase, Staging, Submit, Waits};
-use rota_proto::{Done, Hold, JobKind, JobSpec};
+use rota_proto::{Done, Hold, JobKind};
 
 use crate::jobs::Entry;
 use crate::receipts::Key;
@@ -21,41 +21,46 @@ impl State {
     /// Takes one part of a submission. Gives the first job's id once it has all parts.
     pub(crate) fn submit(&mut self, once: Once, submit: Submit) -> Result<Option<JobId>> {
         let mut staging = self.staging_for(once, &submit)?;
+        let Submit { caller, offset, total, classes, jobs: admitted, files, ended_parents, .. } = submit;
+        let caller = caller.unwrap_or_default();
+        let Caller { user, origin, .. } = &caller;
+        let owned = |class| self.jobs.shared(Class { user: user.clone(), origin: origin.clone(), ..class }.into());
+        let classes: Vec<_> = classes.into_iter().map(owned).collect();
+        let sent: BTreeMap<&[u8], _> = files.iter().map(|file| (&*file.hash, &file.content)).collect();
+        let is_whole = staging.received == 0 && admitted.len() == total as usize;
+        let mut jobs = Vec::with_capacity(admitted.len());
         // A retry may cut its parts elsewhere, so it is jobs that are skipped, not parts.
-        let fresh = submit.jobs.get((staging.received - submit.offset) as usize..).unwrap_or_default();
-        let uid = submit.caller().user().uid;
-        let sent: BTreeMap<&[u8], _> = submit.files.iter().map(|file| (&*file.hash, &file.content)).collect();
-        let is_whole = staging.received == 0 && fresh.len() == submit.total as usize;
-        let mut jobs = Vec::with_capacity(fresh.len());
-        for (position, admitted) in (u64::from(staging.received)..).zip(fresh) {
-            let job = self.new_job(JobId(staging.first_id + position), &staging, submit.caller(), admitted)?;
-            if !job.files.iter().flatten().all(|hash| sent.contains_key(&hash[..]) || self.has_file(uid, *hash)) {
+        for (position, admitted) in (offset.into()..).zip(admitted).skip((staging.received - offset) as usize) {
+            self.require_parents(admitted.spec().dependencies(), &ended_parents)?;
+            let throttle = admitted.spec().array.as_ref().map_or(0, |array| array.throttle);
+            let job = self.new_job(position, &staging, &classes, admitted)?;
+            let is_there = |hash: &Hash| sent.contains_key(&hash[..]) || self.has_file(job.uid(), *hash);
+            if !job.files.iter().flatten().all(is_there) {
                 return Err(refuse::look_again("a script or environment is no longer stored"));
             }
-            self.require_parents(admitted.spec().dependencies(), &submit.ended_parents)?;
-            jobs.push(job);
+            jobs.push((job, throttle));
         }
 
         if staging.received == 0 {
-            self.next_job_ids(submit.total.into());
+            self.next_job_ids(total.into());
         }
         staging.received += jobs.len() as u32;
-        staging.tasks += jobs.iter().map(Job::count).sum::<u64>();
+        staging.tasks += jobs.iter().map(|(job, _)| job.count()).sum::<u64>();
         if staging.received == staging.total {
-            self.note_submission(&staging, submit.caller(), jobs.first());
+            self.note_submission(&staging, &caller, jobs.first().map(|(job, _)| job));
         }
-        let ids: Vec<_> = jobs.iter().map(|job| job.id).collect();
-        for (mut job, admitted) in jobs.into_iter().zip(fresh) {
+        let waiting: Vec<_> = jobs.iter().filter(|(job, _)| job.waits.is_some()).map(|(job, _)| job.id).collect();
+        for (mut job, throttle) in jobs {
             for hash in job.files.iter().flatten() {
-                sent.get(&hash[..]).into_iter().for_each(|content| self.files.add(uid, *hash, content));
+                sent.get(&hash[..]).into_iter().for_each(|content| self.files.add(job.uid(), *hash, content));
             }
             // A job with dependencies must not be judged before it has heard of all its parents.
             job.phase = if is_whole && job.waits.is_none() { Phase::Pending } else { Phase::Staged };
-            self.add_job(job, admitted.spec());
+            self.add_job(job, throttle);
         }
-        ids.iter().for_each(|&id| self.catch_up(id, &submit.ended_parents));
+        waiting.iter().for_each(|&id| self.catch_up(id, &ended_parents));
         if is_whole {
-            ids.iter().for_each(|&id| self.activate(id));
+            waiting.iter().for_each(|&id| self.activate(id));
         } else if staging.received < staging.total {
             self.stagings.insert(Key::of(&once), staging);
             return Ok(None);
@@ -89,8 +94,9 @@ impl State {
         }
     }
 
-    fn new_job(&self, id: JobId, staging: &Staging, caller: &Caller, admitted: &AdmittedJob) -> Result<Job> {
-        let mut spec = admitted.spec().clone();
+    fn new_job(&self, position: u64, staging: &Staging, classes: &[Arc<Class>], admitted: AdmittedJob) -> Result<Job> {
+        let (id, mut spec) = (JobId(staging.first_id + position), admitted.spec.unwrap_or_default());
+        let class = classes.get(admitted.class as usize).ok_or_else(|| refuse::invalid("a job has no request"))?;
         let hash = |hash: &[u8]| Hash::try_from(hash).map_err(|_| refuse::invalid("a batch job needs a script"));
         let files = match spec.kind() {
             JobKind::Batch => Some([hash(&admitted.script)?, hash(&admitted.environment)?]),
@@ -107,10 +113,9 @@ impl State {
             }
             (condition.job, condition.in_submission) = (staging.first_id + condition.job, false);
         }
-        let (account, request) = (std::mem::take(&mut spec.account), spec.request.take());
         Ok(Job {
             id,
-            class: Arc::new(Class { user: caller.user.clone(), account, request, origin: caller.origin.clone() }),
+            class: class.clone(),
             name: std::mem::take(&mut spec.name).into(),
             kind: spec.kind(),
             phase: Phase::Staged,
@@ -124,14 +129,15 @@ impl State {
             tasks: tasks.transpose()?,
             wants_mail: spec.mail.is_some(),
             files,
-            details: spec.encode_to_vec().into(),
+            // Two encoded messages, one after the other, read as one.
+            details: [&spec.encode_to_vec()[..], &admitted.launch].concat().into(),
         })
     }
 
-    fn add_job(&mut self, job: Job, spec: &JobSpec) {
-        if let (Some(tasks), Some(array)) = (&job.tasks, &spec.array) {
-            let (id, name, indices) = (job.id.0, spec.name.clone(), tasks.indices.ranges().into());
-            let family = Family { id, name, uid: job.uid(), indices, throttle: array.throttle, ..Family::default() };
+    fn add_job(&mut self, job: Job, throttle: u32) {
+        if let Some(tasks) = &job.tasks {
+            let (id, name, indices) = (job.id.0, job.name.to_string(), tasks.indices.ranges().into());
+            let family = Family { id, name, uid: job.uid(), indices, throttle, ..Family::default() };
             self.arrays.insert(job.id, family.into());
         }
         self.files.count(&job, Entry::Add);

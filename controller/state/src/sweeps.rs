@@ -13,6 +13,12 @@ pub fn cancelled_by(caller: &Caller) -> Outcome {
     Outcome { cancelled_by: Some(user.uid), ..Outcome::new(JobState::Cancelled, format!("cancelled by {}", user.name)) }
 }
 
+/// How much of a queue is known to be cancelled, if one of its jobs is.
+pub enum Marked {
+    ThisJob,
+    ClassUpTo(JobId),
+}
+
 impl State {
     pub(crate) fn begin_sweep(&mut self, ids: RangeInclusive<u64>, kind: Kind) {
         let (first_id, last_id) = ids.into_inner();
@@ -30,8 +36,22 @@ impl State {
 
     /// The outcome of a pending job that is marked as cancelled, and has yet to be swept.
     pub fn cancellation_of(&self, job: &Job) -> Option<Outcome> {
+        self.canceller_of(job).map(cancelled_by)
+    }
+
+    pub fn canceller_of(&self, job: &Job) -> Option<&Caller> {
+        self.mark_on(job).map(|(_, cancel)| cancel.caller())
+    }
+
+    pub(crate) fn how_marked(&self, job: &Job) -> Option<Marked> {
+        let (sweep, cancel) = self.mark_on(job)?;
+        let is_by_class = cancel.filter().names.is_empty() && cancel.filter().qos.is_empty();
+        Some(if is_by_class { Marked::ClassUpTo(JobId(sweep.last_id)) } else { Marked::ThisJob })
+    }
+
+    fn mark_on(&self, job: &Job) -> Option<(&Sweep, &CancelMatching)> {
         self.sweeps.iter().find_map(|sweep| match &sweep.kind {
-            Some(Kind::Cancel(cancel)) if self.is_marked(sweep, cancel, job) => Some(cancelled_by(cancel.caller())),
+            Some(Kind::Cancel(cancel)) if self.is_marked(sweep, cancel, job) => Some((sweep, cancel)),
             _ => None,
         })
     }
@@ -51,10 +71,13 @@ impl State {
 
     /// Showing a job is dear, so it is left for the filters that need it.
     pub fn passes(&self, filter: &JobFilter, job: &Job) -> bool {
-        let JobFilter { jobs: _, uids, names, partitions, accounts, states, nodes, reservations, qos } = filter;
-        let by_owner_alone =
-            states.is_empty() && [names, partitions, accounts, nodes, reservations, qos].iter().all(|it| it.is_empty());
-        (uids.is_empty() || uids.contains(&job.uid())) && (by_owner_alone || filter.admits(&self.show(job)))
+        if job.is_running() || !filter.qos.is_empty() {
+            return filter.admits(&self.show(job));
+        }
+        filter.admits_class(job.uid(), &job.class.account, job.request(), &job.request().partitions)
+            && (filter.states.is_empty() || filter.states.contains(&JobState::Pending.into()))
+            && (filter.names.is_empty() || filter.names.iter().any(|name| **name == *job.name))
+            && filter.nodes.is_empty()
     }
 
     pub(crate) fn is_being_discarded(&self, id: JobId) -> bool {

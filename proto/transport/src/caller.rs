@@ -31,5 +31,5 @@ pub fn token(metadata: &MetadataMap) -> Result<Option<Token>, Status> {
 pub(crate) fn token_in(headers: &http::HeaderMap) -> Result<Option<Token>, Status> {
     let Some(value) = headers.get(AUTHORIZATION) else { return Ok(None) };
     let text = value.to_str().ok().and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
-    text.parse().map(Some).map_err(Status::unauthenticated)
+    Token::read(text).map(Some).ok_or_else(|| Status::unauthenticated(crate::token::NOT_WHOLE))
 }

@@ -148,6 +148,11 @@ impl Credentials {
         network::channel(self.0.connector.clone(), &controller.name, Grant::Controller, &controller.address)
     }
 
+    /// For an agent's stream, which has heartbeats of its own. Thousands of agents must not ping a leader too.
+    pub fn stream_channel(&self, controller: &Controller) -> Result<Channel, SetupError> {
+        network::connect(self.0.connector.clone(), &controller.name, Grant::Controller, &controller.address, false)
+    }
+
     /// Connects on first use, and again after a failure. The peer must prove to be that node.
     pub fn node_channel(&self, name: &str, address: &str) -> Result<Channel, SetupError> {
         network::channel(self.0.connector.clone(), name, Grant::Node, address)

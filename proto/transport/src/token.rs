@@ -11,6 +11,7 @@ use rota_proto::Controller;
 use crate::Credentials;
 
 const PREFIX: &str = "rota1.";
+pub(crate) const NOT_WHOLE: &str = "this is not a whole token; `rota token create` prints one";
 const SECRET_BYTES: usize = 32;
 
 /// Its written form, from `Display`, is the secret itself.
@@ -32,6 +33,16 @@ impl Token {
 
     pub(crate) fn is_whole(&self) -> bool {
         self.secret.len() == SECRET_BYTES && !self.controllers.is_empty()
+    }
+
+    /// All that a controller needs to be shown, and a twentieth of the size.
+    pub(crate) fn secret_alone(&self) -> Self {
+        Self { secret: self.secret.clone(), ..Self::default() }
+    }
+
+    pub(crate) fn read(text: &str) -> Option<Self> {
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(text.trim().strip_prefix(PREFIX)?).ok()?;
+        Self::decode(&bytes[..]).ok().filter(|token| token.secret.len() == SECRET_BYTES)
     }
 
     /// What the cluster stores and looks up. It does not reveal the token.
@@ -56,8 +67,6 @@ impl FromStr for Token {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let bytes = text.trim().strip_prefix(PREFIX).and_then(|text| BASE64_URL_SAFE_NO_PAD.decode(text).ok());
-        let token = bytes.and_then(|bytes| Self::decode(&bytes[..]).ok());
-        token.filter(Self::is_whole).ok_or_else(|| "this is not a whole token; `rota token create` prints one".into())
+        Self::read(text).filter(Self::is_whole).ok_or_else(|| NOT_WHOLE.into())
     }
 }

@@ -11,7 +11,7 @@ use prost::Message;
 use rota_dialects::config::{from_slurm_conf, from_toml};
 use rota_dialects::slurm::{Options, Tool};
 use rota_proto::log::command::Action;
-use rota_proto::log::{self, AdmittedJob, Caller, Command, File, LogEntry, Reply, history_entry};
+use rota_proto::log::{self, Caller, Command, File, LogEntry, Reply, history_entry};
 use rota_proto::units::Bytes;
 use rota_proto::*;
 use rota_state::{Event, JobId, State};
@@ -93,13 +93,13 @@ impl World {
         let caller = user(owner);
         admit(&self.state, &caller, caller.user(), &mut spec).map_err(|refusal| refusal.message)?;
         let (hash, config_revision) = (vec![0; 32], self.state.header().config_revision);
+        let mut packer = rota_state::Packer::default();
+        packer.add(spec, [hash.clone().into(), hash.clone().into()]);
         Ok(self.must(Action::Submit(log::Submit {
             caller: Some(caller),
             config_revision,
-            total: 1,
-            jobs: vec![AdmittedJob { spec: Some(spec), script: hash.clone(), environment: hash.clone() }],
             files: vec![File { hash, content: "true".into() }],
-            ..log::Submit::default()
+            ..packer.take()
         })))
     }
 

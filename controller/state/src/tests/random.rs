@@ -1,7 +1,7 @@
 //! Random commands for a small cluster. Most are plausible, and many are stale or plain wrong.
 
 use rota_proto::log::command::Action;
-use rota_proto::log::{self, AdmittedJob, Caller, Command, Family, File, Once, Start, Submit};
+use rota_proto::log::{self, Caller, Command, Family, File, Once, Start, Submit};
 use rota_proto::*;
 
 use crate::{JobId, State, request_hash};
@@ -47,14 +47,13 @@ pub fn founding() -> impl Iterator<Item = Action> {
 }
 
 pub fn submission(state: &State, uid: u32, specs: Vec<JobSpec>) -> Submit {
-    let job = |spec| AdmittedJob { spec: Some(spec), script: vec![0; 32], environment: vec![0; 32] };
+    let mut packer = crate::Packer::default();
+    specs.into_iter().for_each(|spec| packer.add(spec, [(); 2].map(|()| vec![0; 32].into())));
     Submit {
         caller: caller(uid),
         config_revision: state.header().config_revision,
-        total: specs.len() as u32,
-        jobs: specs.into_iter().map(job).collect(),
         files: vec![File { hash: vec![0; 32], content: "true".into() }],
-        ..Submit::default()
+        ..packer.take()
     }
 }
 

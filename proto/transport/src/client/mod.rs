@@ -76,7 +76,7 @@ impl Client {
         let channels = (token.controllers.iter())
             .map(|controller| network::channel(tls.clone(), &controller.name, Grant::Controller, &controller.address))
             .collect::<Result<_, _>>()?;
-        Ok(Self::new(channels, Bearer(format!("Bearer {token}").parse().ok()), None))
+        Ok(Self::new(channels, Bearer(format!("Bearer {}", token.secret_alone()).parse().ok()), None))
     }
 
     fn new(channels: Vec<Channel>, bearer: Bearer, socket: Option<PathBuf>) -> Self {

@@ -1,0 +1,133 @@
+//! `rota upgrade status` and `rota upgrade finalize`.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::Subcommand;
+use rota_proto::{Build, Daemon, DaemonKind, Done, RaiseLevelRequest, UpgradeStatus, hostlist};
+use serde_json::json;
+
+use crate::cluster::Cluster;
+use crate::console;
+use crate::native::{Column, Output, print_json};
+
+const RECORDING_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show each daemon's version and levels, what to restart next, and whether rolling back is possible
+    Status(Output),
+    /// Raise the feature level, after which the earlier release refuses the cluster
+    Finalize {
+        /// Go on without the nodes that do not answer. They are refused until they are upgraded
+        #[arg(long)]
+        without_silent_nodes: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+}
+
+/// Daemons that are alike, and their names.
+type Row = (Daemon, Vec<String>);
+
+const COLUMNS: &[Column<Row>] = &[
+    ("NAME", |(_, names)| hostlist::fold(names)),
+    ("KIND", |(daemon, _)| kind(daemon)),
+    ("VERSION", |(daemon, _)| daemon.build().version.clone()),
+    ("LEVELS", |(it, _)| it.build.iter().map(|it| format!("{} to {}", it.min_level, it.max_level)).collect()),
+    ("STATE", |(daemon, _)| if daemon.answers { "up" } else { "silent" }.into()),
+];
+
+impl Command {
+    pub fn run(self) -> Result<()> {
+        let cluster = Cluster::connect()?;
+        let status = ask(&cluster)?;
+        let (without_silent_nodes, output) = match self {
+            Self::Status(output) => return show(&status, output),
+            Self::Finalize { without_silent_nodes, output } => (without_silent_nodes, output),
+        };
+        let level = newest(&status).max_level.min(status.level + 1);
+        if level <= status.level {
+            let words = format_args!("the cluster is at feature level {}, the highest that it has", status.level);
+            return output.done(words, json!({ "level": status.level }));
+        }
+        let request = RaiseLevelRequest { level, without_silent_nodes };
+        cluster.block_on(cluster.client().call(|mut stub| async move { stub.raise_level(request).await }))?;
+        let (began, lags) = (Instant::now(), |daemon: &Daemon| (1..level).contains(&daemon.level));
+        while began.elapsed() < RECORDING_PATIENCE && ask(&cluster)?.daemons.iter().any(lags) {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        output.done(format_args!("the cluster is now at feature level {level}"), json!({ "level": level }))
+    }
+}
+
+fn ask(cluster: &Cluster) -> Result<UpgradeStatus> {
+    let call = cluster.client().call(|mut stub| async move { stub.get_upgrade_status(Done {}).await });
+    Ok(cluster.block_on(call)?.into_inner())
+}
+
+/// The build to which the cluster is on its way. This command may be the first to run it.
+fn newest(status: &UpgradeStatus) -> Build {
+    let builds = status.daemons.iter().filter_map(|daemon| daemon.build.clone());
+    let order =
+        |a: &Build, b: &Build| a.max_level.cmp(&b.max_level).then(hostlist::natural_order(&a.version, &b.version));
+    builds.fold(Build::of_this_binary(), |newest, build| std::cmp::max_by(newest, build, order))
+}
+
+/// One controller at a time with the leader last, and then all agents.
+fn to_restart<'a>(status: &'a UpgradeStatus, newest: &Build) -> Vec<&'a String> {
+    let is_controller = |daemon: &&Daemon| matches!(daemon.kind(), DaemonKind::Follower | DaemonKind::Leader);
+    let behind = || status.daemons.iter().filter(|daemon| daemon.build() != newest);
+    match behind().filter(is_controller).min_by_key(|daemon| (daemon.answers, daemon.kind())) {
+        Some(controller) => vec![&controller.name],
+        None => behind().map(|daemon| &daemon.name).collect(),
+    }
+}
+
+fn show(status: &UpgradeStatus, output: Output) -> Result<()> {
+    let (level, newest) = (status.level, newest(status));
+    let (restart, can_roll_back) = (to_restart(status, &newest), level <= newest.min_level);
+    let can_finalize = level < newest.max_level && status.daemons.iter().all(|it| it.build().works_at(level + 1));
+    if output.json {
+        let daemon = |daemon: &Daemon| {
+            let build = daemon.build.as_ref();
+            json!({
+                "name": daemon.name,
+                "kind": kind(daemon),
+                "version": build.map(|build| &build.version),
+                "min_level": build.map(|build| build.min_level),
+                "max_level": build.map(|build| build.max_level),
+                "answers": daemon.answers,
+            })
+        };
+        return print_json(&json!({
+            "level": level,
+            "newest_version": newest.version,
+            "restart_next": restart,
+            "can_finalize": can_finalize,
+            "can_roll_back": can_roll_back,
+            "daemons": status.daemons.iter().map(daemon).collect::<Vec<_>>(),
+        }));
+    }
+    let mut rows = BTreeMap::<_, Row>::new();
+    for daemon in &status.daemons {
+        let key = (daemon.kind, &daemon.build().version, daemon.build().max_level, daemon.answers);
+        rows.entry(key).or_insert_with(|| (daemon.clone(), Vec::new())).1.push(daemon.name.clone());
+    }
+    output.list(&rows.into_values().collect::<Vec<_>>(), COLUMNS, |_| json!(null))?;
+    let way_back = match can_roll_back {
+        true => "Rolling back is possible: restart each daemon on the earlier release.".into(),
+        false => format!("Rolling back is not possible: releases that end at level {} refuse it.", level - 1),
+    };
+    let next = match (&restart[..], can_finalize) {
+        ([], true) => "Next: once you trust this release, run `rota upgrade finalize`.".into(),
+        ([], false) => format!("Every daemon runs {}.", newest.version),
+        (names, _) => format!("Next: restart {} on {}.", hostlist::fold(names.iter().copied()), newest.version),
+    };
+    Ok(console::say(format_args!("\nThe feature level is {level}. {way_back}\n{next}"))?)
+}
+
+fn kind(daemon: &Daemon) -> String {
+    daemon.kind().as_str_name().trim_start_matches("DAEMON_KIND_").to_lowercase()
+}

@@ -1,0 +1,69 @@
+//! The workloads that need rota's own API, agent or scheduler. Each prints its figures as one JSON object.
+//!
+//! All but `policy` run inside `rota local --slurm-conf tests/bench/bench.conf`, and check that the work was done.
+
+mod cluster;
+mod depth;
+mod intake;
+mod policy;
+mod width;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+enum Workload {
+    /// One held job per call, over 64 connections
+    Api {
+        #[arg(default_value_t = 100_000)]
+        jobs: u64,
+    },
+    /// Distinct held jobs, a thousand per call
+    Bulk {
+        #[arg(default_value_t = 300_000)]
+        jobs: u64,
+    },
+    /// One user's sbatch, alone and while another floods the intake
+    Fairness,
+    /// From the leader's death until sbatch has an answer
+    Failover,
+    /// Everyday operations with 10,000 pending jobs, and with many more
+    Depth {
+        #[arg(default_value_t = 1_000_000)]
+        jobs: u64,
+    },
+    /// Queries of a long history
+    History {
+        #[arg(default_value_t = 5_000_000)]
+        jobs: u64,
+    },
+    /// Agents that speak the real protocol, and start no process
+    Width {
+        #[arg(default_value_t = 10_000)]
+        nodes: usize,
+    },
+    /// A mix of wide and narrow jobs through the pure scheduler, and first come, first served
+    Policy {
+        #[arg(default_value_t = 1)]
+        seed: u64,
+    },
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let figures = match Workload::parse() {
+        Workload::Api { jobs } => intake::api(jobs).await,
+        Workload::Bulk { jobs } => intake::bulk(jobs).await,
+        Workload::Fairness => intake::fairness().await,
+        Workload::Failover => intake::failover().await,
+        Workload::Depth { jobs } => depth::queue(jobs).await,
+        Workload::History { jobs } => depth::history(jobs).await,
+        Workload::Width { nodes } => tokio::task::LocalSet::new().run_until(width::measure(nodes)).await,
+        Workload::Policy { seed } => policy::compare(seed),
+    };
+    println!("{}", figures?);
+    Ok(())
+}

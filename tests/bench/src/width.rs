@@ -1,0 +1,154 @@
+//! Thousands of agents. Each is the real link to the leader, on a connection of its own, and starts no process.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use rota_agent::link::{self, Controllers, Launcher, News, Term};
+use rota_proto::units::GIB;
+use rota_proto::*;
+use rota_transport::{Authority, Client, Grant, Host};
+use serde_json::{Value, json};
+
+use crate::cluster::*;
+
+const PARTITION: &str = "wide";
+const IDLE: Duration = Duration::from_secs(20);
+const PLACEMENTS: u64 = 20_000;
+
+#[derive(Default)]
+struct Tally {
+    welcomes: Cell<usize>,
+    starts: Cell<u64>,
+}
+
+/// Its attempts run until they are told to stop.
+struct Pretender {
+    tally: Rc<Tally>,
+    term: Term,
+    news: VecDeque<News>,
+}
+
+impl Launcher for Pretender {
+    fn adopt_all(&mut self) -> Result<Vec<AttemptId>> {
+        Ok(Vec::new())
+    }
+
+    fn term(&self) -> Term {
+        self.term
+    }
+
+    fn save_term(&mut self, term: Term) -> io::Result<()> {
+        self.tally.welcomes.update(|count| count + 1);
+        self.term = term;
+        Ok(())
+    }
+
+    fn set_cluster(&mut self, _: String) {}
+
+    fn start(&mut self, _: Assignment) -> Result<()> {
+        self.tally.starts.update(|count| count + 1);
+        Ok(())
+    }
+
+    fn instruct(&mut self, assignment: Assignment) {
+        let ended = Report { id: assignment.id, event: Some(report::Event::Ended(Ended::default())) };
+        self.news.extend(assignment.stop.map(|_| News::Report(ended)));
+    }
+
+    fn dismiss(&mut self, _: AttemptId) -> bool {
+        false
+    }
+
+    async fn news(&mut self) -> News {
+        match self.news.pop_front() {
+            Some(news) => news,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+impl Tally {
+    async fn await_starts(&self, count: u64) -> Result<()> {
+        while self.starts.get() < count {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        self.starts.set(0);
+        Ok(())
+    }
+}
+
+fn job_on(nodes: u32) -> JobSpec {
+    let groups = vec![TaskGroup { min_nodes: nodes, ..TaskGroup::default() }];
+    let request = Request { groups, partitions: vec![PARTITION.into()], ..Request::default() };
+    JobSpec { request: Some(request), ..distinct_job(0) }
+}
+
+async fn count_nodes(client: &Client, counts: fn(&Node) -> bool) -> Result<usize> {
+    let list = client.call(|mut stub| async move { stub.list_nodes(ListNodesRequest::default()).await }).await?;
+    Ok(list.get_ref().nodes.iter().filter(|node| counts(node)).count())
+}
+
+async fn clear(client: &Client) -> Result<()> {
+    run("scancel --user=root").await?;
+    until("idle nodes", async || Ok(count_nodes(client, |node| node.used_cpus > 0).await? == 0)).await
+}
+
+async fn start_agents(client: &Client, nodes: usize, tally: &Rc<Tally>) -> Result<()> {
+    let names: Vec<_> = (0..nodes).map(|number| format!("w{number}")).collect();
+    edit_config(client, |config| {
+        config.nodes.push(NodeGroup { names: names.clone(), cpus: 32, memory_bytes: 128 * GIB, ..Default::default() });
+        config.partitions.push(Partition { name: PARTITION.into(), nodes: names.clone(), ..Partition::default() });
+    })
+    .await?;
+    let authority = Authority::load(&folder_of("ca")?)?;
+    for name in names {
+        let controllers = Controllers::new(authority.issue(&Host::new(&name, [Grant::Node]))?)?;
+        let (min_level, max_level) = LEVELS.into_inner();
+        let facts = NodeFacts { boot_id: "first".into(), min_level, max_level, ..NodeFacts::default() };
+        let launcher = Pretender { tally: tally.clone(), term: Term::default(), news: VecDeque::new() };
+        tokio::task::spawn_local(async move { link::keep(&controllers, &name, Some(facts), launcher).await.unwrap() });
+    }
+    Ok(())
+}
+
+pub async fn measure(nodes: usize) -> Result<Value> {
+    rota_agent::process::limits::allow_many_files()?;
+    let (client, tally) = (Client::from_env()?, Rc::new(Tally::default()));
+    let await_welcomes = async || {
+        until("the agents", async || Ok(tally.welcomes.get() >= nodes)).await.inspect(|()| tally.welcomes.set(0))
+    };
+    start_agents(&client, nodes, &tally).await?;
+    let connect_ms = ms_of(await_welcomes()).await?;
+
+    let applied = async || anyhow::Ok(status(&client).await?.members.iter().map(|it| it.applied_index).max());
+    let leader = status(&client).await?.leader;
+    let (before, cpu_before) = (applied().await?, cpu_seconds(&leader)?);
+    tokio::time::sleep(IDLE).await;
+    let idle_cores = (cpu_seconds(&leader)? - cpu_before) / IDLE.as_secs_f64();
+    let (idle_entries, resident) = (applied().await?.unwrap_or(0) - before.unwrap_or(0), resident_bytes()?);
+
+    let wide = async { submit(&client, [job_on(1000)].into_iter()).await.and(tally.await_starts(1000).await) };
+    let wide_job_ms = ms_of(wide).await?;
+    clear(&client).await?;
+    let narrow =
+        async { tokio::try_join!(fill(&client, 0..PLACEMENTS, |_| job_on(1)), tally.await_starts(PLACEMENTS)) };
+    let placements_per_s = PLACEMENTS as f64 * 1000.0 / ms_of(narrow).await?;
+
+    let reconnect_ms = ms_of(async { run("rota local kill leader").await.and(await_welcomes().await) }).await?;
+    let not_up = count_nodes(&client, |node| node.liveness() != Liveness::Up).await?;
+    ensure!(not_up == 0, "{not_up} nodes are not up after the failover");
+    require_queued(PLACEMENTS).await?;
+    Ok(json!({
+        "connect_ms": connect_ms,
+        "idle_entries": idle_entries,
+        "idle_cores": idle_cores,
+        "resident_mib": resident / f64::from(1 << 20),
+        "wide_job_ms": wide_job_ms,
+        "placements_per_s": placements_per_s,
+        "reconnect_ms": reconnect_ms,
+    }))
+}
