@@ -162,7 +162,9 @@ impl Roster {
             presence.missed_roll_calls += 1;
             let liveness = match presence.missed_roll_calls {
                 missed if missed >= lost_after => Liveness::Lost,
-                missed if missed >= SILENT_AFTER_SECONDS.min(lost_after / 2).max(least_patience(state) + 1) => Liveness::Silent,
+                missed if missed >= SILENT_AFTER_SECONDS.min(lost_after / 2).max(least_patience(state) + 1) => {
+                    Liveness::Silent
+                }
                 _ => return None,
             };
             presence.dismissal = None;

@@ -183,7 +183,13 @@ impl Session {
 
     async fn welcome(&mut self, state: &State, forget: Vec<AttemptId>) -> Result<(), Status> {
         let directory = Some(Directory::clone(&self.directory));
-        self.send(Kind::Welcome(Welcome { cluster: state.config().name.clone(), directory, forget, heartbeat_ms: heartbeat_ms(state) })).await
+        self.send(Kind::Welcome(Welcome {
+            cluster: state.config().name.clone(),
+            directory,
+            forget,
+            heartbeat_ms: heartbeat_ms(state),
+        }))
+        .await
     }
 
     async fn answer_heartbeat(&mut self) -> Result<(), Status> {

@@ -177,7 +177,9 @@ impl Consensus {
                 refuse(format!("no controller {name} answers at {address} ({}); start it first", status.message()))
             })?;
         let level = self.replica.state().header().level;
-        described.build.clone()
+        described
+            .build
+            .clone()
             .unwrap_or_default()
             .require_level("the cluster", level)
             .or_else(|why| refuse(format!("{name}: {why}")))?;

@@ -88,7 +88,8 @@ impl History {
         let stored_end = *end;
         let mut entries = entries.into_iter().filter(|(position, _)| *position >= stored_end).peekable();
         while let Some(&(first_position, _)) = entries.peek() {
-            let (mut piece, mut taken, mut bytes) = (HistoryPiece { first_position, entries: Vec::new() }, Vec::new(), 0);
+            let (mut piece, mut taken, mut bytes) =
+                (HistoryPiece { first_position, entries: Vec::new() }, Vec::new(), 0);
             *end = first_position;
             while let Some((_, entry)) = entries.next_if(|(position, _)| *position == *end && bytes < BYTES_PER_PIECE) {
                 bytes += piece.entries.push_mut(entry.encode_to_vec()).len();
@@ -130,7 +131,8 @@ impl History {
         let pieces = self.database.scan::<HistoryPiece>(entry_keys(start..u64::MAX));
         let pieces = pieces.take_while(move |stored| !matches!(stored, Ok((_, piece)) if piece.first_position >= end));
         pieces.flat_map(move |stored| {
-            let (piece, failure) = stored.map_or_else(|error| (HistoryPiece::default(), Some(Err(error))), |(_, it)| (it, None));
+            let (piece, failure) =
+                stored.map_or_else(|error| (HistoryPiece::default(), Some(Err(error))), |(_, it)| (it, None));
             let wanted = (piece.first_position..).zip(piece.entries).filter(move |(at, _)| (start..end).contains(at));
             wanted.map(|(position, entry)| Ok((position, HistoryEntry::decode(&entry[..])?))).chain(failure)
         })
@@ -171,7 +173,8 @@ impl History {
     ) -> impl Iterator<Item = io::Result<(u64, Job)>> {
         let pieces = self.database.scan::<u64>(Key(index, id, start)..Key(index, id, u64::MAX));
         let jobs = pieces.flat_map(move |stored| {
-            let (piece, failure) = stored.map_or_else(|error| (0..0, Some(Err(error))), |(key, first)| (first..key.2 + 1, None));
+            let (piece, failure) =
+                stored.map_or_else(|error| (0..0, Some(Err(error))), |(key, first)| (first..key.2 + 1, None));
             self.jobs(piece.start.max(start)..piece.end.min(end)).chain(failure)
         });
         jobs.filter(move |stored| !matches!(stored, Ok((_, job)) if !is_meant(job)))
@@ -200,7 +203,9 @@ impl History {
         open: fn(Entry) -> Option<T>,
     ) -> impl Iterator<Item = io::Result<T>> {
         let read = move |(_, position)| if position < length { self.at(position) } else { Ok(None) };
-        self.database.scan(keys).filter_map(move |stored| stored.and_then(read).map(|entry| open(entry?.entry?)).transpose())
+        self.database
+            .scan(keys)
+            .filter_map(move |stored| stored.and_then(read).map(|entry| open(entry?.entry?)).transpose())
     }
 
     /// A number before which every event happened earlier than `time_ms`.
@@ -245,7 +250,10 @@ impl History {
     }
 
     fn look_up(&self, key: Key, length: u64) -> io::Result<Option<HistoryEntry>> {
-        self.database.get::<u64>(key)?.filter(|&position| position < length).map_or(Ok(None), |position| self.at(position))
+        self.database
+            .get::<u64>(key)?
+            .filter(|&position| position < length)
+            .map_or(Ok(None), |position| self.at(position))
     }
 
     fn at(&self, position: u64) -> io::Result<Option<HistoryEntry>> {

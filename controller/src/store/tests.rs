@@ -142,7 +142,13 @@ fn the_history_is_found_by_id_array_and_time_until_it_expires() {
         };
         (position, HistoryEntry { ended_ms: position * HOUR_MS, entry: Some(history_entry::Entry::Job(job)) })
     };
-    history.add((0..10).map(task)).unwrap();
+    // Batches differ after a restart, and overlap what is stored.
+    [0..3, 1..4, 4..9, 9..10].into_iter().for_each(|positions| history.add(positions.map(task)).unwrap());
+    assert_eq!(
+        [99, 100, 105, 109, 110].map(|id| history.job(id, 10).unwrap().map(|job| job.id - 100)),
+        [None, Some(0), Some(5), Some(9), None]
+    );
+    assert_eq!([0, 1].map(|uid| history.jobs_of(uid, 2..7).count()), [5, 0]);
     let odd = || history.tasks(1, 0..8).map(|stored| stored.unwrap().1.id).collect::<Vec<_>>();
     assert_eq!((odd(), history.position_at(4 * HOUR_MS, 10).unwrap()), (vec![101, 103, 105, 107], 4));
     assert_eq!([7, 8].map(|length| history.job(107, length).unwrap().is_some()), [false, true]);

@@ -59,8 +59,15 @@ pub(crate) fn channel(tls: TlsConnector, host: &str, grant: Grant, address: &str
     connect(tls, host, grant, address, grant == Grant::Controller)
 }
 
-pub(crate) fn connect(tls: TlsConnector, host: &str, grant: Grant, address: &str, is_impatient: bool) -> Result<Channel, SetupError> {
-    let (ping_after, patience) = if is_impatient { (PING_AFTER, CONTROLLER_PATIENCE) } else { (LONG_PATIENCE, LONG_PATIENCE) };
+pub(crate) fn connect(
+    tls: TlsConnector,
+    host: &str,
+    grant: Grant,
+    address: &str,
+    is_impatient: bool,
+) -> Result<Channel, SetupError> {
+    let (ping_after, patience) =
+        if is_impatient { (PING_AFTER, CONTROLLER_PATIENCE) } else { (LONG_PATIENCE, LONG_PATIENCE) };
     let name =
         ServerName::try_from(server_name(host, grant)).map_err(|error| SetupError::Invalid(error.to_string()))?;
     let connect = tower::service_fn(move |uri| {
