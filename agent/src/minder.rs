@@ -93,7 +93,7 @@ impl Minders {
         let (latest, instructions) = watch::channel(self.instruction(None));
         self.instructions.insert(id, latest);
         let (folder, news) = (self.spool.attempt(id), self.news.0.clone());
-        let minder = Minder { id, node: self.node.clone(), folder, instructions, news, spans: Spans::default() };
+        let minder = Minder { id, node: self.node.clone(), folder, instructions, news };
         tokio::spawn(minder.run(first).instrument(info_span!("attempt", job = id.job, attempt = id.attempt)));
     }
 }
@@ -158,15 +158,14 @@ struct Minder {
     folder: AttemptFolder,
     instructions: watch::Receiver<Instruction>,
     news: mpsc::Sender<News>,
-    spans: Spans,
 }
 
 impl Minder {
     async fn run(mut self, first: Option<(UnixStream, Instruction)>) {
-        first.iter().for_each(|(_, instruction)| self.spans.begin_launch(instruction));
-        let ended = self.see_through(first).await;
+        let spans = Spans::begin(first.as_ref().map(|(_, instruction)| instruction));
+        let mut ended = self.see_through(first).await;
         let outcome = ended.outcome.clone().unwrap_or_default();
-        self.spans.end_run(&self.instructions.borrow(), &outcome);
+        spans.end(&self.instructions.borrow(), &outcome, std::mem::take(&mut ended.launched_ms));
         info!(code = outcome.exit_code, signal = outcome.signal, cause = outcome.message, "ended");
         let _ = self.news.send(News::Report(Report { id: Some(self.id), event: Some(Event::Ended(ended)) })).await;
         if self.instructions.wait_for(|instruction| instruction.kill).await.is_ok() {
@@ -216,12 +215,7 @@ impl Minder {
             loop {
                 match wire::receive(&mut reader).await? {
                     Report { event: Some(Event::Ended(ended)), .. } => return Ok(ended),
-                    report => {
-                        if matches!(report.event, Some(Event::Started(_))) {
-                            self.spans.end_launch();
-                        }
-                        drop(self.news.send(News::Report(report)).await);
-                    }
+                    report => drop(self.news.send(News::Report(report)).await),
                 }
             }
         };

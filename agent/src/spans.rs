@@ -4,29 +4,26 @@ use rota_proto::trace::{self, Span};
 use rota_proto::units::now_ms;
 use rota_proto::{Instruction, JobState, Outcome};
 
-#[derive(Default)]
 pub struct Spans {
-    launch: Option<Span>,
+    ordered_ms: u64,
     run: Option<Span>,
 }
 
 impl Spans {
-    pub fn begin_launch(&mut self, instruction: &Instruction) {
-        self.run = run(instruction);
-        self.launch = self.run.as_ref().map(|run| run.id.child_span("launch", 0, now_ms()..0));
+    /// An agent that has restarted under a job lacks its `first` instruction, and tells nothing of the launch.
+    pub fn begin(first: Option<&Instruction>) -> Self {
+        Self { ordered_ms: now_ms(), run: first.and_then(run) }
     }
 
-    pub fn end_launch(&mut self) {
-        self.launch.take().into_iter().for_each(end);
-    }
-
-    /// An agent that has restarted under the job knows it from the `latest` instruction, if it has had one.
-    pub fn end_run(&mut self, latest: &Instruction, outcome: &Outcome) {
+    pub fn end(self, latest: &Instruction, outcome: &Outcome, launched_ms: u64) {
+        if let Some(run) = self.run.as_ref().filter(|_| launched_ms > 0) {
+            run.id.child_span("launch", 0, self.ordered_ms..launched_ms).export();
+        }
         let is_clean = matches!(outcome.state(), JobState::Completed | JobState::Pending);
         let has_failed = !is_clean || outcome.exit_code != 0 || outcome.signal != 0;
-        if let Some(run) = self.run.take().or_else(|| run(latest)) {
+        if let Some(run) = self.run.or_else(|| run(latest)) {
             let run = Span { error: has_failed.then(|| outcome.message.clone()), ..run };
-            end(run.with("process.exit.code", outcome.exit_code).with("rota.job.signal", outcome.signal));
+            run.with("process.exit.code", outcome.exit_code).with("rota.job.signal", outcome.signal).export_now();
         }
     }
 }
@@ -35,8 +32,4 @@ fn run(instruction: &Instruction) -> Option<Span> {
     let job = instruction.assignment.as_ref()?.job.as_ref().filter(|_| trace::is_exported())?;
     let span = job.run_span(&instruction.node).span("run", Some(job.trace()), job.allocation().started_ms..0);
     Some(span.with("rota.job.id", job.label()).with("rota.job.attempt", job.restarts))
-}
-
-fn end(span: Span) {
-    Span { times_ms: span.times_ms.start..now_ms().max(span.times_ms.start), ..span }.export();
 }

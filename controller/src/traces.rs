@@ -85,7 +85,7 @@ pub fn placed(mut spans: Vec<Option<Span>>, reply: &Reply) {
     for refused in &reply.job_refusals {
         spans.get_mut(refused.position as usize).map(Option::take);
     }
-    spans.into_iter().flatten().for_each(|span| Span { times_ms: span.times_ms.start..now_ms(), ..span }.export());
+    spans.into_iter().flatten().for_each(Span::export_now);
 }
 
 /// A leader's duty. `took_over_ms` is the time of the last entry that it knew when it was elected.

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use crate::Job;
+use crate::units::now_ms;
 
 static EXPORTER: OnceLock<Box<dyn Fn(Span) + Send + Sync>> = OnceLock::new();
 
@@ -73,6 +74,12 @@ impl Span {
     pub fn with(mut self, key: &'static str, value: impl ToString) -> Self {
         self.attributes.push((key, value.to_string()));
         self
+    }
+
+    /// Ends it at this moment.
+    pub fn export_now(mut self) {
+        self.times_ms.end = now_ms().max(self.times_ms.start);
+        self.export();
     }
 
     pub fn export(self) {

@@ -77,7 +77,10 @@ fn between_hooks(attempt: Attempt, door: &mut Door, signals: &SignalFd, record: 
     }
     let mut supervisor = Supervisor::new(attempt);
     let ended = match supervisor.start(door) {
-        Ok(()) => supervisor.see_through(door, signals, record)?,
+        Ok(()) => {
+            let launched_ms = rota_proto::units::now_ms();
+            Ended { launched_ms, ..supervisor.see_through(door, signals, record)? }
+        }
         Err(error) => failure(&supervisor.attempt.share.node, &error),
     };
     Ok(Ended { fault: supervisor.attempt.run_hook("epilog").err().unwrap_or_default(), ..ended })

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use rota_proto::log::entry::Payload;
-use rota_proto::log::{Ballot, Entry, Founding, HistoryEntry, LogEntry, LogId, SnapshotHeader, history_entry};
-use rota_proto::{ArrayPart, Job};
+use rota_proto::log::{Ballot, Entry, Founding, HistoryEntry, LogEntry, LogId, Quarter, SnapshotHeader, history_entry};
+use rota_proto::{ArrayPart, Event, EventKind, EventList, Job};
 use rota_state::State;
 use tempfile::TempDir;
 
@@ -159,4 +159,31 @@ fn the_history_is_found_by_id_array_and_time_until_it_expires() {
     history.sync().unwrap();
     assert!(History::open(&Sled, copy(dir.path()).path(), 10).is_ok());
     assert!(History::open(&Sled, copy(dir.path()).path(), 11).is_err());
+}
+
+#[test]
+fn events_and_use_are_found_by_time_and_kind_until_they_expire() {
+    const HOUR_MS: u64 = 3_600_000;
+    let dir = folder();
+    let history = History::open(&Sled, dir.path(), 0).unwrap();
+    let of_hour = |hour: u64| {
+        let kind = if hour == 6 { EventKind::NodeLost } else { EventKind::JobEnded };
+        let event = |number| Event { number, time_ms: hour * HOUR_MS, ..Event::new(kind, "", "") };
+        let page = EventList { events: (3 * hour..3 * hour + 3).map(event).collect(), next: 3 * hour + 3 };
+        let quarter = Quarter { start_ms: hour * HOUR_MS, tallies: Vec::new() };
+        [history_entry::Entry::Events(page), history_entry::Entry::Quarter(quarter)]
+            .map(|entry| HistoryEntry { ended_ms: hour * HOUR_MS, entry: Some(entry) })
+    };
+    history.add((0..).zip((0..10).flat_map(of_hour))).unwrap();
+    let pages = |numbers, notable| history.pages(numbers, notable).map(|it| it.unwrap().next).collect::<Vec<_>>();
+    let hours = |length| {
+        let quarters = history.quarters(2 * HOUR_MS..6 * HOUR_MS, length);
+        quarters.map(|it| it.unwrap().start_ms / HOUR_MS).collect::<Vec<_>>()
+    };
+    assert_eq!([0, 4, 20].map(|hour| history.event_at(hour * HOUR_MS, 30).unwrap()), [0, 12, 30]);
+    assert_eq!((pages(4..12, false), pages(0..30, true)), (vec![6, 9, 12], vec![21]));
+    assert_eq!((hours(20), hours(8)), (vec![2, 3, 4, 5], vec![2, 3]));
+
+    history.expire(4 * HOUR_MS, 20).unwrap();
+    assert_eq!((pages(0..18, false), hours(20)), (vec![15, 18], vec![4, 5]));
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::Look;
 use super::samples::Sample;
 
-const EVENTS_SHOWN: usize = 12;
+const EVENTS_SHOWN: usize = 16;
 
 pub fn controllers(status: &ClusterStatus, own_name: &str) -> Value {
     let member = |member: &Member| {

@@ -103,6 +103,12 @@ fn a_replica_that_the_majority_contradicts_stops() {
     let cluster = diverged([10, 10, 20]);
     eventually(|| cluster.log("c3").contains("differs from the majority's since entry"), true);
     assert_eq!(cluster.submit("--wait --wrap true"), "10");
+    assert_mentions(cluster.run("rota events --kind controller_differs"), "differ since entry");
+    let metrics = crate::watching::metrics(&cluster);
+    assert!(
+        metrics.contains("\nrota_replica_mismatches_total ") && !metrics.contains("mismatches_total 0"),
+        "{metrics}"
+    );
 }
 
 #[test]

@@ -21,6 +21,11 @@ fn get(address: &str, path: &str, key: &str) -> (u16, String) {
     (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
 }
 
+/// Those of the first controller.
+pub fn metrics(cluster: &Cluster) -> String {
+    get(&addresses(cluster)[0], "/metrics", "").1
+}
+
 fn key(cluster: &Cluster, options: &str) -> String {
     cluster.run(format!("rota web {options}")).split_once("/#key=").unwrap().1.into()
 }

@@ -5,4 +5,6 @@ mod http;
 mod traces;
 mod usage;
 
+pub use self::http::metrics;
+
 const TWO_NODES: &str = "ClusterName=lab\nNodeName=n[1-2] CPUs=4 RealMemory=8192 Gres=gpu:2";

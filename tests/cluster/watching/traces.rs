@@ -79,7 +79,7 @@ fn a_job_has_one_trace_across_a_failover() {
     cluster.write("job.sh", "#!/bin/sh\necho $TRACEPARENT >seen; until [ -e go ]; do sleep 0.1; done; exit 3\n");
     let job = cluster.run(format!("TRACEPARENT={CALLER} sbatch --parsable job.sh"));
     let trace = trace_of(&cluster, &job);
-    eventually(|| collector.tree(&trace), "?>command ?>launch ?>placement command>commit command>intake");
+    eventually(|| collector.tree(&trace), "?>command ?>placement command>commit command>intake");
 
     cluster.kill("leader");
     cluster.write("go", "");
@@ -97,7 +97,7 @@ fn each_task_has_a_trace_that_links_to_its_arrays_submission() {
     let (collector, listener) = (Collector::default(), TcpListener::bind("127.0.0.1:0").unwrap());
     let cluster = cluster_with(&listener, 1);
     let _serving = collector.serve(listener);
-    cluster.run("sbatch --wait --array=1-2 --wrap 'sleep 1'");
+    cluster.run("sbatch --wait --array=1-2 --wrap true");
     for trace in ["1_1", "1_2"].map(|task| trace_of(&cluster, task)) {
         eventually(|| collector.tree(&trace), ">job job>placement job>run job>wait run>launch");
         let root = collector.spans(&trace).into_iter().find(|span| span.name == "job").unwrap();

@@ -54,10 +54,9 @@ function showMap(nodes) {
   show(find("#nodes .legend"), colours.map((colour) =>
     make("span", {}, make(`i.${colour}`), colour[0].toUpperCase() + colour.slice(1), make("b", {}, count(tally.get(colour).length)))));
   find("#map").className = nodes.length <= 120 ? "named" : nodes.length <= 1500 ? "small" : "tiny";
-  show(find("#map"), [...Map.groupBy(nodes, (node) => node.partitions)].map(([partitions, members]) =>
-    make("div", { style: `flex-grow: ${members.length}` },
-      make("h3", {}, partitions || "no partition"),
-      make("div.cells", {}, members.map(cell)))));
+  const groups = [...Map.groupBy(nodes, (node) => node.partitions)].sort(([, a], [, b]) => b.length - a.length);
+  show(find("#map"), groups.map(([partitions, members]) =>
+    make("div", {}, make("h3", {}, partitions || "no partition"), make("div.cells", {}, members.map(cell)))));
 }
 
 /** It fills up with whichever of its resources is most used. */

@@ -26,7 +26,7 @@ function onCluster(cluster) {
   find("main").hidden = false;
   find("main").classList.remove("old");
   showCluster(cluster);
-  if (cluster.stale) alarm("This controller is not in touch with a quorum. It shows its own copy, which may be out of date.");
+  if (cluster.stale) alarm("This controller has no quorum, or is behind. It shows its own copy, which may be out of date.");
   else alarm();
 }
 
