@@ -174,7 +174,7 @@ fn events_and_use_are_found_by_time_and_kind_until_they_expire() {
         [history_entry::Entry::Events(page), history_entry::Entry::Quarter(quarter)]
             .map(|entry| HistoryEntry { ended_ms: hour * HOUR_MS, entry: Some(entry) })
     };
-    history.add((0..).zip((0..10).flat_map(of_hour))).unwrap();
+    (0..10).for_each(|hour| history.add((2 * hour..).zip(of_hour(hour))).unwrap());
     let pages = |numbers, notable| history.pages(numbers, notable).map(|it| it.unwrap().next).collect::<Vec<_>>();
     let hours = |length| {
         let quarters = history.quarters(2 * HOUR_MS..6 * HOUR_MS, length);
