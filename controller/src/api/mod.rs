@@ -241,6 +241,7 @@ impl Rota for Api {
         if rota_transport::Host::of(&request).is_none() {
             self.caller(request).await?;
         }
+        self.consensus.require_membership()?;
         Ok(Response::new(status(&self.consensus, self.credentials.cluster_id()).await))
     }
 

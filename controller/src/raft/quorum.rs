@@ -125,12 +125,19 @@ impl Consensus {
         Status::unavailable(format!("controller {} does not lead", self.name))
     }
 
-    fn no_quorum(&self) -> Status {
-        let members = self.membership();
-        if !members.iter().any(|member| member.id == self.peers.id) {
-            return Status::unavailable(format!("controller {} is no member of the cluster", self.name));
+    /// One that waits to be added, or has been removed, knows nothing of the cluster.
+    pub fn require_membership(&self) -> Result<(), Status> {
+        match self.membership().iter().any(|member| member.id == self.peers.id) {
+            true => Ok(()),
+            false => Err(Status::unavailable(format!("controller {} is no member of the cluster", self.name))),
         }
-        let voters = members.iter().filter(|member| member.is_voter).count();
+    }
+
+    fn no_quorum(&self) -> Status {
+        if let Err(status) = self.require_membership() {
+            return status;
+        }
+        let voters = self.membership().iter().filter(|member| member.is_voter).count();
         Status::unavailable(format!(
             "there is no quorum: controller {} finds no leader, which takes {} of the {voters} controllers",
             self.name,

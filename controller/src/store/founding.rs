@@ -34,7 +34,7 @@ pub fn open(dir: &Path, cluster_id: &str) -> Result<(Founding, File)> {
     let (path, shown) = (dir.join("founding"), dir.display());
     let mut file = match File::open(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            bail!("{shown} holds no controller's data; only `rota cluster init` founds a cluster")
+            bail!("{shown} holds no controller's data; rebuild it from its peers with `rota cluster replace`")
         }
         file => file.with_context(|| format!("cannot open {}", path.display()))?,
     };

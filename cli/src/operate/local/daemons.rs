@@ -1,5 +1,6 @@
 //! The daemons of a local cluster: which there are, and how each is started and killed.
 
+use std::error::Error;
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 use std::net::SocketAddr;
@@ -11,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rota_agent::process::{send_signal, tree};
 use rota_proto::rota_client::RotaClient;
 use rota_proto::{ClusterStatusRequest, Controller};
-use rota_transport::{Credentials, is_transient, socket};
+use rota_transport::{Credentials, socket};
 use serde::{Deserialize, Serialize};
 
 use crate::operate::pid_file;
@@ -151,8 +152,8 @@ impl Starting {
         };
         let controller = Controller { name: self.daemon.name.clone(), address: address.to_string() };
         let channel = Credentials::load(&self.folder.with_file_name(LOGIN))?.controller_channel(&controller)?;
-        // The call names no user, so a controller that serves refuses it at once.
+        // A refusal is an answer too. Only a failure of the connection has a source.
         let answer = RotaClient::new(channel).get_cluster_status(ClusterStatusRequest {}).await;
-        Ok(!answer.is_err_and(|status| is_transient(&status)))
+        Ok(!answer.is_err_and(|status| status.source().is_some()))
     }
 }
