@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 import unittest
 from pathlib import Path
 
@@ -70,6 +71,7 @@ class Cluster(unittest.TestCase):
             try:
                 test()
             except Exception:
+                traceback.print_exc()
                 for host in self.network.addresses:
                     print(*(f"\n{host}: {line}" for line in self.log(host).splitlines()[-8:]), file=sys.stderr)
                 raise

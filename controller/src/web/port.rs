@@ -9,12 +9,12 @@ use futures::{Stream, StreamExt};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use rota_transport::Newcomers;
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 
 const TLS_HANDSHAKE: u8 = 0x16;
-const FIRST_BYTE_PATIENCE: Duration = Duration::from_secs(20);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(10);
 /// More are closed at once, so that they cannot take the descriptors that agents need.
 const PLAIN_CONNECTIONS: usize = 256;
@@ -28,13 +28,14 @@ pub fn part(
     all: impl Stream<Item = io::Result<TcpStream>> + Send + 'static,
 ) -> (impl Stream<Item = io::Result<TcpStream>> + Send + 'static, Plain) {
     let (others, plain) = mpsc::channel(PLAIN_CONNECTIONS);
+    let mut newcomers = Newcomers::default();
     let sort = move |accepted: io::Result<TcpStream>| {
-        let others = others.clone();
-        async move {
+        let (others, address) = (others.clone(), accepted.as_ref().ok().and_then(|it| Some(it.peer_addr().ok()?.ip())));
+        newcomers.bound(address, async move {
             let (connection, mut first) = (accepted.ok()?, [0]);
-            timeout(FIRST_BYTE_PATIENCE, connection.peek(&mut first)).await.ok()?.ok().filter(|&read| read > 0)?;
+            connection.peek(&mut first).await.ok().filter(|&read| read > 0)?;
             if first[0] == TLS_HANDSHAKE { Some(Ok(connection)) } else { others.try_send(connection).ok().and(None) }
-        }
+        })
     };
     // Accepting fails while there are no descriptors, and trying again at once would spin.
     let paced = all.then(async |accepted| {
@@ -43,7 +44,10 @@ pub fn part(
         }
         accepted
     });
-    (paced.map(sort).buffer_unordered(usize::MAX).filter_map(std::future::ready), Plain(plain))
+    (
+        paced.map(sort).buffer_unordered(usize::MAX).filter_map(|sorted| std::future::ready(sorted.flatten())),
+        Plain(plain),
+    )
 }
 
 impl Plain {

@@ -49,20 +49,43 @@ pub fn incoming(listener: std::net::TcpListener) -> io::Result<TcpIncoming> {
     Ok(TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true)))
 }
 
+/// The connections that have yet to say who they are, by their address.
 #[derive(Default)]
+pub struct Newcomers {
+    sources: HashMap<Option<IpAddr>, Source>,
+    forget_at: usize,
+}
+
 struct Source {
     /// Dropping one ends its handshake.
     handshakes: VecDeque<oneshot::Sender<()>>,
-    strangers: Strangers,
+    /// Has a permit for each connection without a certificate.
+    strangers: Arc<Semaphore>,
 }
 
-/// Has a permit for each connection without a certificate.
-#[derive(Clone)]
-struct Strangers(Arc<Semaphore>);
+impl Newcomers {
+    /// Gives up on `greeting` when it takes too long, or when too many later ones come from the same address.
+    pub fn bound<F: Future>(
+        &mut self,
+        address: Option<IpAddr>,
+        greeting: F,
+    ) -> impl Future<Output = Option<F::Output>> + use<F> {
+        let (handshakes, (turn, ousted)) = (&mut self.source(address).handshakes, oneshot::channel());
+        handshakes.retain(|handshake| !handshake.is_closed());
+        handshakes.push_back(turn);
+        handshakes.drain(..handshakes.len().saturating_sub(MAX_HANDSHAKES));
+        async move { unless(ousted, timeout(LONG_PATIENCE, greeting)).await?.ok() }
+    }
 
-impl Default for Strangers {
-    fn default() -> Self {
-        Self(Semaphore::new(MAX_STRANGERS).into())
+    fn source(&mut self, address: Option<IpAddr>) -> &mut Source {
+        if self.sources.len() >= self.forget_at {
+            self.sources.retain(|_, it| {
+                Arc::strong_count(&it.strangers) > 1 || it.handshakes.iter().any(|turn| !turn.is_closed())
+            });
+            self.forget_at = ADDRESSES_KEPT.max(2 * self.sources.len());
+        }
+        let new = || Source { handshakes: VecDeque::new(), strangers: Semaphore::new(MAX_STRANGERS).into() };
+        self.sources.entry(address).or_insert_with(new)
     }
 }
 
@@ -72,25 +95,17 @@ pub(crate) fn accept<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
 ) -> impl Stream<Item = io::Result<Connection<C>>> + Send {
     let (ready, mut connections) = mpsc::channel(1);
     tokio::spawn(async move {
-        let (mut incoming, mut sources) = (Box::pin(incoming), HashMap::<Option<IpAddr>, Source>::new());
-        let mut forget_at = ADDRESSES_KEPT;
+        let (mut incoming, mut newcomers) = (Box::pin(incoming), Newcomers::default());
         while let Some(Some(accepted)) = unless(ready.closed(), incoming.next()).await {
             let Ok(socket) = accepted else {
                 sleep(PAUSE).await;
                 continue;
             };
-            if sources.len() >= forget_at {
-                sources.retain(|_, source| Arc::strong_count(&source.strangers.0) > 1);
-                forget_at = ADDRESSES_KEPT.max(2 * sources.len());
-            }
-            let source = sources.entry(socket.connect_info().remote_addr.map(|address| address.ip())).or_default();
-            let (turn, ousted) = oneshot::channel();
-            source.handshakes.retain(|handshake| !handshake.is_closed());
-            source.handshakes.push_back(turn);
-            source.handshakes.drain(..source.handshakes.len().saturating_sub(MAX_HANDSHAKES));
-            let (handshake, strangers, ready) = (tls.accept(socket), source.strangers.clone(), ready.clone());
+            let address = socket.connect_info().remote_addr.map(|address| address.ip());
+            let (strangers, ready) = (newcomers.source(address).strangers.clone(), ready.clone());
+            let handshake = newcomers.bound(address, tls.accept(socket));
             tokio::spawn(async move {
-                let stream = unless(ousted, timeout(LONG_PATIENCE, handshake)).await?.ok()?.ok()?;
+                let stream = handshake.await?.ok()?;
                 ready.send(Ok(Connection::new(stream, strangers)?)).await.ok()
             });
         }
@@ -109,10 +124,10 @@ pub struct Connection<C> {
 }
 
 impl<C> Connection<C> {
-    fn new(stream: TlsStream<C>, strangers: Strangers) -> Option<Self> {
+    fn new(stream: TlsStream<C>, strangers: Arc<Semaphore>) -> Option<Self> {
         match stream.get_ref().1.peer_certificates().and_then(<[_]>::first) {
             Some(der) => Some(Self { certificate: Some(Certificate::from_der(der)?.into()), stream, _stranger: None }),
-            None => Some(Self { stream, certificate: None, _stranger: Some(strangers.0.try_acquire_owned().ok()?) }),
+            None => Some(Self { stream, certificate: None, _stranger: Some(strangers.try_acquire_owned().ok()?) }),
         }
     }
 }
