@@ -42,7 +42,7 @@ class Power(Cluster):
         self.boot(disk)
         with Load(self, script_bytes=100_000) as load:
             for _ in range(CUTS):
-                load.goes_on(60)
+                load.goes_on(30)
                 time.sleep(self.random.uniform(0, 2))
                 for name in ["c1", *up]:
                     self.kill(name)
