@@ -76,5 +76,7 @@ fn a_follower_of_events_misses_and_repeats_none_through_failovers() {
     assert_eq!(followed.iter().filter(|event| event["kind"] == "job_ended").count(), 600);
     assert_eq!(followed, parse(&cluster.run("rota events --json"))[..followed.len()]);
     assert_eq!(followed[301..], parse(&cluster.run("rota events --json --after 300"))[..followed.len() - 301]);
-    assert!(story(&cluster, "-k controller_elected").len() >= 3);
+    let elections: Vec<_> = followed.into_iter().filter(|event| event["kind"] == "controller_elected").collect();
+    assert!(elections.len() > 1, "{elections:?}");
+    assert!(parse(&cluster.run("rota events --json -k controller_elected")).starts_with(&elections));
 }
