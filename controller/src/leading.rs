@@ -117,7 +117,14 @@ async fn sweep(consensus: &Consensus) -> Result<()> {
     loop {
         let due = views.borrow_and_update().state.next_work_ms();
         match due.map_or(PASS_INTERVAL, |due| Duration::from_millis(due.saturating_sub(now_ms()))) {
-            Duration::ZERO => drop(decide(consensus, Action::Sweep(Done {})).await),
+            Duration::ZERO => {
+                let began = tokio::time::Instant::now();
+                decide(consensus, Action::Sweep(Done {})).await;
+                // Users' commands get half of the time, however much there is to sweep.
+                if consensus.replica.state().next_work_ms() == Some(0) {
+                    sleep(began.elapsed()).await;
+                }
+            }
             wait => timeout(wait.min(PASS_INTERVAL), views.changed()).await.unwrap_or(Ok(()))?,
         }
     }

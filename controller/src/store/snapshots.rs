@@ -54,7 +54,7 @@ impl Snapshots {
     fn replace(
         &self,
         header: &SnapshotHeader,
-        fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+        fill: impl FnOnce(&mut BufWriter<Trickle>) -> io::Result<()>,
     ) -> io::Result<()> {
         let _writing = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
         let index = |header: &SnapshotHeader| header.last.map(|id| id.index);
@@ -63,14 +63,28 @@ impl Snapshots {
         }
         let new = self.dir.join("snapshot.new");
         let write = || {
-            let mut file = BufWriter::with_capacity(1 << 20, File::create(&new)?);
+            let mut file = BufWriter::with_capacity(1 << 20, Trickle(File::create(&new)?));
             fill(&mut file)?;
             file.flush()?;
-            file.get_ref().sync_all()?;
+            file.get_ref().0.sync_all()?;
             fs::rename(&new, &self.path)
         };
         write().map_err(naming(&new))?;
         sync(&self.dir)
+    }
+}
+
+/// Syncs each write. One sync of a whole snapshot would hold up the log's, which share the disk.
+struct Trickle(File);
+
+impl Write for Trickle {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.0.write(bytes)?;
+        self.0.sync_data().map(|()| written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
