@@ -1,5 +1,6 @@
 //! The `rota` binary. The name under which it is called, or its first argument, picks the command.
 
+mod allocator;
 mod caller;
 mod clock;
 mod cluster;
@@ -22,9 +23,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A command of another scheduler. It is given its arguments, and starts its own runtime.
 pub struct Link {

@@ -22,9 +22,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::Stream;
+use futures::future::LocalBoxFuture;
+use futures::{FutureExt, Stream};
 use rota_proto::units::now_ms;
-use rota_transport::{Credentials, Io};
+use rota_transport::{Connections, Credentials, Io};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic::transport::server::{Connected, TcpConnectInfo};
@@ -48,7 +49,8 @@ pub async fn run(
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
     let (secure, plain) = web::part(rota_transport::incoming(listener)?);
-    serve(Arc::new(Sled), dir, credentials, secure, Some(plain), shutdown).await
+    let connections = credentials.accept(secure)?;
+    start(Arc::new(Sled), dir, credentials, connections, Some(plain), shutdown.boxed_local()).await
 }
 
 /// Like [`run`], on any disk and any network.
@@ -59,14 +61,28 @@ pub async fn run_on<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
     connections: impl Stream<Item = io::Result<C>> + Send + 'static,
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
-    serve(disk, dir, credentials, connections, None, shutdown).await
+    let connections = credentials.accept(connections)?;
+    start(disk, dir, credentials, connections, None, shutdown.boxed_local()).await
 }
 
-async fn serve<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
+/// Boxed, so that the controller is compiled once and here, and not again in each binary.
+#[inline(never)]
+fn start<'a>(
+    disk: Arc<dyn disk::Disk>,
+    dir: &'a Path,
+    credentials: Credentials,
+    connections: Connections,
+    plain: Option<web::Plain>,
+    shutdown: LocalBoxFuture<'a, ()>,
+) -> LocalBoxFuture<'a, Result<()>> {
+    serve(disk, dir, credentials, connections, plain, shutdown).boxed_local()
+}
+
+async fn serve(
     disk: Arc<dyn disk::Disk>,
     dir: &Path,
     credentials: Credentials,
-    connections: impl Stream<Item = io::Result<C>> + Send + 'static,
+    connections: Connections,
     plain: Option<web::Plain>,
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
@@ -81,7 +97,7 @@ async fn serve<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
         .add_service(gate(&consensus, raft::service(consensus.clone())))
         .add_service(gate(&consensus, agents::service(consensus.clone(), roster.subscribe(), credentials.authority()?)))
         .add_service(gate(&consensus, api::service(consensus.clone(), Intake::new(&consensus), credentials.clone())))
-        .serve_with_incoming(credentials.accept(connections)?);
+        .serve_with_incoming(connections);
 
     let mut duties = JoinSet::new();
     duties.spawn(async { Err(upkeep.await) });

@@ -1,4 +1,4 @@
-//! Processes, as the kernel sees them. All of rota's `unsafe` is in this module.
+//! Processes, as the kernel sees them. All of the agent's `unsafe` is in this module.
 #![allow(unsafe_code)]
 
 pub(crate) mod bpf;

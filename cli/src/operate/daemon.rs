@@ -80,6 +80,7 @@ pub struct Agent {
 
 impl Controller {
     pub fn run(self) -> Result<()> {
+        crate::allocator::tune_for_a_long_life();
         let credentials = load(&self.dir, "`rota cluster init`")?;
         let _claim = self.shared.claim(&self.dir)?;
         let name = credentials.host().name.clone();

@@ -70,7 +70,12 @@ impl NetStreamAppend<Types> for Link {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         Box::pin(async move {
-            let peers = self.peers.clone();
+            // openraft waits between tries only within this stream. Unless it is asked first, a peer that refuses
+            // the connection is dialled without a pause.
+            let (peers, mut requests) = (self.peers.clone(), requests.peekable());
+            if std::pin::Pin::new(&mut requests).peek().await.is_none() {
+                return Ok(futures::stream::empty().boxed());
+            }
             let requests = requests.take_while(move |_| std::future::ready(!peers.feigns_death()));
             let replies = self.stub()?.append(requests.map(Wire::to_wire)).await.map_err(unreachable)?.into_inner();
             Ok(replies.map(|reply| reply.map(Wire::from_wire).map_err(|status| unreachable(status).into())).boxed())

@@ -15,7 +15,7 @@ use crate::authority::{self, Authority};
 use crate::cluster_file::ClusterFile;
 use crate::files::{self, PUBLIC, SECRET, SetupError};
 use crate::host::{Certificate, Grant, Host};
-use crate::listening::{self, Connection};
+use crate::listening::{self, Connections};
 use crate::network::{self, Io};
 use crate::tls::{self, CurrentIdentity, Identity};
 
@@ -132,10 +132,7 @@ impl Credentials {
     /// Proves who this host is to those who connect. Serve the result with [`server`](crate::server).
     ///
     /// Peers without a certificate get in too, so each service needs a [`Gate`](crate::Gate).
-    pub fn accept<C, S>(
-        &self,
-        incoming: S,
-    ) -> Result<impl Stream<Item = io::Result<Connection<C>>> + use<C, S>, SetupError>
+    pub fn accept<C, S>(&self, incoming: S) -> Result<Connections, SetupError>
     where
         C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static,
         S: Stream<Item = io::Result<C>> + Send + 'static,

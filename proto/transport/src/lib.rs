@@ -24,7 +24,7 @@ pub use gate::{Gate, Visitor};
 pub use host::{Certificate, Grant, Host, server_name};
 pub use joining::Invitation;
 pub use key::IdempotencyKey;
-pub use listening::{Newcomers, incoming, server};
+pub use listening::{Connections, Newcomers, incoming, server};
 pub use network::{Dial, Io, replace_network};
 pub use token::Token;
 

@@ -92,8 +92,8 @@ impl Newcomers {
 pub(crate) fn accept<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
     tls: TlsAcceptor,
     incoming: impl Stream<Item = io::Result<C>> + Send + 'static,
-) -> impl Stream<Item = io::Result<Connection<C>>> + Send {
-    let (ready, mut connections) = mpsc::channel(1);
+) -> Connections {
+    let ((ready, mut connections), turns) = (mpsc::channel(1), Arc::new(Semaphore::new(1)));
     tokio::spawn(async move {
         let (mut incoming, mut newcomers) = (Box::pin(incoming), Newcomers::default());
         while let Some(Some(accepted)) = unless(ready.closed(), incoming.next()).await {
@@ -103,28 +103,44 @@ pub(crate) fn accept<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
             };
             let address = socket.connect_info().remote_addr.map(|address| address.ip());
             let (strangers, ready) = (newcomers.source(address).strangers.clone(), ready.clone());
-            let handshake = newcomers.bound(address, tls.accept(socket));
+            let handshake =
+                newcomers.bound(address, in_turns(turns.clone(), tls.accept(Box::new(socket) as Box<dyn Io>)));
             tokio::spawn(async move {
                 let stream = handshake.await?.ok()?;
                 ready.send(Ok(Connection::new(stream, strangers)?)).await.ok()
             });
         }
     });
-    stream::poll_fn(move |context| connections.poll_recv(context))
+    stream::poll_fn(move |context| connections.poll_recv(context)).boxed()
+}
+
+/// Only one handshake computes at a time, so that thousands of agents that come at once hold up nothing else.
+async fn in_turns<T>(turns: Arc<Semaphore>, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    loop {
+        let turn = turns.acquire().await;
+        if let Poll::Ready(done) = futures::poll!(&mut work) {
+            return done;
+        }
+        drop(turn);
+        futures::pending!();
+    }
 }
 
 async fn unless<T>(end: impl Future, work: impl Future<Output = T>) -> Option<T> {
     tokio::select! { biased; _ = end => None, done = work => Some(done) }
 }
 
-pub struct Connection<C> {
-    stream: TlsStream<C>,
+pub type Connections = stream::BoxStream<'static, io::Result<Connection>>;
+
+pub struct Connection {
+    stream: TlsStream<Box<dyn Io>>,
     certificate: Option<Arc<Certificate>>,
     _stranger: Option<OwnedSemaphorePermit>,
 }
 
-impl<C> Connection<C> {
-    fn new(stream: TlsStream<C>, strangers: Arc<Semaphore>) -> Option<Self> {
+impl Connection {
+    fn new(stream: TlsStream<Box<dyn Io>>, strangers: Arc<Semaphore>) -> Option<Self> {
         match stream.get_ref().1.peer_certificates().and_then(<[_]>::first) {
             Some(der) => Some(Self { certificate: Some(Certificate::from_der(der)?.into()), stream, _stranger: None }),
             None => Some(Self { stream, certificate: None, _stranger: Some(strangers.try_acquire_owned().ok()?) }),
@@ -132,7 +148,7 @@ impl<C> Connection<C> {
     }
 }
 
-impl<C> Connected for Connection<C> {
+impl Connected for Connection {
     type ConnectInfo = Option<Arc<Certificate>>;
 
     fn connect_info(&self) -> Self::ConnectInfo {
@@ -140,13 +156,13 @@ impl<C> Connected for Connection<C> {
     }
 }
 
-impl<C: Io> AsyncRead for Connection<C> {
+impl AsyncRead for Connection {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_read(context, buffer)
     }
 }
 
-impl<C: Io> AsyncWrite for Connection<C> {
+impl AsyncWrite for Connection {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(context, bytes)
     }

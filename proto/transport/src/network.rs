@@ -1,7 +1,8 @@
 //! How connections are made and tuned: a frozen peer closes nothing, so only timeouts reveal it.
 
 use std::io::{self, ErrorKind};
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -70,11 +71,16 @@ pub(crate) fn connect(
         if is_impatient { (PING_AFTER, CONTROLLER_PATIENCE) } else { (LONG_PATIENCE, LONG_PATIENCE) };
     let name =
         ServerName::try_from(server_name(host, grant)).map_err(|error| SetupError::Invalid(error.to_string()))?;
+    let slow_handshakes = Arc::new(AtomicU32::new(0));
     let connect = tower::service_fn(move |uri| {
-        let (tls, name) = (tls.clone(), name.clone());
+        let (tls, name, slow_handshakes) = (tls.clone(), name.clone(), slow_handshakes.clone());
         async move {
             let stream = timeout(patience, dial(uri)).await.map_err(|_| ErrorKind::TimedOut)??;
-            timeout(patience, tls.connect(name, stream)).await.map_err(|_| ErrorKind::TimedOut)?.map(TokioIo::new)
+            // A server that is merely busy would otherwise spend itself on handshakes that are all given up.
+            let patience = LONG_PATIENCE.min(patience * (1 << slow_handshakes.fetch_add(1, Relaxed).min(2)));
+            let stream = timeout(patience, tls.connect(name, stream)).await.map_err(|_| ErrorKind::TimedOut)?;
+            slow_handshakes.store(0, Relaxed);
+            stream.map(TokioIo::new)
         }
     });
     Ok(Endpoint::from(uri(address)?)

@@ -69,7 +69,8 @@ fn run(first: u64, count: u64) -> Result<()> {
         let panic = complaints.find("panicked").map_or("", |at| &complaints[at..]);
         ensure!(
             output.status.success() && panic.is_empty(),
-            "seed {seed} fails: {said}{panic}\nreplay it with: make sim-replay SEED={seed}"
+            "seed {seed} fails: {said}{panic} ({})\nreplay it with: make sim-replay SEED={seed}",
+            output.status
         );
         Ok(said)
     };

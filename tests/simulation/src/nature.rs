@@ -10,6 +10,8 @@ use crate::host;
 
 const START_OF_2030_MS: i64 = 1_893_456_000_000;
 
+const STUCK_SECONDS: u32 = 30;
+
 static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
 static NOW_MS: AtomicU64 = AtomicU64::new(0);
 static ENTROPY: AtomicU64 = AtomicU64::new(0);
@@ -17,6 +19,7 @@ static ENTROPY: AtomicU64 = AtomicU64::new(0);
 pub fn begin(seed: u64) {
     ENTROPY.store(seed.wrapping_mul(0xd134_2543_de82_ef95), Relaxed);
     HAS_BEGUN.store(true, Relaxed);
+    advance(0);
 }
 
 /// True time since the beginning, which no host knows.
@@ -25,6 +28,9 @@ pub fn now_ms() -> u64 {
 }
 
 pub fn advance(ms: u64) {
+    // A task that never waits would keep its host's clock still for ever. The signal ends the run.
+    // SAFETY: it touches no memory.
+    unsafe { libc::alarm(STUCK_SECONDS) };
     NOW_MS.fetch_add(ms, Relaxed);
 }
 
