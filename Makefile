@@ -1,12 +1,12 @@
 # `make run` and `make test` need only Rust. CONTRIBUTING.md says what the other targets need.
 
-.PHONY: test-faults deb test-install build run test lint test-watch test-scenarios test-compat test-mpi test-ecosystem test-cgroup
-.PHONY: sim sim-replay
+.PHONY: build run test lint deb sim sim-replay bench
+.PHONY: test-scenarios test-compat test-mpi test-ecosystem test-cgroup test-watch test-faults test-install
 
 SEEDS = 1000
 
 build:
-	cargo build --release --locked --workspace
+	cargo build --release --locked --package rota
 
 run: build
 	target/release/rota local --config examples/rota.toml -- examples/failover
@@ -20,11 +20,15 @@ lint:
 	.ci/lint-scripts
 	.ci/check-dependencies
 
-sim: build
-	target/release/rota-simulation run $(SEEDS)
+sim:
+	cargo run --release --locked --package rota-simulation -- run $(SEEDS)
 
-sim-replay: build
-	target/release/rota-simulation replay $(SEED)
+sim-replay:
+	cargo run --release --locked --package rota-simulation -- replay $(SEED)
+
+bench:
+	cargo build --release --locked --package rota --package rota-bench
+	tests/bench/run $(ONLY)
 
 test-watch: build
 	tests/watch/run

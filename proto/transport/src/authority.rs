@@ -37,7 +37,7 @@ impl Authority {
         params.distinguished_name.push(DnType::CommonName, format!("rota {cluster_id}"));
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let key = KeyPair::generate()?;
+        let key = crate::tls::new_key()?;
         let certificate = params.self_signed(&key)?.pem();
         Ok(Self { certificate, issuer: Issuer::new(params, key), cluster: ClusterFile { cluster_id, controllers } })
     }
@@ -74,7 +74,7 @@ impl Authority {
 
     /// With a new key. The certificate has the default lifetime, until the host first meets the cluster.
     pub fn issue(&self, host: &Host) -> Result<Credentials, SetupError> {
-        let (key, lifetime) = (KeyPair::generate()?, Settings::default().in_force().certificate_lifetime_seconds);
+        let (key, lifetime) = (crate::tls::new_key()?, Settings::default().in_force().certificate_lifetime_seconds);
         let certificate = self.certify(host, &key.subject_public_key_info(), now_ms() + lifetime * 1000)?;
         let keys = Keys { ca: self.certificate.clone(), authority_key: self.key_for(host), key: key.serialize_pem() };
         Credentials::new(keys, certificate, self.cluster.clone(), None)

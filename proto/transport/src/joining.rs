@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use prost::Message;
-use rcgen::{KeyPair, PublicKeyData};
+use rcgen::PublicKeyData;
 use rota_proto::hosts_client::HostsClient;
 use rota_proto::{Controller, HostId, JoinRequest};
 
@@ -32,7 +32,7 @@ impl Invitation {
     /// `address` is for a controller, which is listed at it from the start.
     pub async fn accept(&self, name: &str, address: Option<String>) -> Result<Credentials, SetupError> {
         address.as_deref().map(uri).transpose()?;
-        let (key, client) = (KeyPair::generate()?, Client::with_token(&self.token)?);
+        let (key, client) = (crate::tls::new_key()?, Client::with_token(&self.token)?);
         let request = JoinRequest {
             host: Some(HostId { name: name.into(), is_controller: self.is_for_controllers }),
             token: self.token.to_string(),

@@ -17,6 +17,11 @@ use crate::host::Certificate;
 
 const HTTP2: &[u8] = b"h2";
 
+/// P-256, which every browser and gRPC library takes. With P-384, a handshake costs over ten times as much.
+pub(crate) fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 /// A certificate with its key.
 #[derive(Clone, Debug)]
 pub struct Identity {

@@ -153,7 +153,10 @@ impl Faults {
                 let replacement = rota_proto::Replacement { old: member.name().into(), new: Some(controller(member)) };
                 self.administer(world, Action::Replace(replacement), None);
             }
-            Removal => self.administer(world, Action::Remove(member.name().into()), Some(member)),
+            Removal => {
+                world.leaving.set(Some(member));
+                self.administer(world, Action::Remove(member.name().into()), Some(member));
+            }
         }
         Ok(())
     }

@@ -35,6 +35,9 @@ pub struct World {
     pub down_until: BTreeMap<Host, u64>,
     /// A frozen host's clocks stand still too, as a paused virtual machine's do.
     pub frozen_until: BTreeMap<Host, u64>,
+    /// The controller that is being removed, and so may exit.
+    pub leaving: Rc<Cell<Option<Host>>>,
+    authority: Authority,
     processes: BTreeMap<Host, Process>,
     checker: Rc<Checker>,
     dir: PathBuf,
@@ -90,20 +93,20 @@ pub fn controller(host: Host) -> Controller {
     Controller { name: host.name().into(), address: format!("{}:7410", host.name()) }
 }
 
+/// Each certificate counts as having joined after every removal so far, whatever the leaders' clocks said.
+fn certify(authority: &Authority, host: Host, grants: &[Grant]) -> Result<Credentials> {
+    let joined_ms = u64::MAX / 2 + now_ms();
+    Ok(authority
+        .issue(&rota_transport::Host { joined_ms, ..rota_transport::Host::new(host.name(), grants.to_vec()) })?)
+}
+
 impl World {
     fn found(dir: &Path) -> Result<Self> {
         let (controllers, config) = (CONTROLLERS[..pick(&[3, 3, 3, 5])].to_vec(), config());
         let authority = Authority::generate(controllers.iter().copied().map(controller).collect())?;
         let mut credentials = BTreeMap::new();
-        let mut issue = |host: Host, grants: &[Grant]| {
-            // A removed controller comes back with the same certificate, which no removal must void.
-            authority
-                .issue(&rota_transport::Host {
-                    joined_ms: u64::MAX / 2,
-                    ..rota_transport::Host::new(host.name(), grants.to_vec())
-                })
-                .map(|it| drop(credentials.insert(host, it)))
-        };
+        let mut issue =
+            |host, grants: &[Grant]| certify(&authority, host, grants).map(|it| drop(credentials.insert(host, it)));
         issue(USERS, &[Grant::Login, Grant::Root, Grant::Admin])?;
         NODES.into_iter().try_for_each(|node| issue(node, &[Grant::Node]))?;
         for &host in &controllers {
@@ -119,6 +122,8 @@ impl World {
             down_until: controllers.iter().chain(&NODES).map(|&host| (host, 0)).collect(),
             frozen_until: BTreeMap::new(),
             processes: [(USERS, Process::on(USERS))].into(),
+            leaving: Rc::default(),
+            authority,
             controllers,
             credentials,
             checker: Rc::default(),
@@ -137,10 +142,12 @@ impl World {
         self.down_until.insert(host, now_ms() + for_ms);
     }
 
-    /// The controller comes back with a new, empty disk.
+    /// The controller comes back with a new certificate, and a new and empty disk.
     pub fn wipe(&mut self, host: Host) -> Result<()> {
         self.crash(host, within(0..500));
+        self.leaving.set(None);
         self.disks.insert(host, Arc::default());
+        self.credentials.insert(host, certify(&self.authority, host, &[Grant::Controller])?);
         std::fs::remove_dir_all(self.dir.join(host.name()))?;
         rota_controller::prepare_to_join(&self.dir.join(host.name()), self.credentials[&host].cluster_id())
     }
@@ -178,8 +185,12 @@ impl World {
             async move { rota_controller::run_on(disk, &dir, credentials, connections, std::future::pending()).await }
                 .boxed_local()
         };
+        let leaving = self.leaving.clone();
         process.spawn(async move {
-            checker.fail(format!("{host:?} exits: {:#?}", daemon.await.map_err(|it| it.to_string())))
+            let cause = daemon.await.err().map(|error| format!("{error:#}")).unwrap_or_default();
+            if leaving.get() != Some(host) || !cause.contains("has been removed") {
+                checker.fail(format!("{host:?} exits: {cause}"));
+            }
         });
         self.processes.insert(host, process);
     }
