@@ -65,7 +65,19 @@ impl Controllers {
         Choice { position, name: controller.name, channel, for_stream }
     }
 
-    pub fn position_of(&self, name: &str) -> Option<usize> {
+    /// The position of a leader that another controller has named. It may have joined while this agent was away.
+    pub fn follow_referral(&self, referral: &str) -> Option<usize> {
+        let (name, address) = referral.split_once('=')?;
+        let leader = Controller { name: name.into(), address: address.into() };
+        let mut all: Vec<_> =
+            self.known.read().unwrap_or_else(PoisonError::into_inner).iter().map(|it| it.0.clone()).collect();
+        all.iter().position(|known| *known == leader).or_else(|| {
+            all.push(leader);
+            self.connect(&all).ok().map(|()| all.len() - 1)
+        })
+    }
+
+    fn position_of(&self, name: &str) -> Option<usize> {
         self.known.read().unwrap_or_else(PoisonError::into_inner).iter().position(|(it, _)| it.name == name)
     }
 

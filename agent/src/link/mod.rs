@@ -54,7 +54,7 @@ pub async fn keep(
             warn!(controller = controller.name, cause = status.message(), "the leader cannot be reached");
         }
         let leader =
-            status.metadata().get(LEADER_METADATA).and_then(|name| controllers.position_of(name.to_str().ok()?));
+            status.metadata().get(LEADER_METADATA).and_then(|it| controllers.follow_referral(it.to_str().ok()?));
         debug!(controller = controller.name, cause = status.message(), "trying another controller");
         // Two referrals in a row may be a circle, or lead to a leader that has died.
         was_referred = leader.is_some() && !was_referred;

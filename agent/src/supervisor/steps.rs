@@ -73,7 +73,7 @@ impl Steps {
             entry.assigned = true;
             stop.inspect(|why| entry.stop(why));
         }
-        // An ended step is no longer assigned, while its shepherd may still have output to deliver.
+        // An ended step is not assigned, while its shepherd may still have output to deliver.
         let given_up = self.by_id.values_mut().filter(|entry| !entry.assigned && entry.ended.is_none());
         given_up.for_each(|entry| entry.stop("cancelled"));
         self.by_id.retain(|_, entry| entry.assigned || entry.shepherd.is_some());

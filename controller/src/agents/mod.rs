@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rota_proto::agents_server::{Agents, AgentsServer};
-use rota_proto::{AgentMessage, Order};
+use rota_proto::{AgentMessage, Controller, Order};
 use rota_transport::{Authority, Certificate, LEADER_METADATA, MAX_MESSAGE_BYTES};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
@@ -49,8 +49,10 @@ impl Service {
         };
         timeout(ELECTION_PATIENCE, settled).await.ok().flatten().ok_or_else(|| {
             let mut status = Status::unavailable("this controller does not lead");
-            if let Some(name) = self.consensus.leader().and_then(|leader| leader.controller.name.parse().ok()) {
-                status.metadata_mut().insert(LEADER_METADATA, name);
+            if let Some(Controller { name, address }) = self.consensus.leader().map(|leader| leader.controller)
+                && let Ok(referral) = format!("{name}={address}").parse()
+            {
+                status.metadata_mut().insert(LEADER_METADATA, referral);
             }
             status
         })

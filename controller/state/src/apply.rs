@@ -11,7 +11,7 @@ use crate::{Event, JobId, State};
 /// about one job.
 const WORK_PER_ENTRY: usize = 16;
 const WORK_PER_SWEEP: usize = 1024;
-/// The steady clock takes no longer stride, so a jump of the leader's clock expires nothing early.
+/// The steady clock takes no greater stride, so a jump of the leader's clock expires nothing early.
 const LONGEST_STRIDE_MS: u64 = 10_000;
 
 /// The feature level that brought an action.

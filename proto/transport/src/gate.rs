@@ -1,4 +1,4 @@
-//! Lets a call in only while its certificate or token counts. A stream is ended once that is no longer so.
+//! Lets a call in only while its certificate or token counts. A stream is ended once it stops counting.
 
 use std::convert::Infallible;
 use std::pin::Pin;

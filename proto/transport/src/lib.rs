@@ -31,5 +31,5 @@ pub use token::Token;
 /// The largest message that anyone sends or accepts.
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
 
-/// The metadata in which a controller that does not lead names the one that does.
+/// The metadata in which a controller that does not lead names the one that does, as `NAME=HOST:PORT`.
 pub const LEADER_METADATA: &str = "rota-leader";

@@ -93,6 +93,16 @@ fn a_running_leader_is_replaced_by_a_namesake_and_then_stops() {
 }
 
 #[test]
+fn an_agent_finds_a_leader_that_joined_while_it_was_away() {
+    let cluster = three_controllers("");
+    cluster.kill("n1");
+    let new = newcomer(&cluster, "c4");
+    cluster.run(format!("rota cluster add {} && rota cluster transfer c4", new.named));
+    cluster.revive("n1");
+    cluster.run("sbatch --wait -w n1 --wrap true");
+}
+
+#[test]
 fn a_change_that_would_lose_the_quorum_is_refused() {
     let cluster = three_controllers("");
     let down = cluster.kill(&with_role(&cluster, "follower"));
