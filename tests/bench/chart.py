@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 LEFT, WIDTH, ROW = 290, 440, 42
-TICKS = (1, 2, 5, 10, 20, 50, 100, 200)
+TICKS = (0.5, 1, 2, 5, 10, 20, 50)
 
 
 class Row(NamedTuple):
@@ -26,7 +26,7 @@ class Row(NamedTuple):
 
 
 def x_of(ratio: float) -> float:
-    return round(LEFT + WIDTH * math.log(ratio) / math.log(TICKS[-1]), 1)
+    return round(LEFT + WIDTH * math.log(ratio / TICKS[0]) / math.log(TICKS[-1] / TICKS[0]), 1)
 
 
 def draw(rows: list[Row]) -> str:
@@ -43,7 +43,7 @@ def draw(rows: list[Row]) -> str:
         parts += [
             f'<text x="10" y="{y + 12}" font-weight="bold">{row.title}</text>',
             f'<text x="10" y="{y + 28}" fill="#666">{row.figures()}</text>',
-            f'<path d="M{LEFT} {y + 15}H{end}" stroke="#2f6fb3" stroke-width="18"/>',
+            f'<path d="M{x_of(1)} {y + 15}H{end}" stroke="#2f6fb3" stroke-width="18"/>',
             f'<path d="M{mark} {y + 2}v26" stroke="#222" stroke-width="2"/>',
             f'<text x="{max(end, mark) + 6}" y="{y + 20}">{row.ratio:.1f}x</text>',
         ]

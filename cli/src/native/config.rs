@@ -74,8 +74,8 @@ impl Command {
                 let Imported { config, unused_keys } = import(&file)?;
                 let (text, keys) =
                     (to_toml(&config), unused_keys.iter().map(|key| format!("#   {}\n", printable(key))));
-                let heading =
-                    (!unused_keys.is_empty()).then(|| "# Left out, since rota has no use for them:\n".to_owned());
+                let heading = (!unused_keys.is_empty())
+                    .then(|| "# Left out. What they set or restrict does not hold in rota:\n".to_owned());
                 let as_json = json!({ "config": toml::from_str::<serde_json::Value>(&text)?, "left_out": unused_keys });
                 output.done(heading.into_iter().chain(keys).collect::<String>() + text.trim_end(), as_json)
             }

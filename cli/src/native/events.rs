@@ -23,7 +23,7 @@ pub struct Events {
     /// Only what these users did, and what happened to their jobs
     #[arg(short, long, value_delimiter = ',')]
     user: Vec<String>,
-    /// Only these kinds, such as job_ended, or all of job, node, config, reservation, token or controller
+    /// Only these kinds, such as job_ended, or all of job, node, config, reservation, token, host or controller
     #[arg(short, long, value_delimiter = ',')]
     kind: Vec<String>,
     /// Only those on these nodes, such as n[1-4]

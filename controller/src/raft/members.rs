@@ -55,7 +55,8 @@ impl Consensus {
     pub fn members(&self) -> Vec<Controller> {
         let mut controllers: Vec<_> = self.membership().into_iter().map(|member| member.controller).collect();
         controllers.dedup();
-        controllers
+        // Raft names none in its first moments.
+        if controllers.is_empty() { self.peers.credentials.controllers() } else { controllers }
     }
 
     pub fn voters(&self) -> Vec<Controller> {

@@ -77,6 +77,12 @@ fn a_cluster_is_founded_once_and_a_refusal_leaves_nothing() {
 }
 
 #[test]
+fn the_doctor_tells_of_drained_nodes_and_of_what_it_could_not_check() {
+    let said = crate::harness::Cluster::start(ONE_NODE).run("rota drain n1; rota doctor");
+    assert!(said.contains("no job starts on n1") && said.contains("are not checked"), "{said}");
+}
+
+#[test]
 fn the_doctor_names_each_fault_with_its_remedy() {
     let cluster = Options::slurm_conf(TWO_NODES).controllers(3).start();
     let findings = || cluster.try_run("rota doctor --dir $ROTA_LOCAL_DIR/n1");

@@ -1,4 +1,4 @@
-//! `rota.toml`: its tables and keys, and their way to and from a `Config`.
+//! `rota.toml`: its way to and from a `Config`.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,8 @@ use rota_proto::{
     Config, Entitlement, NodeGroup, ParallelEnvironment, Partition, PartitionState, Qsub, Settings, SiteResource,
     SlotRule,
 };
-use serde::{Deserialize, Serialize};
 
+use super::keys::*;
 use super::values::*;
 use super::{DEFAULT_NAME, parse_toml, require_content};
 
@@ -28,97 +28,6 @@ pub fn from_toml(file: &[u8]) -> Result<Config> {
 
 pub fn to_toml(config: &Config) -> String {
     toml::to_string(&File::from(config.clone())).expect("every key is text, and every value has a TOML form")
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct File {
-    name: Option<String>,
-    administrators: Option<Vec<String>>,
-    default_memory: Option<DefaultMemory>,
-    nodes: Option<Vec<NodesTable>>,
-    partitions: Option<Vec<PartitionTable>>,
-    #[serde(alias = "licenses")]
-    licences: Option<BTreeMap<String, u64>>,
-    users: Option<BTreeMap<String, EntitlementTable>>,
-    accounts: Option<BTreeMap<String, EntitlementTable>>,
-    settings: Option<SettingsTable>,
-    qsub: Option<QsubTable>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct NodesTable {
-    names: Hosts,
-    cpus: Option<u32>,
-    memory: Option<Size>,
-    features: Option<Vec<String>>,
-    gpus: Option<Gpus>,
-    counters: Option<BTreeMap<String, u64>>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct PartitionTable {
-    name: String,
-    nodes: Hosts,
-    default: Option<bool>,
-    state: Option<StateWord>,
-    default_time: Option<TimeLimit>,
-    max_time: Option<TimeLimit>,
-    max_nodes: Option<u32>,
-    default_memory: Option<DefaultMemory>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct EntitlementTable {
-    shares: Option<u32>,
-    max_jobs: Option<u64>,
-    max_cpus: Option<u64>,
-    max_gpus: Option<u64>,
-    members: Option<Vec<String>>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct SettingsTable {
-    node_timeout: Option<Time>,
-    kill_wait: Option<Time>,
-    history: Option<Time>,
-    fair_share_half_life: Option<Time>,
-    backfill_reservations: Option<u64>,
-    max_jobs: Option<u64>,
-    max_array_tasks: Option<u64>,
-    max_script: Option<Size>,
-    max_processes: Option<u64>,
-    snapshot_entries: Option<u64>,
-    certificate_lifetime: Option<Time>,
-    keep_unsatisfiable_jobs: Option<bool>,
-    mail_program: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct QsubTable {
-    dialect: Option<DialectWord>,
-    environments: Option<BTreeMap<String, EnvironmentTable>>,
-    resources: Option<BTreeMap<String, ResourceTable>>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct EnvironmentTable {
-    rule: RuleWord,
-    slots_per_host: Option<u32>,
-    scopes: Option<BTreeMap<String, ScopeWord>>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct ResourceTable {
-    means: Option<String>,
-    scope: Option<ScopeWord>,
 }
 
 /// Leaves a default out of the file.

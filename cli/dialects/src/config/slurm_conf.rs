@@ -55,7 +55,7 @@ impl Importer {
                 Some((word, path)) if word.eq_ignore_ascii_case("include") => {
                     self.includes += 1;
                     ensure!(self.includes <= MAX_INCLUDES, "more than {MAX_INCLUDES} files are included");
-                    let path = path.trim().trim_matches('"');
+                    let path = &path.trim().trim_matches('"').replace("%c", &self.config.name);
                     let result = include(path).and_then(|file| self.read(&file, include));
                     // A loop of includes would name each of its rounds.
                     if self.includes > MAX_INCLUDES {

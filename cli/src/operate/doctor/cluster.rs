@@ -35,7 +35,13 @@ pub async fn check(findings: &mut Findings) -> Result<()> {
     let nodes = client.call(|mut stub| async move { stub.list_nodes(ListNodesRequest { stale: true }).await });
     let (up, down): (Vec<_>, Vec<_>) =
         nodes.await?.into_inner().nodes.into_iter().partition(|it| it.liveness() == Liveness::Up);
-    if down.is_empty() {
+    let drained = names(up.iter().filter(|node| node.drain.is_some()));
+    if !drained.is_empty() {
+        findings.warning("nodes", format!("no job starts on {drained}"), "`rota nodes` says why; then `rota resume`");
+    }
+    if up.is_empty() && down.is_empty() {
+        findings.fault("nodes", "the configuration has none".into(), "add them, and run `rota config apply`");
+    } else if down.is_empty() {
         findings.ok("nodes", format!("{} up", counted(up.len(), "node")));
     } else {
         findings.fault("nodes", format!("no agent attends on {}", names(&down)), "run `rota doctor` there as root");

@@ -63,6 +63,10 @@ impl Doctor {
             self.dirs.extend([CONTROLLER_DIR, AGENT_DIR].into_iter().filter(is_in_use).map(PathBuf::from));
         }
         let mut findings = Findings::default();
+        if self.dirs.is_empty() {
+            let text = "no daemon's folder can be read, so the certificate, clock and disk are not checked";
+            findings.warning("host", text.into(), "run this as root, or name the folder with --dir");
+        }
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
             for dir in &self.dirs {
                 host::check(dir, &mut findings).await;
