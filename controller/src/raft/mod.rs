@@ -78,6 +78,8 @@ pub struct Consensus {
     peers: Arc<Peers>,
     snapshots: Arc<Snapshots>,
     leader: watch::Sender<Option<Leader>>,
+    /// When a leader last sent entries or a heartbeat.
+    heard: watch::Sender<Option<tokio::time::Instant>>,
     record: Arc<Record>,
     changing_members: Mutex<()>,
     reads: mpsc::Sender<quorum::Read>,
@@ -122,6 +124,7 @@ impl Consensus {
             record,
             changing_members: Mutex::default(),
             leader: watch::Sender::default(),
+            heard: watch::Sender::default(),
             reads,
         });
         let this = consensus.clone();
@@ -196,7 +199,9 @@ impl Consensus {
             if let Err(fatal) = health {
                 return anyhow!("Raft has stopped: {fatal}");
             }
-            let leader = leader.filter(|_| !self.peers.feigns_death());
+            // A follower whose pre-votes find no majority would name its dead leader for ever.
+            let is_heard = self.heard.borrow().is_some_and(|at| at.elapsed() < QUORUM_SILENCE);
+            let leader = leader.filter(|it| (it.is_this_controller || is_heard) && !self.peers.feigns_death());
             let is_settled = leader.is_some();
             self.leader.send_if_modified(|known| {
                 let is_new = *known != leader;

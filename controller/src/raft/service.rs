@@ -51,6 +51,8 @@ impl Peers for Service {
 
     async fn append(&self, request: Request<Streaming<AppendRequest>>) -> Answer<Self::AppendStream> {
         let requests = self.admit(request)?.scan((), |(), request| future::ready(request.ok().map(Wire::from_wire)));
+        let heard = self.0.heard.clone();
+        let requests = requests.inspect(move |_| _ = heard.send_replace(Some(tokio::time::Instant::now())));
         let replies = self.0.raft.stream_append(requests);
         Ok(Response::new(replies.map(|reply| reply.map(Wire::to_wire).map_err(stopped)).boxed()))
     }

@@ -56,9 +56,10 @@ fn every_controller_counts_the_same_jobs_and_is_ready_only_with_a_quorum() {
 
     let key = key(&cluster, "");
     eventually(|| get(&addresses[2], "/data/cluster", &key).0, 200);
-    cluster.run("rota local kill c1; rota local kill c2");
+    cluster.run("rota cluster transfer c1; rota local kill c2; rota local kill c1");
     eventually(|| get(&addresses[2], "/readyz", ""), (503, "there is no quorum\n".to_owned()));
     assert_eq!(get(&addresses[2], "/healthz", "").0, 200);
+    assert!(get(&addresses[2], "/metrics", "").1.contains("rota_has_leader 0\n"));
     assert!(get(&addresses[2], "/data/cluster", &key).1.contains(r#""stale":true"#));
     eventually(|| get(&addresses[2], "/metrics", "").1.contains("rota_member_up{member=\"c1\"} 0\n"), true);
 }
