@@ -93,14 +93,8 @@ impl Cluster {
             with_steps,
             stale: self.stale,
         };
-        Ok(self.block_on(self.client.call(|mut stub| async move {
-            let mut stream = stub.list_jobs(request.clone()).await?.into_inner();
-            let mut jobs = Vec::new();
-            while let Some(list) = stream.message().await? {
-                jobs.extend(list.jobs);
-            }
-            Ok(jobs)
-        }))?)
+        let lists = self.client.collect(|mut stub| async move { stub.list_jobs(request.clone()).await });
+        Ok(self.block_on(lists)?.into_iter().flat_map(|list| list.jobs).collect())
     }
 
     /// Returns when all the jobs have ended, with the outcome of each.

@@ -91,8 +91,5 @@ fn absolute(path: &Path) -> PathBuf {
 
 /// Replaces this process. The program is looked up in the `PATH` of `environment`.
 pub fn execute(program: &OsStr, arguments: &[OsString], environment: &Environment) -> io::Error {
-    match super::reset_signals() {
-        Ok(()) => Command::new(program).args(arguments).env_clear().envs(environment.iter()).exec(),
-        Err(error) => error,
-    }
+    Command::new(program).args(arguments).env_clear().envs(environment.iter()).exec()
 }

@@ -16,7 +16,7 @@ use crate::cluster_file::ClusterFile;
 use crate::files::{self, PUBLIC, SECRET, SetupError};
 use crate::host::{Certificate, Grant, Host};
 use crate::listening::{self, Connections};
-use crate::network::{self, Io};
+use crate::network::{self, Io, Patience};
 use crate::tls::{self, CurrentIdentity, Identity};
 
 pub(crate) const CA_FILE: &str = "ca.pem";
@@ -142,17 +142,19 @@ impl Credentials {
 
     /// Connects on first use, and again after a failure. The peer must prove to be that controller.
     pub fn controller_channel(&self, controller: &Controller) -> Result<Channel, SetupError> {
-        network::channel(self.0.connector.clone(), &controller.name, Grant::Controller, &controller.address)
+        let patience = if self.host().has(Grant::Controller) { Patience::Member } else { Patience::Client };
+        network::channel(self.0.connector.clone(), &controller.name, Grant::Controller, &controller.address, patience)
     }
 
     /// For an agent's stream, which has heartbeats of its own. Thousands of agents must not ping a leader too.
     pub fn stream_channel(&self, controller: &Controller) -> Result<Channel, SetupError> {
-        network::connect(self.0.connector.clone(), &controller.name, Grant::Controller, &controller.address, false)
+        let Controller { name, address } = controller;
+ network::channel(self.0.connector.clone(), name, Grant::Controller, address, Patience::Long)
     }
 
     /// Connects on first use, and again after a failure. The peer must prove to be that node.
     pub fn node_channel(&self, name: &str, address: &str) -> Result<Channel, SetupError> {
-        network::channel(self.0.connector.clone(), name, Grant::Node, address)
+        network::channel(self.0.connector.clone(), name, Grant::Node, address, Patience::Long)
     }
 
     fn cluster_file(&self, controllers: Vec<Controller>) -> ClusterFile {

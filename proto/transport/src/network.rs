@@ -17,15 +17,32 @@ use tonic::transport::{Channel, Endpoint, Uri};
 use crate::files::SetupError;
 use crate::host::{Grant, server_name};
 
-/// A connection with calls in flight is pinged after this much silence.
-const PING_AFTER: Duration = Duration::from_millis(300);
-/// Another controller can take the call, so one that does not answer is left quickly.
-const CONTROLLER_PATIENCE: Duration = Duration::from_secs(1);
-/// Nobody can stand in for a node, and a server only cleans up by hanging up.
 pub(crate) const LONG_PATIENCE: Duration = Duration::from_secs(20);
 /// Calls share a connection. Its window is so far above a call's that stalled ones hold up no other.
 pub(crate) const CALL_WINDOW_BYTES: u32 = 1 << 20;
 pub(crate) const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
+
+/// How soon a peer that does not answer is left.
+#[derive(Clone, Copy)]
+pub(crate) enum Patience {
+    /// A client leaves a frozen controller in the time that the others take to elect another.
+    Client,
+    /// Between controllers, where a broken connection can cost a snapshot's transfer.
+    Member,
+    /// Nobody can stand in for a node, and a server only cleans up by hanging up.
+    Long,
+}
+
+impl Patience {
+    /// The silence before a ping, the wait for its answer, and the wait for a connection.
+    fn times(self) -> [Duration; 3] {
+        match self {
+            Self::Client => [200, 400, 1000].map(Duration::from_millis),
+            Self::Member => [300, 1000, 1000].map(Duration::from_millis),
+            Self::Long => [LONG_PATIENCE; 3],
+        }
+    }
+}
 
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -56,19 +73,14 @@ pub(crate) fn uri(address: &str) -> Result<Uri, SetupError> {
         .ok_or_else(|| SetupError::Invalid(format!("{address:?} is not an address; write HOST:PORT")))
 }
 
-pub(crate) fn channel(tls: TlsConnector, host: &str, grant: Grant, address: &str) -> Result<Channel, SetupError> {
-    connect(tls, host, grant, address, grant == Grant::Controller)
-}
-
-pub(crate) fn connect(
+pub(crate) fn channel(
     tls: TlsConnector,
     host: &str,
     grant: Grant,
     address: &str,
-    is_impatient: bool,
+    patience: Patience,
 ) -> Result<Channel, SetupError> {
-    let (ping_after, patience) =
-        if is_impatient { (PING_AFTER, CONTROLLER_PATIENCE) } else { (LONG_PATIENCE, LONG_PATIENCE) };
+    let [ping_after, ping_patience, patience] = patience.times();
     let name =
         ServerName::try_from(server_name(host, grant)).map_err(|error| SetupError::Invalid(error.to_string()))?;
     let slow_handshakes = Arc::new(AtomicU32::new(0));
@@ -85,7 +97,7 @@ pub(crate) fn connect(
     });
     Ok(Endpoint::from(uri(address)?)
         .http2_keep_alive_interval(ping_after)
-        .keep_alive_timeout(patience)
+        .keep_alive_timeout(ping_patience)
         .initial_stream_window_size(CALL_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .connect_with_connector_lazy(connect))

@@ -35,7 +35,9 @@ pub struct CurrentIdentity(RwLock<Identity>);
 
 #[allow(deprecated, reason = "it lacks post-quantum key exchange, but the other provider needs a second library in C")]
 fn provider() -> CryptoProvider {
-    ring::default_provider()
+    // The default puts P-384 first, whose exchange costs many times as much.
+    let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1, ring::kx_group::SECP384R1];
+    CryptoProvider { kx_groups, ..ring::default_provider() }
 }
 
 fn unreadable(what: &str) -> SetupError {

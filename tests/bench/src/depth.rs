@@ -55,11 +55,12 @@ async fn rebuild_a_follower(client: &Client) -> Result<()> {
     let members = status(client).await?.members;
     let Member { name, address, .. } = members.iter().find(|it| it.role() == Role::Follower).expect("there are three");
     run(&format!("rota local kill {name}")).await?;
-    let data = folder_of(name)?.join("data");
-    std::fs::remove_dir_all(&data)?;
-    rota_controller::prepare_to_join(&data, &status(client).await?.cluster_id)?;
+    let folder = folder_of(name)?;
+    std::fs::remove_dir_all(&folder)?;
+    let token = run(&format!("rota host invite {name} --grant=controller")).await?;
+    run(&format!("rota host join {token} --dir={} --address={address}", folder.display())).await?;
     run(&format!("rota local start {name}")).await?;
-    run(&format!("rota cluster replace {name} {name}={address}")).await?;
+    run(&format!("rota cluster replace {name}")).await?;
     await_replicas(client).await
 }
 

@@ -118,9 +118,7 @@ async fn start_agents(client: &Client, nodes: usize, tally: &Rc<Tally>) -> Resul
 pub async fn measure(nodes: usize) -> Result<Value> {
     rota_agent::process::limits::allow_many_files()?;
     let (client, tally) = (Client::from_env()?, Rc::new(Tally::default()));
-    let await_welcomes = async || {
-        until("the agents", async || Ok(tally.welcomes.get() >= nodes)).await.inspect(|()| tally.welcomes.set(0))
-    };
+    let await_welcomes = async || until("the agents", async || Ok(tally.welcomes.get() >= nodes)).await;
     start_agents(&client, nodes, &tally).await?;
     let connect_ms = ms_of(await_welcomes()).await?;
 
@@ -138,9 +136,12 @@ pub async fn measure(nodes: usize) -> Result<Value> {
         async { tokio::try_join!(fill(&client, 0..PLACEMENTS, |_| job_on(1)), tally.await_starts(PLACEMENTS)) };
     let placements_per_s = PLACEMENTS as f64 * 1000.0 / ms_of(narrow).await?;
 
+    tally.welcomes.set(0);
     let reconnect_ms = ms_of(async { run("rota local kill leader").await.and(await_welcomes().await) }).await?;
     let not_up = count_nodes(&client, |node| node.liveness() != Liveness::Up).await?;
     ensure!(not_up == 0, "{not_up} nodes are not up after the failover");
+    let silences = run("rota events --kind node_silent,node_lost --json").await?.matches("\"kind\"").count();
+    ensure!(silences == 0, "{silences} times, a node was taken for silent");
     require_queued(PLACEMENTS).await?;
     Ok(json!({
         "connect_ms": connect_ms,

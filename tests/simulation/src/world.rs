@@ -23,7 +23,8 @@ use crate::network;
 use crate::users::Users;
 
 const TICK_MS: u64 = 5;
-const FAULTS_MS: u64 = 10_000;
+/// Many short runs try more mixes of faults than a few long ones.
+const FAULTS_MS: [u64; 4] = [2000, 3000, 5000, 10_000];
 const DEADLINE_MS: u64 = 150_000;
 
 pub struct World {
@@ -49,7 +50,7 @@ pub fn play(dir: &Path) -> Result<String> {
     let (login, checker) = (world.credentials[&USERS].clone(), world.checker.clone());
     let users = world.finish(world.spawn(async move { Users::sign_in(&login, checker).await }))??;
 
-    let (mut faults, until_ms) = (Faults::new(users.clone()), now_ms() + FAULTS_MS);
+    let (mut faults, until_ms) = (Faults::new(users.clone()), now_ms() + pick(&FAULTS_MS));
     let busy = Rc::new(Cell::new(3));
     for user in 0..busy.get() {
         let (work, busy, checker) = (users.clone().work(user, until_ms), busy.clone(), world.checker.clone());

@@ -13,12 +13,13 @@ use rota_proto::rota_client::RotaClient;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::{Interceptor, interceptor::InterceptedService};
 use tonic::transport::Channel;
-use tonic::{Request, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 pub use self::retry::{CallError, UNREACHED, is_transient};
 use self::retry::{Outage, WARN_AFTER};
 pub use self::watch::Watch;
 use crate::caller::AUTHORIZATION;
+use crate::network::Patience;
 use crate::{Grant, MAX_MESSAGE_BYTES, SetupError, Token, network, socket, tls};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -74,7 +75,7 @@ impl Client {
     pub fn with_token(token: &Token) -> Result<Self, SetupError> {
         let tls = tls::connector(&token.ca, None)?;
         let channels = (token.controllers.iter())
-            .map(|controller| network::channel(tls.clone(), &controller.name, Grant::Controller, &controller.address))
+            .map(|it| network::channel(tls.clone(), &it.name, Grant::Controller, &it.address, Patience::Client))
             .collect::<Result<_, _>>()?;
         Ok(Self::new(channels, Bearer(format!("Bearer {}", token.secret_alone()).parse().ok()), None))
     }
@@ -93,8 +94,6 @@ impl Client {
     }
 
     /// Runs `attempt` until the cluster answers it, or the timeout has passed.
-    ///
-    /// Read a streamed answer to its end within `attempt`, so that a broken one is asked for again.
     pub async fn call<T, F>(&self, mut attempt: impl FnMut(Stub) -> F) -> Result<T, CallError>
     where
         F: Future<Output = Result<T, Status>>,
@@ -105,6 +104,29 @@ impl Client {
                 Ok(answer) => return Ok(answer),
                 Err(status) => outage.endure(status).await?,
             }
+        }
+    }
+
+    /// Like [`call`](Self::call), for an answer in pieces. It may take any time while they keep coming, and is asked
+    /// for anew if they break off.
+    pub async fn collect<T, F>(&self, mut attempt: impl FnMut(Stub) -> F) -> Result<Vec<T>, CallError>
+    where
+        F: Future<Output = Result<Response<Streaming<T>>, Status>>,
+    {
+        let mut outage = Outage::new(self);
+        loop {
+            let (mut pieces, mut stream) = (Vec::new(), outage.bound(attempt(self.stub())).await?);
+            let status = loop {
+                match &mut stream {
+                    Ok(stream) => match Outage::new(self).bound(stream.get_mut().message()).await? {
+                        Ok(Some(piece)) => pieces.push(piece),
+                        Ok(None) => return Ok(pieces),
+                        Err(status) => break status,
+                    },
+                    Err(status) => break status.clone(),
+                }
+            };
+            outage.endure(status).await?;
         }
     }
 
