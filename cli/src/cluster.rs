@@ -94,7 +94,10 @@ impl Cluster {
             stale: self.stale,
         };
         let lists = self.client.collect(|mut stub| async move { stub.list_jobs(request.clone()).await });
-        Ok(self.block_on(lists)?.into_iter().flat_map(|list| list.jobs).collect())
+        let lists = self.block_on(lists)?;
+        let mut jobs = Vec::with_capacity(lists.iter().map(|list| list.jobs.len()).sum());
+        lists.into_iter().for_each(|list| jobs.extend(list.jobs));
+        Ok(jobs)
     }
 
     /// Returns when all the jobs have ended, with the outcome of each.

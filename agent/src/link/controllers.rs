@@ -10,7 +10,7 @@ use tonic::transport::Channel;
 pub struct Controllers {
     pub(super) credentials: Credentials,
     /// Never empty.
-    known: RwLock<Vec<(Controller, [Channel; 2])>>,
+    known: RwLock<Vec<(Controller, Channel)>>,
     preferred: AtomicUsize,
     removals: RwLock<Vec<Removal>>,
 }
@@ -19,8 +19,8 @@ pub struct Controllers {
 pub struct Choice {
     pub position: usize,
     pub name: String,
+    pub address: String,
     pub channel: Channel,
-    pub for_stream: Channel,
 }
 
 impl Controllers {
@@ -48,10 +48,7 @@ impl Controllers {
         let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
         let connect = |controller: &Controller| match known.iter().find(|(it, _)| it == controller) {
             Some(entry) => Ok(entry.clone()),
-            None => Ok((
-                controller.clone(),
-                [self.credentials.controller_channel(controller)?, self.credentials.stream_channel(controller)?],
-            )),
+            None => Ok((controller.clone(), self.credentials.controller_channel(controller)?)),
         };
         if !controllers.is_empty() {
             *known = controllers.iter().map(connect).collect::<Result<_, SetupError>>()?;
@@ -61,8 +58,8 @@ impl Controllers {
 
     pub fn at(&self, position: usize) -> Choice {
         let known = self.known.read().unwrap_or_else(PoisonError::into_inner);
-        let (controller, [channel, for_stream]) = known[position % known.len()].clone();
-        Choice { position, name: controller.name, channel, for_stream }
+        let (Controller { name, address }, channel) = known[position % known.len()].clone();
+        Choice { position, name, address, channel }
     }
 
     /// The position of a leader that another controller has named. It may have joined while this agent was away.

@@ -4,16 +4,20 @@ mod controllers;
 mod launcher;
 mod roster;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rota_proto::agents_client::AgentsClient;
-use rota_proto::{AgentMessage, Directory, Done, Hello, NodeFacts, Order, Welcome, agent_message::Message, order};
+use rota_proto::{
+    AgentMessage, Controller, Directory, Done, Hello, NodeFacts, Order, Welcome, agent_message::Message, order,
+};
 use rota_transport::{LEADER_METADATA, MAX_MESSAGE_BYTES, is_transient};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
+use tonic::transport::Channel;
 use tracing::{debug, info, warn};
 
 use self::controllers::Choice;
@@ -42,8 +46,8 @@ pub async fn keep(
     let started = launcher.adopt_all()?;
     let boot_id = facts.as_ref().map(|facts| facts.boot_id.clone()).unwrap_or_default();
     let roster = Roster::new(node.into(), boot_id, launcher.term(), &started);
-    let mut link =
-        Link { controllers, facts, roster, launcher, last_heard: Instant::now(), patience: Duration::from_secs(2) };
+    let (last_heard, patience) = (Instant::now(), Duration::from_secs(2));
+    let mut link = Link { controllers, facts, roster, launcher, last_heard, patience, channels: BTreeMap::new() };
 
     let (mut position, mut was_referred, mut complaint) = (0, false, String::new());
     loop {
@@ -56,6 +60,9 @@ pub async fn keep(
         let leader =
             status.metadata().get(LEADER_METADATA).and_then(|it| controllers.follow_referral(it.to_str().ok()?));
         debug!(controller = controller.name, cause = status.message(), "trying another controller");
+        if leader.is_some() {
+            link.channels.retain(|(name, _), _| *name != controller.name);
+        }
         // Two referrals in a row may be a circle, or lead to a leader that has died.
         was_referred = leader.is_some() && !was_referred;
         position = leader.filter(|_| was_referred).unwrap_or(position.wrapping_add(1));
@@ -73,6 +80,9 @@ struct Link<'a, L> {
     launcher: L,
     last_heard: Instant,
     patience: Duration,
+    /// By name and address. They outlast a try, so that a busy controller's handshake is not begun anew, but not the
+    /// search: followers would each hold a connection for every agent.
+    channels: BTreeMap<(String, String), Channel>,
 }
 
 impl<L: Launcher> Link<'_, L> {
@@ -87,13 +97,22 @@ impl<L: Launcher> Link<'_, L> {
         is_new
     }
 
+    fn channel_to(&mut self, Choice { name, address, .. }: &Choice) -> Result<Channel> {
+        let key = (name.clone(), address.clone());
+        if !self.channels.contains_key(&key) {
+            let controller = Controller { name: name.clone(), address: address.clone() };
+            self.channels.insert(key.clone(), self.controllers.credentials.stream_channel(&controller)?);
+        }
+        Ok(self.channels[&key].clone())
+    }
+
     /// Holds one stream for as long as it lasts, and returns why it ended.
     async fn attend(&mut self, controller: &Choice) -> Result<Status> {
         let (outbox, unsent) = mpsc::channel(MAX_UNSENT);
         let send = |message| outbox.try_send(AgentMessage { message: Some(message) }).is_ok();
         let build = Some(rota_proto::Build::of_this_binary());
         send(Message::Hello(Hello { facts: self.facts.clone(), attempts: self.roster.greet(), build }));
-        let mut client = AgentsClient::new(controller.for_stream.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let mut client = AgentsClient::new(self.channel_to(controller)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let open = async {
             let mut orders = client.attend(ReceiverStream::new(unsent)).await?.into_inner();
             Ok((orders.message().await?.ok_or_else(hung_up)?, orders))
@@ -108,6 +127,7 @@ impl<L: Launcher> Link<'_, L> {
         };
 
         let Some(order::Order::Welcome(Welcome { heartbeat_ms, .. })) = welcome.order else { return Ok(hung_up()) };
+        self.channels.retain(|(name, _), _| *name == controller.name);
         let mut heartbeats = interval(Duration::from_millis(heartbeat_ms.max(1)));
         self.patience = heartbeats.period() * MISSED_AT_MOST;
         heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -111,7 +111,7 @@ fn kinds(word: &str) -> Result<Vec<i32>> {
 }
 
 fn cells(event: &Event) -> [String; 6] {
-    let (time, kind) = (local_time(event.time_ms), event.kind().name());
+    let (time, kind) = (local_time(event.time_ms), kind_of(event));
     [time, kind, event.subject(), event.by.clone(), event.owner.clone(), event.remarks()]
 }
 
@@ -127,7 +127,7 @@ fn as_json(event: &Event) -> Value {
     json!({
         "number": event.number,
         "time": json::time(event.time_ms),
-        "kind": event.kind().name(),
+        "kind": kind_of(event),
         "by": stated(&event.by),
         "owner": stated(&event.owner),
         "job": event.job_ids().next(),
@@ -136,4 +136,9 @@ fn as_json(event: &Event) -> Value {
         "nodes": stated(&event.nodes),
         "detail": stated(&event.detail),
     })
+}
+
+/// A later release may have more kinds.
+fn kind_of(event: &Event) -> String {
+    EventKind::try_from(event.kind).map_or("unknown".into(), EventKind::name)
 }

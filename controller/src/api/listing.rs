@@ -16,8 +16,8 @@ use tonic::Status;
 
 use super::identity::hide_from;
 use super::lookup::{ended, narrowed};
-use crate::readers;
 use crate::replica::Replica;
+use crate::{blocking, readers};
 
 const RECENTLY_MS: u64 = 300_000;
 const PAGE_BYTES: usize = 1 << 20;
@@ -81,11 +81,15 @@ pub fn list(
     let (ended_since_ms, with_steps) = (ended_since_ms.unwrap_or(u64::MAX), request.with_steps);
     let listing =
         Listing { state, replica, caller, filter, ended_since_ms, with_steps, sources, named: HashSet::new() };
-    stream::try_unfold(listing, async |mut listing| {
+    stream::try_unfold((listing, true), async |(mut listing, is_first)| {
         if listing.sources.is_empty() {
             return Ok(None);
         }
-        readers::run(move || Ok(Some((JobList { jobs: listing.next_page()? }, listing)))).await
+        readers::run(move || {
+            let jobs = if is_first { listing.next_page() } else { blocking::give_way(|| listing.next_page()) }?;
+            Ok(Some((JobList { jobs }, (listing, false))))
+        })
+        .await
     })
 }
 

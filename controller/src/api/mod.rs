@@ -277,6 +277,9 @@ impl Rota for Api {
         if request.level > status.level {
             upgrade::require_ready(&status, &request)?;
             self.commit(&caller, Action::RaiseLevel(request.level)).await?;
+            let detail = format!("raised the feature level to {}", request.level);
+            let event = Event::new(EventKind::ControllerChanged, &caller.user().name, detail);
+            self.commit(&caller, Action::Note(event)).await?;
         }
         Ok(done(()))
     }

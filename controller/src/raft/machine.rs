@@ -187,7 +187,7 @@ impl RaftSnapshotBuilder<Types> for Builder {
             let _span = tracing::info_span!("snapshot", index = meta.last_log_id.map(|id| id.index)).entered();
             // The entries that made the history are about to be purged.
             replica.history.sync()?;
-            snapshots.save(&meta.to_wire(), &state)?;
+            blocking::give_way(|| snapshots.save(&meta.to_wire(), &state))?;
             latest(&snapshots)?.ok_or_else(|| io::Error::other("the snapshot has vanished"))
         };
         blocking::run(build).await?

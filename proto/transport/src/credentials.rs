@@ -149,7 +149,7 @@ impl Credentials {
     /// For an agent's stream, which has heartbeats of its own. Thousands of agents must not ping a leader too.
     pub fn stream_channel(&self, controller: &Controller) -> Result<Channel, SetupError> {
         let Controller { name, address } = controller;
- network::channel(self.0.connector.clone(), name, Grant::Controller, address, Patience::Long)
+        network::channel(self.0.connector.clone(), name, Grant::Controller, address, Patience::Long)
     }
 
     /// Connects on first use, and again after a failure. The peer must prove to be that node.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, PoisonError, RwLock};
 
 use tokio_rustls::rustls::client::{ResolvesClientCert, Resumption};
-use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_rustls::rustls::crypto::{CryptoProvider, aws_lc_rs};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
@@ -33,11 +33,10 @@ pub struct Identity {
 #[derive(Debug)]
 pub struct CurrentIdentity(RwLock<Identity>);
 
-#[allow(deprecated, reason = "it lacks post-quantum key exchange, but the other provider needs a second library in C")]
+/// Its post-quantum key exchange also costs a fraction of `ring`'s P-384, which counts when all agents come at once.
 fn provider() -> CryptoProvider {
-    // The default puts P-384 first, whose exchange costs many times as much.
-    let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1, ring::kx_group::SECP384R1];
-    CryptoProvider { kx_groups, ..ring::default_provider() }
+    use aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
+    CryptoProvider { kx_groups: vec![X25519MLKEM768, SECP384R1, X25519, SECP256R1], ..aws_lc_rs::default_provider() }
 }
 
 fn unreadable(what: &str) -> SetupError {

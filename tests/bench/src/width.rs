@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io;
+use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,12 +11,14 @@ use anyhow::{Result, ensure};
 use rota_agent::link::{self, Controllers, Launcher, News, Term};
 use rota_proto::units::GIB;
 use rota_proto::*;
-use rota_transport::{Authority, Client, Grant, Host};
+use rota_transport::{Authority, Client, Grant, Host, Io};
 use serde_json::{Value, json};
+use tokio::net::TcpSocket;
 
 use crate::cluster::*;
 
 const PARTITION: &str = "wide";
+const WAVE: usize = 500;
 const IDLE: Duration = Duration::from_secs(20);
 const PLACEMENTS: u64 = 20_000;
 
@@ -105,7 +108,9 @@ async fn start_agents(client: &Client, nodes: usize, tally: &Rc<Tally>) -> Resul
     })
     .await?;
     let authority = Authority::load(&folder_of("ca")?)?;
-    for name in names {
+    for (started, name) in names.into_iter().enumerate() {
+        // No site switches on all its nodes within a second. After the failover they do all come at once.
+        until("the agents so far", async || Ok(tally.welcomes.get() + WAVE > started)).await?;
         let controllers = Controllers::new(authority.issue(&Host::new(&name, [Grant::Node]))?)?;
         let (min_level, max_level) = LEVELS.into_inner();
         let facts = NodeFacts { boot_id: "first".into(), min_level, max_level, ..NodeFacts::default() };
@@ -115,12 +120,20 @@ async fn start_agents(client: &Client, nodes: usize, tally: &Rc<Tally>) -> Resul
     Ok(())
 }
 
+/// A controller bounds the handshakes of each address, so these come from many, as those of real nodes do.
+async fn dial_from_anywhere(address: String) -> io::Result<Box<dyn Io>> {
+    let socket = TcpSocket::new_v4()?;
+    socket.bind((Ipv4Addr::new(127, 1, rand::random(), 1), 0).into())?;
+    socket.set_nodelay(true)?;
+    Ok(Box::new(socket.connect(address.parse().map_err(io::Error::other)?).await?))
+}
+
 pub async fn measure(nodes: usize) -> Result<Value> {
+    rota_transport::replace_network(|uri| Box::pin(dial_from_anywhere(uri.authority().unwrap().to_string())));
     rota_agent::process::limits::allow_many_files()?;
     let (client, tally) = (Client::from_env()?, Rc::new(Tally::default()));
     let await_welcomes = async || until("the agents", async || Ok(tally.welcomes.get() >= nodes)).await;
-    start_agents(&client, nodes, &tally).await?;
-    let connect_ms = ms_of(await_welcomes()).await?;
+    let connect_ms = ms_of(async { start_agents(&client, nodes, &tally).await.and(await_welcomes().await) }).await?;
 
     let applied = async || anyhow::Ok(status(&client).await?.members.iter().map(|it| it.applied_index).max());
     let leader = status(&client).await?.leader;

@@ -146,15 +146,15 @@ impl Options {
         }
         let least = self.request.least();
         let largest = self.request.demands.iter().filter(|it| it.is_gpu()).max_by_key(|it| it.amount_for(least));
-        let gpus = |option| largest.cloned().with_context(|| format!("{option} needs GPUs; add --gpus or --gres=gpu"));
-        let (for_cpus, for_memory) = (gpus("--cpus-per-gpu"), gpus("--mem-per-gpu"));
+        let largest = largest.cloned();
+        let gpus = |option| largest.as_ref().with_context(|| format!("{option} needs GPUs; add --gpus or --gres=gpu"));
         if cpus_per_gpu > 0 {
             ensure!(self.group().cpus_per_task == 0, "--cpus-per-gpu cannot be given together with --cpus-per-task");
-            let cpus = for_cpus?.amount_for(least).saturating_mul(cpus_per_gpu.into());
+            let cpus = gpus("--cpus-per-gpu")?.amount_for(least).saturating_mul(cpus_per_gpu.into());
             self.group().cpus_per_task = count(cpus.div_ceil(least.tasks));
         }
         if let Some(bytes) = memory_per_gpu {
-            let gpus = for_memory?;
+            let gpus = gpus("--mem-per-gpu")?;
             let demand = Demand::new(MEMORY, bytes.saturating_mul(gpus.amount), gpus.scope());
             self.request.demands.push(Demand { spelling: "--mem-per-gpu".into(), whole_node: bytes == 0, ..demand });
         }
