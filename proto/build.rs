@@ -10,7 +10,7 @@ const SHARED_BYTES: &[&str] =
     &["SubmitRequest.files", "JobFiles", "log.File.content", "log.LogEntry.commands", "log.AdmittedJob"];
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo:rerun-if-changed=rota");
+    println!("cargo:rerun-if-changed=rota/v1");
     let mut files = Vec::new();
     for entry in fs::read_dir("rota/v1")? {
         files.push(entry?.path());

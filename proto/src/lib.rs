@@ -12,6 +12,8 @@ mod job;
 mod node;
 pub mod output;
 mod refusal;
+#[cfg(test)]
+mod released;
 pub mod request;
 mod reservation;
 pub mod settings;

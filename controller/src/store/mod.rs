@@ -18,6 +18,8 @@ mod history;
 pub mod level;
 mod log;
 mod mark;
+#[cfg(test)]
+mod released;
 mod sled;
 mod snapshots;
 #[cfg(test)]
