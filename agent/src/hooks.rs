@@ -1,10 +1,11 @@
-//! The site's own programs: `prolog` before each job, `epilog` after it, and `health` now and then.
+//! The site's own programs: `prolog` before each job, `epilog` after it, `health` now and then, and
+//! `lend-NAME` for loans.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -40,20 +41,29 @@ impl Hooks {
         if !self.has(name) {
             return Ok(());
         }
-        self.try_run(&self.folder.join(name), &environment()).map_err(|error| format!("{name}: {error:#}"))
+        let mut command = Command::new(self.folder.join(name));
+        command.env_clear().envs(environment().iter()).stdin(Stdio::null());
+        self.try_run(command).map(drop).map_err(|error| format!("{name}: {error:#}"))
     }
 
-    fn try_run(&self, program: &Path, environment: &Environment) -> Result<()> {
-        for path in [&self.folder, program] {
+    /// Gives the last line of its output.
+    pub(crate) fn ask(&self, name: &str, arguments: &[&str], stdin: File) -> Result<String> {
+        let mut command = Command::new(self.folder.join(name));
+        command.env_clear().args(arguments).stdin(stdin);
+        self.try_run(command)
+    }
+
+    fn try_run(&self, mut command: Command) -> Result<String> {
+        let program = PathBuf::from(command.get_program());
+        for path in [&self.folder, &program] {
             let found = path.metadata().with_context(|| path.display().to_string())?;
             let is_safe = [0, Uid::effective().as_raw()].contains(&found.uid()) && found.mode() & 0o022 == 0;
             ensure!(is_safe, "{} is not run while other users can change it", path.display());
         }
         // A file and not a pipe, which a daemon that the program starts would hold open.
         let mut output = File::from(memfd_create("hook", MFdFlags::MFD_CLOEXEC)?);
-        let mut command = Command::new(program);
-        command.env_clear().envs(environment.iter()).env("PATH", PATH).current_dir("/").process_group(0);
-        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
+        command.env("PATH", PATH).current_dir("/").process_group(0);
+        command.stdout(output.try_clone()?).stderr(output.try_clone()?);
         let mut child = process::spawn_afresh(&mut command).with_context(|| program.display().to_string())?;
 
         let began = Instant::now();
@@ -68,8 +78,9 @@ impl Hooks {
             }
             std::thread::sleep((began.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(100)));
         };
-        ensure!(status.success(), "{}", last_line(&mut output)?.unwrap_or_else(|| status.to_string()));
-        Ok(())
+        let said = last_line(&mut output)?;
+        ensure!(status.success(), "{}", said.unwrap_or_else(|| status.to_string()));
+        Ok(said.unwrap_or_default())
     }
 }
 

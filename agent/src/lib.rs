@@ -5,6 +5,7 @@
 mod confine;
 pub mod environment;
 mod hooks;
+mod lender;
 pub mod link;
 mod minder;
 pub mod process;
@@ -28,6 +29,7 @@ use rota_transport::Credentials;
 
 use crate::confine::{Cpus, cgroup};
 pub use crate::hooks::Hooks;
+use crate::lender::Lender;
 use crate::link::Controllers;
 use crate::minder::{Changers, Minders};
 use crate::spawner::Spawner;
@@ -90,7 +92,8 @@ impl Agent {
         };
         let served = services.start(&dir, &site.socket, port.map(|port| port.listener))?;
         listening();
-        let minders = Minders::new(credentials.host().name.clone(), site.spool.clone(), spawner, changers);
+        let lender = Lender { node: credentials.host().name.clone(), dir, hooks: site.hooks.clone() };
+        let minders = Minders::new(site.spool.clone(), spawner, changers, lender);
         if facts.is_some() {
             minders.watch_health(site.hooks);
         }

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rota_proto::report::Event;
 use rota_proto::{
-    Assignment, AttemptId, Ended, Instruction, JobState, Outcome, Report, ToSupervisor, to_supervisor::Message,
+    Assignment, AttemptId, Ended, Instruction, JobState, LoanOrder, Outcome, Report, ToSupervisor,
+    to_supervisor::Message,
 };
 use rota_transport::socket;
 use tokio::net::UnixStream;
@@ -18,6 +19,7 @@ use tokio::task::spawn_blocking;
 use tracing::{Instrument, info, info_span, warn};
 
 use crate::hooks::Hooks;
+use crate::lender::Lender;
 use crate::link::{Launcher, News, Term};
 use crate::spans::Spans;
 use crate::spawner::Spawner;
@@ -56,12 +58,16 @@ pub struct Minders {
     /// An instruction states what should be, so only the latest matters.
     instructions: BTreeMap<AttemptId, watch::Sender<Instruction>>,
     news: (mpsc::Sender<News>, mpsc::Receiver<News>),
+    lender: Lender,
+    loan: watch::Sender<LoanOrder>,
 }
 
 impl Minders {
-    pub fn new(node: String, spool: Spool, spawner: Spawner, changers: Arc<Changers>) -> Self {
+    pub fn new(spool: Spool, spawner: Spawner, changers: Arc<Changers>, lender: Lender) -> Self {
         let (instructions, news) = (BTreeMap::new(), mpsc::channel(1024));
-        Self { node, cluster: String::new(), spool, spawner, changers, instructions, news }
+        let (node, loan) = (lender.node.clone(), watch::Sender::default());
+        tokio::spawn(lender.clone().serve(loan.subscribe(), news.0.clone()));
+        Self { node, cluster: String::new(), spool, spawner, changers, instructions, news, lender, loan }
     }
 
     pub fn watch_health(&self, hooks: Hooks) {
@@ -115,6 +121,14 @@ impl Launcher for Minders {
 
     fn set_cluster(&mut self, name: String) {
         self.cluster = name;
+    }
+
+    fn borrower(&self) -> Result<String> {
+        self.lender.borrower()
+    }
+
+    fn lend(&mut self, order: LoanOrder) {
+        self.loan.send_replace(order);
     }
 
     async fn news(&mut self) -> News {

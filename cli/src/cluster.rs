@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use rota_dialects::array::label;
 use rota_proto::job_change::Action;
 use rota_proto::*;
-use rota_transport::{Client, IdempotencyKey};
+use rota_transport::{CallError, Client, IdempotencyKey};
 use tokio::runtime::Runtime;
 
 use crate::{console, progress, users};
@@ -168,6 +168,16 @@ impl Cluster {
     pub fn change_nodes(&self, nodes: Vec<String>, action: change_nodes_request::Action) -> Result<()> {
         let request = ChangeNodesRequest { nodes, action: Some(action) };
         Ok(call!(self.change_nodes(request.clone())).map(drop)?)
+    }
+
+    pub fn change_loans(&self, nodes: Vec<String>, action: change_loans_request::Action) -> Result<()> {
+        let request = ChangeLoansRequest { nodes, action: Some(action) };
+        match call!(self.change_loans(request.clone())) {
+            Err(CallError::Refused(status)) if status.code() == tonic::Code::Unimplemented => bail!(
+                "lending nodes needs feature level {LOANS_LEVEL}, and a daemon lacks it; see `rota upgrade status`"
+            ),
+            reply => Ok(reply.map(drop)?),
+        }
     }
 
     pub fn change_reservation(&self, action: change_reservation_request::Action) -> Result<()> {

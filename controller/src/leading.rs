@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use prost::Message;
 use rota_proto::log::command::Action;
-use rota_proto::log::{Command, Found, Plan, Reply};
+use rota_proto::log::{ChangeLoans, Command, Found, Plan, Reply};
 use rota_proto::units::now_ms;
 use rota_proto::{Done, Event, EventKind};
 use tokio::sync::watch;
@@ -62,6 +62,7 @@ async fn lead(
     tokio::select! {
         failure = schedule(consensus, &agents) => failure,
         failure = sweep(consensus) => failure,
+        failure = share_nodes(consensus, &agents) => failure,
         failure = traces::export_ended_jobs(&consensus.replica, took_over_ms) => failure,
         () = agents.listen_for_silence() => Ok(()),
         never = consensus.finish_member_change() => match never {},
@@ -107,6 +108,20 @@ async fn schedule(consensus: &Consensus, roster: &Roster) -> Result<()> {
             changed = views.changed() => changed?,
             changed = absences.changed() => changed?,
             () = sleep(PASS_INTERVAL) => {}
+        }
+    }
+}
+
+async fn share_nodes(consensus: &Consensus, roster: &Roster) -> Result<()> {
+    loop {
+        sleep(PASS_INTERVAL).await;
+        let state = consensus.replica.state();
+        if state.ledger().nodes().all(|node| node.status.sharing.is_none()) {
+            continue;
+        }
+        let (absent, wanted) = (roster.absent().borrow().clone(), roster.wanted());
+        for request in blocking::run(move || rota_scheduler::share(&state, now_ms(), &absent, &wanted)).await? {
+            decide(consensus, Action::ChangeLoans(ChangeLoans { by: String::new(), request: Some(request) })).await;
         }
     }
 }

@@ -36,7 +36,10 @@ pub use generated::*;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The feature levels that this binary can work at.
-pub const LEVELS: std::ops::RangeInclusive<u32> = 1..=1;
+pub const LEVELS: std::ops::RangeInclusive<u32> = 1..=2;
+
+/// The feature level from which nodes can be lent.
+pub const LOANS_LEVEL: u32 = 2;
 
 impl Build {
     pub fn of_this_binary() -> Self {

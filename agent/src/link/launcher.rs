@@ -3,7 +3,7 @@
 use std::io;
 
 use anyhow::Result;
-use rota_proto::{Assignment, AttemptId, Report};
+use rota_proto::{Assignment, AttemptId, LoanOrder, LoanReport, Report};
 
 use super::Term;
 
@@ -11,6 +11,9 @@ pub enum News {
     Report(Report),
     /// Nothing is left of it, not even its record.
     Dropped(AttemptId),
+    Loan(LoanReport),
+    /// Whether the scheduler with which the node is shared has jobs waiting.
+    Wanted(bool),
 }
 
 pub trait Launcher {
@@ -30,6 +33,12 @@ pub trait Launcher {
 
     /// Has the attempt killed and its record dropped. False if it has neither.
     fn dismiss(&mut self, id: AttemptId) -> bool;
+
+    /// The other scheduler in which the node may be open, even after a reboot. Empty if there is none.
+    fn borrower(&self) -> Result<String>;
+
+    /// Even an order that is the same as the last is carried out and reported anew.
+    fn lend(&mut self, order: LoanOrder);
 
     /// Dropping the future loses nothing.
     fn news(&mut self) -> impl Future<Output = News>;

@@ -110,8 +110,8 @@ impl<L: Launcher> Link<'_, L> {
     async fn attend(&mut self, controller: &Choice) -> Result<Status> {
         let (outbox, unsent) = mpsc::channel(MAX_UNSENT);
         let send = |message| outbox.try_send(AgentMessage { message: Some(message) }).is_ok();
-        let build = Some(rota_proto::Build::of_this_binary());
-        send(Message::Hello(Hello { facts: self.facts.clone(), attempts: self.roster.greet(), build }));
+        let (build, borrower) = (Some(rota_proto::Build::of_this_binary()), self.launcher.borrower()?);
+        send(Message::Hello(Hello { facts: self.facts.clone(), attempts: self.roster.greet(), build, borrower }));
         let mut client = AgentsClient::new(self.channel_to(controller)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let open = async {
             let mut orders = client.attend(ReceiverStream::new(unsent)).await?.into_inner();
@@ -149,6 +149,9 @@ impl<L: Launcher> Link<'_, L> {
                     Action::Drop(id) => self.roster.dropped(id),
                 }
             }
+            if let Some(order) = self.roster.take_loan_order() {
+                self.launcher.lend(order);
+            }
             if !keeps_up || missed > MISSED_AT_MOST {
                 return Ok(silent());
             }
@@ -157,13 +160,18 @@ impl<L: Launcher> Link<'_, L> {
                     missed = 0;
                     order.and_then(|order| self.obey(order.ok_or_else(hung_up)?, controller))
                 }
-                news = self.launcher.news() => Ok(match news {
-                    News::Report(report) => self.roster.reported(report),
-                    News::Dropped(id) => {
-                        self.roster.dropped(id);
-                        Vec::new()
+                news = self.launcher.news() => {
+                    let pass_on = |message| send(message).then(Vec::new).ok_or_else(silent);
+                    match news {
+                        News::Report(report) => Ok(self.roster.reported(report)),
+                        News::Dropped(id) => {
+                            self.roster.dropped(id);
+                            Ok(Vec::new())
+                        }
+                        News::Loan(report) => pass_on(Message::LoanReport(report)),
+                        News::Wanted(is_wanted) => pass_on(Message::IsWanted(is_wanted)),
                     }
-                }),
+                }
                 _ = heartbeats.tick() => {
                     missed += 1;
                     send(Message::Heartbeat(Done {}));

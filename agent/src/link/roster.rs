@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use rota_proto::report::Event;
-use rota_proto::{Assignment, AttemptId, Ended, JobState, LEVELS, Order, Outcome, Report, StepEnded, order};
+use rota_proto::{
+    Assignment, AttemptId, Ended, JobState, LEVELS, LoanOrder, LoanPhase, Order, Outcome, Report, StepEnded, order,
+};
 
 /// A leader's right to give orders. A restored cluster counts its terms anew, in a later epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,6 +35,8 @@ pub struct Roster {
     waiting: BTreeMap<AttemptId, Assignment>,
     /// How many attempts are being dropped and have not ended.
     dying: usize,
+    /// The latest, until it is taken.
+    loan: Option<LoanOrder>,
 }
 
 /// What a new leader has to be told of an attempt.
@@ -57,7 +61,7 @@ impl Held {
 impl Roster {
     pub fn new(node: String, boot_id: String, term: Term, started: &[AttemptId]) -> Self {
         let attempts = started.iter().map(|&id| (id, Held::default())).collect();
-        Self { node, boot_id, term, attempts, waiting: BTreeMap::new(), dying: 0 }
+        Self { node, boot_id, term, attempts, waiting: BTreeMap::new(), dying: 0, loan: None }
     }
 
     /// The attempts for the hello of a new stream. The leader assigns all others anew.
@@ -78,7 +82,9 @@ impl Roster {
             Some(order::Order::Welcome(welcome)) => {
                 actions.extend(welcome.forget.into_iter().filter_map(|id| self.forget(id)));
                 actions.extend(self.reports().map(Action::Send));
+                self.loan = Some(LoanOrder::default());
             }
+            Some(order::Order::Loan(order)) => self.loan = Some(order),
             Some(order::Order::Assignment(assignment)) => actions.extend(self.assign(assignment)),
             Some(order::Order::Forget(id)) => actions.extend(self.forget(id)),
             Some(order::Order::Heartbeat(_) | order::Order::Directory(_) | order::Order::Certificate(_)) | None => {}
@@ -102,6 +108,12 @@ impl Roster {
 
     pub fn dropped(&mut self, id: AttemptId) {
         self.attempts.remove(&id);
+    }
+
+    /// The node is handed over only once nothing is left on it, even of attempts that the ledger has given up.
+    pub fn take_loan_order(&mut self) -> Option<LoanOrder> {
+        let is_empty = self.attempts.is_empty() && self.waiting.is_empty();
+        self.loan.take_if(|order| is_empty || order.loan.as_ref().is_none_or(|loan| loan.phase() == LoanPhase::Closing))
     }
 
     fn reports(&self) -> impl Iterator<Item = Report> {
@@ -226,6 +238,17 @@ mod tests {
         let stopped = Assignment { stop: Some(Stop::default()), ..assignment(8, "this boot") };
         assert_eq!(assign(&mut roster, &stopped), [Action::Send(ended(8, JobState::Cancelled, ""))]);
         assert_eq!(assign(&mut roster, &assignment(8, "this boot")), []);
+    }
+
+    #[test]
+    fn a_node_is_not_handed_over_while_an_attempt_that_was_given_up_lives() {
+        let mut roster = roster(&[id(1)]);
+        roster.obey(welcome(3, &[id(1)])).unwrap();
+        let lend = LoanOrder { loan: Some(Default::default()), sharing: None };
+        roster.obey(Order { epoch: 0, term: 3, order: Some(order::Order::Loan(lend.clone())) }).unwrap();
+        assert_eq!(roster.take_loan_order(), None);
+        roster.dropped(id(1));
+        assert_eq!([roster.take_loan_order(), roster.take_loan_order()], [Some(lend), None]);
     }
 
     #[test]

@@ -5,6 +5,7 @@ pub mod config;
 mod events;
 mod jobs;
 pub mod json;
+mod loans;
 mod logs;
 pub mod nodes;
 mod period;
@@ -67,7 +68,7 @@ pub enum Command {
     Usage(usage::Usage),
     /// Print a link that signs you in to the cluster's web page
     Web(web::Web),
-    /// List nodes
+    /// List nodes, or lend them to another scheduler
     Nodes(nodes::Nodes),
     /// List partitions
     Partitions(Reading),

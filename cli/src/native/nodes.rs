@@ -1,6 +1,6 @@
 //! Nodes, partitions and licences: listing them, and taking nodes out of service.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use rota_dialects::config::PARTITION_STATES;
 use rota_dialects::spelling::word_for;
@@ -9,11 +9,14 @@ use rota_proto::units::{Bytes, Seconds};
 use rota_proto::{Licence, Node, Partition, hostlist};
 use serde_json::json;
 
-use super::{Column, Output, Reading, json, words};
+use super::{Column, Output, Reading, json, loans, words};
 use crate::cluster::Cluster;
 
 #[derive(Args)]
+#[command(disable_help_subcommand = true)]
 pub struct Nodes {
+    #[command(subcommand)]
+    change: Option<loans::Change>,
     /// Only these, such as n[1-4]
     #[arg(value_name = "HOSTS")]
     names: Vec<String>,
@@ -52,7 +55,7 @@ const NODES: &[Column<Node>] = &[
     ("PARTITIONS", |node| node.partitions.join(",")),
     ("FEATURES", |node| node.features.join(",")),
     ("CONFINEMENT", confinement),
-    ("REASON", |node| node.drain.as_ref().map(|it| format!("{} ({})", it.reason, it.by)).unwrap_or_default()),
+    ("REASON", reason),
 ];
 
 const PARTITIONS: &[Column<Partition>] = &[
@@ -68,6 +71,10 @@ const LICENCES: &[Column<Licence>] =
 
 impl Nodes {
     pub fn run(self) -> Result<()> {
+        if let Some(change) = self.change {
+            ensure!(self.names.is_empty(), "name the nodes after lend, reclaim or share");
+            return change.run(self.reading.output);
+        }
         let nodes = Cluster::connect_to_read(self.reading.stale)?.nodes()?.nodes;
         self.reading.output.list(&choose(nodes, &self.names)?, NODES, json::node)
     }
@@ -130,6 +137,11 @@ impl Drain {
 
 pub fn confinement(node: &Node) -> String {
     node.facts.as_ref().map(|facts| words(facts.confinement().as_str_name(), "CONFINEMENT_")).unwrap_or_default()
+}
+
+fn reason(node: &Node) -> String {
+    let drain = node.drain.as_ref().map(|drain| format!("{} ({})", drain.reason, drain.by));
+    drain.or_else(|| node.sharing.as_ref().map(|it| format!("shared with {}", it.borrower))).unwrap_or_default()
 }
 
 fn time(seconds: u64) -> String {

@@ -14,12 +14,14 @@ mod pass;
 mod placement;
 mod search;
 mod shape;
+mod sharing;
 mod steps;
 mod timeline;
 
 pub use crate::admission::{Admission, admit};
 pub use crate::explain::{Survey, explain, explain_ended};
 pub use crate::pass::plan;
+pub use crate::sharing::share;
 pub use crate::steps::lay_out_step;
 
 #[cfg(test)]

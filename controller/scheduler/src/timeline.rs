@@ -42,6 +42,7 @@ pub struct Claim {
 pub struct Timeline<'a> {
     state: &'a State,
     pub now_ms: u64,
+    pub supposes_shared_nodes_back: bool,
     /// Nodes that the leader cannot reach, although the state does not say so yet.
     absent: &'a BTreeSet<String>,
     /// This pass's starts and reservations. What already runs is read from the ledger.
@@ -61,7 +62,8 @@ struct Ranking {
 
 impl<'a> Timeline<'a> {
     pub fn new(state: &'a State, now_ms: u64, absent: &'a BTreeSet<String>) -> Self {
-        Self { state, now_ms, absent, claims: BTreeMap::new(), claimed: Vec::new(), rankings: RefCell::default() }
+        let (claims, claimed, rankings) = Default::default();
+        Self { state, now_ms, supposes_shared_nodes_back: false, absent, claims, claimed, rankings }
     }
 
     pub fn claim(&mut self, pool: Pool, claim: Claim) {
@@ -136,7 +138,8 @@ impl<'a> Timeline<'a> {
     }
 
     pub fn is_in_service(&self, node: &Node) -> bool {
-        node.takes_jobs() && !self.absent.contains(node.name())
+        let is_supposed = self.supposes_shared_nodes_back && node.status.sharing.is_some() && node.is_sound();
+        (node.takes_jobs() || is_supposed) && !self.absent.contains(node.name())
     }
 
     /// The advance reservation that keeps a job off a node if it starts then.

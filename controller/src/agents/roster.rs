@@ -54,6 +54,8 @@ struct Presence {
     sessions: u64,
     /// Dropping it ends the node's session.
     dismissal: Option<oneshot::Sender<()>>,
+    /// The scheduler with which the node is shared has jobs waiting.
+    is_wanted: bool,
 }
 
 /// A session's hold on its node.
@@ -104,6 +106,10 @@ impl Roster {
         self.absent.subscribe()
     }
 
+    pub fn wanted(&self) -> BTreeSet<String> {
+        self.presences().iter().filter(|(_, presence)| presence.is_wanted).map(|(node, _)| node.clone()).collect()
+    }
+
     pub fn directory(&self) -> Arc<Directory> {
         self.directory.borrow().clone()
     }
@@ -118,7 +124,7 @@ impl Roster {
         let (dismissal, dismissed) = oneshot::channel();
         let mut presences = self.presences();
         let presence = presences.entry(node.into()).or_default();
-        *presence = Presence { missed_roll_calls: 0, sessions: presence.sessions + 1, dismissal: Some(dismissal) };
+        *presence = Presence { sessions: presence.sessions + 1, dismissal: Some(dismissal), ..Presence::default() };
         self.set_absent(node, true);
         (Seat { roster: self.clone(), node: node.into(), session: presence.sessions }, dismissed)
     }
@@ -200,6 +206,10 @@ impl Seat {
         self.if_held(|presence| presence.missed_roll_calls = 0);
     }
 
+    pub fn set_wanted(&self, is_wanted: bool) {
+        self.if_held(|presence| presence.is_wanted = is_wanted);
+    }
+
     pub fn open_for_jobs(&self) {
         self.if_held(|_| self.roster.set_absent(&self.node, false));
     }
@@ -211,6 +221,7 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
+        self.set_wanted(false);
         self.if_held(|_| self.roster.set_absent(&self.node, true));
     }
 }

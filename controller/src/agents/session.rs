@@ -10,7 +10,7 @@ use futures::stream::FuturesUnordered;
 use prost::Message as _;
 use rota_proto::agent_message::Message;
 use rota_proto::log::command::Action;
-use rota_proto::log::{NodeHello, NodeReport};
+use rota_proto::log::{ChangeLoans, NodeHello, NodeLoanReport, NodeReport};
 use rota_proto::order::Order as Kind;
 use rota_proto::*;
 use rota_state::{JobId, State};
@@ -41,6 +41,8 @@ pub struct Session {
     orders: mpsc::Sender<Result<Order, Status>>,
     /// The attempts that the agent has a record of, and the revision of each that it was sent.
     known: BTreeMap<AttemptId, Option<u64>>,
+    /// The latest that it was sent.
+    loan: LoanOrder,
 }
 
 impl Session {
@@ -52,17 +54,18 @@ impl Session {
         orders: mpsc::Sender<Result<Order, Status>>,
     ) -> Self {
         let (host, directory) = (certificate.host.clone(), roster.directory());
-        Self { host, certificate, authority, directory, roster, messages, orders, known: BTreeMap::new() }
+        let (known, loan) = Default::default();
+        Self { host, certificate, authority, directory, roster, messages, orders, known, loan }
     }
 
     pub async fn run(mut self) -> End {
-        let Ok(Message::Hello(Hello { facts, attempts, build })) =
+        let Ok(Message::Hello(Hello { facts, attempts, build, borrower })) =
             timeout(HELLO_PATIENCE, self.receive()).await.map_err(|_| no_hello())?
         else {
             return Err(no_hello());
         };
         let (state, build) = (self.roster.consensus.read().await?, build.unwrap_or_default());
-        within_bounds(&build)?;
+        within_bounds(&build).and(within_bounds(&borrower))?;
         build.require_level("the cluster", state.header().level).map_err(Status::failed_precondition)?;
         let Some(facts) = facts else {
             drop(state);
@@ -70,6 +73,7 @@ impl Session {
             return self.keep_company().await;
         };
         self.check(&state, &facts)?;
+        self.recover_loan(&state, borrower).await?;
         let (seat, dismissed) = self.roster.seat(&self.host.name);
         self.known = attempts.into_iter().map(|id| (id, None)).collect();
         tokio::select! {
@@ -101,6 +105,19 @@ impl Session {
         within_bounds(facts)
     }
 
+    /// A restored backup may not know of a loan. The node is then reclaimed before it gets a job.
+    async fn recover_loan(&self, state: &State, borrower: String) -> Result<(), Status> {
+        let node = &self.host.name;
+        if borrower.is_empty() || state.ledger().node_named(node).is_some_and(|it| it.status.loan.is_some()) {
+            return Ok(());
+        }
+        state.require_loans()?;
+        let action = Some(change_loans_request::Action::Reclaim(borrower));
+        let change =
+            ChangeLoans { by: node.clone(), request: Some(ChangeLoansRequest { nodes: vec![node.clone()], action }) };
+        Ok(self.roster.enqueue(node, Action::ChangeLoans(change)).await.await?.refusal.map_or(Ok(()), Err)?)
+    }
+
     async fn serve_node(&mut self, seat: &Seat, state: Arc<State>, facts: NodeFacts) -> End {
         let (node, roster) = (self.host.name.clone(), self.roster.clone());
         let replica = &roster.consensus.replica;
@@ -113,7 +130,7 @@ impl Session {
             roster.enqueue(&node, hello).await.await?.refusal.map_or(Ok(()), Err)?;
         }
         drop(state);
-        self.reconcile(&replica.state()).await?;
+        self.reconcile(seat, &replica.state()).await?;
         seat.open_for_jobs();
 
         let mut reports = FuturesUnordered::new();
@@ -128,23 +145,28 @@ impl Session {
                             let report = NodeReport { node: node.clone(), report: Some(report) };
                             reports.push(roster.enqueue(&node, Action::Report(report)).await);
                         }
+                        Message::LoanReport(report) if report.encoded_len() <= MAX_REPORT_BYTES => {
+                            let report = NodeLoanReport { node: node.clone(), report: Some(report) };
+                            reports.push(roster.enqueue(&node, Action::LoanReport(report)).await);
+                        }
+                        Message::IsWanted(is_wanted) => seat.set_wanted(is_wanted && self.loan.sharing.is_some()),
                         _ => return Err(Status::invalid_argument("the message is a second hello, or too long")),
                     }
                 }
                 // The agent sends a report again on its next stream.
                 Some(committed) = reports.next() => drop(committed?),
-                _ = changes.changed() => self.give_orders(&replica.state()).await?,
+                _ = changes.changed() => self.give_orders(seat, &replica.state()).await?,
             }
         }
     }
 
-    async fn reconcile(&mut self, state: &State) -> Result<(), Status> {
+    async fn reconcile(&mut self, seat: &Seat, state: &State) -> Result<(), Status> {
         let forget = self.take_finished(state);
         self.welcome(state, forget).await?;
-        self.give_orders(state).await
+        self.give_orders(seat, state).await
     }
 
-    async fn give_orders(&mut self, state: &State) -> Result<(), Status> {
+    async fn give_orders(&mut self, seat: &Seat, state: &State) -> Result<(), Status> {
         for id in self.take_finished(state) {
             self.send(Kind::Forget(id)).await?;
         }
@@ -168,6 +190,13 @@ impl Session {
                 assignment.files = state.job(JobId(id.job)).and_then(|job| state.files_of(job));
             }
             self.send(Kind::Assignment(assignment)).await?;
+        }
+        // After the assignments, so that the agent knows of every attempt that the node must be empty of.
+        let loan = state.ledger().node_named(&self.host.name).map(|node| node.loan_order()).unwrap_or_default();
+        if loan != self.loan {
+            seat.set_wanted(false);
+            self.loan = loan.clone();
+            self.send(Kind::Loan(loan)).await?;
         }
         Ok(())
     }

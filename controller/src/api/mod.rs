@@ -18,7 +18,9 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use prost::Message;
 use rota_proto::log::command::Action;
-use rota_proto::log::{ApplyConfig, Caller, CancelMatching, ChangeNodes, ChangeReservation, RemoveHosts, RevokeTokens};
+use rota_proto::log::{
+    ApplyConfig, Caller, CancelMatching, ChangeLoans, ChangeNodes, ChangeReservation, RemoveHosts, RevokeTokens,
+};
 use rota_proto::rota_server::{Rota, RotaServer};
 use rota_proto::units::now_ms;
 use rota_proto::*;
@@ -210,6 +212,15 @@ impl Rota for Api {
         let (caller, request) = self.administrator(request, "changes nodes").await?;
         let change = ChangeNodes { caller: Some(caller.clone()), request: Some(request) };
         self.commit(&caller, Action::ChangeNodes(change)).await.map(done)
+    }
+
+    #[instrument(skip_all)]
+    async fn change_loans(&self, request: Request<ChangeLoansRequest>) -> Answer<Done> {
+        let (caller, request) = self.administrator(request, "lends nodes").await?;
+        self.consensus.replica.state().require_loans()?;
+        let User { name, uid, .. } = caller.user();
+        let by = if name.is_empty() { uid.to_string() } else { name.clone() };
+        self.commit(&caller, Action::ChangeLoans(ChangeLoans { by, request: Some(request) })).await.map(done)
     }
 
     #[instrument(skip_all)]

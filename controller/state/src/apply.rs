@@ -15,8 +15,11 @@ const WORK_PER_SWEEP: usize = 1024;
 const LONGEST_STRIDE_MS: u64 = 10_000;
 
 /// The feature level that brought an action.
-fn level_of(_: &Action) -> u32 {
-    1
+fn level_of(action: &Action) -> u32 {
+    match action {
+        Action::ChangeLoans(_) | Action::LoanReport(_) => rota_proto::LOANS_LEVEL,
+        _ => 1,
+    }
 }
 
 impl State {
@@ -61,6 +64,8 @@ impl State {
             Action::CancelMatching(cancel) => self.cancel_matching(cancel),
             Action::StartStep(start) => reply.id = self.start_step(start)?.into(),
             Action::ChangeNodes(change) => self.change_nodes(&change)?,
+            Action::ChangeLoans(change) => self.change_loans(change)?,
+            Action::LoanReport(report) => self.take_loan_report(report)?,
             Action::ApplyConfig(change) => self.apply_config(change)?,
             Action::ChangeReservation(change) => self.change_reservation(change)?,
             Action::CreateToken(token) => self.create_token(token)?,

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use rota_proto::log::Phase;
+use rota_proto::{Loan, LoanPhase};
 
 use crate::dependencies::Watch;
 use crate::{JobId, Restorer, State};
@@ -46,6 +47,8 @@ impl State {
             for (_, share) in attempt.held_shares() {
                 let node = self.ledger.node_named(&share.node).ok_or(format!("{id:?} is on an unknown node"))?;
                 ensure!(node.status.facts().boot_id == share.boot_id, "{id:?} has outlived a boot");
+                let phase = node.status.loan.as_ref().map(Loan::phase);
+                ensure!(!matches!(phase, Some(LoanPhase::Opening | LoanPhase::Lent)), "{id:?} is on a lent node");
                 ensure!(share.cpus.iter().all(|cpu| cpus.insert((&share.node, cpu))), "{id:?} shares a CPU");
                 ensure!(share.gpus.iter().all(|gpu| gpus.insert((&share.node, gpu))), "{id:?} shares a GPU");
             }

@@ -71,6 +71,11 @@ impl Node {
     }
 
     pub fn takes_jobs(&self) -> bool {
+        self.is_sound() && self.status.loan.is_none()
+    }
+
+    /// Whether nothing but a loan keeps jobs off it.
+    pub fn is_sound(&self) -> bool {
         self.status.liveness() == Liveness::Up && self.status.drain.is_none()
     }
 

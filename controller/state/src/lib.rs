@@ -21,6 +21,7 @@ mod jobs;
 mod journal;
 mod ledger;
 mod liveness;
+mod loans;
 mod packing;
 mod receipts;
 pub mod refuse;

@@ -54,6 +54,11 @@ impl State {
             let name = node.name();
             return Err(refuse::wrong_state(format!("node {name} is not silent; drain it, or cancel its jobs")));
         }
+        let mut undrained = ids.iter().map(|&id| &self.ledger.node(id).status).filter(|it| it.drain.is_none());
+        if let (Action::Resume(_), Some(lent)) = (action, undrained.find(|it| it.loan.is_some())) {
+            let name = &lent.name;
+            return Err(refuse::wrong_state(format!("node {name} has a loan, which `rota nodes reclaim {name}` ends")));
+        }
         let by = &change.caller().user().name;
         let event = match action {
             Action::Resume(_) => Event::new(EventKind::NodeResumed, by, ""),

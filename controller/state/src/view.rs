@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rota_proto::{Allocation, ArrayPart, Assignment, JobState, Licence, NodeList, Partition, Stop};
+use rota_proto::{Allocation, ArrayPart, Assignment, Drain, JobState, Licence, NodeList, Partition, Stop};
 
 use crate::{Attempt, Job, JobId, Node, NodeId, State};
 
@@ -101,11 +101,27 @@ impl Job {
     }
 }
 
+impl Node {
+    /// To commands that know no loans, be they Slurm's or an earlier release's, a loan is a drain.
+    fn closure(&self) -> Option<Drain> {
+        let Some(loan) = &self.status.loan else { return self.status.drain.clone() };
+        Some(match self.status.drain.clone() {
+            Some(drain) => Drain { reason: format!("{}; {}", loan.describe(), drain.reason), ..drain },
+            None => {
+                let by = if loan.by.is_empty() { "sharing" } else { &loan.by };
+                Drain { reason: loan.describe(), by: by.into(), since_ms: loan.since_ms, down: false }
+            }
+        })
+    }
+}
+
 fn show_node(node: &Node) -> rota_proto::Node {
     rota_proto::Node {
         name: node.name().into(),
         liveness: node.status.liveness,
-        drain: node.status.drain.clone(),
+        drain: node.closure(),
+        loan: node.status.loan.clone(),
+        sharing: node.status.sharing.clone(),
         facts: node.status.facts.clone(),
         cpus: node.size.cpus as u32,
         memory_bytes: node.size.memory,

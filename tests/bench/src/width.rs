@@ -66,6 +66,12 @@ impl Launcher for Pretender {
         false
     }
 
+    fn borrower(&self) -> Result<String> {
+        Ok(String::new())
+    }
+
+    fn lend(&mut self, _: rota_proto::LoanOrder) {}
+
     async fn news(&mut self) -> News {
         match self.news.pop_front() {
             Some(news) => news,

@@ -3,12 +3,6 @@
 use super::*;
 use crate::harness::{Cluster, Options};
 
-/// Within the program, the working directory is the test's.
-fn install(cluster: &Cluster, node: &str, name: &str, script: &str) {
-    cluster.write("hook", format!("#!/bin/sh\ncd {}\n{script}\n", cluster.path("").display()));
-    cluster.run(format!("cd $ROTA_LOCAL_DIR/{node}; mkdir -pm755 hooks; chmod 755 ~/hook; mv ~/hook hooks/{name}"));
-}
-
 fn await_drain(cluster: &Cluster, node: &str, reason: &str) {
     cluster.await_output(format!("sinfo -h -N -n {node} -o %E"), reason);
 }

@@ -6,6 +6,7 @@ mod failures;
 mod hooks;
 mod identity;
 mod interactive;
+mod loans;
 mod starting;
 mod steps;
 mod terminal;
@@ -33,6 +34,12 @@ fn start(shell: &Shell, options: &str, script: &str) -> String {
     let job = shell.submit(format!("-o out {options} job.sh"));
     shell.await_file("ready");
     job
+}
+
+/// Installs a hook. Within it, the working directory is the test's.
+fn install(shell: &Shell, node: &str, name: &str, script: &str) {
+    shell.write("hook", format!("#!/bin/sh\ncd {}\n{script}\n", shell.path("").display()));
+    shell.run(format!("cd $ROTA_LOCAL_DIR/{node}; mkdir -pm755 hooks; chmod 755 ~/hook; mv ~/hook hooks/{name}"));
 }
 
 /// Whether the process whose id is in `file` runs.

@@ -32,10 +32,12 @@ enum Fault {
     Transfer,
     Replacement,
     Removal,
+    /// Not a fault, but the others must not make two owners of it.
+    Loan,
 }
 
 use Fault::*;
-const FAULTS: [Fault; 16] = [
+const FAULTS: [Fault; 17] = [
     Crash,
     PowerCut,
     PowerCutForAll,
@@ -52,6 +54,7 @@ const FAULTS: [Fault; 16] = [
     Transfer,
     Replacement,
     Removal,
+    Loan,
 ];
 
 pub struct Faults {
@@ -144,6 +147,10 @@ impl Faults {
             FaultyScheduler => {
                 let (users, credentials) = (self.users.clone(), world.credentials[&member].clone());
                 world.spawn(async move { users.misplace_a_job(&credentials).await });
+            }
+            Loan => {
+                let (users, node) = (self.users.clone(), pick(&NODES));
+                world.spawn(async move { users.lend(node, ms).await });
             }
             // One lost disk at a time is what a cluster of three is promised to survive.
             Transfer | Replacement | Removal if self.change.is_some() => self.count -= 1,

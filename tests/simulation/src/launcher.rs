@@ -8,24 +8,26 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rota_agent::link::{Launcher, News, Term};
-use rota_proto::{Assignment, AttemptId, Ended, Report, report};
+use rota_proto::{Assignment, AttemptId, Ended, Loan, LoanOrder, LoanPhase, Report, report};
 
+use crate::borrower::Borrower;
 use crate::checker::{Checker, Run};
 use crate::host::Host;
 use crate::nature::{now_ms, within};
 
-/// What lasts for one boot of a node.
+/// What lasts for one boot of a node, or longer.
 #[derive(Default)]
 pub struct Boot {
     pub id: u64,
     term: Term,
     records: BTreeMap<AttemptId, Rc<Run>>,
+    borrower: Borrower,
 }
 
 impl Boot {
     pub fn reboot(&mut self) {
         self.records.values().for_each(|run| run.end_by(now_ms()));
-        *self = Self { id: self.id + 1, ..Self::default() };
+        *self = Self { id: self.id + 1, borrower: std::mem::take(&mut self.borrower), ..Self::default() };
     }
 }
 
@@ -35,15 +37,29 @@ pub struct SimulatedLauncher {
     checker: Rc<Checker>,
     reported: BTreeSet<AttemptId>,
     dismissed: BTreeSet<AttemptId>,
+    /// The phase in hand, and when the hook runs next.
+    loan: Option<(Loan, u64)>,
 }
 
 impl SimulatedLauncher {
     pub fn new(node: Host, boot: Rc<RefCell<Boot>>, checker: Rc<Checker>) -> Self {
-        Self { node, boot, checker, reported: BTreeSet::new(), dismissed: BTreeSet::new() }
+        Self { node, boot, checker, reported: BTreeSet::new(), dismissed: BTreeSet::new(), loan: None }
     }
 
     fn kill(&self, id: AttemptId) -> bool {
         self.boot.borrow().records.get(&id).inspect(|run| run.end_by(now_ms() + within(0..400))).is_some()
+    }
+
+    fn run_hook(&mut self) -> Option<News> {
+        let (loan, _) = self.loan.take_if(|(_, due_ms)| *due_ms <= now_ms())?;
+        let Boot { borrower, records, .. } = &mut *self.boot.borrow_mut();
+        let report = borrower.serve(&loan);
+        tracing::info!(phase = ?loan.phase(), ?report, "the hook runs");
+        if borrower.may_use_the_node() && records.values().any(|run| run.is_alive()) {
+            self.checker.fail(format!("{:?} is opened in another scheduler while a job runs there", self.node));
+        }
+        self.loan = (!report.is_done).then(|| (loan, now_ms() + within(100..400)));
+        Some(News::Loan(report))
     }
 
     fn look(&mut self) -> Option<News> {
@@ -77,6 +93,9 @@ impl Launcher for SimulatedLauncher {
     fn set_cluster(&mut self, _: String) {}
 
     fn start(&mut self, assignment: Assignment) -> Result<()> {
+        if self.boot.borrow().borrower.may_use_the_node() {
+            self.checker.fail(format!("a job starts on {:?} while another scheduler has it", self.node));
+        }
         let run = self.checker.witness_start(self.node, &assignment);
         self.boot.borrow_mut().records.insert(*assignment.id(), run);
         Ok(())
@@ -94,9 +113,17 @@ impl Launcher for SimulatedLauncher {
         is_known
     }
 
+    fn borrower(&self) -> Result<String> {
+        Ok(self.boot.borrow().borrower.record.clone())
+    }
+
+    fn lend(&mut self, order: LoanOrder) {
+        self.loan = order.loan.filter(|loan| loan.phase() != LoanPhase::Lent).map(|it| (it, now_ms() + within(0..200)));
+    }
+
     async fn news(&mut self) -> News {
         loop {
-            match self.look() {
+            match self.look().or_else(|| self.run_hook()) {
                 Some(news) => return news,
                 None => tokio::time::sleep(Duration::from_millis(10)).await,
             }

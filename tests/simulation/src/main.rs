@@ -2,6 +2,7 @@
 //!
 //! Everything follows from a seed. Each seed gets a process of its own, so that it replays exactly.
 
+mod borrower;
 mod checker;
 mod disk;
 mod faults;

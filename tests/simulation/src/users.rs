@@ -13,6 +13,7 @@ use rota_transport::{CallError, Client, Credentials, IdempotencyKey, caller};
 use tokio::time::sleep;
 
 use crate::checker::Checker;
+use crate::host::Host;
 use crate::nature::{now_ms, one_in, pick, within};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
@@ -117,6 +118,27 @@ impl Users {
         }
     }
 
+    pub async fn lend(&self, node: Host, for_ms: u64) -> Result<()> {
+        self.change_loan(node.name(), change_loans_request::Action::Lend("other".into())).await?;
+        sleep(Duration::from_millis(for_ms)).await;
+        self.change_loan(node.name(), change_loans_request::Action::Reclaim(String::new())).await
+    }
+
+    async fn change_loan(&self, node: &str, action: change_loans_request::Action) -> Result<()> {
+        let request = &ChangeLoansRequest { nodes: vec![node.into()], action: Some(action) };
+        Ok(self.client.call(|mut stub| async move { stub.change_loans(request.clone()).await }).await.map(drop)?)
+    }
+
+    /// A call that was delayed may lend a node after it was reclaimed. Returns whether any has a loan.
+    async fn reclaim_all(&self) -> Result<bool> {
+        let list = self.client.call(|mut stub| async move { stub.list_nodes(ListNodesRequest::default()).await });
+        let nodes = list.await?.into_inner().nodes;
+        for node in nodes.iter().filter(|node| node.state() == "lent") {
+            self.change_loan(&node.name, change_loans_request::Action::Reclaim(String::new())).await?;
+        }
+        Ok(nodes.iter().any(|node| node.loan.is_some()))
+    }
+
     pub async fn leader(&self) -> Option<String> {
         self.client
             .stub()
@@ -152,7 +174,10 @@ impl Users {
 
     pub async fn await_the_end(self) -> Result<()> {
         loop {
-            while !self.list(Vec::new(), None).await?.is_empty() || self.checker.is_anything_running() {
+            while self.reclaim_all().await?
+                || !self.list(Vec::new(), None).await?.is_empty()
+                || self.checker.is_anything_running()
+            {
                 sleep(LOOK_AGAIN).await;
             }
             let audits =

@@ -35,9 +35,13 @@ pub async fn check(findings: &mut Findings) -> Result<()> {
     let nodes = client.call(|mut stub| async move { stub.list_nodes(ListNodesRequest { stale: true }).await });
     let (up, down): (Vec<_>, Vec<_>) =
         nodes.await?.into_inner().nodes.into_iter().partition(|it| it.liveness() == Liveness::Up);
-    let drained = names(up.iter().filter(|node| node.drain.is_some()));
+    let drained = names(up.iter().filter(|node| node.drain.is_some() && node.loan.is_none()));
     if !drained.is_empty() {
         findings.warning("nodes", format!("no job starts on {drained}"), "`rota nodes` says why; then `rota resume`");
+    }
+    let stuck = names(up.iter().filter(|node| node.loan.as_ref().is_some_and(|loan| !loan.problem.is_empty())));
+    if !stuck.is_empty() {
+        findings.warning("loans", format!("neither scheduler has {stuck}"), "`rota nodes` says why");
     }
     if up.is_empty() && down.is_empty() {
         findings.fault("nodes", "the configuration has none".into(), "add them, and run `rota config apply`");

@@ -186,6 +186,7 @@ impl Turn<'_> {
             (Some(drain), _) => Some(format!("drained by {}, {}", drain.by, drain.reason)),
             (None, Liveness::Unknown) => Some("its agent has never connected".into()),
             (None, Liveness::Silent | Liveness::Lost) => Some("not responding".into()),
+            (None, Liveness::Up) if let Some(loan) = &node.status.loan => Some(loan.describe()),
             (None, Liveness::Up) => {
                 timeline.reservation_against(&self.shape, node, timeline.now_ms).map(|reservation| {
                     let begins = Some(reservation.start_ms).filter(|&start| start > timeline.now_ms);

@@ -4,6 +4,7 @@ mod brute_force;
 mod explanations;
 mod placement;
 mod policy;
+mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -56,7 +57,12 @@ impl World {
         }
         let now_ms = rota_dialects::Caller::example().now.as_millisecond() as u64;
         let mut world = Self { state: State::default(), now_ms, ended: BTreeMap::new() };
-        world.must(Action::Found(log::Found { cluster_id: "id".into(), level: 1, format: 1, config: Some(config) }));
+        world.must(Action::Found(log::Found {
+            cluster_id: "id".into(),
+            level: *LEVELS.end(),
+            format: 1,
+            config: Some(config),
+        }));
         let nodes: Vec<_> = world.state.ledger().nodes().map(|node| node.name().to_owned()).collect();
         nodes.iter().for_each(|node| world.boot(node, "first"));
         world

@@ -6,7 +6,7 @@ import { bytes, clock, count, find, jobLink, make, meter, percent, show } from "
 const COLOURS = {
   idle: ["idle"],
   allocated: ["busy", "full"],
-  reserved: ["reserved"],
+  reserved: ["reserved", "lending", "lent", "reclaiming"],
   drained: ["draining", "drained"],
   down: ["silent", "lost", "never seen"],
 };

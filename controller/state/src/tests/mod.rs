@@ -20,8 +20,12 @@ fn run(state: &mut State, once: Option<Once>, action: Action) -> Reply {
 }
 
 fn founded() -> State {
+    founded_at(*rota_proto::LEVELS.end())
+}
+
+fn founded_at(level: u32) -> State {
     let mut state = State::default();
-    founding().for_each(|action| assert_eq!(run(&mut state, None, action).refusal, None));
+    founding(level).for_each(|action| assert_eq!(run(&mut state, None, action).refusal, None));
     state
 }
 
@@ -62,6 +66,15 @@ proptest! {
             }
             prop_assert!(state.ledger().licences_used("matlab") <= 2);
         }
+    }
+
+    #[test]
+    fn below_its_level_a_command_acts_as_one_that_is_unknown(roll: [u8; 32]) {
+        let [mut knowing, mut unknowing] = [founded_at(1), founded_at(1)];
+        let loan = Dice::new(roll).loan(&knowing, "n1".into());
+        let entry = |action| entry(50_000, [Command { once: Some(KEY), action }]);
+        prop_assert_eq!(knowing.apply(&entry(Some(loan))), unknowing.apply(&entry(None)));
+        prop_assert!(knowing == unknowing);
     }
 
     #[test]

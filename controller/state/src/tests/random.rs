@@ -41,8 +41,8 @@ fn caller(uid: u32) -> Option<Caller> {
     })
 }
 
-pub fn founding() -> impl Iterator<Item = Action> {
-    let found = log::Found { cluster_id: "id".into(), level: 1, format: 1, config: Some(config(4)) };
+pub fn founding(level: u32) -> impl Iterator<Item = Action> {
+    let found = log::Found { cluster_id: "id".into(), level, format: 1, config: Some(config(4)) };
     [Action::Found(found)].into_iter().chain(NODES.map(|node| hello(node, 0)))
 }
 
@@ -91,7 +91,7 @@ impl Dice {
         let (key_low, fingerprint) = (self.below(6), self.below(2));
         let once = self.one_in(6).then_some(Once { key_high: 0, key_low, fingerprint, age_ms: 0 });
         let (uid, node) = (self.pick([0, 1000, 1001]).unwrap(), self.pick(NODES).unwrap().to_owned());
-        let action = match self.below(32) {
+        let action = match self.below(37) {
             0..=7 => Action::Submit(self.submit(state, uid)),
             8..=15 => Action::Plan(log::Plan {
                 starts: (0..2).filter_map(|_| self.start(state)).collect(),
@@ -128,9 +128,29 @@ impl Dice {
                 by: "root".into(),
                 request: Some(ApplyConfigRequest { config: Some(config(2 + self.below(4) as u32)), if_revision: None }),
             }),
+            31..=35 => self.loan(state, node),
             _ => Action::Sweep(Done {}),
         };
         Command { once, action: Some(action) }
+    }
+
+    pub fn loan(&mut self, state: &State, node: String) -> Action {
+        use change_loans_request::Action::*;
+        let loan = state.ledger().node_named(&node).unwrap().status.loan.as_ref();
+        if let Some(loan) = loan.filter(|_| !self.one_in(3)) {
+            let (number, problem) = (loan.number + self.below(5) / 4, "x".repeat(self.below(2) as usize));
+            let report = Some(LoanReport { number, problem, is_done: !self.one_in(4) });
+            return Action::LoanReport(log::NodeLoanReport { node, report });
+        }
+        let borrower = self.pick(["slurm", "slurm", "slurm", "pbs", ""]).unwrap().to_owned();
+        let action = self.pick([
+            Lend(borrower.clone()),
+            Reclaim(borrower.clone()),
+            Share(Sharing { borrower, hold_seconds: 1 }),
+        ]);
+        let (by, request) =
+            (self.pick(["root", "root", ""]).unwrap().into(), ChangeLoansRequest { nodes: vec![node], action });
+        Action::ChangeLoans(log::ChangeLoans { by, request: Some(request) })
     }
 
     fn submit(&mut self, state: &State, uid: u32) -> Submit {

@@ -1,0 +1,150 @@
+//! Opens and closes this node in another scheduler, through the site's hook `lend-NAME`.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rota_proto::{Loan, LoanOrder, LoanPhase, LoanReport, Sharing};
+use tokio::sync::{mpsc, watch};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+use crate::hooks::Hooks;
+use crate::link::News;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// Outlasts reboots, so that a cluster which has forgotten a loan is told of it.
+const BORROWER_FILE: &str = "borrower";
+
+#[derive(Clone)]
+pub struct Lender {
+    pub node: String,
+    /// The agent's folder.
+    pub dir: PathBuf,
+    pub hooks: Hooks,
+}
+
+impl Lender {
+    /// The scheduler in which the node may be open. Empty if there is none.
+    pub fn borrower(&self) -> Result<String> {
+        let path = self.dir.join(BORROWER_FILE);
+        match fs::read_to_string(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
+            name => name.with_context(|| path.display().to_string()),
+        }
+    }
+
+    /// A hook is never broken off for a new order, and no two run at once.
+    pub async fn serve(self, mut orders: watch::Receiver<LoanOrder>, news: mpsc::Sender<News>) {
+        loop {
+            let order = orders.borrow_and_update().clone();
+            let is_superseded = match order {
+                LoanOrder { loan: Some(loan), .. } => self.finish_phase(loan, &mut orders, &news).await,
+                LoanOrder { sharing: Some(sharing), .. } => self.watch_demand(sharing, &mut orders, &news).await,
+                _ => false,
+            };
+            if !is_superseded && orders.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Returns whether a new order came first.
+    async fn finish_phase(
+        &self,
+        loan: Loan,
+        orders: &mut watch::Receiver<LoanOrder>,
+        news: &mpsc::Sender<News>,
+    ) -> bool {
+        let (mut pause, mut told) = (FIRST_PAUSE, None);
+        while loan.phase() != LoanPhase::Lent {
+            let (lender, own) = (self.clone(), loan.clone());
+            let report = match spawn_blocking(move || lender.try_phase(&own)).await.unwrap_or_else(|it| Err(it.into()))
+            {
+                Ok(is_done) => LoanReport { number: loan.number, is_done, problem: String::new() },
+                Err(error) => LoanReport { number: loan.number, is_done: false, problem: format!("{error:#}") },
+            };
+            let is_done = report.is_done;
+            if told.as_ref() != Some(&report) {
+                let _ = news.send(News::Loan(told.insert(report).clone())).await;
+            }
+            if is_done {
+                break;
+            } else if timeout(pause, orders.changed()).await.is_ok_and(|changed| changed.is_ok()) {
+                return true;
+            }
+            pause = LONGEST_PAUSE.min(pause * 3 / 2);
+        }
+        false
+    }
+
+    /// Goes on until a new order comes. It waits first, so a node that is idle only between jobs asks nothing.
+    async fn watch_demand(
+        &self,
+        sharing: Sharing,
+        orders: &mut watch::Receiver<LoanOrder>,
+        news: &mpsc::Sender<News>,
+    ) -> bool {
+        let pause = Duration::from_secs((sharing.hold_seconds / 10).clamp(1, 60));
+        loop {
+            tokio::select! {
+                changed = orders.changed() => return changed.is_ok(),
+                () = sleep(pause.mul_f64(rand::random_range(0.5..1.0))) => {}
+            }
+            let (lender, borrower) = (self.clone(), sharing.borrower.clone());
+            let waiting = spawn_blocking(move || lender.count(&borrower, "waiting")).await;
+            let waiting = waiting.unwrap_or_else(|it| Err(it.into()));
+            let waiting = waiting.inspect_err(|error| warn!("cannot tell whether the node is wanted: {error:#}"));
+            let _ = news.send(News::Wanted(waiting.is_ok_and(|count| count > 0))).await;
+        }
+    }
+
+    /// Returns whether the phase is over. Every step is safe to repeat.
+    fn try_phase(&self, loan: &Loan) -> Result<bool> {
+        let (borrower, file) = (&loan.borrower, self.dir.join(BORROWER_FILE));
+        let name = format!("lend-{borrower}");
+        ensure!(self.hooks.has(&name), "there is no hook {}", self.hooks.folder.join(&name).display());
+        match loan.phase() {
+            LoanPhase::Emptying | LoanPhase::Lent => {}
+            LoanPhase::Opening => {
+                record(&self.dir, borrower).with_context(|| file.display().to_string())?;
+                self.run(borrower, "open")?;
+            }
+            LoanPhase::Closing => {
+                self.run(borrower, "close")?;
+                if self.count(borrower, "running")? > 0 {
+                    return Ok(false);
+                }
+                record(&self.dir, "").with_context(|| file.display().to_string())?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn count(&self, borrower: &str, verb: &str) -> Result<u64> {
+        let said = self.run(borrower, verb)?;
+        said.trim().parse().ok().with_context(|| format!("lend-{borrower} {verb} printed {said:?}, and not a number"))
+    }
+
+    /// The hook's stdin holds a lock. So one that outlives a killed agent cannot undo what the next agent does.
+    fn run(&self, borrower: &str, verb: &str) -> Result<String> {
+        let lock = File::options().read(true).append(true).create(true).open(self.dir.join("lend.lock"))?;
+        lock.try_lock().context("a hook that an earlier agent started still runs")?;
+        let said = self.hooks.ask(&format!("lend-{borrower}"), &[verb, &self.node], lock.try_clone()?);
+        // Or a daemon that the hook has started would keep it.
+        lock.unlock()?;
+        said.with_context(|| format!("lend-{borrower} {verb}"))
+    }
+}
+
+fn record(dir: &Path, borrower: &str) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(dir)?;
+    file.write_all(borrower.as_bytes())?;
+    file.as_file().sync_all()?;
+    file.persist(dir.join(BORROWER_FILE))?;
+    File::open(dir)?.sync_all()
+}

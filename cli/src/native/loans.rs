@@ -1,0 +1,105 @@
+//! `rota nodes lend`, `reclaim` and `share`.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::{Args, Subcommand};
+use rota_dialects::time;
+use rota_proto::change_loans_request::Action;
+use rota_proto::{Liveness, LoanPhase, Sharing, hostlist};
+use serde_json::json;
+
+use super::Output;
+use crate::cluster::Cluster;
+use crate::progress;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+#[derive(Subcommand)]
+pub enum Change {
+    /// Let the jobs on nodes end, and then hand the nodes to another scheduler
+    Lend {
+        #[command(flatten)]
+        nodes: Moved,
+        /// The other scheduler. Each node needs the hook lend-NAME
+        #[arg(long, value_name = "NAME")]
+        to: String,
+    },
+    /// Close lent nodes in the other scheduler, and use them again once they are empty
+    Reclaim(Moved),
+    /// Lend nodes while they are idle and another scheduler has jobs waiting, and reclaim them when rota has
+    Share {
+        /// Nodes, such as n[1-4]
+        #[arg(value_name = "HOSTS", required = true)]
+        names: Vec<String>,
+        /// The other scheduler. Each node needs the hook lend-NAME
+        #[arg(long, value_name = "NAME")]
+        with: String,
+        /// The least time between two changes of a node's owner
+        #[arg(long, value_name = "LENGTH", default_value = "10m", value_parser = time::with_units)]
+        hold: u64,
+    },
+}
+
+#[derive(Args)]
+pub struct Moved {
+    /// Nodes, such as n[1-4]. It also ends their sharing
+    #[arg(value_name = "HOSTS", required = true)]
+    names: Vec<String>,
+    /// Return once the nodes have changed hands, or fail if something is in the way
+    #[arg(long)]
+    wait: bool,
+}
+
+impl Change {
+    pub fn run(self, output: Output) -> Result<()> {
+        let (Moved { names, wait }, action) = match self {
+            Self::Lend { nodes, to } => (nodes, Action::Lend(to)),
+            Self::Reclaim(nodes) => (nodes, Action::Reclaim(String::new())),
+            Self::Share { names, with, hold } => {
+                (Moved { names, wait: false }, Action::Share(Sharing { borrower: with, hold_seconds: hold }))
+            }
+        };
+        let (names, cluster) = (hostlist::expand(&names.join(","))?, Cluster::connect()?);
+        cluster.change_loans(names.clone(), action.clone())?;
+        if wait {
+            await_handover(&cluster, &names, matches!(action, Action::Lend(_)))?;
+        }
+        let being = if wait { "" } else { "being " };
+        let done = match action {
+            Action::Lend(borrower) => format!("{being}lent to {borrower}"),
+            Action::Reclaim(_) => format!("{being}reclaimed"),
+            Action::Share(sharing) => format!("shared with {}", sharing.borrower),
+        };
+        output.done(format_args!("{} {done}", hostlist::fold(&names)), json!({ "nodes": names }))
+    }
+}
+
+fn await_handover(cluster: &Cluster, names: &[String], lends: bool) -> Result<()> {
+    let mut awaited: HashSet<_> = names.iter().collect();
+    let (line, mut pause) = (progress::bar("handed over", awaited.len()), Duration::from_millis(20));
+    loop {
+        let mut nodes = cluster.nodes()?.nodes;
+        nodes.retain(|node| awaited.contains(&node.name));
+        for node in &nodes {
+            let (name, loan) = (&node.name, node.loan.as_ref());
+            match (loan.map(|loan| loan.phase()), lends) {
+                (Some(LoanPhase::Lent), true) | (None, false) => line.inc(awaited.remove(name).into()),
+                (Some(LoanPhase::Emptying | LoanPhase::Opening), true) | (Some(LoanPhase::Closing), false) => {
+                    if let Some(loan) = loan.filter(|loan| !loan.problem.is_empty()) {
+                        bail!("{name} {}; its agent keeps trying", loan.describe());
+                    } else if node.liveness() == Liveness::Lost {
+                        bail!("{name} is lost; it changes hands once its agent is back");
+                    }
+                }
+                _ => bail!("the loan of {name} has been changed meanwhile"),
+            }
+        }
+        if nodes.iter().all(|node| !awaited.contains(&node.name)) {
+            return Ok(());
+        }
+        std::thread::sleep(pause);
+        pause = LONGEST_PAUSE.min(pause * 5 / 4);
+    }
+}
