@@ -2,6 +2,7 @@
 
 .PHONY: build run test lint deb sim sim-replay bench
 .PHONY: test-scenarios test-compat test-mpi test-ecosystem test-cgroup test-watch test-faults test-install
+.PHONY: test-upgrade test-loans
 
 SEEDS = 1000
 
@@ -50,6 +51,12 @@ test-cgroup: build
 
 test-faults: build
 	tests/faults/run
+
+test-upgrade:
+	tests/upgrade/run
+
+test-loans: build
+	tests/upgrade/beside-slurm
 
 deb: build
 	deploy/package
