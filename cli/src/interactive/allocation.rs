@@ -12,7 +12,7 @@ use rota_proto::{
     ChangeJobsRequest, Done, Job, JobChange, JobFilter, JobKind, JobRef, JobSpec, JobState, LEVELS, ListJobsRequest,
     NewJob, Outcome, SubmitReply, SubmitRequest, TieRequest, tie_request,
 };
-use rota_transport::{Client, IdempotencyKey, socket};
+use rota_transport::{Client, IdempotencyKey};
 use tokio::time::timeout;
 
 use super::signals::Signals;
@@ -180,7 +180,9 @@ async fn change(client: &Client, id: u64, action: Action) -> Result<()> {
 }
 
 async fn tie(client: &Client, job: Option<tie_request::Job>) -> Result<()> {
-    let Some(path) = client.socket() else { return Ok(()) };
-    let (ties, request) = (&TiesClient::new(socket::channel(path.into())), &TieRequest { job });
+    if client.socket().is_none() {
+        return Ok(());
+    }
+    let (ties, request) = (&TiesClient::new(client.channel()), &TieRequest { job });
     Ok(client.call(|_| async { ties.clone().tie(request.clone()).await }).await.map(drop)?)
 }

@@ -64,7 +64,7 @@ pub struct Agent {
     /// The cgroup (v2) in which each job gets its own. Without it, jobs' memory is only watched
     #[arg(long, env = "ROTA_AGENT_CGROUP")]
     cgroup: Option<OsString>,
-    /// The folder of the site's programs `prolog`, `epilog` and `health`, each of which may be absent
+    /// The folder of the site's programs `prolog`, `epilog`, `health` and `lend-NAME`, each of which may be absent
     /// [default: /etc/rota/hooks]
     #[arg(long, env = "ROTA_AGENT_HOOKS", value_name = "FOLDER")]
     hooks: Option<PathBuf>,

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use prost::Message;
 use rota_proto::log::command::Action;
-use rota_proto::log::{Caller, StartStep};
-use rota_proto::{JobRef, StartStepReply, StartStepRequest};
-use rota_state::{JobId, refuse};
+use rota_proto::log::{Caller, Once, StartStep};
+use rota_proto::{JobRef, StartStepReply, StartStepRequest, Step, StepRequest};
+use rota_state::{JobId, State, refuse};
 use tonic::Status;
 
 use super::{Intake, once};
@@ -24,33 +24,50 @@ impl Intake {
         }
         let once = once(caller, request.idempotency.as_ref(), [id.0.to_be_bytes().into(), wanted.encode_to_vec()])?;
         let mut changes = self.consensus.replica.subscribe(vec![Topic::Job(id)]);
+        // Only a refusal or a wait needs the leader's word that the view is current.
+        let mut is_current = false;
         loop {
-            let state = self.consensus.read().await?;
-            state.records_for(caller, &JobRef::whole(id.0))?;
-            let running = state.job(id).and_then(|job| Some((job, state.ledger().attempt(job.attempt())?)));
-            let (job, attempt) = running.ok_or_else(|| refuse::wrong_state(format!("job {id} is not running")))?;
-            if attempt.is_stopping() {
-                return Err(refuse::already_ended(format!("job {id} is ending")).into());
-            }
-            if let Some(started) = state.earlier_reply(&once)? {
-                let step = state.step(id, started.id as u32).cloned();
-                let step = step.ok_or_else(|| refuse::already_ended(format!("job {id} was requeued")))?;
-                return Ok(StartStepReply { job: Some(state.show(job)), step: Some(step) });
-            }
-            match rota_scheduler::lay_out_step(&state, attempt, &wanted)? {
-                Some(mut step) => {
-                    step.origin.clone_from(&caller.origin);
-                    let start = StartStep { id: Some(attempt.id), step: Some(step) };
-                    self.attempt(caller, once, Action::StartStep(start)).await?;
+            let state = if is_current { self.consensus.read().await? } else { self.consensus.replica.state() };
+            match next_move(&state, caller, id, &wanted, &once) {
+                Ok(Move::Answer(reply)) => return Ok(*reply),
+                Ok(Move::Start(start)) => {
+                    self.attempt(caller, once, Action::StartStep(*start)).await?;
+                    is_current = self.consensus.replica.state().earlier_reply(&once)?.is_none();
                 }
-                None if request.immediate => {
+                _ if !is_current => is_current = true,
+                Err(refusal) => return Err(refusal),
+                Ok(Move::Wait) if request.immediate => {
                     return Err(refuse::wrong_state(format!("other steps of job {id} hold what this one needs")).into());
                 }
-                None => {
+                Ok(Move::Wait) => {
                     drop(state);
                     drop(tokio::time::timeout(LOOK_AGAIN_AFTER, changes.changed()).await);
                 }
             }
         }
     }
+}
+
+enum Move {
+    Answer(Box<StartStepReply>),
+    Start(Box<StartStep>),
+    Wait,
+}
+
+fn next_move(state: &State, caller: &Caller, id: JobId, wanted: &StepRequest, once: &Once) -> Result<Move, Status> {
+    state.records_for(caller, &JobRef::whole(id.0))?;
+    let running = state.job(id).and_then(|job| Some((job, state.ledger().attempt(job.attempt())?)));
+    let (job, attempt) = running.ok_or_else(|| refuse::wrong_state(format!("job {id} is not running")))?;
+    if attempt.is_stopping() {
+        return Err(refuse::already_ended(format!("job {id} is ending")).into());
+    }
+    if let Some(started) = state.earlier_reply(once)? {
+        let step = state.step(id, started.id as u32).cloned();
+        let step = step.ok_or_else(|| refuse::already_ended(format!("job {id} was requeued")))?;
+        return Ok(Move::Answer(StartStepReply { job: Some(state.show(job)), step: Some(step) }.into()));
+    }
+    Ok(rota_scheduler::lay_out_step(state, attempt, wanted)?.map_or(Move::Wait, |step| {
+        let step = Some(Step { origin: caller.origin.clone(), ..step });
+        Move::Start(StartStep { id: Some(attempt.id), step }.into())
+    }))
 }

@@ -158,7 +158,8 @@ impl Client {
             .max_encoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    pub(crate) fn channel(&self) -> Channel {
+    /// For the services beside the API, on the same connection.
+    pub fn channel(&self) -> Channel {
         self.channels[self.current.load(Ordering::Relaxed) % self.channels.len()].clone()
     }
 }
