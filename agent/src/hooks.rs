@@ -19,6 +19,8 @@ use rota_proto::units::Seconds;
 use crate::environment::Environment;
 use crate::process;
 
+/// What the names of those for loans begin with.
+pub(crate) const LENDING_HOOKS: &str = "lend-";
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// A failure is told with the last line within this much of the program's output.
 const TAIL_BYTES: u64 = 400;
@@ -34,6 +36,12 @@ pub struct Hooks {
 impl Hooks {
     pub(crate) fn has(&self, name: &str) -> bool {
         self.folder.join(name).symlink_metadata().is_ok()
+    }
+
+    /// Whether the node is set up to be lent, and so also has another scheduler's commands.
+    pub(crate) fn lend(&self) -> bool {
+        let mut entries = self.folder.read_dir().into_iter().flatten().flatten();
+        entries.any(|entry| entry.file_name().as_encoded_bytes().starts_with(LENDING_HOOKS.as_bytes()))
     }
 
     /// Runs it as the agent's user, and waits for it. The error is the reason for a drain.

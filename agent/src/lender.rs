@@ -1,8 +1,8 @@
 //! Opens and closes this node in another scheduler, through the site's hook `lend-NAME`.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -10,9 +10,8 @@ use rota_proto::{Loan, LoanOrder, LoanPhase, LoanReport, Sharing};
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
-use tracing::warn;
 
-use crate::hooks::Hooks;
+use crate::hooks::{Hooks, LENDING_HOOKS};
 use crate::link::News;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -98,31 +97,53 @@ impl Lender {
             let (lender, borrower) = (self.clone(), sharing.borrower.clone());
             let waiting = spawn_blocking(move || lender.count(&borrower, "waiting")).await;
             let waiting = waiting.unwrap_or_else(|it| Err(it.into()));
-            let waiting = waiting.inspect_err(|error| warn!("cannot tell whether the node is wanted: {error:#}"));
+            let problem = waiting.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
+            if problem != sharing.problem {
+                let _ = news.send(News::Loan(LoanReport { problem, ..LoanReport::default() })).await;
+            }
             let _ = news.send(News::Wanted(waiting.is_ok_and(|count| count > 0))).await;
         }
     }
 
     /// Returns whether the phase is over. Every step is safe to repeat.
     fn try_phase(&self, loan: &Loan) -> Result<bool> {
-        let (borrower, file) = (&loan.borrower, self.dir.join(BORROWER_FILE));
-        let name = format!("lend-{borrower}");
-        ensure!(self.hooks.has(&name), "there is no hook {}", self.hooks.folder.join(&name).display());
-        match loan.phase() {
-            LoanPhase::Emptying | LoanPhase::Lent => {}
-            LoanPhase::Opening => {
-                record(&self.dir, borrower).with_context(|| file.display().to_string())?;
-                self.run(borrower, "open")?;
-            }
-            LoanPhase::Closing => {
-                self.run(borrower, "close")?;
-                if self.count(borrower, "running")? > 0 {
-                    return Ok(false);
-                }
-                record(&self.dir, "").with_context(|| file.display().to_string())?;
-            }
+        let (borrower, noted) = (&loan.borrower, self.borrower()?);
+        if loan.is_forced {
+            return self.note("").map(|()| true);
         }
-        Ok(true)
+        // The cluster may have forgotten an earlier loan to another.
+        if !noted.is_empty() && noted != *borrower && !self.close(&noted)? {
+            return Ok(false);
+        }
+        match loan.phase() {
+            LoanPhase::Emptying | LoanPhase::Lent => self.hook(borrower).map(|_| true),
+            LoanPhase::Opening => self.note(borrower).and_then(|()| self.run(borrower, "open")).map(|_| true),
+            LoanPhase::Closing => self.close(borrower),
+        }
+    }
+
+    /// Returns whether the borrower has left the node.
+    fn close(&self, borrower: &str) -> Result<bool> {
+        self.run(borrower, "close")?;
+        if self.count(borrower, "running")? > 0 { Ok(false) } else { self.note("").map(|()| true) }
+    }
+
+    fn note(&self, borrower: &str) -> Result<()> {
+        let path = self.dir.join(BORROWER_FILE);
+        let write = || {
+            let mut file = tempfile::NamedTempFile::new_in(&self.dir)?;
+            file.write_all(borrower.as_bytes())?;
+            file.as_file().sync_all()?;
+            file.persist(&path)?;
+            File::open(&self.dir)?.sync_all()
+        };
+        write().with_context(|| path.display().to_string())
+    }
+
+    fn hook(&self, borrower: &str) -> Result<String> {
+        let name = format!("{LENDING_HOOKS}{borrower}");
+        ensure!(self.hooks.has(&name), "there is no hook {}", self.hooks.folder.join(&name).display());
+        Ok(name)
     }
 
     fn count(&self, borrower: &str, verb: &str) -> Result<u64> {
@@ -132,19 +153,12 @@ impl Lender {
 
     /// The hook's stdin holds a lock. So one that outlives a killed agent cannot undo what the next agent does.
     fn run(&self, borrower: &str, verb: &str) -> Result<String> {
+        let hook = self.hook(borrower)?;
         let lock = File::options().read(true).append(true).create(true).open(self.dir.join("lend.lock"))?;
         lock.try_lock().context("a hook that an earlier agent started still runs")?;
-        let said = self.hooks.ask(&format!("lend-{borrower}"), &[verb, &self.node], lock.try_clone()?);
+        let said = self.hooks.ask(&hook, &[verb, &self.node], lock.try_clone()?);
         // Or a daemon that the hook has started would keep it.
         lock.unlock()?;
-        said.with_context(|| format!("lend-{borrower} {verb}"))
+        said.with_context(|| format!("{hook} {verb}"))
     }
-}
-
-fn record(dir: &Path, borrower: &str) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(dir)?;
-    file.write_all(borrower.as_bytes())?;
-    file.as_file().sync_all()?;
-    file.persist(dir.join(BORROWER_FILE))?;
-    File::open(dir)?.sync_all()
 }

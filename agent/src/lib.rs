@@ -45,6 +45,8 @@ pub struct Settings {
     /// Holds each job's cgroup. Without it, jobs are watched.
     pub cgroup: Option<PathBuf>,
     pub hooks: Hooks,
+    /// Holds `srun` and the other links to rota.
+    pub commands: PathBuf,
     /// The folder of `rota local`. Its nodes believe their declared sizes, and pin no CPUs.
     pub local_dir: Option<PathBuf>,
 }
@@ -63,11 +65,11 @@ pub struct Agent {
 
 impl Agent {
     /// Call it before any thread starts, and before any key is read.
-    pub fn prepare(Settings { dir, socket, tmp_dir, cgroup, hooks, local_dir }: Settings) -> Result<Self> {
+    pub fn prepare(Settings { dir, socket, tmp_dir, cgroup, hooks, commands, local_dir }: Settings) -> Result<Self> {
         umask(Mode::S_IRWXG | Mode::S_IRWXO);
         cgroup.as_deref().map(cgroup::prepare).transpose()?;
         let cpus = if local_dir.is_none() { Cpus::detect()? } else { Cpus::default() };
-        let site = Site { spool: Spool::within(&dir), socket, tmp_dir, cgroup, cpus, hooks, local_dir };
+        let site = Site { spool: Spool::within(&dir), socket, tmp_dir, cgroup, cpus, hooks, commands, local_dir };
         let spawner = Spawner::start(&site)?;
         // After the fork, since jobs start from the limits that the agent was given.
         process::limits::allow_many_files()?;

@@ -170,8 +170,7 @@ impl Cluster {
         Ok(call!(self.change_nodes(request.clone())).map(drop)?)
     }
 
-    pub fn change_loans(&self, nodes: Vec<String>, action: change_loans_request::Action) -> Result<()> {
-        let request = ChangeLoansRequest { nodes, action: Some(action) };
+    pub fn change_loans(&self, request: &ChangeLoansRequest) -> Result<()> {
         match call!(self.change_loans(request.clone())) {
             Err(CallError::Refused(status)) if status.code() == tonic::Code::Unimplemented => bail!(
                 "lending nodes needs feature level {LOANS_LEVEL}, and a daemon lacks it; see `rota upgrade status`"

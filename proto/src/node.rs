@@ -43,13 +43,14 @@ impl Loan {
         }
     }
 
-    /// Who has the node, or what is awaited while neither has.
+    /// Who has the node, or what is awaited.
     pub fn describe(&self) -> String {
         let Self { borrower, problem, .. } = self;
         let phase = match self.phase() {
             LoanPhase::Emptying => format!("goes to {borrower} once it is empty"),
             LoanPhase::Opening => format!("is being opened in {borrower}"),
             LoanPhase::Lent => format!("lent to {borrower}"),
+            LoanPhase::Closing if self.is_forced => "comes back once its agent answers".into(),
             LoanPhase::Closing => format!("comes back once it is closed and empty in {borrower}"),
         };
         if problem.is_empty() { phase } else { format!("{phase}; {problem}") }

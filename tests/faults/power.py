@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from cluster import CONTROLLERS, MINORITY, ROTA, Cluster, Load, eventually, report
-from disk import Disk
+from nbd import Disk
 from network import shell
 
 CUTS = int(os.environ.get("POWER_CUTS", "5"))

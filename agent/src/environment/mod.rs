@@ -36,6 +36,8 @@ pub struct Node<'a> {
     /// Holds the node files.
     pub folder: &'a Path,
     pub local_dir: Option<&'a Path>,
+    /// The folder of rota's commands, if it must come before that of another scheduler's.
+    pub commands: Option<&'a Path>,
     /// CUDA numbers the GPUs that it can open, so those of the job then count from 0.
     pub hides_other_gpus: bool,
 }
@@ -130,6 +132,10 @@ impl Environment {
         }
         if let Some(dir) = node.local_dir {
             self.set("ROTA_LOCAL_DIR", dir);
+        }
+        if let Some(commands) = node.commands.filter(|_| !from_own_job) {
+            let rest = self.get("PATH").map_or(OsStr::new(DEFAULT_PATH), OsString::as_os_str);
+            self.set("PATH", [commands.as_os_str(), rest].join(OsStr::new(":")));
         }
         if !has_own_tmp_dir {
             self.set("TMPDIR", node.tmp_dir);

@@ -27,8 +27,15 @@ fn job(dialect: Dialect, ranks_per_task: u32) -> Job {
 
 fn scene(job: &Job) -> Scene<'_> {
     let [socket, tmp_dir, folder] = ["/socket", "/private", "/folder"].map(Path::new);
-    let node =
-        Node { share: &job.allocation().shares[0], socket, tmp_dir, folder, local_dir: None, hides_other_gpus: false };
+    let node = Node {
+        share: &job.allocation().shares[0],
+        socket,
+        tmp_dir,
+        folder,
+        local_dir: None,
+        commands: None,
+        hides_other_gpus: false,
+    };
     Scene { job, cluster: "lab", node: Some(node), task: None }
 }
 

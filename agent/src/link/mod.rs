@@ -110,8 +110,17 @@ impl<L: Launcher> Link<'_, L> {
     async fn attend(&mut self, controller: &Choice) -> Result<Status> {
         let (outbox, unsent) = mpsc::channel(MAX_UNSENT);
         let send = |message| outbox.try_send(AgentMessage { message: Some(message) }).is_ok();
-        let (build, borrower) = (Some(rota_proto::Build::of_this_binary()), self.launcher.borrower()?);
-        send(Message::Hello(Hello { facts: self.facts.clone(), attempts: self.roster.greet(), build, borrower }));
+        let (mut build, borrower) = (rota_proto::Build::of_this_binary(), self.launcher.borrower()?);
+        if !borrower.is_empty() {
+            // A controller that knows no loans would take the node for its own.
+            build.min_level = build.min_level.max(rota_proto::LOANS_LEVEL);
+        }
+        send(Message::Hello(Hello {
+            facts: self.facts.clone(),
+            attempts: self.roster.greet(),
+            build: Some(build),
+            borrower,
+        }));
         let mut client = AgentsClient::new(self.channel_to(controller)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let open = async {
             let mut orders = client.attend(ReceiverStream::new(unsent)).await?.into_inner();

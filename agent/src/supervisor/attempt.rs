@@ -26,6 +26,7 @@ pub struct Site {
     pub cgroup: Option<PathBuf>,
     pub cpus: Cpus,
     pub hooks: Hooks,
+    pub commands: PathBuf,
     pub local_dir: Option<PathBuf>,
 }
 
@@ -110,6 +111,7 @@ impl<'a> Attempt<'a> {
             tmp_dir: &self.tmp_dir,
             folder: self.folder.path(),
             local_dir: self.site.local_dir.as_deref(),
+            commands: self.site.hooks.lend().then_some(&self.site.commands),
             hides_other_gpus: self.confinement.hides_other_gpus(),
         }
     }

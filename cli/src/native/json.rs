@@ -5,7 +5,7 @@ use rota_dialects::config::DIALECTS;
 use rota_dialects::dependency;
 use rota_dialects::quantity::scope_name;
 use rota_dialects::spelling::word_for;
-use rota_proto::{Demand, Job, JobState, Loan, Node, Outcome, Reason, Request, Share, Step, TaskGroup, Usage};
+use rota_proto::{Demand, Job, JobState, Loan, Node, Outcome, Reason, Request, Share, Sharing, Step, TaskGroup, Usage};
 use serde_json::{Value, json};
 
 use super::words;
@@ -157,6 +157,10 @@ fn loan(loan: &Loan) -> Value {
     })
 }
 
+fn sharing(sharing: &Sharing) -> Value {
+    json!({ "borrower": sharing.borrower, "hold_seconds": sharing.hold_seconds, "problem": stated(&sharing.problem) })
+}
+
 pub fn node(node: &Node) -> Value {
     json!({
         "name": node.name,
@@ -164,7 +168,7 @@ pub fn node(node: &Node) -> Value {
         "liveness": words(node.liveness().as_str_name(), "LIVENESS_"),
         "drain": node.drain.as_ref().map(|it| json!({ "reason": it.reason, "by": it.by, "since": time(it.since_ms) })),
         "loan": node.loan.as_ref().map(loan),
-        "sharing": node.sharing.as_ref().map(|it| json!({ "borrower": it.borrower, "hold_seconds": it.hold_seconds })),
+        "sharing": node.sharing.as_ref().map(sharing),
         "cpus": node.cpus,
         "used_cpus": node.used_cpus,
         "memory_bytes": node.memory_bytes,

@@ -7,12 +7,12 @@ use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use rota_dialects::time;
 use rota_proto::change_loans_request::Action;
-use rota_proto::{Liveness, LoanPhase, Sharing, hostlist};
+use rota_proto::{ChangeLoansRequest, Liveness, LoanPhase, Sharing, hostlist};
 use serde_json::json;
 
 use super::Output;
 use crate::cluster::Cluster;
-use crate::progress;
+use crate::{console, progress};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
@@ -27,7 +27,16 @@ pub enum Change {
         to: String,
     },
     /// Close lent nodes in the other scheduler, and use them again once they are empty
-    Reclaim(Moved),
+    Reclaim {
+        #[command(flatten)]
+        nodes: Moved,
+        /// Also close those in this scheduler that have no loan on record
+        #[arg(long, value_name = "NAME")]
+        from: Option<String>,
+        /// Run no hook: give your word that the other scheduler does not use them
+        #[arg(long)]
+        force: bool,
+    },
     /// Lend nodes while they are idle and another scheduler has jobs waiting, and reclaim them when rota has
     Share {
         /// Nodes, such as n[1-4]
@@ -54,15 +63,25 @@ pub struct Moved {
 
 impl Change {
     pub fn run(self, output: Output) -> Result<()> {
+        let force = matches!(self, Self::Reclaim { force: true, .. });
         let (Moved { names, wait }, action) = match self {
             Self::Lend { nodes, to } => (nodes, Action::Lend(to)),
-            Self::Reclaim(nodes) => (nodes, Action::Reclaim(String::new())),
-            Self::Share { names, with, hold } => {
-                (Moved { names, wait: false }, Action::Share(Sharing { borrower: with, hold_seconds: hold }))
-            }
+            Self::Reclaim { nodes, from, .. } => (nodes, Action::Reclaim(from.unwrap_or_default())),
+            Self::Share { names, with, hold } => (
+                Moved { names, wait: false },
+                Action::Share(Sharing { borrower: with, hold_seconds: hold, problem: String::new() }),
+            ),
         };
         let (names, cluster) = (hostlist::expand(&names.join(","))?, Cluster::connect()?);
-        cluster.change_loans(names.clone(), action.clone())?;
+        if action == Action::Reclaim(String::new()) {
+            let nodes = super::nodes::choose(cluster.nodes()?.nodes, &names)?;
+            let unlent =
+                hostlist::fold(nodes.iter().filter(|it| it.loan.is_none() && it.sharing.is_none()).map(|it| &it.name));
+            if !unlent.is_empty() {
+                console::warn(format_args!("there is no loan of {unlent}; if another scheduler has it, give --from"));
+            }
+        }
+        cluster.change_loans(&ChangeLoansRequest { nodes: names.clone(), action: Some(action.clone()), force })?;
         if wait {
             await_handover(&cluster, &names, matches!(action, Action::Lend(_)))?;
         }
@@ -89,8 +108,8 @@ fn await_handover(cluster: &Cluster, names: &[String], lends: bool) -> Result<()
                 (Some(LoanPhase::Emptying | LoanPhase::Opening), true) | (Some(LoanPhase::Closing), false) => {
                     if let Some(loan) = loan.filter(|loan| !loan.problem.is_empty()) {
                         bail!("{name} {}; its agent keeps trying", loan.describe());
-                    } else if node.liveness() == Liveness::Lost {
-                        bail!("{name} is lost; it changes hands once its agent is back");
+                    } else if matches!(node.liveness(), Liveness::Lost | Liveness::Unknown) {
+                        bail!("{name} is {}; it changes hands once its agent connects", node.state());
                     }
                 }
                 _ => bail!("the loan of {name} has been changed meanwhile"),

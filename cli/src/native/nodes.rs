@@ -141,7 +141,8 @@ pub fn confinement(node: &Node) -> String {
 
 fn reason(node: &Node) -> String {
     let drain = node.drain.as_ref().map(|drain| format!("{} ({})", drain.reason, drain.by));
-    drain.or_else(|| node.sharing.as_ref().map(|it| format!("shared with {}", it.borrower))).unwrap_or_default()
+    let sharing = node.sharing.as_ref().map(|it| format!("shared with {}; {}", it.borrower, it.problem));
+    drain.or(sharing.map(|words| words.trim_end_matches("; ").into())).unwrap_or_default()
 }
 
 fn time(seconds: u64) -> String {

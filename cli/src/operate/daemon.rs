@@ -1,8 +1,9 @@
 //! `rota controller` and `rota agent`: what turns each of the two into a process.
 
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf, absolute};
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ use tracing::info;
 
 use super::founding::DATA_FOLDER;
 use super::telemetry::{self, Telemetry};
-use super::{local, pid_file, systemd};
+use super::{links, local, pid_file, systemd};
 
 pub const CONTROLLER_DIR: &str = "/var/lib/rota-controller";
 pub const AGENT_DIR: &str = "/var/lib/rota-agent";
@@ -110,6 +111,9 @@ impl Agent {
         // A local cluster has nothing to do with the machine's own.
         let usual_hooks = self.shared.local.as_ref().map_or("/etc/rota/hooks".into(), |_| dir.join("hooks"));
         let hooks = self.hooks.as_ref().unwrap_or(&usual_hooks);
+        let commands = dir.join("commands");
+        links::install(&commands, true)?;
+        std::fs::set_permissions(&commands, Permissions::from_mode(0o755))?;
         let agent = rota_agent::Agent::prepare(Settings {
             dir: dir.clone(),
             socket: absolute(&self.socket)?,
@@ -120,6 +124,7 @@ impl Agent {
                 timeout: self.hook_timeout,
                 health_interval: self.health_interval,
             },
+            commands,
             local_dir: self.shared.local.clone(),
         })?;
         let credentials = load(&dir, "`rota host join`")?;

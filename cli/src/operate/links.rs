@@ -18,22 +18,24 @@ pub struct InstallLinks {
 
 impl InstallLinks {
     pub fn run(self) -> Result<()> {
-        install(&self.dir, &[])?;
+        install(&self.dir, false)?;
         Ok(console::say(format_args!("{} in {}", counted(LINKS.len(), "link"), self.dir.display()))?)
     }
 }
 
-/// Links each command, and each of `also`. Only links to a `rota` are replaced.
-pub fn install(dir: &Path, also: &[&str]) -> Result<()> {
+/// Links each command. A folder of rota's own also gets `rota`; in any other, only links to a `rota` are replaced.
+pub fn install(dir: &Path, is_own_folder: bool) -> Result<()> {
     let binary = std::env::current_exe().context("cannot tell where this binary is")?;
     let paths: Vec<_> =
-        LINKS.iter().map(|link| link.name).chain(also.iter().copied()).map(|name| dir.join(name)).collect();
+        LINKS.iter().map(|link| link.name).chain(is_own_folder.then_some("rota")).map(|name| dir.join(name)).collect();
     for path in paths.iter().filter(|path| path.symlink_metadata().is_ok()) {
-        let is_ours = fs::read_link(path).is_ok_and(|target| target == binary || target.ends_with("rota"));
+        let is_ours =
+            fs::read_link(path).is_ok_and(|target| target == binary || target.ends_with("rota") || is_own_folder);
         ensure!(is_ours, "{} is another program; choose a folder that comes before it on PATH", path.display());
     }
     fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
-    paths.iter().try_for_each(|path| {
+    // A link that is right stays, since a job may be using it.
+    paths.iter().filter(|path| !fs::read_link(path).is_ok_and(|target| target == binary)).try_for_each(|path| {
         let _ = fs::remove_file(path);
         symlink(&binary, path).with_context(|| format!("cannot make {}", path.display()))
     })

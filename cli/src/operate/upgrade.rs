@@ -87,7 +87,10 @@ fn to_restart<'a>(status: &'a UpgradeStatus, newest: &Build) -> Vec<&'a String> 
 
 fn show(status: &UpgradeStatus, output: Output) -> Result<()> {
     let (level, newest) = (status.level, newest(status));
-    let (restart, can_roll_back) = (to_restart(status, &newest), level <= newest.min_level);
+    let restart = to_restart(status, &newest);
+    // Two releases may end at the same level.
+    let is_mixed = status.daemons.iter().map(Daemon::build).any(|it| *it != newest && it.works_at(level));
+    let can_roll_back = level < newest.max_level || level == newest.min_level || is_mixed;
     let can_finalize = level < newest.max_level && status.daemons.iter().all(|it| it.build().works_at(level + 1));
     if output.json {
         let daemon = |daemon: &Daemon| {

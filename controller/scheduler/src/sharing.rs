@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rota_proto::change_loans_request::Action;
-use rota_proto::{ChangeLoansRequest, LoanPhase};
-use rota_state::{NodeId, State};
+use rota_proto::{ChangeLoansRequest, Loan, LoanPhase};
+use rota_state::{Node, NodeId, State};
 
 use crate::pass::{Block, Pass};
 use crate::timeline::Pool;
@@ -16,23 +16,28 @@ pub fn share(
     absent: &BTreeSet<String>,
     wanted: &BTreeSet<String>,
 ) -> Vec<ChangeLoansRequest> {
-    let mut pass = Pass::new(state, now_ms, absent);
-    pass.run(None);
-    let lacks_nodes = pass.blocked.iter().any(|blocked| blocked.block == Block::Nodes);
-    // What the queue would do if they were all back tells exactly which of them it needs.
-    let mut supposed = Pass::new(state, now_ms, absent);
-    supposed.timeline.supposes_shared_nodes_back = lacks_nodes;
-    supposed.run(None);
+    let pass_with = |is_back: &dyn Fn(&Node) -> bool| {
+        let mut pass = Pass::new(state, now_ms, absent);
+        let shared = state.ledger().nodes().filter(|node| node.status.sharing.is_some() && node.is_sound());
+        pass.timeline.supposed_back = shared.filter(|node| is_back(node)).map(Node::name).collect();
+        pass.run(None);
+        pass
+    };
+    let mut passes = vec![pass_with(&|_| false)];
+    // What the queue would do if the nodes were back tells which of them it needs. It also takes others in place of
+    // those that are slow to come.
+    if passes[0].blocked.iter().any(|blocked| blocked.block == Block::Nodes) {
+        let is_slow = |node: &Node| {
+            let is_late = |loan: &Loan| loan.phase() == LoanPhase::Closing && !is_held(node, now_ms);
+            node.status.loan.as_ref().is_some_and(|loan| !loan.problem.is_empty() || is_late(loan))
+        };
+        passes.extend([pass_with(&|_| true), pass_with(&|node| !is_slow(node))]);
+    }
 
     let mut changes = BTreeMap::<_, Vec<String>>::new();
-    for (position, node) in state.ledger().nodes().enumerate() {
+    for (position, node) in state.ledger().nodes().enumerate().filter(|(_, node)| !is_held(node, now_ms)) {
         let Some(sharing) = &node.status.sharing else { continue };
-        let changed_ms = node.status.loan.as_ref().map_or(node.status.reclaimed_ms, |loan| loan.since_ms);
-        if now_ms < changed_ms.saturating_add(sharing.hold_seconds.saturating_mul(1000)) {
-            continue;
-        }
-        let is_claimed =
-            [&pass, &supposed].iter().any(|it| !it.timeline.claims(Pool::Node(NodeId(position))).is_empty());
+        let is_claimed = passes.iter().any(|pass| !pass.timeline.claims(Pool::Node(NodeId(position))).is_empty());
         // The borrower's jobs may take any time to end, so a reservation counts from when it is made.
         let is_needed = is_claimed || state.reservations().any(|reservation| reservation.has_node(node.name()));
         let lends = match &node.status.loan {
@@ -44,7 +49,13 @@ pub fn share(
     }
     let requests = changes.into_iter().map(|((lends, borrower), nodes)| {
         let action = if lends { Action::Lend(borrower.clone()) } else { Action::Reclaim(borrower.clone()) };
-        ChangeLoansRequest { nodes, action: Some(action) }
+        ChangeLoansRequest { nodes, action: Some(action), force: false }
     });
     requests.collect()
+}
+
+fn is_held(node: &Node, now_ms: u64) -> bool {
+    let changed_ms = node.status.loan.as_ref().map_or(node.status.reclaimed_ms, |loan| loan.since_ms);
+    let hold_ms = node.status.sharing.as_ref().map_or(0, |sharing| sharing.hold_seconds.saturating_mul(1000));
+    now_ms < changed_ms.saturating_add(hold_ms)
 }

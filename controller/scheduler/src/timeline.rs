@@ -42,7 +42,8 @@ pub struct Claim {
 pub struct Timeline<'a> {
     state: &'a State,
     pub now_ms: u64,
-    pub supposes_shared_nodes_back: bool,
+    /// Nodes that count as in service although they have a loan.
+    pub supposed_back: BTreeSet<&'a str>,
     /// Nodes that the leader cannot reach, although the state does not say so yet.
     absent: &'a BTreeSet<String>,
     /// This pass's starts and reservations. What already runs is read from the ledger.
@@ -62,8 +63,8 @@ struct Ranking {
 
 impl<'a> Timeline<'a> {
     pub fn new(state: &'a State, now_ms: u64, absent: &'a BTreeSet<String>) -> Self {
-        let (claims, claimed, rankings) = Default::default();
-        Self { state, now_ms, supposes_shared_nodes_back: false, absent, claims, claimed, rankings }
+        let (supposed_back, claims, claimed, rankings) = Default::default();
+        Self { state, now_ms, supposed_back, absent, claims, claimed, rankings }
     }
 
     pub fn claim(&mut self, pool: Pool, claim: Claim) {
@@ -138,8 +139,7 @@ impl<'a> Timeline<'a> {
     }
 
     pub fn is_in_service(&self, node: &Node) -> bool {
-        let is_supposed = self.supposes_shared_nodes_back && node.status.sharing.is_some() && node.is_sound();
-        (node.takes_jobs() || is_supposed) && !self.absent.contains(node.name())
+        (node.takes_jobs() || self.supposed_back.contains(node.name())) && !self.absent.contains(node.name())
     }
 
     /// The advance reservation that keeps a job off a node if it starts then.

@@ -66,6 +66,12 @@ impl Session {
         };
         let (state, build) = (self.roster.consensus.read().await?, build.unwrap_or_default());
         within_bounds(&build).and(within_bounds(&borrower))?;
+        if !borrower.is_empty() && state.require_loans().is_err() {
+            return Err(Status::failed_precondition(format!(
+                "the node is open in {borrower}, and the cluster is below feature level {LOANS_LEVEL}; finalize the \
+                 upgrade --without-silent-nodes, or close the node there and delete the agent's file `borrower`"
+            )));
+        }
         build.require_level("the cluster", state.header().level).map_err(Status::failed_precondition)?;
         let Some(facts) = facts else {
             drop(state);
@@ -111,10 +117,11 @@ impl Session {
         if borrower.is_empty() || state.ledger().node_named(node).is_some_and(|it| it.status.loan.is_some()) {
             return Ok(());
         }
-        state.require_loans()?;
         let action = Some(change_loans_request::Action::Reclaim(borrower));
-        let change =
-            ChangeLoans { by: node.clone(), request: Some(ChangeLoansRequest { nodes: vec![node.clone()], action }) };
+        let change = ChangeLoans {
+            by: node.clone(),
+            request: Some(ChangeLoansRequest { nodes: vec![node.clone()], action, force: false }),
+        };
         Ok(self.roster.enqueue(node, Action::ChangeLoans(change)).await.await?.refusal.map_or(Ok(()), Err)?)
     }
 

@@ -5,12 +5,12 @@
 
 #![deny(clippy::float_arithmetic)]
 
-mod administration;
 mod apply;
 mod arrays;
 mod attempts;
 mod changes;
 mod check;
+mod configuration;
 mod dependencies;
 mod digest;
 mod ending;
@@ -25,12 +25,14 @@ mod loans;
 mod packing;
 mod receipts;
 pub mod refuse;
+mod reservations;
 mod restore;
 mod snapshot;
 mod steps;
 mod submission;
 mod sweeps;
 mod tallies;
+mod tokens;
 mod usage;
 mod view;
 

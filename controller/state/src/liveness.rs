@@ -54,8 +54,10 @@ impl State {
             let name = node.name();
             return Err(refuse::wrong_state(format!("node {name} is not silent; drain it, or cancel its jobs")));
         }
-        let mut undrained = ids.iter().map(|&id| &self.ledger.node(id).status).filter(|it| it.drain.is_none());
-        if let (Action::Resume(_), Some(lent)) = (action, undrained.find(|it| it.loan.is_some())) {
+        let statuses = || ids.iter().map(|&id| &self.ledger.node(id).status);
+        if let (Action::Resume(_), Some(lent)) = (action, statuses().find(|it| it.loan.is_some()))
+            && statuses().all(|it| it.drain.is_none())
+        {
             let name = &lent.name;
             return Err(refuse::wrong_state(format!("node {name} has a loan, which `rota nodes reclaim {name}` ends")));
         }

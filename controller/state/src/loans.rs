@@ -7,22 +7,15 @@ use rota_proto::change_loans_request::Action;
 use rota_proto::config::check_name;
 use rota_proto::log::{ChangeLoans, NodeLoanReport};
 use rota_proto::units::Seconds;
-use rota_proto::{Event, EventKind, LOANS_LEVEL, Loan, LoanOrder, LoanPhase};
+use rota_proto::{Event, EventKind, LOANS_LEVEL, Loan, LoanOrder, LoanPhase, Sharing};
 
 use crate::refuse::{self, Result};
 use crate::{Node, NodeId, State};
 
 const MAX_PROBLEM_BYTES: usize = 1024;
 
-/// What an action does to a node's loan.
-enum Move {
-    Stay,
-    To(LoanPhase),
-    Cancel,
-}
-
 impl Node {
-    /// What its agent is to do. It lacks the problem, so that reporting one causes no new order.
+    /// What its agent is to do. The loan lacks its problem, so that reporting one causes no new order.
     pub fn loan_order(&self) -> LoanOrder {
         let loan = self.status.loan.clone().map(|loan| Loan { problem: String::new(), ..loan });
         LoanOrder {
@@ -35,20 +28,21 @@ impl Node {
         self.takes_jobs() && self.attempts.is_empty()
     }
 
-    fn move_for(&self, action: &Action) -> Move {
-        let loan = self.status.loan.as_ref();
-        match (action, loan.map(Loan::phase)) {
-            (Action::Lend(_), None) => Move::To(LoanPhase::Emptying),
-            // It may be open there, so the loan must not become one that can be cancelled.
-            (Action::Lend(_), Some(LoanPhase::Closing)) if self.attempts.is_empty() => Move::To(LoanPhase::Opening),
-            (Action::Lend(_), Some(LoanPhase::Closing)) => Move::To(LoanPhase::Emptying),
-            (Action::Lend(_) | Action::Share(_), _) | (Action::Reclaim(_), Some(LoanPhase::Closing)) => Move::Stay,
-            (Action::Reclaim(borrower), None) if borrower.is_empty() => Move::Stay,
-            // The agent has no hook of that name, so it has opened nothing, and could close nothing.
-            (Action::Reclaim(_), Some(LoanPhase::Emptying)) if loan.is_some_and(|it| !it.problem.is_empty()) => {
-                Move::Cancel
-            }
-            (Action::Reclaim(_), _) => Move::To(LoanPhase::Closing),
+    /// The phase that a request begins, if it changes anything.
+    fn phase_after(&self, action: &Action, force: bool) -> Option<LoanPhase> {
+        let Some(loan) = &self.status.loan else {
+            return match action {
+                Action::Lend(_) => Some(LoanPhase::Emptying),
+                Action::Reclaim(borrower) if !borrower.is_empty() => Some(LoanPhase::Closing),
+                _ => None,
+            };
+        };
+        let is_closing = loan.phase() == LoanPhase::Closing;
+        match action {
+            Action::Lend(borrower) if is_closing || *borrower != loan.borrower => Some(LoanPhase::Emptying),
+            // Even a loan that has opened nothing: the borrower may have had the node before rota knew of it.
+            Action::Reclaim(_) if !is_closing || (force && !loan.is_forced) => Some(LoanPhase::Closing),
+            _ => None,
         }
     }
 }
@@ -82,7 +76,9 @@ impl State {
             });
         }
         for node in ids.iter().map(|&id| self.ledger.node(id)).filter(|_| !borrower.is_empty()) {
-            if let Some(loan) = node.status.loan.as_ref().filter(|loan| loan.borrower != *borrower) {
+            let Some(loan) = node.status.loan.as_ref().filter(|loan| loan.borrower != *borrower) else { continue };
+            // A mistyped name can be put right, since the agent closes whatever it has opened elsewhere.
+            if !(matches!(action, Action::Lend(_)) && (loan.phase() == LoanPhase::Emptying || loan.is_forced)) {
                 let (name, other) = (node.name(), &loan.borrower);
                 return Err(refuse::wrong_state(format!("node {name} has a loan to {other}; reclaim it first")));
             }
@@ -92,21 +88,30 @@ impl State {
                 self.set_sharing(id, &action, &by);
             }
             let node = self.ledger.node(id);
-            let borrower = node.status.loan.as_ref().map_or(borrower, |loan| &loan.borrower).clone();
-            match node.move_for(&action) {
-                Move::Stay => {}
-                Move::To(phase) => self.begin_phase(id, Loan { borrower, by: by.clone(), ..Loan::default() }, phase),
-                Move::Cancel => self.end_loan(id, &by),
-            }
+            let Some(phase) = node.phase_after(&action, request.force) else { continue };
+            let borrower =
+                node.status.loan.as_ref().filter(|_| borrower.is_empty()).map_or(borrower, |it| &it.borrower);
+            let is_forced = request.force && phase == LoanPhase::Closing;
+            self.begin_phase(
+                id,
+                Loan { borrower: borrower.clone(), by: by.clone(), is_forced, ..Loan::default() },
+                phase,
+            );
         }
         Ok(())
     }
 
     pub(crate) fn take_loan_report(&mut self, NodeLoanReport { node, report }: NodeLoanReport) -> Result {
         let (id, mut report) = (self.require_node(&node)?, report.unwrap_or_default());
+        report.problem.truncate(report.problem.floor_char_boundary(MAX_PROBLEM_BYTES));
+        if report.number == 0 {
+            self.ledger
+                .edit_status(id, |status| status.sharing.iter_mut().for_each(|it| it.problem = report.problem.clone()));
+            self.events.push(crate::Event::NodeChanged(node));
+            return Ok(());
+        }
         let node = self.ledger.node(id);
         let Some(loan) = node.status.loan.clone().filter(|loan| loan.number == report.number) else { return Ok(()) };
-        report.problem.truncate(report.problem.floor_char_boundary(MAX_PROBLEM_BYTES));
         match loan.phase() {
             _ if !report.is_done && report.problem != loan.problem => {
                 self.set_loan(id, Loan { problem: report.problem, ..loan }, "");
@@ -122,9 +127,10 @@ impl State {
 
     fn set_sharing(&mut self, id: NodeId, action: &Action, by: &str) {
         let (sharing, detail) = match action {
-            Action::Share(it) => {
-                (Some(it.clone()), format!("shared with {}, for {} at a time", it.borrower, Seconds(it.hold_seconds)))
-            }
+            Action::Share(it) => (
+                Some(Sharing { problem: String::new(), ..it.clone() }),
+                format!("shared with {}, for {} at a time", it.borrower, Seconds(it.hold_seconds)),
+            ),
             _ => (None, "no longer shared".into()),
         };
         if sharing != self.ledger.node(id).status.sharing {

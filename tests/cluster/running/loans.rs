@@ -52,7 +52,11 @@ fn each_owners_jobs_end_before_the_other_gets_the_node() {
 fn while_a_hook_fails_neither_has_the_node_and_the_cause_is_shown() {
     let cluster = beside_another(Options::slurm_conf(ONE_NODE));
     assert_mentions(cluster.refused("rota nodes lend n1 --to ohter --wait"), "there is no hook");
-    cluster.run("rota nodes reclaim n1 --wait; srun true");
+    assert_mentions(cluster.refused("rota nodes reclaim n1 --wait"), "there is no hook");
+    cluster.run("rota nodes reclaim n1 --force --wait; srun true; rota nodes share n1 --with ohter --hold 1s");
+    eventually(|| cluster.run("rota nodes").contains("shared with ohter; there is no hook"), true);
+    cluster.run("touch open; rota nodes reclaim n1 --from other --wait && test ! -e open");
+    cluster.refused("rota nodes lend n1 --to ohter --wait");
 
     cluster.write("open.sh", "echo its controller is down; exit 1");
     cluster.run("rota nodes lend n1 --to other");
@@ -60,7 +64,7 @@ fn while_a_hook_fails_neither_has_the_node_and_the_cause_is_shown() {
     cluster.run("rm open.sh; echo some >running");
     await_reason(&cluster, "lent to other");
     assert_mentions(cluster.refused("rota nodes reclaim n1 --wait"), r#"printed "some", and not a number"#);
-    assert_mentions(cluster.try_run("rota doctor").stdout, "neither scheduler has n1");
+    assert_mentions(cluster.try_run("rota doctor").stdout, "the hook fails on n1");
     cluster.run("echo 0 >running; srun true");
 }
 
@@ -98,4 +102,11 @@ fn a_shared_node_follows_the_queues() {
     }
     cluster.run("rota nodes reclaim n1 --wait");
     assert_mentions(cluster.run("rota nodes --json"), r#""sharing": null"#);
+}
+
+#[test]
+fn a_job_on_a_node_that_can_be_lent_finds_rotas_commands_first() {
+    let cluster = beside_another(Options::slurm_conf(ONE_NODE));
+    cluster.run("PATH=/usr/bin:/bin $(command -v sbatch) --wait -o out --wrap 'command -v srun; srun echo ran'");
+    assert_eq!(cluster.read("out"), format!("{}/n1/commands/srun\nran", cluster.dir().display()));
 }

@@ -38,8 +38,7 @@ impl Borrower {
         if is_done && loan.phase() == LoanPhase::Closing {
             self.record.clear();
         }
-        // Before anything is opened, only a missing hook fails, and this one is there.
-        let problem = if fails && loan.phase() != LoanPhase::Emptying { "it fails" } else { "" };
+        let problem = if fails { "it fails" } else { "" };
         LoanReport { number: loan.number, is_done, problem: problem.into() }
     }
 }

@@ -125,7 +125,7 @@ impl Users {
     }
 
     async fn change_loan(&self, node: &str, action: change_loans_request::Action) -> Result<()> {
-        let request = &ChangeLoansRequest { nodes: vec![node.into()], action: Some(action) };
+        let request = &ChangeLoansRequest { nodes: vec![node.into()], action: Some(action), force: false };
         Ok(self.client.call(|mut stub| async move { stub.change_loans(request.clone()).await }).await.map(drop)?)
     }
 

@@ -39,9 +39,12 @@ pub async fn check(findings: &mut Findings) -> Result<()> {
     if !drained.is_empty() {
         findings.warning("nodes", format!("no job starts on {drained}"), "`rota nodes` says why; then `rota resume`");
     }
-    let stuck = names(up.iter().filter(|node| node.loan.as_ref().is_some_and(|loan| !loan.problem.is_empty())));
+    let stuck = names(up.iter().filter(|node| {
+        let problem = node.loan.as_ref().map(|it| &it.problem).or(node.sharing.as_ref().map(|it| &it.problem));
+        problem.is_some_and(|problem| !problem.is_empty())
+    }));
     if !stuck.is_empty() {
-        findings.warning("loans", format!("neither scheduler has {stuck}"), "`rota nodes` says why");
+        findings.warning("loans", format!("the hook fails on {stuck}"), "`rota nodes` says why");
     }
     if up.is_empty() && down.is_empty() {
         findings.fault("nodes", "the configuration has none".into(), "add them, and run `rota config apply`");

@@ -70,7 +70,7 @@ impl Session {
         let resumes = dir.join(AUTHORITY_FOLDER).exists();
         let config = config.map(adapt).transpose()?;
         let authority = if resumes { self.resume(controllers)? } else { self.found(controllers, config.clone())? };
-        links::install(&dir.join(LINK_FOLDER), &["rota"])?;
+        links::install(&dir.join(LINK_FOLDER), true)?;
         fs::set_permissions(dir.join(LINK_FOLDER), Permissions::from_mode(0o755))?;
 
         let mut started = Vec::new();

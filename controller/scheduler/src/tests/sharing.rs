@@ -7,8 +7,10 @@ use super::*;
 impl World {
     fn shared() -> Self {
         let mut world = Self::new("NodeName=n[1-3] CPUs=4 RealMemory=8000");
-        let share = Some(Change::Share(Sharing { borrower: "slurm".into(), hold_seconds: 600 }));
-        let request = Some(ChangeLoansRequest { nodes: hostlist::expand("n[1-3]").unwrap(), action: share });
+        let share =
+            Some(Change::Share(Sharing { borrower: "slurm".into(), hold_seconds: 600, problem: String::new() }));
+        let request =
+            Some(ChangeLoansRequest { nodes: hostlist::expand("n[1-3]").unwrap(), action: share, force: false });
         world.must(Action::ChangeLoans(log::ChangeLoans { by: "root".into(), request }));
         world
     }
@@ -67,4 +69,18 @@ fn nodes_that_a_wide_job_waits_for_are_not_lent_away() {
     assert_eq!(world.lent_while_wanted("n[1-3]"), "");
     world.exit(first, 0);
     assert_eq!(world.status(wide), "RUNNING");
+}
+
+#[test]
+fn another_node_is_reclaimed_in_place_of_one_that_is_slow_to_come() {
+    let mut world = World::shared();
+    assert_eq!(world.lent_while_wanted("n[1-3]"), "n[1-3]");
+    world.submit("");
+    let reclaimed_after = [10, 9, 1].map(|minutes| {
+        world.wait(minutes);
+        let request = crate::share(&world.state, world.now_ms, &BTreeSet::new(), &BTreeSet::new()).pop()?;
+        world.must(Action::ChangeLoans(log::ChangeLoans { by: String::new(), request: Some(request.clone()) }));
+        Some(request.nodes.concat())
+    });
+    assert_eq!(reclaimed_after, [Some("n1".into()), None, Some("n2".into())]);
 }

@@ -146,10 +146,12 @@ impl Dice {
         let action = self.pick([
             Lend(borrower.clone()),
             Reclaim(borrower.clone()),
-            Share(Sharing { borrower, hold_seconds: 1 }),
+            Share(Sharing { borrower, hold_seconds: 1, problem: String::new() }),
         ]);
-        let (by, request) =
-            (self.pick(["root", "root", ""]).unwrap().into(), ChangeLoansRequest { nodes: vec![node], action });
+        let (by, request) = (
+            self.pick(["root", "root", ""]).unwrap().into(),
+            ChangeLoansRequest { nodes: vec![node], action, force: self.one_in(4) },
+        );
         Action::ChangeLoans(log::ChangeLoans { by, request: Some(request) })
     }
 

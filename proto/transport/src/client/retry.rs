@@ -59,6 +59,8 @@ pub(super) struct Outage<'a> {
     began: Instant,
     cause: String,
     failures: u32,
+    /// The channel of the present try.
+    position: usize,
     warned: bool,
     heard_a_controller: bool,
     may_have_happened: bool,
@@ -72,6 +74,7 @@ impl<'a> Outage<'a> {
             began: Instant::now(),
             cause,
             failures: 0,
+            position: client.current.load(Ordering::Relaxed),
             warned: false,
             heard_a_controller: false,
             may_have_happened: false,
@@ -109,7 +112,8 @@ impl<'a> Outage<'a> {
             self.heard_a_controller = status.source().is_none() && !cause.starts_with(UNREACHED);
             self.cause = cause;
         }
-        self.client.current.fetch_add(1, Ordering::Relaxed);
+        // Calls that fail together move on by one, or they could go full circle to the same controller.
+        self.client.current.fetch_max(self.position + 1, Ordering::Relaxed);
         self.failures += 1;
         self.warn();
 
@@ -118,6 +122,7 @@ impl<'a> Outage<'a> {
         let pause =
             Duration::from_millis((5 << self.failures.min(8)).min(longest)).mul_f64(rand::random_range(0.5..1.0));
         sleep(pause.min(self.left())).await;
+        self.position = self.client.current.load(Ordering::Relaxed);
         if self.left().is_zero() { Err(self.give_up()) } else { Ok(()) }
     }
 
@@ -155,6 +160,15 @@ mod tests {
         let mut answers = vec![Status::not_found("no job 7"), Status::unavailable(""), Status::unknown("")];
         let result = client_of_no_agent().0.call(|_| std::future::ready(Err::<(), _>(answers.pop().unwrap()))).await;
         assert_eq!(result.unwrap_err().to_string(), "no job 7");
+    }
+
+    #[tokio::test]
+    async fn calls_that_fail_together_move_on_by_one_controller() {
+        let (client, _dir) = client_of_no_agent();
+        for mut outage in [(); 3].map(|()| Outage::new(&client)) {
+            outage.endure(Status::unavailable("")).await.unwrap();
+        }
+        assert_eq!(client.current.load(Ordering::Relaxed), 1);
     }
 
     #[tokio::test]
