@@ -2,8 +2,9 @@
 //!
 //! One failed fit dismisses a whole class, so a pass costs what it starts, not what is queued.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use imbl::OrdSet;
 use rota_proto::log::{Class, Plan, Start};
 use rota_proto::request::Amounts;
 use rota_proto::{Allocation, PartitionState, Reason};
@@ -22,7 +23,7 @@ const MOST_BLOCKED: usize = 1000;
 const MOST_SKIPPED: usize = 10_000;
 
 /// What to start now. `absent` names the nodes whose agents the leader cannot reach.
-pub fn plan(state: &State, now_ms: u64, absent: &BTreeSet<String>) -> Plan {
+pub fn plan(state: &State, now_ms: u64, absent: &OrdSet<String>) -> Plan {
     let mut pass = Pass::new(state, now_ms, absent);
     pass.run(None);
     pass.plan
@@ -61,7 +62,7 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(state: &'a State, now_ms: u64, absent: &'a BTreeSet<String>) -> Self {
+    pub fn new(state: &'a State, now_ms: u64, absent: &'a OrdSet<String>) -> Self {
         let (timeline, loads) = (Timeline::new(state, now_ms, absent), Loads::new(state, now_ms));
         let (plan, blocked, grants, started, started_of_array) = Default::default();
         Self { state, timeline, plan, blocked, loads, grants, started, started_of_array, shares: 0, reservations: 0 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use imbl::OrdSet;
 use rota_proto::change_loans_request::Action;
 use rota_proto::{ChangeLoansRequest, Loan, LoanPhase};
 use rota_state::{Node, NodeId, State};
@@ -13,7 +14,7 @@ use crate::timeline::Pool;
 pub fn share(
     state: &State,
     now_ms: u64,
-    absent: &BTreeSet<String>,
+    absent: &OrdSet<String>,
     wanted: &BTreeSet<String>,
 ) -> Vec<ChangeLoansRequest> {
     let pass_with = |is_back: &dyn Fn(&Node) -> bool| {

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
+use imbl::OrdSet;
 use rota_proto::request::Amounts;
 use rota_proto::{Request, Reservation};
 use rota_state::{Attempt, JobId, Node, NodeId, State};
@@ -45,7 +46,7 @@ pub struct Timeline<'a> {
     /// Nodes that count as in service although they have a loan.
     pub supposed_back: BTreeSet<&'a str>,
     /// Nodes that the leader cannot reach, although the state does not say so yet.
-    absent: &'a BTreeSet<String>,
+    absent: &'a OrdSet<String>,
     /// This pass's starts and reservations. What already runs is read from the ledger.
     claims: BTreeMap<Pool, Vec<Claim>>,
     /// The nodes of those claims, in their order.
@@ -62,7 +63,7 @@ struct Ranking {
 }
 
 impl<'a> Timeline<'a> {
-    pub fn new(state: &'a State, now_ms: u64, absent: &'a BTreeSet<String>) -> Self {
+    pub fn new(state: &'a State, now_ms: u64, absent: &'a OrdSet<String>) -> Self {
         let (supposed_back, claims, claimed, rankings) = Default::default();
         Self { state, now_ms, supposed_back, absent, claims, claimed, rankings }
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rota_proto::agents_server::{Agents, AgentsServer};
 use rota_proto::{AgentMessage, Controller, Order};
-use rota_transport::{Authority, Certificate, LEADER_METADATA, MAX_MESSAGE_BYTES};
+use rota_transport::{Authority, Certificate, LEADER_METADATA, MAX_MESSAGE_BYTES, Turns};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
@@ -31,10 +31,11 @@ pub struct Service {
     consensus: Arc<Consensus>,
     rosters: Rosters,
     authority: Arc<Authority>,
+    turns: Turns,
 }
 
 pub fn service(consensus: Arc<Consensus>, rosters: Rosters, authority: Authority) -> AgentsServer<Service> {
-    AgentsServer::new(Service { consensus, rosters, authority: authority.into() })
+    AgentsServer::new(Service { consensus, rosters, authority: authority.into(), turns: Turns::default() })
         .max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
@@ -80,7 +81,8 @@ impl Agents for Service {
             tracing::debug!(cause = end.message(), "the stream has ended");
             drop(orders.try_send(Err(end)));
         };
-        tokio::spawn(serve.instrument(span));
+        // Boxed, or the task would hold room for the session twice.
+        tokio::spawn(self.turns.clone().take(Box::pin(serve)).instrument(span));
         Ok(Response::new(ReceiverStream::new(stream)))
     }
 }

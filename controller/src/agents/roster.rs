@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::future::join_all;
+use imbl::OrdSet;
 use prost::Message;
 use rota_proto::log::command::Action;
 use rota_proto::log::{Command, NodeSilence, Reply};
@@ -44,7 +45,8 @@ pub struct Roster {
     origins: Mutex<Origins>,
     /// Replaced only when it has changed.
     directory: watch::Sender<Arc<Directory>>,
-    absent: watch::Sender<Arc<BTreeSet<String>>>,
+    /// Persistent, since the scheduler holds a copy while thousands of nodes come back one by one.
+    absent: watch::Sender<OrdSet<String>>,
 }
 
 #[derive(Default)]
@@ -87,7 +89,7 @@ impl Roster {
             async move { leader.commit_as_leader(commands).await }
         });
         let everyone = consensus.replica.state().ledger().nodes().map(|node| node.name().to_owned()).collect();
-        let absent = watch::Sender::new(Arc::new(everyone));
+        let absent = watch::Sender::new(everyone);
         let epoch = consensus.replica.state().header().epoch;
         Self {
             consensus: consensus.clone(),
@@ -102,7 +104,7 @@ impl Roster {
     }
 
     /// The nodes that must get no new job, since no order would reach them.
-    pub fn absent(&self) -> watch::Receiver<Arc<BTreeSet<String>>> {
+    pub fn absent(&self) -> watch::Receiver<OrdSet<String>> {
         self.absent.subscribe()
     }
 
@@ -182,8 +184,8 @@ impl Roster {
 
     fn set_absent(&self, node: &str, is_absent: bool) {
         self.absent.send_if_modified(|absent| match (is_absent, absent.contains(node)) {
-            (true, false) => Arc::make_mut(absent).insert(node.into()),
-            (false, true) => Arc::make_mut(absent).remove(node),
+            (true, false) => absent.insert(node.into()).is_none(),
+            (false, true) => absent.remove(node).is_some(),
             _ => false,
         });
     }

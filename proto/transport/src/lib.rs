@@ -15,6 +15,7 @@ mod network;
 pub mod socket;
 mod tls;
 mod token;
+mod turns;
 
 pub use authority::Authority;
 pub use client::{CallError, Client, Stub, UNREACHED, Watch, is_transient};
@@ -27,6 +28,7 @@ pub use key::IdempotencyKey;
 pub use listening::{Connections, Newcomers, incoming, server};
 pub use network::{Dial, Io, replace_network};
 pub use token::Token;
+pub use turns::Turns;
 
 /// The largest message that anyone sends or accepts.
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;

@@ -19,6 +19,7 @@ use tonic::transport::server::{Connected, TcpConnectInfo, TcpIncoming};
 
 use crate::host::Certificate;
 use crate::network::{CALL_WINDOW_BYTES, CONNECTION_WINDOW_BYTES, Io, LONG_PATIENCE};
+use crate::turns::Turns;
 
 /// Room for a user who is in very many groups.
 const MAX_METADATA_BYTES: u32 = 512 << 10;
@@ -93,7 +94,7 @@ pub(crate) fn accept<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
     tls: TlsAcceptor,
     incoming: impl Stream<Item = io::Result<C>> + Send + 'static,
 ) -> Connections {
-    let ((ready, mut connections), turns) = (mpsc::channel(1), Arc::new(Semaphore::new(1)));
+    let ((ready, mut connections), turns) = (mpsc::channel(1), Turns::default());
     tokio::spawn(async move {
         let (mut incoming, mut newcomers) = (Box::pin(incoming), Newcomers::default());
         while let Some(Some(accepted)) = unless(ready.closed(), incoming.next()).await {
@@ -103,8 +104,7 @@ pub(crate) fn accept<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
             };
             let address = socket.connect_info().remote_addr.map(|address| address.ip());
             let (strangers, ready) = (newcomers.source(address).strangers.clone(), ready.clone());
-            let handshake =
-                newcomers.bound(address, in_turns(turns.clone(), tls.accept(Box::new(socket) as Box<dyn Io>)));
+            let handshake = newcomers.bound(address, turns.clone().take(tls.accept(Box::new(socket) as Box<dyn Io>)));
             tokio::spawn(async move {
                 let stream = handshake.await?.ok()?;
                 ready.send(Ok(Connection::new(stream, strangers)?)).await.ok()
@@ -112,19 +112,6 @@ pub(crate) fn accept<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
         }
     });
     stream::poll_fn(move |context| connections.poll_recv(context)).boxed()
-}
-
-/// Only one handshake computes at a time, so that thousands of agents that come at once hold up nothing else.
-async fn in_turns<T>(turns: Arc<Semaphore>, work: impl Future<Output = T>) -> T {
-    let mut work = std::pin::pin!(work);
-    loop {
-        let turn = turns.acquire().await;
-        if let Poll::Ready(done) = futures::poll!(&mut work) {
-            return done;
-        }
-        drop(turn);
-        futures::pending!();
-    }
 }
 
 async fn unless<T>(end: impl Future, work: impl Future<Output = T>) -> Option<T> {

@@ -119,7 +119,7 @@ fn replay(jobs: &[Arrival], is_first_come: bool) -> Result<Value> {
             Some(job) => replay.submit(job)?,
             None => replay.end(ends.pop_first().expect("it is next").1)?,
         }
-        let plan = rota_scheduler::plan(&replay.state, replay.now_ms, &BTreeSet::new());
+        let plan = rota_scheduler::plan(&replay.state, replay.now_ms, &Default::default());
         for start in &plan.starts {
             starts_ms[start.job as usize - 1] = replay.now_ms;
             ends.insert((replay.now_ms + jobs[start.job as usize - 1].runs_ms, start.job));

@@ -101,6 +101,10 @@ async fn count_nodes(client: &Client, counts: fn(&Node) -> bool) -> Result<usize
     Ok(list.get_ref().nodes.iter().filter(|node| counts(node)).count())
 }
 
+async fn count_events(kinds: &str) -> Result<usize> {
+    Ok(run(&format!("rota events --kind {kinds} --json")).await?.matches("\"kind\"").count())
+}
+
 async fn clear(client: &Client) -> Result<()> {
     run("scancel --user=root").await?;
     until("idle nodes", async || Ok(count_nodes(client, |node| node.used_cpus > 0).await? == 0)).await
@@ -156,11 +160,14 @@ pub async fn measure(nodes: usize) -> Result<Value> {
     let placements_per_s = PLACEMENTS as f64 * 1000.0 / ms_of(narrow).await?;
 
     tally.welcomes.set(0);
+    let elections_before = count_events("controller_elected").await?;
     let reconnect_ms = ms_of(async { run("rota local kill leader").await.and(await_welcomes().await) }).await?;
     let not_up = count_nodes(&client, |node| node.liveness() != Liveness::Up).await?;
     ensure!(not_up == 0, "{not_up} nodes are not up after the failover");
-    let silences = run("rota events --kind node_silent,node_lost --json").await?.matches("\"kind\"").count();
+    let silences = count_events("node_silent,node_lost").await?;
     ensure!(silences == 0, "{silences} times, a node was taken for silent");
+    let elections = count_events("controller_elected").await? - elections_before;
+    ensure!(elections == 1, "the failover took {elections} elections");
     require_queued(PLACEMENTS).await?;
     Ok(json!({
         "connect_ms": connect_ms,

@@ -9,6 +9,9 @@ mod survey;
 mod waiting;
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use imbl::OrdSet;
 
 pub use self::ended::explain_ended;
 pub use self::remedies::{option, remedies};
@@ -17,7 +20,7 @@ pub use self::survey::Survey;
 pub use self::waiting::explain;
 
 /// Any controller explains, and only the leader knows which agents are connected.
-static NOBODY_ABSENT: BTreeSet<String> = BTreeSet::new();
+static NOBODY_ABSENT: LazyLock<OrdSet<String>> = LazyLock::new(OrdSet::new);
 
 /// The first few distinct items, for a sentence.
 pub fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {

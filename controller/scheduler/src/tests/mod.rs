@@ -130,7 +130,7 @@ impl World {
     fn schedule(&mut self) {
         self.must(Action::Sweep(Done {}));
         loop {
-            let plan = plan(&self.state, self.now_ms, &BTreeSet::new());
+            let plan = plan(&self.state, self.now_ms, &Default::default());
             let is_last = plan.starts.is_empty();
             self.must(Action::Plan(plan));
             if is_last {

@@ -18,7 +18,7 @@ impl World {
     /// Lets the policy and the agents finish, and gives the nodes that are then lent.
     fn lent_while_wanted(&mut self, wanted: &str) -> String {
         let wanted = hostlist::expand(wanted).unwrap().into_iter().collect();
-        for request in crate::share(&self.state, self.now_ms, &BTreeSet::new(), &wanted) {
+        for request in crate::share(&self.state, self.now_ms, &Default::default(), &wanted) {
             self.must(Action::ChangeLoans(log::ChangeLoans { by: String::new(), request: Some(request) }));
         }
         let loans = |world: &Self| -> Vec<_> {
@@ -78,7 +78,7 @@ fn another_node_is_reclaimed_in_place_of_one_that_is_slow_to_come() {
     world.submit("");
     let reclaimed_after = [10, 9, 1].map(|minutes| {
         world.wait(minutes);
-        let request = crate::share(&world.state, world.now_ms, &BTreeSet::new(), &BTreeSet::new()).pop()?;
+        let request = crate::share(&world.state, world.now_ms, &Default::default(), &BTreeSet::new()).pop()?;
         world.must(Action::ChangeLoans(log::ChangeLoans { by: String::new(), request: Some(request.clone()) }));
         Some(request.nodes.concat())
     });
