@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 use tokio::net::TcpSocket;
 
-use super::{UNTIL_GO, assert_mentions, member, status, three_controllers, with_role};
+use super::{UNTIL_GO, assert_mentions, compact_past, member, status, three_controllers, with_role};
 use crate::harness::{Cluster, Running, eventually};
 
 /// A controller that has joined and runs, and is no member yet.
@@ -35,7 +35,8 @@ fn a_cluster_grows_from_a_snapshot_and_agents_remember_its_new_controllers() {
     cluster.run(
         "{ rota config show; printf '[settings]\\nsnapshot_entries = 10\\n'; } >rota.toml; rota config apply rota.toml",
     );
-    cluster.run("sbatch --wait --wrap true; for _ in {1..90}; do sbatch --hold --wrap true; done");
+    cluster.run("sbatch --wait --wrap true");
+    compact_past(&cluster, 1);
     let job = cluster.submit(format!("--wrap '{UNTIL_GO}; exit 7'"));
     cluster.await_state(&job, "RUNNING");
 

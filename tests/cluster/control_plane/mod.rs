@@ -42,6 +42,17 @@ fn with_role(cluster: &Cluster, role: &str) -> String {
     found.unwrap()["name"].as_str().unwrap().into()
 }
 
+/// Submits held jobs until the controllers that run have snapshots far enough past `index` to drop that entry.
+fn compact_past(cluster: &Cluster, index: u64) {
+    const ENTRIES_KEPT: u64 = 64;
+    let oldest = || status(cluster)["members"].as_array()?.iter().filter_map(|it| it["snapshot_index"].as_u64()).min();
+    let fill = || {
+        cluster.run("for _ in {1..20}; do sbatch --hold --wrap true; done");
+        oldest() > Some(index + ENTRIES_KEPT)
+    };
+    eventually(fill, true);
+}
+
 /// Leaves `name` as the only controller that runs, so that `--stale` reads its copy.
 fn leave_alone(cluster: &Cluster, name: &str) {
     eventually(|| member(cluster, name)["lag"].as_u64(), Some(0));
