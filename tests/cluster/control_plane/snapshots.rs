@@ -9,8 +9,7 @@ fn a_follower_is_restored_from_a_snapshot_with_the_history() {
     cluster.run("sbatch --wait -o /dev/null --wrap true");
     let follower = cluster.kill(&with_role(&cluster, "follower"));
     cluster.run("sbatch --wait -o /dev/null --array=1-10 --wrap true");
-    let missed = member(&cluster, &with_role(&cluster, "leader"))["applied_index"].as_u64().unwrap();
-    compact_past(&cluster, missed);
+    compact_past(&cluster, 100);
     let everything = "rota jobs --stale --json && rota history --stale --json";
     let expected = cluster.run(everything);
 
@@ -18,7 +17,7 @@ fn a_follower_is_restored_from_a_snapshot_with_the_history() {
     cluster.run("rota cluster transfer");
     cluster.revive(&follower);
     eventually(|| cluster.log(&follower).contains("installed the leader's snapshot"), true);
-    assert!(member(&cluster, &follower)["snapshot_index"].as_u64() > Some(missed));
+    assert!(member(&cluster, &follower)["snapshot_index"].as_u64() > Some(100));
     leave_alone(&cluster, &follower);
     assert_eq!(cluster.run(everything), expected);
 
