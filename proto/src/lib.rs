@@ -36,10 +36,13 @@ pub use generated::*;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The feature levels that this binary can work at.
-pub const LEVELS: std::ops::RangeInclusive<u32> = 1..=2;
+pub const LEVELS: std::ops::RangeInclusive<u32> = 1..=3;
 
 /// The feature level from which nodes can be lent.
 pub const LOANS_LEVEL: u32 = 2;
+
+/// The feature level that this release brings. Below it, a cluster stores and decides as the last release does.
+pub const NEW_LEVEL: u32 = 3;
 
 impl Build {
     pub fn of_this_binary() -> Self {

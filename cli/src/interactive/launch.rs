@@ -215,6 +215,7 @@ impl Plan {
             stdout: Some(stream(output)),
             stderr,
             overrides: self.overrides.encode(),
+            tasks_per_gpu: 0,
             ..self.launch.clone()
         })
     }

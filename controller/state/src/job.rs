@@ -6,7 +6,7 @@ use std::sync::Arc;
 use prost::Message;
 use rota_proto::indices::Indices;
 use rota_proto::log::{Class, Phase, Waits};
-use rota_proto::{AttemptId, Condition, ConditionState, Hold, JobKind, JobSpec, Request, Requeue};
+use rota_proto::{AttemptId, Condition, ConditionState, Hold, HoldCause, JobKind, JobSpec, Request, Requeue};
 
 use crate::Hash;
 
@@ -33,6 +33,7 @@ pub struct Job {
     pub phase: Phase,
     pub nice: i32,
     pub hold: Hold,
+    pub hold_cause: HoldCause,
     pub requeue: Requeue,
     pub submitted_ms: u64,
     /// 0 once that time has come.

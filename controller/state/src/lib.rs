@@ -113,6 +113,11 @@ impl State {
         !self.header.cluster_id.is_empty()
     }
 
+    /// Whether the last release may still be among the members, so that `apply` must decide as it does.
+    pub fn is_at_old_level(&self) -> bool {
+        self.header.level < rota_proto::NEW_LEVEL
+    }
+
     pub fn config(&self) -> &Config {
         &self.config
     }

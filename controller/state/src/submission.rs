@@ -7,7 +7,7 @@ use prost::Message;
 use rota_proto::indices::Indices;
 use rota_proto::log::sweep::Kind;
 use rota_proto::log::{AdmittedJob, Caller, Class, Family, Once, Phase, Staging, Submit, Waits};
-use rota_proto::{Done, Hold, JobKind};
+use rota_proto::{Done, Hold, HoldCause, JobKind};
 
 use crate::jobs::Entry;
 use crate::receipts::Key;
@@ -121,6 +121,7 @@ impl State {
             phase: Phase::Staged,
             nice: spec.nice,
             hold: if spec.hold { Hold::User } else { Hold::None },
+            hold_cause: HoldCause::Request,
             requeue: spec.requeue(),
             submitted_ms: self.now(),
             not_before_ms: if spec.begin_ms > self.now() { spec.begin_ms } else { 0 },

@@ -32,6 +32,7 @@ impl State {
             user: job.class.user.clone(),
             spec: Some(spec),
             hold: job.hold.into(),
+            hold_cause: job.hold_cause.into(),
             submitted_ms: job.submitted_ms,
             restarts: job.restarts,
             array: job.array_part(),
