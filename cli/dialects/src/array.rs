@@ -14,6 +14,12 @@ pub fn parse(text: &str) -> Result<ArraySpec> {
     Ok(ArraySpec { indices: indices(ranges)?, throttle })
 }
 
+/// Grid Engine also takes a `:` for the `-`: `1:22` is 22 tasks.
+pub fn parse_grid_engine(text: &str) -> Result<ArraySpec> {
+    let ranges = items(text).map(|range| if range.contains('-') { range.into() } else { range.replacen(':', "-", 1) });
+    parse(&ranges.collect::<Vec<_>>().join(","))
+}
+
 pub fn indices(text: &str) -> Result<Vec<IndexRange>> {
     let ranges = items(text.trim().trim_start_matches('[').trim_end_matches(']')).map(range);
     let indices = Indices::new(&ranges.collect::<Result<Vec<_>>>()?)?;
@@ -23,6 +29,7 @@ pub fn indices(text: &str) -> Result<Vec<IndexRange>> {
 
 fn range(text: &str) -> Result<IndexRange> {
     let (bounds, step) = text.split_once(':').unwrap_or((text, "1"));
+    ensure!(bounds == text || bounds.contains('-'), "{text:?} has a step but no range; write FIRST-LAST[:STEP]");
     let (first, last) = bounds.split_once('-').unwrap_or((bounds, bounds));
     let index = |index| number(index).with_context(|| format!("the range {text:?}"));
     Ok(IndexRange { first: index(first)?, last: index(last)?, step: positive(step).context("the step")? })
@@ -67,7 +74,7 @@ mod tests {
         assert_eq!(read("[0-8]").unwrap(), "0-8%0");
         assert_eq!(read("1,10,50-100%5").unwrap(), "1,10,50-100%5");
         assert_eq!(read("0-4294967295:1").unwrap(), "0-4294967295%0");
-        assert!(["", "3-1", "1-9:0", "1-x", "1-99999999999", "1%x"].iter().all(|text| read(text).is_err()));
+        assert!(["", "3-1", "1-9:0", "1:22", "1-x", "1-99999999999", "1%x"].iter().all(|text| read(text).is_err()));
     }
 
     proptest! {

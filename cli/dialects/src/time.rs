@@ -21,16 +21,19 @@ pub fn with_units(text: &str) -> Result<u64> {
     seconds.with_context(|| format!("{text:?} is not a length of time; write one such as 90s, 30m, 1h30m or 2d"))
 }
 
-/// Slurm's six forms, or a time with units. 0 is no limit.
+/// Slurm's six forms, which are rounded up to minutes, or an exact time with units. 0 is no limit.
 pub fn slurm(text: &str) -> Result<u64> {
     let text = text.trim();
+    let has_units = text.ends_with(char::is_alphabetic);
     let seconds = match text.split_once('-') {
         _ if is_unlimited(text) => Some(0),
-        _ if text.ends_with(char::is_alphabetic) => with_units(text).ok(),
+        _ if has_units => with_units(text).ok(),
+        Some((days, "")) => sum([days], &[DAY]),
         Some((days, clock)) => sum([days].into_iter().chain(clock.split(':')), &[DAY, 3600, 60, 1]),
         None if text.matches(':').count() < 2 => sum(text.split(':'), &[60, 1]),
         None => sum(text.split(':'), &[3600, 60, 1]),
     };
+    let seconds = if has_units { seconds } else { seconds.map(|seconds| seconds.next_multiple_of(60)) };
     seconds.with_context(|| {
         format!("{text:?} is not a length of time; write MINUTES, MINUTES:SECONDS, H:M:S, DAYS-HOURS or DAYS-H:M:S")
     })
@@ -94,6 +97,7 @@ mod tests {
     fn each_dialect_reads_times_its_own_way() {
         let in_slurm = ["90", "3:00", "2:30:00", "20-0", "2-03:04", "UNLIMITED", "1h30m"].map(|t| slurm(t).unwrap());
         assert_eq!(in_slurm, [5400, 180, 9000, 20 * DAY, 2 * DAY + 11_040, 0, 5400]);
+        assert_eq!(["1:30", "0:01", "0:00", "90s", "2-"].map(|t| slurm(t).unwrap()), [120, 60, 0, 90, 2 * DAY]);
         assert_eq!(["90", "3:00", "1000:00:00", "1:00.5"].map(|t| pbs(t).unwrap()), [90, 180, 3_600_000, 60]);
         assert_eq!(["90", "0:2:0", "1::1", "INFINITY"].map(|t| grid_engine(t).unwrap()), [90, 120, 3601, 0]);
     }
@@ -111,8 +115,8 @@ mod tests {
 
         #[test]
         fn times_survive_a_round_trip(seconds in prop_oneof![0..200_000u64, 0..LONGEST]) {
-            prop_assert_eq!(slurm(&slurm_clock(seconds)).unwrap(), seconds);
-            prop_assert_eq!(slurm(&short_clock(seconds)).unwrap(), seconds);
+            prop_assert_eq!(slurm(&slurm_clock(seconds)).unwrap(), seconds.next_multiple_of(60));
+            prop_assert_eq!(slurm(&short_clock(seconds)).unwrap(), seconds.next_multiple_of(60));
             prop_assert_eq!(pbs(&hours_clock(seconds)).unwrap(), seconds);
             prop_assert_eq!(grid_engine(&hours_clock(seconds)).unwrap(), seconds);
             prop_assert_eq!(with_units(&Seconds(seconds).to_string()).unwrap(), seconds);

@@ -30,7 +30,7 @@ fn check(script: &str, options: &[&str]) -> Value {
 #[test]
 fn every_dialect_gives_the_same_totals() {
     for directives in [
-        "#SBATCH -n 4 --mem-per-cpu=2g -t 1:30",
+        "#SBATCH -n 4 --mem-per-cpu=2g -t 90s",
         "#PBS -l nodes=2:ppn=2,pmem=2GB,walltime=1:30",
         "#PBS -l select=4:ncpus=1:mem=2gb -l walltime=90",
         "#$ -pe mpi 4 -l h_vmem=2G,h_rt=90",

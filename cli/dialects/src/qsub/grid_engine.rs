@@ -23,7 +23,7 @@ pub const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-A ACCOUNT", "the account to charge" => { o.spec.account = v.string() };
     "-P PROJECT", "the account, unless -A names one" => { o.project = v.string() };
     "-ar RESERVATION", "runs in this reservation" => { o.request.reservation = v.string() };
-    "-t FIRST[-LAST[:STEP]]", "an array" => { o.spec.array = Some(array::parse(v)?) };
+    "-t FIRST[-LAST[:STEP]]", "an array" => { o.spec.array = Some(array::parse_grid_engine(v)?) };
     "-tc N", "how many of its tasks run at once" => { o.throttle = Some(number(v)?) };
     "-hold_jid JOBS", "waits until these jobs have ended: ids, names or patterns"
         => { o.wait_for(ConditionKind::AfterAny, v)? };
@@ -62,7 +62,7 @@ pub const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-C PREFIX", "what marks a directive, in place of #$" => { o.prefix = Some(v.string()) };
     "--idempotency-key=KEY", "repeats a submission whose outcome is unknown" => { o.key = Some(v.string()) };
     "-notify", "a job always gets SIGTERM well before SIGKILL" => (Moot);
-    "-verbose", "there is nothing more to print" => (Moot);
+    "-verbose", "there is nothing more to print" => (Ignored);
     "-binding STRATEGY", "a job is bound to its own CPUs wherever nodes have cgroups" => (Ignored);
     "-js SHARE", "the order follows fair-share, age and -p" => (Ignored);
     "-dl TIME", "the order follows fair-share, age and -p" => (Ignored);

@@ -51,6 +51,8 @@ impl Script {
                         let next = lines.next().map_or(&[][..], |(_, next)| next);
                         text.extend(prefix.options(next).unwrap_or(next).trim_ascii_end());
                     }
+                    let slip = trim_slips(&mut text, prefix.style).filter(|_| warnings.len() < MAX_WARNINGS);
+                    warnings.extend(slip.map(|slip| format!("line {number}: {slip}")));
                     let words = prefix.words(&text).with_context(|| format!("line {number}"))?;
                     directives.push(Directive { line: number, words });
                     ensure!(directives.len() <= MAX_DIRECTIVES, "a script may have up to {MAX_DIRECTIVES} directives");
@@ -71,6 +73,18 @@ impl Script {
         }
         Ok(directives)
     }
+}
+
+/// Takes from the end of a directive what its author cannot have meant as part of a value, and says what that was.
+fn trim_slips(text: &mut Vec<u8>, style: Style) -> Option<String> {
+    let (roles, _) = words::roles(text, style);
+    if text.ends_with(b"\\") && roles.len() == text.len() && roles.last() == Some(&words::Role::Syntax) {
+        text.pop();
+        return Some("the backslash at its end is ignored: a directive does not go on in the next line".into());
+    }
+    let (length, name) = typography::trailing_space(&text[..roles.len()])?;
+    text.truncate(length);
+    Some(format!("{name} at its end is ignored"))
 }
 
 impl Prefix<'_> {

@@ -40,6 +40,12 @@ pub fn starts_like_an_option(text: &[u8]) -> bool {
     text.chars().map(plain).find(|c| !c.is_whitespace()) == Some('-')
 }
 
+/// If `text` ends in spaces of which one is a lookalike: its length without them, and that one's name.
+pub fn trailing_space(text: &[u8]) -> Option<(usize, &'static str)> {
+    let length = text.trim_end_with(|c| plain(c).is_ascii_whitespace()).len();
+    text[length..].chars().find_map(lookalike).map(|(name, _)| (length, name))
+}
+
 /// Refuses a word of a command line that was meant as an option.
 pub fn check_operand(word: &[u8], style: Style) -> Result<()> {
     if word.chars().next().is_some_and(|first| first != '-' && plain(first) == '-') {
@@ -61,7 +67,7 @@ pub fn check_directive(prefix: &str, text: &[u8], style: Style) -> Result<()> {
         let found = lookalike(c).filter(|_| roles[start] == Role::Bare).filter(|&(_, plain)| match plain {
             "-" => word.is_empty() || is_option_name(word) || joins_numbers(word, &next),
             "'" | "\"" => word.is_empty() || word.ends_with('=') || culprit.is_some(),
-            _ => true,
+            _ => style != Style::Slurm || !is_within_a_value(word, &next),
         });
         let begins_a_long_option = word.is_empty() && style == Style::Slurm && next.len() == 2 && {
             next.iter().all(char::is_ascii_lowercase)
@@ -85,6 +91,12 @@ pub fn check_directive(prefix: &str, text: &[u8], style: Style) -> Result<()> {
 fn is_option_name(word: &str) -> bool {
     const LONGEST: usize = 32;
     word.len() < LONGEST && (word == "-" || (word.starts_with("--") && !word.contains('=')))
+}
+
+/// Whether a space between `word` and `next` is part of a text, such as a job's name.
+fn is_within_a_value(word: &str, next: &[char]) -> bool {
+    let has_begun = word.split_once('=').map_or(!word.is_empty() && !word.starts_with('-'), |it| !it.1.is_empty());
+    has_begun && next.first().is_some_and(|next| next.is_alphanumeric())
 }
 
 /// As in the range `1–10`.
