@@ -155,7 +155,43 @@ impl Request {
         let sum = |of: fn(&TaskGroup) -> u64| self.task_groups().iter().map(of).fold(0, u64::saturating_add);
         let tasks = sum(TaskGroup::least_tasks);
         let nodes = sum(|group| *group.node_counts().start());
-        Portion { tasks, cpus: sum(TaskGroup::least_cpus), nodes, of_tasks: tasks }
+        let whole = Portion { tasks, cpus: sum(TaskGroup::least_cpus), nodes, of_tasks: tasks };
+        Portion { cpus: self.cpus_for(whole), ..whole }
+    }
+
+    /// The CPUs of its tasks, or more if the request names a least number for each node or GPU.
+    fn cpus_for(&self, portion: Portion) -> u64 {
+        let for_nodes = portion.nodes.saturating_mul(self.min_cpus_per_node.into());
+        let for_gpus = match self.cpus_per_gpu {
+            0 => 0,
+            each => demanded(&self.demands, portion, &Amounts::default()).counter(GPU).saturating_mul(each.into()),
+        };
+        portion.cpus.max(for_nodes).max(for_gpus)
+    }
+
+    /// Unless the user has stated the CPUs of a task, shares out those that are stated for each node or GPU.
+    /// It rounds down, and [`Self::need`] adds the rest.
+    pub fn imply_cpus_per_task(&mut self) {
+        let [group] = &self.groups[..] else { return };
+        let is_stated = group.cpus_per_task > 0 && !group.cpus_per_task_is_implied;
+        if is_stated || (self.min_cpus_per_node, self.cpus_per_gpu) == (0, 0) {
+            return;
+        }
+        let (least_nodes, most_nodes) = group.node_counts().into_inner();
+        let whole = match u64::from(group.tasks) {
+            0 => {
+                let tasks = most_nodes * u64::from(group.tasks_per_node.max(1));
+                Portion { tasks, cpus: 0, nodes: most_nodes, of_tasks: tasks }
+            }
+            // As if every node had as many tasks as the fullest.
+            stated => {
+                let tasks = stated.next_multiple_of(least_nodes);
+                Portion { tasks, cpus: 0, nodes: least_nodes, of_tasks: tasks }
+            }
+        };
+        let each = self.cpus_for(whole) / whole.tasks.max(1);
+        self.groups[0].cpus_per_task = each.try_into().unwrap_or(u32::MAX);
+        self.groups[0].cpus_per_task_is_implied = true;
     }
 
     /// The job's total of one resource at its smallest, if it asks for an amount of it.
@@ -187,6 +223,7 @@ impl Request {
             here.tasks += tasks;
             here.cpus = here.cpus.saturating_add(cpus);
         }
+        here.cpus = self.cpus_for(here);
         need.cpus = if self.exclusive { here.cpus.max(size.cpus) } else { here.cpus };
 
         let mut shared = demanded(&self.demands, here, size);
@@ -206,6 +243,7 @@ impl Request {
             for (name, &all) in size.counters.iter().filter(|(name, _)| name.split(':').next() == Some(GPU)) {
                 need.add_counter(name, all.saturating_sub(need.counter(name)));
             }
+            need.memory = need.memory.max(memory_for_gpus(&self.demands, need.counter(GPU)).min(size.memory));
         }
         need
     }
@@ -225,7 +263,7 @@ fn largest(demands: &[Demand], resource: &str, portion: Portion) -> Option<u64> 
 /// What `demands` take of one node, without CPUs.
 pub fn demanded(demands: &[Demand], portion: Portion, size: &Amounts) -> Amounts {
     let mut need = Amounts::default();
-    for demand in demands {
+    for demand in demands.iter().filter(|demand| demand.amount_per_gpu == 0) {
         let name = &demand.resource;
         if name == MEMORY {
             need.memory = need.memory.max(if demand.whole_node { size.memory } else { demand.amount_for(portion) });
@@ -236,7 +274,13 @@ pub fn demanded(demands: &[Demand], portion: Portion, size: &Amounts) -> Amounts
     }
     let typed = need.counters.iter().filter(|(name, _)| name.starts_with("gpu:")).map(|(_, &count)| count);
     need.add_counter(GPU, typed.fold(0, u64::saturating_add).saturating_sub(need.counter(GPU)));
+    need.memory = need.memory.max(memory_for_gpus(demands, need.counter(GPU)));
     need
+}
+
+fn memory_for_gpus(demands: &[Demand], gpus: u64) -> u64 {
+    let of_memory = demands.iter().filter(|demand| demand.resource == MEMORY);
+    of_memory.map(|demand| demand.amount_per_gpu.saturating_mul(gpus)).max().unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -278,6 +322,14 @@ mod tests {
     #[test]
     fn an_exclusive_job_takes_every_cpu_and_gpu() {
         assert_eq!(Request { exclusive: true, ..ten_tasks(vec![]) }.need(&[1], 10, &node()), node());
+    }
+
+    #[test]
+    fn cpus_and_memory_for_each_gpu_do_not_depend_on_the_tasks_beside_it() {
+        let memory = Demand { amount_per_gpu: 3 * GIB, ..Demand::new(MEMORY, 6 * GIB, Scope::Node) };
+        let request = Request { cpus_per_gpu: 6, ..ten_tasks(vec![Demand::new(GPU, 2, Scope::Node), memory]) };
+        let needs = [1, 7].map(|tasks| request.need(&[tasks], 10, &node())).map(|it| (it.cpus, it.memory / GIB));
+        assert_eq!(needs, [(12, 6), (14, 6)]);
     }
 
     #[test]

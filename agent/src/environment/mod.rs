@@ -153,9 +153,9 @@ impl Environment {
         }
         let tables: &[&[Row]] = match scene.job.spec().launch().dialect() {
             Dialect::Slurm => &[],
-            Dialect::Torque => &[pbs::VARIABLES, pbs::TORQUE],
-            Dialect::PbsPro => &[pbs::VARIABLES, pbs::PBS_PRO],
-            Dialect::GridEngine => &[grid_engine::VARIABLES],
+            Dialect::Torque => &[pbs::VARIABLES, pbs::TORQUE, slurm::GPU_OPTIONS],
+            Dialect::PbsPro => &[pbs::VARIABLES, pbs::PBS_PRO, slurm::GPU_OPTIONS],
+            Dialect::GridEngine => &[grid_engine::VARIABLES, slurm::GPU_OPTIONS],
         };
         tables.iter().for_each(|table| self.apply(table, Some(scene)));
     }

@@ -41,15 +41,15 @@ pub const VARIABLES: &[Row] = &[
     ("SLURM_JOB_LICENSES", |scene| {
         list(scene.job.allocation().licences.iter().map(|(name, count)| format!("{name}:{count}")))
     }),
-    ("SLURM_NTASKS_PER_NODE", |scene| stated(scene.first_group().tasks_per_node).filter(|_| has_plain_tasks(scene))),
+    ("SLURM_NTASKS_PER_NODE", |scene| {
+        let group = scene.first_group();
+        stated(group.tasks_per_node).filter(|_| has_plain_tasks(scene) && !group.tasks_per_node_is_implied)
+    }),
     ("SLURM_MEM_PER_CPU", |scene| text(memory(scene).filter(|it| is_per_cpu(it))?.amount.div_ceil(MIB))),
     ("SLURM_MEM_PER_NODE", |scene| {
-        memory(scene).filter(|it| !is_per_cpu(it))?;
+        memory(scene).filter(|it| !is_per_cpu(it) && !it.whole_node && it.amount_per_gpu == 0)?;
         text(scene.node.map(|node| node.share).or(scene.shares().first())?.memory_bytes.div_ceil(MIB))
     }),
-    ("SLURM_GPUS", |scene| gpus(scene, Scope::Job)),
-    ("SLURM_GPUS_PER_NODE", |scene| gpus(scene, Scope::Node)),
-    ("SLURM_GPUS_PER_TASK", |scene| gpus(scene, Scope::Task)),
     ("SLURM_JOB_GPUS", |scene| list(&scene.node?.share.gpus)),
     ("SLURMD_NODENAME", |scene| text(&scene.node?.share.node)),
     // The step where there is one, else the job.
@@ -63,6 +63,7 @@ pub const VARIABLES: &[Row] = &[
         None => folded(scene.shares().iter().map(|share| slots(scene, share))),
     }),
     ("SLURM_CPUS_PER_TASK", |scene| match (scene.task, scene.first_group()) {
+        (_, group) if group.cpus_per_task_is_implied => None,
         (Some(task), group) if task.step.cpus_per_task > 1 || group.cpus_per_task > 0 => {
             stated(task.step.cpus_per_task)
         }
@@ -88,11 +89,18 @@ pub const VARIABLES: &[Row] = &[
     ("SLURM_LAUNCH_NODE_IPADDR SLURM_SRUN_COMM_HOST", |_| None),
 ];
 
+/// For jobs of the other dialects. Slurm's commands send these along, as they were written.
+pub const GPU_OPTIONS: &[Row] = &[
+    ("SLURM_GPUS", |scene| gpus(scene, Scope::Job)),
+    ("SLURM_GPUS_PER_NODE", |scene| gpus(scene, Scope::Node)),
+    ("SLURM_GPUS_PER_TASK", |scene| gpus(scene, Scope::Task)),
+];
+
 /// How many ranks `mpirun` starts on a node. If the job states no tasks, as many as its CPUs there hold.
 fn slots(scene: &Scene, share: &Share) -> usize {
     let group = scene.first_group();
     let is_slurm = scene.job.spec().launch().dialect() == Dialect::Slurm;
-    let held = share.cpus.len() / group.task_cpus() as usize;
+    let held = share.cpus.len() / if group.cpus_per_task_is_implied { 1 } else { group.task_cpus() as usize };
     let is_open = is_slurm && has_plain_tasks(scene) && group.tasks == 0 && group.tasks_per_node == 0;
     (ranks(scene.job, share) as usize).max(if is_open { held } else { 0 })
 }

@@ -84,6 +84,11 @@ impl Environment {
         self.0.insert(name.as_ref().into(), value.as_ref().into());
     }
 
+    /// A token would be stored with the job, and reach every program in it. Jobs need none.
+    pub fn drop_token(&mut self) {
+        self.0.remove(b"ROTA_TOKEN".as_bstr());
+    }
+
     /// Takes a list such as `A,B=1,C='x,y'`. A name alone has its value in `source`, if any.
     pub fn import(&mut self, list: &[u8], source: &Self) -> Result<()> {
         for item in split_outside_quotes(list) {

@@ -16,6 +16,7 @@ pub fn between(before: &JobSpec, after: &JobSpec) -> Result<JobUpdate> {
         ("the indices of an array", indices(before) == indices(after)),
         ("the warning signal", before.warning == after.warning),
         ("the QOS or wckey", (&before.qos, &before.wckey) == (&after.qos, &after.wckey)),
+        ("the extra text", before.extra == after.extra),
         ("how the script is started", without_output(old) == without_output(new)),
     ] {
         ensure!(is_the_same, "{what} cannot change; cancel the job and submit it again");

@@ -15,6 +15,7 @@ use rota_dialects::slurm::{CpuBind, Mpi, MultiProg, Options, Route, RunOptions};
 use rota_dialects::{Caller, Environment};
 use rota_proto::cpu_binding::Rule;
 use rota_proto::output::{self, Writer};
+use rota_proto::request::GPU;
 use rota_proto::{
     CpuBinding, CpuList, CpuLists, Demand, Distribution, Done, Job, JobSpec, Launch, Program, Scope, Step, StepLaunch,
     StepRequest, StepShare, TaskGroup, TaskStream, task_stream,
@@ -71,20 +72,29 @@ impl Plan {
             CpuBind::Tasks => Some(Rule::PerTask(Done {})),
             CpuBind::Sets(sets) => Some(Rule::Lists(lists(sets))),
         };
+        let spec = options.job_spec();
+        let group = &spec.request().task_groups()[0];
         let launch = StepLaunch {
             environment: options.environment()?.encode(),
-            launch: Some(Launch { append: run.append.unwrap_or(false), ..options.job_spec().launch().clone() }),
+            launch: Some(Launch { append: run.append.unwrap_or(false), ..spec.launch().clone() }),
             label: run.label,
             unbuffered: run.unbuffered,
             terminal,
             pmi: run.mpi == Mpi::Pmi2,
             binding: Some(CpuBinding { rule }),
             gpus_per_task: gpus_per_task(&request.demands),
+            tasks_per_gpu: group.tasks_per_gpu,
             ..StepLaunch::default()
         };
         let mut overrides = Environment::default();
         for name in ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES"].into_iter().filter(|_| run.preserve_env) {
             caller.environment.get(name).inspect(|value| overrides.set(name, value));
+        }
+        if request.cpus_per_task > 0 {
+            overrides.set("SLURM_CPUS_PER_TASK", request.cpus_per_task.to_string());
+        }
+        if group.tasks_per_node > 0 && !group.tasks_per_node_is_implied {
+            overrides.set("SLURM_NTASKS_PER_NODE", group.tasks_per_node.to_string());
         }
         // A step that was given a name goes by it, and any other by its job's.
         if !options.command[0].ends_with(request.name.as_bytes()) {
@@ -94,8 +104,10 @@ impl Plan {
     }
 
     pub fn of_shell(job: &Job, environment: &Environment, command: Vec<BString>) -> Self {
+        let gpus = job.allocation().shares.first().map_or(0, |share| share.gpus.len() as u64);
         let request = StepRequest {
             name: "interactive".into(),
+            demands: vec![Demand::new(GPU, gpus, Scope::Node)],
             tasks: 1,
             required_nodes: job.nodes().take(1).cloned().collect(),
             overlap: true,
@@ -118,6 +130,7 @@ impl Plan {
         let mut group = job.task_groups()[0].clone();
         group.tasks = step.tasks;
         step.demands.clear();
+        step.cpus_per_gpu = 0;
         if step.distribution() == Distribution::Arbitrary {
             let on_node = |node: &String| {
                 let tasks = step.required_nodes.iter().filter(|named| *named == node).count() as u32;
@@ -140,8 +153,9 @@ impl Plan {
     pub fn within(&mut self, job: &Job, options: &Options) {
         self.time_limit = options.job_spec().request().time_limit().map(Duration::from_secs);
         self.launch.launch.get_or_insert_default().append = self.run.append.unwrap_or(job.spec().launch().append);
-        if !self.request.demands.iter().any(|demand| demand.is_gpu()) {
+        if !self.request.demands.iter().any(|demand| demand.is_gpu()) && self.launch.tasks_per_gpu == 0 {
             self.launch.gpus_per_task = gpus_per_task(&job.spec().request().demands);
+            self.launch.tasks_per_gpu = job.spec().request().task_groups()[0].tasks_per_gpu;
         }
     }
 
@@ -215,7 +229,6 @@ impl Plan {
             stdout: Some(stream(output)),
             stderr,
             overrides: self.overrides.encode(),
-            tasks_per_gpu: 0,
             ..self.launch.clone()
         })
     }

@@ -49,6 +49,7 @@ impl<'a> Admission<'a> {
     /// Only the first job with a request gets its warnings.
     pub fn admit(&mut self, spec: &mut JobSpec) -> Result<Vec<String>> {
         check_sizes(self.state, spec)?;
+        check_labels(spec)?;
         check_rights(self.state, self.caller, self.owner, spec)?;
         match self.completed.entry((spec.request.take(), spec.account.clone())) {
             Entry::Occupied(known) => {
@@ -89,6 +90,16 @@ fn complete(state: &State, owner: &User, spec: &mut JobSpec) -> Result<Vec<Strin
     Ok(warnings)
 }
 
+/// Bills are made from listings in which these stand between `|`, a job to a line.
+fn check_labels(spec: &JobSpec) -> Result {
+    for (what, name) in [("account", &spec.account), ("QOS", &spec.qos), ("wckey", &spec.wckey)] {
+        if name.contains(|c: char| c == '|' || c.is_control()) {
+            return Err(refuse::invalid(format!("{what} {name:?} is not a name: it has a | or a control character")));
+        }
+    }
+    Ok(())
+}
+
 fn check_sizes(state: &State, spec: &JobSpec) -> Result {
     let request = spec.request();
     let ranges = spec.array.as_ref().map_or(&[][..], |array| &array.indices);
@@ -97,6 +108,8 @@ fn check_sizes(state: &State, spec: &JobSpec) -> Result {
         ("bytes of options and arguments", spec.encoded_len(), MAX_SPEC_BYTES),
         ("bytes in its name", spec.name.len(), MAX_NAME_BYTES),
         ("bytes in its account", spec.account.len(), MAX_NAME_BYTES),
+        ("bytes in its QOS", spec.qos.len(), MAX_NAME_BYTES),
+        ("bytes in its wckey", spec.wckey.len(), MAX_NAME_BYTES),
         ("task groups", request.groups.len(), MAX_GROUPS),
         ("tasks", most_tasks as usize, MAX_TASKS as usize),
         ("resources", request.all_demands().count(), MAX_DEMANDS),
@@ -280,6 +293,7 @@ fn with_defaults(state: &State, asked: &Request, partition: &Partition) -> Reque
             group.min_nodes = total.amount.div_ceil(most).min(MAX_TASKS) as u32;
         }
     }
+    request.imply_cpus_per_task();
     request
 }
 

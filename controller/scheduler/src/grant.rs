@@ -1,9 +1,9 @@
 //! Turns a placement into an allocation, by choosing the very CPUs and GPUs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use rota_proto::request::{Amounts, GPU};
-use rota_proto::{Allocation, Scope, Share};
+use rota_proto::{Allocation, Demand, Scope, Share};
 use rota_state::{Node, NodeId};
 
 use crate::placement::Placement;
@@ -16,7 +16,7 @@ pub struct Grants(BTreeMap<NodeId, (BTreeSet<u32>, BTreeSet<u32>)>);
 impl Grants {
     pub fn allocate(&self, shape: &Shape, placement: &Placement, partition: &str, now_ms: u64) -> Allocation {
         let mut needs: Vec<_> = placement.needs(shape).collect();
-        give_back_surplus_gpus(shape, &mut needs);
+        give_back_surplus_gpus(shape, placement, &mut needs);
         let mut shares: Vec<_> =
             needs.iter().map(|(id, need)| self.share(*id, shape.node(*id), need, placement)).collect();
         // The script runs on the first node, which users expect to be of their first group.
@@ -66,19 +66,37 @@ pub fn choose_gpus(node: &Node, free: &[u32], need: &Amounts) -> Vec<u32> {
     chosen.into_iter().chain(others).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-/// Each node's part of a job's total is rounded up, which must not add up to an extra GPU.
-fn give_back_surplus_gpus(shape: &Shape, needs: &mut [(NodeId, Amounts)]) {
-    let mut demands = shape.request.all_demands().filter(|demand| demand.is_gpu());
-    let (Some(demand), None) = (demands.next(), demands.next()) else { return };
-    if demand.scope() != Scope::Job || demand.whole_node || shape.request.exclusive {
+/// The one demand for GPUs, if that is a total.
+pub fn gpu_total<'a>(demands: impl IntoIterator<Item = &'a Demand>) -> Option<&'a Demand> {
+    let mut demands = demands.into_iter().filter(|demand| demand.is_gpu());
+    let (Some(only), None) = (demands.next(), demands.next()) else { return None };
+    (only.scope() == Scope::Job && !only.whole_node).then_some(only)
+}
+
+/// Each node's part of a total is rounded up, which must not add up to an extra GPU. The richest give back.
+pub fn trim_to_total(parts: &mut [u64], total: u64) {
+    let mut richest: BinaryHeap<_> = parts.iter().copied().zip(0..).collect();
+    for _ in total..parts.iter().sum() {
+        let Some((_, position)) = richest.pop() else { return };
+        parts[position] -= 1;
+        richest.push((parts[position], position));
+    }
+}
+
+fn give_back_surplus_gpus(shape: &Shape, placement: &Placement, needs: &mut [(NodeId, Amounts)]) {
+    let Some(total) = gpu_total(shape.request.all_demands()) else { return };
+    if shape.request.exclusive || needs.len() == 1 {
         return;
     }
-    let mut one = Amounts::default();
-    one.add_gpu(demand.resource.strip_prefix("gpu:").unwrap_or(""));
-    let total: u64 = needs.iter().map(|(_, need)| need.counter(GPU)).sum();
-    for _ in demand.amount..total {
-        if let Some((_, richest)) = needs.iter_mut().max_by_key(|(_, need)| need.counter(GPU)) {
-            richest.subtract(&one);
-        }
+    let mut parts: Vec<_> = needs.iter().map(|(_, need)| need.counter(GPU)).collect();
+    trim_to_total(&mut parts, total.amount);
+    // The CPUs and memory that go with a GPU are given back with it.
+    let mut request = shape.request.clone();
+    request.groups.iter_mut().for_each(|group| group.demands.retain(|demand| !demand.is_gpu()));
+    let of_tasks = placement.whole(shape).tasks;
+    for ((id, need), gpus) in needs.iter_mut().zip(parts).filter(|((_, need), gpus)| need.counter(GPU) > *gpus) {
+        request.demands.retain(|demand| !demand.is_gpu());
+        request.demands.push(Demand::new(&total.resource, gpus, Scope::Node));
+        need.limit_to(&request.need(&placement.0[id], of_tasks, &shape.node(*id).size));
     }
 }

@@ -200,6 +200,9 @@ impl Placer<'_> {
         // A range of tasks with a number per node grows by whole nodes.
         let unit = if most_tasks > group.tasks { group.tasks_per_node.max(1).into() } else { 1 };
         let (of_tasks, tasks) = (self.shape.request.least().tasks, group.tasks.into());
+        // Tasks that share a GPU are placed as one.
+        let shares_gpus = most_tasks == group.tasks && group.tasks.is_multiple_of(group.tasks_per_gpu);
+        let grain = if shares_gpus { group.tasks_per_gpu.into() } else { 1 };
         // Most jobs fit one node, which spares a look at the rest.
         if (least_nodes, most_tasks) == (1, group.tasks)
             && !is_even(group)
@@ -208,15 +211,16 @@ impl Placer<'_> {
         {
             return Some(vec![(node, tasks)]);
         }
-        let rooms: Vec<_> = self.rooms(index, of_tasks, unit).collect();
+        let rooms: Vec<_> = self.rooms(index, of_tasks, unit * grain).map(|(id, room)| (id, room / grain)).collect();
+        let (least_tasks, most_tasks) = (tasks / grain, u64::from(most_tasks) / grain);
         let is_required = |slot: &Slot| grows && self.shape.requires(slot.0);
 
         let mut roomiest: Vec<_> = (0..rooms.len()).collect();
         roomiest.sort_by_key(|&i| (!is_required(&rooms[i]), Reverse(rooms[i].1)));
         roomiest.truncate(most_nodes as usize);
-        let tasks = roomiest.iter().map(|&i| rooms[i].1).sum::<u64>().min(most_tasks.into()) / unit * unit;
+        let tasks = roomiest.iter().map(|&i| rooms[i].1).sum::<u64>().min(most_tasks) / unit * unit;
         let least_nodes = least_nodes.max(rooms.iter().filter(|slot| is_required(slot)).count() as u64);
-        if tasks < u64::from(group.tasks).max(least_nodes) || (roomiest.len() as u64) < least_nodes {
+        if tasks < least_tasks.max(least_nodes) || (roomiest.len() as u64) < least_nodes {
             return None;
         }
         let mut sums = roomiest.iter().scan(0, |sum, &i| Some(*sum + rooms[i].1).inspect(|next| *sum = *next));
@@ -225,7 +229,8 @@ impl Placer<'_> {
         roomiest.truncate(if takes_all { (tasks / unit) as usize } else { fewest.max(least_nodes as usize) });
 
         let chosen = tighten(&rooms, &roomiest, tasks, is_required);
-        Some(if is_even(group) { spread(chosen, tasks) } else { fill(chosen, tasks) })
+        let slots = if is_even(group) { spread(chosen, tasks) } else { fill(chosen, tasks) };
+        Some(slots.into_iter().map(|(id, count)| (id, count * grain)).collect())
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::cmp::Reverse;
 
-use rota_proto::request::{Amounts, GPU, Portion, demanded};
+use rota_proto::request::{Amounts, GPU, MEMORY, Portion, demanded};
 use rota_proto::units::{Bytes, counted};
-use rota_proto::{Demand, Distribution, Scope, Share, Step, StepRequest, StepShare};
+use rota_proto::{Demand, Distribution, Request, Scope, Share, Step, StepRequest, StepShare};
 use rota_state::refuse::{self, Result};
 use rota_state::{Attempt, Node, State};
 
-use crate::grant::choose_gpus;
+use crate::grant::{choose_gpus, gpu_total, trim_to_total};
 use crate::placement::{largest, spread};
 
 const MAX_OVERCOMMITTED_TASKS: u64 = 512;
@@ -21,12 +21,16 @@ pub fn lay_out_step(state: &State, attempt: &Attempt, request: &StepRequest) -> 
     }
     let job_request = attempt.class.request();
     let mut demands = request.demands.clone();
+    // With `--mem=0`, a step may use all of the job's memory, and keeps none of it from other steps.
+    demands.retain(|demand| !(demand.resource == MEMORY && demand.whole_node));
     if !demands.iter().any(Demand::is_gpu) {
         demands.extend(job_request.demands.iter().filter(|it| it.is_gpu() && it.scope() == Scope::Task).cloned());
     }
-    let layout = |cpus_per_task| Layout { state, attempt, request, demands: &demands, cpus_per_task };
+    let job_tasks = shares.iter().map(|share| u64::from(share.task_count())).sum();
+    let layout = |cpus_per_task| Layout { state, attempt, request, demands: &demands, cpus_per_task, job_tasks };
     // The job's CPUs per task are only a default, and yield to a step with more tasks.
     let choices = match request.cpus_per_task {
+        0 if request.cpus_per_gpu > 0 => vec![1],
         0 => vec![job_request.task_groups().iter().map(|group| group.task_cpus()).min().unwrap_or(1), 1],
         stated => vec![stated.into()],
     };
@@ -43,6 +47,7 @@ struct Layout<'a> {
     request: &'a StepRequest,
     demands: &'a [Demand],
     cpus_per_task: u64,
+    job_tasks: u64,
 }
 
 impl Layout<'_> {
@@ -50,14 +55,27 @@ impl Layout<'_> {
     fn within(&self, left: &[Share]) -> Option<Step> {
         let counts = self.counts(left)?;
         let of_tasks = counts.iter().map(|(_, tasks)| tasks).sum();
-        let shares = counts
-            .iter()
-            .zip(self.ranks(&counts))
-            .map(|(&(i, tasks), ranks)| Some(StepShare { ranks, ..self.share(i, &left[i], tasks, of_tasks)? }));
+        let total = gpu_total(self.demands);
+        let part = |&(_, tasks): &(usize, u64)| {
+            total.map_or(0, |total| total.amount_for(Portion { tasks, cpus: 0, nodes: 1, of_tasks }))
+        };
+        let mut parts: Vec<_> = counts.iter().map(part).collect();
+        trim_to_total(&mut parts, total.map_or(0, |total| total.amount));
+        let shares = counts.iter().zip(self.ranks(&counts)).zip(parts).map(|((&(i, tasks), ranks), part)| {
+            let mut demands = self.demands.to_vec();
+            if let Some(total) = total {
+                demands.retain(|demand| !demand.is_gpu());
+                demands.push(Demand::new(&total.resource, part, Scope::Node));
+            }
+            Some(StepShare { ranks, ..self.share(i, &left[i], demands, tasks, of_tasks)? })
+        });
+        let shares: Vec<_> = shares.collect::<Option<_>>()?;
+        let with_gpus = shares.iter().map(|share| (share.cpus.len() / share.ranks.len().max(1)) as u64).min();
+        let cpus_per_task = if self.request.cpus_per_gpu > 0 { with_gpus?.max(1) } else { self.cpus_per_task };
         Some(Step {
             name: self.request.name.clone(),
-            shares: shares.collect::<Option<_>>()?,
-            cpus_per_task: self.cpus_per_task as u32,
+            shares,
+            cpus_per_task: cpus_per_task as u32,
             overlap: self.request.overlap,
             ..Step::default()
         })
@@ -92,7 +110,9 @@ impl Layout<'_> {
             0 => allowed.iter().take(most as usize).map(|&i| u64::from(own_count(i))).sum(),
             stated => u64::from(stated),
         };
-        most = most.min(tasks);
+        if request.tasks > 0 {
+            most = most.min(tasks);
+        }
         let least = u64::from(request.min_nodes).max(named).min(most).max(1);
 
         let mut rooms: Vec<_> =
@@ -124,21 +144,37 @@ impl Layout<'_> {
 
     fn room(&self, i: usize, left: &Share, of_tasks: u64) -> u64 {
         let most = if self.request.tasks_per_node > 0 { self.request.tasks_per_node.into() } else { of_tasks };
-        largest(most, |tasks| self.share(i, left, tasks, of_tasks).is_some())
+        largest(most, |tasks| self.share(i, left, self.demands.to_vec(), tasks, of_tasks).is_some())
+    }
+
+    /// For a step that names no GPUs: the job's on that node, without those that only come with a whole node.
+    fn default_gpus(&self, i: usize) -> u64 {
+        let (request, share) = (self.attempt.class.request(), self.job_share(i));
+        let held = share.gpus.len() as u64;
+        if !request.exclusive {
+            return held;
+        }
+        let asked = Request { groups: request.groups.clone(), demands: request.demands.clone(), ..Request::default() };
+        asked.need(&share.tasks, self.job_tasks, &Amounts::default()).counter(GPU).min(held)
     }
 
     /// What so many tasks take of one node, if it is there.
-    fn share(&self, i: usize, left: &Share, tasks: u64, of_tasks: u64) -> Option<StepShare> {
+    fn share(&self, i: usize, left: &Share, mut demands: Vec<Demand>, tasks: u64, of_tasks: u64) -> Option<StepShare> {
         let (node, whole) = (self.node(i)?, self.job_share(i));
         let mut portion = Portion { tasks, cpus: tasks.saturating_mul(self.cpus_per_task), nodes: 1, of_tasks };
         if self.request.overcommit && tasks <= MAX_OVERCOMMITTED_TASKS {
             portion.cpus = portion.cpus.min(self.cpus_per_task.max(whole.cpus.len() as u64));
         }
-        let mut need = demanded(self.demands, portion, &node.amounts_of(whole));
-        need.cpus = if self.request.exact { portion.cpus } else { portion.cpus.max(whole.cpus.len() as u64) };
-        if !self.demands.iter().any(Demand::is_gpu) {
-            need.add_counter(GPU, whole.gpus.len() as u64);
+        if !demands.iter().any(Demand::is_gpu) {
+            demands.push(Demand::new(GPU, self.default_gpus(i), Scope::Node));
         }
+        let size = node.amounts_of(whole);
+        if self.request.cpus_per_gpu > 0 {
+            let gpus = demanded(&demands, portion, &size).counter(GPU);
+            portion.cpus = portion.cpus.max(gpus.saturating_mul(self.request.cpus_per_gpu.into()));
+        }
+        let mut need = demanded(&demands, portion, &size);
+        need.cpus = if self.request.exact { portion.cpus } else { portion.cpus.max(size.cpus) };
         let for_tasks = Amounts {
             counters: need.counters.clone().into_iter().filter(|it| it.0.starts_with(GPU)).collect(),
             ..need
@@ -183,6 +219,7 @@ impl Layout<'_> {
         wanted.extend(
             (request.tasks_per_node > 0).then(|| format!("{} per node", counted(request.tasks_per_node, "task"))),
         );
+        wanted.extend((request.cpus_per_gpu > 0).then(|| format!("{} per GPU", counted(request.cpus_per_gpu, "CPU"))));
         wanted.extend(self.demands.iter().filter(|it| it.amount > 0 || it.whole_node).map(crate::explain::option));
         let memory = Bytes(allocation.shares.iter().map(|share| share.memory_bytes).sum());
         format!(

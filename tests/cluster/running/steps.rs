@@ -28,6 +28,28 @@ fn ranks_are_laid_out_in_blocks_or_cycles() {
 }
 
 #[test]
+fn steps_with_all_of_the_jobs_memory_run_side_by_side() {
+    let cluster = Cluster::start(ONE_NODE);
+    let step = |own, other| {
+        format!("srun --exact -n1 --mem=0 sh -c 'touch {own}; until [ -e {other} ]; do sleep 0.1; done' &")
+    };
+    cluster.write("job.sh", format!("#!/bin/sh\n{}\n{}\nwait", step("a", "b"), step("b", "a")));
+    cluster.await_state(&cluster.submit("-n2 --mem=2G job.sh"), "COMPLETED");
+}
+
+#[test]
+fn a_step_takes_the_gpus_that_it_names_and_no_more() {
+    let cluster = Cluster::start("NodeName=g[1-2] CPUs=8 RealMemory=8000 Gres=gpu:4");
+    cluster.write("mask", "echo $SLURM_PROCID:$CUDA_VISIBLE_DEVICES");
+    let masks = |job, step| output_of(&cluster, job, &format!("srun {step} sh mask | sort | xargs"));
+    assert_eq!(masks("--gpus=2", "--gpus=0"), "0:");
+    assert_eq!(masks("-N2 --gpus-per-node=2", "--gpus=1"), "0:0 1:");
+    assert_eq!(masks("--gpus=1 --exclusive", ""), "0:0");
+    assert_eq!(masks("-N2 -n3 --gpus=8", ""), "0:0,1,2,3 1:0,1,2,3 2:0,1,2,3");
+    assert_eq!(output_of(&cluster, "-N1", "srun -N2 true 2>/dev/null || echo refused"), "refused");
+}
+
+#[test]
 fn streams_go_where_they_are_routed() {
     let cluster = Cluster::start(TWO_NODES);
     cluster.write("both.sh", "echo out $SLURM_PROCID $(cat); echo err $SLURM_PROCID >&2");

@@ -34,6 +34,7 @@ impl Options {
             None => self.command_line()?,
         };
         self.launch.login_environment = !self.exports_all;
+        self.launch.keeps_tmp_dir = self.variables.get("TMPDIR").is_some();
         let spec =
             JobSpec { request: Some(self.request.clone()), launch: Some(self.launch.clone()), ..self.spec.clone() };
         Ok(Submission { spec, script, environment: self.environment(), warnings: std::mem::take(&mut self.warnings) })
@@ -102,6 +103,7 @@ impl Options {
     fn environment(&self) -> Environment {
         let own = &*self.caller.environment;
         let mut environment = own.clone();
+        environment.drop_token();
         // No job can do without its cluster's variables.
         environment.0.retain(|name, _| self.exports_all || name.starts_with(b"ROTA_"));
         let prefix = if self.dialect == Dialect::GridEngine { "SGE_O" } else { "PBS_O" };

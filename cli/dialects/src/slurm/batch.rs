@@ -70,7 +70,7 @@ impl Options {
         let mut environment = self.environment()?;
         if let Some(foreign) = foreign {
             environment.0.extend(foreign.environment.0);
-            self.launch.login_environment &= self.export.is_some();
+            self.launch.login_environment &= self.export.is_some() || self.wants_login_environment;
         }
         let mut spec = self.job_spec();
         let launch = spec.launch.get_or_insert_default();

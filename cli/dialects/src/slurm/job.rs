@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use rota_proto::features::Features;
 use rota_proto::{Distribution, JobKind, JobSpec, Launch, Mail, hostlist};
 
-use super::{Options, Tool};
+use super::{Options, Tool, resources};
 use crate::Environment;
 use crate::config::text_of;
 use crate::flags::Value;
@@ -58,6 +58,13 @@ impl Options {
     pub fn environment(&self) -> Result<Environment> {
         let own = &*self.caller.environment;
         let mut environment = own.clone();
+        // The command of `salloc` runs here, and may need the token to reach the cluster.
+        if self.tool != Tool::Salloc {
+            environment.drop_token();
+        }
+        if self.run.job_id.is_none() {
+            environment.0.retain(|name, _| !resources::ECHOED.iter().any(|it| name == it));
+        }
         if !self.exports_all() {
             // A step cannot do without the variables of its job, nor any job without its cluster's.
             let stays = |name: &[u8]| name.starts_with(b"ROTA_") || name.starts_with(b"SLURM");
@@ -69,14 +76,30 @@ impl Options {
     }
 
     fn exports_all(&self) -> bool {
-        self.export.as_ref().is_none_or(|list| list.split_str(",").any(|item| item.eq_ignore_ascii_case(b"ALL")))
+        self.export.is_none() || self.export_has("ALL")
+    }
+
+    fn export_has(&self, word: &str) -> bool {
+        self.export.iter().flat_map(|list| list.split_str(",")).any(|item| item.eq_ignore_ascii_case(word.as_bytes()))
     }
 
     /// Settles what several options decide together.
     pub(super) fn reconcile(&mut self) -> Result<()> {
         ensure!(self.command.first().is_none_or(|word| word != ":"), "heterogeneous jobs are not supported");
-        if self.export.is_some() {
-            self.launch.login_environment = !self.exports_all();
+        let has_parts = self.tool == Tool::Srun && self.command.iter().any(|word| word == ":");
+        ensure!(
+            !has_parts,
+            "a : separates the parts of a heterogeneous step, which is not supported; use --multi-prog"
+        );
+        if self.export.is_some() || self.wants_login_environment {
+            self.launch.login_environment =
+                self.wants_login_environment || !(self.exports_all() || self.export_has("NIL"));
+        }
+        let mut named = self.variables.clone();
+        named.import(self.export.as_deref().map_or(&[], |list| list), &self.caller.environment)?;
+        self.launch.keeps_tmp_dir |= named.get("TMPDIR").is_some();
+        if self.run.job_id.is_some() {
+            self.warn_of_job_options();
         }
         let named = self.request.required_nodes.iter().collect::<BTreeSet<_>>().len() as u32;
         let is_new_job = self.run.job_id.is_none();
@@ -130,13 +153,23 @@ impl Options {
         Ok(())
     }
 
-    /// Only the part for nodes counts: what follows a `:` is for sockets and cores.
+    /// `NODES[:SOCKETS[:CORES]][,pack|nopack]`, of which only the first part counts.
     pub(super) fn set_distribution(&mut self, value: &Value) -> Result<()> {
         use Distribution::*;
-        let method = value.split([':', ',', '=']).next().unwrap_or_default();
-        ensure!(method != "plane", "the plane method is not supported; use block or cyclic");
-        let methods = [("block", Block), ("cyclic", Cyclic), ("arbitrary", Arbitrary), ("*", Block)];
-        self.distribution = choose(method, &methods)?;
+        for item in items(value).filter(|item| !item.eq_ignore_ascii_case("nopack")) {
+            let (method, within_nodes) = item.split_once(':').unwrap_or((item, "*"));
+            ensure!(!method.starts_with("plane"), "the plane method is not supported; use block or cyclic");
+            if method.eq_ignore_ascii_case("pack") {
+                self.warnings.push("--distribution=pack is ignored: use --nodes to keep a step on fewer nodes".into());
+                continue;
+            }
+            let methods = [("block", Block), ("cyclic", Cyclic), ("arbitrary", Arbitrary), ("*", Block)];
+            self.distribution = choose(method, &methods)?;
+            // A node's tasks take its CPUs in blocks.
+            if within_nodes.to_ascii_lowercase().contains("cyclic") {
+                self.warnings.push(format!("--distribution={item} is read as {method}: rota counts CPUs, not sockets"));
+            }
+        }
         if !matches!(self.tool, Tool::Srun | Tool::Run) {
             self.echo(value);
         }
@@ -154,6 +187,7 @@ impl Options {
 }
 
 pub fn add_mail_types(mail: &mut Mail, list: &str, warnings: &mut Vec<String>) -> Result<()> {
+    let mut unknown = Vec::new();
     for kind in items(list) {
         match &*kind.to_ascii_uppercase() {
             "NONE" => *mail = Mail { to: std::mem::take(&mut mail.to), ..Mail::default() },
@@ -166,8 +200,15 @@ pub fn add_mail_types(mail: &mut Mail, list: &str, warnings: &mut Vec<String>) -
             "STAGE_OUT" | "TIME_LIMIT_50" | "TIME_LIMIT_80" | "TIME_LIMIT_90" => {
                 warnings.push(format!("--mail-type={kind} is ignored: rota sends no such mail"));
             }
-            _ => bail!("{kind:?} is not one of NONE, BEGIN, END, FAIL, REQUEUE, TIME_LIMIT, ALL, ARRAY_TASKS"),
+            _ => unknown.push(kind),
         }
+    }
+    // Like Slurm, this takes a list in which anything is known.
+    let has_known = unknown.len() < items(list).count();
+    for kind in unknown {
+        let problem = format!("{kind:?} is not one of NONE, BEGIN, END, FAIL, REQUEUE, TIME_LIMIT, ALL, ARRAY_TASKS");
+        ensure!(has_known, problem);
+        warnings.push(format!("--mail-type={kind} is ignored: {problem}"));
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod amend;
 mod batch;
+mod gpus;
 mod job;
 mod multi_prog;
 pub mod resources;
@@ -95,6 +96,7 @@ pub struct Options {
     distribution: Distribution,
     keep_if_unsatisfiable: Option<bool>,
     export: Option<BString>,
+    wants_login_environment: bool,
     /// Variables that options put in the job's environment.
     variables: Environment,
 }
@@ -133,6 +135,7 @@ impl Options {
             distribution: Distribution::Block,
             keep_if_unsatisfiable: None,
             export: None,
+            wants_login_environment: false,
             variables: Environment::default(),
         }
     }

@@ -5,17 +5,24 @@ use rota_proto::request::{GPU, MEMORY};
 use rota_proto::units::{Bytes, MIB};
 use rota_proto::{Demand, Scope};
 
-use super::Options;
+use super::{Options, Tool};
 use crate::flags::Value;
 use crate::quantity::{self, Units, positive, scoped};
 use crate::spelling::items;
 
-/// What can only be worked out once every option is read. A count of 0 is unstated.
+/// The variables that [`Options::echo`] sets. Those of the job from which another is submitted are left behind.
+pub(super) const ECHOED: &[&str] = &[
+    "SLURM_GPUS",
+    "SLURM_GPUS_PER_NODE",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_CPUS_PER_GPU",
+    "SLURM_MEM_PER_GPU",
+    "SLURM_NTASKS_PER_GPU",
+];
+
+/// What can only be worked out once every option is read.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Resources {
-    pub min_cpus: u32,
-    pub cpus_per_gpu: u32,
-    pub tasks_per_gpu: u32,
     memory_per_gpu: Option<u64>,
     /// The option that named memory, and in which source.
     memory_option: Option<(&'static str, u32)>,
@@ -31,6 +38,12 @@ pub fn memory(text: &str, spelling: &str, scope: Scope) -> Result<Demand> {
 
 /// `NAME[:TYPE][:COUNT][/SCOPE],...`. Only GPUs have types.
 pub fn counters(list: &str, spelling: &str, scope: Scope) -> Result<Vec<Demand>> {
+    let mut demands = counters_with_zeros(list, spelling, scope)?;
+    demands.retain(|demand| demand.amount > 0);
+    Ok(demands)
+}
+
+fn counters_with_zeros(list: &str, spelling: &str, scope: Scope) -> Result<Vec<Demand>> {
     let mut demands: Vec<Demand> = Vec::new();
     for item in items(list) {
         let bare = ["gres/", "gres:", "license/"].iter().find_map(|prefix| item.strip_prefix(prefix));
@@ -51,10 +64,9 @@ pub fn counters(list: &str, spelling: &str, scope: Scope) -> Result<Vec<Demand>>
         let demand = Demand::new(&resource, count.unwrap_or(1), stated.unwrap_or(scope));
         match demands.last_mut().filter(|last| last.resource == resource && last.scope == demand.scope) {
             Some(same) => same.amount = same.amount.saturating_add(demand.amount),
-            None => demands.push(Demand { spelling: spelling.into(), ..demand }),
+            None => demands.push(Demand { spelling: spelling.into(), amount_is_implied: count.is_none(), ..demand }),
         }
     }
-    demands.retain(|demand| demand.amount > 0);
     Ok(demands)
 }
 
@@ -85,13 +97,12 @@ impl Options {
     pub(super) fn set_gpus(&mut self, value: &Value, scope: Scope) -> Result<()> {
         let list: Vec<_> = items(value).map(|item| format!("{GPU}:{item}")).collect();
         self.echo(value);
-        self.replace_demands(value, counters(&list.join(","), value.flag, scope)?)
+        self.replace_demands(value, counters_with_zeros(&list.join(","), value.flag, scope)?)
     }
 
     pub(super) fn set_gres(&mut self, value: &Value) -> Result<()> {
-        self.run.no_gpus = value.eq_ignore_ascii_case("none");
-        let list = if self.run.no_gpus { "" } else { value };
-        self.replace_demands(value, counters(list, value.flag, Scope::Node)?)
+        let list = if value.eq_ignore_ascii_case("none") { "gpu:0" } else { value };
+        self.replace_demands(value, counters_with_zeros(list, value.flag, Scope::Node)?)
     }
 
     pub(super) fn set_licences(&mut self, value: &Value) -> Result<()> {
@@ -100,17 +111,27 @@ impl Options {
     }
 
     pub(super) fn set_per_task(&mut self, value: &Value) -> Result<()> {
-        let mut demands = counters(value, value.flag, Scope::Task)?;
+        let mut demands = counters_with_zeros(value, value.flag, Scope::Task)?;
         for cpus in demands.extract_if(.., |demand| demand.resource == "cpu") {
-            self.group().cpus_per_task = cpus.amount.try_into().context("too many CPUs")?;
+            self.set_cpus_per_task(cpus.amount.try_into().context("too many CPUs")?);
         }
         self.replace_demands(value, demands)
     }
 
     fn replace_demands(&mut self, value: &Value, demands: Vec<Demand>) -> Result<()> {
         self.remove_demands(|it| it.spelling == value.flag);
-        self.request.demands.extend(demands);
+        self.run.no_gpus |= demands.iter().any(|it| it.is_gpu() && it.amount == 0);
+        self.request.demands.extend(demands.into_iter().filter(|it| it.amount > 0));
         Ok(())
+    }
+
+    pub(super) fn set_cpus_per_task(&mut self, count: u32) {
+        let group = self.group();
+        group.cpus_per_task = count;
+        // In a job that is being changed, this replaces what it had for each GPU.
+        if std::mem::take(&mut group.cpus_per_task_is_implied) {
+            self.request.cpus_per_gpu = 0;
+        }
     }
 
     fn remove_demands(&mut self, goes: impl Fn(&Demand) -> bool) {
@@ -129,38 +150,43 @@ impl Options {
         positive(value)
     }
 
+    /// Whether this is a change to a job that touches none of its counts and amounts.
+    fn keeps_its_resources(&self) -> bool {
+        let (Tool::Update, Some(old), new) = (self.tool, &self.spec.request, &self.request) else { return false };
+        (&old.groups, &old.demands) == (&new.groups, &new.demands)
+            && (old.min_cpus_per_node, old.cpus_per_gpu) == (new.min_cpus_per_node, new.cpus_per_gpu)
+            && self.resources.memory_per_gpu.is_none()
+    }
+
     /// Works out what is stated per GPU or per node.
     pub(super) fn derive_resources(&mut self) -> Result<()> {
-        let Resources { min_cpus, cpus_per_gpu, tasks_per_gpu, memory_per_gpu, .. } = self.resources;
-        let count = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
-        if tasks_per_gpu > 0 {
-            match (self.request.least_total(GPU), self.group().tasks) {
-                (Some(gpus), 0) => self.group().tasks = count(gpus).saturating_mul(tasks_per_gpu),
-                (None, 0) => bail!("--ntasks-per-gpu needs --ntasks or --gpus"),
-                (None, tasks) => {
-                    let demand = Demand::new(GPU, tasks.div_ceil(tasks_per_gpu).into(), Scope::Job);
-                    self.request.demands.push(Demand { spelling: "--ntasks-per-gpu".into(), ..demand });
-                }
-                (Some(_), _) => {}
-            }
+        if self.keeps_its_resources() {
+            return Ok(());
         }
-        let least = self.request.least();
-        let largest = self.request.demands.iter().filter(|it| it.is_gpu()).max_by_key(|it| it.amount_for(least));
-        let largest = largest.cloned();
-        let gpus = |option| largest.as_ref().with_context(|| format!("{option} needs GPUs; add --gpus or --gres=gpu"));
-        if cpus_per_gpu > 0 {
-            ensure!(self.group().cpus_per_task == 0, "--cpus-per-gpu cannot be given together with --cpus-per-task");
-            let cpus = gpus("--cpus-per-gpu")?.amount_for(least).saturating_mul(cpus_per_gpu.into());
-            self.group().cpus_per_task = count(cpus.div_ceil(least.tasks));
+        self.derive_counts_from_gpus()?;
+        let (least, is_new_job) = (self.request.least(), self.run.job_id.is_none());
+        let gpus = self.request.demands.iter().filter(|it| it.is_gpu()).max_by_key(|it| it.amount_for(least)).cloned();
+        if self.request.cpus_per_gpu > 0 && gpus.is_none() && is_new_job {
+            self.request.cpus_per_gpu = 0;
+            self.warnings.push("--cpus-per-gpu is ignored: the job asks for no GPUs".into());
         }
-        if let Some(bytes) = memory_per_gpu {
-            let gpus = gpus("--mem-per-gpu")?;
-            let demand = Demand::new(MEMORY, bytes.saturating_mul(gpus.amount), gpus.scope());
-            self.request.demands.push(Demand { spelling: "--mem-per-gpu".into(), whole_node: bytes == 0, ..demand });
+        if self.request.cpus_per_gpu > 0 {
+            let is_stated = self.group().cpus_per_task > 0 && !self.group().cpus_per_task_is_implied;
+            ensure!(!is_stated, "--cpus-per-gpu cannot be given together with --cpus-per-task");
         }
-        let for_min_cpus = min_cpus.div_ceil(count(least.tasks / least.nodes.max(1)).max(1));
-        if for_min_cpus > 1 {
-            self.group().cpus_per_task = self.group().cpus_per_task.max(for_min_cpus);
+        if let Some(bytes) = self.resources.memory_per_gpu {
+            // A step that names no GPUs has those of its job.
+            ensure!(gpus.is_some() || !is_new_job, "--mem-per-gpu needs GPUs; add --gpus or --gres=gpu");
+            let (count, scope) = gpus.map_or((1, Scope::Node), |it| (it.amount, it.scope()));
+            self.request.demands.push(Demand {
+                spelling: "--mem-per-gpu".into(),
+                whole_node: bytes == 0,
+                amount_per_gpu: bytes,
+                ..Demand::new(MEMORY, bytes.saturating_mul(count), scope)
+            });
+        }
+        if is_new_job {
+            self.request.imply_cpus_per_task();
         }
         warn_of_little_memory(&self.request.demands, &mut self.warnings);
         Ok(())

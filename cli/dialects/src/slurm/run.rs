@@ -43,7 +43,7 @@ pub struct RunOptions {
     pub(super) whole: bool,
     pub(super) overlap: bool,
     pub(super) overcommit: bool,
-    /// `--gres=none`.
+    /// `--gres=none`, or a count of 0.
     pub(super) no_gpus: bool,
 }
 
@@ -105,7 +105,8 @@ impl RunOptions {
         let (words, list) = text.split_once(':').unwrap_or((text, ""));
         for word in items(words) {
             match &*word.to_ascii_lowercase() {
-                "q" | "quiet" | "v" | "verbose" => {}
+                "q" | "quiet" => {}
+                "v" | "verbose" => warnings.push("--cpu-bind=verbose is ignored: the binding is not reported".into()),
                 "no" | "none" => self.cpu_bind = CpuBind::None,
                 "core" | "cores" | "thread" | "threads" | "rank" => self.cpu_bind = CpuBind::Tasks,
                 "map_cpu" => self.cpu_bind = CpuBind::Sets(cpu_sets(list, |cpu| Ok(vec![number(cpu)?]))?),
@@ -147,11 +148,29 @@ pub(super) fn present_job(environment: &Environment) -> Result<Option<u64>> {
 }
 
 impl Options {
+    /// For the options that would decide where or when a step runs, if they applied to it.
+    pub(super) fn warn_of_job_options(&mut self) {
+        let has_counters = self.request.demands.iter().any(|it| it.resource != MEMORY && !it.is_gpu());
+        let options = [
+            ("--constraint", !self.group().features.is_empty()),
+            ("--mincpus", self.request.min_cpus_per_node > 0),
+            ("a licence or a counter", has_counters),
+            ("--dependency", self.spec.dependencies.is_some()),
+            ("--begin", self.spec.begin_ms > 0),
+            ("--hold", self.spec.hold),
+        ];
+        for (option, _) in options.into_iter().filter(|(_, is_given)| *is_given) {
+            self.warnings.push(format!("{option} is ignored: it applies to a job, and this is a step of one"));
+        }
+    }
+
     /// The step to start: in the job `run.job_id`, or else in the one made from [`Self::job_spec`].
     pub fn step_request(&self) -> StepRequest {
         let group = &self.request.task_groups()[0];
-        let in_job = self.run.job_id.is_some();
-        let is_exact = self.run.exact || (in_job && (self.request.exclusive || group.cpus_per_task > 0));
+        let (in_job, cpus_per_gpu) = (self.run.job_id.is_some(), self.request.cpus_per_gpu);
+        let no_gpus = self.run.no_gpus && !self.request.demands.iter().any(Demand::is_gpu);
+        let is_exact =
+            self.run.exact || (in_job && (self.request.exclusive || group.cpus_per_task > 0 || cpus_per_gpu > 0));
         let demands = self.request.demands.iter().filter(|demand| demand.resource == MEMORY || demand.is_gpu());
         StepRequest {
             name: if self.spec.name.is_empty() { self.default_name() } else { self.spec.name.clone() },
@@ -159,10 +178,11 @@ impl Options {
             min_nodes: group.min_nodes,
             max_nodes: group.max_nodes,
             tasks_per_node: group.tasks_per_node,
-            cpus_per_task: group.cpus_per_task,
+            cpus_per_task: if group.cpus_per_task_is_implied { 0 } else { group.cpus_per_task },
+            cpus_per_gpu,
             required_nodes: self.request.required_nodes.clone(),
             excluded_nodes: self.request.excluded_nodes.clone(),
-            demands: demands.cloned().chain(self.run.no_gpus.then(|| Demand::new(GPU, 0, Scope::Node))).collect(),
+            demands: demands.cloned().chain(no_gpus.then(|| Demand::new(GPU, 0, Scope::Node))).collect(),
             distribution: self.distribution.into(),
             overlap: self.run.overlap,
             overcommit: self.run.overcommit,

@@ -16,23 +16,26 @@ type Table = &'static [Flag<Options>];
 pub const JOB: Table = flags! { |o, v|
     "-J, --job-name=NAME" in "*_JOB_NAME", "the job's name" => { o.spec.name = v.string() };
     "-p, --partition=LIST" in "*_PARTITION", "partitions to try, in order" => { o.request.partitions = v.list() };
-    "-t, --time=TIME" in "*_TIMELIMIT", "time limit: MINUTES, M:S, H:M:S, D-H[:M[:S]], or with units as in 1h30m"
+    "-t, --time=TIME" in "*_TIMELIMIT",
+        "time limit: MINUTES, M:S, H:M:S or D-H[:M[:S]], rounded up to minutes; or exact, with units, as in 90s"
         => { o.request.time_limit_seconds = Some(time::slurm(v)?) };
     "-n, --ntasks=N" in "*_NTASKS", "number of tasks" => { o.group().tasks = positive(v)? };
-    "-c, --cpus-per-task=N", "CPUs of each task" => { o.group().cpus_per_task = positive(v)? };
+    "-c, --cpus-per-task=N", "CPUs of each task" => { o.set_cpus_per_task(positive(v)?) };
     "-N, --nodes=MIN[-MAX]" in "*_NNODES", "number of nodes; a range takes as many as are free" => { o.set_nodes(v)? };
     "--tasks-per-node, --ntasks-per-node=N" in "*_NTASKS_PER_NODE", "tasks on each node; with --ntasks, at most"
-        => { o.group().tasks_per_node = positive(v)? };
-    "--mincpus=N", "CPUs on each node, at least" => { o.resources.min_cpus = positive(v)? };
+        => { (o.group().tasks_per_node, o.group().tasks_per_node_is_implied) = (positive(v)?, false) };
+    "--mincpus=N", "CPUs on each node, at least" => { o.request.min_cpus_per_node = positive(v)? };
     "--mem=SIZE[/SCOPE]" in "*_MEM_PER_NODE", "memory per node, or per /job, /task or /cpu; 0 is all of each node"
         => { o.set_memory(v, Some(Scope::Node))? };
     "--mem-per-cpu=SIZE" in "*_MEM_PER_CPU", "memory per CPU" => { o.set_memory(v, Some(Scope::Cpu))? };
     "--mem-per-gpu=SIZE" in "*_MEM_PER_GPU", "memory per GPU" => { o.set_memory(v, None)? };
-    "-G, --gpus=[TYPE:]N[/SCOPE]" in "*_GPUS", "GPUs of the whole job" => { o.set_gpus(v, Scope::Job)? };
+    "-G, --gpus=[TYPE:]N[/SCOPE]" in "*_GPUS", "GPUs of the whole job, at least one on each node"
+        => { o.set_gpus(v, Scope::Job)? };
     "--gpus-per-node=[TYPE:]N" in "*_GPUS_PER_NODE", "GPUs on each node" => { o.set_gpus(v, Scope::Node)? };
     "--gpus-per-task=[TYPE:]N" in "*_GPUS_PER_TASK", "GPUs of each task" => { o.set_gpus(v, Scope::Task)? };
-    "--cpus-per-gpu=N" in "*_CPUS_PER_GPU", "CPUs for each GPU" => { o.resources.cpus_per_gpu = o.echo_count(v)? };
-    "--ntasks-per-gpu=N", "tasks for each GPU" => { o.resources.tasks_per_gpu = o.echo_count(v)? };
+    "--cpus-per-gpu=N" in "*_CPUS_PER_GPU", "CPUs for each GPU" => { o.request.cpus_per_gpu = o.echo_count(v)? };
+    "--ntasks-per-gpu=N", "tasks for each GPU, which is the only one that they see"
+        => { o.group().tasks_per_gpu = o.echo_count(v)? };
     "--gres=NAME[:TYPE][:N][/SCOPE],..." in "*_GRES", "GPUs and the site's counters, per node" => { o.set_gres(v)? };
     "--tres-per-task=LIST", "cpu=N and gres/NAME:N, for each task" => { o.set_per_task(v)? };
     "-L, --licenses=NAME[:N][/SCOPE],...", "licences, per job" => { o.set_licences(v)? };
@@ -51,6 +54,7 @@ pub const JOB: Table = flags! { |o, v|
     "-q, --qos=NAME" in "*_QOS", "recorded and shown; no policy reads it" => { o.spec.qos = v.string() };
     "--wckey=KEY" in "*_WCKEY", "recorded and shown; no policy reads it" => { o.spec.wckey = v.string() };
     "--comment=TEXT", "a note on the job" => { o.spec.comment = v.string() };
+    "--extra=TEXT", "another note, which scontrol shows" => { o.spec.extra = v.string() };
     "--nice[=N]", "runs later than jobs with a lower number; 100 if none is given"
         => { o.spec.nice = if v.is_empty() { 100 } else { number(v)? } };
     "-b, --begin=TIME", "starts no earlier than now+1hour, 16:00, tomorrow or 2030-01-20T12:34"
@@ -68,7 +72,7 @@ pub const JOB: Table = flags! { |o, v|
         => { o.propagate(v)? };
     "-M, --cluster, --clusters=NAME" in "*_CLUSTERS", "must name this cluster" => { o.clusters = v.list() };
     "-Q, --quiet", "prints only warnings and errors" => { o.quiet = true };
-    "-v, --verbose", "there is nothing more to print" => (Moot);
+    "-v, --verbose", "there is nothing more to print" => (Ignored);
 };
 
 pub const SBATCH: Table = flags! { |o, v|
@@ -80,7 +84,7 @@ pub const SBATCH: Table = flags! { |o, v|
     "-e, --error=PATTERN" in "*_ERROR", "the file for stderr; by default the same" => { o.launch.stderr = o.file(v) };
     "-i, --input=PATTERN" in "*_INPUT", "the file for stdin" => { o.launch.stdin = o.file(v) };
     "--open-mode=MODE" in "*_OPEN_MODE", "append or truncate" => { o.launch.append = appends(v)? };
-    "--export=LIST" in "*_EXPORT", "the job's variables: ALL, NONE, or NAME and NAME=VALUE"
+    "--export=LIST" in "*_EXPORT", "the job's variables: ALL, NONE, NIL, or NAME and NAME=VALUE"
         => { o.export = Some(v.bytes.into()) };
     "--export-file=FILE", "a file of NAME=VALUE entries, each ended by a NUL" => { o.export_file(v)? };
     "--requeue" in "*_REQUEUE", "runs again if a node fails" => { o.spec.set_requeue(Requeue::OnNodeFailure) };
@@ -93,8 +97,8 @@ pub const SBATCH: Table = flags! { |o, v|
     "--ignore-pbs" in "*_IGNORE_PBS", "reads no #PBS or #$ directives" => { o.batch.ignore_others = true };
     "--idempotency-key=KEY", "repeats a submission whose outcome is unknown, with the key that it printed"
         => { o.batch.key = Some(v.string()) };
-    "--get-user-env[=MODE]", "rota runs no login shell to collect variables; start the script with #!/bin/bash -l"
-        => (Ignored);
+    "--get-user-env[=MODE]", "adds the variables of a login on the node, as an --export without ALL does"
+        => { o.wants_login_environment = true };
     "--wait-all-nodes=0|1", "a job's nodes are always ready when it starts" => (Moot);
     "--batch=FEATURES", "the script runs on the job's first node" => (Refused);
 };
@@ -107,7 +111,7 @@ pub const SUBMIT: Table = flags! { |o, v|
 
 pub const SRUN: Table = flags! { |o, v|
     "--jobid=ID", "runs a step in this job" => { o.run.job_id = Some(number(v)?) };
-    "-c, --cpus-per-task=N" in "SRUN_CPUS_PER_TASK", "CPUs of each task" => { o.group().cpus_per_task = positive(v)? };
+    "-c, --cpus-per-task=N" in "SRUN_CPUS_PER_TASK", "CPUs of each task" => { o.set_cpus_per_task(positive(v)?) };
     "-m, --distribution=METHOD" in "*_DISTRIBUTION", "ranks over nodes: block, cyclic or arbitrary"
         => { o.set_distribution(v)? };
     "-r, --relative=N", "starts on the job's Nth node, from 0" => { o.run.relative = Some(number(v)?) };
@@ -141,11 +145,13 @@ pub const SRUN: Table = flags! { |o, v|
     "-X, --disable-status", "the same" => { o.run.quit_on_interrupt = true };
     "--test-only", "checks the request, and runs nothing" => { o.test_only = true };
     "--external-launcher", "a step for another launcher's daemons: as --overlap" => { o.run.overlap = true };
-    "-T, --threads=N", "there is no pool of threads to size" => (Moot);
-    "--msg-timeout=SECONDS", "calls are retried until they get through" => (Moot);
+    "-T, --threads=N", "there is no pool of threads to size" => (Ignored);
+    "--msg-timeout=SECONDS", "calls are retried until they get through" => (Ignored);
     "--slurmd-debug=LEVEL", "agents write their own logs" => (Ignored);
     "--resv-ports[=N]", "rota reserves no ports" => (Ignored);
     "--compress[=TYPE]", "rota copies no programs to nodes" => (Ignored);
+    "--send-libs[=yes|no]", "rota copies no programs to nodes" => (Ignored);
+    "--bcast-exclude=PATHS", "rota copies no programs to nodes" => (Ignored);
     "--bcast[=PATH]", "rota copies no programs to nodes" => (Refused);
     "--prolog=PROGRAM", "run it before srun" => (Refused);
     "--epilog=PROGRAM", "run it after srun" => (Refused);
@@ -188,6 +194,8 @@ pub const UNSUPPORTED: Table = flags! { |o, v|
     "--thread-spec=N", "no CPUs are set aside for the system" => (Ignored);
     "--mem-bind=TYPE", "memory is not bound to NUMA nodes" => (Ignored);
     "--gpu-bind=TYPE", "tasks get their own GPUs with --gpus-per-task" => (Ignored);
+    "--tres-bind=TYPE", "tasks get their own GPUs with --gpus-per-task" => (Ignored);
+    "--oom-kill-step[=0|1]", "only the process that outgrows the memory is killed" => (Ignored);
     "--gres-flags=FLAGS", "GPUs are not tied to CPUs" => (Ignored);
     "--cpu-freq=FREQUENCY", "rota sets no clock rates" => (Ignored);
     "--gpu-freq=FREQUENCY", "rota sets no clock rates" => (Ignored);

@@ -162,6 +162,85 @@ fn a_step_states_only_what_its_own_options_do() {
 }
 
 #[test]
+fn slips_that_slurm_takes_are_taken_with_a_warning() {
+    for (line, warning) in [
+        ("--mail-type=START,END", "--mail-type=START is ignored"),
+        ("--cpus-per-gpu=4", "--cpus-per-gpu is ignored"),
+        ("--distribution=pack", "pack is ignored"),
+        ("--distribution=block:cyclic", "is read as block"),
+        ("-N 1 \\", "the backslash at its end is ignored"),
+        ("-N 1\\", "the backslash at its end is ignored"),
+        ("-N 1\u{a0}", "a no-break space at its end is ignored"),
+        ("-N 1 \u{a0} # one", "a no-break space at its end is ignored"),
+    ] {
+        let job = read(&format!("#SBATCH {line}\n#SBATCH -t 2-"));
+        assert!(matches!(&job.warnings[..], [only] if only.contains(warning)), "{line}: {:?}", job.warnings);
+        assert_eq!((job.spec.request().time_limit(), job.spec.request().least().cpus), (Some(2 * 86_400), 1));
+    }
+    let job = read("#SBATCH --distribution=nopack --extra=x -J a\u{a0}b --comment=c\\\\");
+    assert_eq!((&*job.spec.extra, &*job.spec.name, &*job.spec.comment), ("x", "a\u{a0}b", "c\\"));
+    assert_eq!(job.warnings, [""; 0]);
+    assert!(refusal("#SBATCH --mail-type=START").contains("is not one of NONE, BEGIN"));
+    assert!(refusal("#SBATCH --array=1:22").contains("has a step but no range"));
+}
+
+#[test]
+fn counts_follow_from_gpus() {
+    let counts = |options| {
+        let job = read(&format!("#SBATCH {options}"));
+        let (request, least) = (job.spec.request(), job.spec.request().least());
+        [least.nodes, least.tasks, least.cpus, request.least_total("gpu").unwrap()]
+    };
+    assert_eq!(counts("-N4 --gpus-per-node=2 --gpus-per-task=1"), [4, 8, 8, 8]);
+    assert_eq!(counts("--gpus=4 --gpus-per-node=1 -n4"), [4, 4, 4, 4]);
+    assert_eq!(counts("--gpus=a100:6 --gpus-per-task=2 --cpus-per-gpu=3"), [1, 3, 18, 6]);
+    assert_eq!(counts("-N2 --gres=gpu:2 --ntasks-per-gpu=3"), [2, 12, 12, 4]);
+    assert_eq!(counts("-n3 --gpus=4 --cpus-per-gpu=1"), [1, 3, 4, 4]);
+    assert_eq!(demands("--gpus=a100:4 --gpus-per-node=2"), [("gpu:a100".into(), 2, Scope::Node)]);
+    assert!(refusal("#SBATCH -N3 -G4 --gpus-per-node=2").starts_with("4 GPUs at 2 per node need 2 nodes"));
+    assert!(refusal("#SBATCH -n3 -G4 --gpus-per-task=2").ends_with("make 2 tasks, not --ntasks=3"));
+    assert!(refusal("#SBATCH -N3 -G2").starts_with("2 GPUs cannot be shared among 3 nodes"));
+}
+
+#[test]
+fn a_change_of_time_leaves_the_counts_alone() {
+    let mut spec = read("#SBATCH -n8 -G2").spec;
+    spec.request.as_mut().unwrap().groups[0].max_nodes = 0;
+    assert_eq!(Options::amend(&Caller::example(), &spec, &words("-t 9")).unwrap().request, None);
+}
+
+#[test]
+fn a_token_and_a_parent_jobs_gpu_options_stay_behind_unless_named() {
+    let caller = caller_with("ROTA_TOKEN=secret,SLURM_GPUS=8");
+    let exported = |option| BString::from(sbatch(&caller, option, "#!/bin/sh\n").unwrap().environment.encode());
+    assert_eq!(["", "--export=ALL", "--export=NONE"].map(exported), [""; 3]);
+    assert_eq!(exported("--export=ALL,ROTA_TOKEN"), "ROTA_TOKEN=secret\0");
+    for tool in [Tool::Srun, Tool::Run, Tool::Submit] {
+        let environment = Options::parse(tool, &caller, &words("true")).unwrap().environment().unwrap();
+        assert_eq!(environment.get("ROTA_TOKEN"), None);
+    }
+}
+
+#[test]
+fn export_says_whether_tmpdir_is_kept_and_a_login_is_wanted() {
+    let launch = |option| sbatch(&caller_with("TMPDIR=/a"), option, "#!/bin/sh\n").unwrap().spec.launch.unwrap();
+    let keeps = ["", "--export=ALL", "--export=ALL,TMPDIR=/b", "--export=TMPDIR"].map(|it| launch(it).keeps_tmp_dir);
+    assert_eq!(keeps, [false, false, true, true]);
+    let logs_in = ["", "--export=NIL", "--export=NONE", "--get-user-env"].map(|it| launch(it).login_environment);
+    assert_eq!(logs_in, [false, false, true, true]);
+}
+
+#[test]
+fn a_step_is_refused_or_warned_where_it_would_be_misread() {
+    let srun = |line| Options::parse(Tool::Srun, &caller_with("SLURM_JOB_ID=7"), &words(line));
+    assert!(srun("-n1 ocean : -n2 air").unwrap_err().to_string().contains("heterogeneous"));
+    assert!(srun("-C ssd true").unwrap().warnings[0].starts_with("--constraint is ignored"));
+    for line in ["--gpus=0 true", "--gres=gpu:0 true", "--gres=none true", "--gpus-per-task=0 true"] {
+        assert_eq!(srun(line).unwrap().step_request().demands, [Demand::new("gpu", 0, Scope::Node)], "{line}");
+    }
+}
+
+#[test]
 fn multi_prog_gives_each_rank_its_command() {
     let file = MultiProg::parse(b"# ranks\r\n0 lead\r\n1-2,4 work %t 'at %o'\r\n* spare\r\n").unwrap();
     assert_eq!(file.command(4).unwrap(), ["work", "4", "at 2"]);
