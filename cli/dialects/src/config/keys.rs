@@ -105,7 +105,9 @@ tables! {
         slots_per_host: Option<u32>, "", r#"for `"fixed"`"#;
         scopes: Option<BTreeMap<String, ScopeWord>>, "", r#"usual scopes within it: `{ h_vmem = "job" }`"#;
     }
-    ResourceTable, "`[qsub.resources.NAME]`", "" {
+    ResourceTable, "`[qsub.resources.NAME]`",
+    r#"A name can also mean `"flag"` or `"text"`, which is recorded in the job's comment as `NAME=VALUE`, or `"cwd"`, a
+flag that starts the job in the directory of its submission."# {
         means: Option<String>, "`NAME`",
             r#"what `-l NAME` stands for: a name that the dialect knows, `"memory"`, `"gpu:TYPE"`, a counter or a licence"#;
         scope: Option<ScopeWord>, "the dialect's", r#"its usual scope: `"job"`, `"node"`, `"task"` or `"cpu"`"#;

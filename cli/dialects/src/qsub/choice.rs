@@ -15,8 +15,8 @@ const PBS: &[Dialect] = &[Torque, PbsPro];
 /// The beginnings of words that only some dialects write, with spaces between.
 const MARKS: &[(&str, &[Dialect])] = &[
     ("select= place= block= max_run_subjobs=", &[PbsPro]),
-    ("procs= pvmem= naccesspolicy= afterokarray afteranyarray afternotokarray afterstartarray", &[Torque]),
-    ("nodes= walltime= ncpus= pmem= depend=", PBS),
+    ("procs= naccesspolicy= afterokarray afteranyarray afternotokarray afterstartarray", &[Torque]),
+    ("nodes= walltime= ncpus= pmem= pvmem= mppwidth= depend=", PBS),
     ("h_rt= s_rt= h_vmem= s_vmem= h_rss= h_data= mem_free= mf= virtual_free= vf= slots= hostname=", &[GridEngine]),
 ];
 

@@ -10,6 +10,7 @@ pub mod ids;
 mod job;
 mod paths;
 mod pbs;
+mod process_memory;
 mod resources;
 mod shapes;
 #[cfg(test)]

@@ -53,7 +53,7 @@ pub const TORQUE: Table = flags! { |o, v|
         => { o.launch.arguments = shlex::bytes::split(v.bytes).context("a quote is not closed")? };
     "-n", "whole nodes" => { o.request.exclusive = true };
     "-x", "with -I, runs the operands in place of a shell" => { o.runs_script = true };
-    "-b SECONDS", "calls are retried until they get through" => { number::<u32>(v)?; };
+    "-b SECONDS", "ignored with a warning: calls are retried until they get through" => { o.set_patience(v)? };
     "-f", "a job ends when one of its nodes fails" => (Ignored);
     "-D DIRECTORY", "a job has its node's root directory" => (Refused);
     "-L TASKS", "rota does not count sockets; use -l nodes= or -l procs=" => (Refused);
@@ -63,7 +63,7 @@ pub const TORQUE: Table = flags! { |o, v|
 pub const PBS_PRO: Table = flags! { |o, v|
     "-J INDICES", "an array, such as 0-9:2%5" => { o.spec.array = Some(array::parse(v)?) };
     "-f", "qsub always stays in the foreground" => (Moot);
-    "-R o|e|oe", "removes no files" => { o.refrain_from_removing(v)? };
+    "-R o|e|oe", "rota removes no output" => (Ignored);
 };
 
 const JOINS: &[(&str, Join)] = &[("oe", Join::IntoOut), ("eo", Join::IntoErr), ("n", Join::Apart)];
@@ -86,9 +86,10 @@ impl Options {
         Ok(())
     }
 
-    fn refrain_from_removing(&mut self, streams: &str) -> Result<()> {
-        choose(streams, &["o", "e", "oe", "eo"].map(|word| (word, ())))?;
-        self.warn(self.line, "-R is ignored: rota removes no output");
+    /// It takes only a number, which tells it from Grid Engine's `-b y`.
+    fn set_patience(&mut self, seconds: &str) -> Result<()> {
+        number::<u32>(seconds)?;
+        self.warn(self.line, "-b is ignored: calls are retried until they get through");
         Ok(())
     }
 

@@ -7,9 +7,9 @@ use rota_proto::request::{GPU, MEMORY};
 use rota_proto::{Config, Demand, Dialect, Scope, SignalTarget, TaskGroup, WarningSignal, hostlist};
 
 use super::{Options, Site};
-use crate::quantity::{self, Units, number, scope_name, scoped};
+use crate::quantity::{self, SCOPES, Units, number, scope_name, scoped};
 use crate::slurm::resources::{counters, warn_of_little_memory};
-use crate::spelling::{items, suggestion, yes_or_no};
+use crate::spelling::{choose, items, suggestion, yes_or_no};
 use crate::time;
 
 #[derive(Clone, Debug)]
@@ -25,6 +25,8 @@ pub(super) enum Kind {
     /// Says how many tasks there are, or where. See [`super::shapes`].
     Shape(&'static str),
     Memory(Scope),
+    /// With the limit of a process that it stands for. See [`super::process_memory`].
+    ProcessMemory(&'static str),
     Gpus(Scope),
     Time,
     SoftTime,
@@ -33,9 +35,14 @@ pub(super) enum Kind {
     Queue,
     Exclusive,
     Licences,
+    Software,
     Reservation,
     Qos,
     Nice,
+    /// Only a site's own names are of these kinds.
+    Flag,
+    Text,
+    SubmitDirectory,
     Ignored(&'static str),
 }
 
@@ -52,14 +59,20 @@ const PBS: Names = &[
     ("ncpus", Kind::Shape("one task of so many CPUs")),
     ("mpiprocs ompthreads", Kind::Shape("of that task, as in a chunk")),
     ("mem vmem memory", Kind::Memory(Scope::Job)),
-    ("pmem pvmem", Kind::Memory(Scope::Task)),
+    ("pmem", Kind::ProcessMemory("RSS")),
+    ("pvmem", Kind::ProcessMemory("AS")),
+    ("mppwidth", Kind::Shape("so many tasks")),
+    ("mppnppn", Kind::Shape("at most so many of them on each node")),
+    ("mppdepth", Kind::Shape("CPUs of each of them")),
+    ("mppmem", Kind::Memory(Scope::Task)),
     ("gpus ngpus gpu", Kind::Gpus(Scope::Node)),
     ("walltime max_walltime", Kind::Time),
     ("host vnode", Kind::Hosts),
     ("feature", Kind::Features),
     ("partition", Kind::Queue),
     ("naccesspolicy", Kind::Exclusive),
-    ("software gres", Kind::Licences),
+    ("gres", Kind::Licences),
+    ("software", Kind::Software),
     ("advres", Kind::Reservation),
     ("qos", Kind::Qos),
     ("nice", Kind::Nice),
@@ -84,6 +97,9 @@ const GRID_ENGINE: Names = &[
     ("arch a num_proc p mem_total mt swap_free sf", NODE_FACT),
 ];
 
+/// What a site can say that one of its own names means, besides a name of the dialect.
+const OF_SITES: Names = &[("flag", Kind::Flag), ("text", Kind::Text), ("cwd", Kind::SubmitDirectory)];
+
 fn names(dialect: Dialect) -> Names {
     if dialect == Dialect::GridEngine { GRID_ENGINE } else { PBS }
 }
@@ -95,6 +111,11 @@ pub fn reference(dialect: Dialect) -> String {
         let meaning = match kind {
             Kind::Shape(help) => (*help).into(),
             Kind::Memory(scope) => format!("resident memory, per {}", scope_name(*scope)),
+            Kind::ProcessMemory(limit) => {
+                format!("resident memory, per process; beside PBS Pro's mem, only each process's limit {limit}")
+            }
+            Kind::Software => "NAME[/VERSION][:N][+...]: licences; any other name gets a warning".into(),
+            Kind::Flag | Kind::Text | Kind::SubmitDirectory => continue,
             Kind::Gpus(scope) => format!("GPUs, per {}", scope_name(*scope)),
             Kind::Time => "the time limit".into(),
             Kind::SoftTime => "SIGUSR1 after this time; without a longer h_rt, the time limit".into(),
@@ -120,7 +141,7 @@ pub(super) struct Meaning<'a> {
     pub kind: Option<Kind>,
     pub resource: &'a Resource,
     /// The site's default, which a suffix overrides.
-    scope: Option<Scope>,
+    pub scope: Option<Scope>,
 }
 
 /// What one resource adds to a job, or to a chunk.
@@ -176,7 +197,8 @@ impl Options {
         let of_site = |name: &str| declared(name).filter(|it| it.scope.is_some()).map(|it| it.scope());
         let scope = of_environment(written).or(of_environment(name)).or(of_site(written)).or(of_site(name));
         let is_named = |names: &str| names.split(' ').any(|it| it.eq_ignore_ascii_case(name));
-        let kind = names(self.dialect).iter().find(|(names, _)| is_named(names)).map(|&(_, kind)| kind);
+        let of_sites = if declared(written).is_some_and(|it| !it.means.is_empty()) { OF_SITES } else { &[] };
+        let kind = names(self.dialect).iter().chain(of_sites).find(|(names, _)| is_named(names)).map(|&(_, kind)| kind);
         let is_of_the_site = site.config.is_some_and(|config| counter(config, name).is_some());
         Meaning { name: name.into(), kind: kind.filter(|_| !is_of_the_site), resource, scope }
     }
@@ -186,7 +208,8 @@ impl Options {
         let resources = std::mem::take(&mut self.resources);
         let meanings: Vec<_> = resources.iter().map(|resource| self.meaning(resource, site)).collect();
         // For `qalter`: what is stated replaces what the job had.
-        let restates_memory = meanings.iter().any(|it| matches!(it.kind, Some(Kind::Memory(_))));
+        let restates_memory =
+            meanings.iter().any(|it| matches!(it.kind, Some(Kind::Memory(_) | Kind::ProcessMemory(_))));
         let is_restated = |demand: &Demand| meanings.iter().any(|it| it.resource.name == demand.spelling);
         self.request.demands.retain(|it| !(is_restated(it) || (restates_memory && it.resource == MEMORY)));
         self.derive_shape(&meanings, site)?;
@@ -194,6 +217,7 @@ impl Options {
         for meaning in others.into_iter().chain(soft) {
             self.apply(meaning, site).with_context(|| meaning.resource.title())?;
         }
+        self.derive_process_memory(&meanings, site)?;
         warn_of_little_memory(self.request.all_demands(), &mut self.warnings);
         Ok(())
     }
@@ -203,7 +227,7 @@ impl Options {
         let is_grid_engine = self.dialect == Dialect::GridEngine;
         let seconds = || if is_grid_engine { time::grid_engine(value) } else { time::pbs(value) };
         match meaning.kind {
-            Some(Kind::Shape(_)) => {}
+            Some(Kind::Shape(_) | Kind::ProcessMemory(_)) => {}
             Some(Kind::Time) => self.request.time_limit_seconds = Some(seconds()?),
             Some(Kind::SoftTime) => self.set_soft_limit(seconds()?),
             Some(Kind::Hosts) if value.starts_with('!') => self.request.excluded_nodes = avoided_hosts(value, site)?,
@@ -216,6 +240,10 @@ impl Options {
             Some(Kind::Exclusive) if is_grid_engine => self.request.exclusive = yes_or_no(value)?,
             Some(Kind::Exclusive) => self.request.exclusive = value.to_ascii_lowercase().starts_with("single"),
             Some(Kind::Licences) => self.request.demands.extend(counters(&as_counters(value), name, Scope::Job)?),
+            Some(Kind::Software) => self.add_software(meaning.resource, site)?,
+            Some(Kind::Flag | Kind::Text) => self.record(meaning)?,
+            Some(Kind::SubmitDirectory) if yes_or_no(value)? => self.launch.work_dir = self.caller.directory.to_vec(),
+            Some(Kind::SubmitDirectory) => {}
             Some(Kind::Reservation) => self.request.reservation.clone_from(value),
             Some(Kind::Qos) => self.spec.qos.clone_from(value),
             Some(Kind::Nice) => self.spec.nice = number(value)?,
@@ -226,6 +254,37 @@ impl Options {
                 Need::Nothing => {}
             },
         }
+        Ok(())
+    }
+
+    /// Sites use it both to count licences and just to learn what runs.
+    fn add_software(&mut self, Resource { name, value, line }: &Resource, site: Site) -> Result<()> {
+        let is_scope = |text: &str| text.split_once('/').is_some_and(|(_, last)| choose(last, SCOPES).is_ok());
+        let mut list = String::new();
+        for word in value.split(['+', '%', ':']).filter(|word| !word.is_empty()) {
+            let bare = word.split('/').next().unwrap_or(word);
+            let separator = if bare.parse::<u64>().is_ok() { ':' } else { ',' };
+            list.extend([separator].into_iter().chain(if is_scope(word) { word } else { bare }.chars()));
+        }
+        for demand in counters(&list, name, Scope::Job)? {
+            match site.config.map(|config| counter(config, &demand.resource)) {
+                Some(Some((known, _))) => self.request.demands.push(Demand { resource: known.into(), ..demand }),
+                Some(None) => {
+                    let problem = "is not counted: the cluster has no licence of that name";
+                    self.warn(*line, format_args!("{name}={} {problem}", demand.resource));
+                }
+                None => self.request.demands.push(demand),
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts a site's flag or text in the job's comment, where its hooks and reports can read it.
+    pub(super) fn record(&mut self, meaning: &Meaning) -> Result<()> {
+        let Resource { name, value, .. } = meaning.resource;
+        let value = if meaning.kind == Some(Kind::Flag) { yes_or_no(value)?.to_string() } else { value.clone() };
+        let others = items(&self.spec.comment).filter(|item| item.split('=').next() != Some(name));
+        self.spec.comment = others.chain([&*format!("{name}={value}")]).collect::<Vec<_>>().join(",");
         Ok(())
     }
 
@@ -247,6 +306,7 @@ impl Options {
         let of_counters = if self.dialect == Dialect::GridEngine { Scope::Task } else { Scope::Job };
         let (resource, usual) = match (meaning.kind, site.config.map(|config| counter(config, &meaning.name))) {
             (Some(Kind::Memory(scope)), _) => (MEMORY, within.unwrap_or(scope)),
+            (Some(Kind::ProcessMemory(_)), _) => (MEMORY, Scope::Task),
             (Some(Kind::Gpus(scope)), _) => (GPU, within.unwrap_or(scope)),
             (Some(_), _) => bail!("{spelling} is for the whole job; give it in a -l of its own"),
             _ if meaning.name.starts_with("gpu:") => (&*meaning.name, within.unwrap_or(Scope::Node)),

@@ -1,4 +1,4 @@
-//! How many tasks a job has, and where: `nodes=`, `procs=`, `select=`, `place=` and `-pe`.
+//! How many tasks a job has, and where: `nodes=`, `procs=`, `select=`, `mppwidth=`, `place=` and `-pe`.
 
 use anyhow::{Context, Result, bail, ensure};
 use rota_proto::request::GPU;
@@ -30,6 +30,12 @@ impl Options {
         }
         if let Some(procs) = find("procs") {
             groups.push(TaskGroup { tasks: positive(&procs.value).context(procs.title())?, ..TaskGroup::default() });
+        }
+        if let Some(first) = ["mppwidth", "mppnppn", "mppdepth"].into_iter().find_map(find) {
+            ensure!(groups.is_empty(), "{}: cannot be given together with select, nodes or procs", first.title());
+            let count = |name| find(name).map_or(Ok(0), |it| positive(&it.value).with_context(|| it.title()));
+            let (tasks, tasks_per_node, cpus_per_task) = (count("mppwidth")?, count("mppnppn")?, count("mppdepth")?);
+            groups.push(TaskGroup { tasks, tasks_per_node, cpus_per_task, ..TaskGroup::default() });
         }
         if let Some(slots) = find("slots").or(find("s")).filter(|_| self.slots.is_none()) {
             let tasks = positive(&slots.value).context(slots.title())?;
@@ -109,6 +115,7 @@ impl Options {
         let meaning = self.meaning(resource, site);
         match meaning.kind {
             Some(Kind::Hosts) => group.hosts = host_patterns(&resource.value)?,
+            Some(Kind::Flag | Kind::Text) => self.record(&meaning)?,
             Some(Kind::Features) => require(group, &resource.value),
             Some(Kind::Ignored(why)) => self.warn(resource.line, format_args!("{} is ignored: {why}", resource.name)),
             None if is_gpu_type(&resource.value, site) => require(group, &resource.value),

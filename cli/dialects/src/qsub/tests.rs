@@ -1,6 +1,7 @@
 //! The options and directives of the three `qsub` dialects, as real scripts have them.
 
 use proptest::prelude::*;
+use rota_proto::indices::Indices;
 use rota_proto::request::MEMORY;
 use rota_proto::units::{GIB, MIB};
 use rota_proto::{Arrangement, Requeue};
@@ -19,6 +20,9 @@ const SITE: &str = r#"
     [qsub.resources]
     tmem = { means = "h_vmem" }
     mfree = { means = "memory", scope = "node" }
+    wd = { means = "cwd" }
+    urgent = { means = "flag" }
+    filesystems = { means = "text" }
 "#;
 
 fn words(line: &str) -> Vec<BString> {
@@ -109,6 +113,67 @@ fn pbs_pro_counts_chunks() {
     assert_eq!(asks("#PBS -l ncpus=4,mem=2gb"), "1 x 4 CPUs = 4 CPUs, on 1 node; 2G in all (mem)");
     assert!(asks("#PBS -l select=4:mem=8gb/job").ends_with("8G in all (mem)"));
     assert!(refusal("#PBS -l select=1\n#PBS -l nodes=1").starts_with("line 2: -l nodes: cannot be given together"));
+}
+
+#[test]
+fn memory_of_a_process_counts_for_each_unless_pbs_pro_has_mem() {
+    let memory = |list| read(&format!("#PBS -l {list}")).spec.request().least_total(MEMORY).unwrap() / MIB;
+    assert_eq!(memory("select=5:ncpus=10:mem=50gb,pvmem=235gb"), 250 * 1024);
+    assert_eq!(memory("pvmem=235gb,select=5:ncpus=10:mem=50gb"), 250 * 1024);
+    assert_eq!(memory("ncpus=4,pmem=1600mb"), 6400);
+    assert_eq!(memory("select=2:ncpus=4,pmem=100mb"), 800);
+    assert_eq!(memory("select=2:ncpus=8:mpiprocs=2,pmem=100mb"), 400);
+    assert_eq!(memory("select=2:ncpus=8,pvmem=100mb"), 200);
+    assert_eq!(memory("nodes=2:ppn=3,pvmem=100mb"), 600);
+    assert_eq!(memory("ncpus=4,pmem=100mb/job"), 100);
+    let limits = read("#PBS -l select=1:mem=1gb,pvmem=2gb").spec.launch.unwrap().limits;
+    assert!(limits.iter().any(|it| (&*it.name, it.soft, it.propagate) == ("AS", 2 * GIB, true)));
+}
+
+#[test]
+fn crays_counts_and_named_software_are_built_in() {
+    let request = read("#PBS -l mppwidth=8,mppnppn=4,mppdepth=2,mppmem=1gb").spec.request.unwrap();
+    let least = request.least();
+    assert_eq!((least.nodes, least.tasks, least.cpus, request.least_total(MEMORY)), (2, 8, 16, Some(8 * GIB)));
+    let software = |value| {
+        let job = read(&format!("#PBS -l software={value}"));
+        (job.spec.request().least_total("solver"), job.warnings.len())
+    };
+    assert_eq!(
+        ["solver/19.2", "Solver+2", "solver/R2:2+x/1"].map(software),
+        [(Some(1), 0), (Some(2), 0), (Some(2), 1)]
+    );
+    assert_eq!(["python/3.9", "netCDF:MPI"].map(software), [(None, 1), (None, 2)]);
+}
+
+#[test]
+fn a_site_declares_flags_and_texts() {
+    let job = read("#PBS -l wd,urgent -l select=1:filesystems=fast");
+    assert_eq!((&*job.spec.comment, &*job.spec.launch().work_dir), ("filesystems=fast,urgent=true", &b"/work"[..]));
+    assert_eq!(read("#$ -l filesystems=home:eagle").spec.comment, "filesystems=home:eagle");
+    assert!(refusal("#PBS -l urgent=very").contains("neither yes nor no"));
+    assert!(refusal("#PBS -l text=x").contains("there is no resource"));
+}
+
+#[test]
+fn grid_engine_takes_a_colon_for_the_dash_of_a_range() {
+    let tasks = |range| Indices::new(&read(&format!("#$ -t {range}")).spec.array.unwrap().indices).unwrap().len();
+    assert_eq!(["1:22", "1:9:2", "1-9:2", "7"].map(tasks), [22, 5, 5, 1]);
+}
+
+#[test]
+fn a_token_and_tmpdir_go_along_only_if_named() {
+    let mut environment = Environment::default();
+    environment.import(b"ROTA_TOKEN=secret,TMPDIR=/a", &Environment::default()).unwrap();
+    let caller = Caller { environment: environment.into(), ..Caller::example() };
+    for dialect in DIALECTS {
+        let carried = |line| {
+            let mut options = Options::parse(dialect, &caller, &words(line)).unwrap();
+            let job = options.submission(Some(&Script::new(b"true").unwrap()), Site::without_jobs(None)).unwrap();
+            (job.environment.get("ROTA_TOKEN").is_some(), job.spec.launch().keeps_tmp_dir)
+        };
+        assert_eq!(["", "-V", "-v ROTA_TOKEN,TMPDIR"].map(carried), [(false, false), (false, false), (true, true)]);
+    }
 }
 
 #[test]
