@@ -28,8 +28,8 @@ const WHICH: &[Flag<Options>] = flags! { |o, v|
 };
 
 const DELETING: &[Flag<Options>] = flags! { |o, v|
-    "-f", "a job is cancelled even if its node is silent" => (Moot);
-    "-p", "a job is cancelled even if its node is silent" => (Moot);
+    "-f", "a job on a silent node is cancelled, and stays listed until that node is given up" => (Ignored);
+    "-p", "a job on a silent node is cancelled, and stays listed until that node is given up" => (Ignored);
     "-a", "qdel never waits for the job to end" => (Moot);
     "-W DELAY|force", "SIGKILL follows SIGTERM after the cluster's kill_wait" => (Ignored);
     "-x", "the history keeps every job for the time that the cluster sets" => (Ignored);
@@ -37,13 +37,14 @@ const DELETING: &[Flag<Options>] = flags! { |o, v|
 };
 
 const HOLDING: &[Flag<Options>] = flags! { |o, v|
-    "-h TYPES", "a hold is the user's, or on another's job the administrator's" => (Moot);
+    "-h TYPES", "u; with any other type it warns, since a job has only one hold" => { o.hold_types = v.string() };
 };
 
 #[derive(Default)]
 pub(super) struct Options {
     tasks: Vec<IndexRange>,
     users: Vec<String>,
+    hold_types: String,
 }
 
 pub fn qdel(arguments: Vec<OsString>) -> Result<ExitCode> {
@@ -62,6 +63,10 @@ fn change(syntax: &Syntax<Options>, arguments: Vec<OsString>, action: Action) ->
     let server = Server::connect(|_| probe(syntax, &arguments))?;
     let (options, operands) = caller::parse(syntax, arguments)?;
     ensure!(!operands.is_empty() || !options.users.is_empty(), "name a job");
+    if !["", "u"].contains(&&*options.hold_types) {
+        let rule = "a hold is the user's, or on another's job the administrator's";
+        console::warn(format_args!("-h {} is ignored: {rule}", options.hold_types));
+    }
     let mut jobs = server.jobs_called(&operands, &options.users)?;
     jobs.iter_mut().filter(|_| !options.tasks.is_empty()).for_each(|job| job.indices.clone_from(&options.tasks));
 

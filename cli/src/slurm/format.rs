@@ -44,11 +44,17 @@ pub(super) use fields;
 pub struct Cell {
     pub text: String,
     rank: Option<u64>,
+    overflows: bool,
 }
 
 impl Cell {
     pub fn ranked(rank: u64, text: impl Into<String>) -> Self {
-        Self { text: text.into(), rank: Some(rank) }
+        Self { text: text.into(), rank: Some(rank), overflows: false }
+    }
+
+    /// Where it is aligned right, a number is shown whole even if its column is narrower. A word is still cut.
+    pub fn uncut(self) -> Self {
+        Self { overflows: self.text.starts_with(|c: char| c.is_ascii_digit()), ..self }
     }
 
     fn compare(&self, other: &Self) -> Ordering {
@@ -66,7 +72,7 @@ macro_rules! cells {
     ($($kind:ty),+) => {$(
         impl From<$kind> for Cell {
             fn from(value: $kind) -> Self {
-                Self { text: value.to_string(), rank: None }
+                Self { text: value.to_string(), rank: None, overflows: false }
             }
         }
     )+};
@@ -152,6 +158,12 @@ impl<T> Layout<T> {
         self.columns.iter().map(|column| column.field)
     }
 
+    /// Shows `field` in place of the one with its spelling.
+    pub fn with_field(mut self, field: &'static Field<T>) -> Self {
+        self.columns.iter_mut().filter(|it| it.field.spelling == field.spelling).for_each(|it| it.field = field);
+        self
+    }
+
     /// Widths that fit the longest text are taken from `sample`.
     pub fn fit(mut self, sample: &[T]) -> Self {
         for Column { field, width, .. } in &mut self.columns {
@@ -177,6 +189,7 @@ impl<T> Layout<T> {
             let text = printable(&cell.text);
             match width.unwrap_or(0) {
                 0 => write!(out, "{text}{suffix}"),
+                width if *is_right_aligned && cell.overflows => write!(out, "{text:>width$}{suffix}"),
                 width if *is_right_aligned => write!(out, "{text:>width$.width$}{suffix}"),
                 width => write!(out, "{text:width$.width$}{suffix}"),
             }?;

@@ -124,7 +124,8 @@ pub fn group(job: &Job) -> &TaskGroup {
 }
 
 pub fn cpus_per_node(job: &Job) -> u64 {
-    group(job).task_cpus() * u64::from(group(job).tasks_per_node.max(1))
+    let for_tasks = group(job).task_cpus() * u64::from(group(job).tasks_per_node.max(1));
+    for_tasks.max(job.spec().request().min_cpus_per_node.into())
 }
 
 /// The memory asked for, and whether that is per CPU. Otherwise it is per node.
@@ -141,17 +142,20 @@ pub fn least_memory(job: &Job) -> (u64, bool) {
 /// The GPUs and counters that it asks for in one scope, as in `gres:gpu:2`.
 pub fn gres(job: &Job, scope: Scope) -> String {
     let is_gres = |it: &&Demand| it.resource != MEMORY && it.scope() == scope && !is_licence(job, it);
-    let each =
-        job.spec().request().all_demands().filter(is_gres).map(|it| format!("gres:{}:{}", it.resource, it.amount));
+    let each = job.spec().request().all_demands().filter(is_gres).map(|it| format!("gres:{}", as_written(it)));
     each.collect::<Vec<_>>().join(",")
 }
 
 pub fn licences(job: &Job) -> String {
     let demands = job.spec().request().all_demands().filter(|demand| is_licence(job, demand));
-    demands
-        .map(|it| if it.amount == 1 { it.resource.clone() } else { format!("{}:{}", it.resource, it.amount) })
-        .collect::<Vec<_>>()
-        .join(",")
+    demands.map(as_written).collect::<Vec<_>>().join(",")
+}
+
+fn as_written(demand: &Demand) -> String {
+    match demand.amount {
+        1 if demand.amount_is_implied => demand.resource.clone(),
+        amount => format!("{}:{amount}", demand.resource),
+    }
 }
 
 fn is_licence(job: &Job, demand: &Demand) -> bool {

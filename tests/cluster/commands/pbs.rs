@@ -88,3 +88,13 @@ fn pbsnodes_lists_and_drains() {
     assert!(cluster.run("pbsnodes n1").starts_with("n1\n     state = free\n     np = 4\n     properties = ssd\n"));
     assert_eq!(json(&cluster, "pbsnodes -c n2 && pbsnodes -a -F json")["nodes"]["n2"]["state"], "free");
 }
+
+#[test]
+fn pvmem_limits_each_process_of_a_chunk() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.write("job", "ulimit -v\n");
+    cluster
+        .run("qsub -W block=true -l select=2:ncpus=2:mem=1gb,pvmem=235gb -j oe -o out -N a-name-of-many-letters job");
+    assert_eq!(cluster.run("tail -n 1 out"), (235 << 20).to_string());
+    assert!(cluster.run("qstat -w 1").contains(" a-name-of-many-letters "));
+}

@@ -57,3 +57,35 @@ fn scontrol_creates_changes_and_deletes_partitions_and_reservations() {
     cluster.run("scontrol delete Reservation=ada_1 && scontrol delete Partition=debug");
     assert_eq!(cluster.run("sinfo -T; sinfo -h -o %R"), "No reservations in the system\nmain");
 }
+
+#[test]
+fn no_name_shifts_the_fields_of_sacct() {
+    let cluster = Cluster::start(TWO_NODES);
+    for option in ["-A", "--qos", "--wckey"] {
+        assert!(cluster.refused(format!("sbatch {option} 'a|b' --wrap true")).contains("is not a name"));
+    }
+    let id = cluster.submit("--hold -J 'a|b' --wrap true");
+    assert!(cluster.refused(format!("scontrol update job={id} account='a|b'")).contains("is not a name"));
+    assert_eq!(cluster.run("sacct -nP -o JobName,State,JobName"), r"a\u{7c}b|PENDING|a|b");
+}
+
+#[test]
+fn extra_is_shown_and_a_limit_of_nothing_is_not_read_as_none() {
+    let cluster = Cluster::start(TWO_NODES);
+    let id = cluster.submit("--hold --extra=x --wrap true");
+    assert_eq!(cluster.run(format!("scontrol show job {id} | grep -o 'Extra=.*'")), "Extra=x");
+    for limit in ["MaxTime=0", "MaxNodes=0"] {
+        assert!(cluster.refused(format!("scontrol update partition=main {limit}")).contains("let no job run"));
+    }
+}
+
+#[test]
+fn an_option_without_an_effect_says_so() {
+    let cluster = Cluster::start(TWO_NODES);
+    let id = cluster.submit("--hold --wrap true");
+    let commands =
+        ["squeue -v", "sinfo -v", "sacct -v", "srun -v true", &format!("qhold -h s {id}"), &format!("qdel -p {id}")];
+    for command in commands {
+        assert!(cluster.try_run(command).stderr.contains(" is ignored: "), "{command}");
+    }
+}

@@ -48,14 +48,14 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-Q", "lists queues" => { o.subject = Subject::Queues };
     "-q", "lists queues with their limits" => { o.subject = Subject::Limits };
     "-B", "shows the server" => { o.subject = Subject::Server };
-    "-w", "ids are never cut, nor attributes wrapped" => (Moot);
+    "-w", "whole names in tables; ids are never cut, nor attributes wrapped" => { o.is_wide = true };
     "-e", "every queue runs jobs" => (Moot);
 };
 
 const TORQUE: &[Flag<Options>] = flags! { |o, v|
     "-x", "every attribute, as XML" => { (o.full, o.form) = (true, Form::Xml) };
     "-c", "leaves out jobs that have ended" => { o.states = "QHWRE" };
-    "-l", "names are cut only in tables" => (Moot);
+    "-l", "whole names in tables" => { o.is_wide = true };
 };
 
 const PBS_PRO: &[Flag<Options>] = flags! { |o, v|
@@ -79,6 +79,7 @@ pub(super) struct Options {
     with_nodes: bool,
     with_comment: bool,
     one_line: bool,
+    is_wide: bool,
     unfold: bool,
     history: bool,
     only_arrays: bool,
@@ -130,7 +131,7 @@ pub(super) fn qstat(server: &Server, arguments: Vec<OsString>) -> Result<ExitCod
         }
         _ if entries.is_empty() => {}
         (_, true) => tables::detailed(server, &options, &entries)?,
-        (_, false) => tables::brief(server, &entries)?,
+        (_, false) => tables::brief(server, &options, &entries)?,
     }
     Ok(status.into())
 }

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use rota_dialects::time::hours_clock;
-use rota_proto::Dialect;
 use rota_proto::text::printable;
+use rota_proto::{Dialect, Job};
 
 use super::entry::Entry;
 use super::{Options, size};
@@ -34,7 +34,11 @@ pub fn word(text: &str, width: i32) -> String {
     text.chars().take(width.unsigned_abs() as usize).collect()
 }
 
-pub fn brief(server: &Server, entries: &[Entry]) -> io::Result<()> {
+fn name(job: &Job, options: &Options, width: i32) -> String {
+    word(&job.spec().name, if options.is_wide { i32::MAX } else { width })
+}
+
+pub fn brief(server: &Server, options: &Options, entries: &[Entry]) -> io::Result<()> {
     let (id_title, widths) = match server.dialect {
         Dialect::PbsPro => ("Job id", [-17, -16, -17, 8, 1, -5]),
         _ => ("Job ID", [-25, -16, -15, 8, 1, -5]),
@@ -43,7 +47,7 @@ pub fn brief(server: &Server, entries: &[Entry]) -> io::Result<()> {
     heading(&mut out, &widths, &[id_title, "Name", "User", "Time Use", "S", "Queue"])?;
     for entry @ Entry { job, state, .. } in entries {
         let used = if entry.has_started() { entry.cpu_time() } else { "0".into() };
-        let (name, queue) = (word(&job.spec().name, widths[1]), job.partitions().first().map_or("", String::as_str));
+        let (name, queue) = (name(job, options, widths[1]), job.partitions().first().map_or("", String::as_str));
         line(&mut out, &widths, &[&entry.id(server), &name, &job.user().name, &used, &state.to_string(), queue])?;
     }
     out.flush()
@@ -68,7 +72,7 @@ pub fn detailed(server: &Server, options: &Options, entries: &[Entry]) -> io::Re
             entry.id(server),
             job.user().name.clone(),
             job.partitions().first().cloned().unwrap_or_default(),
-            word(&job.spec().name, widths[3]),
+            name(job, options, widths[3]),
             "--".into(),
             asked.nodes.to_string(),
             asked.cpus.to_string(),

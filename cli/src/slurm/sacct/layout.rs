@@ -66,7 +66,12 @@ impl Layout {
 
     fn line(&self, out: &mut impl Write, text: impl Fn(&Column) -> String) -> io::Result<()> {
         if let Some((delimiter, ends_the_line)) = &self.delimiter {
-            let line = self.columns.iter().map(text).collect::<Vec<_>>().join(delimiter);
+            let mut cells: Vec<_> = self.columns.iter().map(text).collect();
+            // A job's name may be anything, and must not shift the fields after it.
+            for cell in cells.iter_mut().rev().skip(1).filter(|cell| delimiter == "|" && cell.contains('|')) {
+                *cell = cell.replace('|', r"\u{7c}");
+            }
+            let line = cells.join(delimiter);
             return writeln!(out, "{line}{}", if *ends_the_line { delimiter } else { "" });
         }
         for column in &self.columns {

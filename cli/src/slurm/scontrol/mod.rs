@@ -40,7 +40,7 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "--hide", "no partition is hidden" => (Moot);
     "--local", "there is one cluster" => (Moot);
     "--federation", "there is one cluster" => (Moot);
-    "-v, --verbose", "there is nothing more to print" => (Moot);
+    "-v, --verbose", "there is nothing more to print" => (Ignored);
     "-u, --uid=USER", "a command acts as its caller" => (Refused);
     "--json", "rota show, rota nodes and the other native commands have --json" => (Refused);
 };

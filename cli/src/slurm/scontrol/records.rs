@@ -74,6 +74,7 @@ pub fn job(job: &Job, with_details: bool) -> Record {
         "WorkDir" => job.work_dir().display();
         "SystemComment" if !job.outcome().message.is_empty() => job.outcome().message;
         "Comment" if !spec.comment.is_empty() => spec.comment;
+        "Extra" if !spec.extra.is_empty() => spec.extra;
         "StdErr" if is_batch => job.path(Stream::Err).display();
         "StdIn" if is_batch => job.path(Stream::In).display();
         "StdOut" if is_batch => job.path(Stream::Out).display();

@@ -72,8 +72,8 @@ pub const PARTITION_KEYS: &[(&str, Set<Partition>)] = keys! { |it, value, cluste
     "Nodes" => (it.nodes, it.all_nodes) = (named_or_all(cluster, value)?, false);
     "Default" => it.is_default = yes_or_no(value)?;
     "DefaultTime" => it.default_time_seconds = time::slurm(value)?;
-    "MaxTime" => it.max_time_seconds = time::slurm(value)?;
-    "MaxNodes" => it.max_nodes = if time::is_unlimited(value) { 0 } else { number(value)? };
+    "MaxTime" => it.max_time_seconds = maximum(value, time::slurm)?;
+    "MaxNodes" => it.max_nodes = maximum(value, number)?;
     "DefMemPerCPU" => it.default_memory = Some(resources::memory(value, "", Scope::Cpu)?).filter(|it| it.amount > 0);
     "DefMemPerNode" => it.default_memory = Some(resources::memory(value, "", Scope::Node)?).filter(|it| it.amount > 0);
 };
@@ -89,6 +89,16 @@ pub const RESERVATION_KEYS: &[(&str, Set<Reservation>)] = keys! { |it, value, cl
     "Accounts" => it.accounts = items(value).map(String::from).collect();
     "Flags" => it.maintenance = is_maintenance(value)?;
 };
+
+/// rota stores no limit as 0, which to Slurm is a limit that no job meets.
+fn maximum<T: Default + PartialEq>(text: &str, read: fn(&str) -> Result<T>) -> Result<T> {
+    if time::is_unlimited(text) {
+        return Ok(T::default());
+    }
+    let limit = read(text)?;
+    ensure!(limit != T::default(), "a limit of 0 would let no job run; write State=DOWN for that, or UNLIMITED");
+    Ok(limit)
+}
 
 /// The `Key=value` words of one command.
 struct Pairs<'a>(Vec<(&'a str, &'a str)>);

@@ -49,7 +49,7 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "--noconvert", "memory is always in mebibytes" => (Moot);
     "--local", "there is one cluster" => (Moot);
     "--federation", "there is one cluster" => (Moot);
-    "-v, --verbose", "there is nothing more to print" => (Moot);
+    "-v, --verbose", "there is nothing more to print" => (Ignored);
     "--json", "use rota nodes --json" => (Refused);
     "--yaml", "use rota nodes --json" => (Refused);
 };

@@ -1,6 +1,7 @@
 //! The fields of `squeue`, for jobs and for steps.
 
 use rota_dialects::states;
+use rota_proto::units::MIB;
 use rota_proto::{Job, JobKind, JobState, Requeue, Scope, hostlist};
 
 use crate::cluster::family;
@@ -40,10 +41,10 @@ pub const JOBS: Fields<Job> = fields! { |job|
     "%S StartTime", "START_TIME" => moment(terms::start_ms(job), NOT_APPLICABLE);
     "%e EndTime", "END_TIME" => moment(job.end_ms(), if job.allocation.is_some() { "NONE" } else { NOT_APPLICABLE });
     "PendingTime", "PENDING_TIME" => job.waited_seconds();
-    "%M TimeUsed", "TIME" => length(Some(job.elapsed_seconds()), "");
-    "%l TimeLimit", "TIME_LIMIT" => length(job.time_limit(), "UNLIMITED");
+    "%M TimeUsed", "TIME" => length(Some(job.elapsed_seconds()), "").uncut();
+    "%l TimeLimit", "TIME_LIMIT" => length(job.time_limit(), "UNLIMITED").uncut();
     "%L TimeLeft", "TIME_LEFT"
-        => length(job.time_limit().map(|it| it.saturating_sub(job.elapsed_seconds())), "UNLIMITED");
+        => length(job.time_limit().map(|it| it.saturating_sub(job.elapsed_seconds())), "UNLIMITED").uncut();
     "%D NumNodes", "NODES" => job.size().nodes;
     "MaxNodes", "MAX_NODES" => terms::group(job).max_nodes;
     "%C NumCPUs", "CPUS" => job.size().cpus;
@@ -88,6 +89,11 @@ pub const JOBS: Fields<Job> = fields! { |job|
     "HetJobID", "HET_JOB_ID" => NOT_APPLICABLE;
 };
 
+/// For `--noconvert`.
+pub const MEMORY_IN_MEBIBYTES: Fields<Job> = fields! { |job|
+    "%m MinMemory", "MIN_MEMORY" => terms::scaled(terms::least_memory(job).0.div_ceil(MIB), "M");
+};
+
 pub const STEPS: Fields<JobStep> = fields! { |it|
     "%i StepID", "STEPID" => it.label();
     "JobID", "JOBID" => it.job.id;
@@ -99,8 +105,8 @@ pub const STEPS: Fields<JobStep> = fields! { |it|
     "%U UserID", "UID" => it.job.user().uid;
     "%P Partition", "PARTITION" => it.job.partitions().join(",");
     "%S StartTime", "START_TIME" => moment(it.step.started_ms, NOT_APPLICABLE);
-    "%M TimeUsed", "TIME" => length(Some(it.elapsed_seconds()), "");
-    "%l TimeLimit", "TIME_LIMIT" => length(it.job.time_limit(), "UNLIMITED");
+    "%M TimeUsed", "TIME" => length(Some(it.elapsed_seconds()), "").uncut();
+    "%l TimeLimit", "TIME_LIMIT" => length(it.job.time_limit(), "UNLIMITED").uncut();
     "%N Nodes", "NODELIST" => it.node_list();
     "%A NumTasks", "TASKS" => it.size().tasks;
     "NumCPUs", "CPUS" => it.size().cpus;

@@ -52,14 +52,14 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "--stale", "reads one controller's copy, which works without a quorum" => { o.stale = true };
     "-a, --all", "no partition is hidden" => (Moot);
     "--hide", "no partition is hidden" => (Moot);
-    "-P, --priority", "a job has one priority in all its partitions" => (Moot);
+    "-P, --priority", "a line for each partition of a pending job" => { o.by_partition = true };
     "--only-job-state", "every listing is cheap" => (Moot);
     "--array-unique", "pending tasks of an array share a line" => (Moot);
-    "--noconvert", "memory is shown in the unit that is exact" => (Moot);
+    "--noconvert", "shows %m in mebibytes" => { o.in_mebibytes = true };
     "--local", "there is one cluster" => (Moot);
     "--federation", "there is one cluster" => (Moot);
     "--sibling", "there is one cluster" => (Moot);
-    "-v, --verbose", "there is nothing more to print" => (Moot);
+    "-v, --verbose", "there is nothing more to print" => (Ignored);
     "--yaml", "use --json" => (Refused);
 };
 
@@ -70,6 +70,8 @@ pub(super) struct Options {
     licences: Vec<String>,
     steps: bool,
     unfold: bool,
+    by_partition: bool,
+    in_mebibytes: bool,
     format: Option<Format>,
     long: bool,
     start: bool,
@@ -127,6 +129,8 @@ impl Options {
             _ => ("%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R", "P,t,-p"),
         };
         let layout = Layout::new(fields::JOBS, self.format.as_ref().unwrap_or(&Format::Letters(format.into())))?;
+        let layout = if self.in_mebibytes { layout.with_field(&fields::MEMORY_IN_MEBIBYTES[0]) } else { layout };
+        let jobs = if self.by_partition { jobs.into_iter().flat_map(in_each_partition).collect() } else { jobs };
         let jobs = sort(fields::JOBS, self.sort.as_deref().unwrap_or(keys), jobs)?;
         let layout = layout.fit(&jobs);
         match self.unfold {
@@ -144,6 +148,15 @@ impl Options {
         let steps = sort(fields::STEPS, self.sort.as_deref().unwrap_or("P,i"), steps)?;
         Ok(layout.fit(&steps).print(!self.no_header, steps)?)
     }
+}
+
+fn in_each_partition(job: Job) -> Vec<Job> {
+    let only_in = |partition: &String| {
+        let mut copy = job.clone();
+        copy.spec.get_or_insert_default().request.get_or_insert_default().partitions = vec![partition.clone()];
+        copy
+    };
+    if job.partitions().len() > 1 { job.partitions().iter().map(only_in).collect() } else { vec![job] }
 }
 
 /// The keys of Slurm 22.05's JSON that have a meaning here.
