@@ -47,8 +47,10 @@ pub const VARIABLES: &[Row] = &[
     }),
     ("SLURM_MEM_PER_CPU", |scene| text(memory(scene).filter(|it| is_per_cpu(it))?.amount.div_ceil(MIB))),
     ("SLURM_MEM_PER_NODE", |scene| {
-        memory(scene).filter(|it| !is_per_cpu(it) && !it.whole_node && it.amount_per_gpu == 0)?;
-        text(scene.node.map(|node| node.share).or(scene.shares().first())?.memory_bytes.div_ceil(MIB))
+        let asked = memory(scene).filter(|it| !is_per_cpu(it) && !it.whole_node && it.amount_per_gpu == 0)?;
+        let held = scene.node.map(|node| node.share).or(scene.shares().first())?.memory_bytes;
+        // Where memory is not scheduled, a job holds none.
+        text(if held > 0 { held } else { asked.amount }.div_ceil(MIB))
     }),
     ("SLURM_JOB_GPUS", |scene| list(&scene.node?.share.gpus)),
     ("SLURMD_NODENAME", |scene| text(&scene.node?.share.node)),

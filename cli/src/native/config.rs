@@ -1,5 +1,6 @@
 //! `rota config`.
 
+use std::collections::BTreeMap;
 use std::io::{IsTerminal, stdin};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -71,13 +72,19 @@ impl Command {
             Self::Check(source) => print(source.output, &source.read()?, None),
             Self::Apply(apply) => apply.run(),
             Self::Import { file, output } => {
-                let Imported { config, unused_keys } = import(&file)?;
+                let imported = import(&file)?;
+                let closures: String = imported.closures().map(|it| format!("# {}\n", printable(&it))).collect();
+                let Imported { config, closed, unused_keys } = imported;
                 let (text, keys) =
                     (to_toml(&config), unused_keys.iter().map(|key| format!("#   {}\n", printable(key))));
-                let heading = (!unused_keys.is_empty())
-                    .then(|| "# Left out. What they set or restrict does not hold in rota:\n".to_owned());
-                let as_json = json!({ "config": toml::from_str::<serde_json::Value>(&text)?, "left_out": unused_keys });
-                output.done(heading.into_iter().chain(keys).collect::<String>() + text.trim_end(), as_json)
+                let heading =
+                    (!unused_keys.is_empty()).then(|| "# Left out. What they set does not hold in rota:\n".to_owned());
+                let as_json = json!({
+                    "closed": BTreeMap::from_iter(closed),
+                    "config": toml::from_str::<serde_json::Value>(&text)?,
+                    "left_out": unused_keys,
+                });
+                output.done(closures + &heading.into_iter().chain(keys).collect::<String>() + text.trim_end(), as_json)
             }
         }
     }
@@ -136,10 +143,11 @@ pub fn read_slurm_conf(path: &Path) -> Result<Config> {
     Ok(import(path)?.config)
 }
 
-/// Names the keys that rota has no use for.
+/// Names the partitions that it has closed, and then the keys that rota has no use for.
 fn import(path: &Path) -> Result<Imported> {
     let include = |name: &str| read(&path.with_file_name(name));
     let imported = from_slurm_conf(&read(path)?, include).with_context(|| path.display().to_string())?;
+    imported.closures().for_each(console::warn);
     if !imported.unused_keys.is_empty() {
         console::note(format_args!("{}: rota has no use for {}", path.display(), imported.unused_keys.join(", ")));
     }

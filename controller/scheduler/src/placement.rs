@@ -46,7 +46,7 @@ impl Placement {
     /// What it takes of each node.
     pub fn needs<'a>(&'a self, shape: &'a Shape) -> impl Iterator<Item = (NodeId, Amounts)> {
         let of_tasks = self.whole(shape).tasks;
-        self.0.iter().map(move |(&id, tasks)| (id, shape.request.need(tasks, of_tasks, &shape.node(id).size)))
+        self.0.iter().map(move |(&id, tasks)| (id, shape.need(tasks, of_tasks, shape.node(id))))
     }
 }
 
@@ -100,7 +100,7 @@ fn pack(shape: &Shape, offers: &[Offer]) -> Option<Placement> {
     let fits = |offer: &&Offer| {
         let node = shape.node(offer.node);
         (0..groups.len()).all(|group| shape.suits(group, node))
-            && offer.free.covers(&shape.request.need(&tasks, shape.request.least().tasks, &node.size))
+            && offer.free.covers(&shape.need(&tasks, shape.request.least().tasks, node))
     };
     let node = offers.iter().find(fits)?.node;
     Some(Placement([(node, tasks)].into()))
@@ -130,7 +130,7 @@ pub fn room(shape: &Shape, offer: &Offer, group: usize, beside: &[u32], of_tasks
     let mut tasks = beside.to_vec();
     let fits = |count| {
         tasks[group] = count as u32;
-        offer.free.covers(&shape.request.need(&tasks, of_tasks, &node.size))
+        offer.free.covers(&shape.need(&tasks, of_tasks, node))
     };
     if shape.suits(group, node) { largest(u64::from(most).min(offer.free.cpus / wanted.task_cpus()), fits) } else { 0 }
 }

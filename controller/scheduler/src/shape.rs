@@ -17,6 +17,7 @@ pub struct Shape<'a> {
     /// `None` stands for a node that has left the configuration.
     pub required: Vec<Option<NodeId>>,
     excluded: Vec<NodeId>,
+    ignores_memory: bool,
 }
 
 impl<'a> Shape<'a> {
@@ -31,7 +32,21 @@ impl<'a> Shape<'a> {
         let mut excluded: Vec<_> = request.excluded_nodes.iter().filter_map(node_id).collect();
         required.sort();
         excluded.sort();
-        Self { state, licences, features: features.collect(), required, excluded, request }
+        let features = features.collect();
+        // A job that names several partitions keeps to the strictest.
+        let partitions: Vec<_> = request.partitions.iter().filter_map(|name| state.config().partition(name)).collect();
+        request.exclusive |= partitions.iter().any(|partition| partition.exclusive);
+        let ignores_memory = !partitions.is_empty() && partitions.iter().all(|partition| partition.ignores_memory);
+        Self { state, licences, features, required, excluded, request, ignores_memory }
+    }
+
+    /// What the job takes of `node`, as [`Request::need`] says. Memory that is not scheduled only has to exist.
+    pub fn need(&self, tasks: &[u32], of_tasks: u64, node: &Node) -> Amounts {
+        let mut need = self.request.need(tasks, of_tasks, &node.size);
+        if self.ignores_memory && need.memory <= node.size.memory {
+            need.memory = 0;
+        }
+        need
     }
 
     pub fn node(&self, id: NodeId) -> &'a Node {

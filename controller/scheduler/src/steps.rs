@@ -175,6 +175,10 @@ impl Layout<'_> {
         }
         let mut need = demanded(&demands, portion, &size);
         need.cpus = if self.request.exact { portion.cpus } else { portion.cpus.max(size.cpus) };
+        // A job without a limit on memory has none to share out.
+        if size.memory == 0 {
+            need.memory = 0;
+        }
         let for_tasks = Amounts {
             counters: need.counters.clone().into_iter().filter(|it| it.0.starts_with(GPU)).collect(),
             ..need

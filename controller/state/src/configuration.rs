@@ -1,10 +1,10 @@
 //! The cluster's founding, and changes of its configuration.
 
 use rota_proto::log::{ApplyConfig, Found};
-use rota_proto::{ApplyConfigRequest, Event, EventKind, Loan, LoanPhase};
+use rota_proto::{ApplyConfigRequest, Drain, Event, EventKind, Loan, LoanPhase};
 
 use crate::refuse::{self, Result};
-use crate::{Node, State};
+use crate::{Ledger, Node, State};
 
 impl State {
     pub(crate) fn found(&mut self, found: Found) -> Result {
@@ -53,9 +53,30 @@ impl State {
                 "node {name} is being lent or reclaimed; let that finish or, if it is gone, reclaim it with --force"
             )));
         }
-        (self.ledger, self.config) = (ledger, config.into());
+        let before = std::mem::replace(&mut self.ledger, ledger);
+        self.config = config.into();
+        self.drain_as_configured(&before, &by);
         self.header_mut().config_revision += 1;
         self.note(Event::new(EventKind::ConfigApplied, &by, format!("revision {}", self.header.config_revision)));
         Ok(())
+    }
+
+    /// Only a reason that is new drains a node, so one that was resumed stays in service.
+    fn drain_as_configured(&mut self, before: &Ledger, by: &str) {
+        let (config, since_ms) = (self.config.clone(), self.now());
+        for group in config.nodes.iter().filter(|group| !group.drain.is_empty()) {
+            let is_due = |name: &&String| {
+                before.node_named(name).is_none_or(|it| it.kind.drain != group.drain && it.status.drain.is_none())
+            };
+            let names: Vec<_> = group.names.iter().filter(is_due).collect();
+            for name in &names {
+                let drain = Drain { reason: group.drain.clone(), by: by.into(), since_ms, ..Drain::default() };
+                let id = self.ledger.node_id(name).expect("the ledger was made from this configuration");
+                self.ledger.edit_status(id, |status| status.drain = Some(drain));
+            }
+            if !names.is_empty() {
+                self.note_nodes(names, Event::new(EventKind::NodeDrained, by, &group.drain));
+            }
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod grid_engine;
+mod import;
 mod native;
 mod pbs;
 mod scripts;

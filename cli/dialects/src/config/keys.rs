@@ -56,6 +56,8 @@ tables! {
         gpus: Option<Gpus>, "", r#"`2`, `"a100:4"` or `"a100:2,t4:1"`"#;
         counters: Option<BTreeMap<String, u64>>, "",
             "a table of names and amounts that jobs consume: `{ scratch = 800 }`";
+        drain: Option<String>, "",
+            "a reason: the nodes are drained when this key is added or changed, until `rota resume`";
     }
     PartitionTable, "`[[partitions]]`", "Partitions may share nodes." {
         name: String, "", "";
@@ -67,6 +69,9 @@ tables! {
         max_time: Option<TimeLimit>, "none", "longer jobs are refused";
         max_nodes: Option<u32>, "none", "for one job";
         default_memory: Option<DefaultMemory>, "the cluster's", "";
+        exclusive: Option<bool>, "`false`", "every job takes whole nodes";
+        schedule_memory: Option<bool>, "`true`",
+            "with `false`, memory is neither reserved nor limited, and a request only keeps a job off smaller nodes";
     }
     EntitlementTable, "`[users.NAME]` and `[accounts.NAME]`",
     r#"`"*"` stands for each one that is not named. See [the policy](policy.md)."# {

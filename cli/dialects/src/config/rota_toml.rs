@@ -91,6 +91,7 @@ conversions!(NodesTable <=> NodeGroup:
         features: table.features.unwrap_or_default(),
         gpus: table.gpus.map(|it| it.0).unwrap_or_default(),
         counters: table.counters.unwrap_or_default(),
+        drain: table.drain.unwrap_or_default(),
     },
     |group| Self {
         names: Hosts(group.names),
@@ -99,6 +100,7 @@ conversions!(NodesTable <=> NodeGroup:
         features: stated(group.features),
         gpus: stated(group.gpus).map(Gpus),
         counters: stated(group.counters),
+        drain: stated(group.drain),
     },
 );
 
@@ -115,6 +117,8 @@ conversions!(PartitionTable <=> Partition:
             max_time_seconds: table.max_time.map_or(0, |it| it.0),
             max_nodes: table.max_nodes.unwrap_or(0),
             default_memory: table.default_memory.map(|it| it.0),
+            exclusive: table.exclusive.unwrap_or(false),
+            ignores_memory: table.schedule_memory == Some(false),
         }
     },
     |partition| Self {
@@ -126,6 +130,8 @@ conversions!(PartitionTable <=> Partition:
         max_time: stated(partition.max_time_seconds).map(TimeLimit),
         max_nodes: stated(partition.max_nodes),
         default_memory: partition.default_memory.map(DefaultMemory),
+        exclusive: stated(partition.exclusive),
+        schedule_memory: partition.ignores_memory.then_some(false),
     },
 );
 

@@ -2,6 +2,7 @@
 
 use anyhow::bail;
 use proptest::prelude::*;
+use rota_proto::PartitionState;
 
 use super::*;
 
@@ -62,10 +63,101 @@ fn a_slurm_conf_is_imported() {
     insta::assert_snapshot!(to_toml(&imported.config));
 }
 
+/// The partitions that `lines` close, on a node of 4 CPUs and 8000M.
+fn closed(lines: &str) -> String {
+    let imported =
+        import(&format!("NodeName=n1 CPUs=4 RealMemory=8000\nPartitionName=DEFAULT Nodes=n1\n{lines}")).unwrap();
+    let inactive = imported.config.partitions.iter().filter(|it| it.state() == PartitionState::Inactive);
+    assert!(inactive.map(|it| &it.name).eq(imported.closed.iter().map(|it| &it.0)));
+    imported.closed.iter().map(|(name, rules)| format!("{name}:{}", rules.join(" "))).collect::<Vec<_>>().join("; ")
+}
+
+#[test]
+fn a_rule_that_rota_cannot_enforce_closes_its_partition() {
+    let restricting = "AllowGroups=lab AllowAccounts=a AllowQos=q DenyAccounts=a DenyQos=q AllocNodes=head RootOnly=YES \
+        ReqResv=yes ExclusiveUser=YES DisableRootJobs=YES QOS=debug MinNodes=2 MaxCPUsPerNode=3 MaxMemPerCPU=2000 \
+        MaxMemPerNode=7999 MaxTime=0 MaxTime=0:00 MaxNodes=0 allowgroups=lab AllowGroup=lab";
+    for rule in restricting.split(' ') {
+        assert_eq!(closed(&format!("PartitionName=a\nPartitionName=b {rule}")), format!("b:{rule}"));
+    }
+    let open = "AllowGroups=ALL AllowAccounts=all AllocNodes=ALL DenyQos= RootOnly=NO MinNodes=1 MaxCPUsPerNode=4 \
+        MaxMemPerNode=8000 MaxMemPerCPU=0 MaxTime=INFINITE MaxNodes=UNLIMITED PriorityTier=2 Hidden=YES PreemptMode=REQUEUE";
+    for rule in open.split(' ') {
+        assert_eq!(closed(&format!("PartitionName=a {rule}")), "", "{rule}");
+    }
+    assert_eq!(
+        closed("PartitionName=DEFAULT AllowGroups=x\nPartitionName=a\nPartitionName=b AllowGroups=ALL"),
+        "a:AllowGroups=x"
+    );
+}
+
+#[test]
+fn a_rule_of_the_cluster_closes_each_partition_that_it_concerns() {
+    let with =
+        |line: &str| closed(&format!("PartitionName=a\nPartitionName=b MaxMemPerNode=8000 PriorityTier=2\n{line}"));
+    for rule in
+        ["AccountingStorageEnforce=limits", "JobSubmitPlugins=lua", "DisableRootJobs=YES", "MCSPlugin=mcs/group"]
+    {
+        assert_eq!(with(rule), format!("a:{rule}; b:{rule}"));
+    }
+    assert_eq!(with("MaxMemPerCPU=1000"), "a:MaxMemPerCPU=1000");
+    assert_eq!(with("PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE"), "a:PreemptMode=REQUEUE");
+    assert_eq!(with("AccountingStorageEnforce=none\nJobSubmitPlugins=all_partitions\nMaxMemPerCPU=0"), "");
+}
+
+#[test]
+fn of_two_keys_for_one_thing_slurms_choice_counts() {
+    let node = |keys: &str| import(&format!("NodeName=n1 {keys}")).unwrap().config.nodes.remove(0);
+    let sixteen = "Sockets=2 CoresPerSocket=4 ThreadsPerCore=2";
+    for (keys, cpus) in [
+        ("CPUs=96 Procs=48", 96),
+        ("Procs=48 CPUs=96", 96),
+        ("Sockets=2 SocketsPerBoard=4 CoresPerSocket=2", 8),
+        ("Boards=2 Sockets=2 CoresPerSocket=4", 8),
+        (&format!("{sixteen} CoreSpecCount=2"), 12),
+        (&format!("{sixteen} CPUs=8 CoreSpecCount=2"), 6),
+        (&format!("{sixteen} CpuSpecList=0-2"), 12),
+    ] {
+        assert_eq!(node(keys).cpus, cpus, "{keys}");
+    }
+    assert_eq!(node("Feature=a Features=b").features, ["a"]);
+    assert_eq!(node("RealMemory=8000 MemSpecLimit=1000").memory_bytes, 7000 << 20);
+    let config = import("DefMemPerNode=700\nDefMemPerCPU=300\nLicenses=a:2,a:3").unwrap().config;
+    assert_eq!((config.default_memory.unwrap().amount, config.licences["a"]), (700 << 20, 5));
+}
+
+#[test]
+fn nodes_that_are_out_of_service_stay_so() {
+    let lines = "NodeName=a State=UNKNOWN\nNodeName=b State=drain Reason=\"new disk\"\nNodeName=c State=FUTURE\n\
+                 DownNodes=d2 Reason=fan\nNodeName=d[1-2]";
+    let groups = import(lines).unwrap().config.nodes;
+    let drains: Vec<_> = groups.iter().map(|group| format!("{}:{}", group.names.join(","), group.drain)).collect();
+    assert_eq!(drains, ["a:", "b:new disk", "c:FUTURE in slurm.conf", "d1:", "d2:fan"]);
+    assert!(import("NodeName=a\nDownNodes=b").is_err());
+}
+
+#[test]
+fn how_a_site_allocates_nodes_and_memory_is_kept() {
+    let read = |line: &str, keys: &str| {
+        let config =
+            import(&format!("NodeName=n1 RealMemory=8\nPartitionName=p Nodes=n1 {keys}\n{line}")).unwrap().config;
+        assert_eq!(from_toml(to_toml(&config).as_bytes()).unwrap(), config);
+        let partition = &config.partitions[0];
+        (partition.exclusive, partition.ignores_memory, partition.default_memory.as_ref().map(|it| it.amount >> 20))
+    };
+    assert_eq!(read("", ""), (false, false, None));
+    assert_eq!(read("SelectTypeParameters=CR_ONE_TASK_PER_CORE,CR_Core", ""), (false, true, None));
+    assert_eq!(read("SelectTypeParameters=CR_Core_Memory", ""), (false, false, Some(8)));
+    assert_eq!(read("SelectTypeParameters=CR_Core_Memory", "SelectTypeParameters=CR_Core"), (false, true, None));
+    assert_eq!(read("SelectType=select/linear", ""), (true, true, None));
+    assert_eq!(read("", "OverSubscribe=EXCLUSIVE"), (true, false, None));
+}
+
 #[test]
 fn a_mistake_in_a_slurm_conf_is_named_with_its_line() {
     let error = |text| format!("{:#}", import(text).err().unwrap());
     assert_eq!(error("\nNodeName=n1 CPUs=four"), "line 2: CPUs: \"four\" is not a whole number");
+    assert_eq!(error("\n\nKillWait=soon"), "line 3: KillWait: \"soon\" is not a whole number");
     assert_eq!(error("Include gone.conf"), "line 1: gone.conf: no such file");
     assert!(error("Include loop.conf").ends_with("more than 256 files are included"));
 }
@@ -75,7 +167,7 @@ proptest! {
 
     #[test]
     fn whatever_is_imported_can_be_written(
-        text in r#"((NodeName=n|PartitionName=p)[12]( (CPUs|Gres|Nodes|MaxTime|Sockets)=(gpu|[n12:,"é\\\[\]-]){0,3}){0,2}\n){0,3}"#
+        text in r#"((NodeName=n|PartitionName=p)[12]( (CPUs|Gres|Nodes|MaxTime|Sockets|State|CpuSpecList)=(gpu|[n12:,"é\\\[\]-]){0,3}){0,2}\n){0,3}"#
     ) {
         if let Ok(Imported { config, .. }) = import(&text) {
             prop_assert_eq!(from_toml(to_toml(&config).as_bytes()).unwrap(), config);

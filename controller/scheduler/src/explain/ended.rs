@@ -38,7 +38,10 @@ fn use_against_request(job: &Job, now_ms: u64) -> Vec<String> {
     if job.state().has_ended() {
         let memory = allocation.shares.iter().map(|share| share.memory_bytes).max().unwrap_or(0);
         let (peak, cpu_ms) = (usage.peak_memory_bytes, usage.user_cpu_ms.saturating_add(usage.system_cpu_ms));
-        lines.push(format!("memory: {} of {} at the peak ({}%)", Bytes(peak), Bytes(memory), percent(peak, memory)));
+        lines.push(match memory {
+            0 => format!("memory: {} at the peak, with no limit", Bytes(peak)),
+            _ => format!("memory: {} of {} at the peak ({}%)", Bytes(peak), Bytes(memory), percent(peak, memory)),
+        });
         let busy = percent(cpu_ms, allocation.cpus().saturating_mul(ran_ms));
         lines.push(format!("CPU: {} on {} ({busy}% busy)", Seconds(cpu_ms / 1000), counted(allocation.cpus(), "CPU")));
     }

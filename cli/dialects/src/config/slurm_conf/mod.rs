@@ -1,13 +1,21 @@
 //! Imports a `slurm.conf`: nodes, partitions, GRES, licences and defaults.
+//!
+//! Where two keys say the same, the one that Slurm heeds counts, whatever their order.
+
+mod nodes;
+mod rules;
+mod syntax;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use rota_proto::config::MAX_NODES;
-use rota_proto::request::{GPU, MEMORY};
-use rota_proto::{Config, Demand, NodeGroup, Partition, Scope, Settings, hostlist};
+use rota_proto::request::MEMORY;
+use rota_proto::{Config, Demand, Partition, PartitionState, Scope, Settings, hostlist};
 
-use super::values::{PARTITION_STATES, add_gpus};
+use self::rules::Rules;
+use self::syntax::{Keys, Pair, logical_lines, pairs};
+use super::values::PARTITION_STATES;
 use super::{DEFAULT_NAME, require_content, text_of};
 use crate::quantity::{self, Units, number};
 use crate::spelling::{choose, items, yes_or_no};
@@ -18,30 +26,41 @@ const MAX_INCLUDES: usize = 256;
 
 pub struct Imported {
     pub config: Config,
+    /// The partitions that were made inactive, each with the rules of it that rota cannot enforce.
+    pub closed: Vec<(String, Vec<String>)>,
     /// The keys that rota has no use for, as the file spells them.
     pub unused_keys: Vec<String>,
+}
+
+impl Imported {
+    /// A sentence for each partition that was closed.
+    pub fn closures(&self) -> impl Iterator<Item = String> {
+        self.closed.iter().map(|(name, rules)| {
+            format!("partition {name} is closed (state \"inactive\"), since rota cannot enforce {}", rules.join(" "))
+        })
+    }
 }
 
 /// `include` is given the path of each `Include` line as written, and returns that file.
 pub fn from_slurm_conf(file: &[u8], mut include: impl FnMut(&str) -> Result<Vec<u8>>) -> Result<Imported> {
     require_content(file)?;
     let mut importer = Importer::default();
-    importer.config.name = DEFAULT_NAME.into();
     importer.read(file, &mut include)?;
-    importer.resolve_node_sets();
-    importer.config.validate().map_err(Error::msg)?;
-    Ok(Imported { config: importer.config, unused_keys: importer.unused.into_values().collect() })
+    importer.finish()
 }
-
-type Pair = (String, String);
 
 #[derive(Default)]
 struct Importer {
     config: Config,
-    node_defaults: Vec<Pair>,
-    partition_defaults: Vec<Pair>,
+    cluster: Keys,
+    node_defaults: Keys,
+    partition_defaults: Keys,
+    /// What is left of each partition's keys.
+    partitions: Vec<Keys>,
     /// The named nodes and the feature of each `NodeSet`.
     node_sets: BTreeMap<String, (Vec<String>, String)>,
+    /// The reasons of the nodes that `DownNodes` names.
+    down_nodes: BTreeMap<String, String>,
     /// By the key in lower case.
     unused: BTreeMap<String, String>,
     includes: usize,
@@ -55,7 +74,8 @@ impl Importer {
                 Some((word, path)) if word.eq_ignore_ascii_case("include") => {
                     self.includes += 1;
                     ensure!(self.includes <= MAX_INCLUDES, "more than {MAX_INCLUDES} files are included");
-                    let path = &path.trim().trim_matches('"').replace("%c", &self.config.name);
+                    let cluster = self.cluster.get("clustername").unwrap_or(DEFAULT_NAME);
+                    let path = &path.trim().trim_matches('"').replace("%c", cluster);
                     let result = include(path).and_then(|file| self.read(&file, include));
                     // A loop of includes would name each of its rounds.
                     if self.includes > MAX_INCLUDES {
@@ -73,83 +93,131 @@ impl Importer {
     fn line(&mut self, pairs: &[Pair]) -> Result<()> {
         let [(key, name), rest @ ..] = pairs else { return Ok(()) };
         match (&*key.to_lowercase(), name.eq_ignore_ascii_case("default")) {
-            ("nodename", true) => self.node_defaults.extend_from_slice(rest),
-            ("partitionname", true) => self.partition_defaults.extend_from_slice(rest),
-            ("nodename", _) => self.nodes(name, &[&self.node_defaults, rest].concat())?,
-            ("partitionname", _) => self.partition(name, &[&self.partition_defaults, rest].concat())?,
+            ("nodename", true) => self.node_defaults = self.node_keys(rest),
+            ("partitionname", true) => self.partition_defaults.add(rest),
+            ("nodename", _) => self.nodes(name, self.node_keys(rest))?,
+            ("partitionname", _) => self.partition(name, rest)?,
             ("nodeset", _) => self.node_set(name, rest)?,
-            _ => apply(pairs, &mut self.unused, |key, value| cluster_key(&mut self.config, key, value))?,
+            ("downnodes", _) => self.down_nodes(name, rest)?,
+            _ => {
+                // The cluster's keys are read at the end. This gives a mistake in one its line.
+                read_cluster(&mut Config::default(), &mut keys_of(pairs))?;
+                self.cluster.add(pairs);
+            }
         }
         Ok(())
     }
 
-    fn nodes(&mut self, names: &str, pairs: &[Pair]) -> Result<()> {
-        let mut group = NodeGroup { names: hostlist::expand(names)?, ..NodeGroup::default() };
+    fn node_keys(&self, pairs: &[Pair]) -> Keys {
+        let mut keys = self.node_defaults.clone();
+        if pairs.iter().any(|(key, _)| key.eq_ignore_ascii_case("features")) {
+            keys.remove("feature");
+        }
+        keys.add(pairs);
+        keys
+    }
+
+    fn nodes(&mut self, names: &str, mut keys: Keys) -> Result<()> {
+        let group = nodes::read(names, &mut keys)?;
         self.nodes += group.names.len();
         ensure!(self.nodes <= MAX_NODES, "there are more than {MAX_NODES} nodes");
-        let mut topology = BTreeMap::new();
-        apply(pairs, &mut self.unused, |key, value| {
-            match key {
-                "cpus" | "procs" => group.cpus = number(value)?,
-                "boards" | "sockets" | "socketsperboard" | "corespersocket" | "threadspercore" => {
-                    topology.insert(key.to_owned(), number::<u32>(value)?);
-                }
-                "realmemory" => group.memory_bytes = quantity::size(value, Units::Slurm)?,
-                "feature" | "features" => group.features = items(value).map(String::from).collect(),
-                "gres" => set_gres(&mut group, value)?,
-                _ => return Ok(false),
-            }
-            Ok(true)
-        })?;
-        if topology.contains_key("sockets") {
-            topology.retain(|key, _| key != "boards" && key != "socketsperboard");
-        }
-        if group.cpus == 0 {
-            group.cpus = topology.into_values().reduce(u32::saturating_mul).unwrap_or(0);
-        }
         self.config.nodes.push(group);
+        self.leave_out(&keys);
+        Ok(())
+    }
+
+    fn down_nodes(&mut self, names: &str, pairs: &[Pair]) -> Result<()> {
+        let mut keys = keys_of(pairs);
+        let reason = nodes::drain_reason(&mut keys, "DOWN");
+        self.down_nodes.extend(hostlist::expand(names)?.into_iter().map(|name| (name, reason.clone())));
+        ensure!(self.down_nodes.len() <= MAX_NODES, "there are more than {MAX_NODES} nodes");
+        self.leave_out(&keys);
         Ok(())
     }
 
     fn partition(&mut self, name: &str, pairs: &[Pair]) -> Result<()> {
+        let mut keys = self.partition_defaults.clone();
+        keys.add(pairs);
         let mut partition = Partition { name: name.into(), ..Partition::default() };
-        apply(pairs, &mut self.unused, |key, value| {
-            match key {
-                "nodes" => {
-                    partition.all_nodes = value.eq_ignore_ascii_case("all");
-                    partition.nodes = if partition.all_nodes { Vec::new() } else { hostlist::expand(value)? };
-                }
-                "default" => partition.is_default = yes_or_no(value)?,
-                "state" => partition.set_state(choose(value, PARTITION_STATES)?),
-                "defaulttime" if value.eq_ignore_ascii_case("none") => partition.default_time_seconds = 0,
-                "defaulttime" => partition.default_time_seconds = time::slurm(value)?,
-                "maxtime" => partition.max_time_seconds = time::slurm(value)?,
-                "maxnodes" => partition.max_nodes = if time::is_unlimited(value) { 0 } else { number(value)? },
-                "defmempercpu" => partition.default_memory = default_memory(value, Scope::Cpu)?,
-                "defmempernode" => partition.default_memory = default_memory(value, Scope::Node)?,
-                _ => return Ok(false),
-            }
-            Ok(true)
-        })?;
+        partition.nodes = keys.take("nodes", |list| Ok(hostlist::expand(list)?))?.unwrap_or_default();
+        if partition.nodes.iter().any(|name| name.eq_ignore_ascii_case("all")) {
+            (partition.nodes, partition.all_nodes) = (Vec::new(), true);
+        }
+        partition.is_default = keys.take("default", yes_or_no)?.unwrap_or(false);
+        partition.set_state(keys.take("state", |word| choose(word, PARTITION_STATES))?.unwrap_or_default());
+        partition.max_time_seconds = maximum(&mut keys, "maxtime", time::slurm)?;
+        partition.max_nodes = maximum(&mut keys, "maxnodes", number)?;
+        let default_time = |text: &str| if text.eq_ignore_ascii_case("none") { Ok(0) } else { time::slurm(text) };
+        partition.default_time_seconds = keys.take("defaulttime", default_time)?.unwrap_or(0);
         if partition.max_time_seconds > 0 {
             partition.default_time_seconds = partition.default_time_seconds.min(partition.max_time_seconds);
+        }
+        partition.default_memory = default_memory(&mut keys)?;
+        let sharing = keys.remove("oversubscribe").or(keys.remove("shared"));
+        match sharing {
+            Some((_, value)) if value.eq_ignore_ascii_case("exclusive") => partition.exclusive = true,
+            Some((_, value)) if value.eq_ignore_ascii_case("no") => {}
+            other => self.leave_out(&keys_of(other.as_slice())),
         }
         // In Slurm, the last partition that claims to be the default is.
         self.config.partitions.iter_mut().for_each(|earlier| earlier.is_default &= !partition.is_default);
         self.config.partitions.push(partition);
+        self.partitions.push(keys);
         Ok(())
     }
 
     fn node_set(&mut self, name: &str, pairs: &[Pair]) -> Result<()> {
-        let (nodes, feature) = self.node_sets.entry(name.into()).or_default();
-        apply(pairs, &mut self.unused, |key, value| {
-            match key {
-                "nodes" => *nodes = hostlist::expand(value)?,
-                "feature" => *feature = value.into(),
-                _ => return Ok(false),
+        let mut keys = keys_of(pairs);
+        let nodes = keys.take("nodes", |list| Ok(hostlist::expand(list)?))?.unwrap_or_default();
+        let feature = keys.remove("feature").unwrap_or_default().1;
+        self.node_sets.insert(name.into(), (nodes, feature));
+        self.leave_out(&keys);
+        Ok(())
+    }
+
+    fn leave_out(&mut self, keys: &Keys) {
+        for (name, (key, _)) in keys.iter() {
+            self.unused.entry(name.into()).or_insert_with(|| key.clone());
+        }
+    }
+
+    fn finish(mut self) -> Result<Imported> {
+        read_cluster(&mut self.config, &mut self.cluster)?;
+        let groups = std::mem::take(&mut self.config.nodes);
+        self.config.nodes = nodes::with_drains(groups, std::mem::take(&mut self.down_nodes))?;
+        self.resolve_node_sets();
+        self.read_selection();
+        self.config.validate().map_err(Error::msg)?;
+
+        let rules = Rules::new(&self.config, &self.cluster, &self.partitions);
+        let unenforced: Vec<_> = (0..self.partitions.len()).map(|position| rules.unenforced(position)).collect();
+        let mut closed = Vec::new();
+        for (partition, rules) in self.config.partitions.iter_mut().zip(unenforced).filter(|it| !it.1.is_empty()) {
+            partition.set_state(PartitionState::Inactive);
+            closed.push((partition.name.clone(), rules));
+        }
+        for keys in std::mem::take(&mut self.partitions).into_iter().chain([std::mem::take(&mut self.cluster)]) {
+            self.leave_out(&keys);
+        }
+        Ok(Imported { config: self.config, closed, unused_keys: self.unused.into_values().collect() })
+    }
+
+    /// Whether jobs share nodes, and whether memory is scheduled. A file that says neither gets rota's own way.
+    fn read_selection(&mut self) {
+        let value = |keys: &mut Keys, name| keys.remove(name).map(|(_, value)| value.to_lowercase());
+        let is_linear = value(&mut self.cluster, "selecttype").is_some_and(|it| it.ends_with("linear"));
+        let of_cluster = value(&mut self.cluster, "selecttypeparameters").as_deref().and_then(schedules_memory);
+        let largest = self.config.nodes.iter().map(|group| group.memory_bytes).max().unwrap_or(0);
+        let has_default = self.config.default_memory.is_some() || self.cluster.get("defmempergpu").is_some();
+        for (partition, keys) in self.config.partitions.iter_mut().zip(&mut self.partitions) {
+            let stated = value(keys, "selecttypeparameters").as_deref().and_then(schedules_memory).or(of_cluster);
+            partition.exclusive |= is_linear;
+            partition.ignores_memory = stated.map_or(is_linear, |schedules| !schedules);
+            // Without a default, Slurm gives a job that names no memory all of its node's.
+            if stated == Some(true) && !has_default && keys.get("defmempergpu").is_none() && largest > 0 {
+                partition.default_memory.get_or_insert(Demand::new(MEMORY, largest, Scope::Node));
             }
-            Ok(true)
-        })
+        }
     }
 
     fn resolve_node_sets(&mut self) {
@@ -168,103 +236,62 @@ impl Importer {
     }
 }
 
-/// Gives each pair to `set`, which says whether it knows the key.
-fn apply(
-    pairs: &[Pair],
-    unused: &mut BTreeMap<String, String>,
-    mut set: impl FnMut(&str, &str) -> Result<bool>,
-) -> Result<()> {
-    for (key, value) in pairs {
-        let lower = key.to_lowercase();
-        if !set(&lower, value).with_context(|| key.clone())? {
-            unused.entry(lower).or_insert_with(|| key.clone());
-        }
+fn keys_of(pairs: &[Pair]) -> Keys {
+    let mut keys = Keys::default();
+    keys.add(pairs);
+    keys
+}
+
+/// `None` if the parameters, in lower case, do not say what is allocated.
+fn schedules_memory(parameters: &str) -> Option<bool> {
+    items(parameters).find_map(|word| match word {
+        "cr_cpu" | "cr_core" | "cr_socket" => Some(false),
+        _ => word.ends_with("_memory").then_some(true),
+    })
+}
+
+/// 0 is no limit. Slurm's limit of 0 lets nothing run, so it stays among the keys, as a rule that closes.
+fn maximum<T: Default + PartialEq>(keys: &mut Keys, name: &str, read: fn(&str) -> Result<T>) -> Result<T> {
+    if keys.get(name).is_some_and(|text| !time::is_unlimited(text) && read(text).is_ok_and(|it| it == T::default())) {
+        return Ok(T::default());
     }
+    Ok(keys
+        .take(name, |text| if time::is_unlimited(text) { Ok(T::default()) } else { read(text) })?
+        .unwrap_or_default())
+}
+
+fn read_cluster(config: &mut Config, keys: &mut Keys) -> Result<()> {
+    config.name = keys.remove("clustername").map_or(DEFAULT_NAME.into(), |(_, name)| name);
+    config.default_memory = default_memory(keys)?;
+    config.licences = keys.take("licenses", licences)?.unwrap_or_default();
+    let settings = Settings {
+        kill_wait_seconds: keys.take("killwait", number)?,
+        node_timeout_seconds: maximum(keys, "slurmdtimeout", number).map(|seconds| (seconds > 0).then_some(seconds))?,
+        mail_program: keys.remove("mailprog").unwrap_or_default().1,
+        max_jobs: keys.take("maxjobcount", number)?,
+        max_array_tasks: keys.take("maxarraysize", number::<u64>)?.map(|tasks| tasks.max(1)),
+        ..Settings::default()
+    };
+    config.settings = (settings != Settings::default()).then_some(settings);
+    // The nodes' own lines say as much.
+    keys.remove("grestypes");
     Ok(())
 }
 
-fn cluster_key(config: &mut Config, key: &str, value: &str) -> Result<bool> {
-    fn settings(config: &mut Config) -> &mut Settings {
-        config.settings.get_or_insert_default()
+fn licences(list: &str) -> Result<BTreeMap<String, u64>> {
+    let mut licences = BTreeMap::<String, u64>::new();
+    for item in items(list) {
+        let (name, count) = item.split_once([':', '*']).unwrap_or((item, "1"));
+        let total = licences.entry(name.into()).or_default();
+        *total = total.saturating_add(number(count)?);
     }
-    match key {
-        "clustername" => config.name = value.into(),
-        "defmempercpu" => config.default_memory = default_memory(value, Scope::Cpu)?,
-        "defmempernode" => config.default_memory = default_memory(value, Scope::Node)?,
-        "licenses" => {
-            for item in items(value) {
-                let (name, count) = item.split_once([':', '*']).unwrap_or((item, "1"));
-                config.licences.insert(name.into(), number(count)?);
-            }
-        }
-        "killwait" => settings(config).kill_wait_seconds = Some(number(value)?),
-        "slurmdtimeout" if value != "0" => settings(config).node_timeout_seconds = Some(number(value)?),
-        "mailprog" => settings(config).mail_program = value.into(),
-        // The nodes' own lines say as much.
-        "grestypes" => {}
-        _ => return Ok(false),
-    }
-    Ok(true)
+    Ok(licences)
 }
 
-fn default_memory(value: &str, scope: Scope) -> Result<Option<Demand>> {
-    let bytes = if time::is_unlimited(value) { 0 } else { quantity::size(value, Units::Slurm)? };
-    Ok((bytes > 0).then(|| Demand::new(MEMORY, bytes, scope)))
-}
-
-/// `NAME[:TYPE][:COUNT],...`
-fn set_gres(group: &mut NodeGroup, list: &str) -> Result<()> {
-    (group.gpus, group.counters) = Default::default();
-    for item in items(list).filter(|item| !item.contains(')') || item.contains('(')) {
-        // What is in parentheses names sockets.
-        let mut fields: Vec<_> = item.split('(').next().unwrap_or(item).split(':').collect();
-        ensure!(!fields.contains(&"no_consume"), "{item} is not counted; make it a feature");
-        let count = fields.last().and_then(|last| quantity::amount(last, Units::Pbs).ok()).filter(|_| fields.len() > 1);
-        fields.truncate(fields.len() - usize::from(count.is_some()));
-        ensure!(fields.len() <= 2, "{item:?} is not NAME[:TYPE][:COUNT]");
-        if fields[0].eq_ignore_ascii_case(GPU) {
-            add_gpus(&mut group.gpus, fields.get(1).unwrap_or(&""), count.unwrap_or(1))?;
-        } else {
-            let counter = group.counters.entry(fields[0].into()).or_default();
-            *counter = counter.saturating_add(count.unwrap_or(1));
-        }
-    }
-    Ok(())
-}
-
-/// Lines without their comments, joined where one ends in a backslash, by the number of the first.
-fn logical_lines(text: &str) -> Vec<(usize, String)> {
-    let mut lines: Vec<(usize, String)> = Vec::new();
-    let mut continues = false;
-    for (line, number) in text.lines().zip(1..) {
-        let comment = line.match_indices('#').map(|(at, _)| at).find(|&at| !line[..at].ends_with('\\'));
-        let line = line[..comment.unwrap_or(line.len())].trim_end().replace("\\#", "#");
-        let content = line.trim_end_matches('\\');
-        match lines.last_mut().filter(|_| continues) {
-            Some((_, joined)) => joined.push_str(content),
-            None => lines.push((number, content.trim_start().into())),
-        }
-        continues = line.ends_with('\\');
-    }
-    lines
-}
-
-/// `Key=value Key = "a value"`.
-fn pairs(mut rest: &str) -> Result<Vec<Pair>> {
-    let mut pairs = Vec::new();
-    while !rest.trim().is_empty() {
-        let split = rest.split_once('=').filter(|(key, _)| key.split_whitespace().count() == 1);
-        let (key, after) = split.ok_or_else(|| anyhow!("{:?} is not KEY=VALUE", rest.trim()))?;
-        let spaced = after.trim_start();
-        let (value, after) = match spaced.strip_prefix('"') {
-            Some(quoted) => quoted.split_once('"').with_context(|| format!("{key}: a quote is not closed"))?,
-            None => match spaced.split_once(char::is_whitespace).unwrap_or((spaced, "")) {
-                (next_pair, _) if next_pair.contains('=') && spaced.len() < after.len() => ("", spaced),
-                value_and_rest => value_and_rest,
-            },
-        };
-        pairs.push((key.trim().into(), value.trim().into()));
-        rest = after;
-    }
-    Ok(pairs)
+fn default_memory(keys: &mut Keys) -> Result<Option<Demand>> {
+    let mut read = |name, scope| {
+        let bytes = |text: &str| if time::is_unlimited(text) { Ok(0) } else { quantity::size(text, Units::Slurm) };
+        anyhow::Ok(keys.take(name, bytes)?.filter(|&bytes| bytes > 0).map(|bytes| Demand::new(MEMORY, bytes, scope)))
+    };
+    Ok(read("defmempernode", Scope::Node)?.or(read("defmempercpu", Scope::Cpu)?))
 }

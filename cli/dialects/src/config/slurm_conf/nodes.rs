@@ -1,0 +1,102 @@
+//! `NodeName=` and `DownNodes=` lines.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, ensure};
+use rota_proto::config::MAX_CPUS_PER_NODE;
+use rota_proto::indices::Indices;
+use rota_proto::request::GPU;
+use rota_proto::{NodeGroup, hostlist};
+
+use super::syntax::Keys;
+use crate::array;
+use crate::config::values::add_gpus;
+use crate::quantity::{self, Units, number};
+use crate::spelling::items;
+
+/// Any other state keeps a node out of service.
+const IN_SERVICE: [&str; 8] = ["unknown", "idle", "cloud", "up", "busy", "alloc", "allocated", "mixed"];
+
+pub fn read(names: &str, keys: &mut Keys) -> Result<NodeGroup> {
+    let mut group = NodeGroup { names: hostlist::expand(names)?, cpus: cpus(keys)?, ..NodeGroup::default() };
+    let size = |text: &str| quantity::size(text, Units::Slurm);
+    if let Some(memory) = keys.take("realmemory", size)? {
+        let for_system = keys.take("memspeclimit", size)?.unwrap_or(0);
+        ensure!(for_system == 0 || for_system < memory, "MemSpecLimit leaves no memory for jobs");
+        group.memory_bytes = memory - for_system;
+    }
+    let list = |text: &str| Ok(items(text).map(String::from).collect());
+    group.features = keys.take("feature", list)?.or(keys.take("features", list)?).unwrap_or_default();
+    keys.take("gres", |list| set_gres(&mut group, list))?;
+    group.drain = drain_reason(keys, "UNKNOWN");
+    Ok(group)
+}
+
+/// Those that jobs may have. 0 leaves it to the agent.
+fn cpus(keys: &mut Keys) -> Result<u32> {
+    let mut count = |name| keys.take(name, number::<u32>);
+    let stated = count("cpus")?.or(count("procs")?);
+    let (boards, sockets) = (count("boards")?, count("sockets")?);
+    let sockets = match count("socketsperboard")? {
+        Some(each) => Some(each.saturating_mul(boards.unwrap_or(1))),
+        None => sockets.or(boards),
+    };
+    let (cores, threads) = (count("corespersocket")?, count("threadspercore")?);
+    let product = [sockets, cores, threads].into_iter().flatten().reduce(u32::saturating_mul);
+    let Some(cpus) = stated.or(product).filter(|&cpus| cpus > 0) else { return Ok(0) };
+
+    // Where `CPUs` counts cores, a core is one CPU however many threads it has.
+    let counts_cores = cores.is_some() && sockets.is_some() && Some(cpus) < product;
+    let per_core = if counts_cores { 1 } else { threads.unwrap_or(1).max(1) };
+    let cores_of_list = |list: &str| {
+        let ids = Indices::new(&array::indices(list)?)?;
+        Ok(ids.iter().take(MAX_CPUS_PER_NODE as usize).map(|id| id / per_core).collect::<BTreeSet<_>>().len() as u32)
+    };
+    let system_cores = keys.take("corespeccount", number::<u32>)?.or(keys.take("cpuspeclist", cores_of_list)?);
+    let for_system = system_cores.unwrap_or(0).saturating_mul(per_core);
+    ensure!(for_system < cpus, "the system's cores leave no CPU for jobs");
+    Ok(cpus - for_system)
+}
+
+/// Empty for a node that is in service.
+pub fn drain_reason(keys: &mut Keys, usual_state: &str) -> String {
+    let [state, reason] = ["state", "reason"].map(|name| keys.remove(name).map(|(_, value)| value));
+    let state = state.unwrap_or(usual_state.into());
+    if IN_SERVICE.iter().any(|it| it.eq_ignore_ascii_case(&state)) {
+        return String::new();
+    }
+    reason.filter(|reason| !reason.is_empty()).unwrap_or_else(|| format!("{} in slurm.conf", state.to_uppercase()))
+}
+
+/// Splits the groups so that each of the nodes in `reasons` has its own.
+pub fn with_drains(groups: Vec<NodeGroup>, mut reasons: BTreeMap<String, String>) -> Result<Vec<NodeGroup>> {
+    let mut split = Vec::new();
+    for mut group in groups {
+        let mut by_reason = BTreeMap::<String, Vec<String>>::new();
+        for name in std::mem::take(&mut group.names) {
+            by_reason.entry(reasons.remove(&name).unwrap_or_else(|| group.drain.clone())).or_default().push(name);
+        }
+        split.extend(by_reason.into_iter().map(|(drain, names)| NodeGroup { names, drain, ..group.clone() }));
+    }
+    ensure!(reasons.is_empty(), "DownNodes: there is no node {}", hostlist::fold(reasons.keys()));
+    Ok(split)
+}
+
+/// `NAME[:TYPE][:COUNT],...`
+fn set_gres(group: &mut NodeGroup, list: &str) -> Result<()> {
+    for item in items(list).filter(|item| !item.contains(')') || item.contains('(')) {
+        // What is in parentheses names sockets.
+        let mut fields: Vec<_> = item.split('(').next().unwrap_or(item).split(':').collect();
+        ensure!(!fields.contains(&"no_consume"), "{item} is not counted; make it a feature");
+        let count = fields.last().and_then(|last| quantity::amount(last, Units::Pbs).ok()).filter(|_| fields.len() > 1);
+        fields.truncate(fields.len() - usize::from(count.is_some()));
+        ensure!(fields.len() <= 2, "{item:?} is not NAME[:TYPE][:COUNT]");
+        if fields[0].eq_ignore_ascii_case(GPU) {
+            add_gpus(&mut group.gpus, fields.get(1).unwrap_or(&""), count.unwrap_or(1))?;
+        } else {
+            let counter = group.counters.entry(fields[0].into()).or_default();
+            *counter = counter.saturating_add(count.unwrap_or(1));
+        }
+    }
+    Ok(())
+}
