@@ -7,12 +7,11 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::signal::{SIGKILL, killpg};
-use nix::unistd::{Pid, Uid};
+use nix::unistd::Uid;
 use rota_proto::text::printable;
 use rota_proto::units::Seconds;
 
@@ -73,19 +72,8 @@ impl Hooks {
         command.env("PATH", PATH).current_dir("/").process_group(0);
         command.stdout(output.try_clone()?).stderr(output.try_clone()?);
         let mut child = process::spawn_afresh(&mut command).with_context(|| program.display().to_string())?;
-
-        let began = Instant::now();
-        let status = loop {
-            if let Some(status) = child.try_wait()? {
-                break status;
-            }
-            if began.elapsed() >= self.timeout {
-                killpg(Pid::from_raw(child.id() as i32), SIGKILL)?;
-                child.wait()?;
-                bail!("did not finish within {}", Seconds(self.timeout.as_secs()));
-            }
-            std::thread::sleep((began.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(100)));
-        };
+        let status = process::wait_at_most(&mut child, self.timeout)?;
+        let status = status.with_context(|| format!("did not finish within {}", Seconds(self.timeout.as_secs())))?;
         let said = last_line(&mut output)?;
         ensure!(status.success(), "{}", said.unwrap_or_else(|| status.to_string()));
         Ok(said.unwrap_or_default())

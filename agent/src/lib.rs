@@ -2,8 +2,11 @@
 //!
 //! The agent holds nothing that a job needs: each job has a supervisor process, which outlives it.
 
+mod accounts;
 mod confine;
 pub mod environment;
+mod facts;
+mod health;
 mod hooks;
 mod lender;
 pub mod link;
@@ -17,17 +20,16 @@ pub mod step;
 mod supervisor;
 mod wire;
 
-use std::fs;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use nix::sys::stat::{Mode, umask};
-use rota_proto::{Confinement, LEVELS, NodeFacts, VERSION};
 use rota_transport::Credentials;
 
 use crate::confine::{Cpus, cgroup};
+pub use crate::facts::machine_size;
 pub use crate::hooks::Hooks;
 use crate::lender::Lender;
 use crate::link::Controllers;
@@ -83,7 +85,7 @@ impl Agent {
         let Self { dir, site, spawner } = self;
         spool::make_passable(&dir)?;
         let boot_id = site.spool.begin().with_context(|| format!("cannot use {}", dir.display()))?;
-        let facts = port.as_ref().map(|port| facts(&site, boot_id, &port.address)).transpose()?;
+        let facts = port.as_ref().map(|port| facts::gather(&site, boot_id, &port.address)).transpose()?;
         let controllers = Arc::new(Controllers::new(credentials.clone())?);
         let changers = Arc::new(Changers::default());
         let services = serve::Services {
@@ -95,34 +97,12 @@ impl Agent {
         let served = services.start(&dir, &site.socket, port.map(|port| port.listener))?;
         listening();
         let lender = Lender { node: credentials.host().name.clone(), dir, hooks: site.hooks.clone() };
-        let minders = Minders::new(site.spool.clone(), spawner, changers, lender);
+        let minders = Minders::new(site.spool.clone(), spawner, changers, lender, facts.clone().unwrap_or_default());
         if facts.is_some() {
-            minders.watch_health(site.hooks);
+            minders.watch_node();
         }
         tokio::try_join!(served, link::keep(&controllers, &credentials.host().name, facts, minders)).map(drop)
     }
-}
-
-fn facts(site: &Site, boot_id: String, address: &str) -> Result<NodeFacts> {
-    let (cpus, memory_bytes) = if site.local_dir.is_some() { (0, 0) } else { machine_size()? };
-    let confinement = if site.cgroup.is_some() { Confinement::Cgroup } else { Confinement::Subreaper };
-    Ok(NodeFacts {
-        boot_id,
-        cpus,
-        memory_bytes,
-        confinement: confinement.into(),
-        address: address.into(),
-        version: VERSION.into(),
-        min_level: *LEVELS.start(),
-        max_level: *LEVELS.end(),
-        hard_limits: process::limits::ceilings()?,
-    })
-}
-
-/// The CPUs that this process may use, and the bytes of memory.
-pub fn machine_size() -> Result<(u32, u64)> {
-    let memory = process::tree::kibibytes(&fs::read("/proc/meminfo")?, "MemTotal:");
-    Ok((Cpus::detect()?.count(), memory.context("/proc/meminfo does not give the size of memory")?))
 }
 
 /// Does to the jobs of the stopped agent in `dir` what a reboot would.

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rota_proto::report::Event;
 use rota_proto::{
-    Assignment, AttemptId, Ended, Instruction, JobState, LoanOrder, Outcome, Report, ToSupervisor,
-    to_supervisor::Message,
+    Account, Assignment, AttemptId, Ended, Instruction, JobState, LoanOrder, NEW_LEVEL, NodeFacts, Outcome, Report,
+    ToSupervisor, to_supervisor::Message,
 };
 use rota_transport::socket;
 use tokio::net::UnixStream;
@@ -18,12 +18,15 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tracing::{Instrument, info, info_span, warn};
 
-use crate::hooks::Hooks;
+use crate::accounts::{Accounts, Missing};
+use crate::facts::Facts;
+use crate::health::Health;
 use crate::lender::Lender;
 use crate::link::{Launcher, News, Term};
 use crate::spans::Spans;
 use crate::spawner::Spawner;
 use crate::spool::{self, AttemptFolder, Spool};
+use crate::supervisor::outcome::node_fault;
 use crate::supervisor::remains;
 use crate::wire;
 
@@ -52,6 +55,10 @@ impl Changers {
 pub struct Minders {
     node: String,
     cluster: String,
+    boot_id: String,
+    facts: Facts,
+    health: Arc<Health>,
+    accounts: Accounts,
     spool: Spool,
     spawner: Spawner,
     changers: Arc<Changers>,
@@ -63,44 +70,68 @@ pub struct Minders {
 }
 
 impl Minders {
-    pub fn new(spool: Spool, spawner: Spawner, changers: Arc<Changers>, lender: Lender) -> Self {
-        let (instructions, news) = (BTreeMap::new(), mpsc::channel(1024));
-        let (node, loan) = (lender.node.clone(), watch::Sender::default());
+    pub fn new(spool: Spool, spawner: Spawner, changers: Arc<Changers>, lender: Lender, facts: NodeFacts) -> Self {
+        let (news, loan) = (mpsc::channel(1024), watch::Sender::default());
         tokio::spawn(lender.clone().serve(loan.subscribe(), news.0.clone()));
-        Self { node, cluster: String::new(), spool, spawner, changers, instructions, news, lender, loan }
+        let (boot_id, facts) = (facts.boot_id.clone(), Facts::new(facts, news.0.clone()));
+        Self {
+            node: lender.node.clone(),
+            cluster: String::new(),
+            boot_id,
+            health: Arc::new(Health::new(lender.node.clone(), lender.hooks.clone())),
+            accounts: Accounts::new(facts.clone(), lender.hooks.timeout),
+            facts,
+            spool,
+            spawner,
+            changers,
+            instructions: BTreeMap::new(),
+            news,
+            lender,
+            loan,
+        }
     }
 
-    pub fn watch_health(&self, hooks: Hooks) {
-        let (node, news) = (self.node.clone(), self.news.0.clone());
-        let check = move |hooks: &Hooks| {
-            hooks.run("health", || [("SLURMD_NODENAME".into(), node.into())].into_iter().collect())
-        };
-        tokio::spawn(async move {
-            loop {
-                let (check, own) = (check.clone(), hooks.clone());
-                if hooks.has("health")
-                    && let Ok(Err(fault)) = spawn_blocking(move || check(&own)).await
-                {
-                    warn!(fault, "the node is not healthy");
-                    let _ = news.send(News::Report(Report { id: None, event: Some(Event::Fault(fault)) })).await;
-                }
-                tokio::time::sleep(hooks.health_interval).await;
-            }
-        });
+    /// For a host that is a node.
+    pub fn watch_node(&self) {
+        tokio::spawn(self.health.clone().keep_checking(self.facts.clone(), self.news.0.clone()));
+        tokio::spawn(self.facts.clone().keep_counting_gpus());
     }
 
     fn instruction(&self, assignment: Option<Assignment>) -> Instruction {
         let stops = assignment.as_ref().is_some_and(|assignment| assignment.stop.is_some());
         let changers = if stops { self.changers.recent() } else { Vec::new() };
-        Instruction { assignment, node: self.node.clone(), cluster: self.cluster.clone(), changers, kill: false }
+        Instruction {
+            assignment,
+            node: self.node.clone(),
+            cluster: self.cluster.clone(),
+            changers,
+            ..Instruction::default()
+        }
     }
 
-    fn mind(&mut self, id: AttemptId, first: Option<(UnixStream, Instruction)>) {
+    fn mind(&mut self, id: AttemptId, first: Option<First>) {
         let (latest, instructions) = watch::channel(self.instruction(None));
         self.instructions.insert(id, latest);
         let (folder, news) = (self.spool.attempt(id), self.news.0.clone());
-        let minder = Minder { id, node: self.node.clone(), folder, instructions, news };
+        let (health, accounts) = (self.health.clone(), self.accounts.clone());
+        let minder = Minder { id, node: self.node.clone(), folder, health, accounts, instructions, news };
         tokio::spawn(minder.run(first).instrument(info_span!("attempt", job = id.job, attempt = id.attempt)));
+    }
+
+    /// Connects before the supervisor exists. So its first caller is this agent, and it notices if that dies.
+    fn set_up(&self, folder: &AttemptFolder) -> io::Result<(UnixListener, UnixStream)> {
+        // While attempts are left whose records may be lost, a restart of the agent must still count as a reboot.
+        if !self.spool.has_boot() {
+            if !self.instructions.is_empty() {
+                return Err(io::Error::other("the records of this boot are lost"));
+            }
+            self.spool.save_boot(&self.boot_id)?;
+        }
+        folder.create()?;
+        let listener = spool::listen(&folder.socket())?;
+        let socket = std::os::unix::net::UnixStream::connect(socket::ShortPath::new(&folder.socket())?.path())?;
+        socket.set_nonblocking(true)?;
+        Ok((listener, UnixStream::from_std(socket)?))
     }
 }
 
@@ -138,10 +169,14 @@ impl Launcher for Minders {
     fn start(&mut self, assignment: Assignment) -> Result<()> {
         let id = *assignment.id();
         let folder = self.spool.attempt(id);
-        let (listener, socket) =
-            set_up(&folder).with_context(|| format!("cannot set up {}", folder.path().display()))?;
-        self.spawner.spawn(id, listener).context("the process that forks supervisors is gone")?;
-        self.mind(id, Some((socket, self.instruction(Some(assignment)))));
+        let socket = match self.set_up(&folder) {
+            Ok((listener, socket)) => {
+                self.spawner.spawn(id, listener).context("the process that forks supervisors is gone")?;
+                Ok(socket)
+            }
+            Err(error) => Err(format!("cannot set up {}: {error}", folder.path().display())),
+        };
+        self.mind(id, Some(First { socket, instruction: self.instruction(Some(assignment)) }));
         Ok(())
     }
 
@@ -157,42 +192,82 @@ impl Launcher for Minders {
     }
 }
 
-/// Connects before the supervisor exists. So its first caller is this agent, and it notices if that dies.
-fn set_up(folder: &AttemptFolder) -> io::Result<(UnixListener, UnixStream)> {
-    folder.create()?;
-    let listener = spool::listen(&folder.socket())?;
-    let socket = std::os::unix::net::UnixStream::connect(socket::ShortPath::new(&folder.socket())?.path())?;
-    socket.set_nonblocking(true)?;
-    Ok((listener, UnixStream::from_std(socket)?))
+/// An attempt that this agent is to start.
+struct First {
+    /// To a supervisor that waits for the instruction, and ends if none comes. The error is the node's fault.
+    socket: Result<UnixStream, String>,
+    instruction: Instruction,
 }
 
 struct Minder {
     id: AttemptId,
     node: String,
     folder: AttemptFolder,
+    health: Arc<Health>,
+    accounts: Accounts,
     instructions: watch::Receiver<Instruction>,
     news: mpsc::Sender<News>,
 }
 
 impl Minder {
-    async fn run(mut self, first: Option<(UnixStream, Instruction)>) {
-        let spans = Spans::begin(first.as_ref().map(|(_, instruction)| instruction));
+    async fn run(mut self, first: Option<First>) {
+        let spans = Spans::begin(first.as_ref().map(|first| &first.instruction));
         let mut ended = self.see_through(first).await;
         let outcome = ended.outcome.clone().unwrap_or_default();
         spans.end(&self.instructions.borrow(), &outcome, std::mem::take(&mut ended.launched_ms));
         info!(code = outcome.exit_code, signal = outcome.signal, cause = outcome.message, "ended");
         let _ = self.news.send(News::Report(Report { id: Some(self.id), event: Some(Event::Ended(ended)) })).await;
         if self.instructions.wait_for(|instruction| instruction.kill).await.is_ok() {
-            if let Err(error) = std::fs::remove_dir_all(self.folder.path()) {
+            if let Err(error) = std::fs::remove_dir_all(self.folder.path())
+                && error.kind() != ErrorKind::NotFound
+            {
                 warn!(%error, "cannot remove the attempt's record");
             }
             let _ = self.news.send(News::Dropped(self.id)).await;
         }
     }
 
-    async fn see_through(&mut self, first: Option<(UnixStream, Instruction)>) -> Ended {
-        if let Some((socket, instruction)) = first
-            && let Ok(ended) = self.converse(socket, Some(instruction)).await
+    /// The error is the end of an attempt that may not start here.
+    async fn admit(&self, assignment: &Assignment) -> Result<Account, Ended> {
+        self.health.clone().require().await.map_err(|fault| node_fault(&self.node, fault))?;
+        let user = assignment.job().user();
+        match self.accounts.find(user).await {
+            Ok(account) => Ok(account),
+            Err(Missing::LookupFailed(fault)) => Err(node_fault(&self.node, fault)),
+            Err(Missing::NoSuchUser) => {
+                let message = format!("user {} (uid {}) has no account on {}", user.name, user.uid, self.node);
+                // Below that level, the job would only be sent here again.
+                let unstarted = assignment.level >= NEW_LEVEL;
+                Err(Ended { outcome: Some(Outcome::new(JobState::NodeFail, message)), unstarted, ..Ended::default() })
+            }
+        }
+    }
+
+    /// `None` if the supervisor has hung up without telling the end.
+    async fn start(&mut self, First { socket, mut instruction }: First) -> Option<Ended> {
+        let socket = match socket {
+            Ok(socket) => socket,
+            Err(fault) => return Some(node_fault(&self.node, fault)),
+        };
+        let mut latest = self.instructions.clone();
+        let is_stop = |it: &Instruction| it.kill || it.assignment.iter().any(|it| it.stop.is_some());
+        let admitted = tokio::select! {
+            biased;
+            Ok(_) = latest.wait_for(is_stop) => {
+                Err(Ended { outcome: Some(Outcome::new(JobState::Cancelled, "")), ..Ended::default() })
+            }
+            admitted = self.admit(instruction.assignment.as_ref()?) => admitted,
+        };
+        match admitted {
+            Ok(account) => instruction.account = Some(account),
+            Err(ended) => return Some(ended),
+        }
+        self.converse(socket, Some(instruction)).await.ok()
+    }
+
+    async fn see_through(&mut self, first: Option<First>) -> Ended {
+        if let Some(first) = first
+            && let Some(ended) = self.start(first).await
         {
             return ended;
         }
@@ -244,7 +319,11 @@ impl Minder {
                 let _ = spawn_blocking(move || remains::clear(&[record])).await;
                 format!("its supervisor on {} was killed", self.node)
             }
-            None => format!("{} could not start it; the agent's log there says why", self.node),
+            // Nothing starts before the record is written.
+            None if self.folder.path().exists() => {
+                return node_fault(&self.node, "a supervisor could not start; the agent's log says why".into());
+            }
+            None => format!("{} has lost its record of the job", self.node),
         };
         Ended { outcome: Some(Outcome::new(JobState::NodeFail, message)), ..Ended::default() }
     }

@@ -39,10 +39,20 @@ impl Spool {
             return Ok(known);
         }
         self.clear()?;
-        create_passable(&self.0)?;
         let boot_id = format!("{}-{:08x}", kernel.trim(), rand::random::<u32>());
-        replace(&self.0.join(BOOT_FILE), boot_id.as_bytes())?;
+        // On a full disk, this is tried again for the first job.
+        let _ = self.save_boot(&boot_id);
         Ok(boot_id)
+    }
+
+    pub fn has_boot(&self) -> bool {
+        self.0.join(BOOT_FILE).exists()
+    }
+
+    pub fn save_boot(&self, boot_id: &str) -> io::Result<()> {
+        fs::create_dir_all(&self.0)?;
+        make_passable(&self.0)?;
+        replace(&self.0.join(BOOT_FILE), boot_id.as_bytes())
     }
 
     /// Kills every attempt, and removes all records.
@@ -67,6 +77,9 @@ impl Spool {
             let (job, attempt) = name.split_once('.')?;
             Some(AttemptId { job: job.parse().ok()?, attempt: attempt.parse().ok()? })
         };
+        if !self.0.exists() {
+            return Ok(Vec::new());
+        }
         let entries = fs::read_dir(&self.0)?.collect::<io::Result<Vec<_>>>()?;
         Ok(entries.iter().filter_map(|entry| parse(entry.file_name().to_str()?)).collect())
     }
@@ -79,8 +92,10 @@ impl Spool {
         read().map(|(epoch, number)| Term { epoch, number }).unwrap_or_default()
     }
 
+    /// One write of a fixed length, in place, so that it needs no room on the disk after the first time.
     pub fn save_term(&self, Term { epoch, number }: Term) -> io::Result<()> {
-        replace(&self.0.join(TERM_FILE), format!("{epoch} {number}").as_bytes())
+        let mut file = OpenOptions::new().write(true).create(true).truncate(false).open(self.0.join(TERM_FILE))?;
+        file.write_all(format!("{epoch:020} {number:020}").as_bytes())
     }
 
     pub fn attempt(&self, id: AttemptId) -> AttemptFolder {

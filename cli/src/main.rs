@@ -46,6 +46,7 @@ pub const LINKS: &[Link] = &[
     Link { name: "qhold", run: qsub::qhold },
     Link { name: "qrls", run: qsub::qrls },
     Link { name: "qalter", run: qsub::qalter },
+    Link { name: "qmod", run: qsub::qmod },
     Link { name: "qhost", run: qsub::qhost },
     Link { name: "pbsnodes", run: qsub::pbsnodes },
 ];

@@ -20,6 +20,7 @@ macro_rules! accessors {
 }
 
 accessors! {
+    Account { user: User }
     Assignment { id: AttemptId, job: Job }
     Config { settings: Settings, qsub: Qsub }
     ConfigReply { config: Config }

@@ -1,7 +1,7 @@
 //! Questions that every part asks of a job.
 
 use crate::indices::Indices;
-use crate::{Allocation, Job, JobFilter, JobRef, JobState, Outcome, Share};
+use crate::{Allocation, HoldCause, Job, JobFilter, JobRef, JobState, Outcome, Share, Usage};
 
 impl JobState {
     pub fn has_ended(self) -> bool {
@@ -19,6 +19,11 @@ impl Outcome {
         Self { state: state.into(), message: message.into(), ..Self::default() }
     }
 
+    /// Whether SIGKILL ended the process, or the last command of a shell.
+    pub fn shows_a_kill(&self) -> bool {
+        self.exit_status() == 128 + 9
+    }
+
     /// The status with which a command that waited for it exits. Only success gives 0.
     pub fn exit_status(&self) -> u8 {
         match (self.signal, self.exit_code) {
@@ -26,6 +31,13 @@ impl Outcome {
             (_, 1..=255) => self.exit_code as u8,
             _ => u8::from(self.state() != JobState::Completed),
         }
+    }
+}
+
+impl Usage {
+    /// Where tasks were not measured apart, all that ran counts as one.
+    pub fn largest_task_bytes(&self) -> u64 {
+        if self.peak_task_memory_bytes > 0 { self.peak_task_memory_bytes } else { self.peak_memory_bytes }
     }
 }
 
@@ -68,6 +80,11 @@ impl Job {
             Some(index) => Indices::single(index),
             None => Indices::new(&part.indices).unwrap_or_default(),
         })
+    }
+
+    /// Whether its script's exit code has put it back in the queue, to wait until it is released.
+    pub fn is_held_by_exit_code(&self) -> bool {
+        self.state() == JobState::Pending && self.hold_cause() == HoldCause::ExitCode
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &String> {

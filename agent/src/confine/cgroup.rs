@@ -6,16 +6,23 @@ use std::io::{ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use nix::unistd::Uid;
-use rota_proto::{Share, Usage};
+use rota_proto::{Assignment, Share, Usage};
 
 use super::devices;
+use super::memory::KernelKills;
 use crate::process::{self, bpf, tree};
 
 const CONTROLLERS: [&str; 3] = ["cpuset", "memory", "pids"];
+/// The unit `rota-jobs` makes these within its cgroup: one once it has started, and one before it stops.
+const KEEPER: &str = "keeper";
+const STOPPING: &str = "stopping";
+/// Above the unit's `TimeoutStopSec`.
+const RESTART_PATIENCE: Duration = Duration::from_secs(40);
 
 /// Makes `base` ready to hold the cgroups of jobs.
 pub fn prepare(base: &Path) -> Result<()> {
@@ -37,13 +44,36 @@ pub fn prepare(base: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Prepares `base` again if it has been made anew. A unit that is restarting gets its time.
+fn prepare_again(base: &Path) -> Result<()> {
+    let is_unit = base.extension().is_some_and(|extension| extension == "service");
+    let try_once = || {
+        ensure!(!base.join(STOPPING).exists(), "{} is being stopped", base.display());
+        let enabled = fs::read_to_string(base.join("cgroup.subtree_control")).unwrap_or_default();
+        if CONTROLLERS.iter().all(|name| enabled.split_whitespace().any(|word| word == *name)) {
+            return Ok(());
+        }
+        // systemd cannot start a unit in a cgroup that already hands controllers down.
+        ensure!(!is_unit || base.join(KEEPER).exists(), "the unit of {} is not running", base.display());
+        prepare(base)
+    };
+    let began = Instant::now();
+    loop {
+        match try_once() {
+            Err(_) if is_unit && began.elapsed() < RESTART_PATIENCE => std::thread::sleep(Duration::from_millis(100)),
+            result => return result,
+        }
+    }
+}
+
 pub struct Cgroup {
     path: PathBuf,
     filters_devices: bool,
 }
 
 impl Cgroup {
-    pub fn create(path: &Path, share: &Share, cpus: &[u32], max_processes: u64) -> Result<Self> {
+    pub fn create(path: &Path, share: &Share, cpus: &[u32], assignment: &Assignment) -> Result<Self> {
+        path.parent().map_or(Ok(()), prepare_again)?;
         make(path)?;
         if share.memory_bytes > 0 {
             set(path, "memory.max", share.memory_bytes)?;
@@ -51,17 +81,21 @@ impl Cgroup {
                 set(path, "memory.swap.max", 0)?;
             }
         }
-        if max_processes > 0 {
-            set(path, "pids.max", max_processes)?;
+        if assignment.max_processes > 0 {
+            set(path, "pids.max", assignment.max_processes)?;
         }
         if !cpus.is_empty() {
             set(path, "cpuset.cpus", cpus.iter().map(u32::to_string).collect::<Vec<_>>().join(","))?;
         }
-        // Only root may load a filter.
-        let filters_devices = Uid::effective().is_root() && devices::node_has_gpus();
-        if filters_devices {
-            bpf::attach_device_filter(File::open(path)?.as_fd(), &devices::filter(&share.gpus))
-                .context("cannot keep the job from the other GPUs")?;
+        // Only root may load a filter. Every job gets one, since the driver may make its devices at any time.
+        let mut filters_devices = false;
+        if Uid::effective().is_root() {
+            let attached = bpf::attach_device_filter(File::open(path)?.as_fd(), &devices::filter(&share.gpus));
+            filters_devices = attached.is_ok();
+            // A node without GPUs may be a container that forbids filters.
+            if assignment.node_has_gpus || Path::new("/dev/nvidiactl").exists() {
+                attached.context("cannot keep the job from the other GPUs")?;
+            }
         }
         Ok(Self { path: path.into(), filters_devices })
     }
@@ -78,8 +112,13 @@ impl Cgroup {
         set(&self.path, "cgroup.procs", 0)
     }
 
-    pub fn has_killed_for_memory(&self) -> bool {
-        self.number("memory.events", "oom_kill ").is_some_and(|kills| kills > 0)
+    pub fn is_being_stopped(&self) -> bool {
+        self.path.with_file_name(STOPPING).exists() || !self.path.exists()
+    }
+
+    pub fn kernel_kills(&self) -> KernelKills {
+        let count = |event| self.number("memory.events", event).unwrap_or(0);
+        KernelKills { killed: count("oom_kill "), at_limit: count("oom ") }
     }
 
     /// `reaped` stands in for what this kernel does not count.
@@ -89,6 +128,7 @@ impl Cgroup {
             peak_memory_bytes: self.number("memory.peak", "").unwrap_or(reaped.peak_memory_bytes),
             user_cpu_ms: millis("user_usec ").unwrap_or(reaped.user_cpu_ms),
             system_cpu_ms: millis("system_usec ").unwrap_or(reaped.system_cpu_ms),
+            ..reaped
         }
     }
 

@@ -1,7 +1,5 @@
 //! The filter that lets a job open only its own NVIDIA GPUs. GPU N of a node is `/dev/nvidiaN`.
 
-use std::path::Path;
-
 use crate::process::bpf::Instruction;
 
 const NVIDIA_MAJOR: i32 = 195;
@@ -23,10 +21,6 @@ const ACCESS: u8 = 1;
 const KIND: u8 = 2;
 const MAJOR: u8 = 3;
 const MINOR: u8 = 4;
-
-pub fn node_has_gpus() -> bool {
-    Path::new("/dev/nvidiactl").exists()
-}
 
 pub fn filter(gpus: &[u32]) -> Vec<Instruction> {
     let mut program = vec![

@@ -2,16 +2,18 @@
 
 pub mod cgroup;
 mod devices;
+pub mod memory;
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
-use rota_proto::{Share, Usage};
+use rota_proto::{Assignment, Share, Usage};
 
 use self::cgroup::Cgroup;
-use crate::process::{self, tree};
+use self::memory::{KernelKills, Measured, MemoryWatch};
+use crate::process::tree;
 
 /// The kernel's numbers for the CPUs that the node offers. Empty if jobs are not pinned.
 #[derive(Clone, Default)]
@@ -45,34 +47,6 @@ pub fn pin(cpus: &[u32]) -> Result<()> {
         .with_context(|| format!("cannot bind to the CPUs {cpus:?}"))
 }
 
-/// Samples the resident memory of this process's descendants.
-#[derive(Default)]
-pub struct MemoryWatch {
-    /// 0 is none.
-    pub limit: u64,
-    peak: u64,
-}
-
-impl MemoryWatch {
-    pub fn new(limit: u64) -> Self {
-        Self { limit, peak: 0 }
-    }
-
-    /// Takes a sample, and says whether it is over the limit.
-    pub fn is_exceeded(&mut self) -> bool {
-        let limit = if self.limit == 0 { u64::MAX } else { self.limit };
-        let resident = tree::resident_bytes(&tree::descendants(&[]), limit);
-        self.peak = self.peak.max(resident);
-        resident > limit
-    }
-
-    /// Whole once every descendant has been reaped.
-    pub fn usage(&self) -> Usage {
-        let reaped = process::reaped_usage();
-        Usage { peak_memory_bytes: reaped.peak_memory_bytes.max(self.peak), ..reaped }
-    }
-}
-
 pub struct Confinement {
     cgroup: Option<Cgroup>,
     cpus: Vec<u32>,
@@ -80,16 +54,22 @@ pub struct Confinement {
 }
 
 impl Confinement {
-    pub fn new(cgroup: Option<&Path>, share: &Share, cpus: &Cpus, max_processes: u64) -> Result<Self> {
+    pub fn new(cgroup: Option<&Path>, share: &Share, cpus: &Cpus, assignment: &Assignment) -> Result<Self> {
         let cpus = cpus.translate(&share.cpus);
-        let cgroup = cgroup.map(|path| Cgroup::create(path, share, &cpus, max_processes)).transpose()?;
+        let cgroup = cgroup.map(|path| Cgroup::create(path, share, &cpus, assignment)).transpose()?;
         Ok(Self { cgroup, cpus, watch: MemoryWatch::new(share.memory_bytes) })
     }
 
     /// For a child of the supervisor, before it becomes the user.
     pub fn enter(&self) -> Result<()> {
         self.cgroup.as_ref().map_or(Ok(()), Cgroup::enter)?;
+        // A node that runs out of memory then kills in its jobs, and not in the system. Containers may forbid this.
+        let _ = std::fs::write("/proc/self/oom_score_adj", "500");
         pin(&self.cpus)
+    }
+
+    pub fn has_cgroup(&self) -> bool {
+        self.cgroup.is_some()
     }
 
     /// Whether the job can open only its own GPUs.
@@ -97,11 +77,18 @@ impl Confinement {
         self.cgroup.as_ref().is_some_and(Cgroup::filters_devices)
     }
 
-    pub fn is_out_of_memory(&mut self) -> bool {
-        match &self.cgroup {
-            Some(cgroup) => cgroup.has_killed_for_memory(),
-            None => self.watch.is_exceeded(),
-        }
+    /// Whether systemd is ending every job of the node.
+    pub fn is_being_stopped(&self) -> bool {
+        self.cgroup.as_ref().is_some_and(Cgroup::is_being_stopped)
+    }
+
+    /// For a job without a cgroup. See [`MemoryWatch::sample`].
+    pub fn sample(&mut self, tasks: &[Vec<Pid>]) -> Vec<Measured> {
+        self.watch.sample(tasks)
+    }
+
+    pub fn kernel_kills(&self) -> KernelKills {
+        self.cgroup.as_ref().map_or_else(KernelKills::of_the_node, Cgroup::kernel_kills)
     }
 
     pub fn kill_all(&self) {

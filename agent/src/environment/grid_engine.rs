@@ -1,5 +1,6 @@
 //! Grid Engine's variables and host files.
 
+use std::env::consts::ARCH;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -21,6 +22,10 @@ pub const VARIABLES: &[Row] = &[
     ("PE", |scene| text(&scene.job.spec().launch().parallel_environment)),
     ("PE_HOSTFILE", |scene| Some(scene.node.filter(|_| is_parallel(scene.job))?.folder.join(HOST_FILE).into())),
     ("TMP", |scene| Some(scene.node?.tmp_dir.into())),
+    ("ARC SGE_ARCH", |_| text(format!("lx-{}", ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64")))),
+    ("SGE_JOB_SPOOL_DIR", |scene| Some(scene.node?.folder.into())),
+    // These come from whoever starts the script.
+    ("JOB_SCRIPT SGE_STDIN_PATH SGE_STDOUT_PATH SGE_STDERR_PATH", |_| None),
     ("SGE_ACCOUNT", |scene| text(&scene.job.spec().account).or(text("sge"))),
     ("SGE_CLUSTER_NAME", |scene| text(scene.cluster)),
     ("SGE_O_HOST", |scene| text(&scene.job.spec().launch().submit_host)),

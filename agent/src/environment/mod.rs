@@ -13,9 +13,7 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 use rota_proto::indices::Indices;
-use rota_proto::{Dialect, Job, JobKind, Share, Step, StepShare, TaskGroup, User};
-
-use crate::process::user::Account;
+use rota_proto::{Account, Dialect, Job, JobKind, Share, Step, StepShare, TaskGroup};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
@@ -40,6 +38,9 @@ pub struct Node<'a> {
     pub commands: Option<&'a Path>,
     /// CUDA numbers the GPUs that it can open, so those of the job then count from 0.
     pub hides_other_gpus: bool,
+    pub has_gpus: bool,
+    /// The submitter has named a `TMPDIR`, which stands in place of `tmp_dir`.
+    pub keeps_tmp_dir: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -64,8 +65,8 @@ const EVERY_JOB: &[Row] = &[
             false => *gpu,
         };
         let own = list(scene.task.map_or(&node.share.gpus[..], |task| task.gpus).iter().map(visible));
-        // Unset, it would show a step without GPUs all those of its job.
-        own.or_else(|| (!node.share.gpus.is_empty()).then(OsString::new))
+        // Unset, it would show every GPU to a job or a step that has none.
+        own.or_else(|| node.has_gpus.then(OsString::new))
     }),
 ];
 
@@ -95,19 +96,28 @@ impl Environment {
         self.0.extend(others.0);
     }
 
-    /// Adds what a login on this node would have given, where the submitter sent nothing.
-    pub(crate) fn add_login(&mut self, user: &User, local_dir: Option<&Path>) {
-        let Account { home, shell } = Account::of(user);
-        let mut path = OsString::new();
+    pub(crate) fn remove(&mut self, name: &str) {
+        self.0.remove(OsStr::new(name));
+    }
+
+    pub(crate) fn lead_path_with(&mut self, folder: &Path) {
+        let rest = self.get("PATH").map_or(OsStr::new(DEFAULT_PATH), OsString::as_os_str);
+        self.set("PATH", [folder.as_os_str(), rest].join(OsStr::new(":")));
+    }
+
+    /// Adds what a login on this node begins with, where the submitter sent nothing.
+    pub(crate) fn add_login(&mut self, account: &Account, local_dir: Option<&Path>) {
+        let mut login = Self::default();
+        login.set("HOME", OsStr::from_bytes(&account.home));
+        login.set("SHELL", OsStr::from_bytes(&account.shell));
+        login.set("USER", &account.user().name);
+        login.set("LOGNAME", &account.user().name);
+        login.set("PATH", DEFAULT_PATH);
         if let Some(dir) = local_dir {
-            path.extend([dir.join("bin").as_os_str(), OsStr::new(":")]);
+            login.lead_path_with(&dir.join("bin"));
         }
-        path.push(DEFAULT_PATH);
-        let name = OsString::from(&user.name);
-        let login =
-            [("HOME", home.into()), ("SHELL", shell.into()), ("USER", name.clone()), ("LOGNAME", name), ("PATH", path)];
-        for (name, value) in login {
-            self.0.entry(name.into()).or_insert(value);
+        for (name, value) in login.0 {
+            self.0.entry(name).or_insert(value);
         }
     }
 
@@ -134,11 +144,14 @@ impl Environment {
             self.set("ROTA_LOCAL_DIR", dir);
         }
         if let Some(commands) = node.commands.filter(|_| !from_own_job) {
-            let rest = self.get("PATH").map_or(OsStr::new(DEFAULT_PATH), OsString::as_os_str);
-            self.set("PATH", [commands.as_os_str(), rest].join(OsStr::new(":")));
+            self.lead_path_with(commands);
         }
-        if !has_own_tmp_dir {
+        let tmp_dir = self.get("TMPDIR").filter(|_| has_own_tmp_dir || node.keeps_tmp_dir).cloned();
+        if tmp_dir.is_none() && !has_own_tmp_dir {
             self.set("TMPDIR", node.tmp_dir);
+        }
+        if !from_own_job && scene.job.spec().launch().dialect() == Dialect::GridEngine {
+            self.set("TMP", tmp_dir.unwrap_or(node.tmp_dir.into()));
         }
         self.0.retain(|name, _| !["PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_JOBID"].iter().any(|stale| name == stale));
     }
@@ -166,7 +179,7 @@ impl Environment {
             for name in names.split(' ') {
                 match &value {
                     Some(value) => self.set(name, value),
-                    None => drop(self.0.remove(OsStr::new(name))),
+                    None => self.remove(name),
                 }
             }
         }

@@ -35,12 +35,16 @@ pub const TORQUE: &[Row] = &[
     ("PBS_NUM_PPN", |scene| text(scene.first_group().tasks_per_node.max(1))),
     ("PBS_VNODENUM", |_| text(0)),
     ("PBS_WALLTIME", |scene| text(scene.job.spec().request().time_limit()?)),
+    ("PBS_O_INITDIR", |scene| bytes(&scene.job.spec().launch().work_dir)),
     ("PBS_GPUFILE", |scene| Some(scene.node?.folder.join(GPU_FILE).into())),
 ];
 
 pub const PBS_PRO: &[Row] = &[
     ("PBS_ARRAY_ID", |scene| text(format!("{}[].{}", scene.array_id()?, scene.cluster))),
     ("PBS_ARRAY_INDEX", |scene| text(scene.array_index()?)),
+    ("PBS_O_SYSTEM", |_| text("Linux")),
+    // This comes from whoever starts the script.
+    ("PBS_JOBDIR", |_| None),
     ("NCPUS OMP_NUM_THREADS", |scene| match scene.first_group().threads_per_rank {
         0 => text(scene.first_group().task_cpus()),
         threads => text(threads),

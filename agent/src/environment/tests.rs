@@ -35,6 +35,8 @@ fn scene(job: &Job) -> Scene<'_> {
         local_dir: None,
         commands: None,
         hides_other_gpus: false,
+        has_gpus: true,
+        keeps_tmp_dir: false,
     };
     Scene { job, cluster: "lab", node: Some(node), task: None }
 }
@@ -90,4 +92,13 @@ fn grid_engine_counts_slots() {
     let names = "JOB_ID NSLOTS NHOSTS SGE_TASK_ID PE_HOSTFILE";
     assert_eq!(values(&scene(&job), "", names), "7 3 2 undefined /folder/pe_hostfile");
     assert_eq!(node_files(&job, &scene(&job).node.unwrap())[0].1, "n1 2 main@n1 UNDEFINED\nn2 1 main@n2 UNDEFINED\n");
+}
+
+#[test]
+fn a_tmpdir_that_the_submitter_named_is_kept() {
+    let job = job(Dialect::GridEngine, 0);
+    let mut scene = scene(&job);
+    scene.node.as_mut().unwrap().keeps_tmp_dir = true;
+    assert_eq!(values(&scene, "TMPDIR=/big", "TMPDIR TMP ROTA_TMPDIR"), "/big /big /private");
+    assert_eq!(values(&scene, "", "TMPDIR TMP"), "/private /private");
 }

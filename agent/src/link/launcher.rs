@@ -3,7 +3,7 @@
 use std::io;
 
 use anyhow::Result;
-use rota_proto::{Assignment, AttemptId, LoanOrder, LoanReport, Report};
+use rota_proto::{Assignment, AttemptId, LoanOrder, LoanReport, NodeFacts, Report};
 
 use super::Term;
 
@@ -11,6 +11,7 @@ pub enum News {
     Report(Report),
     /// Nothing is left of it, not even its record.
     Dropped(AttemptId),
+    Facts(NodeFacts),
     Loan(LoanReport),
     /// Whether the scheduler with which the node is shared has jobs waiting.
     Wanted(bool),
@@ -26,7 +27,7 @@ pub trait Launcher {
 
     fn set_cluster(&mut self, name: String);
 
-    /// An error means that this agent can start nothing. The attempt then still may, under the next.
+    /// An error means that only a restart of the agent helps. The attempt then still may start, under the next.
     fn start(&mut self, assignment: Assignment) -> Result<()>;
 
     fn instruct(&mut self, assignment: Assignment);

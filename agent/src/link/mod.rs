@@ -7,10 +7,11 @@ mod roster;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rota_proto::agents_client::AgentsClient;
+use rota_proto::report::Event;
 use rota_proto::{
-    AgentMessage, Controller, Directory, Done, Hello, NodeFacts, Order, Welcome, agent_message::Message, order,
+    AgentMessage, Controller, Directory, Done, Hello, NodeFacts, Order, Report, Welcome, agent_message::Message, order,
 };
 use rota_transport::{LEADER_METADATA, MAX_MESSAGE_BYTES, is_transient};
 use tokio::sync::mpsc;
@@ -150,7 +151,13 @@ impl<L: Launcher> Link<'_, L> {
             let mut keeps_up = true;
             for action in actions {
                 match action {
-                    Action::SaveTerm(term) => self.launcher.save_term(term).context("cannot record the term")?,
+                    Action::SaveTerm(term) => {
+                        if let Err(error) = self.launcher.save_term(term) {
+                            warn!(%error, "cannot record the term");
+                            let event = Some(Event::Fault(format!("cannot write to the agent's folder: {error}")));
+                            keeps_up &= send(Message::Report(Report { id: None, event }));
+                        }
+                    }
                     Action::Send(report) => keeps_up &= send(Message::Report(report)),
                     Action::Start(assignment) => self.launcher.start(assignment)?,
                     Action::Instruct(assignment) => self.launcher.instruct(assignment),
@@ -176,6 +183,10 @@ impl<L: Launcher> Link<'_, L> {
                         News::Dropped(id) => {
                             self.roster.dropped(id);
                             Ok(Vec::new())
+                        }
+                        News::Facts(facts) => {
+                            self.facts = Some(facts.clone());
+                            pass_on(Message::Facts(facts))
                         }
                         News::Loan(report) => pass_on(Message::LoanReport(report)),
                         News::Wanted(is_wanted) => pass_on(Message::IsWanted(is_wanted)),

@@ -13,12 +13,12 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Child, Command, ExitStatus};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollTimeout, poll};
 use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::signal::SigSet;
+use nix::sys::signal::{SIGKILL, SigSet, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::{Mode, umask};
 use nix::sys::time::TimeValLike;
@@ -107,6 +107,19 @@ pub(crate) fn spawn_afresh(command: &mut Command) -> io::Result<Child> {
     unsafe { command.pre_exec(reset) }.spawn()
 }
 
+/// Waits for a child that leads a process group. If `timeout` passes first, the group is killed.
+pub(crate) fn wait_at_most(child: &mut Child, timeout: Duration) -> io::Result<Option<ExitStatus>> {
+    let began = Instant::now();
+    while began.elapsed() < timeout {
+        if let Some(status) = child.try_wait()? {
+            return Ok(Some(status));
+        }
+        std::thread::sleep((began.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(100)));
+    }
+    killpg(Pid::from_raw(child.id() as i32), SIGKILL)?;
+    child.wait().map(|_| None)
+}
+
 pub fn is_ignored(signal: nix::sys::signal::Signal) -> bool {
     // SAFETY: all zeros are a valid `sigaction`.
     let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
@@ -146,6 +159,7 @@ pub(crate) fn reaped_usage() -> Usage {
             peak_memory_bytes: usage.max_rss() as u64 * KIB,
             user_cpu_ms: usage.user_time().num_milliseconds() as u64,
             system_cpu_ms: usage.system_time().num_milliseconds() as u64,
+            ..Usage::default()
         },
     )
 }

@@ -1,5 +1,6 @@
 //! Finds and measures processes through `/proc`. One that has just ended is simply left out.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use bstr::ByteSlice;
@@ -7,32 +8,48 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
 use rota_proto::units::KIB;
 
+/// Bounds the search for a job's processes while some of them keep forking.
+const MAX_LISTINGS: usize = 16;
+
 pub fn children(parent: Pid) -> Vec<Pid> {
     let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
     threads.flat_map(|thread| pids(&fs::read_to_string(thread.path().join("children")).unwrap_or_default())).collect()
 }
 
-/// Everything below this process, parents first, without `skipped` and what is below those.
-pub fn descendants(skipped: &[Pid]) -> Vec<Pid> {
-    let mut found = vec![Pid::this()];
+/// `root` and everything below it, parents first, without `skipped` and what is below those.
+pub(crate) fn subtree(root: Pid, skipped: &[Pid]) -> Vec<Pid> {
+    let mut found = vec![root];
     let mut next = 0;
     while let Some(&parent) = found.get(next) {
         found.extend(children(parent).into_iter().filter(|child| !skipped.contains(child)));
         next += 1;
     }
-    found.split_off(1)
+    found
+}
+
+/// The same for this process, without itself.
+pub fn descendants(skipped: &[Pid]) -> Vec<Pid> {
+    subtree(Pid::this(), skipped).split_off(1)
 }
 
 pub fn signal_descendants(skipped: &[Pid], number: i32) {
     descendants(skipped).into_iter().for_each(|pid| super::send_signal(pid, number));
 }
 
-/// SIGTERM, and SIGCONT so that stopped processes get it too.
-pub(crate) fn terminate_descendants(skipped: &[Pid]) {
-    for pid in descendants(skipped) {
-        super::send_signal(pid, libc::SIGTERM);
-        super::send_signal(pid, libc::SIGCONT);
+/// Sends the signal that announces their end. They are stopped first, so that none forks a child which misses it.
+pub(crate) fn terminate_descendants(skipped: &[Pid], number: i32) {
+    let (mut seen, mut stopped) = (BTreeSet::new(), Vec::new());
+    for _ in 0..MAX_LISTINGS {
+        let new: Vec<_> = descendants(skipped).into_iter().filter(|&pid| seen.insert(pid)).collect();
+        if new.is_empty() {
+            break;
+        }
+        new.iter().for_each(|&pid| super::send_signal(pid, libc::SIGSTOP));
+        stopped.extend(new);
     }
+    stopped.iter().for_each(|&pid| super::send_signal(pid, number));
+    // Children first, so that no parent finds its child stopped.
+    stopped.iter().rev().for_each(|&pid| super::send_signal(pid, libc::SIGCONT));
 }
 
 pub(crate) fn pids(list: &str) -> Vec<Pid> {
@@ -48,19 +65,13 @@ pub fn start_time(pid: Pid) -> Option<u64> {
     fields.get(19).filter(|_| !is_gone)?.parse().ok()
 }
 
-/// The resident memory of `processes`, in bytes.
-///
-/// Pages that several of them share count once only if the plain sum is above `matters`, since
-/// finding those pages walks every page table.
-pub(crate) fn resident_bytes(processes: &[Pid], matters: u64) -> u64 {
-    let field = |pid, file, name| kibibytes(&fs::read(format!("/proc/{pid}/{file}")).ok()?, name);
-    let plain: Vec<_> = processes.iter().map(|&pid| field(pid, "status", "VmRSS:").unwrap_or(0)).collect();
-    match plain.iter().sum() {
-        sum if sum <= matters || processes.len() == 1 => sum,
-        _ => (processes.iter())
-            .map(|&pid| field(pid, "smaps_rollup", "Pss:").or_else(|| field(pid, "status", "VmRSS:")).unwrap_or(0))
-            .sum(),
-    }
+pub(crate) fn resident_bytes(pid: Pid) -> u64 {
+    kibibytes(&fs::read(format!("/proc/{pid}/status")).unwrap_or_default(), "VmRSS:").unwrap_or(0)
+}
+
+/// The same, with each shared page divided among the processes that have it. This is slow.
+pub(crate) fn proportional_bytes(pid: Pid) -> Option<u64> {
+    kibibytes(&fs::read(format!("/proc/{pid}/smaps_rollup")).ok()?, "Pss:")
 }
 
 /// The bytes that a line such as `MemTotal:  16 kB` gives.

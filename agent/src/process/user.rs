@@ -12,7 +12,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, Gid, Uid};
-use rota_proto::{Launch, User};
+use rota_proto::{Account, Launch, User};
 
 use crate::environment::Environment;
 
@@ -42,28 +42,12 @@ pub fn assume(user: &User) -> Result<()> {
         .with_context(|| format!("cannot become user {}", user.name))
 }
 
-/// The user's home and login shell on this node.
-pub struct Account {
-    pub home: PathBuf,
-    pub shell: PathBuf,
-}
-
-impl Account {
-    /// This may ask a directory server, so it is done only for jobs that need it.
-    pub fn of(user: &User) -> Self {
-        let entry = unistd::User::from_uid(Uid::from_raw(user.uid)).ok().flatten();
-        let (home, shell) = entry.map(|entry| (entry.dir, entry.shell)).unwrap_or_default();
-        let or = |path: PathBuf, default: &str| if path.as_os_str().is_empty() { default.into() } else { path };
-        Self { home: or(home, "/"), shell: or(shell, "/bin/sh") }
-    }
-}
-
 /// Takes on the umask and the working directory of `launch`, and returns that directory.
-pub fn settle_in(user: &User, launch: &Launch) -> Result<PathBuf> {
+pub fn settle_in(account: &Account, launch: &Launch) -> Result<PathBuf> {
     umask(Mode::from_bits_truncate(launch.umask & 0o777));
-    let dir = if launch.work_dir.is_empty() { Account::of(user).home } else { path(&launch.work_dir).into() };
-    std::env::set_current_dir(&dir).with_context(|| format!("cannot enter the working directory {}", dir.display()))?;
-    Ok(dir)
+    let dir = if launch.work_dir.is_empty() { path(&account.home) } else { path(&launch.work_dir) };
+    std::env::set_current_dir(dir).with_context(|| format!("cannot enter the working directory {}", dir.display()))?;
+    Ok(dir.into())
 }
 
 pub fn path(bytes: &[u8]) -> &Path {

@@ -112,15 +112,22 @@ impl Flock {
         if self.ends.terminal.is_some() {
             tree::signal_descendants(&[], libc::SIGHUP);
         }
-        tree::terminate_descendants(&[]);
+        tree::terminate_descendants(&[], libc::SIGTERM);
     }
 
     pub fn worst_exit(&self) -> Outcome {
-        let outcomes = self.tasks.iter().filter_map(|task| task.exit).map(|TaskExit { exit_code, signal, .. }| {
+        self.exits().max_by_key(Outcome::exit_status).unwrap_or_default()
+    }
+
+    pub fn shows_a_kill(&self) -> bool {
+        self.exits().any(|exit| exit.shows_a_kill())
+    }
+
+    fn exits(&self) -> impl Iterator<Item = Outcome> {
+        self.tasks.iter().filter_map(|task| task.exit).map(|TaskExit { exit_code, signal, .. }| {
             let state = if (exit_code, signal) == (0, 0) { JobState::Completed } else { JobState::Failed };
             Outcome { exit_code, signal, ..Outcome::new(state, "") }
-        });
-        outcomes.max_by_key(Outcome::exit_status).unwrap_or_default()
+        })
     }
 
     fn serve_pmi(&mut self, local: usize) {

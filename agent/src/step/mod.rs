@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::prctl;
-use rota_proto::units::Bytes;
+use nix::unistd::Pid;
 use rota_proto::{
     FromStep, JobState, Outcome, Packet, Step, StepEnded, StepLaunch, ToShepherd, ToStep, from_step, to_shepherd,
     to_step,
@@ -27,9 +27,9 @@ pub use self::exchange::Exchange;
 use self::flock::Flock;
 pub use self::streams::INPUT_WINDOW;
 use self::task::Plan;
-use crate::confine::MemoryWatch;
+use crate::confine::memory::{KernelKills, MemoryWatch, killed_at_limit};
 use crate::process::{self, limits, tree};
-use crate::supervisor::Attempt;
+use crate::supervisor::{Attempt, outcome};
 use crate::wire::Wire;
 
 /// Output is not read while this much of it is on its way, so a slow reader slows the tasks.
@@ -41,7 +41,7 @@ const TUNNEL_PATIENCE: Duration = Duration::from_secs(600);
 const STOPPED_PATIENCE: Duration = Duration::from_secs(2);
 /// `srun` may be stopping because a task asked for the job to be. That task's command gets to finish.
 const SPARE: Duration = Duration::from_millis(200);
-/// What the tasks leave behind has this long between SIGTERM and SIGKILL.
+/// What tasks that end by themselves leave behind has this long between SIGTERM and SIGKILL.
 const LINGER: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(250);
 
@@ -62,6 +62,8 @@ pub(crate) fn shepherd(attempt: &Attempt, step: &Step, listener: UnixListener, s
         patience: TUNNEL_PATIENCE,
         flock: None,
         memory: MemoryWatch::new(step.shares[node_number].memory_bytes),
+        kernel_kills_before: attempt.confinement.kernel_kills(),
+        memory_kill: None,
         next_tick: Instant::now() + TICK,
         verdict: None,
         terminate_at: None,
@@ -96,6 +98,9 @@ struct Shepherd<'a> {
     patience: Duration,
     flock: Option<Flock>,
     memory: MemoryWatch,
+    kernel_kills_before: KernelKills,
+    /// The first kill for memory by this shepherd or its supervisor, in words.
+    memory_kill: Option<String>,
     next_tick: Instant,
     /// Why the step was ended, unless it ended by itself. The first cause stands.
     verdict: Option<Outcome>,
@@ -159,6 +164,7 @@ impl Shepherd<'_> {
                     self.give_up_at = self.give_up_at.map(|at| at.min(Instant::now() + STOPPED_PATIENCE));
                     self.stop(Outcome::new(JobState::Cancelled, why), Duration::ZERO);
                 }
+                Some(to_shepherd::Message::MemoryKill(words)) => _ = self.memory_kill.get_or_insert(words),
                 None => {}
             }
         }
@@ -232,19 +238,36 @@ impl Shepherd<'_> {
         }
     }
 
+    /// Each child counts as a task, with all that is below it.
+    fn check_memory(&mut self) {
+        let tasks: Vec<_> = tree::children(Pid::this()).into_iter().map(|task| tree::subtree(task, &[])).collect();
+        for greedy in self.memory.sample(&tasks) {
+            process::send_signal(greedy.pid, libc::SIGKILL);
+            let limit = self.step.shares[self.node_number].memory_bytes;
+            self.memory_kill.get_or_insert_with(|| killed_at_limit(limit, &self.attempt.share.node));
+        }
+    }
+
+    /// The kernel does not say in which step it has killed, so a task must show it.
+    fn kernel_kill(&self) -> Option<String> {
+        if !self.flock.as_ref().is_some_and(Flock::shows_a_kill) {
+            return None;
+        }
+        let (limit, node) = (self.attempt.share.memory_bytes, &self.attempt.share.node);
+        self.attempt.confinement.kernel_kills().since(self.kernel_kills_before, limit, node)
+    }
+
     fn keep_time(&mut self, has_processes: bool) {
         let now = Instant::now();
         if now >= self.next_tick {
             self.next_tick = now + TICK;
-            if has_processes && self.memory.is_exceeded() {
-                let (limit, node) = (Bytes(self.memory.limit), &self.attempt.share.node);
-                let message = format!("stopped at its memory limit of {limit} on {node}");
-                (self.verdict, self.kill_at) = (Some(Outcome::new(JobState::OutOfMemory, message)), Some(now));
+            if has_processes {
+                self.check_memory();
             }
         }
         let Some(flock) = self.flock.as_ref().filter(|_| has_processes) else { return };
-        let wait =
-            if flock.has_tasks() { Duration::from_secs(self.attempt.assignment.kill_wait_seconds) } else { LINGER };
+        let is_stopped = self.verdict.is_some();
+        let wait = if is_stopped { Duration::from_secs(self.attempt.assignment.kill_wait_seconds) } else { LINGER };
         let is_due = self.terminate_at.take_if(|at| *at <= now).is_some() || !flock.has_tasks();
         if is_due && self.kill_at.is_none() {
             flock.terminate();
@@ -259,13 +282,11 @@ impl Shepherd<'_> {
 
     /// The step's resources are free from here on, though its output may still be on its way.
     fn conclude(&mut self) {
+        // The supervisor tells of a kill before it kills, but perhaps since it was last heard.
+        self.hear_supervisor();
         let exit = self.flock.as_ref().map(Flock::worst_exit).unwrap_or_default();
-        let outcome = match self.verdict.clone() {
-            Some(verdict) => {
-                Outcome { exit_code: exit.exit_code.max(verdict.exit_code), signal: exit.signal, ..verdict }
-            }
-            None => exit,
-        };
+        let memory_kill = self.memory_kill.take().or_else(|| self.kernel_kill());
+        let outcome = outcome::judge(exit, self.verdict.clone(), memory_kill);
         let usage = Some(self.memory.usage());
         self.supervisor.send(&StepEnded { step: self.step.id, outcome: Some(outcome.clone()), usage });
         self.ended = Some(outcome);

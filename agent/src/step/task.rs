@@ -22,9 +22,8 @@ use rota_proto::{AppliedLimit, Launch, Step, StepLaunch, StepShare, TaskStream};
 use super::lines::Lines;
 use super::streams::{Inputs, Outputs};
 use crate::confine;
-use crate::environment::{Environment, Scene, Task};
-use crate::process::user::{self, Account};
-use crate::process::{self, limits, terminal};
+use crate::environment::{Environment, Node, Scene, Task};
+use crate::process::{self, limits, terminal, user};
 use crate::supervisor::Attempt;
 
 /// What this node's tasks of a step have in common.
@@ -104,7 +103,7 @@ impl Plan<'_> {
             // A failure here is met again, and reported, by the task.
             let truncate = || {
                 user::assume(self.attempt.job().user())?;
-                user::settle_in(self.attempt.job().user(), &self.circumstances())?;
+                user::settle_in(&self.attempt.account, &self.circumstances())?;
                 paths.iter().filter(|path| path.is_file()).try_for_each(|path| user::open_output(path, false).map(drop))
             };
             waitpid(process::fork(&[], || Ok(truncate().is_err().into()))?, None)?;
@@ -162,7 +161,7 @@ impl Plan<'_> {
         user::assume(job.user())?;
         process::reset_signals()?;
         confine::pin(&self.cpus(local))?;
-        let work_dir = user::settle_in(job.user(), &launch)?;
+        let work_dir = user::settle_in(&self.attempt.account, &launch)?;
         match given.terminal.take() {
             Some(tty) => {
                 terminal::take_control(tty.as_fd())?;
@@ -173,11 +172,12 @@ impl Plan<'_> {
 
         let mut environment = Environment::parse(&self.launch.environment);
         if launch.login_environment {
-            environment.add_login(job.user(), self.attempt.site.local_dir.as_deref());
+            environment.add_login(&self.attempt.account, self.attempt.site.local_dir.as_deref());
         }
         let task =
             Task { step: self.step, node_number: self.node_number, local_number: local, gpus: &self.gpus(local) };
-        environment.describe(&Scene { task: (!self.launch.as_script).then_some(task), ..self.attempt.scene() });
+        let node = Some(Node { keeps_tmp_dir: launch.keeps_tmp_dir, ..self.attempt.node() });
+        environment.describe(&Scene { node, task: (!self.launch.as_script).then_some(task), ..self.attempt.scene() });
         environment.add_all(Environment::parse(&self.launch.overrides));
         environment.set("PWD", work_dir);
         if let Some(pmi) = &given.pmi {
@@ -191,9 +191,8 @@ impl Plan<'_> {
         let words = program.into_iter().flat_map(|program| &program.arguments);
         let mut words: Vec<OsString> = words.map(|word| user::path(word).into()).collect();
         if words.is_empty() {
-            let shell =
-                if launch.shell.is_empty() { Account::of(job.user()).shell } else { user::path(&launch.shell).into() };
-            words = vec![shell.into(), "-l".into()];
+            let shell = if launch.shell.is_empty() { &self.attempt.account.shell } else { &launch.shell };
+            words = vec![user::path(shell).into(), "-l".into()];
         }
         limits::apply(&self.limits).context("cannot set the process limits")?;
         let mut error = user::execute(&words[0], &words[1..], &environment);
@@ -240,9 +239,10 @@ impl Plan<'_> {
     }
 
     fn gpus(&self, local: usize) -> Vec<u32> {
-        match self.launch.gpus_per_task {
-            0 => self.share().gpus.clone(),
-            count => in_turn(&self.share().gpus, count, local),
+        match (self.launch.gpus_per_task, self.launch.tasks_per_gpu) {
+            (0, 0) => self.share().gpus.clone(),
+            (0, tasks) => in_turn(&self.share().gpus, 1, local / tasks as usize),
+            (count, _) => in_turn(&self.share().gpus, count, local),
         }
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::unistd::Uid;
-use rota_proto::{Assignment, AttemptId, AttemptRecord, Instruction, Job, Share};
+use rota_proto::{Account, Assignment, AttemptId, AttemptRecord, Instruction, Job, Share, User};
 
 use crate::confine::{Confinement, Cpus};
 use crate::environment::{self, Environment, Node, Scene};
@@ -32,13 +32,13 @@ pub struct Site {
 
 impl Site {
     /// Names all that an attempt could leave behind, before any of it exists.
-    pub fn plan(&self, id: AttemptId, job: &Job) -> AttemptRecord {
+    pub fn plan(&self, id: AttemptId, user: &User) -> AttemptRecord {
         let name = format!("rota-{}-{:08x}", id.job, rand::random::<u32>());
         let within = |base: &PathBuf| base.join(&name).into_os_string().into_vec();
         AttemptRecord {
             mark: tree::new_mark(),
-            uid: job.user().uid,
-            gid: job.user().gid,
+            uid: user.uid,
+            gid: user.gid,
             tmp_dir: within(&self.tmp_dir),
             cgroup: self.cgroup.as_ref().map(within).unwrap_or_default(),
         }
@@ -48,8 +48,9 @@ impl Site {
 pub struct Attempt<'a> {
     pub site: &'a Site,
     pub folder: AttemptFolder,
-    /// The latest that named the job.
+    /// The latest that named the job. Its user is that of `account`.
     pub assignment: Assignment,
+    pub account: Account,
     pub share: Share,
     pub confinement: Confinement,
     cluster: String,
@@ -57,7 +58,7 @@ pub struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    pub fn prepare(site: &'a Site, instruction: Instruction, record: &AttemptRecord) -> Result<Self> {
+    pub fn prepare(site: &'a Site, instruction: Instruction, account: Account, record: &AttemptRecord) -> Result<Self> {
         let assignment = instruction.assignment.unwrap_or_default();
         let shares = &assignment.job().allocation().shares;
         let share = shares.iter().find(|share| share.node == instruction.node).context("it has no share here")?.clone();
@@ -66,9 +67,12 @@ impl<'a> Attempt<'a> {
         let tmp_dir = user::path(&record.tmp_dir).to_path_buf();
         fs::create_dir(&tmp_dir).with_context(|| format!("cannot create {}", tmp_dir.display()))?;
         let cgroup = (!record.cgroup.is_empty()).then(|| user::path(&record.cgroup));
-        let confinement = Confinement::new(cgroup, &share, &site.cpus, assignment.max_processes)?;
+        let confinement = Confinement::new(cgroup, &share, &site.cpus, &assignment)?;
         let folder = site.spool.attempt(*assignment.id());
-        let attempt = Self { site, folder, assignment, share, confinement, cluster: instruction.cluster, tmp_dir };
+        let cluster = instruction.cluster;
+        let mut attempt =
+            Self { site, folder, assignment: Assignment::default(), account, share, confinement, cluster, tmp_dir };
+        attempt.assign(assignment);
         for (path, content) in environment::node_files(attempt.job(), &attempt.node()) {
             attempt.give_file(&path, content.as_bytes(), 0o600)?;
         }
@@ -77,6 +81,11 @@ impl<'a> Attempt<'a> {
             chown(&attempt.tmp_dir, Some(record.uid), Some(record.gid))?;
         }
         Ok(attempt)
+    }
+
+    pub fn assign(&mut self, assignment: Assignment) {
+        self.assignment = assignment;
+        self.assignment.job.get_or_insert_default().user = self.account.user.clone();
     }
 
     pub fn job(&self) -> &Job {
@@ -96,7 +105,9 @@ impl<'a> Attempt<'a> {
     pub fn run_hook(&self, name: &str) -> Result<(), String> {
         let environment = || {
             let mut environment = Environment::default();
-            environment.describe(&self.scene());
+            // A hook runs outside the job's cgroup, where GPUs have the node's own numbers.
+            let node = Node { hides_other_gpus: false, ..self.node() };
+            environment.describe(&Scene { node: Some(node), ..self.scene() });
             // The job's own is the user's to tamper with.
             environment.set("TMPDIR", "/tmp");
             environment
@@ -104,7 +115,7 @@ impl<'a> Attempt<'a> {
         self.site.hooks.run(name, environment).map_err(|cause| format!("{cause} (job {})", self.job().id))
     }
 
-    fn node(&self) -> Node<'_> {
+    pub fn node(&self) -> Node<'_> {
         Node {
             share: &self.share,
             socket: &self.site.socket,
@@ -113,6 +124,8 @@ impl<'a> Attempt<'a> {
             local_dir: self.site.local_dir.as_deref(),
             commands: self.site.hooks.lend().then_some(&self.site.commands),
             hides_other_gpus: self.confinement.hides_other_gpus(),
+            has_gpus: self.assignment.node_has_gpus || !self.share.gpus.is_empty(),
+            keeps_tmp_dir: self.job().spec().launch().keeps_tmp_dir,
         }
     }
 

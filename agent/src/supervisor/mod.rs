@@ -4,10 +4,14 @@
 
 mod attempt;
 mod door;
+mod login;
+mod memory;
+pub mod outcome;
 pub mod remains;
 mod script;
 mod steps;
 
+use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
@@ -19,10 +23,14 @@ use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
 use rota_proto::report::Event;
 use rota_proto::units::{Bytes, Seconds};
-use rota_proto::{AppliedLimit, AttemptId, Ended, Instruction, JobKind, JobState, Outcome, SignalTarget, Started};
+use rota_proto::{
+    AppliedLimit, AttemptId, Dialect, Ended, Instruction, JobKind, JobState, Outcome, SignalTarget, Started,
+};
 
 pub use self::attempt::{Attempt, Site};
 use self::door::Door;
+use self::memory::Memory;
+use self::outcome::{failure, judge, node_fault, requeue_asked_by};
 use self::script::Script;
 use self::steps::Steps;
 use crate::process::{self, Reaped, limits, tree, user};
@@ -44,12 +52,22 @@ pub fn run(site: &Site, id: AttemptId, listener: UnixListener) -> Result<()> {
     prctl::set_name(c"rota-supervisor")?;
     prctl::set_child_subreaper(true)?;
     let signals = process::signals_as_events()?;
-    let Some((mut door, first)) = Door::open(id, listener)? else { return Ok(()) };
-    let record = site.plan(id, first.assignment.as_ref().context("the first instruction has no job")?.job());
-    let record_file = site.spool.attempt(id).create_record(&record).context("cannot record the attempt")?;
-
-    let node = first.node.clone();
-    let ended = match user::check_servable(record.uid).map(|()| Attempt::prepare(site, first, &record)) {
+    let Some((mut door, mut first)) = Door::open(id, listener)? else { return Ok(()) };
+    let (node, account) = (first.node.clone(), first.account.take().context("the first instruction has no account")?);
+    let (folder, record) = (site.spool.attempt(id), site.plan(id, account.user()));
+    let record_file = match folder.create_record(&record) {
+        Ok(file) => file,
+        // A later agent has taken the attempt over.
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists) => return Ok(()),
+        Err(error) => {
+            door.report(Event::Ended(node_fault(
+                &node,
+                format!("cannot write in {}: {error}", folder.path().display()),
+            )));
+            return Ok(());
+        }
+    };
+    let ended = match user::check_servable(record.uid).map(|()| Attempt::prepare(site, first, account, &record)) {
         Ok(Ok(attempt)) => between_hooks(attempt, &mut door, &signals, &record_file)?,
         Ok(Err(error)) => node_fault(&node, format!("{error:#}")),
         Err(error) => failure(&node, &error),
@@ -58,17 +76,6 @@ pub fn run(site: &Site, id: AttemptId, listener: UnixListener) -> Result<()> {
     let recorded = record_file.finish(&ended);
     door.report(Event::Ended(ended));
     recorded.context("cannot record the attempt's end")
-}
-
-fn failure(node: &str, error: &anyhow::Error) -> Ended {
-    let outcome = Outcome { exit_code: 1, ..Outcome::new(JobState::Failed, format!("on {node}: {error:#}")) };
-    Ended { outcome: Some(outcome), ..Ended::default() }
-}
-
-/// For what would befall any job here. Unless it is drained, such a node fails the whole queue in turn.
-fn node_fault(node: &str, fault: String) -> Ended {
-    let outcome = Some(Outcome::new(JobState::NodeFail, format!("on {node}: {fault}")));
-    Ended { outcome, fault, unstarted: true, ..Ended::default() }
 }
 
 fn between_hooks(attempt: Attempt, door: &mut Door, signals: &SignalFd, record: &RecordFile) -> Result<Ended> {
@@ -81,9 +88,12 @@ fn between_hooks(attempt: Attempt, door: &mut Door, signals: &SignalFd, record: 
             let launched_ms = rota_proto::units::now_ms();
             Ended { launched_ms, ..supervisor.see_through(door, signals, record)? }
         }
-        Err(error) => failure(&supervisor.attempt.share.node, &error),
+        Err(error) => node_fault(&supervisor.attempt.share.node, format!("{error:#}")),
     };
-    Ok(Ended { fault: supervisor.attempt.run_hook("epilog").err().unwrap_or_default(), ..ended })
+    match supervisor.attempt.run_hook("epilog") {
+        Err(fault) if ended.fault.is_empty() => Ok(Ended { fault, ..ended }),
+        _ => Ok(ended),
+    }
 }
 
 enum Phase {
@@ -108,7 +118,10 @@ struct Supervisor<'a> {
     runs_script: bool,
     script: Option<Script>,
     exit: Option<Outcome>,
+    /// What kept the script from starting, if the node is to blame.
+    fault: Option<String>,
     steps: Steps,
+    memory: Memory,
     /// Why the job was ended, unless it ended by itself. The first cause stands.
     verdict: Option<Outcome>,
     signals_delivered: u64,
@@ -121,6 +134,7 @@ impl<'a> Supervisor<'a> {
         let began = Instant::now();
         Self {
             runs_script: attempt.is_first() && attempt.job().spec().kind() == JobKind::Batch,
+            memory: Memory::new(&attempt),
             attempt,
             began,
             next_tick: began + EARLY_TICK,
@@ -128,6 +142,7 @@ impl<'a> Supervisor<'a> {
             limits: Vec::new(),
             script: None,
             exit: None,
+            fault: None,
             steps: Steps::default(),
             verdict: None,
             signals_delivered: 0,
@@ -135,8 +150,9 @@ impl<'a> Supervisor<'a> {
         }
     }
 
+    /// The error is the node's fault.
     fn start(&mut self, door: &mut Door) -> Result<()> {
-        let files = self.attempt.assignment.files.take().context("its script did not arrive");
+        let files = self.attempt.assignment.files.take();
         let instructions = door.listen().0;
         // The job may have been stopped while the prolog ran.
         let is_stopped = instructions.iter().any(|it| it.kill || it.assignment.iter().any(|it| it.stop.is_some()));
@@ -144,7 +160,10 @@ impl<'a> Supervisor<'a> {
             self.limits = limits::resolve(&self.attempt.job().spec().launch().limits)?;
         }
         if self.runs_script && !is_stopped {
-            self.script = Some(Script::start(&self.attempt, &files?, &self.limits)?);
+            match files {
+                Some(files) => self.script = Some(Script::start(&self.attempt, &files, &self.limits)?),
+                None => self.exit = Some(Outcome::new(JobState::Failed, "its script did not arrive")),
+            }
         }
         self.follow_assignment();
         instructions.into_iter().for_each(|instruction| self.obey(instruction));
@@ -158,8 +177,10 @@ impl<'a> Supervisor<'a> {
             let (instructions, is_new_agent) = door.listen();
             instructions.into_iter().for_each(|instruction| self.obey(instruction));
             while let Some(signal) = signals.read_signal()? {
-                if signal.ssi_signo as i32 == libc::SIGTERM {
-                    self.kill(JobState::NodeFail, format!("{} was shut down", self.attempt.share.node));
+                if signal.ssi_signo as i32 == libc::SIGTERM && matches!(self.phase, Phase::Running) {
+                    let message = format!("{} was shut down", self.attempt.share.node);
+                    self.verdict = Some(Outcome::new(JobState::NodeFail, message));
+                    self.terminate(self.stop_signal());
                 }
             }
             let has_children = self.reap();
@@ -186,7 +207,7 @@ impl<'a> Supervisor<'a> {
 
     fn obey(&mut self, instruction: Instruction) {
         if instruction.kill {
-            self.kill(JobState::NodeFail, "the cluster had given up this run of the job".into());
+            self.kill("the cluster had given up this run of the job");
         }
         let Some(assignment) = instruction.assignment else { return };
         if let (Some(stop), Phase::Running) = (&assignment.stop, &self.phase) {
@@ -197,12 +218,15 @@ impl<'a> Supervisor<'a> {
             self.phase = Phase::Sparing { changers, until: Instant::now() + wait };
         }
         if assignment.job.is_some() {
-            self.attempt.assignment = assignment;
+            self.attempt.assign(assignment);
             self.follow_assignment();
         }
     }
 
     fn follow_assignment(&mut self) {
+        if self.runs_script && !self.attempt.job().steps.is_empty() {
+            self.memory.measure_script_apart(&self.attempt);
+        }
         // While the job is stopping, its steps are told together with the rest of it.
         if !matches!(self.phase, Phase::Sparing { .. }) {
             self.steps.follow(&self.attempt);
@@ -232,7 +256,12 @@ impl<'a> Supervisor<'a> {
         loop {
             match process::reap() {
                 Reaped::Child(pid, status) => match self.script.take_if(|script| script.pid == pid) {
-                    Some(script) => self.exit = Some(script.outcome(status)),
+                    Some(script) => {
+                        self.notice_stop_of_all_jobs();
+                        let outcome = script.outcome(status);
+                        self.fault = outcome.as_ref().err().cloned();
+                        self.exit = Some(outcome.unwrap_or_default());
+                    }
                     None => self.steps.reaped(pid, &self.attempt, self.verdict.as_ref()),
                 },
                 Reaped::AllRunning => return true,
@@ -245,18 +274,21 @@ impl<'a> Supervisor<'a> {
         if Instant::now() < self.next_tick {
             return;
         }
-        self.check_memory();
+        self.memory.check(&mut self.attempt, &mut self.steps);
+        self.notice_stop_of_all_jobs();
         if record.was_removed() {
             // The agent will call this a reboot, so it had better be like one.
-            self.kill(JobState::NodeFail, "the node has lost its record of the job".into());
+            self.kill("the node has lost its record of the job");
         }
         self.next_tick = Instant::now() + if self.began.elapsed() < EARLY { EARLY_TICK } else { TICK };
     }
 
-    fn check_memory(&mut self) {
-        if self.attempt.confinement.is_out_of_memory() {
-            let (limit, node) = (Bytes(self.attempt.share.memory_bytes), &self.attempt.share.node);
-            self.kill(JobState::OutOfMemory, format!("stopped at its memory limit of {limit} on {node}"));
+    /// systemd sends the signals itself. Without this, the job would seem to have failed, or even succeeded.
+    fn notice_stop_of_all_jobs(&mut self) {
+        if matches!(self.phase, Phase::Running) && self.attempt.confinement.is_being_stopped() {
+            let message = format!("all jobs on {} were stopped", self.attempt.share.node);
+            self.stop_steps(&message);
+            self.verdict = Some(Outcome::new(JobState::NodeFail, message));
         }
     }
 
@@ -266,7 +298,7 @@ impl<'a> Supervisor<'a> {
         match &mut self.phase {
             Phase::Running if self.exit.is_some() => self.stop_steps("its job's script has ended"),
             Phase::Running => return self.watch_time_limit(now),
-            Phase::Sparing { until, .. } if now >= *until => self.terminate(),
+            Phase::Sparing { until, .. } if now >= *until => self.terminate(self.stop_signal()),
             Phase::Sparing { changers, until } => {
                 changers.retain(|&pid| tree::start_time(pid).is_some());
                 if changers.is_empty() {
@@ -276,7 +308,8 @@ impl<'a> Supervisor<'a> {
             }
             Phase::Terminating { kill_at } if now >= *kill_at => self.phase = Phase::Killing,
             Phase::Terminating { kill_at } => {
-                if self.script.is_none() && self.steps.shepherds().is_empty() {
+                // A job that is being stopped has all of its time, since any of its processes may be saving its work.
+                if self.verdict.is_none() && self.script.is_none() && self.steps.shepherds().is_empty() {
                     *kill_at = (*kill_at).min(now + LINGER);
                 }
                 return *kill_at;
@@ -298,7 +331,10 @@ impl<'a> Supervisor<'a> {
         if left.is_zero() {
             let message = format!("stopped at its time limit of {}", Seconds(limit.as_secs()));
             self.verdict = Some(Outcome::new(JobState::Timeout, message));
-            self.terminate();
+            // Grid Engine's soft limit, where it is the only one, is announced by its own signal.
+            let is_grid_engine = spec.launch().dialect() == Dialect::GridEngine;
+            let soft_limit = spec.warning.filter(|warning| is_grid_engine && warning.seconds_before == 0);
+            self.terminate(soft_limit.map_or(self.stop_signal(), |warning| warning.signal));
         } else if let Some(warning) = spec.warning.filter(|_| self.warned_of != Some(limit)) {
             // At the very start, the script would have no handler yet.
             let due = limit.checked_sub(Duration::from_secs(warning.seconds_before)).filter(|due| !due.is_zero());
@@ -310,10 +346,14 @@ impl<'a> Supervisor<'a> {
         now + left.min(TICK)
     }
 
-    fn terminate(&mut self) {
+    fn stop_signal(&self) -> i32 {
+        if self.attempt.job().spec().launch().notifies { libc::SIGUSR2 } else { libc::SIGTERM }
+    }
+
+    fn terminate(&mut self, signal: i32) {
         let why = self.verdict.as_ref().map(|verdict| verdict.message.clone()).unwrap_or_default();
         self.stop_steps(&why);
-        tree::terminate_descendants(&self.steps.shepherds());
+        tree::terminate_descendants(&self.steps.shepherds(), signal);
     }
 
     fn stop_steps(&mut self, why: &str) {
@@ -325,32 +365,29 @@ impl<'a> Supervisor<'a> {
         self.phase = Phase::Terminating { kill_at: Instant::now() + wait };
     }
 
-    fn kill(&mut self, state: JobState, message: String) {
-        let succeeded = self.exit.as_ref().is_some_and(|exit| exit.state() == JobState::Completed);
-        let has_ended_by_itself = self.exit.is_some() && (succeeded || state != JobState::OutOfMemory);
-        if !has_ended_by_itself || matches!(self.phase, Phase::Running) {
-            self.verdict.get_or_insert(Outcome::new(state, message));
+    fn kill(&mut self, why: &str) {
+        if self.exit.is_none() || matches!(self.phase, Phase::Running) {
+            self.verdict.get_or_insert(Outcome::new(JobState::NodeFail, why));
         }
         self.steps.stop_all("");
         self.phase = Phase::Killing;
     }
 
     fn conclude(&mut self) -> Ended {
-        // The kernel may have killed for memory since the last tick.
-        self.check_memory();
-        let usage = self.attempt.confinement.usage();
-        let exit = self.exit.take().unwrap_or_default();
-        let mut outcome = match self.verdict.take() {
-            Some(verdict) => Outcome { exit_code: exit.exit_code, signal: exit.signal, ..verdict },
-            None => exit,
-        };
+        if let Some(fault) = self.fault.take() {
+            return node_fault(&self.attempt.share.node, fault);
+        }
+        let (exit, usage) = (self.exit.take().unwrap_or_default(), self.memory.usage(&self.attempt));
+        let requeue = requeue_asked_by(self.attempt.job().spec().launch().dialect(), &exit);
+        let memory_kill = self.memory.kill(&self.attempt, &exit).or(self.steps.memory_kill.take());
+        let mut outcome = judge(exit, self.verdict.take(), memory_kill);
         if matches!(outcome.state(), JobState::Timeout | JobState::OutOfMemory) {
             outcome.message += &format!("; its memory peaked at {}", Bytes(usage.peak_memory_bytes));
         }
         if self.runs_script && !outcome.message.is_empty() {
-            script::write_last_line(self.attempt.job(), &outcome.message);
+            script::write_last_line(&self.attempt, &outcome.message);
         }
         let (limits, steps) = (std::mem::take(&mut self.limits), self.steps.take_ends(true));
-        Ended { outcome: Some(outcome), usage: Some(usage), limits, steps, ..Ended::default() }
+        Ended { outcome: Some(outcome), usage: Some(usage), limits, steps, requeue, ..Ended::default() }
     }
 }

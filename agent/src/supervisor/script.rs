@@ -1,11 +1,11 @@
 //! Starts a job's script as its user, and has the last word in its stderr.
 
 use std::convert::Infallible;
-use std::ffi::{OsStr, OsString};
-use std::fs::{File, OpenOptions};
+use std::ffi::OsStr;
+use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -16,15 +16,17 @@ use nix::fcntl::OFlag;
 use nix::unistd::{self, Pid};
 use rota_proto::output::{self, Writer};
 use rota_proto::text::printable;
-use rota_proto::{AppliedLimit, Job, JobFiles, JobState, Outcome};
+use rota_proto::{AppliedLimit, Dialect, Job, JobFiles, JobState, Outcome};
 
 use super::Attempt;
+use super::login::{self, Start};
 use crate::environment::Environment;
-use crate::process::user::{self, Account};
-use crate::process::{self, limits};
+use crate::process::{self, limits, user};
 
 /// How long a file system may take over the last line.
 const LAST_LINE_SECONDS: u32 = 30;
+/// Begins a failure that is the node's, and not the job's.
+const NODE_FAULT: &str = "\0";
 
 pub struct Script {
     pub pid: Pid,
@@ -39,55 +41,98 @@ impl Script {
         attempt.give_file(&path, &files.script, 0o700)?;
         let (failure, report) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
         let pid = process::fork(&[report.as_raw_fd()], || {
-            let Err(error) = become_script(attempt, files, &path, limits);
-            File::from(report).write_all(format!("{error:#}").as_bytes())?;
+            let failure = match become_user(attempt) {
+                Ok(()) => {
+                    let Err(error) = become_script(attempt, files, &path, limits);
+                    format!("{error:#}")
+                }
+                Err(error) => format!("{NODE_FAULT}{error:#}"),
+            };
+            File::from(report).write_all(failure.as_bytes())?;
             Ok(1)
         });
         Ok(Self { pid: pid.context("cannot fork")?, failure: failure.into() })
     }
 
-    pub fn outcome(mut self, status: ExitStatus) -> Outcome {
+    /// The error is the node's fault, which kept the script from starting.
+    pub fn outcome(mut self, status: ExitStatus) -> Result<Outcome, String> {
         let mut failure = Vec::new();
         let _ = self.failure.read_to_end(&mut failure);
+        let failure = String::from_utf8_lossy(&failure);
+        if let Some(fault) = failure.strip_prefix(NODE_FAULT) {
+            return Err(fault.into());
+        }
         let state = if status.success() { JobState::Completed } else { JobState::Failed };
         let (exit_code, signal) = (status.code().unwrap_or(0), status.signal().unwrap_or(0));
-        Outcome { exit_code, signal, ..Outcome::new(state, String::from_utf8_lossy(&failure)) }
+        Ok(Outcome { exit_code, signal, ..Outcome::new(state, failure) })
     }
+}
+
+fn become_user(attempt: &Attempt) -> Result<()> {
+    unistd::setsid()?;
+    attempt.confinement.enter()?;
+    user::assume(attempt.job().user())?;
+    // So that a job which hangs on opening a file can be cancelled.
+    Ok(process::reset_signals()?)
 }
 
 fn become_script(attempt: &Attempt, files: &JobFiles, path: &Path, limits: &[AppliedLimit]) -> Result<Infallible> {
     let job = attempt.job();
     let launch = job.spec().launch();
-    unistd::setsid()?;
-    attempt.confinement.enter()?;
-    user::assume(job.user())?;
-    // So that a job which hangs on opening a file can be cancelled.
-    process::reset_signals()?;
-    let work_dir = user::settle_in(job.user(), launch)?;
+    let work_dir = user::settle_in(&attempt.account, launch)?;
 
     let (stdout, stderr) = output_paths(job);
+    let stdin = file_path(job, &launch.stdin, b"");
     let errors = user::open_output(&stderr, launch.append)?;
     unistd::dup2_stderr(&errors)?;
     unistd::dup2_stdout(if stdout == stderr { errors } else { user::open_output(&stdout, launch.append)? })?;
-    unistd::dup2_stdin(user::open_input(&file_path(job, &launch.stdin, b""))?)?;
+    unistd::dup2_stdin(user::open_input(&stdin)?)?;
 
-    let mut environment = Environment::parse(&files.environment);
-    if launch.login_environment {
-        environment.add_login(job.user(), attempt.site.local_dir.as_deref());
+    let submitted = Environment::parse(&files.environment);
+    let own_path = submitted.get("PATH").cloned();
+    let mut environment = environment(attempt, submitted)?;
+    environment.set("PWD", &work_dir);
+    match launch.dialect() {
+        Dialect::GridEngine => {
+            environment.set("JOB_SCRIPT", path);
+            for (name, file) in [("SGE_STDIN_PATH", stdin), ("SGE_STDOUT_PATH", stdout), ("SGE_STDERR_PATH", stderr)] {
+                environment.set(name, work_dir.join(file));
+            }
+        }
+        Dialect::PbsPro => environment.set("PBS_JOBDIR", &work_dir),
+        Dialect::Slurm | Dialect::Torque => {}
+    }
+
+    let (interpreter, option) = match shebang(&files.script) {
+        _ if !launch.shell.is_empty() => (user::path(&launch.shell), None),
+        Some((program, option)) => (Path::new(program), option),
+        None => (user::path(&attempt.account.shell), None),
+    };
+    let arguments = launch.arguments.iter().map(|argument| user::path(argument).as_os_str()).collect();
+    let start = Start { interpreter, option, script: path, arguments, work_dir: &work_dir, own_path };
+    limits::apply(limits).context("cannot set the process limits")?;
+    match launch.dialect() {
+        Dialect::Slurm => start.directly(&environment),
+        Dialect::Torque | Dialect::PbsPro | Dialect::GridEngine => start.after_login(attempt, environment),
+    }
+}
+
+/// What was submitted outranks what a login gives, and the job's own variables outrank both.
+fn environment(attempt: &Attempt, submitted: Environment) -> Result<Environment> {
+    let launch = attempt.job().spec().launch();
+    let is_slurm = launch.dialect() == Dialect::Slurm;
+    let mut environment =
+        if is_slurm && launch.login_environment { login::variables(attempt)? } else { Environment::default() };
+    environment.add_all(submitted);
+    if launch.login_environment || !is_slurm {
+        environment.add_login(&attempt.account, attempt.site.local_dir.as_deref());
     }
     environment.describe(&attempt.scene());
-    environment.set("PWD", work_dir);
-
-    let (program, option) = match shebang(&files.script) {
-        _ if !launch.shell.is_empty() => (user::path(&launch.shell).into(), None),
-        Some((program, option)) => (program.into(), option),
-        None => (Account::of(job.user()).shell, None),
-    };
-    let own = launch.arguments.iter().map(|argument| user::path(argument).as_os_str());
-    let arguments: Vec<OsString> = option.into_iter().chain([path.as_os_str()]).chain(own).map(Into::into).collect();
-    limits::apply(limits).context("cannot set the process limits")?;
-    Err(user::execute(program.as_os_str(), &arguments, &environment))
-        .with_context(|| format!("cannot run the interpreter {}", program.display()))
+    if let Some(chosen) = environment.get("TMPDIR").filter(|_| launch.keeps_tmp_dir) {
+        // If this fails, the programs that need the folder say so.
+        let _ = DirBuilder::new().recursive(true).mode(0o700).create(chosen);
+    }
+    Ok(environment)
 }
 
 /// The interpreter and its one argument, as the kernel reads them. Running it from here works also
@@ -121,12 +166,13 @@ fn file_path(job: &Job, pattern: &[u8], in_directory: &[u8]) -> PathBuf {
 }
 
 /// Ends the script's stderr with `words`. That is done as the user, and left out if it fails.
-pub fn write_last_line(job: &Job, words: &str) {
+pub fn write_last_line(attempt: &Attempt, words: &str) {
+    let job = attempt.job();
     let write = || -> Result<()> {
         process::reset_signals()?;
         unistd::alarm::set(LAST_LINE_SECONDS);
         user::assume(job.user())?;
-        user::settle_in(job.user(), job.spec().launch())?;
+        user::settle_in(&attempt.account, job.spec().launch())?;
         let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
         let mut file = OpenOptions::new().read(true).append(true).custom_flags(flags).open(output_paths(job).1)?;
         let mut last = *b"\n";

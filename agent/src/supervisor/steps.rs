@@ -9,7 +9,7 @@ use anyhow::Result;
 use nix::poll::PollFd;
 use nix::unistd::Pid;
 use rota_proto::to_shepherd::Message;
-use rota_proto::{JobState, Outcome, Refusal, RefusalKind, Step, StepEnded, ToShepherd, TunnelRequest};
+use rota_proto::{JobState, Outcome, Refusal, RefusalKind, Share, Step, StepEnded, ToShepherd, TunnelRequest};
 
 use super::Attempt;
 use crate::wire::Wire;
@@ -20,6 +20,8 @@ pub struct Steps {
     by_id: BTreeMap<u32, Entry>,
     /// Why the job is ending, once it is. No step starts after that.
     stopped: Option<String>,
+    /// The first kill for memory in a step that had its full part of the job's, in words.
+    pub memory_kill: Option<String>,
 }
 
 /// Kept while the step is assigned or its shepherd lives.
@@ -27,6 +29,7 @@ pub struct Steps {
 struct Entry {
     shepherd: Option<(Pid, Wire)>,
     origin: String,
+    has_less_memory: bool,
     assigned: bool,
     stopped: bool,
     ended: Option<StepEnded>,
@@ -68,7 +71,8 @@ impl Steps {
                     Err(Ok(shepherd)) => (Some(shepherd), None),
                     Err(Err(error)) => (None, Some(ended(step.id, JobState::Failed, &format!("{error:#}")))),
                 };
-                Entry { shepherd, ended, origin: step.origin.clone(), ..Entry::default() }
+                let has_less_memory = has_less_memory(step, &attempt.share);
+                Entry { shepherd, ended, origin: step.origin.clone(), has_less_memory, ..Entry::default() }
             });
             entry.assigned = true;
             stop.inspect(|why| entry.stop(why));
@@ -90,6 +94,11 @@ impl Steps {
         chosen.for_each(|(_, entry)| entry.tell(Message::Signal(number)));
     }
 
+    pub fn tell_of_memory_kill(&mut self, shepherd: Pid, words: &str) {
+        let own = self.by_id.values_mut().find(|entry| entry.shepherd.as_ref().is_some_and(|it| it.0 == shepherd));
+        own.into_iter().for_each(|entry| entry.tell(Message::MemoryKill(words.into())));
+    }
+
     pub fn shepherds(&self) -> Vec<Pid> {
         self.by_id.values().filter_map(|entry| Some(entry.shepherd.as_ref()?.0)).collect()
     }
@@ -109,7 +118,13 @@ impl Steps {
         let state = if entry.stopped { JobState::Cancelled } else { JobState::Failed };
         let killed = verdict.cloned().unwrap_or_else(|| Outcome::new(state, "its shepherd process was killed"));
         let outcome = Outcome { signal: libc::SIGKILL, ..killed };
-        entry.ended.get_or_insert(StepEnded { step: id, outcome: Some(outcome), usage: None });
+        let ended = entry.ended.get_or_insert(StepEnded { step: id, outcome: Some(outcome), usage: None });
+        if let Some(outcome) = &ended.outcome
+            && outcome.state() == JobState::OutOfMemory
+            && !entry.has_less_memory
+        {
+            self.memory_kill.get_or_insert_with(|| outcome.message.clone());
+        }
         let _ = fs::remove_file(attempt.folder.step_socket(id));
     }
 
@@ -140,6 +155,14 @@ impl Steps {
             _ => Some(Ok(())),
         }
     }
+}
+
+/// Whether the step asked for less memory for each CPU than its job has. If that is too little, it fails alone.
+fn has_less_memory(step: &Step, job: &Share) -> bool {
+    let Some(own) = step.shares.iter().find(|share| share.node == job.node) else { return false };
+    let times = |bytes: u64, cpus: &[u32]| u128::from(bytes) * cpus.len() as u128;
+    let is_less = times(own.memory_bytes, &job.cpus) < times(job.memory_bytes, &own.cpus);
+    own.memory_bytes > 0 && (is_less || job.memory_bytes == 0)
 }
 
 fn ended(step: u32, state: JobState, message: &str) -> StepEnded {

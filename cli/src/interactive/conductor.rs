@@ -217,10 +217,12 @@ impl<'a> Conductor<'a> {
         self.nodes[node].has_finished = true;
         self.explain(&outcome);
         // Where the cluster and not its tasks has ended a part of the step, the rest cannot succeed.
-        if !outcome.message.is_empty() {
+        // A kill for memory ends only the greedy process.
+        if !outcome.message.is_empty() && outcome.state() != JobState::OutOfMemory {
             self.tell_all(Order::Stop(Done {}));
         }
-        if !self.is_stopping && self.worst.as_ref().is_none_or(|worst| outcome.exit_status() > worst.exit_status()) {
+        let rank = |it: &Outcome| (it.state() == JobState::OutOfMemory, it.exit_status());
+        if !self.is_stopping && self.worst.as_ref().is_none_or(|worst| rank(&outcome) > rank(worst)) {
             self.worst = Some(outcome);
         }
     }

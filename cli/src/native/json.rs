@@ -82,7 +82,7 @@ pub fn outcome(outcome: &Outcome) -> Value {
 }
 
 fn usage(usage: &Usage) -> Value {
-    let Usage { peak_memory_bytes, user_cpu_ms, system_cpu_ms } = usage;
+    let Usage { peak_memory_bytes, user_cpu_ms, system_cpu_ms, .. } = usage;
     json!({ "peak_memory_bytes": peak_memory_bytes, "user_cpu_ms": user_cpu_ms, "system_cpu_ms": system_cpu_ms })
 }
 

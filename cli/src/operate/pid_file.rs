@@ -24,8 +24,10 @@ pub fn claim(dir: &Path) -> Result<File> {
             None => bail!("cannot lock {}: {error}", path.display()),
         }
     }
-    file.set_len(0)?;
-    file.write_all(format!("{}\n", std::process::id()).as_bytes())?;
+    // Overwritten in place, which needs no room on a full disk.
+    let line = format!("{}\n", std::process::id());
+    file.write_all(line.as_bytes())?;
+    file.set_len(line.len() as u64)?;
     Ok(file)
 }
 

@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 pub use control::{qalter, qdel, qhold, qrls};
-pub use grid_engine::qhost;
+pub use grid_engine::{qhost, qmod};
 pub use pbs::pbsnodes;
 use rota_dialects::flags::{Answer, Flag, Style, Syntax};
 use rota_dialects::qsub::{DIALECTS, default_dialect};

@@ -72,6 +72,10 @@ pub fn exit_code(outcome: &Outcome) -> String {
     format!("{}:{}", if outcome.signal == 0 { outcome.exit_code } else { 0 }, outcome.signal)
 }
 
+pub fn state(job: &Job) -> &'static str {
+    if job.is_held_by_exit_code() { "SPECIAL_EXIT" } else { job.state().name() }
+}
+
 pub fn reason(job: &Job) -> &'static str {
     match (job.state(), job.reason()) {
         (JobState::Failed, _) if job.outcome().signal != 0 => "JobLaunchFailure",

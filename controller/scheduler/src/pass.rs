@@ -117,7 +117,7 @@ impl<'a> Pass<'a> {
 
     /// Whether it started.
     fn try_job(&mut self, job: &'a Job, was_promised: bool) -> bool {
-        let shape = Shape::new(self.state, job.request());
+        let shape = Shape::of_class(self.state, &job.class);
         match self.fit(&job.class, &shape) {
             Ok(allocation) => {
                 self.start(job, &shape, allocation);

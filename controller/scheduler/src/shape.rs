@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use rota_proto::features::Features;
+use rota_proto::log::Class;
 use rota_proto::request::{Amounts, Portion};
 use rota_proto::{Demand, Request, hostlist};
 use rota_state::{Node, NodeId, State};
@@ -47,6 +48,17 @@ impl<'a> Shape<'a> {
             need.memory = 0;
         }
         need
+    }
+
+    /// Its request, away from the nodes on which its owner has no account.
+    pub fn of_class(state: &'a State, class: &Class) -> Self {
+        let mut closed = state.ledger().nodes_without(class.user().uid).map(|node| node.name().to_owned()).peekable();
+        if closed.peek().is_none() {
+            return Self::new(state, class.request());
+        }
+        let mut request = class.request().clone();
+        request.excluded_nodes.extend(closed);
+        Self::new(state, &request)
     }
 
     pub fn node(&self, id: NodeId) -> &'a Node {

@@ -125,15 +125,16 @@ impl Session {
         Ok(self.roster.enqueue(node, Action::ChangeLoans(change)).await.await?.refusal.map_or(Ok(()), Err)?)
     }
 
-    async fn serve_node(&mut self, seat: &Seat, state: Arc<State>, facts: NodeFacts) -> End {
+    async fn serve_node(&mut self, seat: &Seat, state: Arc<State>, mut facts: NodeFacts) -> End {
         let (node, roster) = (self.host.name.clone(), self.roster.clone());
         let replica = &roster.consensus.replica;
         let mut changes = replica.subscribe(vec![Topic::Node(node.clone())]);
         // After a change of leader this holds for nearly every node, and nothing is written.
-        let is_recorded = state.ledger().node_named(&node).is_some_and(|it| it.status.facts() == &facts);
+        let mut told = at_level_of(&state, &facts);
+        let is_recorded = state.ledger().node_named(&node).is_some_and(|it| it.status.facts() == &told);
         if !(is_recorded && is_up(&state, &node)) {
             tracing::info!(node, "a node has come up");
-            let hello = Action::Hello(NodeHello { node: node.clone(), facts: Some(facts) });
+            let hello = Action::Hello(NodeHello { node: node.clone(), facts: Some(told.clone()) });
             roster.enqueue(&node, hello).await.await?.refusal.map_or(Ok(()), Err)?;
         }
         drop(state);
@@ -141,6 +142,7 @@ impl Session {
         seat.open_for_jobs();
 
         let mut reports = FuturesUnordered::new();
+        let mut told_at_level = None;
         loop {
             tokio::select! {
                 message = self.receive() => {
@@ -156,8 +158,23 @@ impl Session {
                             let report = NodeLoanReport { node: node.clone(), report: Some(report) };
                             reports.push(roster.enqueue(&node, Action::LoanReport(report)).await);
                         }
+                        Message::Facts(changed) if changed.boot_id == facts.boot_id => {
+                            within_bounds(&changed)?;
+                            (facts, told_at_level) = (changed, None);
+                        }
                         Message::IsWanted(is_wanted) => seat.set_wanted(is_wanted && self.loan.sharing.is_some()),
                         _ => return Err(Status::invalid_argument("the message is a second hello, or too long")),
+                    }
+                    // The facts are told again when they change, and when a new level has room for more of them.
+                    let level = Some(replica.state().header().level);
+                    if level != told_at_level {
+                        told_at_level = level;
+                        let latest = at_level_of(&replica.state(), &facts);
+                        if latest != told {
+                            told = latest.clone();
+                            let hello = NodeHello { node: node.clone(), facts: Some(latest) };
+                            reports.push(roster.enqueue(&node, Action::Hello(hello)).await);
+                        }
                     }
                 }
                 // The agent sends a report again on its next stream.
@@ -261,6 +278,14 @@ impl Session {
             }
         }
     }
+}
+
+/// The facts that the cluster can store.
+fn at_level_of(state: &State, facts: &NodeFacts) -> NodeFacts {
+    if !state.is_at_old_level() {
+        return facts.clone();
+    }
+    NodeFacts { hardware: None, awaits_health_check: false, unknown_users: Vec::new(), ..facts.clone() }
 }
 
 fn within_bounds(facts: &impl prost::Message) -> Result<(), Status> {

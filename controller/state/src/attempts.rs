@@ -6,8 +6,8 @@ use rota_proto::indices::Indices;
 use rota_proto::log::{Class, NodeReport, Phase, Plan, Progress, Start};
 use rota_proto::report::Event as Reported;
 use rota_proto::{
-    Allocation, AttemptId, Ended, EventKind, Hold, JobRefusal, JobState, Liveness, Outcome, Partition, Request,
-    Requeue, RequeueJob, Share, Usage,
+    Allocation, AttemptId, Ended, EventKind, Hold, HoldCause, JobRefusal, JobState, Liveness, Outcome, Partition,
+    Request, Requeue, RequeueJob, Share, Usage,
 };
 
 use crate::digest::Digest;
@@ -40,6 +40,7 @@ pub fn request_hash(request: &Request) -> u64 {
 pub fn add_usage(total: &mut Option<Usage>, part: Option<Usage>) {
     let (total, part) = (total.get_or_insert_default(), part.unwrap_or_default());
     total.peak_memory_bytes = total.peak_memory_bytes.max(part.peak_memory_bytes);
+    total.peak_task_memory_bytes = total.peak_task_memory_bytes.max(part.peak_task_memory_bytes);
     total.user_cpu_ms = total.user_cpu_ms.saturating_add(part.user_cpu_ms);
     total.system_cpu_ms = total.system_cpu_ms.saturating_add(part.system_cpu_ms);
 }
@@ -52,6 +53,26 @@ pub fn final_outcome(outcome: Option<Outcome>) -> Outcome {
         outcome.set_state(if clean { JobState::Completed } else { JobState::Failed });
     }
     outcome
+}
+
+/// What a node's report adds to the cause for which the attempt is stopping.
+fn amend(progress: &mut Progress, reported: Outcome, asked_by_script: Option<RequeueJob>) {
+    let Some(outcome) = &mut progress.outcome else { return };
+    let ended_by_itself = matches!(outcome.state(), JobState::Completed | JobState::Failed);
+    if ended_by_itself && reported.state() == JobState::OutOfMemory {
+        (outcome.state, outcome.message) = (reported.state, reported.message);
+    }
+    // A script may ask at its time limit, having saved its work, but not once it is cancelled.
+    let may_ask = !matches!(outcome.state(), JobState::Cancelled | JobState::NodeFail) && progress.requeue.is_none();
+    if let Some(requeue) = asked_by_script.filter(|_| may_ask) {
+        if outcome.message.is_empty() {
+            outcome.message = format!("its script exited with code {}", reported.exit_code);
+        }
+        progress.requeue = Some(requeue);
+        if requeue.hold {
+            progress.set_hold_cause(HoldCause::ExitCode);
+        }
+    }
 }
 
 impl State {
@@ -158,10 +179,16 @@ impl State {
         let reported = final_outcome(ended.outcome);
         let (exit_code, signal) = (reported.exit_code, reported.signal);
         let runs_script = position == 0 && self.jobs.get(JobId(id.job)).is_some_and(|job| job.files.is_some());
-        let starts_over = ended.unstarted && runs_script && self.ledger.attempt(id).is_some_and(|it| !it.is_stopping());
-        self.stop(id, reported);
+        let starts_over = ended.unstarted && (runs_script || self.may_run_twice(id));
+        let starts_over = starts_over && self.ledger.attempt(id).is_some_and(|it| !it.is_stopping());
+        self.stop(id, reported.clone());
         if starts_over {
             self.reorder(id, |progress| progress.requeue = Some(RequeueJob::default()));
+        }
+        if !self.is_at_old_level()
+            && let Some(attempt) = self.ledger.attempt_mut(id)
+        {
+            amend(&mut attempt.progress, reported, ended.requeue.filter(|_| runs_script));
         }
         self.ledger.release_share(id, position);
         let Some(attempt) = self.ledger.attempt_mut(id) else { return };
@@ -175,6 +202,12 @@ impl State {
             progress.limits = ended.limits;
         }
         self.settle(id);
+    }
+
+    /// For a job that one of its other nodes could not start, while its script may have begun.
+    fn may_run_twice(&self, id: AttemptId) -> bool {
+        let allows_it = |job: &Arc<Job>| job.files.is_some() && job.requeue != Requeue::Never;
+        !self.is_at_old_level() && self.jobs.get(JobId(id.job)).is_some_and(allows_it)
     }
 
     /// Concludes a stopped attempt's job, unless a node that can still answer has yet to.
@@ -206,7 +239,11 @@ impl State {
         self.edit_job(id, |job| {
             job.phase = Phase::Pending;
             job.restarts += 1;
-            job.hold = if hold { Hold::User } else { job.hold };
+            if hold && attempt.progress.hold_cause() == HoldCause::ExitCode {
+                (job.hold, job.hold_cause) = (job.hold.max(Hold::User), HoldCause::ExitCode);
+            } else if hold {
+                job.hold = Hold::User;
+            }
         });
     }
 

@@ -6,8 +6,8 @@ use rota_proto::indices::Indices;
 use rota_proto::job_change::Action;
 use rota_proto::log::{Caller, ChangeJobs, Family, Target, Waits};
 use rota_proto::{
-    Event, EventKind, Hold, HoldCause, JobKind, JobRef, JobRefusal, JobState, JobUpdate, NumberedSignal, Outcome, Requeue,
-    RequeueJob, Signal,
+    Event, EventKind, Hold, HoldCause, JobKind, JobRef, JobRefusal, JobState, JobUpdate, NumberedSignal, Outcome,
+    Requeue, RequeueJob, Signal,
 };
 
 use crate::attempts::final_outcome;
@@ -119,7 +119,9 @@ impl State {
                 let hold = if caller.user().uid == job.uid() { Hold::User } else { Hold::Administrator };
                 self.edit_job(id, |job| job.hold = job.hold.max(hold));
             }
-            Action::Release(_) => self.edit_job(id, |job| (job.hold, job.hold_cause) = (Hold::None, HoldCause::Request)),
+            Action::Release(_) => {
+                self.edit_job(id, |job| (job.hold, job.hold_cause) = (Hold::None, HoldCause::Request))
+            }
             Action::Requeue(requeue) => {
                 self.stop(attempt, Outcome::new(JobState::Cancelled, format!("requeued by {}", caller.user().name)));
                 self.set_requeue(&job, Some(*requeue));

@@ -238,6 +238,7 @@ fn decide(job: &mut Job, news: &News, tasks: &Indices, now_ms: u64) {
                 Some(true)
             }
             ConditionKind::AfterAny => news.succeeded.map(|_| true),
+            ConditionKind::AfterCorresponding if condition.after_any_outcome => news.succeeded.map(|_| true),
             ConditionKind::AfterOk | ConditionKind::AfterCorresponding => news.succeeded,
             ConditionKind::AfterNotOk => news.succeeded.map(|succeeded| !succeeded),
         };

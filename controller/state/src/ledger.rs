@@ -10,7 +10,8 @@ use imbl::{OrdMap, OrdSet, Vector};
 use rota_proto::hostlist::natural_order;
 use rota_proto::log::NodeStatus;
 use rota_proto::request::Amounts;
-use rota_proto::{Allocation, AttemptId, Config, Liveness, NodeGroup, Share};
+use rota_proto::units::{MIB, counted};
+use rota_proto::{Allocation, AttemptId, Config, Liveness, NodeFacts, NodeGroup, Share};
 
 use crate::jobs::Entry;
 use crate::{Attempt, Payer};
@@ -25,6 +26,8 @@ pub struct Node {
     /// As configured, without the names.
     pub kind: Arc<NodeGroup>,
     pub size: Amounts,
+    /// What it lacks of that size, in words. It gets no job until the machine or the configuration is mended.
+    pub shortfall: Option<String>,
     pub free: Amounts,
     pub used: Amounts,
     pub used_cpus: BTreeSet<u32>,
@@ -50,6 +53,8 @@ pub struct Ledger {
     attempts: OrdMap<AttemptId, Arc<Attempt>>,
     licences: OrdMap<String, u64>,
     loads: OrdMap<Payer, Load>,
+    /// Each uid, with the nodes whose facts say that it has no account there.
+    unknown_users: OrdSet<(u32, NodeId)>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -61,7 +66,7 @@ struct Layout {
 impl Node {
     fn new(status: Arc<NodeStatus>, kind: Arc<NodeGroup>) -> Self {
         let (size, free, used, used_cpus, used_gpus, attempts) = Default::default();
-        let mut node = Self { status, kind, size, free, used, used_cpus, used_gpus, attempts };
+        let mut node = Self { status, kind, size, shortfall: None, free, used, used_cpus, used_gpus, attempts };
         node.measure();
         node
     }
@@ -76,7 +81,17 @@ impl Node {
 
     /// Whether nothing but a loan keeps jobs off it.
     pub fn is_sound(&self) -> bool {
-        self.status.liveness() == Liveness::Up && self.status.drain.is_none()
+        self.status.liveness() == Liveness::Up && self.status.drain.is_none() && self.unfitness().is_none()
+    }
+
+    /// What keeps jobs off it for as long as it lasts, and needs no `rota resume`.
+    pub fn unfitness(&self) -> Option<&str> {
+        let is_unchecked = self.status.facts().awaits_health_check;
+        self.shortfall.as_deref().or(is_unchecked.then_some("its first health check is running"))
+    }
+
+    pub fn knows_user(&self, uid: u32) -> bool {
+        !self.status.facts().unknown_users.contains(&uid)
     }
 
     pub fn amounts_of(&self, share: &Share) -> Amounts {
@@ -91,8 +106,16 @@ impl Node {
     fn measure(&mut self) {
         let smaller = |a: u64, b: u64| if a == 0 || b == 0 { a.max(b) } else { a.min(b) };
         let (kind, facts) = (&self.kind, self.status.facts());
-        let cpus = smaller(kind.cpus.into(), facts.cpus.into());
-        self.size = Amounts { cpus, memory: smaller(kind.memory_bytes, facts.memory_bytes), ..Amounts::default() };
+        let declared_or = |declared: u64, found: u64| if declared > 0 { declared } else { found };
+        let (cpus, memory) = match facts.hardware {
+            Some(hardware) => (
+                declared_or(kind.cpus.into(), facts.cpus.into()),
+                declared_or(kind.memory_bytes, facts.memory_bytes.saturating_sub(hardware.system_memory_bytes)),
+            ),
+            None => (smaller(kind.cpus.into(), facts.cpus.into()), smaller(kind.memory_bytes, facts.memory_bytes)),
+        };
+        self.size = Amounts { cpus, memory, ..Amounts::default() };
+        self.shortfall = shortfall(kind, facts);
         kind.counters.iter().for_each(|(name, &amount)| self.size.add_counter(name, amount));
         kind.gpus.iter().for_each(|gpu| self.size.add_gpu(gpu));
         self.recount();
@@ -135,6 +158,22 @@ impl Node {
         }
         self.recount();
     }
+}
+
+fn shortfall(declared: &NodeGroup, found: &NodeFacts) -> Option<String> {
+    let (gpus, mut lacks) = (found.hardware?.gpus as usize, Vec::new());
+    if found.cpus < declared.cpus {
+        lacks.push(format!("{} of the {} declared", counted(found.cpus, "CPU"), declared.cpus));
+    }
+    if found.memory_bytes < declared.memory_bytes {
+        // In MiB, since rounded sizes could look the same.
+        let (found, declared) = (found.memory_bytes / MIB, declared.memory_bytes.div_ceil(MIB));
+        lacks.push(format!("{found}M of memory of the {declared}M declared"));
+    }
+    if gpus < declared.gpus.len() {
+        lacks.push(format!("{} of the {} declared", counted(gpus, "GPU"), declared.gpus.len()));
+    }
+    (!lacks.is_empty()).then(|| format!("it has {}", lacks.join(", and ")))
 }
 
 impl Load {
@@ -197,6 +236,11 @@ impl Ledger {
         self.attempts.get_next(&AttemptId { attempt: 0, ..id }).filter(|(found, _)| **found < id).map(|(_, it)| it)
     }
 
+    /// The nodes on which this user has no account.
+    pub fn nodes_without(&self, uid: u32) -> impl Iterator<Item = &Node> {
+        self.unknown_users.range((uid, NodeId(0))..=(uid, NodeId(usize::MAX))).map(|&(_, id)| self.node(id))
+    }
+
     pub fn licences_used(&self, name: &str) -> u64 {
         self.licences.get(name).copied().unwrap_or(0)
     }
@@ -226,14 +270,22 @@ impl Ledger {
             (partition.name.clone(), members.into_iter().collect())
         });
         let layout = Arc::new(Layout { partitions: partitions.collect(), ids });
-        let mut ledger = Self { nodes: nodes.into(), layout, ..Self::default() };
+        let mut unknown_users = OrdSet::new();
+        for (position, node) in nodes.iter().enumerate() {
+            unknown_users.extend(node.status.facts().unknown_users.iter().map(|&uid| (uid, NodeId(position))));
+        }
+        let mut ledger = Self { nodes: nodes.into(), layout, unknown_users, ..Self::default() };
         self.attempts().for_each(|attempt| ledger.insert(Attempt::clone(attempt)));
         ledger
     }
 
     pub(crate) fn edit_status(&mut self, id: NodeId, edit: impl FnOnce(&mut NodeStatus)) {
         let node = Arc::make_mut(&mut self.nodes[id.0]);
+        for &uid in &node.status.facts().unknown_users {
+            self.unknown_users.remove(&(uid, id));
+        }
         edit(Arc::make_mut(&mut node.status));
+        self.unknown_users.extend(node.status.facts().unknown_users.iter().map(|&uid| (uid, id)));
         node.measure();
     }
 

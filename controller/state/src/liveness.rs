@@ -26,7 +26,11 @@ impl State {
         if is_new_boot {
             self.free_node(id, &format!("node {node} rebooted"));
         }
+        let was_short = self.ledger.node(id).shortfall.is_some();
         self.ledger.edit_status(id, |status| (status.liveness, status.facts) = (Liveness::Up.into(), Some(facts)));
+        if let Some(shortfall) = self.ledger.node(id).shortfall.clone().filter(|_| !was_short) {
+            self.note_nodes([&node], Event::new(EventKind::NodeDrained, "", shortfall));
+        }
         Ok(())
     }
 
@@ -60,6 +64,15 @@ impl State {
         {
             let name = &lent.name;
             return Err(refuse::wrong_state(format!("node {name} has a loan, which `rota nodes reclaim {name}` ends")));
+        }
+        let mut nodes = ids.iter().map(|&id| self.ledger.node(id));
+        if let (Action::Resume(_), Some(short)) = (action, nodes.find(|node| node.shortfall.is_some()))
+            && statuses().all(|it| it.drain.is_none())
+        {
+            let (name, shortfall) = (short.name(), short.unfitness().unwrap_or_default());
+            return Err(refuse::wrong_state(format!(
+                "node {name} returns by itself once it or the configuration is mended: {shortfall}"
+            )));
         }
         let by = &change.caller().user().name;
         let event = match action {

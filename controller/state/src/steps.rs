@@ -87,7 +87,7 @@ impl State {
     }
 
     pub(crate) fn end_step_on(&mut self, id: AttemptId, node: &str, ended: StepEnded) {
-        let now = self.now();
+        let (now, is_at_old_level) = (self.now(), self.is_at_old_level());
         let Some(attempt) = self.ledger.attempt(id).filter(|attempt| !attempt.progress.abandoned) else { return };
         let Some(step) = self.steps.get_mut(&(JobId(id.job), ended.step)).map(Arc::make_mut) else { return };
         let Some(share) = step.shares.iter_mut().find(|share| share.node == node && !share.ended) else { return };
@@ -97,7 +97,9 @@ impl State {
         let reported = final_outcome(ended.outcome);
         let was_stopped = step.state() == JobState::Completing || (attempt.is_stopping() && reported.signal != 0);
         let worst = step.outcome.get_or_insert_with(|| reported.clone());
-        if reported.exit_status() > worst.exit_status() {
+        // The other nodes' tasks often die of the one that ran out of memory, and with a higher status.
+        let rank = |it: &Outcome| (!is_at_old_level && it.state() == JobState::OutOfMemory, it.exit_status());
+        if rank(&reported) > rank(worst) {
             *worst = Outcome { cancelled_by: worst.cancelled_by, ..reported };
         }
         if was_stopped && matches!(worst.state(), JobState::Failed | JobState::Completed) {

@@ -67,6 +67,7 @@ impl State {
             max_processes: settings.max_processes,
             origin: attempt.class.origin.clone(),
             level: self.header.level,
+            node_has_gpus: self.ledger.node_named(node).is_some_and(|node| !node.kind.gpus.is_empty()),
             ..Assignment::default()
         }
     }
@@ -103,10 +104,19 @@ impl Job {
 }
 
 impl Node {
+    /// A node that is unfit shows as drained by itself.
+    pub fn drain(&self) -> Option<Drain> {
+        let Some(unfitness) = self.unfitness() else { return self.status.drain.clone() };
+        Some(match self.status.drain.clone() {
+            Some(drain) => Drain { reason: format!("{}; {unfitness}", drain.reason), ..drain },
+            None => Drain { reason: unfitness.into(), by: self.name().into(), ..Drain::default() },
+        })
+    }
+
     /// To commands that know no loans, be they Slurm's or an earlier release's, a loan is a drain.
     fn closure(&self) -> Option<Drain> {
-        let Some(loan) = &self.status.loan else { return self.status.drain.clone() };
-        Some(match self.status.drain.clone() {
+        let Some(loan) = &self.status.loan else { return self.drain() };
+        Some(match self.drain() {
             Some(drain) => Drain { reason: format!("{}; {}", loan.describe(), drain.reason), ..drain },
             None => {
                 let by = if loan.by.is_empty() { "sharing" } else { &loan.by };

@@ -78,20 +78,16 @@ fn the_time_limit_is_announced_and_then_named_in_stderr() {
 }
 
 #[test]
-fn the_memory_limit_is_on_what_is_resident() {
+fn a_child_that_outlives_its_script_or_task_still_has_its_time_to_save() {
     let cluster = Cluster::start(ONE_NODE);
-    let python = |body| format!("python3 -c 'import mmap, time; m = mmap.mmap(-1, 1 << 30); {body}'");
-    let sparse = python("m.write(bytes(1 << 20)); time.sleep(0.5); print(1)");
-    assert_eq!(output_of(&cluster, "--mem=100M", &sparse), "1");
-
-    let hog = python("[m.write(bytes(1 << 20)) for _ in range(200)]; time.sleep(600)");
-    let job = start(&cluster, "--mem=100M", &format!("touch ready; (setsid {hog} &); sleep 600"));
-    cluster.await_state(&job, "OUT_OF_MEMORY");
-    assert_mentions(cluster.read("out"), "stopped at its memory limit of 100M on n1; its memory peaked at");
-
-    let output = output_of(&cluster, "--mem=1G", &format!("srun --mem=100M {hog} || echo the job goes on"));
-    assert_mentions(&output, "stopped at its memory limit of 100M on n1");
-    assert!(output.ends_with("the job goes on"), "{output}");
+    // Saving takes longer than what a job leaves behind is ever given.
+    cluster.write("trainer", "trap 'sleep 2; touch saved; exit' TERM; touch ready; while :; do sleep 0.1; done");
+    for launch in ["bash trainer", "srun bash trainer", "srun bash -c 'bash trainer; echo finished'"] {
+        let job = start(&cluster, "", &format!("{launch}; echo finished"));
+        cluster.run(format!("scancel {job}"));
+        cluster.await_state(&job, "CANCELLED");
+        cluster.run("rm saved");
+    }
 }
 
 #[test]

@@ -3,10 +3,6 @@
 use super::*;
 use crate::harness::{Cluster, Options};
 
-fn await_drain(cluster: &Cluster, node: &str, reason: &str) {
-    cluster.await_output(format!("sinfo -h -N -n {node} -o %E"), reason);
-}
-
 #[test]
 fn hooks_surround_the_job_and_see_nothing_that_its_user_chose() {
     let cluster = Cluster::start(ONE_NODE);
@@ -57,4 +53,36 @@ fn a_hook_that_others_can_change_is_not_run() {
     cluster.run("chmod o+w $ROTA_LOCAL_DIR/n1/hooks/prolog");
     assert_mentions(cluster.refused("srun true"), "is not run while other users can change it");
     assert!(!cluster.path("ran").exists());
+}
+
+#[test]
+fn nothing_starts_on_a_node_until_a_health_check_has_passed() {
+    let cluster = Cluster::start(ONE_NODE);
+    cluster.kill("n1");
+    install(&cluster, "n1", "health", &format!("{GATE}; [ -e mounted ] || {{ echo no scratch; exit 1; }}"));
+    cluster.revive("n1");
+    await_drain(&cluster, "n1", "its first health check is running");
+    let job = cluster.submit("--wrap 'touch ran'");
+    assert_mentions(cluster.run(format!("rota why {job}")), "its first health check is running");
+    cluster.write("go", "");
+    await_drain(&cluster, "n1", "health: no scratch");
+
+    // A resume is no pass.
+    cluster.run("rota resume n1");
+    await_drain(&cluster, "n1", "health: no scratch");
+    cluster.await_state(&job, "PENDING");
+    assert!(!cluster.path("ran").exists());
+    cluster.run("touch mounted; rota resume n1");
+    cluster.await_state(&job, "COMPLETED");
+}
+
+#[test]
+fn a_job_is_queued_again_if_any_of_its_nodes_cannot_start_it() {
+    let cluster = Cluster::start(TWO_NODES);
+    install(&cluster, "n2", "prolog", "[ -e mended ]");
+    let job = cluster.submit("-N2 --wrap 'srun true'");
+    await_drain(&cluster, "n2", &format!("prolog: exit status: 1 (job {job})"));
+    cluster.await_state(&job, "PENDING");
+    cluster.run("touch mended; rota resume n2");
+    cluster.await_state(&job, "COMPLETED");
 }

@@ -1,17 +1,22 @@
 //! What happens on the nodes: how jobs and steps start, are confined, end, and outlive failures.
 
+mod accounts;
 mod daemons;
 mod ending;
 mod failures;
+mod grid_engine;
 mod hooks;
 mod identity;
 mod interactive;
 mod loans;
+mod login;
+mod memory;
+mod sickness;
 mod starting;
 mod steps;
 mod terminal;
 
-use crate::harness::{Shell, eventually};
+use crate::harness::{Cluster, Shell, eventually};
 
 const ONE_NODE: &str = "DefMemPerCPU=500\nNodeName=n1 CPUs=8 RealMemory=8000";
 const TWO_NODES: &str = "DefMemPerCPU=500\nNodeName=n[1-2] CPUs=4 RealMemory=8000";
@@ -40,6 +45,37 @@ fn start(shell: &Shell, options: &str, script: &str) -> String {
 fn install(shell: &Shell, node: &str, name: &str, script: &str) {
     shell.write("hook", format!("#!/bin/sh\ncd {}\n{script}\n", shell.path("").display()));
     shell.run(format!("cd $ROTA_LOCAL_DIR/{node}; mkdir -pm755 hooks; chmod 755 ~/hook; mv ~/hook hooks/{name}"));
+}
+
+#[track_caller]
+fn await_drain(cluster: &Cluster, node: &str, reason: &str) {
+    cluster.await_output(format!("sinfo -h -N -n {node} -o %E"), reason);
+}
+
+/// Whether the test may make mounts. It says so if it is to be skipped.
+fn can_mount() -> bool {
+    let tried = std::process::Command::new("unshare").args(["--mount", "true"]).output();
+    let is_allowed = tried.is_ok_and(|output| output.status.success());
+    if !is_allowed {
+        eprintln!("skipped: this test needs root, and mount namespaces");
+    }
+    is_allowed
+}
+
+/// Restarts a node's agent in a mount namespace of its own, in which `mounts` has run.
+fn restart_with_mounts(cluster: &Cluster, node: &str, mounts: &str) {
+    cluster.kill(node);
+    cluster.write("mounts.sh", format!("{mounts}\nrota local start {node}"));
+    cluster.run("unshare --mount sh -e mounts.sh");
+}
+
+/// Submits a script through `qsub`, and returns its id. Its output goes to the file `out`.
+#[track_caller]
+fn qsub(shell: &Shell, dialect: &str, options: &str, script: &str) -> String {
+    shell.write("job.sh", script);
+    let own = if dialect == "sge" { "-terse -cwd -j y" } else { "-j oe" };
+    let id = shell.run(format!("rm -f out; ROTA_QSUB_DIALECT={dialect} qsub {own} -o $PWD/out {options} job.sh"));
+    id.split('.').next().unwrap().into()
 }
 
 /// Whether the process whose id is in `file` runs.

@@ -63,7 +63,8 @@ fn each_job_sees_its_own_gpus() {
     let cluster = Cluster::start("NodeName=g1 CPUs=8 RealMemory=8000 Gres=gpu:a100:3");
     start(&cluster, "--gres=gpu:1", &format!("touch ready; {GATE}"));
     assert_eq!(output_of(&cluster, "--gres=gpu:2", "echo $CUDA_VISIBLE_DEVICES"), "1,2");
-    assert_eq!(cluster.run("CUDA_VISIBLE_DEVICES=0 srun bash -c 'echo ${CUDA_VISIBLE_DEVICES-unset}'"), "unset");
+    assert_eq!(cluster.run("CUDA_VISIBLE_DEVICES=0 srun bash -c 'echo ${CUDA_VISIBLE_DEVICES-unset}'"), "");
+    assert_eq!(output_of(&cluster, "", "echo \"[${CUDA_VISIBLE_DEVICES-unset}]\""), "[]");
     assert_eq!(cluster.run("srun -l -n2 --gpus-per-task=1 printenv CUDA_VISIBLE_DEVICES | sort"), "0: 1\n1: 2");
 }
 
@@ -77,4 +78,27 @@ fn a_low_limit_at_submission_is_carried_over_only_when_asked() {
     let raised =
         cluster.run("ulimit -Ss hard; sbatch -QW -o out --wrap 'ulimit -Ss; srun sh -c \"ulimit -Ss\"'; uniq out");
     assert_eq!(raised, cluster.run("ulimit -Hs"));
+}
+
+#[test]
+fn a_node_without_gpus_sets_no_mask() {
+    let cluster = Cluster::start(ONE_NODE);
+    assert_eq!(cluster.run("CUDA_VISIBLE_DEVICES=0 srun bash -c 'echo ${CUDA_VISIBLE_DEVICES-unset}'"), "unset");
+}
+
+#[test]
+fn a_tmpdir_that_the_submitter_names_is_made_and_kept_and_no_other_is_inherited() {
+    let cluster = Cluster::start(ONE_NODE);
+    let big = cluster.path("big").display().to_string();
+    let script = "echo $TMPDIR; srun printenv TMPDIR; sbatch -QW -o nested --wrap 'echo $TMPDIR; echo $ROTA_TMPDIR'";
+    assert_eq!(output_of(&cluster, &format!("--export=ALL,TMPDIR={big}"), script), format!("{big}\n{big}"));
+    assert_eq!(cluster.run("test -d big && uniq nested | wc -l"), "1");
+    assert_eq!(cluster.run("srun --export=ALL,TMPDIR=/chosen printenv TMPDIR"), "/chosen");
+}
+
+#[test]
+fn consecutive_tasks_share_a_gpu() {
+    let cluster = Cluster::start("NodeName=g1 CPUs=8 RealMemory=8000 Gres=gpu:2");
+    let masks = cluster.run("srun -l --gpus=2 --ntasks-per-gpu=2 printenv CUDA_VISIBLE_DEVICES | sort | xargs");
+    assert_eq!(masks, "0: 0 1: 0 2: 1 3: 1");
 }

@@ -50,8 +50,8 @@ tables! {
     NodesTable, "`[[nodes]]`",
     "A cluster may have up to 100,000 nodes, and a node 16,384 CPUs and 1,024 GPUs." {
         names: Hosts, "", "a host list";
-        cpus: Option<u32>, "what the agent detects", "where both give a size, the smaller counts";
-        memory: Option<Size>, "what the agent detects", "where both give a size, the smaller counts";
+        cpus: Option<u32>, "what the agent detects", "a node that has fewer is drained";
+        memory: Option<Size>, "what the agent detects, less some for the system", "a node that has less is drained";
         features: Option<Vec<String>>, "", "a list of words, which jobs may require";
         gpus: Option<Gpus>, "", r#"`2`, `"a100:4"` or `"a100:2,t4:1"`"#;
         counters: Option<BTreeMap<String, u64>>, "",

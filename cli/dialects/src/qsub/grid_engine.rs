@@ -27,7 +27,7 @@ pub const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-tc N", "how many of its tasks run at once" => { o.throttle = Some(number(v)?) };
     "-hold_jid JOBS", "waits until these jobs have ended: ids, names or patterns"
         => { o.wait_for(ConditionKind::AfterAny, v)? };
-    "-hold_jid_ad JOBS", "each task waits for the same task of these arrays to succeed"
+    "-hold_jid_ad JOBS", "each task waits for the same task of these arrays to end"
         => { o.wait_for(ConditionKind::AfterCorresponding, v)? };
     "-cwd", "runs in the present directory; by default, at home" => { o.launch.work_dir = o.caller.directory.to_vec() };
     "-wd DIRECTORY", "runs in this one" => { o.launch.work_dir = o.caller.absolute(&o.with_home(v.bytes)) };
@@ -61,8 +61,8 @@ pub const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-clear", "forgets the options before it" => { o.clear() };
     "-C PREFIX", "what marks a directive, in place of #$" => { o.prefix = Some(v.string()) };
     "--idempotency-key=KEY", "repeats a submission whose outcome is unknown" => { o.key = Some(v.string()) };
-    "-notify", "a job always gets SIGTERM well before SIGKILL" => (Moot);
     "-verbose", "there is nothing more to print" => (Ignored);
+    "-notify", "SIGUSR2 announces its end, in place of SIGTERM" => { o.launch.notifies = true };
     "-binding STRATEGY", "a job is bound to its own CPUs wherever nodes have cgroups" => (Ignored);
     "-js SHARE", "the order follows fair-share, age and -p" => (Ignored);
     "-dl TIME", "the order follows fair-share, age and -p" => (Ignored);

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
-use rota_proto::{Condition, Dialect, JobSpec, Mail, Requeue, hostlist};
+use rota_proto::{Condition, ConditionKind, Dialect, JobSpec, Mail, Requeue, hostlist};
 
 use super::{Options, Site};
 use crate::flags::Value;
@@ -52,6 +52,11 @@ impl Options {
             let conditions = (site.jobs_named)(pattern)?.into_iter();
             let conditions = conditions.map(|job| Condition { kind: (*kind).into(), job, ..Condition::default() });
             self.spec.dependencies.get_or_insert_default().conditions.extend(conditions);
+        }
+        if self.dialect == Dialect::GridEngine {
+            // There, only exit code 100 keeps a successor waiting.
+            let conditions = self.spec.dependencies.iter_mut().flat_map(|it| &mut it.conditions);
+            conditions.for_each(|it| it.after_any_outcome = it.kind() == ConditionKind::AfterCorresponding);
         }
         self.derive_resources(site)?;
         self.derive_queues(site)

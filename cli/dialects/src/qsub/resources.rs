@@ -118,7 +118,9 @@ pub fn reference(dialect: Dialect) -> String {
             Kind::Flag | Kind::Text | Kind::SubmitDirectory => continue,
             Kind::Gpus(scope) => format!("GPUs, per {}", scope_name(*scope)),
             Kind::Time => "the time limit".into(),
-            Kind::SoftTime => "SIGUSR1 after this time; without a longer h_rt, the time limit".into(),
+            Kind::SoftTime => {
+                "SIGUSR1 after this time; without a longer h_rt, SIGKILL follows after `kill_wait`".into()
+            }
             Kind::Hosts => "hosts, with * and ? and joined by \\|; after !, hosts to avoid".into(),
             Kind::Features => "features of the nodes".into(),
             Kind::Queue => "the partition".into(),
@@ -289,13 +291,11 @@ impl Options {
     }
 
     fn set_soft_limit(&mut self, soft: u64) {
-        match self.request.time_limit() {
-            Some(hard) if (1..hard).contains(&soft) => {
-                let (signal, target) = (nix::libc::SIGUSR1, SignalTarget::All.into());
-                self.spec.warning = Some(WarningSignal { signal, seconds_before: hard - soft, target });
-            }
-            Some(_) => {}
-            None => self.request.time_limit_seconds = Some(soft),
+        let hard = self.request.time_limit().unwrap_or(soft);
+        self.request.time_limit_seconds = Some(hard);
+        if (1..=hard).contains(&soft) {
+            let (signal, target) = (nix::libc::SIGUSR1, SignalTarget::All.into());
+            self.spec.warning = Some(WarningSignal { signal, seconds_before: hard - soft, target });
         }
     }
 

@@ -104,6 +104,10 @@ fn lines(server: &Server, records: &[Job]) -> Result<Vec<(String, String)>> {
         let (cpu, peak) = (hours_clock(cpu_ms(task.usage()) / 1000), Bytes(task.usage().peak_memory_bytes));
         lines.push((format!("usage {:4}", task.indices().first().unwrap_or(1)), format!("cpu={cpu}, maxvmem={peak}")));
     }
+    for task in records.iter().filter(|record| record.is_held_by_exit_code()) {
+        let label = format!("error reason {:4}", task.indices().first().unwrap_or(1));
+        lines.push((label, "exit_status of job = 100".into()));
+    }
     if let Some(waiting) = records.iter().find(|record| record.state() == JobState::Pending) {
         lines.push(("scheduling info".into(), server.cluster.explain(&reference(waiting))?.cause));
     }

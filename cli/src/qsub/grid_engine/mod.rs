@@ -1,6 +1,7 @@
-//! `qstat` and `qhost`, as Grid Engine prints them.
+//! `qstat`, `qhost` and `qmod`, as Grid Engine prints them.
 
 mod details;
+mod errors;
 mod hosts;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+pub use errors::qmod;
 #[cfg(test)]
 pub(super) use hosts::SYNTAX as QHOST;
 pub use hosts::qhost;
@@ -197,6 +199,7 @@ fn as_xml(jobs: &[Job]) -> String {
 
 fn state(job: &Job) -> &'static str {
     match (job.state(), job.restarts > 0) {
+        _ if job.is_held_by_exit_code() => "Eqw",
         (JobState::Pending, false) if job.eligible_ms() == 0 => "hqw",
         (JobState::Pending, true) if job.eligible_ms() == 0 => "hRq",
         (JobState::Pending, false) => "qw",

@@ -96,10 +96,10 @@ pub const FIELDS: &[Field] = fields! { |row|
     "UserCPU", 10 => cpu_time(row.usage().user_cpu_ms);
     "SystemCPU", 10 => cpu_time(row.usage().system_cpu_ms);
     "AveCPU", 10 => row.of_step(|step| slurm_clock(cpu_ms(row.usage()) / 1000 / step.size().tasks.max(1)));
-    "MaxRSS", 10 => row.of_step(|_| row.used(row.usage().peak_memory_bytes));
-    "AveRSS", 10 => row.of_step(|step| row.used(row.usage().peak_memory_bytes / tasks_per_node(step)));
-    "TRESUsageInTot", 14 => row.of_step(|_| row.usage_as_tres());
-    "TRESUsageInMax", 14 => row.of_step(|_| row.usage_as_tres());
+    "MaxRSS", 10 => row.of_step(|_| row.used(row.usage().largest_task_bytes()));
+    "AveRSS", 10 => row.of_step(|step| row.used(row.usage().largest_task_bytes().min(row.usage().peak_memory_bytes / tasks_per_node(step))));
+    "TRESUsageInTot", 14 => row.of_step(|_| row.usage_as_tres(row.usage().peak_memory_bytes));
+    "TRESUsageInMax", 14 => row.of_step(|_| row.usage_as_tres(row.usage().largest_task_bytes()));
     "WorkDir", 20 => row.of_job(|job| job.work_dir().display().to_string());
     "StdOut", 20 => row.of_job(|job| job.path(Stream::Out).display().to_string());
     "StdErr", 20 => row.of_job(|job| job.path(Stream::Err).display().to_string());
@@ -199,8 +199,8 @@ impl Row {
         format!("{billing}cpu={}{gpus}{memory},node={}", size.cpus, size.nodes)
     }
 
-    fn usage_as_tres(&self) -> String {
-        format!("cpu={},mem={}", slurm_clock(cpu_ms(self.usage()) / 1000), self.used(self.usage().peak_memory_bytes))
+    fn usage_as_tres(&self, memory: u64) -> String {
+        format!("cpu={},mem={}", slurm_clock(cpu_ms(self.usage()) / 1000), self.used(memory))
     }
 }
 

@@ -40,7 +40,7 @@ pub fn job(job: &Job, with_details: bool) -> Record {
             "GroupId" => format!("{}({})", users::group_name(user.gid), user.gid), "MCS_label" => "N/A";
         "Priority" => terms::priority(job), "Nice" => spec.nice, "Account" => nullable(&spec.account),
             "QOS" => nullable(&spec.qos), "WCKey" if !spec.wckey.is_empty() => spec.wckey;
-        "JobState" => job.state().name(), "Reason" => terms::reason(job), "Dependency" => terms::dependency(job);
+        "JobState" => terms::state(job), "Reason" => terms::reason(job), "Dependency" => terms::dependency(job);
         "Requeue" => u8::from(is_batch && spec.requeue() != Requeue::Never), "Restarts" => job.restarts,
             "BatchFlag" => u8::from(is_batch), "Reboot" => 0, "ExitCode" => terms::exit_code(job.outcome());
         "DerivedExitCode" if with_details => terms::derived_exit_code(job);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rota_proto::log::Class;
 use rota_proto::{ConditionState, Hold, Reason};
-use rota_state::{Job, JobId, State};
+use rota_state::{Job, JobId, Node, State};
 
 use super::NOBODY_ABSENT;
 use crate::pass::{Block, Pass};
@@ -75,7 +75,7 @@ impl<'a> Findings<'a> {
         for (position, it) in (0..).zip(&pass.blocked) {
             let partitions = &it.job.request().partitions;
             let reason = match &it.block {
-                Block::Nodes => match node_reason(&pass, &Shape::new(state, it.job.request())) {
+                Block::Nodes => match node_reason(&pass, it.job) {
                     Reason::Resources if partitions.iter().all(|name| contested.contains(name)) => Reason::Priority,
                     reason => reason,
                 },
@@ -105,10 +105,13 @@ pub fn own_reason(state: &State, job: &Job) -> Option<Reason> {
 }
 
 /// Tells a job that waits for other jobs from one that waits for nodes to return.
-pub fn node_reason(pass: &Pass, shape: &Shape) -> Reason {
-    let timeline = &pass.timeline;
-    let is_open =
-        |node: &_| timeline.is_in_service(node) && timeline.reservation_against(shape, node, timeline.now_ms).is_none();
+pub fn node_reason(pass: &Pass, job: &Job) -> Reason {
+    let (timeline, shape) = (&pass.timeline, &Shape::new(pass.state, job.request()));
+    let is_open = |node: &Node| {
+        timeline.is_in_service(node)
+            && node.knows_user(job.uid())
+            && timeline.reservation_against(shape, node, timeline.now_ms).is_none()
+    };
     let is_unmeasured = |partition| shape.candidates(partition).any(|(_, node)| node.size.cpus == 0);
     if pass.open_partitions(shape).any(|partition| fits_when_empty(shape, partition, is_open)) {
         Reason::Resources

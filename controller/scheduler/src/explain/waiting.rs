@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use rota_proto::log::Class;
 use rota_proto::units::{Bytes, Seconds, counted};
-use rota_proto::{Condition, ConditionKind, ConditionState, Explanation, Liveness, Reason, Request, hostlist};
+use rota_proto::{
+    Condition, ConditionKind, ConditionState, Explanation, HoldCause, Liveness, Reason, Request, hostlist,
+};
 use rota_state::{Job, JobId, Node, State};
 
 use super::shortage::{impossibility, shortage};
@@ -30,7 +32,7 @@ pub fn explain(state: &State, now_ms: u64, job: &Job) -> Explanation {
     }
     let mut pass = Pass::new(state, now_ms, &NOBODY_ABSENT);
     pass.run(Some(job));
-    let turn = Turn { pass: &pass, job, shape: Shape::new(state, job.request()) };
+    let turn = Turn { pass: &pass, job, shape: Shape::of_class(state, &job.class) };
     match pass.fit(&job.class, &turn.shape) {
         Ok(_) => explanation.cause = "it is about to start".into(),
         Err(block) => turn.explain(&block, &mut explanation),
@@ -41,6 +43,9 @@ pub fn explain(state: &State, now_ms: u64, job: &Job) -> Explanation {
 fn own_cause(state: &State, now_ms: u64, job: &Job, reason: Reason) -> (String, Vec<String>) {
     let id = job.id;
     let cause = match reason {
+        Reason::HeldByUser if job.hold_cause == HoldCause::ExitCode => {
+            format!("its script exited with code 100, which holds it; `rota release {id}` runs it again")
+        }
         Reason::HeldByUser => format!("it is held; `rota release {id}` lets it start"),
         Reason::HeldByAdministrator => "an administrator holds it".into(),
         Reason::BeginTime => format!("it may not begin for another {}", from_now(job.not_before_ms, now_ms)),
@@ -79,6 +84,9 @@ fn awaited(state: &State, job: &Job, condition: &Condition) -> String {
         ConditionKind::AfterAny => format!("job {parent} to end"),
         ConditionKind::AfterOk => format!("job {parent} to succeed"),
         ConditionKind::AfterNotOk => format!("job {parent} to fail"),
+        ConditionKind::AfterCorresponding if condition.after_any_outcome => {
+            format!("the same task of job {parent} to end")
+        }
         ConditionKind::AfterCorresponding => format!("the same task of job {parent} to succeed"),
         ConditionKind::Singleton => {
             format!("job {} of the same name to end", state.singleton_in_the_way(job).unwrap_or_default())
@@ -123,7 +131,7 @@ impl Turn<'_> {
         }
         let starts_now = |changed: &Request| {
             let class = Class { request: Some(changed.clone()), ..Class::clone(&self.job.class) };
-            self.pass.fit(&class, &Shape::new(state, changed)).is_ok()
+            self.pass.fit(&class, &Shape::of_class(state, &class)).is_ok()
         };
         explanation.remedies =
             remedies(state, self.job.request(), starts_now).iter().map(|it| it.for_waiting()).collect();
@@ -156,13 +164,14 @@ impl Turn<'_> {
     fn node_cause(&self, details: &mut Vec<String>) -> String {
         let (shape, timeline) = (&self.shape, &self.pass.timeline);
         let Some(partition) = self.pass.open_partitions(shape).next() else { return String::new() };
-        let reason = node_reason(self.pass, shape);
+        let reason = node_reason(self.pass, self.job);
         if reason == Reason::Impossible {
             return format!("the cluster has changed, and it no longer fits: {}", impossibility(shape, partition));
         }
         let named_only = shape.required.len() as u64 >= *shape.request.task_groups()[0].node_counts().end();
         let mut closed = BTreeMap::<String, Vec<&str>>::new();
-        for (_, node) in shape.candidates(partition).filter(|(id, _)| !named_only || shape.requires(*id)) {
+        let asked = Shape::new(self.pass.state, self.job.request());
+        for (_, node) in asked.candidates(partition).filter(|(id, _)| !named_only || shape.requires(*id)) {
             self.closed_because(node).into_iter().for_each(|why| closed.entry(why).or_default().push(node.name()));
         }
         let closed: Vec<_> = closed.iter().map(|(why, nodes)| format!("{}: {why}", hostlist::fold(nodes))).collect();
@@ -182,11 +191,14 @@ impl Turn<'_> {
 
     fn closed_because(&self, node: &Node) -> Option<String> {
         let timeline = &self.pass.timeline;
-        match (&node.status.drain, node.status.liveness()) {
+        match (node.drain(), node.status.liveness()) {
             (Some(drain), _) => Some(format!("drained by {}, {}", drain.by, drain.reason)),
             (None, Liveness::Unknown) => Some("its agent has never connected".into()),
             (None, Liveness::Silent | Liveness::Lost) => Some("not responding".into()),
             (None, Liveness::Up) if let Some(loan) = &node.status.loan => Some(loan.describe()),
+            (None, Liveness::Up) if !node.knows_user(self.job.uid()) => {
+                Some(format!("{} has no account there", self.job.class.user().name))
+            }
             (None, Liveness::Up) => {
                 timeline.reservation_against(&self.shape, node, timeline.now_ms).map(|reservation| {
                     let begins = Some(reservation.start_ms).filter(|&start| start > timeline.now_ms);

@@ -29,7 +29,11 @@ fn config(cpus: u32) -> Config {
 fn hello(node: &str, boot: u64) -> Action {
     Action::Hello(log::NodeHello {
         node: node.into(),
-        facts: Some(NodeFacts { boot_id: boot.to_string(), ..Default::default() }),
+        facts: Some(NodeFacts {
+            boot_id: boot.to_string(),
+            unknown_users: (1000..1000 + boot as u32).collect(),
+            ..Default::default()
+        }),
     })
 }
 
@@ -262,7 +266,10 @@ impl Dice {
         let outcome = Some(Outcome { exit_code: self.below(2) as i32, ..Outcome::default() });
         let event = match self.one_in(4) {
             true => report::Event::StepEnded(StepEnded { step: 0, outcome, usage: None }),
-            false => report::Event::Ended(Ended { outcome, ..Ended::default() }),
+            false => {
+                let requeue = self.one_in(6).then(|| RequeueJob { hold: self.one_in(2) });
+                report::Event::Ended(Ended { outcome, requeue, unstarted: self.one_in(6), ..Ended::default() })
+            }
         };
         let node = self.pick(&attempt.allocation.shares).unwrap().node.clone();
         log::NodeReport { node, report: Some(Report { id: Some(attempt.id), event: Some(event) }) }

@@ -1,0 +1,114 @@
+//! What the agent tells the cluster about its node, and tells again when it changes.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rota_proto::units::MIB;
+use rota_proto::{Confinement, Hardware, LEVELS, NodeFacts, VERSION};
+use tokio::sync::{Mutex, mpsc};
+
+use crate::confine::Cpus;
+use crate::link::News;
+use crate::process::{limits, tree};
+use crate::supervisor::Site;
+
+/// A driver may load after the agent has started, and a GPU may be lost at any time.
+const RECOUNT_GPUS: Duration = Duration::from_secs(5);
+/// The drivers of GPUs other than NVIDIA's.
+const OTHER_DRIVERS: [&str; 3] = ["amdgpu", "i915", "xe"];
+
+pub fn gather(site: &Site, boot_id: String, address: &str) -> Result<NodeFacts> {
+    let confinement = if site.cgroup.is_some() { Confinement::Cgroup } else { Confinement::Subreaper };
+    let mut facts = NodeFacts {
+        boot_id,
+        confinement: confinement.into(),
+        address: address.into(),
+        version: VERSION.into(),
+        min_level: *LEVELS.start(),
+        max_level: *LEVELS.end(),
+        hard_limits: limits::ceilings()?,
+        awaits_health_check: site.hooks.has("health"),
+        ..NodeFacts::default()
+    };
+    if site.local_dir.is_none() {
+        (facts.cpus, facts.memory_bytes) = machine_size()?;
+        facts.hardware = Some(Hardware { gpus: count_gpus(), system_memory_bytes: system_memory(facts.memory_bytes) });
+    }
+    Ok(facts)
+}
+
+/// The CPUs that this process may use, and the bytes of memory.
+pub fn machine_size() -> Result<(u32, u64)> {
+    let memory = tree::kibibytes(&fs::read("/proc/meminfo")?, "MemTotal:");
+    Ok((Cpus::detect()?.count(), memory.context("/proc/meminfo does not give the size of memory")?))
+}
+
+/// For the kernel and the daemons: a twentieth, within bounds. What is left is a whole number of MiB.
+fn system_memory(total: u64) -> u64 {
+    let kept = (total / 20).clamp(256 * MIB, 8192 * MIB).min(total / 2);
+    kept + (total - kept) % MIB
+}
+
+fn count_gpus() -> u32 {
+    let entries = |folder| fs::read_dir(folder).into_iter().flatten().flatten();
+    let is_numbered = |entry: &fs::DirEntry, stem: &str| {
+        let name = entry.file_name();
+        name.to_str().and_then(|name| name.strip_prefix(stem)).is_some_and(|rest| rest.parse::<u32>().is_ok())
+    };
+    // The driver knows best: it makes the device files only on first use, and they outlast a GPU that is lost.
+    let nvidia = match fs::read_dir("/proc/driver/nvidia/gpus") {
+        Ok(gpus) => gpus.count(),
+        Err(_) => entries("/dev").filter(|entry| is_numbered(entry, "nvidia")).count(),
+    };
+    if nvidia > 0 {
+        return nvidia as u32;
+    }
+    let renderers = entries("/sys/class/drm").filter(|entry| is_numbered(entry, "renderD"));
+    let drivers = renderers.filter_map(|entry| fs::read_link(entry.path().join("device/driver")).ok());
+    drivers.filter(|driver| OTHER_DRIVERS.iter().any(|name| driver.ends_with(name))).count() as u32
+}
+
+/// The latest facts. A change joins the node's other news, so the leader learns of all in their order.
+#[derive(Clone)]
+pub struct Facts {
+    latest: Arc<Mutex<NodeFacts>>,
+    news: mpsc::Sender<News>,
+}
+
+impl Facts {
+    pub fn new(first: NodeFacts, news: mpsc::Sender<News>) -> Self {
+        Self { latest: Arc::new(Mutex::new(first)), news }
+    }
+
+    pub async fn edit<T>(&self, edit: impl FnOnce(&mut NodeFacts) -> T) -> T {
+        let mut latest = self.latest.lock().await;
+        let before = latest.clone();
+        let result = edit(&mut latest);
+        if *latest != before {
+            let _ = self.news.send(News::Facts(latest.clone())).await;
+        }
+        result
+    }
+
+    pub async fn keep_counting_gpus(self) {
+        while self.latest.lock().await.hardware.is_some() {
+            tokio::time::sleep(RECOUNT_GPUS).await;
+            // A driver in trouble may block whoever asks it.
+            let Ok(gpus) = tokio::task::spawn_blocking(count_gpus).await else { return };
+            self.edit(|facts| facts.hardware.get_or_insert_default().gpus = gpus).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_system_keeps_some_of_any_machine() {
+        let kept = [200, 2000, 64_000, 2_000_000].map(|total| system_memory(total * MIB) / MIB);
+        assert_eq!(kept, [100, 256, 3200, 8192]);
+    }
+}

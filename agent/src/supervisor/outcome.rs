@@ -1,0 +1,37 @@
+//! What a node reports of the end of an attempt or a step.
+
+use rota_proto::{Dialect, Ended, JobState, Outcome, RequeueJob};
+
+pub fn failure(node: &str, error: &anyhow::Error) -> Ended {
+    let outcome = Outcome { exit_code: 1, ..Outcome::new(JobState::Failed, format!("on {node}: {error:#}")) };
+    Ended { outcome: Some(outcome), ..Ended::default() }
+}
+
+/// For what would befall any job here. Unless it is drained, such a node fails the whole queue in turn.
+pub fn node_fault(node: &str, fault: String) -> Ended {
+    let outcome = Some(Outcome::new(JobState::NodeFail, format!("on {node}: {fault}")));
+    Ended { outcome, fault, unstarted: true, ..Ended::default() }
+}
+
+/// From its own `exit`, the `verdict` with which it was stopped, and the words for a kill for memory within it.
+pub fn judge(exit: Outcome, verdict: Option<Outcome>, memory_kill: Option<String>) -> Outcome {
+    let cause = match (verdict, memory_kill) {
+        (None, None) => return exit,
+        (Some(verdict), None) => verdict,
+        (Some(verdict), Some(kill)) if !verdict.message.is_empty() => {
+            Outcome { message: format!("{}; before that, {kill}", verdict.message), ..verdict }
+        }
+        // A stop without a reason only follows an end on another node.
+        (_, Some(kill)) => Outcome::new(JobState::OutOfMemory, kill),
+    };
+    Outcome { exit_code: exit.exit_code.max(cause.exit_code), signal: exit.signal, ..cause }
+}
+
+/// In Grid Engine, 99 asks to run again, and 100 to wait in the queue until somebody has looked at the error.
+pub fn requeue_asked_by(dialect: Dialect, exit: &Outcome) -> Option<RequeueJob> {
+    match (dialect, exit.exit_code) {
+        (Dialect::GridEngine, 99) => Some(RequeueJob { hold: false }),
+        (Dialect::GridEngine, 100) => Some(RequeueJob { hold: true }),
+        _ => None,
+    }
+}
