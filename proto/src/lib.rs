@@ -13,6 +13,7 @@ mod node;
 pub mod output;
 mod refusal;
 #[cfg(test)]
+#[path = "released/promises.rs"]
 mod released;
 pub mod request;
 mod reservation;
