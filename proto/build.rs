@@ -1,16 +1,24 @@
 //! Generates the messages and stubs with `protox`, so that nobody needs `protoc`.
 
+use std::collections::BTreeSet;
 use std::error::Error;
-use std::fs;
+use std::fmt::Write;
+use std::path::Path;
+use std::{env, fs};
+
+use protox::prost_reflect::{DescriptorPool, Kind};
 
 /// Messages that are keys of ordered maps.
 const ORDERED: &[&str] = &["Request", "TaskGroup", "Demand", "AttemptId", "User", "HostId", "log.Class"];
 /// Fields that are large and shared, so cloning them must be cheap.
 const SHARED_BYTES: &[&str] =
     &["SubmitRequest.files", "JobFiles", "log.File.content", "log.LogEntry.commands", "log.AdmittedJob"];
+/// Fields of bytes that hold a message.
+const ENCODED: &[(&str, &str)] = &[("rota.v1.log.AdmittedJob.launch", "rota.v1.JobSpec")];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=rota/v1");
+    println!("cargo:rerun-if-changed=rota/released.txt");
     let mut files = Vec::new();
     for entry in fs::read_dir("rota/v1")? {
         files.push(entry?.path());
@@ -28,6 +36,37 @@ fn main() -> Result<(), Box<dyn Error>> {
     for field in SHARED_BYTES {
         builder = builder.bytes(format!(".rota.v1.{field}"));
     }
-    builder.compile_fds(protox::compile(files, ["."])?)?;
-    Ok(())
+    let mut compiler = protox::Compiler::new(["."])?;
+    compiler.include_source_info(true).include_imports(true).open_files(files)?;
+    builder.compile_fds(compiler.file_descriptor_set())?;
+
+    let table = released_fields(&compiler.descriptor_pool(), &fs::read_to_string("rota/released.txt")?)?;
+    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("released.rs"), table)?)
+}
+
+/// The table of `src/released/mod.rs`: each message by name, with those of its fields that `listing` has.
+fn released_fields(pool: &DescriptorPool, listing: &str) -> Result<String, Box<dyn Error>> {
+    let released: BTreeSet<_> = listing.lines().filter_map(|line| line.split(' ').next()).collect();
+    let mut messages: Vec<_> = pool.all_messages().collect();
+    messages.sort_by(|a, b| a.full_name().cmp(b.full_name()));
+
+    let mut table = String::from("&[\n");
+    for message in &messages {
+        write!(table, "({:?}, &[", message.full_name())?;
+        for field in message.fields().filter(|field| released.contains(field.full_name())) {
+            let encoded = ENCODED.iter().find(|(name, _)| *name == field.full_name());
+            let content = match (field.kind(), encoded) {
+                (_, Some((_, inner))) => format!("Message({inner:?})"),
+                (Kind::Message(inner), _) => format!("Message({:?})", inner.full_name()),
+                (Kind::Enum(choices), _) if !field.is_list() => {
+                    let values = choices.values().filter(|value| released.contains(value.full_name()));
+                    format!("Enum(&{:?})", values.map(|value| value.number()).collect::<Vec<_>>())
+                }
+                _ => "Plain".into(),
+            };
+            write!(table, "({}, Content::{content}), ", field.number())?;
+        }
+        table.push_str("]),\n");
+    }
+    Ok(table + "]")
 }

@@ -12,9 +12,7 @@ mod job;
 mod node;
 pub mod output;
 mod refusal;
-#[cfg(test)]
-#[path = "released/promises.rs"]
-mod released;
+pub mod released;
 pub mod request;
 mod reservation;
 pub mod settings;

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use openraft::ReadPolicy;
-use rota_proto::Done;
 use rota_proto::log::{LogEntry, LogId, Reply};
 use rota_proto::units::now_ms;
+use rota_proto::{Done, released};
 use rota_state::State;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -28,6 +28,8 @@ pub type Read = oneshot::Sender<Result<u64, Status>>;
 impl Consensus {
     /// The commands may be committed twice, so each must have a `Once` or be harmless to repeat.
     pub async fn commit(&self, commands: Vec<Bytes>) -> Result<Vec<Reply>, Status> {
+        // The leader may run the last release, and pass on what it does not know.
+        let commands = self.fit_to_level(commands)?;
         self.ask_leader(|leader| {
             let commands = commands.clone();
             async move {
@@ -43,8 +45,19 @@ impl Consensus {
 
     /// For decisions that only a leader may make: they are never passed on to another.
     pub async fn commit_as_leader(&self, commands: Vec<Bytes>) -> Result<Vec<Reply>, Status> {
+        let commands = self.fit_to_level(commands)?;
         let written = self.raft.client_write(Commands(LogEntry { time_ms: now_ms(), commands })).await;
         written.map(|written| written.data).map_err(|_| self.not_leading())
+    }
+
+    /// Nothing enters the log that a controller of the last release would read otherwise than this one.
+    fn fit_to_level(&self, commands: Vec<Bytes>) -> Result<Vec<Bytes>, Status> {
+        let state = self.replica.state();
+        if !state.is_founded() || !state.is_at_old_level() {
+            return Ok(commands);
+        }
+        let fitted = commands.iter().map(|command| released::command(command).map(Bytes::from));
+        fitted.collect::<Result<_, _>>().map_err(|error| Status::invalid_argument(error.to_string()))
     }
 
     /// A state that has everything that was committed before this call.

@@ -118,6 +118,17 @@ impl State {
         self.header.level < rota_proto::NEW_LEVEL
     }
 
+    /// `feature` completes the sentence "... needs feature level 3".
+    pub fn require_new_level(&self, feature: &str) -> refuse::Result {
+        if self.is_at_old_level() {
+            let (needed, level) = (rota_proto::NEW_LEVEL, self.header.level);
+            return Err(refuse::wrong_state(format!(
+                "{feature} needs feature level {needed}, and the cluster is at level {level}; see `rota upgrade status`"
+            )));
+        }
+        Ok(())
+    }
+
     pub fn config(&self) -> &Config {
         &self.config
     }

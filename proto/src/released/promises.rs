@@ -1,4 +1,4 @@
-//! Fails on a breaking change to the `.proto` files. `rota/released.txt` lists what they have promised.
+//! Fails on a breaking change to the `.proto` files. `rota/released.txt` lists what the last release has promised.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -35,9 +35,7 @@ fn nothing_that_was_released_has_changed() {
     let released: BTreeSet<_> = fs::read_to_string(&path).unwrap().lines().map(String::from).collect();
     let broken: Vec<_> = released.difference(&present).collect();
     assert!(broken.is_empty(), "programs and stored data rely on these: {broken:#?}");
-    if std::env::var_os("UPDATE_DOCS").is_some() {
+    if std::env::var_os("RECORD_RELEASE").is_some() {
         fs::write(&path, present.into_iter().map(|line| line + "\n").collect::<String>()).unwrap();
-    } else {
-        assert!(released == present, "proto/rota/released.txt lacks the additions; run: UPDATE_DOCS=1 cargo test");
     }
 }

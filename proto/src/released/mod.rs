@@ -1,0 +1,80 @@
+//! Messages as the last release knows them.
+//!
+//! While that release may still be among the controllers, a field that it lacks must stay out of the log: it would
+//! drop the field, and so come to another state. `rota/released.txt` lists what it has.
+
+#[cfg(test)]
+mod promises;
+
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, encode_key, encode_varint, skip_field};
+use prost::{DecodeError, Message};
+
+use crate::{Config, NodeFacts};
+
+enum Content {
+    Plain,
+    /// With the values that were released.
+    Enum(&'static [i32]),
+    Message(&'static str),
+}
+
+type Fields = &'static [(u32, Content)];
+
+/// Sorted by name.
+const MESSAGES: &[(&str, Fields)] = include!(concat!(env!("OUT_DIR"), "/released.rs"));
+
+/// An encoded `log::Command` without the actions, fields and enum values that are newer than the last release.
+pub fn command(encoded: &[u8]) -> Result<Vec<u8>, DecodeError> {
+    keep_released("rota.v1.log.Command", encoded)
+}
+
+impl Config {
+    /// Whether the last release would read all of it.
+    pub fn is_released(&self) -> bool {
+        as_released("rota.v1.Config", self) == *self
+    }
+}
+
+impl NodeFacts {
+    pub fn as_released(&self) -> Self {
+        as_released("rota.v1.NodeFacts", self)
+    }
+}
+
+fn as_released<M: Message + Default>(name: &str, message: &M) -> M {
+    let kept = keep_released(name, &message.encode_to_vec()).and_then(|kept| M::decode(&kept[..]));
+    kept.expect("a message that was just encoded can be read")
+}
+
+fn keep_released(name: &str, mut rest: &[u8]) -> Result<Vec<u8>, DecodeError> {
+    let position = MESSAGES.binary_search_by_key(&name, |(name, _)| name);
+    let fields = MESSAGES[position.expect("the table has every message")].1;
+    let mut kept = Vec::with_capacity(rest.len());
+    while !rest.is_empty() {
+        let from_key = rest;
+        let (number, wire_type) = decode_key(&mut rest)?;
+        let from_value = rest;
+        skip_field(wire_type, number, &mut rest, DecodeContext::default())?;
+        let field = &from_key[..from_key.len() - rest.len()];
+        let mut value = &from_value[..from_value.len() - rest.len()];
+
+        let content = fields.iter().find(|(released, _)| *released == number).map(|(_, content)| content);
+        match (content, wire_type) {
+            (None, _) => {}
+            (Some(Content::Enum(values)), WireType::Varint) => {
+                if values.contains(&(decode_varint(&mut value)? as i32)) {
+                    kept.extend_from_slice(field);
+                }
+            }
+            (Some(Content::Message(inner)), WireType::LengthDelimited) => {
+                let _length = decode_varint(&mut value)?;
+                let inner = keep_released(inner, value)?;
+                encode_key(number, wire_type, &mut kept);
+                encode_varint(inner.len() as u64, &mut kept);
+                kept.extend(inner);
+            }
+            (Some(_), _) => kept.extend_from_slice(field),
+        }
+    }
+    Ok(kept)
+}
