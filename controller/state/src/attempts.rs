@@ -236,6 +236,7 @@ impl State {
         }
         self.mail(id, Occasion::Requeued);
         self.take_steps(id);
+        self.spare_from_earlier_sweeps(id);
         self.edit_job(id, |job| {
             job.phase = Phase::Pending;
             job.restarts += 1;

@@ -158,6 +158,7 @@ impl State {
 
     fn update(&mut self, before: &Job, update: &JobUpdate, ended_parents: &[Family]) {
         let now = self.now();
+        self.spare_from_earlier_sweeps(before.id);
         self.edit_job(before.id, |job| edit(job, update, now));
         if let (Some(throttle), Some(array)) = (update.throttle, self.arrays.get_mut(&before.family())) {
             Arc::make_mut(&mut array.summary).throttle = throttle;

@@ -42,6 +42,8 @@ pub struct Job {
     pub waits: Option<Box<Waits>>,
     pub tasks: Option<Tasks>,
     pub(crate) wants_mail: bool,
+    /// The number of the first sweep that may cancel it. Earlier ones began before it was requeued or updated.
+    pub(crate) first_sweep: u64,
     /// The script and the environment.
     pub(crate) files: Option<[Hash; 2]>,
     /// The rest of the `JobSpec`. Encoded, it takes a fraction of the memory.

@@ -128,6 +128,7 @@ fn store_job(job: &Job) -> StoredJob {
         waits: job.waits.as_deref().cloned(),
         array: job.array_part(),
         wants_mail: job.wants_mail,
+        first_sweep: job.first_sweep,
     }
 }
 
@@ -157,6 +158,7 @@ fn restore_job(stored: StoredJob) -> Option<Job> {
         waits: stored.waits.map(Box::new),
         tasks,
         wants_mail: stored.wants_mail,
+        first_sweep: stored.first_sweep,
         details: stored.details.into(),
     })
 }

@@ -129,6 +129,7 @@ impl State {
             waits: dependencies.map(|it| Box::new(Waits { dependencies: Some(it), ..Waits::default() })),
             tasks: tasks.transpose()?,
             wants_mail: spec.mail.is_some(),
+            first_sweep: 0,
             files,
             // Two encoded messages, one after the other, read as one.
             details: [&spec.encode_to_vec()[..], &admitted.launch].concat().into(),

@@ -22,7 +22,20 @@ pub enum Marked {
 impl State {
     pub(crate) fn begin_sweep(&mut self, ids: RangeInclusive<u64>, kind: Kind) {
         let (first_id, last_id) = ids.into_inner();
-        self.sweeps.push_back(Sweep { first_id, last_id, next_id: first_id, kind: Some(kind) });
+        let mut number = 0;
+        if matches!(kind, Kind::Cancel(_)) && !self.is_at_old_level() {
+            number = self.header.cancel_sweeps;
+            self.header_mut().cancel_sweeps += 1;
+        }
+        self.sweeps.push_back(Sweep { first_id, last_id, next_id: first_id, kind: Some(kind), number });
+    }
+
+    /// For a job that may match a filter now, and did not when that filter's sweep began.
+    pub(crate) fn spare_from_earlier_sweeps(&mut self, id: JobId) {
+        let next = self.header.cancel_sweeps;
+        if next > 0 && !self.sweeps.is_empty() {
+            self.edit_job(id, |job| job.first_sweep = next);
+        }
     }
 
     pub(crate) fn cancel_matching(&mut self, cancel: CancelMatching) {
@@ -59,6 +72,7 @@ impl State {
     fn is_marked(&self, sweep: &Sweep, cancel: &CancelMatching, job: &Job) -> bool {
         job.family().0 <= sweep.last_id
             && job.id.0 >= sweep.next_id
+            && job.first_sweep <= sweep.number
             && !job.is_running()
             && self.matches(cancel, job)
             && !self.is_provisional(job.family())

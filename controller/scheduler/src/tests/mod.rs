@@ -1,6 +1,7 @@
 //! Stories of a cluster and its jobs, played through the real state machine with a clock of their own.
 
 mod brute_force;
+mod cancelling;
 mod explanations;
 mod placement;
 mod policy;
