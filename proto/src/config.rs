@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::request::{GPU, MEMORY};
-use crate::{Config, NodeGroup, Partition};
+use crate::{Config, Entitlement, NodeGroup, Partition};
 
 pub const MAX_NODES: usize = 100_000;
 pub const MAX_CPUS_PER_NODE: u32 = 16_384;
@@ -14,6 +14,13 @@ impl Partition {
     /// The limit of a job that names none.
     pub fn default_time(&self) -> Option<u64> {
         [self.default_time_seconds, self.max_time_seconds].into_iter().find(|&time| time > 0)
+    }
+}
+
+impl Entitlement {
+    /// Whether `user` may charge this account.
+    pub fn admits(&self, user: &String) -> bool {
+        self.members.contains(user) || (self.members.is_empty() && !self.is_closed)
     }
 }
 
@@ -28,6 +35,15 @@ impl Config {
             [only] => Some(only),
             all => all.iter().find(|partition| partition.is_default),
         }
+    }
+
+    /// `*` gives the values for others, and is no account itself.
+    pub fn declared_accounts(&self) -> impl Iterator<Item = (&String, &Entitlement)> {
+        self.accounts.iter().filter(|(name, _)| *name != "*")
+    }
+
+    pub fn declared_account(&self, name: &str) -> Option<&Entitlement> {
+        self.accounts.get(name).filter(|_| name != "*")
     }
 
     pub fn node_names(&self) -> impl Iterator<Item = &String> {

@@ -123,3 +123,10 @@ impl JobFilter {
 fn any<'a, T: PartialEq + 'a>(wanted: &[T], values: impl IntoIterator<Item = &'a T>) -> bool {
     wanted.is_empty() || values.into_iter().any(|value| wanted.contains(value))
 }
+
+impl crate::Requeue {
+    /// Whether the job runs again when one of its nodes fails.
+    pub fn covers_node_failure(self) -> bool {
+        matches!(self, Self::OnNodeFailure | Self::AfterNodeFailure)
+    }
+}

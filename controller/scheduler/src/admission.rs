@@ -9,10 +9,11 @@ use rota_proto::indices::Indices;
 use rota_proto::log::{Caller, Class};
 use rota_proto::request::{GPU, MEMORY};
 use rota_proto::units::{Bytes, Seconds, counted};
-use rota_proto::{Demand, JobKind, JobSpec, Partition, PartitionState, Request, Scope, User};
+use rota_proto::{Demand, JobKind, JobSpec, Partition, PartitionState, Request, Requeue, Scope, User};
 use rota_state::refuse::{self, Result};
 use rota_state::{Load, State};
 
+use crate::access::{check_reservation_length, check_reservation_rights, choose_account};
 use crate::explain::{impossibility, listed, remedies};
 use crate::limits::{excess, least_use};
 use crate::placement::fits_when_empty;
@@ -50,7 +51,15 @@ impl<'a> Admission<'a> {
     pub fn admit(&mut self, spec: &mut JobSpec) -> Result<Vec<String>> {
         check_sizes(self.state, spec)?;
         check_labels(spec)?;
-        check_rights(self.state, self.caller, self.owner, spec)?;
+        if spec.nice < 0 && !self.caller.is_administrator {
+            return Err(refuse::forbidden("only an administrator gives a job a negative nice value"));
+        }
+        choose_account(self.state.config(), self.caller, self.owner, spec)?;
+        check_reservation_rights(self.state, self.caller, self.owner, spec)?;
+        let is_unstated = spec.requeue() == Requeue::OnRequest && spec.kind() == JobKind::Batch;
+        if is_unstated && self.state.config().settings().requeue() {
+            spec.set_requeue(Requeue::AfterNodeFailure);
+        }
         match self.completed.entry((spec.request.take(), spec.account.clone())) {
             Entry::Occupied(known) => {
                 spec.request = known.get().clone();
@@ -71,6 +80,7 @@ fn complete(state: &State, owner: &User, spec: &mut JobSpec) -> Result<Vec<Strin
     reconcile_counts(request, &mut warnings)?;
     hoist_licences(state, request);
     choose_partitions(state, request, &mut warnings)?;
+    check_reservation_length(state, spec)?;
 
     let class = Class {
         user: Some(owner.clone()),
@@ -131,23 +141,6 @@ fn check_sizes(state: &State, spec: &JobSpec) -> Result {
             "array has {tasks} tasks, and the limit is {limit} (setting max_array_tasks)"
         ))),
         _ => Ok(()),
-    }
-}
-
-fn check_rights(state: &State, caller: &Caller, owner: &User, spec: &JobSpec) -> Result {
-    let name = &spec.request().reservation;
-    let reservation = (!name.is_empty()).then(|| state.reservation(name)).transpose()?;
-    let members = state.config().accounts.get(&spec.account).map_or(&[][..], |account| &account.members);
-    if caller.is_administrator {
-        Ok(())
-    } else if spec.nice < 0 {
-        Err(refuse::forbidden("only an administrator gives a job a negative nice value"))
-    } else if !members.is_empty() && !members.contains(&owner.name) {
-        Err(refuse::forbidden(format!("{} is not a member of account {}", owner.name, spec.account)))
-    } else if reservation.is_some_and(|it| !it.users.contains(&owner.name) && !it.accounts.contains(&spec.account)) {
-        Err(refuse::forbidden(format!("reservation {name} is not for {}", owner.name)))
-    } else {
-        Ok(())
     }
 }
 

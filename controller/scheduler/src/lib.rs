@@ -5,6 +5,7 @@
 //! and `grant` (which CPUs and GPUs). `pass` takes the queue through them in the `order` of
 //! fair-share. Admission and explanations run the same stages, so they cannot disagree with it.
 
+mod access;
 mod admission;
 mod explain;
 mod grant;

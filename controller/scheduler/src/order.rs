@@ -38,9 +38,12 @@ impl<'a> Loads<'a> {
         }
     }
 
-    /// Use per share, of the account and of the user. A user without an account is one alone.
+    /// Use per share, of the account and of the user. A user without a declared account is one alone, or else each
+    /// new label would put them first.
     fn standing(&self, class: &Class) -> [u128; 2] {
-        let mut standings = Payer::all_of(class).map(|payer| {
+        let is_declared = self.state.config().declared_account(&class.account).is_some();
+        let payers = Payer::all_of(class).filter(|payer| is_declared || matches!(payer, Payer::User(_)));
+        let mut standings = payers.map(|payer| {
             let load = self.of(&payer);
             let running = load.cpu_ms(self.now_ms) + u128::from(load.cpus) * HEAD_START_MS;
             let shares = entitled(self.state, class, &payer, |it| it.shares).unwrap_or(1).max(1);

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use imbl::OrdSet;
 use rota_proto::log::{Class, Plan, Start};
 use rota_proto::request::Amounts;
-use rota_proto::{Allocation, PartitionState, Reason};
+use rota_proto::{Allocation, PartitionState, Reason, Reservation};
 use rota_state::{Job, JobId, Payer, State, request_hash};
 
 use crate::grant::Grants;
@@ -138,9 +138,10 @@ impl<'a> Pass<'a> {
         let now_ms = self.timeline.now_ms;
         let over_limit = |used| excess(self.state, class, used, |payer| self.loads.of(payer)).map(Block::Limit);
         let own = &shape.request.reservation;
+        let is_usable = |own: &Reservation| own.start_ms <= now_ms && own.has_time_for(&shape.request, now_ms);
         if self.open_partitions(shape).next().is_none() {
             return Err(Block::PartitionDown);
-        } else if !own.is_empty() && !self.state.reservation(own).is_ok_and(|own| own.start_ms <= now_ms) {
+        } else if !own.is_empty() && !self.state.reservation(own).is_ok_and(is_usable) {
             return Err(Block::OwnReservation);
         } else if let Some(block) = over_limit(least_use(class)) {
             return Err(block);

@@ -119,7 +119,7 @@ fn admit(state: &State, caller: &Caller, reference: &JobRef, update: &mut JobUpd
     if update.request.is_none() && update.account.is_none() && update.time_limit_seconds.is_none() {
         return Ok(());
     }
-    let mut admitted = None;
+    let (mut admitted, mut account) = (None, None);
     for job in records.into_iter().filter(|job| !job.is_running()) {
         let mut spec = state.show(job).spec.unwrap_or_default();
         let mut request = update.request.clone().or(spec.request.take()).unwrap_or_default();
@@ -128,11 +128,12 @@ fn admit(state: &State, caller: &Caller, reference: &JobRef, update: &mut JobUpd
         (spec.request, spec.nice) = (Some(request), 0);
         spec.account = update.account.clone().unwrap_or(spec.account);
         rota_scheduler::admit(state, caller, job.class.user(), &mut spec)?;
-        admitted = spec.request;
+        (admitted, account) = (spec.request, Some(spec.account));
     }
     if admitted.is_none() && (update.request.is_some() || update.account.is_some()) {
         return Err(refuse::wrong_state(format!("job {} has started, so that cannot change", reference.id)));
     }
     update.request = update.request.take().and(admitted);
+    update.account = update.account.take().and(account);
     Ok(())
 }

@@ -145,7 +145,7 @@ impl State {
     /// Has the attempt's nodes end it. The first cause stands.
     pub(crate) fn stop(&mut self, id: AttemptId, outcome: Outcome) {
         if self.ledger.attempt(id).is_some_and(|attempt| !attempt.is_stopping()) {
-            let reruns = self.jobs.get(JobId(id.job)).is_some_and(|job| job.requeue == Requeue::OnNodeFailure);
+            let reruns = self.jobs.get(JobId(id.job)).is_some_and(|job| job.requeue.covers_node_failure());
             let requeue = (reruns && outcome.state() == JobState::NodeFail).then(RequeueJob::default);
             self.reorder(id, |progress| (progress.outcome, progress.requeue) = (Some(outcome), requeue));
         }

@@ -79,11 +79,13 @@ tables! {
         max_jobs: Option<u64>, "none", "what may run at once";
         max_cpus: Option<u64>, "none", "what may run at once";
         max_gpus: Option<u64>, "none", "what may run at once";
-        members: Option<Vec<String>>, "everyone", "of an account: who may charge it";
+        members: Option<Vec<String>>, "everyone", "of an account: who may charge it; with `[]`, nobody";
     }
     SettingsTable, "`[settings]`", "" {
         node_timeout: Option<Time>, r#"`"5m"`"#, "how long a silent node keeps its jobs";
         kill_wait: Option<Time>, r#"`"30s"`"#, "from SIGTERM to SIGKILL";
+        requeue: Option<bool>, "`false`",
+            "a batch job runs again after its node has failed, unless it says `--no-requeue`";
         history: Option<Time>, r#"`"400d"`"#, "how long jobs that have ended are kept";
         fair_share_half_life: Option<Time>, r#"`"7d"`"#, "how fast past use is forgotten";
         backfill_reservations: Option<u64>, "8", "how many blocked jobs get a reservation";

@@ -138,11 +138,13 @@ conversions!(PartitionTable <=> Partition:
 conversions!(EntitlementTable <=> Entitlement:
     |table| {
         let EntitlementTable { shares, max_jobs, max_cpus, max_gpus, members } = table;
-        Self { shares, max_jobs, max_cpus, max_gpus, members: members.unwrap_or_default() }
+        let is_closed = members.as_ref().is_some_and(Vec::is_empty);
+        Self { shares, max_jobs, max_cpus, max_gpus, members: members.unwrap_or_default(), is_closed }
     },
     |entitlement| {
-        let Entitlement { shares, max_jobs, max_cpus, max_gpus, members } = entitlement;
-        Self { shares, max_jobs, max_cpus, max_gpus, members: stated(members) }
+        let Entitlement { shares, max_jobs, max_cpus, max_gpus, members, is_closed } = entitlement;
+        let members = if is_closed { Some(members) } else { stated(members) };
+        Self { shares, max_jobs, max_cpus, max_gpus, members }
     },
 );
 
@@ -150,6 +152,7 @@ conversions!(SettingsTable <=> Settings:
     |table| Self {
         node_timeout_seconds: table.node_timeout.map(|it| it.0),
         kill_wait_seconds: table.kill_wait.map(|it| it.0),
+        requeue: table.requeue,
         history_seconds: table.history.map(|it| it.0),
         fair_share_half_life_seconds: table.fair_share_half_life.map(|it| it.0),
         backfill_reservations: table.backfill_reservations,
@@ -165,6 +168,7 @@ conversions!(SettingsTable <=> Settings:
     |settings| Self {
         node_timeout: settings.node_timeout_seconds.map(Time),
         kill_wait: settings.kill_wait_seconds.map(Time),
+        requeue: settings.requeue,
         history: settings.history_seconds.map(Time),
         fair_share_half_life: settings.fair_share_half_life_seconds.map(Time),
         backfill_reservations: settings.backfill_reservations,

@@ -4,7 +4,7 @@ use rota_dialects::dependency;
 use rota_dialects::time::hours_clock;
 use rota_proto::indices::Indices;
 use rota_proto::request::{GPU, MEMORY};
-use rota_proto::{Arrangement, Dialect, Hold, Job, JobKind, JobRef, JobState, Reason, Requeue, Share, TaskGroup};
+use rota_proto::{Arrangement, Dialect, Hold, Job, JobKind, JobRef, JobState, Reason, Share, TaskGroup};
 use serde_json::{Value, json};
 
 use super::{kibibytes, size};
@@ -137,7 +137,7 @@ impl Entry {
             "Output_Path": path(Stream::Out),
             "Priority": spec.nice.saturating_neg(),
             "qtime": clock::ctime(job.submitted_ms),
-            "Rerunable": if spec.requeue() == Requeue::Never { "False" } else { "True" },
+            "Rerunable": if spec.requeue().covers_node_failure() { "True" } else { "False" },
             "Resource_List": resource_list(job, is_pro),
             by_dialect("stime", "start_time"): ran.and(clock::ctime(job.started_ms())),
             by_dialect("obittime", "comp_time"): ran.and(clock::ctime(job.ended_ms)),

@@ -2,9 +2,7 @@
 
 use rota_dialects::flags::SLURM_VERSION;
 use rota_dialects::time::slurm_clock;
-use rota_proto::{
-    Config, Demand, Job, JobKind, Licence, Mail, Node, Partition, Requeue, Reservation, Scope, Share, hostlist,
-};
+use rota_proto::{Config, Demand, Job, JobKind, Licence, Mail, Node, Partition, Reservation, Scope, Share, hostlist};
 
 use crate::facts::{JobFacts, NodeFacts, Size, Stream, ranges};
 use crate::slurm::nodes::{self, limit, mebibytes};
@@ -41,7 +39,7 @@ pub fn job(job: &Job, with_details: bool) -> Record {
         "Priority" => terms::priority(job), "Nice" => spec.nice, "Account" => nullable(&spec.account),
             "QOS" => nullable(&spec.qos), "WCKey" if !spec.wckey.is_empty() => spec.wckey;
         "JobState" => terms::state(job), "Reason" => terms::reason(job), "Dependency" => terms::dependency(job);
-        "Requeue" => u8::from(is_batch && spec.requeue() != Requeue::Never), "Restarts" => job.restarts,
+        "Requeue" => u8::from(is_batch && spec.requeue().covers_node_failure()), "Restarts" => job.restarts,
             "BatchFlag" => u8::from(is_batch), "Reboot" => 0, "ExitCode" => terms::exit_code(job.outcome());
         "DerivedExitCode" if with_details => terms::derived_exit_code(job);
         "RunTime" => slurm_clock(job.elapsed_seconds()), "TimeLimit" => time_limit(job.time_limit()),
@@ -205,7 +203,7 @@ pub fn config(config: &Config) -> Vec<(&'static str, String)> {
         default_memory(config.default_memory.as_ref()),
         ("DependencyParameters", if keeps { terms::NULL } else { "kill_invalid_depend" }.into()),
         ("GresTypes", if config.nodes.iter().all(|it| it.gpus.is_empty()) { terms::NULL } else { "gpu" }.into()),
-        ("JobRequeue", "1".into()),
+        ("JobRequeue", u8::from(config.settings().requeue()).to_string()),
         ("KillWait", format!("{} sec", settings.kill_wait_seconds)),
         ("Licenses", nullable(&licences.join(","))),
         ("MailProg", nullable(&config.settings().mail_program)),

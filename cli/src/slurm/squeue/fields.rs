@@ -2,7 +2,7 @@
 
 use rota_dialects::states;
 use rota_proto::units::MIB;
-use rota_proto::{Job, JobKind, JobState, Requeue, Scope, hostlist};
+use rota_proto::{Job, JobKind, JobState, Scope, hostlist};
 
 use crate::cluster::family;
 use crate::facts::{JobFacts, Stream};
@@ -71,7 +71,7 @@ pub const JOBS: Fields<Job> = fields! { |job|
     "StdOut", "STDOUT" => job.path(Stream::Out).display();
     "StdErr", "STDERR" => job.path(Stream::Err).display();
     "BatchFlag", "BATCH_FLAG" => u32::from(job.spec().kind() == JobKind::Batch);
-    "Requeue", "REQUEUE" => u32::from(job.spec().requeue() != Requeue::Never);
+    "Requeue", "REQUEUE" => u32::from(job.spec().requeue().covers_node_failure());
     "RestartCnt", "RESTART_COUNT" => job.restarts;
     "exit_code", "EXIT_CODE" => wait_status(job);
     "DerivedEC", "DERIVED_EC" => terms::derived_exit_code(job);

@@ -112,6 +112,11 @@ impl Turn<'_> {
         explanation.cause = match block {
             Block::PartitionDown => format!("partition {} is down", listed(&request.partitions)),
             Block::OwnReservation => match state.reservation(&request.reservation) {
+                Ok(own) if own.start_ms <= self.pass.timeline.now_ms => format!(
+                    "its reservation {} ends in {}, before its time limit would; shorten the one, or extend the other",
+                    own.name,
+                    self.until(own.end_ms)
+                ),
                 Ok(own) => format!("its reservation {} begins in {}", own.name, self.until(own.start_ms)),
                 Err(_) => format!("its reservation {} is gone; cancel the job, or change it", request.reservation),
             },

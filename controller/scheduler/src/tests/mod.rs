@@ -1,5 +1,6 @@
 //! Stories of a cluster and its jobs, played through the real state machine with a clock of their own.
 
+mod access;
 mod brute_force;
 mod cancelling;
 mod explanations;

@@ -30,11 +30,19 @@ fn users_take_turns_by_their_shares() {
 
 #[test]
 fn an_account_gains_nothing_from_having_more_users() {
-    let mut world = World::new(ONE_CPU);
+    let mut world = World::with(ONE_CPU, "[accounts.large]\n[accounts.small]");
     for (owner, account) in [("ada", "large"), ("bob", "large"), ("cyril", "large"), ("dora", "small")] {
         world.submit_as(owner, &format!("--array=1-20 -A {account}"));
     }
     assert_eq!(turns(&mut world, 12).iter().filter(|owner| *owner == "dora").count(), 6);
+}
+
+#[test]
+fn a_new_label_for_each_job_gains_nothing() {
+    let mut world = World::new(ONE_CPU);
+    (0..20).for_each(|number| _ = world.submit_as("ada", &format!("-A label{number}")));
+    world.submit_as("bob", "--array=1-20");
+    assert_eq!(turns(&mut world, 12).iter().filter(|owner| *owner == "bob").count(), 6);
 }
 
 #[test]

@@ -167,7 +167,7 @@ impl Dice {
                 throttle: self.below(3) as u32,
             }),
             dependencies: self.one_in(2).then(|| self.dependencies(state)),
-            requeue: self.below(3) as i32,
+            requeue: self.below(4) as i32,
             begin_ms: if self.one_in(8) { state.now() + 1000 } else { 0 },
             ..JobSpec::default()
         });

@@ -1,0 +1,61 @@
+//! Which accounts and reservations a job may use.
+
+use rota_proto::log::command::Action;
+use rota_proto::*;
+
+use super::{MINUTE_MS, World};
+
+const ONE_NODE: &str = "NodeName=n1 CPUs=4 RealMemory=4096";
+const ACCOUNTS: &str = r#"
+[accounts]
+"*" = { max_jobs = 9 }
+closed = { members = [] }
+others = { members = ["bob"] }
+physics = { members = ["ada"], max_cpus = 1 }
+"#;
+
+fn reserve(world: &mut World, reservation: Reservation) {
+    let reservation = Reservation { name: "r".into(), nodes: vec!["n1".into()], ..reservation };
+    let request =
+        Some(ChangeReservationRequest { action: Some(change_reservation_request::Action::Create(reservation)) });
+    world.must(Action::ChangeReservation(log::ChangeReservation { by: "root".into(), request }));
+}
+
+#[test]
+fn only_a_declared_account_of_ones_own_is_charged() {
+    let mut world = World::with(ONE_NODE, ACCOUNTS);
+    assert_eq!(world.refusal("-A invented"), "there is no account \"invented\"; ada may charge physics");
+    assert_eq!(world.refusal("-A closed"), "ada is not a member of account closed");
+    assert_eq!(world.refusal("-A others"), "ada is not a member of account others");
+}
+
+#[test]
+fn a_job_without_an_account_dodges_no_limit() {
+    let mut world = World::with(ONE_NODE, ACCOUNTS);
+    let jobs = [world.submit("-A physics"), world.submit(""), world.submit_as("cyril", "")];
+    assert_eq!(jobs.map(|id| world.status(id)), ["RUNNING", "ACCOUNT_LIMIT", "RUNNING"]);
+    assert_eq!(jobs.map(|id| world.job(id).spec().account.clone()), ["physics", "physics", ""]);
+}
+
+#[test]
+fn a_label_opens_no_reservation() {
+    let mut world = World::new(ONE_NODE);
+    reserve(&mut world, Reservation { accounts: vec!["vip".into()], ..Reservation::default() });
+    assert_eq!(world.refusal("-A vip --reservation=r"), "reservation r is not for ada");
+}
+
+#[test]
+fn a_job_that_would_outlast_its_reservation_is_refused_or_waits() {
+    let mut world = World::new(ONE_NODE);
+    let end_ms = world.now_ms + 60 * MINUTE_MS;
+    reserve(&mut world, Reservation { end_ms, users: vec!["ada".into()], ..Reservation::default() });
+    assert_eq!(
+        world.refusal("--reservation=r -t 10:00:00"),
+        "job has a time limit of 10h, and reservation r has at most 1h left; ask for less time"
+    );
+    let [first, second] = [(); 2].map(|()| world.submit("--reservation=r -c 4 -t 60"));
+    world.wait(30);
+    world.exit(first, 0);
+    assert_eq!(world.status(second), "RESERVATION");
+    assert!(world.why(second).contains("its reservation r ends in 30m"), "{}", world.why(second));
+}
