@@ -18,6 +18,11 @@ impl EventKind {
 }
 
 impl Event {
+    /// The others are for their owner and administrators.
+    pub fn is_public(&self) -> bool {
+        !matches!(self.kind(), EventKind::TokenCreated | EventKind::TokenRevoked)
+    }
+
     pub fn new(kind: EventKind, by: &str, detail: impl Into<String>) -> Self {
         Self { kind: kind.into(), by: by.into(), detail: detail.into(), ..Self::default() }
     }

@@ -38,6 +38,7 @@ pub struct Peer {
 
 /// What a user's connections share.
 struct Account {
+    /// Kept only once it was found, so that a new account counts at once.
     name: Mutex<Option<(String, Instant)>>,
     connections: Arc<Semaphore>,
     calls: [Arc<Semaphore>; 3],
@@ -70,29 +71,40 @@ impl Peer {
         self.account.calls[kind as usize].clone().acquire_owned().await.ok()
     }
 
-    /// Fails for a user whom this agent does not serve.
+    /// Fails for a user whom this agent does not serve. One without an account goes by their number.
     pub async fn user(&self) -> Result<User, Status> {
         let Self { uid, gid, .. } = *self;
         user::check_servable(uid).map_err(|error| Status::permission_denied(error.to_string()))?;
-        let known = self.account.name.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let name = match known {
-            Some((name, since)) if since.elapsed() < NAME_KEPT_FOR => name,
-            _ => {
-                let name = look_up(uid).await?;
-                *self.account.name.lock().unwrap_or_else(PoisonError::into_inner) =
-                    Some((name.clone(), Instant::now()));
-                name
-            }
-        };
+        let name = self.name().await?.unwrap_or_else(|| uid.to_string());
         Ok(User { uid, gid, groups: self.groups.clone(), name })
+    }
+
+    /// Subordinate uids have no account, and would each be a new user to limits and fair-share.
+    pub async fn require_account(&self) -> Result<(), Status> {
+        // An agent without root serves nobody but its own user, who in a container often has no account.
+        if self.uid == nix::unistd::geteuid().as_raw() || self.name().await?.is_some() {
+            return Ok(());
+        }
+        Err(Status::permission_denied(format!("uid {} has no account on this host, so it runs no job", self.uid)))
+    }
+
+    async fn name(&self) -> Result<Option<String>, Status> {
+        let known = self.account.name.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        if let Some((name, _)) = known.filter(|(_, since)| since.elapsed() < NAME_KEPT_FOR) {
+            return Ok(Some(name));
+        }
+        let name = look_up(self.uid).await?;
+        let found = name.clone().map(|name| (name, Instant::now()));
+        *self.account.name.lock().unwrap_or_else(PoisonError::into_inner) = found;
+        Ok(name)
     }
 }
 
-/// This may ask a directory server. A user without a name goes by their number.
-async fn look_up(uid: u32) -> Result<String, Status> {
+/// This may ask a directory server.
+async fn look_up(uid: u32) -> Result<Option<String>, Status> {
     match tokio::task::spawn_blocking(move || nix::unistd::User::from_uid(uid.into())).await {
-        Ok(Ok(entry)) => Ok(entry.map_or_else(|| uid.to_string(), |entry| entry.name)),
-        Ok(Err(nix::Error::ENOENT | nix::Error::ESRCH)) => Ok(uid.to_string()),
+        Ok(Ok(entry)) => Ok(entry.map(|entry| entry.name)),
+        Ok(Err(nix::Error::ENOENT | nix::Error::ESRCH)) => Ok(None),
         _ => Err(Status::unavailable(format!("this host cannot look up the name of uid {uid}"))),
     }
 }

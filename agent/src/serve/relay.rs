@@ -25,6 +25,7 @@ use crate::minder::Changers;
 
 /// All other metadata is dropped, since a controller takes it for the agent's own word.
 const PASSED_HEADERS: [&str; 4] = ["content-type", "te", "grpc-timeout", "traceparent"];
+const CALLS_WITH_ACCOUNT: [&str; 2] = ["Submit", "CreateToken"];
 const STOPPING_CALLS: [&str; 2] = ["ChangeJobs", "CancelMatching"];
 
 #[derive(Clone)]
@@ -40,6 +41,9 @@ impl Relay {
         let method = head.uri.path().rsplit('/').next().unwrap_or_default();
         let mut metadata = MetadataMap::new();
         caller::vouch(&mut metadata, &peer.user().await?);
+        if CALLS_WITH_ACCOUNT.contains(&method) {
+            peer.require_account().await?;
+        }
         if STOPPING_CALLS.contains(&method) {
             self.changers.note(peer.pid);
         }

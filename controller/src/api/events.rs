@@ -102,9 +102,7 @@ impl Filter {
     fn admits(&self, event: &Event) -> bool {
         let Self { caller, request: ListEventsRequest { kinds, users, since_ms, until_ms, .. }, jobs, nodes } = self;
         let first_job = jobs.get(jobs.partition_point(|&id| id < event.first_job));
-        (!matches!(event.kind(), EventKind::TokenCreated | EventKind::TokenRevoked)
-            || caller.is_administrator
-            || caller.user().name == event.owner)
+        (event.is_public() || caller.is_administrator || caller.user().name == event.owner)
             && event.time_ms >= *since_ms
             && (*until_ms == 0 || event.time_ms < *until_ms)
             && (kinds.is_empty() || kinds.contains(&event.kind))

@@ -8,6 +8,8 @@ use rota_transport::{Grant, Host, Token, caller};
 use tonic::{Request, Status};
 
 const MAX_NAME_BYTES: usize = 256;
+/// The kernel gives it to no process, so it owns no job.
+const NO_UID: u32 = u32::MAX;
 
 /// What a call says of itself. The state decides whether it counts.
 pub enum Claim {
@@ -39,6 +41,27 @@ impl Claim {
         }
     }
 
+    /// For calls that only read. Whom a host may not speak for, such as root on a compute node, still sees what any
+    /// user sees.
+    pub fn judge_reader(&self, state: &State) -> Result<Caller, Status> {
+        match (self.judge(state), self) {
+            (Err(_), Self::Vouched(host, user)) if host.has(Grant::Node) || host.has(Grant::Login) => {
+                Ok(stand_in(host, format!("{}@{}", user.name, host.name)))
+            }
+            (verdict, _) => verdict,
+        }
+    }
+
+    /// The node, if its own root is calling. It goes by the node's name, as in a drain for a failed hook.
+    pub fn as_node(&self) -> Option<Caller> {
+        match self {
+            Self::Vouched(host, user) if user.uid == 0 && host.has(Grant::Node) => {
+                Some(stand_in(host, host.name.clone()))
+            }
+            _ => None,
+        }
+    }
+
     /// A token or a compute node must not turn its passing rights into lasting ones.
     pub fn may_create_tokens(&self) -> bool {
         matches!(self, Self::Vouched(host, user) if host.has(Grant::Login) || user.uid == 0)
@@ -54,36 +77,54 @@ pub fn is_administrator(state: &State, user: &User) -> bool {
     user.uid == 0 || state.config().administrators.contains(&user.name)
 }
 
+/// A caller without any rights of its own.
+fn stand_in(host: &Host, name: String) -> Caller {
+    let user = User { uid: NO_UID, gid: NO_UID, groups: Vec::new(), name };
+    Caller { user: Some(user), is_administrator: false, origin: host.name.clone() }
+}
+
 fn vouched(state: &State, host: &Host, user: &User) -> Result<Caller, Status> {
     let refuse = |why: String| Status::permission_denied(format!("{} {why}", host.name));
     let is_in_root_group = user.gid == 0 || user.groups.contains(&0);
     let user = match user.uid {
-        0 if host.has(Grant::Root) => user,
+        0 if host.has(Grant::Root) => user.clone(),
         0 => return Err(refuse("may not speak for root; its certificate lacks the grant \"root\"".into())),
         _ if host.has(Grant::Login) && is_in_root_group && !host.has(Grant::Root) => {
             return Err(refuse(
                 "may not speak for a member of group 0; its certificate lacks the grant \"root\"".into(),
             ));
         }
-        _ if host.has(Grant::Login) => user,
+        _ if host.has(Grant::Login) => user.clone(),
         // The name and groups are those of the job, whatever the node says.
-        uid if host.has(Grant::Node) => owner_on(state, &host.name, uid).ok_or_else(|| {
+        _ if host.has(Grant::Node) => owner_on(state, &host.name, user).ok_or_else(|| {
             refuse(format!("is a compute node, and speaks only for users with a job on it; {} has none", user.name))
         })?,
         _ => return Err(refuse("may not speak for users; its certificate lacks the grant \"login\"".into())),
     };
-    let is_administrator = host.has(Grant::Admin) && is_administrator(state, user);
-    Ok(Caller { user: Some(user.clone()), is_administrator, origin: host.name.clone() })
+    let is_administrator = host.has(Grant::Admin) && is_administrator(state, &user);
+    Ok(Caller { user: Some(user), is_administrator, origin: host.name.clone() })
 }
 
-fn owner_on<'a>(state: &'a State, node: &str, uid: u32) -> Option<&'a User> {
+/// The user of the job from which `calling` calls. Of several on the node, its primary group tells which that is.
+fn owner_on(state: &State, node: &str, calling: &User) -> Option<User> {
     let attempts = state.ledger().node_named(node)?.attempts.keys().filter_map(|&id| state.ledger().attempt(id));
-    attempts.map(|attempt| attempt.class.user()).find(|owner| owner.uid == uid)
+    let owners: Vec<_> = attempts.map(|it| it.class.user()).filter(|owner| owner.uid == calling.uid).collect();
+    if let Some(&owner) = owners.iter().find(|owner| owner.gid == calling.gid) {
+        return Some(owner.clone());
+    }
+    // The script has changed to another of its groups, as `sg` does.
+    if let Some(&owner) = owners.iter().find(|owner| owner.groups.contains(&calling.gid)) {
+        return Some(User { gid: calling.gid, ..owner.clone() });
+    }
+    owners.first().copied().cloned()
 }
 
-/// A job's arguments can hold secrets, as its script can.
+/// A job's arguments can hold secrets, as its script can, and a mail address is personal.
 pub fn hide_from(caller: &Caller, job: &mut rota_proto::Job) {
-    if !caller.is_administrator && caller.user().uid != job.user().uid {
-        job.spec.iter_mut().flat_map(|spec| &mut spec.launch).for_each(|launch| launch.arguments.clear());
+    if caller.is_administrator || caller.user().uid == job.user().uid {
+        return;
     }
+    let Some(spec) = &mut job.spec else { return };
+    spec.launch.iter_mut().for_each(|launch| launch.arguments.clear());
+    spec.mail.iter_mut().for_each(|mail| mail.to.clear());
 }

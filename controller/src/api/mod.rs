@@ -5,6 +5,7 @@ mod hosts;
 mod identity;
 mod listing;
 mod lookup;
+mod nodes;
 mod status;
 mod tokens;
 mod upgrade;
@@ -69,6 +70,15 @@ impl Api {
         Ok((caller, request.into_inner()))
     }
 
+    async fn reader<T>(&self, request: Request<T>) -> Result<(Caller, T), Status> {
+        let claim = Claim::of(&request)?;
+        let caller = match claim.judge(&self.consensus.replica.state()) {
+            Ok(caller) => caller,
+            Err(_) => claim.judge_reader(&*self.consensus.read().await?)?,
+        };
+        Ok((caller, request.into_inner()))
+    }
+
     async fn administrator<T>(&self, request: Request<T>, deed: &str) -> Result<(Caller, T), Status> {
         let claim = Claim::of(&request)?;
         let caller = claim.judge(&*self.consensus.read().await?)?;
@@ -122,7 +132,7 @@ impl Rota for Api {
 
     #[instrument(skip_all)]
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Answer<Self::ListJobsStream> {
-        let (caller, request) = self.caller(request).await?;
+        let (caller, request) = self.reader(request).await?;
         request.filter.iter().flat_map(|filter| &filter.jobs).try_for_each(check_reference)?;
         let state = self.state(request.stale).await?;
         Ok(Response::new(listing::list(state, self.consensus.replica.clone(), caller, request).boxed()))
@@ -132,7 +142,7 @@ impl Rota for Api {
 
     #[instrument(skip_all)]
     async fn watch_jobs(&self, request: Request<WatchJobsRequest>) -> Answer<Self::WatchJobsStream> {
-        let (caller, request) = self.caller(request).await?;
+        let (caller, request) = self.reader(request).await?;
         request.jobs.iter().try_for_each(check_reference)?;
         Ok(Response::new(watching::watch(self.consensus.clone(), caller, request.jobs).await?.boxed()))
     }
@@ -150,7 +160,7 @@ impl Rota for Api {
 
     #[instrument(skip_all)]
     async fn explain(&self, request: Request<JobRef>) -> Answer<Explanation> {
-        let (caller, reference) = self.caller(request).await?;
+        let (caller, reference) = self.reader(request).await?;
         check_reference(&reference)?;
         let (state, replica) = (self.state(false).await?, self.consensus.replica.clone());
         readers::run(move || explain(&state, &replica.history, &caller, &reference).map(Response::new)).await
@@ -188,7 +198,7 @@ impl Rota for Api {
 
     #[instrument(skip_all)]
     async fn list_events(&self, request: Request<ListEventsRequest>) -> Answer<Self::ListEventsStream> {
-        let (caller, request) = self.caller(request).await?;
+        let (caller, request) = self.reader(request).await?;
         within(MAX_FILTER_BYTES, request.encoded_len())?;
         let (state, filter) = (self.state(request.stale).await?, events::Filter::new(caller, request));
         Ok(Response::new(events::list(self.consensus.clone(), state, filter).boxed()))
@@ -196,20 +206,20 @@ impl Rota for Api {
 
     #[instrument(skip_all)]
     async fn get_usage(&self, request: Request<GetUsageRequest>) -> Answer<UsageReply> {
-        let (_, request) = self.caller(request).await?;
+        let (_, request) = self.reader(request).await?;
         let (state, replica) = (self.state(request.stale).await?, self.consensus.replica.clone());
         readers::run(move || Ok(Response::new(usage::sum(&state, &replica.history, request)?))).await
     }
 
     #[instrument(skip_all)]
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Answer<NodeList> {
-        let state = self.state(self.caller(request).await?.1.stale).await?;
+        let state = self.state(self.reader(request).await?.1.stale).await?;
         readers::run(move || Ok(Response::new(state.show_nodes(now_ms())))).await
     }
 
     #[instrument(skip_all)]
     async fn change_nodes(&self, request: Request<ChangeNodesRequest>) -> Answer<Done> {
-        let (caller, request) = self.administrator(request, "changes nodes").await?;
+        let (caller, request) = self.node_changer(request).await?;
         let change = ChangeNodes { caller: Some(caller.clone()), request: Some(request) };
         self.commit(&caller, Action::ChangeNodes(change)).await.map(done)
     }
@@ -277,7 +287,7 @@ impl Rota for Api {
 
     #[instrument(skip_all)]
     async fn get_upgrade_status(&self, request: Request<Done>) -> Answer<UpgradeStatus> {
-        self.caller(request).await?;
+        self.reader(request).await?;
         upgrade::status(&self.consensus).await.map(Response::new)
     }
 

@@ -39,14 +39,20 @@ impl Api {
         request: CreateTokenRequest,
     ) -> Result<CreateTokenReply, Status> {
         let expires_ms = expiry(request.lifetime_seconds)?;
-        let user = request.user.unwrap_or_else(|| caller.user().clone());
+        let mut user = request.user.unwrap_or_else(|| caller.user().clone());
         let is_privileged = user.uid == 0 || user.gid == 0 || user.groups.contains(&0);
         if user != *caller.user() && !caller.is_administrator {
             return Err(Status::permission_denied("only an administrator makes a token for another user"));
         } else if user != *caller.user() && is_privileged && caller.user().uid != 0 {
             return Err(Status::permission_denied("only root makes a token for root, or for a member of its group"));
         }
-        let is_administrator = caller.is_administrator && is_administrator(&self.consensus.replica.state(), &user);
+        let state = self.consensus.replica.state();
+        let is_administrator = caller.is_administrator && is_administrator(&state, &user);
+        // A node looks a user's groups up when a job starts, and grants group 0 only where it was vouched for.
+        // The last release's agents take them all from the job.
+        if !state.is_at_old_level() {
+            user.groups.retain(|&group| group == 0);
+        }
         let (token, hash) = if request.for_web {
             let key = format!("{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>());
             (key.clone(), web_key_digest(&key))

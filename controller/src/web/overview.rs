@@ -4,7 +4,7 @@ use std::io;
 
 use rota_proto::text::printable;
 use rota_proto::units::now_ms;
-use rota_proto::{ClusterStatus, Event, EventKind, Member, Node};
+use rota_proto::{ClusterStatus, Event, Member, Node};
 use serde_json::{Value, json};
 
 use super::Look;
@@ -32,7 +32,7 @@ pub fn cluster(look: &Look, is_stale: bool) -> io::Result<Value> {
     let last_page = journal.archived().saturating_sub(1)..journal.archived();
     let earlier = look.history.pages(last_page, false).next().transpose()?.unwrap_or_default();
     let events = journal.recent().rev().chain(earlier.events.iter().rev());
-    let events = events.filter(|event| event.kind() != EventKind::TokenCreated).take(EVENTS_SHOWN);
+    let events = events.filter(|event| event.is_public()).take(EVENTS_SHOWN);
     Ok(json!({
         "name": state.config().name,
         "user": look.caller.user().name,

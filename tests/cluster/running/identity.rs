@@ -4,7 +4,7 @@ use futures::stream;
 use rota_proto::agents_client::AgentsClient;
 use rota_proto::rota_client::RotaClient;
 use rota_proto::steps_client::StepsClient;
-use rota_proto::{AttemptId, JobRef, ListNodesRequest, Packet, Route, User};
+use rota_proto::{AttemptId, CancelMatchingRequest, JobRef, ListNodesRequest, Packet, Route, User};
 use rota_transport::{caller, socket};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig};
 use tonic::{Code, Request};
@@ -80,12 +80,14 @@ fn no_file_is_opened_where_its_user_could_not_open_it() {
 #[tokio::test]
 async fn a_node_speaks_only_for_users_with_a_job_on_it() {
     let cluster = Cluster::start(ONE_NODE);
-    let list_from = async |host| {
+    let cancel_from = async |host| {
         let host = cluster.credentials(host);
         let mut api = RotaClient::new(host.controller_channel(&host.controllers()[0]).unwrap());
-        api.list_nodes(as_user(BOB, ListNodesRequest::default())).await.map(drop).map_err(|status| status.code())
+        api.list_nodes(as_user(BOB, ListNodesRequest::default())).await.unwrap();
+        let cancel = as_user(BOB, CancelMatchingRequest::default());
+        api.cancel_matching(cancel).await.map(drop).map_err(|status| status.code())
     };
-    assert_eq!([list_from("n1").await, list_from("login").await], [Err(Code::PermissionDenied), Ok(())]);
+    assert_eq!([cancel_from("n1").await, cancel_from("login").await], [Err(Code::PermissionDenied), Ok(())]);
 }
 
 #[tokio::test]
@@ -131,7 +133,7 @@ async fn a_caller_without_a_certificate_or_a_token_gets_nothing() {
 #[test]
 fn a_user_neither_sees_nor_revokes_anothers_token() {
     let Some(cluster) = shared_cluster() else { return };
-    let (token, other) = (cluster.run("rota token create"), cluster.as_user(4321));
+    let (token, other) = (cluster.run("rota token create"), cluster.as_user(BOB));
     assert_eq!(other.run("rota token list --json"), "[]");
     assert_mentions(other.refused(format!("rota token revoke {token}")), "you have no token");
     cluster.run(format!("ROTA_TOKEN={token} squeue"));
@@ -150,4 +152,74 @@ fn a_token_stands_for_its_user_until_it_expires() {
     assert_mentions(cluster.refused(elsewhere(&forged, "squeue")), "token");
     let brief = cluster.run("rota token create --lifetime 1s");
     eventually(|| cluster.try_run(elsewhere(&brief, "squeue")).stderr.contains("token"), true);
+}
+
+#[test]
+fn a_uid_without_an_account_gets_no_job_and_no_token() {
+    let Some(cluster) = shared_cluster() else { return };
+    let stranger = cluster.as_user(100_001);
+    for command in ["sbatch --wrap true", "srun true", "rota token create"] {
+        assert_mentions(stranger.refused(command), "uid 100001 has no account");
+    }
+}
+
+#[test]
+fn a_token_keeps_no_groups() {
+    let Some(cluster) = shared_cluster() else { return };
+    let token = cluster.run(format!("setpriv --reuid {ALICE} --regid {ALICE} --groups 700 rota token create"));
+    let job = cluster.run(format!("ROTA_TOKEN={token} sbatch --parsable --hold --wrap true"));
+    assert_eq!(owner_of(&cluster, &job).groups, [0; 0]);
+}
+
+#[test]
+fn a_job_that_a_job_submits_has_its_primary_group() {
+    let Some(cluster) = shared_cluster() else { return };
+    let submit = |gid: u32, script: &str| {
+        cluster.run(format!("setpriv --reuid {ALICE} --regid {gid} --clear-groups sbatch -w n1 --wrap '{script}'"));
+    };
+    submit(ALICE, "sleep 600");
+    submit(BOB, "sleep 600");
+    cluster.await_output("squeue -ho %t", "R\nR");
+    for gid in [BOB, ALICE] {
+        let from_node = format!("ROTA_SOCKET=$ROTA_LOCAL_DIR/n1/agent.sock setpriv --reuid {ALICE} --regid {gid}");
+        let job = cluster.run(format!("{from_node} --clear-groups sbatch --parsable --hold --wrap true"));
+        assert_eq!(owner_of(&cluster, &job).gid, gid);
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn owner_of(cluster: &Cluster, job: &str) -> User {
+    let mut api = RotaClient::new(socket::channel(cluster.socket()));
+    api.explain(JobRef::whole(job.parse().unwrap())).await.unwrap().get_ref().job().user().clone()
+}
+
+#[test]
+fn a_mail_address_is_shown_only_to_its_owner() {
+    let Some(cluster) = shared_cluster() else { return };
+    let (alice, bob) = (cluster.as_user(ALICE), cluster.as_user(BOB));
+    let job = alice.submit("--hold --mail-type=END --mail-user=ada@example.org --wrap true");
+    let sees_it = |shell: &Shell| shell.run(format!("scontrol show job {job}; qstat -f {job}")).contains("ada@");
+    assert_eq!([&alice, &*cluster, &bob].map(sees_it), [true, true, false]);
+}
+
+#[test]
+fn root_on_a_compute_node_reads_and_drains_only_that_node() {
+    let Some(cluster) = shared_cluster() else { return };
+    let job = cluster.submit("--hold --wrap true");
+    cluster.kill("n1");
+    cluster.run("rota host invite n1 --grant node | rota host join --dir $ROTA_LOCAL_DIR/n1");
+    cluster.revive("n1");
+    let on_n1 = |command: &str| format!("export ROTA_SOCKET=$ROTA_LOCAL_DIR/n1/agent.sock; {command}");
+    assert_eq!(cluster.run(on_n1("sinfo -ho %D; squeue -ho %i")), format!("2\n{job}"));
+    for command in ["sbatch --wrap true", &format!("scancel {job}"), "rota drain n2", "rota token create"] {
+        cluster.refused(on_n1(command));
+    }
+
+    cluster.run(on_n1("scontrol update NodeName=n1 State=DRAIN Reason=ecc"));
+    assert_eq!(cluster.run("sinfo -hn n1 -o %E"), "ecc");
+    cluster.run(on_n1("scontrol update NodeName=n1 State=RESUME"));
+    cluster.run("rota drain n1 --reason repair");
+    for command in ["rota resume n1", "rota drain n1 --reason mine"] {
+        assert_mentions(cluster.refused(on_n1(command)), "root has drained n1 (repair)");
+    }
 }
