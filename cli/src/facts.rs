@@ -91,7 +91,7 @@ impl JobFacts for Job {
     fn eligible_ms(&self) -> u64 {
         use rota_proto::Reason::*;
         match self.reason() {
-            HeldByUser | HeldByAdministrator | Dependency | DependencyNeverSatisfied => 0,
+            HeldByUser | HeldByAdministrator | HeldAfterRestore | Dependency | DependencyNeverSatisfied => 0,
             _ => self.submitted_ms.max(self.spec().begin_ms),
         }
     }

@@ -52,10 +52,10 @@ pub fn prepare_to_join(dir: &Path, cluster_id: &str) -> Result<()> {
     begin(dir, cluster_id, rand::random::<u64>() | 1 << 63)
 }
 
-/// Writes a backup of what a stopped controller has.
-pub fn back_up(dir: &Path, cluster_id: &str, file: &mut impl std::io::Write) -> Result<()> {
+/// Writes a backup of what a stopped controller has, and changes nothing there. `scratch` needs room for a copy.
+pub fn back_up(dir: &Path, cluster_id: &str, scratch: &Path, file: &mut impl std::io::Write) -> Result<()> {
     let _lock = founding::open(dir, cluster_id)?;
-    backup::write_from(dir, file)
+    backup::write_from(dir, scratch, file)
 }
 
 /// For the controller at `position`. If it fails, `dir` is to be thrown away.

@@ -21,7 +21,7 @@ use crate::console;
 pub struct Backup {
     /// Replaced only once the new one is whole. It holds every user's scripts and environments
     file: PathBuf,
-    /// Read the folder of a stopped controller, which needs no quorum
+    /// Read the folder of a stopped controller, which needs no quorum, and room beside FILE for a copy of it
     #[arg(long, value_name = "FOLDER")]
     from: Option<PathBuf>,
 }
@@ -35,7 +35,8 @@ impl Backup {
         let mut file = partial.as_file();
         match &self.from {
             Some(dir) => {
-                rota_controller::back_up(&dir.join(DATA_FOLDER), Credentials::load(dir)?.cluster_id(), &mut file)?
+                let credentials = Credentials::load(dir)?;
+                rota_controller::back_up(&dir.join(DATA_FOLDER), credentials.cluster_id(), folder, &mut file)?
             }
             None => fetch(file)?,
         }
@@ -106,6 +107,7 @@ impl Restore {
         console::say(format_args!("the backup is {age} old; the next job is {next_job_id}; all tokens are void"))?;
         console::say(format_args!("{} held, since any may have run since", counted(pending as u64, "pending job")))?;
         console::say(format_args!("{} to be adopted where it still runs", counted(running as u64, "running job")))?;
+        console::say("every node is drained, since any may have been since; `rota resume` those that are sound")?;
         for Controller { name, .. } in &controllers {
             console::say(format_args!("{}: move it to {name}, for `rota controller`", dir.join(name).display()))?;
         }

@@ -90,6 +90,7 @@ pub fn reason(job: &Job) -> &'static str {
         (_, Reason::DependencyNeverSatisfied) => "DependencyNeverSatisfied",
         (_, Reason::HeldByUser) => "JobHeldUser",
         (_, Reason::HeldByAdministrator) => "JobHeldAdmin",
+        (_, Reason::HeldAfterRestore) => "JobHeldAfterRestore",
         (_, Reason::BeginTime) => "BeginTime",
         (_, Reason::ArrayThrottle) => "JobArrayTaskLimit",
         (_, Reason::Licences) => "Licenses",

@@ -1,7 +1,8 @@
 //! The backup file: a header, the history, a snapshot, and an empty piece that shows it is whole.
 
-use std::fs::File;
+use std::fs::{self, File, Permissions};
 use std::io::{self, BufReader, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -23,10 +24,14 @@ pub fn frame(message: &impl Message) -> io::Result<Vec<u8>> {
 }
 
 /// From the folder of a stopped controller. Its whole log counts, since it may not have heard all that was committed.
-pub fn write_from(dir: &Path, file: &mut impl Write) -> Result<()> {
-    let (snapshot, mut state) = Snapshots::in_dir(dir).load()?.unwrap_or_default();
-    let (log, mut stored) = (Log::open(&(Arc::new(Sled) as _), dir)?, 0..state.header().history_length);
-    let history = History::open(&Sled, dir, stored.end)?;
+///
+/// sled writes to whatever it opens, so this works on a copy within `scratch`.
+pub fn write_from(dir: &Path, scratch: &Path, file: &mut impl Write) -> Result<()> {
+    let copy = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir_in(scratch)?;
+    copy_folder(dir, copy.path()).with_context(|| format!("cannot copy {} to {}", dir.display(), scratch.display()))?;
+    let (snapshot, mut state) = Snapshots::in_dir(copy.path()).load()?.unwrap_or_default();
+    let (log, mut stored) = (Log::open(&(Arc::new(Sled) as _), copy.path())?, 0..state.header().history_length);
+    let history = History::open(&Sled, copy.path(), stored.end)?;
     let (mut next, mut later) = (snapshot.last.map_or(0, |id| id.index + 1), Vec::new());
     while let entries @ [_, ..] = &log.entries(next..u64::MAX, PIECE_BYTES)?[..] {
         next += entries.len() as u64;
@@ -53,6 +58,20 @@ pub fn write_from(dir: &Path, file: &mut impl Write) -> Result<()> {
     write_snapshot(&mut bytes, &SnapshotHeader::default(), &state)?;
     bytes.chunks(PIECE_BYTES).try_for_each(|chunk| write(Some(Piece::File(chunk.into()))))?;
     Ok(write(None)?)
+}
+
+fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (source, target) = (entry.path(), to.join(entry.file_name()));
+        if source.is_dir() {
+            fs::create_dir(&target)?;
+            copy_folder(&source, &target)?;
+        } else {
+            fs::copy(source, target)?;
+        }
+    }
+    Ok(())
 }
 
 /// Checks all of it. `scratch` is a folder with room for the state.

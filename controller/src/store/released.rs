@@ -57,7 +57,7 @@ fn every_levels_backup_and_data_folder_give_the_state_that_they_gave() {
         assert!(unpack.arg("-xzf").arg(kept.join("data.tar.gz")).current_dir(scratch).status().unwrap().success());
         founding::open(&data, &cluster_id).unwrap();
         // This loads the snapshot and applies the log, so it also shows that the level's commands act as they did.
-        backup::write_from(&data, &mut File::create(scratch.join("replayed")).unwrap()).unwrap();
+        backup::write_from(&data, scratch, &mut File::create(scratch.join("replayed")).unwrap()).unwrap();
         expect(&kept.join("data.txt"), &describe(&scratch.join("replayed"), scratch).1);
     }
 }

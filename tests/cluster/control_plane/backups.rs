@@ -38,6 +38,8 @@ fn a_restored_cluster_adopts_what_runs_and_repeats_nothing() {
     eventually(|| cluster.try_run("kill -0 $(cat unknown)").code, 1);
     assert_eq!([cluster.state(&old), cluster.state(&adopted)], ["COMPLETED", "RUNNING"]);
     assert_mentions(cluster.refused(format!("ROTA_TOKEN={token} squeue")), "token");
+    assert_eq!(cluster.run("sinfo -hNo %E | uniq"), "restored from a backup, which lacks later drains");
+    cluster.run("rota resume 'n[1-2]'");
     let new = cluster.submit("--wait --wrap true");
     assert!(new.parse::<u64>().unwrap() > unknown.parse().unwrap());
     assert_eq!(cluster.try_run(format!("touch go; rota wait {adopted}")).code, 7);
@@ -65,7 +67,8 @@ fn a_backup_that_is_not_whole_restores_nothing() {
     cluster.write("saved", whole);
     cluster.run(format!("{restore} --next-job-id 50"));
     CONTROLLERS.into_iter().for_each(|name| cluster.revive(name));
-    assert_eq!(cluster.run("sbatch --parsable --hold --wrap true; squeue -h -j 1 -o %r"), "50\nJobHeldUser");
+    assert_eq!(cluster.run("sbatch --parsable --hold --wrap true; squeue -h -j 1 -o %r"), "50\nJobHeldAfterRestore");
+    assert_mentions(cluster.run("rota why 1"), "restored from a backup");
 }
 
 #[test]
@@ -75,7 +78,10 @@ fn a_survivors_folder_serves_as_a_backup() {
     assert_mentions(cluster.refused("rota cluster backup --from $ROTA_LOCAL_DIR/c1 saved"), "is running");
     let (survivor, history) = (super::with_role(&cluster, "leader"), cluster.run("rota history --json"));
     let restore = lose_the_controllers(&cluster, "saved");
+    let listing = "find lost -printf '%p %u %s %T@\\n' | sort";
+    let before = cluster.run(listing);
     cluster.run(format!("rota cluster backup --from lost/{survivor} saved && {restore}"));
+    assert_eq!(cluster.run(listing), before);
     CONTROLLERS.into_iter().for_each(|name| cluster.revive(name));
     assert_eq!(cluster.run("rota history --json"), history);
 }
@@ -102,6 +108,7 @@ fn diverged(next_job_ids: [u64; 3]) -> Cluster {
 fn a_replica_that_the_majority_contradicts_stops() {
     let cluster = diverged([10, 10, 20]);
     eventually(|| cluster.log("c3").contains("differs from the majority's since entry"), true);
+    cluster.run("rota resume 'n[1-2]'");
     assert_eq!(cluster.submit("--wait --wrap true"), "10");
     assert_mentions(cluster.run("rota events --kind controller_differs"), "differ since entry");
     let metrics = crate::watching::metrics(&cluster);

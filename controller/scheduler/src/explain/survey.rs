@@ -93,6 +93,7 @@ impl<'a> Findings<'a> {
 pub fn own_reason(state: &State, job: &Job) -> Option<Reason> {
     Some(match (job.hold, job.dependency_state()) {
         _ if job.is_running() => return None,
+        (Hold::User, _) if job.hold_cause == rota_proto::HoldCause::Restore => Reason::HeldAfterRestore,
         (Hold::User, _) => Reason::HeldByUser,
         (Hold::Administrator, _) => Reason::HeldByAdministrator,
         (_, ConditionState::Failed) => Reason::DependencyNeverSatisfied,

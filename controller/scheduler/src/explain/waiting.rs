@@ -48,6 +48,10 @@ fn own_cause(state: &State, now_ms: u64, job: &Job, reason: Reason) -> (String, 
         }
         Reason::HeldByUser => format!("it is held; `rota release {id}` lets it start"),
         Reason::HeldByAdministrator => "an administrator holds it".into(),
+        Reason::HeldAfterRestore => format!(
+            "it is held since the cluster was restored from a backup, after which it may have run; if it has not, \
+             `rota release {id}` lets it start"
+        ),
         Reason::BeginTime => format!("it may not begin for another {}", from_now(job.not_before_ms, now_ms)),
         Reason::ArrayThrottle => {
             let running = counted(state.running_tasks(job.family()), "task");
