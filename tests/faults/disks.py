@@ -86,3 +86,17 @@ class Disks(Cluster):
             for name in others[:MINORITY]:
                 self.start(name)
             self.rota("cluster", "replace", wiped)
+
+    def test_a_folder_that_was_rolled_back_gives_no_vote(self):
+        with Load(self) as load:
+            self.await_health()
+            self.kill(name := self.followers()[0])
+            shell(f"cd {self.dir}; cp -a {name}/data older")
+            self.start(name)
+            load.goes_on(20)
+            self.await_health()
+            self.kill(name)
+            shell(f"cd {self.dir}; rm -r {name}/data; mv older {name}/data")
+            self.start(name)
+            self.assertRegex(self.last_words(name), "an older copy.*rota cluster replace")
+            self.rebuild(name)

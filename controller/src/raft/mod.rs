@@ -1,12 +1,14 @@
 //! Agreement among the controllers. Nothing outside this module names openraft.
 
 mod agreement;
+mod elections;
 mod log;
 mod machine;
 mod members;
 mod network;
 mod peers;
 mod quorum;
+mod rollback;
 mod service;
 #[cfg(test)]
 mod tests;
@@ -20,14 +22,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Instant, Raft, RaftMetrics, ServerState, SnapshotPolicy};
+use openraft::{Raft, RaftMetrics, ServerState, SnapshotPolicy};
 use rota_proto::log::{Description, Founding};
 use rota_proto::{Build, Controller, Member, Role};
 use rota_transport::Credentials;
 use tokio::sync::{Mutex, Notify, mpsc, watch};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use self::agreement::Record;
+use self::elections::QUORUM_SILENCE;
 use self::machine::Machine;
 use self::network::Network;
 use self::peers::Peers;
@@ -38,15 +41,13 @@ use crate::replica::Replica;
 use crate::store::disk::Disk;
 use crate::store::{Log, Snapshots};
 
-/// openraft lets a leader that is cut off go on. After this long without a majority it counts as none.
-const QUORUM_SILENCE: Duration = Duration::from_secs(2);
-
 fn config() -> Result<openraft::Config> {
     let config = openraft::Config {
-        heartbeat_interval: 75,
-        election_timeout_min: 225,
-        election_timeout_max: 350,
-        enable_pre_vote: Some(true),
+        // `elections` has the timers. These three remain as deadlines: for a heartbeat's answer, a vote, and a read.
+        enable_tick: false,
+        heartbeat_interval: 10_000,
+        election_timeout_min: 20_000,
+        election_timeout_max: 30_000,
         // A restarted leader that resumed its term could use a log id twice.
         enable_leader_restore: Some(false),
         broadcast_submitted_on_append: Some(true),
@@ -75,11 +76,17 @@ pub struct Consensus {
     pub logins: watch::Sender<BTreeMap<String, Build>>,
     name: String,
     raft: Raft<Types, Machine>,
+    log: Log,
     peers: Arc<Peers>,
     snapshots: Arc<Snapshots>,
     leader: watch::Sender<Option<Leader>>,
     /// When a leader last sent entries or a heartbeat.
-    heard: watch::Sender<Option<tokio::time::Instant>>,
+    heard: watch::Sender<Option<Instant>>,
+    started: Instant,
+    /// The longest that a majority has lately taken to answer this controller's heartbeat.
+    slowest_answer: watch::Sender<Duration>,
+    /// Stops the controller.
+    fatal: mpsc::Sender<anyhow::Error>,
     record: Arc<Record>,
     changing_members: Mutex<()>,
     reads: mpsc::Sender<quorum::Read>,
@@ -106,31 +113,39 @@ impl Consensus {
             (machine.replica.clone(), machine.snapshots.clone(), machine.snapshot_due.clone());
         let record = machine.record.clone();
         let peers = Arc::new(Peers::new(id, credentials.clone()));
-        let network = Network { peers: peers.clone(), replica: replica.clone() };
-        let raft = Raft::new(id, config()?.into(), network, log, machine).await?;
+        let network = Network { peers: peers.clone(), replica: replica.clone(), acknowledged: Arc::default() };
+        let raft = Raft::new(id, config()?.into(), network, log.clone(), machine).await?;
         if !members.is_empty() && !raft.is_initialized().await? {
             // Every founder writes the same first entry, so it does not matter who is first.
             raft.initialize(members).await?;
         }
 
         let (reads, read_queue) = mpsc::channel(quorum::WAITING_READS);
+        let (fatal, mut fatal_errors) = mpsc::channel(1);
         let consensus = Arc::new(Self {
             replica,
             logins: watch::Sender::default(),
             name,
             raft,
+            log,
             peers,
             snapshots,
             record,
             changing_members: Mutex::default(),
             leader: watch::Sender::default(),
             heard: watch::Sender::default(),
+            started: Instant::now(),
+            slowest_answer: watch::Sender::default(),
+            fatal,
             reads,
         });
         let this = consensus.clone();
         let upkeep = async move {
             tokio::select! {
                 fatal = this.follow_leadership() => fatal,
+                fatal = this.send_heartbeats() => fatal,
+                fatal = this.call_elections() => fatal,
+                Some(fatal) = fatal_errors.recv() => fatal,
                 () = this.serve_reads(read_queue) => anyhow!("reads have stopped"),
                 fatal = this.take_snapshots(&due) => fatal,
                 fatal = this.compare_digests() => fatal,
@@ -163,7 +178,7 @@ impl Consensus {
         let view = self.replica.view();
         self.with_metrics(|metrics| {
             let role = match metrics.state {
-                ServerState::Leader if has_quorum(metrics) => Role::Leader,
+                ServerState::Leader if self.has_quorum(metrics) => Role::Leader,
                 ServerState::Leader | ServerState::Candidate => Role::Candidate,
                 ServerState::Follower => Role::Follower,
                 ServerState::Learner => Role::Learner,
@@ -195,12 +210,13 @@ impl Consensus {
     async fn follow_leadership(&self) -> anyhow::Error {
         let mut roles = self.raft.server_metrics();
         loop {
-            let (health, leader) = self.with_metrics(|metrics| (metrics.running_state.clone(), leader_in(metrics)));
+            let (health, leader) =
+                self.with_metrics(|metrics| (metrics.running_state.clone(), self.leader_in(metrics)));
             if let Err(fatal) = health {
                 return anyhow!("Raft has stopped: {fatal}");
             }
             // A follower whose pre-votes find no majority would name its dead leader for ever.
-            let is_heard = self.heard.borrow().is_some_and(|at| at.elapsed() < QUORUM_SILENCE);
+            let is_heard = self.heard.borrow().is_some() && self.quiet_for() < QUORUM_SILENCE;
             let leader = leader.filter(|it| (it.is_this_controller || is_heard) && !self.peers.feigns_death());
             let is_settled = leader.is_some();
             self.leader.send_if_modified(|known| {
@@ -232,16 +248,11 @@ impl Consensus {
             }
         }
     }
-}
 
-fn has_quorum(metrics: &RaftMetrics<Types>) -> bool {
-    let is_alone = metrics.membership_config.voter_ids().count() == 1;
-    is_alone || metrics.last_quorum_acked.is_some_and(|acked| acked.elapsed() < QUORUM_SILENCE)
-}
-
-fn leader_in(metrics: &RaftMetrics<Types>) -> Option<Leader> {
-    let id = metrics.current_leader?;
-    let (controller, is_this_controller) = (metrics.membership_config.get_node(&id)?.clone(), id == metrics.id);
-    let is_real = !is_this_controller || (metrics.state == ServerState::Leader && has_quorum(metrics));
-    is_real.then_some(Leader { id, controller, term: metrics.current_term, is_this_controller })
+    fn leader_in(&self, metrics: &RaftMetrics<Types>) -> Option<Leader> {
+        let id = metrics.current_leader?;
+        let (controller, is_this_controller) = (metrics.membership_config.get_node(&id)?.clone(), id == metrics.id);
+        let is_real = !is_this_controller || (metrics.state == ServerState::Leader && self.has_quorum(metrics));
+        is_real.then_some(Leader { id, controller, term: metrics.current_term, is_this_controller })
+    }
 }

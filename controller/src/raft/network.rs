@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 use openraft::RaftNetworkFactory;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption};
@@ -14,10 +14,11 @@ use openraft::raft::{
     VoteRequest, VoteResponse,
 };
 use rota_proto::Controller;
-use rota_proto::log::TransferRequest;
+use rota_proto::log::{AppendRequest, TransferRequest};
 use tonic::Status;
 
 use super::peers::{Peers, Stub};
+use super::rollback::Acknowledged;
 use super::transfer;
 use super::wire::{Snapshot, Types, Vote, Wire};
 use crate::replica::Replica;
@@ -25,20 +26,24 @@ use crate::replica::Replica;
 pub struct Network {
     pub peers: Arc<Peers>,
     pub replica: Arc<Replica>,
+    pub acknowledged: Arc<Acknowledged>,
 }
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
     async fn new_client(&mut self, id: u64, peer: &Controller) -> Link {
-        Link { stub: self.peers.stub(id, peer), peers: self.peers.clone(), replica: self.replica.clone() }
+        let (peers, replica, acknowledged) = (self.peers.clone(), self.replica.clone(), self.acknowledged.clone());
+        Link { id, stub: peers.stub(id, peer), peers, replica, acknowledged }
     }
 }
 
 pub struct Link {
+    id: u64,
     stub: Result<Stub, Status>,
     peers: Arc<Peers>,
     replica: Arc<Replica>,
+    acknowledged: Arc<Acknowledged>,
 }
 
 impl Link {
@@ -73,11 +78,16 @@ impl NetStreamAppend<Types> for Link {
             // openraft waits between tries only within this stream. Unless it is asked first, a peer that refuses
             // the connection is dialled without a pause.
             let (peers, mut requests) = (self.peers.clone(), requests.peekable());
-            if std::pin::Pin::new(&mut requests).peek().await.is_none() {
+            let Some(first) = std::pin::Pin::new(&mut requests).peek().await else {
                 return Ok(futures::stream::empty().boxed());
-            }
-            let requests = requests.take_while(move |_| std::future::ready(!peers.feigns_death()));
-            let replies = self.stub()?.append(requests.map(Wire::to_wire)).await.map_err(unreachable)?.into_inner();
+            };
+            let (id, vote, acknowledged) = (self.id, Some(first.vote.to_wire()), self.acknowledged.clone());
+            let requests = requests
+                .take_while(move |_| std::future::ready(!peers.feigns_death()))
+                .map(move |request| AppendRequest { acknowledged: acknowledged.by(id, vote), ..request.to_wire() });
+            let replies = self.stub()?.append(requests).await.map_err(unreachable)?.into_inner();
+            let acknowledged = self.acknowledged.clone();
+            let replies = replies.inspect_ok(move |reply| acknowledged.note(id, vote, reply));
             Ok(replies.map(|reply| reply.map(Wire::from_wire).map_err(|status| unreachable(status).into())).boxed())
         })
     }
@@ -86,10 +96,6 @@ impl NetStreamAppend<Types> for Link {
 impl NetVote<Types> for Link {
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Rpc<VoteResponse<Types>> {
         Ok(Wire::from_wire(self.stub()?.vote(request.to_wire()).await.map_err(unreachable)?.into_inner()))
-    }
-
-    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Rpc<VoteResponse<Types>> {
-        Ok(Wire::from_wire(self.stub()?.pre_vote(request.to_wire()).await.map_err(unreachable)?.into_inner()))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, future};
-use openraft::raft::TransferLeaderRequest;
+use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest};
 use rota_proto::log::peers_server::{Peers, PeersServer};
 use rota_proto::log::{
     AppendReply, AppendRequest, Ballot, Description, Digest, LogEntry, LogId, Number, Replies, SnapshotPiece,
@@ -14,7 +14,7 @@ use rota_proto::{Audit, ChangeMembersRequest, Done};
 use rota_transport::MAX_MESSAGE_BYTES;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::wire::{Snapshot, Wire, required};
+use super::wire::{Snapshot, Types, Wire, required};
 use super::{Consensus, transfer};
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -41,6 +41,18 @@ impl Service {
     }
 }
 
+impl Consensus {
+    /// `None` if Raft must not see the request.
+    fn hear(&self, request: AppendRequest) -> Option<AppendEntriesRequest<Types>> {
+        if let Err(fatal) = self.check_not_rolled_back(&request) {
+            drop(self.fatal.try_send(fatal));
+            return None;
+        }
+        self.heard.send_replace(Some(tokio::time::Instant::now()));
+        Some(Wire::from_wire(request))
+    }
+}
+
 fn stopped(error: impl ToString) -> Status {
     Status::unavailable(error.to_string())
 }
@@ -50,19 +62,23 @@ impl Peers for Service {
     type AppendStream = BoxStream<'static, Result<AppendReply, Status>>;
 
     async fn append(&self, request: Request<Streaming<AppendRequest>>) -> Answer<Self::AppendStream> {
-        let requests = self.admit(request)?.scan((), |(), request| future::ready(request.ok().map(Wire::from_wire)));
-        let heard = self.0.heard.clone();
-        let requests = requests.inspect(move |_| _ = heard.send_replace(Some(tokio::time::Instant::now())));
+        let consensus = self.0.clone();
+        let requests = self
+            .admit(request)?
+            .scan((), move |(), request| future::ready(request.ok().and_then(|request| consensus.hear(request))));
         let replies = self.0.raft.stream_append(requests);
         Ok(Response::new(replies.map(|reply| reply.map(Wire::to_wire).map_err(stopped)).boxed()))
     }
 
     async fn vote(&self, request: Request<VoteRequest>) -> Answer<VoteReply> {
-        Ok(Response::new(self.0.raft.vote(Wire::from_wire(self.admit(request)?)).await.map_err(stopped)?.to_wire()))
+        let mut request = self.admit(request)?;
+        // This sets openraft's own lease aside, which is far too long; see `elections`.
+        request.leadership_transfer |= self.0.is_open_to_candidates();
+        Ok(Response::new(self.0.raft.vote(Wire::from_wire(request)).await.map_err(stopped)?.to_wire()))
     }
 
     async fn pre_vote(&self, request: Request<VoteRequest>) -> Answer<VoteReply> {
-        Ok(Response::new(self.0.raft.pre_vote(Wire::from_wire(self.admit(request)?)).await.map_err(stopped)?.to_wire()))
+        self.0.answer_pre_vote(self.admit(request)?).map(Response::new)
     }
 
     async fn install_snapshot(&self, request: Request<Streaming<SnapshotPiece>>) -> Answer<Ballot> {

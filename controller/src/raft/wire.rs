@@ -145,6 +145,7 @@ impl Wire for AppendEntriesRequest<Types> {
             previous: self.prev_log_id.to_wire(),
             entries: self.entries.to_wire(),
             commit: self.leader_commit.to_wire(),
+            acknowledged: None,
         }
     }
     fn from_wire(request: log::AppendRequest) -> Self {

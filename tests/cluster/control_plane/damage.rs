@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{three_controllers, with_role};
+use super::{assert_mentions, member, three_controllers, with_role};
 use crate::harness::{Cluster, eventually};
 
 const ONE_NODE: &str = "NodeName=n1 CPUs=1 RealMemory=1000";
@@ -29,6 +29,29 @@ fn a_damaged_file_is_named_and_its_controller_does_not_start() {
     let complaint = cluster.refused(format!("rota controller --dir $ROTA_LOCAL_DIR/{follower}"));
     assert!(complaint.contains("holds no controller's data"), "{complaint}");
     cluster.run("sbatch --wait --wrap true");
+}
+
+#[test]
+fn a_controller_that_starts_from_an_older_copy_stops_with_the_remedy() {
+    let cluster = three_controllers("");
+    cluster.run("sbatch --wait --wrap true");
+    let follower = cluster.kill(&with_role(&cluster, "follower"));
+    cluster.run(format!("cp -a $ROTA_LOCAL_DIR/{follower} older"));
+    cluster.revive(&follower);
+    // With the third away, these jobs are accepted only once this one has them.
+    let leader = with_role(&cluster, "leader");
+    let third = ["c1", "c2", "c3"].into_iter().find(|name| **name != follower && **name != leader).unwrap();
+    cluster.kill(third);
+    cluster.run("for _ in {1..5}; do sbatch --hold --wrap true; done");
+    cluster.revive(third);
+    eventually(|| member(&cluster, third)["lag"].as_u64(), Some(0));
+    cluster.kill(&follower);
+
+    let complaint = cluster.refused("rota controller --dir older");
+    assert_mentions(&complaint, "its folder is an older copy");
+    assert_mentions(&complaint, "rota cluster replace");
+    cluster.revive(&follower);
+    cluster.run("sbatch --wait --wrap true && rota cluster verify");
 }
 
 #[test]

@@ -19,6 +19,8 @@ type Changes = Vec<(Vec<u8>, Option<Vec<u8>>)>;
 pub struct SimulatedDisk {
     tables: Mutex<BTreeMap<PathBuf, SimulatedTable>>,
     slow_until_ms: AtomicU64,
+    /// How long each sync takes from now on, unless it is 0.
+    worn_ms: AtomicU64,
 }
 
 #[derive(Clone, Default)]
@@ -53,6 +55,10 @@ impl SimulatedDisk {
         }
     }
 
+    pub fn wear_out(&self, sync_ms: u64) {
+        self.worn_ms.store(sync_ms, Relaxed);
+    }
+
     pub fn slow_down(&self, for_ms: u64) {
         self.slow_until_ms.store(now_ms() + for_ms, Relaxed);
     }
@@ -70,7 +76,7 @@ impl Disk for SimulatedDisk {
 
     fn before_sync(&self) -> BoxFuture<'_, ()> {
         let ms = if self.slow_until_ms.load(Relaxed) > now_ms() { within(20..900) } else { within(0..8) };
-        Box::pin(tokio::time::sleep(Duration::from_millis(ms)))
+        Box::pin(tokio::time::sleep(Duration::from_millis(ms + self.worn_ms.load(Relaxed))))
     }
 }
 

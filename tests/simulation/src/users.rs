@@ -70,6 +70,15 @@ impl Users {
         Ok(())
     }
 
+    pub async fn run_one_job(self) -> Result<()> {
+        let spec = JobSpec { name: "last".into(), comment: "0".into(), ..JobSpec::default() };
+        self.submit(&spec, IdempotencyKey::generate(), FOR_EVER).await?;
+        while !self.list(Vec::new(), None).await?.is_empty() {
+            sleep(LOOK_AGAIN).await;
+        }
+        Ok(())
+    }
+
     async fn submit(&self, spec: &JobSpec, key: IdempotencyKey, patience: Duration) -> Result<Option<u64>> {
         let client = self.client.clone().with_timeout(patience);
         let reply = client.call(|mut stub| async move {

@@ -25,7 +25,9 @@ use crate::users::Users;
 const TICK_MS: u64 = 5;
 /// Many short runs try more mixes of faults than a few long ones.
 const FAULTS_MS: [u64; 4] = [2000, 3000, 5000, 10_000];
-const DEADLINE_MS: u64 = 150_000;
+const DEADLINE_MS: u64 = 200_000;
+/// An election and a job's whole life take about a dozen syncs in a row.
+const SYNCS_FOR_A_FAILOVER: u64 = 40;
 
 pub struct World {
     pub controllers: Vec<Host>,
@@ -63,8 +65,28 @@ pub fn play(dir: &Path) -> Result<String> {
         faults.act(&mut world, now_ms() < until_ms)?;
         world.tick()?;
     }
-    world.finish(world.spawn(users.await_the_end()))??;
+    world.finish(world.spawn(users.clone().await_the_end()))??;
+    if nature::one_in(4) {
+        fail_over_on_slow_disks(&mut world, users)?;
+    }
     Ok(world.checker.summary(faults.count))
+}
+
+/// Neither the disks nor the leader come back, and a job must run all the same.
+fn fail_over_on_slow_disks(world: &mut World, users: Users) -> Result<()> {
+    let slowest_ms = pick(&[100, 250, 600, 1500]);
+    tracing::warn!(slowest_ms, "all disks turn slow, and the leader dies");
+    world.disks.values().for_each(|disk| disk.wear_out(within(slowest_ms / 2..slowest_ms)));
+    let asking = users.clone();
+    let leader = world.finish(world.spawn(async move { asking.leader().await }))?;
+    world.crash(leader.and_then(|name| Host::named(&name)).unwrap_or(world.controllers[0]), DEADLINE_MS);
+
+    let (job, limit_ms) = (world.spawn(users.run_one_job()), now_ms() + 10_000 + SYNCS_FOR_A_FAILOVER * slowest_ms);
+    while !job.is_finished() {
+        ensure!(now_ms() < limit_ms, "no job runs while syncs take up to {slowest_ms} ms");
+        world.tick()?;
+    }
+    world.finish(job)?
 }
 
 fn config() -> Config {

@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use prost::Message;
 use rota_proto::log::{Ballot, Entry, LogId, Mark};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
 use self::writer::{Change, Write, Writer};
 use super::database::{Database, Key};
@@ -56,6 +57,9 @@ struct Memory {
     /// The end of the log, with every entry that is not yet on disk.
     recent: BTreeMap<u64, Entry>,
     recent_bytes: usize,
+    /// The writes that wait for the disk.
+    unsynced: usize,
+    last_synced: Option<Instant>,
 }
 
 impl Shared {
@@ -89,7 +93,7 @@ impl Log {
         let memory = Memory { vote, purged, committed: mark.get().committed, ..Memory::default() };
         let shared = Arc::new(Shared { database, memory: memory.into() });
         let (writes, queue) = mpsc::channel(QUEUED_WRITES);
-        disk.start_writer(Box::pin(Writer::new(shared.clone(), mark, log_end).run(disk.clone(), queue)))?;
+        disk.start_writer(Box::pin(Writer::new(shared.clone(), mark, purged, log_end).run(disk.clone(), queue)))?;
         Ok(Self { shared, writes })
     }
 
@@ -108,6 +112,12 @@ impl Log {
     /// It reaches the disk with some later write. It only lets a restart apply more by itself.
     pub fn note_committed(&self, id: Option<LogId>) {
         self.shared.memory().committed = id;
+    }
+
+    /// Now, while a write waits for the disk.
+    pub fn last_busy(&self) -> Option<Instant> {
+        let memory = self.shared.memory();
+        if memory.unsynced > 0 { Some(Instant::now()) } else { memory.last_synced }
     }
 
     pub fn last(&self) -> io::Result<Option<LogId>> {
@@ -171,8 +181,15 @@ impl Log {
     }
 
     /// The entries vanish at once. Their space is won back little by little.
+    ///
+    /// It waits for no sync, which would stop a leader's heartbeats. A crash only brings the entries back.
     pub async fn purge_through(&self, last: LogId) -> io::Result<()> {
-        self.write(Change::Purge(last)).await
+        {
+            let mut memory = self.shared.memory();
+            memory.purged = Some(last);
+            memory.forget(0..last.index + 1);
+        }
+        self.send(Write { change: Change::Purge(last), synced: Box::new(drop) }).await
     }
 
     async fn write(&self, change: Change) -> io::Result<()> {
@@ -182,7 +199,10 @@ impl Log {
     }
 
     async fn send(&self, write: Write) -> io::Result<()> {
-        self.writes.send(write).await.map_err(|_| io::Error::other("the log's writer has stopped"))
+        let room = self.writes.reserve().await.map_err(|_| io::Error::other("the log's writer has stopped"))?;
+        self.shared.memory().unsynced += 1;
+        room.send(write);
+        Ok(())
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rota_proto::log::{Ballot, Entry, LogId, Mark};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::{PURGED, QUEUED_WRITES, Shared, VOTE, after, entry_keys, index_of};
 use crate::store::database::Batch;
@@ -31,12 +32,14 @@ pub struct Writer {
     file: MarkFile,
     /// What the file will say after the next sync.
     mark: Mark,
+    /// As the table has it, which may be behind what readers are told.
+    purged: Option<LogId>,
     has_purged_entries: bool,
 }
 
 impl Writer {
-    pub fn new(shared: Arc<Shared>, file: MarkFile, log_end: u64) -> Self {
-        Self { shared, mark: Mark { log_end, ..file.get() }, file, has_purged_entries: true }
+    pub fn new(shared: Arc<Shared>, file: MarkFile, purged: Option<LogId>, log_end: u64) -> Self {
+        Self { shared, mark: Mark { log_end, ..file.get() }, file, purged, has_purged_entries: true }
     }
 
     /// It runs until the last `Log` is dropped.
@@ -48,6 +51,11 @@ impl Writer {
             health = health.and_then(|()| writes.iter().try_for_each(|write| self.make(&write.change)));
             disk.before_sync().await;
             health = health.and_then(|()| self.sync());
+            {
+                let mut memory = self.shared.memory();
+                memory.unsynced -= writes.len();
+                memory.last_synced = Some(Instant::now());
+            }
             for write in writes.drain(..) {
                 (write.synced)(
                     health.as_ref().copied().map_err(|error| io::Error::new(error.kind(), error.to_string())),
@@ -92,9 +100,7 @@ impl Writer {
                 self.shared.database.remove(&mut batch, entry_keys(end..u64::MAX))?;
             }
             Change::Purge(last) => {
-                let mut memory = self.shared.memory();
-                memory.purged = Some(*last);
-                memory.forget(0..last.index + 1);
+                self.purged = Some(*last);
                 self.has_purged_entries = true;
                 batch.put(PURGED, last)?;
             }
@@ -103,7 +109,7 @@ impl Writer {
     }
 
     fn remove_some_purged_entries(&mut self) -> io::Result<()> {
-        let (end, database) = (after(self.shared.memory().purged), &self.shared.database);
+        let (end, database) = (after(self.purged), &self.shared.database);
         let Some(first) = database.first_key(entry_keys(0..end))? else {
             self.has_purged_entries = false;
             return Ok(());

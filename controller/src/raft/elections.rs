@@ -1,0 +1,161 @@
+//! When to send heartbeats, and when to call an election.
+//!
+//! openraft has one fixed time for both "the leader is silent" and "a vote takes too long". A quick failover needs
+//! the first short, and a slow disk needs the second long. So its timers are off, its deadlines are generous, and
+//! the timing is here, where it follows the disks. No promise of Raft depends on any of it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use openraft::{Instant as _, RaftMetrics, ServerState};
+use rota_proto::log::{Ballot, VoteReply, VoteRequest};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::Status;
+
+use super::Consensus;
+use super::members::Member;
+use super::wire::{LogId, Types, Wire};
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(75);
+/// A follower that has heard the leader this recently helps nobody to replace it.
+const LEASE: Duration = Duration::from_millis(350);
+const ELECTION_AFTER_MS: std::ops::Range<u64> = 575..700;
+/// The wait doubles with each election that brings no leader, so that the slowest disk gets its time in the end.
+const MOST_DOUBLINGS: u32 = 4;
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
+/// After this long, the pre-votes so far are too old to count.
+const PRE_VOTE_PATIENCE: Duration = Duration::from_secs(3);
+/// openraft lets a leader that is cut off go on. After this long without a majority it counts as none.
+pub const QUORUM_SILENCE: Duration = Duration::from_secs(2);
+/// What is left of the slowest answer after each heartbeat: half, after five seconds.
+const FADING: f64 = 0.99;
+
+impl Consensus {
+    pub(super) async fn send_heartbeats(&self) -> anyhow::Error {
+        let mut last_acked = None;
+        loop {
+            sleep(HEARTBEAT_INTERVAL).await;
+            let (state, acked) = self.with_metrics(|metrics| (metrics.state, metrics.last_quorum_acked));
+            // The time is that at which the heartbeat was sent, so its age now is how long the answer took.
+            let took = acked.filter(|_| acked != last_acked).map_or(Duration::ZERO, |sent| sent.elapsed());
+            self.slowest_answer.send_modify(|slowest| *slowest = took.max(slowest.mul_f64(FADING)));
+            last_acked = acked;
+            if state == ServerState::Leader
+                && let Err(fatal) = self.raft.trigger().heartbeat().await
+            {
+                return anyhow!("Raft has stopped: {fatal}");
+            }
+        }
+    }
+
+    pub(super) async fn call_elections(&self) -> anyhow::Error {
+        let (mut term, mut heard, mut fruitless) = (self.with_metrics(|it| it.current_term), None, 0);
+        let mut last_call = None;
+        let mut wait = Duration::from_millis(rand::random_range(ELECTION_AFTER_MS));
+        loop {
+            let (present_term, leads) = self.with_metrics(|it| (it.current_term, it.state == ServerState::Leader));
+            if std::mem::replace(&mut term, present_term) != present_term {
+                fruitless += 1;
+                wait = Duration::from_millis(rand::random_range(ELECTION_AFTER_MS));
+            }
+            let last_heard = *self.heard.borrow();
+            if std::mem::replace(&mut heard, last_heard) != last_heard || leads {
+                fruitless = 0;
+            }
+
+            let patience = wait * (1 << fruitless.min(MOST_DOUBLINGS));
+            let has_waited = self.quiet_for() >= patience || self.is_only_voter();
+            let has_just_called = last_call.is_some_and(|at: Instant| at.elapsed() < patience);
+            if leads || !has_waited || has_just_called || !self.may_vote() {
+                sleep(patience.saturating_sub(self.quiet_for()).clamp(Duration::from_millis(5), HEARTBEAT_INTERVAL))
+                    .await;
+            } else if self.would_be_elected().await {
+                last_call = Some(Instant::now());
+                if let Err(fatal) = self.raft.trigger().elect(false).await {
+                    return anyhow!("Raft has stopped: {fatal}");
+                }
+            }
+        }
+    }
+
+    /// A follower answers only once its disk has caught up, and the next heartbeat comes only after the answer. So
+    /// the time in which its own disk is busy is no silence of the leader's.
+    pub(super) fn quiet_for(&self) -> Duration {
+        self.heard.borrow().max(self.log.last_busy()).unwrap_or(self.started).elapsed()
+    }
+
+    pub(super) fn has_quorum(&self, metrics: &RaftMetrics<Types>) -> bool {
+        // The answer to the next heartbeat may take as long again.
+        let patience = QUORUM_SILENCE + 2 * *self.slowest_answer.borrow();
+        let is_alone = metrics.membership_config.voter_ids().count() == 1;
+        is_alone || metrics.last_quorum_acked.is_some_and(|acked| acked.elapsed() < patience)
+    }
+
+    /// Whether this controller has no leader to stand by.
+    pub(super) fn is_open_to_candidates(&self) -> bool {
+        let has_quorum = self.with_metrics(|it| (it.state == ServerState::Leader).then(|| self.has_quorum(it)));
+        has_quorum.map_or_else(|| self.quiet_for() >= LEASE, |has_quorum| !has_quorum)
+    }
+
+    pub(super) fn answer_pre_vote(&self, request: VoteRequest) -> Result<VoteReply, Status> {
+        let last = self.log.last()?;
+        let [theirs, own] = [request.last, last].map(Option::<LogId>::from_wire);
+        Ok(VoteReply { vote: self.log.vote(), granted: theirs >= own && self.is_open_to_candidates(), last })
+    }
+
+    /// Asks before it raises the term, so that a controller which is cut off deposes nobody when it returns.
+    async fn would_be_elected(&self) -> bool {
+        let began = Instant::now();
+        let is_no_longer_quiet = async {
+            while self.quiet_for() >= began.elapsed() {
+                sleep(ASK_AGAIN_AFTER).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            gathered = timeout(PRE_VOTE_PATIENCE, self.gather_pre_votes()) => gathered.is_ok(),
+            () = is_no_longer_quiet => false,
+        }
+    }
+
+    /// Returns once a majority would vote for this controller: during a change, one of the old and one of the new.
+    async fn gather_pre_votes(&self) {
+        let configs = self.with_metrics(|it| it.membership_config.membership().get_joint_config().clone());
+        let others = self.membership().into_iter().filter(|member| member.id != self.peers.id);
+        let mut grants: FuturesUnordered<_> = others.map(|member| self.await_pre_vote(member)).collect();
+        let mut granted = BTreeSet::from([self.peers.id]);
+        while !configs.iter().all(|voters| 2 * voters.intersection(&granted).count() > voters.len()) {
+            match grants.next().await {
+                Some(id) => _ = granted.insert(id),
+                None => std::future::pending().await,
+            }
+        }
+    }
+
+    async fn await_pre_vote(&self, Member { id, controller, .. }: Member) -> u64 {
+        // Nobody stores a pre-vote. The highest term keeps a lagging one from being a reason to refuse.
+        let vote = Some(Ballot { term: u64::MAX, leader: self.peers.id, committed: false });
+        let ask = async || {
+            let request = VoteRequest { vote, last: self.log.last()?, leadership_transfer: false };
+            Ok::<_, Status>(self.peers.stub(id, &controller)?.pre_vote(request).await?.into_inner().granted)
+        };
+        while !ask().await.unwrap_or(false) {
+            sleep(ASK_AGAIN_AFTER).await;
+        }
+        id
+    }
+
+    /// One that a change is removing still may, until the change is committed: it may have the longest log.
+    fn may_vote(&self) -> bool {
+        let memberships =
+            self.with_metrics(|it| [it.membership_config.clone(), it.committed_membership_config.clone()]);
+        memberships.iter().any(|membership| membership.voter_ids().any(|id| id == self.peers.id))
+    }
+
+    fn is_only_voter(&self) -> bool {
+        self.with_metrics(|metrics| metrics.membership_config.voter_ids().eq([self.peers.id]))
+    }
+}
