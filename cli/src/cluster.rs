@@ -189,10 +189,37 @@ impl Cluster {
     }
 
     pub fn config_with_revision(&self) -> Result<ConfigReply> {
-        Ok(call!(self.get_config(GetConfigRequest { stale: self.stale }))?)
+        Ok(call!(self.get_config(GetConfigRequest { stale: self.stale, ..Default::default() }))?)
+    }
+
+    pub fn config_at(&self, revision: u64) -> Result<ConfigReply> {
+        let request = GetConfigRequest { stale: self.stale, revision: Some(revision), with_history: false };
+        let reply = call!(self.get_config(request))?;
+        ensure!(reply.revision == revision, "a controller of the last release answered, and keeps no revisions");
+        Ok(reply)
+    }
+
+    pub fn config_history(&self) -> Result<Vec<ConfigRevision>> {
+        let request = GetConfigRequest { stale: self.stale, revision: None, with_history: true };
+        Ok(call!(self.get_config(request))?.history)
+    }
+
+    /// To a quarter of an hour.
+    pub fn attempts_ended_before(&self, until_ms: u64) -> Result<u64> {
+        let usage = call!(self.get_usage(GetUsageRequest { since_ms: 0, until_ms, stale: self.stale }))?;
+        Ok(usage.tallies.iter().map(|tally| tally.attempts).sum())
     }
 
     pub fn apply_config(&self, config: Config, if_revision: Option<u64>) -> Result<()> {
+        // A controller of the last release would drop the new keys without a word.
+        if !config.is_released() {
+            let level = self.status()?.level;
+            ensure!(
+                level >= NEW_LEVEL,
+                "the configuration has keys that need feature level {NEW_LEVEL}, and the cluster is at level {level}; \
+                 see `rota upgrade status`"
+            );
+        }
         let request = ApplyConfigRequest { config: Some(config), if_revision };
         Ok(call!(self.apply_config(request.clone())).map(drop)?)
     }

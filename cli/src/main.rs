@@ -4,6 +4,7 @@ mod allocator;
 mod caller;
 mod clock;
 mod cluster;
+mod consent;
 mod console;
 mod facts;
 mod interactive;

@@ -1,16 +1,19 @@
 //! `rota reservations`.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use rota_dialects::moment::{self, Tense};
 use rota_dialects::time;
 use rota_proto::change_reservation_request::Action;
-use rota_proto::{Reservation, hostlist};
+use rota_proto::units::counted;
+use rota_proto::{Job, JobFilter, JobState, Reservation, hostlist};
 use serde_json::{Value, json};
 
 use super::{Column, Reading, json, local_time};
-use crate::clock;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Ended};
+use crate::{clock, consent, console};
 
 #[derive(Args)]
 pub struct Reservations {
@@ -49,6 +52,9 @@ struct Create {
     /// It may overlap other reservations, and outranks them
     #[arg(long)]
     maintenance: bool,
+    /// Do not ask if jobs may still run on the nodes when it starts
+    #[arg(short, long)]
+    yes: bool,
 }
 
 const COLUMNS: &[Column<Reservation>] = &[
@@ -68,7 +74,14 @@ impl Reservations {
         match self.change {
             None => output.list(&cluster.nodes()?.reservations, COLUMNS, as_json),
             Some(Change::Create(create)) => {
+                let is_confirmed = create.yes;
                 let reservation = create.reservation(&cluster)?;
+                if let Some(conflict) = jobs_in_the_way(&cluster, &reservation, None)? {
+                    console::warn(conflict);
+                    if !is_confirmed {
+                        consent::require("Reserve the nodes all the same?", "nothing was reserved")?;
+                    }
+                }
                 cluster.change_reservation(Action::Create(reservation.clone()))?;
                 output.done(format_args!("reservation {} created", reservation.name), as_json(&reservation))
             }
@@ -94,6 +107,47 @@ impl Create {
             maintenance: self.maintenance,
         })
     }
+}
+
+/// Says which running jobs may still be on the nodes when `wanted` starts, apart from those that were in the way of
+/// its `earlier` form too.
+pub fn jobs_in_the_way(
+    cluster: &Cluster,
+    wanted: &Reservation,
+    earlier: Option<&Reservation>,
+) -> Result<Option<String>> {
+    const NAMED: usize = 10;
+    let filter = JobFilter { states: vec![JobState::Running.into()], ..JobFilter::default() };
+    let mut jobs = cluster.jobs(filter, Ended::None)?;
+    let [wanted_nodes, earlier_nodes]: [BTreeSet<_>; 2] =
+        [Some(wanted), earlier].map(|it| it.iter().flat_map(|it| &it.nodes).collect());
+    jobs.retain(|job| {
+        job.spec().request().reservation != wanted.name
+            && reaches_into(job, wanted, &wanted_nodes)
+            && !earlier.is_some_and(|earlier| reaches_into(job, earlier, &earlier_nodes))
+    });
+    if jobs.is_empty() {
+        return Ok(None);
+    }
+    let describe = |job: &Job| match latest_end_ms(job) {
+        Some(end_ms) => format!("{} of {} (until {})", job.id, job.user().name, local_time(end_ms)),
+        None => format!("{} of {} (no time limit)", job.id, job.user().name),
+    };
+    let mut named: Vec<_> = jobs.iter().take(NAMED).map(describe).collect();
+    if jobs.len() > NAMED {
+        named.push(format!("and {} more", jobs.len() - NAMED));
+    }
+    let (count, start) = (counted(jobs.len(), "job"), local_time(wanted.start_ms));
+    Ok(Some(format!("{count} may still run on these nodes at {start}: {}", named.join(", "))))
+}
+
+fn reaches_into(job: &Job, reservation: &Reservation, nodes: &BTreeSet<&String>) -> bool {
+    latest_end_ms(job).is_none_or(|end_ms| end_ms > reservation.start_ms)
+        && job.allocation().shares.iter().any(|share| nodes.contains(&share.node))
+}
+
+fn latest_end_ms(job: &Job) -> Option<u64> {
+    job.spec().request().time_limit().map(|seconds| job.allocation().started_ms + seconds * 1000)
 }
 
 /// A host list, or `ALL`.

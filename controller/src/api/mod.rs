@@ -1,5 +1,6 @@
 //! The client API: it learns who calls, checks their rights, and hands the call on.
 
+mod configuration;
 mod events;
 mod hosts;
 mod identity;
@@ -235,16 +236,14 @@ impl Rota for Api {
 
     #[instrument(skip_all)]
     async fn get_config(&self, request: Request<GetConfigRequest>) -> Answer<ConfigReply> {
-        let state = self.state(self.caller(request).await?.1.stale).await?;
-        Ok(Response::new(ConfigReply {
-            config: Some(state.config().clone()),
-            revision: state.header().config_revision,
-        }))
+        let (_, request) = self.reader(request).await?;
+        Ok(Response::new(configuration::show(&*self.state(request.stale).await?, request)?))
     }
 
     #[instrument(skip_all)]
     async fn apply_config(&self, request: Request<ApplyConfigRequest>) -> Answer<Done> {
         let (caller, request) = self.administrator(request, "changes the configuration").await?;
+        configuration::check_level(&self.consensus.replica.state(), &request)?;
         let change = ApplyConfig { by: caller.user().name.clone(), request: Some(request) };
         self.commit(&caller, Action::ApplyConfig(change)).await.map(done)
     }
@@ -252,6 +251,7 @@ impl Rota for Api {
     #[instrument(skip_all)]
     async fn change_reservation(&self, request: Request<ChangeReservationRequest>) -> Answer<Done> {
         let (caller, request) = self.administrator(request, "changes reservations").await?;
+        configuration::check_accounts(&self.consensus.replica.state(), &request)?;
         let change = ChangeReservation { by: caller.user().name.clone(), request: Some(request) };
         self.commit(&caller, Action::ChangeReservation(change)).await.map(done)
     }

@@ -18,6 +18,7 @@ const LONGEST_STRIDE_MS: u64 = 10_000;
 fn level_of(action: &Action) -> u32 {
     match action {
         Action::ChangeLoans(_) | Action::LoanReport(_) => rota_proto::LOANS_LEVEL,
+        Action::Rotate(_) => rota_proto::NEW_LEVEL,
         _ => 1,
     }
 }
@@ -75,6 +76,7 @@ impl State {
             Action::Join(join) => reply.id = self.join(&join)?,
             Action::RemoveHosts(remove) => self.remove_hosts(remove)?,
             Action::RemoveController(removal) => self.void(removal),
+            Action::Rotate(rotation) => self.rotate(rotation)?,
             Action::Audit(number) => self.events.push(Event::Audit(number)),
             Action::RaiseLevel(level) => self.header_mut().level = level.max(self.header.level),
             Action::Sweep(_) => self.do_deferred_work(WORK_PER_SWEEP),

@@ -15,6 +15,7 @@ impl State {
         self.apply_config(ApplyConfig { by: String::new(), request })?;
         let header = self.header_mut();
         (header.cluster_id, header.level, header.format) = (found.cluster_id, found.level, found.format);
+        self.keep_config("", self.now());
         Ok(())
     }
 
@@ -53,10 +54,13 @@ impl State {
                 "node {name} is being lent or reclaimed; let that finish or, if it is gone, reclaim it with --force"
             )));
         }
+        // The revision that goes may be from before any was kept.
+        self.keep_config("", 0);
         let before = std::mem::replace(&mut self.ledger, ledger);
         self.config = config.into();
         self.drain_as_configured(&before, &by);
         self.header_mut().config_revision += 1;
+        self.keep_config(&by, self.now());
         self.note(Event::new(EventKind::ConfigApplied, &by, format!("revision {}", self.header.config_revision)));
         Ok(())
     }

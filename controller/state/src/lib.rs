@@ -27,6 +27,8 @@ mod receipts;
 pub mod refuse;
 mod reservations;
 mod restore;
+mod revisions;
+mod rotation;
 mod snapshot;
 mod steps;
 mod submission;
@@ -39,9 +41,9 @@ mod view;
 use std::sync::Arc;
 
 use imbl::{OrdMap, Vector};
-use rota_proto::log::{Header, HistoryEntry, News, Staging, Sweep, Token};
+use rota_proto::log::{Header, HistoryEntry, KeptConfig, News, Staging, Sweep, Token};
 use rota_proto::settings::InForce;
-use rota_proto::{Config, Reservation, Step};
+use rota_proto::{Config, Reservation, Rotation, Step};
 
 pub use crate::attempts::{Attempt, request_hash};
 pub use crate::files::Hash;
@@ -58,9 +60,12 @@ pub use crate::usage::Payer;
 pub struct State {
     header: Arc<Header>,
     config: Arc<Config>,
+    /// The latest revisions, oldest first.
+    kept_configs: Vector<Arc<KeptConfig>>,
     reservations: OrdMap<String, Arc<Reservation>>,
     tokens: OrdMap<Vec<u8>, Token>,
     hosts: hosts::Hosts,
+    rotation: Option<Arc<Rotation>>,
 
     jobs: jobs::Jobs,
     arrays: OrdMap<JobId, arrays::Array>,

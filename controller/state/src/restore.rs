@@ -17,6 +17,9 @@ impl State {
         self.tokens.clear();
         self.hosts.invitations.clear();
 
+        // The new controllers have the authority that the administrator gave them.
+        self.rotation = None;
+
         // Any node may have been drained since, for a fault that it still has.
         let drain = Drain { reason: RESTORED.into(), by: "restore".into(), since_ms: epoch, ..Drain::default() };
         let nodes: Vec<_> = self.ledger.nodes().filter_map(|node| self.ledger.node_id(node.name())).collect();

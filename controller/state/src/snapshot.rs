@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rota_proto::indices::Indices;
 use rota_proto::log::record::Record;
-use rota_proto::log::{Class, File, Header, NodeStatus, StoredAttempt, StoredFile, StoredJob, StoredStep};
+use rota_proto::log::{Class, File, Header, KeptConfig, NodeStatus, StoredAttempt, StoredFile, StoredJob, StoredStep};
 use rota_proto::{Allocation, Config, Step};
 
 use crate::jobs::Entry;
@@ -36,6 +36,8 @@ impl State {
             .chain(self.removals().cloned().map(Record::Removal))
             .chain([Record::Events(self.journal.page()), Record::Totals(self.journal.totals.clone())])
             .chain([Record::Quarter(self.open_quarter())])
+            .chain(self.kept_configs.iter().map(|kept| Record::KeptConfig(KeptConfig::clone(kept))))
+            .chain(self.rotation().cloned().map(Record::Rotation))
     }
 }
 
@@ -91,6 +93,8 @@ impl Restorer {
             Record::Events(events) => state.journal.restore(events),
             Record::Totals(totals) => state.journal.totals = totals,
             Record::Quarter(quarter) => state.tallies = quarter.into(),
+            Record::KeptConfig(kept) => state.kept_configs.push_back(kept.into()),
+            Record::Rotation(rotation) => state.rotation = Some(rotation.into()),
             Record::Invitation(it) => _ = state.hosts.invitations.insert(it.host().clone(), it),
             Record::Removal(it) => _ = state.hosts.removals.insert(it.host().clone(), it),
         }

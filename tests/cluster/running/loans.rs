@@ -87,7 +87,7 @@ fn a_loan_that_the_cluster_has_forgotten_is_reclaimed_before_the_node_gets_a_job
     cluster.run("rota config show >both.toml; sed 's/n\\[1-2\\]/n2/' both.toml >one.toml");
     cluster.run("rota nodes lend n1 --to other --wait");
     cluster.kill("n1");
-    cluster.run("rota config apply --yes one.toml && rota config apply --yes both.toml");
+    cluster.run("rota config apply --yes one.toml && rota config restore 1");
     cluster.revive("n1");
     cluster.run("srun -w n1 test ! -e open");
 }

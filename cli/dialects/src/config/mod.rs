@@ -1,6 +1,7 @@
 //! The written forms of a cluster's configuration: `rota.toml`, and what rota reads of a `slurm.conf`.
 
 mod keys;
+mod revision;
 mod rota_toml;
 mod slurm_conf;
 #[cfg(test)]
@@ -10,6 +11,7 @@ mod values;
 use anyhow::{Result, anyhow, ensure};
 use bstr::ByteSlice;
 pub use keys::REFERENCE;
+pub use revision::{revision_line, revision_of};
 pub use rota_toml::{from_toml, to_toml};
 pub use slurm_conf::{Imported, from_slurm_conf};
 pub use values::{DIALECTS, PARTITION_STATES};

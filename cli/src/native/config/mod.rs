@@ -1,29 +1,39 @@
 //! `rota config`.
 
+mod apply;
+
 use std::collections::BTreeMap;
-use std::io::{IsTerminal, stdin};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use rota_dialects::config::{Imported, from_slurm_conf, from_toml, to_toml};
-use rota_proto::Config;
+use rota_dialects::config::{Imported, from_slurm_conf, from_toml, revision_line, to_toml};
 use rota_proto::text::printable;
-use rota_proto::units::counted;
+use rota_proto::{Config, ConfigRevision};
 use serde_json::json;
-use similar::TextDiff;
 
-use super::{Output, Reading};
+use self::apply::{Apply, Restore};
+use super::{Column, Output, Reading, json, local_time};
 use crate::cluster::Cluster;
 use crate::{caller, console};
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Print the cluster's configuration as rota.toml
-    Show(Reading),
+    Show {
+        /// An earlier one, which `history` lists
+        #[arg(long, value_name = "N")]
+        revision: Option<u64>,
+        #[command(flatten)]
+        reading: Reading,
+    },
     /// Show how a file differs from it, and replace it with that file's
     Apply(Apply),
+    /// List the revisions that the cluster keeps, and who applied each
+    History(Reading),
+    /// Apply an earlier revision again
+    Restore(Restore),
     /// Check a file without a cluster, and print it as rota.toml
     Check(Source),
     /// Print a slurm.conf as rota.toml, with a list of what is left out
@@ -35,20 +45,11 @@ pub enum Command {
     },
 }
 
-#[derive(Args)]
-pub struct Apply {
-    #[command(flatten)]
-    source: Source,
-    /// Refuse unless the cluster's is still this revision, which `show` gives
-    #[arg(long, value_name = "N")]
-    if_revision: Option<u64>,
-    /// Only show the difference
-    #[arg(short = 'n', long)]
-    dry_run: bool,
-    /// Do not ask, as it otherwise does on a terminal
-    #[arg(short, long)]
-    yes: bool,
-}
+const HISTORY_COLUMNS: &[Column<ConfigRevision>] = &[
+    ("REVISION", |it| it.revision.to_string()),
+    ("APPLIED", |it| local_time(it.applied_ms)),
+    ("BY", |it| it.by.clone()),
+];
 
 #[derive(Args)]
 pub struct Source {
@@ -65,11 +66,18 @@ pub struct Source {
 impl Command {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Show(reading) => {
-                let reply = Cluster::connect_to_read(reading.stale)?.config_with_revision()?;
+            Self::Show { revision, reading } => {
+                let cluster = Cluster::connect_to_read(reading.stale)?;
+                let reply = revision.map_or_else(|| cluster.config_with_revision(), |it| cluster.config_at(it))?;
                 print(reading.output, reply.config(), Some(reply.revision))
             }
-            Self::Check(source) => print(source.output, &source.read()?, None),
+            Self::History(reading) => {
+                let history = Cluster::connect_to_read(reading.stale)?.config_history()?;
+                let as_json = |it: &ConfigRevision| json!({ "revision": it.revision, "applied": json::time(it.applied_ms), "by": it.by });
+                reading.output.list(&history, HISTORY_COLUMNS, as_json)
+            }
+            Self::Restore(restore) => restore.run(),
+            Self::Check(source) => print(source.output, &source.read()?.0, None),
             Self::Apply(apply) => apply.run(),
             Self::Import { file, output } => {
                 let imported = import(&file)?;
@@ -90,48 +98,22 @@ impl Command {
     }
 }
 
-impl Apply {
-    fn run(self) -> Result<()> {
-        let (config, cluster, output) = (self.source.read()?, Cluster::connect()?, self.source.output);
-        let present = cluster.config_with_revision()?;
-        let names = [format!("revision {}", present.revision), "new".into()];
-        let (old, new) = (to_toml(present.config()), to_toml(&config));
-        let difference = TextDiff::from_lines(&old, &new).unified_diff().header(&names[0], &names[1]).to_string();
-        if !output.json && !difference.is_empty() {
-            console::say(difference.lines().map(printable).collect::<Vec<_>>().join("\n"))?;
-        }
-        let (nodes, partitions) = (config.node_names().count(), config.partitions.len());
-        let applies = !self.dry_run && !difference.is_empty();
-        if applies {
-            ensure!(self.yes || output.json || is_confirmed()?, "nothing was applied");
-            // What was shown is what changes, even if another administrator is at work.
-            cluster.apply_config(config, self.if_revision.or(Some(present.revision)))?;
-        }
-        let done = match applies {
-            true => format!("applied: {} in {}", counted(nodes, "node"), counted(partitions, "partition")),
-            false => if difference.is_empty() { "no difference" } else { "not applied" }.into(),
-        };
-        let as_json = json!({ "applied": applies, "difference": difference, "nodes": nodes, "partitions": partitions });
-        output.done(done, as_json)
-    }
-}
-
-/// Without a terminal there is nobody to ask.
-fn is_confirmed() -> Result<bool> {
-    if !stdin().is_terminal() || !std::io::stdout().is_terminal() {
-        return Ok(true);
-    }
-    console::say("Apply this? [y/N]")?;
-    let answer = stdin().lines().next().transpose()?.unwrap_or_default();
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+/// Where a configuration comes from, which tells what it could undo.
+enum Origin {
+    /// With the revision that `show` wrote into it.
+    Toml(Option<u64>),
+    SlurmConf,
 }
 
 impl Source {
-    fn read(&self) -> Result<Config> {
-        match (&self.file, &self.slurm_conf) {
-            (_, Some(path)) => read_slurm_conf(path),
-            (path, None) => read_toml(path.as_deref().unwrap_or(Path::new("-"))),
+    fn read(&self) -> Result<(Config, Origin)> {
+        if let Some(path) = &self.slurm_conf {
+            return Ok((read_slurm_conf(path)?, Origin::SlurmConf));
         }
+        let path = self.file.as_deref().unwrap_or(Path::new("-"));
+        let file = read(path)?;
+        let config = from_toml(&file).with_context(|| path.display().to_string())?;
+        Ok((config, Origin::Toml(rota_dialects::config::revision_of(&file)?)))
     }
 }
 
@@ -160,7 +142,7 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 
 fn print(output: Output, config: &Config, revision: Option<u64>) -> Result<()> {
     let text = to_toml(config);
-    let heading = revision.map(|revision| format!("# revision {revision}\n")).unwrap_or_default();
+    let heading = revision.map(|revision| revision_line(revision) + "\n").unwrap_or_default();
     let as_json = json!({ "revision": revision, "config": toml::from_str::<serde_json::Value>(&text)? });
     output.done(format_args!("{heading}{}", text.trim_end()), as_json)
 }

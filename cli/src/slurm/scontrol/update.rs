@@ -18,7 +18,7 @@ use super::show::named;
 use super::{Session, abbreviated};
 use crate::cluster::Cluster;
 use crate::facts::NodeFacts;
-use crate::native::reservations::named_or_all;
+use crate::native::reservations::{jobs_in_the_way, named_or_all};
 use crate::slurm::nodes::limit;
 use crate::{caller, clock, console};
 
@@ -124,6 +124,12 @@ impl<'a> Pairs<'a> {
         self.0.extract_if(.., |(written, _)| is_it(written)).last().map(|(_, value)| value)
     }
 
+    fn ignores_jobs(&self) -> bool {
+        let is_flags = |key: &str| "flags".starts_with(&key.to_lowercase());
+        let mut flags = self.0.iter().filter(|(key, _)| is_flags(key)).flat_map(|(_, value)| items(value));
+        flags.any(|flag| flag.eq_ignore_ascii_case("IGNORE_JOBS"))
+    }
+
     fn apply<T>(self, keys: &[(&'static str, Set<T>)], target: &mut T, cluster: &Cluster) -> Result<()> {
         let positions = || keys.iter().enumerate().map(|(position, (key, _))| (*key, position));
         let find = |(key, value)| Ok((abbreviated(key, positions())?, value));
@@ -141,8 +147,12 @@ pub fn update(session: &Session, words: &[String]) -> Result<()> {
         update_jobs(session, ids, pairs)
     } else if let Some(name) = pairs.take("ReservationName", 3) {
         let list = cluster.nodes()?;
-        let mut reservation = named(&list.reservations, Some(name), |it| &it.name, "reservation")?[0].clone();
+        let earlier = &named(&list.reservations, Some(name), |it| &it.name, "reservation")?[0];
+        let (mut reservation, ignores_jobs) = (earlier.clone(), pairs.ignores_jobs());
         pairs.apply(RESERVATION_KEYS, &mut reservation, cluster)?;
+        if !ignores_jobs {
+            require_free_nodes(cluster, &reservation, Some(earlier))?;
+        }
         cluster.change_reservation(ReservationAction::Update(reservation))?;
         session.tell("Reservation updated.")
     } else if let Some(name) = pairs.take("PartitionName", 4) {
@@ -199,6 +209,7 @@ pub fn create(session: &Session, words: &[String]) -> Result<()> {
     let (mut pairs, cluster) = (Pairs::new(words)?, session.cluster()?);
     if let Some(name) = pairs.take("ReservationName", 3) {
         let mut reservation = Reservation { name: name.into(), start_ms: clock::now_ms(), ..Reservation::default() };
+        let ignores_jobs = pairs.ignores_jobs();
         pairs.apply(RESERVATION_KEYS, &mut reservation, cluster)?;
         if reservation.name.is_empty() {
             let stem =
@@ -206,6 +217,9 @@ pub fn create(session: &Session, words: &[String]) -> Result<()> {
             let taken = cluster.nodes()?.reservations;
             let mut names = (1..=taken.len() + 1).map(|number| format!("{stem}_{number}"));
             reservation.name = names.find(|name| taken.iter().all(|it| it.name != *name)).unwrap_or_default();
+        }
+        if !ignores_jobs {
+            require_free_nodes(cluster, &reservation, None)?;
         }
         cluster.change_reservation(ReservationAction::Create(reservation.clone()))?;
         session.tell(&format!("Reservation created: {}", reservation.name))
@@ -272,6 +286,15 @@ fn spare_nodes(cluster: &Cluster, wanted: &Reservation, count: usize) -> Result<
     ensure!(list.nodes.len() >= count, "only {} nodes are free of reservations and in service", list.nodes.len());
     list.nodes.sort_by_key(|node| node.jobs.len());
     Ok(list.nodes.into_iter().take(count).map(|node| node.name).collect())
+}
+
+fn require_free_nodes(cluster: &Cluster, wanted: &Reservation, earlier: Option<&Reservation>) -> Result<()> {
+    match jobs_in_the_way(cluster, wanted, earlier)? {
+        Some(conflict) => {
+            bail!("Requested nodes are busy: {conflict}; add the flag IGNORE_JOBS to reserve them anyway")
+        }
+        None => Ok(()),
+    }
 }
 
 fn is_maintenance(flags: &str) -> Result<bool> {

@@ -95,7 +95,7 @@ impl Dice {
         let (key_low, fingerprint) = (self.below(6), self.below(2));
         let once = self.one_in(6).then_some(Once { key_high: 0, key_low, fingerprint, age_ms: 0 });
         let (uid, node) = (self.pick([0, 1000, 1001]).unwrap(), self.pick(NODES).unwrap().to_owned());
-        let action = match self.below(37) {
+        let action = match self.below(38) {
             0..=7 => Action::Submit(self.submit(state, uid)),
             8..=15 => Action::Plan(log::Plan {
                 starts: (0..2).filter_map(|_| self.start(state)).collect(),
@@ -133,6 +133,9 @@ impl Dice {
                 request: Some(ApplyConfigRequest { config: Some(config(2 + self.below(4) as u32)), if_revision: None }),
             }),
             31..=35 => self.loan(state, node),
+            36 => {
+                Action::Rotate(Rotation { number: self.below(3), phase: self.below(3) as i32, ..Rotation::default() })
+            }
             _ => Action::Sweep(Done {}),
         };
         Command { once, action: Some(action) }

@@ -1,0 +1,185 @@
+//! `rota config apply` and `restore`, which undo nobody's change unnoticed, and ask before a loss.
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use rota_dialects::config::{revision_line, to_toml};
+use rota_proto::text::printable;
+use rota_proto::units::{Seconds, counted};
+use rota_proto::{Config, ConfigReply, Settings};
+use serde_json::json;
+use similar::TextDiff;
+
+use super::{Origin, Source};
+use crate::cluster::Cluster;
+use crate::native::Output;
+use crate::{clock, consent, console};
+
+#[derive(Args)]
+pub struct Apply {
+    #[command(flatten)]
+    source: Source,
+    /// Refuse unless the cluster's is still this revision [default: the one that `show` wrote into the file]
+    #[arg(long, value_name = "N")]
+    if_revision: Option<u64>,
+    #[command(flatten)]
+    caution: Caution,
+}
+
+#[derive(Args)]
+pub struct Restore {
+    /// As `history` lists it
+    revision: u64,
+    #[command(flatten)]
+    caution: Caution,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Args)]
+struct Caution {
+    /// Only show the difference
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+    /// Do not ask. Without a terminal, a change that loses records or accounts needs this
+    #[arg(short, long)]
+    yes: bool,
+}
+
+/// A configuration that is to take the place of the cluster's.
+struct Change {
+    cluster: Cluster,
+    present: ConfigReply,
+    config: Config,
+    difference: String,
+    output: Output,
+}
+
+impl Apply {
+    pub fn run(self) -> Result<()> {
+        let (config, origin) = self.source.read()?;
+        let change = Change::show(Cluster::connect()?, config, self.source.output)?;
+        if !change.difference.is_empty() && !self.caution.dry_run {
+            change.refuse_if_stale(&origin, self.if_revision)?;
+        }
+        let next_line = revision_line(change.present.revision + 1);
+        if change.make(&self.caution)? && matches!(origin, Origin::Toml(Some(_))) {
+            console::note(format_args!("to go on editing this file, change its first line to `{next_line}`"));
+        }
+        Ok(())
+    }
+}
+
+impl Restore {
+    pub fn run(self) -> Result<()> {
+        let cluster = Cluster::connect()?;
+        let config = cluster.config_at(self.revision)?.config.unwrap_or_default();
+        Change::show(cluster, config, self.output)?.make(&self.caution).map(drop)
+    }
+}
+
+impl Change {
+    fn show(cluster: Cluster, config: Config, output: Output) -> Result<Self> {
+        let present = cluster.config_with_revision()?;
+        let (old, new) = (to_toml(present.config()), to_toml(&config));
+        let heading = format!("revision {}", present.revision);
+        let difference = TextDiff::from_lines(&old, &new).unified_diff().header(&heading, "new").to_string();
+        if !output.json && !difference.is_empty() {
+            console::say(difference.lines().map(printable).collect::<Vec<_>>().join("\n"))?;
+        }
+        Ok(Self { cluster, present, config, difference, output })
+    }
+
+    fn refuse_if_stale(&self, origin: &Origin, if_revision: Option<u64>) -> Result<()> {
+        let present = self.present.revision;
+        match (if_revision, origin) {
+            (Some(wanted), _) => ensure!(
+                wanted == present,
+                "the configuration has changed meanwhile: it is at revision {present}, and not at {wanted}"
+            ),
+            (None, &Origin::Toml(Some(shown))) => ensure!(
+                shown == present,
+                "the file is from revision {shown}, and would undo what was changed up to revision {present}; \
+                 edit a new `rota config show`, or give --if-revision {present} to apply it as it is"
+            ),
+            (None, Origin::SlurmConf) => {
+                let dropped = beyond_slurm_conf(self.present.config(), &self.config);
+                if !dropped.is_empty() {
+                    bail!(
+                        "the slurm.conf would remove the {} of revision {present}; edit `rota config show`, or give \
+                         --if-revision {present} to apply it as it is",
+                        dropped.join(", ")
+                    );
+                }
+            }
+            (None, Origin::Toml(None)) => {}
+        }
+        Ok(())
+    }
+
+    /// Whether it applied anything.
+    fn make(self, caution: &Caution) -> Result<bool> {
+        let (nodes, partitions) = (self.config.node_names().count(), self.config.partitions.len());
+        let losses = self.losses()?;
+        losses.iter().for_each(console::warn);
+        let applies = !caution.dry_run && !self.difference.is_empty();
+        if applies {
+            if !caution.yes && (!losses.is_empty() || (consent::can_ask() && !self.output.json)) {
+                consent::require("Apply this?", "nothing was applied")?;
+            }
+            // What was shown is what changes, even if another administrator is at work.
+            self.cluster.apply_config(self.config, Some(self.present.revision))?;
+        }
+        let done = if applies {
+            format!("applied: {} in {}", counted(nodes, "node"), counted(partitions, "partition"))
+        } else if self.difference.is_empty() {
+            "no difference".into()
+        } else {
+            "not applied".into()
+        };
+        let as_json = json!({
+            "applied": applies,
+            "difference": self.difference,
+            "losses": losses,
+            "nodes": nodes,
+            "partitions": partitions,
+        });
+        self.output.done(done, as_json).map(|()| applies)
+    }
+
+    fn losses(&self) -> Result<Vec<String>> {
+        let (old, new, mut losses) = (self.present.config(), &self.config, Vec::new());
+        let [kept, to_keep] = [old, new].map(|config| config.settings().in_force().history_seconds);
+        if to_keep < kept {
+            let cutoff_ms = clock::now_ms().saturating_sub(to_keep * 1000).max(1);
+            let runs = counted(self.cluster.attempts_ended_before(cutoff_ms)?, "job run");
+            losses.push(format!(
+                "history shrinks from {} to {}, so older jobs, events and use are deleted for good: about {runs} now",
+                Seconds(kept),
+                Seconds(to_keep)
+            ));
+        }
+        let removed = old.declared_accounts().map(|(name, _)| name).filter(|name| !new.accounts.contains_key(*name));
+        let removed: Vec<_> = removed.map(String::as_str).collect();
+        if !removed.is_empty() {
+            losses.push(format!("these accounts go, with their members and limits: {}", removed.join(", ")));
+        }
+        Ok(losses)
+    }
+}
+
+/// What `present` has and `imported` lacks, of the things for which a `slurm.conf` has no words.
+fn beyond_slurm_conf(present: &Config, imported: &Config) -> Vec<&'static str> {
+    let own_settings = |config: &Config| {
+        let Settings { history_seconds, certificate_lifetime_seconds, max_processes, snapshot_entries, .. } =
+            *config.settings();
+        [history_seconds, certificate_lifetime_seconds, max_processes, snapshot_entries]
+    };
+    let parts = [
+        ("accounts", present.accounts != imported.accounts),
+        ("users", present.users != imported.users),
+        ("administrators", present.administrators != imported.administrators),
+        ("qsub settings", present.qsub() != imported.qsub()),
+        ("settings", own_settings(present) != own_settings(imported)),
+    ];
+    parts.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name).collect()
+}
