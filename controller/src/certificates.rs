@@ -8,6 +8,7 @@ use rota_transport::{Credentials, Gate, Visitor};
 
 use crate::api::known_token;
 use crate::raft::Consensus;
+use crate::rotation;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
@@ -29,10 +30,15 @@ pub fn gate<S>(consensus: &Arc<Consensus>, service: S) -> Gate<S> {
 
 /// A controller signs for itself, so it also comes back after its certificate has expired.
 pub async fn keep_current(consensus: Arc<Consensus>, credentials: Credentials) -> Result<()> {
-    let authority = credentials.authority()?;
     loop {
-        let lifetime = consensus.replica.state().settings().certificate_lifetime_seconds;
-        if credentials.certificate().is_due(lifetime) {
+        let state = consensus.replica.state();
+        // The rotation then waits for this controller, and names it.
+        if let Some(Err(error)) = state.rotation().map(|it| rotation::follow(&credentials, it)) {
+            tracing::warn!(%error, "cannot follow the rotation of the authority");
+        }
+        let (authority, lifetime) = (credentials.authority()?, state.settings().certificate_lifetime_seconds);
+        drop(state);
+        if authority.should_renew(&credentials.certificate(), lifetime) {
             credentials.renew(authority.renew(&credentials.certificate(), lifetime)?.0)?;
             tracing::info!("renewed this controller's certificate");
         }

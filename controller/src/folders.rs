@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use rota_proto::log::{self, Found, LogId, Membership, SnapshotHeader, Voters};
-use rota_proto::{Config, Controller, LEVELS};
+use rota_proto::{Config, Controller, LEVELS, Rotation, RotationPhase};
 
 use crate::store::founding::{self, FORMAT};
 use crate::store::{History, Sled, Snapshots, backup};
@@ -26,6 +26,8 @@ pub struct Restoring<'a> {
     pub backup: &'a Path,
     pub cluster_id: &'a str,
     pub controllers: &'a [Controller],
+    /// The certificate of the authority that signs for the new controllers, as PEM.
+    pub authority: &'a str,
     pub now_ms: u64,
     /// In place of an estimate.
     pub next_job_id: Option<u64>,
@@ -60,7 +62,7 @@ pub fn back_up(dir: &Path, cluster_id: &str, scratch: &Path, file: &mut impl std
 
 /// For the controller at `position`. If it fails, `dir` is to be thrown away.
 pub fn restore(dir: &Path, position: usize, restoring: &Restoring) -> Result<Restored> {
-    let Restoring { backup, cluster_id, controllers, now_ms, next_job_id } = *restoring;
+    let Restoring { backup, cluster_id, controllers, authority, now_ms, next_job_id } = *restoring;
     let epoch = now_ms;
     let id_of = |position: usize| (epoch << 8) + position as u64 + 1;
     begin(dir, cluster_id, id_of(position))?;
@@ -71,6 +73,11 @@ pub fn restore(dir: &Path, position: usize, restoring: &Restoring) -> Result<Res
     let (shown, last) = (backup.display(), state.header().last_job_id);
     ensure!(header.cluster_id == cluster_id, "{shown} is of cluster {}, and not of {cluster_id}", header.cluster_id);
     ensure!(now_ms > header.taken_ms.max(state.header().epoch), "{shown} is from the future; set this host's clock");
+    let is_replaced = |it: &Rotation| it.old_authority == authority && it.phase() == RotationPhase::Finished;
+    ensure!(
+        !state.rotation().is_some_and(is_replaced),
+        "the folder `ca` is from before the authority was rotated; put a controller's ca.pem and ca.key into it"
+    );
     let estimate = last + SPARE_IDS + (now_ms - header.taken_ms) / 1000 * IDS_PER_SECOND;
     let next_job_id = next_job_id.unwrap_or(estimate.next_multiple_of(SPARE_IDS));
     ensure!(next_job_id > last, "the backup has job ids up to {last}");

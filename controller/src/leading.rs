@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::agents::Roster;
 use crate::raft::{Consensus, Leader};
-use crate::{blocking, traces};
+use crate::{blocking, rotation, traces};
 
 /// Time alone can free a job, as when a reservation begins.
 const PASS_INTERVAL: Duration = Duration::from_secs(1);
@@ -65,11 +65,12 @@ async fn lead(
         failure = share_nodes(consensus, &agents) => failure,
         failure = traces::export_ended_jobs(&consensus.replica, took_over_ms) => failure,
         () = agents.listen_for_silence() => Ok(()),
+        never = rotation::drive(consensus, &agents) => match never {},
         never = consensus.finish_member_change() => match never {},
     }
 }
 
-async fn decide(consensus: &Consensus, action: Action) -> Option<Reply> {
+pub async fn decide(consensus: &Consensus, action: Action) -> Option<Reply> {
     let command = Command { once: None, action: Some(action) }.encode_to_vec();
     let reply = consensus.commit_as_leader(vec![command.into()]).await.ok().and_then(|mut replies| replies.pop());
     if reply.is_none() {

@@ -11,6 +11,7 @@ mod mail;
 mod raft;
 mod readers;
 mod replica;
+mod rotation;
 mod store;
 mod traces;
 mod web;
@@ -49,7 +50,7 @@ pub async fn run(
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
     let (secure, plain) = web::part(rota_transport::incoming(listener)?);
-    let connections = credentials.accept(secure)?;
+    let connections = credentials.accept(secure);
     start(Arc::new(Sled), dir, credentials, connections, Some(plain), shutdown.boxed_local()).await
 }
 
@@ -61,7 +62,7 @@ pub async fn run_on<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
     connections: impl Stream<Item = io::Result<C>> + Send + 'static,
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
-    let connections = credentials.accept(connections)?;
+    let connections = credentials.accept(connections);
     start(disk, dir, credentials, connections, None, shutdown.boxed_local()).await
 }
 
@@ -93,9 +94,9 @@ async fn serve(
     let site = web::Site::new(consensus.clone(), &credentials);
     let server = rota_transport::server()
         .add_routes(site.routes())
-        .add_service(api::joining(consensus.clone(), &credentials)?)
+        .add_service(api::joining(consensus.clone(), credentials.clone()))
         .add_service(gate(&consensus, raft::service(consensus.clone())))
-        .add_service(gate(&consensus, agents::service(consensus.clone(), roster.subscribe(), credentials.authority()?)))
+        .add_service(gate(&consensus, agents::service(consensus.clone(), roster.subscribe(), credentials.clone())))
         .add_service(gate(&consensus, api::service(consensus.clone(), Intake::new(&consensus), credentials.clone())))
         .serve_with_incoming(connections);
 

@@ -15,6 +15,7 @@ mod refusal;
 pub mod released;
 pub mod request;
 mod reservation;
+mod rotation;
 pub mod settings;
 pub mod text;
 pub mod trace;

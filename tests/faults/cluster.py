@@ -40,6 +40,8 @@ class Cluster(unittest.TestCase):
     snapshot_entries = 200
     # Controllers that the test starts by itself.
     left_stopped = ()
+    # Words before a controller's command.
+    controller_wrapper = ()
 
     def setUp(self):
         self.random = random.Random(os.environ["SEED"] + self.id())
@@ -54,6 +56,7 @@ class Cluster(unittest.TestCase):
             partitions = [{{ name = "main", nodes = "ALL" }}]
             settings = {{ snapshot_entries = {self.snapshot_entries} }}
         """)
+        self.prepare()
         members = [f"--controller={name}={self.address(name)}" for name in CONTROLLERS]
         self.rota("cluster", "init", ".", "--config=rota.toml", *members)
         self.rota("cluster", "issue", ".", *NODES, "--grant=node,root")
@@ -62,6 +65,9 @@ class Cluster(unittest.TestCase):
             if host not in self.left_stopped:
                 self.start(host)
         eventually((self.dir / "login/socket").exists, "the login host")
+
+    def prepare(self):
+        """Runs when the network is there, and no daemon yet."""
 
     def run(self, result=None):
         """Shows the end of each daemon's log after a failure."""
@@ -85,7 +91,8 @@ class Cluster(unittest.TestCase):
     def start(self, host):
         folder = self.dir / host
         agent = ["agent", f"--socket={folder}/socket", f"--address={self.address(host)}", f"--tmp-dir={self.dir}"]
-        self.spawn(host, [ROTA, *(["controller"] if host in CONTROLLERS else agent), f"--dir={folder}"])
+        words = [*self.controller_wrapper, ROTA, "controller"] if host in CONTROLLERS else [ROTA, *agent]
+        self.spawn(host, [*words, f"--dir={folder}"])
 
     def spawn(self, host, words):
         with open(self.dir / f"{host}.log", "a") as log:

@@ -38,6 +38,11 @@ class Network:
         self.cut_one_way(hosts, others)
         self.cut_one_way(others, hosts)
 
+    def throttle(self, host, rate):
+        """In both directions, with the deep queue of a home router."""
+        shaper = f"root tbf rate {rate} burst 16kb latency 400ms"
+        shell(f"tc -n {host} qdisc replace dev eth0 {shaper}; tc qdisc replace dev to-{host} {shaper}")
+
     def heal(self):
         while self.deaf:
             self.nft(self.deaf.pop(), "delete table ip faults\n")

@@ -4,8 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{PoisonError, RwLock};
 
 use rota_proto::{Controller, Directory, Removal};
-use rota_transport::{Credentials, Host, SetupError};
-use tonic::transport::Channel;
+use rota_transport::{Channel, Credentials, Host, SetupError};
 
 pub struct Controllers {
     pub(super) credentials: Credentials,
@@ -32,9 +31,12 @@ impl Controllers {
     }
 
     /// Takes the leader's word.
-    pub fn update(&self, Directory { controllers, removals }: Directory) -> Result<(), SetupError> {
+    pub fn update(&self, Directory { controllers, removals, authorities }: Directory) -> Result<(), SetupError> {
         *self.removals.write().unwrap_or_else(PoisonError::into_inner) = removals;
         self.connect(&controllers)?;
+        if !authorities.is_empty() {
+            self.credentials.trust_only(&authorities)?;
+        }
         self.credentials.remember(&controllers)
     }
 

@@ -3,6 +3,7 @@
 mod controllers;
 mod launcher;
 mod roster;
+mod tolerance;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,12 +14,11 @@ use rota_proto::report::Event;
 use rota_proto::{
     AgentMessage, Controller, Directory, Done, Hello, NodeFacts, Order, Report, Welcome, agent_message::Message, order,
 };
-use rota_transport::{LEADER_METADATA, MAX_MESSAGE_BYTES, is_transient};
+use rota_transport::{Channel, LEADER_METADATA, MAX_MESSAGE_BYTES, is_transient};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
-use tonic::transport::Channel;
 use tracing::{debug, info, warn};
 
 use self::controllers::Choice;
@@ -26,10 +26,9 @@ pub use self::controllers::Controllers;
 pub use self::launcher::{Launcher, News};
 pub use self::roster::Term;
 use self::roster::{Action, Roster};
+use self::tolerance::{MISSED_AT_MOST, Tolerance};
 
-/// The leader is left after this many heartbeats without an answer.
-const MISSED_AT_MOST: u32 = 4;
-/// The wait for a welcome is as long as that, and doubles each time that it is in vain: a frozen controller is left
+/// The wait for a welcome is as long as that for a heartbeat's answer, and doubles each time that it is in vain: a frozen controller is left
 /// quickly, yet one that is busy with thousands of handshakes gets its time.
 const LONGEST_PATIENCE: Duration = Duration::from_secs(30);
 /// Above what the largest node reports at once. A stream that falls further behind is replaced.
@@ -48,7 +47,8 @@ pub async fn keep(
     let boot_id = facts.as_ref().map(|facts| facts.boot_id.clone()).unwrap_or_default();
     let roster = Roster::new(node.into(), boot_id, launcher.term(), &started);
     let (last_heard, patience) = (Instant::now(), Duration::from_secs(2));
-    let mut link = Link { controllers, facts, roster, launcher, last_heard, patience, channels: BTreeMap::new() };
+    let (tolerance, owes_trust, channels) = Default::default();
+    let mut link = Link { controllers, facts, roster, launcher, last_heard, patience, tolerance, owes_trust, channels };
 
     let (mut position, mut was_referred, mut complaint) = (0, false, String::new());
     loop {
@@ -81,6 +81,9 @@ struct Link<'a, L> {
     launcher: L,
     last_heard: Instant,
     patience: Duration,
+    tolerance: Tolerance,
+    /// The leader waits to hear whom this host trusts now.
+    owes_trust: bool,
     /// By name and address. They outlast a try, so that a busy controller's handshake is not begun anew, but not the
     /// search: followers would each hold a connection for every agent.
     channels: BTreeMap<(String, String), Channel>,
@@ -142,6 +145,7 @@ impl<L: Launcher> Link<'_, L> {
         self.patience = heartbeats.period() * MISSED_AT_MOST;
         heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut missed = 0;
+        self.tolerance.welcomed_in(welcome.term);
         let mut next = self.obey(welcome, controller);
         loop {
             let actions = match next {
@@ -165,10 +169,13 @@ impl<L: Launcher> Link<'_, L> {
                     Action::Drop(id) => self.roster.dropped(id),
                 }
             }
+            if std::mem::take(&mut self.owes_trust) {
+                keeps_up &= send(Message::Trust(self.controllers.credentials.trust()));
+            }
             if let Some(order) = self.roster.take_loan_order() {
                 self.launcher.lend(order);
             }
-            if !keeps_up || missed > MISSED_AT_MOST {
+            if !keeps_up || self.tolerance.gives_up_after(missed) {
                 return Ok(silent());
             }
             next = tokio::select! {
@@ -217,7 +224,10 @@ impl<L: Launcher> Link<'_, L> {
             }
             Some(order::Order::Directory(directory)) => self.learn(directory, from),
             Some(order::Order::Certificate(pem)) => match self.controllers.credentials.renew(pem) {
-                Ok(()) => info!("renewed this host's certificate"),
+                Ok(()) => {
+                    info!("renewed this host's certificate");
+                    self.owes_trust = true;
+                }
                 Err(error) => warn!(%error, "cannot renew this host's certificate"),
             },
             _ => {}
@@ -225,9 +235,10 @@ impl<L: Launcher> Link<'_, L> {
         Ok(actions)
     }
 
-    fn learn(&self, directory: Directory, leader: &Choice) {
+    fn learn(&mut self, directory: Directory, leader: &Choice) {
+        self.owes_trust |= !directory.authorities.is_empty();
         if let Err(error) = self.controllers.update(directory) {
-            warn!(%error, "cannot keep the list of controllers");
+            warn!(%error, "cannot keep the list of controllers and authorities");
         }
         self.controllers.prefer(&leader.name);
     }

@@ -62,7 +62,7 @@ impl Services {
                 ready(certificate.ok_or_else(stranger).and_then(|it| self.controllers.check_standing(&it.host)))
             }));
         let incoming = port.map(rota_transport::incoming).transpose()?;
-        let incoming = incoming.map(|incoming| self.credentials.accept(incoming)).transpose()?;
+        let incoming = incoming.map(|incoming| self.credentials.accept(incoming));
         let network = async move {
             match incoming {
                 Some(incoming) => network.serve_with_incoming(incoming).await,

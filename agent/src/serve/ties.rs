@@ -14,8 +14,7 @@ use rota_proto::rota_client::RotaClient;
 use rota_proto::tie_request::Job;
 use rota_proto::units::now_ms;
 use rota_proto::{ChangeJobsRequest, Done, JobChange, JobRef, TieRecord, TieRequest, ties_server};
-use rota_transport::{IdempotencyKey, caller, is_transient};
-use tonic::transport::Channel;
+use rota_transport::{Channel, IdempotencyKey, caller, is_transient};
 use tonic::{Request, Response, Status};
 use tracing::{info, warn};
 

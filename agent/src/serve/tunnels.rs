@@ -8,10 +8,9 @@ use futures::stream::{self, BoxStream, StreamExt};
 use rota_proto::steps_client::StepsClient;
 use rota_proto::to_supervisor::Message;
 use rota_proto::{Packet, RefusalKind, Route, ToSupervisor, TunnelRequest, TunnelVerdict, User, steps_server};
-use rota_transport::{Credentials, Host, caller, is_transient, socket};
+use rota_transport::{Channel, Credentials, Host, caller, is_transient, socket};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::Channel;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::peer::Peer;

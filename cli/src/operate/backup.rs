@@ -94,6 +94,7 @@ impl Restore {
             backup: &file,
             cluster_id: authority.cluster_id(),
             controllers: &controllers,
+            authority: authority.certificate(),
             now_ms: now_ms(),
             next_job_id,
         };

@@ -11,6 +11,7 @@ mod local;
 mod manual;
 mod members;
 mod pid_file;
+mod rotation;
 mod status;
 mod systemd;
 mod telemetry;
@@ -67,6 +68,8 @@ pub enum ClusterCommand {
     Backup(backup::Backup),
     /// Make new controllers' folders from a backup, after a majority is lost for good
     Restore(backup::Restore),
+    /// Give the cluster a new certificate authority while jobs run, as after the theft of a controller's disk
+    RotateAuthority(rotation::RotateAuthority),
     /// Force a failover under probe jobs, and report the pause. It is safe in production
     Drill(drill::Drill),
 }
@@ -84,6 +87,7 @@ impl Command {
             Self::Cluster(ClusterCommand::Verify(verify)) => verify.run(),
             Self::Cluster(ClusterCommand::Backup(backup)) => backup.run(),
             Self::Cluster(ClusterCommand::Restore(restore)) => restore.run(),
+            Self::Cluster(ClusterCommand::RotateAuthority(rotate)) => rotate.run(),
             Self::Cluster(ClusterCommand::Drill(drill)) => drill.run(),
             Self::Controller(controller) => controller.run(),
             Self::Agent(agent) => agent.run(),

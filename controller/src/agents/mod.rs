@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rota_proto::agents_server::{Agents, AgentsServer};
 use rota_proto::{AgentMessage, Controller, Order};
-use rota_transport::{Authority, Certificate, LEADER_METADATA, MAX_MESSAGE_BYTES, Turns};
+use rota_transport::{Certificate, Credentials, Grant, LEADER_METADATA, MAX_MESSAGE_BYTES, Turns};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
@@ -30,12 +30,12 @@ type Rosters = watch::Receiver<Option<Arc<Roster>>>;
 pub struct Service {
     consensus: Arc<Consensus>,
     rosters: Rosters,
-    authority: Arc<Authority>,
+    credentials: Credentials,
     turns: Turns,
 }
 
-pub fn service(consensus: Arc<Consensus>, rosters: Rosters, authority: Authority) -> AgentsServer<Service> {
-    AgentsServer::new(Service { consensus, rosters, authority: authority.into(), turns: Turns::default() })
+pub fn service(consensus: Arc<Consensus>, rosters: Rosters, credentials: Credentials) -> AgentsServer<Service> {
+    AgentsServer::new(Service { consensus, rosters, credentials, turns: Turns::default() })
         .max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
@@ -67,11 +67,15 @@ impl Agents for Service {
     async fn attend(&self, request: Request<Streaming<AgentMessage>>) -> Result<Response<Self::AttendStream>, Status> {
         let certificate = Certificate::of(request.extensions()).map(|certificate| Certificate::clone(certificate));
         let certificate = certificate.ok_or_else(|| Status::unauthenticated("an agent needs a certificate"))?;
+        // The stream would renew it, even across a rotation.
+        if certificate.host.has(Grant::Controller) {
+            return Err(Status::permission_denied("a controller's certificate is not an agent's"));
+        }
         let mut rosters = self.rosters.clone();
         let roster = self.roster(&mut rosters).await?;
         let (orders, stream) = mpsc::channel(QUEUED_ORDERS);
         let span = tracing::debug_span!("agent", host = certificate.host.name);
-        let session = Session::new(certificate, self.authority.clone(), roster, request.into_inner(), orders.clone());
+        let session = Session::new(certificate, self.credentials.clone(), roster, request.into_inner(), orders.clone());
         let serve = async move {
             let end = tokio::select! {
                 Err(end) = session.run() => end,

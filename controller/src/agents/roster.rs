@@ -11,7 +11,7 @@ use imbl::OrdSet;
 use prost::Message;
 use rota_proto::log::command::Action;
 use rota_proto::log::{Command, NodeSilence, Reply};
-use rota_proto::{Build, Directory, Liveness};
+use rota_proto::{Build, Directory, Liveness, Rotation, Trust};
 use rota_state::State;
 use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
@@ -43,6 +43,8 @@ pub struct Roster {
     reports: Shard<String>,
     presences: Mutex<HashMap<String, Presence>>,
     origins: Mutex<Origins>,
+    /// What each agent has last said of its folder, for a rotation of the authority.
+    trusts: Mutex<HashMap<String, Trust>>,
     /// Replaced only when it has changed.
     directory: watch::Sender<Arc<Directory>>,
     /// Persistent, since the scheduler holds a copy while thousands of nodes come back one by one.
@@ -98,6 +100,7 @@ impl Roster {
             reports,
             presences: Mutex::default(),
             origins: Mutex::default(),
+            trusts: Mutex::default(),
             directory: watch::Sender::new(directory(consensus).into()),
             absent,
         }
@@ -194,13 +197,22 @@ impl Roster {
         self.origins.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn trusts(&self) -> MutexGuard<'_, HashMap<String, Trust>> {
+        self.trusts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn presences(&self) -> MutexGuard<'_, HashMap<String, Presence>> {
         self.presences.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 fn directory(consensus: &Consensus) -> Directory {
-    Directory { controllers: consensus.members(), removals: consensus.replica.state().removals().cloned().collect() }
+    let state = consensus.replica.state();
+    Directory {
+        controllers: consensus.members(),
+        removals: state.removals().cloned().collect(),
+        authorities: state.rotation().map(Rotation::trusted).unwrap_or_default(),
+    }
 }
 
 impl Seat {

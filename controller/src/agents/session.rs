@@ -14,7 +14,7 @@ use rota_proto::log::{ChangeLoans, NodeHello, NodeLoanReport, NodeReport};
 use rota_proto::order::Order as Kind;
 use rota_proto::*;
 use rota_state::{JobId, State};
-use rota_transport::{Authority, Certificate, Grant, Host};
+use rota_transport::{Certificate, Credentials, Grant, Host};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tonic::{Status, Streaming};
@@ -33,7 +33,7 @@ pub struct Session {
     host: Host,
     /// The latest that the agent has shown or was sent.
     certificate: Certificate,
-    authority: Arc<Authority>,
+    credentials: Credentials,
     /// The latest that it was sent.
     directory: Arc<Directory>,
     roster: Arc<Roster>,
@@ -48,14 +48,14 @@ pub struct Session {
 impl Session {
     pub fn new(
         certificate: Certificate,
-        authority: Arc<Authority>,
+        credentials: Credentials,
         roster: Arc<Roster>,
         messages: Streaming<AgentMessage>,
         orders: mpsc::Sender<Result<Order, Status>>,
     ) -> Self {
         let (host, directory) = (certificate.host.clone(), roster.directory());
         let (known, loan) = Default::default();
-        Self { host, certificate, authority, directory, roster, messages, orders, known, loan }
+        Self { host, certificate, credentials, directory, roster, messages, orders, known, loan }
     }
 
     pub async fn run(mut self) -> End {
@@ -252,8 +252,9 @@ impl Session {
             self.send(Kind::Directory(Directory::clone(&directory))).await?;
         }
         let lifetime = self.roster.consensus.replica.state().settings().certificate_lifetime_seconds;
-        if self.certificate.is_due(lifetime) {
-            let renewed = self.authority.renew(&self.certificate, lifetime);
+        let authority = self.credentials.authority().map_err(|error| Status::internal(error.to_string()))?;
+        if authority.should_renew(&self.certificate, lifetime) {
+            let renewed = authority.renew(&self.certificate, lifetime);
             let (pem, certificate) = renewed.map_err(|error| Status::internal(error.to_string()))?;
             self.certificate = certificate;
             self.send(Kind::Certificate(pem)).await?;
@@ -271,11 +272,18 @@ impl Session {
     /// Skips what a later version may send.
     async fn receive(&mut self) -> Result<Message, Status> {
         loop {
-            if let Some(message) = self.messages.message().await?.ok_or_else(gone)?.message {
-                if matches!(message, Message::Heartbeat(_)) {
-                    self.roster.origins().note_heard(&self.host.name);
+            match self.messages.message().await?.ok_or_else(gone)?.message {
+                None => {}
+                Some(Message::Trust(trust)) => {
+                    within_bounds(&trust)?;
+                    self.roster.trusts().insert(self.host.name.clone(), trust);
                 }
-                return Ok(message);
+                Some(message) => {
+                    if matches!(message, Message::Heartbeat(_)) {
+                        self.roster.origins().note_heard(&self.host.name);
+                    }
+                    return Ok(message);
+                }
             }
         }
     }

@@ -10,7 +10,7 @@ use rota_proto::log::command::Action;
 use rota_proto::log::{Caller, Command, Invite, Join, Terms};
 use rota_proto::units::now_ms;
 use rota_proto::{CreateTokenReply, HostId, InviteRequest, JoinReply, JoinRequest, RemoveHostsRequest, hostlist};
-use rota_transport::{Authority, Credentials, Grant, Host, Invitation, SetupError, Token};
+use rota_transport::{Credentials, Grant, Host, Invitation, Token};
 use tonic::{Request, Response, Status};
 
 use super::{Answer, Api, tokens};
@@ -63,12 +63,11 @@ impl Api {
 
 pub struct Joining {
     consensus: Arc<Consensus>,
-    authority: Authority,
+    credentials: Credentials,
 }
 
-pub fn joining(consensus: Arc<Consensus>, credentials: &Credentials) -> Result<HostsServer<Joining>, SetupError> {
-    Ok(HostsServer::new(Joining { consensus, authority: credentials.authority()? })
-        .max_decoding_message_size(MAX_JOIN_BYTES))
+pub fn joining(consensus: Arc<Consensus>, credentials: Credentials) -> HostsServer<Joining> {
+    HostsServer::new(Joining { consensus, credentials }).max_decoding_message_size(MAX_JOIN_BYTES)
 }
 
 #[tonic::async_trait]
@@ -79,9 +78,15 @@ impl Hosts for Joining {
         let join = Join { host, hash: token.parse::<Token>().map_err(Status::unauthenticated)?.digest(), public_key };
         let state = self.consensus.read().await?;
         let grants = parse_grants(&state.invitation_for(&join, now_ms())?.terms().grants)?;
+        if state.unfinished_rotation().is_some() {
+            return Err(Status::failed_precondition(
+                "the cluster's authority is being rotated; invite the host after that",
+            ));
+        }
+        let authority = self.credentials.authority().map_err(|error| Status::internal(error.to_string()))?;
         let expires_ms = now_ms() + state.settings().certificate_lifetime_seconds * 1000;
         let certify = |host: &Host| {
-            let certificate = self.authority.certify(host, &join.public_key, expires_ms);
+            let certificate = authority.certify(host, &join.public_key, expires_ms);
             certificate.map_err(|error| Status::invalid_argument(error.to_string()))
         };
         let mut host = Host::new(&join.host().name, grants);
@@ -94,9 +99,9 @@ impl Hosts for Joining {
         tracing::info!(host = host.name, grants = ?host.grants, "a host has joined");
         Ok(Response::new(JoinReply {
             certificate: certify(&host)?,
-            cluster_id: self.authority.cluster_id().into(),
+            cluster_id: authority.cluster_id().into(),
             controllers: self.consensus.members(),
-            authority_key: self.authority.key_for(&host).unwrap_or_default(),
+            authority_key: authority.key_for(&host).unwrap_or_default(),
         }))
     }
 }

@@ -39,9 +39,9 @@ pub use self::status::status;
 pub use self::tokens::web_caller;
 use crate::intake::{Intake, check_reference, once};
 use crate::raft::Consensus;
-use crate::readers;
 use crate::traces::Arrival;
 use crate::web::SUBMISSIONS;
+use crate::{readers, rotation};
 
 /// For commands that are not cut into parts.
 const MAX_COMMAND_BYTES: usize = 8 << 20;
@@ -350,5 +350,15 @@ impl Rota for Api {
         hosts::check_removal(&caller, &request)?;
         let remove = RemoveHosts { caller: Some(caller.clone()), request: Some(request) };
         self.commit(&caller, Action::RemoveHosts(remove)).await.map(done)
+    }
+
+    #[instrument(skip_all)]
+    async fn rotate_authority(&self, request: Request<RotateAuthorityRequest>) -> Answer<Done> {
+        if !Claim::of(&request)?.may_create_tokens() {
+            return Err(Status::permission_denied("a rotation voids all tokens, so begin it from a login host"));
+        }
+        let (caller, request) = self.administrator(request, "rotates the authority").await?;
+        let rotation = rotation::prepare(&self.consensus, &self.credentials, &caller, request).await?;
+        self.commit(&caller, Action::Rotate(rotation)).await.map(done)
     }
 }

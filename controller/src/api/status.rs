@@ -8,12 +8,15 @@ use crate::raft::Consensus;
 pub async fn status(consensus: &Consensus, cluster_id: &str) -> ClusterStatus {
     let descriptions = consensus.descriptions().await;
     let term = descriptions.iter().map(|description| description.term).max().unwrap_or_default();
-    let mut members = Vec::new();
+    let (mut members, mut rotation_awaits) = (Vec::new(), String::new());
     for description in descriptions {
         let mut member = description.member.unwrap_or_default();
         // It has been replaced, and has yet to hear of it.
         if member.role() == Role::Leader && description.term < term {
             member.set_role(Role::Follower);
+        }
+        if member.role() == Role::Leader {
+            rotation_awaits = description.rotation_awaits;
         }
         members.push(member);
     }
@@ -31,6 +34,8 @@ pub async fn status(consensus: &Consensus, cluster_id: &str) -> ClusterStatus {
         term,
         members,
         epoch: state.header().epoch,
+        rotation: state.rotation().cloned(),
+        rotation_awaits,
     }
 }
 

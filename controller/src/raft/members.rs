@@ -8,7 +8,7 @@ use openraft::ChangeMembers;
 use prost::Message;
 use rota_proto::change_members_request::Action;
 use rota_proto::config::check_name;
-use rota_proto::log::{Command, Description, command};
+use rota_proto::log::{AuthorityKey, Command, Description, command};
 use rota_proto::{ChangeMembersRequest, Controller, Done, HostId, Removal, Replacement, Role};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
@@ -85,6 +85,26 @@ impl Consensus {
         let mut stub = self.peers.stub(id, controller)?;
         let answer = timeout(DESCRIBE_PATIENCE, stub.describe(Done {})).await;
         Ok(answer.map_err(|_| Status::unavailable("it does not answer"))??.into_inner())
+    }
+
+    /// Has every member store the key of a new authority.
+    pub async fn hand_out_key(&self, pem: &str) -> Result<(), Status> {
+        for Member { id, controller, .. } in self.membership() {
+            let kept = if id == self.peers.id {
+                self.keep_next_key(pem)
+            } else {
+                self.peers.stub(id, &controller)?.keep_next_key(AuthorityKey { pem: pem.into() }).await.map(drop)
+            };
+            kept.or_else(|status| {
+                let (name, cause) = (controller.name, status.message());
+                refuse(format!("controller {name} did not take the new key ({cause}); start it, or remove it first"))
+            })?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn keep_next_key(&self, pem: &str) -> Result<(), Status> {
+        self.peers.credentials.keep_next_key(pem).map_err(|error| Status::internal(error.to_string()))
     }
 
     pub async fn change_members(&self, request: ChangeMembersRequest) -> Result<(), Status> {
@@ -177,6 +197,9 @@ impl Consensus {
             self.ask_to_describe(this.map_or(ANY_ID, |member| member.id), new).await.or_else(|status| {
                 refuse(format!("no controller {name} answers at {address} ({}); start it first", status.message()))
             })?;
+        if self.replica.state().unfinished_rotation().is_some() {
+            return refuse("the authority is being rotated; invite the controller again after that".into());
+        }
         let level = self.replica.state().header().level;
         described
             .build

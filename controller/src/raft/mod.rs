@@ -74,6 +74,8 @@ pub struct Consensus {
     pub replica: Arc<Replica>,
     /// The agents that are no nodes, and are connected to this controller.
     pub logins: watch::Sender<BTreeMap<String, Build>>,
+    /// While this controller leads: the hosts that a rotation of the authority waits for, as a host list.
+    pub rotation_awaits: watch::Sender<String>,
     name: String,
     raft: Raft<Types, Machine>,
     log: Log,
@@ -125,6 +127,7 @@ impl Consensus {
         let consensus = Arc::new(Self {
             replica,
             logins: watch::Sender::default(),
+            rotation_awaits: watch::Sender::default(),
             name,
             raft,
             log,
@@ -203,6 +206,8 @@ impl Consensus {
                 level: view.state.header().level,
                 logins: self.logins.borrow().clone(),
                 is_new: metrics.last_log_index.is_none(),
+                trust: Some(self.peers.credentials.trust()),
+                rotation_awaits: self.rotation_awaits.borrow().clone(),
             }
         })
     }

@@ -6,11 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rota_proto::Controller;
 use rota_proto::log::peers_client::PeersClient;
-use rota_transport::{Credentials, Grant, Host, MAX_MESSAGE_BYTES};
+use rota_transport::{Channel, Credentials, Grant, Host, MAX_MESSAGE_BYTES};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::Channel;
 use tonic::{Request, Status};
 
 const ROUTE: &str = "rota-route";

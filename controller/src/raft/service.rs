@@ -7,8 +7,8 @@ use futures::{StreamExt, future};
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest};
 use rota_proto::log::peers_server::{Peers, PeersServer};
 use rota_proto::log::{
-    AppendReply, AppendRequest, Ballot, Description, Digest, LogEntry, LogId, Number, Replies, SnapshotPiece,
-    TransferRequest, VoteReply, VoteRequest,
+    AppendReply, AppendRequest, AuthorityKey, Ballot, Description, Digest, LogEntry, LogId, Number, Replies,
+    SnapshotPiece, TransferRequest, VoteReply, VoteRequest,
 };
 use rota_proto::{Audit, ChangeMembersRequest, Done};
 use rota_transport::MAX_MESSAGE_BYTES;
@@ -112,6 +112,10 @@ impl Peers for Service {
 
     async fn change_members(&self, request: Request<ChangeMembersRequest>) -> Answer<Done> {
         self.0.change_members_as_leader(self.admit_member(request)?).await.map(|()| Response::new(Done {}))
+    }
+
+    async fn keep_next_key(&self, request: Request<AuthorityKey>) -> Answer<Done> {
+        self.0.keep_next_key(&self.admit_member(request)?.pem).map(|()| Response::new(Done {}))
     }
 
     async fn get_digest(&self, request: Request<Number>) -> Answer<Digest> {

@@ -78,3 +78,59 @@ fn keep_released(name: &str, mut rest: &[u8]) -> Result<Vec<u8>, DecodeError> {
     }
     Ok(kept)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::log::command::Action;
+    use crate::log::{AdmittedJob, Command, Submit};
+    use crate::{Entitlement, JobSpec, Launch, Requeue};
+
+    fn submission(requeue: Requeue, keeps_tmp_dir: bool) -> Vec<u8> {
+        let launch = Launch { keeps_tmp_dir, stdout: "out".into(), ..Launch::default() };
+        let job = AdmittedJob {
+            spec: Some(JobSpec { name: "a".into(), requeue: requeue.into(), ..JobSpec::default() }),
+            launch: JobSpec { launch: Some(launch), ..JobSpec::default() }.encode_to_vec().into(),
+            ..AdmittedJob::default()
+        };
+        let submit = Submit { jobs: vec![job], total: 1, ..Submit::default() };
+        Command { once: None, action: Some(Action::Submit(submit)) }.encode_to_vec()
+    }
+
+    #[test]
+    fn new_fields_and_values_are_left_out_at_any_depth() {
+        assert_eq!(command(&submission(Requeue::AfterNodeFailure, true)), Ok(submission(Requeue::OnRequest, false)));
+        assert_eq!(command(&submission(Requeue::Never, false)), Ok(submission(Requeue::Never, false)));
+    }
+
+    #[test]
+    fn a_new_action_is_left_out() {
+        let rotation = Command { once: None, action: Some(Action::Rotate(Default::default())) };
+        assert_eq!(command(&rotation.encode_to_vec()), Ok(Vec::new()));
+    }
+
+    #[test]
+    fn a_configuration_tells_whether_it_needs_the_new_level() {
+        let with = |is_closed| {
+            let account = Entitlement { is_closed, shares: Some(2), ..Entitlement::default() };
+            Config { accounts: [("lab".into(), account)].into(), ..Config::default() }
+        };
+        assert_eq!([with(false).is_released(), with(true).is_released()], [true, false]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded!())]
+
+        #[test]
+        fn what_is_kept_of_damaged_bytes_is_kept_whole(damage in prop::collection::vec(any::<(usize, u8)>(), 1..4)) {
+            let mut bytes = submission(Requeue::AfterNodeFailure, true);
+            let length = bytes.len();
+            damage.into_iter().for_each(|(position, byte)| bytes[position % length] = byte);
+            if let Ok(kept) = command(&bytes) {
+                prop_assert_eq!(command(&kept), Ok(kept));
+            }
+        }
+    }
+}

@@ -10,18 +10,21 @@ use rcgen::{
 use rota_proto::config::check_name;
 use rota_proto::units::now_ms;
 use rota_proto::{Controller, Settings};
+use x509_parser::prelude::{FromDer, X509Certificate};
 
 use crate::cluster_file::ClusterFile;
 use crate::credentials::{CA_FILE, Credentials, Keys};
 use crate::files::{self, PUBLIC, SECRET, SetupError};
 use crate::host::{Certificate, Grant, Host, JOINED_ATTRIBUTE, server_name};
 use crate::network::uri;
+use crate::trust::authority_name;
 
 pub(crate) const KEY_FILE: &str = "ca.key";
 
 /// Issues the credentials of one cluster's hosts. Each controller is one.
 pub struct Authority {
     certificate: String,
+    name: String,
     issuer: Issuer<'static, KeyPair>,
     cluster: ClusterFile,
 }
@@ -32,29 +35,61 @@ impl Authority {
         for controller in &controllers {
             uri(&controller.address)?;
         }
-        let cluster_id = format!("{:032x}", rand::random::<u128>());
+        Self::with_new_key(ClusterFile { cluster_id: format!("{:032x}", rand::random::<u128>()), controllers })
+    }
+
+    /// Another authority of the same cluster.
+    pub fn successor(&self) -> Result<Self, SetupError> {
+        Self::with_new_key(self.cluster.clone())
+    }
+
+    fn with_new_key(cluster: ClusterFile) -> Result<Self, SetupError> {
+        let name = format!("rota {} {:016x}", cluster.cluster_id, rand::random::<u64>());
         let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, format!("rota {cluster_id}"));
+        params.distinguished_name.push(DnType::CommonName, &name);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let key = crate::tls::new_key()?;
         let certificate = params.self_signed(&key)?.pem();
-        Ok(Self { certificate, issuer: Issuer::new(params, key), cluster: ClusterFile { cluster_id, controllers } })
+        Ok(Self { certificate, name, issuer: Issuer::new(params, key), cluster })
     }
 
     pub fn load(dir: &Path) -> Result<Self, SetupError> {
-        Self::new(files::read(dir, CA_FILE)?, &files::read(dir, KEY_FILE)?, ClusterFile::load(dir)?)
+        Self::new(&files::read(dir, CA_FILE)?, &files::read(dir, KEY_FILE)?, ClusterFile::load(dir)?)
     }
 
-    pub(crate) fn new(certificate: String, key: &str, cluster: ClusterFile) -> Result<Self, SetupError> {
-        Ok(Self { issuer: Issuer::from_ca_cert_pem(&certificate, KeyPair::from_pem(key)?)?, certificate, cluster })
+    /// Each of the two may hold several, during a rotation. It takes the pair that belongs together.
+    pub(crate) fn new(certificates: &str, keys: &str, cluster: ClusterFile) -> Result<Self, SetupError> {
+        for key in pem_blocks(keys) {
+            let key = KeyPair::from_pem(&key)?;
+            let is_of_key = |pem: &String| public_key_in(pem).is_some_and(|it| it == key.subject_public_key_info());
+            if let Some(certificate) = pem_blocks(certificates).find(is_of_key) {
+                let name = authority_name(&certificate).unwrap_or_default();
+                return Ok(Self { issuer: Issuer::from_ca_cert_pem(&certificate, key)?, certificate, name, cluster });
+            }
+        }
+        Err(SetupError::Invalid(format!("{KEY_FILE} is not the key of the authority in {CA_FILE}")))
     }
 
     /// Fails if `dir` already holds an authority.
     pub fn save(&self, dir: &Path) -> Result<(), SetupError> {
-        let key = self.issuer.key().serialize_pem();
-        files::create(dir, &[(KEY_FILE, SECRET, &key), (CA_FILE, PUBLIC, &self.certificate)])?;
+        files::create(dir, &[(KEY_FILE, SECRET, &self.key()), (CA_FILE, PUBLIC, &self.certificate)])?;
         self.cluster.save(dir)
+    }
+
+    /// As PEM.
+    pub fn certificate(&self) -> &str {
+        &self.certificate
+    }
+
+    /// As PEM. It is the cluster's greatest secret.
+    pub fn key(&self) -> String {
+        self.issuer.key().serialize_pem()
+    }
+
+    /// Whether `certificate` is due, or is from another authority.
+    pub fn should_renew(&self, certificate: &Certificate, lifetime_seconds: u64) -> bool {
+        certificate.issuer != self.name || certificate.is_due(lifetime_seconds)
     }
 
     /// The same authority, whose hosts look for the cluster elsewhere.
@@ -82,7 +117,8 @@ impl Authority {
 
     /// The same host and key, with a later end. Gives its PEM too.
     pub fn renew(&self, old: &Certificate, lifetime_seconds: u64) -> Result<(String, Certificate), SetupError> {
-        let new = Certificate { expires_ms: now_ms() + lifetime_seconds * 1000, ..old.clone() };
+        let expires_ms = now_ms() + lifetime_seconds * 1000;
+        let new = Certificate { expires_ms, issuer: self.name.clone(), ..old.clone() };
         Ok((self.certify(&new.host, &new.public_key, new.expires_ms)?, new))
     }
 
@@ -105,6 +141,17 @@ impl Authority {
 
     /// The authority's own key, if `host` is to have it.
     pub fn key_for(&self, host: &Host) -> Option<String> {
-        host.has(Grant::Controller).then(|| self.issuer.key().serialize_pem())
+        host.has(Grant::Controller).then(|| self.key())
     }
+}
+
+/// Each in the form in which it was first written, whatever has become of its line ends.
+pub(crate) fn pem_blocks(text: &str) -> impl Iterator<Item = String> {
+    let form = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    pem::parse_many(text).into_iter().flatten().map(move |block| pem::encode_config(&block, form))
+}
+
+fn public_key_in(certificate: &str) -> Option<Vec<u8>> {
+    let block = pem::parse(certificate).ok()?;
+    Some(X509Certificate::from_der(block.contents()).ok()?.1.public_key().raw.into())
 }

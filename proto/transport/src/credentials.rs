@@ -5,23 +5,26 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::Stream;
-use rota_proto::Controller;
 use rota_proto::units::now_ms;
-use tokio_rustls::TlsConnector;
-use tonic::transport::Channel;
+use rota_proto::{Controller, Trust};
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
+use crate::Channel;
 use crate::authority::{self, Authority};
 use crate::cluster_file::ClusterFile;
 use crate::files::{self, PUBLIC, SECRET, SetupError};
 use crate::host::{Certificate, Grant, Host};
 use crate::listening::{self, Connections};
-use crate::network::{self, Io, Patience};
-use crate::tls::{self, CurrentIdentity, Identity};
+use crate::network::{Dialer, Io, Patience};
+use crate::tls::{CurrentIdentity, Identity};
+use crate::trust::Trusted;
 
 pub(crate) const CA_FILE: &str = "ca.pem";
 const CERTIFICATE_FILE: &str = "host.pem";
 const KEY_FILE: &str = "host.key";
+/// The keys that a controller was sent for a rotation. One whose rotation never began stays until the next.
+const NEXT_KEYS_FILE: &str = "next-ca.key";
+const MOST_NEXT_KEYS: usize = 16;
 
 /// Cheap to clone. Those that were loaded from a folder keep it up to date.
 #[derive(Clone)]
@@ -37,9 +40,12 @@ pub(crate) struct Keys {
 
 struct Contents {
     host: Host,
-    keys: Keys,
+    /// The host's own, as PEM.
+    key: String,
     identity: Arc<CurrentIdentity>,
-    connector: TlsConnector,
+    trusted: Arc<Trusted>,
+    /// Only a controller is one.
+    authority: Mutex<Option<Arc<Authority>>>,
     cluster_id: String,
     controllers: Mutex<Vec<Controller>>,
     dir: Option<PathBuf>,
@@ -53,10 +59,12 @@ impl Credentials {
         dir: Option<&Path>,
     ) -> Result<Self, SetupError> {
         let identity = CurrentIdentity::new(Identity::new(certificate, &keys.key)?);
+        let authority = keys.authority_key.map(|key| Authority::new(&keys.ca, &key, cluster.clone())).transpose()?;
         Ok(Self(Arc::new(Contents {
             host: identity.get().certificate.host,
-            connector: tls::connector(&keys.ca, Some(identity.clone()))?,
-            keys,
+            trusted: Trusted::new(&keys.ca, identity.clone())?.into(),
+            authority: authority.map(Arc::new).into(),
+            key: keys.key,
             identity,
             cluster_id: cluster.cluster_id,
             controllers: cluster.controllers.into(),
@@ -73,12 +81,11 @@ impl Credentials {
 
     /// Takes the place of any credentials in `dir`.
     pub fn save(&self, dir: &Path) -> Result<(), SetupError> {
-        let Keys { ca, authority_key, key } = &self.0.keys;
         self.cluster_file(self.controllers()).save(dir)?;
-        authority_key.iter().try_for_each(|key| files::replace(dir, authority::KEY_FILE, SECRET, key))?;
-        files::replace(dir, CA_FILE, PUBLIC, ca)?;
+        self.authority().iter().try_for_each(|it| files::replace(dir, authority::KEY_FILE, SECRET, &it.key()))?;
+        files::replace(dir, CA_FILE, PUBLIC, &self.ca())?;
         files::replace(dir, CERTIFICATE_FILE, PUBLIC, &self.0.identity.get().pem)?;
-        files::replace(dir, KEY_FILE, SECRET, key)
+        files::replace(dir, KEY_FILE, SECRET, &self.0.key)
     }
 
     pub fn host(&self) -> &Host {
@@ -91,19 +98,54 @@ impl Credentials {
 
     /// Takes a renewal of this host's certificate, for all later connections.
     pub fn renew(&self, pem: String) -> Result<(), SetupError> {
-        let identity = Identity::new(pem, &self.0.keys.key)?;
+        let identity = Identity::new(pem, &self.0.key)?;
         if identity.certificate.host != self.0.host || identity.certificate.expires_ms <= now_ms() {
             return Err(SetupError::Invalid("the new certificate is another host's, or has expired".into()));
         }
-        self.0.identity.set(identity.clone());
-        self.0.dir.iter().try_for_each(|dir| files::replace(dir, CERTIFICATE_FILE, PUBLIC, &identity.pem))
+        // A full disk must not cost a host its renewal. But a rotation goes on only once a restart would find it.
+        let stored = self.store(CERTIFICATE_FILE, PUBLIC, &identity.pem);
+        if stored.is_ok() || identity.certificate.issuer == self.certificate().issuer {
+            self.0.identity.set(identity);
+        }
+        stored
+    }
+
+    /// Trusts these authorities, given as PEM, and no others. Connections that another one vouched for end.
+    pub fn trust_only(&self, authorities: &str) -> Result<(), SetupError> {
+        if authorities == self.ca() {
+            return Ok(());
+        }
+        self.0.trusted.replace(authorities, || self.store(CA_FILE, PUBLIC, authorities))
+    }
+
+    pub fn trust(&self) -> Trust {
+        Trust { authorities: self.0.trusted.names(), issuer: self.certificate().issuer }
     }
 
     /// Only a controller is one.
-    pub fn authority(&self) -> Result<Authority, SetupError> {
+    pub fn authority(&self) -> Result<Arc<Authority>, SetupError> {
         let lacking = || SetupError::Invalid(format!("{} lacks {}", self.0.host.name, authority::KEY_FILE));
-        let key = self.0.keys.authority_key.as_ref().ok_or_else(lacking)?;
-        Authority::new(self.0.keys.ca.clone(), key, self.cluster_file(self.controllers()))
+        self.own_authority().clone().ok_or_else(lacking)
+    }
+
+    /// Stores the key of an authority that a rotation is about to name. It signs nothing yet.
+    pub fn keep_next_key(&self, key: &str) -> Result<(), SetupError> {
+        let key = rcgen::KeyPair::from_pem(key)?.serialize_pem();
+        let _one_at_a_time = self.own_authority();
+        let earlier = files::read(self.dir()?, NEXT_KEYS_FILE).unwrap_or_default();
+        let keys: String = [key].into_iter().chain(authority::pem_blocks(&earlier)).take(MOST_NEXT_KEYS).collect();
+        self.store(NEXT_KEYS_FILE, SECRET, &keys)
+    }
+
+    /// Signs as the authority of `certificate` from now on, with the key that was kept for it.
+    pub fn become_authority(&self, certificate: &str) -> Result<(), SetupError> {
+        let (dir, cluster) = (self.dir()?, self.cluster_file(self.controllers()));
+        let mut current = self.own_authority();
+        let next = Authority::new(certificate, &files::read(dir, NEXT_KEYS_FILE)?, cluster)?;
+        self.store(authority::KEY_FILE, SECRET, &next.key())?;
+        *current = Some(next.into());
+        let path = dir.join(NEXT_KEYS_FILE);
+        std::fs::remove_file(&path).map_err(|cause| SetupError::File { path, cause })
     }
 
     pub fn cluster_id(&self) -> &str {
@@ -125,36 +167,53 @@ impl Credentials {
         Ok(())
     }
 
-    pub(crate) fn ca(&self) -> &str {
-        &self.0.keys.ca
+    pub(crate) fn ca(&self) -> String {
+        self.0.trusted.pem()
     }
 
     /// Proves who this host is to those who connect. Serve the result with [`server`](crate::server).
     ///
     /// Peers without a certificate get in too, so each service needs a [`Gate`](crate::Gate).
-    pub fn accept<C, S>(&self, incoming: S) -> Result<Connections, SetupError>
+    pub fn accept<C, S>(&self, incoming: S) -> Connections
     where
         C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static,
         S: Stream<Item = io::Result<C>> + Send + 'static,
     {
-        Ok(listening::accept(tls::acceptor(self.ca(), self.0.identity.clone())?, incoming))
+        listening::accept(self.0.trusted.clone(), incoming)
     }
 
     /// Connects on first use, and again after a failure. The peer must prove to be that controller.
     pub fn controller_channel(&self, controller: &Controller) -> Result<Channel, SetupError> {
-        let patience = if self.host().has(Grant::Controller) { Patience::Member } else { Patience::Client };
-        network::channel(self.0.connector.clone(), &controller.name, Grant::Controller, &controller.address, patience)
+        let patience = if self.host().has(Grant::Controller) { Patience::MEMBER } else { Patience::CLIENT };
+        self.channel(&controller.name, Grant::Controller, &controller.address, patience)
     }
 
     /// For an agent's stream, which has heartbeats of its own. Thousands of agents must not ping a leader too.
     pub fn stream_channel(&self, controller: &Controller) -> Result<Channel, SetupError> {
         let Controller { name, address } = controller;
-        network::channel(self.0.connector.clone(), name, Grant::Controller, address, Patience::Long)
+        self.channel(name, Grant::Controller, address, Patience::LONG)
     }
 
     /// Connects on first use, and again after a failure. The peer must prove to be that node.
     pub fn node_channel(&self, name: &str, address: &str) -> Result<Channel, SetupError> {
-        network::channel(self.0.connector.clone(), name, Grant::Node, address, Patience::Long)
+        self.channel(name, Grant::Node, address, Patience::LONG)
+    }
+
+    fn channel(&self, name: &str, grant: Grant, address: &str, patience: Patience) -> Result<Channel, SetupError> {
+        let trusted = self.0.trusted.clone();
+        Dialer::new(move || trusted.connector(), name, grant, address, patience).map(Channel::remote)
+    }
+
+    fn dir(&self) -> Result<&Path, SetupError> {
+        self.0.dir.as_deref().ok_or_else(|| SetupError::Invalid(format!("{} has no folder", self.0.host.name)))
+    }
+
+    fn store(&self, name: &str, mode: u32, content: &str) -> Result<(), SetupError> {
+        self.0.dir.iter().try_for_each(|dir| files::replace(dir, name, mode, content))
+    }
+
+    fn own_authority(&self) -> MutexGuard<'_, Option<Arc<Authority>>> {
+        self.0.authority.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn cluster_file(&self, controllers: Vec<Controller>) -> ClusterFile {
@@ -189,9 +248,7 @@ mod tests {
             let token = caller::token(request.metadata()).unwrap().map(|_| "a token".into());
             Ok::<_, Infallible>(Status::permission_denied(host.or(token).unwrap_or_default()).into_http::<Body>())
         });
-        tokio::spawn(
-            crate::server().serve_with_incoming(tell, host.accept(crate::incoming(listener).unwrap()).unwrap()),
-        );
+        tokio::spawn(crate::server().serve_with_incoming(tell, host.accept(crate::incoming(listener).unwrap())));
         address
     }
 
@@ -231,7 +288,7 @@ mod tests {
         for host in [&node, &c1] {
             let expired = authority.certify(host.host(), &host.certificate().public_key, 1000).unwrap();
             assert!(host.renew(expired.clone()).is_err());
-            host.0.identity.set(Identity::new(expired, &host.0.keys.key).unwrap());
+            host.0.identity.set(Identity::new(expired, &host.0.key).unwrap());
             let channel = node.controller_channel(&controller("c1", &address)).unwrap();
             assert!(crate::is_transient(&ask(channel.clone()).await));
 

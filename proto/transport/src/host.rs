@@ -113,6 +113,8 @@ impl Host {
 pub struct Certificate {
     pub host: Host,
     pub expires_ms: u64,
+    /// The name of the authority that signed it.
+    pub issuer: String,
     /// A SubjectPublicKeyInfo, as DER.
     pub(crate) public_key: Vec<u8>,
 }
@@ -137,7 +139,8 @@ impl Certificate {
             joined_ms: subject.iter_by_oid(&Oid::from(JOINED_ATTRIBUTE).ok()?).next()?.as_str().ok()?.parse().ok()?,
         };
         let expires_ms = u64::try_from(certificate.validity().not_after.timestamp()).ok()? * 1000;
-        Some(Self { host, expires_ms, public_key: certificate.public_key().raw.into() })
+        let issuer = certificate.issuer().iter_common_name().next()?.as_str().ok()?.into();
+        Some(Self { host, expires_ms, issuer, public_key: certificate.public_key().raw.into() })
     }
 
     /// After a quarter of its life, or when the cluster has chosen a much shorter one.

@@ -2,6 +2,7 @@
 
 mod authority;
 pub mod caller;
+mod channel;
 mod client;
 mod cluster_file;
 mod credentials;
@@ -12,12 +13,15 @@ mod joining;
 mod key;
 mod listening;
 mod network;
+mod resolver;
 pub mod socket;
 mod tls;
 mod token;
+mod trust;
 mod turns;
 
 pub use authority::Authority;
+pub use channel::Channel;
 pub use client::{CallError, Client, Stub, UNREACHED, Watch, is_transient};
 pub use credentials::Credentials;
 pub use files::SetupError;
@@ -28,6 +32,7 @@ pub use key::IdempotencyKey;
 pub use listening::{Connections, Newcomers, incoming, server};
 pub use network::{Dial, Io, replace_network};
 pub use token::Token;
+pub use trust::authority_name;
 pub use turns::Turns;
 
 /// The largest message that anyone sends or accepts.

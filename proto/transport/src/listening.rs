@@ -12,13 +12,13 @@ use futures::{Stream, StreamExt, stream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tonic::transport::Server;
 use tonic::transport::server::{Connected, TcpConnectInfo, TcpIncoming};
 
 use crate::host::Certificate;
 use crate::network::{CALL_WINDOW_BYTES, CONNECTION_WINDOW_BYTES, Io, LONG_PATIENCE};
+use crate::trust::{Standing, Trusted};
 use crate::turns::Turns;
 
 /// Room for a user who is in very many groups.
@@ -91,7 +91,7 @@ impl Newcomers {
 }
 
 pub(crate) fn accept<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
-    tls: TlsAcceptor,
+    trusted: Arc<Trusted>,
     incoming: impl Stream<Item = io::Result<C>> + Send + 'static,
 ) -> Connections {
     let ((ready, mut connections), turns) = (mpsc::channel(1), Turns::default());
@@ -104,10 +104,11 @@ pub(crate) fn accept<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
             };
             let address = socket.connect_info().remote_addr.map(|address| address.ip());
             let (strangers, ready) = (newcomers.source(address).strangers.clone(), ready.clone());
-            let handshake = newcomers.bound(address, turns.clone().take(tls.accept(Box::new(socket) as Box<dyn Io>)));
+            let handshake = trusted.acceptor().accept(Box::new(socket) as Box<dyn Io>);
+            let (handshake, trusted) = (newcomers.bound(address, turns.clone().take(handshake)), trusted.clone());
             tokio::spawn(async move {
                 let stream = handshake.await?.ok()?;
-                ready.send(Ok(Connection::new(stream, strangers)?)).await.ok()
+                ready.send(Ok(Connection::new(stream, &trusted, strangers)?)).await.ok()
             });
         }
     });
@@ -123,15 +124,28 @@ pub type Connections = stream::BoxStream<'static, io::Result<Connection>>;
 pub struct Connection {
     stream: TlsStream<Box<dyn Io>>,
     certificate: Option<Arc<Certificate>>,
+    /// Of the certificate's authority.
+    standing: Standing,
     _stranger: Option<OwnedSemaphorePermit>,
 }
 
 impl Connection {
-    fn new(stream: TlsStream<Box<dyn Io>>, strangers: Arc<Semaphore>) -> Option<Self> {
-        match stream.get_ref().1.peer_certificates().and_then(<[_]>::first) {
-            Some(der) => Some(Self { certificate: Some(Certificate::from_der(der)?.into()), stream, _stranger: None }),
-            None => Some(Self { stream, certificate: None, _stranger: Some(strangers.try_acquire_owned().ok()?) }),
+    fn new(stream: TlsStream<Box<dyn Io>>, trusted: &Trusted, strangers: Arc<Semaphore>) -> Option<Self> {
+        let Some(der) = stream.get_ref().1.peer_certificates().and_then(<[_]>::first) else {
+            let permit = strangers.try_acquire_owned().ok()?;
+            return Some(Self { stream, certificate: None, standing: Standing::default(), _stranger: Some(permit) });
+        };
+        let certificate = Certificate::from_der(der)?;
+        let standing = trusted.standing_of(&certificate.issuer)?;
+        Some(Self { stream, certificate: Some(certificate.into()), standing, _stranger: None })
+    }
+
+    /// A host of the cluster then connects again, with its new certificate.
+    fn check_standing(&self) -> io::Result<()> {
+        if self.standing.is_void() {
+            return Err(io::Error::new(io::ErrorKind::ConnectionAborted, "the peer's authority has been replaced"));
         }
+        Ok(())
     }
 }
 
@@ -145,12 +159,14 @@ impl Connected for Connection {
 
 impl AsyncRead for Connection {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        self.check_standing()?;
         Pin::new(&mut self.stream).poll_read(context, buffer)
     }
 }
 
 impl AsyncWrite for Connection {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.check_standing()?;
         Pin::new(&mut self.stream).poll_write(context, bytes)
     }
 

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 
 use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Endpoint;
+
+use crate::Channel;
 
 /// The socket's name within an agent's folder.
 pub const FILE_NAME: &str = "agent.sock";
@@ -39,10 +41,11 @@ pub async fn connect(path: &Path) -> io::Result<UnixStream> {
 
 /// Connects on first use, and again after a failure.
 pub fn channel(path: PathBuf) -> Channel {
-    Endpoint::from_static("http://agent").connect_with_connector_lazy(tower::service_fn(move |_| {
+    let connector = tower::service_fn(move |_| {
         let path = path.clone();
         async move { connect(&path).await.map(TokioIo::new) }
-    }))
+    });
+    Channel::local(Endpoint::from_static("http://agent").connect_with_connector_lazy(connector))
 }
 
 #[cfg(test)]

@@ -82,9 +82,15 @@ impl ResolvesClientCert for CurrentIdentity {
     }
 }
 
+/// At least one.
+pub fn certificates(ca: &str) -> Result<Vec<CertificateDer<'static>>, SetupError> {
+    let all = CertificateDer::pem_slice_iter(ca.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
+    all.filter(|all| !all.is_empty()).ok_or_else(|| unreadable("the authority's certificate"))
+}
+
 fn roots(ca: &str) -> Result<RootCertStore, SetupError> {
     let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_slice(ca.as_bytes()).map_err(|_| unreadable("the authority's certificate"))?)?;
+    certificates(ca)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
     Ok(roots)
 }
 

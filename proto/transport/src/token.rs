@@ -28,7 +28,7 @@ pub struct Token {
 
 impl Token {
     pub fn generate(issuer: &Credentials, controllers: Vec<Controller>) -> Self {
-        Self { secret: rand::random::<[u8; SECRET_BYTES]>().into(), ca: issuer.ca().into(), controllers }
+        Self { secret: rand::random::<[u8; SECRET_BYTES]>().into(), ca: issuer.ca(), controllers }
     }
 
     pub(crate) fn is_whole(&self) -> bool {

@@ -97,7 +97,8 @@ fn diverged(next_job_ids: [u64; 3]) -> Cluster {
             (cluster.dir().join(name), &cluster.path("saved"), Some(next_job_ids[position]));
         let (cluster_id, controllers) = (authority.cluster_id(), authority.controllers());
         authority.issue(&Host::new(name, [Grant::Controller])).unwrap().save(&dir).unwrap();
-        let restoring = Restoring { backup, cluster_id, controllers, now_ms, next_job_id };
+        let restoring =
+            Restoring { backup, cluster_id, controllers, authority: authority.certificate(), now_ms, next_job_id };
         rota_controller::restore(&dir.join("data"), position, &restoring).unwrap();
         cluster.revive(name);
     }

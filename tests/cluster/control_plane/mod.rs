@@ -5,6 +5,7 @@ mod damage;
 mod failover;
 mod hosts;
 mod members;
+mod rotation;
 mod snapshots;
 
 use serde_json::Value;

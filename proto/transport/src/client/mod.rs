@@ -9,18 +9,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use rota_proto::Controller;
 use rota_proto::rota_client::RotaClient;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::{Interceptor, interceptor::InterceptedService};
-use tonic::transport::Channel;
 use tonic::{Request, Response, Status, Streaming};
 
 pub use self::retry::{CallError, UNREACHED, is_transient};
 use self::retry::{Outage, WARN_AFTER};
 pub use self::watch::Watch;
 use crate::caller::AUTHORIZATION;
-use crate::network::Patience;
-use crate::{Grant, MAX_MESSAGE_BYTES, SetupError, Token, network, socket, tls};
+use crate::network::{Dialer, Patience};
+use crate::{Channel, Grant, MAX_MESSAGE_BYTES, SetupError, Token, socket, tls};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -74,9 +74,11 @@ impl Client {
 
     pub fn with_token(token: &Token) -> Result<Self, SetupError> {
         let tls = tls::connector(&token.ca, None)?;
-        let channels = (token.controllers.iter())
-            .map(|it| network::channel(tls.clone(), &it.name, Grant::Controller, &it.address, Patience::Client))
-            .collect::<Result<_, _>>()?;
+        let channel = |Controller { name, address }: &Controller| {
+            let tls = tls.clone();
+            Dialer::new(move || tls.clone(), name, Grant::Controller, address, Patience::CLIENT).map(Channel::remote)
+        };
+        let channels = token.controllers.iter().map(channel).collect::<Result<_, _>>()?;
         Ok(Self::new(channels, Bearer(format!("Bearer {}", token.secret_alone()).parse().ok()), None))
     }
 

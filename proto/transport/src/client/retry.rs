@@ -7,6 +7,7 @@ use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use rota_proto::ClusterStatusRequest;
 use rota_proto::units::Seconds;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, ConnectError, Status};
@@ -16,6 +17,8 @@ use super::Client;
 /// Begins the cause of a call that reached no controller, also where an agent relayed it.
 pub const UNREACHED: &str = "no controller answers";
 pub(super) const WARN_AFTER: Duration = Duration::from_secs(3);
+/// The status waits a second for a controller that is silent.
+const DIAGNOSIS_PATIENCE: Duration = Duration::from_millis(1500);
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
@@ -68,7 +71,7 @@ pub(super) struct Outage<'a> {
 
 impl<'a> Outage<'a> {
     pub fn new(client: &'a Client) -> Self {
-        let cause = "no controller with a quorum has answered".into();
+        let cause = "no answer has come".into();
         Self {
             client,
             began: Instant::now(),
@@ -88,11 +91,28 @@ impl<'a> Outage<'a> {
         if let Ok(answer) = timeout(warn_after.saturating_sub(self.began.elapsed()), &mut attempt).await {
             return Ok(answer);
         }
-        self.warn();
+        if !self.warned {
+            let patience = DIAGNOSIS_PATIENCE.min(self.left());
+            tokio::select! {
+                biased;
+                answer = &mut attempt => return Ok(answer),
+                _ = timeout(patience, self.diagnose()) => {}
+            }
+            self.warn();
+        }
         timeout(self.left(), attempt).await.map_err(|_| {
             self.may_have_happened = true;
             self.give_up()
         })
+    }
+
+    /// A try that is still open has given no cause. The cluster's status tells a slow call from an outage.
+    async fn diagnose(&mut self) {
+        let Ok(status) = self.client.stub().get_cluster_status(ClusterStatusRequest {}).await else { return };
+        self.cause = match status.into_inner().leader.as_str() {
+            "" => "there is no quorum: no controller leads".into(),
+            leader => format!("it is up and {leader} leads, but the request is large, or a link or a disk is slow"),
+        };
     }
 
     /// Returns when it is time for the next try, or with the error if there is to be none.
@@ -146,8 +166,6 @@ impl<'a> Outage<'a> {
 
 #[cfg(test)]
 mod tests {
-    use rota_proto::ClusterStatusRequest;
-
     use super::*;
 
     fn client_of_no_agent() -> (Client, tempfile::TempDir) {

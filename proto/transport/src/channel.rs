@@ -1,0 +1,164 @@
+//! The way to one peer. It leaves a frozen peer quickly, and learns to wait for one behind a slow link.
+//!
+//! A ping that goes unanswered ends the connection. If the link explains that, the next connection waits longer.
+//! hyper fixes that wait when a channel is made, so there is one of its channels for each length.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::{Request, Response};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::Instant;
+use tonic::body::Body;
+use tonic::transport::{self, Endpoint};
+use tower::util::Oneshot;
+use tower::{Service, ServiceExt};
+
+use crate::network::{CALL_WINDOW_BYTES, CONNECTION_WINDOW_BYTES, Dialer, Dialled};
+
+/// The wait for a ping's answer, in multiples of the shortest.
+const STRETCHES: [u32; 4] = [1, 3, 10, 40];
+/// How long a link counts as slow after it last seemed so.
+const SLOW_FOR: Duration = Duration::from_secs(300);
+/// A write of this size is part of a large message.
+const BULK_BYTES: usize = 4096;
+
+/// Cheap to clone. Connects on first use, and again after a failure.
+#[derive(Clone)]
+pub struct Channel(Route);
+
+#[derive(Clone)]
+enum Route {
+    Local(transport::Channel),
+    Remote(Arc<Remote>),
+}
+
+struct Remote {
+    dialer: Arc<Dialer>,
+    slowness: Arc<Slowness>,
+    /// By position in `STRETCHES`.
+    channels: [OnceLock<transport::Channel>; STRETCHES.len()],
+}
+
+/// A position in `STRETCHES`, and when it was reached.
+#[derive(Default)]
+struct Slowness(Mutex<Option<(usize, Instant)>>);
+
+impl Slowness {
+    fn level(&self) -> usize {
+        let known = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        known.filter(|(_, since)| since.elapsed() < SLOW_FOR).map_or(0, |(level, _)| level)
+    }
+
+    fn rise_above(&self, level: usize) {
+        let level = self.level().max(level + 1).min(STRETCHES.len() - 1);
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some((level, Instant::now()));
+    }
+}
+
+impl Channel {
+    pub(crate) fn local(channel: transport::Channel) -> Self {
+        Self(Route::Local(channel))
+    }
+
+    pub(crate) fn remote(dialer: Dialer) -> Self {
+        Self(Route::Remote(Arc::new(Remote {
+            dialer: dialer.into(),
+            slowness: Arc::default(),
+            channels: Default::default(),
+        })))
+    }
+}
+
+impl Remote {
+    fn channel(&self) -> &transport::Channel {
+        let level = self.slowness.level();
+        self.channels[level].get_or_init(|| self.open(level))
+    }
+
+    fn open(&self, level: usize) -> transport::Channel {
+        let (dialer, slowness) = (self.dialer.clone(), self.slowness.clone());
+        let for_pong = dialer.patience.for_pong * STRETCHES[level];
+        let endpoint = Endpoint::from(dialer.uri.clone())
+            .http2_keep_alive_interval(dialer.patience.before_ping)
+            .keep_alive_timeout(for_pong)
+            .initial_stream_window_size(CALL_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+        endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
+            let (dialer, slowness) = (dialer.clone(), slowness.clone());
+            async move {
+                let (dialled, last_read) = (dialer.connect().await?, Instant::now());
+                io::Result::Ok(TokioIo::new(Watched { dialled, slowness, level, for_pong, last_read, last_bulk: None }))
+            }
+        }))
+    }
+}
+
+impl Service<Request<Body>> for Channel {
+    type Response = Response<Body>;
+    type Error = transport::Error;
+    type Future = Oneshot<transport::Channel, Request<Body>>;
+
+    fn poll_ready(&mut self, _: &mut Context) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        match &self.0 {
+            Route::Local(channel) => channel.clone().oneshot(request),
+            Route::Remote(remote) => remote.channel().clone().oneshot(request),
+        }
+    }
+}
+
+/// A connection that tells, when it is given up, whether the link was to blame.
+struct Watched {
+    dialled: Dialled,
+    slowness: Arc<Slowness>,
+    level: usize,
+    for_pong: Duration,
+    last_read: Instant,
+    last_bulk: Option<Instant>,
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        let was_silent = self.last_read.elapsed() >= self.for_pong;
+        let was_sending = self.last_bulk.is_some_and(|at| at.elapsed() < 3 * self.for_pong);
+        let is_far = self.dialled.round_trip > self.for_pong / 2;
+        if was_silent && (was_sending || is_far) {
+            self.slowness.rise_above(self.level);
+        }
+    }
+}
+
+impl AsyncRead for Watched {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        let read = Pin::new(&mut self.dialled.stream).poll_read(context, buffer);
+        if read.is_ready() {
+            self.last_read = Instant::now();
+        }
+        read
+    }
+}
+
+impl AsyncWrite for Watched {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        if bytes.len() >= BULK_BYTES {
+            self.last_bulk = Some(Instant::now());
+        }
+        Pin::new(&mut self.dialled.stream).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.dialled.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.dialled.stream).poll_shutdown(context)
+    }
+}
