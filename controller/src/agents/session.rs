@@ -129,7 +129,6 @@ impl Session {
         let (node, roster) = (self.host.name.clone(), self.roster.clone());
         let replica = &roster.consensus.replica;
         let mut changes = replica.subscribe(vec![Topic::Node(node.clone())]);
-        let facts = if state.is_at_old_level() { facts.as_released() } else { facts };
         // After a change of leader this holds for nearly every node, and nothing is written.
         let mut told = at_level_of(&state, &facts);
         let is_recorded = state.ledger().node_named(&node).is_some_and(|it| it.status.facts() == &told);
@@ -294,7 +293,7 @@ fn at_level_of(state: &State, facts: &NodeFacts) -> NodeFacts {
     if !state.is_at_old_level() {
         return facts.clone();
     }
-    NodeFacts { hardware: None, awaits_health_check: false, unknown_users: Vec::new(), ..facts.clone() }
+    facts.as_released()
 }
 
 fn within_bounds(facts: &impl prost::Message) -> Result<(), Status> {
