@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rota_proto::request::{Amounts, GPU, Portion};
-use rota_proto::{Arrangement, TaskGroup};
+use rota_proto::{Arrangement, Scope, TaskGroup};
 use rota_state::{Node, NodeId};
 
 use crate::search;
@@ -155,13 +155,29 @@ impl Placer<'_> {
         let grows = groups.len() == 1;
         let most_nodes = most_nodes.min(self.most_nodes);
         let slots = match group.tasks {
-            0 => self.whole_slots(index, least_nodes, if grows { most_nodes } else { least_nodes })?,
+            0 if !grows => self.whole_slots(index, least_nodes, least_nodes)?,
+            0 if self.keeps_together() => {
+                let most_nodes = most_nodes.min(self.offers.len() as u64);
+                let too_few = largest(most_nodes, |nodes| self.whole_slots(index, least_nodes, nodes).is_none());
+                self.whole_slots(
+                    index,
+                    least_nodes,
+                    (too_few + 1).max(self.shape.required.len() as u64).min(most_nodes),
+                )?
+            }
+            0 => self.whole_slots(index, least_nodes, most_nodes)?,
             _ => self.shared_slots(index, least_nodes, most_nodes, grows)?,
         };
         for (node, tasks) in slots {
             self.placed.0.entry(node).or_insert_with(|| vec![0; groups.len()])[index] = tasks as u32;
         }
         Some(())
+    }
+
+    /// With a total of GPUs, more nodes would only thin them out, so a range of nodes takes the fewest.
+    fn keeps_together(&self) -> bool {
+        let is_spread = self.shape.request.task_groups().iter().any(|group| group.spread);
+        !is_spread && self.shape.request.demands.iter().any(|it| it.is_gpu() && it.scope() == Scope::Job)
     }
 
     /// The nodes with room for at least `least` tasks, best first. Those that it has come first.
@@ -202,6 +218,7 @@ impl Placer<'_> {
         let (of_tasks, tasks) = (self.shape.request.least().tasks, group.tasks.into());
         // Tasks that share a GPU are placed as one.
         let shares_gpus = most_tasks == group.tasks && group.tasks.is_multiple_of(group.tasks_per_gpu);
+        let shares_gpus = shares_gpus && tasks / u64::from(group.tasks_per_gpu) >= least_nodes;
         let grain = if shares_gpus { group.tasks_per_gpu.into() } else { 1 };
         // Most jobs fit one node, which spares a look at the rest.
         if (least_nodes, most_tasks) == (1, group.tasks)
@@ -225,7 +242,8 @@ impl Placer<'_> {
         }
         let mut sums = roomiest.iter().scan(0, |sum, &i| Some(*sum + rooms[i].1).inspect(|next| *sum = *next));
         let fewest = sums.position(|sum| sum >= tasks)? + 1;
-        let takes_all = group.spread || (group.min_nodes > 0 && group.max_nodes > group.min_nodes);
+        let has_range = group.min_nodes > 0 && group.max_nodes > group.min_nodes;
+        let takes_all = group.spread || (has_range && !self.keeps_together());
         roomiest.truncate(if takes_all { (tasks / unit) as usize } else { fewest.max(least_nodes as usize) });
 
         let chosen = tighten(&rooms, &roomiest, tasks, is_required);

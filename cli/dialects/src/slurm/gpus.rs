@@ -67,14 +67,8 @@ impl Options {
     /// For `--ntasks-per-gpu`: the tasks follow from the GPUs, or else the GPUs from the tasks.
     fn share_gpus(&mut self, total: u32, per_node: u32, tasks_per_gpu: u32) -> Result<()> {
         let (is_new_job, group) = (self.run.job_id.is_none(), self.group());
-        let (amount, scope) = if per_node > 0 {
-            return self.imply_tasks_per_node(per_node.saturating_mul(tasks_per_gpu), per_node);
-        } else if total > 0 {
-            let (most, gpus) = (total.saturating_mul(tasks_per_gpu), counted(total, "GPU"));
-            let stated = group.tasks;
-            ensure!(stated <= most, "{gpus} with {tasks_per_gpu} each have room for {most} tasks, not {stated}");
-            group.tasks = if stated == 0 { most } else { stated };
-            return Ok(());
+        let (amount, scope) = if total > 0 || per_node > 0 {
+            return self.fill_gpus(total, per_node, tasks_per_gpu);
         } else if group.tasks > 0 {
             (group.tasks.div_ceil(tasks_per_gpu), Scope::Job)
         } else if group.tasks_per_node > 0 {
@@ -89,6 +83,25 @@ impl Options {
         };
         let demand = Demand::new(GPU, amount.into(), scope);
         self.request.demands.push(Demand { spelling: "--ntasks-per-gpu".into(), ..demand });
+        Ok(())
+    }
+
+    /// As in Slurm, each GPU gets its tasks even if `--ntasks` names fewer.
+    fn fill_gpus(&mut self, total: u32, per_node: u32, tasks_per_gpu: u32) -> Result<()> {
+        if per_node > 0 {
+            self.imply_tasks_per_node(per_node.saturating_mul(tasks_per_gpu), per_node)?;
+        }
+        let group = self.group();
+        let tasks = match per_node {
+            0 => total.saturating_mul(tasks_per_gpu),
+            _ if group.tasks == 0 => return Ok(()),
+            _ => u32::try_from(*group.node_counts().start())?.saturating_mul(group.tasks_per_node),
+        };
+        let stated = std::mem::replace(&mut group.tasks, tasks);
+        ensure!(stated <= tasks, "the GPUs have room for {}, not --ntasks={stated}", counted(tasks, "task"));
+        if (1..tasks).contains(&stated) {
+            self.warnings.push(format!("--ntasks={stated} is raised to {tasks}, so that each GPU has its tasks"));
+        }
         Ok(())
     }
 

@@ -21,7 +21,8 @@ pub const JOB: Table = flags! { |o, v|
         => { o.request.time_limit_seconds = Some(time::slurm(v)?) };
     "-n, --ntasks=N" in "*_NTASKS", "number of tasks" => { o.group().tasks = positive(v)? };
     "-c, --cpus-per-task=N", "CPUs of each task" => { o.set_cpus_per_task(positive(v)?) };
-    "-N, --nodes=MIN[-MAX]" in "*_NNODES", "number of nodes; a range takes as many as are free" => { o.set_nodes(v)? };
+    "-N, --nodes=MIN[-MAX]" in "*_NNODES", "number of nodes; a range takes as many as are free, or with --gpus few"
+        => { o.set_nodes(v)? };
     "--tasks-per-node, --ntasks-per-node=N" in "*_NTASKS_PER_NODE", "tasks on each node; with --ntasks, at most"
         => { (o.group().tasks_per_node, o.group().tasks_per_node_is_implied) = (positive(v)?, false) };
     "--mincpus=N", "CPUs on each node, at least" => { o.request.min_cpus_per_node = positive(v)? };

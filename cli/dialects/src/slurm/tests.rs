@@ -195,6 +195,7 @@ fn counts_follow_from_gpus() {
     assert_eq!(counts("--gpus=4 --gpus-per-node=1 -n4"), [4, 4, 4, 4]);
     assert_eq!(counts("--gpus=a100:6 --gpus-per-task=2 --cpus-per-gpu=3"), [1, 3, 18, 6]);
     assert_eq!(counts("-N2 --gres=gpu:2 --ntasks-per-gpu=3"), [2, 12, 12, 4]);
+    assert_eq!(counts("-N4 -n6 --gres=gpu:2 --ntasks-per-gpu=2"), [4, 16, 16, 8]);
     assert_eq!(counts("-n3 --gpus=4 --cpus-per-gpu=1"), [1, 3, 4, 4]);
     assert_eq!(demands("--gpus=a100:4 --gpus-per-node=2"), [("gpu:a100".into(), 2, Scope::Node)]);
     assert!(refusal("#SBATCH -N3 -G4 --gpus-per-node=2").starts_with("4 GPUs at 2 per node need 2 nodes"));
