@@ -76,7 +76,7 @@ pub fn gpu_total<'a>(demands: impl IntoIterator<Item = &'a Demand>) -> Option<&'
 /// Each node's part of a total is rounded up, which must not add up to an extra GPU. The richest give back.
 pub fn trim_to_total(parts: &mut [u64], total: u64) {
     let mut richest: BinaryHeap<_> = parts.iter().copied().zip(0..).collect();
-    for _ in total..parts.iter().sum() {
+    for _ in total..parts.iter().copied().fold(0, u64::saturating_add) {
         let Some((_, position)) = richest.pop() else { return };
         parts[position] -= 1;
         richest.push((parts[position], position));

@@ -46,6 +46,8 @@ fn a_step_takes_the_gpus_that_it_names_and_no_more() {
     assert_eq!(masks("-N2 --gpus-per-node=2", "--gpus=1"), "0:0 1:");
     assert_eq!(masks("--gpus=1 --exclusive", ""), "0:0");
     assert_eq!(masks("-N2 -n3 --gpus=8", ""), "0:0,1,2,3 1:0,1,2,3 2:0,1,2,3");
+    assert_eq!(masks("--gpus=2 --ntasks-per-gpu=2", ""), "0:0 1:0 2:1 3:1");
+    assert_eq!(cluster.run("srun --gpus=4 --ntasks-per-gpu=1 sh mask | sort | xargs"), "0:0 1:1 2:2 3:3");
     assert_eq!(output_of(&cluster, "-N1", "srun -N2 true 2>/dev/null || echo refused"), "refused");
 }
 

@@ -265,6 +265,19 @@ proptest! {
     }
 
     #[test]
+    fn counts_that_are_taken_together_lose_no_gpu_and_no_task(
+        others in "(--(nodes|ntasks-per-node|mincpus|gpus-per-node|gpus-per-task|cpus-per-gpu|ntasks-per-gpu)=([1-4]|4294967295) ){0,4}",
+        gpus in 1..9u64,
+        tasks in 0..9u64,
+    ) {
+        let stated = if tasks > 0 { format!("-n{tasks}") } else { String::new() };
+        if let Ok(job) = sbatch(&Caller::example(), &format!("{others} {stated} -G{gpus}"), "#!/bin/sh\n") {
+            let request = job.spec.request();
+            prop_assert!(request.least_total("gpu") >= Some(gpus) && request.least().tasks >= tasks);
+        }
+    }
+
+    #[test]
     fn cleaning_a_script_twice_changes_nothing(
         script in proptest::string::bytes_regex(r#"(?-u:(#SBATCH|-J|--mem| |\r\n|\n|["'\\\x00\xe2\x80\x93x]){0,12})"#).unwrap()
     ) {
