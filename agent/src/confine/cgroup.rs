@@ -18,7 +18,7 @@ use super::memory::KernelKills;
 use crate::process::{self, bpf, tree};
 
 const CONTROLLERS: [&str; 3] = ["cpuset", "memory", "pids"];
-/// The unit `rota-jobs` makes these within its cgroup: one once it has started, and one before it stops.
+/// The unit `rota-jobs` makes these within its cgroup: one for its own process, and one before it stops.
 const KEEPER: &str = "keeper";
 const STOPPING: &str = "stopping";
 /// Above the unit's `TimeoutStopSec`.
@@ -53,8 +53,9 @@ fn prepare_again(base: &Path) -> Result<()> {
         if CONTROLLERS.iter().all(|name| enabled.split_whitespace().any(|word| word == *name)) {
             return Ok(());
         }
-        // systemd cannot start a unit in a cgroup that already hands controllers down.
-        ensure!(!is_unit || base.join(KEEPER).exists(), "the unit of {} is not running", base.display());
+        // The unit fails to start if its cgroup hands controllers down before its process has moved.
+        let is_running = fs::read(base.join(KEEPER).join("cgroup.procs")).is_ok_and(|pids| !pids.is_empty());
+        ensure!(!is_unit || is_running, "the unit of {} is not running", base.display());
         prepare(base)
     };
     let began = Instant::now();
