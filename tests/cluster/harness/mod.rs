@@ -42,10 +42,11 @@ pub struct Options {
 }
 
 impl Options {
-    /// Unless the lines name a partition, all nodes are in one called `main`.
+    /// Unless the lines name a partition, all nodes are in one called `main`. As in rota's own default, no job is
+    /// requeued unasked.
     pub fn slurm_conf(lines: &str) -> Self {
         let partition = if lines.contains("PartitionName") { "" } else { "PartitionName=main Nodes=ALL Default=YES" };
-        Self { flag: "--slurm-conf", ..Self::toml(&format!("{lines}\n{partition}\n")) }
+        Self { flag: "--slurm-conf", ..Self::toml(&format!("JobRequeue=0\n{lines}\n{partition}\n")) }
     }
 
     pub fn toml(text: &str) -> Self {

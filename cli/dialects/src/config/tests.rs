@@ -127,6 +127,12 @@ fn of_two_keys_for_one_thing_slurms_choice_counts() {
 }
 
 #[test]
+fn jobs_are_requeued_unless_the_site_says_otherwise() {
+    let requeues = |line| import(&format!("NodeName=n1\n{line}")).unwrap().config.settings().requeue();
+    assert_eq!(["", "JobRequeue=1", "JobRequeue=0"].map(requeues), [true, true, false]);
+}
+
+#[test]
 fn nodes_that_are_out_of_service_stay_so() {
     let lines = "NodeName=a State=UNKNOWN\nNodeName=b State=drain Reason=\"new disk\"\nNodeName=c State=FUTURE\n\
                  DownNodes=d2 Reason=fan\nNodeName=d[1-2]";

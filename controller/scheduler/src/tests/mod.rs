@@ -51,7 +51,8 @@ impl World {
     /// Takes users and accounts from `toml`.
     fn with(lines: &str, toml: &str) -> Self {
         let main = if lines.contains("PartitionName") { "" } else { "PartitionName=main Nodes=ALL Default=YES" };
-        let mut config = from_slurm_conf(format!("{lines}\n{main}").as_bytes(), |_| unreachable!()).unwrap().config;
+        let mut config =
+            from_slurm_conf(format!("JobRequeue=0\n{lines}\n{main}").as_bytes(), |_| unreachable!()).unwrap().config;
         if !toml.is_empty() {
             let frame = "[[nodes]]\nnames = \"n\"\n[[partitions]]\nname = \"p\"\nnodes = \"n\"";
             Config { users: config.users, accounts: config.accounts, .. } =

@@ -270,6 +270,8 @@ fn read_cluster(config: &mut Config, keys: &mut Keys) -> Result<()> {
         mail_program: keys.remove("mailprog").unwrap_or_default().1,
         max_jobs: keys.take("maxjobcount", number)?,
         max_array_tasks: keys.take("maxarraysize", number::<u64>)?.map(|tasks| tasks.max(1)),
+        // Slurm requeues unless it is told not to, and rota only if it is told to.
+        requeue: keys.take("jobrequeue", yes_or_no)?.unwrap_or(true).then_some(true),
         ..Settings::default()
     };
     config.settings = (settings != Settings::default()).then_some(settings);
