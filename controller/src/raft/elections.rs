@@ -17,7 +17,7 @@ use tonic::Status;
 
 use super::Consensus;
 use super::members::Member;
-use super::wire::{LogId, Types, Wire};
+use super::wire::{LogId, Membership, Types, Wire};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(75);
 /// A follower that has heard the leader this recently helps nobody to replace it.
@@ -30,20 +30,14 @@ const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 const PRE_VOTE_PATIENCE: Duration = Duration::from_secs(3);
 /// openraft lets a leader that is cut off go on. After this long without a majority it counts as none.
 pub const QUORUM_SILENCE: Duration = Duration::from_secs(2);
-/// What is left of the slowest answer after each heartbeat: half, after five seconds.
-const FADING: f64 = 0.99;
+/// However alive its followers seem, a leader that they have not answered for this long counts as none.
+const LONGEST_STALL: Duration = Duration::from_secs(30);
 
 impl Consensus {
     pub(super) async fn send_heartbeats(&self) -> anyhow::Error {
-        let mut last_acked = None;
         loop {
             sleep(HEARTBEAT_INTERVAL).await;
-            let (state, acked) = self.with_metrics(|metrics| (metrics.state, metrics.last_quorum_acked));
-            // The time is that at which the heartbeat was sent, so its age now is how long the answer took.
-            let took = acked.filter(|_| acked != last_acked).map_or(Duration::ZERO, |sent| sent.elapsed());
-            self.slowest_answer.send_modify(|slowest| *slowest = took.max(slowest.mul_f64(FADING)));
-            last_acked = acked;
-            if state == ServerState::Leader
+            if self.with_metrics(|metrics| metrics.state == ServerState::Leader)
                 && let Err(fatal) = self.raft.trigger().heartbeat().await
             {
                 return anyhow!("Raft has stopped: {fatal}");
@@ -88,10 +82,10 @@ impl Consensus {
     }
 
     pub(super) fn has_quorum(&self, metrics: &RaftMetrics<Types>) -> bool {
-        // The answer to the next heartbeat may take as long again.
-        let patience = QUORUM_SILENCE + 2 * *self.slowest_answer.borrow();
+        let is_there = |id| id == self.peers.id || self.followers.is_there(id, QUORUM_SILENCE);
         let is_alone = metrics.membership_config.voter_ids().count() == 1;
-        is_alone || metrics.last_quorum_acked.is_some_and(|acked| acked.elapsed() < patience)
+        let was_answered = metrics.last_quorum_acked.is_some_and(|acked| acked.elapsed() < LONGEST_STALL);
+        is_alone || (was_answered && is_majority(metrics.membership_config.membership(), is_there))
     }
 
     /// Whether this controller has no leader to stand by.
@@ -121,13 +115,13 @@ impl Consensus {
         }
     }
 
-    /// Returns once a majority would vote for this controller: during a change, one of the old and one of the new.
+    /// Returns once a majority would vote for this controller.
     async fn gather_pre_votes(&self) {
-        let configs = self.with_metrics(|it| it.membership_config.membership().get_joint_config().clone());
+        let stored = self.with_metrics(|metrics| metrics.membership_config.clone());
         let others = self.membership().into_iter().filter(|member| member.id != self.peers.id);
         let mut grants: FuturesUnordered<_> = others.map(|member| self.await_pre_vote(member)).collect();
         let mut granted = BTreeSet::from([self.peers.id]);
-        while !configs.iter().all(|voters| 2 * voters.intersection(&granted).count() > voters.len()) {
+        while !is_majority(stored.membership(), |id| granted.contains(&id)) {
             match grants.next().await {
                 Some(id) => _ = granted.insert(id),
                 None => std::future::pending().await,
@@ -158,4 +152,12 @@ impl Consensus {
     fn is_only_voter(&self) -> bool {
         self.with_metrics(|metrics| metrics.membership_config.voter_ids().eq([self.peers.id]))
     }
+}
+
+/// During a change of members, it takes one of the old and one of the new.
+fn is_majority(membership: &Membership, counts: impl Fn(u64) -> bool) -> bool {
+    membership
+        .get_joint_config()
+        .iter()
+        .all(|voters| 2 * voters.iter().filter(|&&id| counts(id)).count() > voters.len())
 }

@@ -2,6 +2,8 @@
 
 mod agreement;
 mod elections;
+mod followers;
+mod listening;
 mod log;
 mod machine;
 mod members;
@@ -31,6 +33,7 @@ use tokio::time::{Instant, sleep};
 
 use self::agreement::Record;
 use self::elections::QUORUM_SILENCE;
+use self::followers::Followers;
 use self::machine::Machine;
 use self::network::Network;
 use self::peers::Peers;
@@ -82,11 +85,10 @@ pub struct Consensus {
     peers: Arc<Peers>,
     snapshots: Arc<Snapshots>,
     leader: watch::Sender<Option<Leader>>,
-    /// When a leader last sent entries or a heartbeat.
+    /// When something last arrived from a leader.
     heard: watch::Sender<Option<Instant>>,
     started: Instant,
-    /// The longest that a majority has lately taken to answer this controller's heartbeat.
-    slowest_answer: watch::Sender<Duration>,
+    followers: Arc<Followers>,
     /// Stops the controller.
     fatal: mpsc::Sender<anyhow::Error>,
     record: Arc<Record>,
@@ -115,7 +117,8 @@ impl Consensus {
             (machine.replica.clone(), machine.snapshots.clone(), machine.snapshot_due.clone());
         let record = machine.record.clone();
         let peers = Arc::new(Peers::new(id, credentials.clone()));
-        let network = Network { peers: peers.clone(), replica: replica.clone(), acknowledged: Arc::default() };
+        let followers = Arc::new(Followers::default());
+        let network = Network { peers: peers.clone(), replica: replica.clone(), followers: followers.clone() };
         let raft = Raft::new(id, config()?.into(), network, log.clone(), machine).await?;
         if !members.is_empty() && !raft.is_initialized().await? {
             // Every founder writes the same first entry, so it does not matter who is first.
@@ -138,7 +141,7 @@ impl Consensus {
             leader: watch::Sender::default(),
             heard: watch::Sender::default(),
             started: Instant::now(),
-            slowest_answer: watch::Sender::default(),
+            followers,
             fatal,
             reads,
         });

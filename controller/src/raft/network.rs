@@ -17,8 +17,8 @@ use rota_proto::Controller;
 use rota_proto::log::{AppendRequest, TransferRequest};
 use tonic::Status;
 
+use super::followers::Followers;
 use super::peers::{Peers, Stub};
-use super::rollback::Acknowledged;
 use super::transfer;
 use super::wire::{Snapshot, Types, Vote, Wire};
 use crate::replica::Replica;
@@ -26,15 +26,15 @@ use crate::replica::Replica;
 pub struct Network {
     pub peers: Arc<Peers>,
     pub replica: Arc<Replica>,
-    pub acknowledged: Arc<Acknowledged>,
+    pub followers: Arc<Followers>,
 }
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
     async fn new_client(&mut self, id: u64, peer: &Controller) -> Link {
-        let (peers, replica, acknowledged) = (self.peers.clone(), self.replica.clone(), self.acknowledged.clone());
-        Link { id, stub: peers.stub(id, peer), peers, replica, acknowledged }
+        let (peers, replica, followers) = (self.peers.clone(), self.replica.clone(), self.followers.clone());
+        Link { id, stub: peers.stub(id, peer), peers, replica, followers }
     }
 }
 
@@ -43,7 +43,7 @@ pub struct Link {
     stub: Result<Stub, Status>,
     peers: Arc<Peers>,
     replica: Arc<Replica>,
-    acknowledged: Arc<Acknowledged>,
+    followers: Arc<Followers>,
 }
 
 impl Link {
@@ -81,13 +81,14 @@ impl NetStreamAppend<Types> for Link {
             let Some(first) = std::pin::Pin::new(&mut requests).peek().await else {
                 return Ok(futures::stream::empty().boxed());
             };
-            let (id, vote, acknowledged) = (self.id, Some(first.vote.to_wire()), self.acknowledged.clone());
-            let requests = requests
-                .take_while(move |_| std::future::ready(!peers.feigns_death()))
-                .map(move |request| AppendRequest { acknowledged: acknowledged.by(id, vote), ..request.to_wire() });
+            let (id, vote, followers) = (self.id, first.vote.to_wire(), self.followers.clone());
+            let requests =
+                requests.take_while(move |_| std::future::ready(!peers.feigns_death())).map(move |request| {
+                    AppendRequest { acknowledged: followers.acknowledged_by(id, vote), ..request.to_wire() }
+                });
             let replies = self.stub()?.append(requests).await.map_err(unreachable)?.into_inner();
-            let acknowledged = self.acknowledged.clone();
-            let replies = replies.inspect_ok(move |reply| acknowledged.note(id, vote, reply));
+            let stream = self.followers.open_stream(id, vote);
+            let replies = replies.inspect_ok(move |reply| stream.note(reply));
             Ok(replies.map(|reply| reply.map(Wire::from_wire).map_err(|status| unreachable(status).into())).boxed())
         })
     }

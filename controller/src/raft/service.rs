@@ -14,6 +14,7 @@ use rota_proto::{Audit, ChangeMembersRequest, Done};
 use rota_transport::MAX_MESSAGE_BYTES;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::listening::Listening;
 use super::wire::{Snapshot, Types, Wire, required};
 use super::{Consensus, transfer};
 
@@ -21,8 +22,9 @@ type Answer<T> = Result<Response<T>, Status>;
 
 pub struct Service(Arc<Consensus>);
 
-pub fn service(consensus: Arc<Consensus>) -> PeersServer<Service> {
-    PeersServer::new(Service(consensus)).max_decoding_message_size(MAX_MESSAGE_BYTES)
+pub fn service(consensus: Arc<Consensus>) -> Listening<PeersServer<Service>> {
+    let server = PeersServer::new(Service(consensus.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    Listening::new(server, consensus.heard.clone())
 }
 
 impl Service {
@@ -43,12 +45,11 @@ impl Service {
 
 impl Consensus {
     /// `None` if Raft must not see the request.
-    fn hear(&self, request: AppendRequest) -> Option<AppendEntriesRequest<Types>> {
+    fn vet_append(&self, request: AppendRequest) -> Option<AppendEntriesRequest<Types>> {
         if let Err(fatal) = self.check_not_rolled_back(&request) {
             drop(self.fatal.try_send(fatal));
             return None;
         }
-        self.heard.send_replace(Some(tokio::time::Instant::now()));
         Some(Wire::from_wire(request))
     }
 }
@@ -65,7 +66,7 @@ impl Peers for Service {
         let consensus = self.0.clone();
         let requests = self
             .admit(request)?
-            .scan((), move |(), request| future::ready(request.ok().and_then(|request| consensus.hear(request))));
+            .scan((), move |(), request| future::ready(request.ok().and_then(|request| consensus.vet_append(request))));
         let replies = self.0.raft.stream_append(requests);
         Ok(Response::new(replies.map(|reply| reply.map(Wire::to_wire).map_err(stopped)).boxed()))
     }
