@@ -1,7 +1,8 @@
 //! The way to one peer. It leaves a frozen peer quickly, and learns to wait for one behind a slow link.
 //!
-//! A ping that goes unanswered ends the connection. If the link explains that, the next connection waits longer.
-//! hyper fixes that wait when a channel is made, so there is one of its channels for each length.
+//! A ping that goes unanswered ends the connection. If the peer takes a new one at once, it was never frozen, and
+//! later connections wait longer. hyper fixes that wait when a channel is made, so there is one of its
+//! channels for each length.
 
 use std::io;
 use std::pin::Pin;
@@ -12,20 +13,19 @@ use std::time::Duration;
 use http::{Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::runtime::Handle;
 use tokio::time::Instant;
 use tonic::body::Body;
 use tonic::transport::{self, Endpoint};
 use tower::util::Oneshot;
 use tower::{Service, ServiceExt};
 
-use crate::network::{CALL_WINDOW_BYTES, CONNECTION_WINDOW_BYTES, Dialer, Dialled};
+use crate::network::{CALL_WINDOW_BYTES, CONNECTION_WINDOW_BYTES, Dialer, Secured};
 
 /// The wait for a ping's answer, in multiples of the shortest.
 const STRETCHES: [u32; 4] = [1, 3, 10, 40];
 /// How long a link counts as slow after it last seemed so.
 const SLOW_FOR: Duration = Duration::from_secs(300);
-/// A write of this size is part of a large message.
-const BULK_BYTES: usize = 4096;
 
 /// Cheap to clone. Connects on first use, and again after a failure.
 #[derive(Clone)]
@@ -82,17 +82,17 @@ impl Remote {
 
     fn open(&self, level: usize) -> transport::Channel {
         let (dialer, slowness) = (self.dialer.clone(), self.slowness.clone());
-        let for_pong = dialer.patience.for_pong * STRETCHES[level];
         let endpoint = Endpoint::from(dialer.uri.clone())
             .http2_keep_alive_interval(dialer.patience.before_ping)
-            .keep_alive_timeout(for_pong)
+            .keep_alive_timeout(dialer.patience.for_pong * STRETCHES[level])
             .initial_stream_window_size(CALL_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
         endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
             let (dialer, slowness) = (dialer.clone(), slowness.clone());
             async move {
-                let (dialled, last_read) = (dialer.connect().await?, Instant::now());
-                io::Result::Ok(TokioIo::new(Watched { dialled, slowness, level, for_pong, last_read, last_bulk: None }))
+                let stream = dialer.connect().await?;
+                let (last_read, awaits_answer) = (Instant::now(), false);
+                io::Result::Ok(TokioIo::new(Watched { stream, dialer, slowness, level, last_read, awaits_answer }))
             }
         }))
     }
@@ -115,32 +115,37 @@ impl Service<Request<Body>> for Channel {
     }
 }
 
-/// A connection that tells, when it is given up, whether the link was to blame.
+/// A connection that finds out, when it is given up, whether the link was to blame.
 struct Watched {
-    dialled: Dialled,
+    stream: Secured,
+    dialer: Arc<Dialer>,
     slowness: Arc<Slowness>,
     level: usize,
-    for_pong: Duration,
     last_read: Instant,
-    last_bulk: Option<Instant>,
+    /// It has written since it last read.
+    awaits_answer: bool,
 }
 
 impl Drop for Watched {
     fn drop(&mut self) {
-        let was_silent = self.last_read.elapsed() >= self.for_pong;
-        let was_sending = self.last_bulk.is_some_and(|at| at.elapsed() < 3 * self.for_pong);
-        let is_far = self.dialled.round_trip > self.for_pong / 2;
-        if was_silent && (was_sending || is_far) {
-            self.slowness.rise_above(self.level);
+        let for_pong = self.dialer.patience.for_pong * STRETCHES[self.level];
+        let was_given_up = self.awaits_answer && self.last_read.elapsed() >= for_pong;
+        if was_given_up && let Ok(runtime) = Handle::try_current() {
+            let (dialer, slowness, level) = (self.dialer.clone(), self.slowness.clone(), self.level);
+            runtime.spawn(async move {
+                if dialer.connect().await.is_ok() {
+                    slowness.rise_above(level);
+                }
+            });
         }
     }
 }
 
 impl AsyncRead for Watched {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        let read = Pin::new(&mut self.dialled.stream).poll_read(context, buffer);
+        let read = Pin::new(&mut self.stream).poll_read(context, buffer);
         if read.is_ready() {
-            self.last_read = Instant::now();
+            (self.last_read, self.awaits_answer) = (Instant::now(), false);
         }
         read
     }
@@ -148,17 +153,15 @@ impl AsyncRead for Watched {
 
 impl AsyncWrite for Watched {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        if bytes.len() >= BULK_BYTES {
-            self.last_bulk = Some(Instant::now());
-        }
-        Pin::new(&mut self.dialled.stream).poll_write(context, bytes)
+        self.awaits_answer = true;
+        Pin::new(&mut self.stream).poll_write(context, bytes)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.dialled.stream).poll_flush(context)
+        Pin::new(&mut self.stream).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.dialled.stream).poll_shutdown(context)
+        Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::future::{BoxFuture, select_ok};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpSocket, TcpStream, lookup_host};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
@@ -91,11 +91,7 @@ pub(crate) struct Dialer {
     slow_handshakes: AtomicU32,
 }
 
-pub(crate) struct Dialled {
-    pub stream: TlsStream<Box<dyn Io>>,
-    /// How long the peer's kernel took to accept.
-    pub round_trip: Duration,
-}
+pub(crate) type Secured = TlsStream<Box<dyn Io>>;
 
 impl Dialer {
     pub fn new(
@@ -114,14 +110,12 @@ impl Dialer {
         Ok(Self { uri, patience, address: address.into(), grant, name, tls, slow_handshakes })
     }
 
-    pub async fn connect(&self) -> io::Result<Dialled> {
+    pub async fn connect(&self) -> io::Result<Secured> {
         let dial: BoxFuture<_> = match REPLACEMENT.get() {
             Some(replacement) => replacement(self.uri.clone()),
             None => Box::pin(dial_any(self.addresses().await?, self.patience)),
         };
-        let began = Instant::now();
         let stream = timeout(self.patience.for_connection, dial).await.map_err(|_| ErrorKind::TimedOut)??;
-        let round_trip = began.elapsed();
 
         // A server that is merely busy would otherwise spend itself on handshakes that are all given up.
         let doublings = self.slow_handshakes.fetch_add(1, Relaxed).min(2);
@@ -129,7 +123,7 @@ impl Dialer {
         let handshake = (self.tls)().connect(self.name.clone(), stream);
         let stream = timeout(patience, handshake).await.map_err(|_| ErrorKind::TimedOut)?;
         self.slow_handshakes.store(0, Relaxed);
-        Ok(Dialled { stream: stream?, round_trip })
+        stream
     }
 
     /// There are few controllers, and may be very many nodes, so only the former are remembered.
@@ -155,6 +149,8 @@ async fn dial(address: SocketAddr, patience: Patience) -> io::Result<TcpStream> 
     socket.set_nodelay(true)?;
     if let Some(bytes) = patience.send_buffer_bytes {
         socket.set_send_buffer_size(bytes)?;
+        // What is left in it when the connection is given up would hold up the next.
+        socket.set_zero_linger()?;
     }
     socket.connect(address).await
 }
