@@ -52,7 +52,7 @@ struct Create {
     /// It may overlap other reservations, and outranks them
     #[arg(long)]
     maintenance: bool,
-    /// Do not ask if jobs may still run on the nodes when it starts
+    /// Do not ask if jobs may still run on the nodes when the maintenance starts
     #[arg(short, long)]
     yes: bool,
 }
@@ -78,7 +78,7 @@ impl Reservations {
                 let reservation = create.reservation(&cluster)?;
                 if let Some(conflict) = jobs_in_the_way(&cluster, &reservation, None)? {
                     console::warn(conflict);
-                    if !is_confirmed {
+                    if reservation.maintenance && !is_confirmed {
                         consent::require("Reserve the nodes all the same?", "nothing was reserved")?;
                     }
                 }
