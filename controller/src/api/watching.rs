@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use rota_proto::indices::Indices;
 use rota_proto::log::Caller;
-use rota_proto::{Job, JobProgress, JobRef, JobState, Outcome};
+use rota_proto::{AttemptId, Job, JobProgress, JobRef, JobState, Outcome, Step};
 use rota_state::{JobId, State};
 use tonic::Status;
 
@@ -26,6 +26,8 @@ struct Watched {
     sent: Option<JobProgress>,
     /// For one task: a length that the history had before the task ended.
     ends_after: u64,
+    /// The attempt of which the steps were last sent, and how many it had then.
+    steps_sent: Option<(AttemptId, u32)>,
 }
 
 struct Watch {
@@ -43,8 +45,8 @@ pub async fn watch(
 ) -> Result<impl Stream<Item = Result<JobProgress, Status>>, Status> {
     let changes = consensus.replica.subscribe(jobs.iter().map(|job| Topic::Job(JobId(job.id))).collect());
     let all = (0..jobs.len()).collect();
-    let unfinished =
-        jobs.into_iter().map(|reference| Watched { reference, sent: None, ends_after: 0 }).enumerate().collect();
+    let unseen = |reference| Watched { reference, sent: None, ends_after: 0, steps_sent: None };
+    let unfinished = jobs.into_iter().map(unseen).enumerate().collect();
     consensus.read().await?;
     let (first, watch) = Watch { consensus, caller, changes, unfinished }.look_at(all).await?;
     let later = stream::try_unfold(watch, Watch::next).map_ok(|news| stream::iter(news).map(Ok)).try_flatten();
@@ -99,7 +101,7 @@ impl Watched {
                 return Ok(of_many(records.iter().any(|job| job.is_running())));
             }
             self.ends_after = if wanted.is_empty() { 0 } else { length };
-            let shown = Job { steps: state.steps_of(job.id).cloned().collect(), ..state.show(job) };
+            let shown = Job { steps: self.changing_steps(state, job), ..state.show(job) };
             return narrowed(shown, &wanted)
                 .map(|job| of_one(state, job))
                 .ok_or_else(|| unknown(state, &self.reference));
@@ -116,6 +118,18 @@ impl Watched {
             worst = worst.into_iter().chain([job]).max_by_key(|job| job.outcome().exit_status());
         }
         worst.map(|job| of_ended(job.outcome().clone())).ok_or_else(|| unknown(state, &self.reference))
+    }
+
+    /// The steps that the caller has not yet seen end. With all of them, each step would cost more than the last.
+    fn changing_steps(&mut self, state: &State, job: &rota_state::Job) -> Vec<Step> {
+        let count = state.ledger().attempt(job.attempt()).map_or(0, |attempt| attempt.progress.step_count);
+        let earlier = self.steps_sent.replace((job.attempt(), count));
+        let Some((_, first_new)) = earlier.filter(|(attempt, _)| *attempt == job.attempt()) else {
+            return state.steps_of(job.id).cloned().collect();
+        };
+        let sent = self.sent.iter().flat_map(|progress| &progress.job).flat_map(|job| &job.steps);
+        let unended = sent.filter(|step| !step.state().has_ended()).map(|step| step.id);
+        unended.chain(first_new..count).filter_map(|id| state.step(job.id, id)).cloned().collect()
     }
 }
 
