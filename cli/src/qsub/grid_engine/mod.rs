@@ -7,6 +7,7 @@ mod hosts;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::iter::once;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
@@ -71,12 +72,14 @@ pub(super) fn qstat(server: &Server, arguments: Vec<OsString>) -> Result<ExitCod
     if options.by_queue {
         hosts::write_queues(&mut out, &server.cluster.nodes()?)?;
     } else if options.xml {
-        writeln!(out, "{}", as_xml(&options.jobs(server)?))?;
+        options.write_xml(&mut out, &options.jobs(server)?)?;
     } else if options.full {
         options.write_by_node(&mut out, &options.jobs(server)?, &server.cluster.nodes()?.nodes)?;
     } else if let jobs @ [_, ..] = &options.jobs(server)?[..] {
         writeln!(out, "{HEADING}\n{}", "-".repeat(HEADING.len() - 1))?;
-        jobs.iter().try_for_each(|job| options.write_job(&mut out, job, &format!("{:30.30} ", queue(job))))?;
+        options
+            .lines(jobs)
+            .try_for_each(|job| options.write_job(&mut out, &job, &format!("{:30.30} ", queue(&job))))?;
     }
     out.flush()?;
     Ok(ExitCode::SUCCESS)
@@ -116,7 +119,23 @@ impl Options {
         jobs.retain(|job| self.states.is_empty() || self.states.contains(letters(job)));
         jobs.retain(|job| job.partitions().iter().any(|name| self.has_queue(name)));
         jobs.sort_by_cached_key(|job| (job.state() == JobState::Pending, family(job), job.indices().first()));
-        Ok(if self.unfold { jobs.iter().flat_map(Job::each_task).collect() } else { jobs })
+        Ok(jobs)
+    }
+
+    /// One job for each line. They are made one at a time, since an array may have millions of tasks.
+    fn lines<'a>(&self, jobs: impl IntoIterator<Item = &'a Job>) -> impl Iterator<Item = Job> {
+        jobs.into_iter().flat_map(|job| if self.unfold { job.each_task() } else { Box::new(once(job.clone())) })
+    }
+
+    fn write_xml(&self, out: &mut impl Write, jobs: &[Job]) -> io::Result<()> {
+        write!(out, "{}\n<job_info>", xml::DECLARATION)?;
+        for (name, has_started) in [("queue_info", true), ("job_info", false)] {
+            let lines = self.lines(jobs.iter().filter(|job| job.allocation.is_some() == has_started));
+            write!(out, "\n  <{name}>")?;
+            xml::write_each(out, "job_list", lines.map(|job| as_element(&job)), Some(2))?;
+            write!(out, "\n  </{name}>")?;
+        }
+        writeln!(out, "\n</job_info>")
     }
 
     fn has_queue(&self, name: &str) -> bool {
@@ -156,11 +175,11 @@ impl Options {
                 here.into_iter().try_for_each(|job| self.write_job(out, job, ""))?;
             }
         }
-        let mut pending = jobs.iter().filter(|job| job.allocation.is_none()).peekable();
+        let mut pending = self.lines(jobs.iter().filter(|job| job.allocation.is_none())).peekable();
         if pending.peek().is_some() {
             writeln!(out, "\n{0}\n{1}\n{0}", "#".repeat(76), " - PENDING JOBS".repeat(5))?;
         }
-        pending.try_for_each(|job| self.write_job(out, job, ""))
+        pending.try_for_each(|job| self.write_job(out, &job, ""))
     }
 }
 
@@ -172,29 +191,20 @@ fn write_job(out: &mut impl Write, job: &Job, rest: &str) -> io::Result<()> {
     writeln!(out, "{id:7} {:.5} {name:10.10} {user:12} {:5} {since} {rest}", priority(job), state(job))
 }
 
-fn as_xml(jobs: &[Job]) -> String {
-    let element = |job: &Job| {
-        let has_started = job.allocation.is_some();
-        json!({
-            "@state": if has_started { "running" } else { "pending" },
-            "JB_job_number": family(job),
-            "JAT_prio": format!("{:.5}", priority(job)),
-            "JB_name": job.spec().name,
-            "JB_owner": job.user().name,
-            "state": state(job),
-            if has_started { "JAT_start_time" } else { "JB_submission_time" }: clock::written(since_ms(job), "%FT%T"),
-            "queue_name": queue(job),
-            "slots": slots(job),
-            "tasks": tasks(job),
-        })
-    };
-    let list =
-        |has_started| jobs.iter().filter(|job| job.allocation.is_some() == has_started).map(element).collect::<Value>();
-    xml::document(
-        "job_info",
-        &json!({ "queue_info": { "job_list": list(true) }, "job_info": { "job_list": list(false) } }),
-        true,
-    )
+fn as_element(job: &Job) -> Value {
+    let has_started = job.allocation.is_some();
+    json!({
+        "@state": if has_started { "running" } else { "pending" },
+        "JB_job_number": family(job),
+        "JAT_prio": format!("{:.5}", priority(job)),
+        "JB_name": job.spec().name,
+        "JB_owner": job.user().name,
+        "state": state(job),
+        if has_started { "JAT_start_time" } else { "JB_submission_time" }: clock::written(since_ms(job), "%FT%T"),
+        "queue_name": queue(job),
+        "slots": slots(job),
+        "tasks": tasks(job),
+    })
 }
 
 fn state(job: &Job) -> &'static str {

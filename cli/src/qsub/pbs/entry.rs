@@ -13,6 +13,7 @@ use crate::facts::{JobFacts, Stream, cpu_ms};
 use crate::qsub::Server;
 use crate::{clock, native, users};
 
+#[derive(Clone)]
 pub struct Entry {
     /// For an array as a whole, the first of its records that is least far along.
     pub job: Job,
@@ -22,7 +23,8 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// An array is one entry, unless `unfold` is set or `named` picks tasks of it.
+    /// An array is one entry, unless `unfold` is set or `named` picks tasks of it. Then it has one for each of its
+    /// records, which `each_task` unfolds while they are printed.
     pub fn all(mut jobs: Vec<Job>, dialect: Dialect, unfold: bool, named: &[JobRef]) -> Vec<Self> {
         jobs.sort_by_cached_key(|job| (family(job), job.indices().first()));
         let single = |job: Job| Self { state: letter(&job, dialect), job, counts: None };
@@ -36,10 +38,17 @@ impl Entry {
                 entries.push(Self::array(records, dialect));
             }
             if unfold || !is_whole {
-                entries.extend(records.iter().flat_map(Job::each_task).map(single));
+                entries.extend(records.iter().cloned().map(single));
             }
         }
         entries
+    }
+
+    pub fn each_task(&self) -> Box<dyn Iterator<Item = Self> + '_> {
+        if self.counts.is_some() {
+            return Box::new(std::iter::once(self.clone()));
+        }
+        Box::new(self.job.each_task().map(|job| Self { job, state: self.state, counts: None }))
     }
 
     fn array(records: &[Job], dialect: Dialect) -> Self {

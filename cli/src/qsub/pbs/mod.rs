@@ -5,8 +5,9 @@ mod nodes;
 mod queues;
 mod tables;
 
+use std::cell::RefCell;
 use std::ffi::OsString;
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
@@ -20,11 +21,12 @@ use rota_dialects::qsub::ids;
 use rota_dialects::spelling::{choose, items};
 use rota_proto::text::printable;
 use rota_proto::{Dialect, JobFilter, JobRef};
-use serde_json::{Map, Value, json};
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::Value;
 
 use super::{Server, syntax, xml};
 use crate::cluster::Ended;
-use crate::{caller, clock, console, native, users};
+use crate::{caller, clock, console, users};
 
 /// The exit codes that scripts test for.
 pub const UNKNOWN_JOB: u8 = 153;
@@ -124,14 +126,15 @@ pub(super) fn qstat(server: &Server, arguments: Vec<OsString>) -> Result<ExitCod
     let (mut entries, status) = options.entries(server, &jobs, queues)?;
     entries.retain(|entry| options.states.is_empty() || options.states.contains(entry.state));
     entries.retain(|entry| !options.only_arrays || entry.job.array.is_some());
+    let each = entries.iter().flat_map(Entry::each_task);
     match (options.full || options.form == Form::Json, options.is_detailed) {
         (true, _) => {
-            let records = entries.iter().map(|entry| (entry.id(server), entry.attributes(server)));
+            let records = each.map(|entry| (entry.id(server), entry.attributes(server)));
             print_records(server, options.form, ["Job Id: ", "Jobs", "Job", "Job_Id"], records)?;
         }
         _ if entries.is_empty() => {}
-        (_, true) => tables::detailed(server, &options, &entries)?,
-        (_, false) => tables::brief(server, &options, &entries)?,
+        (_, true) => tables::detailed(server, &options, each)?,
+        (_, false) => tables::brief(server, &options, each)?,
     }
     Ok(status.into())
 }
@@ -187,24 +190,39 @@ fn print_records(
             }
         }
         Form::Json => {
-            let (timestamp, name) = (clock::now_ms() / 1000, &server.config.name);
-            let mut all = json!({ "timestamp": timestamp, "pbs_version": rota_proto::VERSION, "pbs_server": name });
-            all[json_key] =
-                records.map(|(name, attributes)| (name, without_nulls(attributes))).collect::<Map<_, _>>().into();
-            native::print_json(&all)?;
+            let mut serializer = serde_json::Serializer::pretty(&mut out);
+            let mut all = serializer.serialize_map(None)?;
+            all.serialize_entry("timestamp", &(clock::now_ms() / 1000))?;
+            all.serialize_entry("pbs_version", rota_proto::VERSION)?;
+            all.serialize_entry("pbs_server", &server.config.name)?;
+            let records = records.map(|(name, attributes)| (name, without_nulls(attributes)));
+            all.serialize_entry(json_key, &Streamed(RefCell::new(records))).map_err(io::Error::from)?;
+            all.end()?;
+            writeln!(out)?;
         }
         Form::Xml => {
             let each = records.map(|(name, attributes)| {
                 let name = [(name_element.to_owned(), name.into())];
-                name.into_iter().chain(attributes.as_object().cloned().unwrap_or_default()).collect::<Map<_, _>>()
+                name.into_iter().chain(attributes.as_object().cloned().unwrap_or_default()).collect::<Value>()
             });
-            writeln!(out, "{}", xml::document("Data", &json!({ element: each.collect::<Vec<_>>() }), false))?;
+            write!(out, "{}<Data>", xml::DECLARATION)?;
+            xml::write_each(&mut out, element, each, None)?;
+            writeln!(out, "</Data>")?;
         }
     }
     Ok(out.flush()?)
 }
 
-fn write_attributes(out: &mut impl Write, prefix: &str, attributes: &Value) -> std::io::Result<()> {
+/// A JSON object that is written while its members are made.
+struct Streamed<I>(RefCell<I>);
+
+impl<I: Iterator<Item = (String, Value)>> Serialize for Streamed<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(&mut *self.0.borrow_mut())
+    }
+}
+
+fn write_attributes(out: &mut impl Write, prefix: &str, attributes: &Value) -> io::Result<()> {
     attributes.as_object().into_iter().flatten().try_for_each(|(name, value)| match value {
         Value::Null => Ok(()),
         Value::Object(_) => write_attributes(out, &format!("{prefix}{name}."), value),
