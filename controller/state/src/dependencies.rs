@@ -1,5 +1,6 @@
 //! Dependencies: news of a job's start or end travels to the conditions that wait for it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rota_proto::indices::Indices;
@@ -78,9 +79,14 @@ impl State {
     /// Tells a job with new conditions what has already happened to its parents.
     pub(crate) fn catch_up(&mut self, id: JobId, ended: &[Family]) {
         let Some(job) = self.jobs.get(id).cloned() else { return };
-        let mut records = vec![id];
+        let (mut records, mut asked) = (vec![id], BTreeSet::new());
         for (parent, watch) in Watch::all_of(&job) {
-            for news in self.news_so_far(parent, watch != Watch::WHOLE, ended) {
+            // An array's news is of all its tasks, so it is needed once, however many of them the job names.
+            let by_task = watch != Watch::WHOLE;
+            if !asked.insert((parent, by_task)) {
+                continue;
+            }
+            for news in self.news_so_far(parent, by_task, ended) {
                 let split_off: Vec<_> = records.iter().filter_map(|&id| self.hear(id, &news)).collect();
                 records.extend(split_off);
             }
