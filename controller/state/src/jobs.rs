@@ -45,8 +45,8 @@ pub struct Jobs {
     task_records: OrdMap<(JobId, bool), u64>,
     /// (parent, what of it, child, which of its conditions), for open conditions.
     dependents: OrdSet<(JobId, Watch, JobId, usize)>,
-    /// (owner, name, family, record), for `singleton`.
-    namesakes: OrdSet<(u32, Arc<str>, JobId, JobId)>,
+    /// (name, owner, family, record), for `singleton` and for cancelling by name.
+    namesakes: OrdSet<(Arc<str>, u32, JobId, JobId)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -144,7 +144,7 @@ impl Jobs {
 
     fn index(&mut self, job: &Job, entry: Entry) {
         entry.in_count(&mut self.classes, job.class.clone(), 1);
-        entry.in_set(&mut self.namesakes, (job.uid(), job.name.clone(), job.family(), job.id));
+        entry.in_set(&mut self.namesakes, (job.name.clone(), job.uid(), job.family(), job.id));
         if job.is_ready() {
             let queue = self.ready.entry(job.class.clone()).or_default();
             entry.in_set(queue, Place::of(job));
@@ -187,9 +187,15 @@ impl Jobs {
         later.next().filter(|(found, ..)| *found == parent).map(|&(_, watch, child, _)| (watch, child))
     }
 
+    /// The records of every user's jobs with this name.
+    pub fn named(&self, name: &str) -> impl Iterator<Item = JobId> {
+        let bound = |uid, id| (Arc::from(name), uid, id, id);
+        self.namesakes.range(bound(0, JobId::MIN)..=bound(u32::MAX, JobId::MAX)).map(|&(.., id)| id)
+    }
+
     /// (family, record) of one user's jobs with one name, oldest first.
     pub fn namesakes(&self, uid: u32, name: &Arc<str>) -> impl Iterator<Item = (JobId, JobId)> {
-        let bound = |id| (uid, name.clone(), id, id);
+        let bound = |id| (name.clone(), uid, id, id);
         self.namesakes.range(bound(JobId::MIN)..=bound(JobId::MAX)).map(|&(_, _, family, id)| (family, id))
     }
 }

@@ -8,6 +8,8 @@ use rota_proto::{Event, EventKind, JobFilter, JobState, Outcome};
 
 use crate::{Job, JobId, State};
 
+const MOST_NAMED_JOBS: usize = 1024;
+
 pub fn cancelled_by(caller: &Caller) -> Outcome {
     let user = caller.user();
     Outcome { cancelled_by: Some(user.uid), ..Outcome::new(JobState::Cancelled, format!("cancelled by {}", user.name)) }
@@ -44,7 +46,24 @@ impl State {
         let running = self.ledger.attempts().filter_map(|attempt| self.jobs.get(JobId(attempt.id.job)));
         let doomed: Vec<_> = running.filter(|job| self.matches(&cancel, job)).map(|job| job.id).collect();
         doomed.into_iter().for_each(|id| self.cancel(id, cancel.caller()));
-        self.begin_sweep(1..=self.header.last_job_id, Kind::Cancel(cancel));
+        match self.few_named_jobs(&cancel).filter(|_| !self.is_at_old_level()) {
+            Some(named) => named.into_iter().for_each(|id| self.cancel(id, cancel.caller())),
+            None => self.begin_sweep(1..=self.header.last_job_id, Kind::Cancel(cancel)),
+        }
+    }
+
+    /// The pending jobs that a filter by name matches, if the index finds them within one entry's work. A sweep
+    /// would read the whole queue for them, and hold up the sweeps behind it.
+    fn few_named_jobs(&self, cancel: &CancelMatching) -> Option<Vec<JobId>> {
+        let names = &cancel.filter().names;
+        if names.is_empty() || names.len() > MOST_NAMED_JOBS {
+            return None;
+        }
+        let namesakes: Vec<_> = names.iter().flat_map(|name| self.jobs.named(name)).take(MOST_NAMED_JOBS + 1).collect();
+        let is_doomed =
+            |job: &Job| !job.is_running() && !self.is_provisional(job.family()) && self.matches(cancel, job);
+        let doomed = namesakes.iter().copied().filter(|&id| self.jobs.get(id).is_some_and(|job| is_doomed(job)));
+        (namesakes.len() <= MOST_NAMED_JOBS).then(|| doomed.collect())
     }
 
     /// The outcome of a pending job that is marked as cancelled, and has yet to be swept.

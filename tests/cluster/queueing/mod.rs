@@ -1,6 +1,10 @@
 //! Queueing, where it takes a whole cluster: the history, restarts, and large submissions.
 //! The policy itself is tested in the scheduler's crate.
 
+use std::collections::BTreeSet;
+
+use rota_proto::JobRef;
+
 use crate::harness::{Cluster, Options, eventually};
 
 const TWO_NODES: &str = "NodeName=n[1-2] CPUs=2 RealMemory=4000";
@@ -120,4 +124,37 @@ fn mail_goes_to_the_sites_program_as_arguments() {
     assert!(mail.contains("-s|Job 2 ($(touch x); y) began|ada@example.org"), "{mail}");
     assert!(mail.contains("ended as FAILED") && mail.contains("exit status 3") && !cluster.path("x").exists());
     assert!(cluster.refused("sbatch --mail-type=END --mail-user=-oQ/tmp --wrap true").contains("not a mail address"));
+}
+
+#[test]
+fn every_form_of_qstat_lists_a_vast_array_in_bounded_memory() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.submit("--hold --array=1-4000000 --wrap true");
+    let forms =
+        [("torque", "-t"), ("torque", "-t -x"), ("pbspro", "-t -f -F json"), ("sge", "-g d"), ("sge", "-g d -xml")];
+    for (dialect, options) in forms {
+        let listing =
+            format!("ulimit -v 1500000; ROTA_QSUB_DIALECT={dialect} qstat {options} | head -c 100000 | wc -c");
+        assert_eq!(cluster.run(listing), "100000", "qstat {options}");
+    }
+}
+
+#[tokio::test]
+async fn a_watcher_is_sent_each_step_until_its_end_and_then_no_more() {
+    let cluster = Cluster::start(TWO_NODES);
+    let job = cluster.submit("--hold --wrap 'for _ in 1 2 3 4 5 6; do srun true; done'");
+    let mut watch =
+        rota_transport::Client::with_socket(cluster.socket()).watch(vec![JobRef::whole(job.parse().unwrap())]);
+    watch.next().await.unwrap();
+    cluster.run(format!("rota release {job}"));
+    let mut ends = Vec::new();
+    while let Some(progress) = watch.next().await.unwrap() {
+        let (has_ended, steps) = (progress.state().has_ended(), progress.job.unwrap().steps);
+        if has_ended {
+            assert_eq!(steps.len(), 6);
+        } else {
+            ends.extend(steps.iter().filter(|step| step.state().has_ended()).map(|step| step.id));
+        }
+    }
+    assert_eq!(ends.iter().collect::<BTreeSet<_>>().len(), ends.len(), "{ends:?}");
 }

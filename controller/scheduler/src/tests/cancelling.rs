@@ -49,3 +49,12 @@ fn a_job_that_is_renamed_meanwhile_is_spared_but_not_by_the_next_cancel() {
     cancel(&mut world, by_name);
     assert_eq!(world.status(other), "CANCELLED");
 }
+
+#[test]
+fn a_rare_name_is_cancelled_at_once_and_leaves_no_work_behind() {
+    let mut world = with_deep_queue();
+    let [own, others] = ["ada", "bob"].map(|owner| world.submit_as(owner, "--hold -J rare"));
+    cancel(&mut world, JobFilter { names: vec!["rare".into(), "nothing".into()], ..JobFilter::default() });
+    assert_eq!([own, others].map(|id| world.status(id)), ["CANCELLED", "HELD_BY_USER"]);
+    assert_eq!((world.state.next_work_ms(), world.state.jobs().count()), (None, DEEP_QUEUE + 1));
+}
