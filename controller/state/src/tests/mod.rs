@@ -2,14 +2,19 @@
 
 mod random;
 
+use std::collections::HashSet;
+use std::mem::discriminant;
+
 use proptest::prelude::*;
+use proptest::strategy::ValueTree;
 use prost::Message;
+use prost::encoding::{WireType, encode_key};
 use rota_proto::log::command::Action;
 use rota_proto::log::{Command, LogEntry, Once, Reply};
 use rota_proto::{Done, RefusalKind};
 
 use self::random::{Dice, founding, submission};
-use crate::{Event, Restorer, State};
+use crate::{Event, JobId, Restorer, State};
 
 fn entry(time_ms: u64, commands: impl IntoIterator<Item = Command>) -> LogEntry {
     LogEntry { time_ms, commands: commands.into_iter().map(|command| command.encode_to_vec().into()).collect() }
@@ -80,8 +85,33 @@ proptest! {
     #[test]
     fn bytes_that_are_no_command_change_no_job(command in prop::collection::vec(any::<u8>(), 0..64)) {
         let mut state = founded();
-        state.apply(&LogEntry { time_ms: 1, commands: vec![command.into()] });
-        prop_assert_eq!((state.check(), state.jobs().count()), (Ok(()), 0));
+        let submit = Action::Submit(submission(&state, 1000, vec![Default::default()]));
+        let id = JobId(run(&mut state, None, submit).id);
+        let before = state.job(id).cloned().unwrap();
+        state.apply(&LogEntry { time_ms: state.now(), commands: vec![command.into()] });
+        prop_assert_eq!((state.check(), state.job(id)), (Ok(()), Some(&before)));
+    }
+}
+
+#[test]
+fn the_random_commands_have_every_action() {
+    let mut state = founded();
+    let lend = Dice::new([0; 32]).loan(&state, "n1".into());
+    run(&mut state, None, lend);
+    let mut runner = proptest::test_runner::TestRunner::deterministic();
+    let mut roll = || Dice::new(any::<[u8; 32]>().new_tree(&mut runner).unwrap().current()).command(&state).action;
+    let rolled: HashSet<_> = (0..5000).filter_map(|_| roll()).map(|action| discriminant(&action)).collect();
+
+    // An action is whatever field of a command decodes as one, so a new one is missed here until it is rolled.
+    for number in 2..1000 {
+        for wire_type in [WireType::Varint, WireType::SixtyFourBit, WireType::LengthDelimited] {
+            let mut bytes = Vec::new();
+            encode_key(number, wire_type, &mut bytes);
+            bytes.extend(vec![0; if wire_type == WireType::SixtyFourBit { 8 } else { 1 }]);
+            if let Ok(Command { action: Some(action), .. }) = Command::decode(&bytes[..]) {
+                assert!(rolled.contains(&discriminant(&action)), "{action:?} is never rolled");
+            }
+        }
     }
 }
 

@@ -95,7 +95,7 @@ impl Dice {
         let (key_low, fingerprint) = (self.below(6), self.below(2));
         let once = self.one_in(6).then_some(Once { key_high: 0, key_low, fingerprint, age_ms: 0 });
         let (uid, node) = (self.pick([0, 1000, 1001]).unwrap(), self.pick(NODES).unwrap().to_owned());
-        let action = match self.below(38) {
+        let action = match self.below(40) {
             0..=7 => Action::Submit(self.submit(state, uid)),
             8..=15 => Action::Plan(log::Plan {
                 starts: (0..2).filter_map(|_| self.start(state)).collect(),
@@ -127,18 +127,52 @@ impl Dice {
                 })
             }
             29 => Action::StartStep(self.step(state)),
-            30 if self.one_in(2) => Action::CancelMatching(log::CancelMatching { caller: caller(uid), filter: None }),
+            30 if self.one_in(2) => {
+                let filter = self.one_in(2).then(|| JobFilter { names: vec!["0".into()], ..JobFilter::default() });
+                Action::CancelMatching(log::CancelMatching { caller: caller(uid), filter })
+            }
             30 => Action::ApplyConfig(rota_proto::log::ApplyConfig {
                 by: "root".into(),
                 request: Some(ApplyConfigRequest { config: Some(config(2 + self.below(4) as u32)), if_revision: None }),
             }),
             31..=35 => self.loan(state, node),
-            36 => {
-                Action::Rotate(Rotation { number: self.below(3), phase: self.below(3) as i32, ..Rotation::default() })
-            }
+            36..=38 => self.administration(state, uid, node),
             _ => Action::Sweep(Done {}),
         };
         Command { once, action: Some(action) }
+    }
+
+    /// The actions that are about neither jobs nor loans.
+    fn administration(&mut self, state: &State, uid: u32, node: String) -> Action {
+        let (hash, expires_ms) = (vec![self.below(3) as u8], state.now() + self.below(3) * 2000);
+        let host = HostId { name: node.clone(), is_controller: self.one_in(4) };
+        match self.below(12) {
+            0 => Action::Found(log::Found { config: Some(config(1)), ..log::Found::default() }),
+            1 => {
+                use change_reservation_request::Action::*;
+                let wanted =
+                    Reservation { name: node.clone(), nodes: vec![node], end_ms: expires_ms, ..Default::default() };
+                let action = self.pick([Create(wanted.clone()), Update(wanted.clone()), Delete(wanted.name)]);
+                let request = Some(ChangeReservationRequest { action });
+                Action::ChangeReservation(log::ChangeReservation { by: "root".into(), request })
+            }
+            2 => Action::CreateToken(log::Token { hash, caller: caller(uid), expires_ms, by: "root".into() }),
+            3 => Action::RevokeTokens(log::RevokeTokens { caller: caller(uid), hashes: vec![hash] }),
+            4 => {
+                let terms = Some(log::Terms { hash, grants: vec!["node".into()], expires_ms });
+                Action::Invite(log::Invite { hosts: vec![host], terms, by: "root".into() })
+            }
+            5 => Action::Join(log::Join { host: Some(host), hash, public_key: vec![self.below(2) as u8] }),
+            6 => {
+                let request = Some(RemoveHostsRequest { names: vec![node], force: self.one_in(2) });
+                Action::RemoveHosts(log::RemoveHosts { caller: caller(0), request })
+            }
+            7 => Action::RemoveController(Removal { host: Some(host), before_ms: self.below(2) * state.now() }),
+            8 => Action::RaiseLevel(self.below(u64::from(*LEVELS.end()) + 1) as u32),
+            9 => Action::Audit(self.below(3)),
+            10 => Action::Note(Event::new(EventKind::ControllerElected, "", "c1 leads")),
+            _ => Action::Rotate(Rotation { number: self.below(3), phase: self.below(3) as i32, ..Rotation::default() }),
+        }
     }
 
     pub fn loan(&mut self, state: &State, node: String) -> Action {
