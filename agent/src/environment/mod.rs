@@ -8,7 +8,9 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::fs::DirBuilder;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use bstr::ByteSlice;
@@ -118,6 +120,13 @@ impl Environment {
         }
         for (name, value) in login.0 {
             self.0.entry(name).or_insert(value);
+        }
+    }
+
+    /// For a `TMPDIR` that the submitter has named. If this fails, the programs that need the folder say so.
+    pub fn create_tmp_dir(&self) {
+        if let Some(chosen) = self.get("TMPDIR") {
+            let _ = DirBuilder::new().recursive(true).mode(0o700).create(chosen);
         }
     }
 

@@ -180,6 +180,9 @@ impl Plan<'_> {
         environment.describe(&Scene { node, task: (!self.launch.as_script).then_some(task), ..self.attempt.scene() });
         environment.add_all(Environment::parse(&self.launch.overrides));
         environment.set("PWD", work_dir);
+        if launch.keeps_tmp_dir || job.spec().launch().keeps_tmp_dir {
+            environment.create_tmp_dir();
+        }
         if let Some(pmi) = &given.pmi {
             environment.set("PMI_FD", process::bequeath(pmi.as_fd())?.to_string());
             environment.set("PMI_RANK", rank.to_string());

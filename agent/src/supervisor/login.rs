@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -92,8 +92,7 @@ pub fn variables(attempt: &Attempt) -> Result<Environment> {
     let mut variables = match printed.split_once_str(&format!("{MARK}\n")) {
         Some((_, entries)) => Environment::parse(entries),
         None => {
-            let _ =
-                writeln!(std::io::stderr(), "rota: your profile ends the login shell, so its variables are missing");
+            warn_of_ended_shell();
             basics
         }
     };
@@ -102,6 +101,25 @@ pub fn variables(attempt: &Attempt) -> Result<Environment> {
         variables.lead_path_with(&dir.join("bin"));
     }
     Ok(variables)
+}
+
+pub fn warn_of_ended_shell() {
+    let _ = writeln!(std::io::stderr(), "rota: your profile ends the login shell, so its variables are missing");
+}
+
+/// The shell empties this file once it is past the profile. Emptying works on a full disk too.
+fn progress_file(attempt: &Attempt) -> PathBuf {
+    attempt.folder.path().join("in-profile")
+}
+
+/// Comes before [`Start::after_login`], in the supervisor.
+pub fn prepare(attempt: &Attempt) -> Result<()> {
+    attempt.give_file(&progress_file(attempt), b"yes", 0o600)
+}
+
+/// As when the profile runs `exec zsh`, which reads no commands and exits with 0.
+pub fn never_came_to_script(attempt: &Attempt) -> bool {
+    progress_file(attempt).metadata().is_ok_and(|file| file.len() > 0)
 }
 
 /// A script, and how it is to run once the profile has been read.
@@ -143,6 +161,14 @@ impl Start<'_> {
         format!("cannot run the interpreter {}", self.interpreter.display())
     }
 
+    /// What reads the script: `bash` for `#!/usr/bin/env bash`.
+    fn program(&self) -> &Path {
+        match self.option {
+            Some(name) if self.interpreter.ends_with("env") => Path::new(name),
+            _ => self.interpreter,
+        }
+    }
+
     /// The interpreter's arguments.
     fn words(&self) -> impl Iterator<Item = &OsStr> {
         self.option.into_iter().chain([self.script.as_os_str()]).chain(self.arguments.iter().copied())
@@ -151,7 +177,10 @@ impl Start<'_> {
     /// Grid Engine logs in with the script's shell, and PBS with that of `-S` or else the user's.
     fn shell<'s>(&'s self, attempt: &'s Attempt) -> Shell<'s> {
         let launch = attempt.job().spec().launch();
-        let of_script = Shell::at(self.interpreter);
+        // A shell that only `env` would find may be missing, or on a path that the profile adds.
+        let in_bin = Path::new("/bin").join(self.program());
+        let of_script = Shell::at(self.program())
+            .filter(|shell| shell.path.is_absolute() || self.option.is_none() || in_bin.exists());
         // Any other Bourne shell reads the profile of a plain `sh` too, and has more to hand down.
         let of_user = Shell::at(user::path(&attempt.account.shell)).filter(|shell| !shell.path.ends_with("sh"));
         let is_the_scripts = launch.dialect() == Dialect::GridEngine || !launch.shell.is_empty();
@@ -167,6 +196,7 @@ impl Start<'_> {
             text.push(b'\n');
             anyhow::Ok(())
         };
+        add("true >| WORDS || exit", &[progress_file(attempt).as_os_str()])?;
         add("cd WORDS >/dev/null || exit", &[self.work_dir.as_os_str()])?;
         // Debian's profile replaces PATH, where others add to it.
         let local_commands = attempt.site.local_dir.as_ref().map(|dir| dir.join("bin").into_os_string());
@@ -177,7 +207,7 @@ impl Start<'_> {
             add("PATH=WORDS:$PATH", &[commands.as_os_str()])?;
         }
         // The script gets the functions of its own shell's profile. Only bash can hand them to a new process.
-        if shell.family == Family::Bourne && shell.path.file_name() == self.interpreter.file_name() {
+        if shell.family == Family::Bourne && shell.path.file_name() == self.program().file_name() {
             add("[ -z \"${BASH-}\" ] || export -f $(compgen -A function) >/dev/null 2>&1", &[])?;
             if self.option.is_none() {
                 add("set -- WORDS", &self.arguments)?;

@@ -14,6 +14,7 @@ mod steps;
 use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -161,7 +162,7 @@ impl<'a> Supervisor<'a> {
         }
         if self.runs_script && !is_stopped {
             match files {
-                Some(files) => self.script = Some(Script::start(&self.attempt, &files, &self.limits)?),
+                Some(files) => self.script = Some(Script::start(&self.attempt, files, &self.limits)?),
                 None => self.exit = Some(Outcome::new(JobState::Failed, "its script did not arrive")),
             }
         }
@@ -256,18 +257,31 @@ impl<'a> Supervisor<'a> {
         loop {
             match process::reap() {
                 Reaped::Child(pid, status) => match self.script.take_if(|script| script.pid == pid) {
-                    Some(script) => {
-                        self.notice_stop_of_all_jobs();
-                        let outcome = script.outcome(status);
-                        self.fault = outcome.as_ref().err().cloned();
-                        self.exit = Some(outcome.unwrap_or_default());
-                    }
+                    Some(script) => self.script_has_exited(script, status),
                     None => self.steps.reaped(pid, &self.attempt, self.verdict.as_ref()),
                 },
                 Reaped::AllRunning => return true,
                 Reaped::NoChildren => return false,
             }
         }
+    }
+
+    fn script_has_exited(&mut self, mut script: Script, status: ExitStatus) {
+        self.notice_stop_of_all_jobs();
+        let mut outcome = script.outcome(status);
+        let has_exited_by_itself = outcome.as_ref().is_ok_and(|it| it.signal == 0 && it.message.is_empty());
+        if has_exited_by_itself && matches!(self.phase, Phase::Running) {
+            match script.start_if_skipped(&self.attempt, &self.limits) {
+                Some(Ok(started)) => {
+                    self.script = Some(started);
+                    return;
+                }
+                Some(Err(error)) => outcome = Err(format!("{error:#}")),
+                None => {}
+            }
+        }
+        self.fault = outcome.as_ref().err().cloned();
+        self.exit = Some(outcome.unwrap_or_default());
     }
 
     fn tick(&mut self, record: &RecordFile) {

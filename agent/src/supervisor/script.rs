@@ -2,10 +2,10 @@
 
 use std::convert::Infallible;
 use std::ffi::OsStr;
-use std::fs::{DirBuilder, File, OpenOptions};
+use std::fs::{File, OpenOptions};
 use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
@@ -32,18 +32,43 @@ pub struct Script {
     pub pid: Pid,
     /// Holds the reason if the child did not get as far as the script.
     failure: File,
+    /// Kept while a login shell stands between this process and the script.
+    files: Option<JobFiles>,
+}
+
+/// How the script is reached.
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Direct,
+    AfterLogin,
+    /// The profile has ended the login shell, or replaced it with another.
+    AfterFailedLogin,
 }
 
 impl Script {
     /// Does not wait for the child, since the user's files may be slow to open.
-    pub fn start(attempt: &Attempt, files: &JobFiles, limits: &[AppliedLimit]) -> Result<Self> {
-        let path = attempt.folder.path().join("script");
-        attempt.give_file(&path, &files.script, 0o700)?;
+    pub fn start(attempt: &Attempt, files: JobFiles, limits: &[AppliedLimit]) -> Result<Self> {
+        attempt.give_file(&script_path(attempt), &files.script, 0o700)?;
+        if attempt.job().spec().launch().dialect() == Dialect::Slurm {
+            return Self::fork(attempt, &files, limits, Way::Direct);
+        }
+        login::prepare(attempt)?;
+        let script = Self::fork(attempt, &files, limits, Way::AfterLogin)?;
+        Ok(Self { files: Some(files), ..script })
+    }
+
+    /// For a process that has exited: starts the script without a login, if the login never came to it.
+    pub fn start_if_skipped(&self, attempt: &Attempt, limits: &[AppliedLimit]) -> Option<Result<Self>> {
+        let files = self.files.as_ref().filter(|_| login::never_came_to_script(attempt))?;
+        Some(Self::fork(attempt, files, limits, Way::AfterFailedLogin))
+    }
+
+    fn fork(attempt: &Attempt, files: &JobFiles, limits: &[AppliedLimit], way: Way) -> Result<Self> {
         let (failure, report) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
         let pid = process::fork(&[report.as_raw_fd()], || {
             let failure = match become_user(attempt) {
                 Ok(()) => {
-                    let Err(error) = become_script(attempt, files, &path, limits);
+                    let Err(error) = become_script(attempt, files, limits, way);
                     format!("{error:#}")
                 }
                 Err(error) => format!("{NODE_FAULT}{error:#}"),
@@ -51,11 +76,11 @@ impl Script {
             File::from(report).write_all(failure.as_bytes())?;
             Ok(1)
         });
-        Ok(Self { pid: pid.context("cannot fork")?, failure: failure.into() })
+        Ok(Self { pid: pid.context("cannot fork")?, failure: failure.into(), files: None })
     }
 
     /// The error is the node's fault, which kept the script from starting.
-    pub fn outcome(mut self, status: ExitStatus) -> Result<Outcome, String> {
+    pub fn outcome(&mut self, status: ExitStatus) -> Result<Outcome, String> {
         let mut failure = Vec::new();
         let _ = self.failure.read_to_end(&mut failure);
         let failure = String::from_utf8_lossy(&failure);
@@ -68,6 +93,10 @@ impl Script {
     }
 }
 
+fn script_path(attempt: &Attempt) -> PathBuf {
+    attempt.folder.path().join("script")
+}
+
 fn become_user(attempt: &Attempt) -> Result<()> {
     unistd::setsid()?;
     attempt.confinement.enter()?;
@@ -76,8 +105,8 @@ fn become_user(attempt: &Attempt) -> Result<()> {
     Ok(process::reset_signals()?)
 }
 
-fn become_script(attempt: &Attempt, files: &JobFiles, path: &Path, limits: &[AppliedLimit]) -> Result<Infallible> {
-    let job = attempt.job();
+fn become_script(attempt: &Attempt, files: &JobFiles, limits: &[AppliedLimit], way: Way) -> Result<Infallible> {
+    let (job, path) = (attempt.job(), &script_path(attempt));
     let launch = job.spec().launch();
     let work_dir = user::settle_in(&attempt.account, launch)?;
 
@@ -111,10 +140,10 @@ fn become_script(attempt: &Attempt, files: &JobFiles, path: &Path, limits: &[App
     let arguments = launch.arguments.iter().map(|argument| user::path(argument).as_os_str()).collect();
     let start = Start { interpreter, option, script: path, arguments, work_dir: &work_dir, own_path };
     limits::apply(limits).context("cannot set the process limits")?;
-    match launch.dialect() {
-        Dialect::Slurm => start.directly(&environment),
-        Dialect::Torque | Dialect::PbsPro | Dialect::GridEngine => start.after_login(attempt, environment),
+    if way == Way::AfterFailedLogin {
+        login::warn_of_ended_shell();
     }
+    if way == Way::AfterLogin { start.after_login(attempt, environment) } else { start.directly(&environment) }
 }
 
 /// What was submitted outranks what a login gives, and the job's own variables outrank both.
@@ -128,9 +157,8 @@ fn environment(attempt: &Attempt, submitted: Environment) -> Result<Environment>
         environment.add_login(&attempt.account, attempt.site.local_dir.as_deref());
     }
     environment.describe(&attempt.scene());
-    if let Some(chosen) = environment.get("TMPDIR").filter(|_| launch.keeps_tmp_dir) {
-        // If this fails, the programs that need the folder say so.
-        let _ = DirBuilder::new().recursive(true).mode(0o700).create(chosen);
+    if launch.keeps_tmp_dir {
+        environment.create_tmp_dir();
     }
     Ok(environment)
 }

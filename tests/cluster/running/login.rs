@@ -70,3 +70,21 @@ fn the_users_own_shell_logs_in_for_slurm_on_request_and_for_any_pbs_script() {
     cluster.await_state(&job, "COMPLETED");
     assert_eq!(cluster.read("out"), "welcome\nhere");
 }
+
+#[test]
+fn a_script_runs_once_although_the_profile_replaces_the_shell() {
+    let cluster = Cluster::start(ONE_NODE);
+    cluster.write(".profile", "exec /bin/sh");
+    for dialect in ["torque", "sge"] {
+        let job = qsub(&cluster, dialect, "-v HOME -S /bin/bash", &format!("echo {dialect} >>$HOME/ran; exit 7"));
+        assert_eq!(cluster.try_run(format!("rota wait {job}")).code, 7);
+        assert_mentions(cluster.read("out"), "your profile ends the login shell");
+    }
+    assert_eq!(cluster.read("ran"), "torque\nsge");
+}
+
+#[test]
+fn a_script_whose_shell_env_finds_has_the_profiles_functions() {
+    let cluster = Cluster::start(ONE_NODE);
+    assert_eq!(output_after_login(&cluster, "sge", "", "#!/usr/bin/env bash\nmodule load solver"), "loaded solver");
+}

@@ -93,7 +93,8 @@ fn a_tmpdir_that_the_submitter_names_is_made_and_kept_and_no_other_is_inherited(
     let script = "echo $TMPDIR; srun printenv TMPDIR; sbatch -QW -o nested --wrap 'echo $TMPDIR; echo $ROTA_TMPDIR'";
     assert_eq!(output_of(&cluster, &format!("--export=ALL,TMPDIR={big}"), script), format!("{big}\n{big}"));
     assert_eq!(cluster.run("test -d big && uniq nested | wc -l"), "1");
-    assert_eq!(cluster.run("srun --export=ALL,TMPDIR=/chosen printenv TMPDIR"), "/chosen");
+    let chosen = cluster.run("srun --export=ALL,TMPDIR=$PWD/chosen sh -c 'cd $TMPDIR && pwd'");
+    assert_eq!(chosen, cluster.path("chosen").display().to_string());
 }
 
 #[test]
