@@ -27,6 +27,8 @@ const NO_GROUP: u32 = 65_534;
 
 pub enum Missing {
     NoSuchUser,
+    /// The uid has been given to someone else, with this name.
+    Replaced(String),
     /// The reason for a drain.
     LookupFailed(String),
 }
@@ -44,21 +46,21 @@ impl Accounts {
 
     /// By the time of `NoSuchUser`, the node's facts say so.
     pub async fn find(&self, submitter: &User) -> Result<Account, Missing> {
-        match self.look_up(submitter).await.map_err(Missing::LookupFailed)? {
-            Some(account) => Ok(account),
-            None => Err(self.note_unknown(submitter).await),
+        match self.look_up(submitter).await {
+            Err(Missing::NoSuchUser) => Err(self.note_unknown(submitter).await),
+            found => found,
         }
     }
 
-    async fn look_up(&self, submitter: &User) -> Result<Option<Account>, String> {
+    async fn look_up(&self, submitter: &User) -> Result<Account, Missing> {
         let own = submitter.clone();
         let cause = match timeout(self.patience, spawn_blocking(move || look_up(&own))).await {
-            Ok(Ok(Ok(account))) => return Ok(account),
+            Ok(Ok(Ok(found))) => return found,
             Ok(Ok(Err(error))) => error.to_string(),
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("no answer within {}", Seconds(self.patience.as_secs())),
         };
-        Err(format!("cannot look up user {}: {cause}", submitter.name))
+        Err(Missing::LookupFailed(format!("cannot look up user {}: {cause}", submitter.name)))
     }
 
     async fn note_unknown(&self, submitter: &User) -> Missing {
@@ -80,7 +82,7 @@ impl Accounts {
         let since = Instant::now();
         loop {
             sleep((since.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
-            if let Ok(Some(_)) = self.look_up(&user).await {
+            if let Ok(_) | Err(Missing::Replaced(_)) = self.look_up(&user).await {
                 return self.facts.edit(|facts| facts.unknown_users.retain(|&uid| uid != user.uid)).await;
             }
         }
@@ -88,16 +90,14 @@ impl Accounts {
 }
 
 /// This may ask a directory server.
-fn look_up(submitter: &User) -> nix::Result<Option<Account>> {
-    let entry = match unistd::User::from_uid(Uid::from_raw(submitter.uid)) {
-        Err(Errno::ENOENT | Errno::ESRCH) => None,
-        entry => entry?,
-    };
+fn look_up(submitter: &User) -> nix::Result<Result<Account, Missing>> {
+    let entry = if_found(unistd::User::from_uid(Uid::from_raw(submitter.uid)))?;
     // An agent without root has only its own identity to give. In a container, that may have no account.
     let user = match &entry {
         _ if !Uid::effective().is_root() => submitter.clone(),
         None if submitter.uid == 0 => submitter.clone(),
-        None => return Ok(None),
+        None => return Ok(Err(Missing::NoSuchUser)),
+        Some(entry) if !is_same_user(entry, submitter)? => return Ok(Err(Missing::Replaced(entry.name.clone()))),
         Some(entry) => {
             let name = CString::new(&*entry.name).map_err(|_| Errno::EINVAL)?;
             let groups = unistd::getgrouplist(&name, entry.gid)?.into_iter().map(Gid::as_raw);
@@ -108,7 +108,24 @@ fn look_up(submitter: &User) -> nix::Result<Option<Account>> {
     let or = |path: PathBuf, default: &str| {
         if path.as_os_str().is_empty() { default.into() } else { path.into_os_string().into_vec() }
     };
-    Ok(Some(Account { user: Some(user), home: or(home, "/"), shell: or(shell, "/bin/sh") }))
+    Ok(Ok(Account { user: Some(user), home: or(home, "/"), shell: or(shell, "/bin/sh") }))
+}
+
+/// `useradd` gives a freed uid to the next user, who must not inherit the jobs and tokens of the last.
+fn is_same_user(entry: &unistd::User, submitter: &User) -> nix::Result<bool> {
+    // A user whom the submitting host could not name goes by their number.
+    if [&entry.name, &submitter.uid.to_string()].contains(&&submitter.name) {
+        return Ok(true);
+    }
+    // One account may have two names, as with and without its domain.
+    Ok(if_found(unistd::User::from_name(&submitter.name))?.is_some_and(|named| named.uid == entry.uid))
+}
+
+fn if_found(answer: nix::Result<Option<unistd::User>>) -> nix::Result<Option<unistd::User>> {
+    match answer {
+        Err(Errno::ENOENT | Errno::ESRCH) => Ok(None),
+        answer => answer,
+    }
 }
 
 /// The primary group of the submission stands, as after `newgrp`, if it is still one of the user's.

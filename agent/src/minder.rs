@@ -234,6 +234,11 @@ impl Minder {
         match self.accounts.find(user).await {
             Ok(account) => Ok(account),
             Err(Missing::LookupFailed(fault)) => Err(node_fault(&self.node, fault)),
+            Err(Missing::Replaced(other)) => {
+                let message = format!("on {}, uid {} is {other} and no longer {}", self.node, user.uid, user.name);
+                let outcome = Outcome { exit_code: 1, ..Outcome::new(JobState::Failed, message) };
+                Err(Ended { outcome: Some(outcome), ..Ended::default() })
+            }
             Err(Missing::NoSuchUser) => {
                 let message = format!("user {} (uid {}) has no account on {}", user.name, user.uid, self.node);
                 // Below that level, the job would only be sent here again.

@@ -58,3 +58,14 @@ fn a_node_whose_directory_does_not_answer_is_drained_and_loses_no_job() {
     await_drain(&cluster, "n1", "cannot look up user root: no answer within 1s");
     cluster.await_state(&job, "PENDING");
 }
+
+#[test]
+fn a_job_does_not_run_as_the_next_owner_of_its_uid() {
+    let Some(cluster) = with_own_accounts() else { return };
+    let job = cluster.as_user(DAEMON).submit("--hold -w n1 -o /dev/null --wrap 'touch ran'");
+    cluster.write("passwd.n1", [ROOT_ENTRY, "newcomer:x:1:1::/:/bin/sh\n"].concat());
+    cluster.run(format!("rota release {job}"));
+    cluster.await_state(&job, "FAILED");
+    assert_mentions(cluster.run(format!("rota why {job}")), "uid 1 is newcomer and no longer daemon");
+    assert!(!cluster.path("ran").exists());
+}
