@@ -18,7 +18,7 @@ mod transfer;
 mod wire;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,7 +42,7 @@ use self::wire::Types;
 use crate::mail::Postbox;
 use crate::replica::Replica;
 use crate::store::disk::Disk;
-use crate::store::{Log, Snapshots};
+use crate::store::{Log, Snapshots, rolled_back};
 
 fn config() -> Result<openraft::Config> {
     let config = openraft::Config {
@@ -80,6 +80,7 @@ pub struct Consensus {
     /// While this controller leads: the hosts that a rotation of the authority waits for, as a host list.
     pub rotation_awaits: watch::Sender<String>,
     name: String,
+    dir: PathBuf,
     raft: Raft<Types, Machine>,
     log: Log,
     peers: Arc<Peers>,
@@ -111,6 +112,7 @@ impl Consensus {
         let id = id.or(Some(founding.member_id).filter(|&id| id > 0));
         let id = id.with_context(|| format!("the certificate names {name}, which is no controller of this cluster"))?;
 
+        rolled_back::refuse_if_marked(dir)?;
         // The machine goes first, since it refuses data of another version untouched.
         let (machine, log) = (Machine::open(&**disk, dir, postbox)?, Log::open(disk, dir)?);
         let (replica, snapshots, due) =
@@ -132,6 +134,7 @@ impl Consensus {
             logins: watch::Sender::default(),
             rotation_awaits: watch::Sender::default(),
             name,
+            dir: dir.into(),
             raft,
             log,
             peers,

@@ -6,6 +6,7 @@
 //! | `level` | the feature level that the data has reached |
 //! | `raft/` | the log and the vote |
 //! | `mark` | how far `raft/` had come at its last sync |
+//! | `rolled-back` | if it is there, why the folder must not be used again |
 //! | `snapshot` | the state at one entry of the log |
 //! | `history/` | the jobs that have ended, events, and sums of use |
 
@@ -20,6 +21,7 @@ mod log;
 mod mark;
 #[cfg(test)]
 mod released;
+pub mod rolled_back;
 mod sled;
 mod snapshots;
 #[cfg(test)]

@@ -50,7 +50,10 @@ fn a_controller_that_starts_from_an_older_copy_stops_with_the_remedy() {
     let complaint = cluster.refused("rota controller --dir older");
     assert_mentions(&complaint, "its folder is an older copy");
     assert_mentions(&complaint, "rota cluster replace");
-    cluster.revive(&follower);
+    // Restarted, it does not wait for a leader to tell it again.
+    cluster.kill(&leader);
+    assert_mentions(cluster.refused("rota controller --dir older"), "its folder is an older copy");
+    [&leader, &follower].into_iter().for_each(|name| cluster.revive(name));
     cluster.run("sbatch --wait --wrap true && rota cluster verify");
 }
 
