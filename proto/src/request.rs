@@ -172,6 +172,15 @@ impl Request {
     /// Unless the user has stated the CPUs of a task, shares out those that are stated for each node or GPU.
     /// It rounds down, and [`Self::need`] adds the rest.
     pub fn imply_cpus_per_task(&mut self) {
+        self.share_out_cpus(|cpus, tasks| cpus / tasks);
+    }
+
+    /// For a cluster that cannot store what is stated for each node or GPU, where nothing would add the rest.
+    pub fn imply_enough_cpus_per_task(&mut self) {
+        self.share_out_cpus(u64::div_ceil);
+    }
+
+    fn share_out_cpus(&mut self, divide: fn(u64, u64) -> u64) {
         let [group] = &self.groups[..] else { return };
         let is_stated = group.cpus_per_task > 0 && !group.cpus_per_task_is_implied;
         if is_stated || (self.min_cpus_per_node, self.cpus_per_gpu) == (0, 0) {
@@ -189,7 +198,7 @@ impl Request {
                 Portion { tasks, cpus: 0, nodes: least_nodes, of_tasks: tasks }
             }
         };
-        let each = self.cpus_for(whole) / whole.tasks.max(1);
+        let each = divide(self.cpus_for(whole), whole.tasks.max(1));
         self.groups[0].cpus_per_task = each.try_into().unwrap_or(u32::MAX);
         self.groups[0].cpus_per_task_is_implied = true;
     }

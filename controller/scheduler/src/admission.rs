@@ -286,7 +286,11 @@ fn with_defaults(state: &State, asked: &Request, partition: &Partition) -> Reque
             group.min_nodes = total.amount.div_ceil(most).min(MAX_TASKS) as u32;
         }
     }
-    request.imply_cpus_per_task();
+    if state.is_at_old_level() {
+        request.imply_enough_cpus_per_task();
+    } else {
+        request.imply_cpus_per_task();
+    }
     request
 }
 

@@ -297,6 +297,9 @@ impl Rota for Api {
         let status = upgrade::status(&self.consensus).await?;
         if request.level > status.level {
             upgrade::require_ready(&status, &request)?;
+            if request.level >= NEW_LEVEL {
+                upgrade::require_declared_sizes(&self.consensus.replica.state())?;
+            }
             self.commit(&caller, Action::RaiseLevel(request.level)).await?;
             let detail = format!("raised the feature level to {}", request.level);
             let event = Event::new(EventKind::ControllerChanged, &caller.user().name, detail);

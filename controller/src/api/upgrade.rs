@@ -1,6 +1,8 @@
 //! Which build each daemon runs, and whether all of them are ready for the next feature level.
 
+use rota_proto::units::{MIB, counted};
 use rota_proto::{Build, Daemon, DaemonKind, Liveness, RaiseLevelRequest, Role, UpgradeStatus, hostlist};
+use rota_state::{Node, State};
 use tonic::Status;
 
 use crate::raft::Consensus;
@@ -43,4 +45,23 @@ pub fn require_ready(status: &UpgradeStatus, request: &RaiseLevelRequest) -> Res
             Err(Status::failed_precondition(format!("not all are ready for feature level {level}: {obstacles}")))
         }
     }
+}
+
+/// Until now, a node that is smaller than declared has shrunk. From the new level on it is drained, and the way back
+/// is closed.
+pub fn require_declared_sizes(state: &State) -> Result<(), Status> {
+    let is_short = |node: &&Node| {
+        let (found, declared) = (node.status.facts(), &node.kind);
+        (1..declared.cpus).contains(&found.cpus) || (1..declared.memory_bytes).contains(&found.memory_bytes)
+    };
+    let short: Vec<_> = state.ledger().nodes().filter(|node| node.status.drain.is_none()).filter(is_short).collect();
+    let Some(first) = short.first() else { return Ok(()) };
+    let (names, found) = (hostlist::fold(short.iter().map(|node| &node.status.name)), first.status.facts());
+    Err(Status::failed_precondition(format!(
+        "{names} would be drained for having less than the configuration declares ({} has {} and {}M); declare what \
+         they have, or drain them first",
+        first.name(),
+        counted(found.cpus, "CPU"),
+        found.memory_bytes / MIB
+    )))
 }

@@ -28,8 +28,9 @@ impl State {
         }
         // Any job may have run since, even one that was held. For a running one, the hold counts if it is requeued.
         let jobs: Vec<_> = self.jobs.from(JobId::MIN).map(|job| job.id).collect();
+        let cause = if self.is_at_old_level() { HoldCause::Request } else { HoldCause::Restore };
         for id in jobs {
-            self.edit_job(id, |job| (job.hold, job.hold_cause) = (job.hold.max(Hold::User), HoldCause::Restore));
+            self.edit_job(id, |job| (job.hold, job.hold_cause) = (job.hold.max(Hold::User), cause));
         }
         let attempts: Vec<_> = self.ledger.attempts().map(|attempt| attempt.id).collect();
         attempts.into_iter().for_each(|id| self.reorder(id, |progress| progress.is_restored = true));
