@@ -105,3 +105,12 @@ fn the_site_decides_whether_a_reboot_reruns_jobs_and_they_say_so() {
         cluster.await_state(&never, "NODE_FAIL");
     }
 }
+
+#[test]
+fn removing_limits_or_administrators_needs_a_yes() {
+    let cluster = Options::toml(&format!("administrators = ['ada']\nusers.bob.max_jobs = 1{SITE}")).start();
+    cluster.write("bare.toml", SITE);
+    let complaint = cluster.refused("rota config apply bare.toml");
+    assert_mentions(&complaint, "limits of these users go: bob");
+    assert_mentions(&complaint, "these administrators go: ada");
+}

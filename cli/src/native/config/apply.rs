@@ -1,5 +1,7 @@
 //! `rota config apply` and `restore`, which undo nobody's change unnoticed, and ask before a loss.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use rota_dialects::config::{revision_line, to_toml};
@@ -40,7 +42,7 @@ struct Caution {
     /// Only show the difference
     #[arg(short = 'n', long)]
     dry_run: bool,
-    /// Do not ask. Without a terminal, a change that loses records or accounts needs this
+    /// Do not ask. Without a terminal, a change that loses records, accounts, users or administrators needs this
     #[arg(short, long)]
     yes: bool,
 }
@@ -158,13 +160,21 @@ impl Change {
                 Seconds(to_keep)
             ));
         }
-        let removed = old.declared_accounts().map(|(name, _)| name).filter(|name| !new.accounts.contains_key(*name));
-        let removed: Vec<_> = removed.map(String::as_str).collect();
-        if !removed.is_empty() {
-            losses.push(format!("these accounts go, with their members and limits: {}", removed.join(", ")));
+        let removals = [
+            ("these accounts go, with their members and limits", missing(old.accounts.keys(), new.accounts.keys())),
+            ("the shares and limits of these users go", missing(old.users.keys(), new.users.keys())),
+            ("these administrators go", missing(old.administrators.iter(), new.administrators.iter())),
+        ];
+        for (what, names) in removals.into_iter().filter(|(_, names)| !names.is_empty()) {
+            losses.push(format!("{what}: {}", names.join(", ")));
         }
         Ok(losses)
     }
+}
+
+fn missing<'a>(old: impl Iterator<Item = &'a String>, new: impl Iterator<Item = &'a String>) -> Vec<&'a str> {
+    let new: BTreeSet<_> = new.collect();
+    old.filter(|name| !new.contains(name)).map(String::as_str).collect()
 }
 
 /// What `present` has and `imported` lacks, of the things for which a `slurm.conf` has no words.

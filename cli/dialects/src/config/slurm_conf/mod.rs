@@ -205,8 +205,12 @@ impl Importer {
     /// Whether jobs share nodes, and whether memory is scheduled. A file that says neither gets rota's own way.
     fn read_selection(&mut self) {
         let value = |keys: &mut Keys, name| keys.remove(name).map(|(_, value)| value.to_lowercase());
-        let is_linear = value(&mut self.cluster, "selecttype").is_some_and(|it| it.ends_with("linear"));
-        let of_cluster = value(&mut self.cluster, "selecttypeparameters").as_deref().and_then(schedules_memory);
+        let plugin = value(&mut self.cluster, "selecttype").unwrap_or_default();
+        let is_linear = plugin.ends_with("linear");
+        // Without parameters, the plugins that share nodes take CR_Core_Memory.
+        let of_plugin = plugin.contains("cons_").then_some(true);
+        let of_cluster =
+            value(&mut self.cluster, "selecttypeparameters").as_deref().and_then(schedules_memory).or(of_plugin);
         let largest = self.config.nodes.iter().map(|group| group.memory_bytes).max().unwrap_or(0);
         let has_default = self.config.default_memory.is_some() || self.cluster.get("defmempergpu").is_some();
         for (partition, keys) in self.config.partitions.iter_mut().zip(&mut self.partitions) {
