@@ -66,10 +66,14 @@ impl Steps {
             let cancelled = (step.state() != JobState::Running).then_some("cancelled");
             let stop = self.stopped.as_deref().or(cancelled);
             let entry = self.by_id.entry(step.id).or_insert_with(|| {
-                let (shepherd, ended) = match stop.ok_or_else(|| start_shepherd(attempt, step)) {
-                    Ok(why) => (None, Some(ended(step.id, JobState::Cancelled, why))),
-                    Err(Ok(shepherd)) => (Some(shepherd), None),
-                    Err(Err(error)) => (None, Some(ended(step.id, JobState::Failed, &format!("{error:#}")))),
+                let started = match stop {
+                    Some(why) => Err(ended(step.id, JobState::Cancelled, why)),
+                    None => start_shepherd(attempt, step)
+                        .map_err(|error| ended(step.id, JobState::Failed, &format!("{error:#}"))),
+                };
+                let (shepherd, ended) = match started {
+                    Ok(shepherd) => (Some(shepherd), None),
+                    Err(ended) => (None, Some(ended)),
                 };
                 let has_less_memory = has_less_memory(step, &attempt.share);
                 Entry { shepherd, ended, origin: step.origin.clone(), has_less_memory, ..Entry::default() }

@@ -117,26 +117,26 @@ impl Options {
     }
 
     /// The counts now make up the total. Left in, it would be shared out by tasks, and give some nodes more.
-    fn drop_total(&mut self, heir: Scope) {
+    fn drop_total(&mut self, kept_scope: Scope) {
         let demands = &mut self.request.demands;
         let only = |scope| {
             let mut positions = (0..demands.len()).filter(|&i| demands[i].is_gpu() && demands[i].scope() == scope);
             positions.next().filter(|_| positions.next().is_none())
         };
-        let (Some(total), Some(heir)) = (only(Scope::Job), only(heir)) else { return };
-        if demands[heir].resource == GPU {
-            demands[heir].resource = demands[total].resource.clone();
+        let (Some(total), Some(kept)) = (only(Scope::Job), only(kept_scope)) else { return };
+        if demands[kept].resource == GPU {
+            demands[kept].resource = demands[total].resource.clone();
         }
-        if [GPU, &demands[heir].resource].contains(&&*demands[total].resource) {
+        if [GPU, &demands[kept].resource].contains(&&*demands[total].resource) {
             demands.remove(total);
         }
     }
 
     /// Under Slurm's own options for a total, no node goes without.
     fn give_each_node_a_gpu(&mut self) -> Result<()> {
-        let is_slurms =
+        let is_slurm_total =
             |it: &Demand| it.scope() == Scope::Job && ["--gpus", "--ntasks-per-gpu"].contains(&&*it.spelling);
-        if !self.request.demands.iter().any(is_slurms) {
+        if !self.request.demands.iter().any(is_slurm_total) {
             return Ok(());
         }
         let (total, group) = (self.gpus_per(Scope::Job), self.group());
@@ -148,7 +148,7 @@ impl Options {
         // Shared out by tasks, the fuller nodes would need more GPUs than an even share.
         let is_uneven = group.min_nodes > 0 && group.max_nodes <= nodes && !group.tasks.is_multiple_of(nodes);
         if is_uneven && group.tasks_per_gpu == 0 {
-            for demand in self.request.demands.iter_mut().filter(|it| is_slurms(it)) {
+            for demand in self.request.demands.iter_mut().filter(|it| is_slurm_total(it)) {
                 if demand.amount.is_multiple_of(nodes.into()) {
                     demand.amount /= u64::from(nodes);
                     demand.set_scope(Scope::Node);
