@@ -155,6 +155,7 @@ fn how_a_site_allocates_nodes_and_memory_is_kept() {
     assert_eq!(read("SelectTypeParameters=CR_ONE_TASK_PER_CORE,CR_Core", ""), (false, true, None));
     assert_eq!(read("SelectTypeParameters=CR_Core_Memory", ""), (false, false, Some(8)));
     assert_eq!(read("SelectTypeParameters=CR_Core_Memory", "SelectTypeParameters=CR_Core"), (false, true, None));
+    assert_eq!(read("SelectType=select/cons_tres", ""), (false, false, Some(8)));
     assert_eq!(read("SelectType=select/linear", ""), (true, true, None));
     assert_eq!(read("", "OverSubscribe=EXCLUSIVE"), (true, false, None));
 }

@@ -2,7 +2,6 @@
 
 mod random;
 
-use std::collections::HashSet;
 use std::mem::discriminant;
 
 use proptest::prelude::*;
@@ -100,7 +99,7 @@ fn the_random_commands_have_every_action() {
     run(&mut state, None, lend);
     let mut runner = proptest::test_runner::TestRunner::deterministic();
     let mut roll = || Dice::new(any::<[u8; 32]>().new_tree(&mut runner).unwrap().current()).command(&state).action;
-    let rolled: HashSet<_> = (0..5000).filter_map(|_| roll()).map(|action| discriminant(&action)).collect();
+    let rolled: Vec<_> = (0..5000).filter_map(|_| roll()).map(|action| discriminant(&action)).collect();
 
     // An action is whatever field of a command decodes as one, so a new one is missed here until it is rolled.
     for number in 2..1000 {
