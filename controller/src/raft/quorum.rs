@@ -9,6 +9,7 @@ use rota_proto::log::{LogEntry, LogId, Reply};
 use rota_proto::units::now_ms;
 use rota_proto::{Done, released};
 use rota_state::State;
+use rota_transport::UNREACHED;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::Status;
@@ -138,11 +139,12 @@ impl Consensus {
         Status::unavailable(format!("controller {} does not lead", self.name))
     }
 
-    /// One that waits to be added, or has been removed, knows nothing of the cluster.
+    /// One that waits to be added, or has been removed, knows nothing of the cluster. So it answers as one that is
+    /// down would, and a client goes on reporting what a member has said.
     pub fn require_membership(&self) -> Result<(), Status> {
         match self.membership().iter().any(|member| member.id == self.peers.id) {
             true => Ok(()),
-            false => Err(Status::unavailable(format!("controller {} is no member of the cluster", self.name))),
+            false => Err(Status::unavailable(format!("{UNREACHED} ({} is no member of the cluster)", self.name))),
         }
     }
 

@@ -108,9 +108,18 @@ impl<'a> Outage<'a> {
 
     /// A try that is still open has given no cause. The cluster's status tells a slow call from an outage.
     async fn diagnose(&mut self) {
-        let Ok(status) = self.client.stub().get_cluster_status(ClusterStatusRequest {}).await else { return };
+        let status = loop {
+            // An agent passes each failed call on to another controller.
+            match self.client.stub().get_cluster_status(ClusterStatusRequest {}).await {
+                Ok(status) => break status,
+                Err(_) => sleep(DIAGNOSIS_PATIENCE / 8).await,
+            }
+        };
         self.cause = match status.into_inner().leader.as_str() {
-            "" => "there is no quorum: no controller leads".into(),
+            "" => {
+                self.heard_a_controller = true;
+                "there is no quorum: no controller leads".into()
+            }
             leader => format!("it is up and {leader} leads, but the request is large, or a link or a disk is slow"),
         };
     }
