@@ -23,7 +23,7 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(75);
 /// A follower that has heard the leader this recently helps nobody to replace it.
 const LEASE: Duration = Duration::from_millis(350);
 const ELECTION_AFTER_MS: std::ops::Range<u64> = 575..700;
-/// The wait doubles with each election that brings no leader, so that the slowest disk gets its time in the end.
+/// The wait doubles with each election that commits nothing, so that the slowest disk gets its time in the end.
 const MOST_DOUBLINGS: u32 = 4;
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 /// After this long, the pre-votes so far are too old to count.
@@ -46,21 +46,20 @@ impl Consensus {
     }
 
     pub(super) async fn call_elections(&self) -> anyhow::Error {
-        let (mut term, mut heard, mut fruitless) = (self.with_metrics(|it| it.current_term), None, 0);
-        let mut last_call = None;
-        let mut wait = Duration::from_millis(rand::random_range(ELECTION_AFTER_MS));
+        let (mut term, mut fruitless, mut last_call) = (self.with_metrics(|it| it.current_term), 0, None);
+        let mut patience = wait_after(0);
         loop {
             let (present_term, leads) = self.with_metrics(|it| (it.current_term, it.state == ServerState::Leader));
-            if std::mem::replace(&mut term, present_term) != present_term {
-                fruitless += 1;
-                wait = Duration::from_millis(rand::random_range(ELECTION_AFTER_MS));
-            }
-            let last_heard = *self.heard.borrow();
-            if std::mem::replace(&mut heard, last_heard) != last_heard || leads {
-                fruitless = 0;
+            // To have heard a leader proves little: a rival may still be syncing its own vote.
+            let has_committed =
+                self.with_metrics(|it| it.last_applied.is_some_and(|id| id.leader_id.term == it.current_term));
+            if present_term != term {
+                (term, fruitless) = (present_term, fruitless + 1);
+                patience = wait_after(fruitless);
+            } else if has_committed && fruitless > 0 {
+                (fruitless, patience) = (0, wait_after(0));
             }
 
-            let patience = wait * (1 << fruitless.min(MOST_DOUBLINGS));
             let has_waited = self.quiet_for() >= patience || self.is_only_voter();
             let has_just_called = last_call.is_some_and(|at: Instant| at.elapsed() < patience);
             if leads || !has_waited || has_just_called || !self.may_vote() {
@@ -160,4 +159,13 @@ fn is_majority(membership: &Membership, counts: impl Fn(u64) -> bool) -> bool {
         .get_joint_config()
         .iter()
         .all(|voters| 2 * voters.iter().filter(|&&id| counts(id)).count() > voters.len())
+}
+
+/// After a fruitless election, the waits also spread widely, so that rivals come more than a sync apart.
+fn wait_after(fruitless_elections: u32) -> Duration {
+    let first = Duration::from_millis(rand::random_range(ELECTION_AFTER_MS));
+    if fruitless_elections == 0 {
+        return first;
+    }
+    (first * (1 << fruitless_elections.min(MOST_DOUBLINGS))).mul_f64(rand::random_range(0.5..1.5))
 }

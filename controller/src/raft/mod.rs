@@ -36,7 +36,7 @@ use self::elections::QUORUM_SILENCE;
 use self::followers::Followers;
 use self::machine::Machine;
 use self::network::Network;
-use self::peers::Peers;
+use self::peers::{ANY_ID, Peers};
 pub use self::service::service;
 use self::wire::Types;
 use crate::mail::Postbox;
@@ -119,6 +119,8 @@ impl Consensus {
             (machine.replica.clone(), machine.snapshots.clone(), machine.snapshot_due.clone());
         let record = machine.record.clone();
         let peers = Arc::new(Peers::new(id, credentials.clone()));
+        // This looks their names up, while the name servers may still be there.
+        credentials.controllers().iter().for_each(|controller| drop(peers.stub(ANY_ID, controller)));
         let followers = Arc::new(Followers::default());
         let network = Network { peers: peers.clone(), replica: replica.clone(), followers: followers.clone() };
         let raft = Raft::new(id, config()?.into(), network, log.clone(), machine).await?;
