@@ -1,4 +1,4 @@
-//! Generates the messages and stubs with `protox`, so that nobody needs `protoc`.
+//! Generates the messages with `protox`, so that nobody needs `protoc`.
 
 use std::collections::BTreeSet;
 use std::error::Error;
@@ -25,17 +25,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     files.sort();
 
-    let mut builder = tonic_prost_build::configure().btree_map(".");
+    let mut builder = prost_build::Config::new();
+    builder.btree_map(["."]);
     for message in ORDERED {
-        builder = builder.type_attribute(format!(".rota.v1.{message}"), "#[derive(PartialOrd, Ord)]");
+        builder.type_attribute(format!(".rota.v1.{message}"), "#[derive(PartialOrd, Ord)]");
     }
     // prost derives these only for messages without repeated message fields.
     for message in ["Request", "TaskGroup", "log.Class"] {
-        builder = builder.type_attribute(format!(".rota.v1.{message}"), "#[derive(Eq, Hash)]");
+        builder.type_attribute(format!(".rota.v1.{message}"), "#[derive(Eq, Hash)]");
     }
-    for field in SHARED_BYTES {
-        builder = builder.bytes(format!(".rota.v1.{field}"));
-    }
+    builder.bytes(SHARED_BYTES.iter().map(|field| format!(".rota.v1.{field}")));
     let mut compiler = protox::Compiler::new(["."])?;
     compiler.include_source_info(true).include_imports(true).open_files(files)?;
     builder.compile_fds(compiler.file_descriptor_set())?;

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use rota_dialects::array::label;
 use rota_proto::job_change::Action;
 use rota_proto::*;
-use rota_transport::{CallError, Client, IdempotencyKey};
+use rota_rpc::{CallError, Client, IdempotencyKey};
 use tokio::runtime::Runtime;
 
 use crate::{console, progress, users};
@@ -28,7 +28,7 @@ pub enum Ended {
 /// Makes one call, again until it is answered. The request is built anew for each try.
 macro_rules! call {
     ($cluster:ident.$method:ident($request:expr)) => {{
-        let attempt = |mut stub: rota_transport::Stub| {
+        let attempt = |mut stub: rota_rpc::Stub| {
             let request = $request;
             async move { stub.$method(request).await }
         };

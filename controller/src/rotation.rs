@@ -10,6 +10,7 @@ use std::time::Duration;
 use rota_proto::log::Caller;
 use rota_proto::log::command::Action;
 use rota_proto::{HostId, Liveness, RotateAuthorityRequest, Rotation, RotationPhase, Trust, hostlist};
+use rota_rpc::status_of;
 use rota_state::{Node, State};
 use rota_transport::{Credentials, SetupError, authority_name};
 use tokio::time::sleep;
@@ -31,7 +32,7 @@ pub async fn prepare(
     RotateAuthorityRequest { number, without_silent_nodes }: RotateAuthorityRequest,
 ) -> Result<Rotation, Status> {
     let state = consensus.replica.state();
-    state.require_new_level("rotating the authority")?;
+    state.require_new_level("rotating the authority").map_err(status_of)?;
     let rotation = Rotation { number, without_silent_nodes, by: caller.user().name.clone(), ..Rotation::default() };
     if state.rotation().is_some_and(|begun| begun.number >= number) {
         return Ok(rotation);

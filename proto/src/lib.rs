@@ -11,7 +11,6 @@ pub mod indices;
 mod job;
 mod node;
 pub mod output;
-mod refusal;
 pub mod released;
 pub mod request;
 mod reservation;
@@ -23,11 +22,11 @@ pub mod units;
 
 #[allow(clippy::large_enum_variant)]
 mod generated {
-    tonic::include_proto!("rota.v1");
+    include!(concat!(env!("OUT_DIR"), "/rota.v1.rs"));
 
     /// What only controllers exchange and store.
     pub mod log {
-        tonic::include_proto!("rota.v1.log");
+        include!(concat!(env!("OUT_DIR"), "/rota.v1.log.rs"));
     }
 }
 pub use generated::*;

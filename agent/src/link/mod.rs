@@ -9,11 +9,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use rota_proto::agents_client::AgentsClient;
 use rota_proto::report::Event;
 use rota_proto::{
     AgentMessage, Controller, Directory, Done, Hello, NodeFacts, Order, Report, Welcome, agent_message::Message, order,
 };
+use rota_rpc::agents_client::AgentsClient;
 use rota_transport::{Channel, LEADER_METADATA, MAX_MESSAGE_BYTES, is_transient};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};

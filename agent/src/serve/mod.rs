@@ -13,8 +13,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use rota_proto::steps_server::StepsServer;
-use rota_proto::ties_server::TiesServer;
+use rota_rpc::steps_server::StepsServer;
+use rota_rpc::ties_server::TiesServer;
 use rota_transport::socket::ShortPath;
 use rota_transport::{Credentials, Gate, MAX_MESSAGE_BYTES, Visitor};
 use tokio::net::UnixListener;

@@ -10,11 +10,13 @@ use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use prost::Message;
 use rota_proto::job_change::Action;
-use rota_proto::rota_client::RotaClient;
 use rota_proto::tie_request::Job;
 use rota_proto::units::now_ms;
-use rota_proto::{ChangeJobsRequest, Done, JobChange, JobRef, TieRecord, TieRequest, ties_server};
-use rota_transport::{Channel, IdempotencyKey, caller, is_transient};
+use rota_proto::{ChangeJobsRequest, Done, JobChange, JobRef, TieRecord, TieRequest};
+use rota_rpc::IdempotencyKey;
+use rota_rpc::rota_client::RotaClient;
+use rota_rpc::ties_server;
+use rota_transport::{Channel, caller, is_transient};
 use tonic::{Request, Response, Status};
 use tracing::{info, warn};
 

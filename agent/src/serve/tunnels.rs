@@ -5,9 +5,10 @@ use std::io::{self, ErrorKind};
 use std::sync::{Mutex, PoisonError};
 
 use futures::stream::{self, BoxStream, StreamExt};
-use rota_proto::steps_client::StepsClient;
 use rota_proto::to_supervisor::Message;
-use rota_proto::{Packet, RefusalKind, Route, ToSupervisor, TunnelRequest, TunnelVerdict, User, steps_server};
+use rota_proto::{Packet, RefusalKind, Route, ToSupervisor, TunnelRequest, TunnelVerdict, User};
+use rota_rpc::steps_client::StepsClient;
+use rota_rpc::steps_server;
 use rota_transport::{Channel, Credentials, Host, caller, is_transient, socket};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;

@@ -7,12 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use rota_dialects::slurm::Options;
 use rota_proto::job_change::Action;
-use rota_proto::ties_client::TiesClient;
 use rota_proto::{
     ChangeJobsRequest, Done, Job, JobChange, JobFilter, JobKind, JobRef, JobSpec, JobState, LEVELS, ListJobsRequest,
     NewJob, Outcome, SubmitReply, SubmitRequest, TieRequest, tie_request,
 };
-use rota_transport::{Client, IdempotencyKey};
+use rota_rpc::ties_client::TiesClient;
+use rota_rpc::{Client, IdempotencyKey};
 use tokio::time::timeout;
 
 use super::signals::Signals;
@@ -54,7 +54,7 @@ impl Allocation {
             tie(client, Some(tie_request::Job::Submitting(request.clone()))).await?;
             let reply = send(client, &request, key).await;
             // After a refusal there is no job, and nothing for the agent to find out.
-            let is_refused = matches!(reply, Err(rota_transport::CallError::Refused(_)));
+            let is_refused = matches!(reply, Err(rota_rpc::CallError::Refused(_)));
             if is_refused || reply.is_ok() {
                 tie(client, reply.as_ref().ok().map(|reply| tie_request::Job::Id(reply.first_id))).await?;
             }
@@ -123,7 +123,7 @@ async fn send(
     client: &Client,
     request: &SubmitRequest,
     key: IdempotencyKey,
-) -> Result<SubmitReply, rota_transport::CallError> {
+) -> Result<SubmitReply, rota_rpc::CallError> {
     let reply = client.call(|mut stub| {
         let request = SubmitRequest { idempotency: Some(key.idempotency()), ..request.clone() };
         async move { stub.submit(request).await }

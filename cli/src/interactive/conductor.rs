@@ -12,7 +12,8 @@ use rota_agent::step::INPUT_WINDOW;
 use rota_proto::to_step::Message as Order;
 use rota_proto::units::Seconds;
 use rota_proto::{AttemptId, Done, Job, JobState, Outcome, PmiPairs, Route, Step, TaskExit, from_step::Message};
-use rota_transport::{Client, socket};
+use rota_rpc::Client;
+use rota_transport::socket;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 

@@ -17,7 +17,7 @@ use bstr::BString;
 use rota_dialects::Environment;
 use rota_dialects::slurm::{Options, Tool};
 use rota_proto::{Job, JobKind, JobSpec, JobState, Outcome, StartStepRequest, Step, StepRequest};
-use rota_transport::{CallError, Client, IdempotencyKey};
+use rota_rpc::{CallError, Client, IdempotencyKey};
 use tonic::Code;
 
 use self::allocation::{Allocation, Patience};

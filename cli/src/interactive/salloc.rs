@@ -12,7 +12,7 @@ use rota_agent::environment::{Environment, Scene};
 use rota_agent::process::send_signal;
 use rota_dialects::slurm::{Options, Tool};
 use rota_proto::{JobRef, JobState, Outcome};
-use rota_transport::Client;
+use rota_rpc::Client;
 
 use super::allocation::{self, Allocation, Patience};
 use super::signals::Signals;
@@ -89,7 +89,7 @@ async fn await_revocation(client: &Client, id: u64) -> String {
             Ok(Some(progress)) if progress.state() == JobState::Running => {}
             Ok(Some(progress)) => return allocation::ending(progress.state(), progress.outcome()),
             // The job runs on without its controllers.
-            Err(rota_transport::CallError::GaveUp { .. }) => {}
+            Err(rota_rpc::CallError::GaveUp { .. }) => {}
             Ok(None) | Err(_) => return "it has ended".into(),
         }
     }

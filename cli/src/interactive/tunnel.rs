@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use rota_agent::step::Exchange;
 use rota_proto::from_step::Message;
-use rota_proto::steps_client::StepsClient;
 use rota_proto::{FromStep, JobState, Outcome, Packet, Route, ToStep, to_step};
-use rota_transport::{Channel, Client, MAX_MESSAGE_BYTES, is_transient};
+use rota_rpc::Client;
+use rota_rpc::steps_client::StepsClient;
+use rota_transport::{Channel, MAX_MESSAGE_BYTES, is_transient};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;

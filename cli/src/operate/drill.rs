@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use rota_proto::change_members_request::Action;
 use rota_proto::*;
-use rota_transport::IdempotencyKey;
+use rota_rpc::IdempotencyKey;
 use serde_json::json;
 
 use super::members;

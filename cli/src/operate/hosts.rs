@@ -127,7 +127,7 @@ impl Join {
 
         let address = is_controller.then(|| self.address.unwrap_or_else(|| format!("{name}:{CONTROLLER_PORT}")));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let credentials = runtime.block_on(invitation.accept(&name, address.clone()))?;
+        let credentials = runtime.block_on(rota_rpc::join(&invitation, &name, address.clone()))?;
         credentials.save(&dir)?;
         let Some(address) = address else {
             return Ok(console::say(format_args!("{name} has joined, with its folder in {shown}; start its agent"))?);

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use rota_dialects::Submission;
 use rota_proto::{JobKind, LEVELS, NewJob, SubmitReply, SubmitRequest};
-use rota_transport::{Client, IdempotencyKey};
+use rota_rpc::{Client, IdempotencyKey};
 
 use crate::{console, progress};
 
@@ -63,12 +63,12 @@ impl Parcel {
         let is_batch = !self.files.is_empty();
         let request =
             SubmitRequest { jobs: self.jobs, files: self.files, dry_run, level: *LEVELS.start(), idempotency: None };
-        let attempt = |mut stub: rota_transport::Stub| {
+        let attempt = |mut stub: rota_rpc::Stub| {
             let request = SubmitRequest { idempotency: Some(key.idempotency()), ..request.clone() };
             async move { stub.submit(request).await }
         };
         let reply = client.call(attempt).await.map_err(|error| match error {
-            rota_transport::CallError::Refused(_) => anyhow!(error),
+            rota_rpc::CallError::Refused(_) => anyhow!(error),
             _ if dry_run || !error.may_have_happened() => anyhow!("{error}. Nothing was submitted"),
             _ if !is_batch => anyhow!("{error}. The job may exist; look for it with `rota jobs`"),
             _ => anyhow!(

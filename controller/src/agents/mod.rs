@@ -7,8 +7,8 @@ mod session;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rota_proto::agents_server::{Agents, AgentsServer};
 use rota_proto::{AgentMessage, Controller, Order};
+use rota_rpc::agents_server::{Agents, AgentsServer};
 use rota_transport::{Certificate, Credentials, Grant, LEADER_METADATA, MAX_MESSAGE_BYTES, Turns};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;

@@ -13,6 +13,7 @@ use rota_proto::log::command::Action;
 use rota_proto::log::{ChangeLoans, NodeHello, NodeLoanReport, NodeReport};
 use rota_proto::order::Order as Kind;
 use rota_proto::*;
+use rota_rpc::status_of;
 use rota_state::{JobId, State};
 use rota_transport::{Certificate, Credentials, Grant, Host};
 use tokio::sync::mpsc;
@@ -104,7 +105,7 @@ impl Session {
         if !self.host.has(Grant::Node) {
             return Err(Status::permission_denied(format!("the certificate of {name} lacks the grant \"node\"")));
         }
-        state.require_node(name)?;
+        state.require_node(name).map_err(status_of)?;
         if facts.boot_id.is_empty() {
             return Err(Status::invalid_argument("the agent's facts lack a boot id"));
         }
@@ -122,7 +123,14 @@ impl Session {
             by: node.clone(),
             request: Some(ChangeLoansRequest { nodes: vec![node.clone()], action, force: false }),
         };
-        Ok(self.roster.enqueue(node, Action::ChangeLoans(change)).await.await?.refusal.map_or(Ok(()), Err)?)
+        Ok(self
+            .roster
+            .enqueue(node, Action::ChangeLoans(change))
+            .await
+            .await?
+            .refusal
+            .map_or(Ok(()), Err)
+            .map_err(status_of)?)
     }
 
     async fn serve_node(&mut self, seat: &Seat, state: Arc<State>, mut facts: NodeFacts) -> End {
@@ -135,7 +143,7 @@ impl Session {
         if !(is_recorded && is_up(&state, &node)) {
             tracing::info!(node, "a node has come up");
             let hello = Action::Hello(NodeHello { node: node.clone(), facts: Some(told.clone()) });
-            roster.enqueue(&node, hello).await.await?.refusal.map_or(Ok(()), Err)?;
+            roster.enqueue(&node, hello).await.await?.refusal.map_or(Ok(()), Err).map_err(status_of)?;
         }
         drop(state);
         self.reconcile(seat, &replica.state()).await?;

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use prost::Message;
 use rota_proto::config::check_name;
-use rota_proto::hosts_server::{Hosts, HostsServer};
 use rota_proto::log::command::Action;
 use rota_proto::log::{Caller, Command, Invite, Join, Terms};
 use rota_proto::units::now_ms;
 use rota_proto::{CreateTokenReply, HostId, InviteRequest, JoinReply, JoinRequest, RemoveHostsRequest, hostlist};
+use rota_rpc::hosts_server::{Hosts, HostsServer};
+use rota_rpc::status_of;
 use rota_transport::{Credentials, Grant, Host, Invitation, Token};
 use tonic::{Request, Response, Status};
 
@@ -49,7 +50,7 @@ impl Api {
         check_names(&names)?;
         if parsed.contains(&Grant::Node) {
             let state = self.consensus.replica.state();
-            names.iter().try_for_each(|name| state.require_node(name).map(drop))?;
+            names.iter().try_for_each(|name| state.require_node(name).map(drop)).map_err(status_of)?;
         }
         let is_controller = parsed.contains(&Grant::Controller);
         let token = Token::generate(&self.credentials, self.consensus.members());
@@ -77,7 +78,7 @@ impl Hosts for Joining {
         let JoinRequest { host, token, public_key } = request.into_inner();
         let join = Join { host, hash: token.parse::<Token>().map_err(Status::unauthenticated)?.digest(), public_key };
         let state = self.consensus.read().await?;
-        let grants = parse_grants(&state.invitation_for(&join, now_ms())?.terms().grants)?;
+        let grants = parse_grants(&state.invitation_for(&join, now_ms()).map_err(status_of)?.terms().grants)?;
         if state.unfinished_rotation().is_some() {
             return Err(Status::failed_precondition(
                 "the cluster's authority is being rotated; invite the host after that",
@@ -95,7 +96,7 @@ impl Hosts for Joining {
 
         let command = Command { action: Some(Action::Join(join.clone())), ..Command::default() };
         let reply = self.consensus.commit(vec![command.encode_to_vec().into()]).await?.pop().unwrap_or_default();
-        host.joined_ms = reply.refusal.map_or(Ok(reply.id), Err)?;
+        host.joined_ms = reply.refusal.map_or(Ok(reply.id), Err).map_err(status_of)?;
         tracing::info!(host = host.name, grants = ?host.grants, "a host has joined");
         Ok(Response::new(JoinReply {
             certificate: certify(&host)?,

@@ -23,9 +23,10 @@ use rota_proto::log::command::Action;
 use rota_proto::log::{
     ApplyConfig, Caller, CancelMatching, ChangeLoans, ChangeNodes, ChangeReservation, RemoveHosts, RevokeTokens,
 };
-use rota_proto::rota_server::{Rota, RotaServer};
 use rota_proto::units::now_ms;
 use rota_proto::*;
+use rota_rpc::rota_server::{Rota, RotaServer};
+use rota_rpc::status_of;
 use rota_state::State;
 use rota_transport::{Credentials, MAX_MESSAGE_BYTES};
 use tonic::{Request, Response, Status};
@@ -153,7 +154,8 @@ impl Rota for Api {
         let (caller, reference) = self.caller(request).await?;
         check_reference(&reference)?;
         let state = self.state(false).await?;
-        let files = state.records_for(&caller, &reference)?.first().and_then(|job| state.files_of(job));
+        let files =
+            state.records_for(&caller, &reference).map_err(status_of)?.first().and_then(|job| state.files_of(job));
         files
             .map(Response::new)
             .ok_or_else(|| Status::failed_precondition(format!("job {} has no script", reference.id)))
@@ -228,7 +230,7 @@ impl Rota for Api {
     #[instrument(skip_all)]
     async fn change_loans(&self, request: Request<ChangeLoansRequest>) -> Answer<Done> {
         let (caller, request) = self.administrator(request, "lends nodes").await?;
-        self.consensus.replica.state().require_loans()?;
+        self.consensus.replica.state().require_loans().map_err(status_of)?;
         let User { name, uid, .. } = caller.user();
         let by = if name.is_empty() { uid.to_string() } else { name.clone() };
         self.commit(&caller, Action::ChangeLoans(ChangeLoans { by, request: Some(request) })).await.map(done)
@@ -237,13 +239,13 @@ impl Rota for Api {
     #[instrument(skip_all)]
     async fn get_config(&self, request: Request<GetConfigRequest>) -> Answer<ConfigReply> {
         let (_, request) = self.reader(request).await?;
-        Ok(Response::new(configuration::show(&*self.state(request.stale).await?, request)?))
+        Ok(Response::new(configuration::show(&*self.state(request.stale).await?, request).map_err(status_of)?))
     }
 
     #[instrument(skip_all)]
     async fn apply_config(&self, request: Request<ApplyConfigRequest>) -> Answer<Done> {
         let (caller, request) = self.administrator(request, "changes the configuration").await?;
-        configuration::check_level(&self.consensus.replica.state(), &request)?;
+        configuration::check_level(&self.consensus.replica.state(), &request).map_err(status_of)?;
         let change = ApplyConfig { by: caller.user().name.clone(), request: Some(request) };
         self.commit(&caller, Action::ApplyConfig(change)).await.map(done)
     }
@@ -251,7 +253,7 @@ impl Rota for Api {
     #[instrument(skip_all)]
     async fn change_reservation(&self, request: Request<ChangeReservationRequest>) -> Answer<Done> {
         let (caller, request) = self.administrator(request, "changes reservations").await?;
-        configuration::check_accounts(&self.consensus.replica.state(), &request)?;
+        configuration::check_accounts(&self.consensus.replica.state(), &request).map_err(status_of)?;
         let change = ChangeReservation { by: caller.user().name.clone(), request: Some(request) };
         self.commit(&caller, Action::ChangeReservation(change)).await.map(done)
     }

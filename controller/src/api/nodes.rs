@@ -3,6 +3,7 @@
 use rota_proto::ChangeNodesRequest;
 use rota_proto::change_nodes_request::Action;
 use rota_proto::log::Caller;
+use rota_rpc::status_of;
 use rota_state::State;
 use tonic::{Code, Request, Status};
 
@@ -33,7 +34,7 @@ fn check_own_change(state: &State, name: &str, change: &ChangeNodesRequest) -> R
         )));
     }
     // It may not replace another's drain either, since it could then lift it.
-    let drain = state.ledger().node(state.require_node(name)?).status.drain.as_ref();
+    let drain = state.ledger().node(state.require_node(name).map_err(status_of)?).status.drain.as_ref();
     match drain.filter(|drain| drain.by != name) {
         Some(drain) => Err(Status::permission_denied(format!(
             "{} has drained {name} ({}), and only an administrator changes that",

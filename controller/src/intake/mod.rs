@@ -13,6 +13,7 @@ use prost::Message;
 use rota_proto::RefusalKind;
 use rota_proto::log::command::Action;
 use rota_proto::log::{Caller, Command, Once, Reply};
+use rota_rpc::status_of;
 use tonic::Status;
 
 pub use self::changes::check_reference;
@@ -52,7 +53,7 @@ impl Intake {
         let outcome = self.shards[uid as usize % SHARDS].enqueue(uid, command.encode_to_vec().into()).await;
         match outcome.await? {
             Reply { refusal: Some(refusal), .. } if refusal.kind() == RefusalKind::LookAgain => Ok(None),
-            Reply { refusal: Some(refusal), .. } => Err(refusal.into()),
+            Reply { refusal: Some(refusal), .. } => Err(status_of(refusal)),
             reply => Ok(Some(reply)),
         }
     }

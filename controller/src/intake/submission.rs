@@ -9,6 +9,7 @@ use rota_proto::log::command::Action;
 use rota_proto::log::{Caller, File, Once, Submit};
 use rota_proto::units::Bytes;
 use rota_proto::{JobKind, JobSpec, Mail, NewJob, SubmitReply, SubmitRequest};
+use rota_rpc::status_of;
 use rota_scheduler::Admission;
 use rota_state::{Hash, Packer, State};
 use tonic::{Code, Status};
@@ -57,7 +58,9 @@ impl Intake {
                     Ok(admitted) => admitted,
                     Err(_) if !is_current => continue,
                     // It may have been accepted under an earlier configuration.
-                    Err(refusal) => return Ok(reply(state.earlier_reply(&once)?.ok_or(refusal)?.id, Vec::new())),
+                    Err(refusal) => {
+                        return Ok(reply(state.earlier_reply(&once).map_err(status_of)?.ok_or(refusal)?.id, Vec::new()));
+                    }
                 };
             if submission.request.dry_run {
                 return Ok(reply(0, warnings));
@@ -149,7 +152,7 @@ impl Submission {
     ) -> Result<(JobSpec, [bytes::Bytes; 2]), Status> {
         let mut spec = job.spec().clone();
         let unmailed = spec.mail.as_ref().map(|mail| check_mail(state, mail)).transpose()?.flatten();
-        for warning in admission.admit(&mut spec)?.into_iter().chain(unmailed) {
+        for warning in admission.admit(&mut spec).map_err(status_of)?.into_iter().chain(unmailed) {
             if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
                 warnings.push(warning);
             }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rota_proto::Controller;
-use rota_proto::log::peers_client::PeersClient;
+use rota_rpc::log::peers_client::PeersClient;
 use rota_transport::{Channel, Credentials, Grant, Host, MAX_MESSAGE_BYTES};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use futures::{StreamExt, future};
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest};
-use rota_proto::log::peers_server::{Peers, PeersServer};
 use rota_proto::log::{
     AppendReply, AppendRequest, AuthorityKey, Ballot, Description, Digest, LogEntry, LogId, Number, Replies,
     SnapshotPiece, TransferRequest, VoteReply, VoteRequest,
 };
 use rota_proto::{Audit, ChangeMembersRequest, Done};
+use rota_rpc::log::peers_server::{Peers, PeersServer};
 use rota_transport::MAX_MESSAGE_BYTES;
 use tonic::{Request, Response, Status, Streaming};
 

@@ -8,7 +8,7 @@ use tonic::metadata::{MetadataMap, MetadataValue};
 use crate::Token;
 
 const USER: &str = "rota-user-bin";
-pub(crate) const AUTHORIZATION: &str = "authorization";
+pub const AUTHORIZATION: &str = "authorization";
 
 /// Makes a call speak for `user` alone, whatever its sender had put in it.
 pub fn vouch(metadata: &mut MetadataMap, user: &User) {

@@ -4,6 +4,7 @@
 //! later connections wait longer. hyper fixes that wait when a channel is made, so there is one of its
 //! channels for each length.
 
+use std::error::Error;
 use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -17,6 +18,7 @@ use tokio::runtime::Handle;
 use tokio::time::Instant;
 use tonic::body::Body;
 use tonic::transport::{self, Endpoint};
+use tonic::{Code, Status};
 use tower::util::Oneshot;
 use tower::{Service, ServiceExt};
 
@@ -26,6 +28,11 @@ use crate::network::{CALL_WINDOW_BYTES, CONNECTION_WINDOW_BYTES, Dialer, Secured
 const STRETCHES: [u32; 4] = [1, 3, 10, 40];
 /// How long a link counts as slow after it last seemed so.
 const SLOW_FOR: Duration = Duration::from_secs(300);
+
+/// Whether another try may succeed. A status with a source comes from the connection, not the server.
+pub fn is_transient(status: &Status) -> bool {
+    matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled) || status.source().is_some()
+}
 
 /// Cheap to clone. Connects on first use, and again after a failure.
 #[derive(Clone)]

@@ -231,12 +231,12 @@ mod tests {
     use std::net::TcpListener;
     use std::os::unix::fs::PermissionsExt;
 
-    use rota_proto::rota_client::RotaClient;
-    use rota_proto::{ClusterStatusRequest, User};
+    use rota_proto::User;
     use tonic::{Code, Status, body::Body};
+    use tower::ServiceExt;
 
     use super::*;
-    use crate::{Client, Token, caller};
+    use crate::caller;
 
     /// Serves as `host`. Every answer is a refusal that tells who asked.
     fn serve(host: &Credentials) -> String {
@@ -245,15 +245,17 @@ mod tests {
         let tell = tower::service_fn(|request: http::Request<Body>| async {
             let request = tonic::Request::from_http(request);
             let host = Host::of(&request).map(|host| format!("{} [{}]", host.name, host.grant_list()));
-            let token = caller::token(request.metadata()).unwrap().map(|_| "a token".into());
-            Ok::<_, Infallible>(Status::permission_denied(host.or(token).unwrap_or_default()).into_http::<Body>())
+            Ok::<_, Infallible>(Status::permission_denied(host.unwrap_or_default()).into_http::<Body>())
         });
         tokio::spawn(crate::server().serve_with_incoming(tell, host.accept(crate::incoming(listener).unwrap())));
         address
     }
 
     async fn ask(channel: Channel) -> Status {
-        RotaClient::new(channel).get_cluster_status(ClusterStatusRequest {}).await.unwrap_err()
+        match channel.oneshot(http::Request::new(Body::empty())).await {
+            Ok(response) => Status::from_header_map(response.headers()).unwrap(),
+            Err(error) => Status::from_error(error.into()),
+        }
     }
 
     fn controller(name: &str, address: &str) -> Controller {
@@ -310,16 +312,6 @@ mod tests {
 
         let stranger = self::authority().issue(&Host::new("n1", [Grant::Node])).unwrap();
         assert_eq!(ask(stranger.node_channel("n1", &address).unwrap()).await.code(), Code::Unavailable);
-    }
-
-    #[tokio::test]
-    async fn a_token_finds_the_controller_that_is_up() {
-        let up = authority().issue(&Host::new("c2", [Grant::Controller])).unwrap();
-        let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-        let token = Token::generate(&up, vec![controller("c1", &closed), controller("c2", &serve(&up))]);
-        let client = Client::with_token(&token.to_string().parse().unwrap()).unwrap();
-        let answer = client.call(|mut stub| async move { stub.get_cluster_status(ClusterStatusRequest {}).await });
-        assert_eq!(answer.await.unwrap_err().to_string(), "a token");
     }
 
     #[test]

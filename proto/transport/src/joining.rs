@@ -5,14 +5,13 @@ use std::str::FromStr;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use prost::Message;
-use rcgen::PublicKeyData;
-use rota_proto::hosts_client::HostsClient;
-use rota_proto::{Controller, HostId, JoinRequest};
+use rcgen::{KeyPair, PublicKeyData};
+use rota_proto::{Controller, HostId, JoinReply, JoinRequest};
 
 use crate::cluster_file::ClusterFile;
 use crate::credentials::Keys;
 use crate::network::uri;
-use crate::{Client, Credentials, SetupError, Token};
+use crate::{Credentials, SetupError, Token};
 
 const PREFIX: &str = "rota1-join.";
 
@@ -28,24 +27,39 @@ pub struct Invitation {
     pub is_for_controllers: bool,
 }
 
+/// An invited host that has made its key, and waits for its certificate.
+pub struct Applicant<'a> {
+    invitation: &'a Invitation,
+    name: String,
+    address: Option<String>,
+    key: KeyPair,
+}
+
 impl Invitation {
     /// `address` is for a controller, which is listed at it from the start.
-    pub async fn accept(&self, name: &str, address: Option<String>) -> Result<Credentials, SetupError> {
+    pub fn apply_as(&self, name: &str, address: Option<String>) -> Result<Applicant<'_>, SetupError> {
         address.as_deref().map(uri).transpose()?;
-        let (key, client) = (crate::tls::new_key()?, Client::with_token(&self.token)?);
-        let request = JoinRequest {
-            host: Some(HostId { name: name.into(), is_controller: self.is_for_controllers }),
-            token: self.token.to_string(),
-            public_key: key.subject_public_key_info(),
-        };
-        let reply = client.call(|_| async { HostsClient::new(client.channel()).join(request.clone()).await }).await;
-        let mut reply = reply.map_err(|error| SetupError::Invalid(error.to_string()))?.into_inner();
+        Ok(Applicant { invitation: self, name: name.into(), address, key: crate::tls::new_key()? })
+    }
+}
+
+impl Applicant<'_> {
+    pub fn request(&self) -> JoinRequest {
+        JoinRequest {
+            host: Some(HostId { name: self.name.clone(), is_controller: self.invitation.is_for_controllers }),
+            token: self.invitation.token.to_string(),
+            public_key: self.key.subject_public_key_info(),
+        }
+    }
+
+    pub fn into_credentials(self, mut reply: JoinReply) -> Result<Credentials, SetupError> {
+        let Self { invitation, name, address, key } = self;
         if let Some(address) = address {
             reply.controllers.retain(|controller| controller.name != name);
-            reply.controllers.push(Controller { name: name.into(), address });
+            reply.controllers.push(Controller { name, address });
         }
-        let authority_key = self.is_for_controllers.then_some(reply.authority_key);
-        let keys = Keys { ca: self.token.ca.clone(), authority_key, key: key.serialize_pem() };
+        let authority_key = invitation.is_for_controllers.then_some(reply.authority_key);
+        let keys = Keys { ca: invitation.token.ca.clone(), authority_key, key: key.serialize_pem() };
         let cluster = ClusterFile { cluster_id: reply.cluster_id, controllers: reply.controllers };
         Credentials::new(keys, reply.certificate, cluster, None)
     }

@@ -1,16 +1,14 @@
-//! Mutual TLS, and the client that finds the leader and retries.
+//! Mutual TLS between hosts: certificates, tokens, joining, and connections that outlast slow links.
 
 mod authority;
 pub mod caller;
 mod channel;
-mod client;
 mod cluster_file;
 mod credentials;
 mod files;
 mod gate;
 mod host;
 mod joining;
-mod key;
 mod listening;
 mod network;
 mod resolver;
@@ -21,14 +19,12 @@ mod trust;
 mod turns;
 
 pub use authority::Authority;
-pub use channel::Channel;
-pub use client::{CallError, Client, Stub, UNREACHED, Watch, is_transient};
+pub use channel::{Channel, is_transient};
 pub use credentials::Credentials;
 pub use files::SetupError;
 pub use gate::{Gate, Visitor};
 pub use host::{Certificate, Grant, Host, server_name};
-pub use joining::Invitation;
-pub use key::IdempotencyKey;
+pub use joining::{Applicant, Invitation};
 pub use listening::{Connections, Newcomers, incoming, server};
 pub use network::{Dial, Io, replace_network};
 pub use token::Token;

@@ -8,7 +8,8 @@ use prost::Message;
 use ring::digest::{SHA256, digest};
 use rota_proto::Controller;
 
-use crate::Credentials;
+use crate::network::{Dialer, Patience};
+use crate::{Channel, Credentials, Grant, SetupError, tls};
 
 const PREFIX: &str = "rota1.";
 pub(crate) const NOT_WHOLE: &str = "this is not a whole token; `rota token create` prints one";
@@ -35,9 +36,19 @@ impl Token {
         self.secret.len() == SECRET_BYTES && !self.controllers.is_empty()
     }
 
-    /// All that a controller needs to be shown, and a twentieth of the size.
-    pub(crate) fn secret_alone(&self) -> Self {
-        Self { secret: self.secret.clone(), ..Self::default() }
+    /// One to each controller that the token names.
+    pub fn channels(&self) -> Result<Vec<Channel>, SetupError> {
+        let tls = tls::connector(&self.ca, None)?;
+        let channel = |Controller { name, address }: &Controller| {
+            let tls = tls.clone();
+            Dialer::new(move || tls.clone(), name, Grant::Controller, address, Patience::CLIENT).map(Channel::remote)
+        };
+        self.controllers.iter().map(channel).collect()
+    }
+
+    /// The value of the `authorization` header. A controller needs only the secret, which is a twentieth of the size.
+    pub fn authorization(&self) -> String {
+        format!("Bearer {}", Self { secret: self.secret.clone(), ..Self::default() })
     }
 
     pub(crate) fn read(text: &str) -> Option<Self> {

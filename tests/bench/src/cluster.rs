@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use rota_proto::*;
-use rota_transport::{Client, IdempotencyKey, Token};
+use rota_rpc::{Client, IdempotencyKey};
+use rota_transport::Token;
 
 const JOBS_PER_CALL: u64 = 1000;
 const PATIENCE: Duration = Duration::from_secs(900);

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use anyhow::{Result, ensure};
 use rota_proto::units::MIB;
 use rota_proto::*;
-use rota_transport::Client;
+use rota_rpc::Client;
 use serde_json::{Value, json};
 
 use crate::cluster::*;

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use rota_transport::Client;
+use rota_rpc::Client;
 use serde_json::{Value, json};
 
 use crate::cluster::*;

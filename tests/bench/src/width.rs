@@ -11,7 +11,8 @@ use anyhow::{Result, ensure};
 use rota_agent::link::{self, Controllers, Launcher, News, Term};
 use rota_proto::units::GIB;
 use rota_proto::*;
-use rota_transport::{Authority, Client, Grant, Host, Io};
+use rota_rpc::Client;
+use rota_transport::{Authority, Grant, Host, Io};
 use serde_json::{Value, json};
 use tokio::net::TcpSocket;
 

@@ -149,7 +149,7 @@ impl Cluster {
         Credentials::load(&self.dir().join(daemon)).unwrap()
     }
 
-    /// For `rota_transport::Client::with_socket`.
+    /// For `rota_rpc::Client::with_socket`.
     pub fn socket(&self) -> PathBuf {
         self.dir().join("login").join(rota_transport::socket::FILE_NAME)
     }

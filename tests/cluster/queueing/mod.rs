@@ -143,8 +143,7 @@ fn every_form_of_qstat_lists_a_vast_array_in_bounded_memory() {
 async fn a_watcher_is_sent_each_step_until_its_end_and_then_no_more() {
     let cluster = Cluster::start(TWO_NODES);
     let job = cluster.submit("--hold --wrap 'for _ in 1 2 3 4 5 6; do srun true; done'");
-    let mut watch =
-        rota_transport::Client::with_socket(cluster.socket()).watch(vec![JobRef::whole(job.parse().unwrap())]);
+    let mut watch = rota_rpc::Client::with_socket(cluster.socket()).watch(vec![JobRef::whole(job.parse().unwrap())]);
     watch.next().await.unwrap();
     cluster.run(format!("rota release {job}"));
     let mut ends = Vec::new();

@@ -1,10 +1,10 @@
 //! Who a job runs as, and what one user, or a host without the grant, cannot do to another's.
 
 use futures::stream;
-use rota_proto::agents_client::AgentsClient;
-use rota_proto::rota_client::RotaClient;
-use rota_proto::steps_client::StepsClient;
 use rota_proto::{AttemptId, CancelMatchingRequest, JobRef, ListNodesRequest, Packet, Route, User};
+use rota_rpc::agents_client::AgentsClient;
+use rota_rpc::rota_client::RotaClient;
+use rota_rpc::steps_client::StepsClient;
 use rota_transport::{caller, socket};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig};
 use tonic::{Code, Request};

@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures::TryStreamExt;
 use prost::Message;
-use rota_proto::log::peers_client::PeersClient;
-use rota_proto::rota_client::RotaClient;
 use rota_proto::*;
-use rota_transport::{CallError, Client, Credentials, IdempotencyKey, caller};
+use rota_rpc::log::peers_client::PeersClient;
+use rota_rpc::rota_client::RotaClient;
+use rota_rpc::{CallError, Client, IdempotencyKey};
+use rota_transport::{Credentials, caller};
 use tokio::time::sleep;
 
 use crate::checker::Checker;
@@ -110,7 +111,7 @@ impl Users {
             ended_since_ms,
             ..Default::default()
         };
-        let list = |mut stub: rota_transport::Stub| async move {
+        let list = |mut stub: rota_rpc::Stub| async move {
             stub.list_jobs(request.clone()).await?.into_inner().map_ok(|list| list.jobs).try_concat().await
         };
         Ok(self.client.call(list).await?)

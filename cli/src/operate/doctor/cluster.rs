@@ -7,7 +7,7 @@ use anyhow::Result;
 use futures::StreamExt;
 use rota_proto::units::counted;
 use rota_proto::{ClusterStatusRequest, Confinement, ListNodesRequest, Liveness, Node, Role, hostlist};
-use rota_transport::Client;
+use rota_rpc::Client;
 use tokio::net::TcpStream;
 
 use super::Findings;

@@ -8,9 +8,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use rota_proto::rota_client::RotaClient;
 use rota_proto::units::now_ms;
 use rota_proto::{ClusterStatusRequest, Controller};
+use rota_rpc::rota_client::RotaClient;
 use rota_transport::{Credentials, Grant};
 
 use super::Findings;

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use rota_agent::process::{send_signal, tree};
-use rota_proto::rota_client::RotaClient;
 use rota_proto::{ClusterStatusRequest, Controller};
+use rota_rpc::rota_client::RotaClient;
 use rota_transport::{Credentials, socket};
 use serde::{Deserialize, Serialize};
 

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use rota_proto::ClusterStatusRequest;
-use rota_transport::Client;
+use rota_rpc::Client;
 
 use self::daemons::{Daemons, LOOK_AGAIN};
 use self::session::{Interrupts, Session};

@@ -15,7 +15,8 @@ use nix::unistd::{Pid, Uid, User};
 use rota_agent::process::{self, Reaped, tree};
 use rota_proto::units::now_ms;
 use rota_proto::{ApplyConfigRequest, Config, Controller, ListNodesRequest, Liveness, hostlist};
-use rota_transport::{Authority, Client, Credentials, Grant, Host};
+use rota_rpc::Client;
+use rota_transport::{Authority, Credentials, Grant, Host};
 use tokio::net::TcpSocket;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 

@@ -11,7 +11,7 @@ use rota_proto::request::MEMORY;
 use rota_proto::text::printable;
 use rota_proto::units::Bytes;
 use rota_proto::{Job, JobFilter, JobState};
-use rota_transport::CallError;
+use rota_rpc::CallError;
 use serde_json::{Value, json};
 
 use crate::cluster::{Ended, family, reference};

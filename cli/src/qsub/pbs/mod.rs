@@ -161,7 +161,7 @@ impl Options {
                     ));
                     FINISHED
                 }
-                Err(error) if error.is::<rota_transport::CallError>() => return Err(error),
+                Err(error) if error.is::<rota_rpc::CallError>() => return Err(error),
                 _ => {
                     console::note(format_args!("Unknown Job Id {id}"));
                     UNKNOWN_JOB

@@ -9,18 +9,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use rota_proto::Controller;
-use rota_proto::rota_client::RotaClient;
+use rota_transport::caller::AUTHORIZATION;
+use rota_transport::{Channel, MAX_MESSAGE_BYTES, SetupError, Token, socket};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::{Interceptor, interceptor::InterceptedService};
 use tonic::{Request, Response, Status, Streaming};
 
-pub use self::retry::{CallError, UNREACHED, is_transient};
+pub use self::retry::{CallError, UNREACHED};
 use self::retry::{Outage, WARN_AFTER};
 pub use self::watch::Watch;
-use crate::caller::AUTHORIZATION;
-use crate::network::{Dialer, Patience};
-use crate::{Channel, Grant, MAX_MESSAGE_BYTES, SetupError, Token, socket, tls};
+use crate::rota_client::RotaClient;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -73,13 +71,7 @@ impl Client {
     }
 
     pub fn with_token(token: &Token) -> Result<Self, SetupError> {
-        let tls = tls::connector(&token.ca, None)?;
-        let channel = |Controller { name, address }: &Controller| {
-            let tls = tls.clone();
-            Dialer::new(move || tls.clone(), name, Grant::Controller, address, Patience::CLIENT).map(Channel::remote)
-        };
-        let channels = token.controllers.iter().map(channel).collect::<Result<_, _>>()?;
-        Ok(Self::new(channels, Bearer(format!("Bearer {}", token.secret_alone()).parse().ok()), None))
+        Ok(Self::new(token.channels()?, Bearer(token.authorization().parse().ok()), None))
     }
 
     fn new(channels: Vec<Channel>, bearer: Bearer, socket: Option<PathBuf>) -> Self {
@@ -179,5 +171,39 @@ impl Interceptor for Bearer {
             request.metadata_mut().insert("traceparent", value);
         }
         Ok(request)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::net::TcpListener;
+
+    use rota_proto::{ClusterStatusRequest, Controller};
+    use rota_transport::{Authority, Grant, Host, caller};
+    use tonic::body::Body;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_token_finds_the_controller_that_is_up() {
+        let [closed, open] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let controllers = [("c1", &closed), ("c2", &open)]
+            .map(|(name, port)| Controller { name: name.into(), address: port.local_addr().unwrap().to_string() });
+        drop(closed);
+        let authority = Authority::generate(controllers.to_vec()).unwrap();
+        let up = authority.issue(&Host::new("c2", [Grant::Controller])).unwrap();
+        let refuse = tower::service_fn(|request: http::Request<Body>| async {
+            let token = caller::token(Request::from_http(request).metadata()).unwrap();
+            let seen = if token.is_some() { "a token" } else { "no token" };
+            Ok::<_, Infallible>(Status::permission_denied(seen).into_http::<Body>())
+        });
+        let connections = up.accept(rota_transport::incoming(open).unwrap());
+        tokio::spawn(rota_transport::server().serve_with_incoming(refuse, connections));
+
+        let token = Token::generate(&up, controllers.into());
+        let client = Client::with_token(&token.to_string().parse().unwrap()).unwrap();
+        let answer = client.call(|mut stub| async move { stub.get_cluster_status(ClusterStatusRequest {}).await });
+        assert_eq!(answer.await.unwrap_err().to_string(), "a token");
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use rota_proto::ClusterStatusRequest;
 use rota_proto::units::Seconds;
+use rota_transport::is_transient;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, ConnectError, Status};
 
@@ -49,11 +50,6 @@ impl CallError {
             Self::GaveUp { may_have_happened, .. } => *may_have_happened,
         }
     }
-}
-
-/// Whether another try may succeed. A status with a source comes from the connection, not the server.
-pub fn is_transient(status: &Status) -> bool {
-    matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled) || status.source().is_some()
 }
 
 /// A stretch of time without an answer.

@@ -1,0 +1,18 @@
+//! The gRPC stubs of every service, and the client that finds the leader and retries.
+
+mod client;
+mod joining;
+mod key;
+mod refusal;
+
+tonic::include_proto!("rota.v1");
+
+/// The service that only controllers call.
+pub mod log {
+    tonic::include_proto!("rota.v1.log");
+}
+
+pub use client::{CallError, Client, Stub, UNREACHED, Watch};
+pub use joining::join;
+pub use key::IdempotencyKey;
+pub use refusal::status_of;
