@@ -81,3 +81,19 @@ fn the_pages_data_needs_a_key_which_opens_nothing_else() {
     eventually(|| get(address, "/data/cluster", &brief).0, 401);
     cluster.refused(format!("ROTA_TOKEN={key} rota jobs"));
 }
+
+/// The page treats every viewer as no administrator, whoever made the key.
+#[test]
+fn the_page_hides_the_events_of_other_users_tokens() {
+    let cluster = Cluster::start(TWO_NODES);
+    let (address, key) = (&addresses(&cluster)[0], key(&cluster, ""));
+    cluster.run("rota token create --user nobody && rota token revoke --user nobody && rota drain n1");
+    assert!(cluster.run("rota events -k token_revoked").contains("nobody"));
+
+    let data: Value = serde_json::from_str(&get(address, "/data/cluster", &key).1).unwrap();
+    let events = data["events"].as_array().unwrap();
+    let kinds: Vec<_> = events.iter().map(|event| event["kind"].as_str().unwrap()).collect();
+    // Events from before and after show that the revocation would have been in the list.
+    assert!(kinds.contains(&"node up") && kinds.contains(&"node drained"), "{kinds:?}");
+    assert!(!kinds.contains(&"token revoked") && !kinds.contains(&"token created"), "{kinds:?}");
+}
