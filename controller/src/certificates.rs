@@ -1,32 +1,15 @@
-//! Which certificates and tokens count, and keeping this controller's own credentials current.
+//! Keeps this controller's own certificate, and its list of the other controllers, current.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use rota_transport::{Credentials, Gate, Visitor};
+use rota_transport::Credentials;
 
-use crate::api::known_token;
 use crate::raft::Consensus;
 use crate::rotation;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-
-pub fn gate<S>(consensus: &Arc<Consensus>, service: S) -> Gate<S> {
-    let consensus = consensus.clone();
-    Gate::new(service, move |Visitor { certificate, token }| {
-        let consensus = consensus.clone();
-        async move {
-            let state = consensus.replica.state();
-            certificate.iter().try_for_each(|it| it.host.check_standing(state.void_before_ms(&it.host.id())))?;
-            // A token may be newer than this controller's view.
-            match token.filter(|token| known_token(&state, token).is_err()) {
-                Some(token) => known_token(&*consensus.read().await?, &token).map(drop),
-                None => Ok(()),
-            }
-        }
-    })
-}
 
 /// A controller signs for itself, so it also comes back after its certificate has expired.
 pub async fn keep_current(consensus: Arc<Consensus>, credentials: Credentials) -> Result<()> {

@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use prost::Message;
 use rota_proto::log::command::Action;
-use rota_proto::log::{ChangeLoans, Command, Found, Plan, Reply};
+use rota_proto::log::{ChangeLoans, Found, Plan, Reply};
 use rota_proto::units::now_ms;
 use rota_proto::{Done, Event, EventKind};
 use tokio::sync::watch;
@@ -48,9 +47,9 @@ async fn lead(
 ) -> Result<()> {
     let took_over_ms = consensus.replica.state().header().now_ms;
     // Once an entry of its own is applied, the state has all that earlier leaders committed.
-    while decide(consensus, Action::Sweep(Done {})).await.is_none() {}
+    while consensus.decide(Action::Sweep(Done {})).await.is_none() {}
     while !consensus.replica.state().is_founded() {
-        if let Some(Reply { refusal: Some(refusal), .. }) = decide(consensus, Action::Found(found.clone())).await {
+        if let Some(Reply { refusal: Some(refusal), .. }) = consensus.decide(Action::Found(found.clone())).await {
             anyhow::ensure!(consensus.replica.state().is_founded(), "cannot found the cluster: {}", refusal.message);
         }
     }
@@ -58,7 +57,7 @@ async fn lead(
     let elected = Event::new(EventKind::ControllerElected, "", format!("{name} leads in term {term}"));
     let agents = Arc::new(Roster::new(consensus, term));
     roster.send_replace(Some(agents.clone()));
-    decide(consensus, Action::Note(elected)).await;
+    consensus.decide(Action::Note(elected)).await;
     tokio::select! {
         failure = schedule(consensus, &agents) => failure,
         failure = sweep(consensus) => failure,
@@ -68,15 +67,6 @@ async fn lead(
         never = rotation::drive(consensus, &agents) => match never {},
         never = consensus.finish_member_change() => match never {},
     }
-}
-
-pub async fn decide(consensus: &Consensus, action: Action) -> Option<Reply> {
-    let command = Command { once: None, action: Some(action) }.encode_to_vec();
-    let reply = consensus.commit_as_leader(vec![command.into()]).await.ok().and_then(|mut replies| replies.pop());
-    if reply.is_none() {
-        sleep(PAUSE_AFTER_FAILURE).await;
-    }
-    reply
 }
 
 async fn schedule(consensus: &Consensus, roster: &Roster) -> Result<()> {
@@ -93,7 +83,7 @@ async fn schedule(consensus: &Consensus, roster: &Roster) -> Result<()> {
         let starts = plan.starts.len();
         if starts > 0 || plan.promised != promised {
             let spans = traces::placements(&state, &plan, began_ms);
-            let reply = decide(consensus, Action::Plan(plan)).await.inspect(|reply| traces::placed(spans, reply));
+            let reply = consensus.decide(Action::Plan(plan)).await.inspect(|reply| traces::placed(spans, reply));
             if let Some(refused) = reply.map(|reply| reply.job_refusals).filter(|it| starts > 0 && it.len() == starts) {
                 tracing::debug!(cause = refused[0].refusal().message, "the ledger refused a whole plan");
                 sleep(PAUSE_AFTER_FAILURE).await;
@@ -122,7 +112,7 @@ async fn share_nodes(consensus: &Consensus, roster: &Roster) -> Result<()> {
         }
         let (absent, wanted) = (roster.absent().borrow().clone(), roster.wanted());
         for request in blocking::run(move || rota_scheduler::share(&state, now_ms(), &absent, &wanted)).await? {
-            decide(consensus, Action::ChangeLoans(ChangeLoans { by: String::new(), request: Some(request) })).await;
+            consensus.decide(Action::ChangeLoans(ChangeLoans { by: String::new(), request: Some(request) })).await;
         }
     }
 }
@@ -135,7 +125,7 @@ async fn sweep(consensus: &Consensus) -> Result<()> {
         match due.map_or(PASS_INTERVAL, |due| Duration::from_millis(due.saturating_sub(now_ms()))) {
             Duration::ZERO => {
                 let began = tokio::time::Instant::now();
-                decide(consensus, Action::Sweep(Done {})).await;
+                consensus.decide(Action::Sweep(Done {})).await;
                 // Users' commands get half of the time, however much there is to sweep.
                 if consensus.replica.state().next_work_ms() == Some(0) {
                     sleep(began.elapsed()).await;

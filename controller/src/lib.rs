@@ -1,10 +1,11 @@
 //! The controller daemon: Raft, storage, intake and the API.
 
 mod agents;
-mod api;
 mod blocking;
 mod certificates;
+mod error;
 mod folders;
+mod grpc;
 mod intake;
 mod leading;
 mod mail;
@@ -12,6 +13,7 @@ mod raft;
 mod readers;
 mod replica;
 mod rotation;
+mod service;
 mod store;
 mod traces;
 mod web;
@@ -31,12 +33,12 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
-use crate::certificates::gate;
 pub use crate::folders::{Founding, Restored, Restoring, back_up, found, prepare_to_join, restore};
-use crate::intake::Intake;
+use crate::grpc::gate;
 use crate::mail::Postbox;
 use crate::raft::Consensus;
 use crate::replica::Replica;
+use crate::service::Service;
 pub use crate::store::disk;
 use crate::store::{Sled, founding};
 
@@ -91,13 +93,14 @@ async fn serve(
     let (postbox, delivery) = Postbox::new();
     let (consensus, upkeep) = Consensus::start(&disk, dir, &founding, &credentials, postbox).await?;
     let roster = watch::Sender::default();
-    let site = web::Site::new(consensus.clone(), &credentials);
+    let service = Arc::new(Service::new(consensus.clone(), credentials.clone()));
+    let web = web::Web::new(service.clone());
     let server = rota_transport::server()
-        .add_routes(site.routes())
-        .add_service(api::joining(consensus.clone(), credentials.clone()))
-        .add_service(gate(&consensus, raft::service(consensus.clone())))
-        .add_service(gate(&consensus, agents::service(consensus.clone(), roster.subscribe(), credentials.clone())))
-        .add_service(gate(&consensus, api::service(consensus.clone(), Intake::new(&consensus), credentials.clone())))
+        .add_routes(web.routes())
+        .add_service(grpc::for_new_hosts(service.clone()))
+        .add_service(gate(&service, raft::service(consensus.clone())))
+        .add_service(gate(&service, agents::service(consensus.clone(), roster.subscribe(), credentials.clone())))
+        .add_service(gate(&service, grpc::for_clients(service.clone())))
         .serve_with_incoming(connections);
 
     let mut duties = JoinSet::new();
@@ -107,7 +110,7 @@ async fn serve(
     duties.spawn(certificates::keep_current(consensus.clone(), credentials.clone()));
     duties.spawn(expire_history(consensus.replica.clone()));
     if let Some(plain) = plain {
-        duties.spawn(site.serve(plain));
+        duties.spawn(web.serve(plain));
     }
     tokio::spawn(delivery);
     tracing::info!(version = rota_proto::VERSION, cluster_id = credentials.cluster_id(), "the controller has started");

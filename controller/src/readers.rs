@@ -4,13 +4,18 @@ use std::num::NonZero;
 use std::sync::LazyLock;
 
 use tokio::sync::Semaphore;
-use tonic::Status;
+
+use crate::error::{Error, Result};
 
 static TURNS: LazyLock<Semaphore> =
     LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get)));
 
-pub async fn run<T: Send + 'static>(work: impl FnOnce() -> Result<T, Status> + Send + 'static) -> Result<T, Status> {
+pub async fn run<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     let turn = TURNS.acquire().await;
-    let done = crate::blocking::run(move || (work(), turn).0).await;
-    done.map_err(|error| Status::internal(error.to_string()))?
+    let work_in_turn = move || {
+        // The turn lasts as long as the work, even if the caller has given up.
+        let _turn = turn;
+        work()
+    };
+    crate::blocking::run(work_in_turn).await.map_err(|error| Error::Internal(error.to_string()))?
 }

@@ -10,14 +10,12 @@ use std::time::Duration;
 use rota_proto::log::Caller;
 use rota_proto::log::command::Action;
 use rota_proto::{HostId, Liveness, RotateAuthorityRequest, Rotation, RotationPhase, Trust, hostlist};
-use rota_rpc::status_of;
 use rota_state::{Node, State};
 use rota_transport::{Credentials, SetupError, authority_name};
 use tokio::time::sleep;
-use tonic::Status;
 
 use crate::agents::Roster;
-use crate::leading::decide;
+use crate::error::{Error, Result};
 use crate::raft::Consensus;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -30,22 +28,21 @@ pub async fn prepare(
     credentials: &Credentials,
     caller: &Caller,
     RotateAuthorityRequest { number, without_silent_nodes }: RotateAuthorityRequest,
-) -> Result<Rotation, Status> {
+) -> Result<Rotation> {
     let state = consensus.replica.state();
-    state.require_new_level("rotating the authority").map_err(status_of)?;
+    state.require_new_level("rotating the authority")?;
     let rotation = Rotation { number, without_silent_nodes, by: caller.user().name.clone(), ..Rotation::default() };
     if state.rotation().is_some_and(|begun| begun.number >= number) {
         return Ok(rotation);
     }
     let silent = hostlist::fold(members(&state).filter(|node| !is_up(node)).map(|node| &node.status.name));
     if !silent.is_empty() && !without_silent_nodes {
-        return Err(Status::failed_precondition(format!(
+        return Err(Error::WrongState(format!(
             "{silent} would be locked out; bring them back, or go on --without-silent-nodes and invite them again"
         )));
     }
-    let failed = |error: SetupError| Status::internal(error.to_string());
-    let old = credentials.authority().map_err(failed)?;
-    let new = old.successor().map_err(failed)?;
+    let old = credentials.authority()?;
+    let new = old.successor()?;
     consensus.hand_out_key(&new.key()).await?;
     Ok(Rotation { old_authority: old.certificate().into(), new_authority: new.certificate().into(), ..rotation })
 }
@@ -82,7 +79,7 @@ pub async fn drive(consensus: &Consensus, roster: &Roster) -> Infallible {
                 RotationPhase::Trusting => RotationPhase::Issuing,
                 RotationPhase::Issuing | RotationPhase::Finished => RotationPhase::Finished,
             };
-            decide(consensus, Action::Rotate(Rotation { phase: next.into(), ..rotation })).await;
+            consensus.decide(Action::Rotate(Rotation { phase: next.into(), ..rotation })).await;
         }
     }
 }

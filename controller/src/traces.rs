@@ -8,7 +8,6 @@ use rota_proto::trace::{self, Context, Span};
 use rota_proto::units::now_ms;
 use rota_proto::{Job, JobRef, JobState, SubmitRequest, hostlist};
 use rota_state::{JobId, State};
-use tonic::Request;
 
 use crate::blocking;
 use crate::replica::Replica;
@@ -27,13 +26,17 @@ pub struct Arrival {
 }
 
 impl Arrival {
-    pub fn of(request: &Request<SubmitRequest>) -> Option<Self> {
-        let (submission, metadata) = (request.get_ref(), request.metadata());
-        (trace::is_exported() && !submission.dry_run).then(now_ms).map(|arrived_ms| Self {
-            first_try_ms: arrived_ms.saturating_sub(submission.idempotency.as_ref().map_or(0, |it| it.age_ms)),
+    /// `None` if no spans are wanted. `traceparent` is the caller's own trace, as the W3C header has it.
+    pub fn of(request: &SubmitRequest, traceparent: Option<&str>) -> Option<Self> {
+        if !trace::is_exported() || request.dry_run {
+            return None;
+        }
+        let arrived_ms = now_ms();
+        Some(Self {
+            first_try_ms: arrived_ms.saturating_sub(request.idempotency.as_ref().map_or(0, |it| it.age_ms)),
             arrived_ms,
-            jobs: submission.jobs.len(),
-            caller: metadata.get("traceparent").and_then(|value| Context::from_traceparent(value.to_str().ok()?)),
+            jobs: request.jobs.len(),
+            caller: traceparent.and_then(Context::from_traceparent),
         })
     }
 

@@ -18,6 +18,7 @@ use tracing::Instrument;
 
 pub use self::roster::Roster;
 use self::session::Session;
+use crate::error::Error;
 use crate::raft::Consensus;
 
 const QUEUED_ORDERS: usize = 64;
@@ -79,11 +80,11 @@ impl Agents for Service {
         let serve = async move {
             let end = tokio::select! {
                 Err(end) = session.run() => end,
-                () = orders.closed() => Status::unavailable("nobody takes its orders"),
-                _ = rosters.changed() => Status::unavailable("this controller has stopped leading"),
+                () = orders.closed() => Error::unavailable("nobody takes its orders"),
+                _ = rosters.changed() => Error::unavailable("this controller has stopped leading"),
             };
-            tracing::debug!(cause = end.message(), "the stream has ended");
-            drop(orders.try_send(Err(end)));
+            tracing::debug!(cause = %end, "the stream has ended");
+            drop(orders.try_send(Err(end.into())));
         };
         // Boxed, or the task would hold room for the session twice.
         tokio::spawn(self.turns.clone().take(Box::pin(serve)).instrument(span));

@@ -15,9 +15,9 @@ use rota_proto::{Build, Directory, Liveness, Rotation, Trust};
 use rota_state::State;
 use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
-use tonic::Status;
 
 use super::origins::Origins;
+use crate::error::Result;
 use crate::intake::Shard;
 use crate::raft::Consensus;
 
@@ -119,7 +119,7 @@ impl Roster {
         self.directory.borrow().clone()
     }
 
-    pub async fn enqueue(&self, node: &str, action: Action) -> impl Future<Output = Result<Reply, Status>> + use<> {
+    pub async fn enqueue(&self, node: &str, action: Action) -> impl Future<Output = Result<Reply>> + use<> {
         let command = Command { once: None, action: Some(action) }.encode_to_vec();
         self.reports.enqueue(node.to_owned(), command.into()).await
     }

@@ -13,7 +13,6 @@ use rota_proto::log::command::Action;
 use rota_proto::log::{ChangeLoans, NodeHello, NodeLoanReport, NodeReport};
 use rota_proto::order::Order as Kind;
 use rota_proto::*;
-use rota_rpc::status_of;
 use rota_state::{JobId, State};
 use rota_transport::{Certificate, Credentials, Grant, Host};
 use tokio::sync::mpsc;
@@ -21,6 +20,7 @@ use tokio::time::timeout;
 use tonic::{Status, Streaming};
 
 use super::roster::{Roster, Seat, heartbeat_ms};
+use crate::error::{Error, Result};
 use crate::replica::Topic;
 
 const HELLO_PATIENCE: Duration = Duration::from_secs(10);
@@ -28,7 +28,7 @@ const MAX_FACTS_BYTES: usize = 4096;
 const MAX_REPORT_BYTES: usize = 4 << 20;
 
 /// A session only ever ends with a cause.
-type End = Result<Infallible, Status>;
+type End = Result<Infallible>;
 
 pub struct Session {
     host: Host,
@@ -68,12 +68,12 @@ impl Session {
         let (state, build) = (self.roster.consensus.read().await?, build.unwrap_or_default());
         within_bounds(&build).and(within_bounds(&borrower))?;
         if !borrower.is_empty() && state.require_loans().is_err() {
-            return Err(Status::failed_precondition(format!(
+            return Err(Error::WrongState(format!(
                 "the node is open in {borrower}, and the cluster is below feature level {LOANS_LEVEL}; finalize the \
                  upgrade --without-silent-nodes, or close the node there and delete the agent's file `borrower`"
             )));
         }
-        build.require_level("the cluster", state.header().level).map_err(Status::failed_precondition)?;
+        build.require_level("the cluster", state.header().level).map_err(Error::WrongState)?;
         let Some(facts) = facts else {
             drop(state);
             let _listed = self.roster.list_login(&self.host.name, build);
@@ -85,7 +85,7 @@ impl Session {
         self.known = attempts.into_iter().map(|id| (id, None)).collect();
         tokio::select! {
             end = self.serve_node(&seat, state, facts) => end,
-            _ = dismissed => Err(Status::unavailable("the node was silent, or has another agent")),
+            _ = dismissed => Err(Error::unavailable("the node was silent, or has another agent")),
         }
     }
 
@@ -95,25 +95,25 @@ impl Session {
         loop {
             match self.receive().await? {
                 Message::Heartbeat(_) => self.answer_heartbeat().await?,
-                _ => return Err(Status::permission_denied(format!("{} is no node", self.host.name))),
+                _ => return Err(Error::Forbidden(format!("{} is no node", self.host.name))),
             }
         }
     }
 
-    fn check(&self, state: &State, facts: &NodeFacts) -> Result<(), Status> {
+    fn check(&self, state: &State, facts: &NodeFacts) -> Result {
         let name = &self.host.name;
         if !self.host.has(Grant::Node) {
-            return Err(Status::permission_denied(format!("the certificate of {name} lacks the grant \"node\"")));
+            return Err(Error::Forbidden(format!("the certificate of {name} lacks the grant \"node\"")));
         }
-        state.require_node(name).map_err(status_of)?;
+        state.require_node(name)?;
         if facts.boot_id.is_empty() {
-            return Err(Status::invalid_argument("the agent's facts lack a boot id"));
+            return Err(Error::Invalid("the agent's facts lack a boot id".into()));
         }
         within_bounds(facts)
     }
 
     /// A restored backup may not know of a loan. The node is then reclaimed before it gets a job.
-    async fn recover_loan(&self, state: &State, borrower: String) -> Result<(), Status> {
+    async fn recover_loan(&self, state: &State, borrower: String) -> Result {
         let node = &self.host.name;
         if borrower.is_empty() || state.ledger().node_named(node).is_some_and(|it| it.status.loan.is_some()) {
             return Ok(());
@@ -123,14 +123,7 @@ impl Session {
             by: node.clone(),
             request: Some(ChangeLoansRequest { nodes: vec![node.clone()], action, force: false }),
         };
-        Ok(self
-            .roster
-            .enqueue(node, Action::ChangeLoans(change))
-            .await
-            .await?
-            .refusal
-            .map_or(Ok(()), Err)
-            .map_err(status_of)?)
+        Ok(self.roster.enqueue(node, Action::ChangeLoans(change)).await.await?.refusal.map_or(Ok(()), Err)?)
     }
 
     async fn serve_node(&mut self, seat: &Seat, state: Arc<State>, mut facts: NodeFacts) -> End {
@@ -143,7 +136,7 @@ impl Session {
         if !(is_recorded && is_up(&state, &node)) {
             tracing::info!(node, "a node has come up");
             let hello = Action::Hello(NodeHello { node: node.clone(), facts: Some(told.clone()) });
-            roster.enqueue(&node, hello).await.await?.refusal.map_or(Ok(()), Err).map_err(status_of)?;
+            roster.enqueue(&node, hello).await.await?.refusal.map_or(Ok(()), Err)?;
         }
         drop(state);
         self.reconcile(seat, &replica.state()).await?;
@@ -157,7 +150,7 @@ impl Session {
                     seat.note_heard();
                     match message? {
                         Message::Heartbeat(_) if is_up(&replica.state(), &node) => self.answer_heartbeat().await?,
-                        Message::Heartbeat(_) => return Err(Status::unavailable("the node must say hello again")),
+                        Message::Heartbeat(_) => return Err(Error::unavailable("the node must say hello again")),
                         Message::Report(report) if report.encoded_len() <= MAX_REPORT_BYTES => {
                             let report = NodeReport { node: node.clone(), report: Some(report) };
                             reports.push(roster.enqueue(&node, Action::Report(report)).await);
@@ -171,7 +164,7 @@ impl Session {
                             (facts, told_at_level) = (changed, None);
                         }
                         Message::IsWanted(is_wanted) => seat.set_wanted(is_wanted && self.loan.sharing.is_some()),
-                        _ => return Err(Status::invalid_argument("the message is a second hello, or too long")),
+                        _ => return Err(Error::Invalid("the message is a second hello, or too long".into())),
                     }
                     // The facts are told again when they change, and when a new level has room for more of them.
                     let level = Some(replica.state().header().level);
@@ -192,13 +185,13 @@ impl Session {
         }
     }
 
-    async fn reconcile(&mut self, seat: &Seat, state: &State) -> Result<(), Status> {
+    async fn reconcile(&mut self, seat: &Seat, state: &State) -> Result {
         let forget = self.take_finished(state);
         self.welcome(state, forget).await?;
         self.give_orders(seat, state).await
     }
 
-    async fn give_orders(&mut self, seat: &Seat, state: &State) -> Result<(), Status> {
+    async fn give_orders(&mut self, seat: &Seat, state: &State) -> Result {
         for id in self.take_finished(state) {
             self.send(Kind::Forget(id)).await?;
         }
@@ -242,7 +235,7 @@ impl Session {
             .collect()
     }
 
-    async fn welcome(&mut self, state: &State, forget: Vec<AttemptId>) -> Result<(), Status> {
+    async fn welcome(&mut self, state: &State, forget: Vec<AttemptId>) -> Result {
         let directory = Some(Directory::clone(&self.directory));
         self.send(Kind::Welcome(Welcome {
             cluster: state.config().name.clone(),
@@ -253,23 +246,22 @@ impl Session {
         .await
     }
 
-    async fn answer_heartbeat(&mut self) -> Result<(), Status> {
+    async fn answer_heartbeat(&mut self) -> Result {
         let directory = self.roster.directory();
         if !Arc::ptr_eq(&std::mem::replace(&mut self.directory, directory.clone()), &directory) {
             self.send(Kind::Directory(Directory::clone(&directory))).await?;
         }
         let lifetime = self.roster.consensus.replica.state().settings().certificate_lifetime_seconds;
-        let authority = self.credentials.authority().map_err(|error| Status::internal(error.to_string()))?;
+        let authority = self.credentials.authority()?;
         if authority.should_renew(&self.certificate, lifetime) {
-            let renewed = authority.renew(&self.certificate, lifetime);
-            let (pem, certificate) = renewed.map_err(|error| Status::internal(error.to_string()))?;
+            let (pem, certificate) = authority.renew(&self.certificate, lifetime)?;
             self.certificate = certificate;
             self.send(Kind::Certificate(pem)).await?;
         }
         self.send(Kind::Heartbeat(Done {})).await
     }
 
-    async fn send(&mut self, order: Kind) -> Result<(), Status> {
+    async fn send(&mut self, order: Kind) -> Result {
         self.orders
             .send(Ok(Order { epoch: self.roster.epoch, term: self.roster.term, order: Some(order) }))
             .await
@@ -277,7 +269,7 @@ impl Session {
     }
 
     /// Skips what a later version may send.
-    async fn receive(&mut self) -> Result<Message, Status> {
+    async fn receive(&mut self) -> Result<Message> {
         loop {
             match self.messages.message().await?.ok_or_else(gone)?.message {
                 None => {}
@@ -304,10 +296,10 @@ fn at_level_of(state: &State, facts: &NodeFacts) -> NodeFacts {
     facts.as_released()
 }
 
-fn within_bounds(facts: &impl prost::Message) -> Result<(), Status> {
+fn within_bounds(facts: &impl prost::Message) -> Result {
     match facts.encoded_len() {
         ..=MAX_FACTS_BYTES => Ok(()),
-        _ => Err(Status::invalid_argument(format!("an agent describes itself in at most {MAX_FACTS_BYTES} bytes"))),
+        _ => Err(Error::Invalid(format!("an agent describes itself in at most {MAX_FACTS_BYTES} bytes"))),
     }
 }
 
@@ -315,10 +307,10 @@ fn is_up(state: &State, node: &str) -> bool {
     state.ledger().node_named(node).is_some_and(|node| node.status.liveness() == Liveness::Up)
 }
 
-fn no_hello() -> Status {
-    Status::unavailable("the stream did not begin with a hello")
+fn no_hello() -> Error {
+    Error::unavailable("the stream did not begin with a hello")
 }
 
-fn gone() -> Status {
-    Status::unavailable("the agent has hung up")
+fn gone() -> Error {
+    Error::unavailable("the agent has hung up")
 }

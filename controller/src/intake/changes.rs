@@ -9,12 +9,12 @@ use rota_proto::log::command::Action;
 use rota_proto::log::{Caller, ChangeJobs, Target};
 use rota_proto::{ChangeJobsRequest, JobChange, JobRef, JobRefusal, JobUpdate, Refusal};
 use rota_state::{State, refuse};
-use tonic::Status;
 
 use super::once::for_command;
 use super::parents::{Parents, would_wait_for_itself};
 use super::submission::check_mail;
-use super::{Intake, kept_changing, once};
+use super::{Intake, once};
+use crate::error::{Error, Result, Unavailable};
 use crate::readers;
 
 const MAX_CHANGE_BYTES: usize = 256 << 10;
@@ -25,7 +25,7 @@ const TARGETS_PER_COMMAND: usize = 500;
 const BYTES_PER_COMMAND: usize = 1 << 20;
 
 impl Intake {
-    pub async fn change_jobs(&self, caller: &Caller, request: ChangeJobsRequest) -> Result<Vec<JobRefusal>, Status> {
+    pub async fn change_jobs(&self, caller: &Caller, request: ChangeJobsRequest) -> Result<Vec<JobRefusal>> {
         let change = request.change.unwrap_or_default();
         check(&self.consensus.replica.state(), caller, &change)?;
         request.jobs.iter().try_for_each(check_reference)?;
@@ -47,16 +47,18 @@ impl Intake {
                 _ => (command, BTreeMap::new()),
             };
             let reply = self.attempt(caller, for_command(once, number), Action::ChangeJobs(command)).await?;
-            refusals.extend(reply.ok_or_else(kept_changing)?.job_refusals.into_iter().map(|refused| JobRefusal {
-                position: refused.position + (number * per_command) as u32,
-                refusal: not_admitted.remove(&refused.position).or(refused.refusal),
+            refusals.extend(reply.ok_or(Unavailable::StateKeptChanging)?.job_refusals.into_iter().map(|refused| {
+                JobRefusal {
+                    position: refused.position + (number * per_command) as u32,
+                    refusal: not_admitted.remove(&refused.position).or(refused.refusal),
+                }
             }));
         }
         Ok(refusals)
     }
 
     /// A target that is not admitted keeps its place, emptied, so that a retry has the same positions.
-    async fn admit_updates(&self, mut command: ChangeJobs) -> Result<(ChangeJobs, BTreeMap<u32, Refusal>), Status> {
+    async fn admit_updates(&self, mut command: ChangeJobs) -> Result<(ChangeJobs, BTreeMap<u32, Refusal>)> {
         let (state, replica) = (self.consensus.read().await?, self.consensus.replica.clone());
         readers::run(move || {
             let (caller, mut refusals) = (command.caller().clone(), BTreeMap::new());
@@ -80,18 +82,15 @@ impl Intake {
     }
 }
 
-pub fn check_reference(job: &JobRef) -> Result<(), Status> {
+pub fn check_reference(job: &JobRef) -> Result {
     if job.indices.len() > MAX_RANGES || Indices::new(&job.indices).is_err() {
-        return Err(Status::invalid_argument(format!(
-            "the tasks of job {} are not up to {MAX_RANGES} valid ranges",
-            job.id
-        )));
+        return Err(Error::Invalid(format!("the tasks of job {} are not up to {MAX_RANGES} valid ranges", job.id)));
     }
     Ok(())
 }
 
-fn check(state: &State, caller: &Caller, change: &JobChange) -> Result<(), Status> {
-    let invalid = |message: String| Err(Status::invalid_argument(message));
+fn check(state: &State, caller: &Caller, change: &JobChange) -> Result {
+    let invalid = |message: String| Err(Error::Invalid(message));
     match &change.action {
         None => invalid("the request names no change".into()),
         _ if change.encoded_len() > MAX_CHANGE_BYTES => {
@@ -104,7 +103,7 @@ fn check(state: &State, caller: &Caller, change: &JobChange) -> Result<(), Statu
             invalid(format!("a job's name has at most {MAX_NAME_BYTES} bytes"))
         }
         Some(Change::Update(JobUpdate { nice: Some(..0), .. })) if !caller.is_administrator => {
-            Err(Status::permission_denied("only an administrator gives a job a negative nice value"))
+            Err(Error::Forbidden("only an administrator gives a job a negative nice value".into()))
         }
         Some(Change::Update(JobUpdate { mail: Some(mail), .. })) => check_mail(state, mail).map(drop),
         Some(_) => Ok(()),

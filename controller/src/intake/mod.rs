@@ -13,12 +13,11 @@ use prost::Message;
 use rota_proto::RefusalKind;
 use rota_proto::log::command::Action;
 use rota_proto::log::{Caller, Command, Once, Reply};
-use rota_rpc::status_of;
-use tonic::Status;
 
 pub use self::changes::check_reference;
 pub use self::once::once;
 pub use self::shard::Shard;
+use crate::error::{Result, Unavailable};
 use crate::raft::Consensus;
 
 /// Also the most entries that one controller has in flight for users.
@@ -43,22 +42,18 @@ impl Intake {
         Self { consensus: consensus.clone(), shards }
     }
 
-    pub async fn commit(&self, caller: &Caller, once: Once, action: Action) -> Result<Reply, Status> {
-        self.attempt(caller, once, action).await?.ok_or_else(kept_changing)
+    pub async fn commit(&self, caller: &Caller, once: Once, action: Action) -> Result<Reply> {
+        Ok(self.attempt(caller, once, action).await?.ok_or(Unavailable::StateKeptChanging)?)
     }
 
     /// `None` means that what the command assumed has changed.
-    async fn attempt(&self, caller: &Caller, once: Once, action: Action) -> Result<Option<Reply>, Status> {
+    async fn attempt(&self, caller: &Caller, once: Once, action: Action) -> Result<Option<Reply>> {
         let (uid, command) = (caller.user().uid, Command { once: Some(once), action: Some(action) });
         let outcome = self.shards[uid as usize % SHARDS].enqueue(uid, command.encode_to_vec().into()).await;
         match outcome.await? {
             Reply { refusal: Some(refusal), .. } if refusal.kind() == RefusalKind::LookAgain => Ok(None),
-            Reply { refusal: Some(refusal), .. } => Err(status_of(refusal)),
+            Reply { refusal: Some(refusal), .. } => Err(refusal.into()),
             reply => Ok(Some(reply)),
         }
     }
-}
-
-fn kept_changing() -> Status {
-    Status::unavailable("the cluster changed while the request was on its way")
 }

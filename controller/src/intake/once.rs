@@ -3,7 +3,8 @@
 use ring::digest::{Context, SHA256};
 use rota_proto::Idempotency;
 use rota_proto::log::{Caller, Once};
-use tonic::Status;
+
+use crate::error::{Error, Result};
 
 const MAX_KEY_BYTES: usize = 64;
 
@@ -12,14 +13,12 @@ pub fn once<P: AsRef<[u8]>>(
     caller: &Caller,
     idempotency: Option<&Idempotency>,
     request: impl IntoIterator<Item = P>,
-) -> Result<Once, Status> {
+) -> Result<Once> {
     let fresh = Idempotency { key: rand::random::<[u8; 16]>().into(), age_ms: 0 };
     let Idempotency { key, age_ms } = idempotency.unwrap_or(&fresh);
     if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
         let length = key.len();
-        return Err(Status::invalid_argument(format!(
-            "an idempotency key has 1 to {MAX_KEY_BYTES} bytes, not {length}"
-        )));
+        return Err(Error::Invalid(format!("an idempotency key has 1 to {MAX_KEY_BYTES} bytes, not {length}")));
     }
     let [key_high, key_low] = hash([&caller.user().uid.to_be_bytes()[..], key]);
     Ok(Once { key_high, key_low, fingerprint: hash(request)[0], age_ms: *age_ms })

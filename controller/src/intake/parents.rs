@@ -7,8 +7,8 @@ use rota_proto::indices::Indices;
 use rota_proto::log::Family;
 use rota_proto::{Condition, ConditionKind, ConditionState, Dependencies, IndexRange, JobRef, NewJob};
 use rota_state::{JobId, State};
-use tonic::Status;
 
+use crate::error::{Error, Result};
 use crate::store::History;
 
 pub struct Parents<'a> {
@@ -23,7 +23,7 @@ impl<'a> Parents<'a> {
     }
 
     /// `siblings` are the jobs of the same submission.
-    pub fn check(&mut self, dependencies: &mut Dependencies, siblings: &[NewJob]) -> Result<(), Status> {
+    pub fn check(&mut self, dependencies: &mut Dependencies, siblings: &[NewJob]) -> Result {
         for condition in &mut dependencies.conditions {
             condition.set_state(ConditionState::Open);
             if condition.kind() == ConditionKind::Singleton {
@@ -33,9 +33,7 @@ impl<'a> Parents<'a> {
             let Condition { job, index, in_submission, .. } = *condition;
             let indices = if in_submission { indices_of_sibling(siblings, job)? } else { self.indices_of(job)? };
             if let Some(index) = index.filter(|&index| !Indices::new(indices).is_ok_and(|it| it.contains(index))) {
-                return Err(Status::invalid_argument(format!(
-                    "the job depends on {job}_{index}, which is no task of an array"
-                )));
+                return Err(Error::Invalid(format!("the job depends on {job}_{index}, which is no task of an array")));
             }
         }
         Ok(())
@@ -46,30 +44,28 @@ impl<'a> Parents<'a> {
         std::mem::take(&mut self.ended).into_values().collect()
     }
 
-    fn indices_of(&mut self, id: u64) -> Result<&[IndexRange], Status> {
+    fn indices_of(&mut self, id: u64) -> Result<&[IndexRange]> {
         if self.state.is_unfinished(JobId(id)) {
             return Ok(self.state.array(JobId(id)).map_or(&[], |array| &array.indices));
         }
         let family = match self.ended.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(vacant) => vacant.insert(ended_family(self.state, self.history, id)?.ok_or_else(|| {
-                Status::invalid_argument(format!(
-                    "the job depends on job {id}, which is in neither the queue nor the history"
-                ))
+                Error::Invalid(format!("the job depends on job {id}, which is in neither the queue nor the history"))
             })?),
         };
         Ok(&family.indices)
     }
 }
 
-fn indices_of_sibling(siblings: &[NewJob], position: u64) -> Result<&[IndexRange], Status> {
+fn indices_of_sibling(siblings: &[NewJob], position: u64) -> Result<&[IndexRange]> {
     let sibling = siblings.get(position as usize).ok_or_else(|| {
-        Status::invalid_argument(format!("the job depends on position {position}, which the submission does not have"))
+        Error::Invalid(format!("the job depends on position {position}, which the submission does not have"))
     })?;
     Ok(sibling.spec().array.as_ref().map_or(&[], |array| &array.indices))
 }
 
-fn ended_family(state: &State, history: &History, id: u64) -> Result<Option<Family>, Status> {
+fn ended_family(state: &State, history: &History, id: u64) -> Result<Option<Family>> {
     let length = state.header().history_length;
     if let Some(family) = history.array(id, length)? {
         return Ok(Some(family));

@@ -11,14 +11,15 @@ use bytes::Bytes;
 use rota_proto::log::Reply;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::task::JoinHandle;
-use tonic::Status;
+
+use crate::error::{Result, Unavailable};
 
 /// A sender whose queue is full waits.
 const QUEUED_PER_SENDER: usize = 1024;
 const COMMANDS_PER_ENTRY: usize = 512;
 const BYTES_PER_ENTRY: usize = 1 << 20;
 
-pub type Outcome = Result<Reply, Status>;
+pub type Outcome = Result<Reply>;
 
 struct Item {
     command: Bytes,
@@ -50,7 +51,7 @@ pub struct Shard<S> {
 impl<S: Clone + Eq + Hash + Send + 'static> Shard<S> {
     pub fn new<F>(commit: impl Fn(Vec<Bytes>) -> F + Send + 'static) -> Self
     where
-        F: Future<Output = Result<Vec<Reply>, Status>> + Send,
+        F: Future<Output = Result<Vec<Reply>>> + Send,
     {
         let queues = Mutex::new(Queues { by_sender: HashMap::new(), turns: VecDeque::new() });
         let shared = Arc::new(Shared { queues, filled: Notify::new() });
@@ -64,7 +65,7 @@ impl<S: Clone + Eq + Hash + Send + 'static> Shard<S> {
                 }
                 match commit(commands).await {
                     Ok(replies) => answers.into_iter().zip(replies).for_each(|(to, reply)| drop(to.send(Ok(reply)))),
-                    Err(status) => answers.into_iter().for_each(|to| drop(to.send(Err(status.clone())))),
+                    Err(error) => answers.into_iter().for_each(|to| drop(to.send(Err(error.clone())))),
                 }
             }
         });
@@ -84,7 +85,7 @@ impl<S: Clone + Eq + Hash + Send + 'static> Shard<S> {
             }
             self.shared.filled.notify_one();
         }
-        async { outcome.await.unwrap_or_else(|_| Err(Status::unavailable("the leader has changed"))) }
+        async { outcome.await.unwrap_or_else(|_| Err(Unavailable::LeaderChanged.into())) }
     }
 }
 

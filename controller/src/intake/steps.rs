@@ -6,11 +6,10 @@ use prost::Message;
 use rota_proto::log::command::Action;
 use rota_proto::log::{Caller, Once, StartStep};
 use rota_proto::{JobRef, StartStepReply, StartStepRequest, Step, StepRequest};
-use rota_rpc::status_of;
 use rota_state::{JobId, State, refuse};
-use tonic::Status;
 
 use super::{Intake, once};
+use crate::error::Result;
 use crate::replica::Topic;
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
@@ -18,12 +17,10 @@ const MAX_REQUEST_BYTES: usize = 4 << 20;
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 impl Intake {
-    pub async fn start_step(&self, caller: &Caller, request: StartStepRequest) -> Result<StartStepReply, Status> {
+    pub async fn start_step(&self, caller: &Caller, request: StartStepRequest) -> Result<StartStepReply> {
         let (id, wanted) = (JobId(request.job), request.step.unwrap_or_default());
         if wanted.encoded_len() > MAX_REQUEST_BYTES {
-            return Err(status_of(refuse::over_limit(format!(
-                "a step's request has at most {MAX_REQUEST_BYTES} bytes"
-            ))));
+            return Err(refuse::over_limit(format!("a step's request has at most {MAX_REQUEST_BYTES} bytes")).into());
         }
         let once = once(caller, request.idempotency.as_ref(), [id.0.to_be_bytes().into(), wanted.encode_to_vec()])?;
         let mut changes = self.consensus.replica.subscribe(vec![Topic::Job(id)]);
@@ -35,14 +32,12 @@ impl Intake {
                 Ok(Move::Answer(reply)) => return Ok(*reply),
                 Ok(Move::Start(start)) => {
                     self.attempt(caller, once, Action::StartStep(*start)).await?;
-                    is_current = self.consensus.replica.state().earlier_reply(&once).map_err(status_of)?.is_none();
+                    is_current = self.consensus.replica.state().earlier_reply(&once)?.is_none();
                 }
                 _ if !is_current => is_current = true,
                 Err(refusal) => return Err(refusal),
                 Ok(Move::Wait) if request.immediate => {
-                    return Err(status_of(refuse::wrong_state(format!(
-                        "other steps of job {id} hold what this one needs"
-                    ))));
+                    return Err(refuse::wrong_state(format!("other steps of job {id} hold what this one needs")).into());
                 }
                 Ok(Move::Wait) => {
                     drop(state);
@@ -59,20 +54,19 @@ enum Move {
     Wait,
 }
 
-fn next_move(state: &State, caller: &Caller, id: JobId, wanted: &StepRequest, once: &Once) -> Result<Move, Status> {
-    state.records_for(caller, &JobRef::whole(id.0)).map_err(status_of)?;
+fn next_move(state: &State, caller: &Caller, id: JobId, wanted: &StepRequest, once: &Once) -> Result<Move> {
+    state.records_for(caller, &JobRef::whole(id.0))?;
     let running = state.job(id).and_then(|job| Some((job, state.ledger().attempt(job.attempt())?)));
-    let (job, attempt) =
-        running.ok_or_else(|| refuse::wrong_state(format!("job {id} is not running"))).map_err(status_of)?;
+    let (job, attempt) = running.ok_or_else(|| refuse::wrong_state(format!("job {id} is not running")))?;
     if attempt.is_stopping() {
-        return Err(status_of(refuse::already_ended(format!("job {id} is ending"))));
+        return Err(refuse::already_ended(format!("job {id} is ending")).into());
     }
-    if let Some(started) = state.earlier_reply(once).map_err(status_of)? {
+    if let Some(started) = state.earlier_reply(once)? {
         let step = state.step(id, started.id as u32).cloned();
-        let step = step.ok_or_else(|| refuse::already_ended(format!("job {id} was requeued"))).map_err(status_of)?;
+        let step = step.ok_or_else(|| refuse::already_ended(format!("job {id} was requeued")))?;
         return Ok(Move::Answer(StartStepReply { job: Some(state.show(job)), step: Some(step) }.into()));
     }
-    Ok(rota_scheduler::lay_out_step(state, attempt, wanted).map_err(status_of)?.map_or(Move::Wait, |step| {
+    Ok(rota_scheduler::lay_out_step(state, attempt, wanted)?.map_or(Move::Wait, |step| {
         let step = Some(Step { origin: caller.origin.clone(), ..step });
         Move::Start(StartStep { id: Some(attempt.id), step }.into())
     }))

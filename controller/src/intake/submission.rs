@@ -9,13 +9,12 @@ use rota_proto::log::command::Action;
 use rota_proto::log::{Caller, File, Once, Submit};
 use rota_proto::units::Bytes;
 use rota_proto::{JobKind, JobSpec, Mail, NewJob, SubmitReply, SubmitRequest};
-use rota_rpc::status_of;
 use rota_scheduler::Admission;
 use rota_state::{Hash, Packer, State};
-use tonic::{Code, Status};
 
 use super::parents::{Parents, job_in_a_cycle};
-use super::{Intake, TRIES, kept_changing, once};
+use super::{Intake, TRIES, once};
+use crate::error::{Error, Result, Unavailable};
 use crate::store::History;
 use crate::{mail, readers};
 
@@ -40,7 +39,7 @@ struct Admitted {
 }
 
 impl Intake {
-    pub async fn submit(&self, caller: Caller, request: SubmitRequest) -> Result<SubmitReply, Status> {
+    pub async fn submit(&self, caller: Caller, request: SubmitRequest) -> Result<SubmitReply> {
         let is_light = request.jobs.len() == 1 && request.encoded_len() < LIGHT_BYTES;
         let submission = Arc::new(work(is_light, || Submission::new(caller, request)).await?);
         let (caller, once) = (&submission.caller, submission.once);
@@ -58,9 +57,7 @@ impl Intake {
                     Ok(admitted) => admitted,
                     Err(_) if !is_current => continue,
                     // It may have been accepted under an earlier configuration.
-                    Err(refusal) => {
-                        return Ok(reply(state.earlier_reply(&once).map_err(status_of)?.ok_or(refusal)?.id, Vec::new()));
-                    }
+                    Err(refusal) => return Ok(reply(state.earlier_reply(&once)?.ok_or(refusal)?.id, Vec::new())),
                 };
             if submission.request.dry_run {
                 return Ok(reply(0, warnings));
@@ -73,25 +70,22 @@ impl Intake {
                 }
             }
         }
-        Err(kept_changing())
+        Err(Unavailable::StateKeptChanging.into())
     }
 }
 
-async fn work<T: Send + 'static>(
-    is_light: bool,
-    work: impl FnOnce() -> Result<T, Status> + Send + 'static,
-) -> Result<T, Status> {
+async fn work<T: Send + 'static>(is_light: bool, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     if is_light { work() } else { readers::run(work).await }
 }
 
 impl Submission {
-    fn new(caller: Caller, request: SubmitRequest) -> Result<Self, Status> {
+    fn new(caller: Caller, request: SubmitRequest) -> Result<Self> {
         if request.jobs.is_empty() {
-            return Err(Status::invalid_argument("the submission has no job"));
+            return Err(Error::Invalid("the submission has no job".into()));
         }
         if let Some(position) = job_in_a_cycle(&request.jobs) {
-            let refusal = Status::invalid_argument("its dependencies lead back to itself");
-            return Err(about(&request.jobs, position, refusal));
+            let refusal = Error::Invalid("its dependencies lead back to itself".into());
+            return Err(in_job(&request.jobs, position, refusal));
         }
         let hash = |file: &bytes::Bytes| Hash::try_from(digest(&SHA256, file).as_ref()).unwrap_or_default();
         let hashes: Vec<_> = request.files.iter().map(hash).collect();
@@ -103,10 +97,10 @@ impl Submission {
         Ok(Self { caller, request, hashes, once })
     }
 
-    fn admit(&self, state: &State, history: &History, sends_every_file: bool) -> Result<Admitted, Status> {
+    fn admit(&self, state: &State, history: &History, sends_every_file: bool) -> Result<Admitted> {
         let (needed, level) = (self.request.level, state.header().level);
         if needed > level || !state.is_founded() {
-            return Err(Status::failed_precondition(format!(
+            return Err(Error::WrongState(format!(
                 "the request needs feature level {needed}, and the cluster is at level {level}"
             )));
         }
@@ -116,7 +110,7 @@ impl Submission {
         let (mut parts, mut packer, mut files, mut file_bytes) = (Vec::new(), Packer::default(), Vec::new(), 0);
         for (position, job) in jobs.iter().enumerate() {
             let admitted = self.admit_job(state, job, &mut admission, &mut parents, &mut warnings);
-            let (spec, hashes) = admitted.map_err(|refusal| about(jobs, position, refusal))?;
+            let (spec, hashes) = admitted.map_err(|refusal| in_job(jobs, position, refusal))?;
             for file in [job.script, job.environment].map(|file| file as usize) {
                 let Some(&hash) = self.hashes.get(file).filter(|_| spec.kind() == JobKind::Batch) else { continue };
                 if sent.insert(hash) && (sends_every_file || !state.has_file(uid, hash)) {
@@ -149,10 +143,10 @@ impl Submission {
         admission: &mut Admission,
         parents: &mut Parents,
         warnings: &mut Vec<String>,
-    ) -> Result<(JobSpec, [bytes::Bytes; 2]), Status> {
+    ) -> Result<(JobSpec, [bytes::Bytes; 2])> {
         let mut spec = job.spec().clone();
         let unmailed = spec.mail.as_ref().map(|mail| check_mail(state, mail)).transpose()?.flatten();
-        for warning in admission.admit(&mut spec).map_err(status_of)?.into_iter().chain(unmailed) {
+        for warning in admission.admit(&mut spec)?.into_iter().chain(unmailed) {
             if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
                 warnings.push(warning);
             }
@@ -166,36 +160,36 @@ impl Submission {
         Ok((spec, [script, environment]))
     }
 
-    fn hash_of(&self, what: &str, position: u32, limit: u64, setting: &str) -> Result<bytes::Bytes, Status> {
+    fn hash_of(&self, what: &str, position: u32, limit: u64, setting: &str) -> Result<bytes::Bytes> {
         match self.request.files.get(position as usize).map(|file| file.len() as u64) {
-            None => Err(Status::invalid_argument(format!("the job's {what} is not among the request's files"))),
-            Some(size) if size > limit => Err(Status::new(
-                Code::ResourceExhausted,
-                format!("the {what} has {size} bytes, and the limit is {}{setting}", Bytes(limit)),
-            )),
+            None => Err(Error::Invalid(format!("the job's {what} is not among the request's files"))),
+            Some(size) if size > limit => Err(Error::OverLimit(format!(
+                "the {what} has {size} bytes, and the limit is {}{setting}",
+                Bytes(limit)
+            ))),
             Some(_) => Ok(self.hashes[position as usize].to_vec().into()),
         }
     }
 }
 
 /// Gives a warning if the cluster sends no mail.
-pub fn check_mail(state: &State, mail: &Mail) -> Result<Option<String>, Status> {
+pub fn check_mail(state: &State, mail: &Mail) -> Result<Option<String>> {
     let addresses: Vec<_> = mail.to.split(',').map(str::trim).filter(|address| !address.is_empty()).collect();
     if addresses.len() > MAX_ADDRESSES {
-        return Err(Status::invalid_argument(format!("a job mails at most {MAX_ADDRESSES} addresses")));
+        return Err(Error::Invalid(format!("a job mails at most {MAX_ADDRESSES} addresses")));
     }
     if let Some(address) = addresses.into_iter().find(|address| !mail::is_address(address)) {
-        return Err(Status::invalid_argument(format!("{address:?} is not a mail address")));
+        return Err(Error::Invalid(format!("{address:?} is not a mail address")));
     }
     let is_wanted = mail.on_begin || mail.on_end || mail.on_fail || mail.on_requeue;
     let is_off = state.config().settings().mail_program.is_empty();
     Ok((is_wanted && is_off).then(|| "this cluster sends no mail (setting mail_program)".into()))
 }
 
-fn about(jobs: &[NewJob], position: usize, refusal: Status) -> Status {
+/// Says which job was refused, unless it is the only one.
+fn in_job(jobs: &[NewJob], position: usize, cause: Error) -> Error {
     if jobs.len() == 1 {
-        return refusal;
+        return cause;
     }
-    let (number, name) = (position + 1, &jobs[position].spec().name);
-    Status::new(refusal.code(), format!("job {number} of the submission ({name:.80}): {}", refusal.message()))
+    Error::InJob { number: position + 1, name: jobs[position].spec().name.clone(), cause: cause.into() }
 }

@@ -15,10 +15,11 @@ use rota_proto::{Audit, Event, EventKind};
 use rota_state::State;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use tonic::{Code, Status};
+use tonic::{Code, Response};
 
 use super::Consensus;
 use super::members::Member;
+use crate::error::{Error, Result};
 use crate::readers;
 use crate::store::History;
 
@@ -64,10 +65,8 @@ impl Consensus {
             sleep(COMPARE_INTERVAL).await;
             let voters: Vec<_> = self.membership().into_iter().filter(|member| member.is_voter).collect();
             let theirs = join_all(voters.iter().map(|voter| self.ask_for_digest(voter, index))).await;
-            if let Some(Err(refusal)) =
-                theirs.iter().find(|it| it.as_ref().is_err_and(|it| it.code() == Code::Unauthenticated))
-            {
-                return anyhow!("{}", refusal.message());
+            if let Some(removal) = theirs.iter().filter_map(|answer| answer.as_ref().err()).find(|it| is_removal(it)) {
+                return anyhow!("{removal}");
             }
             let theirs: Vec<_> = theirs.into_iter().map(Result::unwrap_or_default).collect();
             let differing =
@@ -97,7 +96,7 @@ impl Consensus {
         drop(timeout(COMPARE_INTERVAL, self.commit(vec![command.into()])).await);
     }
 
-    async fn ask_for_digest(&self, member: &Member, number: u64) -> Result<Option<u64>, Status> {
+    async fn ask_for_digest(&self, member: &Member, number: u64) -> Result<Option<u64>> {
         if member.id == self.peers.id {
             return Ok(None);
         }
@@ -123,21 +122,20 @@ impl Consensus {
         let ask = async |Member { id, controller, .. }| {
             let audit = match self.peers.stub(id, &controller) {
                 _ if id == self.peers.id => self.audit(number).await,
-                Ok(mut stub) => stub.get_audit(Number { number }).await.map(tonic::Response::into_inner),
-                Err(status) => Err(status),
+                Ok(mut stub) => stub.get_audit(Number { number }).await.map(Response::into_inner).map_err(Error::from),
+                Err(error) => Err(error),
             };
-            let failed =
-                |status: Status| Audit { problem: format!("no audit: {}", status.message()), ..Audit::default() };
+            let failed = |error: Error| Audit { problem: format!("no audit: {error}"), ..Audit::default() };
             Audit { member: controller.name, ..audit.unwrap_or_else(failed) }
         };
         join_all(self.membership().into_iter().map(ask)).await
     }
 
-    pub(super) async fn audit(&self, number: u64) -> Result<Audit, Status> {
+    pub(super) async fn audit(&self, number: u64) -> Result<Audit> {
         let is_kept = |kept: &Option<(u64, State)>| kept.as_ref().is_some_and(|(kept, _)| *kept == number);
         drop(timeout(AUDIT_PATIENCE, self.record.kept.subscribe().wait_for(is_kept)).await);
         let kept = self.record.kept.send_replace(None).filter(|(kept, _)| *kept == number);
-        let (_, state) = kept.ok_or_else(|| Status::unavailable("it has not reached that entry of the log"))?;
+        let (_, state) = kept.ok_or_else(|| Error::unavailable("it has not reached that entry of the log"))?;
         self.replica
             .views()
             .wait_for(|view| view.state.header().history_length >= state.header().history_length)
@@ -148,7 +146,12 @@ impl Consensus {
     }
 }
 
-fn audit(state: &State, history: &History) -> Result<Audit, Status> {
+/// The other controllers no longer accept the certificate of one that was removed.
+fn is_removal(error: &Error) -> bool {
+    matches!(error, Error::Remote(status) if status.code() == Code::Unauthenticated)
+}
+
+fn audit(state: &State, history: &History) -> Result<Audit> {
     let hexadecimal = |context: Context| context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
     let (mut of_state, mut of_history) = (Context::new(&SHA256), Context::new(&SHA256));
     for record in state.records() {

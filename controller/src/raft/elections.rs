@@ -13,11 +13,11 @@ use futures::stream::FuturesUnordered;
 use openraft::{Instant as _, RaftMetrics, ServerState};
 use rota_proto::log::{Ballot, VoteReply, VoteRequest};
 use tokio::time::{Instant, sleep, timeout};
-use tonic::Status;
 
 use super::Consensus;
 use super::members::Member;
 use super::wire::{LogId, Membership, Types, Wire};
+use crate::error::{Error, Result};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(75);
 /// A follower that has heard the leader this recently helps nobody to replace it.
@@ -93,7 +93,7 @@ impl Consensus {
         has_quorum.map_or_else(|| self.quiet_for() >= LEASE, |has_quorum| !has_quorum)
     }
 
-    pub(super) fn answer_pre_vote(&self, request: VoteRequest) -> Result<VoteReply, Status> {
+    pub(super) fn answer_pre_vote(&self, request: VoteRequest) -> Result<VoteReply> {
         let last = self.log.last()?;
         let [theirs, own] = [request.last, last].map(Option::<LogId>::from_wire);
         Ok(VoteReply { vote: self.log.vote(), granted: theirs >= own && self.is_open_to_candidates(), last })
@@ -133,7 +133,7 @@ impl Consensus {
         let vote = Some(Ballot { term: u64::MAX, leader: self.peers.id, committed: false });
         let ask = async || {
             let request = VoteRequest { vote, last: self.log.last()?, leadership_transfer: false };
-            Ok::<_, Status>(self.peers.stub(id, &controller)?.pre_vote(request).await?.into_inner().granted)
+            Ok::<_, Error>(self.peers.stub(id, &controller)?.pre_vote(request).await?.into_inner().granted)
         };
         while !ask().await.unwrap_or(false) {
             sleep(ASK_AGAIN_AFTER).await;

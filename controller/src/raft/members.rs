@@ -11,10 +11,10 @@ use rota_proto::config::check_name;
 use rota_proto::log::{AuthorityKey, Command, Description, command};
 use rota_proto::{ChangeMembersRequest, Controller, Done, HostId, Removal, Replacement, Role};
 use tokio::time::{sleep, timeout};
-use tonic::Status;
 
 use super::peers::ANY_ID;
 use super::{Consensus, Leader};
+use crate::error::{Error, Result};
 
 const DESCRIBE_PATIENCE: Duration = Duration::from_secs(1);
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(2);
@@ -33,8 +33,8 @@ pub struct Member {
     pub is_voter: bool,
 }
 
-fn refuse<T>(message: String) -> Result<T, Status> {
-    Err(Status::failed_precondition(message))
+fn refuse<T>(message: String) -> Result<T> {
+    Err(Error::WrongState(message))
 }
 
 impl Consensus {
@@ -78,46 +78,54 @@ impl Consensus {
         futures::future::join_all(self.membership().into_iter().map(describe)).await
     }
 
-    async fn ask_to_describe(&self, id: u64, controller: &Controller) -> Result<Description, Status> {
+    async fn ask_to_describe(&self, id: u64, controller: &Controller) -> Result<Description> {
         if id == self.peers.id {
             return Ok(self.describe());
         }
         let mut stub = self.peers.stub(id, controller)?;
         let answer = timeout(DESCRIBE_PATIENCE, stub.describe(Done {})).await;
-        Ok(answer.map_err(|_| Status::unavailable("it does not answer"))??.into_inner())
+        Ok(answer.map_err(|_| Error::unavailable("it does not answer"))??.into_inner())
     }
 
     /// Has every member store the key of a new authority.
-    pub async fn hand_out_key(&self, pem: &str) -> Result<(), Status> {
+    pub async fn hand_out_key(&self, pem: &str) -> Result {
         for Member { id, controller, .. } in self.membership() {
             let kept = if id == self.peers.id {
                 self.keep_next_key(pem)
             } else {
-                self.peers.stub(id, &controller)?.keep_next_key(AuthorityKey { pem: pem.into() }).await.map(drop)
+                self.peers
+                    .stub(id, &controller)?
+                    .keep_next_key(AuthorityKey { pem: pem.into() })
+                    .await
+                    .map(drop)
+                    .map_err(Error::from)
             };
-            kept.or_else(|status| {
-                let (name, cause) = (controller.name, status.message());
+            kept.or_else(|cause| {
+                let name = controller.name;
                 refuse(format!("controller {name} did not take the new key ({cause}); start it, or remove it first"))
             })?;
         }
         Ok(())
     }
 
-    pub(super) fn keep_next_key(&self, pem: &str) -> Result<(), Status> {
-        self.peers.credentials.keep_next_key(pem).map_err(|error| Status::internal(error.to_string()))
+    pub(super) fn keep_next_key(&self, pem: &str) -> Result {
+        Ok(self.peers.credentials.keep_next_key(pem)?)
     }
 
-    pub async fn change_members(&self, request: ChangeMembersRequest) -> Result<(), Status> {
+    pub async fn change_members(&self, request: ChangeMembersRequest) -> Result {
         let ask = |leader: Leader| {
             let request = request.clone();
             async move {
-                let answer = match leader.is_this_controller {
-                    true => self.change_members_as_leader(request).await,
-                    false => self.peers.stub(leader.id, &leader.controller)?.change_members(request).await.map(drop),
+                let answer = if leader.is_this_controller {
+                    self.change_members_as_leader(request).await
+                } else {
+                    let mut stub = self.peers.stub(leader.id, &leader.controller)?;
+                    stub.change_members(request).await.map(drop).map_err(Error::from)
                 };
+                // `ask_leader` tries again after an error, so a refusal that is final goes through it as a value.
                 match answer {
-                    Err(status) if rota_transport::is_transient(&status) => Err(status),
-                    last_word => Ok(last_word),
+                    Err(error) if error.is_transient() => Err(error),
+                    final_answer => Ok(final_answer),
                 }
             }
         };
@@ -125,10 +133,10 @@ impl Consensus {
     }
 
     /// Each change is safe to repeat, also after it was broken off.
-    pub(super) async fn change_members_as_leader(&self, request: ChangeMembersRequest) -> Result<(), Status> {
+    pub(super) async fn change_members_as_leader(&self, request: ChangeMembersRequest) -> Result {
         let _alone = self.changing_members.lock().await;
         self.read_index_as_leader().await?;
-        match request.action.ok_or_else(|| Status::invalid_argument("the request names no change"))? {
+        match request.action.ok_or_else(|| Error::Invalid("the request names no change".into()))? {
             Action::Add(new) => self.exchange(None, Some(new)).await,
             Action::Remove(old) => self.exchange(Some(&old), None).await,
             Action::Replace(Replacement { old, new }) => self.exchange(Some(&old), Some(new.unwrap_or_default())).await,
@@ -138,7 +146,7 @@ impl Consensus {
         }
     }
 
-    async fn exchange(&self, old: Option<&str>, new: Option<Controller>) -> Result<(), Status> {
+    async fn exchange(&self, old: Option<&str>, new: Option<Controller>) -> Result {
         let members = self.membership();
         let vetted = match &new {
             Some(new) => Some(self.vet(new, old, &members).await?),
@@ -182,21 +190,21 @@ impl Consensus {
         }
     }
 
-    async fn void_certificates(&self, name: &str, before_ms: u64) -> Result<(), Status> {
+    async fn void_certificates(&self, name: &str, before_ms: u64) -> Result {
         let removal = Removal { host: Some(HostId { name: name.into(), is_controller: true }), before_ms };
         let command = Command { action: Some(command::Action::RemoveController(removal)), ..Command::default() };
         self.commit_as_leader(vec![command.encode_to_vec().into()]).await.map(drop)
     }
 
     /// Describes a controller that may become a member, or has begun to.
-    async fn vet(&self, new: &Controller, old: Option<&str>, members: &[Member]) -> Result<Description, Status> {
+    async fn vet(&self, new: &Controller, old: Option<&str>, members: &[Member]) -> Result<Description> {
         let Controller { name, address } = new;
-        check_name("controller", name).map_err(Status::invalid_argument)?;
+        check_name("controller", name).map_err(Error::Invalid)?;
         let this = members.iter().find(|member| member.controller == *new && member.id == self.peers.id);
-        let described @ Description { id, is_new, .. } =
-            self.ask_to_describe(this.map_or(ANY_ID, |member| member.id), new).await.or_else(|status| {
-                refuse(format!("no controller {name} answers at {address} ({}); start it first", status.message()))
-            })?;
+        let described @ Description { id, is_new, .. } = self
+            .ask_to_describe(this.map_or(ANY_ID, |member| member.id), new)
+            .await
+            .or_else(|cause| refuse(format!("no controller {name} answers at {address} ({cause}); start it first")))?;
         if self.replica.state().unfinished_rotation().is_some() {
             return refuse("the authority is being rotated; invite the controller again after that".into());
         }
@@ -221,7 +229,7 @@ impl Consensus {
         }
     }
 
-    async fn await_catching_up(&self, id: u64, learner: &Controller) -> Result<(), Status> {
+    async fn await_catching_up(&self, id: u64, learner: &Controller) -> Result {
         loop {
             let described = self.ask_to_describe(id, learner).await?.member.unwrap_or_default();
             if described.applied_index > 0
@@ -238,12 +246,8 @@ impl Consensus {
         self.descriptions().await.into_iter().filter(answers).map(|description| description.id).collect()
     }
 
-    async fn change(&self, change: ChangeMembers<u64, Controller>) -> Result<(), Status> {
-        self.raft
-            .change_membership(change, false)
-            .await
-            .map(drop)
-            .map_err(|error| Status::unavailable(error.to_string()))
+    async fn change(&self, change: ChangeMembers<u64, Controller>) -> Result {
+        self.raft.change_membership(change, false).await.map(drop).map_err(Error::unavailable)
     }
 
     /// A change has two steps, and the last leader may have died between them.
@@ -259,7 +263,7 @@ impl Consensus {
     }
 
     /// To `name`, or else to the voter that is furthest ahead.
-    pub(super) async fn hand_over(&self, name: Option<&String>) -> Result<(), Status> {
+    pub(super) async fn hand_over(&self, name: Option<&String>) -> Result {
         let (members, mut descriptions) = (self.membership(), self.descriptions().await);
         descriptions
             .retain(|it| it.id != self.peers.id && members.iter().any(|member| member.id == it.id && member.is_voter));
@@ -278,7 +282,7 @@ impl Consensus {
         waited.map_err(|_| self.not_leading())
     }
 
-    async fn feign_death(&self, term: u64) -> Result<(), Status> {
+    async fn feign_death(&self, term: u64) -> Result {
         if self.leader().is_none_or(|leader| leader.term != term) {
             return Ok(());
         }

@@ -15,12 +15,12 @@ use openraft::raft::{
 };
 use rota_proto::Controller;
 use rota_proto::log::{AppendRequest, TransferRequest};
-use tonic::Status;
 
 use super::followers::Followers;
 use super::peers::{Peers, Stub};
 use super::transfer;
 use super::wire::{Snapshot, Types, Vote, Wire};
+use crate::error::Error;
 use crate::replica::Replica;
 
 pub struct Network {
@@ -40,7 +40,7 @@ impl RaftNetworkFactory<Types> for Network {
 
 pub struct Link {
     id: u64,
-    stub: Result<Stub, Status>,
+    stub: Result<Stub, Error>,
     peers: Arc<Peers>,
     replica: Arc<Replica>,
     followers: Arc<Followers>,
@@ -52,8 +52,8 @@ impl Link {
     }
 }
 
-fn unreachable(status: Status) -> Unreachable<Types> {
-    Unreachable::from_string(status.message())
+fn unreachable(cause: impl Into<Error>) -> Unreachable<Types> {
+    Unreachable::from_string(cause.into().to_string())
 }
 
 impl NetBackoff<Types> for Link {

@@ -12,6 +12,8 @@ use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Status};
 
+use crate::error::{Error, Result};
+
 const ROUTE: &str = "rota-route";
 /// Stands for the id of a controller that is no member yet.
 pub const ANY_ID: u64 = 0;
@@ -35,12 +37,12 @@ pub struct Route {
 impl Interceptor for Route {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         request.metadata_mut().insert(ROUTE, self.value.clone());
-        if self.feigns_death.load(Relaxed) { Err(in_a_drill()) } else { Ok(request) }
+        if self.feigns_death.load(Relaxed) { Err(in_a_drill().into()) } else { Ok(request) }
     }
 }
 
-fn in_a_drill() -> Status {
-    Status::unavailable("this controller is silent for a drill")
+fn in_a_drill() -> Error {
+    Error::unavailable("this controller is silent for a drill")
 }
 
 impl Peers {
@@ -48,33 +50,30 @@ impl Peers {
         Self { id, credentials, channels: Mutex::default(), feigns_death: Arc::default() }
     }
 
-    pub fn stub(&self, id: u64, peer: &Controller) -> Result<Stub, Status> {
+    pub fn stub(&self, id: u64, peer: &Controller) -> Result<Stub> {
         let mut channels = self.channels.lock().unwrap_or_else(PoisonError::into_inner);
         let channel = match channels.get(peer) {
             Some(channel) => channel.clone(),
-            None => self
-                .credentials
-                .controller_channel(peer)
-                .map_err(|error| Status::invalid_argument(error.to_string()))?,
+            None => self.credentials.controller_channel(peer).map_err(|error| Error::Invalid(error.to_string()))?,
         };
         channels.insert(peer.clone(), channel.clone());
-        let value = format!("{}>{id}", self.id).parse().map_err(|_| Status::internal("an id is not ASCII"))?;
+        let value = format!("{}>{id}", self.id).parse().map_err(|_| Error::Internal("an id is not ASCII".into()))?;
         let route = Route { value, feigns_death: self.feigns_death.clone() };
         Ok(PeersClient::with_interceptor(channel, route).max_decoding_message_size(MAX_MESSAGE_BYTES))
     }
 
     /// The id of the controller that sent `request`, if it was meant for this one.
-    pub fn sender<T>(&self, request: &Request<T>, accepts_any_id: bool) -> Result<u64, Status> {
-        let host =
-            Host::of(request).ok_or_else(|| Status::unauthenticated("only a controller's certificate speaks Raft"))?;
+    pub fn sender<T>(&self, request: &Request<T>, accepts_any_id: bool) -> Result<u64> {
+        let host = Host::of(request)
+            .ok_or_else(|| Error::Unauthenticated("only a controller's certificate speaks Raft".into()))?;
         if !host.has(Grant::Controller) {
-            return Err(Status::permission_denied(format!("the certificate of {} is not a controller's", host.name)));
+            return Err(Error::Forbidden(format!("the certificate of {} is not a controller's", host.name)));
         }
         let route = request.metadata().get(ROUTE).and_then(|route| route.to_str().ok()?.split_once('>'));
         match route.and_then(|(from, to)| Some((from.parse().ok()?, to.parse::<u64>().ok()?))) {
             _ if self.feigns_death() => Err(in_a_drill()),
             Some((from, to)) if to == self.id || (to == ANY_ID && accepts_any_id) => Ok(from),
-            _ => Err(Status::unavailable("the call is for another member, whose place this controller has taken")),
+            _ => Err(Error::unavailable("the call is for another member, whose place this controller has taken")),
         }
     }
 

@@ -5,38 +5,40 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use openraft::ReadPolicy;
-use rota_proto::log::{LogEntry, LogId, Reply};
+use prost::Message;
+use rota_proto::log::command::Action;
+use rota_proto::log::{Command, LogEntry, LogId, Reply};
 use rota_proto::units::now_ms;
 use rota_proto::{Done, released};
-use rota_rpc::UNREACHED;
 use rota_state::State;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tonic::Status;
 
 use super::wire::{Commands, Wire};
 use super::{Consensus, Leader};
+use crate::error::{Error, Result, Unavailable};
 
 /// How long a call waits for a leader that answers. After that its caller may try another controller.
 const PATIENCE: Duration = Duration::from_secs(3);
 const RETRY_AFTER: Duration = Duration::from_millis(25);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(20);
 /// How long a read waits for this controller to catch up with the leader.
 const CATCH_UP: Duration = Duration::from_secs(5);
 pub const WAITING_READS: usize = 4096;
 
-pub type Read = oneshot::Sender<Result<u64, Status>>;
+pub type Read = oneshot::Sender<Result<u64>>;
 
 impl Consensus {
     /// The commands may be committed twice, so each must have a `Once` or be harmless to repeat.
-    pub async fn commit(&self, commands: Vec<Bytes>) -> Result<Vec<Reply>, Status> {
-        // The leader may run the last release, and pass on what it does not know.
-        let commands = self.fit_to_level(commands)?;
+    pub async fn commit(&self, commands: Vec<Bytes>) -> Result<Vec<Reply>> {
         self.ask_leader(|leader| {
             let commands = commands.clone();
             async move {
                 if leader.is_this_controller {
                     return self.commit_as_leader(commands).await;
                 }
+                // A leader of the last release would commit the fields that it does not know.
+                let commands = self.fit_to_level(commands)?;
                 let mut stub = self.peers.stub(leader.id, &leader.controller)?;
                 Ok(stub.forward(LogEntry { time_ms: 0, commands }).await?.into_inner().replies)
             }
@@ -45,28 +47,40 @@ impl Consensus {
     }
 
     /// For decisions that only a leader may make: they are never passed on to another.
-    pub async fn commit_as_leader(&self, commands: Vec<Bytes>) -> Result<Vec<Reply>, Status> {
+    pub async fn commit_as_leader(&self, commands: Vec<Bytes>) -> Result<Vec<Reply>> {
         let commands = self.fit_to_level(commands)?;
         let written = self.raft.client_write(Commands(LogEntry { time_ms: now_ms(), commands })).await;
         written.map(|written| written.data).map_err(|_| self.not_leading())
     }
 
+    /// Commits one decision of the leader's. After a failure it pauses and gives `None`, so it can be called in a loop.
+    pub async fn decide(&self, action: Action) -> Option<Reply> {
+        let command = Command { once: None, action: Some(action) }.encode_to_vec();
+        match self.commit_as_leader(vec![command.into()]).await {
+            Ok(mut replies) => replies.pop(),
+            Err(_) => {
+                sleep(PAUSE_AFTER_FAILURE).await;
+                None
+            }
+        }
+    }
+
     /// Nothing enters the log that a controller of the last release would read otherwise than this one.
-    fn fit_to_level(&self, commands: Vec<Bytes>) -> Result<Vec<Bytes>, Status> {
+    fn fit_to_level(&self, commands: Vec<Bytes>) -> Result<Vec<Bytes>> {
         let state = self.replica.state();
         if !state.is_founded() || !state.is_at_old_level() {
             return Ok(commands);
         }
         let fitted = commands.iter().map(|command| released::command(command).map(Bytes::from));
-        fitted.collect::<Result<_, _>>().map_err(|error| Status::invalid_argument(error.to_string()))
+        fitted.collect::<Result<_, _>>().map_err(|error| Error::Invalid(error.to_string()))
     }
 
     /// A state that has everything that was committed before this call.
-    pub async fn read(&self) -> Result<Arc<State>, Status> {
+    pub async fn read(&self) -> Result<Arc<State>> {
         let (read, index) = oneshot::channel();
         self.reads.send(read).await.map_err(|_| self.no_quorum())?;
         let index = index.await.map_err(|_| self.no_quorum())??;
-        let behind = || Status::unavailable(format!("controller {} is catching up with the leader", self.name));
+        let behind = || Unavailable::CatchingUp { controller: self.name.clone() };
         let founded = async {
             self.replica.at(index).await;
             let _ = self.replica.views().wait_for(|view| view.state.is_founded()).await;
@@ -92,15 +106,15 @@ impl Consensus {
         }
     }
 
-    pub(super) async fn read_index_as_leader(&self) -> Result<LogId, Status> {
+    pub(super) async fn read_index_as_leader(&self) -> Result<LogId> {
         let linearizer = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.map_err(|_| self.not_leading())?;
         Ok((*linearizer.read_log_id().log_id()).to_wire())
     }
 
     /// A leader with a quorum may take as long as it needs. It is left as soon as it loses that.
-    pub(super) async fn ask_leader<T, F>(&self, ask: impl Fn(Leader) -> F) -> Result<T, Status>
+    pub(super) async fn ask_leader<T, F>(&self, ask: impl Fn(Leader) -> F) -> Result<T>
     where
-        F: Future<Output = Result<T, Status>>,
+        F: Future<Output = Result<T>>,
     {
         let (mut deadline, mut leaders) = (Instant::now() + PATIENCE, self.leaders());
         loop {
@@ -114,7 +128,7 @@ impl Consensus {
                 tokio::select! {
                     answer = ask(leader) => match answer {
                         Ok(answer) => return Ok(answer),
-                        Err(status) => tracing::debug!(cause = status.message(), "the leader did not answer"),
+                        Err(cause) => tracing::debug!(%cause, "the leader did not answer"),
                     },
                     _ = leaders.changed() => leaders.mark_changed(),
                 }
@@ -135,28 +149,23 @@ impl Consensus {
         }
     }
 
-    pub(super) fn not_leading(&self) -> Status {
-        Status::unavailable(format!("controller {} does not lead", self.name))
+    pub(super) fn not_leading(&self) -> Error {
+        Unavailable::NotLeader { controller: self.name.clone() }.into()
     }
 
     /// One that waits to be added, or has been removed, knows nothing of the cluster. So it answers as one that is
     /// down would, and a client goes on reporting what a member has said.
-    pub fn require_membership(&self) -> Result<(), Status> {
+    pub fn require_membership(&self) -> Result {
         match self.membership().iter().any(|member| member.id == self.peers.id) {
             true => Ok(()),
-            false => Err(Status::unavailable(format!("{UNREACHED} ({} is no member of the cluster)", self.name))),
+            false => Err(Unavailable::NotMember { controller: self.name.clone() }.into()),
         }
     }
 
-    fn no_quorum(&self) -> Status {
-        if let Err(status) = self.require_membership() {
-            return status;
+    fn no_quorum(&self) -> Error {
+        if let Err(not_a_member) = self.require_membership() {
+            return not_a_member;
         }
-        let voters = self.membership().iter().filter(|member| member.is_voter).count();
-        Status::unavailable(format!(
-            "there is no quorum: controller {} finds no leader, which takes {} of the {voters} controllers",
-            self.name,
-            voters / 2 + 1
-        ))
+        Unavailable::NoQuorum { controller: self.name.clone(), voters: self.voters().len() }.into()
     }
 }

@@ -79,7 +79,7 @@ impl Peers for Service {
     }
 
     async fn pre_vote(&self, request: Request<VoteRequest>) -> Answer<VoteReply> {
-        self.0.answer_pre_vote(self.admit(request)?).map(Response::new)
+        Ok(Response::new(self.0.answer_pre_vote(self.admit(request)?)?))
     }
 
     async fn install_snapshot(&self, request: Request<Streaming<SnapshotPiece>>) -> Answer<Ballot> {
@@ -112,11 +112,13 @@ impl Peers for Service {
     }
 
     async fn change_members(&self, request: Request<ChangeMembersRequest>) -> Answer<Done> {
-        self.0.change_members_as_leader(self.admit_member(request)?).await.map(|()| Response::new(Done {}))
+        self.0.change_members_as_leader(self.admit_member(request)?).await?;
+        Ok(Response::new(Done {}))
     }
 
     async fn keep_next_key(&self, request: Request<AuthorityKey>) -> Answer<Done> {
-        self.0.keep_next_key(&self.admit_member(request)?.pem).map(|()| Response::new(Done {}))
+        self.0.keep_next_key(&self.admit_member(request)?.pem)?;
+        Ok(Response::new(Done {}))
     }
 
     async fn get_digest(&self, request: Request<Number>) -> Answer<Digest> {
@@ -124,6 +126,6 @@ impl Peers for Service {
     }
 
     async fn get_audit(&self, request: Request<Number>) -> Answer<Audit> {
-        self.0.audit(self.admit(request)?.number).await.map(Response::new)
+        Ok(Response::new(self.0.audit(self.admit(request)?.number).await?))
     }
 }

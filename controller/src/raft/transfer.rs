@@ -10,11 +10,12 @@ use rota_proto::log::snapshot_piece::Piece;
 use rota_proto::log::{BackupHeader, Ballot, HistoryPiece, SnapshotHeader, SnapshotPiece};
 use rota_proto::units::now_ms;
 use rota_proto::{BackupPiece, Done};
-use tonic::{Status, Streaming};
+use tonic::Streaming;
 
 use super::Consensus;
 use super::peers::Stub;
 use crate::blocking;
+use crate::error::{Error, Result};
 use crate::replica::Replica;
 use crate::store::backup::{self, PIECE_BYTES};
 use crate::store::{founding, read_snapshot, write_snapshot};
@@ -43,7 +44,7 @@ fn pieces(replica: Arc<Replica>, positions: Range<u64>, file: File) -> impl Stre
 }
 
 /// Gives the follower's vote.
-pub async fn send(mut stub: Stub, replica: Arc<Replica>, vote: Ballot, file: File) -> Result<Ballot, Status> {
+pub async fn send(mut stub: Stub, replica: Arc<Replica>, vote: Ballot, file: File) -> Result<Ballot> {
     let first_position = stub.describe(Done {}).await?.get_ref().history_length;
     // The empty piece says how much history the follower is believed to have.
     let opening = [Piece::Vote(vote), Piece::History(HistoryPiece { first_position, entries: Vec::new() })];
@@ -62,7 +63,7 @@ pub async fn receive(
     mut pieces: Streaming<SnapshotPiece>,
     replica: Arc<Replica>,
     file: File,
-) -> Result<(Ballot, SnapshotHeader, File), Status> {
+) -> Result<(Ballot, SnapshotHeader, File)> {
     let (mut vote, shared) = (Ballot::default(), Arc::new(file.try_clone()?));
     while let Some(SnapshotPiece { piece: Some(piece) }) = pieces.message().await? {
         let (replica, mut file) = (replica.clone(), shared.clone());
@@ -70,7 +71,7 @@ pub async fn receive(
             Piece::Vote(ballot) => vote = ballot,
             Piece::History(piece) if piece.entries.is_empty() => {
                 if piece.first_position > replica.state().header().history_length {
-                    return Err(Status::unavailable("this controller has restarted since it described its history"));
+                    return Err(Error::unavailable("this controller has restarted since it described its history"));
                 }
             }
             Piece::History(piece) => blocking::run(move || replica.history.add_piece(&piece)).await??,
@@ -82,7 +83,7 @@ pub async fn receive(
 
 impl Consensus {
     /// It has everything that was committed before the call.
-    pub async fn backup(&self) -> Result<impl Stream<Item = Result<BackupPiece, Status>> + use<>, Status> {
+    pub async fn backup(&self) -> Result<impl Stream<Item = Result<BackupPiece>> + use<>> {
         let (state, mut file) = (self.read().await?, self.snapshots.scratch()?);
         let cluster_id = state.header().cluster_id.clone();
         let header = backup::frame(&BackupHeader { format: founding::FORMAT, cluster_id, taken_ms: now_ms() });
@@ -95,8 +96,7 @@ impl Consensus {
         };
         let body = pieces(self.replica.clone(), positions, blocking::run(write).await??);
         let body = body.chain(stream::iter([Ok(SnapshotPiece::default())])).map(|piece| backup::frame(&piece?));
-        Ok(stream::iter([header])
-            .chain(body)
-            .map(|bytes| Ok(BackupPiece { bytes: bytes.map_err(|it| Status::data_loss(it.to_string()))? })))
+        let as_data_loss = |error| io::Error::new(io::ErrorKind::InvalidData, error);
+        Ok(stream::iter([header]).chain(body).map(move |bytes| Ok(BackupPiece { bytes: bytes.map_err(as_data_loss)? })))
     }
 }

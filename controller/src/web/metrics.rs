@@ -1,112 +1,117 @@
 //! Prometheus metrics. All but one are read off the state when they are asked for, so they cost jobs nothing.
 
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
 use rota_proto::units::now_ms;
-use rota_proto::{ClusterStatus, JobState, Node, Role};
+use rota_proto::{ClusterStatus, JobState, Member, Node, Role};
 use rota_state::{State, WAIT_BUCKETS_MS};
 use tokio::sync::Mutex;
 
-use super::Shared;
-use crate::{api, readers};
+use crate::error::{Error, Result};
+use crate::readers;
+use crate::service::Service;
 
 /// Anyone may ask, so however often they do, the work is done this seldom.
 const FRESH_FOR: Duration = Duration::from_secs(1);
-const LATENCY_BUCKETS_MS: [u64; 11] = [1, 2, 5, 10, 25, 50, 100, 250, 1000, 2500, 10_000];
 
-pub static SUBMISSIONS: Latencies = Latencies { counts: [const { AtomicU64::new(0) }; _], sum_us: AtomicU64::new(0) };
+type OneLabel = [(&'static str, String); 1];
 
-pub struct Latencies {
-    counts: [AtomicU64; LATENCY_BUCKETS_MS.len() + 1],
-    sum_us: AtomicU64,
-}
-
-impl Latencies {
-    pub fn observe(&self, time: Duration) {
-        let micros = time.as_micros() as u64;
-        self.counts[LATENCY_BUCKETS_MS.partition_point(|bound| bound * 1000 < micros)].fetch_add(1, Relaxed);
-        self.sum_us.fetch_add(micros, Relaxed);
-    }
-}
-
-pub type Latest = Mutex<Option<(Instant, String)>>;
-
-pub async fn serve(site: Shared) -> Result<impl IntoResponse, StatusCode> {
-    let mut latest = site.metrics.lock().await;
-    if latest.as_ref().is_none_or(|(made, _)| made.elapsed() > FRESH_FOR) {
-        let (status, consensus) = (api::status(&site.consensus, &site.cluster_id).await, &site.consensus);
-        let (state, leader) = (consensus.replica.state(), consensus.leader().map(|it| it.is_this_controller));
-        let text = readers::run(move || {
-            let mut page = Page::default();
-            page.controllers(&status, leader);
-            // A controller that has yet to hear of the cluster would report it empty.
-            if state.is_founded() {
-                page.jobs(&state);
-                page.nodes(&state);
-            }
-            Ok(page.0)
-        });
-        *latest = Some((Instant::now(), text.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?));
-    }
-    let text = latest.as_ref().map(|(_, text)| text.clone()).unwrap_or_default();
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
-}
-
-/// Prometheus's text format.
+/// The latest text, and when it was made.
 #[derive(Default)]
-struct Page(String);
+pub struct Cache(Mutex<Option<(Instant, String)>>);
 
-impl Page {
-    /// `leader` says whether the leader is this controller, if there is one.
-    fn controllers(&mut self, status: &ClusterStatus, leader: Option<bool>) {
-        let members = || status.members.iter();
-        let (answers, version) = (|it: &rota_proto::Member| it.role() != Role::Unreachable, rota_proto::VERSION);
-        self.family("build_info", "The version of this controller.", "version", [(version, 1)]);
-        self.one("feature_level", "The feature level at which the cluster works.", status.level);
-        self.one("has_leader", "Whether it knows a leader with a quorum.", u8::from(leader.is_some()));
-        self.one("is_leader", "Whether it leads.", u8::from(leader == Some(true)));
-        self.one("raft_term", "Rises with each election.", status.term);
-        let reached = members().map(|it| (&it.name, u8::from(answers(it))));
-        self.family("member_up", "Whether this controller reaches that one.", "member", reached);
-        let lags = members().filter(|it| answers(it)).map(|it| (&it.name, it.lag));
-        self.family("member_lag_entries", "Log entries behind the controller that is furthest.", "member", lags);
-        let (counts, sum) =
-            (SUBMISSIONS.counts.each_ref().map(|it| it.load(Relaxed)), SUBMISSIONS.sum_us.load(Relaxed));
-        let help = "The time in which this controller accepted a submission.";
-        self.histogram("submission_seconds", help, &LATENCY_BUCKETS_MS, &counts, sum as f64 / 1e6);
+impl Cache {
+    pub async fn text(&self, service: &Arc<Service>) -> Result<String> {
+        let mut latest = self.0.lock().await;
+        if let Some((made, text)) = &*latest
+            && made.elapsed() <= FRESH_FOR
+        {
+            return Ok(text.clone());
+        }
+        let (status, service) = (service.public_status().await, service.clone());
+        let text = readers::run(move || encode(&service, &status)).await?;
+        *latest = Some((Instant::now(), text.clone()));
+        Ok(text)
+    }
+}
+
+fn encode(service: &Service, status: &ClusterStatus) -> Result<String> {
+    let mut metrics = Metrics(Registry::with_prefix("rota"));
+    metrics.add_controllers(service, status);
+    let state = service.local_state();
+    // A controller that has yet to hear of the cluster would report it empty.
+    if state.is_founded() {
+        metrics.add_jobs(&state);
+        metrics.add_nodes(&state);
+    }
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &metrics.0).map_err(|error| Error::Internal(error.to_string()))?;
+    Ok(text)
+}
+
+/// The registry adds the full stop to each help, and `_total` to the name of each counter.
+struct Metrics(Registry);
+
+impl Metrics {
+    fn add_controllers(&mut self, service: &Service, status: &ClusterStatus) {
+        let leader = service.leader();
+        let answers = |member: &Member| member.role() != Role::Unreachable;
+        self.gauges("build_info", "The version of this controller", "version", [(rota_proto::VERSION, 1)]);
+        self.gauge("feature_level", "The feature level at which the cluster works", status.level.into());
+        self.gauge("has_leader", "Whether it knows a leader with a quorum", leader.is_some().into());
+        self.gauge("is_leader", "Whether it leads", leader.is_some_and(|it| it.is_this_controller).into());
+        self.gauge("raft_term", "Rises with each election", status.term);
+        let reached = status.members.iter().map(|member| (&member.name, answers(member).into()));
+        self.gauges("member_up", "Whether this controller reaches that one", "member", reached);
+        let lags = status.members.iter().filter(|member| answers(member)).map(|member| (&member.name, member.lag));
+        self.gauges("member_lag_entries", "Log entries behind the controller that is furthest", "member", lags);
+        let help = "The time in which this controller accepted a submission";
+        self.0.register("submission_seconds", help, service.submission_seconds.clone());
         if let Some(bytes) = resident_bytes() {
-            self.one("resident_memory_bytes", "The memory of this controller.", bytes);
+            self.gauge("resident_memory_bytes", "The memory of this controller", bytes);
         }
     }
 
-    fn jobs(&mut self, state: &State) {
-        let (totals, (pending, running)) = (&state.journal().totals, state.census());
-        self.one("replica_mismatches_total", "Times that controllers' states were found to differ.", totals.mismatches);
-        self.family("jobs", "Unfinished jobs and array tasks.", "state", [("pending", pending), ("running", running)]);
-        self.one("jobs_submitted_total", "Jobs and array tasks that were accepted.", totals.submitted);
-        self.one("jobs_started_total", "Attempts that were started.", totals.started);
-        let ends = (0..).map_while(|number| JobState::try_from(number).ok()).filter(|state| state.has_ended());
-        let ends = ends.map(|it| (it.name().to_lowercase(), totals.ended.get(it as usize).copied().unwrap_or(0)));
-        self.family("jobs_ended_total", "Jobs and array tasks that have ended.", "state", ends);
-        let (help, waited) = ("The time from a job's submission to its first start.", totals.waited_ms as f64 / 1e3);
-        self.histogram("job_wait_seconds", help, &WAIT_BUCKETS_MS, &totals.waits, waited);
+    fn add_jobs(&mut self, state: &State) {
+        let totals = &state.journal().totals;
+        let (pending, running) = state.census();
+        self.counter("replica_mismatches", "Times that controllers' states were found to differ", totals.mismatches);
+        self.gauges("jobs", "Unfinished jobs and array tasks", "state", [("pending", pending), ("running", running)]);
+        self.counter("jobs_submitted", "Jobs and array tasks that were accepted", totals.submitted);
+        self.counter("jobs_started", "Attempts that were started", totals.started);
+
+        let ended = Family::<OneLabel, Counter>::default();
+        for end in (0..).map_while(|number| JobState::try_from(number).ok()).filter(|state| state.has_ended()) {
+            let count = totals.ended.get(end as usize).copied().unwrap_or(0);
+            ended.get_or_create(&[("state", end.name().to_lowercase())]).inc_by(count);
+        }
+        self.0.register("jobs_ended", "Jobs and array tasks that have ended", ended);
+        let waits = Waits { counts: totals.waits.clone(), sum_ms: totals.waited_ms };
+        self.0.register("job_wait_seconds", "The time from a job's submission to its first start", waits);
 
         let mut ready: BTreeMap<_, _> = state.config().partitions.iter().map(|it| (&it.name, 0)).collect();
         for (class, queue) in state.queues() {
-            class.request().partitions.iter().for_each(|name| *ready.entry(name).or_default() += queue.len());
+            for partition in &class.request().partitions {
+                *ready.entry(partition).or_default() += queue.len() as u64;
+            }
         }
-        self.family("partition_ready_jobs", "Jobs and arrays that wait only for their turn.", "partition", ready);
+        self.gauges("partition_ready_jobs", "Jobs and arrays that wait only for their turn", "partition", ready);
     }
 
-    fn nodes(&mut self, state: &State) {
+    fn add_nodes(&mut self, state: &State) {
         let list = state.show_nodes(now_ms());
-        let count = |word: &str| (word.replace(' ', "_"), list.nodes.iter().filter(|it| it.state() == word).count());
-        self.family("nodes", "Nodes by their state.", "state", Node::STATES.map(count));
+        let count_in = |state: &str| list.nodes.iter().filter(|node| node.state() == state).count() as u64;
+        let by_state = Node::STATES.map(|state| (state.replace(' ', "_"), count_in(state)));
+        self.gauges("nodes", "Nodes by their state", "state", by_state);
         type Amount = fn(&Node) -> u64;
         let amounts: [(_, _, Amount); _] = [
             ("cpus", "CPUs", |node| node.cpus.into()),
@@ -117,59 +122,61 @@ impl Page {
             ("gpus_allocated", "GPUs that jobs hold", |node| node.used_gpus.len() as u64),
         ];
         for (name, what, amount) in amounts {
-            let of = |partition: &String| {
+            let sum_in = |partition: &String| {
                 let members = state.ledger().partition(partition).iter();
                 members.map(|id| amount(&list.nodes[id.0])).fold(0, u64::saturating_add)
             };
             let all = list.nodes.iter().map(amount).fold(0, u64::saturating_add);
-            self.one(name, &format!("{what}, on all nodes."), all);
-            let partitions = list.partitions.iter().map(|partition| (&partition.name, of(&partition.name)));
-            self.family(&format!("partition_{name}"), &format!("{what}, on its nodes."), "partition", partitions);
+            self.gauge(name, &format!("{what}, on all nodes"), all);
+            let partitions = list.partitions.iter().map(|partition| (&partition.name, sum_in(&partition.name)));
+            self.gauges(&format!("partition_{name}"), &format!("{what}, on its nodes"), "partition", partitions);
         }
-        let licences = || list.licences.iter();
-        self.family("licences", "Licences that the cluster has.", "licence", licences().map(|it| (&it.name, it.total)));
-        let used = licences().map(|it| (&it.name, it.used));
-        self.family("licences_allocated", "Licences that jobs hold.", "licence", used);
+        let totals = list.licences.iter().map(|licence| (&licence.name, licence.total));
+        self.gauges("licences", "Licences that the cluster has", "licence", totals);
+        let used = list.licences.iter().map(|licence| (&licence.name, licence.used));
+        self.gauges("licences_allocated", "Licences that jobs hold", "licence", used);
     }
 
-    fn line(&mut self, line: std::fmt::Arguments) {
-        let _ = writeln!(self.0, "{line}");
+    fn counter(&mut self, name: &str, help: &str, value: u64) {
+        self.0.register(name, help, ConstCounter::new(value));
     }
 
-    fn head(&mut self, name: &str, help: &str) {
-        let kinds = [("_total", "counter"), ("_seconds", "histogram")];
-        let kind = kinds.iter().find(|(suffix, _)| name.ends_with(suffix)).map_or("gauge", |(_, kind)| kind);
-        self.line(format_args!("# HELP rota_{name} {help}\n# TYPE rota_{name} {kind}"));
+    fn gauge(&mut self, name: &str, help: &str, value: u64) {
+        self.0.register(name, help, ConstGauge::new(value));
     }
 
-    fn one(&mut self, name: &str, help: &str, value: impl Display) {
-        self.head(name, help);
-        self.line(format_args!("rota_{name} {value}"));
-    }
-
-    fn family(
+    /// One gauge for each value of `label`.
+    fn gauges(
         &mut self,
         name: &str,
         help: &str,
-        label: &str,
-        values: impl IntoIterator<Item = (impl AsRef<str>, impl Display)>,
+        label: &'static str,
+        values: impl IntoIterator<Item = (impl Into<String>, u64)>,
     ) {
-        self.head(name, help);
+        let family = Family::<OneLabel, Gauge<u64, AtomicU64>>::default();
         for (key, value) in values {
-            let key = key.as_ref().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-            self.line(format_args!("rota_{name}{{{label}=\"{key}\"}} {value}"));
+            family.get_or_create(&[(label, key.into())]).set(value);
         }
+        self.0.register(name, help, family);
+    }
+}
+
+/// The histogram of waits is replicated, so it comes with its buckets already counted.
+#[derive(Debug)]
+struct Waits {
+    counts: Vec<u64>,
+    sum_ms: u64,
+}
+
+impl EncodeMetric for Waits {
+    fn encode(&self, mut encoder: MetricEncoder) -> std::fmt::Result {
+        let bounds = WAIT_BUCKETS_MS.iter().map(|&ms| ms as f64 / 1e3).chain([f64::INFINITY]);
+        let buckets: Vec<_> = bounds.zip(self.counts.iter().copied().chain(std::iter::repeat(0))).collect();
+        encoder.encode_histogram::<NoLabelSet>(self.sum_ms as f64 / 1e3, self.counts.iter().sum(), &buckets, None)
     }
 
-    fn histogram(&mut self, name: &str, help: &str, bounds_ms: &[u64], counts: &[u64], sum: f64) {
-        self.head(name, help);
-        for (position, bound_ms) in bounds_ms.iter().enumerate() {
-            let (bound, count) = (*bound_ms as f64 / 1e3, counts.iter().take(position + 1).sum::<u64>());
-            self.line(format_args!("rota_{name}_bucket{{le=\"{bound}\"}} {count}"));
-        }
-        let count = counts.iter().sum::<u64>();
-        self.line(format_args!("rota_{name}_bucket{{le=\"+Inf\"}} {count}"));
-        self.line(format_args!("rota_{name}_sum {sum}\nrota_{name}_count {count}"));
+    fn metric_type(&self) -> MetricType {
+        MetricType::Histogram
     }
 }
 

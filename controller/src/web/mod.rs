@@ -8,9 +8,8 @@ mod samples;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::bail;
 use axum::Router;
 use axum::extract::{self, Request};
 use axum::http::header::{self, HeaderValue};
@@ -18,22 +17,16 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
-use rota_proto::log::Caller;
-use rota_state::State;
-use rota_transport::Credentials;
-use serde_json::{Value, json};
-use tokio::time::timeout;
+use prometheus_client::encoding::prometheus_text;
+use serde::Serialize;
 use tonic::service::Routes;
-use tonic::{Code, Status};
 
-pub use self::metrics::SUBMISSIONS;
 pub use self::port::{Plain, part};
 use self::samples::Samples;
-use crate::raft::Consensus;
-use crate::store::History;
-use crate::{api, readers};
+use crate::error::{Error, Result};
+use crate::readers;
+use crate::service::Service;
 
-const READY_PATIENCE: Duration = Duration::from_secs(1);
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const FILES: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
@@ -58,28 +51,25 @@ const HEADERS: [(&str, &str); 4] = [
     ("cache-control", "no-store"),
 ];
 
-pub struct Site {
-    consensus: Arc<Consensus>,
-    name: String,
-    cluster_id: String,
+pub struct Web {
+    service: Arc<Service>,
     samples: Samples,
-    metrics: metrics::Latest,
+    metrics: metrics::Cache,
 }
 
-/// What an answer to the page is made from.
-struct Look<'a> {
-    state: &'a State,
-    history: &'a History,
-    caller: Caller,
-    query: HashMap<String, String>,
+type Shared = extract::State<Arc<Web>>;
+
+/// The parameters of a request for data. One that is missing, or no number, counts as empty or 0.
+struct Query(HashMap<String, String>);
+
+#[derive(Serialize)]
+struct Failure {
+    error: String,
 }
 
-type Shared = extract::State<Arc<Site>>;
-
-impl Site {
-    pub fn new(consensus: Arc<Consensus>, credentials: &Credentials) -> Arc<Self> {
-        let (name, cluster_id) = (credentials.host().name.clone(), credentials.cluster_id().into());
-        Arc::new(Self { consensus, name, cluster_id, samples: Samples::default(), metrics: Default::default() })
+impl Web {
+    pub fn new(service: Arc<Service>) -> Arc<Self> {
+        Arc::new(Self { service, samples: Samples::default(), metrics: metrics::Cache::default() })
     }
 
     /// For TLS, beside the gRPC services.
@@ -88,11 +78,11 @@ impl Site {
     }
 
     /// A key to the page never crosses a network in the clear.
-    pub async fn serve(self: Arc<Self>, plain: Plain) -> Result<()> {
+    pub async fn serve(self: Arc<Self>, plain: Plain) -> anyhow::Result<()> {
         let elsewhere = probes().fallback(to_https).with_state(self.clone());
         tokio::select! {
             () = plain.serve(self.everything(), elsewhere) => bail!("cannot serve HTTP"),
-            never = self.samples.collect(&self.consensus.replica) => match never {},
+            never = self.samples.collect(&self.service) => match never {},
         }
     }
 
@@ -109,36 +99,29 @@ impl Site {
         files.route("/data/{topic}", get(data)).layer(map_response(add_headers)).with_state(self.clone())
     }
 
-    /// Without a quorum the page shows this controller's copy, as `--stale` does, and says so.
-    async fn answer(self: Arc<Self>, topic: String, key: &str, query: &str) -> Result<Value, Status> {
-        let current = match self.consensus.leader() {
-            Some(_) => timeout(READY_PATIENCE, self.consensus.read()).await.ok().and_then(Result::ok),
-            None => None,
-        };
-        let (is_stale, state) = (current.is_none(), current.unwrap_or_else(|| self.consensus.replica.state()));
-        let caller = api::web_caller(&state, key);
-        let caller = caller.map_err(|refusal| if is_stale { Status::unavailable("no quorum") } else { refusal })?;
+    async fn data(self: Arc<Self>, topic: String, key: &str, query: Query) -> Result<Response> {
+        let viewer = self.service.viewer(key).await?;
         if topic == "controllers" {
-            return Ok(overview::controllers(&api::status(&self.consensus, &self.cluster_id).await, &self.name));
+            return json(&overview::controllers(&self.service.public_status().await, &self.service.controller_name()));
         }
-        let query = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
-        readers::run(move || {
-            let look = Look { state: &state, history: &self.consensus.replica.history, caller, query };
-            match topic.as_str() {
-                "cluster" => Ok(overview::cluster(&look, is_stale)?),
-                "samples" => Ok(self.samples.of_last(look.number("seconds"))),
-                "jobs" => Ok(jobs::search(&look)?),
-                "job" => jobs::one(&look),
-                _ => Err(Status::not_found("there is no such data")),
-            }
+        readers::run(move || match topic.as_str() {
+            "cluster" => json(&overview::cluster(&viewer)?),
+            "samples" => json(&self.samples.of_last(query.number("seconds"))),
+            "jobs" => json(&jobs::search(&viewer, query.text("search"), query.text("state"), query.number("skip"))?),
+            "job" => json(&jobs::details(&viewer, query.text("job"))?),
+            _ => Err(Error::NotFound("there is no such data".into())),
         })
         .await
     }
 }
 
-impl Look<'_> {
+impl Query {
+    fn of(uri: &Uri) -> Self {
+        Self(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect())
+    }
+
     fn text(&self, parameter: &str) -> &str {
-        self.query.get(parameter).map_or("", String::as_str)
+        self.0.get(parameter).map_or("", String::as_str)
     }
 
     fn number(&self, parameter: &str) -> u64 {
@@ -147,33 +130,44 @@ impl Look<'_> {
 }
 
 /// These name no user and no job, and are open to whoever reaches the port.
-fn probes() -> Router<Arc<Site>> {
-    Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)).route("/metrics", get(metrics::serve))
+fn probes() -> Router<Arc<Web>> {
+    Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)).route("/metrics", get(serve_metrics))
 }
 
-/// Ready is being able to answer a linearizable read.
-async fn readiness(site: Shared) -> (StatusCode, String) {
-    match timeout(READY_PATIENCE, site.consensus.read()).await {
-        Ok(Ok(_)) => (StatusCode::OK, "ok\n".into()),
-        _ if site.consensus.leader().is_none() => (StatusCode::SERVICE_UNAVAILABLE, "there is no quorum\n".into()),
-        _ => (StatusCode::SERVICE_UNAVAILABLE, "it is behind the leader\n".into()),
+async fn readiness(web: Shared) -> (StatusCode, &'static str) {
+    if web.service.is_ready().await {
+        (StatusCode::OK, "ok\n")
+    } else if web.service.leader().is_none() {
+        (StatusCode::SERVICE_UNAVAILABLE, "there is no quorum\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "it is behind the leader\n")
     }
 }
 
-async fn data(site: Shared, topic: extract::Path<String>, uri: Uri, headers: HeaderMap) -> Response {
+async fn serve_metrics(web: Shared) -> Result<impl IntoResponse, StatusCode> {
+    let text = web.metrics.text(&web.service).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text))
+}
+
+async fn data(web: Shared, topic: extract::Path<String>, uri: Uri, headers: HeaderMap) -> Result<Response> {
     let key = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    let (code, body) = match site.0.answer(topic.0, key.unwrap_or_default(), uri.query().unwrap_or_default()).await {
-        Ok(body) => (StatusCode::OK, body),
-        Err(status) => {
-            let code = match status.code() {
-                Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-                Code::NotFound => StatusCode::NOT_FOUND,
-                _ => StatusCode::SERVICE_UNAVAILABLE,
-            };
-            (code, json!({ "error": status.message() }))
-        }
-    };
-    (code, [(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
+    web.0.data(topic.0, key.unwrap_or_default(), Query::of(&uri)).await
+}
+
+fn json(body: &impl Serialize) -> Result<Response> {
+    let text = serde_json::to_string(body).map_err(|error| Error::Internal(error.to_string()))?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], text).into_response())
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let code = match self {
+            Self::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
+            Self::NotFound(_) => StatusCode::NOT_FOUND,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        (code, json(&Failure { error: self.to_string() }).unwrap_or_default()).into_response()
+    }
 }
 
 async fn to_https(request: Request) -> Response {

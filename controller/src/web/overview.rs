@@ -1,68 +1,108 @@
 //! The page's data about the cluster as a whole: controllers, nodes and the latest events.
 
-use std::io;
-
 use rota_proto::text::printable;
 use rota_proto::units::now_ms;
 use rota_proto::{ClusterStatus, Event, Member, Node};
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::Look;
 use super::samples::Sample;
+use crate::error::Result;
+use crate::service::Viewer;
 
 const EVENTS_SHOWN: usize = 16;
 
-pub fn controllers(status: &ClusterStatus, own_name: &str) -> Value {
-    let member = |member: &Member| {
-        json!({
-            "name": member.name,
-            "address": member.address,
-            "role": member.role().as_str_name().trim_start_matches("ROLE_").to_lowercase(),
-            "version": member.version,
-            "lag": member.lag,
-            "differs": member.differs_at > 0,
-            "serves": member.name == own_name,
-        })
+#[derive(Serialize)]
+pub struct ControllerRow {
+    name: String,
+    address: String,
+    role: String,
+    version: String,
+    lag: u64,
+    /// Its state differs from another controller's.
+    differs: bool,
+    /// It is the one that serves this page.
+    serves: bool,
+}
+
+#[derive(Serialize)]
+pub struct Overview {
+    name: String,
+    user: String,
+    stale: bool,
+    now: Sample,
+    nodes: Vec<NodeRow>,
+    events: Vec<EventRow>,
+}
+
+/// Each pair is what is allocated, and what there is.
+#[derive(Serialize)]
+struct NodeRow {
+    name: String,
+    state: String,
+    partitions: String,
+    cpus: [u32; 2],
+    memory: [u64; 2],
+    gpus: [usize; 2],
+    jobs: usize,
+    reason: Option<String>,
+}
+
+#[derive(Serialize)]
+struct EventRow {
+    time: u64,
+    kind: String,
+    subject: String,
+    /// Set if it is about a single job, to which the page then links.
+    job: Option<String>,
+    by: String,
+    detail: String,
+}
+
+pub fn controllers(status: &ClusterStatus, own_name: &str) -> Vec<ControllerRow> {
+    let row = |member: &Member| ControllerRow {
+        name: member.name.clone(),
+        address: member.address.clone(),
+        role: member.role().as_str_name().trim_start_matches("ROLE_").to_lowercase(),
+        version: member.version.clone(),
+        lag: member.lag,
+        differs: member.differs_at > 0,
+        serves: member.name == own_name,
     };
-    status.members.iter().map(member).collect()
+    status.members.iter().map(row).collect()
 }
 
-pub fn cluster(look: &Look, is_stale: bool) -> io::Result<Value> {
-    let (state, journal) = (look.state, look.state.journal());
-    let last_page = journal.archived().saturating_sub(1)..journal.archived();
-    let earlier = look.history.pages(last_page, false).next().transpose()?.unwrap_or_default();
-    let events = journal.recent().rev().chain(earlier.events.iter().rev());
-    let events = events.filter(|event| event.is_public()).take(EVENTS_SHOWN);
-    Ok(json!({
-        "name": state.config().name,
-        "user": look.caller.user().name,
-        "stale": is_stale,
-        "now": Sample::of(state).as_json(),
-        "nodes": state.show_nodes(now_ms()).nodes.iter().map(node).collect::<Value>(),
-        "events": events.map(event).collect::<Value>(),
-    }))
-}
-
-fn node(node: &Node) -> Value {
-    json!({
-        "name": node.name,
-        "state": node.state(),
-        "partitions": node.partitions.join(", "),
-        "cpus": [node.used_cpus, node.cpus],
-        "memory": [node.used_memory_bytes, node.memory_bytes],
-        "gpus": [node.used_gpus.len(), node.gpus.len()],
-        "jobs": node.jobs.len(),
-        "reason": node.drain.as_ref().map(|drain| printable(&drain.reason)),
+pub fn cluster(viewer: &Viewer) -> Result<Overview> {
+    let state = &viewer.state;
+    Ok(Overview {
+        name: state.config().name.clone(),
+        user: viewer.user_name().into(),
+        stale: viewer.is_stale,
+        now: Sample::of(state),
+        nodes: state.show_nodes(now_ms()).nodes.iter().map(node_row).collect(),
+        events: viewer.latest_events(EVENTS_SHOWN)?.iter().map(event_row).collect(),
     })
 }
 
-fn event(event: &Event) -> Value {
-    json!({
-        "time": event.time_ms,
-        "kind": event.kind().name().replace('_', " "),
-        "subject": event.subject(),
-        "job": (event.jobs == 1).then(|| event.subject()),
-        "by": event.by,
-        "detail": printable(&event.remarks()),
-    })
+fn node_row(node: &Node) -> NodeRow {
+    NodeRow {
+        name: node.name.clone(),
+        state: node.state().into(),
+        partitions: node.partitions.join(", "),
+        cpus: [node.used_cpus, node.cpus],
+        memory: [node.used_memory_bytes, node.memory_bytes],
+        gpus: [node.used_gpus.len(), node.gpus.len()],
+        jobs: node.jobs.len(),
+        reason: node.drain.as_ref().map(|drain| printable(&drain.reason).into()),
+    }
+}
+
+fn event_row(event: &Event) -> EventRow {
+    EventRow {
+        time: event.time_ms,
+        kind: event.kind().name().replace('_', " "),
+        subject: event.subject(),
+        job: (event.jobs == 1).then(|| event.subject()),
+        by: event.by.clone(),
+        detail: printable(&event.remarks()).into(),
+    }
 }

@@ -7,16 +7,17 @@ use std::time::Duration;
 
 use rota_proto::units::now_ms;
 use rota_state::State;
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use crate::replica::Replica;
+use crate::service::Service;
 
 const INTERVAL_SECONDS: u64 = 5;
 const KEPT: usize = (86_400 / INTERVAL_SECONDS) as usize;
 const POINTS_PER_CHART: usize = 240;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize)]
 pub struct Sample {
+    #[serde(rename = "time")]
     time_ms: u64,
     pending: u64,
     running: u64,
@@ -38,20 +39,15 @@ impl Sample {
         }
         sample
     }
-
-    pub fn as_json(&self) -> Value {
-        let Self { time_ms, pending, running, cpus, memory, gpus } = self;
-        json!({ "time": time_ms, "pending": pending, "running": running, "cpus": cpus, "memory": memory, "gpus": gpus })
-    }
 }
 
 #[derive(Default)]
 pub struct Samples(Mutex<VecDeque<Sample>>);
 
 impl Samples {
-    pub async fn collect(&self, replica: &Replica) -> Infallible {
+    pub async fn collect(&self, service: &Service) -> Infallible {
         loop {
-            let state = replica.state();
+            let state = service.local_state();
             if let Ok(Some(sample)) = crate::blocking::run(move || state.is_founded().then(|| Sample::of(&state))).await
             {
                 let mut samples = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -63,12 +59,12 @@ impl Samples {
     }
 
     /// Oldest first. Of several that share a point, the one with the longest queue stands for all.
-    pub fn of_last(&self, seconds: u64) -> Value {
+    pub fn of_last(&self, seconds: u64) -> Vec<Sample> {
         let samples = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let mut wanted: Vec<_> = samples.iter().take((seconds / INTERVAL_SECONDS) as usize).collect();
         wanted.reverse();
         let step_ms = wanted.len().div_ceil(POINTS_PER_CHART).max(1) as u64 * INTERVAL_SECONDS * 1000;
         let points = wanted.chunk_by(|a, b| a.time_ms / step_ms == b.time_ms / step_ms);
-        points.filter_map(|point| point.iter().max_by_key(|sample| sample.pending)).map(|it| it.as_json()).collect()
+        points.filter_map(|point| point.iter().max_by_key(|sample| sample.pending)).map(|&&sample| sample).collect()
     }
 }

@@ -7,9 +7,9 @@ use rota_proto::log::Caller;
 use rota_proto::units::now_ms;
 use rota_proto::{Explanation, Job, JobRef};
 use rota_state::{JobId, State};
-use tonic::Status;
 
 use super::identity::hide_from;
+use crate::error::{Error, Result};
 use crate::store::History;
 
 /// The ended jobs of `reference`, each with its position, from position `from` on.
@@ -40,9 +40,9 @@ pub fn narrowed(mut job: Job, wanted: &Indices) -> Option<Job> {
     Some(job)
 }
 
-pub fn unknown(state: &State, reference: &JobRef) -> Status {
+pub fn unknown(state: &State, reference: &JobRef) -> Error {
     let id = reference.id;
-    Status::not_found(match Indices::new(&reference.indices) {
+    Error::NotFound(match Indices::new(&reference.indices) {
         Ok(tasks) if !tasks.is_empty() => format!("there is no task {tasks} of job {id}"),
         _ if (1..=state.header().last_job_id).contains(&id) => {
             format!("job {id} is in neither the queue nor the history")
@@ -51,7 +51,7 @@ pub fn unknown(state: &State, reference: &JobRef) -> Status {
     })
 }
 
-pub fn explain(state: &State, history: &History, caller: &Caller, reference: &JobRef) -> Result<Explanation, Status> {
+pub fn explain(state: &State, history: &History, caller: &Caller, reference: &JobRef) -> Result<Explanation> {
     // Of an array, the tasks that wait are of most interest, and then the worst of those that ended.
     let records = state.records_of(reference).into_iter().filter(|_| state.is_unfinished(JobId(reference.id)));
     let mut explanation = match records.min_by_key(|job| job.is_running()) {

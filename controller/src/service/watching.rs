@@ -9,10 +9,10 @@ use rota_proto::indices::Indices;
 use rota_proto::log::Caller;
 use rota_proto::{AttemptId, Job, JobProgress, JobRef, JobState, Outcome, Step};
 use rota_state::{JobId, State};
-use tonic::Status;
 
 use super::identity::hide_from;
 use super::lookup::{ended, narrowed, unknown};
+use crate::error::Result;
 use crate::raft::Consensus;
 use crate::readers;
 use crate::replica::{Subscription, Topic};
@@ -42,7 +42,7 @@ pub async fn watch(
     consensus: Arc<Consensus>,
     caller: Caller,
     jobs: Vec<JobRef>,
-) -> Result<impl Stream<Item = Result<JobProgress, Status>>, Status> {
+) -> Result<impl Stream<Item = Result<JobProgress>>> {
     let changes = consensus.replica.subscribe(jobs.iter().map(|job| Topic::Job(JobId(job.id))).collect());
     let all = (0..jobs.len()).collect();
     let unseen = |reference| Watched { reference, sent: None, ends_after: 0, steps_sent: None };
@@ -54,7 +54,7 @@ pub async fn watch(
 }
 
 impl Watch {
-    async fn next(mut self) -> Result<Option<(Vec<JobProgress>, Self)>, Status> {
+    async fn next(mut self) -> Result<Option<(Vec<JobProgress>, Self)>> {
         while !self.unfinished.is_empty() {
             match tokio::time::timeout(PROVE_CURRENT_AFTER, self.changes.changed()).await {
                 Ok(changed) => return self.look_at(changed).await.map(Some),
@@ -64,7 +64,7 @@ impl Watch {
         Ok(None)
     }
 
-    async fn look_at(mut self, positions: BTreeSet<usize>) -> Result<(Vec<JobProgress>, Self), Status> {
+    async fn look_at(mut self, positions: BTreeSet<usize>) -> Result<(Vec<JobProgress>, Self)> {
         readers::run(move || {
             let (replica, mut news) = (&self.consensus.replica, Vec::new());
             let state = replica.state();
@@ -89,7 +89,7 @@ impl Watch {
 }
 
 impl Watched {
-    fn progress(&mut self, state: &State, history: &History) -> Result<JobProgress, Status> {
+    fn progress(&mut self, state: &State, history: &History) -> Result<JobProgress> {
         let (id, length) = (JobId(self.reference.id), state.header().history_length);
         let wanted = Indices::new(&self.reference.indices).unwrap_or_default();
         if wanted.is_empty() && state.array(id).is_some() && state.is_unfinished(id) {

@@ -12,10 +12,10 @@ use rota_proto::units::now_ms;
 use rota_proto::{Job, JobFilter, JobList, JobRef, ListJobsRequest};
 use rota_scheduler::Survey;
 use rota_state::{JobId, State};
-use tonic::Status;
 
 use super::identity::hide_from;
 use super::lookup::{ended, narrowed};
+use crate::error::Result;
 use crate::replica::Replica;
 use crate::{blocking, readers};
 
@@ -63,7 +63,7 @@ pub fn list(
     replica: Arc<Replica>,
     caller: Caller,
     request: ListJobsRequest,
-) -> impl Stream<Item = Result<JobList, Status>> {
+) -> impl Stream<Item = Result<JobList>> {
     let recently = request.recently_ended.then(|| now_ms().saturating_sub(RECENTLY_MS));
     let ended_since_ms = request.ended_since_ms.into_iter().chain(recently).min();
     let mut filter = request.filter.unwrap_or_default();

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{Stream, stream};
+use prost::Message;
 use rota_proto::log::Caller;
 use rota_proto::{Event, EventKind, EventList, ListEventsRequest, hostlist};
 use rota_state::State;
 use tokio::time::{sleep, timeout};
-use tonic::Status;
 
 use super::watching::PROVE_CURRENT_AFTER;
+use super::{Claim, MAX_FILTER_BYTES, Service, check_size};
+use crate::error::Result;
 use crate::raft::Consensus;
 use crate::readers;
 use crate::store::CLOCK_SLACK_MS;
@@ -31,19 +33,28 @@ struct Reader {
     is_past_the_end: bool,
 }
 
-pub struct Filter {
+struct Filter {
     caller: Caller,
     request: ListEventsRequest,
     jobs: Vec<u64>,
     nodes: HashSet<String>,
 }
 
+impl Service {
+    pub async fn list_events(
+        &self,
+        claim: &Claim,
+        request: ListEventsRequest,
+    ) -> Result<impl Stream<Item = Result<EventList>> + use<>> {
+        let caller = self.reader(claim).await?;
+        check_size(request.encoded_len(), MAX_FILTER_BYTES)?;
+        let state = self.state(request.stale).await?;
+        Ok(list(self.consensus.clone(), state, Filter::new(caller, request)))
+    }
+}
+
 /// The first list comes at once, even if it is empty, and so gives the reader a place to resume from.
-pub fn list(
-    consensus: Arc<Consensus>,
-    state: Arc<State>,
-    filter: Filter,
-) -> impl Stream<Item = Result<EventList, Status>> {
+fn list(consensus: Arc<Consensus>, state: Arc<State>, filter: Filter) -> impl Stream<Item = Result<EventList>> {
     let reader = Reader { consensus, state, filter, next: None, is_past_the_end: false };
     stream::try_unfold(reader, async |mut reader| {
         if reader.is_past_the_end {
@@ -59,7 +70,7 @@ pub fn list(
 }
 
 impl Reader {
-    async fn await_more(&mut self) -> Result<(), Status> {
+    async fn await_more(&mut self) -> Result {
         sleep(FOLLOW_INTERVAL).await;
         let (mut views, next) = (self.consensus.replica.views(), self.next);
         let more = async { views.wait_for(|view| Some(view.state.journal().next()) > next).await.is_ok() };
@@ -85,7 +96,9 @@ impl Reader {
         for event in all {
             self.is_past_the_end |=
                 request.until_ms > 0 && event.time_ms.saturating_sub(CLOCK_SLACK_MS) > request.until_ms;
-            events.extend(self.filter.admits(event).then(|| event.clone()));
+            if self.filter.admits(event) {
+                events.push(event.clone());
+            }
         }
         self.next = Some(next);
         Ok(EventList { events, next })
@@ -93,7 +106,7 @@ impl Reader {
 }
 
 impl Filter {
-    pub fn new(caller: Caller, mut request: ListEventsRequest) -> Self {
+    fn new(caller: Caller, mut request: ListEventsRequest) -> Self {
         let (mut jobs, nodes) = (std::mem::take(&mut request.jobs), request.nodes.drain(..).collect());
         jobs.sort_unstable();
         Self { caller, request, jobs, nodes }

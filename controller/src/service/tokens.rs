@@ -1,52 +1,60 @@
-//! Makes and lists tokens. The cluster keeps only their digests.
+//! The calls about tokens and keys to the web page. The cluster keeps only their digests.
 
 use ring::digest::{SHA256, digest};
 use rota_proto::log::command::Action;
-use rota_proto::log::{self, Caller};
+use rota_proto::log::{self, Caller, RevokeTokens};
 use rota_proto::units::{Seconds, now_ms};
-use rota_proto::{CreateTokenReply, CreateTokenRequest, ListedToken, TokenList};
+use rota_proto::{CreateTokenReply, CreateTokenRequest, ListedToken, RevokeTokensRequest, TokenList};
 use rota_state::State;
 use rota_transport::Token;
-use tonic::Status;
 
-use super::Api;
 use super::identity::is_administrator;
+use super::{Claim, Service};
+use crate::error::{Error, Result};
 
 const MAX_LIFETIME_SECONDS: u64 = 366 * 86_400;
 
-pub fn expiry(lifetime_seconds: u64) -> Result<u64, Status> {
+pub fn expiry(lifetime_seconds: u64) -> Result<u64> {
     if !(1..=MAX_LIFETIME_SECONDS).contains(&lifetime_seconds) {
         let most = Seconds(MAX_LIFETIME_SECONDS);
-        return Err(Status::invalid_argument(format!("a token lives for at least a second, and at most {most}")));
+        return Err(Error::Invalid(format!("a token lives for at least a second, and at most {most}")));
     }
     Ok(now_ms() + lifetime_seconds * 1000)
 }
 
-pub fn list(state: &State, caller: &Caller) -> TokenList {
-    let current = state.tokens_for(caller).filter(|token| token.expires_ms > now_ms());
-    let show = |it: &log::Token| ListedToken {
-        digest: it.hash.clone(),
-        user: it.caller().user.clone(),
-        expires_ms: it.expires_ms,
-    };
-    TokenList { tokens: current.map(show).collect() }
-}
+impl Service {
+    pub async fn list_tokens(&self, claim: &Claim) -> Result<TokenList> {
+        let caller = self.user(claim).await?;
+        let state = self.consensus.read().await?;
+        let current = state.tokens_for(&caller).filter(|token| token.expires_ms > now_ms());
+        let show = |token: &log::Token| ListedToken {
+            digest: token.hash.clone(),
+            user: token.caller().user.clone(),
+            expires_ms: token.expires_ms,
+        };
+        Ok(TokenList { tokens: current.map(show).collect() })
+    }
 
-impl Api {
-    pub(super) async fn issue_token(
-        &self,
-        caller: &Caller,
-        request: CreateTokenRequest,
-    ) -> Result<CreateTokenReply, Status> {
+    pub async fn revoke_tokens(&self, claim: &Claim, request: RevokeTokensRequest) -> Result {
+        let caller = self.user(claim).await?;
+        let revoke = RevokeTokens { caller: Some(caller.clone()), hashes: request.digests };
+        self.commit(&caller, Action::RevokeTokens(revoke)).await
+    }
+
+    pub async fn create_token(&self, claim: &Claim, request: CreateTokenRequest) -> Result<CreateTokenReply> {
+        if !claim.may_create_tokens() {
+            return Err(Error::Forbidden("tokens are made on a login host, not on a node or with a token".into()));
+        }
+        let caller = self.user(claim).await?;
         let expires_ms = expiry(request.lifetime_seconds)?;
         let mut user = request.user.unwrap_or_else(|| caller.user().clone());
         let is_privileged = user.uid == 0 || user.gid == 0 || user.groups.contains(&0);
         if user != *caller.user() && !caller.is_administrator {
-            return Err(Status::permission_denied("only an administrator makes a token for another user"));
+            return Err(Error::Forbidden("only an administrator makes a token for another user".into()));
         } else if user != *caller.user() && is_privileged && caller.user().uid != 0 {
-            return Err(Status::permission_denied("only root makes a token for root, or for a member of its group"));
+            return Err(Error::Forbidden("only root makes a token for root, or for a member of its group".into()));
         }
-        let state = self.consensus.replica.state();
+        let state = self.local_state();
         let is_administrator = caller.is_administrator && is_administrator(&state, &user);
         // A node looks a user's groups up when a job starts, and grants group 0 only where it was vouched for.
         // The last release's agents take them all from the job.
@@ -62,7 +70,7 @@ impl Api {
         };
         let holder = Caller { user: Some(user), is_administrator, origin: String::new() };
         let by = caller.user().name.clone();
-        self.commit(caller, Action::CreateToken(log::Token { hash, caller: Some(holder), expires_ms, by })).await?;
+        self.commit(&caller, Action::CreateToken(log::Token { hash, caller: Some(holder), expires_ms, by })).await?;
         Ok(CreateTokenReply { token, expires_ms })
     }
 }
@@ -73,8 +81,8 @@ fn web_key_digest(key: &str) -> Vec<u8> {
 }
 
 /// The page gives nobody an administrator's view.
-pub fn web_caller(state: &rota_state::State, key: &str) -> Result<Caller, Status> {
+pub fn web_caller(state: &State, key: &str) -> Result<Caller> {
     let known = state.token(&web_key_digest(key)).filter(|known| known.expires_ms > now_ms());
-    let known = known.ok_or_else(|| Status::unauthenticated("the link has expired, or is not this cluster's"))?;
+    let known = known.ok_or_else(|| Error::Unauthenticated("the link has expired, or is not this cluster's".into()))?;
     Ok(Caller { user: known.caller().user.clone(), ..Caller::default() })
 }

@@ -4,32 +4,22 @@ use rota_proto::User;
 use rota_proto::log::{self, Caller};
 use rota_proto::units::now_ms;
 use rota_state::State;
-use rota_transport::{Grant, Host, Token, caller};
-use tonic::{Request, Status};
+use rota_transport::{Grant, Host, Token};
 
-const MAX_NAME_BYTES: usize = 256;
+use crate::error::{Error, Result};
+
 /// The kernel gives it to no process, so it owns no job.
 const NO_UID: u32 = u32::MAX;
 
-/// What a call says of itself. The state decides whether it counts.
+/// Who a caller claims to be. It is verified against the state.
 pub enum Claim {
+    /// A host with a certificate says which of its users calls.
     Vouched(Host, User),
     Token(Token),
 }
 
 impl Claim {
-    pub fn of<T>(request: &Request<T>) -> Result<Self, Status> {
-        if let Some(token) = caller::token(request.metadata())? {
-            return Ok(Self::Token(token));
-        }
-        match (Host::of(request), caller::vouched(request.metadata())?) {
-            (Some(host), Some(user)) if user.name.len() <= MAX_NAME_BYTES => Ok(Self::Vouched(host, user)),
-            (Some(host), _) => Err(Status::unauthenticated(format!("{} names no user for the call", host.name))),
-            (None, _) => Err(Status::unauthenticated("the call has neither a certificate nor a token")),
-        }
-    }
-
-    pub fn judge(&self, state: &State) -> Result<Caller, Status> {
+    pub(super) fn verify(&self, state: &State) -> Result<Caller> {
         match self {
             Self::Vouched(host, user) => vouched(state, host, user),
             Self::Token(token) => {
@@ -41,50 +31,48 @@ impl Claim {
         }
     }
 
-    /// For calls that only read. Whom a host may not speak for, such as root on a compute node, still sees what any
-    /// user sees.
-    pub fn judge_reader(&self, state: &State) -> Result<Caller, Status> {
-        match (self.judge(state), self) {
-            (Err(_), Self::Vouched(host, user)) if host.has(Grant::Node) || host.has(Grant::Login) => {
-                Ok(stand_in(host, format!("{}@{}", user.name, host.name)))
-            }
-            (verdict, _) => verdict,
-        }
-    }
-
-    /// The node, if its own root is calling. It goes by the node's name, as in a drain for a failed hook.
-    pub fn as_node(&self) -> Option<Caller> {
+    /// A caller who may only read, if the claim comes from a login host or a node.
+    pub(super) fn as_guest(&self) -> Option<Caller> {
         match self {
-            Self::Vouched(host, user) if user.uid == 0 && host.has(Grant::Node) => {
-                Some(stand_in(host, host.name.clone()))
+            Self::Vouched(host, user) if host.has(Grant::Node) || host.has(Grant::Login) => {
+                Some(without_rights(host, format!("{}@{}", user.name, host.name)))
             }
             _ => None,
         }
     }
 
-    /// A token or a compute node must not turn its passing rights into lasting ones.
-    pub fn may_create_tokens(&self) -> bool {
+    /// The node, if its own root is calling. It goes by the node's name, as in a drain for a failed hook.
+    pub(super) fn as_node(&self) -> Option<Caller> {
+        match self {
+            Self::Vouched(host, user) if user.uid == 0 && host.has(Grant::Node) => {
+                Some(without_rights(host, host.name.clone()))
+            }
+            _ => None,
+        }
+    }
+
+    /// A token or a compute node has its rights for a limited time, and must not extend them with a new token.
+    pub(super) fn may_create_tokens(&self) -> bool {
         matches!(self, Self::Vouched(host, user) if host.has(Grant::Login) || user.uid == 0)
     }
 }
 
-pub fn known_token<'a>(state: &'a State, token: &Token) -> Result<&'a log::Token, Status> {
+pub fn known_token<'a>(state: &'a State, token: &Token) -> Result<&'a log::Token> {
     let known = state.token(&token.digest()).filter(|known| known.expires_ms > now_ms());
-    known.ok_or_else(|| Status::unauthenticated("the token has expired, was revoked, or is not this cluster's"))
+    known.ok_or_else(|| Error::Unauthenticated("the token has expired, was revoked, or is not this cluster's".into()))
 }
 
 pub fn is_administrator(state: &State, user: &User) -> bool {
     user.uid == 0 || state.config().administrators.contains(&user.name)
 }
 
-/// A caller without any rights of its own.
-fn stand_in(host: &Host, name: String) -> Caller {
+fn without_rights(host: &Host, name: String) -> Caller {
     let user = User { uid: NO_UID, gid: NO_UID, groups: Vec::new(), name };
     Caller { user: Some(user), is_administrator: false, origin: host.name.clone() }
 }
 
-fn vouched(state: &State, host: &Host, user: &User) -> Result<Caller, Status> {
-    let refuse = |why: String| Status::permission_denied(format!("{} {why}", host.name));
+fn vouched(state: &State, host: &Host, user: &User) -> Result<Caller> {
+    let refuse = |why: String| Error::Forbidden(format!("{} {why}", host.name));
     let is_in_root_group = user.gid == 0 || user.groups.contains(&0);
     let user = match user.uid {
         0 if host.has(Grant::Root) => user.clone(),
@@ -105,7 +93,7 @@ fn vouched(state: &State, host: &Host, user: &User) -> Result<Caller, Status> {
     Ok(Caller { user: Some(user), is_administrator, origin: host.name.clone() })
 }
 
-/// The user of the job from which `calling` calls. Of several on the node, its primary group tells which that is.
+/// The owner of the job from which `calling` calls. If the user has several jobs on the node, the group tells them apart.
 fn owner_on(state: &State, node: &str, calling: &User) -> Option<User> {
     let attempts = state.ledger().node_named(node)?.attempts.keys().filter_map(|&id| state.ledger().attempt(id));
     let owners: Vec<_> = attempts.map(|it| it.class.user()).filter(|owner| owner.uid == calling.uid).collect();

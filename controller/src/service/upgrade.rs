@@ -1,15 +1,44 @@
 //! Which build each daemon runs, and whether all of them are ready for the next feature level.
 
-use rota_proto::units::{MIB, counted};
-use rota_proto::{Build, Daemon, DaemonKind, Liveness, RaiseLevelRequest, Role, UpgradeStatus, hostlist};
-use rota_state::{Node, State};
-use tonic::Status;
+use std::collections::BTreeMap;
 
+use rota_proto::log::command::Action;
+use rota_proto::units::{MIB, counted};
+use rota_proto::{
+    Build, Daemon, DaemonKind, Event, EventKind, Liveness, NEW_LEVEL, RaiseLevelRequest, Role, UpgradeStatus, hostlist,
+};
+use rota_state::{Node, State};
+
+use super::{Claim, Service};
+use crate::error::{Error, Result};
 use crate::raft::Consensus;
 
-pub async fn status(consensus: &Consensus) -> Result<UpgradeStatus, Status> {
+impl Service {
+    pub async fn upgrade_status(&self, claim: &Claim) -> Result<UpgradeStatus> {
+        self.reader(claim).await?;
+        status(&self.consensus).await
+    }
+
+    pub async fn raise_level(&self, claim: &Claim, request: RaiseLevelRequest) -> Result {
+        let caller = self.administrator(claim, "finalizes an upgrade").await?;
+        let status = status(&self.consensus).await?;
+        if request.level > status.level {
+            require_ready(&status, &request)?;
+            if request.level >= NEW_LEVEL {
+                require_declared_sizes(&self.local_state())?;
+            }
+            self.commit(&caller, Action::RaiseLevel(request.level)).await?;
+            let detail = format!("raised the feature level to {}", request.level);
+            let event = Event::new(EventKind::ControllerChanged, &caller.user().name, detail);
+            self.commit(&caller, Action::Note(event)).await?;
+        }
+        Ok(())
+    }
+}
+
+async fn status(consensus: &Consensus) -> Result<UpgradeStatus> {
     let state = consensus.read().await?;
-    let (mut daemons, mut logins) = (Vec::new(), std::collections::BTreeMap::new());
+    let (mut daemons, mut logins) = (Vec::new(), BTreeMap::new());
     for description in consensus.descriptions().await {
         let (member, build) = (description.member.unwrap_or_default(), description.build);
         let kind = if member.role() == Role::Leader { DaemonKind::Leader } else { DaemonKind::Follower }.into();
@@ -26,7 +55,7 @@ pub async fn status(consensus: &Consensus) -> Result<UpgradeStatus, Status> {
     Ok(UpgradeStatus { level: state.header().level, daemons })
 }
 
-pub fn require_ready(status: &UpgradeStatus, request: &RaiseLevelRequest) -> Result<(), Status> {
+fn require_ready(status: &UpgradeStatus, request: &RaiseLevelRequest) -> Result {
     let level = request.level;
     let names = |is_meant: &dyn Fn(&Daemon) -> bool| {
         let behind = status.daemons.iter().filter(|daemon| !daemon.build().works_at(level) && is_meant(daemon));
@@ -41,15 +70,13 @@ pub fn require_ready(status: &UpgradeStatus, request: &RaiseLevelRequest) -> Res
     ];
     match obstacles.into_iter().flatten().collect::<Vec<_>>().join("; ") {
         obstacles if obstacles.is_empty() => Ok(()),
-        obstacles => {
-            Err(Status::failed_precondition(format!("not all are ready for feature level {level}: {obstacles}")))
-        }
+        obstacles => Err(Error::WrongState(format!("not all are ready for feature level {level}: {obstacles}"))),
     }
 }
 
-/// Until now, a node that is smaller than declared has shrunk. From the new level on it is drained, and the way back
-/// is closed.
-pub fn require_declared_sizes(state: &State) -> Result<(), Status> {
+/// Below the new level, a node with less hardware than declared just counts as smaller. From it on, the node is drained.
+/// The administrator must hear of that while the upgrade can still be undone.
+fn require_declared_sizes(state: &State) -> Result {
     let is_short = |node: &&Node| {
         let (found, declared) = (node.status.facts(), &node.kind);
         (1..declared.cpus).contains(&found.cpus) || (1..declared.memory_bytes).contains(&found.memory_bytes)
@@ -57,7 +84,7 @@ pub fn require_declared_sizes(state: &State) -> Result<(), Status> {
     let short: Vec<_> = state.ledger().nodes().filter(|node| node.status.drain.is_none()).filter(is_short).collect();
     let Some(first) = short.first() else { return Ok(()) };
     let (names, found) = (hostlist::fold(short.iter().map(|node| &node.status.name)), first.status.facts());
-    Err(Status::failed_precondition(format!(
+    Err(Error::WrongState(format!(
         "{names} would be drained for having less than the configuration declares ({} has {} and {}M); declare what \
          they have, or drain them first",
         first.name(),

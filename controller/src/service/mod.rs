@@ -1,0 +1,83 @@
+//! Everything that users and administrators can ask of the cluster, whatever protocol carries the request.
+//!
+//! A method takes the caller's [`Claim`] and checks the right that it needs, so no front end can forget to. The front
+//! ends, `grpc` and `web`, only translate.
+
+mod cluster;
+mod configuration;
+mod events;
+mod hosts;
+mod identity;
+mod jobs;
+mod listing;
+mod lookup;
+mod nodes;
+mod rights;
+mod search;
+mod tokens;
+mod upgrade;
+mod usage;
+mod viewer;
+mod watching;
+
+use std::sync::Arc;
+
+use prometheus_client::metrics::histogram::Histogram;
+use rota_proto::log::Caller;
+use rota_proto::log::command::Action;
+use rota_state::State;
+use rota_transport::Credentials;
+
+pub use self::identity::Claim;
+pub use self::search::{JOBS_PER_PAGE, Phase, Search};
+pub use self::viewer::Viewer;
+use crate::error::{Error, Result};
+use crate::intake::{Intake, once};
+use crate::raft::Consensus;
+
+/// For commands that are not cut into parts.
+const MAX_COMMAND_BYTES: usize = 8 << 20;
+const MAX_FILTER_BYTES: usize = 256 << 10;
+const SUBMISSION_BUCKETS_SECONDS: [f64; 11] = [0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0];
+
+pub struct Service {
+    consensus: Arc<Consensus>,
+    intake: Intake,
+    credentials: Credentials,
+    /// How long this controller took to accept each submission.
+    pub submission_seconds: Histogram,
+}
+
+impl Service {
+    pub fn new(consensus: Arc<Consensus>, credentials: Credentials) -> Self {
+        let intake = Intake::new(&consensus);
+        Self { consensus, intake, credentials, submission_seconds: Histogram::new(SUBMISSION_BUCKETS_SECONDS) }
+    }
+
+    /// This controller's copy of the state. It may lag behind the cluster.
+    pub fn local_state(&self) -> Arc<State> {
+        self.consensus.replica.state()
+    }
+
+    /// A state with everything that is committed, unless the caller accepts a stale one.
+    async fn state(&self, accepts_stale: bool) -> Result<Arc<State>> {
+        match self.local_state() {
+            state if accepts_stale && state.is_founded() => Ok(state),
+            _ => self.consensus.read().await,
+        }
+    }
+
+    /// For calls without an idempotency key.
+    async fn commit(&self, caller: &Caller, action: Action) -> Result {
+        check_size(action.encoded_len(), MAX_COMMAND_BYTES)?;
+        self.intake.commit(caller, once(caller, None, [b""])?, action).await?;
+        Ok(())
+    }
+}
+
+fn check_size(bytes: usize, limit: usize) -> Result {
+    if bytes > limit {
+        return Err(Error::OverLimit(format!("the request has {bytes} bytes, and the limit is {limit}")));
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! Searches the queue, or the latest of the history, for jobs that match some words.
+
+use std::io;
+
+use rota_proto::Job;
+use rota_proto::units::now_ms;
+use rota_scheduler::Survey;
+use rota_state::{JobId, State};
+
+use crate::store::History;
+
+pub const JOBS_PER_PAGE: usize = 25;
+/// Counting stops here, so that a search for something common is as quick as one page.
+const MOST_COUNTED: usize = 10_000;
+/// A search of ended jobs looks at this many of the history's latest entries.
+const HISTORY_SEARCHED: u64 = 5000;
+const HISTORY_STRIDE: u64 = 100;
+const MAX_WORDS: usize = 8;
+
+/// Which jobs are searched.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    Pending,
+    Running,
+    Unfinished,
+    Ended,
+}
+
+/// A job matches if each word is its id, a part of its name, or its user, account, partition or node.
+pub struct Search {
+    words: Vec<Word>,
+    phase: Phase,
+    /// How many matches come before the wanted page.
+    skip: usize,
+}
+
+struct Word {
+    lowercase: String,
+    /// If it reads as `7` or `7_3`.
+    job_id: Option<u64>,
+}
+
+pub struct Found {
+    /// One page.
+    pub jobs: Vec<Job>,
+    pub count: usize,
+    /// The search stopped early, so more than `count` may match.
+    pub may_be_more: bool,
+}
+
+impl Search {
+    pub fn new(text: &str, phase: Phase, skip: usize) -> Self {
+        let word = |word: &str| Word {
+            lowercase: word.to_lowercase(),
+            job_id: word.split('_').next().and_then(|id| id.parse().ok()),
+        };
+        Self { words: text.split_whitespace().take(MAX_WORDS).map(word).collect(), phase, skip: skip.min(MOST_COUNTED) }
+    }
+
+    pub(super) fn run(&self, state: &State, history: &History) -> io::Result<Found> {
+        match self.phase {
+            Phase::Ended => self.in_history(history, state.header().history_length),
+            _ => Ok(self.in_queue(state)),
+        }
+    }
+
+    /// Those that run come first.
+    fn in_queue(&self, state: &State) -> Found {
+        let running = (self.phase != Phase::Pending).then(|| {
+            let attempts = state.ledger().attempts().filter(|attempt| !attempt.progress.abandoned);
+            attempts.filter_map(|it| Some((state.job(JobId(it.id.job))?, Some(&*it.allocation))))
+        });
+        let pending =
+            (self.phase != Phase::Running).then(|| state.jobs().filter(|job| !job.is_running()).map(|job| (job, None)));
+        let all = running.into_iter().flatten().chain(pending.into_iter().flatten());
+        let matching = all.filter(|(job, allocation)| {
+            let partitions = allocation.map_or(&job.request().partitions[..], |it| std::slice::from_ref(&it.partition));
+            let nodes = allocation.iter().flat_map(|it| &it.shares).map(|share| &share.node);
+            let facts = [&job.class.user().name, &job.class.account].into_iter().chain(partitions).chain(nodes);
+            self.matches([job.id.0, job.family().0], &job.name, facts)
+        });
+        let matching: Vec<_> = matching.take(MOST_COUNTED).collect();
+        let survey = Survey::new(state, now_ms());
+        let jobs = matching.iter().skip(self.skip).take(JOBS_PER_PAGE).map(|(job, _)| survey.show(job)).collect();
+        Found { jobs, count: matching.len(), may_be_more: matching.len() == MOST_COUNTED }
+    }
+
+    /// The latest come first. It reads no further than it must to tell that there is another page.
+    fn in_history(&self, history: &History, length: u64) -> io::Result<Found> {
+        let (mut end, mut matching) = (length, Vec::new());
+        while end > length.saturating_sub(HISTORY_SEARCHED) && matching.len() <= self.skip + JOBS_PER_PAGE {
+            let start = end.saturating_sub(HISTORY_STRIDE);
+            let stride: Vec<_> = history.jobs(start..end).collect::<io::Result<_>>()?;
+            matching.extend(stride.into_iter().rev().map(|(_, job)| job).filter(|job| {
+                let nodes = job.allocation().shares.iter().map(|share| &share.node);
+                let facts = [&job.user().name, &job.spec().account].into_iter().chain(job.partitions()).chain(nodes);
+                self.matches([job.id, job.array.as_ref().map_or(job.id, |it| it.array_id)], &job.spec().name, facts)
+            }));
+            end = start;
+        }
+        let count = matching.len();
+        let jobs = matching.into_iter().skip(self.skip).take(JOBS_PER_PAGE).collect();
+        Ok(Found { jobs, count, may_be_more: end > 0 })
+    }
+
+    fn matches<'a>(&self, ids: [u64; 2], name: &str, facts: impl Iterator<Item = &'a String> + Clone) -> bool {
+        self.words.iter().all(|word| {
+            word.job_id.is_some_and(|id| ids.contains(&id))
+                || facts.clone().any(|fact| fact.eq_ignore_ascii_case(&word.lowercase))
+                || contains_in_any_case(name, &word.lowercase)
+        })
+    }
+}
+
+fn contains_in_any_case(text: &str, lowercase: &str) -> bool {
+    // Most names are ASCII, which needs no copy.
+    if text.is_ascii() {
+        return text.as_bytes().windows(lowercase.len()).any(|part| part.eq_ignore_ascii_case(lowercase.as_bytes()));
+    }
+    text.to_lowercase().contains(lowercase)
+}
