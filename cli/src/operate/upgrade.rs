@@ -1,7 +1,6 @@
 //! `rota upgrade status` and `rota upgrade finalize`.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -11,8 +10,6 @@ use serde_json::json;
 use crate::cluster::Cluster;
 use crate::console;
 use crate::native::{Column, Output, print_json};
-
-const RECORDING_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -47,16 +44,13 @@ impl Command {
             Self::Status(output) => return show(&status, output),
             Self::Finalize { without_silent_nodes, output } => (without_silent_nodes, output),
         };
-        let level = newest(&status).max_level.min(status.level + 1);
-        if level <= status.level {
-            let words = format_args!("the cluster is at feature level {}, the highest that it has", status.level);
-            return output.done(words, json!({ "level": status.level }));
-        }
+        let level = newest(&status).max_level.clamp(status.level, status.level + 1);
+        // Even at the highest level, since an earlier call may have ended before every controller had stored it.
         let request = RaiseLevelRequest { level, without_silent_nodes };
         cluster.block_on(cluster.client().call(|mut stub| async move { stub.raise_level(request).await }))?;
-        let (began, lags) = (Instant::now(), |daemon: &Daemon| (1..level).contains(&daemon.level));
-        while began.elapsed() < RECORDING_PATIENCE && ask(&cluster)?.daemons.iter().any(lags) {
-            std::thread::sleep(Duration::from_millis(50));
+        if level == status.level {
+            let words = format_args!("the cluster is at feature level {level}, the highest that it has");
+            return output.done(words, json!({ "level": level }));
         }
         output.done(format_args!("the cluster is now at feature level {level}"), json!({ "level": level }))
     }

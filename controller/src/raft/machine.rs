@@ -133,6 +133,7 @@ impl RaftStateMachine<Types> for Machine {
                         Vec::new()
                     }
                 };
+                // Before the view shows the level, since finalizing an upgrade takes the view as proof that it is stored.
                 self.level.raise(self.state.header().level)?;
                 self.record.note_digest(entry.log_id.index, self.state.header().digest);
                 answers.extend(responder.map(|responder| (responder, replies)));

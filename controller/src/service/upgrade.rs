@@ -1,6 +1,7 @@
 //! Which build each daemon runs, and whether all of them are ready for the next feature level.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use rota_proto::log::command::Action;
 use rota_proto::units::{MIB, counted};
@@ -8,10 +9,14 @@ use rota_proto::{
     Build, Daemon, DaemonKind, Event, EventKind, Liveness, NEW_LEVEL, RaiseLevelRequest, Role, UpgradeStatus, hostlist,
 };
 use rota_state::{Node, State};
+use tokio::time::{Instant, sleep};
 
 use super::{Claim, Service};
 use crate::error::{Error, Result};
 use crate::raft::Consensus;
+
+const STORING_PATIENCE: Duration = Duration::from_secs(10);
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 
 impl Service {
     pub async fn upgrade_status(&self, claim: &Claim) -> Result<UpgradeStatus> {
@@ -19,6 +24,7 @@ impl Service {
         status(&self.consensus).await
     }
 
+    /// Returns once every controller has stored the level, also if the cluster was at it already.
     pub async fn raise_level(&self, claim: &Claim, request: RaiseLevelRequest) -> Result {
         let caller = self.administrator(claim, "finalizes an upgrade").await?;
         let status = status(&self.consensus).await?;
@@ -32,7 +38,28 @@ impl Service {
             let event = Event::new(EventKind::ControllerChanged, &caller.user().name, detail);
             self.commit(&caller, Action::Note(event)).await?;
         }
-        Ok(())
+        self.await_level_stored(request.level).await
+    }
+
+    /// A controller whose folder still names the old level could be started on the earlier release.
+    async fn await_level_stored(&self, level: u32) -> Result {
+        let deadline = Instant::now() + STORING_PATIENCE;
+        loop {
+            // A member tells of a level only once its `level` file has it. One that does not answer counts as at 0.
+            let behind = self.consensus.descriptions().await.into_iter().filter(|member| member.level < level);
+            let names: Vec<_> = behind.filter_map(|it| it.member).map(|member| member.name).collect();
+            if names.is_empty() {
+                return Ok(());
+            }
+            if Instant::now() >= deadline {
+                return Err(Error::WrongState(format!(
+                    "the cluster is at feature level {level}, but controller {} has not confirmed that it has stored \
+                     that; start it on this release or remove it, and finalize again",
+                    hostlist::fold(&names)
+                )));
+            }
+            sleep(ASK_AGAIN_AFTER).await;
+        }
     }
 }
 

@@ -7,6 +7,7 @@ mod hosts;
 mod members;
 mod rotation;
 mod snapshots;
+mod upgrade;
 
 use serde_json::Value;
 
