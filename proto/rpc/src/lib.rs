@@ -3,7 +3,6 @@
 mod client;
 mod joining;
 mod key;
-mod refusal;
 
 tonic::include_proto!("rota.v1");
 
@@ -15,4 +14,3 @@ pub mod log {
 pub use client::{CallError, Client, Stub, UNREACHED, Watch};
 pub use joining::join;
 pub use key::IdempotencyKey;
-pub use refusal::status_of;
