@@ -15,6 +15,7 @@ mod replica;
 mod rotation;
 mod service;
 mod store;
+mod syntax;
 mod traces;
 mod web;
 
@@ -41,6 +42,7 @@ use crate::replica::Replica;
 use crate::service::Service;
 pub use crate::store::disk;
 use crate::store::{Sled, founding};
+pub use crate::syntax::SYNTAX;
 
 const HISTORY_EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 

@@ -10,6 +10,7 @@ mod caller;
 pub mod config;
 pub mod dependency;
 pub mod flags;
+pub mod memory_option;
 pub mod moment;
 pub mod qsub;
 pub mod quantity;

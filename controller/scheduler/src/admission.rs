@@ -13,11 +13,14 @@ use rota_proto::{Demand, JobKind, JobSpec, Partition, PartitionState, Request, R
 use rota_state::refuse::{self, Result};
 use rota_state::{Load, State};
 
-use crate::access::{check_reservation_length, check_reservation_rights, choose_account};
-use crate::explain::{impossibility, listed, remedies};
-use crate::limits::{excess, least_use};
-use crate::placement::fits_when_empty;
+use crate::explain::{impossibility, remedies};
 use crate::shape::Shape;
+use crate::stages::choose_nodes::fits_when_empty;
+use crate::stages::choose_nodes::shortage::Impossibility;
+use crate::stages::filter_nodes::candidates;
+use crate::stages::may_run::access::{check_reservation_length, check_reservation_rights, choose_account};
+use crate::stages::may_run::limits::{Use, excess};
+use crate::words::{Syntax, listed};
 
 const MAX_SPEC_BYTES: usize = 2 << 20;
 const MAX_NAME_BYTES: usize = 1024;
@@ -29,13 +32,14 @@ const MAX_ARRAY_RANGES: usize = 10_000;
 const MAX_TIME_SECONDS: u64 = 10 * 365 * 86_400;
 
 /// Completes `spec`, which is to run as `owner`. Gives warnings.
-pub fn admit(state: &State, caller: &Caller, owner: &User, spec: &mut JobSpec) -> Result<Vec<String>> {
-    Admission::new(state, caller, owner).admit(spec)
+pub fn admit(state: &State, syntax: &Syntax, caller: &Caller, owner: &User, spec: &mut JobSpec) -> Result<Vec<String>> {
+    Admission::new(state, syntax, caller, owner).admit(spec)
 }
 
 /// Admits many jobs of one owner, and judges each distinct request once.
 pub struct Admission<'a> {
     state: &'a State,
+    syntax: &'a Syntax,
     caller: &'a Caller,
     owner: &'a User,
     /// By request and account.
@@ -43,8 +47,8 @@ pub struct Admission<'a> {
 }
 
 impl<'a> Admission<'a> {
-    pub fn new(state: &'a State, caller: &'a Caller, owner: &'a User) -> Self {
-        Self { state, caller, owner, completed: BTreeMap::new() }
+    pub fn new(state: &'a State, syntax: &'a Syntax, caller: &'a Caller, owner: &'a User) -> Self {
+        Self { state, syntax, caller, owner, completed: BTreeMap::new() }
     }
 
     /// Only the first job with a request gets its warnings.
@@ -67,19 +71,21 @@ impl<'a> Admission<'a> {
             }
             Entry::Vacant(new) => {
                 spec.request = new.key().0.clone();
-                complete(self.state, self.owner, spec).inspect(|_| _ = new.insert(spec.request.clone()))
+                let warnings = complete(self.state, self.syntax, self.owner, spec)?;
+                new.insert(spec.request.clone());
+                Ok(warnings)
             }
         }
     }
 }
 
-fn complete(state: &State, owner: &User, spec: &mut JobSpec) -> Result<Vec<String>> {
+fn complete(state: &State, syntax: &Syntax, owner: &User, spec: &mut JobSpec) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
     let request = spec.request.get_or_insert_default();
     check_names(state, request)?;
     reconcile_counts(request, &mut warnings)?;
     hoist_licences(state, request);
-    choose_partitions(state, request, &mut warnings)?;
+    choose_partitions(state, syntax, request, &mut warnings)?;
     check_reservation_length(state, spec)?;
 
     let class = Class {
@@ -89,18 +95,19 @@ fn complete(state: &State, owner: &User, spec: &mut JobSpec) -> Result<Vec<Strin
         ..Class::default()
     };
     // A limit of 0 is how an administrator pauses someone, whose jobs then wait.
-    if let Some(over) = excess(state, &class, least_use(&class), |_| Load::default()).filter(|over| over.limit > 0) {
-        let (wanted, owner, setting) = (counted(over.wanted, over.noun), over.owner(&class), over.setting());
+    if let Some(over) = excess(state, &class, Use::least_of(&class), |_| Load::default()).filter(|over| over.limit > 0)
+    {
+        let (wanted, owner, setting) = (counted(over.wanted, over.of.noun()), over.owner(&class), over.of.setting());
         return Err(refuse::invalid(format!(
             "job asks for {wanted}, and {owner} may use {} at once ({setting})",
             over.limit
         )));
     }
-    warnings.extend(multiplied_memory(state, spec.request()));
+    warnings.extend(multiplied_memory(state, syntax, spec.request()));
     Ok(warnings)
 }
 
-/// Bills are made from listings in which these stand between `|`, a job to a line.
+/// Sites bill from listings with one job to a line and `|` between fields, so these names must not break either.
 fn check_labels(spec: &JobSpec) -> Result {
     for (what, name) in [("account", &spec.account), ("QOS", &spec.qos), ("wckey", &spec.wckey)] {
         if name.contains(|c: char| c == '|' || c.is_control()) {
@@ -226,7 +233,7 @@ fn hoist_licences(state: &State, request: &mut Request) {
 }
 
 /// Keeps the partitions in which the job can run. The first of them gives the default memory.
-fn choose_partitions(state: &State, request: &mut Request, warnings: &mut Vec<String>) -> Result {
+fn choose_partitions(state: &State, syntax: &Syntax, request: &mut Request, warnings: &mut Vec<String>) -> Result {
     let config = state.config();
     let asked: Vec<_> = match &request.partitions[..] {
         [] => vec![config.default_partition().ok_or_else(|| {
@@ -244,7 +251,7 @@ fn choose_partitions(state: &State, request: &mut Request, warnings: &mut Vec<St
     for partition in asked {
         let mut candidate = accepted.clone().unwrap_or_else(|| with_defaults(state, request, partition));
         candidate.partitions = vec![partition.name.clone()];
-        match (objection(state, &candidate, partition), &mut accepted) {
+        match (objection(state, syntax, &candidate, partition), &mut accepted) {
             (Some(objection), _) => objections.push((partition, objection)),
             (None, Some(accepted)) => accepted.partitions.push(partition.name.clone()),
             (None, None) => accepted = Some(candidate),
@@ -275,7 +282,7 @@ fn with_defaults(state: &State, asked: &Request, partition: &Partition) -> Reque
         let default = partition.default_memory.as_ref().or(state.config().default_memory.as_ref());
         request.demands.extend(default.map(|it| Demand { resource: MEMORY.into(), is_default: true, ..it.clone() }));
     }
-    // `--gpus=8` alone takes as many nodes as it must.
+    // A job that asks only for a total of GPUs takes as many nodes as it must.
     let total = request.demands.iter().find(|demand| demand.is_gpu() && demand.scope() == Scope::Job);
     if let (Some(total), [group]) = (total, &mut request.groups[..])
         && (group.tasks, group.min_nodes, group.max_nodes) == (0, 0, 0)
@@ -294,18 +301,19 @@ fn with_defaults(state: &State, asked: &Request, partition: &Partition) -> Reque
     request
 }
 
-fn objection(state: &State, request: &Request, partition: &Partition) -> Option<String> {
+fn objection(state: &State, syntax: &Syntax, request: &Request, partition: &Partition) -> Option<String> {
     if matches!(partition.state(), PartitionState::Drain | PartitionState::Inactive) {
         return Some(format!("partition {} takes no new jobs", partition.name));
     }
     let shape = Shape::new(state, request);
     // A node whose agent has yet to report its size may be large enough for anything.
     let is_unmeasured =
-        || shape.candidates(&partition.name).any(|(_, node)| node.size.cpus == 0 || node.size.memory == 0);
-    let problem = over_partition_limit(&shape, partition).or_else(|| {
-        (!fits_when_empty(&shape, &partition.name, |_| true) && !is_unmeasured())
-            .then(|| impossibility(&shape, &partition.name))
-    })?;
+        || candidates(&shape, &partition.name).any(|(_, node)| node.size.cpus == 0 || node.size.memory == 0);
+    let problem = match over_partition_limit(&shape, partition) {
+        Some(problem) => problem,
+        None if fits_when_empty(&shape, &partition.name, |_| true) || is_unmeasured() => return None,
+        None => impossibility(&shape, &partition.name, &Impossibility::of(&shape, &partition.name)),
+    };
     let could_run = |changed: &Request| {
         let shape = Shape::new(state, changed);
         let partitions = changed.partitions.iter().filter_map(|name| state.config().partition(name));
@@ -313,8 +321,8 @@ fn objection(state: &State, request: &Request, partition: &Partition) -> Option<
             partitions.filter(|it| it.state() == PartitionState::Up && over_partition_limit(&shape, it).is_none());
         open.any(|partition| fits_when_empty(&shape, &partition.name, |_| true))
     };
-    Some(match remedies(state, request, could_run).first() {
-        Some(remedy) => format!("{problem}. {}", remedy.for_refusal()),
+    Some(match remedies(state, syntax, request, could_run).first() {
+        Some(remedy) => format!("{problem}. {}", remedy.for_refusal(syntax)),
         None => problem,
     })
 }
@@ -346,22 +354,21 @@ fn over_partition_limit(shape: &Shape, partition: &Partition) -> Option<String> 
 }
 
 /// Warns where memory per task or CPU adds up to most of a typical node, which its author may not expect.
-fn multiplied_memory(state: &State, request: &Request) -> Option<String> {
-    // Slurm's options say in their names that they multiply.
-    let multiplies = |it: &&Demand| it.resource == MEMORY && !it.is_default && !it.spelling.starts_with("--");
-    let demand = request.demands.iter().filter(multiplies).find(|it| matches!(it.scope(), Scope::Task | Scope::Cpu))?;
+fn multiplied_memory(state: &State, syntax: &Syntax, request: &Request) -> Option<String> {
+    let demand = request.demands.iter().find(|demand| syntax.hides_a_product(demand))?;
     let total = demand.amount_for(request.least());
     let nodes = request.partitions.iter().flat_map(|name| state.ledger().partition(name));
     let mut sizes: Vec<_> = nodes.map(|&id| state.ledger().node(id).size.memory).collect();
     let (largest, middle) = (*sizes.iter().max()?, sizes.len().checked_sub(1)? / 2);
     let typical = *sizes.select_nth_unstable(middle).1;
-    (total > demand.amount && total > typical / 2 && !demand.spelling.is_empty()).then(|| {
-        let (spelling, each, times) = (&demand.spelling, Bytes(demand.amount), total / demand.amount);
-        format!(
-            "{spelling}={each} counts {times} times, so the job takes {} (the largest node has {}). \
-             For a total, write {spelling}={each}/job",
-            Bytes(total),
-            Bytes(largest)
-        )
-    })
+    if total <= demand.amount || total <= typical / 2 {
+        return None;
+    }
+    let (written, times) = ((syntax.as_written)(demand)?, total / demand.amount);
+    let as_total = syntax.demand(&Demand { scope: Scope::Job.into(), ..demand.clone() });
+    Some(format!(
+        "{written} counts {times} times, so the job takes {} (the largest node has {}). For a total, write {as_total}",
+        Bytes(total),
+        Bytes(largest)
+    ))
 }

@@ -1,29 +1,26 @@
 //! The scheduling policy: a view of the state and a time in, a plan out.
 //!
-//! A request passes through these stages, each in the file of its name: `shape` (which nodes are
-//! feasible), `timeline` (what they have free, and until when), `placement` (which of them to take)
-//! and `grant` (which CPUs and GPUs). `pass` takes the queue through them in the `order` of
-//! fair-share. Admission and explanations run the same stages, so they cannot disagree with it.
+//! A `pass` takes the queue through the `stages`. They share a job's `shape`, the `timeline` of what is free, and the
+//! `loads` of users and accounts. `admission` and `explain` ask the same stages and only word what these say, so they
+//! cannot disagree with a pass.
 
-mod access;
 mod admission;
 mod explain;
-mod grant;
-mod limits;
-mod order;
+mod loads;
 mod pass;
-mod placement;
-mod search;
 mod shape;
 mod sharing;
+mod stages;
 mod steps;
 mod timeline;
+mod words;
 
 pub use crate::admission::{Admission, admit};
 pub use crate::explain::{Survey, explain, explain_ended};
 pub use crate::pass::plan;
 pub use crate::sharing::share;
 pub use crate::steps::lay_out_step;
+pub use crate::words::Syntax;
 
 #[cfg(test)]
 mod tests;

@@ -1,12 +1,14 @@
-//! Feasibility: a request made ready for placing, and the nodes that could serve it at all.
+//! A request in the form that the stages work on: its names looked up, and its licences set apart.
 
 use std::collections::BTreeMap;
 
 use rota_proto::features::Features;
 use rota_proto::log::Class;
 use rota_proto::request::{Amounts, Portion};
-use rota_proto::{Demand, Request, hostlist};
+use rota_proto::{Demand, Partition, PartitionState, Request, hostlist};
 use rota_state::{Node, NodeId, State};
+
+use crate::timeline;
 
 pub struct Shape<'a> {
     pub state: &'a State,
@@ -69,27 +71,28 @@ impl<'a> Shape<'a> {
         self.required.binary_search(&Some(id)).is_ok()
     }
 
+    pub fn excludes(&self, id: NodeId) -> bool {
+        self.excluded.binary_search(&id).is_ok()
+    }
+
+    /// Whether the node has the features and the name that this task group asks for.
     pub fn suits(&self, group: usize, node: &Node) -> bool {
         let hosts = &self.request.task_groups()[group].hosts;
         self.features[group].are_met_by(&node.kind.features)
             && (hosts.is_empty() || hosts.iter().any(|pattern| hostlist::matches(pattern, node.name())))
     }
 
-    /// The partition's nodes on which some of the job could run, whatever their size and state.
-    pub fn candidates(&self, partition: &str) -> impl Iterator<Item = (NodeId, &'a Node)> {
-        let own = self.state.reservation(&self.request.reservation).ok();
-        let members = self.state.ledger().partition(partition).iter().map(|&id| (id, self.node(id)));
-        members.filter(move |(id, node)| {
-            self.excluded.binary_search(id).is_err()
-                && own.is_none_or(|reservation| reservation.has_node(node.name()))
-                && (0..self.features.len()).any(|group| self.suits(group, node))
-        })
-    }
-
     /// The most nodes that the partition lets one job have.
     pub fn most_nodes(&self, partition: &str) -> u64 {
         let limit = self.state.config().partition(partition).map_or(0, |partition| partition.max_nodes);
         if limit == 0 { u64::MAX } else { limit.into() }
+    }
+
+    /// The partitions that it names, apart from those that start no jobs.
+    pub fn open_partitions(&self) -> impl Iterator<Item = &str> {
+        let starts_jobs = |it: &Partition| matches!(it.state(), PartitionState::Up | PartitionState::Drain);
+        let names = self.request.partitions.iter().map(String::as_str);
+        names.filter(move |name| self.state.config().partition(name).is_some_and(starts_jobs))
     }
 
     pub fn licences(&self, whole_job: Portion) -> Amounts {
@@ -104,6 +107,6 @@ impl<'a> Shape<'a> {
 
     /// When it would end at the latest, if it started then.
     pub fn end_ms(&self, start_ms: u64) -> u64 {
-        crate::timeline::end_ms(&self.request, start_ms)
+        timeline::end_ms(&self.request, start_ms)
     }
 }

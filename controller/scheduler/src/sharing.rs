@@ -7,7 +7,8 @@ use rota_proto::change_loans_request::Action;
 use rota_proto::{ChangeLoansRequest, Loan, LoanPhase};
 use rota_state::{Node, NodeId, State};
 
-use crate::pass::{Block, Pass};
+use crate::pass::{Pass, Stop};
+use crate::stages::filter_nodes::NodeFilter;
 use crate::timeline::Pool;
 
 /// `wanted` names the nodes whose borrowers have jobs waiting.
@@ -18,16 +19,16 @@ pub fn share(
     wanted: &BTreeSet<String>,
 ) -> Vec<ChangeLoansRequest> {
     let pass_with = |is_back: &dyn Fn(&Node) -> bool| {
-        let mut pass = Pass::new(state, now_ms, absent);
         let shared = state.ledger().nodes().filter(|node| node.status.sharing.is_some() && node.is_sound());
-        pass.timeline.supposed_back = shared.filter(|node| is_back(node)).map(Node::name).collect();
+        let supposed_back = shared.filter(|node| is_back(node)).map(Node::name).collect();
+        let mut pass = Pass::new(state, now_ms, NodeFilter { absent: absent.clone(), supposed_back });
         pass.run(None);
         pass
     };
     let mut passes = vec![pass_with(&|_| false)];
-    // What the queue would do if the nodes were back tells which of them it needs. It also takes others in place of
-    // those that are slow to come.
-    if passes[0].blocked.iter().any(|blocked| blocked.block == Block::Nodes) {
+    // The second pass supposes that all shared nodes are back, which shows those that the queue needs. The third leaves
+    // out the ones that are slow to come back, so that others are reclaimed in their place.
+    if passes[0].blocked.iter().any(|blocked| blocked.stop == Stop::NoRoom) {
         let is_slow = |node: &Node| {
             let is_late = |loan: &Loan| loan.phase() == LoanPhase::Closing && !is_held(node, now_ms);
             node.status.loan.as_ref().is_some_and(|loan| !loan.problem.is_empty() || is_late(loan))
@@ -55,6 +56,7 @@ pub fn share(
     requests.collect()
 }
 
+/// For a while after a node has changed hands, it stays where it is.
 fn is_held(node: &Node, now_ms: u64) -> bool {
     let changed_ms = node.status.loan.as_ref().map_or(node.status.reclaimed_ms, |loan| loan.since_ms);
     let hold_ms = node.status.sharing.as_ref().map_or(0, |sharing| sharing.hold_seconds.saturating_mul(1000));

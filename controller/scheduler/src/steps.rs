@@ -8,20 +8,21 @@ use rota_proto::{Demand, Distribution, Request, Scope, Share, Step, StepRequest,
 use rota_state::refuse::{self, Result};
 use rota_state::{Attempt, Node, State};
 
-use crate::grant::{choose_gpus, gpu_total, trim_to_total};
-use crate::placement::{largest, spread};
+use crate::stages::choose_nodes::{largest, spread};
+use crate::stages::fit::{choose_gpus, gpu_total, trim_to_total};
+use crate::words::Syntax;
 
 const MAX_OVERCOMMITTED_TASKS: u64 = 512;
 
 /// `None` means that other steps are in the way.
-pub fn lay_out_step(state: &State, attempt: &Attempt, request: &StepRequest) -> Result<Option<Step>> {
+pub fn lay_out_step(state: &State, syntax: &Syntax, attempt: &Attempt, request: &StepRequest) -> Result<Option<Step>> {
     let shares = &attempt.allocation.shares;
     if let Some(name) = request.required_nodes.iter().find(|name| shares.iter().all(|share| share.node != **name)) {
         return Err(refuse::invalid(format!("node {name} is not part of job {}", attempt.id.job)));
     }
     let job_request = attempt.class.request();
     let mut demands = request.demands.clone();
-    // With `--mem=0`, a step may use all of the job's memory, and keeps none of it from other steps.
+    // A step that asks for all of the memory may use the job's, and keeps none of it from other steps.
     demands.retain(|demand| !(demand.resource == MEMORY && demand.whole_node));
     if !demands.iter().any(Demand::is_gpu) {
         demands.extend(job_request.demands.iter().filter(|it| it.is_gpu() && it.scope() == Scope::Task).cloned());
@@ -35,7 +36,7 @@ pub fn lay_out_step(state: &State, attempt: &Attempt, request: &StepRequest) -> 
         stated => vec![stated.into()],
     };
     let Some(layout) = choices.iter().map(|&cpus| layout(cpus)).find(|it| it.within(shares).is_some()) else {
-        return Err(refuse::invalid(layout(choices[choices.len() - 1]).too_large()));
+        return Err(refuse::invalid(layout(choices[choices.len() - 1]).too_large(syntax)));
     };
     let left = |share| if request.overlap { Share::clone(share) } else { state.left_for_steps(attempt, share) };
     Ok(layout.within(&shares.iter().map(left).collect::<Vec<_>>()))
@@ -209,7 +210,7 @@ impl Layout<'_> {
         ranks
     }
 
-    fn too_large(&self) -> String {
+    fn too_large(&self, syntax: &Syntax) -> String {
         let (request, allocation) = (self.request, &self.attempt.allocation);
         let tasks = match request.tasks {
             0 if request.tasks_per_node > 0 || request.min_nodes > 0 || !request.required_nodes.is_empty() => {
@@ -224,7 +225,7 @@ impl Layout<'_> {
             (request.tasks_per_node > 0).then(|| format!("{} per node", counted(request.tasks_per_node, "task"))),
         );
         wanted.extend((request.cpus_per_gpu > 0).then(|| format!("{} per GPU", counted(request.cpus_per_gpu, "CPU"))));
-        wanted.extend(self.demands.iter().filter(|it| it.amount > 0 || it.whole_node).map(crate::explain::option));
+        wanted.extend(self.demands.iter().filter(|it| it.amount > 0 || it.whole_node).map(|it| syntax.demand(it)));
         let memory = Bytes(allocation.shares.iter().map(|share| share.memory_bytes).sum());
         format!(
             "step asks for {}; job {} has {}, {memory} and {} on {}",

@@ -16,6 +16,7 @@ use super::submission::check_mail;
 use super::{Intake, once};
 use crate::error::{Error, Result, Unavailable};
 use crate::readers;
+use crate::syntax::SYNTAX;
 
 const MAX_CHANGE_BYTES: usize = 256 << 10;
 const MAX_NAME_BYTES: usize = 1024;
@@ -126,7 +127,7 @@ fn admit(state: &State, caller: &Caller, reference: &JobRef, update: &mut JobUpd
         // An administrator may have set it, and it is not what changes.
         (spec.request, spec.nice) = (Some(request), 0);
         spec.account = update.account.clone().unwrap_or(spec.account);
-        rota_scheduler::admit(state, caller, job.class.user(), &mut spec)?;
+        rota_scheduler::admit(state, &SYNTAX, caller, job.class.user(), &mut spec)?;
         (admitted, account) = (spec.request, Some(spec.account));
     }
     if admitted.is_none() && (update.request.is_some() || update.account.is_some()) {

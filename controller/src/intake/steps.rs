@@ -11,6 +11,7 @@ use rota_state::{JobId, State, refuse};
 use super::{Intake, once};
 use crate::error::Result;
 use crate::replica::Topic;
+use crate::syntax::SYNTAX;
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 /// A controller that is cut off hears of no change, and must find that out.
@@ -66,7 +67,7 @@ fn next_move(state: &State, caller: &Caller, id: JobId, wanted: &StepRequest, on
         let step = step.ok_or_else(|| refuse::already_ended(format!("job {id} was requeued")))?;
         return Ok(Move::Answer(StartStepReply { job: Some(state.show(job)), step: Some(step) }.into()));
     }
-    Ok(rota_scheduler::lay_out_step(state, attempt, wanted)?.map_or(Move::Wait, |step| {
+    Ok(rota_scheduler::lay_out_step(state, &SYNTAX, attempt, wanted)?.map_or(Move::Wait, |step| {
         let step = Some(Step { origin: caller.origin.clone(), ..step });
         Move::Start(StartStep { id: Some(attempt.id), step }.into())
     }))

@@ -16,6 +16,7 @@ use super::parents::{Parents, job_in_a_cycle};
 use super::{Intake, TRIES, once};
 use crate::error::{Error, Result, Unavailable};
 use crate::store::History;
+use crate::syntax::SYNTAX;
 use crate::{mail, readers};
 
 const MAX_ENVIRONMENT_BYTES: u64 = 8 << 20;
@@ -106,7 +107,7 @@ impl Submission {
         }
         let (jobs, uid) = (&self.request.jobs, self.caller.user().uid);
         let (mut parents, mut sent, mut warnings) = (Parents::new(state, history), BTreeSet::new(), Vec::new());
-        let mut admission = Admission::new(state, &self.caller, self.caller.user());
+        let mut admission = Admission::new(state, &SYNTAX, &self.caller, self.caller.user());
         let (mut parts, mut packer, mut files, mut file_bytes) = (Vec::new(), Packer::default(), Vec::new(), 0);
         for (position, job) in jobs.iter().enumerate() {
             let admitted = self.admit_job(state, job, &mut admission, &mut parents, &mut warnings);

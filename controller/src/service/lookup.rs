@@ -11,6 +11,7 @@ use rota_state::{JobId, State};
 use super::identity::hide_from;
 use crate::error::{Error, Result};
 use crate::store::History;
+use crate::syntax::SYNTAX;
 
 /// The ended jobs of `reference`, each with its position, from position `from` on.
 pub fn ended<'a>(
@@ -55,7 +56,7 @@ pub fn explain(state: &State, history: &History, caller: &Caller, reference: &Jo
     // Of an array, the tasks that wait are of most interest, and then the worst of those that ended.
     let records = state.records_of(reference).into_iter().filter(|_| state.is_unfinished(JobId(reference.id)));
     let mut explanation = match records.min_by_key(|job| job.is_running()) {
-        Some(job) => rota_scheduler::explain(state, now_ms(), job),
+        Some(job) => rota_scheduler::explain(state, &SYNTAX, now_ms(), job),
         None => {
             let mut ended = ended(state, history, reference, 0)?;
             let worst = ended.try_fold(None, |worst: Option<Job>, stored| {

@@ -89,7 +89,7 @@ impl Replay {
         let caller = Caller { user: Some(User { uid: job.uid, ..User::default() }), ..Caller::default() };
         let mut spec = JobSpec { request: Some(job.request.clone()), ..JobSpec::default() };
         spec.set_kind(JobKind::Standing);
-        rota_scheduler::admit(&self.state, &caller, caller.user(), &mut spec)
+        rota_scheduler::admit(&self.state, &rota_controller::SYNTAX, &caller, caller.user(), &mut spec)
             .map_err(|it| anyhow::anyhow!(it.message))?;
         let (mut packer, config_revision) = (rota_state::Packer::default(), self.state.header().config_revision);
         packer.add(spec, Default::default());

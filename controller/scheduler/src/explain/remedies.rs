@@ -1,45 +1,62 @@
 //! Finds the smallest single changes that would let a request through. Each is tried, not guessed.
 
 use rota_proto::request::MEMORY;
-use rota_proto::units::{Bytes, GIB, MIB, Seconds, counted};
+use rota_proto::units::{GIB, MIB, Seconds, counted};
 use rota_proto::{Demand, Request, Scope};
 use rota_state::State;
 
-use super::shortage::written;
-use crate::placement::largest;
+use crate::stages::choose_nodes::largest;
+use crate::words::Syntax;
 
+/// One change to a request.
 pub enum Remedy {
-    /// The same amount for the whole job, as the user would write it.
-    Total(String),
-    /// The start of a sentence, such as `With --mem=16G`.
-    Change(String),
+    /// The amount that was asked for each task or CPU, but for the whole job.
+    Total(Demand),
+    Smaller(Demand),
+    Tasks(u64),
+    Nodes(u64),
+    CpusPerTask(u64),
+    TimeLimit(Seconds),
+    NotExclusive,
+    AnyNodes,
+    Partition(String),
 }
 
 impl Remedy {
-    pub fn for_refusal(&self) -> String {
+    pub fn for_refusal(&self, syntax: &Syntax) -> String {
         match self {
-            Self::Total(option) => format!("For a total, write {option}"),
-            Self::Change(change) => format!("{change} it would fit"),
+            Self::Total(demand) => format!("For a total, write {}", syntax.demand(demand)),
+            _ => format!("{} it would fit", self.as_condition(syntax)),
         }
     }
 
-    pub fn for_waiting(&self) -> String {
+    pub fn for_waiting(&self, syntax: &Syntax) -> String {
+        format!("{} it would start now", self.as_condition(syntax))
+    }
+
+    /// The start of a sentence.
+    fn as_condition(&self, syntax: &Syntax) -> String {
         match self {
-            Self::Total(option) => format!("With {option} it would start now"),
-            Self::Change(change) => format!("{change} it would start now"),
+            Self::Total(demand) | Self::Smaller(demand) => format!("With {}", syntax.demand(demand)),
+            Self::Tasks(count) => format!("With {}", counted(*count, "task")),
+            Self::Nodes(count) => format!("With {}", counted(*count, "node")),
+            Self::CpusPerTask(count) => format!("With {} per task", counted(*count, "CPU")),
+            Self::TimeLimit(limit) => format!("With a time limit of {limit}"),
+            Self::NotExclusive => "Without exclusive nodes".into(),
+            Self::AnyNodes => "Without naming its nodes".into(),
+            Self::Partition(name) => format!("In partition {name}"),
         }
     }
 }
 
-pub fn remedies(state: &State, request: &Request, works: impl Fn(&Request) -> bool) -> Vec<Remedy> {
+/// The changes with which `works` accepts the request.
+pub fn remedies(state: &State, syntax: &Syntax, request: &Request, works: impl Fn(&Request) -> bool) -> Vec<Remedy> {
     let trial = Trial { request, works: &works };
     let mut remedies = Vec::new();
     for (i, demand) in request.demands.iter().enumerate().filter(|(_, demand)| !demand.whole_node) {
         let total = Demand { scope: Scope::Job.into(), ..demand.clone() };
-        let multiplies =
-            demand.resource == MEMORY && !demand.is_default && matches!(demand.scope(), Scope::Task | Scope::Cpu);
-        if multiplies && !demand.spelling.starts_with("--") && trial.works_with(|it| it.demands[i] = total.clone()) {
-            remedies.push(Remedy::Total(option(&total)));
+        if syntax.hides_a_product(demand) && trial.works_with(|it| it.demands[i] = total.clone()) {
+            remedies.push(Remedy::Total(total));
         }
         let unit = if demand.resource == MEMORY { MIB } else { 1 };
         let smaller = |amount| Demand { amount, is_default: false, ..demand.clone() };
@@ -47,10 +64,11 @@ pub fn remedies(state: &State, request: &Request, works: impl Fn(&Request) -> bo
             trial.below(demand.amount.div_ceil(unit), |it, units| it.demands[i] = smaller(units * unit))
         {
             let rounded = if units * unit >= 4 * GIB { units * unit / GIB * GIB } else { units * unit };
-            remedies.push(Remedy::Change(format!("With {}", option(&smaller(rounded)))));
+            remedies.push(Remedy::Smaller(smaller(rounded)));
         }
     }
-    remedies.extend(trial.smaller_counts().into_iter().chain(trial.looser_terms(state)).map(Remedy::Change));
+    remedies.extend(trial.smaller_counts());
+    remedies.extend(trial.looser_terms(state));
     remedies
 }
 
@@ -72,30 +90,29 @@ impl Trial<'_> {
         (present > 1 && works(1)).then(|| largest(present - 1, works))
     }
 
-    fn smaller_counts(&self) -> Vec<String> {
+    fn smaller_counts(&self) -> Vec<Remedy> {
         let [group] = &self.request.groups[..] else { return Vec::new() };
         let tasks = self.below(group.tasks.into(), |it, tasks| it.groups[0].tasks = tasks as u32);
         let nodes = self.below(group.min_nodes.into(), |it, nodes| it.groups[0].min_nodes = nodes as u32);
         let cpus = self.below(group.task_cpus(), |it, cpus| it.groups[0].cpus_per_task = cpus as u32);
-        let found = [(tasks, "task", ""), (nodes, "node", ""), (cpus, "CPU", " per task")];
-        found
+        [tasks.map(Remedy::Tasks), nodes.map(Remedy::Nodes), cpus.map(Remedy::CpusPerTask)]
             .into_iter()
-            .filter_map(|(count, noun, per)| Some(format!("With {}{per}", counted(count?, noun))))
+            .flatten()
             .collect()
     }
 
-    fn looser_terms(&self, state: &State) -> Vec<String> {
+    fn looser_terms(&self, state: &State) -> Vec<Remedy> {
         const YEAR_MINUTES: u64 = 365 * 24 * 60;
         let mut changes = Vec::new();
         let present = self.request.time_limit().map_or(YEAR_MINUTES, |seconds| seconds.div_ceil(60));
         if let Some(minutes) = self.below(present, |it, minutes| it.time_limit_seconds = Some(minutes * 60)) {
-            changes.push(format!("With a time limit of {}", Seconds(minutes * 60)));
+            changes.push(Remedy::TimeLimit(Seconds(minutes * 60)));
         }
         if self.request.exclusive && self.works_with(|it| it.exclusive = false) {
-            changes.push("Without exclusive nodes".into());
+            changes.push(Remedy::NotExclusive);
         }
         if !self.request.required_nodes.is_empty() && self.works_with(|it| it.required_nodes.clear()) {
-            changes.push("Without naming its nodes".into());
+            changes.push(Remedy::AnyNodes);
         }
         let others = state.config().partitions.iter().filter(|it| !self.request.partitions.contains(&it.name));
         let mut others = others.filter(|other| {
@@ -103,20 +120,7 @@ impl Trial<'_> {
                 other.max_time_seconds == 0 || self.request.time_limit().is_some_and(|it| it <= other.max_time_seconds);
             allows_the_time && self.works_with(|it| it.partitions = vec![other.name.clone()])
         });
-        changes.extend(others.next().map(|other| format!("In partition {}", other.name)));
+        changes.extend(others.next().map(|other| Remedy::Partition(other.name.clone())));
         changes
-    }
-}
-
-/// A demand as its author would write it.
-pub fn option(demand: &Demand) -> String {
-    let per = demand.scope().as_str_name().trim_start_matches("SCOPE_").to_lowercase();
-    let amount = Bytes(demand.amount);
-    match (&*demand.spelling, demand.scope()) {
-        _ if demand.resource != MEMORY => format!("{} per {per}", written(&demand.resource, demand.amount)),
-        (own, _) if !own.is_empty() && !own.starts_with("--") => format!("{own}={amount}/{per}"),
-        (_, Scope::Node) => format!("--mem={amount}"),
-        (_, Scope::Cpu) => format!("--mem-per-cpu={amount}"),
-        _ => format!("--mem={amount}/{per}"),
     }
 }

@@ -1,16 +1,15 @@
-//! The one-word reason of every waiting job, from a single pass.
+//! The one-word reason, the priority and the expected start of every waiting job, from a single pass.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rota_proto::log::Class;
-use rota_proto::{ConditionState, Hold, Reason};
-use rota_state::{Job, JobId, Node, State};
+use rota_proto::{Hold, Reason};
+use rota_state::{Job, JobId, State};
 
-use super::NOBODY_ABSENT;
-use crate::pass::{Block, Pass};
-use crate::placement::fits_when_empty;
-use crate::shape::Shape;
+use crate::pass::{Pass, Prospect, Stop};
+use crate::stages::classes::NotReady;
+use crate::stages::filter_nodes::NodeFilter;
 
 const TOP_PRIORITY: u32 = 1_000_000;
 
@@ -42,9 +41,9 @@ impl<'a> Survey<'a> {
         let mut shown = self.state.show(job);
         if let Some(outcome) = self.state.cancellation_of(job) {
             (shown.state, shown.ended_ms, shown.outcome) = (outcome.state, self.state.header().now_ms, Some(outcome));
-        } else if let Some(reason) = own_reason(self.state, job) {
-            shown.set_reason(reason);
-            shown.expected_start_ms = if reason == Reason::BeginTime { job.not_before_ms } else { 0 };
+        } else if let Some(not_ready) = NotReady::of(self.state, job) {
+            shown.set_reason(not_ready.reason());
+            shown.expected_start_ms = if let NotReady::BeginTime { at_ms } = not_ready { at_ms } else { 0 };
             shown.priority = u32::from(job.hold == Hold::None);
         } else if !job.is_running() {
             self.add_findings(job, &mut shown);
@@ -68,57 +67,28 @@ impl<'a> Survey<'a> {
 
 impl<'a> Findings<'a> {
     fn new(state: &'a State, now_ms: u64) -> Self {
-        let mut pass = Pass::new(state, now_ms, &NOBODY_ABSENT);
+        let mut pass = Pass::new(state, now_ms, NodeFilter::default());
         pass.run(None);
+        // Only the first job that waits for a partition waits for resources. The others wait behind it.
         let mut contested = BTreeSet::new();
         let mut blocked = BTreeMap::new();
         for (position, it) in (0..).zip(&pass.blocked) {
             let partitions = &it.job.request().partitions;
-            let reason = match &it.block {
-                Block::Nodes => match node_reason(&pass, it.job) {
-                    Reason::Resources if partitions.iter().all(|name| contested.contains(name)) => Reason::Priority,
-                    reason => reason,
+            let reason = match &it.stop {
+                Stop::Denied(denial) => denial.reason(),
+                Stop::NoRoom => match pass.prospect(it.job) {
+                    Prospect::JobsMustEnd if partitions.iter().all(|name| contested.contains(name)) => Reason::Priority,
+                    Prospect::JobsMustEnd => Reason::Resources,
+                    Prospect::NodesMustReturn => Reason::NodesUnavailable,
+                    Prospect::Never => Reason::Impossible,
                 },
-                block => block.reason(),
             };
-            contested.extend(partitions.iter().filter(|_| reason == Reason::Resources));
+            if reason == Reason::Resources {
+                contested.extend(partitions);
+            }
             let finding = Finding { first: it.job.id, reason, expected_start_ms: it.expected_start_ms, position };
             blocked.insert(&*it.job.class, finding);
         }
         Self { starting: pass.plan.starts.iter().map(|start| JobId(start.job)).collect(), blocked }
-    }
-}
-
-/// A reason that lies in the job, not in the cluster.
-pub fn own_reason(state: &State, job: &Job) -> Option<Reason> {
-    Some(match (job.hold, job.dependency_state()) {
-        _ if job.is_running() => return None,
-        (Hold::User, _) if job.hold_cause == rota_proto::HoldCause::Restore => Reason::HeldAfterRestore,
-        (Hold::User, _) => Reason::HeldByUser,
-        (Hold::Administrator, _) => Reason::HeldByAdministrator,
-        (_, ConditionState::Failed) => Reason::DependencyNeverSatisfied,
-        (_, ConditionState::Open) => Reason::Dependency,
-        _ if job.not_before_ms > 0 => Reason::BeginTime,
-        _ if state.attempt_in_the_way(job).is_some() => Reason::EarlierAttempt,
-        _ if state.room_in(job.family()) == 0 => Reason::ArrayThrottle,
-        _ => return None,
-    })
-}
-
-/// Tells a job that waits for other jobs from one that waits for nodes to return.
-pub fn node_reason(pass: &Pass, job: &Job) -> Reason {
-    let (timeline, shape) = (&pass.timeline, &Shape::new(pass.state, job.request()));
-    let is_open = |node: &Node| {
-        timeline.is_in_service(node)
-            && node.knows_user(job.uid())
-            && timeline.reservation_against(shape, node, timeline.now_ms).is_none()
-    };
-    let is_unmeasured = |partition| shape.candidates(partition).any(|(_, node)| node.size.cpus == 0);
-    if pass.open_partitions(shape).any(|partition| fits_when_empty(shape, partition, is_open)) {
-        Reason::Resources
-    } else if pass.open_partitions(shape).any(|it| fits_when_empty(shape, it, |_| true) || is_unmeasured(it)) {
-        Reason::NodesUnavailable
-    } else {
-        Reason::Impossible
     }
 }

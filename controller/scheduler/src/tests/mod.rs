@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
 use rota_dialects::config::{from_slurm_conf, from_toml};
+use rota_dialects::memory_option;
 use rota_dialects::slurm::{Options, Tool};
 use rota_proto::log::command::Action;
 use rota_proto::log::{self, Caller, Command, File, LogEntry, Reply, history_entry};
@@ -19,9 +20,14 @@ use rota_proto::units::Bytes;
 use rota_proto::*;
 use rota_state::{Event, JobId, State};
 
-use crate::{Survey, admit, explain, explain_ended, plan};
+use crate::{Survey, Syntax, admit, explain, explain_ended, plan};
 
 const MINUTE_MS: u64 = 60_000;
+const SYNTAX: Syntax = Syntax {
+    memory_option: memory_option::write,
+    looks_like_a_total: memory_option::looks_like_a_total,
+    as_written: memory_option::as_written,
+};
 
 struct World {
     state: State,
@@ -100,7 +106,7 @@ impl World {
     /// Submits, and does not schedule.
     fn enqueue(&mut self, owner: &str, mut spec: JobSpec) -> Result<u64, String> {
         let caller = user(owner);
-        admit(&self.state, &caller, caller.user(), &mut spec).map_err(|refusal| refusal.message)?;
+        admit(&self.state, &SYNTAX, &caller, caller.user(), &mut spec).map_err(|refusal| refusal.message)?;
         let (hash, config_revision) = (vec![0; 32], self.state.header().config_revision);
         let mut packer = rota_state::Packer::default();
         packer.add(spec, [hash.clone().into(), hash.clone().into()]);
@@ -196,7 +202,7 @@ impl World {
 
     fn why(&self, id: u64) -> String {
         let Explanation { cause, details, remedies, .. } = match self.state.job(JobId(id)) {
-            Some(job) => explain(&self.state, self.now_ms, job),
+            Some(job) => explain(&self.state, &SYNTAX, self.now_ms, job),
             None => explain_ended(self.job(id), self.now_ms),
         };
         [vec![cause], details, remedies].concat().join("\n")

@@ -6,7 +6,7 @@ use rota_proto::{Config, JobSpec, User};
 use rota_state::State;
 use rota_state::refuse::{self, Result};
 
-use crate::explain::listed;
+use crate::words::listed;
 
 /// A job that names no account is charged to the first that lists its owner, so that it dodges no limit.
 pub fn choose_account(config: &Config, caller: &Caller, owner: &User, spec: &mut JobSpec) -> Result {

@@ -1,4 +1,4 @@
-//! Turns a placement into an allocation, by choosing the very CPUs and GPUs.
+//! The last stage: fits a placement onto the very CPUs and GPUs of its nodes, which makes it an allocation.
 
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
@@ -6,14 +6,20 @@ use rota_proto::request::{Amounts, GPU};
 use rota_proto::{Allocation, Demand, Scope, Share};
 use rota_state::{Node, NodeId};
 
-use crate::placement::Placement;
+use super::choose_nodes::Placement;
 use crate::shape::Shape;
 
-/// The CPUs and GPUs that this pass has handed out, and the ledger does not know of yet.
+/// Remembers the CPUs and GPUs that this pass has handed out, of which the ledger does not know yet.
 #[derive(Default)]
-pub struct Grants(BTreeMap<NodeId, (BTreeSet<u32>, BTreeSet<u32>)>);
+pub struct Fitter(BTreeMap<NodeId, Taken>);
 
-impl Grants {
+#[derive(Default)]
+struct Taken {
+    cpus: BTreeSet<u32>,
+    gpus: BTreeSet<u32>,
+}
+
+impl Fitter {
     pub fn allocate(&self, shape: &Shape, placement: &Placement, partition: &str, now_ms: u64) -> Allocation {
         let mut needs: Vec<_> = placement.needs(shape).collect();
         give_back_surplus_gpus(shape, placement, &mut needs);
@@ -26,17 +32,15 @@ impl Grants {
     }
 
     pub fn record(&mut self, id: NodeId, share: &Share) {
-        let (cpus, gpus) = self.0.entry(id).or_default();
-        cpus.extend(&share.cpus);
-        gpus.extend(&share.gpus);
+        let taken = self.0.entry(id).or_default();
+        taken.cpus.extend(&share.cpus);
+        taken.gpus.extend(&share.gpus);
     }
 
     fn share(&self, id: NodeId, node: &Node, need: &Amounts, placement: &Placement) -> Share {
-        let granted = self.0.get(&id);
-        let cpu_is_free =
-            |cpu: &u32| !node.used_cpus.contains(cpu) && granted.is_none_or(|(cpus, _)| !cpus.contains(cpu));
-        let gpu_is_free =
-            |gpu: &u32| !node.used_gpus.contains(gpu) && granted.is_none_or(|(_, gpus)| !gpus.contains(gpu));
+        let taken = self.0.get(&id);
+        let cpu_is_free = |cpu: &u32| !node.used_cpus.contains(cpu) && taken.is_none_or(|it| !it.cpus.contains(cpu));
+        let gpu_is_free = |gpu: &u32| !node.used_gpus.contains(gpu) && taken.is_none_or(|it| !it.gpus.contains(gpu));
         let free_gpus: Vec<_> = (0..node.kind.gpus.len() as u32).filter(gpu_is_free).collect();
         let mut counters = need.counters.clone();
         counters.retain(|name, _| name.split(':').next() != Some(GPU));
@@ -73,13 +77,13 @@ pub fn gpu_total<'a>(demands: impl IntoIterator<Item = &'a Demand>) -> Option<&'
     (only.scope() == Scope::Job && !only.whole_node).then_some(only)
 }
 
-/// Each node's part of a total is rounded up, which must not add up to an extra GPU. The richest give back.
+/// Each node's part of a total is rounded up, which must not add up to an extra GPU. The largest parts give it back.
 pub fn trim_to_total(parts: &mut [u64], total: u64) {
-    let mut richest: BinaryHeap<_> = parts.iter().copied().zip(0..).collect();
+    let mut largest_first: BinaryHeap<_> = parts.iter().copied().zip(0..).collect();
     for _ in total..parts.iter().copied().fold(0, u64::saturating_add) {
-        let Some((_, position)) = richest.pop() else { return };
+        let Some((_, position)) = largest_first.pop() else { return };
         parts[position] -= 1;
-        richest.push((parts[position], position));
+        largest_first.push((parts[position], position));
     }
 }
 

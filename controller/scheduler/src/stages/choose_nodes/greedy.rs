@@ -1,138 +1,26 @@
-//! Placement: which nodes a job takes, and how many tasks each gets.
-//!
-//! It takes the fewest nodes; among those, ones without GPUs that it does not need; then the
-//! tightest fit, which leaves the large holes for large jobs.
+//! Places a job's task groups one after another, each on the fewest and best nodes that are left.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use rota_proto::request::{Amounts, GPU, Portion};
 use rota_proto::{Arrangement, Scope, TaskGroup};
-use rota_state::{Node, NodeId};
+use rota_state::NodeId;
 
-use crate::search;
+use super::placement::{Placement, largest, room};
 use crate::shape::Shape;
+use crate::stages::filter_nodes::Offer;
 
-/// What one node has for the job.
-#[derive(Clone, Debug)]
-pub struct Offer {
-    pub node: NodeId,
-    pub free: Amounts,
-}
-
-impl Offer {
-    /// Lower is better.
-    pub fn rank(&self, shape: &Shape) -> impl Ord + use<> {
-        let wastes_gpus =
-            shape.node(self.node).size.counter(GPU) > 0 && !shape.request.all_demands().any(|demand| demand.is_gpu());
-        (!shape.requires(self.node), wastes_gpus, self.free.cpus, self.free.memory, self.node)
-    }
-}
-
-/// For each node, how many tasks of each group it runs.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Placement(pub BTreeMap<NodeId, Vec<u32>>);
-
-impl Placement {
-    pub fn whole(&self, shape: &Shape) -> Portion {
-        let (mut tasks, mut cpus) = (0, 0);
-        for (group, &count) in self.0.values().flat_map(|counts| shape.request.task_groups().iter().zip(counts)) {
-            tasks += u64::from(count);
-            cpus += u64::from(count) * group.task_cpus();
-        }
-        Portion { tasks, cpus, nodes: self.0.len() as u64, of_tasks: tasks }
-    }
-
-    /// What it takes of each node.
-    pub fn needs<'a>(&'a self, shape: &'a Shape) -> impl Iterator<Item = (NodeId, Amounts)> {
-        let of_tasks = self.whole(shape).tasks;
-        self.0.iter().map(move |(&id, tasks)| (id, shape.need(tasks, of_tasks, shape.node(id))))
-    }
-}
-
-pub fn place(shape: &Shape, mut offers: Vec<Offer>, most_nodes: u64) -> Option<Placement> {
-    rank(shape, &mut offers);
-    place_among(shape, &offers, most_nodes)
-}
-
-/// Keeps the offers that are of any use, best first.
-pub fn rank(shape: &Shape, offers: &mut Vec<Offer>) {
-    offers.retain(|offer| offer.free.cpus > 0);
-    offers.sort_by_cached_key(|offer| offer.rank(shape));
-}
-
-/// `offers` are ranked.
-pub fn place_among(shape: &Shape, offers: &[Offer], most_nodes: u64) -> Option<Placement> {
-    if offers.iter().take_while(|offer| shape.requires(offer.node)).count() < shape.required.len() {
-        return None;
-    }
+/// `offers` are best first.
+pub fn place(shape: &Shape, offers: &[Offer], most_nodes: u64) -> Option<Placement> {
     let groups = shape.request.task_groups();
-    let is_valid = |placement: &Placement| {
-        placement.0.len() as u64 <= most_nodes && shape.required.iter().flatten().all(|id| placement.0.contains_key(id))
-    };
-    if shape.request.arrangement() == Arrangement::Pack {
-        return pack(shape, offers).filter(is_valid);
-    }
-    let mut placer = Placer { shape, offers, placed: Placement::default(), most_nodes };
     // The most demanding group has the least choice, so it goes first.
     let mut order: Vec<_> = (0..groups.len()).collect();
     order.sort_by_key(|&i| (groups[i].hosts.is_empty(), groups[i].features.is_empty(), Reverse(groups[i].task_cpus())));
-    let greedy = order.into_iter().try_for_each(|group| placer.place_group(group)).map(|()| placer.placed);
-    // One group is placed exactly. Several can stand in each other's way.
-    greedy.filter(is_valid).or_else(|| (groups.len() > 1).then(|| search::exhaustively(shape, offers, most_nodes))?)
-}
-
-/// Whether the job fits those of the partition's nodes that pass `is_usable`, were they empty.
-pub fn fits_when_empty(shape: &Shape, partition: &str, is_usable: impl Fn(&Node) -> bool) -> bool {
-    let offers = || {
-        let usable = shape.candidates(partition).filter(|(_, node)| is_usable(node));
-        usable.map(|(id, node)| Offer { node: id, free: node.size.clone() })
-    };
-    // Most jobs fit the first few nodes, which spares a look at thousands.
-    [16, usize::MAX]
-        .into_iter()
-        .any(|few| place(shape, offers().take(few).collect(), shape.most_nodes(partition)).is_some())
-}
-
-fn pack(shape: &Shape, offers: &[Offer]) -> Option<Placement> {
-    let groups = shape.request.task_groups();
-    let tasks = groups.iter().map(|group| u32::try_from(group.least_tasks()).ok()).collect::<Option<Vec<_>>>()?;
-    let fits = |offer: &&Offer| {
-        let node = shape.node(offer.node);
-        (0..groups.len()).all(|group| shape.suits(group, node))
-            && offer.free.covers(&shape.need(&tasks, shape.request.least().tasks, node))
-    };
-    let node = offers.iter().find(fits)?.node;
-    Some(Placement([(node, tasks)].into()))
-}
-
-/// The largest `n` up to `most` for which `holds(n)`, where that is true up to a point and then false.
-pub fn largest(most: u64, mut holds: impl FnMut(u64) -> bool) -> u64 {
-    if most == 0 || holds(most) {
-        return most;
+    let mut placer = Placer { shape, offers, placed: Placement::default(), most_nodes };
+    for group in order {
+        placer.place_group(group)?;
     }
-    let (mut good, mut bad) = (0, most);
-    while bad - good > 1 {
-        let middle = good + (bad - good) / 2;
-        if holds(middle) { good = middle } else { bad = middle }
-    }
-    good
-}
-
-/// Fit: how many tasks of a group an offer has room for, beside the job's tasks that are there.
-pub fn room(shape: &Shape, offer: &Offer, group: usize, beside: &[u32], of_tasks: u64) -> u64 {
-    let (node, wanted) = (shape.node(offer.node), &shape.request.task_groups()[group]);
-    let most = match (wanted.tasks, wanted.tasks_per_node) {
-        (0, per_node) => per_node.max(1),
-        (tasks, 0) => tasks.max(wanted.max_tasks),
-        (_, per_node) => per_node,
-    };
-    let mut tasks = beside.to_vec();
-    let fits = |count| {
-        tasks[group] = count as u32;
-        offer.free.covers(&shape.need(&tasks, of_tasks, node))
-    };
-    if shape.suits(group, node) { largest(u64::from(most).min(offer.free.cpus / wanted.task_cpus()), fits) } else { 0 }
+    Some(placer.placed)
 }
 
 /// A node, and how many tasks it has room for or gets.
@@ -180,7 +68,7 @@ impl Placer<'_> {
         !is_spread && self.shape.request.demands.iter().any(|it| it.is_gpu() && it.scope() == Scope::Job)
     }
 
-    /// The nodes with room for at least `least` tasks, best first. Those that it has come first.
+    /// The nodes with room for at least `least` tasks, best first. Those that the job already has come first.
     fn rooms(&self, group: usize, of_tasks: u64, least: u64) -> impl Iterator<Item = Slot> {
         let nothing = vec![0; self.shape.request.task_groups().len()];
         let may_share = self.shape.request.arrangement() == Arrangement::Free && !self.placed.0.is_empty();
@@ -240,8 +128,12 @@ impl Placer<'_> {
         if tasks < least_tasks.max(least_nodes) || (roomiest.len() as u64) < least_nodes {
             return None;
         }
-        let mut sums = roomiest.iter().scan(0, |sum, &i| Some(*sum + rooms[i].1).inspect(|next| *sum = *next));
-        let fewest = sums.position(|sum| sum >= tasks)? + 1;
+        let mut room_so_far = 0;
+        let last_needed = roomiest.iter().position(|&i| {
+            room_so_far += rooms[i].1;
+            room_so_far >= tasks
+        })?;
+        let fewest = last_needed + 1;
         let has_range = group.min_nodes > 0 && group.max_nodes > group.min_nodes;
         let takes_all = group.spread || (has_range && !self.keeps_together());
         roomiest.truncate(if takes_all { (tasks / unit) as usize } else { fewest.max(least_nodes as usize) });

@@ -1,18 +1,19 @@
-//! The way out when several task groups, placed one after another, stand in each other's way:
-//! try every way to fill the nodes, within a bound.
+//! Tries every way to fill the nodes, within a bound. It is for task groups that stand in each other's way when they
+//! are placed one after another.
 
 use std::collections::BTreeSet;
 
 use rota_proto::Arrangement;
 
-use crate::placement::{Offer, Placement, room};
+use super::placement::{Placement, room};
 use crate::shape::Shape;
+use crate::stages::filter_nodes::Offer;
 
 const MOST_STEPS: u32 = 20_000;
 /// Nodes times groups, which is how deep the search recurses.
 const MOST_DEPTH: usize = 512;
 
-pub fn exhaustively(shape: &Shape, offers: &[Offer], most_nodes: u64) -> Option<Placement> {
+pub fn place(shape: &Shape, offers: &[Offer], most_nodes: u64) -> Option<Placement> {
     let groups = shape.request.task_groups();
     let left = groups.iter().map(|group| Left { tasks: group.least_tasks(), nodes_used: 0 }).collect();
     let offers = &offers[..offers.len().min(MOST_DEPTH / groups.len())];

@@ -1,0 +1,98 @@
+//! Why a job found no room. It runs the stages for nodes again under easier terms, and sees which terms let it through.
+
+use std::collections::BTreeMap;
+
+use rota_state::{Job, JobId, Node, NodeId};
+
+use super::Pass;
+use crate::shape::Shape;
+use crate::stages::choose_nodes::shortage::{Impossibility, Shortage};
+use crate::stages::choose_nodes::{choose, fits_when_empty};
+use crate::stages::filter_nodes::{Closed, candidates};
+use crate::timeline::{Claim, Pool};
+
+/// What would have to happen for a job to find room.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Prospect {
+    JobsMustEnd,
+    NodesMustReturn,
+    /// It would not fit even with every node empty and in service.
+    Never,
+}
+
+#[derive(Debug)]
+pub enum NodeWait {
+    Impossible(Impossibility),
+    /// [`Pass::closed_nodes`] says which nodes, and why.
+    NodesClosed,
+    /// It fits what is free at this moment, but not for as long as its time limit.
+    WouldDelayAnother,
+    Short(Shortage),
+}
+
+/// What one job holds, or has reserved, of the nodes that another waits for.
+pub struct Obstacle {
+    /// The sum over `nodes`.
+    pub claim: Claim,
+    pub nodes: Vec<NodeId>,
+}
+
+impl<'a> Pass<'a> {
+    pub fn prospect(&self, job: &Job) -> Prospect {
+        let shape = &Shape::new(self.state, job.request());
+        let is_open =
+            |node: &Node| node.knows_user(job.uid()) && self.filter.is_open(shape, node, self.timeline.now_ms);
+        // A node whose agent has yet to report its size may be large enough for anything.
+        let is_unmeasured = |partition| candidates(shape, partition).any(|(_, node)| node.size.cpus == 0);
+        if shape.open_partitions().any(|partition| fits_when_empty(shape, partition, is_open)) {
+            Prospect::JobsMustEnd
+        } else if shape.open_partitions().any(|it| fits_when_empty(shape, it, |_| true) || is_unmeasured(it)) {
+            Prospect::NodesMustReturn
+        } else {
+            Prospect::Never
+        }
+    }
+
+    pub fn node_wait(&self, job: &Job, shape: &Shape, partition: &str) -> NodeWait {
+        match self.prospect(job) {
+            Prospect::Never => NodeWait::Impossible(Impossibility::of(shape, partition)),
+            Prospect::NodesMustReturn => NodeWait::NodesClosed,
+            Prospect::JobsMustEnd => {
+                let now_ms = self.timeline.now_ms;
+                let mut offers = self.filter.offers(&self.timeline, shape, partition, now_ms);
+                for offer in &mut offers {
+                    offer.free = self.timeline.free_during(Pool::Node(offer.node), now_ms, now_ms + 1);
+                }
+                match choose(shape, partition, offers.clone()) {
+                    Some(_) => NodeWait::WouldDelayAnother,
+                    None => NodeWait::Short(Shortage::of(shape, &offers)),
+                }
+            }
+        }
+    }
+
+    /// The nodes that suit the job, and were filtered out. If it names all of its nodes, only those.
+    pub fn closed_nodes(&self, job: &Job, partition: &str) -> Vec<(&'a Node, Closed<'a>)> {
+        let shape = Shape::new(self.state, job.request());
+        let names_all = shape.required.len() as u64 >= *shape.request.task_groups()[0].node_counts().end();
+        let nodes = candidates(&shape, partition).filter(|(id, _)| !names_all || shape.requires(*id));
+        nodes.filter_map(|(_, node)| Some((node, Closed::of(&shape, job.uid(), node, self.timeline.now_ms)?))).collect()
+    }
+
+    /// The jobs on the nodes where this one is expected to run, that must be gone by then. They come by id.
+    pub fn obstacles(&self, shape: &Shape) -> Vec<Obstacle> {
+        let Some((start_ms, placement)) = self.earliest(shape) else { return Vec::new() };
+        let mut by_job = BTreeMap::<JobId, Obstacle>::new();
+        for &id in placement.0.keys() {
+            let holders = self.timeline.holders(Pool::Node(id));
+            let claims = holders.iter().chain(self.timeline.claims(Pool::Node(id)));
+            for claim in claims.filter(|claim| claim.until_ms <= start_ms) {
+                let nothing = Claim { amounts: Default::default(), ..*claim };
+                let obstacle = by_job.entry(claim.job).or_insert(Obstacle { claim: nothing, nodes: Vec::new() });
+                obstacle.claim.amounts.add(&claim.amounts);
+                obstacle.nodes.push(id);
+            }
+        }
+        by_job.into_values().collect()
+    }
+}

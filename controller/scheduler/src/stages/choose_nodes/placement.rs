@@ -1,0 +1,59 @@
+//! A job's tasks on nodes, and how many tasks a node has room for.
+
+use std::collections::BTreeMap;
+
+use rota_proto::request::{Amounts, Portion};
+use rota_state::NodeId;
+
+use crate::shape::Shape;
+use crate::stages::filter_nodes::Offer;
+
+/// For each node, how many tasks of each group it runs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Placement(pub BTreeMap<NodeId, Vec<u32>>);
+
+impl Placement {
+    pub fn whole(&self, shape: &Shape) -> Portion {
+        let (mut tasks, mut cpus) = (0, 0);
+        for (group, &count) in self.0.values().flat_map(|counts| shape.request.task_groups().iter().zip(counts)) {
+            tasks += u64::from(count);
+            cpus += u64::from(count) * group.task_cpus();
+        }
+        Portion { tasks, cpus, nodes: self.0.len() as u64, of_tasks: tasks }
+    }
+
+    /// What it takes of each node.
+    pub fn needs<'a>(&'a self, shape: &'a Shape) -> impl Iterator<Item = (NodeId, Amounts)> {
+        let of_tasks = self.whole(shape).tasks;
+        self.0.iter().map(move |(&id, tasks)| (id, shape.need(tasks, of_tasks, shape.node(id))))
+    }
+}
+
+/// The largest `n` up to `most` for which `holds(n)`, where that is true up to a point and then false.
+pub fn largest(most: u64, mut holds: impl FnMut(u64) -> bool) -> u64 {
+    if most == 0 || holds(most) {
+        return most;
+    }
+    let (mut good, mut bad) = (0, most);
+    while bad - good > 1 {
+        let middle = good + (bad - good) / 2;
+        if holds(middle) { good = middle } else { bad = middle }
+    }
+    good
+}
+
+/// How many tasks of a group an offer has room for, beside the job's tasks that are there.
+pub fn room(shape: &Shape, offer: &Offer, group: usize, beside: &[u32], of_tasks: u64) -> u64 {
+    let (node, wanted) = (shape.node(offer.node), &shape.request.task_groups()[group]);
+    let most = match (wanted.tasks, wanted.tasks_per_node) {
+        (0, per_node) => per_node.max(1),
+        (tasks, 0) => tasks.max(wanted.max_tasks),
+        (_, per_node) => per_node,
+    };
+    let mut tasks = beside.to_vec();
+    let fits = |count| {
+        tasks[group] = count as u32;
+        offer.free.covers(&shape.need(&tasks, of_tasks, node))
+    };
+    if shape.suits(group, node) { largest(u64::from(most).min(offer.free.cpus / wanted.task_cpus()), fits) } else { 0 }
+}

@@ -1,0 +1,102 @@
+//! Which nodes a job would rather have, and the offers kept in that order through a pass.
+
+use std::collections::BTreeMap;
+
+use rota_proto::Request;
+use rota_proto::request::GPU;
+use rota_state::NodeId;
+
+use crate::shape::Shape;
+use crate::stages::filter_nodes::{NodeFilter, Offer};
+use crate::timeline::{Pool, Timeline};
+
+const LISTS_KEPT: usize = 64;
+/// After more claims than this, sorting anew costs less than moving each offer.
+const MOST_MOVES: usize = 256;
+
+/// The criteria by which offers are sorted, the weightiest first. The lower is the better.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Preference {
+    /// The job does not name this node.
+    is_optional: bool,
+    /// The node has GPUs, and the job needs none.
+    wastes_gpus: bool,
+    /// The tightest fit leaves the large holes for large jobs.
+    free_cpus: u64,
+    free_memory: u64,
+    node: NodeId,
+}
+
+impl Preference {
+    fn of(shape: &Shape, offer: &Offer) -> Self {
+        let has_gpus = shape.node(offer.node).size.counter(GPU) > 0;
+        Self {
+            is_optional: !shape.requires(offer.node),
+            wastes_gpus: has_gpus && !shape.request.all_demands().any(|demand| demand.is_gpu()),
+            free_cpus: offer.free.cpus,
+            free_memory: offer.free.memory,
+            node: offer.node,
+        }
+    }
+}
+
+/// Also drops the offers without a CPU.
+pub fn sort_best_first(shape: &Shape, offers: &mut Vec<Offer>) {
+    offers.retain(|offer| offer.free.cpus > 0);
+    offers.sort_by_cached_key(|offer| Preference::of(shape, offer));
+}
+
+/// The offers for a start now, by request and partition. With them, the next job of a class need not look at every
+/// node again.
+#[derive(Default)]
+pub struct SortedOffers(BTreeMap<(Request, String), List>);
+
+struct List {
+    offers: Vec<Offer>,
+    /// How many of the timeline's claims they reflect.
+    claims_seen: usize,
+}
+
+impl SortedOffers {
+    /// Lets `choose` pick from the offers, best first. If it finds nothing they are not kept, since the job's class
+    /// gets no further turn.
+    pub fn choose<T>(
+        &mut self,
+        filter: &NodeFilter,
+        timeline: &Timeline,
+        shape: &Shape,
+        partition: &str,
+        choose: impl FnOnce(&[Offer]) -> Option<T>,
+    ) -> Option<T> {
+        let (key, claimed) = ((shape.request.clone(), partition.into()), timeline.claimed_nodes());
+        let offers = match self.0.remove(&key) {
+            Some(List { mut offers, claims_seen }) if claimed.len() - claims_seen <= MOST_MOVES => {
+                claimed[claims_seen..].iter().for_each(|&node| revise(timeline, shape, &mut offers, node));
+                offers
+            }
+            _ => {
+                let mut offers = filter.offers(timeline, shape, partition, timeline.now_ms);
+                sort_best_first(shape, &mut offers);
+                offers
+            }
+        };
+        let chosen = choose(&offers)?;
+        if self.0.len() < LISTS_KEPT {
+            self.0.insert(key, List { offers, claims_seen: claimed.len() });
+        }
+        Some(chosen)
+    }
+}
+
+/// A claim only takes away, so the node's offer can only move ahead, or go.
+fn revise(timeline: &Timeline, shape: &Shape, offers: &mut Vec<Offer>, node: NodeId) {
+    let Some(from) = offers.iter().position(|offer| offer.node == node) else { return };
+    offers[from].free = timeline.free_during(Pool::Node(node), timeline.now_ms, shape.end_ms(timeline.now_ms));
+    if offers[from].free.cpus == 0 {
+        offers.remove(from);
+    } else {
+        let preference = Preference::of(shape, &offers[from]);
+        let to = offers[..from].partition_point(|offer| Preference::of(shape, offer) < preference);
+        offers[to..=from].rotate_right(1);
+    }
+}

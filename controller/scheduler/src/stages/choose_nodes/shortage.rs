@@ -1,0 +1,257 @@
+//! Why no nodes could be chosen, in numbers. A pass does not work these out; only an explanation or a refusal does.
+
+use rota_proto::request::{Amounts, GPU, MEMORY};
+use rota_proto::{Arrangement, Demand, Scope};
+use rota_state::NodeId;
+
+use super::placement::room;
+use crate::shape::Shape;
+use crate::stages::filter_nodes::{Offer, candidates};
+
+/// Why a job does not fit what is free.
+#[derive(Debug)]
+pub enum Shortage {
+    /// The job has several task groups, or got no offer at all, so no single number is short.
+    Room,
+    /// A node that the job names is too full.
+    NamedNode {
+        node: NodeId,
+        needed: Vec<Quantity>,
+        free: Amounts,
+    },
+    /// The job wants nodes to itself.
+    IdleNodes {
+        missing: u64,
+        idle: u64,
+    },
+    Nodes {
+        missing: u64,
+        each: Vec<Quantity>,
+        found: u64,
+    },
+    Tasks {
+        wanted: u64,
+        each: Vec<Quantity>,
+        room: u64,
+    },
+}
+
+/// Why a job would not fit a partition even if that were empty.
+#[derive(Debug)]
+pub enum Impossibility {
+    /// The job names these nodes, and they are not among those that it can use.
+    UnusableNodes(Vec<String>),
+    NoNode,
+    /// The job's several task groups do not fit together.
+    Room,
+    /// What must go on one node is more than a node that the job names has, or else than the largest has.
+    TooLarge {
+        wanted: Quantity,
+        product: Option<Product>,
+        named: Option<NodeId>,
+        most: u64,
+    },
+    TooFewNodes {
+        wanted: u64,
+        found: u64,
+    },
+    Nodes {
+        wanted: u64,
+        each: Vec<Quantity>,
+        found: u64,
+    },
+    Tasks {
+        wanted: u64,
+        each: Vec<Quantity>,
+        room: u64,
+    },
+}
+
+/// One of the things that a node gives.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Resource {
+    Cpus,
+    Memory,
+    /// GPUs, or a resource that the site has named.
+    Counter(String),
+}
+
+#[derive(Debug)]
+pub struct Quantity {
+    pub resource: Resource,
+    pub amount: u64,
+}
+
+/// How an amount comes about: so much for each of so many tasks or CPUs.
+#[derive(Debug)]
+pub struct Product {
+    pub times: u64,
+    pub per: Scope,
+    pub each: u64,
+}
+
+impl Shortage {
+    pub fn of(shape: &Shape, offers: &[Offer]) -> Self {
+        let (Some(piece), Some(roomiest)) = (Piece::of(shape), roomiest(offers)) else { return Self::Room };
+        for named in offers.iter().filter(|offer| shape.requires(offer.node)) {
+            let alone = std::slice::from_ref(named);
+            if piece.room_in(shape, alone) == 0 {
+                let needed = piece.scarce(shape, alone, named);
+                return Self::NamedNode { node: named.node, needed, free: named.free.clone() };
+            }
+        }
+        let (room, each) = (piece.room_in(shape, offers), piece.scarce(shape, offers, roomiest));
+        let missing = piece.count.saturating_sub(room).max(1);
+        if piece.is_one_task {
+            Self::Tasks { wanted: piece.count, each, room }
+        } else if shape.request.exclusive {
+            Self::IdleNodes { missing, idle: room }
+        } else {
+            Self::Nodes { missing, each, found: room }
+        }
+    }
+}
+
+impl Impossibility {
+    pub fn of(shape: &Shape, partition: &str) -> Self {
+        let offers: Vec<_> = candidates(shape, partition).map(Offer::when_empty).collect();
+        let is_offered = |name: &&String| offers.iter().any(|offer| shape.node(offer.node).name() == *name);
+        let unusable: Vec<_> = shape.request.required_nodes.iter().filter(|name| !is_offered(name)).cloned().collect();
+        if !unusable.is_empty() {
+            return Self::UnusableNodes(unusable);
+        }
+        let Some(roomiest) = roomiest(&offers) else { return Self::NoNode };
+        let Some(piece) = Piece::of(shape) else { return Self::Room };
+        for named in offers.iter().filter(|offer| shape.requires(offer.node)) {
+            if let Some(too_large) = piece.too_large(shape, std::slice::from_ref(named), Some(named.node)) {
+                return too_large;
+            }
+        }
+        if let Some(too_large) = piece.too_large(shape, &offers, None) {
+            return too_large;
+        }
+        let (room, each) = (piece.room_in(shape, &offers), piece.scarce(shape, &offers, roomiest));
+        let least_nodes = *shape.request.task_groups()[0].node_counts().start();
+        if least_nodes > offers.len() as u64 {
+            Self::TooFewNodes { wanted: least_nodes, found: offers.len() as u64 }
+        } else if piece.is_one_task {
+            Self::Tasks { wanted: piece.count, each, room }
+        } else {
+            Self::Nodes { wanted: piece.count, each, found: room }
+        }
+    }
+}
+
+impl Resource {
+    fn all_in(need: &Amounts) -> impl Iterator<Item = Self> {
+        // A typed GPU also counts as a GPU, and is worth naming only once.
+        let is_typed = need.counters.keys().any(|name| name.starts_with("gpu:"));
+        let counters = need.counters.keys().filter(move |name| !is_typed || *name != GPU);
+        [Self::Cpus, Self::Memory].into_iter().chain(counters.cloned().map(Self::Counter))
+    }
+
+    /// As a demand names it. CPUs are not asked for by a demand.
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::Cpus => None,
+            Self::Memory => Some(MEMORY),
+            Self::Counter(name) => Some(name),
+        }
+    }
+
+    fn of(&self, amounts: &Amounts) -> u64 {
+        match self {
+            Self::Cpus => amounts.cpus,
+            Self::Memory => amounts.memory,
+            Self::Counter(name) => amounts.counter(name),
+        }
+    }
+}
+
+/// The piece of a one-group job that must go on a single node, and how many such pieces it has.
+struct Piece {
+    tasks: u64,
+    count: u64,
+    /// Several pieces may share a node.
+    is_one_task: bool,
+}
+
+impl Piece {
+    fn of(shape: &Shape) -> Option<Self> {
+        let [group] = shape.request.task_groups() else { return None };
+        let (least, most) = group.node_counts().into_inner();
+        let tasks = group.least_tasks();
+        Some(match shape.request.arrangement() {
+            Arrangement::Pack => Self { tasks, count: 1, is_one_task: false },
+            _ if group.tasks == 0 || least == most => {
+                Self { tasks: tasks.div_ceil(least), count: least, is_one_task: false }
+            }
+            _ => Self { tasks: 1, count: tasks, is_one_task: true },
+        })
+    }
+
+    fn need(&self, shape: &Shape, offer: &Offer) -> Amounts {
+        shape.request.need(&[self.tasks as u32], shape.request.least().tasks, &shape.node(offer.node).size)
+    }
+
+    /// How many pieces the offers hold.
+    fn room_in(&self, shape: &Shape, offers: &[Offer]) -> u64 {
+        let rooms = offers.iter().map(|offer| room(shape, offer, 0, &[0], shape.request.least().tasks));
+        rooms.map(|room| if self.is_one_task { room } else { u64::from(room >= self.tasks) }).sum()
+    }
+
+    /// What one piece needs of the resources that keep one more off some node.
+    fn scarce(&self, shape: &Shape, offers: &[Offer], roomiest: &Offer) -> Vec<Quantity> {
+        let of_tasks = shape.request.least().tasks;
+        let too_much = |offer: &Offer| {
+            let tasks = if self.is_one_task { room(shape, offer, 0, &[0], of_tasks) + 1 } else { self.tasks };
+            shape.request.need(&[tasks as u32], of_tasks, &shape.node(offer.node).size)
+        };
+        let need = self.need(shape, roomiest);
+        let is_scarce = |it: &Resource| offers.iter().any(|offer| it.of(&offer.free) < it.of(&too_much(offer)));
+        let was_asked = |it: &Resource| {
+            *it != Resource::Memory || shape.request.all_demands().any(|it| it.resource == MEMORY && !it.is_default)
+        };
+        let mut scarce: Vec<_> = Resource::all_in(&need).filter(is_scarce).collect();
+        if scarce.iter().any(was_asked) {
+            scarce.retain(was_asked);
+        } else if scarce.is_empty() {
+            scarce.push(Resource::Cpus);
+        }
+        scarce.into_iter().map(|resource| Quantity { amount: resource.of(&need), resource }).collect()
+    }
+
+    /// A resource of which one piece needs more than any of the nodes has.
+    fn too_large(&self, shape: &Shape, offers: &[Offer], named: Option<NodeId>) -> Option<Impossibility> {
+        let need = self.need(shape, roomiest(offers)?);
+        let is_too_much =
+            |it: &Resource| offers.iter().all(|offer| it.of(&self.need(shape, offer)) > it.of(&offer.free));
+        let resource = Resource::all_in(&need).find(is_too_much)?;
+        let most = offers.iter().map(|offer| resource.of(&offer.free)).max()?;
+        let product = self.product(shape, &resource).filter(|product| product.times > 1);
+        Some(Impossibility::TooLarge {
+            wanted: Quantity { amount: resource.of(&need), resource },
+            product,
+            named,
+            most,
+        })
+    }
+
+    fn product(&self, shape: &Shape, resource: &Resource) -> Option<Product> {
+        let task_cpus = shape.request.task_groups()[0].task_cpus();
+        let of_demand = |demand: &Demand| match demand.scope() {
+            per @ Scope::Task => Some(Product { times: self.tasks, per, each: demand.amount }),
+            per @ Scope::Cpu => Some(Product { times: self.tasks * task_cpus, per, each: demand.amount }),
+            Scope::Job | Scope::Node => None,
+        };
+        match resource.name() {
+            Some(name) => shape.request.all_demands().filter(|demand| demand.resource == name).find_map(of_demand),
+            None if task_cpus > 1 => Some(Product { times: self.tasks, per: Scope::Task, each: task_cpus }),
+            None => None,
+        }
+    }
+}
+
+fn roomiest(offers: &[Offer]) -> Option<&Offer> {
+    offers.iter().max_by_key(|offer| (offer.free.cpus, offer.free.memory))
+}

@@ -1,0 +1,102 @@
+//! The first stage: which jobs are ready, grouped into classes.
+//!
+//! The jobs of a class have one owner, account and request. So if one of them does not fit, none does.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rota_proto::log::Class;
+use rota_proto::{ConditionState, Hold, HoldCause, Reason};
+use rota_state::{Job, JobId, Queue, State};
+
+/// Why a pending job is not even tried. The cause lies in the job, and not in the cluster.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NotReady {
+    HeldByUser(HoldCause),
+    HeldByAdministrator,
+    DependencyFailed,
+    DependencyOpen,
+    BeginTime {
+        at_ms: u64,
+    },
+    /// A node that has fallen silent may still run its last attempt.
+    EarlierAttempt,
+    ArrayThrottle {
+        running: u64,
+    },
+}
+
+impl NotReady {
+    /// `None` also for a job that runs.
+    pub fn of(state: &State, job: &Job) -> Option<Self> {
+        if job.is_running() {
+            return None;
+        }
+        Some(match (job.hold, job.dependency_state()) {
+            (Hold::User, _) => Self::HeldByUser(job.hold_cause),
+            (Hold::Administrator, _) => Self::HeldByAdministrator,
+            (_, ConditionState::Failed) => Self::DependencyFailed,
+            (_, ConditionState::Open) => Self::DependencyOpen,
+            _ if job.not_before_ms > 0 => Self::BeginTime { at_ms: job.not_before_ms },
+            _ if state.attempt_in_the_way(job).is_some() => Self::EarlierAttempt,
+            _ if state.room_in(job.family()) == 0 => Self::ArrayThrottle { running: state.running_tasks(job.family()) },
+            _ => return None,
+        })
+    }
+
+    pub fn reason(self) -> Reason {
+        match self {
+            Self::HeldByUser(HoldCause::Restore) => Reason::HeldAfterRestore,
+            Self::HeldByUser(_) => Reason::HeldByUser,
+            Self::HeldByAdministrator => Reason::HeldByAdministrator,
+            Self::DependencyFailed => Reason::DependencyNeverSatisfied,
+            Self::DependencyOpen => Reason::Dependency,
+            Self::BeginTime { .. } => Reason::BeginTime,
+            Self::EarlierAttempt => Reason::EarlierAttempt,
+            Self::ArrayThrottle { .. } => Reason::ArrayThrottle,
+        }
+    }
+}
+
+/// The state's queues of ready jobs, less what this pass has started.
+pub struct Classes<'a> {
+    state: &'a State,
+    /// How many tasks this pass has started of each record, and of each array.
+    started: BTreeMap<JobId, usize>,
+    started_of_array: BTreeMap<JobId, u64>,
+}
+
+impl<'a> Classes<'a> {
+    pub fn new(state: &'a State) -> Self {
+        Self { state, started: BTreeMap::new(), started_of_array: BTreeMap::new() }
+    }
+
+    pub fn queues(&self) -> Vec<(&'a Arc<Class>, &'a Queue)> {
+        self.state.queues().collect()
+    }
+
+    /// Whether a queued job has a task left that only the cluster keeps waiting.
+    pub fn has_task_to_start(&self, job: &Job) -> bool {
+        let has_task = match &job.tasks {
+            Some(tasks) => {
+                let started = self.started_of_array.get(&tasks.array).copied().unwrap_or(0);
+                (self.started_of(job) as u64) < tasks.indices.len() && started < self.state.room_in(tasks.array)
+            }
+            None => self.started_of(job) == 0,
+        };
+        has_task && self.state.attempt_in_the_way(job).is_none() && self.state.canceller_of(job).is_none()
+    }
+
+    /// Counts the job's next task as started. Gives its index, if it is of an array.
+    pub fn take_task(&mut self, job: &Job) -> Option<u32> {
+        let earlier = self.started_of(job);
+        self.started.insert(job.id, earlier + 1);
+        let tasks = job.tasks.as_ref()?;
+        *self.started_of_array.entry(tasks.array).or_default() += 1;
+        tasks.indices.iter().nth(earlier)
+    }
+
+    fn started_of(&self, job: &Job) -> usize {
+        self.started.get(&job.id).copied().unwrap_or(0)
+    }
+}

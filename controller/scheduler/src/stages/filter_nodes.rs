@@ -1,0 +1,96 @@
+//! The fourth stage: which of a partition's nodes are open to a job, and what each has for it.
+
+use std::collections::BTreeSet;
+
+use imbl::OrdSet;
+use rota_proto::request::Amounts;
+use rota_proto::{Drain, Liveness, Loan, Reservation};
+use rota_state::{Node, NodeId};
+
+use crate::shape::Shape;
+use crate::timeline::{Pool, Timeline};
+
+/// What one node has for the job.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    pub node: NodeId,
+    pub free: Amounts,
+}
+
+impl Offer {
+    /// What the node would have if no job ran on it.
+    pub fn when_empty((id, node): (NodeId, &Node)) -> Self {
+        Self { node: id, free: node.size.clone() }
+    }
+}
+
+/// Why a node that suits a job makes it no offer.
+pub enum Closed<'a> {
+    Drained(Drain),
+    NeverConnected,
+    NotResponding,
+    Lent(&'a Loan),
+    /// The job's owner has no account there.
+    UnknownUser,
+    Reserved(&'a Reservation),
+}
+
+impl<'a> Closed<'a> {
+    /// As far as the state tells, which is all that a controller other than the leader knows.
+    pub fn of(shape: &Shape<'a>, uid: u32, node: &'a Node, now_ms: u64) -> Option<Self> {
+        match (node.drain(), node.status.liveness()) {
+            (Some(drain), _) => Some(Self::Drained(drain)),
+            (None, Liveness::Unknown) => Some(Self::NeverConnected),
+            (None, Liveness::Silent | Liveness::Lost) => Some(Self::NotResponding),
+            (None, Liveness::Up) if let Some(loan) = &node.status.loan => Some(Self::Lent(loan)),
+            (None, Liveness::Up) if !node.knows_user(uid) => Some(Self::UnknownUser),
+            (None, Liveness::Up) => reservation_against(shape, node, now_ms).map(Self::Reserved),
+        }
+    }
+}
+
+/// What a pass knows of the nodes beyond the state.
+#[derive(Default)]
+pub struct NodeFilter<'a> {
+    /// Nodes that the leader cannot reach, although the state does not say so yet.
+    pub absent: OrdSet<String>,
+    /// Nodes that count as in service although they are lent, to see what the queue would do with them.
+    pub supposed_back: BTreeSet<&'a str>,
+}
+
+impl NodeFilter<'_> {
+    /// For a job that starts at `from_ms` and runs to its time limit.
+    pub fn offers(&self, timeline: &Timeline, shape: &Shape, partition: &str, from_ms: u64) -> Vec<Offer> {
+        let open = candidates(shape, partition).filter(|(_, node)| self.is_open(shape, node, from_ms));
+        let until_ms = shape.end_ms(from_ms);
+        open.map(|(node, _)| Offer { node, free: timeline.free_during(Pool::Node(node), from_ms, until_ms) }).collect()
+    }
+
+    pub fn is_open(&self, shape: &Shape, node: &Node, from_ms: u64) -> bool {
+        let is_in_service = node.takes_jobs() || self.supposed_back.contains(node.name());
+        is_in_service && !self.absent.contains(node.name()) && reservation_against(shape, node, from_ms).is_none()
+    }
+}
+
+/// The partition's nodes on which some of the job could run, whatever their size and state.
+pub fn candidates<'a>(shape: &Shape<'a>, partition: &str) -> impl Iterator<Item = (NodeId, &'a Node)> {
+    let own = shape.state.reservation(&shape.request.reservation).ok();
+    let groups = shape.request.task_groups().len();
+    let members = shape.state.ledger().partition(partition).iter().map(|&id| (id, shape.node(id)));
+    members.filter(move |(id, node)| {
+        !shape.excludes(*id)
+            && own.is_none_or(|reservation| reservation.has_node(node.name()))
+            && (0..groups).any(|group| shape.suits(group, node))
+    })
+}
+
+/// The advance reservation that keeps a job off a node if it starts then.
+fn reservation_against<'a>(shape: &Shape<'a>, node: &Node, from_ms: u64) -> Option<&'a Reservation> {
+    let own = &shape.request.reservation;
+    // A job within a maintenance goes before all other reservations.
+    if !own.is_empty() && shape.state.reservation(own).is_ok_and(|own| own.maintenance) {
+        return None;
+    }
+    let mut others = shape.state.reservations().filter(|other| other.name != *own);
+    others.find(|other| other.overlaps(from_ms, shape.end_ms(from_ms)) && other.has_node(node.name()))
+}

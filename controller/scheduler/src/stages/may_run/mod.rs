@@ -1,0 +1,95 @@
+//! The second stage: whether a job may start now, whatever the nodes have free.
+//!
+//! `access` is checked once, when the job is admitted. The rest changes with time, and is checked in every pass.
+
+pub mod access;
+pub mod limits;
+
+use rota_proto::Reason;
+use rota_proto::log::Class;
+use rota_state::Payer;
+
+use self::limits::{Excess, Use, excess};
+use crate::loads::Loads;
+use crate::shape::Shape;
+use crate::timeline::{Pool, Timeline};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Denial {
+    PartitionDown,
+    ReservationGone,
+    ReservationNotBegun {
+        start_ms: u64,
+    },
+    /// It ends before the job's time limit would.
+    ReservationTooShort {
+        end_ms: u64,
+    },
+    Limit(Excess),
+    Licences(Vec<LicenceShortage>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LicenceShortage {
+    pub name: String,
+    pub needed: u64,
+    /// For the whole of the job's time limit.
+    pub free: u64,
+}
+
+impl Denial {
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::PartitionDown => Reason::PartitionDown,
+            Self::ReservationGone | Self::ReservationNotBegun { .. } | Self::ReservationTooShort { .. } => {
+                Reason::Reservation
+            }
+            Self::Limit(Excess { payer: Payer::User(_), .. }) => Reason::UserLimit,
+            Self::Limit(Excess { payer: Payer::Account(_), .. }) => Reason::AccountLimit,
+            Self::Licences(_) => Reason::Licences,
+        }
+    }
+}
+
+/// Gives the partitions in which the job may start, in the order in which it names them.
+pub fn check<'s>(class: &Class, shape: &'s Shape, loads: &Loads, timeline: &Timeline) -> Result<Vec<&'s str>, Denial> {
+    let partitions: Vec<_> = shape.open_partitions().collect();
+    if partitions.is_empty() {
+        return Err(Denial::PartitionDown);
+    }
+    check_reservation(shape, timeline.now_ms)?;
+    check_limits(class, shape, loads, Use::least_of(class))?;
+    check_licences(shape, timeline)?;
+    Ok(partitions)
+}
+
+pub fn check_limits(class: &Class, shape: &Shape, loads: &Loads, wanted: Use) -> Result<(), Denial> {
+    match excess(shape.state, class, wanted, |payer| loads.of(payer)) {
+        Some(excess) => Err(Denial::Limit(excess)),
+        None => Ok(()),
+    }
+}
+
+fn check_reservation(shape: &Shape, now_ms: u64) -> Result<(), Denial> {
+    if shape.request.reservation.is_empty() {
+        return Ok(());
+    }
+    match shape.state.reservation(&shape.request.reservation) {
+        Err(_) => Err(Denial::ReservationGone),
+        Ok(own) if own.start_ms > now_ms => Err(Denial::ReservationNotBegun { start_ms: own.start_ms }),
+        Ok(own) if !own.has_time_for(&shape.request, now_ms) => Err(Denial::ReservationTooShort { end_ms: own.end_ms }),
+        Ok(_) => Ok(()),
+    }
+}
+
+fn check_licences(shape: &Shape, timeline: &Timeline) -> Result<(), Denial> {
+    let needed = shape.licences(shape.request.least());
+    if needed.counters.is_empty() {
+        return Ok(());
+    }
+    let free = timeline.free_during(Pool::Licences, timeline.now_ms, shape.end_ms(timeline.now_ms));
+    let all =
+        needed.counters.into_iter().map(|(name, needed)| LicenceShortage { free: free.counter(&name), name, needed });
+    let short: Vec<_> = all.filter(|licence| licence.free < licence.needed).collect();
+    if short.is_empty() { Ok(()) } else { Err(Denial::Licences(short)) }
+}
