@@ -15,9 +15,9 @@ pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
     }
 }
 
-/// Has the scheduler of the system prefer all else to `work`, on a thread of its own, since nothing may undo that.
+/// Runs `work` at a low priority. It gets a thread of its own, since a thread cannot raise its priority again.
 /// Call it only within [`run`].
-pub fn give_way<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+pub fn at_low_priority<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     if Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread {
         return work();
     }

@@ -11,7 +11,7 @@ use rota_proto::{Done, Event, EventKind};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::agents::Roster;
+use crate::agents::AgentRegistry;
 use crate::raft::{Consensus, Leader};
 use crate::{blocking, rotation, traces};
 
@@ -19,10 +19,10 @@ use crate::{blocking, rotation, traces};
 const PASS_INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(20);
 
-pub async fn take_turns(
+pub async fn lead_when_elected(
     consensus: Arc<Consensus>,
     found: Found,
-    roster: watch::Sender<Option<Arc<Roster>>>,
+    registry: watch::Sender<Option<Arc<AgentRegistry>>>,
 ) -> Result<()> {
     let mut leaders = consensus.leaders();
     loop {
@@ -33,9 +33,9 @@ pub async fn take_turns(
         };
         tokio::select! {
             changed = leaders.changed() => changed?,
-            failure = lead(&consensus, term, &found, &roster) => failure?,
+            failure = lead(&consensus, term, &found, &registry) => failure?,
         }
-        roster.send_replace(None);
+        registry.send_replace(None);
     }
 }
 
@@ -43,7 +43,7 @@ async fn lead(
     consensus: &Arc<Consensus>,
     term: u64,
     found: &Found,
-    roster: &watch::Sender<Option<Arc<Roster>>>,
+    registry: &watch::Sender<Option<Arc<AgentRegistry>>>,
 ) -> Result<()> {
     let took_over_ms = consensus.replica.state().header().now_ms;
     // Once an entry of its own is applied, the state has all that earlier leaders committed.
@@ -55,22 +55,22 @@ async fn lead(
     }
     let name = consensus.leader().map(|leader| leader.controller.name).unwrap_or_default();
     let elected = Event::new(EventKind::ControllerElected, "", format!("{name} leads in term {term}"));
-    let agents = Arc::new(Roster::new(consensus, term));
-    roster.send_replace(Some(agents.clone()));
+    let agents = Arc::new(AgentRegistry::new(consensus, term));
+    registry.send_replace(Some(agents.clone()));
     consensus.decide(Action::Note(elected)).await;
     tokio::select! {
         failure = schedule(consensus, &agents) => failure,
         failure = sweep(consensus) => failure,
         failure = share_nodes(consensus, &agents) => failure,
         failure = traces::export_ended_jobs(&consensus.replica, took_over_ms) => failure,
-        () = agents.listen_for_silence() => Ok(()),
+        () = agents.watch_heartbeats() => Ok(()),
         never = rotation::drive(consensus, &agents) => match never {},
         never = consensus.finish_member_change() => match never {},
     }
 }
 
-async fn schedule(consensus: &Consensus, roster: &Roster) -> Result<()> {
-    let (mut views, mut absences) = (consensus.replica.views(), roster.absent());
+async fn schedule(consensus: &Consensus, registry: &AgentRegistry) -> Result<()> {
+    let (mut views, mut absences) = (consensus.replica.views(), registry.absent());
     loop {
         let (state, absent) = (views.borrow_and_update().state.clone(), absences.borrow_and_update().clone());
         let (began, promised) = (Instant::now(), state.header().promised.clone());
@@ -83,9 +83,10 @@ async fn schedule(consensus: &Consensus, roster: &Roster) -> Result<()> {
         let starts = plan.starts.len();
         if starts > 0 || plan.promised != promised {
             let spans = traces::placements(&state, &plan, began_ms);
-            let reply = consensus.decide(Action::Plan(plan)).await.inspect(|reply| traces::placed(spans, reply));
-            if let Some(refused) = reply.map(|reply| reply.job_refusals).filter(|it| starts > 0 && it.len() == starts) {
-                tracing::debug!(cause = refused[0].refusal().message, "the ledger refused a whole plan");
+            let Some(reply) = consensus.decide(Action::Plan(plan)).await else { continue };
+            traces::placed(spans, &reply);
+            if starts > 0 && reply.job_refusals.len() == starts {
+                tracing::debug!(cause = reply.job_refusals[0].refusal().message, "the ledger refused a whole plan");
                 sleep(PAUSE_AFTER_FAILURE).await;
             }
             continue;
@@ -103,14 +104,14 @@ async fn schedule(consensus: &Consensus, roster: &Roster) -> Result<()> {
     }
 }
 
-async fn share_nodes(consensus: &Consensus, roster: &Roster) -> Result<()> {
+async fn share_nodes(consensus: &Consensus, registry: &AgentRegistry) -> Result<()> {
     loop {
         sleep(PASS_INTERVAL).await;
         let state = consensus.replica.state();
         if state.ledger().nodes().all(|node| node.status.sharing.is_none()) {
             continue;
         }
-        let (absent, wanted) = (roster.absent().borrow().clone(), roster.wanted());
+        let (absent, wanted) = (registry.absent().borrow().clone(), registry.wanted_by_borrowers());
         for request in blocking::run(move || rota_scheduler::share(&state, now_ms(), &absent, &wanted)).await? {
             consensus.decide(Action::ChangeLoans(ChangeLoans { by: String::new(), request: Some(request) })).await;
         }

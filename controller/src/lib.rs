@@ -36,7 +36,7 @@ use tonic::transport::server::{Connected, TcpConnectInfo};
 
 pub use crate::folders::{Founding, Restored, Restoring, back_up, found, prepare_to_join, restore};
 use crate::grpc::gate;
-use crate::mail::Postbox;
+use crate::mail::Mailer;
 use crate::raft::Consensus;
 use crate::replica::Replica;
 use crate::service::Service;
@@ -53,7 +53,7 @@ pub async fn run(
     listener: TcpListener,
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
-    let (secure, plain) = web::part(rota_transport::incoming(listener)?);
+    let (secure, plain) = web::split_by_protocol(rota_transport::incoming(listener)?);
     let connections = credentials.accept(secure);
     start(Arc::new(Sled), dir, credentials, connections, Some(plain), shutdown.boxed_local()).await
 }
@@ -77,7 +77,7 @@ fn start<'a>(
     dir: &'a Path,
     credentials: Credentials,
     connections: Connections,
-    plain: Option<web::Plain>,
+    plain: Option<web::PlainConnections>,
     shutdown: LocalBoxFuture<'a, ()>,
 ) -> LocalBoxFuture<'a, Result<()>> {
     serve(disk, dir, credentials, connections, plain, shutdown).boxed_local()
@@ -88,27 +88,34 @@ async fn serve(
     dir: &Path,
     credentials: Credentials,
     connections: Connections,
-    plain: Option<web::Plain>,
+    plain: Option<web::PlainConnections>,
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
     let (founding, _lock) = founding::open(dir, credentials.cluster_id())?;
-    let (postbox, delivery) = Postbox::new();
-    let (consensus, upkeep) = Consensus::start(&disk, dir, &founding, &credentials, postbox).await?;
-    let roster = watch::Sender::default();
+    let (mailer, delivery) = Mailer::new();
+    let (consensus, upkeep) = Consensus::start(&disk, dir, &founding, &credentials, mailer).await?;
+    let agents_while_leading = watch::Sender::default();
     let service = Arc::new(Service::new(consensus.clone(), credentials.clone()));
     let web = web::Web::new(service.clone());
     let server = rota_transport::server()
         .add_routes(web.routes())
         .add_service(grpc::for_new_hosts(service.clone()))
         .add_service(gate(&service, raft::service(consensus.clone())))
-        .add_service(gate(&service, agents::service(consensus.clone(), roster.subscribe(), credentials.clone())))
+        .add_service(gate(
+            &service,
+            agents::service(consensus.clone(), agents_while_leading.subscribe(), credentials.clone()),
+        ))
         .add_service(gate(&service, grpc::for_clients(service.clone())))
         .serve_with_incoming(connections);
 
     let mut duties = JoinSet::new();
     duties.spawn(async { Err(upkeep.await) });
     duties.spawn(async { server.await.context("cannot serve") });
-    duties.spawn(leading::take_turns(consensus.clone(), founding.found.unwrap_or_default(), roster));
+    duties.spawn(leading::lead_when_elected(
+        consensus.clone(),
+        founding.found.unwrap_or_default(),
+        agents_while_leading,
+    ));
     duties.spawn(certificates::keep_current(consensus.clone(), credentials.clone()));
     duties.spawn(expire_history(consensus.replica.clone()));
     if let Some(plain) = plain {

@@ -13,43 +13,43 @@ use tokio::process::Command;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-const WAITING_LETTERS: usize = 10_000;
+const WAITING_MESSAGES: usize = 10_000;
 const DELIVERIES_AT_ONCE: usize = 4;
 const DELIVERY_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, PartialEq)]
-struct Letter {
+struct Message {
     program: String,
     subject: String,
     address: String,
     body: String,
 }
 
-pub struct Postbox(mpsc::Sender<Letter>);
+pub struct Mailer(mpsc::Sender<Message>);
 
-impl Postbox {
+impl Mailer {
     /// Also gives the work of delivering.
     pub fn new() -> (Self, impl Future<Output = ()>) {
-        let (letters, queue) = mpsc::channel(WAITING_LETTERS);
-        let deliver = async |letter: Letter| {
-            let delivered = tokio::time::timeout(DELIVERY_PATIENCE, letter.deliver()).await;
+        let (messages, queue) = mpsc::channel(WAITING_MESSAGES);
+        let deliver = async |message: Message| {
+            let delivered = tokio::time::timeout(DELIVERY_PATIENCE, message.deliver()).await;
             if let Err(error) = delivered.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-                tracing::warn!(program = letter.program, address = letter.address, %error, "cannot send mail");
+                tracing::warn!(program = message.program, address = message.address, %error, "cannot send mail");
             }
         };
-        (Self(letters), ReceiverStream::new(queue).for_each_concurrent(DELIVERIES_AT_ONCE, deliver))
+        (Self(messages), ReceiverStream::new(queue).for_each_concurrent(DELIVERIES_AT_ONCE, deliver))
     }
 
     pub fn post(&self, state: &State, occasion: Occasion, job: &Job) {
-        for letter in letters(&state.config().settings().mail_program, occasion, job) {
-            if self.0.try_send(letter).is_err() {
-                tracing::warn!(job = job.id, "dropped a mail, since {WAITING_LETTERS} are waiting");
+        for message in messages(&state.config().settings().mail_program, occasion, job) {
+            if self.0.try_send(message).is_err() {
+                tracing::warn!(job = job.id, "dropped a mail, since {WAITING_MESSAGES} are waiting");
             }
         }
     }
 }
 
-fn letters(program: &str, occasion: Occasion, job: &Job) -> Vec<Letter> {
+fn messages(program: &str, occasion: Occasion, job: &Job) -> Vec<Message> {
     let Some(mail) = job.spec().mail.as_ref().filter(|_| !program.is_empty()) else { return Vec::new() };
     let (outcome, ran) = (job.outcome(), job.ended_ms.saturating_sub(job.allocation().started_ms) / 1000);
     let news = match occasion {
@@ -68,13 +68,13 @@ fn letters(program: &str, occasion: Occasion, job: &Job) -> Vec<Letter> {
     let subject = format!("Job {label} ({}) {news}", printable(&job.spec().name));
     let body = format!("{subject}.\n{}\n", printable(&outcome.message));
     let addresses = if mail.to.is_empty() { &job.user().name } else { &mail.to };
-    let letter = |address: &str| Letter {
+    let message = |address: &str| Message {
         program: program.into(),
         subject: subject.clone(),
         address: address.into(),
         body: body.clone(),
     };
-    addresses.split(',').map(str::trim).filter(|address| is_address(address)).map(letter).collect()
+    addresses.split(',').map(str::trim).filter(|address| is_address(address)).map(message).collect()
 }
 
 /// Mail programs read `-x` as an option, and `|x` and `/x` as a command or a file to write.
@@ -83,7 +83,7 @@ pub fn is_address(text: &str) -> bool {
         && text.chars().all(|it| it.is_alphanumeric() || "@._+-=%'".contains(it))
 }
 
-impl Letter {
+impl Message {
     async fn deliver(&self) -> std::io::Result<()> {
         let mut command = Command::new(&self.program);
         command.args(["-s", &self.subject, &self.address]).stdin(Stdio::piped()).stdout(Stdio::null());

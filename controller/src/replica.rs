@@ -35,7 +35,7 @@ type Listener = (Arc<Inbox>, usize);
 #[derive(Default)]
 struct Inbox {
     changed: Mutex<BTreeSet<usize>>,
-    bell: Notify,
+    wake: Notify,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -69,13 +69,13 @@ impl Replica {
     pub fn publish(&self, view: View, changed: &[Topic]) {
         self.view.send_replace(view);
         let listeners = lock(&self.listeners);
-        changed.iter().filter_map(|topic| listeners.get(topic)).flatten().for_each(ring);
+        changed.iter().filter_map(|topic| listeners.get(topic)).flatten().for_each(notify);
     }
 
     /// For a state from a snapshot, in which anything may have changed.
     pub fn publish_anew(&self, view: View) {
         self.view.send_replace(view);
-        lock(&self.listeners).values().flatten().for_each(ring);
+        lock(&self.listeners).values().flatten().for_each(notify);
     }
 
     /// Subscribe first and read afterwards, and no change is missed.
@@ -88,9 +88,9 @@ impl Replica {
     }
 }
 
-fn ring((inbox, position): &Listener) {
+fn notify((inbox, position): &Listener) {
     lock(&inbox.changed).insert(*position);
-    inbox.bell.notify_one();
+    inbox.wake.notify_one();
 }
 
 pub struct Subscription {
@@ -102,7 +102,7 @@ pub struct Subscription {
 impl Subscription {
     /// The positions of the topics that have changed since the last call.
     pub async fn changed(&mut self) -> BTreeSet<usize> {
-        self.inbox.bell.notified().await;
+        self.inbox.wake.notified().await;
         std::mem::take(&mut lock(&self.inbox.changed))
     }
 }

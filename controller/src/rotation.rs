@@ -14,7 +14,7 @@ use rota_state::{Node, State};
 use rota_transport::{Credentials, SetupError, authority_name};
 use tokio::time::sleep;
 
-use crate::agents::Roster;
+use crate::agents::AgentRegistry;
 use crate::error::{Error, Result};
 use crate::raft::Consensus;
 
@@ -66,13 +66,13 @@ pub fn follow(credentials: &Credentials, rotation: &Rotation) -> Result<(), Setu
 }
 
 /// The leader's part: begins each phase when no host is behind in the one before.
-pub async fn drive(consensus: &Consensus, roster: &Roster) -> Infallible {
+pub async fn drive(consensus: &Consensus, registry: &AgentRegistry) -> Infallible {
     consensus.rotation_awaits.send_replace(String::new());
     sleep(LOGINS_RETURN_WITHIN).await;
     loop {
         sleep(LOOK_EVERY).await;
         let Some(rotation) = consensus.replica.state().unfinished_rotation().cloned() else { continue };
-        let behind = hosts_behind(consensus, roster, &rotation).await;
+        let behind = hosts_behind(consensus, registry, &rotation).await;
         consensus.rotation_awaits.send_replace(hostlist::fold(&behind));
         if behind.is_empty() {
             let next = match rotation.phase() {
@@ -84,7 +84,7 @@ pub async fn drive(consensus: &Consensus, roster: &Roster) -> Infallible {
     }
 }
 
-async fn hosts_behind(consensus: &Consensus, roster: &Roster, rotation: &Rotation) -> BTreeSet<String> {
+async fn hosts_behind(consensus: &Consensus, registry: &AgentRegistry, rotation: &Rotation) -> BTreeSet<String> {
     let new = authority_name(&rotation.new_authority).unwrap_or_default();
     let is_ready = |trust: Option<&Trust>| {
         trust.is_some_and(|trust| {
@@ -94,7 +94,7 @@ async fn hosts_behind(consensus: &Consensus, roster: &Roster, rotation: &Rotatio
     let controllers = consensus.descriptions().await.into_iter().filter(|it| !is_ready(it.trust.as_ref()));
     let mut behind: BTreeSet<_> = controllers.filter_map(|it| Some(it.member?.name)).collect();
 
-    let (state, trusts) = (consensus.replica.state(), roster.trusts());
+    let (state, trusts) = (consensus.replica.state(), registry.trusts());
     let nodes = members(&state).filter(|node| is_up(node) || !rotation.without_silent_nodes);
     let logins = consensus.logins.borrow();
     // A login host that has been heard in this rotation is waited for even while it connects anew.

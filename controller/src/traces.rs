@@ -12,7 +12,7 @@ use rota_state::{JobId, State};
 use crate::blocking;
 use crate::replica::Replica;
 
-/// A leader that dies takes the spans along that it had yet to send. The next sends those of this last stretch again.
+/// A leader that dies loses the spans that it had yet to send, so the next sends those of its last seconds again.
 const OVERLAP_MS: u64 = 10_000;
 /// Of a larger submission, the other jobs' traces begin with their wait. More would overflow the exporter's queue.
 const JOBS_PER_SUBMISSION: usize = 256;
@@ -86,12 +86,14 @@ pub fn placements(state: &State, plan: &Plan, began_ms: u64) -> Vec<Option<Span>
 
 pub fn placed(mut spans: Vec<Option<Span>>, reply: &Reply) {
     for refused in &reply.job_refusals {
-        spans.get_mut(refused.position as usize).map(Option::take);
+        if let Some(span) = spans.get_mut(refused.position as usize) {
+            *span = None;
+        }
     }
     spans.into_iter().flatten().for_each(Span::export_now);
 }
 
-/// A leader's duty. `took_over_ms` is the time of the last entry that it knew when it was elected.
+/// Runs on the leader. `took_over_ms` is the time of the last entry that it knew when it was elected.
 pub async fn export_ended_jobs(replica: &Arc<Replica>, took_over_ms: u64) -> Result<()> {
     if !trace::is_exported() {
         return std::future::pending().await;

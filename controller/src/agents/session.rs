@@ -19,7 +19,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tonic::{Status, Streaming};
 
-use super::roster::{Roster, Seat, heartbeat_ms};
+use super::registry::{AgentRegistry, NodeConnection, heartbeat_ms};
 use crate::error::{Error, Result};
 use crate::replica::Topic;
 
@@ -35,14 +35,14 @@ pub struct Session {
     /// The latest that the agent has shown or was sent.
     certificate: Certificate,
     credentials: Credentials,
-    /// The latest that it was sent.
+    /// The latest that the agent was sent.
     directory: Arc<Directory>,
-    roster: Arc<Roster>,
+    registry: Arc<AgentRegistry>,
     messages: Streaming<AgentMessage>,
     orders: mpsc::Sender<Result<Order, Status>>,
     /// The attempts that the agent has a record of, and the revision of each that it was sent.
     known: BTreeMap<AttemptId, Option<u64>>,
-    /// The latest that it was sent.
+    /// The latest that the agent was sent.
     loan: LoanOrder,
 }
 
@@ -50,13 +50,13 @@ impl Session {
     pub fn new(
         certificate: Certificate,
         credentials: Credentials,
-        roster: Arc<Roster>,
+        registry: Arc<AgentRegistry>,
         messages: Streaming<AgentMessage>,
         orders: mpsc::Sender<Result<Order, Status>>,
     ) -> Self {
-        let (host, directory) = (certificate.host.clone(), roster.directory());
+        let (host, directory) = (certificate.host.clone(), registry.directory());
         let (known, loan) = Default::default();
-        Self { host, certificate, credentials, directory, roster, messages, orders, known, loan }
+        Self { host, certificate, credentials, directory, registry, messages, orders, known, loan }
     }
 
     pub async fn run(mut self) -> End {
@@ -65,8 +65,10 @@ impl Session {
         else {
             return Err(no_hello());
         };
-        let (state, build) = (self.roster.consensus.read().await?, build.unwrap_or_default());
-        within_bounds(&build).and(within_bounds(&borrower))?;
+        let (state, build) = (self.registry.consensus.read().await?, build.unwrap_or_default());
+        within_bounds(&build)?;
+        within_bounds(&borrower)?;
+        // A restored backup of level 1 can meet a node that is lent.
         if !borrower.is_empty() && state.require_loans().is_err() {
             return Err(Error::WrongState(format!(
                 "the node is open in {borrower}, and the cluster is below feature level {LOANS_LEVEL}; finalize the \
@@ -76,22 +78,22 @@ impl Session {
         build.require_level("the cluster", state.header().level).map_err(Error::WrongState)?;
         let Some(facts) = facts else {
             drop(state);
-            let _listed = self.roster.list_login(&self.host.name, build);
-            return self.keep_company().await;
+            let _listed = self.registry.connect_login(&self.host.name, build);
+            return self.serve_login_host().await;
         };
         self.check(&state, &facts)?;
         self.recover_loan(&state, borrower).await?;
-        let (seat, dismissed) = self.roster.seat(&self.host.name);
+        let (connection, hung_up) = self.registry.connect_node(&self.host.name);
         self.known = attempts.into_iter().map(|id| (id, None)).collect();
         tokio::select! {
-            end = self.serve_node(&seat, state, facts) => end,
-            _ = dismissed => Err(Error::unavailable("the node was silent, or has another agent")),
+            end = self.serve_node(&connection, state, facts) => end,
+            _ = hung_up => Err(Error::unavailable("the node was silent, or has another agent")),
         }
     }
 
     /// A host that is no node only learns who leads, and that it still does.
-    async fn keep_company(&mut self) -> End {
-        self.welcome(&self.roster.consensus.replica.state(), Vec::new()).await?;
+    async fn serve_login_host(&mut self) -> End {
+        self.welcome(&self.registry.consensus.replica.state(), Vec::new()).await?;
         loop {
             match self.receive().await? {
                 Message::Heartbeat(_) => self.answer_heartbeat().await?,
@@ -123,47 +125,47 @@ impl Session {
             by: node.clone(),
             request: Some(ChangeLoansRequest { nodes: vec![node.clone()], action, force: false }),
         };
-        Ok(self.roster.enqueue(node, Action::ChangeLoans(change)).await.await?.refusal.map_or(Ok(()), Err)?)
+        self.registry.commit(node, Action::ChangeLoans(change)).await
     }
 
-    async fn serve_node(&mut self, seat: &Seat, state: Arc<State>, mut facts: NodeFacts) -> End {
-        let (node, roster) = (self.host.name.clone(), self.roster.clone());
-        let replica = &roster.consensus.replica;
+    async fn serve_node(&mut self, connection: &NodeConnection, state: Arc<State>, mut facts: NodeFacts) -> End {
+        let (node, registry) = (self.host.name.clone(), self.registry.clone());
+        let replica = &registry.consensus.replica;
         let mut changes = replica.subscribe(vec![Topic::Node(node.clone())]);
-        // After a change of leader this holds for nearly every node, and nothing is written.
         let mut told = at_level_of(&state, &facts);
+        // After a change of leader, nearly every node is already recorded as it is, and nothing is written.
         let is_recorded = state.ledger().node_named(&node).is_some_and(|it| it.status.facts() == &told);
         if !(is_recorded && is_up(&state, &node)) {
             tracing::info!(node, "a node has come up");
             let hello = Action::Hello(NodeHello { node: node.clone(), facts: Some(told.clone()) });
-            roster.enqueue(&node, hello).await.await?.refusal.map_or(Ok(()), Err)?;
+            registry.commit(&node, hello).await?;
         }
         drop(state);
-        self.reconcile(seat, &replica.state()).await?;
-        seat.open_for_jobs();
+        self.reconcile(connection, &replica.state()).await?;
+        connection.open_for_jobs();
 
         let mut reports = FuturesUnordered::new();
         let mut told_at_level = None;
         loop {
             tokio::select! {
                 message = self.receive() => {
-                    seat.note_heard();
+                    connection.note_heard();
                     match message? {
                         Message::Heartbeat(_) if is_up(&replica.state(), &node) => self.answer_heartbeat().await?,
                         Message::Heartbeat(_) => return Err(Error::unavailable("the node must say hello again")),
                         Message::Report(report) if report.encoded_len() <= MAX_REPORT_BYTES => {
                             let report = NodeReport { node: node.clone(), report: Some(report) };
-                            reports.push(roster.enqueue(&node, Action::Report(report)).await);
+                            reports.push(registry.enqueue(&node, Action::Report(report)).await);
                         }
                         Message::LoanReport(report) if report.encoded_len() <= MAX_REPORT_BYTES => {
                             let report = NodeLoanReport { node: node.clone(), report: Some(report) };
-                            reports.push(roster.enqueue(&node, Action::LoanReport(report)).await);
+                            reports.push(registry.enqueue(&node, Action::LoanReport(report)).await);
                         }
                         Message::Facts(changed) if changed.boot_id == facts.boot_id => {
                             within_bounds(&changed)?;
                             (facts, told_at_level) = (changed, None);
                         }
-                        Message::IsWanted(is_wanted) => seat.set_wanted(is_wanted && self.loan.sharing.is_some()),
+                        Message::IsWanted(is_wanted) => connection.set_wanted(is_wanted && self.loan.sharing.is_some()),
                         _ => return Err(Error::Invalid("the message is a second hello, or too long".into())),
                     }
                     // The facts are told again when they change, and when a new level has room for more of them.
@@ -174,24 +176,24 @@ impl Session {
                         if latest != told {
                             told = latest.clone();
                             let hello = NodeHello { node: node.clone(), facts: Some(latest) };
-                            reports.push(roster.enqueue(&node, Action::Hello(hello)).await);
+                            reports.push(registry.enqueue(&node, Action::Hello(hello)).await);
                         }
                     }
                 }
                 // The agent sends a report again on its next stream.
                 Some(committed) = reports.next() => drop(committed?),
-                _ = changes.changed() => self.give_orders(seat, &replica.state()).await?,
+                _ = changes.changed() => self.give_orders(connection, &replica.state()).await?,
             }
         }
     }
 
-    async fn reconcile(&mut self, seat: &Seat, state: &State) -> Result {
+    async fn reconcile(&mut self, connection: &NodeConnection, state: &State) -> Result {
         let forget = self.take_finished(state);
         self.welcome(state, forget).await?;
-        self.give_orders(seat, state).await
+        self.give_orders(connection, state).await
     }
 
-    async fn give_orders(&mut self, seat: &Seat, state: &State) -> Result {
+    async fn give_orders(&mut self, connection: &NodeConnection, state: &State) -> Result {
         for id in self.take_finished(state) {
             self.send(Kind::Forget(id)).await?;
         }
@@ -207,7 +209,7 @@ impl Session {
                 let lost = Outcome::new(JobState::NodeFail, "how it ended was lost with the controllers");
                 let event = Some(report::Event::Ended(Ended { outcome: Some(lost), ..Ended::default() }));
                 let report = NodeReport { node: self.host.name.clone(), report: Some(Report { id: Some(id), event }) };
-                self.roster.enqueue(&self.host.name, Action::Report(report)).await.await?;
+                self.registry.enqueue(&self.host.name, Action::Report(report)).await.await?;
                 continue;
             }
             let mut assignment = state.assignment(attempt, &self.host.name);
@@ -219,7 +221,7 @@ impl Session {
         // After the assignments, so that the agent knows of every attempt that the node must be empty of.
         let loan = state.ledger().node_named(&self.host.name).map(|node| node.loan_order()).unwrap_or_default();
         if loan != self.loan {
-            seat.set_wanted(false);
+            connection.set_wanted(false);
             self.loan = loan.clone();
             self.send(Kind::Loan(loan)).await?;
         }
@@ -247,11 +249,12 @@ impl Session {
     }
 
     async fn answer_heartbeat(&mut self) -> Result {
-        let directory = self.roster.directory();
-        if !Arc::ptr_eq(&std::mem::replace(&mut self.directory, directory.clone()), &directory) {
+        let directory = self.registry.directory();
+        if !Arc::ptr_eq(&self.directory, &directory) {
+            self.directory = directory.clone();
             self.send(Kind::Directory(Directory::clone(&directory))).await?;
         }
-        let lifetime = self.roster.consensus.replica.state().settings().certificate_lifetime_seconds;
+        let lifetime = self.registry.consensus.replica.state().settings().certificate_lifetime_seconds;
         let authority = self.credentials.authority()?;
         if authority.should_renew(&self.certificate, lifetime) {
             let (pem, certificate) = authority.renew(&self.certificate, lifetime)?;
@@ -263,7 +266,7 @@ impl Session {
 
     async fn send(&mut self, order: Kind) -> Result {
         self.orders
-            .send(Ok(Order { epoch: self.roster.epoch, term: self.roster.term, order: Some(order) }))
+            .send(Ok(Order { epoch: self.registry.epoch, term: self.registry.term, order: Some(order) }))
             .await
             .map_err(|_| gone())
     }
@@ -275,11 +278,11 @@ impl Session {
                 None => {}
                 Some(Message::Trust(trust)) => {
                     within_bounds(&trust)?;
-                    self.roster.trusts().insert(self.host.name.clone(), trust);
+                    self.registry.trusts().insert(self.host.name.clone(), trust);
                 }
                 Some(message) => {
                     if matches!(message, Message::Heartbeat(_)) {
-                        self.roster.origins().note_heard(&self.host.name);
+                        self.registry.submit_hosts().note_heard(&self.host.name);
                     }
                     return Ok(message);
                 }

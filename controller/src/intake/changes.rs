@@ -124,7 +124,7 @@ fn admit(state: &State, caller: &Caller, reference: &JobRef, update: &mut JobUpd
         let mut spec = state.show(job).spec.unwrap_or_default();
         let mut request = update.request.clone().or(spec.request.take()).unwrap_or_default();
         request.state_time_limit(update.time_limit_seconds);
-        // An administrator may have set it, and it is not what changes.
+        // The nice value is left out: an administrator may have set a negative one, which admission would refuse.
         (spec.request, spec.nice) = (Some(request), 0);
         spec.account = update.account.clone().unwrap_or(spec.account);
         rota_scheduler::admit(state, &SYNTAX, caller, job.class.user(), &mut spec)?;

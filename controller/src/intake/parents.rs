@@ -84,25 +84,25 @@ fn ended_family(state: &State, history: &History, id: u64) -> Result<Option<Fami
 pub fn job_in_a_cycle(jobs: &[NewJob]) -> Option<usize> {
     #[derive(Clone, Copy, PartialEq)]
     enum Visit {
-        Due,
-        Begun,
-        Over,
+        Unvisited,
+        OnPath,
+        Done,
     }
     let parents_of = |job: usize| {
         let conditions = jobs[job].spec().dependencies().conditions.iter();
         let siblings = conditions.filter(|it| it.in_submission && it.kind() != ConditionKind::Singleton);
         siblings.map(|it| it.job as usize).filter(|&parent| parent < jobs.len())
     };
-    let mut visits = vec![Visit::Due; jobs.len()];
+    let mut visits = vec![Visit::Unvisited; jobs.len()];
     for first in 0..jobs.len() {
         let mut path = vec![(first, parents_of(first))];
-        while let Some((job, parents)) = path.last_mut().filter(|(job, _)| visits[*job] != Visit::Over) {
-            visits[*job] = Visit::Begun;
-            match parents.find(|&parent| visits[parent] != Visit::Over) {
-                Some(parent) if visits[parent] == Visit::Begun => return Some(parent),
+        while let Some((job, parents)) = path.last_mut().filter(|(job, _)| visits[*job] != Visit::Done) {
+            visits[*job] = Visit::OnPath;
+            match parents.find(|&parent| visits[parent] != Visit::Done) {
+                Some(parent) if visits[parent] == Visit::OnPath => return Some(parent),
                 Some(parent) => path.push((parent, parents_of(parent))),
                 None => {
-                    visits[*job] = Visit::Over;
+                    visits[*job] = Visit::Done;
                     path.pop();
                 }
             }
@@ -125,7 +125,7 @@ pub fn would_wait_for_itself(state: &State, job: &JobRef, dependencies: &Depende
             continue;
         }
         for record in state.records_of(&JobRef { id, indices: index.map(IndexRange::single).into_iter().collect() }) {
-            // One task may wait for another of the same record, as long as the change parts them.
+            // One task may wait for another of the same record, since the change splits them into two records.
             let is_spared =
                 |index| !job.indices.is_empty() && !Indices::new(&job.indices).is_ok_and(|it| it.contains(index));
             if own.contains(&record.id) && !index.is_some_and(is_spared) {

@@ -25,22 +25,22 @@ impl Intake {
         }
         let once = once(caller, request.idempotency.as_ref(), [id.0.to_be_bytes().into(), wanted.encode_to_vec()])?;
         let mut changes = self.consensus.replica.subscribe(vec![Topic::Job(id)]);
-        // Only a refusal or a wait needs the leader's word that the view is current.
+        // The first try goes by this controller's own view. A refusal or a wait is checked against a current one.
         let mut is_current = false;
         loop {
             let state = if is_current { self.consensus.read().await? } else { self.consensus.replica.state() };
-            match next_move(&state, caller, id, &wanted, &once) {
-                Ok(Move::Answer(reply)) => return Ok(*reply),
-                Ok(Move::Start(start)) => {
+            match next_action(&state, caller, id, &wanted, &once) {
+                Ok(NextAction::Answer(reply)) => return Ok(*reply),
+                Ok(NextAction::Start(start)) => {
                     self.attempt(caller, once, Action::StartStep(*start)).await?;
                     is_current = self.consensus.replica.state().earlier_reply(&once)?.is_none();
                 }
                 _ if !is_current => is_current = true,
                 Err(refusal) => return Err(refusal),
-                Ok(Move::Wait) if request.immediate => {
+                Ok(NextAction::Wait) if request.immediate => {
                     return Err(refuse::wrong_state(format!("other steps of job {id} hold what this one needs")).into());
                 }
-                Ok(Move::Wait) => {
+                Ok(NextAction::Wait) => {
                     drop(state);
                     drop(tokio::time::timeout(LOOK_AGAIN_AFTER, changes.changed()).await);
                 }
@@ -49,13 +49,13 @@ impl Intake {
     }
 }
 
-enum Move {
+enum NextAction {
     Answer(Box<StartStepReply>),
     Start(Box<StartStep>),
     Wait,
 }
 
-fn next_move(state: &State, caller: &Caller, id: JobId, wanted: &StepRequest, once: &Once) -> Result<Move> {
+fn next_action(state: &State, caller: &Caller, id: JobId, wanted: &StepRequest, once: &Once) -> Result<NextAction> {
     state.records_for(caller, &JobRef::whole(id.0))?;
     let running = state.job(id).and_then(|job| Some((job, state.ledger().attempt(job.attempt())?)));
     let (job, attempt) = running.ok_or_else(|| refuse::wrong_state(format!("job {id} is not running")))?;
@@ -65,10 +65,10 @@ fn next_move(state: &State, caller: &Caller, id: JobId, wanted: &StepRequest, on
     if let Some(started) = state.earlier_reply(once)? {
         let step = state.step(id, started.id as u32).cloned();
         let step = step.ok_or_else(|| refuse::already_ended(format!("job {id} was requeued")))?;
-        return Ok(Move::Answer(StartStepReply { job: Some(state.show(job)), step: Some(step) }.into()));
+        return Ok(NextAction::Answer(StartStepReply { job: Some(state.show(job)), step: Some(step) }.into()));
     }
-    Ok(rota_scheduler::lay_out_step(state, &SYNTAX, attempt, wanted)?.map_or(Move::Wait, |step| {
+    Ok(rota_scheduler::lay_out_step(state, &SYNTAX, attempt, wanted)?.map_or(NextAction::Wait, |step| {
         let step = Some(Step { origin: caller.origin.clone(), ..step });
-        Move::Start(StartStep { id: Some(attempt.id), step }.into())
+        NextAction::Start(StartStep { id: Some(attempt.id), step }.into())
     }))
 }

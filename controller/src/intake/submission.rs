@@ -42,7 +42,7 @@ struct Admitted {
 impl Intake {
     pub async fn submit(&self, caller: Caller, request: SubmitRequest) -> Result<SubmitReply> {
         let is_light = request.jobs.len() == 1 && request.encoded_len() < LIGHT_BYTES;
-        let submission = Arc::new(work(is_light, || Submission::new(caller, request)).await?);
+        let submission = Arc::new(run_here_if_light(is_light, || Submission::new(caller, request)).await?);
         let (caller, once) = (&submission.caller, submission.once);
         // The first try goes by this controller's own view, which spares it a question to the leader.
         let mut state = self.consensus.replica.state();
@@ -54,7 +54,7 @@ impl Intake {
             let reply = |first_id, warnings| SubmitReply { first_id, warnings, cluster: state.config().name.clone() };
             let (view, replica, submitted) = (state.clone(), self.consensus.replica.clone(), submission.clone());
             let Admitted { parts, warnings } =
-                match work(is_light, move || submitted.admit(&view, &replica.history, is_current)).await {
+                match run_here_if_light(is_light, move || submitted.admit(&view, &replica.history, is_current)).await {
                     Ok(admitted) => admitted,
                     Err(_) if !is_current => continue,
                     // It may have been accepted under an earlier configuration.
@@ -75,7 +75,10 @@ impl Intake {
     }
 }
 
-async fn work<T: Send + 'static>(is_light: bool, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+async fn run_here_if_light<T: Send + 'static>(
+    is_light: bool,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     if is_light { work() } else { readers::run(work).await }
 }
 
@@ -113,8 +116,11 @@ impl Submission {
             let admitted = self.admit_job(state, job, &mut admission, &mut parents, &mut warnings);
             let (spec, hashes) = admitted.map_err(|refusal| in_job(jobs, position, refusal))?;
             for file in [job.script, job.environment].map(|file| file as usize) {
-                let Some(&hash) = self.hashes.get(file).filter(|_| spec.kind() == JobKind::Batch) else { continue };
-                if sent.insert(hash) && (sends_every_file || !state.has_file(uid, hash)) {
+                let Some(&hash) = self.hashes.get(file) else { continue };
+                if spec.kind() == JobKind::Batch
+                    && sent.insert(hash)
+                    && (sends_every_file || !state.has_file(uid, hash))
+                {
                     file_bytes += self.request.files[file].len();
                     files.push(File { hash: hash.into(), content: self.request.files[file].clone() });
                 }

@@ -1,8 +1,6 @@
 //! Whether the replicas agree: by a running digest all the time, and by a full audit on request.
 
-use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -10,58 +8,31 @@ use futures::future::join_all;
 use prost::Message;
 use ring::digest::{Context, SHA256};
 use rota_proto::log::command::Action;
-use rota_proto::log::{Command, Number, Record as StateRecord};
+use rota_proto::log::{Command, Number, Record};
 use rota_proto::{Audit, Event, EventKind};
 use rota_state::State;
-use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Response};
 
 use super::Consensus;
-use super::members::Member;
+use super::digests::DIGESTS_KEPT;
+use super::members::RaftMember;
 use crate::error::{Error, Result};
 use crate::readers;
 use crate::store::History;
 
-const DIGESTS_KEPT: usize = 1 << 16;
 /// Also the time that the others get to reach the entry in question.
 const COMPARE_INTERVAL: Duration = Duration::from_secs(2);
 const AUDIT_PATIENCE: Duration = Duration::from_secs(30);
 /// Each replica expires its history by its own timer, so the oldest part is left out.
 const EXPIRY_MARGIN_MS: u64 = 3_600_000;
 
-/// What the state machine leaves behind for comparing.
-#[derive(Default)]
-pub struct Record {
-    /// With the index of each, without gaps.
-    digests: Mutex<VecDeque<(u64, u64)>>,
-    pub kept: watch::Sender<Option<(u64, State)>>,
-    pub differs_at: AtomicU64,
-}
-
-impl Record {
-    pub fn note_digest(&self, index: u64, digest: u64) {
-        let mut digests = self.digests.lock().unwrap_or_else(PoisonError::into_inner);
-        if digests.back().is_some_and(|&(last, _)| last + 1 != index) {
-            digests.clear();
-        } else if digests.len() == DIGESTS_KEPT {
-            digests.pop_front();
-        }
-        digests.push_back((index, digest));
-    }
-
-    pub fn digest_at(&self, index: u64) -> Option<u64> {
-        let digests = self.digests.lock().unwrap_or_else(PoisonError::into_inner);
-        digests.get(index.checked_sub(digests.front()?.0)? as usize).map(|&(_, digest)| digest)
-    }
-}
-
 impl Consensus {
     /// Returns when a majority contradicts this replica, or when it turns out to have been removed.
     pub(super) async fn compare_digests(&self) -> anyhow::Error {
         loop {
             let index = self.replica.view().applied.unwrap_or_default();
-            let own = self.record.digest_at(index);
+            let own = self.digests.at(index);
             sleep(COMPARE_INTERVAL).await;
             let voters: Vec<_> = self.membership().into_iter().filter(|member| member.is_voter).collect();
             let theirs = join_all(voters.iter().map(|voter| self.ask_for_digest(voter, index))).await;
@@ -72,11 +43,11 @@ impl Consensus {
             let differing =
                 || voters.iter().zip(&theirs).filter(|(_, it)| own.is_some() && it.is_some() && **it != own);
             let Some((other, _)) = differing().next() else {
-                self.record.differs_at.store(0, Relaxed);
+                self.digests.differs_at.store(0, Relaxed);
                 continue;
             };
             let first = self.first_difference(other, index).await;
-            if self.record.differs_at.swap(first, Relaxed) == 0 {
+            if self.digests.differs_at.swap(first, Relaxed) == 0 {
                 tracing::error!(other = other.controller.name, entry = first, "two controllers' states differ");
                 self.announce(format!("{} and {} differ since entry {first}", self.name, other.controller.name)).await;
             }
@@ -96,7 +67,7 @@ impl Consensus {
         drop(timeout(COMPARE_INTERVAL, self.commit(vec![command.into()])).await);
     }
 
-    async fn ask_for_digest(&self, member: &Member, number: u64) -> Result<Option<u64>> {
+    async fn ask_for_digest(&self, member: &RaftMember, number: u64) -> Result<Option<u64>> {
         if member.id == self.peers.id {
             return Ok(None);
         }
@@ -106,11 +77,11 @@ impl Consensus {
     }
 
     /// A digest covers all entries before it, so the two agree up to a point and never after.
-    async fn first_difference(&self, other: &Member, mut differs: u64) -> u64 {
+    async fn first_difference(&self, other: &RaftMember, mut differs: u64) -> u64 {
         let mut agrees = differs.saturating_sub(DIGESTS_KEPT as u64);
         while differs - agrees > 1 {
             let middle = agrees.midpoint(differs);
-            match (self.record.digest_at(middle), self.ask_for_digest(other, middle).await) {
+            match (self.digests.at(middle), self.ask_for_digest(other, middle).await) {
                 (Some(own), Ok(Some(theirs))) if own != theirs => differs = middle,
                 _ => agrees = middle,
             }
@@ -119,7 +90,7 @@ impl Consensus {
     }
 
     pub async fn audits(&self, number: u64) -> Vec<Audit> {
-        let ask = async |Member { id, controller, .. }| {
+        let ask = async |RaftMember { id, controller, .. }| {
             let audit = match self.peers.stub(id, &controller) {
                 _ if id == self.peers.id => self.audit(number).await,
                 Ok(mut stub) => stub.get_audit(Number { number }).await.map(Response::into_inner).map_err(Error::from),
@@ -133,8 +104,8 @@ impl Consensus {
 
     pub(super) async fn audit(&self, number: u64) -> Result<Audit> {
         let is_kept = |kept: &Option<(u64, State)>| kept.as_ref().is_some_and(|(kept, _)| *kept == number);
-        drop(timeout(AUDIT_PATIENCE, self.record.kept.subscribe().wait_for(is_kept)).await);
-        let kept = self.record.kept.send_replace(None).filter(|(kept, _)| *kept == number);
+        drop(timeout(AUDIT_PATIENCE, self.digests.to_audit.subscribe().wait_for(is_kept)).await);
+        let kept = self.digests.to_audit.send_replace(None).filter(|(kept, _)| *kept == number);
         let (_, state) = kept.ok_or_else(|| Error::unavailable("it has not reached that entry of the log"))?;
         self.replica
             .views()
@@ -155,7 +126,7 @@ fn audit(state: &State, history: &History) -> Result<Audit> {
     let hexadecimal = |context: Context| context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
     let (mut of_state, mut of_history) = (Context::new(&SHA256), Context::new(&SHA256));
     for record in state.records() {
-        of_state.update(&StateRecord { record: Some(record) }.encode_to_vec());
+        of_state.update(&Record { record: Some(record) }.encode_to_vec());
     }
     let kept_ms = state.settings().history_seconds.saturating_mul(1000).saturating_sub(EXPIRY_MARGIN_MS);
     for stored in history.entries(0..state.header().history_length) {

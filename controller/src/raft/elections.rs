@@ -15,7 +15,7 @@ use rota_proto::log::{Ballot, VoteReply, VoteRequest};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Consensus;
-use super::members::Member;
+use super::members::RaftMember;
 use super::wire::{LogId, Membership, Types, Wire};
 use crate::error::{Error, Result};
 
@@ -87,7 +87,7 @@ impl Consensus {
         is_alone || (was_answered && is_majority(metrics.membership_config.membership(), is_there))
     }
 
-    /// Whether this controller has no leader to stand by.
+    /// Whether this controller may vote for a new leader, because it hears none or leads without a quorum.
     pub(super) fn is_open_to_candidates(&self) -> bool {
         let has_quorum = self.with_metrics(|it| (it.state == ServerState::Leader).then(|| self.has_quorum(it)));
         has_quorum.map_or_else(|| self.quiet_for() >= LEASE, |has_quorum| !has_quorum)
@@ -128,7 +128,7 @@ impl Consensus {
         }
     }
 
-    async fn await_pre_vote(&self, Member { id, controller, .. }: Member) -> u64 {
+    async fn await_pre_vote(&self, RaftMember { id, controller, .. }: RaftMember) -> u64 {
         // Nobody stores a pre-vote. The highest term keeps a lagging one from being a reason to refuse.
         let vote = Some(Ballot { term: u64::MAX, leader: self.peers.id, committed: false });
         let ask = async || {
@@ -153,7 +153,7 @@ impl Consensus {
     }
 }
 
-/// During a change of members, it takes one of the old and one of the new.
+/// During a change of members, it takes a majority of the old voters and a majority of the new.
 fn is_majority(membership: &Membership, counts: impl Fn(u64) -> bool) -> bool {
     membership
         .get_joint_config()

@@ -12,7 +12,7 @@ pub struct Followers(Mutex<HashMap<u64, Follower>>);
 
 #[derive(Default)]
 struct Follower {
-    /// The last entry, and the leadership in which it was.
+    /// The last entry that it has acknowledged, and the leader's vote at that time.
     acknowledged: Option<(Ballot, LogId)>,
     open_streams: usize,
     last_reply: Option<Instant>,

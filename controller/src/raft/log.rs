@@ -7,7 +7,7 @@ use std::ops::{Bound, RangeBounds};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
 
-use super::wire::{Entry, LogId, Types, Vote, Wire};
+use super::wire::{LogId, RaftEntry, Types, Vote, Wire};
 use crate::store::Log;
 
 /// openraft counts only entries when it fills a message to a follower.
@@ -17,7 +17,7 @@ impl RaftLogReader<Types> for Log {
     async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,
         range: R,
-    ) -> io::Result<Vec<Entry>> {
+    ) -> io::Result<Vec<RaftEntry>> {
         let start = match range.start_bound() {
             Bound::Included(&first) => first,
             Bound::Excluded(&before) => before + 1,
@@ -31,7 +31,7 @@ impl RaftLogReader<Types> for Log {
         self.entries(start..end, usize::MAX).map(Wire::from_wire)
     }
 
-    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<RaftEntry>> {
         self.entries(start..end, BYTES_PER_APPEND).map(Wire::from_wire)
     }
 
@@ -66,7 +66,7 @@ impl RaftLogStorage<Types> for Log {
 
     async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
     where
-        I: IntoIterator<Item = Entry, IntoIter: Send> + Send,
+        I: IntoIterator<Item = RaftEntry, IntoIter: Send> + Send,
     {
         let entries = entries.into_iter().map(Wire::to_wire).collect();
         Log::append(self, entries, |result| flushed.io_completed(result)).await

@@ -13,10 +13,10 @@ use rota_proto::log::{HistoryEntry, LogEntry, Reply};
 use rota_state::{Event, State};
 use tokio::sync::Notify;
 
-use super::agreement::Record;
+use super::digests::Digests;
 use super::wire::{Commands, LogId, Snapshot, SnapshotMeta, StoredMembership, Types, Wire};
 use crate::blocking;
-use crate::mail::Postbox;
+use crate::mail::Mailer;
 use crate::replica::{Replica, Topic, View};
 use crate::store::disk::Disk;
 use crate::store::level::LevelFile;
@@ -33,9 +33,9 @@ pub struct Machine {
     pub replica: Arc<Replica>,
     pub snapshots: Arc<Snapshots>,
     pub snapshot_due: Arc<Notify>,
-    pub record: Arc<Record>,
+    pub digests: Arc<Digests>,
     level: LevelFile,
-    postbox: Postbox,
+    mailer: Mailer,
     entries_since_snapshot: u64,
     bytes_since_snapshot: usize,
 }
@@ -48,7 +48,7 @@ struct Effects {
 }
 
 impl Machine {
-    pub fn open(disk: &dyn Disk, dir: &Path, postbox: Postbox) -> io::Result<Self> {
+    pub fn open(disk: &dyn Disk, dir: &Path, mailer: Mailer) -> io::Result<Self> {
         let (level, snapshots) = (LevelFile::open(dir)?, Arc::new(Snapshots::in_dir(dir)));
         let (header, state) = snapshots.load()?.unwrap_or_default();
         let history = History::open(disk, dir, state.header().history_length)?;
@@ -59,9 +59,9 @@ impl Machine {
             replica: Replica::new(history, view).into(),
             snapshots,
             snapshot_due: Arc::default(),
-            record: Arc::default(),
+            digests: Arc::default(),
             level,
-            postbox,
+            mailer,
             entries_since_snapshot: 0,
             bytes_since_snapshot: 0,
         })
@@ -73,9 +73,10 @@ impl Machine {
 
     /// Only the controller that proposed an entry sends its mail, so no replay sends it again.
     fn run(&mut self, entry: &LogEntry, was_proposed_here: bool, effects: &mut Effects) -> Vec<Reply> {
-        let (level, (replies, events)) = (self.state.header().level, self.state.apply(entry));
-        // The next release need not read what an earlier level wrote.
-        if (1..self.state.header().level).contains(&level) {
+        let level_before = self.state.header().level;
+        let (replies, events) = self.state.apply(entry);
+        // A snapshot drops the entries of the earlier level from the log, so the next release need not read them.
+        if level_before > 0 && self.state.header().level > level_before {
             self.snapshot_due.notify_one();
         }
         for event in events {
@@ -83,9 +84,9 @@ impl Machine {
                 Event::Archive { position, entry } => effects.archived.push((position, *entry)),
                 Event::JobChanged(id) => effects.changed.push(Topic::Job(id)),
                 Event::NodeChanged(name) => effects.changed.push(Topic::Node(name)),
-                Event::Mail(occasion, job) if was_proposed_here => self.postbox.post(&self.state, occasion, &job),
+                Event::Mail(occasion, job) if was_proposed_here => self.mailer.post(&self.state, occasion, &job),
                 Event::Mail(..) => {}
-                Event::Audit(number) => drop(self.record.kept.send_replace(Some((number, self.state.clone())))),
+                Event::Audit(number) => drop(self.digests.to_audit.send_replace(Some((number, self.state.clone())))),
             }
         }
         self.entries_since_snapshot += 1;
@@ -110,7 +111,7 @@ impl Machine {
 
 impl RaftStateMachine<Types> for Machine {
     type SnapshotData = File;
-    type SnapshotBuilder = Builder;
+    type SnapshotBuilder = SnapshotBuilder;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
         Ok((self.meta.last_log_id, self.meta.last_membership.clone()))
@@ -135,7 +136,7 @@ impl RaftStateMachine<Types> for Machine {
                 };
                 // Before the view shows the level, since finalizing an upgrade takes the view as proof that it is stored.
                 self.level.raise(self.state.header().level)?;
-                self.record.note_digest(entry.log_id.index, self.state.header().digest);
+                self.digests.note(entry.log_id.index, self.state.header().digest);
                 answers.extend(responder.map(|responder| (responder, replies)));
             }
             // Whoever gets an answer must find its effect in the view.
@@ -145,10 +146,10 @@ impl RaftStateMachine<Types> for Machine {
         Ok(())
     }
 
-    async fn get_snapshot_builder(&mut self) -> Builder {
+    async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
         (self.entries_since_snapshot, self.bytes_since_snapshot) = (0, 0);
         let (replica, snapshots) = (self.replica.clone(), self.snapshots.clone());
-        Builder { state: self.state.clone(), meta: self.meta.clone(), replica, snapshots }
+        SnapshotBuilder { state: self.state.clone(), meta: self.meta.clone(), replica, snapshots }
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, file: File) -> io::Result<()> {
@@ -172,14 +173,14 @@ impl RaftStateMachine<Types> for Machine {
 }
 
 #[derive(Clone)]
-pub struct Builder {
+pub struct SnapshotBuilder {
     state: State,
     meta: SnapshotMeta,
     replica: Arc<Replica>,
     snapshots: Arc<Snapshots>,
 }
 
-impl RaftSnapshotBuilder<Types> for Builder {
+impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
     type SnapshotData = File;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
@@ -188,7 +189,7 @@ impl RaftSnapshotBuilder<Types> for Builder {
             let _span = tracing::info_span!("snapshot", index = meta.last_log_id.map(|id| id.index)).entered();
             // The entries that made the history are about to be purged.
             replica.history.sync()?;
-            blocking::give_way(|| snapshots.save(&meta.to_wire(), &state))?;
+            blocking::at_low_priority(|| snapshots.save(&meta.to_wire(), &state))?;
             latest(&snapshots)?.ok_or_else(|| io::Error::other("the snapshot has vanished"))
         };
         blocking::run(build).await?

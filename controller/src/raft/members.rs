@@ -20,14 +20,14 @@ const DESCRIBE_PATIENCE: Duration = Duration::from_secs(1);
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(2);
 const FEIGNED_DEATH: Duration = Duration::from_secs(3);
 /// Before the only controller that agents know leaves, two heartbeats tell them of its successor.
-const TELLING_AGENTS: Duration = Duration::from_secs(3);
+const TIME_TO_TELL_AGENTS: Duration = Duration::from_secs(3);
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 /// A learner gets its vote when it is this close to the leader, in entries.
 const CLOSE_ENOUGH: u64 = 100;
 const MOST_MEMBERS: usize = 9;
 
 #[derive(Clone)]
-pub struct Member {
+pub struct RaftMember {
     pub id: u64,
     pub controller: Controller,
     pub is_voter: bool,
@@ -39,12 +39,12 @@ fn refuse<T>(message: String) -> Result<T> {
 
 impl Consensus {
     /// While a change is under way, the voters are those that it leads to.
-    pub fn membership(&self) -> Vec<Member> {
+    pub fn membership(&self) -> Vec<RaftMember> {
         self.with_metrics(|metrics| {
             let membership = metrics.membership_config.membership();
             let is_voter = |id| membership.get_joint_config().last().is_some_and(|voters| voters.contains(id));
             let member =
-                |(id, it): (_, &Controller)| Member { is_voter: is_voter(id), id: *id, controller: it.clone() };
+                |(id, it): (_, &Controller)| RaftMember { is_voter: is_voter(id), id: *id, controller: it.clone() };
             let mut members: Vec<_> = membership.nodes().map(member).collect();
             members.sort_by(|a, b| a.controller.name.cmp(&b.controller.name));
             members
@@ -69,7 +69,7 @@ impl Consensus {
 
     /// What each member says of itself.
     pub async fn descriptions(&self) -> Vec<Description> {
-        let describe = async |Member { id, controller, .. }| {
+        let describe = async |RaftMember { id, controller, .. }| {
             let mut description = self.ask_to_describe(id, &controller).await.unwrap_or_default();
             let described = description.member.get_or_insert_default();
             (described.name, described.address) = (controller.name, controller.address);
@@ -89,7 +89,7 @@ impl Consensus {
 
     /// Has every member store the key of a new authority.
     pub async fn hand_out_key(&self, pem: &str) -> Result {
-        for Member { id, controller, .. } in self.membership() {
+        for RaftMember { id, controller, .. } in self.membership() {
             let kept = if id == self.peers.id {
                 self.keep_next_key(pem)
             } else {
@@ -146,15 +146,17 @@ impl Consensus {
         }
     }
 
+    /// Adds `new` and removes `old`, in one change of the voters.
     async fn exchange(&self, old: Option<&str>, new: Option<Controller>) -> Result {
         let members = self.membership();
-        let vetted = match &new {
-            Some(new) => Some(self.vet(new, old, &members).await?),
+        let checked = match &new {
+            Some(new) => Some(self.check_newcomer(new, old, &members).await?),
             None => None,
         };
-        let newcomer = vetted.as_ref().map(|it| it.id);
-        let namesake = vetted.filter(|_| new.as_ref().map(|new| &*new.name) == old);
-        let is_leaving = |member: &&Member| Some(&*member.controller.name) == old && Some(member.id) != newcomer;
+        let newcomer = checked.as_ref().map(|it| it.id);
+        // A controller that is replaced by one of the same name must not take the new certificate with it.
+        let namesake = checked.filter(|_| new.as_ref().map(|new| &*new.name) == old);
+        let is_leaving = |member: &&RaftMember| Some(&*member.controller.name) == old && Some(member.id) != newcomer;
         let leaving: BTreeSet<_> = members.iter().filter(is_leaving).map(|member| member.id).collect();
         let staying = members.iter().filter(|member| member.is_voter && !leaving.contains(&member.id));
         let voters: BTreeSet<_> = staying.map(|member| member.id).chain(newcomer).collect();
@@ -173,7 +175,7 @@ impl Consensus {
                 self.change(ChangeMembers::AddVoterIds([id].into())).await?;
             }
             if voters.len() == 1 {
-                sleep(TELLING_AGENTS).await;
+                sleep(TIME_TO_TELL_AGENTS).await;
             }
         }
         if leaving.contains(&self.peers.id) {
@@ -197,7 +199,7 @@ impl Consensus {
     }
 
     /// Describes a controller that may become a member, or has begun to.
-    async fn vet(&self, new: &Controller, old: Option<&str>, members: &[Member]) -> Result<Description> {
+    async fn check_newcomer(&self, new: &Controller, old: Option<&str>, members: &[RaftMember]) -> Result<Description> {
         let Controller { name, address } = new;
         check_name("controller", name).map_err(Error::Invalid)?;
         let this = members.iter().find(|member| member.controller == *new && member.id == self.peers.id);
@@ -282,6 +284,7 @@ impl Consensus {
         waited.map_err(|_| self.not_leading())
     }
 
+    /// For a drill: the leader falls silent for a moment, so that another is elected.
     async fn feign_death(&self, term: u64) -> Result {
         if self.leader().is_none_or(|leader| leader.term != term) {
             return Ok(());

@@ -1,9 +1,10 @@
 //! Agreement among the controllers. Nothing outside this module names openraft.
 
 mod agreement;
+mod digests;
 mod elections;
 mod followers;
-mod listening;
+mod leader_traffic;
 mod log;
 mod machine;
 mod members;
@@ -31,7 +32,7 @@ use rota_transport::Credentials;
 use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio::time::{Instant, sleep};
 
-use self::agreement::Record;
+use self::digests::Digests;
 use self::elections::QUORUM_SILENCE;
 use self::followers::Followers;
 use self::machine::Machine;
@@ -39,7 +40,7 @@ use self::network::Network;
 use self::peers::{ANY_ID, Peers};
 pub use self::service::service;
 use self::wire::Types;
-use crate::mail::Postbox;
+use crate::mail::Mailer;
 use crate::replica::Replica;
 use crate::store::disk::Disk;
 use crate::store::{Log, Snapshots, rolled_back};
@@ -92,7 +93,7 @@ pub struct Consensus {
     followers: Arc<Followers>,
     /// Stops the controller.
     fatal: mpsc::Sender<anyhow::Error>,
-    record: Arc<Record>,
+    digests: Arc<Digests>,
     changing_members: Mutex<()>,
     reads: mpsc::Sender<quorum::Read>,
 }
@@ -104,7 +105,7 @@ impl Consensus {
         dir: &Path,
         founding: &Founding,
         credentials: &Credentials,
-        postbox: Postbox,
+        mailer: Mailer,
     ) -> Result<(Arc<Self>, impl Future<Output = anyhow::Error> + use<>)> {
         let name = credentials.host().name.clone();
         let members: BTreeMap<u64, Controller> = (1..).zip(founding.controllers.iter().cloned()).collect();
@@ -114,10 +115,10 @@ impl Consensus {
 
         rolled_back::refuse_if_marked(dir)?;
         // The machine goes first, since it refuses data of another version untouched.
-        let (machine, log) = (Machine::open(&**disk, dir, postbox)?, Log::open(disk, dir)?);
+        let (machine, log) = (Machine::open(&**disk, dir, mailer)?, Log::open(disk, dir)?);
         let (replica, snapshots, due) =
             (machine.replica.clone(), machine.snapshots.clone(), machine.snapshot_due.clone());
-        let record = machine.record.clone();
+        let digests = machine.digests.clone();
         let peers = Arc::new(Peers::new(id, credentials.clone()));
         // This looks their names up, while the name servers may still be there.
         credentials.controllers().iter().for_each(|controller| drop(peers.stub(ANY_ID, controller)));
@@ -141,7 +142,7 @@ impl Consensus {
             log,
             peers,
             snapshots,
-            record,
+            digests,
             changing_members: Mutex::default(),
             leader: watch::Sender::default(),
             heard: watch::Sender::default(),
@@ -200,7 +201,7 @@ impl Consensus {
                 version: rota_proto::VERSION.into(),
                 applied_index: view.applied.unwrap_or_default(),
                 snapshot_index: metrics.snapshot.map_or(0, |id| id.index),
-                differs_at: self.record.differs_at.load(std::sync::atomic::Ordering::Relaxed),
+                differs_at: self.digests.differs_at.load(std::sync::atomic::Ordering::Relaxed),
                 ..Member::default()
             };
             let history_length = view.state.header().history_length;
@@ -241,7 +242,7 @@ impl Consensus {
                 }
                 is_new
             });
-            // A majority's first answer, and its silence, are no change of role.
+            // Gaining or losing a quorum does not change Raft's role, so it must be polled for.
             let look_again = sleep(Duration::from_millis(if is_settled { 250 } else { 5 }));
             tokio::select! {
                 changed = roles.changed() => if changed.is_err() {

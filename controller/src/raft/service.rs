@@ -14,26 +14,26 @@ use rota_rpc::log::peers_server::{Peers, PeersServer};
 use rota_transport::MAX_MESSAGE_BYTES;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::listening::Listening;
+use super::leader_traffic::LeaderTraffic;
 use super::wire::{Snapshot, Types, Wire, required};
 use super::{Consensus, transfer};
 
 type Answer<T> = Result<Response<T>, Status>;
 
-pub struct Service(Arc<Consensus>);
+pub struct PeerService(Arc<Consensus>);
 
-pub fn service(consensus: Arc<Consensus>) -> Listening<PeersServer<Service>> {
-    let server = PeersServer::new(Service(consensus.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    Listening::new(server, consensus.heard.clone())
+pub fn service(consensus: Arc<Consensus>) -> LeaderTraffic<PeersServer<PeerService>> {
+    let server = PeersServer::new(PeerService(consensus.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    LeaderTraffic::new(server, consensus.heard.clone())
 }
 
-impl Service {
+impl PeerService {
     fn admit<T>(&self, request: Request<T>) -> Result<T, Status> {
         self.0.peers.sender(&request, false)?;
         Ok(request.into_inner())
     }
 
-    /// For what a leader does on another's word. Raft's own calls may come from members not yet heard of.
+    /// For calls that have the leader act for the sender. Raft's own calls may come from members not yet heard of.
     fn admit_member<T>(&self, request: Request<T>) -> Result<T, Status> {
         let sender = self.0.peers.sender(&request, false)?;
         match self.0.membership().iter().any(|member| member.id == sender) {
@@ -45,7 +45,7 @@ impl Service {
 
 impl Consensus {
     /// `None` if Raft must not see the request.
-    fn vet_append(&self, request: AppendRequest) -> Option<AppendEntriesRequest<Types>> {
+    fn check_append(&self, request: AppendRequest) -> Option<AppendEntriesRequest<Types>> {
         if let Err(fatal) = self.check_not_rolled_back(&request) {
             drop(self.fatal.try_send(fatal));
             return None;
@@ -59,14 +59,14 @@ fn stopped(error: impl ToString) -> Status {
 }
 
 #[tonic::async_trait]
-impl Peers for Service {
+impl Peers for PeerService {
     type AppendStream = BoxStream<'static, Result<AppendReply, Status>>;
 
     async fn append(&self, request: Request<Streaming<AppendRequest>>) -> Answer<Self::AppendStream> {
         let consensus = self.0.clone();
-        let requests = self
-            .admit(request)?
-            .scan((), move |(), request| future::ready(request.ok().and_then(|request| consensus.vet_append(request))));
+        let requests = self.admit(request)?.scan((), move |(), request| {
+            future::ready(request.ok().and_then(|request| consensus.check_append(request)))
+        });
         let replies = self.0.raft.stream_append(requests);
         Ok(Response::new(replies.map(|reply| reply.map(Wire::to_wire).map_err(stopped)).boxed()))
     }
@@ -122,7 +122,7 @@ impl Peers for Service {
     }
 
     async fn get_digest(&self, request: Request<Number>) -> Answer<Digest> {
-        Ok(Response::new(Digest { digest: self.0.record.digest_at(self.admit(request)?.number) }))
+        Ok(Response::new(Digest { digest: self.0.digests.at(self.admit(request)?.number) }))
     }
 
     async fn get_audit(&self, request: Request<Number>) -> Answer<Audit> {

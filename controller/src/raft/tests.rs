@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use super::machine::Machine;
 use super::wire::Types;
-use crate::mail::Postbox;
+use crate::mail::Mailer;
 use crate::store::{Log, Sled, founding};
 
 struct OnDisk;
@@ -17,7 +17,7 @@ impl StoreBuilder<Types, Log, Machine, TempDir> for OnDisk {
         founding::create(dir.path(), &Default::default()).unwrap();
         let (log, machine) = (
             Log::open(&(std::sync::Arc::new(Sled) as _), dir.path()).unwrap(),
-            Machine::open(&Sled, dir.path(), Postbox::new().0).unwrap(),
+            Machine::open(&Sled, dir.path(), Mailer::new().0).unwrap(),
         );
         Ok((dir, log, machine))
     }

@@ -13,7 +13,7 @@ use rota_proto::log::{self, append_reply, entry::Payload};
 
 openraft::declare_raft_types!(pub Types: D = Commands, R = Vec<log::Reply>, Node = Controller);
 
-pub type Entry = EntryOf<Types>;
+pub type RaftEntry = EntryOf<Types>;
 pub type LogId = LogIdOf<Types>;
 pub type Vote = VoteOf<Types>;
 pub type Membership = openraft::Membership<u64, Controller>;
@@ -102,7 +102,7 @@ impl Wire for Membership {
     }
 }
 
-impl Wire for Entry {
+impl Wire for RaftEntry {
     type Form = log::Entry;
     fn to_wire(self) -> log::Entry {
         let payload = match self.payload {

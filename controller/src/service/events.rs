@@ -24,7 +24,7 @@ const PAGES_PER_LIST: usize = 16;
 /// A follower of a busy cluster wakes this often, and not for each entry of the log.
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
 
-struct Reader {
+struct EventReader {
     consensus: Arc<Consensus>,
     state: Arc<State>,
     filter: Filter,
@@ -55,7 +55,7 @@ impl Service {
 
 /// The first list comes at once, even if it is empty, and so gives the reader a place to resume from.
 fn list(consensus: Arc<Consensus>, state: Arc<State>, filter: Filter) -> impl Stream<Item = Result<EventList>> {
-    let reader = Reader { consensus, state, filter, next: None, is_past_the_end: false };
+    let reader = EventReader { consensus, state, filter, next: None, is_past_the_end: false };
     stream::try_unfold(reader, async |mut reader| {
         if reader.is_past_the_end {
             return Ok(None);
@@ -69,7 +69,7 @@ fn list(consensus: Arc<Consensus>, state: Arc<State>, filter: Filter) -> impl St
     })
 }
 
-impl Reader {
+impl EventReader {
     async fn await_more(&mut self) -> Result {
         sleep(FOLLOW_INTERVAL).await;
         let (mut views, next) = (self.consensus.replica.views(), self.next);

@@ -1,4 +1,4 @@
-//! The calls about hosts: inviting them, giving a certificate to each that comes with its invitation, and removing them.
+//! The calls about hosts: inviting them, giving a certificate to each that joins, and removing them.
 
 use std::collections::BTreeSet;
 

@@ -93,7 +93,7 @@ fn vouched(state: &State, host: &Host, user: &User) -> Result<Caller> {
     Ok(Caller { user: Some(user), is_administrator, origin: host.name.clone() })
 }
 
-/// The owner of the job from which `calling` calls. If the user has several jobs on the node, the group tells them apart.
+/// The owner of the job from which `calling` calls. Several jobs of one user are told apart by their group.
 fn owner_on(state: &State, node: &str, calling: &User) -> Option<User> {
     let attempts = state.ledger().node_named(node)?.attempts.keys().filter_map(|&id| state.ledger().attempt(id));
     let owners: Vec<_> = attempts.map(|it| it.class.user()).filter(|owner| owner.uid == calling.uid).collect();

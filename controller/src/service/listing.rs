@@ -22,7 +22,7 @@ use crate::{blocking, readers};
 const RECENTLY_MS: u64 = 300_000;
 const PAGE_BYTES: usize = 1 << 20;
 /// A page also ends after this many jobs were looked at, so that other readers get a turn.
-const LOOKS_PER_PAGE: usize = 50_000;
+const EXAMINED_PER_PAGE: usize = 50_000;
 
 /// Where the jobs come from, and how far that has been read.
 enum Source {
@@ -48,13 +48,14 @@ struct Listing {
 struct Page {
     jobs: Vec<Job>,
     bytes: usize,
-    looks: usize,
+    examined: usize,
 }
 
 impl Page {
+    /// Also counts one more job as examined.
     fn has_room(&mut self) -> bool {
-        self.looks += 1;
-        self.bytes < PAGE_BYTES && self.looks <= LOOKS_PER_PAGE
+        self.examined += 1;
+        self.bytes < PAGE_BYTES && self.examined <= EXAMINED_PER_PAGE
     }
 }
 
@@ -86,7 +87,7 @@ pub fn list(
             return Ok(None);
         }
         readers::run(move || {
-            let jobs = if is_first { listing.next_page() } else { blocking::give_way(|| listing.next_page()) }?;
+            let jobs = if is_first { listing.next_page() } else { blocking::at_low_priority(|| listing.next_page()) }?;
             Ok(Some((JobList { jobs }, (listing, false))))
         })
         .await

@@ -101,8 +101,8 @@ fn require_ready(status: &UpgradeStatus, request: &RaiseLevelRequest) -> Result 
     }
 }
 
-/// Below the new level, a node with less hardware than declared just counts as smaller. From it on, the node is drained.
-/// The administrator must hear of that while the upgrade can still be undone.
+/// Below the new level, a node with less hardware than declared just counts as smaller. From it on, the node is
+/// drained. The administrator must hear of that while the upgrade can still be undone.
 fn require_declared_sizes(state: &State) -> Result {
     let is_short = |node: &&Node| {
         let (found, declared) = (node.status.facts(), &node.kind);

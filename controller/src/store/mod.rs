@@ -44,6 +44,7 @@ fn damaged(path: &Path, what: impl Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("{} is damaged ({what}); {advice}", path.display()))
 }
 
+/// Puts the path in front of an error.
 fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }

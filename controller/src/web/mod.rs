@@ -21,7 +21,7 @@ use prometheus_client::encoding::prometheus_text;
 use serde::Serialize;
 use tonic::service::Routes;
 
-pub use self::port::{Plain, part};
+pub use self::port::{PlainConnections, split_by_protocol};
 use self::samples::Samples;
 use crate::error::{Error, Result};
 use crate::readers;
@@ -74,19 +74,20 @@ impl Web {
 
     /// For TLS, beside the gRPC services.
     pub fn routes(self: &Arc<Self>) -> Routes {
-        Routes::default().into_axum_router().merge(self.everything()).into()
+        Routes::default().into_axum_router().merge(self.all_routes()).into()
     }
 
-    /// A key to the page never crosses a network in the clear.
-    pub async fn serve(self: Arc<Self>, plain: Plain) -> anyhow::Result<()> {
+    /// Serves plain HTTP. Other hosts are sent to HTTPS for the page, so that its key never
+    /// crosses a network in the clear.
+    pub async fn serve(self: Arc<Self>, plain: PlainConnections) -> anyhow::Result<()> {
         let elsewhere = probes().fallback(to_https).with_state(self.clone());
         tokio::select! {
-            () = plain.serve(self.everything(), elsewhere) => bail!("cannot serve HTTP"),
+            () = plain.serve(self.all_routes(), elsewhere) => bail!("cannot serve HTTP"),
             never = self.samples.collect(&self.service) => match never {},
         }
     }
 
-    fn everything(self: &Arc<Self>) -> Router {
+    fn all_routes(self: &Arc<Self>) -> Router {
         let files = FILES.iter().fold(probes(), |router, &(path, kind, content)| {
             router.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], content)))
         });

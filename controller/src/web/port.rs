@@ -21,12 +21,12 @@ const PLAIN_CONNECTIONS: usize = 256;
 const PLAIN_LIFETIME: Duration = Duration::from_secs(60);
 const MAX_HEAD_BYTES: usize = 32 << 10;
 
-pub struct Plain(mpsc::Receiver<TcpStream>);
+pub struct PlainConnections(mpsc::Receiver<TcpStream>);
 
 /// Gives the connections that speak TLS, and the others. Both flow while the first is polled.
-pub fn part(
+pub fn split_by_protocol(
     all: impl Stream<Item = io::Result<TcpStream>> + Send + 'static,
-) -> (impl Stream<Item = io::Result<TcpStream>> + Send + 'static, Plain) {
+) -> (impl Stream<Item = io::Result<TcpStream>> + Send + 'static, PlainConnections) {
     let (others, plain) = mpsc::channel(PLAIN_CONNECTIONS);
     let mut newcomers = Newcomers::default();
     let sort = move |accepted: io::Result<TcpStream>| {
@@ -34,7 +34,12 @@ pub fn part(
         newcomers.bound(address, async move {
             let (connection, mut first) = (accepted.ok()?, [0]);
             connection.peek(&mut first).await.ok().filter(|&read| read > 0)?;
-            if first[0] == TLS_HANDSHAKE { Some(Ok(connection)) } else { others.try_send(connection).ok().and(None) }
+            if first[0] == TLS_HANDSHAKE {
+                return Some(Ok(connection));
+            }
+            // If too many wait, it is closed.
+            drop(others.try_send(connection));
+            None
         })
     };
     // Accepting fails while there are no descriptors, and trying again at once would spin.
@@ -46,12 +51,12 @@ pub fn part(
     });
     (
         paced.map(sort).buffer_unordered(usize::MAX).filter_map(|sorted| std::future::ready(sorted.flatten())),
-        Plain(plain),
+        PlainConnections(plain),
     )
 }
 
-impl Plain {
-    /// What comes from `this_host` has crossed no network.
+impl PlainConnections {
+    /// Connections from loopback, which have crossed no network, are served by `this_host`.
     pub async fn serve(mut self, this_host: Router, elsewhere: Router) {
         let places = Arc::new(Semaphore::new(PLAIN_CONNECTIONS));
         while let Some(connection) = self.0.recv().await {
@@ -61,7 +66,10 @@ impl Plain {
             let mut builder = http1::Builder::new();
             builder.timer(TokioTimer::new()).keep_alive(false).max_buf_size(MAX_HEAD_BYTES);
             let answer = timeout(PLAIN_LIFETIME, builder.serve_connection(TokioIo::new(connection), service));
-            tokio::spawn(async move { drop((answer.await, place)) });
+            tokio::spawn(async move {
+                drop(answer.await);
+                drop(place);
+            });
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use rota_proto::{Loan, LoanPhase, LoanReport};
 
-use crate::nature::{now_ms, one_in, within};
+use crate::seeded::{now_ms, one_in, within};
 
 /// It outlasts the node's agent and its boots.
 #[derive(Default)]
@@ -21,7 +21,7 @@ impl Borrower {
     /// One run of the hook. It may fail, before it has taken effect or after.
     pub fn serve(&mut self, loan: &Loan) -> LoanReport {
         let fails = one_in(5);
-        let is_done = match loan.phase() {
+        let took_effect = match loan.phase() {
             _ if fails && one_in(2) => false,
             LoanPhase::Emptying | LoanPhase::Lent => true,
             LoanPhase::Opening => {
@@ -34,7 +34,8 @@ impl Borrower {
                 }
                 !self.may_use_the_node()
             }
-        } && !fails;
+        };
+        let is_done = took_effect && !fails;
         if is_done && loan.phase() == LoanPhase::Closing {
             self.record.clear();
         }

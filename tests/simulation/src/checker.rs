@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use rota_proto::{Assignment, Audit, Job, JobState, Requeue, Share};
 
 use crate::host::Host;
-use crate::nature::now_ms;
+use crate::seeded::now_ms;
 
 pub const NODE_MEMORY: u64 = 8;
 pub const LICENCES: u64 = 2;
@@ -46,8 +46,8 @@ pub struct Checker {
     /// By name: the id, and how many tasks.
     acknowledged: RefCell<BTreeMap<String, (u64, u64)>>,
     violation: RefCell<Option<String>>,
-    /// Of what happened when, to show that a seed replays.
-    course: RefCell<DefaultHasher>,
+    /// A hash of what happened when, to show that a seed replays.
+    fingerprint: RefCell<DefaultHasher>,
 }
 
 impl Checker {
@@ -61,11 +61,11 @@ impl Checker {
 
     pub fn summary(&self, faults: u64) -> String {
         let (jobs, starts) = (self.acknowledged.borrow().len(), self.runs.borrow().len());
-        format!("{jobs} jobs, {starts} starts, {faults} faults, course #{:x}", self.course.borrow().finish())
+        format!("{jobs} jobs, {starts} starts, {faults} faults, fingerprint #{:x}", self.fingerprint.borrow().finish())
     }
 
     pub fn witness_acknowledgement(&self, name: &str, id: u64, tasks: u64) {
-        (now_ms(), name, id).hash(&mut *self.course.borrow_mut());
+        (now_ms(), name, id).hash(&mut *self.fingerprint.borrow_mut());
         if let Some((first, _)) =
             self.acknowledged.borrow_mut().insert(name.into(), (id, tasks)).filter(|it| it.0 != id)
         {
@@ -85,7 +85,7 @@ impl Checker {
             licences: allocation.licences.values().sum(),
             end_ms: end_ms.into(),
         });
-        (now_ms(), &run.task, node.name()).hash(&mut *self.course.borrow_mut());
+        (now_ms(), &run.task, node.name()).hash(&mut *self.fingerprint.borrow_mut());
         tracing::info!(job = job.id, name = run.task.0, attempt = run.attempt, "starts");
         if let Err(error) = self.judge_start(&run, job.spec().requeue() == Requeue::OnNodeFailure) {
             self.fail(format!("{:?} starts on {node:?}, but {error}", run.task));

@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use rota_controller::disk::{Disk, Pair, Table};
 
-use crate::nature::{now_ms, within};
+use crate::seeded::{now_ms, within};
 
 type Changes = Vec<(Vec<u8>, Option<Vec<u8>>)>;
 

@@ -8,8 +8,8 @@ use rota_proto::change_members_request::Action;
 use tokio::task::JoinHandle;
 
 use crate::host::{Host, NODES, USERS};
-use crate::nature::{now_ms, one_in, pick, within};
 use crate::network;
+use crate::seeded::{now_ms, one_in, pick, within};
 use crate::users::Users;
 use crate::world::{World, controller};
 

@@ -13,7 +13,7 @@ use rota_proto::{Assignment, AttemptId, Ended, Loan, LoanOrder, LoanPhase, Repor
 use crate::borrower::Borrower;
 use crate::checker::{Checker, Run};
 use crate::host::Host;
-use crate::nature::{now_ms, within};
+use crate::seeded::{now_ms, within};
 
 /// What lasts for one boot of a node, or longer.
 #[derive(Default)]

@@ -8,8 +8,8 @@ mod disk;
 mod faults;
 mod host;
 mod launcher;
-mod nature;
 mod network;
+mod seeded;
 mod users;
 mod world;
 
@@ -52,9 +52,9 @@ fn main() -> ExitCode {
 
 fn replay(seed: u64, log: &str) -> Result<()> {
     let dir = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir())?;
-    nature::begin(seed);
+    seeded::begin(seed);
     let stamp: fn(&mut tracing_subscriber::fmt::format::Writer) -> std::fmt::Result =
-        |line| write!(line, "{:6} {:5}", nature::now_ms(), host::current().name());
+        |line| write!(line, "{:6} {:5}", seeded::now_ms(), host::current().name());
     tracing_subscriber::fmt().with_env_filter(log).with_timer(stamp).with_ansi(false).with_target(false).init();
     println!("{}", world::play(dir.path())?);
     Ok(())

@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
 use crate::host::{self, Host};
-use crate::nature::{now_ms, one_in, within};
+use crate::seeded::{now_ms, one_in, within};
 
 const RETRANSMISSION_MS: u64 = 200;
 

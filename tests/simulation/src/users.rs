@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use crate::checker::Checker;
 use crate::host::Host;
-use crate::nature::{now_ms, one_in, pick, within};
+use crate::seeded::{now_ms, one_in, pick, within};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 const FOR_EVER: Duration = Duration::from_secs(3600);

@@ -18,8 +18,8 @@ use crate::disk::SimulatedDisk;
 use crate::faults::Faults;
 use crate::host::{CONTROLLERS, Host, NODES, Process, USERS};
 use crate::launcher::{Boot, SimulatedLauncher};
-use crate::nature::{self, now_ms, pick, within};
 use crate::network;
+use crate::seeded::{self, now_ms, pick, within};
 use crate::users::Users;
 
 const TICK_MS: u64 = 5;
@@ -66,7 +66,7 @@ pub fn play(dir: &Path) -> Result<String> {
         world.tick()?;
     }
     world.finish(world.spawn(users.clone().await_the_end()))??;
-    if nature::one_in(4) {
+    if seeded::one_in(4) {
         fail_over_on_slow_disks(&mut world, users)?;
     }
     Ok(world.checker.summary(faults.count))
@@ -188,7 +188,7 @@ impl World {
         self.frozen_until.retain(|_, until| *until > now_ms());
         let awake = self.processes.iter().filter(|(host, _)| !self.frozen_until.contains_key(host));
         awake.for_each(|(_, process)| process.run_for(TICK_MS));
-        nature::advance(TICK_MS);
+        seeded::advance(TICK_MS);
         ensure!(now_ms() < DEADLINE_MS, "the work is not finished long after the last fault");
         self.checker.verdict()
     }

@@ -15,22 +15,22 @@ const CALLS_OF_A_LEADER: [&str; 2] = ["/Append", "/InstallSnapshot"];
 
 /// A body counts only as it is read, and so only once the service has admitted its sender.
 #[derive(Clone)]
-pub struct Listening<S> {
+pub struct LeaderTraffic<S> {
     service: S,
     heard: watch::Sender<Option<Instant>>,
 }
 
-impl<S> Listening<S> {
+impl<S> LeaderTraffic<S> {
     pub fn new(service: S, heard: watch::Sender<Option<Instant>>) -> Self {
         Self { service, heard }
     }
 }
 
-impl<S: NamedService> NamedService for Listening<S> {
+impl<S: NamedService> NamedService for LeaderTraffic<S> {
     const NAME: &str = S::NAME;
 }
 
-impl<S: Service<Request<Body>>> Service<Request<Body>> for Listening<S> {
+impl<S: Service<Request<Body>>> Service<Request<Body>> for LeaderTraffic<S> {
     type Response = S::Response;
     type Error = S::Error;
     type Future = S::Future;

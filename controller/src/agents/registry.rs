@@ -16,13 +16,13 @@ use rota_state::State;
 use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
 
-use super::origins::Origins;
+use super::submit_hosts::SubmitHosts;
 use crate::error::Result;
 use crate::intake::Shard;
 use crate::raft::Consensus;
 
 const SILENT_AFTER_SECONDS: u64 = 15;
-const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// However many nodes there are, the leader gets no more heartbeats than this.
 const HEARTBEATS_PER_SECOND: u64 = 2000;
 
@@ -31,51 +31,53 @@ pub fn heartbeat_ms(state: &State) -> u64 {
 }
 
 /// Seconds enough for an agent to give up on a frozen leader, and to find the next.
-fn least_patience(state: &State) -> u64 {
+fn least_timeout_seconds(state: &State) -> u64 {
     8 * heartbeat_ms(state) / 1000
 }
 
-pub struct Roster {
+pub struct AgentRegistry {
     pub consensus: Arc<Consensus>,
     pub epoch: u64,
     pub term: u64,
     /// One queue, so that a node's hello, its reports and its silence are committed in their order.
     reports: Shard<String>,
-    presences: Mutex<HashMap<String, Presence>>,
-    origins: Mutex<Origins>,
+    contacts: Mutex<HashMap<String, NodeContact>>,
+    submit_hosts: Mutex<SubmitHosts>,
     /// What each agent has last said of its folder, for a rotation of the authority.
     trusts: Mutex<HashMap<String, Trust>>,
     /// Replaced only when it has changed.
     directory: watch::Sender<Arc<Directory>>,
-    /// Persistent, since the scheduler holds a copy while thousands of nodes come back one by one.
+    /// A persistent set, since the scheduler holds a copy while thousands of nodes come back one by one.
     absent: watch::Sender<OrdSet<String>>,
 }
 
 #[derive(Default)]
-struct Presence {
-    /// Counted, not timed, so that a leader which was itself frozen blames no node.
-    missed_roll_calls: u64,
+struct NodeContact {
+    /// The checks since the node was last heard. They are counted and not timed, so that a leader which was itself
+    /// frozen does not take its nodes for silent.
+    silent_checks: u64,
     sessions: u64,
     /// Dropping it ends the node's session.
-    dismissal: Option<oneshot::Sender<()>>,
+    hang_up: Option<oneshot::Sender<()>>,
     /// The scheduler with which the node is shared has jobs waiting.
     is_wanted: bool,
 }
 
-/// A session's hold on its node.
-pub struct Seat {
-    roster: Arc<Roster>,
+/// A node's connection. Once the node has connected anew, the calls on an earlier one do nothing.
+pub struct NodeConnection {
+    registry: Arc<AgentRegistry>,
     node: String,
     session: u64,
 }
 
-pub struct Login {
+/// The connection of an agent that is no node. It is listed until this is dropped.
+pub struct LoginConnection {
     consensus: Arc<Consensus>,
     name: String,
     build: Build,
 }
 
-impl Drop for Login {
+impl Drop for LoginConnection {
     fn drop(&mut self) {
         // The host may be back already, with another build.
         let is_this = |name: &String, build: &Build| *name == self.name && *build == self.build;
@@ -83,7 +85,7 @@ impl Drop for Login {
     }
 }
 
-impl Roster {
+impl AgentRegistry {
     pub fn new(consensus: &Arc<Consensus>, term: u64) -> Self {
         let leader = consensus.clone();
         let reports = Shard::new(move |commands| {
@@ -98,8 +100,8 @@ impl Roster {
             epoch,
             term,
             reports,
-            presences: Mutex::default(),
-            origins: Mutex::default(),
+            contacts: Mutex::default(),
+            submit_hosts: Mutex::default(),
             trusts: Mutex::default(),
             directory: watch::Sender::new(directory(consensus).into()),
             absent,
@@ -111,8 +113,8 @@ impl Roster {
         self.absent.subscribe()
     }
 
-    pub fn wanted(&self) -> BTreeSet<String> {
-        self.presences().iter().filter(|(_, presence)| presence.is_wanted).map(|(node, _)| node.clone()).collect()
+    pub fn wanted_by_borrowers(&self) -> BTreeSet<String> {
+        self.contacts().iter().filter(|(_, contact)| contact.is_wanted).map(|(node, _)| node.clone()).collect()
     }
 
     pub fn directory(&self) -> Arc<Directory> {
@@ -124,85 +126,100 @@ impl Roster {
         self.reports.enqueue(node.to_owned(), command.into()).await
     }
 
-    /// Also gives a future that ends when another session takes the node.
-    pub fn seat(self: &Arc<Self>, node: &str) -> (Seat, oneshot::Receiver<()>) {
-        let (dismissal, dismissed) = oneshot::channel();
-        let mut presences = self.presences();
-        let presence = presences.entry(node.into()).or_default();
-        *presence = Presence { sessions: presence.sessions + 1, dismissal: Some(dismissal), ..Presence::default() };
-        self.set_absent(node, true);
-        (Seat { roster: self.clone(), node: node.into(), session: presence.sessions }, dismissed)
+    /// Waits until the command is applied, and fails if it is refused.
+    pub async fn commit(&self, node: &str, action: Action) -> Result {
+        let outcome = self.enqueue(node, action).await;
+        match outcome.await?.refusal {
+            Some(refusal) => Err(refusal.into()),
+            None => Ok(()),
+        }
     }
 
-    /// Until the result is dropped.
-    pub fn list_login(&self, name: &str, build: Build) -> Login {
+    /// Also gives a future that ends when the node falls silent, or connects anew.
+    pub fn connect_node(self: &Arc<Self>, node: &str) -> (NodeConnection, oneshot::Receiver<()>) {
+        let (hang_up, hung_up) = oneshot::channel();
+        let mut contacts = self.contacts();
+        let contact = contacts.entry(node.into()).or_default();
+        *contact = NodeContact { sessions: contact.sessions + 1, hang_up: Some(hang_up), ..NodeContact::default() };
+        self.set_absent(node, true);
+        (NodeConnection { registry: self.clone(), node: node.into(), session: contact.sessions }, hung_up)
+    }
+
+    pub fn connect_login(&self, name: &str, build: Build) -> LoginConnection {
         self.consensus.logins.send_modify(|logins| drop(logins.insert(name.into(), build.clone())));
-        Login { consensus: self.consensus.clone(), name: name.into(), build }
+        LoginConnection { consensus: self.consensus.clone(), name: name.into(), build }
     }
 
     /// Every count begins at 0, so a new leader gives each node its full time.
-    pub async fn listen_for_silence(&self) {
+    pub async fn watch_heartbeats(&self) {
         loop {
-            sleep(ROLL_CALL_INTERVAL).await;
+            sleep(CHECK_INTERVAL).await;
             let directory = directory(&self.consensus);
             if directory != *self.directory() {
                 self.directory.send_replace(directory.into());
             }
             let (state, mut commits) = (self.consensus.replica.state(), Vec::new());
-            // One more, since the first roll call may come right after a heartbeat.
-            let lost_after = state.settings().node_timeout_seconds.max(least_patience(&state)) + 1;
-            let endings = self.origins().call_the_roll(&state, lost_after);
+            // One more, since the first check may come right after a heartbeat.
+            let lost_after = state.settings().node_timeout_seconds.max(least_timeout_seconds(&state)) + 1;
+            let endings = self.submit_hosts().end_orphaned_jobs(&state, lost_after);
             for ending in endings {
                 commits.push(self.enqueue("", Action::ChangeJobs(ending)).await);
             }
-            for silence in self.call_the_roll(&state, lost_after) {
+            for silence in self.count_silences(&state, lost_after) {
                 tracing::warn!(node = silence.node, liveness = ?silence.liveness(), "a node does not answer");
                 commits.push(self.enqueue(&silence.node.clone(), Action::Silence(silence)).await);
             }
-            // One that fails is found again by the next roll call.
+            // One that fails is found again by the next check.
             join_all(commits).await;
         }
     }
 
-    fn call_the_roll(&self, state: &State, lost_after: u64) -> Vec<NodeSilence> {
-        let mut presences = self.presences();
+    fn count_silences(&self, state: &State, lost_after: u64) -> Vec<NodeSilence> {
+        let mut contacts = self.contacts();
         let awaited =
             state.ledger().nodes().filter(|node| matches!(node.status.liveness(), Liveness::Up | Liveness::Silent));
-        let silences = awaited.filter_map(|node| {
-            let presence = presences.entry(node.name().into()).or_default();
-            presence.missed_roll_calls += 1;
-            let liveness = match presence.missed_roll_calls {
-                missed if missed >= lost_after => Liveness::Lost,
-                missed if missed >= SILENT_AFTER_SECONDS.min(lost_after / 2).max(least_patience(state) + 1) => {
-                    Liveness::Silent
-                }
-                _ => return None,
+        let silent_after = SILENT_AFTER_SECONDS.min(lost_after / 2).max(least_timeout_seconds(state) + 1);
+        let mut silences = Vec::new();
+        for node in awaited {
+            let contact = contacts.entry(node.name().into()).or_default();
+            contact.silent_checks += 1;
+            let liveness = match contact.silent_checks {
+                checks if checks >= lost_after => Liveness::Lost,
+                checks if checks >= silent_after => Liveness::Silent,
+                _ => continue,
             };
-            presence.dismissal = None;
-            (liveness > node.status.liveness())
-                .then(|| NodeSilence { node: node.name().into(), liveness: liveness.into() })
-        });
-        silences.collect()
+            contact.hang_up = None;
+            if liveness > node.status.liveness() {
+                silences.push(NodeSilence { node: node.name().into(), liveness: liveness.into() });
+            }
+        }
+        silences
     }
 
     fn set_absent(&self, node: &str, is_absent: bool) {
-        self.absent.send_if_modified(|absent| match (is_absent, absent.contains(node)) {
-            (true, false) => absent.insert(node.into()).is_none(),
-            (false, true) => absent.remove(node).is_some(),
-            _ => false,
+        self.absent.send_if_modified(|absent| {
+            if absent.contains(node) == is_absent {
+                return false;
+            }
+            if is_absent {
+                absent.insert(node.into());
+            } else {
+                absent.remove(node);
+            }
+            true
         });
     }
 
-    pub fn origins(&self) -> MutexGuard<'_, Origins> {
-        self.origins.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn submit_hosts(&self) -> MutexGuard<'_, SubmitHosts> {
+        self.submit_hosts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn trusts(&self) -> MutexGuard<'_, HashMap<String, Trust>> {
         self.trusts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn presences(&self) -> MutexGuard<'_, HashMap<String, Presence>> {
-        self.presences.lock().unwrap_or_else(PoisonError::into_inner)
+    fn contacts(&self) -> MutexGuard<'_, HashMap<String, NodeContact>> {
+        self.contacts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -215,27 +232,31 @@ fn directory(consensus: &Consensus) -> Directory {
     }
 }
 
-impl Seat {
+impl NodeConnection {
     pub fn note_heard(&self) {
-        self.if_held(|presence| presence.missed_roll_calls = 0);
+        self.if_current(|contact| contact.silent_checks = 0);
     }
 
     pub fn set_wanted(&self, is_wanted: bool) {
-        self.if_held(|presence| presence.is_wanted = is_wanted);
+        self.if_current(|contact| contact.is_wanted = is_wanted);
     }
 
     pub fn open_for_jobs(&self) {
-        self.if_held(|_| self.roster.set_absent(&self.node, false));
+        self.if_current(|_| self.registry.set_absent(&self.node, false));
     }
 
-    fn if_held(&self, act: impl FnOnce(&mut Presence)) {
-        self.roster.presences().get_mut(&self.node).filter(|presence| presence.sessions == self.session).map(act);
+    fn if_current(&self, act: impl FnOnce(&mut NodeContact)) {
+        if let Some(contact) = self.registry.contacts().get_mut(&self.node)
+            && contact.sessions == self.session
+        {
+            act(contact);
+        }
     }
 }
 
-impl Drop for Seat {
+impl Drop for NodeConnection {
     fn drop(&mut self) {
         self.set_wanted(false);
-        self.if_held(|_| self.roster.set_absent(&self.node, true));
+        self.if_current(|_| self.registry.set_absent(&self.node, true));
     }
 }

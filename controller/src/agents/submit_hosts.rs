@@ -11,19 +11,21 @@ use rota_state::{JobId, State};
 const SEARCHES_PER_TIMEOUT: u64 = 10;
 const JOBS_PER_SEARCH: usize = 1000;
 
-/// Time is counted in roll calls, from when this controller began to lead.
+/// When each host was last heard. Time is counted in checks, about one a second, from
+/// when this controller began to lead.
 #[derive(Default)]
-pub struct Origins {
+pub struct SubmitHosts {
     now: u64,
     last_heard: HashMap<String, u64>,
 }
 
-impl Origins {
+impl SubmitHosts {
     pub fn note_heard(&mut self, host: &str) {
         self.last_heard.insert(host.into(), self.now);
     }
 
-    pub fn call_the_roll(&mut self, state: &State, lost_after: u64) -> Vec<ChangeJobs> {
+    /// Counts one check. Gives the commands that end the jobs of hosts that have been silent for `lost_after` checks.
+    pub fn end_orphaned_jobs(&mut self, state: &State, lost_after: u64) -> Vec<ChangeJobs> {
         self.now += 1;
         if !self.now.is_multiple_of(lost_after.div_ceil(SEARCHES_PER_TIMEOUT)) {
             return Vec::new();

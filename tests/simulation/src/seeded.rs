@@ -1,4 +1,4 @@
-//! Time and chance. Both replace the C library's, so that every crate in the process follows the seed.
+//! The clock and the random numbers. Both replace the C library's, so that every crate in the process follows the seed.
 
 #![allow(unsafe_code)]
 
