@@ -1,12 +1,6 @@
-//! The machines. Each has a runtime of its own, whose clock moves only when the world gives it a turn.
+//! The machines, and which of them is running.
 
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
-
-use tokio::runtime::{Builder, Runtime};
-use tokio::task::{JoinHandle, LocalSet};
-
-use crate::network;
 
 const NAMES: [&str; 9] = ["users", "c1", "c2", "c3", "c4", "c5", "n1", "n2", "n3"];
 pub const USERS: Host = Host(0);
@@ -24,6 +18,10 @@ pub fn current() -> Host {
 }
 
 impl Host {
+    pub fn make_current(self) {
+        CURRENT.store(self.0, Relaxed);
+    }
+
     pub fn named(name: &str) -> Option<Self> {
         NAMES.iter().position(|it| *it == name).map(Self)
     }
@@ -44,29 +42,5 @@ impl Host {
 impl std::fmt::Debug for Host {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(self.name())
-    }
-}
-
-/// Dropping it is a crash: its tasks end wherever they are.
-pub struct Process {
-    host: Host,
-    tasks: LocalSet,
-    runtime: Runtime,
-}
-
-impl Process {
-    pub fn on(host: Host) -> Self {
-        let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        Self { host, tasks: LocalSet::new(), runtime }
-    }
-
-    pub fn spawn<T: 'static>(&self, work: impl Future<Output = T> + 'static) -> JoinHandle<T> {
-        self.tasks.spawn_local(work)
-    }
-
-    pub fn run_for(&self, ms: u64) {
-        CURRENT.store(self.host.0, Relaxed);
-        network::deliver_to(self.host);
-        self.tasks.block_on(&self.runtime, async { tokio::time::sleep(Duration::from_millis(ms)).await });
     }
 }

@@ -9,6 +9,8 @@ mod faults;
 mod host;
 mod launcher;
 mod network;
+mod process;
+mod scenario;
 mod seeded;
 mod users;
 mod world;
@@ -56,7 +58,7 @@ fn replay(seed: u64, log: &str) -> Result<()> {
     let stamp: fn(&mut tracing_subscriber::fmt::format::Writer) -> std::fmt::Result =
         |line| write!(line, "{:6} {:5}", seeded::now_ms(), host::current().name());
     tracing_subscriber::fmt().with_env_filter(log).with_timer(stamp).with_ansi(false).with_target(false).init();
-    println!("{}", world::play(dir.path())?);
+    println!("{}", scenario::play(dir.path())?);
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! One run: a cluster is founded, suffers faults under load, heals, and must finish all its work.
+//! The simulated cluster: its hosts, their disks and their daemons, which it runs in turn.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -15,19 +15,14 @@ use tokio::task::JoinHandle;
 
 use crate::checker::{Checker, LICENCES, NODE_MEMORY};
 use crate::disk::SimulatedDisk;
-use crate::faults::Faults;
-use crate::host::{CONTROLLERS, Host, NODES, Process, USERS};
+use crate::host::{CONTROLLERS, Host, NODES, USERS};
 use crate::launcher::{Boot, SimulatedLauncher};
 use crate::network;
-use crate::seeded::{self, now_ms, pick, within};
-use crate::users::Users;
+use crate::process::Process;
+use crate::seeded::{now_ms, pick, within};
 
 const TICK_MS: u64 = 5;
-/// Many short runs try more mixes of faults than a few long ones.
-const FAULTS_MS: [u64; 4] = [2000, 3000, 5000, 10_000];
-const DEADLINE_MS: u64 = 200_000;
-/// An election and a job's whole life take about a dozen syncs in a row.
-const SYNCS_FOR_A_FAILOVER: u64 = 40;
+pub const DEADLINE_MS: u64 = 200_000;
 
 pub struct World {
     pub controllers: Vec<Host>,
@@ -42,51 +37,8 @@ pub struct World {
     pub leaving: Rc<Cell<Option<Host>>>,
     authority: Authority,
     processes: BTreeMap<Host, Process>,
-    checker: Rc<Checker>,
+    pub checker: Rc<Checker>,
     dir: PathBuf,
-}
-
-pub fn play(dir: &Path) -> Result<String> {
-    rota_transport::replace_network(network::dial);
-    let mut world = World::found(dir)?;
-    let (login, checker) = (world.credentials[&USERS].clone(), world.checker.clone());
-    let users = world.finish(world.spawn(async move { Users::sign_in(&login, checker).await }))??;
-
-    let (mut faults, until_ms) = (Faults::new(users.clone()), now_ms() + pick(&FAULTS_MS));
-    let busy = Rc::new(Cell::new(3));
-    for user in 0..busy.get() {
-        let (work, busy, checker) = (users.clone().work(user, until_ms), busy.clone(), world.checker.clone());
-        world.spawn(async move {
-            work.await.unwrap_or_else(|error| checker.fail(format!("user {user}: {error:#}")));
-            busy.set(busy.get() - 1);
-        });
-    }
-    while now_ms() < until_ms || busy.get() > 0 || faults.is_changing_members() {
-        faults.act(&mut world, now_ms() < until_ms)?;
-        world.tick()?;
-    }
-    world.finish(world.spawn(users.clone().await_the_end()))??;
-    if seeded::one_in(4) {
-        fail_over_on_slow_disks(&mut world, users)?;
-    }
-    Ok(world.checker.summary(faults.count))
-}
-
-/// Neither the disks nor the leader come back, and a job must run all the same.
-fn fail_over_on_slow_disks(world: &mut World, users: Users) -> Result<()> {
-    let slowest_ms = pick(&[100, 250, 600, 1500]);
-    tracing::warn!(slowest_ms, "all disks turn slow, and the leader dies");
-    world.disks.values().for_each(|disk| disk.wear_out(within(slowest_ms / 2..slowest_ms)));
-    let asking = users.clone();
-    let leader = world.finish(world.spawn(async move { asking.leader().await }))?;
-    world.crash(leader.and_then(|name| Host::named(&name)).unwrap_or(world.controllers[0]), DEADLINE_MS);
-
-    let (job, limit_ms) = (world.spawn(users.run_one_job()), now_ms() + 10_000 + SYNCS_FOR_A_FAILOVER * slowest_ms);
-    while !job.is_finished() {
-        ensure!(now_ms() < limit_ms, "no job runs while syncs take up to {slowest_ms} ms");
-        world.tick()?;
-    }
-    world.finish(job)?
 }
 
 fn config() -> Config {
@@ -124,7 +76,7 @@ fn certify(authority: &Authority, host: Host, grants: &[Grant]) -> Result<Creden
 }
 
 impl World {
-    fn found(dir: &Path) -> Result<Self> {
+    pub fn found(dir: &Path) -> Result<Self> {
         let (controllers, config) = (CONTROLLERS[..pick(&[3, 3, 3, 5])].to_vec(), config());
         let authority = Authority::generate(controllers.iter().copied().map(controller).collect())?;
         let mut credentials = BTreeMap::new();
@@ -175,14 +127,14 @@ impl World {
         rota_controller::prepare_to_join(&self.dir.join(host.name()), self.credentials[&host].cluster_id())
     }
 
-    fn finish<T>(&mut self, task: JoinHandle<T>) -> Result<T> {
+    pub fn finish<T>(&mut self, task: JoinHandle<T>) -> Result<T> {
         while !task.is_finished() {
             self.tick()?;
         }
         Ok(task.now_or_never().unwrap()?)
     }
 
-    fn tick(&mut self) -> Result<()> {
+    pub fn tick(&mut self) -> Result<()> {
         let due: Vec<_> = self.down_until.extract_if(.., |_, until| *until <= now_ms()).collect();
         due.into_iter().for_each(|(host, _)| self.start(host));
         self.frozen_until.retain(|_, until| *until > now_ms());
