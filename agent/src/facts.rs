@@ -4,23 +4,23 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rota_proto::units::MIB;
 use rota_proto::{Confinement, Hardware, LEVELS, NodeFacts, VERSION};
+use rota_supervisor::Settings;
+use rota_system::machine;
+use rota_system::process::limits;
 use tokio::sync::{Mutex, mpsc};
 
-use crate::confine::Cpus;
 use crate::link::News;
-use crate::process::{limits, tree};
-use crate::supervisor::Site;
 
 /// A driver may load after the agent has started, and a GPU may be lost at any time.
 const RECOUNT_GPUS: Duration = Duration::from_secs(5);
 /// The drivers of GPUs other than NVIDIA's.
 const OTHER_DRIVERS: [&str; 3] = ["amdgpu", "i915", "xe"];
 
-pub fn gather(site: &Site, boot_id: String, address: &str) -> Result<NodeFacts> {
-    let confinement = if site.cgroup.is_some() { Confinement::Cgroup } else { Confinement::Subreaper };
+pub fn gather(settings: &Settings, boot_id: String, address: &str) -> Result<NodeFacts> {
+    let confinement = if settings.cgroup.is_some() { Confinement::Cgroup } else { Confinement::Subreaper };
     let mut facts = NodeFacts {
         boot_id,
         confinement: confinement.into(),
@@ -29,20 +29,14 @@ pub fn gather(site: &Site, boot_id: String, address: &str) -> Result<NodeFacts> 
         min_level: *LEVELS.start(),
         max_level: *LEVELS.end(),
         hard_limits: limits::ceilings()?,
-        awaits_health_check: site.hooks.has("health"),
+        awaits_health_check: settings.hooks().has("health"),
         ..NodeFacts::default()
     };
-    if site.local_dir.is_none() {
-        (facts.cpus, facts.memory_bytes) = machine_size()?;
+    if settings.local_dir.is_none() {
+        (facts.cpus, facts.memory_bytes) = machine::size()?;
         facts.hardware = Some(Hardware { gpus: count_gpus(), system_memory_bytes: system_memory(facts.memory_bytes) });
     }
     Ok(facts)
-}
-
-/// The CPUs that this process may use, and the bytes of memory.
-pub fn machine_size() -> Result<(u32, u64)> {
-    let memory = tree::kibibytes(&fs::read("/proc/meminfo")?, "MemTotal:");
-    Ok((Cpus::detect()?.count(), memory.context("/proc/meminfo does not give the size of memory")?))
 }
 
 /// For the kernel and the daemons: a twentieth, within bounds. What is left is a whole number of MiB.

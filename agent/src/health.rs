@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rota_proto::Report;
 use rota_proto::report::Event;
+use rota_supervisor::hooks::Hooks;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
 use crate::facts::Facts;
-use crate::hooks::Hooks;
 use crate::link::News;
 
 const HOOK: &str = "health";
@@ -22,14 +22,15 @@ type Verdict = Result<(), String>;
 pub struct Health {
     node: String,
     hooks: Hooks,
+    interval: Duration,
     has_passed: AtomicBool,
     /// With the time at which it ended. It is locked while a check runs.
     latest: Mutex<Option<(Instant, Verdict)>>,
 }
 
 impl Health {
-    pub fn new(node: String, hooks: Hooks) -> Self {
-        Self { has_passed: AtomicBool::new(!hooks.has(HOOK)), node, hooks, latest: Mutex::default() }
+    pub fn new(node: String, hooks: Hooks, interval: Duration) -> Self {
+        Self { has_passed: AtomicBool::new(!hooks.has(HOOK)), node, hooks, interval, latest: Mutex::default() }
     }
 
     pub async fn keep_checking(self: Arc<Self>, facts: Facts, news: mpsc::Sender<News>) {
@@ -39,7 +40,7 @@ impl Health {
                 let _ = news.send(News::Report(Report { id: None, event: Some(Event::Fault(fault)) })).await;
             }
             facts.edit(|facts| facts.awaits_health_check = false).await;
-            tokio::time::sleep(self.hooks.health_interval).await;
+            tokio::time::sleep(self.interval).await;
         }
     }
 

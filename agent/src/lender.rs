@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rota_proto::{Loan, LoanOrder, LoanPhase, LoanReport, Sharing};
+use rota_supervisor::hooks::{Hooks, LENDING_HOOKS};
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use crate::hooks::{Hooks, LENDING_HOOKS};
 use crate::link::News;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);

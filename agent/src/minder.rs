@@ -12,6 +12,10 @@ use rota_proto::{
     Account, Assignment, AttemptId, Ended, Instruction, JobState, LoanOrder, NEW_LEVEL, NodeFacts, Outcome, Report,
     ToSupervisor, to_supervisor::Message,
 };
+use rota_supervisor::cleanup;
+use rota_supervisor::outcome::node_fault;
+use rota_supervisor::spawner::Spawner;
+use rota_supervisor::spool::{self, AttemptFolder, Spool};
 use rota_transport::socket;
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
@@ -24,10 +28,6 @@ use crate::health::Health;
 use crate::lender::Lender;
 use crate::link::{Launcher, News, Term};
 use crate::spans::Spans;
-use crate::spawner::Spawner;
-use crate::spool::{self, AttemptFolder, Spool};
-use crate::supervisor::outcome::node_fault;
-use crate::supervisor::remains;
 use crate::wire;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(20);
@@ -70,7 +70,14 @@ pub struct Minders {
 }
 
 impl Minders {
-    pub fn new(spool: Spool, spawner: Spawner, changers: Arc<Changers>, lender: Lender, facts: NodeFacts) -> Self {
+    pub fn new(
+        spool: Spool,
+        spawner: Spawner,
+        changers: Arc<Changers>,
+        lender: Lender,
+        health: Health,
+        facts: NodeFacts,
+    ) -> Self {
         let (news, loan) = (mpsc::channel(1024), watch::Sender::default());
         tokio::spawn(lender.clone().serve(loan.subscribe(), news.0.clone()));
         let (boot_id, facts) = (facts.boot_id.clone(), Facts::new(facts, news.0.clone()));
@@ -78,7 +85,7 @@ impl Minders {
             node: lender.node.clone(),
             cluster: String::new(),
             boot_id,
-            health: Arc::new(Health::new(lender.node.clone(), lender.hooks.clone())),
+            health: Arc::new(health),
             accounts: Accounts::new(facts.clone(), lender.hooks.timeout),
             facts,
             spool,
@@ -129,7 +136,7 @@ impl Minders {
         }
         folder.create()?;
         let listener = spool::listen(&folder.socket())?;
-        let socket = std::os::unix::net::UnixStream::connect(socket::ShortPath::new(&folder.socket())?.path())?;
+        let socket = std::os::unix::net::UnixStream::connect(rota_system::ShortPath::new(&folder.socket())?.path())?;
         socket.set_nonblocking(true)?;
         Ok((listener, UnixStream::from_std(socket)?))
     }
@@ -321,7 +328,7 @@ impl Minder {
         let message = match self.folder.read_record() {
             Some((_, Some(ended))) => return ended,
             Some((record, None)) => {
-                let _ = spawn_blocking(move || remains::clear(&[record])).await;
+                let _ = spawn_blocking(move || cleanup::clear(&[record])).await;
                 format!("its supervisor on {} was killed", self.node)
             }
             // Nothing starts before the record is written.

@@ -31,6 +31,9 @@ mod generated {
 }
 pub use generated::*;
 
+/// The largest message that anyone sends or accepts.
+pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
+
 /// The release that this binary belongs to.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 

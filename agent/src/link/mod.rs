@@ -14,6 +14,7 @@ use rota_proto::{
     AgentMessage, Controller, Directory, Done, Hello, NodeFacts, Order, Report, Welcome, agent_message::Message, order,
 };
 use rota_rpc::agents_client::AgentsClient;
+pub use rota_supervisor::spool::Term;
 use rota_transport::{Channel, LEADER_METADATA, MAX_MESSAGE_BYTES, is_transient};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
@@ -24,7 +25,6 @@ use tracing::{debug, info, warn};
 use self::controllers::Choice;
 pub use self::controllers::Controllers;
 pub use self::launcher::{Launcher, News};
-pub use self::roster::Term;
 use self::roster::{Action, Roster};
 use self::tolerance::{MISSED_AT_MOST, Tolerance};
 

@@ -7,13 +7,7 @@ use rota_proto::report::Event;
 use rota_proto::{
     Assignment, AttemptId, Ended, JobState, LEVELS, LoanOrder, LoanPhase, Order, Outcome, Report, StepEnded, order,
 };
-
-/// A leader's right to give orders. A restored cluster counts its terms anew, in a later epoch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Term {
-    pub epoch: u64,
-    pub number: u64,
-}
+use rota_supervisor::spool::Term;
 
 #[derive(Debug, PartialEq)]
 pub enum Action {

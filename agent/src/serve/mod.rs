@@ -15,7 +15,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use rota_rpc::steps_server::StepsServer;
 use rota_rpc::ties_server::TiesServer;
-use rota_transport::socket::ShortPath;
+use rota_supervisor::spool::{self, Spool};
+use rota_system::ShortPath;
 use rota_transport::{Credentials, Gate, MAX_MESSAGE_BYTES, Visitor};
 use tokio::net::UnixListener;
 use tonic::Status;
@@ -26,7 +27,6 @@ use self::ties::Ties;
 use self::tunnels::Tunnels;
 use crate::link::Controllers;
 use crate::minder::Changers;
-use crate::spool::{self, Spool};
 
 /// An `srun` has one for each of its nodes.
 const MAX_CALLS_PER_CONNECTION: u32 = 1 << 14;

@@ -10,14 +10,13 @@ use std::time::{Duration, Instant};
 
 use futures::Stream;
 use rota_proto::User;
+use rota_system::process::{sockets, user};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 use tonic::transport::server::Connected;
 use tracing::warn;
-
-use crate::process::{sockets, user};
 
 /// Further ones are closed, and their commands try again. So no user takes all of the agent's descriptors.
 const MAX_CONNECTIONS_PER_USER: usize = 8192;

@@ -16,14 +16,14 @@ use rota_proto::{ChangeJobsRequest, Done, JobChange, JobRef, TieRecord, TieReque
 use rota_rpc::IdempotencyKey;
 use rota_rpc::rota_client::RotaClient;
 use rota_rpc::ties_server;
+use rota_supervisor::spool;
+use rota_system::process::tree;
 use rota_transport::{Channel, caller, is_transient};
 use tonic::{Request, Response, Status};
 use tracing::{info, warn};
 
 use super::peer::Peer;
 use crate::link::Controllers;
-use crate::process::tree;
-use crate::spool;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 

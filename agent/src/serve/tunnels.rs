@@ -9,13 +9,13 @@ use rota_proto::to_supervisor::Message;
 use rota_proto::{Packet, RefusalKind, Route, ToSupervisor, TunnelRequest, TunnelVerdict, User};
 use rota_rpc::steps_client::StepsClient;
 use rota_rpc::steps_server;
+use rota_supervisor::spool::Spool;
 use rota_transport::{Channel, Credentials, Host, caller, is_transient, socket};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::peer::Peer;
-use crate::spool::Spool;
 use crate::wire;
 
 /// The packets that wait in each direction of a tunnel.

@@ -27,12 +27,10 @@ pub use host::{Certificate, Grant, Host, server_name};
 pub use joining::{Applicant, Invitation};
 pub use listening::{Connections, Newcomers, incoming, server};
 pub use network::{Dial, Io, replace_network};
+pub use rota_proto::MAX_MESSAGE_BYTES;
 pub use token::Token;
 pub use trust::authority_name;
 pub use turns::Turns;
-
-/// The largest message that anyone sends or accepts.
-pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
 
 /// The metadata in which a controller that does not lead names the one that does, as `NAME=HOST:PORT`.
 pub const LEADER_METADATA: &str = "rota-leader";

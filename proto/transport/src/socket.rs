@@ -1,12 +1,10 @@
 //! The Unix socket on which an agent serves the commands of its host.
 
-use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use hyper_util::rt::TokioIo;
+use rota_system::ShortPath;
 use tokio::net::UnixStream;
 use tonic::transport::Endpoint;
 
@@ -16,24 +14,6 @@ use crate::Channel;
 pub const FILE_NAME: &str = "agent.sock";
 /// Where the socket of an installed agent is.
 pub const SYSTEM_PATH: &str = "/run/rota/agent.sock";
-
-/// A name for a socket that fits the kernel's 108 bytes, however deep its folder lies.
-pub struct ShortPath {
-    path: PathBuf,
-    _folder: File,
-}
-
-impl ShortPath {
-    pub fn new(path: &Path) -> io::Result<Self> {
-        let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?;
-        let folder = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path.with_file_name("."))?;
-        Ok(Self { path: Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name), _folder: folder })
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-}
 
 pub async fn connect(path: &Path) -> io::Result<UnixStream> {
     UnixStream::connect(ShortPath::new(path)?.path()).await

@@ -141,7 +141,7 @@ async fn dial_from_anywhere(address: String) -> io::Result<Box<dyn Io>> {
 
 pub async fn measure(nodes: usize) -> Result<Value> {
     rota_transport::replace_network(|uri| Box::pin(dial_from_anywhere(uri.authority().unwrap().to_string())));
-    rota_agent::process::limits::allow_many_files()?;
+    rota_system::process::limits::allow_many_files()?;
     let (client, tally) = (Client::from_env()?, Rc::new(Tally::default()));
     let await_welcomes = async || until("the agents", async || Ok(tally.welcomes.get() >= nodes)).await;
     let connect_ms = ms_of(async { start_agents(&client, nodes, &tally).await.and(await_welcomes().await) }).await?;

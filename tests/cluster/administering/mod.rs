@@ -1,5 +1,7 @@
 //! An administrator's changes undo nothing unnoticed, and lose nothing unasked.
 
+mod programs;
+
 use crate::harness::{Cluster, Options};
 
 const SITE: &str = r#"

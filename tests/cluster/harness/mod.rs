@@ -17,12 +17,23 @@ use std::process::{Child, Command, Stdio};
 
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
+use rota_system::Program;
 use rota_transport::Credentials;
 use tempfile::TempDir;
 
 pub use self::shell::{Running, Shell, eventually};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_rota");
+
+pub fn copy_programs(programs: &[Program], folder: &Path) {
+    for program in programs {
+        let (built, copy) = (Path::new(BINARY).with_file_name(program.name()), folder.join(program.name()));
+        if fs::hard_link(&built, &copy).is_err() {
+            // By another process, so that no fork of this one holds the copy open for writing.
+            assert!(Command::new("cp").arg(built).arg(copy).status().unwrap().success());
+        }
+    }
+}
 
 /// Stops when it is dropped. After a failure, it prints the end of each daemon's log.
 pub struct Cluster {
@@ -64,7 +75,7 @@ impl Options {
         self
     }
 
-    /// Puts the binary where other users can run it.
+    /// Puts the programs where other users can run them.
     pub fn shared(self) -> Self {
         Self { shared: true, ..self }
     }
@@ -76,10 +87,8 @@ impl Options {
         fs::set_permissions(&root, Permissions::from_mode(0o755)).unwrap();
         fs::set_permissions(&work, Permissions::from_mode(0o1777)).unwrap();
         fs::write(root.path().join("config"), &self.config).unwrap();
-        let copy = root.path().join("rota");
-        if self.shared && fs::hard_link(BINARY, &copy).is_err() {
-            // By another process, so that no fork of this one holds the copy open for writing.
-            assert!(Command::new("cp").arg(BINARY).arg(&copy).status().unwrap().success());
+        if self.shared {
+            copy_programs(&Program::ALL, root.path());
         }
         let shell = Shell::new(work, root.path().join("cluster"));
         let mut cluster = Cluster { local: None, options: self, shell, root };
@@ -140,7 +149,7 @@ impl Cluster {
     /// Kills a node's agent and jobs, and starts it again with a new boot id.
     pub fn reboot(&self, node: &str) {
         self.kill(node);
-        rota_agent::power_off(&self.dir().join(node)).unwrap();
+        rota_supervisor::power_off(&self.dir().join(node)).unwrap();
         self.revive(node);
     }
 

@@ -81,7 +81,7 @@ fn qsub(shell: &Shell, dialect: &str, options: &str, script: &str) -> String {
 /// Whether the process whose id is in `file` runs.
 fn is_alive(shell: &Shell, file: &str) -> bool {
     eventually(|| shell.read(file).is_empty(), false);
-    rota_agent::process::tree::start_time(nix::unistd::Pid::from_raw(shell.read(file).parse().unwrap())).is_some()
+    rota_system::process::tree::start_time(nix::unistd::Pid::from_raw(shell.read(file).parse().unwrap())).is_some()
 }
 
 #[track_caller]

@@ -54,7 +54,7 @@ fn with_node(size: &str) -> String {
 fn a_node_with_less_than_is_declared_is_drained_with_the_numbers_and_its_jobs_wait() {
     let cluster = Options::toml(&with_node("cpus = 4000, memory = '900T', gpus = 'a100:60'")).start();
     let _agent = measuring_agent(&cluster);
-    let (cpus, memory) = rota_agent::machine_size().unwrap();
+    let (cpus, memory) = rota_system::machine::size().unwrap();
     eventually(|| cluster.run("sinfo -h -o %t"), "drain");
     let reason = cluster.run("sinfo -h -o %E");
     assert!(reason.starts_with(&format!("it has {cpus} CPU")) && reason.ends_with("of the 60 declared"), "{reason}");

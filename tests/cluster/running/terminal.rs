@@ -6,8 +6,8 @@ use std::os::fd::AsFd;
 
 use nix::fcntl::{F_SETFD, F_SETFL, FdFlag, OFlag, fcntl};
 use nix::sys::termios::tcgetattr;
-use rota_agent::process::terminal::resize;
 use rota_proto::WindowSize;
+use rota_system::process::terminal::resize;
 
 use super::*;
 use crate::harness::Cluster;

@@ -1,0 +1,117 @@
+//! What one attempt has on this node: its share, its confinement and its files.
+
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::{OpenOptionsExt, chown, fchown};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nix::unistd::Uid;
+use rota_launch::environment::{self, Environment, Node, Scene};
+use rota_proto::{Account, Assignment, AttemptRecord, Instruction, Job, Share};
+use rota_system::process::{tree, user};
+
+use crate::confine::Confinement;
+use crate::node::NodeSetup;
+use crate::spool::AttemptFolder;
+
+pub struct Attempt<'a> {
+    pub setup: &'a NodeSetup,
+    pub folder: AttemptFolder,
+    /// The latest that named the job. Its user is that of `account`.
+    pub assignment: Assignment,
+    pub account: Account,
+    pub share: Share,
+    pub confinement: Confinement,
+    cluster: String,
+    tmp_dir: PathBuf,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn prepare(
+        setup: &'a NodeSetup,
+        instruction: Instruction,
+        account: Account,
+        record: &AttemptRecord,
+    ) -> Result<Self> {
+        let assignment = instruction.assignment.unwrap_or_default();
+        let shares = &assignment.job().allocation().shares;
+        let share = shares.iter().find(|share| share.node == instruction.node).context("it has no share here")?.clone();
+        tree::carry_mark(record.mark).context("the agent needs an unlimited number of file locks (ulimit -x)")?;
+
+        let tmp_dir = user::path(&record.tmp_dir).to_path_buf();
+        fs::create_dir(&tmp_dir).with_context(|| format!("cannot create {}", tmp_dir.display()))?;
+        let cgroup = (!record.cgroup.is_empty()).then(|| user::path(&record.cgroup));
+        let confinement = Confinement::new(cgroup, &share, &setup.cpus, &assignment)?;
+        let folder = setup.spool.attempt(*assignment.id());
+        let cluster = instruction.cluster;
+        let mut attempt =
+            Self { setup, folder, assignment: Assignment::default(), account, share, confinement, cluster, tmp_dir };
+        attempt.assign(assignment);
+        for (path, content) in environment::node_files(attempt.job(), &attempt.node()) {
+            attempt.give_file(&path, content.as_bytes(), 0o600)?;
+        }
+        // Last, so that the user cannot plant a link where a file was still to be written.
+        if Uid::effective().is_root() {
+            chown(&attempt.tmp_dir, Some(record.uid), Some(record.gid))?;
+        }
+        Ok(attempt)
+    }
+
+    pub fn assign(&mut self, assignment: Assignment) {
+        self.assignment = assignment;
+        self.assignment.job.get_or_insert_default().user = self.account.user.clone();
+    }
+
+    pub fn job(&self) -> &Job {
+        self.assignment.job()
+    }
+
+    /// Whether this node is the job's first.
+    pub fn is_first(&self) -> bool {
+        self.job().nodes().next() == Some(&self.share.node)
+    }
+
+    pub fn scene(&self) -> Scene<'_> {
+        Scene { job: self.job(), cluster: &self.cluster, node: Some(self.node()), task: None }
+    }
+
+    /// With the variables that describe the job, and none that its user chose. The error is the node's fault.
+    pub fn run_hook(&self, name: &str) -> Result<(), String> {
+        let environment = || {
+            let mut environment = Environment::default();
+            // A hook runs outside the job's cgroup, where GPUs have the node's own numbers.
+            let node = Node { hides_other_gpus: false, ..self.node() };
+            environment.describe(&Scene { node: Some(node), ..self.scene() });
+            // The job's own is the user's to tamper with.
+            environment.set("TMPDIR", "/tmp");
+            environment
+        };
+        self.setup.hooks.run(name, environment).map_err(|cause| format!("{cause} (job {})", self.job().id))
+    }
+
+    pub fn node(&self) -> Node<'_> {
+        Node {
+            share: &self.share,
+            socket: &self.setup.settings.socket,
+            tmp_dir: &self.tmp_dir,
+            folder: self.folder.path(),
+            local_dir: self.setup.settings.local_dir.as_deref(),
+            commands: self.setup.hooks.lend().then_some(&self.setup.settings.commands),
+            hides_other_gpus: self.confinement.hides_other_gpus(),
+            has_gpus: self.assignment.node_has_gpus || !self.share.gpus.is_empty(),
+            keeps_tmp_dir: self.job().spec().launch().keeps_tmp_dir,
+        }
+    }
+
+    /// Creates a file that belongs to the job's user.
+    pub fn give_file(&self, path: &Path, content: &[u8], mode: u32) -> Result<()> {
+        let write = || {
+            let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
+            file.write_all(content)?;
+            let user = self.job().user();
+            if Uid::effective().is_root() { fchown(file, Some(user.uid), Some(user.gid)) } else { Ok(()) }
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+}

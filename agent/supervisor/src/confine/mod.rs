@@ -1,0 +1,104 @@
+//! Keeps a job within its share of the node: by a cgroup where the agent has one, else by watching.
+
+pub mod cgroup;
+mod devices;
+pub mod memory;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::unistd::Pid;
+use rota_proto::{Assignment, Share, Usage};
+use rota_system::process::tree;
+
+use self::cgroup::Cgroup;
+use self::memory::{KernelKills, Measured, MemoryWatch};
+
+/// The kernel's numbers for the CPUs that the node offers. Empty if jobs are not pinned.
+#[derive(Clone, Default)]
+pub struct Cpus(Vec<u32>);
+
+impl Cpus {
+    /// Those on which this process may run.
+    pub fn detect() -> nix::Result<Self> {
+        rota_system::machine::allowed_cpus().map(Self)
+    }
+
+    pub fn count(&self) -> u32 {
+        self.0.len() as u32
+    }
+
+    /// The kernel's numbers for CPUs as a share counts them. Empty if the node lacks one of them.
+    pub fn translate(&self, cpus: &[u32]) -> Vec<u32> {
+        cpus.iter().map(|&cpu| self.0.get(cpu as usize).copied()).collect::<Option<_>>().unwrap_or_default()
+    }
+}
+
+/// Pins this process to `cpus`, if there are any.
+pub fn pin(cpus: &[u32]) -> Result<()> {
+    if cpus.is_empty() {
+        return Ok(());
+    }
+    let mut set = CpuSet::new();
+    (cpus.iter().try_for_each(|&cpu| set.set(cpu as usize)))
+        .and_then(|()| sched_setaffinity(Pid::from_raw(0), &set))
+        .with_context(|| format!("cannot bind to the CPUs {cpus:?}"))
+}
+
+pub struct Confinement {
+    cgroup: Option<Cgroup>,
+    cpus: Vec<u32>,
+    watch: MemoryWatch,
+}
+
+impl Confinement {
+    pub fn new(cgroup: Option<&Path>, share: &Share, cpus: &Cpus, assignment: &Assignment) -> Result<Self> {
+        let cpus = cpus.translate(&share.cpus);
+        let cgroup = cgroup.map(|path| Cgroup::create(path, share, &cpus, assignment)).transpose()?;
+        Ok(Self { cgroup, cpus, watch: MemoryWatch::new(share.memory_bytes) })
+    }
+
+    /// For a child of the supervisor, before it becomes the user.
+    pub fn enter(&self) -> Result<()> {
+        self.cgroup.as_ref().map_or(Ok(()), Cgroup::enter)?;
+        // A node that runs out of memory then kills in its jobs, and not in the system. Containers may forbid this.
+        let _ = std::fs::write("/proc/self/oom_score_adj", "500");
+        pin(&self.cpus)
+    }
+
+    pub fn has_cgroup(&self) -> bool {
+        self.cgroup.is_some()
+    }
+
+    /// Whether the job can open only its own GPUs.
+    pub fn hides_other_gpus(&self) -> bool {
+        self.cgroup.as_ref().is_some_and(Cgroup::filters_devices)
+    }
+
+    /// Whether systemd is ending every job of the node.
+    pub fn is_being_stopped(&self) -> bool {
+        self.cgroup.as_ref().is_some_and(Cgroup::is_being_stopped)
+    }
+
+    /// For a job without a cgroup. See [`MemoryWatch::sample`].
+    pub fn sample(&mut self, tasks: &[Vec<Pid>]) -> Vec<Measured> {
+        self.watch.sample(tasks)
+    }
+
+    pub fn kernel_kills(&self) -> KernelKills {
+        self.cgroup.as_ref().map_or_else(KernelKills::of_the_node, Cgroup::kernel_kills)
+    }
+
+    pub fn kill_all(&self) {
+        if let Some(cgroup) = &self.cgroup {
+            cgroup::kill(cgroup.path());
+        }
+        tree::signal_descendants(&[], libc::SIGKILL);
+    }
+
+    pub fn usage(&self) -> Usage {
+        let watched = self.watch.usage();
+        self.cgroup.as_ref().map_or(watched, |cgroup| cgroup.usage(watched))
+    }
+}

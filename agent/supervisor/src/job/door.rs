@@ -1,0 +1,102 @@
+//! The supervisor's socket. Its agent connects there to give instructions, and to ask about tunnels.
+
+use std::io;
+use std::iter::from_fn;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags};
+use rota_proto::report::Event;
+use rota_proto::to_supervisor::Message;
+use rota_proto::{AttemptId, Instruction, Refusal, RefusalKind, Report, ToSupervisor, TunnelRequest, TunnelVerdict};
+use rota_system::process;
+
+use crate::wire::Wire;
+
+/// `srun` may hear of its step before this node does. Its tunnel waits this long for the news.
+const TUNNEL_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Door {
+    id: AttemptId,
+    listener: UnixListener,
+    agent: Wire,
+    callers: Vec<Caller>,
+}
+
+struct Caller {
+    wire: Wire,
+    request: Option<TunnelRequest>,
+    since: Instant,
+}
+
+impl Door {
+    /// Waits for the first instruction. `None` if the agent died before it gave one.
+    pub fn open(id: AttemptId, listener: UnixListener) -> io::Result<Option<(Self, Instruction)>> {
+        let mut agent = Wire::new(listener.accept()?.0)?;
+        listener.set_nonblocking(true)?;
+        loop {
+            agent.exchange();
+            if let Some(ToSupervisor { message: Some(Message::Instruction(first)) }) = agent.receive() {
+                return Ok(Some((Self { id, listener, agent, callers: Vec::new() }, first)));
+            }
+            let Some(interest) = agent.interest() else { return Ok(None) };
+            process::wait_for(&mut [interest], Instant::now() + Duration::from_secs(60))?;
+        }
+    }
+
+    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let wires = self.callers.iter().map(|caller| &caller.wire).chain([&self.agent]);
+        wires.filter_map(Wire::interest).chain([PollFd::new(self.listener.as_fd(), PollFlags::POLLIN)])
+    }
+
+    /// The instructions that have come, and whether they are from a new agent.
+    pub fn listen(&mut self) -> (Vec<Instruction>, bool) {
+        let accepted = from_fn(|| Wire::new(self.listener.accept().ok()?.0).ok());
+        self.callers.extend(accepted.map(|wire| Caller { wire, request: None, since: Instant::now() }));
+        let mut instructions = instructions_on(&mut self.agent);
+        let mut is_new_agent = false;
+        for mut caller in std::mem::take(&mut self.callers) {
+            caller.wire.exchange();
+            match caller.wire.receive::<ToSupervisor>().and_then(|it| it.message) {
+                Some(Message::Instruction(first)) => {
+                    (self.agent, is_new_agent) = (caller.wire, true);
+                    instructions.push(first);
+                    instructions.extend(instructions_on(&mut self.agent));
+                }
+                Some(Message::Tunnel(request)) => self.callers.push(Caller { request: Some(request), ..caller }),
+                None if caller.wire.is_closed() => {}
+                None => self.callers.push(caller),
+            }
+        }
+        (instructions, is_new_agent)
+    }
+
+    /// Answers the tunnels on which `admit` has a verdict, or which have waited long enough.
+    pub fn answer_tunnels(&mut self, admit: impl Fn(&TunnelRequest) -> Option<Result<(), Refusal>>) {
+        self.callers.retain_mut(|caller| {
+            let Some(request) = &caller.request else { return true };
+            let refusal = match admit(request) {
+                Some(verdict) => verdict.err(),
+                None if caller.since.elapsed() < TUNNEL_PATIENCE => return true,
+                None => Some(Refusal { kind: RefusalKind::NotFound.into(), message: "the step is not here".into() }),
+            };
+            caller.wire.send(&TunnelVerdict { refusal });
+            false
+        });
+    }
+
+    /// An agent that is away gets it when it is back, from the supervisor or from its record.
+    pub fn report(&mut self, event: Event) {
+        self.agent.send(&Report { id: Some(self.id), event: Some(event) });
+    }
+}
+
+fn instructions_on(agent: &mut Wire) -> Vec<Instruction> {
+    agent.exchange();
+    let instruction = |message: ToSupervisor| match message.message? {
+        Message::Instruction(instruction) => Some(instruction),
+        Message::Tunnel(_) => None,
+    };
+    from_fn(|| agent.receive()).filter_map(instruction).collect()
+}

@@ -1,0 +1,71 @@
+//! Keeps an attempt within its memory. Only the greedy process dies, and the job's outcome tells of it.
+
+use rota_proto::{Outcome, Usage};
+use rota_system::process::{self, tree};
+
+use super::steps::Steps;
+use crate::attempt::Attempt;
+use crate::confine::memory::{KernelKills, MemoryWatch, killed_at_limit};
+
+pub struct Memory {
+    kernel_kills_before: KernelKills,
+    /// The first kill by the supervisor itself, in words.
+    own_kill: Option<String>,
+    /// Of the script alone, from its first step on.
+    script: Option<MemoryWatch>,
+}
+
+impl Memory {
+    pub fn new(attempt: &Attempt) -> Self {
+        Self { kernel_kills_before: attempt.confinement.kernel_kills(), own_kill: None, script: None }
+    }
+
+    /// For when the script has a step. All that the job has used before the first was the script's.
+    pub fn measure_script_apart(&mut self, attempt: &Attempt) {
+        self.script.get_or_insert_with(|| {
+            let mut watch = MemoryWatch::continuing_from(attempt.confinement.usage().peak_memory_bytes);
+            watch.sample(&[tree::descendants(&[])]);
+            watch
+        });
+    }
+
+    pub fn check(&mut self, attempt: &mut Attempt, steps: &mut Steps) {
+        if attempt.confinement.has_cgroup() && self.script.is_none() {
+            return;
+        }
+        let shepherds = steps.shepherds();
+        let mut parts = vec![tree::descendants(&shepherds)];
+        if let Some(script) = &mut self.script {
+            script.sample(&parts);
+        }
+        if attempt.confinement.has_cgroup() {
+            return;
+        }
+        parts.extend(shepherds.iter().map(|&shepherd| tree::subtree(shepherd, &[]).split_off(1)));
+        for greedy in attempt.confinement.sample(&parts) {
+            let words = killed_at_limit(attempt.share.memory_bytes, &attempt.share.node);
+            // Part 0 is the script.
+            if greedy.task > 0 {
+                steps.tell_of_memory_kill(shepherds[greedy.task - 1], &words);
+            }
+            process::send_signal(greedy.pid, libc::SIGKILL);
+            self.own_kill.get_or_insert(words);
+        }
+    }
+
+    /// Why a process of the job was killed for memory, if one was. `exit` is the script's.
+    pub fn kill(&self, attempt: &Attempt, exit: &Outcome) -> Option<String> {
+        // Without a cgroup the kernel's count is the node's, so it only explains a script that was killed.
+        let is_the_jobs = attempt.confinement.has_cgroup() || exit.shows_a_kill();
+        if self.own_kill.is_some() || !is_the_jobs {
+            return self.own_kill.clone();
+        }
+        let (limit, node) = (attempt.share.memory_bytes, &attempt.share.node);
+        attempt.confinement.kernel_kills().since(self.kernel_kills_before, limit, node)
+    }
+
+    pub fn usage(&self, attempt: &Attempt) -> Usage {
+        let peak_task_memory_bytes = self.script.as_ref().map_or(0, MemoryWatch::peak);
+        Usage { peak_task_memory_bytes, ..attempt.confinement.usage() }
+    }
+}

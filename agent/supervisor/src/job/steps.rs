@@ -1,0 +1,183 @@
+//! The supervisor's hold on the steps of its job: one shepherd process for each.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+
+use anyhow::Result;
+use nix::poll::PollFd;
+use nix::unistd::Pid;
+use rota_proto::to_shepherd::Message;
+use rota_proto::{JobState, Outcome, Refusal, RefusalKind, Share, Step, StepEnded, ToShepherd, TunnelRequest};
+use rota_system::process;
+
+use crate::attempt::Attempt;
+use crate::wire::Wire;
+use crate::{spool, step};
+
+#[derive(Default)]
+pub struct Steps {
+    by_id: BTreeMap<u32, Entry>,
+    /// Why the job is ending, once it is. No step starts after that.
+    stopped: Option<String>,
+    /// The first kill for memory in a step that had its full part of the job's, in words.
+    pub memory_kill: Option<String>,
+}
+
+/// Kept while the step is assigned or its shepherd lives.
+#[derive(Default)]
+struct Entry {
+    shepherd: Option<(Pid, Wire)>,
+    origin: String,
+    has_less_memory: bool,
+    assigned: bool,
+    stopped: bool,
+    ended: Option<StepEnded>,
+    reported: bool,
+}
+
+impl Entry {
+    fn tell(&mut self, message: Message) {
+        if let Some((_, wire)) = &mut self.shepherd {
+            wire.send(&ToShepherd { message: Some(message) });
+        }
+    }
+
+    fn stop(&mut self, why: &str) {
+        if !std::mem::replace(&mut self.stopped, true) {
+            self.tell(Message::Stop(why.into()));
+        }
+    }
+
+    fn listen(&mut self) {
+        if let Some((_, wire)) = &mut self.shepherd {
+            wire.exchange();
+            self.ended = self.ended.take().or(wire.receive());
+        }
+    }
+}
+
+impl Steps {
+    /// Starts the steps that are new in the assignment, and stops those that it has ended.
+    pub fn follow(&mut self, attempt: &Attempt) {
+        self.by_id.values_mut().for_each(|entry| entry.assigned = false);
+        let is_here = |step: &&Step| step.shares.iter().any(|share| share.node == attempt.share.node && !share.ended);
+        for step in attempt.job().steps.iter().filter(is_here) {
+            let cancelled = (step.state() != JobState::Running).then_some("cancelled");
+            let stop = self.stopped.as_deref().or(cancelled);
+            let entry = self.by_id.entry(step.id).or_insert_with(|| {
+                let started = match stop {
+                    Some(why) => Err(ended(step.id, JobState::Cancelled, why)),
+                    None => start_shepherd(attempt, step)
+                        .map_err(|error| ended(step.id, JobState::Failed, &format!("{error:#}"))),
+                };
+                let (shepherd, ended) = match started {
+                    Ok(shepherd) => (Some(shepherd), None),
+                    Err(ended) => (None, Some(ended)),
+                };
+                let has_less_memory = has_less_memory(step, &attempt.share);
+                Entry { shepherd, ended, origin: step.origin.clone(), has_less_memory, ..Entry::default() }
+            });
+            entry.assigned = true;
+            stop.inspect(|why| entry.stop(why));
+        }
+        // An ended step is not assigned, while its shepherd may still have output to deliver.
+        let given_up = self.by_id.values_mut().filter(|entry| !entry.assigned && entry.ended.is_none());
+        given_up.for_each(|entry| entry.stop("cancelled"));
+        self.by_id.retain(|_, entry| entry.assigned || entry.shepherd.is_some());
+    }
+
+    pub fn stop_all(&mut self, why: &str) {
+        self.stopped.get_or_insert_with(|| why.into());
+        self.by_id.values_mut().for_each(|entry| entry.stop(why));
+    }
+
+    /// To the tasks of `only` that step, or of all.
+    pub fn signal(&mut self, only: Option<u32>, number: i32) {
+        let chosen = self.by_id.iter_mut().filter(|(id, _)| only.is_none_or(|only| only == **id));
+        chosen.for_each(|(_, entry)| entry.tell(Message::Signal(number)));
+    }
+
+    pub fn tell_of_memory_kill(&mut self, shepherd: Pid, words: &str) {
+        let own = self.by_id.values_mut().find(|entry| entry.shepherd.as_ref().is_some_and(|it| it.0 == shepherd));
+        own.into_iter().for_each(|entry| entry.tell(Message::MemoryKill(words.into())));
+    }
+
+    pub fn shepherds(&self) -> Vec<Pid> {
+        self.by_id.values().filter_map(|entry| Some(entry.shepherd.as_ref()?.0)).collect()
+    }
+
+    pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
+        self.by_id.values().filter_map(|entry| entry.shepherd.as_ref()?.1.interest())
+    }
+
+    /// Notes that `pid` has exited, if it is a shepherd. `verdict` is why the job is being killed.
+    pub fn reaped(&mut self, pid: Pid, attempt: &Attempt, verdict: Option<&Outcome>) {
+        let mut entries = self.by_id.iter_mut();
+        let Some((&id, entry)) = entries.find(|(_, it)| it.shepherd.as_ref().is_some_and(|it| it.0 == pid)) else {
+            return;
+        };
+        entry.listen();
+        entry.shepherd = None;
+        let state = if entry.stopped { JobState::Cancelled } else { JobState::Failed };
+        let killed = verdict.cloned().unwrap_or_else(|| Outcome::new(state, "its shepherd process was killed"));
+        let outcome = Outcome { signal: libc::SIGKILL, ..killed };
+        let ended = entry.ended.get_or_insert(StepEnded { step: id, outcome: Some(outcome), usage: None });
+        if let Some(outcome) = &ended.outcome
+            && outcome.state() == JobState::OutOfMemory
+            && !entry.has_less_memory
+        {
+            self.memory_kill.get_or_insert_with(|| outcome.message.clone());
+        }
+        let _ = fs::remove_file(attempt.folder.step_socket(id));
+    }
+
+    /// The ends that the agent has not been told, or with `again` all that the leader has not.
+    pub fn take_ends(&mut self, again: bool) -> Vec<StepEnded> {
+        let unreported = self.by_id.values_mut().filter_map(|entry| {
+            entry.listen();
+            let ended = entry.ended.clone().filter(|_| entry.assigned && (again || !entry.reported))?;
+            entry.reported = true;
+            Some(ended)
+        });
+        unreported.collect()
+    }
+
+    /// Whether the tunnel may go through. `None` if the step has not been assigned here, so far.
+    pub fn admit(&self, attempt: &Attempt, request: &TunnelRequest) -> Option<Result<(), Refusal>> {
+        let refuse = |kind: RefusalKind, message: String| Some(Err(Refusal { kind: kind.into(), message }));
+        let job = attempt.job();
+        if request.uid != job.user().uid {
+            return refuse(RefusalKind::Forbidden, format!("only its owner runs steps in job {}", job.id));
+        }
+        let entry = self.by_id.get(&request.step)?;
+        if request.host != entry.origin && !job.nodes().any(|node| *node == request.host) {
+            return refuse(RefusalKind::Forbidden, format!("{} has no part in this step", request.host));
+        }
+        match (&entry.shepherd, entry.ended.as_ref().and_then(|ended| ended.outcome.as_ref())) {
+            (None, Some(outcome)) => refuse(RefusalKind::AlreadyEnded, outcome.message.clone()),
+            _ => Some(Ok(())),
+        }
+    }
+}
+
+/// Whether the step asked for less memory for each CPU than its job has. If that is too little, it fails alone.
+fn has_less_memory(step: &Step, job: &Share) -> bool {
+    let Some(own) = step.shares.iter().find(|share| share.node == job.node) else { return false };
+    let times = |bytes: u64, cpus: &[u32]| u128::from(bytes) * cpus.len() as u128;
+    let is_less = times(own.memory_bytes, &job.cpus) < times(job.memory_bytes, &own.cpus);
+    own.memory_bytes > 0 && (is_less || job.memory_bytes == 0)
+}
+
+fn ended(step: u32, state: JobState, message: &str) -> StepEnded {
+    StepEnded { step, outcome: Some(Outcome::new(state, message)), usage: None }
+}
+
+fn start_shepherd(attempt: &Attempt, step: &Step) -> Result<(Pid, Wire)> {
+    let listener = spool::listen(&attempt.folder.step_socket(step.id))?;
+    let (ours, theirs) = UnixStream::pair()?;
+    let wire = Wire::new(ours)?;
+    let keep = [listener.as_raw_fd(), theirs.as_raw_fd()];
+    Ok((process::fork(&keep, || step::shepherd(attempt, step, listener, theirs).map(|()| 0))?, wire))
+}

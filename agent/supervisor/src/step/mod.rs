@@ -1,0 +1,293 @@
+//! Steps on a node. Each has a shepherd: a process that starts its tasks and connects them to `srun`.
+//!
+//! The shepherd is the subreaper of its tasks, and keeps their output until `srun` has confirmed it.
+
+mod flock;
+mod lines;
+mod pmi;
+mod streams;
+mod task;
+
+use std::iter::from_fn;
+use std::os::fd::AsFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use nix::poll::{PollFd, PollFlags};
+use nix::sys::prctl;
+use nix::unistd::Pid;
+use rota_launch::Exchange;
+use rota_proto::{
+    FromStep, JobState, Outcome, Packet, Step, StepEnded, StepLaunch, ToShepherd, ToStep, from_step, to_shepherd,
+    to_step,
+};
+use rota_system::process::{self, limits, tree};
+
+use self::flock::Flock;
+use self::task::Plan;
+use crate::attempt::Attempt;
+use crate::confine::memory::{KernelKills, MemoryWatch, killed_at_limit};
+use crate::outcome;
+use crate::wire::Wire;
+
+/// Output is not read while this much of it is on its way, so a slow reader slows the tasks.
+const MAX_BACKLOG_BYTES: usize = 2 << 20;
+/// How long a step waits for `srun`: for its first word, and later while an agent on the way is down.
+const LAUNCH_PATIENCE: Duration = Duration::from_secs(60);
+const TUNNEL_PATIENCE: Duration = Duration::from_secs(600);
+/// The same for a step that the cluster has stopped, whose job may be waiting to end.
+const STOPPED_PATIENCE: Duration = Duration::from_secs(2);
+/// `srun` may be stopping because a task asked for the job to be. That task's command gets to finish.
+const SPARE: Duration = Duration::from_millis(200);
+/// What tasks that end by themselves leave behind has this long between SIGTERM and SIGKILL.
+const LINGER: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_millis(250);
+
+pub(crate) fn shepherd(attempt: &Attempt, step: &Step, listener: UnixListener, supervisor: UnixStream) -> Result<()> {
+    prctl::set_name(c"rota-shepherd")?;
+    prctl::set_child_subreaper(true)?;
+    let signals = process::signals_as_events()?;
+    listener.set_nonblocking(true)?;
+    let node_number = step.shares.iter().position(|share| share.node == attempt.share.node).context("no share")?;
+    let mut shepherd = Shepherd {
+        attempt,
+        step,
+        node_number,
+        supervisor: Wire::new(supervisor)?,
+        tunnel: None,
+        exchange: Exchange::default(),
+        give_up_at: Some(Instant::now() + LAUNCH_PATIENCE),
+        patience: TUNNEL_PATIENCE,
+        flock: None,
+        memory: MemoryWatch::new(step.shares[node_number].memory_bytes),
+        kernel_kills_before: attempt.confinement.kernel_kills(),
+        memory_kill: None,
+        next_tick: Instant::now() + TICK,
+        verdict: None,
+        terminate_at: None,
+        kill_at: None,
+        ended: None,
+        has_finished: false,
+    };
+    loop {
+        while signals.read_signal()?.is_some() {}
+        if let Some(wire) = from_fn(|| Wire::new(listener.accept().ok()?.0).ok()).last() {
+            shepherd.tunnel = Some(wire);
+            shepherd.exchange.rewind();
+        }
+        if shepherd.advance() {
+            return Ok(());
+        }
+        let mut interests = shepherd.interests();
+        interests.extend([listener.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
+        process::wait_for(&mut interests, shepherd.next_due())?;
+    }
+}
+
+struct Shepherd<'a> {
+    attempt: &'a Attempt<'a>,
+    step: &'a Step,
+    node_number: usize,
+    supervisor: Wire,
+    tunnel: Option<Wire>,
+    exchange: Exchange,
+    /// When `srun` counts as gone, unless a tunnel comes. Unset once it does count as gone.
+    give_up_at: Option<Instant>,
+    patience: Duration,
+    flock: Option<Flock>,
+    memory: MemoryWatch,
+    kernel_kills_before: KernelKills,
+    /// The first kill for memory by this shepherd or its supervisor, in words.
+    memory_kill: Option<String>,
+    next_tick: Instant,
+    /// Why the step was ended, unless it ended by itself. The first cause stands.
+    verdict: Option<Outcome>,
+    terminate_at: Option<Instant>,
+    kill_at: Option<Instant>,
+    /// Set once the last process is gone.
+    ended: Option<Outcome>,
+    /// The last message is in the exchange.
+    has_finished: bool,
+}
+
+impl Shepherd<'_> {
+    /// Does all that can be done now, and says whether the shepherd's work is over.
+    fn advance(&mut self) -> bool {
+        self.hear_supervisor();
+        self.hear_srun();
+        let has_processes = self.flock.as_mut().is_some_and(Flock::reap);
+        self.keep_time(has_processes);
+        if self.ended.is_none() && !has_processes && (self.flock.is_some() || self.verdict.is_some()) {
+            self.conclude();
+        }
+
+        let (room, is_over) = (self.room(), self.ended.is_some());
+        let mut messages = self.flock.as_mut().map(|flock| flock.tend(room, is_over)).unwrap_or_default();
+        if !self.has_finished && self.flock.as_ref().is_none_or(Flock::is_drained) {
+            messages.extend(self.ended.clone().map(from_step::Message::Finished));
+            self.has_finished = is_over;
+        }
+        if self.give_up_at.is_none() {
+            return is_over;
+        }
+        messages.into_iter().for_each(|message| self.exchange.push(&FromStep { message: Some(message) }));
+        if let Some(tunnel) = &mut self.tunnel {
+            from_fn(|| self.exchange.next_packet()).for_each(|packet| tunnel.send(&packet));
+        }
+        self.has_finished && self.exchange.backlog() == 0
+    }
+
+    /// How much more output may be taken. Once `srun` is gone, all of it is taken and dropped.
+    fn room(&self) -> usize {
+        MAX_BACKLOG_BYTES.saturating_sub(self.give_up_at.map_or(0, |_| self.exchange.backlog()))
+    }
+
+    fn interests(&self) -> Vec<PollFd<'_>> {
+        let wires = self.tunnel.iter().chain([&self.supervisor]).filter_map(Wire::interest);
+        wires.chain(self.flock.iter().flat_map(|flock| flock.interests(self.room() > 0))).collect()
+    }
+
+    fn next_due(&self) -> Instant {
+        let ahead = [self.terminate_at, self.kill_at].into_iter().flatten().filter(|at| *at > Instant::now());
+        ahead.fold(self.next_tick, Instant::min)
+    }
+
+    fn hear_supervisor(&mut self) {
+        self.supervisor.exchange();
+        while let Some(ToShepherd { message }) = self.supervisor.receive() {
+            match message {
+                Some(to_shepherd::Message::Signal(number)) => tree::signal_descendants(&[], number),
+                Some(to_shepherd::Message::Stop(why)) => {
+                    self.patience = STOPPED_PATIENCE;
+                    self.give_up_at = self.give_up_at.map(|at| at.min(Instant::now() + STOPPED_PATIENCE));
+                    self.stop(Outcome::new(JobState::Cancelled, why), Duration::ZERO);
+                }
+                Some(to_shepherd::Message::MemoryKill(words)) => _ = self.memory_kill.get_or_insert(words),
+                None => {}
+            }
+        }
+        if self.supervisor.is_closed() {
+            self.lose_srun();
+            self.kill_at = Some(Instant::now());
+        }
+    }
+
+    fn hear_srun(&mut self) {
+        let Some(tunnel) = &mut self.tunnel else {
+            if self.give_up_at.is_some_and(|at| at <= Instant::now()) {
+                self.lose_srun();
+            }
+            return;
+        };
+        tunnel.exchange();
+        let packets: Vec<Packet> = from_fn(|| tunnel.receive()).collect();
+        self.give_up_at = self.give_up_at.map(|_| Instant::now() + self.patience);
+        self.tunnel.take_if(|tunnel| tunnel.is_closed());
+        for packet in packets {
+            if let Some(ToStep { message: Some(message) }) = self.exchange.receive(&packet) {
+                self.obey(message);
+            }
+            if packet.gone {
+                self.lose_srun();
+            }
+        }
+    }
+
+    fn obey(&mut self, message: to_step::Message) {
+        match (message, &mut self.flock) {
+            (to_step::Message::Launch(launch), None) if self.verdict.is_none() => {
+                if let Err(error) = self.launch(&launch) {
+                    let message = format!("on {}: {error:#}", self.attempt.share.node);
+                    self.stop(Outcome { exit_code: 1, ..Outcome::new(JobState::Failed, message) }, Duration::ZERO);
+                }
+            }
+            (to_step::Message::Stop(_), _) => self.stop(Outcome::new(JobState::Cancelled, ""), SPARE),
+            (to_step::Message::Signal(number), _) => tree::signal_descendants(&[], number),
+            (to_step::Message::Input(piece), Some(flock)) => {
+                let is_within_window = flock.ends.inputs.push(piece);
+                if !is_within_window {
+                    self.lose_srun();
+                }
+            }
+            (to_step::Message::Resize(size), Some(flock)) => flock.resize(size),
+            (to_step::Message::Release(pairs), Some(flock)) => flock.release(pairs),
+            _ => {}
+        }
+    }
+
+    fn launch(&mut self, launch: &StepLaunch) -> Result<()> {
+        let own = launch.launch.iter().flat_map(|launch| &launch.limits);
+        let wishes: Vec<_> = self.attempt.job().spec().launch().limits.iter().chain(own).cloned().collect();
+        let limits = limits::resolve(&wishes)?;
+        limits::allow_many_files()?;
+        let plan = Plan { attempt: self.attempt, step: self.step, node_number: self.node_number, launch, limits };
+        self.flock.insert(Flock::new(&plan)).start(&plan)
+    }
+
+    fn lose_srun(&mut self) {
+        (self.tunnel, self.give_up_at) = (None, None);
+        self.stop(Outcome::new(JobState::Cancelled, "its srun is gone"), SPARE);
+    }
+
+    fn stop(&mut self, verdict: Outcome, after: Duration) {
+        if self.verdict.is_none() && self.flock.as_ref().is_none_or(Flock::has_tasks) || verdict.exit_code != 0 {
+            self.verdict = Some(verdict);
+            self.terminate_at = Some(Instant::now() + after);
+        }
+    }
+
+    /// Each child counts as a task, with all that is below it.
+    fn check_memory(&mut self) {
+        let tasks: Vec<_> = tree::children(Pid::this()).into_iter().map(|task| tree::subtree(task, &[])).collect();
+        for greedy in self.memory.sample(&tasks) {
+            process::send_signal(greedy.pid, libc::SIGKILL);
+            let limit = self.step.shares[self.node_number].memory_bytes;
+            self.memory_kill.get_or_insert_with(|| killed_at_limit(limit, &self.attempt.share.node));
+        }
+    }
+
+    /// The kernel does not say in which step it has killed, so a task must show it.
+    fn kernel_kill(&self) -> Option<String> {
+        if !self.flock.as_ref().is_some_and(Flock::shows_a_kill) {
+            return None;
+        }
+        let (limit, node) = (self.attempt.share.memory_bytes, &self.attempt.share.node);
+        self.attempt.confinement.kernel_kills().since(self.kernel_kills_before, limit, node)
+    }
+
+    fn keep_time(&mut self, has_processes: bool) {
+        let now = Instant::now();
+        if now >= self.next_tick {
+            self.next_tick = now + TICK;
+            if has_processes {
+                self.check_memory();
+            }
+        }
+        let Some(flock) = self.flock.as_ref().filter(|_| has_processes) else { return };
+        let is_stopped = self.verdict.is_some();
+        let wait = if is_stopped { Duration::from_secs(self.attempt.assignment.kill_wait_seconds) } else { LINGER };
+        let is_due = self.terminate_at.take_if(|at| *at <= now).is_some() || !flock.has_tasks();
+        if is_due && self.kill_at.is_none() {
+            flock.terminate();
+        }
+        if is_due {
+            self.kill_at = Some(self.kill_at.map_or(now + wait, |at| at.min(now + wait)));
+        }
+        if self.kill_at.is_some_and(|at| at <= now) {
+            tree::signal_descendants(&[], libc::SIGKILL);
+        }
+    }
+
+    /// The step's resources are free from here on, though its output may still be on its way.
+    fn conclude(&mut self) {
+        // The supervisor tells of a kill before it kills, but perhaps since it was last heard.
+        self.hear_supervisor();
+        let exit = self.flock.as_ref().map(Flock::worst_exit).unwrap_or_default();
+        let memory_kill = self.memory_kill.take().or_else(|| self.kernel_kill());
+        let outcome = outcome::judge(exit, self.verdict.clone(), memory_kill);
+        let usage = Some(self.memory.usage());
+        self.supervisor.send(&StepEnded { step: self.step.id, outcome: Some(outcome.clone()), usage });
+        self.ended = Some(outcome);
+    }
+}

@@ -1,0 +1,257 @@
+//! From a command's options to a step: what is asked of the cluster, and what each node is told.
+
+use std::ffi::OsStr;
+use std::io::stdin;
+use std::net::{ToSocketAddrs, UdpSocket};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bstr::{BString, ByteSlice};
+use rota_dialects::slurm::{CpuBind, Mpi, MultiProg, Options, Route, RunOptions};
+use rota_dialects::{Caller, Environment};
+use rota_proto::cpu_binding::Rule;
+use rota_proto::output::{self, Writer};
+use rota_proto::request::GPU;
+use rota_proto::{
+    CpuBinding, CpuList, CpuLists, Demand, Distribution, Done, Job, JobSpec, Launch, Program, Scope, Step, StepLaunch,
+    StepRequest, StepShare, TaskGroup, TaskStream, task_stream,
+};
+use rota_system::process::terminal;
+
+use crate::console;
+
+pub struct Plan {
+    pub request: StepRequest,
+    pub run: RunOptions,
+    /// The step's own, within a job that may last longer.
+    pub time_limit: Option<Duration>,
+    launch: StepLaunch,
+    overrides: Environment,
+    programs: Option<MultiProg>,
+    command: Vec<BString>,
+}
+
+/// The files that `srun` itself reads and writes in place of its standard streams.
+pub struct OwnFiles {
+    pub stdin: Option<PathBuf>,
+    pub stdout: Option<PathBuf>,
+    pub stderr: Option<PathBuf>,
+    pub append: bool,
+}
+
+impl Plan {
+    pub fn of_srun(options: &Options, caller: &Caller) -> Result<Self> {
+        let (mut run, mut request, mut command) =
+            (options.run.clone(), options.step_request(), options.command.clone());
+        ensure!(
+            !command.is_empty(),
+            "there is no command to run; try `{} hostname`",
+            console::program().replace("rota", "rota run")
+        );
+        let programs = run.multi_prog.then(|| command.remove(0));
+        let programs =
+            programs.map(|path| MultiProg::parse(&caller.read(path.as_bstr())?).with_context(|| path.to_string()));
+        let programs = programs.transpose()?;
+        if let (Some(programs), 0, 0, None) = (&programs, request.tasks, request.min_nodes, run.job_id) {
+            request.tasks = programs.tasks();
+        }
+        let terminal = run.pty.then(|| terminal::size(stdin().as_fd()).ok()).flatten();
+        if run.pty && terminal.is_none() {
+            console::warn("--pty is ignored, since stdin is not a terminal");
+        } else if run.pty {
+            (run.input, run.output, run.error) = (Route::Task(0), Route::Task(0), Some(Route::Task(0)));
+        }
+        let lists =
+            |sets: &[Vec<u32>]| CpuLists { lists: sets.iter().map(|cpus| CpuList { cpus: cpus.clone() }).collect() };
+        let rule = match &run.cpu_bind {
+            CpuBind::Unstated => None,
+            CpuBind::None => Some(Rule::Job(Done {})),
+            CpuBind::Tasks => Some(Rule::PerTask(Done {})),
+            CpuBind::Sets(sets) => Some(Rule::Lists(lists(sets))),
+        };
+        let spec = options.job_spec();
+        let group = &spec.request().task_groups()[0];
+        let launch = StepLaunch {
+            environment: options.environment()?.encode(),
+            launch: Some(Launch { append: run.append.unwrap_or(false), ..spec.launch().clone() }),
+            label: run.label,
+            unbuffered: run.unbuffered,
+            terminal,
+            pmi: run.mpi == Mpi::Pmi2,
+            binding: Some(CpuBinding { rule }),
+            gpus_per_task: gpus_per_task(&request.demands),
+            tasks_per_gpu: group.tasks_per_gpu,
+            ..StepLaunch::default()
+        };
+        let mut overrides = Environment::default();
+        for name in ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES"].into_iter().filter(|_| run.preserve_env) {
+            caller.environment.get(name).inspect(|value| overrides.set(name, value));
+        }
+        if request.cpus_per_task > 0 {
+            overrides.set("SLURM_CPUS_PER_TASK", request.cpus_per_task.to_string());
+        }
+        if group.tasks_per_node > 0 && !group.tasks_per_node_is_implied {
+            overrides.set("SLURM_NTASKS_PER_NODE", group.tasks_per_node.to_string());
+        }
+        // A step that was given a name goes by it, and any other by its job's.
+        if !options.command[0].ends_with(request.name.as_bytes()) {
+            overrides.set("SLURM_JOB_NAME", &request.name);
+        }
+        Ok(Self { request, run, time_limit: None, launch, overrides, programs, command })
+    }
+
+    pub fn of_shell(job: &Job, environment: &Environment, command: Vec<BString>) -> Self {
+        let gpus = job.allocation().shares.first().map_or(0, |share| share.gpus.len() as u64);
+        let request = StepRequest {
+            name: "interactive".into(),
+            demands: vec![Demand::new(GPU, gpus, Scope::Node)],
+            tasks: 1,
+            required_nodes: job.nodes().take(1).cloned().collect(),
+            overlap: true,
+            ..StepRequest::default()
+        };
+        let launch = StepLaunch {
+            environment: environment.encode(),
+            launch: Some(job.spec().launch().clone()),
+            terminal: terminal::size(stdin().as_fd()).ok(),
+            as_script: true,
+            ..StepLaunch::default()
+        };
+        let run = RunOptions::default();
+        Self { request, run, time_limit: None, launch, overrides: Environment::default(), programs: None, command }
+    }
+
+    /// For a step that gets a job of its own. That has what was asked for, and the step takes all of it.
+    pub fn shape_job(&mut self, spec: &mut JobSpec) {
+        let (job, step) = (spec.request.get_or_insert_default(), &mut self.request);
+        let mut group = job.task_groups()[0].clone();
+        group.tasks = step.tasks;
+        step.demands.clear();
+        step.cpus_per_gpu = 0;
+        if step.distribution() == Distribution::Arbitrary {
+            let on_node = |node: &String| {
+                let tasks = step.required_nodes.iter().filter(|named| *named == node).count() as u32;
+                TaskGroup { tasks, min_nodes: 1, max_nodes: 0, hosts: vec![node.clone()], ..group.clone() }
+            };
+            job.groups = job.required_nodes.iter().map(on_node).collect();
+        } else if step.overcommit {
+            // The CPUs of one task on each node.
+            let for_tasks = if step.tasks_per_node > 0 { step.tasks.div_ceil(step.tasks_per_node) } else { 1 };
+            let nodes = group.min_nodes.max(for_tasks).max(job.required_nodes.len() as u32).max(1);
+            job.groups = vec![TaskGroup { tasks: 0, tasks_per_node: 1, min_nodes: nodes, ..group }];
+        } else {
+            job.groups = vec![group];
+            (step.tasks, step.min_nodes, step.max_nodes, step.tasks_per_node) = (0, 0, 0, 0);
+            step.required_nodes.clear();
+        }
+    }
+
+    /// For a step in a job that exists: takes from that what the options leave open.
+    pub fn within(&mut self, job: &Job, options: &Options) {
+        self.time_limit = options.job_spec().request().time_limit().map(Duration::from_secs);
+        self.launch.launch.get_or_insert_default().append = self.run.append.unwrap_or(job.spec().launch().append);
+        if !self.request.demands.iter().any(|demand| demand.is_gpu()) && self.launch.tasks_per_gpu == 0 {
+            self.launch.gpus_per_task = gpus_per_task(&job.spec().request().demands);
+            self.launch.tasks_per_gpu = job.spec().request().task_groups()[0].tasks_per_gpu;
+        }
+    }
+
+    /// For `--relative`.
+    pub fn skip_nodes(&mut self, job: &Job, count: u32) -> Result<()> {
+        let nodes = job.nodes().count();
+        ensure!((count as usize) < nodes, "--relative={count} counts from 0, and job {} has {nodes} nodes", job.id);
+        self.request.excluded_nodes.extend(job.nodes().take(count as usize).cloned());
+        Ok(())
+    }
+
+    /// Tells the tasks this host's address on the way to the step's first node. Nothing is sent to find it.
+    pub fn note_own_address(&mut self, step: &Step) {
+        let own = || {
+            let node = step.shares.first()?.address.to_socket_addrs().ok()?.next()?;
+            let socket = UdpSocket::bind(if node.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+            socket.connect(node).and_then(|()| socket.local_addr()).ok()
+        };
+        if let Some(address) = own().filter(|_| !self.launch.as_script) {
+            self.overrides.set("SLURM_LAUNCH_NODE_IPADDR", address.ip().to_string());
+            self.overrides.set("SLURM_SRUN_COMM_HOST", address.ip().to_string());
+        }
+    }
+
+    pub fn has_terminal(&self) -> bool {
+        self.launch.terminal.is_some()
+    }
+
+    /// Whether any task of `share` reads what `srun` sends.
+    pub fn feeds(&self, share: &StepShare) -> bool {
+        match stream(&self.run.input).route {
+            Some(task_stream::Route::Srun(_)) => true,
+            Some(task_stream::Route::SrunForRank(rank)) => share.ranks.contains(&rank),
+            _ => false,
+        }
+    }
+
+    pub fn own_files(&self, job: &Job, step: &Step) -> OwnFiles {
+        let launch = self.launch.launch.clone().unwrap_or_default();
+        let path = |route: &Route| match route {
+            Route::File(pattern) if !is_per_task(pattern) => {
+                let path = output::expand(pattern, job, Writer { step: Some(step.id), ..Writer::default() });
+                Some(Path::new(OsStr::from_bytes(&launch.work_dir)).join(path))
+            }
+            _ => None,
+        };
+        let RunOptions { input, output, error, .. } = &self.run;
+        let stderr = path(error.as_ref().unwrap_or(output));
+        OwnFiles { stdin: path(input), stdout: path(output), stderr, append: launch.append }
+    }
+
+    pub fn launch_on(&self, share: &StepShare) -> Result<StepLaunch> {
+        let program = |words: Vec<BString>| Program {
+            arguments: words.iter().chain(&self.command).map(|it| it.to_vec()).collect(),
+        };
+        let programs = match &self.programs {
+            Some(programs) => {
+                share.ranks.iter().map(|&rank| programs.command(rank).map(program)).collect::<Result<_>>()?
+            }
+            None => vec![program(Vec::new())],
+        };
+        let RunOptions { input, output, error, .. } = &self.run;
+        let stderr = match (error, output) {
+            (Some(error), _) => Some(stream(error)),
+            (None, Route::File(_)) => None,
+            (None, _) => Some(stream(output)),
+        };
+        Ok(StepLaunch {
+            programs,
+            stdin: Some(stream(input)),
+            stdout: Some(stream(output)),
+            stderr,
+            overrides: self.overrides.encode(),
+            ..self.launch.clone()
+        })
+    }
+}
+
+fn gpus_per_task(demands: &[Demand]) -> u32 {
+    let per_task = demands.iter().filter(|demand| demand.is_gpu() && demand.scope() == Scope::Task);
+    per_task.map(|demand| demand.amount).sum::<u64>().try_into().unwrap_or(0)
+}
+
+fn stream(route: &Route) -> TaskStream {
+    let route = match route {
+        Route::None => None,
+        Route::Task(rank) => Some(task_stream::Route::SrunForRank(*rank)),
+        Route::File(pattern) if is_per_task(pattern) => Some(task_stream::Route::File(pattern.to_vec())),
+        Route::All | Route::File(_) => Some(task_stream::Route::Srun(Done {})),
+    };
+    TaskStream { route }
+}
+
+/// Whether tasks or nodes get different files from it, and so open them for themselves.
+fn is_per_task(pattern: &[u8]) -> bool {
+    let path =
+        |rank, node| output::expand(pattern, &Job::default(), Writer { step: None, rank, node: Some((node, rank)) });
+    path(0, "a") != path(1, "b")
+}

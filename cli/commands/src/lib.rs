@@ -1,0 +1,93 @@
+//! The program `rota`. The name under which it is called, or its first argument, picks the command.
+
+mod caller;
+mod clock;
+mod cluster;
+mod consent;
+mod console;
+mod facts;
+mod interactive;
+mod native;
+mod operate;
+mod progress;
+mod qsub;
+#[cfg(test)]
+mod reference;
+mod slurm;
+mod submit;
+mod users;
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// A command of another scheduler. It is given its arguments, and starts its own runtime.
+struct Link {
+    name: &'static str,
+    run: fn(Vec<OsString>) -> Result<ExitCode>,
+}
+
+/// The names under which a link to the binary is that command.
+const LINKS: &[Link] = &[
+    Link { name: "sbatch", run: submit::batch::sbatch },
+    Link { name: "srun", run: interactive::srun },
+    Link { name: "salloc", run: interactive::salloc },
+    Link { name: "squeue", run: slurm::squeue },
+    Link { name: "scancel", run: slurm::scancel },
+    Link { name: "sinfo", run: slurm::sinfo },
+    Link { name: "scontrol", run: slurm::scontrol },
+    Link { name: "sacct", run: slurm::sacct },
+    Link { name: "qsub", run: qsub::qsub },
+    Link { name: "qstat", run: qsub::qstat },
+    Link { name: "qdel", run: qsub::qdel },
+    Link { name: "qhold", run: qsub::qhold },
+    Link { name: "qrls", run: qsub::qrls },
+    Link { name: "qalter", run: qsub::qalter },
+    Link { name: "qmod", run: qsub::qmod },
+    Link { name: "qhost", run: qsub::qhost },
+    Link { name: "pbsnodes", run: qsub::pbsnodes },
+];
+
+/// A replicated batch scheduler for compute clusters
+#[derive(Parser)]
+#[command(name = "rota", version, after_help = links_help())]
+enum Command {
+    #[command(flatten)]
+    Native(native::Command),
+    /// Run tasks and wait for them, in the present job or in a new one
+    #[command(disable_help_flag = true)]
+    Run(native::Passed),
+    #[command(flatten)]
+    Operate(operate::Command),
+}
+
+fn links_help() -> String {
+    let names: Vec<_> = LINKS.iter().map(|link| link.name).collect();
+    format!("Other schedulers' commands, as `rota NAME` or through a link:\n  {}", names.join(" "))
+}
+
+pub fn main() -> ExitCode {
+    run(std::env::args_os().collect()).unwrap_or_else(console::fail)
+}
+
+fn run(mut arguments: Vec<OsString>) -> Result<ExitCode> {
+    let link = |name: &OsStr| LINKS.iter().find(|link| name == link.name);
+    let by_name = arguments.first().and_then(|path| link(Path::new(path).file_name()?)).map(|link| (link, 1));
+    if let Some((link, words)) = by_name.or_else(|| Some((link(arguments.get(1)?)?, 2))) {
+        console::set_program(link.name);
+        return (link.run)(arguments.split_off(words));
+    }
+    match Command::parse_from(arguments) {
+        Command::Native(command) => command.run(),
+        Command::Run(passed) => interactive::run(rota_dialects::slurm::Tool::Run, passed.arguments),
+        Command::Operate(command) => command.run(),
+    }
+}
+
+#[test]
+fn every_link_that_is_installed_has_its_command() {
+    assert_eq!(LINKS.iter().map(|link| link.name).collect::<Vec<_>>(), rota_host::links::NAMES);
+}

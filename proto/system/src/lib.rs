@@ -1,0 +1,9 @@
+//! What rota's programs ask of Linux, and how they find each other.
+
+pub mod machine;
+pub mod process;
+mod program;
+mod short_path;
+
+pub use program::Program;
+pub use short_path::ShortPath;
