@@ -5,8 +5,6 @@
 mod accessors;
 pub mod config;
 mod event;
-pub mod features;
-pub mod hostlist;
 pub mod indices;
 mod job;
 mod node;
@@ -16,9 +14,7 @@ pub mod request;
 mod reservation;
 mod rotation;
 pub mod settings;
-pub mod text;
 pub mod trace;
-pub mod units;
 
 #[allow(clippy::large_enum_variant)]
 mod generated {
@@ -30,6 +26,7 @@ mod generated {
     }
 }
 pub use generated::*;
+pub use rota_model::{features, hostlist, seeded, text, units};
 
 /// The largest message that anyone sends or accepts.
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
@@ -63,16 +60,4 @@ impl Build {
             format!("{what} is at feature level {level}, and rota {version} works at levels {min_level} to {max_level}; {remedy}")
         })
     }
-}
-
-/// The configuration of every property test: the same cases on each run, unless
-/// `PROPTEST_RNG_SEED` names others.
-#[macro_export]
-macro_rules! seeded {
-    () => {{
-        use proptest::test_runner::{Config, RngSeed};
-        let config = Config { failure_persistence: None, ..Config::default() };
-        let rng_seed = if config.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { config.rng_seed };
-        Config { rng_seed, ..config }
-    }};
 }
