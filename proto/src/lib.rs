@@ -4,6 +4,7 @@
 
 mod accessors;
 pub mod config;
+pub mod convert;
 mod event;
 pub mod indices;
 mod job;

@@ -83,7 +83,9 @@ impl State {
         };
         self.note_nodes(&request.nodes, event);
         let down = matches!(action, Action::Down(_));
-        let drain = |reason: &String, since_ms| Some(Drain { reason: reason.clone(), by: by.clone(), since_ms, down });
+        let drain = |reason: &String, since_ms| {
+            Some(Drain { reason: reason.clone(), by: by.clone(), since_ms, down, cause: None })
+        };
         for (id, name) in ids.into_iter().zip(&request.nodes) {
             let now = self.now();
             match action {

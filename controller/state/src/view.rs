@@ -120,7 +120,7 @@ impl Node {
             Some(drain) => Drain { reason: format!("{}; {}", loan.describe(), drain.reason), ..drain },
             None => {
                 let by = if loan.by.is_empty() { "sharing" } else { &loan.by };
-                Drain { reason: loan.describe(), by: by.into(), since_ms: loan.since_ms, down: false }
+                Drain { reason: loan.describe(), by: by.into(), since_ms: loan.since_ms, ..Drain::default() }
             }
         })
     }

@@ -1,9 +1,69 @@
-//! What rota works with.
+//! Jobs, requests, nodes and the configuration, as rota's own code works with them.
+//!
+//! Nothing here can be serialized. `rota-proto` has the messages, and converts them at the edges.
 
+mod allocation;
+mod array;
+mod assignment;
+mod bits;
+mod cause;
+mod change;
+pub mod config;
+mod dependency;
+mod event;
 pub mod features;
+mod filter;
 pub mod hostlist;
+mod hosts;
+mod ids;
+mod indices;
+mod job;
+mod launch;
+mod loan;
+mod node;
+mod outcome;
+pub mod output;
+mod refusal;
+pub mod request;
+mod reservation;
+mod spec;
+mod step;
+mod tally;
 pub mod text;
+mod time;
+pub mod trace;
 pub mod units;
+mod user;
+
+pub use crate::allocation::{Allocation, Share};
+pub use crate::array::{ArrayOutline, ArrayPart, ArraySpec, ArraySummary, ArrayTasks};
+pub use crate::assignment::{Assignment, Ended, JobFiles, NumberedSignal, Report, StepEnded, Stop};
+pub use crate::bits::BitSet;
+pub use crate::cause::Cause;
+pub use crate::change::{JobChange, JobUpdate, RequeueJob, Signal, SignalTarget};
+pub use crate::config::{Config, ConfigRevision, Entitlement, NodeGroup, Partition, PartitionState};
+pub use crate::config::{ParallelEnvironment, Qsub, Settings, SiteResource, SlotRule};
+pub use crate::dependency::{Condition, ConditionKind, ConditionState, Dependencies};
+pub use crate::event::{Detail, Event, EventKind};
+pub use crate::filter::{JobFilter, JobRef};
+pub use crate::hosts::{HostId, Removal, Rotation, RotationPhase};
+pub use crate::ids::{AccountName, AttemptId, JobId, PartitionName, Uid};
+pub use crate::indices::{IndexRange, Indices, IndicesError};
+pub use crate::job::{Explanation, Hold, HoldCause, Job, JobProgress, JobState, Reason};
+pub use crate::launch::{AppliedLimit, Dialect, Launch, LimitOrigin, ProcessLimit};
+pub use crate::loan::{Loan, LoanChange, LoanOrder, LoanPhase, LoanReport, Sharing};
+pub use crate::node::{Confinement, Drain, Hardware, Licence, Liveness, Node, NodeChange, NodeFacts, NodeList};
+pub use crate::node::{Device, Shape, Shortfall};
+pub use crate::outcome::{Outcome, Usage};
+pub use crate::refusal::{JobRefusal, Refusal, RefusalKind};
+pub use crate::request::{Amounts, Arrangement, Demand, Request, Scope, TaskGroup, TimeLimit};
+pub use crate::reservation::{Reservation, ReservationChange};
+pub use crate::spec::{JobKind, JobSpec, Mail, Requeue, WarningSignal};
+pub use crate::step::{Distribution, Step, StepRequest, StepShare};
+pub use crate::tally::Tally;
+pub use crate::time::{Moment, Seconds};
+pub use crate::units::Bytes;
+pub use crate::user::{Caller, User};
 
 /// The configuration of every property test: the same cases on each run, unless
 /// `PROPTEST_RNG_SEED` names others.

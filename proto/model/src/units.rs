@@ -1,6 +1,10 @@
-//! Sizes and durations as rota's own messages write them.
+//! Amounts of memory, and counts as messages write them.
 
 use std::fmt;
+use std::iter::Sum;
+use std::ops::{Add, AddAssign, Sub};
+
+pub use crate::Seconds;
 
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
@@ -8,8 +12,38 @@ pub const GIB: u64 = 1 << 30;
 pub const TIB: u64 = 1 << 40;
 
 /// An amount of memory. Shown as `3700M` or `40G` where that is exact, else as `86.7G`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+///
+/// Sums stop at the ends of the range, since users choose the numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Bytes(pub u64);
+
+impl Add for Bytes {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl AddAssign for Bytes {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl Sub for Bytes {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+}
+
+impl Sum for Bytes {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self(0), Self::add)
+    }
+}
 
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -21,18 +55,6 @@ impl fmt::Display for Bytes {
             (None, Some((size, unit))) => format!("{:.1}{unit}", self.0 as f64 / size as f64),
             (None, None) => format!("{}B", self.0),
         })
-    }
-}
-
-/// A length of time. Shown as `1d 2h 30s`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Seconds(pub u64);
-
-impl fmt::Display for Seconds {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let fields = [(self.0 / 86_400, 'd'), (self.0 / 3600 % 24, 'h'), (self.0 / 60 % 60, 'm'), (self.0 % 60, 's')];
-        let words: Vec<_> = fields.iter().filter(|(n, _)| *n > 0).map(|(n, unit)| format!("{n}{unit}")).collect();
-        f.pad(&if words.is_empty() { "0s".into() } else { words.join(" ") })
     }
 }
 
@@ -55,10 +77,5 @@ mod tests {
     fn sizes_keep_the_unit_that_is_exact() {
         let shown = [400 * GIB, 3700 * MIB, 24 * 3700 * MIB, 2048, 100].map(|bytes| Bytes(bytes).to_string());
         assert_eq!(shown, ["400G", "3700M", "86.7G", "2K", "100B"]);
-    }
-
-    #[test]
-    fn durations_leave_out_empty_fields() {
-        assert_eq!([0, 180, 93_630].map(|seconds| Seconds(seconds).to_string()), ["0s", "3m", "1d 2h 30s"]);
     }
 }

@@ -1,0 +1,109 @@
+//! Arrays: one submission of many alike jobs, which are its tasks.
+
+use crate::{IndexRange, Indices, IndicesError, JobId, Moment, Outcome, Uid};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ArraySpec {
+    /// As the user wrote them. The tasks of an array with a long list have an [`ArrayOutline`] in its place.
+    pub ranges: Vec<IndexRange>,
+    /// The most tasks that run at once. 0 is no limit.
+    pub throttle: u32,
+}
+
+impl ArraySpec {
+    pub fn indices(&self) -> Result<Indices, IndicesError> {
+        Indices::new(&self.ranges)
+    }
+}
+
+/// What each task must know of all the indices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ArrayOutline {
+    pub first: u32,
+    pub last: u32,
+    pub count: u64,
+}
+
+impl ArrayOutline {
+    pub fn of(indices: &Indices) -> Option<Self> {
+        Some(Self { first: indices.first()?, last: indices.last()?, count: indices.len() })
+    }
+}
+
+/// The part of an array that a job stands for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ArrayPart {
+    pub array_id: JobId,
+    pub tasks: ArrayTasks,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ArrayTasks {
+    /// A task with a job id of its own.
+    One(u32),
+    /// Tasks that wait together, or were cancelled together.
+    Group(Indices),
+}
+
+impl ArrayPart {
+    pub fn index(&self) -> Option<u32> {
+        match self.tasks {
+            ArrayTasks::One(index) => Some(index),
+            ArrayTasks::Group(_) => None,
+        }
+    }
+
+    pub fn indices(&self) -> Indices {
+        match &self.tasks {
+            ArrayTasks::One(index) => Indices::single(*index),
+            ArrayTasks::Group(indices) => indices.clone(),
+        }
+    }
+
+    pub fn first(&self) -> Option<u32> {
+        match &self.tasks {
+            ArrayTasks::One(index) => Some(*index),
+            ArrayTasks::Group(indices) => indices.first(),
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        match &self.tasks {
+            ArrayTasks::One(_) => 1,
+            ArrayTasks::Group(indices) => indices.len(),
+        }
+    }
+
+    pub fn contains(&self, index: u32) -> bool {
+        match &self.tasks {
+            ArrayTasks::One(own) => *own == index,
+            ArrayTasks::Group(indices) => indices.contains(index),
+        }
+    }
+}
+
+/// How an array has gone so far, which is all that its dependents need. A plain job is one without indices.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ArraySummary {
+    pub id: JobId,
+    pub name: String,
+    pub owner: Uid,
+    /// Of the worst task that has ended.
+    pub outcome: Option<Outcome>,
+    /// Of the task that started last.
+    pub started: Option<Moment>,
+    pub indices: Indices,
+    pub failed_tasks: imbl::OrdSet<u32>,
+    /// Those that were cancelled together.
+    pub failed_groups: imbl::Vector<Indices>,
+    /// The most tasks that run at once. 0 is no limit.
+    pub throttle: u32,
+}
+
+impl ArraySummary {
+    /// Of a job or an array of which nothing has started.
+    pub fn new(id: JobId, name: String, owner: Uid) -> Self {
+        let (indices, failed_tasks, failed_groups) = Default::default();
+        Self { id, name, owner, outcome: None, started: None, indices, failed_tasks, failed_groups, throttle: 0 }
+    }
+}

@@ -1,0 +1,154 @@
+//! The cluster's configuration. `rota.toml` is its written form.
+
+mod qsub;
+mod settings;
+mod validation;
+
+use std::collections::BTreeMap;
+
+pub use self::qsub::{ParallelEnvironment, Qsub, SiteResource, SlotRule};
+pub use self::settings::{InForce, Settings};
+pub use self::validation::{MAX_CPUS_PER_NODE, MAX_NODES, check_name};
+use crate::{AccountName, Bytes, Demand, Moment, PartitionName, Seconds};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Config {
+    pub name: String,
+    pub nodes: Vec<NodeGroup>,
+    pub partitions: Vec<Partition>,
+    pub licences: BTreeMap<String, u64>,
+    /// User names. Root is always one. Their powers need a host with the `admin` grant.
+    pub administrators: Vec<String>,
+    /// For jobs that name no memory. Without it, they get their CPUs' share of the node.
+    pub default_memory: Option<Demand>,
+    /// By name. In these two, `*` stands for each one that is not named.
+    pub users: BTreeMap<String, Entitlement>,
+    pub accounts: BTreeMap<AccountName, Entitlement>,
+    pub settings: Settings,
+    pub qsub: Qsub,
+}
+
+impl Config {
+    pub fn partition(&self, name: &str) -> Option<&Partition> {
+        self.partitions.iter().find(|partition| *partition.name == *name)
+    }
+
+    /// The one marked as the default, else the only one.
+    pub fn default_partition(&self) -> Option<&Partition> {
+        match &self.partitions[..] {
+            [only] => Some(only),
+            all => all.iter().find(|partition| partition.is_default),
+        }
+    }
+
+    /// `*` gives the values for others, and is no account itself.
+    pub fn declared_accounts(&self) -> impl Iterator<Item = (&AccountName, &Entitlement)> {
+        self.accounts.iter().filter(|(name, _)| name.as_str() != "*")
+    }
+
+    pub fn declared_account(&self, name: &str) -> Option<&Entitlement> {
+        if name == "*" { None } else { self.accounts.get(name) }
+    }
+
+    pub fn node_names(&self) -> impl Iterator<Item = &String> {
+        self.nodes.iter().flat_map(|group| &group.names)
+    }
+}
+
+/// Nodes that are alike.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeGroup {
+    pub names: Vec<String>,
+    /// For this and the memory, 0 takes what each agent detects.
+    pub cpus: u32,
+    pub memory: Bytes,
+    pub features: Vec<String>,
+    /// The type of each GPU, by its number. A type may be empty.
+    pub gpus: Vec<String>,
+    pub counters: BTreeMap<String, u64>,
+    /// The configuration in which this first appears drains the nodes, with it as the reason.
+    pub drain: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Partition {
+    pub name: PartitionName,
+    pub nodes: Vec<String>,
+    pub all_nodes: bool,
+    pub is_default: bool,
+    pub state: PartitionState,
+    pub default_time: Option<Seconds>,
+    pub max_time: Option<Seconds>,
+    /// For each job. 0 is no limit.
+    pub max_nodes: u32,
+    pub default_memory: Option<Demand>,
+    /// Every job takes whole nodes.
+    pub exclusive: bool,
+    /// Memory is neither reserved nor limited. A job's demand only keeps it off smaller nodes.
+    pub ignores_memory: bool,
+}
+
+impl Partition {
+    /// One that is up, and has neither nodes nor limits.
+    pub fn named(name: impl Into<PartitionName>) -> Self {
+        Self {
+            name: name.into(),
+            nodes: Vec::new(),
+            all_nodes: false,
+            is_default: false,
+            state: PartitionState::Up,
+            default_time: None,
+            max_time: None,
+            max_nodes: 0,
+            default_memory: None,
+            exclusive: false,
+            ignores_memory: false,
+        }
+    }
+
+    /// The limit of a job that names none.
+    pub fn implied_time_limit(&self) -> Option<Seconds> {
+        self.default_time.or(self.max_time)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PartitionState {
+    #[default]
+    Up,
+    /// Accepts jobs, and starts none.
+    Down,
+    /// Starts jobs, and accepts none.
+    Drain,
+    Inactive,
+}
+
+/// What a user or an account may have.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Entitlement {
+    /// Its weight in fair-share. `None` is 1.
+    pub shares: Option<u32>,
+    /// On what runs at once.
+    pub max_jobs: Option<u64>,
+    pub max_cpus: Option<u64>,
+    pub max_gpus: Option<u64>,
+    /// Of an account: the users who may charge it. None means all, unless it is closed.
+    pub members: Vec<String>,
+    pub is_closed: bool,
+}
+
+impl Entitlement {
+    /// Whether `user` may charge this account.
+    pub fn admits(&self, user: &String) -> bool {
+        self.members.contains(user) || (self.members.is_empty() && !self.is_closed)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigRevision {
+    /// Counts the changes to the configuration.
+    pub revision: u64,
+    /// Unknown for one that was applied below feature level 3.
+    pub applied: Option<Moment>,
+    pub by: String,
+}

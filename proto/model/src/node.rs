@@ -1,0 +1,235 @@
+//! Compute nodes: what they are made of, what their agents say of them, and how the cluster shows them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::units::{MIB, counted};
+use crate::{Amounts, BitSet, Bytes, Cause, JobId, Loan, Moment, Partition, PartitionName, Reservation, Sharing, Uid};
+
+/// What a node offers to jobs. Its CPUs are hardware threads, numbered by socket, then by core.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shape {
+    pub sockets: u32,
+    pub cores_per_socket: u32,
+    pub threads_per_core: u32,
+    pub memory: Bytes,
+    /// A GPU's number is its position here.
+    pub gpus: Vec<Device>,
+    pub counters: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Device {
+    /// Such as `a100`. Empty if the site names none.
+    pub kind: String,
+    pub nearest_socket: u32,
+}
+
+impl Shape {
+    /// For a node of which only the counts are known: each CPU is a core of one socket.
+    pub fn flat(cpus: u32, memory: Bytes, gpu_kinds: &[String], counters: BTreeMap<String, u64>) -> Self {
+        let gpus = gpu_kinds.iter().map(|kind| Device { kind: kind.clone(), nearest_socket: 0 }).collect();
+        Self { sockets: 1, cores_per_socket: cpus, threads_per_core: 1, memory, gpus, counters }
+    }
+
+    pub fn cpu_count(&self) -> u32 {
+        self.sockets * self.cores_per_socket * self.threads_per_core
+    }
+
+    pub fn all_cpus(&self) -> BitSet {
+        BitSet::first_n(self.cpu_count())
+    }
+
+    pub fn all_gpus(&self) -> BitSet {
+        BitSet::first_n(self.gpus.len() as u32)
+    }
+
+    /// Empty also for a GPU that the node does not have.
+    pub fn gpu_kind(&self, gpu: u32) -> &str {
+        self.gpus.get(gpu as usize).map_or("", |device| &device.kind)
+    }
+
+    pub fn amounts(&self) -> Amounts {
+        let mut amounts = Amounts { cpus: self.cpu_count().into(), memory: self.memory, ..Amounts::default() };
+        self.counters.iter().for_each(|(name, &amount)| amounts.add_counter(name, amount));
+        self.gpus.iter().for_each(|device| amounts.add_gpu(&device.kind));
+        amounts
+    }
+}
+
+/// What an agent says of its node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeFacts {
+    pub boot_id: String,
+    /// 0 believes the configuration. Without `hardware`, where both give a size, the smaller counts.
+    pub cpus: u32,
+    pub memory: Bytes,
+    pub confinement: Confinement,
+    /// Where it takes the traffic of steps.
+    pub address: String,
+    pub version: String,
+    pub min_level: u32,
+    pub max_level: u32,
+    /// The most that a job can have of some process limits, named as in `ProcessLimit`.
+    pub hard_limits: BTreeMap<String, u64>,
+    /// With it, a node that has less than is declared gets no job.
+    pub hardware: Option<Hardware>,
+    /// Its first health check has not ended, so it gets no job yet.
+    pub awaits_health_check: bool,
+    /// Jobs' owners that have no account there, in order. It gets none of their jobs.
+    pub unknown_users: Vec<Uid>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Hardware {
+    pub gpus: u32,
+    /// What jobs do not get of its memory, unless the configuration gives a size.
+    pub system_memory: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Confinement {
+    #[default]
+    Subreaper,
+    Cgroup,
+}
+
+/// What a node has, beside what is declared for it, where that is more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shortfall {
+    pub cpus: u32,
+    pub declared_cpus: u32,
+    pub memory: Bytes,
+    pub declared_memory: Bytes,
+    pub gpus: u32,
+    pub declared_gpus: u32,
+}
+
+impl fmt::Display for Shortfall {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut lacks = Vec::new();
+        if self.cpus < self.declared_cpus {
+            lacks.push(format!("{} of the {} declared", counted(self.cpus, "CPU"), self.declared_cpus));
+        }
+        if self.memory < self.declared_memory {
+            // In MiB, since rounded sizes could look the same.
+            let (found, declared) = (self.memory.0 / MIB, self.declared_memory.0.div_ceil(MIB));
+            lacks.push(format!("{found}M of memory of the {declared}M declared"));
+        }
+        if self.gpus < self.declared_gpus {
+            lacks.push(format!("{} of the {} declared", counted(self.gpus, "GPU"), self.declared_gpus));
+        }
+        write!(f, "it has {}", lacks.join(", and "))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Liveness {
+    /// Its agent has never connected.
+    Unknown,
+    Up,
+    /// It has missed heartbeats. It keeps its jobs, and gets no new ones.
+    Silent,
+    /// Silent past the timeout. Its jobs have failed, and what they held stays held.
+    Lost,
+}
+
+/// Keeps new jobs off a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Drain {
+    pub reason: Cause,
+    pub by: String,
+    pub since: Option<Moment>,
+    /// Its jobs were stopped too.
+    pub down: bool,
+}
+
+/// What an administrator does to nodes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NodeChange {
+    /// With the reason.
+    Drain(String),
+    Resume,
+    /// The administrator's word that nothing runs on these silent nodes. It frees what they hold.
+    DeclareDead,
+    /// Drains with this reason, and stops the jobs there as if the node had failed.
+    Down(String),
+}
+
+/// A node as the cluster shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub name: String,
+    pub liveness: Liveness,
+    /// Set while an administrator, a fault or a loan keeps new jobs off it.
+    pub drain: Option<Drain>,
+    /// `None` until its agent has connected.
+    pub facts: Option<NodeFacts>,
+    pub cpus: u32,
+    pub memory: Bytes,
+    /// The type of each, by its number.
+    pub gpus: Vec<String>,
+    pub counters: BTreeMap<String, u64>,
+    pub features: Vec<String>,
+    pub partitions: Vec<PartitionName>,
+    pub used_cpus: u32,
+    pub used_memory: Bytes,
+    pub used_gpus: BitSet,
+    pub used_counters: BTreeMap<String, u64>,
+    pub jobs: Vec<JobId>,
+    /// The reservations that cover it now.
+    pub reservations: Vec<String>,
+    pub in_maintenance: bool,
+    pub loan: Option<Loan>,
+    pub sharing: Option<Sharing>,
+}
+
+impl Node {
+    pub const STATES: [&str; 12] = [
+        "idle",
+        "busy",
+        "full",
+        "reserved",
+        "draining",
+        "drained",
+        "lending",
+        "lent",
+        "reclaiming",
+        "silent",
+        "lost",
+        "never seen",
+    ];
+
+    /// As commands, metrics and the web page give it.
+    pub fn state(&self) -> &'static str {
+        match (self.liveness, self.drain.is_some(), self.jobs.is_empty()) {
+            (Liveness::Unknown, ..) => "never seen",
+            (Liveness::Silent, ..) => "silent",
+            (Liveness::Lost, ..) => "lost",
+            _ if let Some(loan) = &self.loan => loan.state(),
+            (_, true, true) => "drained",
+            (_, true, false) => "draining",
+            (_, false, true) if !self.reservations.is_empty() => "reserved",
+            (_, false, true) => "idle",
+            _ if self.used_cpus < self.cpus => "busy",
+            _ => "full",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeList {
+    /// In natural order: n2 before n10.
+    pub nodes: Vec<Node>,
+    /// Each with its nodes spelled out.
+    pub partitions: Vec<Partition>,
+    pub licences: Vec<Licence>,
+    pub reservations: Vec<Reservation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Licence {
+    pub name: String,
+    pub total: u64,
+    pub used: u64,
+}

@@ -1,0 +1,56 @@
+//! The configuration, and reservations.
+
+use rota_model::*;
+
+use super::{Convert, Form, Malformed, read};
+use crate::generated::change_reservation_request::Action;
+use crate::{convert_enums, convert_message, convert_structs, generated as wire};
+
+convert_structs! {
+    Config = wire::Config {
+        name, nodes, partitions, licences, administrators, default_memory, users, accounts, settings or default,
+        qsub or default,
+    }
+    NodeGroup = wire::NodeGroup { names, cpus, memory: memory_bytes, features, gpus, counters, drain }
+    Partition = wire::Partition {
+        name, nodes, all_nodes, is_default, state, default_time: default_time_seconds, max_time: max_time_seconds,
+        max_nodes, default_memory, exclusive, ignores_memory,
+    }
+    Entitlement = wire::Entitlement { shares, max_jobs, max_cpus, max_gpus, members, is_closed }
+    Settings = wire::Settings {
+        node_timeout: node_timeout_seconds, kill_wait: kill_wait_seconds, history: history_seconds,
+        fair_share_half_life: fair_share_half_life_seconds, backfill_reservations, max_jobs, max_array_tasks,
+        max_script: max_script_bytes, max_processes, snapshot_entries, keep_unsatisfiable_jobs, mail_program,
+        certificate_lifetime: certificate_lifetime_seconds, requeue,
+    }
+    Qsub = wire::Qsub { dialect, environments, resources }
+    ParallelEnvironment = wire::ParallelEnvironment { rule, slots_per_host, scopes }
+    SiteResource = wire::SiteResource { means, scope }
+    ConfigRevision = wire::ConfigRevision { revision, applied: applied_ms, by }
+    Reservation = wire::Reservation { name, nodes, start: start_ms, end: end_ms, users, accounts, maintenance }
+}
+
+convert_enums! {
+    PartitionState = wire::PartitionState { Up, Down, Drain, Inactive }
+    SlotRule = wire::SlotRule { FillUp, OneHost, RoundRobin, Fixed }
+}
+
+impl Convert<wire::ChangeReservationRequest> for ReservationChange {
+    fn read(wire: wire::ChangeReservationRequest) -> Result<Self, Malformed> {
+        Ok(match wire.action.ok_or(Malformed::NoChange)? {
+            Action::Create(reservation) => Self::Create(read(reservation)?),
+            Action::Update(reservation) => Self::Update(read(reservation)?),
+            Action::Delete(name) => Self::Delete(name),
+        })
+    }
+
+    fn write(self, form: Form) -> wire::ChangeReservationRequest {
+        let action = match self {
+            Self::Create(reservation) => Action::Create(reservation.write(form)),
+            Self::Update(reservation) => Action::Update(reservation.write(form)),
+            Self::Delete(name) => Action::Delete(name),
+        };
+        wire::ChangeReservationRequest { action: Some(action) }
+    }
+}
+convert_message!(ReservationChange = wire::ChangeReservationRequest, Malformed::NoChange);
