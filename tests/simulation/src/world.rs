@@ -19,7 +19,7 @@ use crate::host::{CONTROLLERS, Host, NODES, USERS};
 use crate::launcher::{Boot, SimulatedLauncher};
 use crate::network;
 use crate::process::Process;
-use crate::seeded::{now_ms, pick, within};
+use crate::seeded::{self, now_ms, pick, within};
 
 const TICK_MS: u64 = 5;
 pub const DEADLINE_MS: u64 = 200_000;
