@@ -1,6 +1,7 @@
 //! The cluster's calls, for commands that make a few in turn and exit.
 
 use std::collections::BTreeSet;
+use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use rota_dialects::array::label;
@@ -254,4 +255,20 @@ pub fn family(job: &Job) -> u64 {
 pub fn report(refusals: &[(usize, Refusal)]) -> bool {
     refusals.iter().for_each(|(_, refusal)| console::error(&refusal.message));
     refusals.is_empty()
+}
+
+/// The nodes that the host lists name, in that order. No list means all.
+pub fn choose_nodes(nodes: Vec<Node>, lists: &[String]) -> Result<Vec<Node>> {
+    if lists.is_empty() {
+        return Ok(nodes);
+    }
+    let find = |name: String| match nodes.binary_search_by(|node| hostlist::natural_order(&node.name, &name)) {
+        Ok(position) => Ok(nodes[position].clone()),
+        Err(_) => bail!("there is no node {name:?}"),
+    };
+    hostlist::expand(&lists.join(","))?.into_iter().map(find).collect()
+}
+
+pub fn worst_status(outcomes: &[Outcome]) -> ExitCode {
+    outcomes.iter().map(Outcome::exit_status).max().unwrap_or(0).into()
 }

@@ -12,6 +12,7 @@ use rota_proto::request::{GPU, MEMORY};
 use rota_proto::{ArrayPart, IndexRange, Job, JobState, Liveness, Node, Usage};
 
 use crate::clock::now_ms;
+use crate::output::words;
 
 /// What a job holds, or else the least that it asks for.
 #[derive(Clone, Copy, Debug)]
@@ -176,6 +177,8 @@ pub trait NodeFacts {
     fn gpus_by_type(&self) -> BTreeMap<&str, Vec<u32>>;
     /// Why it takes no jobs.
     fn trouble(&self) -> Option<&str>;
+    /// Empty until its agent has connected.
+    fn confinement(&self) -> String;
 }
 
 impl NodeFacts for Node {
@@ -195,6 +198,10 @@ impl NodeFacts for Node {
         let mut by_type = BTreeMap::<_, Vec<_>>::new();
         self.gpus.iter().zip(0..).for_each(|(kind, number)| by_type.entry(&**kind).or_default().push(number));
         by_type
+    }
+
+    fn confinement(&self) -> String {
+        self.facts.as_ref().map(|facts| words(facts.confinement().as_str_name(), "CONFINEMENT_")).unwrap_or_default()
     }
 
     fn trouble(&self) -> Option<&str> {

@@ -3,12 +3,15 @@
 mod caller;
 mod clock;
 mod cluster;
+mod config_file;
 mod consent;
 mod console;
 mod facts;
 mod interactive;
+mod json;
 mod native;
 mod operate;
+mod output;
 mod progress;
 mod qsub;
 #[cfg(test)]

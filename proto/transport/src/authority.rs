@@ -7,18 +7,18 @@ use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
     PublicKeyData, SubjectPublicKeyInfo,
 };
+use rota_proto::Controller;
 use rota_proto::config::check_name;
 use rota_proto::units::now_ms;
-use rota_proto::{Controller, Settings};
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use crate::cluster_file::ClusterFile;
-use crate::credentials::{CA_FILE, Credentials, Keys};
 use crate::files::{self, PUBLIC, SECRET, SetupError};
 use crate::host::{Certificate, Grant, Host, JOINED_ATTRIBUTE, server_name};
 use crate::network::uri;
 use crate::trust::authority_name;
 
+pub(crate) const CA_FILE: &str = "ca.pem";
 pub(crate) const KEY_FILE: &str = "ca.key";
 
 /// Issues the credentials of one cluster's hosts. Each controller is one.
@@ -26,7 +26,7 @@ pub struct Authority {
     certificate: String,
     name: String,
     issuer: Issuer<'static, KeyPair>,
-    cluster: ClusterFile,
+    pub(crate) cluster: ClusterFile,
 }
 
 impl Authority {
@@ -105,14 +105,6 @@ impl Authority {
 
     pub fn controllers(&self) -> &[Controller] {
         &self.cluster.controllers
-    }
-
-    /// With a new key. The certificate has the default lifetime, until the host first meets the cluster.
-    pub fn issue(&self, host: &Host) -> Result<Credentials, SetupError> {
-        let (key, lifetime) = (crate::tls::new_key()?, Settings::default().in_force().certificate_lifetime_seconds);
-        let certificate = self.certify(host, &key.subject_public_key_info(), now_ms() + lifetime * 1000)?;
-        let keys = Keys { ca: self.certificate.clone(), authority_key: self.key_for(host), key: key.serialize_pem() };
-        Credentials::new(keys, certificate, self.cluster.clone(), None)
     }
 
     /// The same host and key, with a later end. Gives its PEM too.

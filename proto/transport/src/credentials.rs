@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::Stream;
+use rcgen::PublicKeyData;
 use rota_proto::units::now_ms;
-use rota_proto::{Controller, Trust};
+use rota_proto::{Controller, Settings, Trust};
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
 use crate::Channel;
-use crate::authority::{self, Authority};
+use crate::authority::{self, Authority, CA_FILE};
 use crate::cluster_file::ClusterFile;
 use crate::files::{self, PUBLIC, SECRET, SetupError};
 use crate::host::{Certificate, Grant, Host};
@@ -19,7 +20,6 @@ use crate::network::{Dialer, Io, Patience};
 use crate::tls::{CurrentIdentity, Identity};
 use crate::trust::Trusted;
 
-pub(crate) const CA_FILE: &str = "ca.pem";
 const CERTIFICATE_FILE: &str = "host.pem";
 const KEY_FILE: &str = "host.key";
 /// The keys that a controller was sent for a rotation. One whose rotation never began stays until the next.
@@ -222,6 +222,16 @@ impl Credentials {
 
     fn known_controllers(&self) -> MutexGuard<'_, Vec<Controller>> {
         self.0.controllers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Authority {
+    /// With a new key. The certificate has the default lifetime, until the host first meets the cluster.
+    pub fn issue(&self, host: &Host) -> Result<Credentials, SetupError> {
+        let (key, lifetime) = (crate::tls::new_key()?, Settings::default().in_force().certificate_lifetime_seconds);
+        let certificate = self.certify(host, &key.subject_public_key_info(), now_ms() + lifetime * 1000)?;
+        let keys = Keys { ca: self.certificate().into(), authority_key: self.key_for(host), key: key.serialize_pem() };
+        Credentials::new(keys, certificate, self.cluster.clone(), None)
     }
 }
 

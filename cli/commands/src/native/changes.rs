@@ -13,10 +13,12 @@ use rota_proto::text::printable;
 use rota_proto::{JobFilter, JobRef, JobState, Refusal, RequeueJob, Signal, SignalTarget};
 use serde_json::json;
 
+use super::job_refs;
 use super::jobs::Selection;
-use super::{Output, job_refs, json, print_json, words};
+use crate::cluster::worst_status;
 use crate::cluster::{Cluster, Ended, reference, report};
-use crate::submit::batch::worst_status;
+use crate::json;
+use crate::output::{Output, print_json, words};
 use crate::{caller, console};
 
 #[derive(Args)]

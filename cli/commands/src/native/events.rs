@@ -8,9 +8,11 @@ use rota_proto::text::printable;
 use rota_proto::{Event, EventKind, JobRef, ListEventsRequest, hostlist};
 use serde_json::{Value, json};
 
+use super::Reading;
 use super::period::moment_ms;
-use super::{Reading, json, local_time};
 use crate::cluster::{Cluster, family};
+use crate::json;
+use crate::output::local_time;
 use crate::{clock, console};
 
 const HOUR_MS: u64 = 3_600_000;

@@ -8,9 +8,11 @@ use rota_proto::units::{Bytes, Seconds};
 use rota_proto::{Job, JobFilter, JobState, Reason, hostlist};
 
 use super::period::moment_ms;
-use super::{Column, Reading, job_refs, json, local_time, words};
+use super::{Reading, job_refs};
 use crate::cluster::{Cluster, Ended, family};
 use crate::facts::{JobFacts, cpu_ms};
+use crate::json;
+use crate::output::{Column, local_time, words};
 use crate::users;
 
 /// Which jobs a command is about.

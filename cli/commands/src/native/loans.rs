@@ -10,8 +10,8 @@ use rota_proto::change_loans_request::Action;
 use rota_proto::{ChangeLoansRequest, Liveness, LoanPhase, Sharing, hostlist};
 use serde_json::json;
 
-use super::Output;
 use crate::cluster::Cluster;
+use crate::output::Output;
 use crate::{console, progress};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -74,7 +74,7 @@ impl Change {
         };
         let (names, cluster) = (hostlist::expand(&names.join(","))?, Cluster::connect()?);
         if action == Action::Reclaim(String::new()) {
-            let nodes = super::nodes::choose(cluster.nodes()?.nodes, &names)?;
+            let nodes = crate::cluster::choose_nodes(cluster.nodes()?.nodes, &names)?;
             let unlent =
                 hostlist::fold(nodes.iter().filter(|it| it.loan.is_none() && it.sharing.is_none()).map(|it| &it.name));
             if !unlent.is_empty() {

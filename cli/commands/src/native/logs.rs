@@ -11,10 +11,10 @@ use rota_dialects::array::job_ref;
 use rota_proto::{Job, JobKind};
 use serde_json::json;
 
-use super::Output;
 use crate::cluster::{Cluster, reference};
 use crate::console;
 use crate::facts::{JobFacts, Stream};
+use crate::output::Output;
 
 /// Network file systems send no notice of changes, so a followed file is looked at this often.
 const LOOK_EVERY: Duration = Duration::from_millis(100);

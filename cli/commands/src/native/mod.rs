@@ -1,13 +1,12 @@
 //! rota's own commands for jobs, nodes and the configuration. Each has `--json`.
 
 mod changes;
-pub mod config;
+mod config;
 mod events;
 mod jobs;
-pub mod json;
 mod loans;
 mod logs;
-pub mod nodes;
+mod nodes;
 mod period;
 pub mod reservations;
 mod show;
@@ -15,22 +14,18 @@ mod usage;
 mod web;
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use comfy_table::Table;
 pub use jobs::reason;
 use rota_dialects::array::{job_ref, split_ids};
 use rota_dialects::slurm::Tool;
 use rota_proto::JobRef;
 use rota_proto::job_change::Action;
-use rota_proto::text::printable;
-use serde_json::Value;
 
+use crate::output::Output;
 use crate::submit::{batch, check};
-use crate::{clock, console};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -129,13 +124,6 @@ pub struct Passed {
 }
 
 #[derive(Args, Clone, Copy)]
-pub struct Output {
-    /// Print JSON
-    #[arg(long, global = true)]
-    pub json: bool,
-}
-
-#[derive(Args, Clone, Copy)]
 pub struct Reading {
     #[command(flatten)]
     output: Output,
@@ -144,62 +132,8 @@ pub struct Reading {
     stale: bool,
 }
 
-/// A heading, and how to fill the cells under it.
-pub type Column<T> = (&'static str, fn(&T) -> String);
-
-impl Output {
-    /// Prints a table, or a JSON array.
-    pub fn list<T>(self, rows: &[T], columns: &[Column<T>], as_json: impl Fn(&T) -> Value) -> Result<()> {
-        let mut out = console::stdout();
-        if self.json {
-            serde::Serializer::collect_seq(&mut serde_json::Serializer::pretty(&mut out), rows.iter().map(as_json))
-                .map_err(std::io::Error::from)?;
-            writeln!(out)?;
-        } else {
-            let mut table = Table::new();
-            table.load_style(comfy_table::presets::NOTHING).set_header(columns.iter().map(|(heading, _)| heading));
-            for row in rows {
-                table.add_row(columns.iter().map(|(_, cell)| printable(&cell(row)).into_owned()));
-            }
-            for column in table.column_iter_mut() {
-                column.set_padding((0, 2));
-            }
-            table.lines().try_for_each(|line| writeln!(out, "{}", line.trim_end()))?;
-        }
-        Ok(out.flush()?)
-    }
-
-    /// Says what a command did: in words on stdout, or as JSON.
-    pub fn done(self, words: impl std::fmt::Display, as_json: Value) -> Result<()> {
-        if self.json { print_json(&as_json) } else { Ok(console::say(words)?) }
-    }
-}
-
-pub fn print_json(value: &Value) -> Result<()> {
-    Ok(console::say(format_args!("{value:#}"))?)
-}
-
-/// Prints aligned lines of a label and a value, without those whose value is empty.
-pub fn print_details(details: &[(&str, String)]) -> Result<()> {
-    let mut out = console::stdout();
-    let stated = || details.iter().filter(|(_, value)| !value.is_empty());
-    let width = stated().map(|(label, _)| label.len()).max().unwrap_or(0);
-    stated().try_for_each(|(label, value)| writeln!(out, "{label:width$}  {}", printable(value)))?;
-    Ok(out.flush()?)
-}
-
 fn job_refs(lists: &[String]) -> Result<Vec<JobRef>> {
     // As from an unset shell variable. Left out, it would widen the choice to every job.
     ensure!(lists.iter().all(|list| split_ids(list).next().is_some()), "a job id is empty");
     lists.iter().flat_map(|list| split_ids(list)).map(job_ref).collect()
-}
-
-/// Empty if it is unset.
-pub fn local_time(ms: u64) -> String {
-    clock::written(ms, "%F %T").unwrap_or_default()
-}
-
-/// A variant of a generated enum in plain words: `REASON_HELD_BY_USER` is `held by user`.
-fn words(name: &str, prefix: &str) -> String {
-    name.trim_start_matches(prefix).replace('_', " ").to_lowercase()
 }

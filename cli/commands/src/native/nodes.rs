@@ -1,6 +1,6 @@
 //! Nodes, partitions and licences: listing them, and taking nodes out of service.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use rota_dialects::config::PARTITION_STATES;
 use rota_dialects::spelling::word_for;
@@ -9,8 +9,11 @@ use rota_proto::units::{Bytes, Seconds};
 use rota_proto::{Licence, Node, Partition, hostlist};
 use serde_json::json;
 
-use super::{Column, Output, Reading, json, loans, words};
-use crate::cluster::Cluster;
+use super::{Reading, loans};
+use crate::cluster::{Cluster, choose_nodes};
+use crate::facts::NodeFacts;
+use crate::json;
+use crate::output::{Column, Output};
 
 #[derive(Args)]
 #[command(disable_help_subcommand = true)]
@@ -54,7 +57,7 @@ const NODES: &[Column<Node>] = &[
     ("JOBS", |node| node.jobs.len().to_string()),
     ("PARTITIONS", |node| node.partitions.join(",")),
     ("FEATURES", |node| node.features.join(",")),
-    ("CONFINEMENT", confinement),
+    ("CONFINEMENT", Node::confinement),
     ("REASON", reason),
 ];
 
@@ -76,20 +79,8 @@ impl Nodes {
             return change.run(self.reading.output);
         }
         let nodes = Cluster::connect_to_read(self.reading.stale)?.nodes()?.nodes;
-        self.reading.output.list(&choose(nodes, &self.names)?, NODES, json::node)
+        self.reading.output.list(&choose_nodes(nodes, &self.names)?, NODES, json::node)
     }
-}
-
-/// The nodes that the host lists name, in that order. No list means all.
-pub fn choose(nodes: Vec<Node>, lists: &[String]) -> Result<Vec<Node>> {
-    if lists.is_empty() {
-        return Ok(nodes);
-    }
-    let find = |name: String| match nodes.binary_search_by(|node| hostlist::natural_order(&node.name, &name)) {
-        Ok(position) => Ok(nodes[position].clone()),
-        Err(_) => bail!("there is no node {name:?}"),
-    };
-    hostlist::expand(&lists.join(","))?.into_iter().map(find).collect()
 }
 
 pub fn partitions(reading: Reading) -> Result<()> {
@@ -133,10 +124,6 @@ impl Drain {
         self.nodes
             .change(if self.stop_jobs { Action::Down(self.reason) } else { Action::Drain(self.reason) }, "drained")
     }
-}
-
-pub fn confinement(node: &Node) -> String {
-    node.facts.as_ref().map(|facts| words(facts.confinement().as_str_name(), "CONFINEMENT_")).unwrap_or_default()
 }
 
 fn reason(node: &Node) -> String {

@@ -11,8 +11,10 @@ use rota_proto::units::counted;
 use rota_proto::{Job, JobFilter, JobState, Reservation, hostlist};
 use serde_json::{Value, json};
 
-use super::{Column, Reading, json, local_time};
+use super::Reading;
 use crate::cluster::{Cluster, Ended};
+use crate::json;
+use crate::output::{Column, local_time};
 use crate::{clock, consent, console};
 
 #[derive(Args)]

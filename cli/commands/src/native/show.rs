@@ -11,10 +11,12 @@ use rota_proto::{AppliedLimit, Job, JobKind, JobState, LimitOrigin, Share, hostl
 use serde_json::json;
 
 use super::jobs::{reason, state};
-use super::{Output, Reading, job_refs, json, local_time, print_details, print_json, words};
+use super::{Reading, job_refs};
 use crate::cluster::Cluster;
 use crate::console;
 use crate::facts::{JobFacts, Stream, cpu_ms};
+use crate::json;
+use crate::output::{Output, local_time, print_details, print_json, words};
 
 #[derive(Args)]
 pub struct Show {

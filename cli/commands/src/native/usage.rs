@@ -9,10 +9,11 @@ use rota_proto::text::printable;
 use rota_proto::{GetUsageRequest, Tally};
 use serde_json::{Value, json};
 
+use super::Reading;
 use super::period::moment_ms;
-use super::{Column, Reading};
 use crate::cluster::Cluster;
 use crate::console;
+use crate::output::Column;
 
 const HOUR_MS: f64 = 3_600_000.0;
 const MIB_SECONDS_PER_GIB_HOUR: f64 = 1024.0 * 3600.0;

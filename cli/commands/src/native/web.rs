@@ -7,8 +7,9 @@ use clap::Args;
 use rota_proto::{CreateTokenRequest, Role};
 use serde_json::json;
 
-use super::{Output, json};
 use crate::cluster::Cluster;
+use crate::json;
+use crate::output::Output;
 
 #[derive(Args)]
 pub struct Web {

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::members;
 use crate::cluster::{Cluster, Ended};
 use crate::console;
-use crate::native::{Output, print_json};
+use crate::output::{Output, print_json};
 
 const PROBES_BEFORE_AND_AFTER: usize = 10;
 const PROBE_INTERVAL: Duration = Duration::from_millis(10);

@@ -14,10 +14,10 @@ use rota_proto::config::check_name;
 use rota_proto::{Config, Controller};
 use rota_transport::{Authority, Grant, Host};
 
-use super::hosts::Named;
+use super::host_names::HostNames;
 use super::programs::Store;
+use crate::config_file::{read_slurm_conf, read_toml};
 use crate::console;
-use crate::native::config::{read_slurm_conf, read_toml};
 
 pub const AUTHORITY_FOLDER: &str = "ca";
 
@@ -122,7 +122,7 @@ pub struct Issue {
     /// The folder that `rota cluster init` made
     dir: PathBuf,
     #[command(flatten)]
-    named: Named,
+    named: HostNames,
     /// node: runs jobs. login: vouches for any ordinary user. root: also for root. admin: administrators
     /// have their powers there
     #[arg(long = "grant", value_delimiter = ',', default_value = "node", value_name = "GRANT,...")]

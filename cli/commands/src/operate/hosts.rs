@@ -12,11 +12,12 @@ use rota_proto::{InviteRequest, RemoveHostsRequest, hostlist};
 use rota_system::Program;
 use rota_transport::{Credentials, Grant, Invitation};
 
+use super::host_names::HostNames;
 use super::programs::Store;
 use super::token;
 use crate::cluster::Cluster;
 use crate::console;
-use crate::native::Output;
+use crate::output::Output;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -29,16 +30,9 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Named {
-    /// Names, or lists such as n[1-8]. A node's must be its name in the configuration
-    #[arg(required = true)]
-    hosts: Vec<String>,
-}
-
-#[derive(Args)]
 pub struct Invite {
     #[command(flatten)]
-    named: Named,
+    named: HostNames,
     /// node: runs jobs. login: vouches for any ordinary user. root: also for root. admin: administrators
     /// have their powers there. controller: stands alone
     #[arg(long = "grant", value_delimiter = ',', default_value = "node", value_name = "GRANT,...")]
@@ -68,7 +62,7 @@ pub struct Join {
 #[derive(Args)]
 pub struct Remove {
     #[command(flatten)]
-    named: Named,
+    named: HostNames,
     /// Also nodes that have jobs. Those fail, and what they hold stays held until `rota declare-dead`
     #[arg(long)]
     force: bool,
@@ -81,16 +75,6 @@ impl Command {
             Self::Join(join) => join.run(),
             Self::Remove(remove) => remove.run(),
         }
-    }
-}
-
-impl Named {
-    pub fn names(&self) -> Result<Vec<String>> {
-        let mut names = hostlist::expand(&self.hosts.join(","))?;
-        names.sort_by(|a, b| hostlist::natural_order(a, b));
-        names.dedup();
-        ensure!(!names.is_empty(), "name at least one host");
-        Ok(names)
     }
 }
 

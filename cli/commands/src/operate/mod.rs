@@ -4,6 +4,7 @@ mod backup;
 mod doctor;
 mod drill;
 mod founding;
+mod host_names;
 mod hosts;
 mod links;
 mod local;

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::cluster::Cluster;
 use crate::console;
-use crate::native::{Column, Output, local_time, print_json};
+use crate::output::{Column, Output, local_time, print_json};
 
 #[derive(Subcommand)]
 pub enum Command {

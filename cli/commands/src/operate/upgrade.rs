@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::cluster::Cluster;
 use crate::console;
-use crate::native::{Column, Output, print_json};
+use crate::output::{Column, Output, print_json};
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -9,8 +9,8 @@ use rota_dialects::qsub::{Options, Site, dialect_of};
 use rota_proto::text::printable;
 use rota_proto::{ArraySpec, Dialect, JobRef, JobSpec};
 
-use crate::cluster::Cluster;
-use crate::submit::batch::{read_script, script_name, worst_status};
+use crate::cluster::{Cluster, worst_status};
+use crate::submit::script::{read_script, script_name};
 use crate::submit::{key, send};
 use crate::{caller, console, interactive};
 

@@ -13,10 +13,10 @@ use rota_proto::text::printable;
 use rota_proto::units::counted;
 use serde_json::json;
 
-use super::batch::{LazySite, read_job, worst_status};
+use super::script::{LazyConfig, read_job};
 use super::{Parcel, key};
-use crate::cluster::Cluster;
-use crate::{console, native, progress};
+use crate::cluster::{Cluster, worst_status};
+use crate::{console, output, progress};
 
 /// The options of the command line hold for each job, over the file's.
 pub(super) fn submit(caller: &Caller, options: &Options, arguments: &[BString]) -> Result<ExitCode> {
@@ -36,7 +36,7 @@ pub(super) fn submit(caller: &Caller, options: &Options, arguments: &[BString]) 
     }
     if options.batch.json {
         let jobs: Vec<_> = jobs().map(|(name, id)| json!({ "id": id, "name": name })).collect();
-        native::print_json(&json!({ "jobs": jobs, "warnings": reply.warnings }))?;
+        output::print_json(&json!({ "jobs": jobs, "warnings": reply.warnings }))?;
     } else if options.batch.parsable || !options.quiet {
         let mut out = console::stdout();
         for (name, id) in jobs() {
@@ -54,12 +54,12 @@ fn pack(caller: &Caller, file: &[u8], arguments: &[BString]) -> Result<(Parcel, 
     let reading = progress::spinner("reading".into());
     let bulk = Bulk::parse(file)?;
     drop(reading);
-    let (mut parcel, site) = (Parcel::default(), LazySite::default());
+    let (mut parcel, config) = (Parcel::default(), LazyConfig::default());
     for entry in progress::bar("checking", bulk.jobs.len()).wrap_iter(bulk.jobs.iter()) {
         let words = [&entry.options[..], arguments, &["--".into()], &entry.script].concat();
         let read = || {
             let mut options = Options::parse_among(Tool::Submit, caller, &words, bulk.positions.clone())?;
-            read_job(caller, &mut options, &site)
+            read_job(caller, &mut options, &config)
         };
         let mut job = read().with_context(|| entry.title.clone())?;
         job.warnings.iter_mut().for_each(|warning| *warning = format!("{}: {warning}", entry.title));

@@ -17,9 +17,9 @@ use rota_proto::units::counted;
 use rota_proto::{Dialect, JobSpec};
 use serde_json::json;
 
-use super::batch::{is_foreign, read_script, script_name};
-use crate::caller;
-use crate::native::{self, Output};
+use super::script::{is_foreign, read_script, script_name};
+use crate::output::{self, Output};
+use crate::{caller, config_file, json};
 
 #[derive(Args)]
 pub struct Check {
@@ -41,7 +41,7 @@ impl Check {
         let words = caller::words(vec!["--".into(), self.script]);
         let path = Some(words[1].as_bstr()).filter(|path| *path != "-");
         let script = read_script(&caller, path)?;
-        let config = self.config.as_deref().map(native::config::read_toml).transpose()?;
+        let config = self.config.as_deref().map(config_file::read_toml).transpose()?;
         let read = || {
             let proven = is_foreign(&script).then(|| qsub::dialect_of(&caller, &[], Some(&script), config.as_ref()));
             match self.dialect.or(proven.transpose()?).unwrap_or(Dialect::Slurm) {
@@ -81,17 +81,17 @@ fn print_words(Submission { spec, warnings, .. }: &Submission) -> Result<()> {
         ("array", array(spec).map(|it| format!("{it}: {} of that size", counted(it.len(), "job"))).unwrap_or_default()),
         ("account", spec.account.clone()),
         ("waits for", conditions.join(if spec.dependencies().any { " or " } else { " and " })),
-        ("not before", native::local_time(spec.begin_ms)),
+        ("not before", output::local_time(spec.begin_ms)),
         ("stdout", path(&launch.stdout, &launch.stdout_in_directory)),
         ("stderr", path(&launch.stderr, &launch.stderr_in_directory)),
     ]);
     lines.extend(warnings.iter().map(|warning| ("warning", warning.clone())));
-    native::print_details(&lines)
+    output::print_details(&lines)
 }
 
 fn print_json(Submission { spec, warnings, .. }: &Submission) -> Result<()> {
     let (request, least) = (spec.request(), spec.request().least());
-    native::print_json(&json!({
+    output::print_json(&json!({
         "dialect": word_for(spec.launch().dialect(), DIALECTS),
         "name": spec.name,
         "tasks": least.tasks,
@@ -101,7 +101,7 @@ fn print_json(Submission { spec, warnings, .. }: &Submission) -> Result<()> {
         "memory_bytes": request.least_total(MEMORY),
         "time_limit_seconds": request.time_limit(),
         "array_tasks": array(spec).map(|indices| indices.len()),
-        "request": native::json::request(request),
+        "request": json::request(request),
         "warnings": warnings,
     }))
 }

@@ -3,6 +3,7 @@
 pub mod batch;
 mod bulk;
 pub mod check;
+pub mod script;
 
 use std::collections::HashMap;
 

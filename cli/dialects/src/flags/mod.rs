@@ -3,6 +3,8 @@
 
 mod help;
 mod parse;
+pub(crate) mod typography;
+pub(crate) mod words;
 
 use std::fmt;
 use std::ops::Deref;

@@ -3,9 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use bstr::{BString, ByteSlice};
 
-use super::{Answer, Effect, Flag, Style, Syntax, Value};
+use super::{Answer, Effect, Flag, Style, Syntax, Value, typography};
 use crate::Environment;
-use crate::script::typography;
 use crate::spelling::suggestion;
 
 #[derive(Debug, Default)]

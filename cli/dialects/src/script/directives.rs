@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use bstr::{BString, ByteSlice};
 
-use super::{Script, is_command, typography, words};
-use crate::flags::{Answer, Style, Syntax};
+use super::{Script, is_command};
+use crate::flags::{Answer, Style, Syntax, typography, words};
 
 const MAX_WARNINGS: usize = 20;
 const MAX_DIRECTIVES: usize = 10_000;

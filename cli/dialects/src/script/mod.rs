@@ -1,8 +1,6 @@
 //! Job scripts as people save them: making them runnable, and finding their directives.
 
 mod directives;
-pub mod typography;
-mod words;
 
 use anyhow::{Result, ensure};
 use bstr::ByteSlice;

@@ -13,7 +13,7 @@ use similar::TextDiff;
 
 use super::{Origin, Source};
 use crate::cluster::Cluster;
-use crate::native::Output;
+use crate::output::Output;
 use crate::{clock, consent, console};
 
 #[derive(Args)]

@@ -3,20 +3,21 @@
 mod apply;
 
 use std::collections::BTreeMap;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use rota_dialects::config::{Imported, from_slurm_conf, from_toml, revision_line, to_toml};
+use rota_dialects::config::{Imported, from_toml, revision_line, to_toml};
 use rota_proto::text::printable;
 use rota_proto::{Config, ConfigRevision};
 use serde_json::json;
 
 use self::apply::{Apply, Restore};
-use super::{Column, Output, Reading, json, local_time};
+use super::Reading;
 use crate::cluster::Cluster;
-use crate::{caller, console};
+use crate::config_file::{import, read, read_slurm_conf};
+use crate::json;
+use crate::output::{Column, Output, local_time};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -115,29 +116,6 @@ impl Source {
         let config = from_toml(&file).with_context(|| path.display().to_string())?;
         Ok((config, Origin::Toml(rota_dialects::config::revision_of(&file)?)))
     }
-}
-
-pub fn read_toml(path: &Path) -> Result<Config> {
-    from_toml(&read(path)?).with_context(|| path.display().to_string())
-}
-
-pub fn read_slurm_conf(path: &Path) -> Result<Config> {
-    Ok(import(path)?.config)
-}
-
-/// Names the partitions that it has closed, and then the keys that rota has no use for.
-fn import(path: &Path) -> Result<Imported> {
-    let include = |name: &str| read(&path.with_file_name(name));
-    let imported = from_slurm_conf(&read(path)?, include).with_context(|| path.display().to_string())?;
-    imported.closures().for_each(console::warn);
-    if !imported.unused_keys.is_empty() {
-        console::note(format_args!("{}: rota has no use for {}", path.display(), imported.unused_keys.join(", ")));
-    }
-    Ok(imported)
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    caller::read_file(path.as_os_str().as_bytes().into()).with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn print(output: Output, config: &Config, revision: Option<u64>) -> Result<()> {

@@ -13,7 +13,7 @@ use rota_proto::text::printable;
 use serde_json::json;
 
 use crate::console;
-use crate::native::{Output, print_json};
+use crate::output::{Output, print_json};
 
 #[derive(Args)]
 pub struct Doctor {

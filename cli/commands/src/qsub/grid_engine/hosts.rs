@@ -15,7 +15,7 @@ use super::{node_state, queue, tasks, write_job};
 use crate::cluster::{Cluster, Ended};
 use crate::facts::NodeFacts;
 use crate::qsub::{syntax, xml};
-use crate::{caller, console, native, users};
+use crate::{caller, console, users};
 
 pub(in crate::qsub) const SYNTAX: Syntax<Options> = syntax("qhost", Style::GridEngine, "", "Lists nodes.", &[OPTIONS]);
 
@@ -63,7 +63,7 @@ pub fn qhost(arguments: Vec<OsString>) -> Result<ExitCode> {
     let (options, operands) = caller::parse(&SYNTAX, arguments)?;
     ensure!(operands.is_empty() || options.with_resources, "{:?} is not an option; name hosts with -h", operands[0]);
     let cluster = Cluster::connect()?;
-    let nodes = native::nodes::choose(cluster.nodes()?.nodes, &options.hosts)?;
+    let nodes = crate::cluster::choose_nodes(cluster.nodes()?.nodes, &options.hosts)?;
     if options.xml {
         let host = |node: &Node| {
             let values = COLUMNS.iter().map(|(_, name, _, value)| json!({ "@name": name, "$": value(node) }));

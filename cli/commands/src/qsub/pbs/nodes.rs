@@ -17,7 +17,7 @@ use super::tables::{heading, line};
 use super::{Form, kibibytes, print_records, size};
 use crate::facts::NodeFacts;
 use crate::qsub::{Server, probe, syntax};
-use crate::{caller, console, native};
+use crate::{caller, console};
 
 pub(in crate::qsub) const SYNTAX: Syntax<Options> =
     syntax("pbsnodes", Style::Pbs, "[NODE|:FEATURE...]", "Lists nodes, or takes them out of service.", &[OPTIONS]);
@@ -74,7 +74,7 @@ pub fn pbsnodes(arguments: Vec<OsString>) -> Result<ExitCode> {
     let kind = operands.first().filter(|_| options.short).and_then(|word| choose(word, KINDS).ok());
     operands.drain(..usize::from(kind.is_some()));
     let features: Vec<_> = operands.extract_if(.., |word| word.starts_with(':')).map(|it| it[1..].to_owned()).collect();
-    let mut nodes = native::nodes::choose(server.cluster.nodes()?.nodes, &operands)?;
+    let mut nodes = crate::cluster::choose_nodes(server.cluster.nodes()?.nodes, &operands)?;
     nodes.retain(|node| features.iter().all(|feature| node.features.contains(feature)));
 
     if options.form == Form::Json {

@@ -13,7 +13,7 @@ use super::{Session, abbreviated};
 use crate::cluster::{Ended, family};
 use crate::slurm::steps::{JobStep, Target};
 use crate::slurm::terms::moment;
-use crate::{caller, clock, console, native};
+use crate::{caller, clock, console};
 
 type Show = fn(&Session, Option<&str>) -> Result<()>;
 
@@ -82,7 +82,7 @@ fn steps(session: &Session, id: Option<&str>) -> Result<()> {
 }
 
 fn nodes(session: &Session, list: Option<&str>) -> Result<()> {
-    let nodes = native::nodes::choose(session.cluster()?.nodes()?.nodes, list.map(String::from).as_slice())?;
+    let nodes = crate::cluster::choose_nodes(session.cluster()?.nodes()?.nodes, list.map(String::from).as_slice())?;
     session.print(nodes.iter().map(|node| records::node(node, session.options.details)), "nodes")
 }
 

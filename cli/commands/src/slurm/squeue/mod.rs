@@ -18,7 +18,7 @@ use super::steps::{JobStep, Target};
 use super::{announce, parse, repeat, syntax, terms};
 use crate::cluster::{Cluster, Ended, family};
 use crate::facts::{JobFacts, Stream};
-use crate::{native, users};
+use crate::{output, users};
 
 pub(super) const SYNTAX: Syntax<Options> =
     syntax(("squeue", "SQUEUE"), "", "Lists pending and running jobs.", &[OPTIONS]);
@@ -95,7 +95,7 @@ pub fn squeue(arguments: Vec<OsString>) -> Result<ExitCode> {
     repeat(options.every_seconds, || {
         let jobs = options.jobs(&cluster, Target::jobs(&targets))?;
         if options.json {
-            return native::print_json(&json!({ "errors": [], "jobs": jobs.iter().map(as_json).collect::<Value>() }));
+            return output::print_json(&json!({ "errors": [], "jobs": jobs.iter().map(as_json).collect::<Value>() }));
         }
         if !options.no_header {
             announce(options.long || options.every_seconds.is_some(), named.as_deref())?;

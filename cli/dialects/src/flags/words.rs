@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use bstr::BString;
 
-use crate::flags::Style;
+use super::Style;
 
 /// What one byte of a directive is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

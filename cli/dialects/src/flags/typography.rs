@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 use bstr::ByteSlice;
 
+use super::Style;
 use super::words::{Role, roles};
-use crate::flags::Style;
 
 /// Each with its name, and what was typed.
 const LOOKALIKES: &[(char, &str, &str)] = &[

@@ -8,9 +8,9 @@ use rota_dialects::spelling::word_for;
 use rota_proto::{Demand, Job, JobState, Loan, Node, Outcome, Reason, Request, Share, Sharing, Step, TaskGroup, Usage};
 use serde_json::{Value, json};
 
-use super::words;
 use crate::clock;
-use crate::facts::{JobFacts, Stream};
+use crate::facts::{JobFacts, NodeFacts, Stream};
+use crate::output::words;
 
 pub fn time(ms: u64) -> Option<String> {
     (ms > 0).then(|| clock::timestamp(ms).to_string())
@@ -181,7 +181,7 @@ pub fn node(node: &Node) -> Value {
         "partitions": node.partitions,
         "reservations": node.reservations,
         "jobs": node.jobs,
-        "confinement": stated(&super::nodes::confinement(node)),
+        "confinement": stated(&node.confinement()),
         "version": stated(&node.facts().version),
     })
 }

@@ -1,0 +1,72 @@
+//! How rota's own commands print a result: as a table, as labelled lines, or as JSON.
+
+use std::io::Write;
+
+use anyhow::Result;
+use clap::Args;
+use comfy_table::Table;
+use rota_proto::text::printable;
+use serde_json::Value;
+
+use crate::{clock, console};
+
+#[derive(Args, Clone, Copy)]
+pub struct Output {
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+/// A heading, and how to fill the cells under it.
+pub type Column<T> = (&'static str, fn(&T) -> String);
+
+impl Output {
+    /// Prints a table, or a JSON array.
+    pub fn list<T>(self, rows: &[T], columns: &[Column<T>], as_json: impl Fn(&T) -> Value) -> Result<()> {
+        let mut out = console::stdout();
+        if self.json {
+            serde::Serializer::collect_seq(&mut serde_json::Serializer::pretty(&mut out), rows.iter().map(as_json))
+                .map_err(std::io::Error::from)?;
+            writeln!(out)?;
+        } else {
+            let mut table = Table::new();
+            table.load_style(comfy_table::presets::NOTHING).set_header(columns.iter().map(|(heading, _)| heading));
+            for row in rows {
+                table.add_row(columns.iter().map(|(_, cell)| printable(&cell(row)).into_owned()));
+            }
+            for column in table.column_iter_mut() {
+                column.set_padding((0, 2));
+            }
+            table.lines().try_for_each(|line| writeln!(out, "{}", line.trim_end()))?;
+        }
+        Ok(out.flush()?)
+    }
+
+    /// Says what a command did: in words on stdout, or as JSON.
+    pub fn done(self, words: impl std::fmt::Display, as_json: Value) -> Result<()> {
+        if self.json { print_json(&as_json) } else { Ok(console::say(words)?) }
+    }
+}
+
+pub fn print_json(value: &Value) -> Result<()> {
+    Ok(console::say(format_args!("{value:#}"))?)
+}
+
+/// Prints aligned lines of a label and a value, without those whose value is empty.
+pub fn print_details(details: &[(&str, String)]) -> Result<()> {
+    let mut out = console::stdout();
+    let stated = || details.iter().filter(|(_, value)| !value.is_empty());
+    let width = stated().map(|(label, _)| label.len()).max().unwrap_or(0);
+    stated().try_for_each(|(label, value)| writeln!(out, "{label:width$}  {}", printable(value)))?;
+    Ok(out.flush()?)
+}
+
+/// Empty if it is unset.
+pub fn local_time(ms: u64) -> String {
+    clock::written(ms, "%F %T").unwrap_or_default()
+}
+
+/// A variant of a generated enum in plain words: `REASON_HELD_BY_USER` is `held by user`.
+pub fn words(name: &str, prefix: &str) -> String {
+    name.trim_start_matches(prefix).replace('_', " ").to_lowercase()
+}
