@@ -7,9 +7,10 @@ mod facts;
 mod health;
 mod lender;
 pub mod link;
-mod minder;
+mod requesters;
 mod serve;
 mod spans;
+mod supervisor_client;
 mod wire;
 
 use std::net::TcpListener;
@@ -28,7 +29,8 @@ use rota_transport::Credentials;
 use crate::health::Health;
 use crate::lender::Lender;
 use crate::link::Controllers;
-use crate::minder::{Changers, Minders};
+use crate::requesters::Requesters;
+use crate::supervisor_client::Supervisors;
 
 /// Where a node takes the traffic of steps, and the address by which others reach it there.
 pub struct StepPort {
@@ -62,21 +64,22 @@ impl Agent {
         let boot_id = spool.begin().with_context(|| format!("cannot use {}", dir.display()))?;
         let facts = port.as_ref().map(|port| facts::gather(&settings, boot_id, &port.address)).transpose()?;
         let controllers = Arc::new(Controllers::new(credentials.clone())?);
-        let changers = Arc::new(Changers::default());
+        let requesters = Arc::new(Requesters::default());
         let services = serve::Services {
             credentials: credentials.clone(),
             controllers: controllers.clone(),
-            changers: changers.clone(),
+            requesters: requesters.clone(),
             spool: spool.clone(),
         };
         let served = services.start(&dir, &settings.socket, port.map(|port| port.listener))?;
         listening();
         let lender = Lender { node: credentials.host().name.clone(), dir, hooks: settings.hooks() };
         let health = Health::new(lender.node.clone(), settings.hooks(), health_interval);
-        let minders = Minders::new(spool, spawner, changers, lender, health, facts.clone().unwrap_or_default());
+        let supervisors =
+            Supervisors::new(spool, spawner, requesters, lender, health, facts.clone().unwrap_or_default());
         if facts.is_some() {
-            minders.watch_node();
+            supervisors.watch_node();
         }
-        tokio::try_join!(served, link::keep(&controllers, &credentials.host().name, facts, minders)).map(drop)
+        tokio::try_join!(served, link::keep(&controllers, &credentials.host().name, facts, supervisors)).map(drop)
     }
 }

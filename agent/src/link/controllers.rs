@@ -15,7 +15,7 @@ pub struct Controllers {
 }
 
 /// One controller. Positions wrap around, so any number is one.
-pub struct Choice {
+pub struct ChosenController {
     pub position: usize,
     pub name: String,
     pub address: String,
@@ -58,10 +58,10 @@ impl Controllers {
         Ok(())
     }
 
-    pub fn at(&self, position: usize) -> Choice {
+    pub fn at(&self, position: usize) -> ChosenController {
         let known = self.known.read().unwrap_or_else(PoisonError::into_inner);
         let (Controller { name, address }, channel) = known[position % known.len()].clone();
-        Choice { position, name, address, channel }
+        ChosenController { position, name, address, channel }
     }
 
     /// The position of a leader that another controller has named. It may have joined while this agent was away.
@@ -81,7 +81,7 @@ impl Controllers {
     }
 
     /// The leader, unless it has failed a call since.
-    pub fn preferred(&self) -> Choice {
+    pub fn preferred(&self) -> ChosenController {
         self.at(self.preferred.load(Relaxed))
     }
 
@@ -90,7 +90,7 @@ impl Controllers {
     }
 
     /// Moves on from a controller that failed a call: by one, however many calls it failed.
-    pub fn pass_over(&self, failed: &Choice) {
+    pub fn pass_over(&self, failed: &ChosenController) {
         let _ = self.preferred.compare_exchange(failed.position, failed.position.wrapping_add(1), Relaxed, Relaxed);
     }
 }

@@ -1,8 +1,8 @@
 //! The stream to the leader: finds it, carries orders and reports, and notices when it falls silent.
 
+mod attempts;
 mod controllers;
 mod launcher;
-mod roster;
 mod tolerance;
 
 use std::collections::BTreeMap;
@@ -22,18 +22,18 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 use tracing::{debug, info, warn};
 
-use self::controllers::Choice;
+use self::attempts::{Action, AttemptTable};
+use self::controllers::ChosenController;
 pub use self::controllers::Controllers;
 pub use self::launcher::{Launcher, News};
-use self::roster::{Action, Roster};
 use self::tolerance::{MISSED_AT_MOST, Tolerance};
 
-/// The wait for a welcome is as long as that for a heartbeat's answer, and doubles each time that it is in vain: a frozen controller is left
-/// quickly, yet one that is busy with thousands of handshakes gets its time.
+/// The wait for a welcome starts as short as that for a heartbeat's answer, and doubles after each timeout. So a frozen
+/// controller is left quickly, yet one that is busy with thousands of handshakes gets its time.
 const LONGEST_PATIENCE: Duration = Duration::from_secs(30);
 /// Above what the largest node reports at once. A stream that falls further behind is replaced.
 const MAX_UNSENT: usize = 1 << 18;
-/// An outage is looked into often at first, since most are failovers.
+/// For this long the agent reconnects quickly, since most outages are failovers.
 const FAILOVER: Duration = Duration::from_secs(3);
 
 /// Returns only with an error that the agent cannot go on from.
@@ -45,15 +45,16 @@ pub async fn keep(
 ) -> Result<()> {
     let started = launcher.adopt_all()?;
     let boot_id = facts.as_ref().map(|facts| facts.boot_id.clone()).unwrap_or_default();
-    let roster = Roster::new(node.into(), boot_id, launcher.term(), &started);
+    let table = AttemptTable::new(node.into(), boot_id, launcher.term(), &started);
     let (last_heard, patience) = (Instant::now(), Duration::from_secs(2));
-    let (tolerance, owes_trust, channels) = Default::default();
-    let mut link = Link { controllers, facts, roster, launcher, last_heard, patience, tolerance, owes_trust, channels };
+    let (tolerance, must_report_trust, channels) = Default::default();
+    let mut link =
+        Link { controllers, facts, table, launcher, last_heard, patience, tolerance, must_report_trust, channels };
 
     let (mut position, mut was_referred, mut complaint) = (0, false, String::new());
     loop {
         let controller = controllers.at(position);
-        let status = link.attend(&controller).await?;
+        let status = link.hold_stream(&controller).await?;
         let is_failover = link.last_heard.elapsed() < FAILOVER && is_transient(&status);
         if !is_failover && link.is_new_complaint(&mut complaint, &status) {
             warn!(controller = controller.name, cause = status.message(), "the leader cannot be reached");
@@ -77,13 +78,13 @@ pub async fn keep(
 struct Link<'a, L> {
     controllers: &'a Controllers,
     facts: Option<NodeFacts>,
-    roster: Roster,
+    table: AttemptTable,
     launcher: L,
     last_heard: Instant,
     patience: Duration,
     tolerance: Tolerance,
     /// The leader waits to hear whom this host trusts now.
-    owes_trust: bool,
+    must_report_trust: bool,
     /// By name and address. They outlast a try, so that a busy controller's handshake is not begun anew, but not the
     /// search: followers would each hold a connection for every agent.
     channels: BTreeMap<(String, String), Channel>,
@@ -101,7 +102,7 @@ impl<L: Launcher> Link<'_, L> {
         is_new
     }
 
-    fn channel_to(&mut self, Choice { name, address, .. }: &Choice) -> Result<Channel> {
+    fn channel_to(&mut self, ChosenController { name, address, .. }: &ChosenController) -> Result<Channel> {
         let key = (name.clone(), address.clone());
         if !self.channels.contains_key(&key) {
             let controller = Controller { name: name.clone(), address: address.clone() };
@@ -111,17 +112,17 @@ impl<L: Launcher> Link<'_, L> {
     }
 
     /// Holds one stream for as long as it lasts, and returns why it ended.
-    async fn attend(&mut self, controller: &Choice) -> Result<Status> {
+    async fn hold_stream(&mut self, controller: &ChosenController) -> Result<Status> {
         let (outbox, unsent) = mpsc::channel(MAX_UNSENT);
         let send = |message| outbox.try_send(AgentMessage { message: Some(message) }).is_ok();
         let (mut build, borrower) = (rota_proto::Build::of_this_binary(), self.launcher.borrower()?);
         if !borrower.is_empty() {
-            // A controller that knows no loans would take the node for its own.
+            // A cluster below that level cannot record the loan, and would give the node jobs.
             build.min_level = build.min_level.max(rota_proto::LOANS_LEVEL);
         }
         send(Message::Hello(Hello {
             facts: self.facts.clone(),
-            attempts: self.roster.greet(),
+            attempts: self.table.list_for_hello(),
             build: Some(build),
             borrower,
         }));
@@ -166,13 +167,13 @@ impl<L: Launcher> Link<'_, L> {
                     Action::Start(assignment) => self.launcher.start(assignment)?,
                     Action::Instruct(assignment) => self.launcher.instruct(assignment),
                     Action::Drop(id) if self.launcher.dismiss(id) => {}
-                    Action::Drop(id) => self.roster.dropped(id),
+                    Action::Drop(id) => self.table.dropped(id),
                 }
             }
-            if std::mem::take(&mut self.owes_trust) {
+            if std::mem::take(&mut self.must_report_trust) {
                 keeps_up &= send(Message::Trust(self.controllers.credentials.trust()));
             }
-            if let Some(order) = self.roster.take_loan_order() {
+            if let Some(order) = self.table.take_loan_order() {
                 self.launcher.lend(order);
             }
             if !keeps_up || self.tolerance.gives_up_after(missed) {
@@ -186,9 +187,9 @@ impl<L: Launcher> Link<'_, L> {
                 news = self.launcher.news() => {
                     let pass_on = |message| send(message).then(Vec::new).ok_or_else(silent);
                     match news {
-                        News::Report(report) => Ok(self.roster.reported(report)),
+                        News::Report(report) => Ok(self.table.reported(report)),
                         News::Dropped(id) => {
-                            self.roster.dropped(id);
+                            self.table.dropped(id);
                             Ok(Vec::new())
                         }
                         News::Facts(facts) => {
@@ -208,13 +209,13 @@ impl<L: Launcher> Link<'_, L> {
         }
     }
 
-    fn obey(&mut self, order: Order, from: &Choice) -> Result<Vec<Action>, Status> {
+    fn obey(&mut self, order: Order, from: &ChosenController) -> Result<Vec<Action>, Status> {
         let term = order.term;
         let news = match &order.order {
             Some(order::Order::Assignment(_)) => None,
             other => other.clone(),
         };
-        let actions = self.roster.obey(order).map_err(|error| Status::failed_precondition(error.to_string()))?;
+        let actions = self.table.obey(order).map_err(|error| Status::failed_precondition(error.to_string()))?;
         self.last_heard = Instant::now();
         match news {
             Some(order::Order::Welcome(welcome)) => {
@@ -226,7 +227,7 @@ impl<L: Launcher> Link<'_, L> {
             Some(order::Order::Certificate(pem)) => match self.controllers.credentials.renew(pem) {
                 Ok(()) => {
                     info!("renewed this host's certificate");
-                    self.owes_trust = true;
+                    self.must_report_trust = true;
                 }
                 Err(error) => warn!(%error, "cannot renew this host's certificate"),
             },
@@ -235,8 +236,8 @@ impl<L: Launcher> Link<'_, L> {
         Ok(actions)
     }
 
-    fn learn(&mut self, directory: Directory, leader: &Choice) {
-        self.owes_trust |= !directory.authorities.is_empty();
+    fn learn(&mut self, directory: Directory, leader: &ChosenController) {
+        self.must_report_trust |= !directory.authorities.is_empty();
         if let Err(error) = self.controllers.update(directory) {
             warn!(%error, "cannot keep the list of controllers and authorities");
         }

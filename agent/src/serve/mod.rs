@@ -1,9 +1,9 @@
-//! What an agent serves: the API, tunnels and ties on its socket, and on a node tunnels to other agents.
+//! What an agent serves: the API, tunnels and the watchdog on its socket, and on a node tunnels to other agents.
 
 mod peer;
 mod relay;
-mod ties;
 mod tunnels;
+mod watchdog;
 
 use std::fs::{self, Permissions};
 use std::future::ready;
@@ -23,10 +23,10 @@ use tonic::Status;
 use tonic::transport::Server;
 
 use self::relay::Relay;
-use self::ties::Ties;
 use self::tunnels::Tunnels;
+use self::watchdog::Watchdog;
 use crate::link::Controllers;
-use crate::minder::Changers;
+use crate::requesters::Requesters;
 
 /// An `srun` has one for each of its nodes.
 const MAX_CALLS_PER_CONNECTION: u32 = 1 << 14;
@@ -34,7 +34,7 @@ const MAX_CALLS_PER_CONNECTION: u32 = 1 << 14;
 pub struct Services {
     pub credentials: Credentials,
     pub controllers: Arc<Controllers>,
-    pub changers: Arc<Changers>,
+    pub requesters: Arc<Requesters>,
     pub spool: Spool,
 }
 
@@ -47,13 +47,13 @@ impl Services {
         port: Option<TcpListener>,
     ) -> Result<impl Future<Output = Result<()>> + use<>> {
         let listener = listen(socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
-        let ties = Ties::resume(dir, self.controllers.clone())?;
+        let watchdog = Watchdog::resume(dir, self.controllers.clone())?;
         let tunnels = Tunnels::new(self.credentials.clone(), self.spool);
         let tunnels = StepsServer::new(tunnels).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let local = Server::builder()
             .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
-            .add_service(Relay { controllers: self.controllers.clone(), changers: self.changers })
-            .add_service(TiesServer::new(ties))
+            .add_service(Relay { controllers: self.controllers.clone(), requesters: self.requesters })
+            .add_service(TiesServer::new(watchdog))
             .add_service(tunnels.clone())
             .serve_with_incoming(peer::connections(listener));
         let network =

@@ -22,7 +22,7 @@ use tower::{Service, ServiceExt};
 
 use super::peer::{CallKind, Peer};
 use crate::link::Controllers;
-use crate::minder::Changers;
+use crate::requesters::Requesters;
 
 /// All other metadata is dropped, since a controller takes it for the agent's own word.
 const PASSED_HEADERS: [&str; 4] = ["content-type", "te", "grpc-timeout", "traceparent"];
@@ -32,7 +32,7 @@ const STOPPING_CALLS: [&str; 2] = ["ChangeJobs", "CancelMatching"];
 #[derive(Clone)]
 pub struct Relay {
     pub controllers: Arc<Controllers>,
-    pub changers: Arc<Changers>,
+    pub requesters: Arc<Requesters>,
 }
 
 impl Relay {
@@ -46,7 +46,7 @@ impl Relay {
             peer.require_account().await?;
         }
         if STOPPING_CALLS.contains(&method) {
-            self.changers.note(peer.pid);
+            self.requesters.note(peer.pid);
         }
         // The path is made anew, so that no call reaches the services that are for agents alone.
         let request = Request::post(format!("/{SERVICE_NAME}/{method}")).version(head.version).body(body);

@@ -1,4 +1,4 @@
-//! Carries packets between `srun` and a step's shepherd, by way of another agent if the step is not here.
+//! Carries packets between `srun` and a step's runner, by way of another agent if the step is not here.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -49,7 +49,7 @@ impl steps_server::Steps for Tunnels {
 
         let (to_step, unsent) = mpsc::channel(WAITING);
         let from_step = match peer {
-            _ if route.node == *own_name => self.to_shepherd(route, host, user.uid, unsent).await?,
+            _ if route.node == *own_name => self.to_runner(route, host, user.uid, unsent).await?,
             Ok(_) => self.to_node(route, &user, unsent).await?,
             Err(_) => return Err(Status::invalid_argument(format!("this is {own_name}, not {}", route.node))),
         };
@@ -90,7 +90,7 @@ impl Tunnels {
         Self { credentials, spool, channels: Mutex::default() }
     }
 
-    async fn to_shepherd(
+    async fn to_runner(
         &self,
         route: Route,
         host: String,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::unistd::Uid;
-use rota_launch::environment::{self, Environment, Node, Scene};
+use rota_launch::environment::{self, Environment, JobContext, Node};
 use rota_proto::{Account, Assignment, AttemptRecord, Instruction, Job, Share};
 use rota_system::process::{tree, user};
 
@@ -72,8 +72,8 @@ impl<'a> Attempt<'a> {
         self.job().nodes().next() == Some(&self.share.node)
     }
 
-    pub fn scene(&self) -> Scene<'_> {
-        Scene { job: self.job(), cluster: &self.cluster, node: Some(self.node()), task: None }
+    pub fn context(&self) -> JobContext<'_> {
+        JobContext { job: self.job(), cluster: &self.cluster, node: Some(self.node()), task: None }
     }
 
     /// With the variables that describe the job, and none that its user chose. The error is the node's fault.
@@ -82,7 +82,7 @@ impl<'a> Attempt<'a> {
             let mut environment = Environment::default();
             // A hook runs outside the job's cgroup, where GPUs have the node's own numbers.
             let node = Node { hides_other_gpus: false, ..self.node() };
-            environment.describe(&Scene { node: Some(node), ..self.scene() });
+            environment.describe(&JobContext { node: Some(node), ..self.context() });
             // The job's own is the user's to tamper with.
             environment.set("TMPDIR", "/tmp");
             environment

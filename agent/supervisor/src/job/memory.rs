@@ -33,20 +33,20 @@ impl Memory {
         if attempt.confinement.has_cgroup() && self.script.is_none() {
             return;
         }
-        let shepherds = steps.shepherds();
-        let mut parts = vec![tree::descendants(&shepherds)];
+        let runners = steps.runners();
+        let mut parts = vec![tree::descendants(&runners)];
         if let Some(script) = &mut self.script {
             script.sample(&parts);
         }
         if attempt.confinement.has_cgroup() {
             return;
         }
-        parts.extend(shepherds.iter().map(|&shepherd| tree::subtree(shepherd, &[]).split_off(1)));
+        parts.extend(runners.iter().map(|&runner| tree::subtree(runner, &[]).split_off(1)));
         for greedy in attempt.confinement.sample(&parts) {
             let words = killed_at_limit(attempt.share.memory_bytes, &attempt.share.node);
             // Part 0 is the script.
             if greedy.task > 0 {
-                steps.tell_of_memory_kill(shepherds[greedy.task - 1], &words);
+                steps.tell_of_memory_kill(runners[greedy.task - 1], &words);
             }
             process::send_signal(greedy.pid, libc::SIGKILL);
             self.own_kill.get_or_insert(words);

@@ -2,7 +2,7 @@
 //!
 //! It is the subreaper of all that the job starts, so it has children for as long as any of that lives.
 
-mod door;
+mod control_socket;
 mod login;
 mod memory;
 mod script;
@@ -26,7 +26,7 @@ use rota_proto::{
 };
 use rota_system::process::{self, Reaped, limits, tree, user};
 
-use self::door::Door;
+use self::control_socket::ControlSocket;
 use self::memory::Memory;
 use self::script::Script;
 use self::steps::Steps;
@@ -43,7 +43,7 @@ const TICK: Duration = Duration::from_millis(500);
 /// Lets what the script left behind, such as a `tee`, finish by itself.
 const LINGER: Duration = Duration::from_millis(200);
 /// The longest that a stop waits for the job's own command that asked for it.
-const SPARE_AT_MOST: Duration = Duration::from_secs(3);
+const LONGEST_WAIT_FOR_REQUESTERS: Duration = Duration::from_secs(3);
 /// The nodes without the script reach the time limit this much later, so that it is told first.
 const SCRIPT_LEAD: Duration = Duration::from_secs(1);
 
@@ -52,7 +52,7 @@ pub fn run(setup: &NodeSetup, id: AttemptId, listener: UnixListener) -> Result<(
     prctl::set_name(c"rota-supervisor")?;
     prctl::set_child_subreaper(true)?;
     let signals = process::signals_as_events()?;
-    let Some((mut door, mut first)) = Door::open(id, listener)? else { return Ok(()) };
+    let Some((mut control, mut first)) = ControlSocket::open(id, listener)? else { return Ok(()) };
     let (node, account) = (first.node.clone(), first.account.take().context("the first instruction has no account")?);
     let (folder, record) = (setup.spool.attempt(id), setup.plan(id, account.user()));
     let record_file = match folder.create_record(&record) {
@@ -60,7 +60,7 @@ pub fn run(setup: &NodeSetup, id: AttemptId, listener: UnixListener) -> Result<(
         // A later agent has taken the attempt over.
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists) => return Ok(()),
         Err(error) => {
-            door.report(Event::Ended(node_fault(
+            control.report(Event::Ended(node_fault(
                 &node,
                 format!("cannot write in {}: {error}", folder.path().display()),
             )));
@@ -68,25 +68,30 @@ pub fn run(setup: &NodeSetup, id: AttemptId, listener: UnixListener) -> Result<(
         }
     };
     let ended = match user::check_servable(record.uid).map(|()| Attempt::prepare(setup, first, account, &record)) {
-        Ok(Ok(attempt)) => between_hooks(attempt, &mut door, &signals, &record_file)?,
+        Ok(Ok(attempt)) => run_between_hooks(attempt, &mut control, &signals, &record_file)?,
         Ok(Err(error)) => node_fault(&node, format!("{error:#}")),
         Err(error) => failure(&node, &error),
     };
     cleanup::remove_files(&record);
     let recorded = record_file.finish(&ended);
-    door.report(Event::Ended(ended));
+    control.report(Event::Ended(ended));
     recorded.context("cannot record the attempt's end")
 }
 
-fn between_hooks(attempt: Attempt, door: &mut Door, signals: &SignalFd, record: &RecordFile) -> Result<Ended> {
+fn run_between_hooks(
+    attempt: Attempt,
+    control: &mut ControlSocket,
+    signals: &SignalFd,
+    record: &RecordFile,
+) -> Result<Ended> {
     if let Err(fault) = attempt.run_hook("prolog") {
         return Ok(node_fault(&attempt.share.node, fault));
     }
     let mut supervisor = Supervisor::new(attempt);
-    let ended = match supervisor.start(door) {
+    let ended = match supervisor.start(control) {
         Ok(()) => {
             let launched_ms = rota_proto::units::now_ms();
-            Ended { launched_ms, ..supervisor.see_through(door, signals, record)? }
+            Ended { launched_ms, ..supervisor.run_to_end(control, signals, record)? }
         }
         Err(error) => node_fault(&supervisor.attempt.share.node, format!("{error:#}")),
     };
@@ -99,8 +104,8 @@ fn between_hooks(attempt: Attempt, door: &mut Door, signals: &SignalFd, record: 
 enum Phase {
     Running,
     /// A stop has come, and waits for these processes of the job, which asked for it.
-    Sparing {
-        changers: Vec<Pid>,
+    AwaitingRequesters {
+        requesters: Vec<Pid>,
         until: Instant,
     },
     Terminating {
@@ -151,9 +156,9 @@ impl<'a> Supervisor<'a> {
     }
 
     /// The error is the node's fault.
-    fn start(&mut self, door: &mut Door) -> Result<()> {
+    fn start(&mut self, control: &mut ControlSocket) -> Result<()> {
         let files = self.attempt.assignment.files.take();
-        let instructions = door.listen().0;
+        let instructions = control.listen().0;
         // The job may have been stopped while the prolog ran.
         let is_stopped = instructions.iter().any(|it| it.kill || it.assignment.iter().any(|it| it.stop.is_some()));
         if self.attempt.is_first() {
@@ -171,10 +176,10 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Returns once the attempt's last process is gone.
-    fn see_through(&mut self, door: &mut Door, signals: &SignalFd, record: &RecordFile) -> Result<Ended> {
-        let mut owes_start = !self.limits.is_empty();
+    fn run_to_end(&mut self, control: &mut ControlSocket, signals: &SignalFd, record: &RecordFile) -> Result<Ended> {
+        let mut must_report_start = !self.limits.is_empty();
         loop {
-            let (instructions, is_new_agent) = door.listen();
+            let (instructions, is_new_agent) = control.listen();
             instructions.into_iter().for_each(|instruction| self.obey(instruction));
             while let Some(signal) = signals.read_signal()? {
                 if signal.ssi_signo as i32 == libc::SIGTERM && matches!(self.phase, Phase::Running) {
@@ -190,16 +195,16 @@ impl<'a> Supervisor<'a> {
                 return Ok(self.conclude());
             }
 
-            owes_start |= is_new_agent && !self.limits.is_empty();
+            must_report_start |= is_new_agent && !self.limits.is_empty();
             // The end tells the same, so a job that is over within a tick costs the log one report.
-            if owes_start && self.began.elapsed() >= EARLY_TICK {
-                owes_start = false;
-                door.report(Event::Started(Started { limits: self.limits.clone() }));
+            if must_report_start && self.began.elapsed() >= EARLY_TICK {
+                must_report_start = false;
+                control.report(Event::Started(Started { limits: self.limits.clone() }));
             }
-            self.steps.take_ends(is_new_agent).into_iter().for_each(|ended| door.report(Event::StepEnded(ended)));
-            door.answer_tunnels(|request| self.steps.admit(&self.attempt, request));
+            self.steps.take_ends(is_new_agent).into_iter().for_each(|ended| control.report(Event::StepEnded(ended)));
+            control.answer_tunnels(|request| self.steps.admit(&self.attempt, request));
 
-            let mut interests: Vec<_> = door.interests().chain(self.steps.interests()).collect();
+            let mut interests: Vec<_> = control.interests().chain(self.steps.interests()).collect();
             interests.push(PollFd::new(signals.as_fd(), PollFlags::POLLIN));
             process::wait_for(&mut interests, wake_at.min(self.next_tick))?;
         }
@@ -212,10 +217,10 @@ impl<'a> Supervisor<'a> {
         let Some(assignment) = instruction.assignment else { return };
         if let (Some(stop), Phase::Running) = (&assignment.stop, &self.phase) {
             self.verdict = Some(Outcome::new(JobState::Cancelled, &stop.why));
-            let mut changers = if instruction.changers.is_empty() { Vec::new() } else { tree::descendants(&[]) };
-            changers.retain(|pid| instruction.changers.contains(&pid.as_raw()));
-            let wait = if changers.is_empty() { Duration::ZERO } else { SPARE_AT_MOST };
-            self.phase = Phase::Sparing { changers, until: Instant::now() + wait };
+            let mut requesters = if instruction.changers.is_empty() { Vec::new() } else { tree::descendants(&[]) };
+            requesters.retain(|pid| instruction.changers.contains(&pid.as_raw()));
+            let wait = if requesters.is_empty() { Duration::ZERO } else { LONGEST_WAIT_FOR_REQUESTERS };
+            self.phase = Phase::AwaitingRequesters { requesters, until: Instant::now() + wait };
         }
         if assignment.job.is_some() {
             self.attempt.assign(assignment);
@@ -228,7 +233,7 @@ impl<'a> Supervisor<'a> {
             self.memory.measure_script_apart(&self.attempt);
         }
         // While the job is stopping, its steps are told together with the rest of it.
-        if !matches!(self.phase, Phase::Sparing { .. }) {
+        if !matches!(self.phase, Phase::AwaitingRequesters { .. }) {
             self.steps.follow(&self.attempt);
         }
         for numbered in std::mem::take(&mut self.attempt.assignment.signals) {
@@ -246,7 +251,7 @@ impl<'a> Supervisor<'a> {
             (SignalTarget::Script, _, None) => {}
             (SignalTarget::All, ..) => {
                 self.steps.signal(None, number);
-                tree::signal_descendants(&self.steps.shepherds(), number);
+                tree::signal_descendants(&self.steps.runners(), number);
             }
         }
     }
@@ -311,10 +316,10 @@ impl<'a> Supervisor<'a> {
         match &mut self.phase {
             Phase::Running if self.exit.is_some() => self.stop_steps("its job's script has ended"),
             Phase::Running => return self.watch_time_limit(now),
-            Phase::Sparing { until, .. } if now >= *until => self.terminate(self.stop_signal()),
-            Phase::Sparing { changers, until } => {
-                changers.retain(|&pid| tree::start_time(pid).is_some());
-                if changers.is_empty() {
+            Phase::AwaitingRequesters { until, .. } if now >= *until => self.terminate(self.stop_signal()),
+            Phase::AwaitingRequesters { requesters, until } => {
+                requesters.retain(|&pid| tree::start_time(pid).is_some());
+                if requesters.is_empty() {
                     *until = (*until).min(now + LINGER);
                 }
                 return (*until).min(now + EARLY_TICK);
@@ -322,7 +327,7 @@ impl<'a> Supervisor<'a> {
             Phase::Terminating { kill_at } if now >= *kill_at => self.phase = Phase::Killing,
             Phase::Terminating { kill_at } => {
                 // A job that is being stopped has all of its time, since any of its processes may be saving its work.
-                if self.verdict.is_none() && self.script.is_none() && self.steps.shepherds().is_empty() {
+                if self.verdict.is_none() && self.script.is_none() && self.steps.runners().is_empty() {
                     *kill_at = (*kill_at).min(now + LINGER);
                 }
                 return *kill_at;
@@ -366,14 +371,14 @@ impl<'a> Supervisor<'a> {
     fn terminate(&mut self, signal: i32) {
         let why = self.verdict.as_ref().map(|verdict| verdict.message.clone()).unwrap_or_default();
         self.stop_steps(&why);
-        tree::terminate_descendants(&self.steps.shepherds(), signal);
+        tree::terminate_descendants(&self.steps.runners(), signal);
     }
 
     fn stop_steps(&mut self, why: &str) {
         self.steps.stop_all(why);
         self.steps.follow(&self.attempt);
-        // Shepherds kill their own tasks after the same wait, and then need a moment to say so.
-        let slack = if self.steps.shepherds().is_empty() { Duration::ZERO } else { SCRIPT_LEAD };
+        // Step runners kill their own tasks after the same wait, and then need a moment to say so.
+        let slack = if self.steps.runners().is_empty() { Duration::ZERO } else { SCRIPT_LEAD };
         let wait = Duration::from_secs(self.attempt.assignment.kill_wait_seconds) + slack;
         self.phase = Phase::Terminating { kill_at: Instant::now() + wait };
     }

@@ -38,7 +38,7 @@ pub struct Script {
 
 /// How the script is reached.
 #[derive(Clone, Copy, PartialEq)]
-enum Way {
+enum StartMethod {
     Direct,
     AfterLogin,
     /// The profile has ended the login shell, or replaced it with another.
@@ -50,25 +50,25 @@ impl Script {
     pub fn start(attempt: &Attempt, files: JobFiles, limits: &[AppliedLimit]) -> Result<Self> {
         attempt.give_file(&script_path(attempt), &files.script, 0o700)?;
         if attempt.job().spec().launch().dialect() == Dialect::Slurm {
-            return Self::fork(attempt, &files, limits, Way::Direct);
+            return Self::fork(attempt, &files, limits, StartMethod::Direct);
         }
         login::prepare(attempt)?;
-        let script = Self::fork(attempt, &files, limits, Way::AfterLogin)?;
+        let script = Self::fork(attempt, &files, limits, StartMethod::AfterLogin)?;
         Ok(Self { files: Some(files), ..script })
     }
 
     /// For a process that has exited: starts the script without a login, if the login never came to it.
     pub fn start_if_skipped(&self, attempt: &Attempt, limits: &[AppliedLimit]) -> Option<Result<Self>> {
         let files = self.files.as_ref().filter(|_| login::never_came_to_script(attempt))?;
-        Some(Self::fork(attempt, files, limits, Way::AfterFailedLogin))
+        Some(Self::fork(attempt, files, limits, StartMethod::AfterFailedLogin))
     }
 
-    fn fork(attempt: &Attempt, files: &JobFiles, limits: &[AppliedLimit], way: Way) -> Result<Self> {
+    fn fork(attempt: &Attempt, files: &JobFiles, limits: &[AppliedLimit], method: StartMethod) -> Result<Self> {
         let (failure, report) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
         let pid = process::fork(&[report.as_raw_fd()], || {
             let failure = match become_user(attempt) {
                 Ok(()) => {
-                    let Err(error) = become_script(attempt, files, limits, way);
+                    let Err(error) = become_script(attempt, files, limits, method);
                     format!("{error:#}")
                 }
                 Err(error) => format!("{NODE_FAULT}{error:#}"),
@@ -105,7 +105,12 @@ fn become_user(attempt: &Attempt) -> Result<()> {
     Ok(process::reset_signals()?)
 }
 
-fn become_script(attempt: &Attempt, files: &JobFiles, limits: &[AppliedLimit], way: Way) -> Result<Infallible> {
+fn become_script(
+    attempt: &Attempt,
+    files: &JobFiles,
+    limits: &[AppliedLimit],
+    method: StartMethod,
+) -> Result<Infallible> {
     let (job, path) = (attempt.job(), &script_path(attempt));
     let launch = job.spec().launch();
     let work_dir = user::settle_in(&attempt.account, launch)?;
@@ -140,10 +145,14 @@ fn become_script(attempt: &Attempt, files: &JobFiles, limits: &[AppliedLimit], w
     let arguments = launch.arguments.iter().map(|argument| user::path(argument).as_os_str()).collect();
     let start = Start { interpreter, option, script: path, arguments, work_dir: &work_dir, own_path };
     limits::apply(limits).context("cannot set the process limits")?;
-    if way == Way::AfterFailedLogin {
+    if method == StartMethod::AfterFailedLogin {
         login::warn_of_ended_shell();
     }
-    if way == Way::AfterLogin { start.after_login(attempt, environment) } else { start.directly(&environment) }
+    if method == StartMethod::AfterLogin {
+        start.after_login(attempt, environment)
+    } else {
+        start.directly(&environment)
+    }
 }
 
 /// What was submitted outranks what a login gives, and the job's own variables outrank both.
@@ -156,7 +165,7 @@ fn environment(attempt: &Attempt, submitted: Environment) -> Result<Environment>
     if launch.login_environment || !is_slurm {
         environment.add_login(&attempt.account, attempt.setup.settings.local_dir.as_deref());
     }
-    environment.describe(&attempt.scene());
+    environment.describe(&attempt.context());
     if launch.keeps_tmp_dir {
         environment.create_tmp_dir();
     }

@@ -1,4 +1,4 @@
-//! The supervisor's hold on the steps of its job: one shepherd process for each.
+//! The supervisor's side of its job's steps: it starts, instructs and reaps a runner process for each.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -18,17 +18,17 @@ use crate::{spool, step};
 
 #[derive(Default)]
 pub struct Steps {
-    by_id: BTreeMap<u32, Entry>,
+    by_id: BTreeMap<u32, LocalStep>,
     /// Why the job is ending, once it is. No step starts after that.
     stopped: Option<String>,
     /// The first kill for memory in a step that had its full part of the job's, in words.
     pub memory_kill: Option<String>,
 }
 
-/// Kept while the step is assigned or its shepherd lives.
+/// Kept while the step is assigned or its runner lives.
 #[derive(Default)]
-struct Entry {
-    shepherd: Option<(Pid, Wire)>,
+struct LocalStep {
+    runner: Option<(Pid, Wire)>,
     origin: String,
     has_less_memory: bool,
     assigned: bool,
@@ -37,9 +37,9 @@ struct Entry {
     reported: bool,
 }
 
-impl Entry {
+impl LocalStep {
     fn tell(&mut self, message: Message) {
-        if let Some((_, wire)) = &mut self.shepherd {
+        if let Some((_, wire)) = &mut self.runner {
             wire.send(&ToShepherd { message: Some(message) });
         }
     }
@@ -51,7 +51,7 @@ impl Entry {
     }
 
     fn listen(&mut self) {
-        if let Some((_, wire)) = &mut self.shepherd {
+        if let Some((_, wire)) = &mut self.runner {
             wire.exchange();
             self.ended = self.ended.take().or(wire.receive());
         }
@@ -69,23 +69,23 @@ impl Steps {
             let entry = self.by_id.entry(step.id).or_insert_with(|| {
                 let started = match stop {
                     Some(why) => Err(ended(step.id, JobState::Cancelled, why)),
-                    None => start_shepherd(attempt, step)
+                    None => start_runner(attempt, step)
                         .map_err(|error| ended(step.id, JobState::Failed, &format!("{error:#}"))),
                 };
-                let (shepherd, ended) = match started {
-                    Ok(shepherd) => (Some(shepherd), None),
+                let (runner, ended) = match started {
+                    Ok(runner) => (Some(runner), None),
                     Err(ended) => (None, Some(ended)),
                 };
                 let has_less_memory = has_less_memory(step, &attempt.share);
-                Entry { shepherd, ended, origin: step.origin.clone(), has_less_memory, ..Entry::default() }
+                LocalStep { runner, ended, origin: step.origin.clone(), has_less_memory, ..LocalStep::default() }
             });
             entry.assigned = true;
             stop.inspect(|why| entry.stop(why));
         }
-        // An ended step is not assigned, while its shepherd may still have output to deliver.
+        // An ended step is not assigned, while its runner may still have output to deliver.
         let given_up = self.by_id.values_mut().filter(|entry| !entry.assigned && entry.ended.is_none());
         given_up.for_each(|entry| entry.stop("cancelled"));
-        self.by_id.retain(|_, entry| entry.assigned || entry.shepherd.is_some());
+        self.by_id.retain(|_, entry| entry.assigned || entry.runner.is_some());
     }
 
     pub fn stop_all(&mut self, why: &str) {
@@ -99,27 +99,27 @@ impl Steps {
         chosen.for_each(|(_, entry)| entry.tell(Message::Signal(number)));
     }
 
-    pub fn tell_of_memory_kill(&mut self, shepherd: Pid, words: &str) {
-        let own = self.by_id.values_mut().find(|entry| entry.shepherd.as_ref().is_some_and(|it| it.0 == shepherd));
+    pub fn tell_of_memory_kill(&mut self, runner: Pid, words: &str) {
+        let own = self.by_id.values_mut().find(|entry| entry.runner.as_ref().is_some_and(|it| it.0 == runner));
         own.into_iter().for_each(|entry| entry.tell(Message::MemoryKill(words.into())));
     }
 
-    pub fn shepherds(&self) -> Vec<Pid> {
-        self.by_id.values().filter_map(|entry| Some(entry.shepherd.as_ref()?.0)).collect()
+    pub fn runners(&self) -> Vec<Pid> {
+        self.by_id.values().filter_map(|entry| Some(entry.runner.as_ref()?.0)).collect()
     }
 
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
-        self.by_id.values().filter_map(|entry| entry.shepherd.as_ref()?.1.interest())
+        self.by_id.values().filter_map(|entry| entry.runner.as_ref()?.1.interest())
     }
 
-    /// Notes that `pid` has exited, if it is a shepherd. `verdict` is why the job is being killed.
+    /// Notes that `pid` has exited, if it is a runner. `verdict` is why the job is being killed.
     pub fn reaped(&mut self, pid: Pid, attempt: &Attempt, verdict: Option<&Outcome>) {
         let mut entries = self.by_id.iter_mut();
-        let Some((&id, entry)) = entries.find(|(_, it)| it.shepherd.as_ref().is_some_and(|it| it.0 == pid)) else {
+        let Some((&id, entry)) = entries.find(|(_, it)| it.runner.as_ref().is_some_and(|it| it.0 == pid)) else {
             return;
         };
         entry.listen();
-        entry.shepherd = None;
+        entry.runner = None;
         let state = if entry.stopped { JobState::Cancelled } else { JobState::Failed };
         let killed = verdict.cloned().unwrap_or_else(|| Outcome::new(state, "its shepherd process was killed"));
         let outcome = Outcome { signal: libc::SIGKILL, ..killed };
@@ -155,7 +155,7 @@ impl Steps {
         if request.host != entry.origin && !job.nodes().any(|node| *node == request.host) {
             return refuse(RefusalKind::Forbidden, format!("{} has no part in this step", request.host));
         }
-        match (&entry.shepherd, entry.ended.as_ref().and_then(|ended| ended.outcome.as_ref())) {
+        match (&entry.runner, entry.ended.as_ref().and_then(|ended| ended.outcome.as_ref())) {
             (None, Some(outcome)) => refuse(RefusalKind::AlreadyEnded, outcome.message.clone()),
             _ => Some(Ok(())),
         }
@@ -174,10 +174,10 @@ fn ended(step: u32, state: JobState, message: &str) -> StepEnded {
     StepEnded { step, outcome: Some(Outcome::new(state, message)), usage: None }
 }
 
-fn start_shepherd(attempt: &Attempt, step: &Step) -> Result<(Pid, Wire)> {
+fn start_runner(attempt: &Attempt, step: &Step) -> Result<(Pid, Wire)> {
     let listener = spool::listen(&attempt.folder.step_socket(step.id))?;
     let (ours, theirs) = UnixStream::pair()?;
     let wire = Wire::new(ours)?;
     let keep = [listener.as_raw_fd(), theirs.as_raw_fd()];
-    Ok((process::fork(&keep, || step::shepherd(attempt, step, listener, theirs).map(|()| 0))?, wire))
+    Ok((process::fork(&keep, || step::run(attempt, step, listener, theirs).map(|()| 0))?, wire))
 }

@@ -1,12 +1,12 @@
-//! Steps on a node. Each has a shepherd: a process that starts its tasks and connects them to `srun`.
+//! Steps on a node. Each has a runner: a process that starts its tasks and connects them to `srun`.
 //!
-//! The shepherd is the subreaper of its tasks, and keeps their output until `srun` has confirmed it.
+//! The runner is the subreaper of its tasks, and keeps their output until `srun` has confirmed it.
 
-mod flock;
+mod launch;
 mod lines;
 mod pmi;
 mod streams;
-mod task;
+mod tasks;
 
 use std::iter::from_fn;
 use std::os::fd::AsFd;
@@ -24,8 +24,8 @@ use rota_proto::{
 };
 use rota_system::process::{self, limits, tree};
 
-use self::flock::Flock;
-use self::task::Plan;
+use self::launch::Plan;
+use self::tasks::Tasks;
 use crate::attempt::Attempt;
 use crate::confine::memory::{KernelKills, MemoryWatch, killed_at_limit};
 use crate::outcome;
@@ -39,18 +39,18 @@ const TUNNEL_PATIENCE: Duration = Duration::from_secs(600);
 /// The same for a step that the cluster has stopped, whose job may be waiting to end.
 const STOPPED_PATIENCE: Duration = Duration::from_secs(2);
 /// `srun` may be stopping because a task asked for the job to be. That task's command gets to finish.
-const SPARE: Duration = Duration::from_millis(200);
+const STOP_DELAY: Duration = Duration::from_millis(200);
 /// What tasks that end by themselves leave behind has this long between SIGTERM and SIGKILL.
 const LINGER: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(250);
 
-pub(crate) fn shepherd(attempt: &Attempt, step: &Step, listener: UnixListener, supervisor: UnixStream) -> Result<()> {
+pub(crate) fn run(attempt: &Attempt, step: &Step, listener: UnixListener, supervisor: UnixStream) -> Result<()> {
     prctl::set_name(c"rota-shepherd")?;
     prctl::set_child_subreaper(true)?;
     let signals = process::signals_as_events()?;
     listener.set_nonblocking(true)?;
     let node_number = step.shares.iter().position(|share| share.node == attempt.share.node).context("no share")?;
-    let mut shepherd = Shepherd {
+    let mut runner = StepRunner {
         attempt,
         step,
         node_number,
@@ -59,7 +59,7 @@ pub(crate) fn shepherd(attempt: &Attempt, step: &Step, listener: UnixListener, s
         exchange: Exchange::default(),
         give_up_at: Some(Instant::now() + LAUNCH_PATIENCE),
         patience: TUNNEL_PATIENCE,
-        flock: None,
+        tasks: None,
         memory: MemoryWatch::new(step.shares[node_number].memory_bytes),
         kernel_kills_before: attempt.confinement.kernel_kills(),
         memory_kill: None,
@@ -73,19 +73,19 @@ pub(crate) fn shepherd(attempt: &Attempt, step: &Step, listener: UnixListener, s
     loop {
         while signals.read_signal()?.is_some() {}
         if let Some(wire) = from_fn(|| Wire::new(listener.accept().ok()?.0).ok()).last() {
-            shepherd.tunnel = Some(wire);
-            shepherd.exchange.rewind();
+            runner.tunnel = Some(wire);
+            runner.exchange.rewind();
         }
-        if shepherd.advance() {
+        if runner.advance() {
             return Ok(());
         }
-        let mut interests = shepherd.interests();
+        let mut interests = runner.interests();
         interests.extend([listener.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
-        process::wait_for(&mut interests, shepherd.next_due())?;
+        process::wait_for(&mut interests, runner.next_due())?;
     }
 }
 
-struct Shepherd<'a> {
+struct StepRunner<'a> {
     attempt: &'a Attempt<'a>,
     step: &'a Step,
     node_number: usize,
@@ -95,10 +95,10 @@ struct Shepherd<'a> {
     /// When `srun` counts as gone, unless a tunnel comes. Unset once it does count as gone.
     give_up_at: Option<Instant>,
     patience: Duration,
-    flock: Option<Flock>,
+    tasks: Option<Tasks>,
     memory: MemoryWatch,
     kernel_kills_before: KernelKills,
-    /// The first kill for memory by this shepherd or its supervisor, in words.
+    /// The first kill for memory by this runner or its supervisor, in words.
     memory_kill: Option<String>,
     next_tick: Instant,
     /// Why the step was ended, unless it ended by itself. The first cause stands.
@@ -111,20 +111,20 @@ struct Shepherd<'a> {
     has_finished: bool,
 }
 
-impl Shepherd<'_> {
-    /// Does all that can be done now, and says whether the shepherd's work is over.
+impl StepRunner<'_> {
+    /// Does all that can be done now, and says whether the runner's work is over.
     fn advance(&mut self) -> bool {
-        self.hear_supervisor();
-        self.hear_srun();
-        let has_processes = self.flock.as_mut().is_some_and(Flock::reap);
-        self.keep_time(has_processes);
-        if self.ended.is_none() && !has_processes && (self.flock.is_some() || self.verdict.is_some()) {
+        self.read_supervisor();
+        self.read_srun();
+        let has_processes = self.tasks.as_mut().is_some_and(Tasks::reap);
+        self.run_timers(has_processes);
+        if self.ended.is_none() && !has_processes && (self.tasks.is_some() || self.verdict.is_some()) {
             self.conclude();
         }
 
         let (room, is_over) = (self.room(), self.ended.is_some());
-        let mut messages = self.flock.as_mut().map(|flock| flock.tend(room, is_over)).unwrap_or_default();
-        if !self.has_finished && self.flock.as_ref().is_none_or(Flock::is_drained) {
+        let mut messages = self.tasks.as_mut().map(|tasks| tasks.transfer(room, is_over)).unwrap_or_default();
+        if !self.has_finished && self.tasks.as_ref().is_none_or(Tasks::is_drained) {
             messages.extend(self.ended.clone().map(from_step::Message::Finished));
             self.has_finished = is_over;
         }
@@ -145,7 +145,7 @@ impl Shepherd<'_> {
 
     fn interests(&self) -> Vec<PollFd<'_>> {
         let wires = self.tunnel.iter().chain([&self.supervisor]).filter_map(Wire::interest);
-        wires.chain(self.flock.iter().flat_map(|flock| flock.interests(self.room() > 0))).collect()
+        wires.chain(self.tasks.iter().flat_map(|tasks| tasks.interests(self.room() > 0))).collect()
     }
 
     fn next_due(&self) -> Instant {
@@ -153,7 +153,7 @@ impl Shepherd<'_> {
         ahead.fold(self.next_tick, Instant::min)
     }
 
-    fn hear_supervisor(&mut self) {
+    fn read_supervisor(&mut self) {
         self.supervisor.exchange();
         while let Some(ToShepherd { message }) = self.supervisor.receive() {
             match message {
@@ -173,7 +173,7 @@ impl Shepherd<'_> {
         }
     }
 
-    fn hear_srun(&mut self) {
+    fn read_srun(&mut self) {
         let Some(tunnel) = &mut self.tunnel else {
             if self.give_up_at.is_some_and(|at| at <= Instant::now()) {
                 self.lose_srun();
@@ -195,23 +195,23 @@ impl Shepherd<'_> {
     }
 
     fn obey(&mut self, message: to_step::Message) {
-        match (message, &mut self.flock) {
+        match (message, &mut self.tasks) {
             (to_step::Message::Launch(launch), None) if self.verdict.is_none() => {
                 if let Err(error) = self.launch(&launch) {
                     let message = format!("on {}: {error:#}", self.attempt.share.node);
                     self.stop(Outcome { exit_code: 1, ..Outcome::new(JobState::Failed, message) }, Duration::ZERO);
                 }
             }
-            (to_step::Message::Stop(_), _) => self.stop(Outcome::new(JobState::Cancelled, ""), SPARE),
+            (to_step::Message::Stop(_), _) => self.stop(Outcome::new(JobState::Cancelled, ""), STOP_DELAY),
             (to_step::Message::Signal(number), _) => tree::signal_descendants(&[], number),
-            (to_step::Message::Input(piece), Some(flock)) => {
-                let is_within_window = flock.ends.inputs.push(piece);
+            (to_step::Message::Input(piece), Some(tasks)) => {
+                let is_within_window = tasks.streams.inputs.push(piece);
                 if !is_within_window {
                     self.lose_srun();
                 }
             }
-            (to_step::Message::Resize(size), Some(flock)) => flock.resize(size),
-            (to_step::Message::Release(pairs), Some(flock)) => flock.release(pairs),
+            (to_step::Message::Resize(size), Some(tasks)) => tasks.resize(size),
+            (to_step::Message::Release(pairs), Some(tasks)) => tasks.release(pairs),
             _ => {}
         }
     }
@@ -222,16 +222,16 @@ impl Shepherd<'_> {
         let limits = limits::resolve(&wishes)?;
         limits::allow_many_files()?;
         let plan = Plan { attempt: self.attempt, step: self.step, node_number: self.node_number, launch, limits };
-        self.flock.insert(Flock::new(&plan)).start(&plan)
+        self.tasks.insert(Tasks::new(&plan)).start(&plan)
     }
 
     fn lose_srun(&mut self) {
         (self.tunnel, self.give_up_at) = (None, None);
-        self.stop(Outcome::new(JobState::Cancelled, "its srun is gone"), SPARE);
+        self.stop(Outcome::new(JobState::Cancelled, "its srun is gone"), STOP_DELAY);
     }
 
     fn stop(&mut self, verdict: Outcome, after: Duration) {
-        if self.verdict.is_none() && self.flock.as_ref().is_none_or(Flock::has_tasks) || verdict.exit_code != 0 {
+        if self.verdict.is_none() && self.tasks.as_ref().is_none_or(Tasks::any_is_running) || verdict.exit_code != 0 {
             self.verdict = Some(verdict);
             self.terminate_at = Some(Instant::now() + after);
         }
@@ -249,14 +249,14 @@ impl Shepherd<'_> {
 
     /// The kernel does not say in which step it has killed, so a task must show it.
     fn kernel_kill(&self) -> Option<String> {
-        if !self.flock.as_ref().is_some_and(Flock::shows_a_kill) {
+        if !self.tasks.as_ref().is_some_and(Tasks::shows_a_kill) {
             return None;
         }
         let (limit, node) = (self.attempt.share.memory_bytes, &self.attempt.share.node);
         self.attempt.confinement.kernel_kills().since(self.kernel_kills_before, limit, node)
     }
 
-    fn keep_time(&mut self, has_processes: bool) {
+    fn run_timers(&mut self, has_processes: bool) {
         let now = Instant::now();
         if now >= self.next_tick {
             self.next_tick = now + TICK;
@@ -264,12 +264,12 @@ impl Shepherd<'_> {
                 self.check_memory();
             }
         }
-        let Some(flock) = self.flock.as_ref().filter(|_| has_processes) else { return };
+        let Some(tasks) = self.tasks.as_ref().filter(|_| has_processes) else { return };
         let is_stopped = self.verdict.is_some();
         let wait = if is_stopped { Duration::from_secs(self.attempt.assignment.kill_wait_seconds) } else { LINGER };
-        let is_due = self.terminate_at.take_if(|at| *at <= now).is_some() || !flock.has_tasks();
+        let is_due = self.terminate_at.take_if(|at| *at <= now).is_some() || !tasks.any_is_running();
         if is_due && self.kill_at.is_none() {
-            flock.terminate();
+            tasks.terminate();
         }
         if is_due {
             self.kill_at = Some(self.kill_at.map_or(now + wait, |at| at.min(now + wait)));
@@ -282,8 +282,8 @@ impl Shepherd<'_> {
     /// The step's resources are free from here on, though its output may still be on its way.
     fn conclude(&mut self) {
         // The supervisor tells of a kill before it kills, but perhaps since it was last heard.
-        self.hear_supervisor();
-        let exit = self.flock.as_ref().map(Flock::worst_exit).unwrap_or_default();
+        self.read_supervisor();
+        let exit = self.tasks.as_ref().map(Tasks::worst_exit).unwrap_or_default();
         let memory_kill = self.memory_kill.take().or_else(|| self.kernel_kill());
         let outcome = outcome::judge(exit, self.verdict.clone(), memory_kill);
         let usage = Some(self.memory.usage());

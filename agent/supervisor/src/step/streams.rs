@@ -1,4 +1,4 @@
-//! The shepherd's ends of its tasks' standard streams. Nothing here blocks.
+//! The runner's ends of its tasks' standard streams. Nothing here blocks.
 
 use std::collections::VecDeque;
 use std::fs::File;

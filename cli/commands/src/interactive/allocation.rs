@@ -51,12 +51,12 @@ impl Allocation {
         let (key, request) = (IdempotencyKey::generate(), submission(spec));
         let submit = async {
             let request = SubmitRequest { idempotency: Some(key.idempotency()), ..request.clone() };
-            tie(client, Some(tie_request::Job::Submitting(request.clone()))).await?;
+            set_watchdog(client, Some(tie_request::Job::Submitting(request.clone()))).await?;
             let reply = send(client, &request, key).await;
             // After a refusal there is no job, and nothing for the agent to find out.
             let is_refused = matches!(reply, Err(rota_rpc::CallError::Refused(_)));
             if is_refused || reply.is_ok() {
-                tie(client, reply.as_ref().ok().map(|reply| tie_request::Job::Id(reply.first_id))).await?;
+                set_watchdog(client, reply.as_ref().ok().map(|reply| tie_request::Job::Id(reply.first_id))).await?;
             }
             Ok(reply?)
         };
@@ -69,7 +69,7 @@ impl Allocation {
         match signals.unless_interrupted(started).await {
             Ok(job) => {
                 if job.spec().kind() == JobKind::Standing {
-                    tie(client, None).await?;
+                    set_watchdog(client, None).await?;
                 }
                 Ok(Self { job, cluster })
             }
@@ -153,11 +153,11 @@ async fn await_start(client: &Client, id: u64, patience: Patience) -> Result<Job
     start.await.inspect(|_| patience.tell(format_args!("job {id} has been allocated resources")))
 }
 
-/// If this fails, the tie stays, and the agent cancels the job when it can.
+/// If this fails, the watchdog stays set, and the agent cancels the job when it can.
 async fn end(client: &Client, id: u64, action: Action, signals: &mut Signals) {
     let ended = async {
         change(client, id, action).await?;
-        tie(client, None).await
+        set_watchdog(client, None).await
     };
     if let Err(error) = signals.unless_interrupted(ended).await {
         console::warn(format_args!("job {id} has not been released yet: {error:#}"));
@@ -179,10 +179,11 @@ async fn change(client: &Client, id: u64, action: Action) -> Result<()> {
     Ok(ask.await.map(drop)?)
 }
 
-async fn tie(client: &Client, job: Option<tie_request::Job>) -> Result<()> {
+/// Has this host's agent cancel `job` if this process vanishes. `None` withdraws that.
+async fn set_watchdog(client: &Client, job: Option<tie_request::Job>) -> Result<()> {
     if client.socket().is_none() {
         return Ok(());
     }
-    let (ties, request) = (&TiesClient::new(client.channel()), &TieRequest { job });
-    Ok(client.call(|_| async { ties.clone().tie(request.clone()).await }).await.map(drop)?)
+    let (stub, request) = (&TiesClient::new(client.channel()), &TieRequest { job });
+    Ok(client.call(|_| async { stub.clone().tie(request.clone()).await }).await.map(drop)?)
 }

@@ -1,10 +1,10 @@
 //! The commands that stay with their job: `srun`, `rota run`, `salloc`, and the shell of `qsub -I`.
 
 mod allocation;
-mod conductor;
 mod launch;
 mod salloc;
 mod signals;
+mod step_driver;
 mod streams;
 mod tunnel;
 
@@ -21,10 +21,10 @@ use rota_rpc::{CallError, Client, IdempotencyKey};
 use tonic::Code;
 
 use self::allocation::{Allocation, Patience};
-use self::conductor::Conductor;
 use self::launch::Plan;
 pub use self::salloc::salloc;
 use self::signals::Signals;
+use self::step_driver::StepDriver;
 use crate::cluster::Cluster;
 use crate::{caller, console};
 
@@ -59,7 +59,7 @@ pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
         }
         let (job, step) = signals.unless_interrupted(start_step(client, id, &plan.request, patience)).await?;
         plan.within(&job, &options);
-        Ok(Conductor::run(client, &job, &step, plan, &mut signals).await?.exit_status().into())
+        Ok(StepDriver::run(client, &job, &step, plan, &mut signals).await?.exit_status().into())
     })
 }
 
@@ -95,7 +95,7 @@ async fn run_and_release(
     let result = async {
         let start = start_step(client, job.id, &plan.request, Patience::default());
         let (_, step) = signals.unless_interrupted(start).await?;
-        Conductor::run(client, job, &step, plan, signals).await
+        StepDriver::run(client, job, &step, plan, signals).await
     };
     let result = result.await;
     let outcome =

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGWINCH};
 use nix::unistd::Pid;
 use rota_dialects::slurm::{Options, Tool};
-use rota_launch::environment::{Environment, Scene};
+use rota_launch::environment::{Environment, JobContext};
 use rota_proto::{JobRef, JobState, Outcome};
 use rota_rpc::Client;
 use rota_system::process::send_signal;
@@ -48,7 +48,7 @@ async fn run_command(
 ) -> Result<Outcome> {
     let Allocation { job, cluster } = allocation;
     let mut environment = Environment::parse(&options.environment()?.encode());
-    environment.describe(&Scene { job, cluster, node: None, task: None });
+    environment.describe(&JobContext { job, cluster, node: None, task: None });
     let mut words = options.command.iter().map(|word| OsString::from_vec(word.to_vec()));
     let program = words.next().or_else(|| std::env::var_os("SHELL")).unwrap_or("/bin/sh".into());
     let mut command = tokio::process::Command::new(&program);

@@ -14,7 +14,7 @@ use rota_proto::units::counted;
 use serde_json::json;
 
 use super::script::{LazyConfig, read_job};
-use super::{Parcel, key};
+use super::{JobBundle, key};
 use crate::cluster::{Cluster, worst_status};
 use crate::{console, output, progress};
 
@@ -23,12 +23,12 @@ pub(super) fn submit(caller: &Caller, options: &Options, arguments: &[BString]) 
     ensure!(options.command.is_empty() && options.batch.wrap.is_none(), "--bulk takes no script; its file names them");
     let path = options.batch.bulk.clone().unwrap_or_default();
     let file = caller.read(path.as_bstr())?;
-    let (parcel, names) = pack(caller, &file, arguments).with_context(|| path.to_string())?;
+    let (bundle, names) = pack(caller, &file, arguments).with_context(|| path.to_string())?;
 
     let cluster = Cluster::connect()?;
     cluster.require_named(&options.clusters)?;
     let key = key(options.batch.key.as_deref())?;
-    let reply = cluster.block_on(parcel.send(cluster.client(), key, options.test_only))?;
+    let reply = cluster.block_on(bundle.send(cluster.client(), key, options.test_only))?;
     let submitted = if options.test_only { &[][..] } else { &names };
     let jobs = || submitted.iter().zip(reply.first_id..);
     if options.test_only {
@@ -50,11 +50,11 @@ pub(super) fn submit(caller: &Caller, options: &Options, arguments: &[BString]) 
     Ok(ExitCode::SUCCESS)
 }
 
-fn pack(caller: &Caller, file: &[u8], arguments: &[BString]) -> Result<(Parcel, Vec<String>)> {
+fn pack(caller: &Caller, file: &[u8], arguments: &[BString]) -> Result<(JobBundle, Vec<String>)> {
     let reading = progress::spinner("reading".into());
     let bulk = Bulk::parse(file)?;
     drop(reading);
-    let (mut parcel, config) = (Parcel::default(), LazyConfig::default());
+    let (mut bundle, config) = (JobBundle::default(), LazyConfig::default());
     for entry in progress::bar("checking", bulk.jobs.len()).wrap_iter(bulk.jobs.iter()) {
         let words = [&entry.options[..], arguments, &["--".into()], &entry.script].concat();
         let read = || {
@@ -63,9 +63,9 @@ fn pack(caller: &Caller, file: &[u8], arguments: &[BString]) -> Result<(Parcel, 
         };
         let mut job = read().with_context(|| entry.title.clone())?;
         job.warnings.iter_mut().for_each(|warning| *warning = format!("{}: {warning}", entry.title));
-        parcel.add(job);
+        bundle.add(job);
     }
-    bulk.refuse_cycles(&parcel.jobs.iter().map(|job| job.spec().dependencies()).collect::<Vec<_>>())?;
-    let names = parcel.jobs.iter().map(|job| job.spec().name.clone()).collect();
-    Ok((parcel, names))
+    bulk.refuse_cycles(&bundle.jobs.iter().map(|job| job.spec().dependencies()).collect::<Vec<_>>())?;
+    let names = bundle.jobs.iter().map(|job| job.spec().name.clone()).collect();
+    Ok((bundle, names))
 }

@@ -22,9 +22,9 @@ pub async fn send(
     key: IdempotencyKey,
     dry_run: bool,
 ) -> Result<SubmitReply> {
-    let mut parcel = Parcel::default();
-    jobs.into_iter().for_each(|job| parcel.add(job));
-    parcel.send(client, key, dry_run).await
+    let mut bundle = JobBundle::default();
+    jobs.into_iter().for_each(|job| bundle.add(job));
+    bundle.send(client, key, dry_run).await
 }
 
 /// The key of `--idempotency-key`, or a new one.
@@ -34,14 +34,14 @@ pub fn key(stated: Option<&str>) -> Result<IdempotencyKey> {
 
 /// Jobs that go together, with one copy of each script and environment.
 #[derive(Default)]
-struct Parcel {
+struct JobBundle {
     jobs: Vec<NewJob>,
     files: Vec<Bytes>,
     positions: HashMap<Bytes, u32>,
     warnings: Vec<String>,
 }
 
-impl Parcel {
+impl JobBundle {
     fn add(&mut self, job: Submission) {
         let (script, environment) = match job.spec.kind() {
             JobKind::Batch => (self.file(job.script), self.file(job.environment.encode())),

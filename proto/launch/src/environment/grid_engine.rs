@@ -6,35 +6,35 @@ use std::path::PathBuf;
 
 use rota_proto::Job;
 
-use super::{Node, Row, Scene, bytes, text};
+use super::{JobContext, Node, Row, bytes, text};
 
 const HOST_FILE: &str = "pe_hostfile";
 
 pub const VARIABLES: &[Row] = &[
-    ("JOB_ID", |scene| text(scene.array_id().unwrap_or(scene.job.id))),
-    ("JOB_NAME REQUEST", |scene| text(&scene.job.spec().name)),
-    ("QUEUE", |scene| text(&scene.job.allocation().partition)),
-    ("HOSTNAME", |scene| text(&scene.node?.share.node)),
+    ("JOB_ID", |context| text(context.array_id().unwrap_or(context.job.id))),
+    ("JOB_NAME REQUEST", |context| text(&context.job.spec().name)),
+    ("QUEUE", |context| text(&context.job.allocation().partition)),
+    ("HOSTNAME", |context| text(&context.node?.share.node)),
     ("ENVIRONMENT", |_| text("BATCH")),
-    ("RESTARTED", |scene| text(u8::from(scene.job.restarts > 0))),
-    ("NSLOTS", |scene| text(scene.ranks())),
-    ("NHOSTS NQUEUES", |scene| text(scene.shares().len())),
-    ("PE", |scene| text(&scene.job.spec().launch().parallel_environment)),
-    ("PE_HOSTFILE", |scene| Some(scene.node.filter(|_| is_parallel(scene.job))?.folder.join(HOST_FILE).into())),
-    ("TMP", |scene| Some(scene.node?.tmp_dir.into())),
+    ("RESTARTED", |context| text(u8::from(context.job.restarts > 0))),
+    ("NSLOTS", |context| text(context.ranks())),
+    ("NHOSTS NQUEUES", |context| text(context.shares().len())),
+    ("PE", |context| text(&context.job.spec().launch().parallel_environment)),
+    ("PE_HOSTFILE", |context| Some(context.node.filter(|_| is_parallel(context.job))?.folder.join(HOST_FILE).into())),
+    ("TMP", |context| Some(context.node?.tmp_dir.into())),
     ("ARC SGE_ARCH", |_| text(format!("lx-{}", ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64")))),
-    ("SGE_JOB_SPOOL_DIR", |scene| Some(scene.node?.folder.into())),
+    ("SGE_JOB_SPOOL_DIR", |context| Some(context.node?.folder.into())),
     // These come from whoever starts the script.
     ("JOB_SCRIPT SGE_STDIN_PATH SGE_STDOUT_PATH SGE_STDERR_PATH", |_| None),
-    ("SGE_ACCOUNT", |scene| text(&scene.job.spec().account).or(text("sge"))),
-    ("SGE_CLUSTER_NAME", |scene| text(scene.cluster)),
-    ("SGE_O_HOST", |scene| text(&scene.job.spec().launch().submit_host)),
-    ("SGE_O_WORKDIR", |scene| bytes(&scene.job.spec().launch().submit_dir)),
-    ("SGE_CWD_PATH", |scene| bytes(&scene.job.spec().launch().work_dir)),
-    ("SGE_TASK_ID", |scene| or_undefined(scene.array_index())),
-    ("SGE_TASK_FIRST", |scene| or_undefined(scene.array_indices().and_then(|indices| indices.first()))),
-    ("SGE_TASK_LAST", |scene| or_undefined(scene.array_indices().and_then(|indices| indices.last()))),
-    ("SGE_TASK_STEPSIZE", |scene: &Scene| or_undefined(scene.array_step())),
+    ("SGE_ACCOUNT", |context| text(&context.job.spec().account).or(text("sge"))),
+    ("SGE_CLUSTER_NAME", |context| text(context.cluster)),
+    ("SGE_O_HOST", |context| text(&context.job.spec().launch().submit_host)),
+    ("SGE_O_WORKDIR", |context| bytes(&context.job.spec().launch().submit_dir)),
+    ("SGE_CWD_PATH", |context| bytes(&context.job.spec().launch().work_dir)),
+    ("SGE_TASK_ID", |context| or_undefined(context.array_index())),
+    ("SGE_TASK_FIRST", |context| or_undefined(context.array_indices().and_then(|indices| indices.first()))),
+    ("SGE_TASK_LAST", |context| or_undefined(context.array_indices().and_then(|indices| indices.last()))),
+    ("SGE_TASK_STEPSIZE", |context: &JobContext| or_undefined(context.array_step())),
 ];
 
 fn or_undefined(number: Option<u32>) -> Option<OsString> {

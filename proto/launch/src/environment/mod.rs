@@ -23,7 +23,7 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// What the variables describe. The command of `salloc` has no node, and a batch script no task.
 #[derive(Clone, Copy)]
-pub struct Scene<'a> {
+pub struct JobContext<'a> {
     pub job: &'a Job,
     pub cluster: &'a str,
     pub node: Option<Node<'a>>,
@@ -57,18 +57,18 @@ pub struct Task<'a> {
 }
 
 /// One or more names, and their value. `None` unsets them.
-type Row = (&'static str, fn(&Scene) -> Option<OsString>);
+type Row = (&'static str, fn(&JobContext) -> Option<OsString>);
 
 const EVERY_JOB: &[Row] = &[
-    ("ROTA_JOB_ID", |scene| text(scene.job.id)),
-    ("ROTA_TMPDIR", |scene| Some(scene.node?.tmp_dir.into())),
-    ("CUDA_VISIBLE_DEVICES", |scene| {
-        let node = scene.node?;
+    ("ROTA_JOB_ID", |context| text(context.job.id)),
+    ("ROTA_TMPDIR", |context| Some(context.node?.tmp_dir.into())),
+    ("CUDA_VISIBLE_DEVICES", |context| {
+        let node = context.node?;
         let visible = |gpu: &u32| match node.hides_other_gpus {
             true => node.share.gpus.iter().filter(|&other| other < gpu).count() as u32,
             false => *gpu,
         };
-        let own = list(scene.task.map_or(&node.share.gpus[..], |task| task.gpus).iter().map(visible));
+        let own = list(context.task.map_or(&node.share.gpus[..], |task| task.gpus).iter().map(visible));
         // Unset, it would show every GPU to a job or a step that has none.
         own.or_else(|| node.has_gpus.then(OsString::new))
     }),
@@ -137,23 +137,23 @@ impl Environment {
         }
     }
 
-    /// Sets the variables of `scene`, and drops those that describe a job from which it was submitted.
-    pub fn describe(&mut self, scene: &Scene) {
-        let from_own_job = scene.task.is_some() && self.get("ROTA_JOB_ID").cloned() == text(scene.job.id);
+    /// Sets the variables of `context`, and drops those that describe a job from which it was submitted.
+    pub fn describe(&mut self, context: &JobContext) {
+        let from_own_job = context.task.is_some() && self.get("ROTA_JOB_ID").cloned() == text(context.job.id);
         // What the script has made of these is what its steps get.
         let has_own_tmp_dir = from_own_job && self.get("TMPDIR") != self.get("ROTA_TMPDIR");
         if !from_own_job {
-            self.describe_in_dialect(scene);
-            let span = scene.node.map_or(scene.job.trace(), |node| scene.job.run_span(&node.share.node));
+            self.describe_in_dialect(context);
+            let span = context.node.map_or(context.job.trace(), |node| context.job.run_span(&node.share.node));
             self.set("TRACEPARENT", span.traceparent());
         }
         // Jobs of every dialect get Slurm's variables, by which `mpirun` and `srun` find the allocation.
-        self.apply(slurm::VARIABLES, Some(scene));
-        self.apply(EVERY_JOB, Some(scene));
-        let Some(node) = scene.node else { return };
+        self.apply(slurm::VARIABLES, Some(context));
+        self.apply(EVERY_JOB, Some(context));
+        let Some(node) = context.node else { return };
         self.set("ROTA_SOCKET", node.socket);
         self.set("HOSTNAME", &node.share.node);
-        if scene.task.is_none() && scene.job.spec().kind() == JobKind::Batch {
+        if context.task.is_none() && context.job.spec().kind() == JobKind::Batch {
             self.set("ENVIRONMENT", "BATCH");
         }
         if let Some(dir) = node.local_dir {
@@ -166,13 +166,13 @@ impl Environment {
         if tmp_dir.is_none() && !has_own_tmp_dir {
             self.set("TMPDIR", node.tmp_dir);
         }
-        if !from_own_job && scene.job.spec().launch().dialect() == Dialect::GridEngine {
+        if !from_own_job && context.job.spec().launch().dialect() == Dialect::GridEngine {
             self.set("TMP", tmp_dir.unwrap_or(node.tmp_dir.into()));
         }
         self.0.retain(|name, _| !["PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_JOBID"].iter().any(|stale| name == stale));
     }
 
-    fn describe_in_dialect(&mut self, scene: &Scene) {
+    fn describe_in_dialect(&mut self, context: &JobContext) {
         // Names such as JOB_ID and NCPUS are the user's own, unless a job of that dialect has set them.
         if self.get("PBS_JOBID").is_some() {
             [pbs::VARIABLES, pbs::TORQUE, pbs::PBS_PRO].into_iter().for_each(|table| self.apply(table, None));
@@ -180,18 +180,18 @@ impl Environment {
         if self.get("SGE_TASK_ID").is_some() {
             self.apply(grid_engine::VARIABLES, None);
         }
-        let tables: &[&[Row]] = match scene.job.spec().launch().dialect() {
+        let tables: &[&[Row]] = match context.job.spec().launch().dialect() {
             Dialect::Slurm => &[],
             Dialect::Torque => &[pbs::VARIABLES, pbs::TORQUE, slurm::GPU_OPTIONS],
             Dialect::PbsPro => &[pbs::VARIABLES, pbs::PBS_PRO, slurm::GPU_OPTIONS],
             Dialect::GridEngine => &[grid_engine::VARIABLES, slurm::GPU_OPTIONS],
         };
-        tables.iter().for_each(|table| self.apply(table, Some(scene)));
+        tables.iter().for_each(|table| self.apply(table, Some(context)));
     }
 
-    fn apply(&mut self, table: &[Row], scene: Option<&Scene>) {
+    fn apply(&mut self, table: &[Row], context: Option<&JobContext>) {
         for (names, value) in table {
-            let value = scene.and_then(value);
+            let value = context.and_then(value);
             for name in names.split(' ') {
                 match &value {
                     Some(value) => self.set(name, value),
@@ -217,7 +217,7 @@ pub fn node_files(job: &Job, node: &Node) -> Vec<(std::path::PathBuf, String)> {
     }
 }
 
-impl<'a> Scene<'a> {
+impl<'a> JobContext<'a> {
     fn shares(&self) -> &'a [Share] {
         &self.job.allocation().shares
     }

@@ -6,114 +6,118 @@ use rota_proto::request::MEMORY;
 use rota_proto::units::MIB;
 use rota_proto::{Demand, Dialect, Scope, Share, StepShare, hostlist};
 
-use super::{Row, Scene, bytes, list, ranks, stated, text};
+use super::{JobContext, Row, bytes, list, ranks, stated, text};
 
 pub const VARIABLES: &[Row] = &[
     // The job.
-    ("SLURM_JOB_ID SLURM_JOBID", |scene| text(scene.job.id)),
-    ("SLURM_JOB_NAME", |scene| text(&scene.job.spec().name)),
-    ("SLURM_JOB_USER", |scene| text(&scene.job.user().name)),
-    ("SLURM_JOB_UID", |scene| text(scene.job.user().uid)),
-    ("SLURM_JOB_GID", |scene| text(scene.job.user().gid)),
-    ("SLURM_JOB_ACCOUNT", |scene| text(&scene.job.spec().account)),
-    ("SLURM_JOB_QOS", |scene| text(&scene.job.spec().qos)),
-    ("SLURM_JOB_PARTITION", |scene| text(&scene.job.allocation().partition)),
-    ("SLURM_JOB_RESERVATION", |scene| text(&scene.job.spec().request().reservation)),
-    ("SLURM_JOB_CONSTRAINTS", |scene| text(&scene.first_group().features)),
-    ("SLURM_JOB_START_TIME", |scene| text(scene.job.allocation().started_ms / 1000)),
-    ("SLURM_JOB_END_TIME", |scene| {
-        text((scene.job.allocation().started_ms / 1000).saturating_add(scene.job.spec().request().time_limit()?))
+    ("SLURM_JOB_ID SLURM_JOBID", |context| text(context.job.id)),
+    ("SLURM_JOB_NAME", |context| text(&context.job.spec().name)),
+    ("SLURM_JOB_USER", |context| text(&context.job.user().name)),
+    ("SLURM_JOB_UID", |context| text(context.job.user().uid)),
+    ("SLURM_JOB_GID", |context| text(context.job.user().gid)),
+    ("SLURM_JOB_ACCOUNT", |context| text(&context.job.spec().account)),
+    ("SLURM_JOB_QOS", |context| text(&context.job.spec().qos)),
+    ("SLURM_JOB_PARTITION", |context| text(&context.job.allocation().partition)),
+    ("SLURM_JOB_RESERVATION", |context| text(&context.job.spec().request().reservation)),
+    ("SLURM_JOB_CONSTRAINTS", |context| text(&context.first_group().features)),
+    ("SLURM_JOB_START_TIME", |context| text(context.job.allocation().started_ms / 1000)),
+    ("SLURM_JOB_END_TIME", |context| {
+        text((context.job.allocation().started_ms / 1000).saturating_add(context.job.spec().request().time_limit()?))
     }),
-    ("SLURM_RESTART_COUNT", |scene| stated(scene.job.restarts)),
-    ("SLURM_CLUSTER_NAME", |scene| text(scene.cluster)),
-    ("SLURM_SUBMIT_DIR", |scene| bytes(&scene.job.spec().launch().submit_dir)),
-    ("SLURM_SUBMIT_HOST", |scene| text(&scene.job.spec().launch().submit_host)),
-    ("SLURM_ARRAY_JOB_ID", |scene| text(scene.array_id()?)),
-    ("SLURM_ARRAY_TASK_ID", |scene| text(scene.array_index()?)),
-    ("SLURM_ARRAY_TASK_COUNT", |scene| text(scene.array_indices()?.len())),
-    ("SLURM_ARRAY_TASK_MIN", |scene| text(scene.array_indices()?.first()?)),
-    ("SLURM_ARRAY_TASK_MAX", |scene| text(scene.array_indices()?.last()?)),
-    ("SLURM_ARRAY_TASK_STEP", |scene| text(scene.array_step()?)),
+    ("SLURM_RESTART_COUNT", |context| stated(context.job.restarts)),
+    ("SLURM_CLUSTER_NAME", |context| text(context.cluster)),
+    ("SLURM_SUBMIT_DIR", |context| bytes(&context.job.spec().launch().submit_dir)),
+    ("SLURM_SUBMIT_HOST", |context| text(&context.job.spec().launch().submit_host)),
+    ("SLURM_ARRAY_JOB_ID", |context| text(context.array_id()?)),
+    ("SLURM_ARRAY_TASK_ID", |context| text(context.array_index()?)),
+    ("SLURM_ARRAY_TASK_COUNT", |context| text(context.array_indices()?.len())),
+    ("SLURM_ARRAY_TASK_MIN", |context| text(context.array_indices()?.first()?)),
+    ("SLURM_ARRAY_TASK_MAX", |context| text(context.array_indices()?.last()?)),
+    ("SLURM_ARRAY_TASK_STEP", |context| text(context.array_step()?)),
     // What it holds.
-    ("SLURM_JOB_NODELIST SLURM_NODELIST", |scene| text(hostlist::fold(scene.job.nodes()))),
-    ("SLURM_JOB_NUM_NODES", |scene| text(scene.shares().len())),
-    ("SLURM_JOB_CPUS_PER_NODE", |scene| folded(scene.shares().iter().map(|share| share.cpus.len()))),
-    ("SLURM_JOB_LICENSES", |scene| {
-        list(scene.job.allocation().licences.iter().map(|(name, count)| format!("{name}:{count}")))
+    ("SLURM_JOB_NODELIST SLURM_NODELIST", |context| text(hostlist::fold(context.job.nodes()))),
+    ("SLURM_JOB_NUM_NODES", |context| text(context.shares().len())),
+    ("SLURM_JOB_CPUS_PER_NODE", |context| folded(context.shares().iter().map(|share| share.cpus.len()))),
+    ("SLURM_JOB_LICENSES", |context| {
+        list(context.job.allocation().licences.iter().map(|(name, count)| format!("{name}:{count}")))
     }),
-    ("SLURM_NTASKS_PER_NODE", |scene| {
-        let group = scene.first_group();
-        stated(group.tasks_per_node).filter(|_| has_plain_tasks(scene) && !group.tasks_per_node_is_implied)
+    ("SLURM_NTASKS_PER_NODE", |context| {
+        let group = context.first_group();
+        stated(group.tasks_per_node).filter(|_| has_plain_tasks(context) && !group.tasks_per_node_is_implied)
     }),
-    ("SLURM_MEM_PER_CPU", |scene| text(memory(scene).filter(|it| is_per_cpu(it))?.amount.div_ceil(MIB))),
-    ("SLURM_MEM_PER_NODE", |scene| {
-        let asked = memory(scene).filter(|it| !is_per_cpu(it) && !it.whole_node && it.amount_per_gpu == 0)?;
-        let held = scene.node.map(|node| node.share).or(scene.shares().first())?.memory_bytes;
+    ("SLURM_MEM_PER_CPU", |context| text(memory(context).filter(|it| is_per_cpu(it))?.amount.div_ceil(MIB))),
+    ("SLURM_MEM_PER_NODE", |context| {
+        let asked = memory(context).filter(|it| !is_per_cpu(it) && !it.whole_node && it.amount_per_gpu == 0)?;
+        let held = context.node.map(|node| node.share).or(context.shares().first())?.memory_bytes;
         // Where memory is not scheduled, a job holds none.
         text(if held > 0 { held } else { asked.amount }.div_ceil(MIB))
     }),
-    ("SLURM_JOB_GPUS", |scene| list(&scene.node?.share.gpus)),
-    ("SLURMD_NODENAME", |scene| text(&scene.node?.share.node)),
+    ("SLURM_JOB_GPUS", |context| list(&context.node?.share.gpus)),
+    ("SLURMD_NODENAME", |context| text(&context.node?.share.node)),
     // The step where there is one, else the job.
-    ("SLURM_NNODES", |scene| text(scene.task.map_or(scene.shares().len(), |task| task.step.shares.len()))),
-    ("SLURM_NTASKS SLURM_NPROCS", |scene| match (scene.task, scene.first_group()) {
-        (Some(_), _) => text(step_tasks(scene)?.sum::<usize>()),
-        (None, group) => text(scene.ranks()).filter(|_| group.tasks > 0 || group.tasks_per_node > 0),
+    ("SLURM_NNODES", |context| text(context.task.map_or(context.shares().len(), |task| task.step.shares.len()))),
+    ("SLURM_NTASKS SLURM_NPROCS", |context| match (context.task, context.first_group()) {
+        (Some(_), _) => text(step_tasks(context)?.sum::<usize>()),
+        (None, group) => text(context.ranks()).filter(|_| group.tasks > 0 || group.tasks_per_node > 0),
     }),
-    ("SLURM_TASKS_PER_NODE", |scene| match scene.task {
-        Some(_) => folded(step_tasks(scene)?),
-        None => folded(scene.shares().iter().map(|share| slots(scene, share))),
+    ("SLURM_TASKS_PER_NODE", |context| match context.task {
+        Some(_) => folded(step_tasks(context)?),
+        None => folded(context.shares().iter().map(|share| slots(context, share))),
     }),
-    ("SLURM_CPUS_PER_TASK", |scene| match (scene.task, scene.first_group()) {
+    ("SLURM_CPUS_PER_TASK", |context| match (context.task, context.first_group()) {
         (_, group) if group.cpus_per_task_is_implied => None,
         (Some(task), group) if task.step.cpus_per_task > 1 || group.cpus_per_task > 0 => {
             stated(task.step.cpus_per_task)
         }
-        (_, group) => stated(group.cpus_per_task).filter(|_| has_plain_tasks(scene)),
+        (_, group) => stated(group.cpus_per_task).filter(|_| has_plain_tasks(context)),
     }),
-    ("SLURM_CPUS_ON_NODE", |scene| text(scene.task.map_or(&scene.node?.share.cpus, |task| &task.share().cpus).len())),
-    ("SLURM_GPUS_ON_NODE", |scene| {
-        stated(scene.task.map_or(&scene.node?.share.gpus, |task| &task.share().gpus).len() as u32)
+    ("SLURM_CPUS_ON_NODE", |context| {
+        text(context.task.map_or(&context.node?.share.cpus, |task| &task.share().cpus).len())
     }),
-    ("SLURM_NODEID", |scene| scene.node.and(text(scene.task.map_or(0, |task| task.node_number)))),
-    ("SLURM_LOCALID", |scene| scene.node.and(text(scene.task.map_or(0, |task| task.local_number)))),
-    ("SLURM_PROCID", |scene| scene.node.and(text(scene.task.map_or(0, |task| task.share().ranks[task.local_number])))),
-    ("SLURM_GTIDS", |scene| scene.node.and(scene.task.map_or(text(0), |task| list(&task.share().ranks)))),
-    ("SLURM_TASK_PID", |scene| scene.node.and(text(std::process::id()))),
+    ("SLURM_GPUS_ON_NODE", |context| {
+        stated(context.task.map_or(&context.node?.share.gpus, |task| &task.share().gpus).len() as u32)
+    }),
+    ("SLURM_NODEID", |context| context.node.and(text(context.task.map_or(0, |task| task.node_number)))),
+    ("SLURM_LOCALID", |context| context.node.and(text(context.task.map_or(0, |task| task.local_number)))),
+    ("SLURM_PROCID", |context| {
+        context.node.and(text(context.task.map_or(0, |task| task.share().ranks[task.local_number])))
+    }),
+    ("SLURM_GTIDS", |context| context.node.and(context.task.map_or(text(0), |task| list(&task.share().ranks)))),
+    ("SLURM_TASK_PID", |context| context.node.and(text(std::process::id()))),
     // The step.
-    ("SLURM_STEP_ID SLURM_STEPID", |scene| text(scene.task?.step.id)),
-    ("SLURM_STEP_NODELIST", |scene| text(hostlist::fold(step_shares(scene)?.iter().map(|share| &share.node)))),
-    ("SLURM_STEP_NUM_NODES", |scene| text(step_shares(scene)?.len())),
-    ("SLURM_STEP_NUM_TASKS", |scene| text(step_tasks(scene)?.sum::<usize>())),
-    ("SLURM_STEP_TASKS_PER_NODE", |scene| folded(step_tasks(scene)?)),
-    ("SLURM_STEP_GPUS", |scene| list(&scene.task?.share().gpus)),
+    ("SLURM_STEP_ID SLURM_STEPID", |context| text(context.task?.step.id)),
+    ("SLURM_STEP_NODELIST", |context| text(hostlist::fold(step_shares(context)?.iter().map(|share| &share.node)))),
+    ("SLURM_STEP_NUM_NODES", |context| text(step_shares(context)?.len())),
+    ("SLURM_STEP_NUM_TASKS", |context| text(step_tasks(context)?.sum::<usize>())),
+    ("SLURM_STEP_TASKS_PER_NODE", |context| folded(step_tasks(context)?)),
+    ("SLURM_STEP_GPUS", |context| list(&context.task?.share().gpus)),
     // These come from `srun`, which alone knows them.
     ("SLURM_LAUNCH_NODE_IPADDR SLURM_SRUN_COMM_HOST", |_| None),
 ];
 
 /// For jobs of the other dialects. Slurm's commands send these along, as they were written.
 pub const GPU_OPTIONS: &[Row] = &[
-    ("SLURM_GPUS", |scene| gpus(scene, Scope::Job)),
-    ("SLURM_GPUS_PER_NODE", |scene| gpus(scene, Scope::Node)),
-    ("SLURM_GPUS_PER_TASK", |scene| gpus(scene, Scope::Task)),
+    ("SLURM_GPUS", |context| gpus(context, Scope::Job)),
+    ("SLURM_GPUS_PER_NODE", |context| gpus(context, Scope::Node)),
+    ("SLURM_GPUS_PER_TASK", |context| gpus(context, Scope::Task)),
 ];
 
 /// How many ranks `mpirun` starts on a node. If the job states no tasks, as many as its CPUs there hold.
-fn slots(scene: &Scene, share: &Share) -> usize {
-    let group = scene.first_group();
-    let is_slurm = scene.job.spec().launch().dialect() == Dialect::Slurm;
+fn slots(context: &JobContext, share: &Share) -> usize {
+    let group = context.first_group();
+    let is_slurm = context.job.spec().launch().dialect() == Dialect::Slurm;
     let held = share.cpus.len() / if group.cpus_per_task_is_implied { 1 } else { group.task_cpus() as usize };
-    let is_open = is_slurm && has_plain_tasks(scene) && group.tasks == 0 && group.tasks_per_node == 0;
-    (ranks(scene.job, share) as usize).max(if is_open { held } else { 0 })
+    let is_open = is_slurm && has_plain_tasks(context) && group.tasks == 0 && group.tasks_per_node == 0;
+    (ranks(context.job, share) as usize).max(if is_open { held } else { 0 })
 }
 
 /// Whether one count describes all of the job's ranks, as it always does in Slurm.
-fn has_plain_tasks(scene: &Scene) -> bool {
-    matches!(scene.job.spec().request().task_groups(), [group] if group.ranks_per_task <= 1)
+fn has_plain_tasks(context: &JobContext) -> bool {
+    matches!(context.job.spec().request().task_groups(), [group] if group.ranks_per_task <= 1)
 }
 
-fn memory<'a>(scene: &Scene<'a>) -> Option<&'a Demand> {
-    scene.job.spec().request().all_demands().find(|demand| demand.resource == MEMORY)
+fn memory<'a>(context: &JobContext<'a>) -> Option<&'a Demand> {
+    context.job.spec().request().all_demands().find(|demand| demand.resource == MEMORY)
 }
 
 fn is_per_cpu(demand: &Demand) -> bool {
@@ -121,20 +125,21 @@ fn is_per_cpu(demand: &Demand) -> bool {
 }
 
 /// As it was asked for: `2`, or `a100:2`.
-fn gpus(scene: &Scene, scope: Scope) -> Option<OsString> {
-    let demands = scene.job.spec().request().all_demands().filter(|demand| demand.is_gpu() && demand.scope() == scope);
+fn gpus(context: &JobContext, scope: Scope) -> Option<OsString> {
+    let demands =
+        context.job.spec().request().all_demands().filter(|demand| demand.is_gpu() && demand.scope() == scope);
     list(demands.map(|demand| match demand.resource.split_once(':') {
         Some((_, kind)) => format!("{kind}:{}", demand.amount),
         None => demand.amount.to_string(),
     }))
 }
 
-fn step_shares<'a>(scene: &Scene<'a>) -> Option<&'a [StepShare]> {
-    Some(&scene.task?.step.shares)
+fn step_shares<'a>(context: &JobContext<'a>) -> Option<&'a [StepShare]> {
+    Some(&context.task?.step.shares)
 }
 
-fn step_tasks(scene: &Scene) -> Option<impl Iterator<Item = usize>> {
-    Some(step_shares(scene)?.iter().map(|share| share.ranks.len()))
+fn step_tasks(context: &JobContext) -> Option<impl Iterator<Item = usize>> {
+    Some(step_shares(context)?.iter().map(|share| share.ranks.len()))
 }
 
 /// `4,4,8` as `4(x2),8`.

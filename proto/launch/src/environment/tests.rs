@@ -25,7 +25,7 @@ fn job(dialect: Dialect, ranks_per_task: u32) -> Job {
     }
 }
 
-fn scene(job: &Job) -> Scene<'_> {
+fn context(job: &Job) -> JobContext<'_> {
     let [socket, tmp_dir, folder] = ["/socket", "/private", "/folder"].map(Path::new);
     let node = Node {
         share: &job.allocation().shares[0],
@@ -38,13 +38,13 @@ fn scene(job: &Job) -> Scene<'_> {
         has_gpus: true,
         keeps_tmp_dir: false,
     };
-    Scene { job, cluster: "lab", node: Some(node), task: None }
+    JobContext { job, cluster: "lab", node: Some(node), task: None }
 }
 
-/// The values of `names` once `scene` is described over `inherited`. An unset one is `-`.
-fn values(scene: &Scene, inherited: &str, names: &str) -> String {
+/// The values of `names` once `context` is described over `inherited`. An unset one is `-`.
+fn values(context: &JobContext, inherited: &str, names: &str) -> String {
     let mut environment = Environment::parse(inherited.replace(' ', "\0").as_bytes());
-    environment.describe(scene);
+    environment.describe(context);
     let value = |name| environment.get(name).map_or("-", |value| value.to_str().unwrap());
     names.split(' ').map(value).collect::<Vec<_>>().join(" ")
 }
@@ -54,7 +54,7 @@ fn a_job_inherits_nothing_of_the_job_that_submitted_it() {
     let job = job(Dialect::Slurm, 0);
     let parent = "SLURM_ARRAY_TASK_ID=1 SLURM_STEP_ID=0 PBS_JOBID=6.lab NCPUS=2 TMPDIR=/old SLURM_MINE=1 JOB_ID=mine";
     let names = "SLURM_ARRAY_TASK_ID SLURM_STEP_ID PBS_JOBID NCPUS TMPDIR SLURM_MINE JOB_ID";
-    assert_eq!(values(&scene(&job), parent, names), "- - - - /private 1 mine");
+    assert_eq!(values(&context(&job), parent, names), "- - - - /private 1 mine");
 }
 
 #[test]
@@ -62,19 +62,20 @@ fn a_step_keeps_the_scripts_own_choices() {
     let job = job(Dialect::PbsPro, 0);
     let share = StepShare { node: "n1".into(), ranks: vec![0, 1], ..StepShare::default() };
     let step = Step { shares: vec![share], ..Step::default() };
-    let scene = Scene { task: Some(Task { step: &step, node_number: 0, local_number: 1, gpus: &[] }), ..scene(&job) };
+    let context =
+        JobContext { task: Some(Task { step: &step, node_number: 0, local_number: 1, gpus: &[] }), ..context(&job) };
     let names = "TMPDIR OMP_NUM_THREADS SLURM_PROCID SLURM_NTASKS";
-    assert_eq!(values(&scene, "ROTA_JOB_ID=7 ROTA_TMPDIR=/a TMPDIR=/b OMP_NUM_THREADS=9", names), "/b 9 1 2");
-    assert_eq!(values(&scene, "ROTA_JOB_ID=7 ROTA_TMPDIR=/a TMPDIR=/a", names), "/private - 1 2");
+    assert_eq!(values(&context, "ROTA_JOB_ID=7 ROTA_TMPDIR=/a TMPDIR=/b OMP_NUM_THREADS=9", names), "/b 9 1 2");
+    assert_eq!(values(&context, "ROTA_JOB_ID=7 ROTA_TMPDIR=/a TMPDIR=/a", names), "/private - 1 2");
 }
 
 #[test]
 fn gpus_count_from_zero_where_the_others_are_hidden() {
     let job = job(Dialect::Slurm, 0);
-    let mut scene = scene(&job);
-    assert_eq!(values(&scene, "", "CUDA_VISIBLE_DEVICES SLURM_JOB_GPUS"), "3 3");
-    scene.node.as_mut().unwrap().hides_other_gpus = true;
-    assert_eq!(values(&scene, "", "CUDA_VISIBLE_DEVICES SLURM_JOB_GPUS"), "0 3");
+    let mut context = context(&job);
+    assert_eq!(values(&context, "", "CUDA_VISIBLE_DEVICES SLURM_JOB_GPUS"), "3 3");
+    context.node.as_mut().unwrap().hides_other_gpus = true;
+    assert_eq!(values(&context, "", "CUDA_VISIBLE_DEVICES SLURM_JOB_GPUS"), "0 3");
 }
 
 #[test]
@@ -82,23 +83,23 @@ fn pbs_pro_lists_each_chunk_once_for_each_of_its_ranks() {
     let mut job = job(Dialect::PbsPro, 2);
     job.array = Some(ArrayPart { array_id: 5, index: Some(9), ..ArrayPart::default() });
     let names = "PBS_JOBID PBS_ARRAY_INDEX PBS_ARRAYID NCPUS SLURM_TASKS_PER_NODE";
-    assert_eq!(values(&scene(&job), "", names), "5[9].lab 9 - 4 4,2");
-    assert_eq!(node_files(&job, &scene(&job).node.unwrap())[0].1, "n1\nn1\nn1\nn1\nn2\nn2\n");
+    assert_eq!(values(&context(&job), "", names), "5[9].lab 9 - 4 4,2");
+    assert_eq!(node_files(&job, &context(&job).node.unwrap())[0].1, "n1\nn1\nn1\nn1\nn2\nn2\n");
 }
 
 #[test]
 fn grid_engine_counts_slots() {
     let job = job(Dialect::GridEngine, 0);
     let names = "JOB_ID NSLOTS NHOSTS SGE_TASK_ID PE_HOSTFILE";
-    assert_eq!(values(&scene(&job), "", names), "7 3 2 undefined /folder/pe_hostfile");
-    assert_eq!(node_files(&job, &scene(&job).node.unwrap())[0].1, "n1 2 main@n1 UNDEFINED\nn2 1 main@n2 UNDEFINED\n");
+    assert_eq!(values(&context(&job), "", names), "7 3 2 undefined /folder/pe_hostfile");
+    assert_eq!(node_files(&job, &context(&job).node.unwrap())[0].1, "n1 2 main@n1 UNDEFINED\nn2 1 main@n2 UNDEFINED\n");
 }
 
 #[test]
 fn a_tmpdir_that_the_submitter_named_is_kept() {
     let job = job(Dialect::GridEngine, 0);
-    let mut scene = scene(&job);
-    scene.node.as_mut().unwrap().keeps_tmp_dir = true;
-    assert_eq!(values(&scene, "TMPDIR=/big", "TMPDIR TMP ROTA_TMPDIR"), "/big /big /private");
-    assert_eq!(values(&scene, "", "TMPDIR TMP"), "/private /private");
+    let mut context = context(&job);
+    context.node.as_mut().unwrap().keeps_tmp_dir = true;
+    assert_eq!(values(&context, "TMPDIR=/big", "TMPDIR TMP ROTA_TMPDIR"), "/big /big /private");
+    assert_eq!(values(&context, "", "TMPDIR TMP"), "/private /private");
 }

@@ -67,7 +67,7 @@ fn close_all_but(keep: &[RawFd]) -> io::Result<()> {
 }
 
 /// Lets `fd` survive an `exec`, and returns its number.
-pub fn bequeath(fd: BorrowedFd) -> io::Result<RawFd> {
+pub fn keep_across_exec(fd: BorrowedFd) -> io::Result<RawFd> {
     nix::fcntl::fcntl(fd, nix::fcntl::F_SETFD(nix::fcntl::FdFlag::empty()))?;
     Ok(fd.as_raw_fd())
 }

@@ -1,6 +1,6 @@
 //! `qstat` and `pbsnodes`, as Torque and PBS Pro print them.
 
-mod entry;
+mod listed_job;
 mod nodes;
 mod queues;
 mod tables;
@@ -11,7 +11,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use entry::Entry;
+use listed_job::ListedJob;
 
 #[cfg(test)]
 pub(super) use nodes::SYNTAX as PBSNODES;
@@ -127,7 +127,7 @@ pub(super) fn qstat(server: &Server, arguments: Vec<OsString>) -> Result<ExitCod
     let (mut entries, status) = options.entries(server, &jobs, queues)?;
     entries.retain(|entry| options.states.is_empty() || options.states.contains(entry.state));
     entries.retain(|entry| !options.only_arrays || entry.job.array.is_some());
-    let each = entries.iter().flat_map(Entry::each_task);
+    let each = entries.iter().flat_map(ListedJob::each_task);
     match (options.full || options.form == Form::Json, options.is_detailed) {
         (true, _) => {
             let records = each.map(|entry| (entry.id(server), entry.attributes(server)));
@@ -142,7 +142,7 @@ pub(super) fn qstat(server: &Server, arguments: Vec<OsString>) -> Result<ExitCod
 
 impl Options {
     /// Also reports the named jobs that it cannot list, and gives the exit status for that.
-    fn entries(&self, server: &Server, named: &[JobRef], partitions: Vec<String>) -> Result<(Vec<Entry>, u8)> {
+    fn entries(&self, server: &Server, named: &[JobRef], partitions: Vec<String>) -> Result<(Vec<ListedJob>, u8)> {
         let is_torque = server.dialect != Dialect::PbsPro;
         let ended = match () {
             _ if self.history => Ended::SinceMs(0),
@@ -150,7 +150,7 @@ impl Options {
             _ => Ended::None,
         };
         let filter = JobFilter { jobs: named.into(), uids: self.uids.clone(), partitions, ..JobFilter::default() };
-        let entries = Entry::all(server.cluster.jobs(filter, ended)?, server.dialect, self.unfold, named);
+        let entries = ListedJob::all(server.cluster.jobs(filter, ended)?, server.dialect, self.unfold, named);
         let mut status = 0;
         for job in named.iter().filter(|job| !entries.iter().any(|entry| entry.is_of(job.id))) {
             let id = format!("{}.{}", job.id, server.config.name);

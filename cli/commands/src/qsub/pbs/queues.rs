@@ -7,7 +7,7 @@ use rota_dialects::time::hours_clock;
 use rota_proto::{JobFilter, Partition, PartitionState};
 use serde_json::{Value, json};
 
-use super::entry::Entry;
+use super::listed_job::ListedJob;
 use super::tables::{heading, line};
 use super::{Options, Subject, print_records};
 use crate::cluster::Ended;
@@ -19,7 +19,7 @@ use crate::qsub::Server;
 struct Counts([usize; 5]);
 
 impl Counts {
-    fn of(entries: &[Entry], queue: Option<&Partition>) -> Self {
+    fn of(entries: &[ListedJob], queue: Option<&Partition>) -> Self {
         let here = || entries.iter().filter(|entry| queue.is_none_or(|it| entry.job.partitions().contains(&it.name)));
         Self(["Q", "RB", "H", "W", "E"].map(|letters| here().filter(|entry| letters.contains(entry.state)).count()))
     }
@@ -35,7 +35,7 @@ impl Counts {
 }
 
 pub fn print(server: &Server, options: &Options, names: &[String]) -> Result<()> {
-    let entries = Entry::all(server.cluster.jobs(JobFilter::default(), Ended::None)?, server.dialect, false, &[]);
+    let entries = ListedJob::all(server.cluster.jobs(JobFilter::default(), Ended::None)?, server.dialect, false, &[]);
     let queues = server.config.partitions.iter().filter(|it| names.is_empty() || names.contains(&it.name));
     let queues = queues.map(|queue| (queue, Counts::of(&entries, Some(queue))));
     let (name, all) = (&server.config.name, Counts::of(&entries, None));

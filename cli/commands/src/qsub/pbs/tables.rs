@@ -6,7 +6,7 @@ use rota_dialects::time::hours_clock;
 use rota_proto::text::printable;
 use rota_proto::{Dialect, Job};
 
-use super::entry::Entry;
+use super::listed_job::ListedJob;
 use super::{Options, size};
 use crate::console;
 use crate::facts::JobFacts;
@@ -38,7 +38,7 @@ fn name(job: &Job, options: &Options, width: i32) -> String {
     word(&job.spec().name, if options.is_wide { i32::MAX } else { width })
 }
 
-pub fn brief(server: &Server, options: &Options, entries: impl Iterator<Item = Entry>) -> io::Result<()> {
+pub fn brief(server: &Server, options: &Options, entries: impl Iterator<Item = ListedJob>) -> io::Result<()> {
     let (id_title, widths) = match server.dialect {
         Dialect::PbsPro => ("Job id", [-17, -16, -17, 8, 1, -5]),
         _ => ("Job ID", [-25, -16, -15, 8, 1, -5]),
@@ -46,7 +46,7 @@ pub fn brief(server: &Server, options: &Options, entries: impl Iterator<Item = E
     let mut out = console::stdout();
     heading(&mut out, &widths, &[id_title, "Name", "User", "Time Use", "S", "Queue"])?;
     for entry in entries {
-        let Entry { job, state, .. } = &entry;
+        let ListedJob { job, state, .. } = &entry;
         let used = if entry.has_started() { entry.cpu_time() } else { "0".into() };
         let (name, queue) = (name(job, options, widths[1]), job.partitions().first().map_or("", String::as_str));
         line(&mut out, &widths, &[&entry.id(server), &name, &job.user().name, &used, &state.to_string(), queue])?;
@@ -54,7 +54,7 @@ pub fn brief(server: &Server, options: &Options, entries: impl Iterator<Item = E
     out.flush()
 }
 
-pub fn detailed(server: &Server, options: &Options, entries: impl Iterator<Item = Entry>) -> io::Result<()> {
+pub fn detailed(server: &Server, options: &Options, entries: impl Iterator<Item = ListedJob>) -> io::Result<()> {
     let is_pro = server.dialect == Dialect::PbsPro;
     let widths =
         if is_pro { [-15, -8, -8, -10, 6, 3, 3, 6, 5, 1, 5] } else { [-23, -11, -8, -16, 6, 5, 6, 9, 9, 1, 9] };
@@ -68,7 +68,7 @@ pub fn detailed(server: &Server, options: &Options, entries: impl Iterator<Item 
     let titles = ["Job ID", "Username", "Queue", "Jobname", "SessID", "NDS", "TSK", "Memory", "Time", "S", "Time"];
     heading(&mut out, &widths, &titles)?;
     for entry in entries {
-        let Entry { job, state, .. } = &entry;
+        let ListedJob { job, state, .. } = &entry;
         let asked = job.asked();
         let mut cells = vec![
             entry.id(server),

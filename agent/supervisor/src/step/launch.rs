@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use nix::fcntl::OFlag;
 use nix::sys::wait::waitpid;
 use nix::unistd::{self, Pid, Uid};
-use rota_launch::environment::{Environment, Node, Scene, Task};
+use rota_launch::environment::{Environment, JobContext, Node, Task};
 use rota_proto::cpu_binding::Rule;
 use rota_proto::from_step::Message;
 use rota_proto::output::{self, Writer};
@@ -35,17 +35,17 @@ pub struct Plan<'a> {
     pub limits: Vec<AppliedLimit>,
 }
 
-/// The shepherd's ends of what connects it to its tasks.
+/// The runner's ends of what connects it to its tasks.
 #[derive(Default)]
-pub struct Ends {
+pub struct Streams {
     pub inputs: Inputs,
     pub outputs: Outputs,
     pub terminal: Option<OwnedFd>,
 }
 
-/// A task's own ends.
+/// The task's ends of the same.
 #[derive(Default)]
-struct Given {
+struct TaskFds {
     stdin: Option<OwnedFd>,
     stdout: Option<OwnedFd>,
     /// Leads to `srun` until the task is set up, so that a failure to start is seen.
@@ -112,9 +112,9 @@ impl Plan<'_> {
     }
 
     /// Forks this node's task number `local`, and adds the other ends of its streams to `ends`.
-    pub fn start(&self, local: usize, pmi: Option<UnixStream>, ends: &mut Ends) -> Result<Pid> {
+    pub fn start(&self, local: usize, pmi: Option<UnixStream>, streams: &mut Streams) -> Result<Pid> {
         let rank = self.share().ranks[local];
-        let mut given = Given { pmi: pmi.map(Into::into), ..Given::default() };
+        let mut given = TaskFds { pmi: pmi.map(Into::into), ..TaskFds::default() };
         let pipe = || unistd::pipe2(OFlag::O_CLOEXEC).context("cannot make a pipe");
         if let Some(size) = self.launch.terminal.filter(|_| rank == 0) {
             let pty = nix::pty::openpty(None, None).context("cannot open a terminal")?;
@@ -122,18 +122,18 @@ impl Plan<'_> {
             if Uid::effective().is_root() {
                 fchown(&pty.slave, Some(self.attempt.job().user().uid), None)?;
             }
-            ends.inputs.add(pty.master.try_clone()?, true)?;
-            ends.outputs.add(pty.master.try_clone()?, Lines::new(String::new(), false), Message::Stdout)?;
-            (ends.terminal, given.terminal) = (Some(pty.master), Some(pty.slave));
+            streams.inputs.add(pty.master.try_clone()?, true)?;
+            streams.outputs.add(pty.master.try_clone()?, Lines::new(String::new(), false), Message::Stdout)?;
+            (streams.terminal, given.terminal) = (Some(pty.master), Some(pty.slave));
         } else {
             if let Target::Srun = self.target(&self.launch.stdin, rank) {
                 let (theirs, ours) = pipe()?;
-                ends.inputs.add(ours, false)?;
+                streams.inputs.add(ours, false)?;
                 given.stdin = Some(theirs);
             }
             let mut output = |wrap| {
                 let (ours, theirs) = pipe()?;
-                ends.outputs.add(ours, self.lines(rank), wrap)?;
+                streams.outputs.add(ours, self.lines(rank), wrap)?;
                 anyhow::Ok(Some(theirs))
             };
             if let Target::Srun = self.target(&self.launch.stdout, rank) {
@@ -141,7 +141,7 @@ impl Plan<'_> {
             }
             given.stderr = output(Message::Stderr)?;
         }
-        let Given { stdin, stdout, stderr, terminal, pmi } = &given;
+        let TaskFds { stdin, stdout, stderr, terminal, pmi } = &given;
         let keep: Vec<_> =
             [stdin, stdout, stderr, terminal, pmi].into_iter().flatten().map(AsRawFd::as_raw_fd).collect();
         let child = || {
@@ -153,7 +153,7 @@ impl Plan<'_> {
         process::fork(&keep, child).context("cannot fork")
     }
 
-    fn become_task(&self, local: usize, mut given: Given) -> Result<Infallible> {
+    fn become_task(&self, local: usize, mut given: TaskFds) -> Result<Infallible> {
         let (job, launch, rank) = (self.attempt.job(), self.circumstances(), self.share().ranks[local]);
         given.stderr.as_ref().or(given.terminal.as_ref()).map(unistd::dup2_stderr).transpose()?;
         unistd::setsid()?;
@@ -177,14 +177,18 @@ impl Plan<'_> {
         let task =
             Task { step: self.step, node_number: self.node_number, local_number: local, gpus: &self.gpus(local) };
         let node = Some(Node { keeps_tmp_dir: launch.keeps_tmp_dir, ..self.attempt.node() });
-        environment.describe(&Scene { node, task: (!self.launch.as_script).then_some(task), ..self.attempt.scene() });
+        environment.describe(&JobContext {
+            node,
+            task: (!self.launch.as_script).then_some(task),
+            ..self.attempt.context()
+        });
         environment.add_all(Environment::parse(&self.launch.overrides));
         environment.set("PWD", work_dir);
         if launch.keeps_tmp_dir || job.spec().launch().keeps_tmp_dir {
             environment.create_tmp_dir();
         }
         if let Some(pmi) = &given.pmi {
-            environment.set("PMI_FD", process::bequeath(pmi.as_fd())?.to_string());
+            environment.set("PMI_FD", process::keep_across_exec(pmi.as_fd())?.to_string());
             environment.set("PMI_RANK", rank.to_string());
             environment.set("PMI_SIZE", self.size().to_string());
             environment.set("PMI_JOBID", format!("{}.{}", job.id, self.step.id));
@@ -207,7 +211,7 @@ impl Plan<'_> {
         Err(error).with_context(|| format!("cannot run {}", words[0].display()))
     }
 
-    fn connect_streams(&self, rank: u32, given: &mut Given) -> Result<()> {
+    fn connect_streams(&self, rank: u32, given: &mut TaskFds) -> Result<()> {
         let stdin = match (self.target(&self.launch.stdin, rank), given.stdin.take()) {
             (_, Some(pipe)) => pipe,
             (Target::File(path), _) => user::open_input(&path)?.into(),

@@ -16,11 +16,11 @@ pub enum Action {
     Send(Report),
     Start(Assignment),
     Instruct(Assignment),
-    /// Kill what is left of it, drop its record, and then call [`Roster::dropped`].
+    /// Kill what is left of it, drop its record, and then call [`AttemptTable::dropped`].
     Drop(AttemptId),
 }
 
-pub struct Roster {
+pub struct AttemptTable {
     node: String,
     boot_id: String,
     term: Term,
@@ -52,14 +52,14 @@ impl Held {
     }
 }
 
-impl Roster {
+impl AttemptTable {
     pub fn new(node: String, boot_id: String, term: Term, started: &[AttemptId]) -> Self {
         let attempts = started.iter().map(|&id| (id, Held::default())).collect();
         Self { node, boot_id, term, attempts, waiting: BTreeMap::new(), dying: 0, loan: None }
     }
 
     /// The attempts for the hello of a new stream. The leader assigns all others anew.
-    pub fn greet(&mut self) -> Vec<AttemptId> {
+    pub fn list_for_hello(&mut self) -> Vec<AttemptId> {
         self.waiting.clear();
         self.attempts.keys().copied().collect()
     }
@@ -172,8 +172,8 @@ mod tests {
         AttemptId { job, attempt: 0 }
     }
 
-    fn roster(started: &[AttemptId]) -> Roster {
-        Roster::new("n1".into(), "this boot".into(), Term { epoch: 0, number: 3 }, started)
+    fn table(started: &[AttemptId]) -> AttemptTable {
+        AttemptTable::new("n1".into(), "this boot".into(), Term { epoch: 0, number: 3 }, started)
     }
 
     fn assignment(job: u64, boot_id: &str) -> Assignment {
@@ -182,8 +182,8 @@ mod tests {
         Assignment { id: Some(id(job)), job: Some(Job { allocation, ..Job::default() }), ..Assignment::default() }
     }
 
-    fn assign(roster: &mut Roster, assignment: &Assignment) -> Vec<Action> {
-        roster.obey(Order { epoch: 0, term: 3, order: Some(order::Order::Assignment(assignment.clone())) }).unwrap()
+    fn assign(table: &mut AttemptTable, assignment: &Assignment) -> Vec<Action> {
+        table.obey(Order { epoch: 0, term: 3, order: Some(order::Order::Assignment(assignment.clone())) }).unwrap()
     }
 
     fn welcome(term: u64, forget: &[AttemptId]) -> Order {
@@ -201,57 +201,57 @@ mod tests {
 
     #[test]
     fn a_deposed_leader_is_refused() {
-        let mut roster = roster(&[]);
-        assert_eq!(roster.obey(welcome(4, &[])).unwrap(), [Action::SaveTerm(Term { epoch: 0, number: 4 })]);
-        assert!(roster.obey(welcome(3, &[])).is_err());
-        assert!(roster.obey(Order { epoch: 1, ..welcome(1, &[]) }).is_ok());
-        assert!(roster.obey(welcome(5, &[])).is_err());
+        let mut table = table(&[]);
+        assert_eq!(table.obey(welcome(4, &[])).unwrap(), [Action::SaveTerm(Term { epoch: 0, number: 4 })]);
+        assert!(table.obey(welcome(3, &[])).is_err());
+        assert!(table.obey(Order { epoch: 1, ..welcome(1, &[]) }).is_ok());
+        assert!(table.obey(welcome(5, &[])).is_err());
     }
 
     #[test]
     fn an_attempt_starts_once_and_its_end_is_told_until_it_is_forgotten() {
-        let (mut roster, job) = (roster(&[]), assignment(7, "this boot"));
-        assert_eq!(assign(&mut roster, &job), [Action::Start(job.clone())]);
-        assert_eq!(assign(&mut roster, &job), [Action::Instruct(job.clone())]);
+        let (mut table, job) = (table(&[]), assignment(7, "this boot"));
+        assert_eq!(assign(&mut table, &job), [Action::Start(job.clone())]);
+        assert_eq!(assign(&mut table, &job), [Action::Instruct(job.clone())]);
 
         let end = ended(7, JobState::Completed, "");
-        assert_eq!(roster.reported(end.clone()), [Action::Send(end.clone())]);
-        assert_eq!(assign(&mut roster, &job), []);
-        assert_eq!(roster.obey(welcome(3, &[])).unwrap(), [Action::Send(end)]);
-        assert_eq!(roster.obey(welcome(3, &[id(7)])).unwrap(), [Action::Drop(id(7))]);
-        roster.dropped(id(7));
-        assert_eq!(roster.greet(), []);
+        assert_eq!(table.reported(end.clone()), [Action::Send(end.clone())]);
+        assert_eq!(assign(&mut table, &job), []);
+        assert_eq!(table.obey(welcome(3, &[])).unwrap(), [Action::Send(end)]);
+        assert_eq!(table.obey(welcome(3, &[id(7)])).unwrap(), [Action::Drop(id(7))]);
+        table.dropped(id(7));
+        assert_eq!(table.list_for_hello(), []);
     }
 
     #[test]
     fn what_was_stopped_or_meant_for_another_boot_never_starts() {
-        let mut roster = roster(&[]);
+        let mut table = table(&[]);
         let rebooted = ended(7, JobState::NodeFail, "node n1 rebooted");
-        assert_eq!(assign(&mut roster, &assignment(7, "the last boot")), [Action::Send(rebooted)]);
+        assert_eq!(assign(&mut table, &assignment(7, "the last boot")), [Action::Send(rebooted)]);
 
         let stopped = Assignment { stop: Some(Stop::default()), ..assignment(8, "this boot") };
-        assert_eq!(assign(&mut roster, &stopped), [Action::Send(ended(8, JobState::Cancelled, ""))]);
-        assert_eq!(assign(&mut roster, &assignment(8, "this boot")), []);
+        assert_eq!(assign(&mut table, &stopped), [Action::Send(ended(8, JobState::Cancelled, ""))]);
+        assert_eq!(assign(&mut table, &assignment(8, "this boot")), []);
     }
 
     #[test]
     fn a_node_is_not_handed_over_while_an_attempt_that_was_given_up_lives() {
-        let mut roster = roster(&[id(1)]);
-        roster.obey(welcome(3, &[id(1)])).unwrap();
+        let mut table = table(&[id(1)]);
+        table.obey(welcome(3, &[id(1)])).unwrap();
         let lend = LoanOrder { loan: Some(Default::default()), sharing: None };
-        roster.obey(Order { epoch: 0, term: 3, order: Some(order::Order::Loan(lend.clone())) }).unwrap();
-        assert_eq!(roster.take_loan_order(), None);
-        roster.dropped(id(1));
-        assert_eq!([roster.take_loan_order(), roster.take_loan_order()], [Some(lend), None]);
+        table.obey(Order { epoch: 0, term: 3, order: Some(order::Order::Loan(lend.clone())) }).unwrap();
+        assert_eq!(table.take_loan_order(), None);
+        table.dropped(id(1));
+        assert_eq!([table.take_loan_order(), table.take_loan_order()], [Some(lend), None]);
     }
 
     #[test]
     fn nothing_starts_while_an_attempt_that_was_given_up_lives() {
-        let mut roster = roster(&[id(1)]);
-        assert_eq!(roster.obey(welcome(3, &[id(1)])).unwrap(), [Action::Drop(id(1))]);
+        let mut table = table(&[id(1)]);
+        assert_eq!(table.obey(welcome(3, &[id(1)])).unwrap(), [Action::Drop(id(1))]);
         let first = Assignment { files: Some(JobFiles::default()), ..assignment(2, "this boot") };
-        assert_eq!(assign(&mut roster, &first), []);
-        assert_eq!(assign(&mut roster, &assignment(2, "this boot")), []);
-        assert_eq!(roster.reported(ended(1, JobState::NodeFail, "")), [Action::Start(first)]);
+        assert_eq!(assign(&mut table, &first), []);
+        assert_eq!(assign(&mut table, &assignment(2, "this boot")), []);
+        assert_eq!(table.reported(ended(1, JobState::NodeFail, "")), [Action::Start(first)]);
     }
 }

@@ -17,7 +17,7 @@ use crate::wire::Wire;
 /// `srun` may hear of its step before this node does. Its tunnel waits this long for the news.
 const TUNNEL_PATIENCE: Duration = Duration::from_secs(1);
 
-pub struct Door {
+pub struct ControlSocket {
     id: AttemptId,
     listener: UnixListener,
     agent: Wire,
@@ -30,7 +30,7 @@ struct Caller {
     since: Instant,
 }
 
-impl Door {
+impl ControlSocket {
     /// Waits for the first instruction. `None` if the agent died before it gave one.
     pub fn open(id: AttemptId, listener: UnixListener) -> io::Result<Option<(Self, Instruction)>> {
         let mut agent = Wire::new(listener.accept()?.0)?;

@@ -1,4 +1,6 @@
-//! Cancels the job of an `srun` or `salloc` that has vanished. Ties are files, so they outlast the agent.
+//! Cancels the job of an `srun` or `salloc` that has vanished.
+//!
+//! The command registers its job with the call `Tie`. Each registration is a file, so it outlasts the agent.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -27,10 +29,10 @@ use crate::link::Controllers;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
-/// Holds one file for each tied process, named by its id and its start time.
-pub struct Ties(PathBuf);
+/// Holds one file for each watched process, named by its id and its start time.
+pub struct Watchdog(PathBuf);
 
-impl Ties {
+impl Watchdog {
     pub fn resume(agent_dir: &Path, controllers: Arc<Controllers>) -> Result<Self> {
         let folder = agent_dir.join("ties");
         fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
@@ -44,7 +46,7 @@ fn file_name(pid: i32) -> Option<String> {
 }
 
 #[tonic::async_trait]
-impl ties_server::Ties for Ties {
+impl ties_server::Ties for Watchdog {
     async fn tie(&self, request: Request<TieRequest>) -> Result<Response<Done>, Status> {
         let peer = Peer::of(request.extensions())?;
         let user = Some(peer.user().await?);
@@ -77,7 +79,7 @@ async fn watch(folder: PathBuf, controllers: Arc<Controllers>) {
             }
             let record = fs::read(entry.path()).ok().and_then(|bytes| TieRecord::decode(&bytes[..]).ok());
             let controller = controllers.preferred();
-            match release(record.unwrap_or_default(), controller.channel.clone()).await {
+            match cancel_job(record.unwrap_or_default(), controller.channel.clone()).await {
                 Err(status) if is_transient(&status) => {
                     controllers.pass_over(&controller);
                     break;
@@ -90,7 +92,7 @@ async fn watch(folder: PathBuf, controllers: Arc<Controllers>) {
     }
 }
 
-async fn release(TieRecord { user, request, tied_ms }: TieRecord, channel: Channel) -> Result<(), Status> {
+async fn cancel_job(TieRecord { user, request, tied_ms }: TieRecord, channel: Channel) -> Result<(), Status> {
     let user = user.unwrap_or_default();
     let mut client = RotaClient::with_interceptor(channel, |mut request: Request<()>| {
         caller::vouch(request.metadata_mut(), &user);

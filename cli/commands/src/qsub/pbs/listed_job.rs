@@ -14,7 +14,7 @@ use crate::qsub::Server;
 use crate::{clock, native, users};
 
 #[derive(Clone)]
-pub struct Entry {
+pub struct ListedJob {
     /// For an array as a whole, the first of its records that is least far along.
     pub job: Job,
     pub state: char,
@@ -22,7 +22,7 @@ pub struct Entry {
     counts: Option<[u64; 4]>,
 }
 
-impl Entry {
+impl ListedJob {
     /// An array is one entry, unless `unfold` is set or `named` picks tasks of it. Then it has one for each of its
     /// records, which `each_task` unfolds while they are printed.
     pub fn all(mut jobs: Vec<Job>, dialect: Dialect, unfold: bool, named: &[JobRef]) -> Vec<Self> {

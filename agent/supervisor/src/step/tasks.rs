@@ -11,12 +11,12 @@ use rota_proto::from_step::Message;
 use rota_proto::{Done, JobState, Outcome, PmiPairs, TaskExit, WindowSize};
 use rota_system::process::{self, Reaped, terminal, tree};
 
+use super::launch::{Plan, Streams};
 use super::pmi::{Effect, Pmi};
-use super::task::{Ends, Plan};
 use crate::wire::Wire;
 
-pub struct Flock {
-    pub ends: Ends,
+pub struct Tasks {
+    pub streams: Streams,
     /// By their number on this node.
     tasks: Vec<Task>,
     pmi: Pmi,
@@ -31,11 +31,11 @@ struct Task {
     exit: Option<TaskExit>,
 }
 
-impl Flock {
+impl Tasks {
     pub fn new(plan: &Plan) -> Self {
         let layout: Vec<_> = plan.step.shares.iter().map(|share| &share.ranks[..]).collect();
         let pmi = Pmi::new(format!("{}.{}", plan.attempt.job().id, plan.step.id), &layout, plan.node_number);
-        Self { ends: Ends::default(), tasks: Vec::new(), pmi, news: Vec::new() }
+        Self { streams: Streams::default(), tasks: Vec::new(), pmi, news: Vec::new() }
     }
 
     /// After an error, the tasks that did start are still to be stopped.
@@ -44,22 +44,22 @@ impl Flock {
         for (local, &rank) in plan.share().ranks.iter().enumerate() {
             let (ours, theirs) = plan.launch.pmi.then(UnixStream::pair).transpose()?.unzip();
             let pmi = ours.map(Wire::new).transpose()?;
-            self.tasks.push(Task { rank, pid: plan.start(local, theirs, &mut self.ends)?, pmi, exit: None });
+            self.tasks.push(Task { rank, pid: plan.start(local, theirs, &mut self.streams)?, pmi, exit: None });
         }
         Ok(())
     }
 
-    pub fn has_tasks(&self) -> bool {
+    pub fn any_is_running(&self) -> bool {
         self.tasks.iter().any(|task| task.exit.is_none())
     }
 
     pub fn is_drained(&self) -> bool {
-        self.ends.outputs.is_empty()
+        self.streams.outputs.is_empty()
     }
 
     pub fn interests(&self, reads_output: bool) -> impl Iterator<Item = PollFd<'_>> {
         let pmi = self.tasks.iter().filter_map(|task| task.pmi.as_ref()?.interest());
-        pmi.chain(self.ends.inputs.interests()).chain(self.ends.outputs.interests().filter(move |_| reads_output))
+        pmi.chain(self.streams.inputs.interests()).chain(self.streams.outputs.interests().filter(move |_| reads_output))
     }
 
     /// Collects the processes that have ended, and says whether any is left.
@@ -86,20 +86,20 @@ impl Flock {
     }
 
     /// Moves input, output and PMI traffic along. Returns the messages for `srun`.
-    pub fn tend(&mut self, room: usize, is_over: bool) -> Vec<Message> {
+    pub fn transfer(&mut self, room: usize, is_over: bool) -> Vec<Message> {
         (0..self.tasks.len()).for_each(|local| self.serve_pmi(local));
-        let mut messages = self.ends.outputs.collect(room, is_over);
+        let mut messages = self.streams.outputs.collect(room, is_over);
         if is_over {
             // What a task wrote last and the end of its stream are two reads.
-            messages.extend(self.ends.outputs.collect(room, is_over));
+            messages.extend(self.streams.outputs.collect(room, is_over));
         }
-        messages.extend(std::iter::repeat_n(Message::InputTaken(Done {}), self.ends.inputs.deliver()));
+        messages.extend(std::iter::repeat_n(Message::InputTaken(Done {}), self.streams.inputs.deliver()));
         messages.append(&mut self.news);
         messages
     }
 
     pub fn resize(&self, size: WindowSize) {
-        let _ = self.ends.terminal.as_ref().map(|master| terminal::resize(master.as_fd(), size));
+        let _ = self.streams.terminal.as_ref().map(|master| terminal::resize(master.as_fd(), size));
     }
 
     pub fn release(&mut self, pairs: PmiPairs) {
@@ -109,7 +109,7 @@ impl Flock {
 
     pub fn terminate(&self) {
         // An interactive shell ignores SIGTERM.
-        if self.ends.terminal.is_some() {
+        if self.streams.terminal.is_some() {
             tree::signal_descendants(&[], libc::SIGHUP);
         }
         tree::terminate_descendants(&[], libc::SIGTERM);

@@ -28,7 +28,7 @@ const MAX_ORDERS: usize = 256;
 /// A second Ctrl-C within this time interrupts the tasks.
 const DOUBLE_PRESS: Duration = Duration::from_secs(1);
 
-pub struct Conductor<'a> {
+pub struct StepDriver<'a> {
     label: String,
     step: &'a Step,
     plan: Plan,
@@ -41,7 +41,7 @@ pub struct Conductor<'a> {
     deadline: Option<(Instant, Outcome)>,
     interrupted_at: Option<Instant>,
     /// How often a signal has asked for the step to end.
-    urgings: u32,
+    stop_signals: u32,
     said: BTreeSet<String>,
 }
 
@@ -53,7 +53,7 @@ struct Node {
     has_finished: bool,
 }
 
-impl<'a> Conductor<'a> {
+impl<'a> StepDriver<'a> {
     pub async fn run(
         client: &Client,
         job: &Job,
@@ -97,7 +97,7 @@ impl<'a> Conductor<'a> {
             let message = format!("stopped at its time limit of {}", Seconds(limit.as_secs()));
             Some((Instant::now().checked_add(limit)?, Outcome::new(JobState::Timeout, message)))
         };
-        let mut conductor = Self {
+        let mut driver = Self {
             label: format!("{}.{}", job.id, step.id),
             step,
             deadline: plan.time_limit.and_then(timeout),
@@ -107,25 +107,25 @@ impl<'a> Conductor<'a> {
             worst: None,
             is_stopping: false,
             interrupted_at: None,
-            urgings: 0,
+            stop_signals: 0,
             said: BTreeSet::new(),
         };
 
-        while conductor.unfinished().next().is_some() {
-            let wants_input = conductor.unfinished().all(|node| node.untaken_input < INPUT_WINDOW);
-            let deadline = conductor.deadline.as_ref().map(|(at, _)| *at);
+        while driver.unfinished().next().is_some() {
+            let wants_input = driver.unfinished().all(|node| node.untaken_input < INPUT_WINDOW);
+            let deadline = driver.deadline.as_ref().map(|(at, _)| *at);
             tokio::select! {
-                Some(event) = events.recv() => conductor.hear(event),
-                Some(piece) = async { input.as_mut()?.recv().await }, if wants_input => conductor.feed(&piece),
-                signal = signals.next() => conductor.take_signal(signal)?,
+                Some(event) = events.recv() => driver.hear(event),
+                Some(piece) = async { input.as_mut()?.recv().await }, if wants_input => driver.feed(&piece),
+                signal = signals.next() => driver.take_signal(signal)?,
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
-                    let cause = conductor.deadline.take().map(|(_, cause)| cause);
+                    let cause = driver.deadline.take().map(|(_, cause)| cause);
                     let signal = cause.as_ref().map(|cause| cause.signal).filter(|&signal| signal != 0);
-                    conductor.stop(cause, signal.map_or(Order::Stop(Done {}), Order::Signal));
+                    driver.stop(cause, signal.map_or(Order::Stop(Done {}), Order::Signal));
                 }
             }
         }
-        Ok(conductor.worst.unwrap_or_else(|| Outcome::new(JobState::Completed, "")))
+        Ok(driver.worst.unwrap_or_else(|| Outcome::new(JobState::Completed, "")))
     }
 
     fn unfinished(&mut self) -> impl Iterator<Item = &mut Node> {
@@ -192,7 +192,11 @@ impl<'a> Conductor<'a> {
     fn note_exit(&mut self, node: usize, exit: TaskExit) {
         let TaskExit { rank, exit_code, signal } = exit;
         let has_failed = (exit_code, signal) != (0, 0);
-        if has_failed && !self.is_stopping && self.urgings == 0 && !self.plan.has_terminal() && signal != SIGPIPE as i32
+        if has_failed
+            && !self.is_stopping
+            && self.stop_signals == 0
+            && !self.plan.has_terminal()
+            && signal != SIGPIPE as i32
         {
             let how = match Signal::try_from(signal) {
                 _ if signal == 0 => format!("Exited with exit code {exit_code}"),
@@ -247,8 +251,8 @@ impl<'a> Conductor<'a> {
                 ));
             }
             _ => {
-                self.urgings += 1;
-                match (signal, self.urgings) {
+                self.stop_signals += 1;
+                match (signal, self.stop_signals) {
                     (_, 3..) => bail!("step {} was left before its end", self.label),
                     (SIGQUIT, _) | (SIGINT, 2) => self.tell_all(Order::Signal(SIGKILL as i32)),
                     (SIGINT, _) => self.tell_all(Order::Signal(SIGINT as i32)),

@@ -1,10 +1,10 @@
 //! The agent's side of each attempt: one task that talks to its supervisor, and clears up if that dies.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixListener;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rota_proto::report::Event;
@@ -27,32 +27,14 @@ use crate::facts::Facts;
 use crate::health::Health;
 use crate::lender::Lender;
 use crate::link::{Launcher, News, Term};
+use crate::requesters::Requesters;
 use crate::spans::Spans;
 use crate::wire;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(20);
 
-/// The processes that have just asked for jobs to be changed, and so must not die of that change.
-#[derive(Default)]
-pub struct Changers(Mutex<VecDeque<(i32, Instant)>>);
-
-impl Changers {
-    const KEPT: usize = 256;
-    const KEPT_FOR: Duration = Duration::from_secs(10);
-
-    pub fn note(&self, pid: i32) {
-        let mut changers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        changers.truncate(Self::KEPT - 1);
-        changers.push_front((pid, Instant::now()));
-    }
-
-    fn recent(&self) -> Vec<i32> {
-        let changers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        changers.iter().take_while(|(_, at)| at.elapsed() < Self::KEPT_FOR).map(|&(pid, _)| pid).collect()
-    }
-}
-
-pub struct Minders {
+/// Starts the attempts of this node, and keeps a client for each.
+pub struct Supervisors {
     node: String,
     cluster: String,
     boot_id: String,
@@ -61,7 +43,7 @@ pub struct Minders {
     accounts: Accounts,
     spool: Spool,
     spawner: Spawner,
-    changers: Arc<Changers>,
+    requesters: Arc<Requesters>,
     /// An instruction states what should be, so only the latest matters.
     instructions: BTreeMap<AttemptId, watch::Sender<Instruction>>,
     news: (mpsc::Sender<News>, mpsc::Receiver<News>),
@@ -69,11 +51,11 @@ pub struct Minders {
     loan: watch::Sender<LoanOrder>,
 }
 
-impl Minders {
+impl Supervisors {
     pub fn new(
         spool: Spool,
         spawner: Spawner,
-        changers: Arc<Changers>,
+        requesters: Arc<Requesters>,
         lender: Lender,
         health: Health,
         facts: NodeFacts,
@@ -90,7 +72,7 @@ impl Minders {
             facts,
             spool,
             spawner,
-            changers,
+            requesters,
             instructions: BTreeMap::new(),
             news,
             lender,
@@ -106,23 +88,23 @@ impl Minders {
 
     fn instruction(&self, assignment: Option<Assignment>) -> Instruction {
         let stops = assignment.as_ref().is_some_and(|assignment| assignment.stop.is_some());
-        let changers = if stops { self.changers.recent() } else { Vec::new() };
+        let requesters = if stops { self.requesters.recent() } else { Vec::new() };
         Instruction {
             assignment,
             node: self.node.clone(),
             cluster: self.cluster.clone(),
-            changers,
+            changers: requesters,
             ..Instruction::default()
         }
     }
 
-    fn mind(&mut self, id: AttemptId, first: Option<First>) {
+    fn spawn_client(&mut self, id: AttemptId, first: Option<NewAttempt>) {
         let (latest, instructions) = watch::channel(self.instruction(None));
         self.instructions.insert(id, latest);
         let (folder, news) = (self.spool.attempt(id), self.news.0.clone());
         let (health, accounts) = (self.health.clone(), self.accounts.clone());
-        let minder = Minder { id, node: self.node.clone(), folder, health, accounts, instructions, news };
-        tokio::spawn(minder.run(first).instrument(info_span!("attempt", job = id.job, attempt = id.attempt)));
+        let client = SupervisorClient { id, node: self.node.clone(), folder, health, accounts, instructions, news };
+        tokio::spawn(client.run(first).instrument(info_span!("attempt", job = id.job, attempt = id.attempt)));
     }
 
     /// Connects before the supervisor exists. So its first caller is this agent, and it notices if that dies.
@@ -142,10 +124,10 @@ impl Minders {
     }
 }
 
-impl Launcher for Minders {
+impl Launcher for Supervisors {
     fn adopt_all(&mut self) -> Result<Vec<AttemptId>> {
         let started = self.spool.started()?;
-        started.iter().for_each(|&id| self.mind(id, None));
+        started.iter().for_each(|&id| self.spawn_client(id, None));
         Ok(started)
     }
 
@@ -183,7 +165,7 @@ impl Launcher for Minders {
             }
             Err(error) => Err(format!("cannot set up {}: {error}", folder.path().display())),
         };
-        self.mind(id, Some(First { socket, instruction: self.instruction(Some(assignment)) }));
+        self.spawn_client(id, Some(NewAttempt { socket, instruction: self.instruction(Some(assignment)) }));
         Ok(())
     }
 
@@ -200,13 +182,13 @@ impl Launcher for Minders {
 }
 
 /// An attempt that this agent is to start.
-struct First {
+struct NewAttempt {
     /// To a supervisor that waits for the instruction, and ends if none comes. The error is the node's fault.
     socket: Result<UnixStream, String>,
     instruction: Instruction,
 }
 
-struct Minder {
+struct SupervisorClient {
     id: AttemptId,
     node: String,
     folder: AttemptFolder,
@@ -216,10 +198,10 @@ struct Minder {
     news: mpsc::Sender<News>,
 }
 
-impl Minder {
-    async fn run(mut self, first: Option<First>) {
+impl SupervisorClient {
+    async fn run(mut self, first: Option<NewAttempt>) {
         let spans = Spans::begin(first.as_ref().map(|first| &first.instruction));
-        let mut ended = self.see_through(first).await;
+        let mut ended = self.await_end(first).await;
         let outcome = ended.outcome.clone().unwrap_or_default();
         spans.end(&self.instructions.borrow(), &outcome, std::mem::take(&mut ended.launched_ms));
         info!(code = outcome.exit_code, signal = outcome.signal, cause = outcome.message, "ended");
@@ -256,7 +238,7 @@ impl Minder {
     }
 
     /// `None` if the supervisor has hung up without telling the end.
-    async fn start(&mut self, First { socket, mut instruction }: First) -> Option<Ended> {
+    async fn start(&mut self, NewAttempt { socket, mut instruction }: NewAttempt) -> Option<Ended> {
         let socket = match socket {
             Ok(socket) => socket,
             Err(fault) => return Some(node_fault(&self.node, fault)),
@@ -274,10 +256,10 @@ impl Minder {
             Ok(account) => instruction.account = Some(account),
             Err(ended) => return Some(ended),
         }
-        self.converse(socket, Some(instruction)).await.ok()
+        self.talk_to_supervisor(socket, Some(instruction)).await.ok()
     }
 
-    async fn see_through(&mut self, first: Option<First>) -> Ended {
+    async fn await_end(&mut self, first: Option<NewAttempt>) -> Ended {
         if let Some(first) = first
             && let Some(ended) = self.start(first).await
         {
@@ -286,7 +268,7 @@ impl Minder {
         loop {
             match socket::connect(&self.folder.socket()).await {
                 Ok(socket) => {
-                    if let Ok(ended) = self.converse(socket, None).await {
+                    if let Ok(ended) = self.talk_to_supervisor(socket, None).await {
                         return ended;
                     }
                 }
@@ -300,7 +282,7 @@ impl Minder {
         }
     }
 
-    async fn converse(&mut self, mut socket: UnixStream, first: Option<Instruction>) -> io::Result<Ended> {
+    async fn talk_to_supervisor(&mut self, mut socket: UnixStream, first: Option<Instruction>) -> io::Result<Ended> {
         let (reader, mut writer) = socket.split();
         let instruct = async {
             let mut next = first.unwrap_or_else(|| self.instructions.borrow_and_update().clone());
