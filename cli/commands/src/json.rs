@@ -1,12 +1,15 @@
 //! The JSON of jobs and nodes. Times are RFC 3339, and what is unset is null.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
 use bstr::ByteSlice;
 use rota_dialects::config::DIALECTS;
 use rota_dialects::dependency;
 use rota_dialects::quantity::scope_name;
 use rota_dialects::spelling::word_for;
 use rota_proto::{Demand, Job, JobState, Loan, Node, Outcome, Reason, Request, Share, Sharing, Step, TaskGroup, Usage};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::clock;
 use crate::facts::{JobFacts, NodeFacts, Stream};
@@ -20,168 +23,349 @@ fn stated<T: Default + PartialEq>(value: &T) -> Option<&T> {
     (*value != T::default()).then_some(value)
 }
 
-pub fn job(job: &Job) -> Value {
+#[derive(Serialize)]
+struct ArrayJson<'a> {
+    id: u64,
+    index: Option<u32>,
+    indices: String,
+    throttle: Option<&'a u32>,
+}
+
+#[derive(Serialize)]
+struct LimitJson<'a> {
+    name: &'a str,
+    soft: Option<u64>,
+    origin: String,
+}
+
+#[derive(Serialize)]
+pub struct JobJson<'a> {
+    id: u64,
+    label: String,
+    name: &'a str,
+    user: &'a str,
+    uid: u32,
+    account: Option<&'a String>,
+    comment: Option<&'a String>,
+    state: &'static str,
+    reason: Option<&'static str>,
+    array: Option<ArrayJson<'a>>,
+    partitions: &'a [String],
+    nodes: Vec<&'a String>,
+    tasks: u64,
+    cpus: u64,
+    gpus: u64,
+    memory_bytes: Option<u64>,
+    time_limit_seconds: Option<u64>,
+    elapsed_seconds: u64,
+    submitted: Option<String>,
+    expected_start: Option<String>,
+    started: Option<String>,
+    ended: Option<String>,
+    restarts: u32,
+    trace_id: String,
+    nice: i32,
+    dependencies: Vec<String>,
+    outcome: Option<OutcomeJson<'a>>,
+    usage: Option<UsageJson>,
+    dialect: &'static str,
+    command: Option<Cow<'a, str>>,
+    work_dir: String,
+    stdout: String,
+    stderr: String,
+    request: RequestJson<'a>,
+    allocation: Vec<ShareJson<'a>>,
+    licences: &'a BTreeMap<String, u64>,
+    limits: Vec<LimitJson<'a>>,
+    steps: Vec<StepJson<'a>>,
+}
+
+pub fn job(job: &Job) -> JobJson<'_> {
     let (spec, launch, size) = (job.spec(), job.spec().launch(), job.size());
     let array = job.array.as_ref().map(|part| {
         let throttle = spec.array.as_ref().and_then(|array| stated(&array.throttle));
-        json!({ "id": part.array_id, "index": part.index, "indices": job.indices().to_string(), "throttle": throttle })
+        ArrayJson { id: part.array_id, index: part.index, indices: job.indices().to_string(), throttle }
     });
     let limits = job.limits.iter().map(|limit| {
         let origin = words(limit.origin().as_str_name(), "LIMIT_ORIGIN_");
-        json!({ "name": limit.name, "soft": (limit.soft < u64::MAX).then_some(limit.soft), "origin": origin })
+        LimitJson { name: &limit.name, soft: (limit.soft < u64::MAX).then_some(limit.soft), origin }
     });
-    json!({
-        "id": job.id,
-        "label": job.label(),
-        "name": spec.name,
-        "user": job.user().name,
-        "uid": job.user().uid,
-        "account": stated(&spec.account),
-        "comment": stated(&spec.comment),
-        "state": job.state().name(),
-        "reason": (job.reason() != Reason::None).then(|| job.reason().as_str_name().trim_start_matches("REASON_")),
-        "array": array,
-        "partitions": job.partitions(),
-        "nodes": job.nodes().collect::<Vec<_>>(),
-        "tasks": size.tasks,
-        "cpus": size.cpus,
-        "gpus": size.gpus,
-        "memory_bytes": size.memory,
-        "time_limit_seconds": job.time_limit(),
-        "elapsed_seconds": job.elapsed_seconds(),
-        "submitted": time(job.submitted_ms),
-        "expected_start": time(job.expected_start_ms),
-        "started": time(job.started_ms()),
-        "ended": time(job.ended_ms),
-        "restarts": job.restarts,
-        "trace_id": format!("{:032x}", job.trace().trace),
-        "nice": spec.nice,
-        "dependencies": spec.dependencies().conditions.iter().map(dependency::write).collect::<Vec<_>>(),
-        "outcome": job.outcome.as_ref().filter(|_| job.state() != JobState::Pending).map(outcome),
-        "usage": job.usage.as_ref().map(usage),
-        "dialect": word_for(launch.dialect(), DIALECTS),
-        "command": stated(&launch.command).map(|command| command.to_str_lossy()),
-        "work_dir": job.work_dir().to_string_lossy(),
-        "stdout": job.path(Stream::Out).to_string_lossy(),
-        "stderr": job.path(Stream::Err).to_string_lossy(),
-        "request": request(spec.request()),
-        "allocation": job.allocation().shares.iter().map(share).collect::<Vec<_>>(),
-        "licences": job.allocation().licences,
-        "limits": limits.collect::<Vec<_>>(),
-        "steps": job.steps.iter().map(step).collect::<Vec<_>>(),
-    })
+    JobJson {
+        id: job.id,
+        label: job.label(),
+        name: &spec.name,
+        user: &job.user().name,
+        uid: job.user().uid,
+        account: stated(&spec.account),
+        comment: stated(&spec.comment),
+        state: job.state().name(),
+        reason: (job.reason() != Reason::None).then(|| job.reason().as_str_name().trim_start_matches("REASON_")),
+        array,
+        partitions: job.partitions(),
+        nodes: job.nodes().collect(),
+        tasks: size.tasks,
+        cpus: size.cpus,
+        gpus: size.gpus,
+        memory_bytes: size.memory,
+        time_limit_seconds: job.time_limit(),
+        elapsed_seconds: job.elapsed_seconds(),
+        submitted: time(job.submitted_ms),
+        expected_start: time(job.expected_start_ms),
+        started: time(job.started_ms()),
+        ended: time(job.ended_ms),
+        restarts: job.restarts,
+        trace_id: format!("{:032x}", job.trace().trace),
+        nice: spec.nice,
+        dependencies: spec.dependencies().conditions.iter().map(dependency::write).collect(),
+        outcome: if job.state() == JobState::Pending { None } else { job.outcome.as_ref().map(outcome) },
+        usage: job.usage.as_ref().map(usage),
+        dialect: word_for(launch.dialect(), DIALECTS),
+        command: stated(&launch.command).map(|command| command.to_str_lossy()),
+        work_dir: job.work_dir().to_string_lossy().into(),
+        stdout: job.path(Stream::Out).to_string_lossy().into(),
+        stderr: job.path(Stream::Err).to_string_lossy().into(),
+        request: request(spec.request()),
+        allocation: job.allocation().shares.iter().map(share).collect(),
+        licences: &job.allocation().licences,
+        limits: limits.collect(),
+        steps: job.steps.iter().map(step).collect::<Vec<_>>(),
+    }
 }
 
-pub fn outcome(outcome: &Outcome) -> Value {
-    json!({
-        "state": outcome.state().name(),
-        "exit_code": outcome.exit_code,
-        "signal": stated(&outcome.signal),
-        "message": stated(&outcome.message),
-    })
+#[derive(Serialize)]
+pub struct OutcomeJson<'a> {
+    state: &'static str,
+    exit_code: i32,
+    signal: Option<&'a i32>,
+    message: Option<&'a String>,
 }
 
-fn usage(usage: &Usage) -> Value {
-    let Usage { peak_memory_bytes, user_cpu_ms, system_cpu_ms, .. } = usage;
-    json!({ "peak_memory_bytes": peak_memory_bytes, "user_cpu_ms": user_cpu_ms, "system_cpu_ms": system_cpu_ms })
+pub fn outcome(outcome: &Outcome) -> OutcomeJson<'_> {
+    OutcomeJson {
+        state: outcome.state().name(),
+        exit_code: outcome.exit_code,
+        signal: stated(&outcome.signal),
+        message: stated(&outcome.message),
+    }
 }
 
-pub fn request(request: &Request) -> Value {
-    json!({
-        "groups": request.task_groups().iter().map(group).collect::<Vec<_>>(),
-        "demands": request.demands.iter().map(demand).collect::<Vec<_>>(),
-        "partitions": request.partitions,
-        "required_nodes": request.required_nodes,
-        "excluded_nodes": request.excluded_nodes,
-        "reservation": stated(&request.reservation),
-        "exclusive": request.exclusive,
-        "arrangement": words(request.arrangement().as_str_name(), "ARRANGEMENT_"),
-    })
+#[derive(Serialize)]
+struct UsageJson {
+    peak_memory_bytes: u64,
+    user_cpu_ms: u64,
+    system_cpu_ms: u64,
 }
 
-fn group(group: &TaskGroup) -> Value {
-    json!({
-        "tasks": group.least_tasks(),
-        "max_tasks": stated(&group.max_tasks),
-        "cpus_per_task": group.task_cpus(),
-        "min_nodes": group.node_counts().start(),
-        "max_nodes": group.node_counts().end(),
-        "tasks_per_node": stated(&group.tasks_per_node),
-        "features": stated(&group.features),
-        "hosts": group.hosts,
-        "demands": group.demands.iter().map(demand).collect::<Vec<_>>(),
-    })
+fn usage(usage: &Usage) -> UsageJson {
+    let Usage { peak_memory_bytes, user_cpu_ms, system_cpu_ms, .. } = *usage;
+    UsageJson { peak_memory_bytes, user_cpu_ms, system_cpu_ms }
 }
 
-fn demand(demand: &Demand) -> Value {
-    json!({
-        "resource": demand.resource,
-        "amount": (!demand.whole_node).then_some(demand.amount),
-        "scope": scope_name(demand.scope()),
-        "is_default": demand.is_default,
-    })
+#[derive(Serialize)]
+pub struct RequestJson<'a> {
+    groups: Vec<GroupJson<'a>>,
+    demands: Vec<DemandJson<'a>>,
+    partitions: &'a [String],
+    required_nodes: &'a [String],
+    excluded_nodes: &'a [String],
+    reservation: Option<&'a String>,
+    exclusive: bool,
+    arrangement: String,
 }
 
-fn share(share: &Share) -> Value {
-    json!({
-        "node": share.node,
-        "tasks": share.task_count(),
-        "cpus": share.cpus,
-        "gpus": share.gpus,
-        "memory_bytes": share.memory_bytes,
-        "counters": share.counters,
-    })
+pub fn request(request: &Request) -> RequestJson<'_> {
+    RequestJson {
+        groups: request.task_groups().iter().map(group).collect(),
+        demands: request.demands.iter().map(demand).collect(),
+        partitions: &request.partitions,
+        required_nodes: &request.required_nodes,
+        excluded_nodes: &request.excluded_nodes,
+        reservation: stated(&request.reservation),
+        exclusive: request.exclusive,
+        arrangement: words(request.arrangement().as_str_name(), "ARRANGEMENT_"),
+    }
 }
 
-fn step(step: &Step) -> Value {
-    json!({
-        "id": step.id,
-        "name": step.name,
-        "state": step.state().name(),
-        "nodes": step.shares.iter().map(|share| &share.node).collect::<Vec<_>>(),
-        "tasks": step.shares.iter().map(|share| share.ranks.len()).sum::<usize>(),
-        "started": time(step.started_ms),
-        "ended": time(step.ended_ms),
-        "outcome": step.outcome.as_ref().map(outcome),
-        "usage": step.usage.as_ref().map(usage),
-    })
+#[derive(Serialize)]
+struct GroupJson<'a> {
+    tasks: u64,
+    max_tasks: Option<&'a u32>,
+    cpus_per_task: u64,
+    min_nodes: u64,
+    max_nodes: u64,
+    tasks_per_node: Option<&'a u32>,
+    features: Option<&'a String>,
+    hosts: &'a [String],
+    demands: Vec<DemandJson<'a>>,
 }
 
-fn loan(loan: &Loan) -> Value {
-    json!({
-        "borrower": loan.borrower,
-        "phase": words(loan.phase().as_str_name(), "LOAN_PHASE_"),
-        "by": stated(&loan.by),
-        "since": time(loan.since_ms),
-        "problem": stated(&loan.problem),
-    })
+fn group(group: &TaskGroup) -> GroupJson<'_> {
+    GroupJson {
+        tasks: group.least_tasks(),
+        max_tasks: stated(&group.max_tasks),
+        cpus_per_task: group.task_cpus(),
+        min_nodes: *group.node_counts().start(),
+        max_nodes: *group.node_counts().end(),
+        tasks_per_node: stated(&group.tasks_per_node),
+        features: stated(&group.features),
+        hosts: &group.hosts,
+        demands: group.demands.iter().map(demand).collect::<Vec<_>>(),
+    }
 }
 
-fn sharing(sharing: &Sharing) -> Value {
-    json!({ "borrower": sharing.borrower, "hold_seconds": sharing.hold_seconds, "problem": stated(&sharing.problem) })
+#[derive(Serialize)]
+struct DemandJson<'a> {
+    resource: &'a str,
+    amount: Option<u64>,
+    scope: &'static str,
+    is_default: bool,
 }
 
-pub fn node(node: &Node) -> Value {
-    json!({
-        "name": node.name,
-        "state": node.state(),
-        "liveness": words(node.liveness().as_str_name(), "LIVENESS_"),
-        "drain": node.drain.as_ref().map(|it| json!({ "reason": it.reason, "by": it.by, "since": time(it.since_ms) })),
-        "loan": node.loan.as_ref().map(loan),
-        "sharing": node.sharing.as_ref().map(sharing),
-        "cpus": node.cpus,
-        "used_cpus": node.used_cpus,
-        "memory_bytes": node.memory_bytes,
-        "used_memory_bytes": node.used_memory_bytes,
-        "gpus": node.gpus,
-        "used_gpus": node.used_gpus,
-        "counters": node.counters,
-        "used_counters": node.used_counters,
-        "features": node.features,
-        "partitions": node.partitions,
-        "reservations": node.reservations,
-        "jobs": node.jobs,
-        "confinement": stated(&node.confinement()),
-        "version": stated(&node.facts().version),
-    })
+fn demand(demand: &Demand) -> DemandJson<'_> {
+    DemandJson {
+        resource: &demand.resource,
+        amount: (!demand.whole_node).then_some(demand.amount),
+        scope: scope_name(demand.scope()),
+        is_default: demand.is_default,
+    }
+}
+
+#[derive(Serialize)]
+struct ShareJson<'a> {
+    node: &'a str,
+    tasks: u32,
+    cpus: &'a [u32],
+    gpus: &'a [u32],
+    memory_bytes: u64,
+    counters: &'a BTreeMap<String, u64>,
+}
+
+fn share(share: &Share) -> ShareJson<'_> {
+    ShareJson {
+        node: &share.node,
+        tasks: share.task_count(),
+        cpus: &share.cpus,
+        gpus: &share.gpus,
+        memory_bytes: share.memory_bytes,
+        counters: &share.counters,
+    }
+}
+
+#[derive(Serialize)]
+struct StepJson<'a> {
+    id: u32,
+    name: &'a str,
+    state: &'static str,
+    nodes: Vec<&'a String>,
+    tasks: usize,
+    started: Option<String>,
+    ended: Option<String>,
+    outcome: Option<OutcomeJson<'a>>,
+    usage: Option<UsageJson>,
+}
+
+fn step(step: &Step) -> StepJson<'_> {
+    StepJson {
+        id: step.id,
+        name: &step.name,
+        state: step.state().name(),
+        nodes: step.shares.iter().map(|share| &share.node).collect(),
+        tasks: step.shares.iter().map(|share| share.ranks.len()).sum::<usize>(),
+        started: time(step.started_ms),
+        ended: time(step.ended_ms),
+        outcome: step.outcome.as_ref().map(outcome),
+        usage: step.usage.as_ref().map(usage),
+    }
+}
+
+#[derive(Serialize)]
+struct LoanJson<'a> {
+    borrower: &'a str,
+    phase: String,
+    by: Option<&'a String>,
+    since: Option<String>,
+    problem: Option<&'a String>,
+}
+
+fn loan(loan: &Loan) -> LoanJson<'_> {
+    LoanJson {
+        borrower: &loan.borrower,
+        phase: words(loan.phase().as_str_name(), "LOAN_PHASE_"),
+        by: stated(&loan.by),
+        since: time(loan.since_ms),
+        problem: stated(&loan.problem),
+    }
+}
+
+#[derive(Serialize)]
+struct SharingJson<'a> {
+    borrower: &'a str,
+    hold_seconds: u64,
+    problem: Option<&'a String>,
+}
+
+fn sharing(sharing: &Sharing) -> SharingJson<'_> {
+    SharingJson { borrower: &sharing.borrower, hold_seconds: sharing.hold_seconds, problem: stated(&sharing.problem) }
+}
+
+#[derive(Serialize)]
+struct DrainJson<'a> {
+    reason: &'a str,
+    by: &'a str,
+    since: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct NodeJson<'a> {
+    name: &'a str,
+    state: &'static str,
+    liveness: String,
+    drain: Option<DrainJson<'a>>,
+    loan: Option<LoanJson<'a>>,
+    sharing: Option<SharingJson<'a>>,
+    cpus: u32,
+    used_cpus: u32,
+    memory_bytes: u64,
+    used_memory_bytes: u64,
+    gpus: &'a [String],
+    used_gpus: &'a [u32],
+    counters: &'a BTreeMap<String, u64>,
+    used_counters: &'a BTreeMap<String, u64>,
+    features: &'a [String],
+    partitions: &'a [String],
+    reservations: &'a [String],
+    jobs: &'a [u64],
+    confinement: Option<String>,
+    version: Option<&'a String>,
+}
+
+pub fn node(node: &Node) -> NodeJson<'_> {
+    NodeJson {
+        name: &node.name,
+        state: node.state(),
+        liveness: words(node.liveness().as_str_name(), "LIVENESS_"),
+        drain: node.drain.as_ref().map(|it| DrainJson { reason: &it.reason, by: &it.by, since: time(it.since_ms) }),
+        loan: node.loan.as_ref().map(loan),
+        sharing: node.sharing.as_ref().map(sharing),
+        cpus: node.cpus,
+        used_cpus: node.used_cpus,
+        memory_bytes: node.memory_bytes,
+        used_memory_bytes: node.used_memory_bytes,
+        gpus: &node.gpus,
+        used_gpus: &node.used_gpus,
+        counters: &node.counters,
+        used_counters: &node.used_counters,
+        features: &node.features,
+        partitions: &node.partitions,
+        reservations: &node.reservations,
+        jobs: &node.jobs,
+        confinement: stated(&node.confinement()).cloned(),
+        version: stated(&node.facts().version),
+    }
+}
+
+/// The nodes that a command has changed.
+#[derive(Serialize)]
+pub struct ChangedNodes<'a> {
+    pub nodes: &'a [String],
 }

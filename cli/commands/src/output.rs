@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use comfy_table::Table;
 use rota_proto::text::printable;
-use serde_json::Value;
+use serde::Serialize;
 
 use crate::{clock, console};
 
@@ -22,34 +22,46 @@ pub type Column<T> = (&'static str, fn(&T) -> String);
 
 impl Output {
     /// Prints a table, or a JSON array.
-    pub fn list<T>(self, rows: &[T], columns: &[Column<T>], as_json: impl Fn(&T) -> Value) -> Result<()> {
-        let mut out = console::stdout();
-        if self.json {
-            serde::Serializer::collect_seq(&mut serde_json::Serializer::pretty(&mut out), rows.iter().map(as_json))
-                .map_err(std::io::Error::from)?;
-            writeln!(out)?;
-        } else {
-            let mut table = Table::new();
-            table.load_style(comfy_table::presets::NOTHING).set_header(columns.iter().map(|(heading, _)| heading));
-            for row in rows {
-                table.add_row(columns.iter().map(|(_, cell)| printable(&cell(row)).into_owned()));
-            }
-            for column in table.column_iter_mut() {
-                column.set_padding((0, 2));
-            }
-            table.lines().try_for_each(|line| writeln!(out, "{}", line.trim_end()))?;
+    pub fn list<'a, T, J: Serialize>(
+        self,
+        rows: &'a [T],
+        columns: &[Column<T>],
+        as_json: impl Fn(&'a T) -> J,
+    ) -> Result<()> {
+        if !self.json {
+            return print_table(rows, columns);
         }
+        let mut out = console::stdout();
+        serde::Serializer::collect_seq(&mut serde_json::Serializer::pretty(&mut out), rows.iter().map(as_json))
+            .map_err(std::io::Error::from)?;
+        writeln!(out)?;
         Ok(out.flush()?)
     }
 
     /// Says what a command did: in words on stdout, or as JSON.
-    pub fn done(self, words: impl std::fmt::Display, as_json: Value) -> Result<()> {
+    pub fn done(self, words: impl std::fmt::Display, as_json: impl Serialize) -> Result<()> {
         if self.json { print_json(&as_json) } else { Ok(console::say(words)?) }
     }
 }
 
-pub fn print_json(value: &Value) -> Result<()> {
-    Ok(console::say(format_args!("{value:#}"))?)
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    Ok(console::say(serde_json::to_string_pretty(value)?)?)
+}
+
+pub fn print_table<T>(rows: &[T], columns: &[Column<T>]) -> Result<()> {
+    let mut table = Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(columns.iter().map(|(heading, _)| heading));
+    for row in rows {
+        table.add_row(columns.iter().map(|(_, cell)| printable(&cell(row)).into_owned()));
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    let mut out = console::stdout();
+    for line in table.lines() {
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    Ok(out.flush()?)
 }
 
 /// Prints aligned lines of a label and a value, without those whose value is empty.

@@ -11,7 +11,7 @@ use rota_dialects::slurm::{Options, Tool};
 use rota_proto::job_change::Action;
 use rota_proto::text::printable;
 use rota_proto::{JobFilter, JobRef, JobState, Refusal, RequeueJob, Signal, SignalTarget};
-use serde_json::json;
+use serde::Serialize;
 
 use super::job_refs;
 use super::jobs::Selection;
@@ -50,6 +50,12 @@ pub struct Requeue {
     hold: bool,
 }
 
+#[derive(Serialize)]
+struct EndJson<'a> {
+    label: String,
+    outcome: json::OutcomeJson<'a>,
+}
+
 impl Targets {
     pub fn wait(self) -> Result<ExitCode> {
         let jobs = job_refs(&self.jobs)?;
@@ -64,8 +70,8 @@ impl Targets {
                 _ => format!("{job} {state}: {}", printable(&outcome.message)),
             }
         });
-        let as_json = ends().map(|(job, outcome)| json!({ "label": job, "outcome": json::outcome(outcome) }));
-        self.output.done(lines.collect::<Vec<_>>().join("\n"), as_json.collect())?;
+        let as_json = ends().map(|(job, outcome)| EndJson { label: job, outcome: json::outcome(outcome) });
+        self.output.done(lines.collect::<Vec<_>>().join("\n"), as_json.collect::<Vec<_>>())?;
         Ok(worst_status(&outcomes))
     }
 
@@ -120,11 +126,19 @@ pub fn update(arguments: Vec<OsString>) -> Result<ExitCode> {
     conclude(Output { json: call.batch.json }, &jobs, &refusals.collect::<Vec<_>>())
 }
 
+#[derive(Serialize)]
+struct ResultJson<'a> {
+    label: String,
+    error: Option<&'a str>,
+}
+
 fn conclude(output: Output, jobs: &[JobRef], refusals: &[(usize, Refusal)]) -> Result<ExitCode> {
     if output.json {
-        let mut results: Vec<_> = jobs.iter().map(|job| json!({ "label": label(job), "error": null })).collect();
-        refusals.iter().for_each(|(position, refusal)| results[*position]["error"] = refusal.message.clone().into());
-        print_json(&results.into())?;
+        let mut results: Vec<_> = jobs.iter().map(|job| ResultJson { label: label(job), error: None }).collect();
+        for (position, refusal) in refusals {
+            results[*position].error = Some(&refusal.message);
+        }
+        print_json(&results)?;
     }
     Ok(u8::from(!report(refusals)).into())
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use rota_proto::text::printable;
 use rota_proto::{Event, EventKind, JobRef, ListEventsRequest, hostlist};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::Reading;
 use super::period::moment_ms;
@@ -65,7 +65,8 @@ impl Events {
             let mut next = Ok(first);
             while let Ok(Some(list)) = next {
                 for event in &list.events {
-                    if json { writeln!(out, "{}", as_json(event)) } else { writeln!(out, "{}", line(cells(event))) }?;
+                    let line = if json { serde_json::to_string(&as_json(event))? } else { line(cells(event)) };
+                    writeln!(out, "{line}")?;
                 }
                 out.flush()?;
                 request.from = Some(list.next);
@@ -124,20 +125,34 @@ fn line(cells: [String; 6]) -> String {
     format!("{time:19}  {kind:19}  {subject:12}  {by:10}  {owner:10}  {detail}").trim_end().into()
 }
 
-fn as_json(event: &Event) -> Value {
+#[derive(Serialize)]
+struct EventJson {
+    number: u64,
+    time: Option<String>,
+    kind: String,
+    by: Option<String>,
+    owner: Option<String>,
+    job: Option<u64>,
+    last_job: Option<u64>,
+    tasks: Option<String>,
+    nodes: Option<String>,
+    detail: Option<String>,
+}
+
+fn as_json(event: &Event) -> EventJson {
     let stated = |text: &String| (!text.is_empty()).then(|| text.clone());
-    json!({
-        "number": event.number,
-        "time": json::time(event.time_ms),
-        "kind": kind_of(event),
-        "by": stated(&event.by),
-        "owner": stated(&event.owner),
-        "job": event.job_ids().next(),
-        "last_job": event.job_ids().next_back(),
-        "tasks": stated(&event.tasks),
-        "nodes": stated(&event.nodes),
-        "detail": stated(&event.detail),
-    })
+    EventJson {
+        number: event.number,
+        time: json::time(event.time_ms),
+        kind: kind_of(event),
+        by: stated(&event.by),
+        owner: stated(&event.owner),
+        job: event.job_ids().next(),
+        last_job: event.job_ids().next_back(),
+        tasks: stated(&event.tasks),
+        nodes: stated(&event.nodes),
+        detail: stated(&event.detail),
+    }
 }
 
 /// A later release may have more kinds.

@@ -8,11 +8,10 @@ use clap::{Args, Subcommand};
 use rota_dialects::time;
 use rota_proto::change_loans_request::Action;
 use rota_proto::{ChangeLoansRequest, Liveness, LoanPhase, Sharing, hostlist};
-use serde_json::json;
 
 use crate::cluster::Cluster;
 use crate::output::Output;
-use crate::{console, progress};
+use crate::{console, json, progress};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
@@ -91,7 +90,7 @@ impl Change {
             Action::Reclaim(_) => format!("{being}reclaimed"),
             Action::Share(sharing) => format!("shared with {}", sharing.borrower),
         };
-        output.done(format_args!("{} {done}", hostlist::fold(&names)), json!({ "nodes": names }))
+        output.done(format_args!("{} {done}", hostlist::fold(&names)), json::ChangedNodes { nodes: &names })
     }
 }
 

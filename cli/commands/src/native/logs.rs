@@ -9,7 +9,7 @@ use bstr::ByteSlice;
 use clap::Args;
 use rota_dialects::array::job_ref;
 use rota_proto::{Job, JobKind};
-use serde_json::json;
+use serde::Serialize;
 
 use crate::cluster::{Cluster, reference};
 use crate::console;
@@ -40,6 +40,12 @@ struct Tail {
     file: Option<File>,
     /// The start of a character whose end is yet to be written.
     unfinished: Vec<u8>,
+}
+
+#[derive(Serialize)]
+struct PieceJson<'a> {
+    id: u64,
+    text: std::borrow::Cow<'a, str>,
 }
 
 impl Logs {
@@ -100,7 +106,8 @@ impl Logs {
         while self.output.json && file.take(PIECE_BYTES).read_to_end(&mut tail.unfinished)? > 0 {
             let cut = ByteSlice::utf8_chunks(&tail.unfinished[..]).last().filter(|chunk| chunk.incomplete());
             let whole = tail.unfinished.len() - cut.map_or(0, |chunk| chunk.invalid().len());
-            writeln!(out, "{}", json!({ "id": job.id, "text": tail.unfinished[..whole].to_str_lossy() }))?;
+            let piece = PieceJson { id: job.id, text: tail.unfinished[..whole].to_str_lossy() };
+            writeln!(out, "{}", serde_json::to_string(&piece)?)?;
             tail.unfinished.drain(..whole);
         }
         out.flush()

@@ -7,7 +7,7 @@ use rota_dialects::spelling::word_for;
 use rota_proto::change_nodes_request::Action;
 use rota_proto::units::{Bytes, Seconds};
 use rota_proto::{Licence, Node, Partition, hostlist};
-use serde_json::json;
+use serde::Serialize;
 
 use super::{Reading, loans};
 use crate::cluster::{Cluster, choose_nodes};
@@ -83,24 +83,40 @@ impl Nodes {
     }
 }
 
+#[derive(Serialize)]
+struct PartitionJson<'a> {
+    name: &'a str,
+    is_default: bool,
+    state: &'static str,
+    default_time_seconds: Option<u64>,
+    max_time_seconds: Option<u64>,
+    max_nodes: Option<u64>,
+    nodes: &'a [String],
+}
+
 pub fn partitions(reading: Reading) -> Result<()> {
     let stated = |number: u64| (number > 0).then_some(number);
-    reading.output.list(&Cluster::connect_to_read(reading.stale)?.nodes()?.partitions, PARTITIONS, |it| {
-        json!({
-            "name": it.name,
-            "is_default": it.is_default,
-            "state": word_for(it.state(), PARTITION_STATES),
-            "default_time_seconds": stated(it.default_time_seconds),
-            "max_time_seconds": stated(it.max_time_seconds),
-            "max_nodes": stated(it.max_nodes.into()),
-            "nodes": it.nodes,
-        })
+    reading.output.list(&Cluster::connect_to_read(reading.stale)?.nodes()?.partitions, PARTITIONS, |it| PartitionJson {
+        name: &it.name,
+        is_default: it.is_default,
+        state: word_for(it.state(), PARTITION_STATES),
+        default_time_seconds: stated(it.default_time_seconds),
+        max_time_seconds: stated(it.max_time_seconds),
+        max_nodes: stated(it.max_nodes.into()),
+        nodes: &it.nodes,
     })
+}
+
+#[derive(Serialize)]
+struct LicenceJson<'a> {
+    name: &'a str,
+    used: u64,
+    total: u64,
 }
 
 pub fn licences(reading: Reading) -> Result<()> {
     let licences = Cluster::connect_to_read(reading.stale)?.nodes()?.licences;
-    reading.output.list(&licences, LICENCES, |it| json!({ "name": it.name, "used": it.used, "total": it.total }))
+    reading.output.list(&licences, LICENCES, |it| LicenceJson { name: &it.name, used: it.used, total: it.total })
 }
 
 impl Named {
@@ -115,7 +131,7 @@ impl Named {
     fn change(self, action: Action, done: &str) -> Result<()> {
         let names = hostlist::expand(&self.names.join(","))?;
         Cluster::connect()?.change_nodes(names.clone(), action)?;
-        self.output.done(format_args!("{} {done}", hostlist::fold(&names)), json!({ "nodes": names }))
+        self.output.done(format_args!("{} {done}", hostlist::fold(&names)), json::ChangedNodes { nodes: &names })
     }
 }
 

@@ -9,7 +9,7 @@ use rota_dialects::time;
 use rota_proto::change_reservation_request::Action;
 use rota_proto::units::counted;
 use rota_proto::{Job, JobFilter, JobState, Reservation, hostlist};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::Reading;
 use crate::cluster::{Cluster, Ended};
@@ -70,6 +70,11 @@ const COLUMNS: &[Column<Reservation>] = &[
     }),
 ];
 
+#[derive(Serialize)]
+struct DeletedJson<'a> {
+    name: &'a str,
+}
+
 impl Reservations {
     pub fn run(self) -> Result<()> {
         let (cluster, output) = (Cluster::connect_to_read(self.reading.stale)?, self.reading.output);
@@ -89,7 +94,7 @@ impl Reservations {
             }
             Some(Change::Delete { name }) => {
                 cluster.change_reservation(Action::Delete(name.clone()))?;
-                output.done(format_args!("reservation {name} deleted"), json!({ "name": name }))
+                output.done(format_args!("reservation {name} deleted"), DeletedJson { name: &name })
             }
         }
     }
@@ -160,14 +165,25 @@ pub fn named_or_all(cluster: &Cluster, list: &str) -> Result<Vec<String>> {
     Ok(hostlist::expand(list)?)
 }
 
-fn as_json(it: &Reservation) -> Value {
-    json!({
-        "name": it.name,
-        "start": json::time(it.start_ms),
-        "end": json::time(it.end_ms),
-        "nodes": it.nodes,
-        "users": it.users,
-        "accounts": it.accounts,
-        "maintenance": it.maintenance,
-    })
+#[derive(Serialize)]
+struct ReservationJson<'a> {
+    name: &'a str,
+    start: Option<String>,
+    end: Option<String>,
+    nodes: &'a [String],
+    users: &'a [String],
+    accounts: &'a [String],
+    maintenance: bool,
+}
+
+fn as_json(it: &Reservation) -> ReservationJson<'_> {
+    ReservationJson {
+        name: &it.name,
+        start: json::time(it.start_ms),
+        end: json::time(it.end_ms),
+        nodes: &it.nodes,
+        users: &it.users,
+        accounts: &it.accounts,
+        maintenance: it.maintenance,
+    }
 }

@@ -8,7 +8,7 @@ use rota_dialects::{dependency, summary};
 use rota_proto::text::printable;
 use rota_proto::units::{Bytes, Seconds, counted};
 use rota_proto::{AppliedLimit, Job, JobKind, JobState, LimitOrigin, Share, hostlist};
-use serde_json::json;
+use serde::Serialize;
 
 use super::jobs::{reason, state};
 use super::{Reading, job_refs};
@@ -40,7 +40,7 @@ impl Show {
         let cluster = Cluster::connect_to_read(self.reading.stale)?;
         let jobs = job_refs(&self.jobs)?.iter().map(|job| cluster.job(job)).collect::<Result<Vec<_>>>()?.concat();
         if self.reading.output.json {
-            return print_json(&jobs.iter().map(json::job).collect());
+            return print_json(&jobs.iter().map(json::job).collect::<Vec<_>>());
         }
         for (position, job) in jobs.iter().enumerate() {
             if position > 0 {
@@ -52,20 +52,30 @@ impl Show {
     }
 }
 
+#[derive(Serialize)]
+struct ExplanationJson<'a> {
+    id: u64,
+    state: &'static str,
+    cause: &'a str,
+    details: &'a [String],
+    remedies: &'a [String],
+    expected_start: Option<String>,
+}
+
 impl Why {
     pub fn run(self) -> Result<()> {
         let why = Cluster::connect()?.explain(&job_ref(&self.job)?)?;
         let job = why.job();
         let heading = format!("job {} ({}): {}", job.label(), state(job), printable(&why.cause));
         let lines = why.details.iter().chain(&why.remedies).map(|line| format!("\n  {}", printable(line)));
-        let as_json = json!({
-            "id": job.id,
-            "state": job.state().name(),
-            "cause": why.cause,
-            "details": why.details,
-            "remedies": why.remedies,
-            "expected_start": json::time(job.expected_start_ms),
-        });
+        let as_json = ExplanationJson {
+            id: job.id,
+            state: job.state().name(),
+            cause: &why.cause,
+            details: &why.details,
+            remedies: &why.remedies,
+            expected_start: json::time(job.expected_start_ms),
+        };
         self.output.done(heading + &lines.collect::<String>(), as_json)
     }
 }

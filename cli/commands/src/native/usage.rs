@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use rota_proto::text::printable;
 use rota_proto::{GetUsageRequest, Tally};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
 use super::Reading;
 use super::period::moment_ms;
@@ -58,6 +59,22 @@ const FIGURES: &[Column<Tally>] = &[
     ("TIME USED", |it| percent(it.used_limit_ms, it.limit_ms)),
 ];
 
+/// A payer by whom the rows are not grouped is left out. An account of null is none.
+#[derive(Serialize)]
+struct UsageJson<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<&'a String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    account: Option<Option<&'a String>>,
+    runs: u64,
+    cpu_hours: Option<f64>,
+    gpu_hours: Option<f64>,
+    memory_gib_hours: Option<f64>,
+    cpu_used: Option<f64>,
+    memory_used: Option<f64>,
+    time_used: Option<f64>,
+}
+
 impl Usage {
     pub fn run(self) -> Result<()> {
         ensure!(self.until.is_none_or(|until| until > self.since), "--until must be after --since, 30d by default");
@@ -67,7 +84,9 @@ impl Usage {
         let reply = cluster.block_on(cluster.client().call(|mut stub| async move { stub.get_usage(request).await }))?;
         let rows = self.rows(reply.into_inner().tallies);
         if self.csv {
-            return Ok(console::say(csv(&self.as_json(&Tally::default()), rows.iter().map(|row| self.as_json(row))))?);
+            let as_value = |row: &Tally| serde_json::to_value(self.as_json(row));
+            let values = rows.iter().map(as_value).collect::<Result<Vec<_>, _>>()?;
+            return Ok(console::say(csv(&as_value(&Tally::default())?, values.into_iter()))?);
         }
         let payers = self.by.iter().map(|payer| -> Column<Tally> {
             match payer {
@@ -93,23 +112,20 @@ impl Usage {
         rows
     }
 
-    fn as_json(&self, row: &Tally) -> Value {
+    fn as_json<'a>(&self, row: &'a Tally) -> UsageJson<'a> {
         let over = |part: u64, whole: f64| (whole > 0.0).then(|| (part as f64 / whole * 1e4).round() / 1e4);
-        let mut object = json!({
-            "user": row.user,
-            "account": (!row.account.is_empty()).then_some(&row.account),
-            "runs": row.attempts,
-            "cpu_hours": over(row.cpu_ms, HOUR_MS),
-            "gpu_hours": over(row.gpu_ms, HOUR_MS),
-            "memory_gib_hours": over(row.memory_mib_seconds, MIB_SECONDS_PER_GIB_HOUR),
-            "cpu_used": over(row.used_cpu_ms, row.cpu_ms as f64),
-            "memory_used": over(row.used_memory_mib_seconds, row.memory_mib_seconds as f64),
-            "time_used": over(row.used_limit_ms, row.limit_ms as f64),
-        });
-        for (payer, key) in [(Payer::User, "user"), (Payer::Account, "account")] {
-            object.as_object_mut().filter(|_| !self.by.contains(&payer)).map(|fields| fields.shift_remove(key));
+        let account = (!row.account.is_empty()).then_some(&row.account);
+        UsageJson {
+            user: self.by.contains(&Payer::User).then_some(&row.user),
+            account: self.by.contains(&Payer::Account).then_some(account),
+            runs: row.attempts,
+            cpu_hours: over(row.cpu_ms, HOUR_MS),
+            gpu_hours: over(row.gpu_ms, HOUR_MS),
+            memory_gib_hours: over(row.memory_mib_seconds, MIB_SECONDS_PER_GIB_HOUR),
+            cpu_used: over(row.used_cpu_ms, row.cpu_ms as f64),
+            memory_used: over(row.used_memory_mib_seconds, row.memory_mib_seconds as f64),
+            time_used: over(row.used_limit_ms, row.limit_ms as f64),
         }
-        object
     }
 }
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use rota_proto::{CreateTokenRequest, Role};
-use serde_json::json;
+use serde::Serialize;
 
 use crate::cluster::Cluster;
 use crate::json;
@@ -23,6 +23,12 @@ pub struct Web {
     output: Output,
 }
 
+#[derive(Serialize)]
+struct LinkJson<'a> {
+    link: &'a str,
+    expires: Option<String>,
+}
+
 impl Web {
     pub fn run(self) -> Result<()> {
         let stated = self.url.filter(|url| !url.is_empty());
@@ -34,7 +40,7 @@ impl Web {
         let url = stated.map_or_else(|| of_a_controller(&cluster), Ok)?;
         // A browser never sends the fragment, so the key stays out of proxies' logs.
         let link = format!("{}/#key={}", url.trim_end_matches('/'), key.token);
-        self.output.done(&link, json!({ "link": link, "expires": json::time(key.expires_ms) }))
+        self.output.done(&link, LinkJson { link: &link, expires: json::time(key.expires_ms) })
     }
 }
 

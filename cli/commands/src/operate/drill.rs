@@ -8,7 +8,7 @@ use clap::Args;
 use rota_proto::change_members_request::Action;
 use rota_proto::*;
 use rota_rpc::IdempotencyKey;
-use serde_json::json;
+use serde::Serialize;
 
 use super::members;
 use crate::cluster::{Cluster, Ended};
@@ -32,6 +32,16 @@ struct Probes<'a> {
     longest_wait: Duration,
 }
 
+#[derive(Serialize)]
+struct DrillJson<'a> {
+    old_leader: &'a str,
+    new_leader: &'a str,
+    pause_ms: u128,
+    probes: usize,
+    lost: usize,
+    doubled: usize,
+}
+
 impl Drill {
     pub fn run(self) -> Result<()> {
         let cluster = Cluster::connect()?;
@@ -48,9 +58,7 @@ impl Drill {
         let (count, pause_ms) = (probes.accepted.len(), probes.longest_wait.as_millis());
         let doubled = found.len() + lost - count;
         if self.output.json {
-            print_json(&json!({
-                "old_leader": old, "new_leader": new, "pause_ms": pause_ms, "probes": count, "lost": lost, "doubled": doubled,
-            }))?;
+            print_json(&DrillJson { old_leader: &old, new_leader: &new, pause_ms, probes: count, lost, doubled })?;
         } else {
             console::say(format_args!("{old} fell silent, and {new} took over; submissions paused for {pause_ms} ms"))?;
             console::say(format_args!("of {count} probe jobs, {lost} were lost and {doubled} doubled"))?;

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 use rota_proto::{Audit, Done, Member, Role};
-use serde_json::json;
+use serde::Serialize;
 
 use crate::cluster::Cluster;
 use crate::console;
@@ -24,32 +24,43 @@ pub struct Status {
     output: Output,
 }
 
+#[derive(Serialize)]
+struct MemberJson<'a> {
+    name: &'a str,
+    address: &'a str,
+    role: String,
+    version: Option<&'a String>,
+    applied_index: Option<u64>,
+    snapshot_index: Option<u64>,
+    lag: Option<u64>,
+    differs_at: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct StatusJson<'a> {
+    name: &'a str,
+    cluster_id: &'a str,
+    level: u32,
+    leader: Option<&'a String>,
+    epoch: u64,
+    term: u64,
+    members: Vec<MemberJson<'a>>,
+}
+
 impl Status {
     pub fn run(self) -> Result<()> {
         let status = Cluster::connect()?.status()?;
         let leader = Some(&status.leader).filter(|name| !name.is_empty());
-        let as_json = |member: &Member| {
-            json!({
-                "name": member.name,
-                "address": member.address,
-                "role": role(member),
-                "version": known(member, &member.version),
-                "applied_index": known(member, member.applied_index),
-                "snapshot_index": known(member, member.snapshot_index),
-                "lag": known(member, member.lag),
-                "differs_at": (member.differs_at > 0).then_some(member.differs_at),
-            })
-        };
         if self.output.json {
-            return print_json(&json!({
-                "name": status.name,
-                "cluster_id": status.cluster_id,
-                "level": status.level,
-                "leader": leader,
-                "epoch": status.epoch,
-                "term": status.term,
-                "members": status.members.iter().map(as_json).collect::<Vec<_>>(),
-            }));
+            return print_json(&StatusJson {
+                name: &status.name,
+                cluster_id: &status.cluster_id,
+                level: status.level,
+                leader,
+                epoch: status.epoch,
+                term: status.term,
+                members: status.members.iter().map(as_json).collect::<Vec<_>>(),
+            });
         }
         for Member { name, differs_at, .. } in status.members.iter().filter(|member| member.differs_at > 0) {
             console::warn(format_args!("{name} differs from another controller since entry {differs_at}"));
@@ -70,6 +81,14 @@ pub struct Verify {
     output: Output,
 }
 
+#[derive(Serialize)]
+struct AuditJson<'a> {
+    name: &'a str,
+    state_digest: &'a str,
+    history_digest: &'a str,
+    problem: Option<&'a String>,
+}
+
 impl Verify {
     pub fn run(self) -> Result<()> {
         const COLUMNS: &[Column<Audit>] = &[
@@ -83,12 +102,25 @@ impl Verify {
         let audits = cluster.block_on(verify)?.into_inner().audits;
         self.output.list(&audits, COLUMNS, |Audit { member, state_digest, history_digest, problem }| {
             let problem = Some(problem).filter(|problem| !problem.is_empty());
-            json!({ "name": member, "state_digest": state_digest, "history_digest": history_digest, "problem": problem })
+            AuditJson { name: member, state_digest, history_digest, problem }
         })?;
         ensure!(audits.iter().all(|audit| audit.problem.is_empty()), "not every controller passed its audit");
         let agree = |a: &Audit, b: &Audit| (&a.state_digest, &a.history_digest) == (&b.state_digest, &b.history_digest);
         ensure!(audits.is_sorted_by(agree), "the controllers differ; replace the one that stands alone");
         Ok(())
+    }
+}
+
+fn as_json(member: &Member) -> MemberJson<'_> {
+    MemberJson {
+        name: &member.name,
+        address: &member.address,
+        role: role(member),
+        version: known(member, &member.version),
+        applied_index: known(member, member.applied_index),
+        snapshot_index: known(member, member.snapshot_index),
+        lag: known(member, member.lag),
+        differs_at: (member.differs_at > 0).then_some(member.differs_at),
     }
 }
 

@@ -5,7 +5,7 @@ use clap::{ArgGroup, Subcommand};
 use rota_proto::units::{Seconds, counted, now_ms};
 use rota_proto::{CreateTokenReply, CreateTokenRequest, Done, ListedToken, RevokeTokensRequest, User};
 use rota_transport::Token;
-use serde_json::json;
+use serde::Serialize;
 
 use crate::cluster::Cluster;
 use crate::console;
@@ -47,6 +47,13 @@ const COLUMNS: &[Column<ListedToken>] = &[
     ("EXPIRES IN", |token| Seconds(token.expires_ms.saturating_sub(now_ms()) / 1000).to_string()),
 ];
 
+#[derive(Serialize)]
+struct TokenJson {
+    id: String,
+    user: String,
+    expires: String,
+}
+
 impl Command {
     pub fn run(self) -> Result<()> {
         let cluster = Cluster::connect()?;
@@ -57,17 +64,25 @@ impl Command {
                 let create = cluster.client().call(|mut stub| async move { stub.create_token(request.clone()).await });
                 print(cluster.block_on(create)?.into_inner(), output)
             }
-            Self::List(output) => output.list(&list(&cluster)?, COLUMNS, |token| {
-                json!({ "id": id(&token.digest), "user": user_name(token), "expires": local_time(token.expires_ms) })
+            Self::List(output) => output.list(&list(&cluster)?, COLUMNS, |token| TokenJson {
+                id: id(&token.digest),
+                user: user_name(token),
+                expires: local_time(token.expires_ms),
             }),
             Self::Revoke { tokens, user, all } => revoke(&cluster, &tokens, |it| all || user == Some(user_name(it))),
         }
     }
 }
 
+#[derive(Serialize)]
+struct NewTokenJson {
+    token: String,
+    expires: String,
+}
+
 pub fn print(reply: CreateTokenReply, output: Output) -> Result<()> {
     if output.json {
-        return print_json(&json!({ "token": reply.token, "expires": local_time(reply.expires_ms) }));
+        return print_json(&NewTokenJson { token: reply.token, expires: local_time(reply.expires_ms) });
     }
     Ok(console::say(reply.token)?)
 }

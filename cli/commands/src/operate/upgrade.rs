@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use clap::Subcommand;
 use rota_proto::{Build, Daemon, DaemonKind, Done, RaiseLevelRequest, UpgradeStatus, hostlist};
-use serde_json::json;
+use serde::Serialize;
 
 use crate::cluster::Cluster;
 use crate::console;
-use crate::output::{Column, Output, print_json};
+use crate::output::{Column, Output, print_json, print_table};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -36,6 +36,11 @@ const COLUMNS: &[Column<Row>] = &[
     ("STATE", |(daemon, _)| if daemon.answers { "up" } else { "silent" }.into()),
 ];
 
+#[derive(Serialize)]
+struct LevelJson {
+    level: u32,
+}
+
 impl Command {
     pub fn run(self) -> Result<()> {
         let cluster = Cluster::connect()?;
@@ -50,9 +55,9 @@ impl Command {
         cluster.block_on(cluster.client().call(|mut stub| async move { stub.raise_level(request).await }))?;
         if level == status.level {
             let words = format_args!("the cluster is at feature level {level}, the highest that it has");
-            return output.done(words, json!({ "level": level }));
+            return output.done(words, LevelJson { level });
         }
-        output.done(format_args!("the cluster is now at feature level {level}"), json!({ "level": level }))
+        output.done(format_args!("the cluster is now at feature level {level}"), LevelJson { level })
     }
 }
 
@@ -79,6 +84,26 @@ fn to_restart<'a>(status: &'a UpgradeStatus, newest: &Build) -> Vec<&'a String> 
     }
 }
 
+#[derive(Serialize)]
+struct DaemonJson {
+    name: String,
+    kind: String,
+    version: Option<String>,
+    min_level: Option<u32>,
+    max_level: Option<u32>,
+    answers: bool,
+}
+
+#[derive(Serialize)]
+struct UpgradeJson<'a> {
+    level: u32,
+    newest_version: &'a str,
+    restart_next: &'a [&'a String],
+    can_finalize: bool,
+    can_roll_back: bool,
+    daemons: Vec<DaemonJson>,
+}
+
 fn show(status: &UpgradeStatus, output: Output) -> Result<()> {
     let (level, newest) = (status.level, newest(status));
     let restart = to_restart(status, &newest);
@@ -89,30 +114,30 @@ fn show(status: &UpgradeStatus, output: Output) -> Result<()> {
     if output.json {
         let daemon = |daemon: &Daemon| {
             let build = daemon.build.as_ref();
-            json!({
-                "name": daemon.name,
-                "kind": kind(daemon),
-                "version": build.map(|build| &build.version),
-                "min_level": build.map(|build| build.min_level),
-                "max_level": build.map(|build| build.max_level),
-                "answers": daemon.answers,
-            })
+            DaemonJson {
+                name: daemon.name.clone(),
+                kind: kind(daemon),
+                version: build.map(|build| build.version.clone()),
+                min_level: build.map(|build| build.min_level),
+                max_level: build.map(|build| build.max_level),
+                answers: daemon.answers,
+            }
         };
-        return print_json(&json!({
-            "level": level,
-            "newest_version": newest.version,
-            "restart_next": restart,
-            "can_finalize": can_finalize,
-            "can_roll_back": can_roll_back,
-            "daemons": status.daemons.iter().map(daemon).collect::<Vec<_>>(),
-        }));
+        return print_json(&UpgradeJson {
+            level,
+            newest_version: &newest.version,
+            restart_next: &restart,
+            can_finalize,
+            can_roll_back,
+            daemons: status.daemons.iter().map(daemon).collect::<Vec<_>>(),
+        });
     }
     let mut rows = BTreeMap::<_, Row>::new();
     for daemon in &status.daemons {
         let key = (daemon.kind, &daemon.build().version, daemon.build().max_level, daemon.answers);
         rows.entry(key).or_insert_with(|| (daemon.clone(), Vec::new())).1.push(daemon.name.clone());
     }
-    output.list(&rows.into_values().collect::<Vec<_>>(), COLUMNS, |_| json!(null))?;
+    print_table(&rows.into_values().collect::<Vec<_>>(), COLUMNS)?;
     let way_back = match can_roll_back {
         true => "Rolling back is possible: restart each daemon on the earlier release.".into(),
         false => format!("Rolling back is not possible: releases that end at level {} refuse it.", level - 1),

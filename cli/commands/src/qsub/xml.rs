@@ -1,31 +1,32 @@
-//! Writes a JSON value as XML, so that a listing is put together once for all its forms.
+//! Writes what serde would write as JSON as XML, so that a listing is put together once for all its forms.
 
 use std::fmt::Write;
 use std::io;
 
 use rota_proto::text::printable;
+use serde::Serialize;
 use serde_json::Value;
 
 pub const DECLARATION: &str = "<?xml version='1.0'?>";
 
 /// A list repeats its element, a key that starts with `@` is an attribute, the key `$` is the text
-/// beside attributes, and null is left out. With `is_indented`, each element has a line.
-pub fn document(name: &str, value: &Value, is_indented: bool) -> String {
+/// beside attributes, and null is left out. Each element has a line.
+pub fn document(name: &str, value: &impl Serialize) -> serde_json::Result<String> {
     let mut text = String::from(DECLARATION);
-    element(&mut text, name, value, is_indented.then_some(0));
-    text
+    element(&mut text, name, &serde_json::to_value(value)?, Some(0));
+    Ok(text)
 }
 
 /// For a list that may be too long to hold. With a `depth`, each element has a line that is indented so far.
 pub fn write_each(
     out: &mut impl io::Write,
     name: &str,
-    mut values: impl Iterator<Item = Value>,
+    mut values: impl Iterator<Item = impl Serialize>,
     depth: Option<usize>,
 ) -> io::Result<()> {
     values.try_for_each(|value| {
         let mut text = String::new();
-        element(&mut text, name, &value, depth);
+        element(&mut text, name, &serde_json::to_value(value)?, depth);
         out.write_all(text.as_bytes())
     })
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use rota_dialects::slurm::{Options, Tool};
 use rota_proto::JobRef;
 use rota_proto::units::counted;
-use serde_json::json;
+use serde::Serialize;
 
 use super::script::{LazyConfig, read_job};
 use super::{bulk, key, send};
@@ -16,6 +16,12 @@ use crate::{caller, console, output};
 
 pub fn sbatch(arguments: Vec<OsString>) -> Result<ExitCode> {
     run(Tool::Sbatch, arguments)
+}
+
+#[derive(Serialize)]
+struct SubmittedJson<'a> {
+    id: Option<u64>,
+    warnings: &'a [String],
 }
 
 pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
@@ -36,11 +42,11 @@ pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
         (batch, _) if options.test_only => {
             console::note(format_args!("the cluster would accept this job of {}", counted(least.cpus, "CPU")));
             if batch.json {
-                output::print_json(&json!({ "id": null, "warnings": reply.warnings }))?;
+                output::print_json(&SubmittedJson { id: None, warnings: &reply.warnings })?;
             }
             return Ok(ExitCode::SUCCESS);
         }
-        (batch, _) if batch.json => output::print_json(&json!({ "id": id, "warnings": reply.warnings }))?,
+        (batch, _) if batch.json => output::print_json(&SubmittedJson { id: Some(id), warnings: &reply.warnings })?,
         (batch, Some(name)) if batch.parsable => console::say(format_args!("{id};{name}"))?,
         (batch, None) if batch.parsable => console::say(id)?,
         _ if options.quiet => {}

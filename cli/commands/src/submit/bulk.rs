@@ -11,12 +11,24 @@ use rota_dialects::slurm::{Options, Tool};
 use rota_proto::JobRef;
 use rota_proto::text::printable;
 use rota_proto::units::counted;
-use serde_json::json;
+use serde::Serialize;
 
 use super::script::{LazyConfig, read_job};
 use super::{JobBundle, key};
 use crate::cluster::{Cluster, worst_status};
 use crate::{console, output, progress};
+
+#[derive(Serialize)]
+struct JobJson<'a> {
+    id: u64,
+    name: &'a str,
+}
+
+#[derive(Serialize)]
+struct SubmittedJson<'a> {
+    jobs: Vec<JobJson<'a>>,
+    warnings: &'a [String],
+}
 
 /// The options of the command line hold for each job, over the file's.
 pub(super) fn submit(caller: &Caller, options: &Options, arguments: &[BString]) -> Result<ExitCode> {
@@ -35,8 +47,8 @@ pub(super) fn submit(caller: &Caller, options: &Options, arguments: &[BString]) 
         console::note(format_args!("the cluster would accept {}", counted(names.len(), "job")));
     }
     if options.batch.json {
-        let jobs: Vec<_> = jobs().map(|(name, id)| json!({ "id": id, "name": name })).collect();
-        output::print_json(&json!({ "jobs": jobs, "warnings": reply.warnings }))?;
+        let jobs: Vec<_> = jobs().map(|(name, id)| JobJson { id, name }).collect();
+        output::print_json(&SubmittedJson { jobs, warnings: &reply.warnings })?;
     } else if options.batch.parsable || !options.quiet {
         let mut out = console::stdout();
         for (name, id) in jobs() {

@@ -15,7 +15,7 @@ use rota_proto::indices::Indices;
 use rota_proto::request::{GPU, MEMORY};
 use rota_proto::units::counted;
 use rota_proto::{Dialect, JobSpec};
-use serde_json::json;
+use serde::Serialize;
 
 use super::script::{is_foreign, read_script, script_name};
 use crate::output::{self, Output};
@@ -89,19 +89,34 @@ fn print_words(Submission { spec, warnings, .. }: &Submission) -> Result<()> {
     output::print_details(&lines)
 }
 
+#[derive(Serialize)]
+struct CheckJson<'a> {
+    dialect: &'static str,
+    name: &'a str,
+    tasks: u64,
+    cpus: u64,
+    nodes: u64,
+    gpus: Option<u64>,
+    memory_bytes: Option<u64>,
+    time_limit_seconds: Option<u64>,
+    array_tasks: Option<u64>,
+    request: json::RequestJson<'a>,
+    warnings: &'a [String],
+}
+
 fn print_json(Submission { spec, warnings, .. }: &Submission) -> Result<()> {
     let (request, least) = (spec.request(), spec.request().least());
-    output::print_json(&json!({
-        "dialect": word_for(spec.launch().dialect(), DIALECTS),
-        "name": spec.name,
-        "tasks": least.tasks,
-        "cpus": least.cpus,
-        "nodes": least.nodes,
-        "gpus": request.least_total(GPU),
-        "memory_bytes": request.least_total(MEMORY),
-        "time_limit_seconds": request.time_limit(),
-        "array_tasks": array(spec).map(|indices| indices.len()),
-        "request": json::request(request),
-        "warnings": warnings,
-    }))
+    output::print_json(&CheckJson {
+        dialect: word_for(spec.launch().dialect(), DIALECTS),
+        name: &spec.name,
+        tasks: least.tasks,
+        cpus: least.cpus,
+        nodes: least.nodes,
+        gpus: request.least_total(GPU),
+        memory_bytes: request.least_total(MEMORY),
+        time_limit_seconds: request.time_limit(),
+        array_tasks: array(spec).map(|indices| indices.len()),
+        request: json::request(request),
+        warnings,
+    })
 }

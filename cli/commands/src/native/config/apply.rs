@@ -8,7 +8,7 @@ use rota_dialects::config::{revision_line, to_toml};
 use rota_proto::text::printable;
 use rota_proto::units::{Seconds, counted};
 use rota_proto::{Config, ConfigReply, Settings};
-use serde_json::json;
+use serde::Serialize;
 use similar::TextDiff;
 
 use super::{Origin, Source};
@@ -79,6 +79,15 @@ impl Restore {
     }
 }
 
+#[derive(Serialize)]
+struct AppliedJson<'a> {
+    applied: bool,
+    difference: &'a str,
+    losses: &'a [String],
+    nodes: usize,
+    partitions: usize,
+}
+
 impl Change {
     fn show(cluster: Cluster, config: Config, output: Output) -> Result<Self> {
         let present = cluster.config_with_revision()?;
@@ -138,13 +147,8 @@ impl Change {
         } else {
             "not applied".into()
         };
-        let as_json = json!({
-            "applied": applies,
-            "difference": self.difference,
-            "losses": losses,
-            "nodes": nodes,
-            "partitions": partitions,
-        });
+        let as_json =
+            AppliedJson { applied: applies, difference: &self.difference, losses: &losses, nodes, partitions };
         self.output.done(done, as_json).map(|()| applies)
     }
 

@@ -10,7 +10,7 @@ use clap::{Args, Subcommand};
 use rota_dialects::config::{Imported, from_toml, revision_line, to_toml};
 use rota_proto::text::printable;
 use rota_proto::{Config, ConfigRevision};
-use serde_json::json;
+use serde::Serialize;
 
 use self::apply::{Apply, Restore};
 use super::Reading;
@@ -64,6 +64,20 @@ pub struct Source {
     output: Output,
 }
 
+#[derive(Serialize)]
+struct RevisionJson<'a> {
+    revision: u64,
+    applied: Option<String>,
+    by: &'a str,
+}
+
+#[derive(Serialize)]
+struct ImportJson<'a> {
+    closed: BTreeMap<String, Vec<String>>,
+    config: serde_json::Value,
+    left_out: &'a [String],
+}
+
 impl Command {
     pub fn run(self) -> Result<()> {
         match self {
@@ -74,8 +88,11 @@ impl Command {
             }
             Self::History(reading) => {
                 let history = Cluster::connect_to_read(reading.stale)?.config_history()?;
-                let as_json = |it: &ConfigRevision| json!({ "revision": it.revision, "applied": json::time(it.applied_ms), "by": it.by });
-                reading.output.list(&history, HISTORY_COLUMNS, as_json)
+                reading.output.list(&history, HISTORY_COLUMNS, |it| RevisionJson {
+                    revision: it.revision,
+                    applied: json::time(it.applied_ms),
+                    by: &it.by,
+                })
             }
             Self::Restore(restore) => restore.run(),
             Self::Check(source) => print(source.output, &source.read()?.0, None),
@@ -88,11 +105,11 @@ impl Command {
                     (to_toml(&config), unused_keys.iter().map(|key| format!("#   {}\n", printable(key))));
                 let heading =
                     (!unused_keys.is_empty()).then(|| "# Left out. What they set does not hold in rota:\n".to_owned());
-                let as_json = json!({
-                    "closed": BTreeMap::from_iter(closed),
-                    "config": toml::from_str::<serde_json::Value>(&text)?,
-                    "left_out": unused_keys,
-                });
+                let as_json = ImportJson {
+                    closed: BTreeMap::from_iter(closed),
+                    config: toml::from_str(&text)?,
+                    left_out: &unused_keys,
+                };
                 output.done(closures + &heading.into_iter().chain(keys).collect::<String>() + text.trim_end(), as_json)
             }
         }
@@ -118,9 +135,15 @@ impl Source {
     }
 }
 
+#[derive(Serialize)]
+struct ConfigJson {
+    revision: Option<u64>,
+    config: serde_json::Value,
+}
+
 fn print(output: Output, config: &Config, revision: Option<u64>) -> Result<()> {
     let text = to_toml(config);
     let heading = revision.map(|revision| revision_line(revision) + "\n").unwrap_or_default();
-    let as_json = json!({ "revision": revision, "config": toml::from_str::<serde_json::Value>(&text)? });
+    let as_json = ConfigJson { revision, config: toml::from_str(&text)? };
     output.done(format_args!("{heading}{}", text.trim_end()), as_json)
 }

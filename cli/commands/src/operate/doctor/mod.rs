@@ -10,7 +10,7 @@ use anyhow::Result;
 use clap::Args;
 use rota_host::{AGENT_DIR, CONTROLLER_DIR};
 use rota_proto::text::printable;
-use serde_json::json;
+use serde::Serialize;
 
 use crate::console;
 use crate::output::{Output, print_json};
@@ -24,7 +24,8 @@ pub struct Doctor {
     output: Output,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 enum Verdict {
     Ok,
     /// The cluster works, and less well than it could.
@@ -32,6 +33,7 @@ enum Verdict {
     Fault,
 }
 
+#[derive(Serialize)]
 struct Finding {
     verdict: Verdict,
     topic: &'static str,
@@ -82,9 +84,7 @@ impl Doctor {
             Verdict::Fault => "fault",
         };
         if self.output.json {
-            let as_json =
-                |it: &Finding| json!({ "verdict": word(it), "topic": it.topic, "text": it.text, "remedy": it.remedy });
-            print_json(&findings.0.iter().map(as_json).collect())?;
+            print_json(&findings.0)?;
         } else {
             for finding in &findings.0 {
                 console::say(format_args!("{:7}  {:11}  {}", word(finding), finding.topic, printable(&finding.text)))?;

@@ -12,7 +12,7 @@ use rota_proto::text::printable;
 use rota_proto::units::Bytes;
 use rota_proto::{Job, JobFilter, JobState};
 use rota_rpc::CallError;
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::cluster::{Ended, family, reference};
 use crate::facts::{JobFacts, Stream, cpu_ms};
@@ -31,17 +31,12 @@ pub fn print(server: &Server, operands: &[String], as_xml: bool) -> Result<ExitC
     let families = jobs.chunk_by(|a, b| family(a) == family(b));
     let mut out = console::stdout();
     if as_xml {
-        let document = match &jobs[..] {
-            [] => xml::document(
-                "unknown_jobs",
-                &json!({ "element": operands.iter().map(|it| json!({ "ST_name": it })).collect::<Value>() }),
-                true,
-            ),
-            _ => xml::document(
-                "detailed_job_info",
-                &json!({ "djob_info": { "element": families.map(element).collect::<Value>() } }),
-                true,
-            ),
+        let document = if jobs.is_empty() {
+            let element = operands.iter().map(|name| UnknownJob { name }).collect();
+            xml::document("unknown_jobs", &Elements { element })?
+        } else {
+            let djob_info = Elements { element: families.map(element).collect() };
+            xml::document("detailed_job_info", &Details { djob_info })?
         };
         writeln!(out, "{document}")?;
     } else if jobs.is_empty() && !operands.is_empty() {
@@ -114,28 +109,92 @@ fn lines(server: &Server, records: &[Job]) -> Result<Vec<(String, String)>> {
     Ok(lines)
 }
 
-fn element(records: &[Job]) -> Value {
+#[derive(Serialize)]
+struct Details<'a> {
+    djob_info: Elements<JobElement<'a>>,
+}
+
+#[derive(Serialize)]
+struct Elements<T> {
+    element: Vec<T>,
+}
+
+#[derive(Serialize)]
+struct UnknownJob<'a> {
+    #[serde(rename = "ST_name")]
+    name: &'a str,
+}
+
+#[derive(Serialize)]
+struct Requests {
+    qstat_l_requests: Vec<RequestElement>,
+}
+
+#[derive(Serialize)]
+struct Tasks {
+    ulong_sublist: Vec<TaskElement>,
+}
+
+#[derive(Serialize)]
+struct TaskElement {
+    #[serde(rename = "JAT_task_number")]
+    jat_task_number: u32,
+}
+
+#[derive(Serialize)]
+struct RequestElement {
+    #[serde(rename = "CE_name")]
+    ce_name: String,
+    #[serde(rename = "CE_stringval")]
+    ce_stringval: String,
+}
+
+#[derive(Serialize)]
+struct JobElement<'a> {
+    #[serde(rename = "JB_job_number")]
+    jb_job_number: u64,
+    #[serde(rename = "JB_submission_time")]
+    jb_submission_time: u64,
+    #[serde(rename = "JB_owner")]
+    jb_owner: &'a str,
+    #[serde(rename = "JB_uid")]
+    jb_uid: u32,
+    #[serde(rename = "JB_account")]
+    jb_account: &'a str,
+    #[serde(rename = "JB_hard_resource_list")]
+    jb_hard_resource_list: Requests,
+    #[serde(rename = "JB_job_name")]
+    jb_job_name: &'a str,
+    #[serde(rename = "JB_script_file")]
+    jb_script_file: String,
+    #[serde(rename = "JB_cwd")]
+    jb_cwd: String,
+    #[serde(rename = "JB_pe")]
+    jb_pe: Option<&'a str>,
+    #[serde(rename = "JB_ja_tasks")]
+    jb_ja_tasks: Tasks,
+}
+
+fn element(records: &[Job]) -> JobElement<'_> {
     let (job, spec) = (&records[0], records[0].spec());
     let tasks = records.iter().filter(|record| record.allocation.is_some());
-    let tasks = tasks.map(|it| json!({ "JAT_task_number": it.indices().first().unwrap_or(1) }));
-    let requests = resources(job)
-        .into_iter()
-        .filter_map(|it| it.split_once('=').map(|(name, value)| json!({ "CE_name": name, "CE_stringval": value })));
-    json!({
-        "JB_job_number": family(job),
-        "JB_submission_time": job.submitted_ms / 1000,
-        "JB_owner": job.user().name,
-        "JB_uid": job.user().uid,
-        "JB_account": spec.account,
-        "JB_hard_resource_list": { "qstat_l_requests": requests.collect::<Value>() },
-        "JB_job_name": spec.name,
-        "JB_script_file": spec.launch().command.to_str_lossy(),
-        "JB_cwd": job.work_dir().to_string_lossy(),
-        "JB_pe": environment(job).map(|(name, _)| name),
-        "JB_ja_tasks": {
-            "ulong_sublist": tasks.collect::<Value>(),
-        },
-    })
+    let tasks = tasks.map(|it| TaskElement { jat_task_number: it.indices().first().unwrap_or(1) });
+    let requests = resources(job).into_iter().filter_map(|it| {
+        it.split_once('=').map(|(name, value)| RequestElement { ce_name: name.into(), ce_stringval: value.into() })
+    });
+    JobElement {
+        jb_job_number: family(job),
+        jb_submission_time: job.submitted_ms / 1000,
+        jb_owner: &job.user().name,
+        jb_uid: job.user().uid,
+        jb_account: &spec.account,
+        jb_hard_resource_list: Requests { qstat_l_requests: requests.collect() },
+        jb_job_name: &spec.name,
+        jb_script_file: spec.launch().command.to_str_lossy().into(),
+        jb_cwd: job.work_dir().to_string_lossy().into(),
+        jb_pe: environment(job).map(|(name, _)| name),
+        jb_ja_tasks: Tasks { ulong_sublist: tasks.collect() },
+    }
 }
 
 /// Its parallel environment, and the slots asked for.

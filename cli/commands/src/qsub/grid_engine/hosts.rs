@@ -9,7 +9,7 @@ use rota_dialects::flags;
 use rota_dialects::flags::{Flag, Style, Syntax};
 use rota_proto::units::{GIB, MIB};
 use rota_proto::{JobFilter, JobState, Node, NodeList};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::{node_state, queue, tasks, write_job};
 use crate::cluster::{Cluster, Ended};
@@ -59,6 +59,26 @@ fn size(bytes: u64) -> String {
     format!("{:.1}{letter}", bytes as f64 / unit as f64)
 }
 
+#[derive(Serialize)]
+struct HostValue {
+    #[serde(rename = "@name")]
+    name: &'static str,
+    #[serde(rename = "$")]
+    text: String,
+}
+
+#[derive(Serialize)]
+struct Host {
+    #[serde(rename = "@name")]
+    name: String,
+    hostvalue: Vec<HostValue>,
+}
+
+#[derive(Serialize)]
+struct Hosts {
+    host: Vec<Host>,
+}
+
 pub fn qhost(arguments: Vec<OsString>) -> Result<ExitCode> {
     let (options, operands) = caller::parse(&SYNTAX, arguments)?;
     ensure!(operands.is_empty() || options.with_resources, "{:?} is not an option; name hosts with -h", operands[0]);
@@ -66,10 +86,10 @@ pub fn qhost(arguments: Vec<OsString>) -> Result<ExitCode> {
     let nodes = crate::cluster::choose_nodes(cluster.nodes()?.nodes, &options.hosts)?;
     if options.xml {
         let host = |node: &Node| {
-            let values = COLUMNS.iter().map(|(_, name, _, value)| json!({ "@name": name, "$": value(node) }));
-            json!({ "@name": node.name, "hostvalue": values.collect::<Value>() })
+            let values = COLUMNS.iter().map(|(_, name, _, value)| HostValue { name, text: value(node) });
+            Host { name: node.name.clone(), hostvalue: values.collect() }
         };
-        console::say(xml::document("qhost", &json!({ "host": nodes.iter().map(host).collect::<Value>() }), true))?;
+        console::say(xml::document("qhost", &Hosts { host: nodes.iter().map(host).collect() })?)?;
         return Ok(ExitCode::SUCCESS);
     }
     let filter =

@@ -20,7 +20,7 @@ use rota_dialects::flags;
 use rota_dialects::flags::{Flag, Style, Syntax};
 use rota_proto::text::printable;
 use rota_proto::{ArraySpec, Job, JobFilter, JobState, Node, hostlist};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::submit::stepped_ranges;
 use super::{Server, syntax, xml};
@@ -192,20 +192,45 @@ fn write_job(out: &mut impl Write, job: &Job, rest: &str) -> io::Result<()> {
     writeln!(out, "{id:7} {:.5} {name:10.10} {user:12} {:5} {since} {rest}", priority(job), state(job))
 }
 
-fn as_element(job: &Job) -> Value {
+#[derive(Serialize)]
+struct JobElement {
+    #[serde(rename = "@state")]
+    phase: &'static str,
+    #[serde(rename = "JB_job_number")]
+    jb_job_number: u64,
+    #[serde(rename = "JAT_prio")]
+    jat_prio: String,
+    #[serde(rename = "JB_name")]
+    jb_name: String,
+    #[serde(rename = "JB_owner")]
+    jb_owner: String,
+    state: &'static str,
+    #[serde(rename = "JAT_start_time")]
+    jat_start_time: Option<String>,
+    #[serde(rename = "JB_submission_time")]
+    jb_submission_time: Option<String>,
+    queue_name: String,
+    slots: u64,
+    tasks: Option<String>,
+}
+
+fn as_element(job: &Job) -> JobElement {
     let has_started = job.allocation.is_some();
-    json!({
-        "@state": if has_started { "running" } else { "pending" },
-        "JB_job_number": family(job),
-        "JAT_prio": format!("{:.5}", priority(job)),
-        "JB_name": job.spec().name,
-        "JB_owner": job.user().name,
-        "state": state(job),
-        if has_started { "JAT_start_time" } else { "JB_submission_time" }: clock::written(since_ms(job), "%FT%T"),
-        "queue_name": queue(job),
-        "slots": slots(job),
-        "tasks": tasks(job),
-    })
+    let since = clock::written(since_ms(job), "%FT%T");
+    let (start_time, submission_time) = if has_started { (since, None) } else { (None, since) };
+    JobElement {
+        phase: if has_started { "running" } else { "pending" },
+        jb_job_number: family(job),
+        jat_prio: format!("{:.5}", priority(job)),
+        jb_name: job.spec().name.clone(),
+        jb_owner: job.user().name.clone(),
+        state: state(job),
+        jat_start_time: start_time,
+        jb_submission_time: submission_time,
+        queue_name: queue(job),
+        slots: slots(job),
+        tasks: tasks(job),
+    }
 }
 
 fn state(job: &Job) -> &'static str {

@@ -1,5 +1,6 @@
 //! `qstat` and `pbsnodes`, as Torque and PBS Pro print them.
 
+mod job_attributes;
 mod listed_job;
 mod nodes;
 mod queues;
@@ -179,8 +180,11 @@ fn print_records(
     server: &Server,
     form: Form,
     [before_name, json_key, element, name_element]: [&str; 4],
-    records: impl Iterator<Item = (String, Value)>,
+    records: impl Iterator<Item = (String, impl Serialize)>,
 ) -> Result<()> {
+    let records = records.map(|(name, attributes)| {
+        (name, serde_json::to_value(attributes).expect("attributes have only strings as keys"))
+    });
     let mut out = console::stdout();
     match form {
         Form::Text => {

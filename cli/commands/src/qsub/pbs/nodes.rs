@@ -11,7 +11,8 @@ use rota_dialects::spelling::choose;
 use rota_proto::change_nodes_request::Action;
 use rota_proto::text::printable;
 use rota_proto::{Dialect, Node, hostlist};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::{Map, Value};
 
 use super::tables::{heading, line};
 use super::{Form, kibibytes, print_records, size};
@@ -104,44 +105,84 @@ fn state(node: &Node, dialect: Dialect) -> String {
     if words.is_empty() { "free".into() } else { words.join(",") }
 }
 
-fn attributes(node: &Node, server: &Server) -> Value {
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Attributes {
+    Torque(TorqueAttributes),
+    Pro(ProAttributes),
+}
+
+#[derive(Serialize)]
+struct TorqueAttributes {
+    state: String,
+    np: u32,
+    properties: Option<String>,
+    ntype: &'static str,
+    jobs: Option<String>,
+    status: String,
+    note: Option<String>,
+    gpus: Option<usize>,
+    total_threads: u32,
+    dedicated_threads: u32,
+}
+
+#[derive(Serialize)]
+struct ProAttributes {
+    #[serde(rename = "Mom")]
+    mom: String,
+    ntype: &'static str,
+    state: String,
+    pcpus: u32,
+    jobs: Option<String>,
+    resources_available: Map<String, Value>,
+    resources_assigned: Map<String, Value>,
+    comment: Option<String>,
+    sharing: &'static str,
+}
+
+fn attributes(node: &Node, server: &Server) -> Attributes {
     let stated = |text: String| Some(text).filter(|text| !text.is_empty());
     let ids = node.jobs.iter().map(|id| format!("{id}.{}", server.config.name));
-    let (state, note) = (state(node, server.dialect), node.drain.as_ref().map(|drain| &drain.reason));
+    let (state, note) = (state(node, server.dialect), node.drain.as_ref().map(|drain| drain.reason.clone()));
     if server.dialect != Dialect::PbsPro {
         let (total, free) =
             (kibibytes(node.memory_bytes), kibibytes(node.memory_bytes.saturating_sub(node.used_memory_bytes)));
-        return json!({
-            "state": state,
-            "np": node.cpus,
-            "properties": stated(node.features.join(",")),
-            "ntype": "cluster",
-            "jobs": stated(ids.zip(0..).map(|(id, slot)| format!("{slot}/{id}")).collect::<Vec<_>>().join(",")),
-            "status": format!("state={state},ncpus={},physmem={total},availmem={free},totmem={total}", node.cpus),
-            "note": note,
-            "gpus": Some(node.gpus.len()).filter(|&gpus| gpus > 0),
-            "total_threads": node.cpus,
-            "dedicated_threads": node.used_cpus,
+        return Attributes::Torque(TorqueAttributes {
+            state: state.clone(),
+            np: node.cpus,
+            properties: stated(node.features.join(",")),
+            ntype: "cluster",
+            jobs: stated(ids.zip(0..).map(|(id, slot)| format!("{slot}/{id}")).collect::<Vec<_>>().join(",")),
+            status: format!("state={state},ncpus={},physmem={total},availmem={free},totmem={total}", node.cpus),
+            note,
+            gpus: Some(node.gpus.len()).filter(|&gpus| gpus > 0),
+            total_threads: node.cpus,
+            dedicated_threads: node.used_cpus,
         });
     }
-    let amounts = |bytes, cpus: u32, gpus: usize| json!({ "mem": kibibytes(bytes), "ncpus": cpus, "ngpus": gpus });
     let mut available = amounts(node.memory_bytes, node.cpus, node.gpus.len());
     let mut assigned = amounts(node.used_memory_bytes, node.used_cpus, node.used_gpus.len());
-    ["host", "vnode"].into_iter().for_each(|key| available[key] = node.name.clone().into());
-    node.features.iter().for_each(|feature| available[feature] = "True".into());
-    node.counters.iter().for_each(|(name, &amount)| available[name] = amount.into());
-    node.used_counters.iter().for_each(|(name, &amount)| assigned[name] = amount.into());
-    json!({
-        "Mom": node.name,
-        "ntype": "PBS",
-        "state": state,
-        "pcpus": node.cpus,
-        "jobs": stated(ids.zip(0..).map(|(id, slot)| format!("{id}/{slot}")).collect::<Vec<_>>().join(", ")),
-        "resources_available": available,
-        "resources_assigned": assigned,
-        "comment": note,
-        "sharing": "default_shared",
+    available.extend(["host", "vnode"].map(|key| (key.into(), node.name.clone().into())));
+    available.extend(node.features.iter().map(|feature| (feature.clone(), "True".into())));
+    available.extend(node.counters.iter().map(|(name, &amount)| (name.clone(), amount.into())));
+    assigned.extend(node.used_counters.iter().map(|(name, &amount)| (name.clone(), amount.into())));
+    Attributes::Pro(ProAttributes {
+        mom: node.name.clone(),
+        ntype: "PBS",
+        state,
+        pcpus: node.cpus,
+        jobs: stated(ids.zip(0..).map(|(id, slot)| format!("{id}/{slot}")).collect::<Vec<_>>().join(", ")),
+        resources_available: available,
+        resources_assigned: assigned,
+        comment: note,
+        sharing: "default_shared",
     })
+}
+
+/// A map, since a site's features and counters are keys beside these.
+fn amounts(bytes: u64, cpus: u32, gpus: usize) -> Map<String, Value> {
+    let amounts = [("mem", kibibytes(bytes).into()), ("ncpus", cpus.into()), ("ngpus", gpus.into())];
+    amounts.into_iter().map(|(key, amount)| (key.into(), amount)).collect()
 }
 
 fn print_summary(nodes: &[Node]) -> Result<()> {

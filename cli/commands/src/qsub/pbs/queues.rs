@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use rota_dialects::time::hours_clock;
 use rota_proto::{JobFilter, Partition, PartitionState};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::listed_job::ListedJob;
 use super::tables::{heading, line};
@@ -34,6 +34,16 @@ impl Counts {
     }
 }
 
+#[derive(Serialize)]
+struct ServerAttributes<'a> {
+    server_state: &'static str,
+    scheduling: &'static str,
+    total_jobs: usize,
+    state_count: String,
+    default_queue: Option<&'a String>,
+    pbs_version: &'static str,
+}
+
 pub fn print(server: &Server, options: &Options, names: &[String]) -> Result<()> {
     let entries = ListedJob::all(server.cluster.jobs(JobFilter::default(), Ended::None)?, server.dialect, false, &[]);
     let queues = server.config.partitions.iter().filter(|it| names.is_empty() || names.contains(&it.name));
@@ -41,14 +51,14 @@ pub fn print(server: &Server, options: &Options, names: &[String]) -> Result<()>
     let (name, all) = (&server.config.name, Counts::of(&entries, None));
     match (options.subject, options.full) {
         (Subject::Server, true) => {
-            let attributes = json!({
-                "server_state": "Active",
-                "scheduling": "True",
-                "total_jobs": all.total(),
-                "state_count": all.by_name(),
-                "default_queue": server.config.default_partition().map(|it| &it.name),
-                "pbs_version": rota_proto::VERSION,
-            });
+            let attributes = ServerAttributes {
+                server_state: "Active",
+                scheduling: "True",
+                total_jobs: all.total(),
+                state_count: all.by_name(),
+                default_queue: server.config.default_partition().map(|it| &it.name),
+                pbs_version: rota_proto::VERSION,
+            };
             let record = std::iter::once((name.clone(), attributes));
             print_records(server, options.form, ["Server: ", "Server", "Server", "name"], record)
         }
@@ -92,20 +102,37 @@ fn time(seconds: u64) -> Option<String> {
     (seconds > 0).then(|| hours_clock(seconds))
 }
 
-fn attributes(queue: &Partition, counts: Counts) -> Value {
+#[derive(Serialize)]
+struct QueueAttributes {
+    queue_type: &'static str,
+    total_jobs: usize,
+    state_count: String,
+    resources_max: Limits,
+    resources_default: Limits,
+    enabled: &'static str,
+    started: &'static str,
+}
+
+#[derive(Serialize)]
+struct Limits {
+    walltime: Option<String>,
+    nodect: Option<u32>,
+}
+
+fn attributes(queue: &Partition, counts: Counts) -> QueueAttributes {
     let [enabled, started] = switches(queue).map(|is_on| if is_on { "True" } else { "False" });
-    json!({
-        "queue_type": "Execution",
-        "total_jobs": counts.total(),
-        "state_count": counts.by_name(),
-        "resources_max": {
-            "walltime": time(queue.max_time_seconds),
-            "nodect": Some(queue.max_nodes).filter(|&it| it > 0),
+    QueueAttributes {
+        queue_type: "Execution",
+        total_jobs: counts.total(),
+        state_count: counts.by_name(),
+        resources_max: Limits {
+            walltime: time(queue.max_time_seconds),
+            nodect: Some(queue.max_nodes).filter(|&it| it > 0),
         },
-        "resources_default": { "walltime": time(queue.default_time_seconds) },
-        "enabled": enabled,
-        "started": started,
-    })
+        resources_default: Limits { walltime: time(queue.default_time_seconds), nodect: None },
+        enabled,
+        started,
+    }
 }
 
 fn summary(queue: &Partition, counts: Counts) -> Vec<String> {

@@ -1,6 +1,7 @@
 //! `squeue`.
 
 pub(super) mod fields;
+mod json;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -11,13 +12,12 @@ use rota_dialects::flags::{Flag, Syntax};
 use rota_dialects::quantity::positive;
 use rota_dialects::{flags, states};
 use rota_proto::{Job, JobFilter, JobRef, JobState, hostlist};
-use serde_json::{Value, json};
 
 use super::format::{Format, Layout, sort};
 use super::steps::{JobStep, Target};
-use super::{announce, parse, repeat, syntax, terms};
+use super::{announce, parse, repeat, syntax};
 use crate::cluster::{Cluster, Ended, family};
-use crate::facts::{JobFacts, Stream};
+use crate::facts::JobFacts;
 use crate::{output, users};
 
 pub(super) const SYNTAX: Syntax<Options> =
@@ -95,7 +95,7 @@ pub fn squeue(arguments: Vec<OsString>) -> Result<ExitCode> {
     repeat(options.every_seconds, || {
         let jobs = options.jobs(&cluster, Target::jobs(&targets))?;
         if options.json {
-            return output::print_json(&json!({ "errors": [], "jobs": jobs.iter().map(as_json).collect::<Value>() }));
+            return output::print_json(&json::listing(&jobs));
         }
         if !options.no_header {
             announce(options.long || options.every_seconds.is_some(), named.as_deref())?;
@@ -157,44 +157,4 @@ fn in_each_partition(job: Job) -> Vec<Job> {
         copy
     };
     if job.partitions().len() > 1 { job.partitions().iter().map(only_in).collect() } else { vec![job] }
-}
-
-/// The keys of Slurm 22.05's JSON that have a meaning here.
-fn as_json(job: &Job) -> Value {
-    let (spec, size) = (job.spec(), job.size());
-    json!({
-        "job_id": job.id,
-        "array_job_id": job.array.as_ref().map_or(0, |part| part.array_id),
-        "array_task_id": job.array.as_ref().and_then(|part| part.index),
-        "array_task_string": terms::array_tasks(job).filter(|_| job.indices().len() > 1).unwrap_or_default(),
-        "name": spec.name,
-        "user_id": job.user().uid,
-        "user_name": job.user().name,
-        "group_id": job.user().gid,
-        "account": spec.account,
-        "qos": spec.qos,
-        "comment": spec.comment,
-        "partition": job.partitions().join(","),
-        "job_state": job.state().name(),
-        "state_reason": terms::reason(job),
-        "priority": terms::priority(job),
-        "exit_code": job.outcome().exit_code,
-        "restart_cnt": job.restarts,
-        "submit_time": job.submitted_ms / 1000,
-        "eligible_time": job.eligible_ms() / 1000,
-        "start_time": terms::start_ms(job) / 1000,
-        "end_time": job.end_ms() / 1000,
-        "time_limit": job.time_limit().map(|seconds| seconds.div_ceil(60)),
-        "nodes": job.node_list(),
-        "batch_host": job.nodes().next().map_or("", String::as_str),
-        "node_count": size.nodes,
-        "tasks": size.tasks,
-        "cpus": size.cpus,
-        "tres_req_str": terms::tres(job.asked()),
-        "tres_alloc_str": job.allocation.as_ref().map(|_| terms::tres(size)).unwrap_or_default(),
-        "command": terms::command(job),
-        "current_working_directory": job.work_dir().to_string_lossy(),
-        "standard_output": job.path(Stream::Out).to_string_lossy(),
-        "standard_error": job.path(Stream::Err).to_string_lossy(),
-    })
 }
