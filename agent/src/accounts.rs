@@ -4,6 +4,7 @@
 //! that is down often gives the same answer. So the node only declines that user's jobs, until it finds them again.
 
 use std::ffi::CString;
+use std::fmt::Display;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -54,13 +55,10 @@ impl Accounts {
 
     async fn look_up(&self, submitter: &User) -> Result<Account, Missing> {
         let own = submitter.clone();
-        let cause = match timeout(self.patience, spawn_blocking(move || look_up(&own))).await {
-            Ok(Ok(Ok(found))) => return found,
-            Ok(Ok(Err(error))) => error.to_string(),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("no answer within {}", Seconds(self.patience.as_secs())),
-        };
-        Err(Missing::LookupFailed(format!("cannot look up user {}: {cause}", submitter.name)))
+        match timeout(self.patience, spawn_blocking(move || look_up(&own))).await {
+            Ok(joined) => joined.unwrap_or_else(|error| Err(lookup_failed(submitter, error))),
+            Err(_) => Err(lookup_failed(submitter, format!("no answer within {}", Seconds(self.patience.as_secs())))),
+        }
     }
 
     async fn note_unknown(&self, submitter: &User) -> Missing {
@@ -89,18 +87,25 @@ impl Accounts {
     }
 }
 
+fn lookup_failed(submitter: &User, cause: impl Display) -> Missing {
+    Missing::LookupFailed(format!("cannot look up user {}: {cause}", submitter.name))
+}
+
 /// This may ask a directory server.
-fn look_up(submitter: &User) -> nix::Result<Result<Account, Missing>> {
-    let entry = if_found(unistd::User::from_uid(Uid::from_raw(submitter.uid)))?;
+fn look_up(submitter: &User) -> Result<Account, Missing> {
+    let failed = |errno: Errno| lookup_failed(submitter, errno);
+    let entry = entry_of(submitter.uid).map_err(failed)?;
     // An agent without root has only its own identity to give. In a container, that may have no account.
     let user = match &entry {
         _ if !Uid::effective().is_root() => submitter.clone(),
         None if submitter.uid == 0 => submitter.clone(),
-        None => return Ok(Err(Missing::NoSuchUser)),
-        Some(entry) if !is_same_user(entry, submitter)? => return Ok(Err(Missing::Replaced(entry.name.clone()))),
+        None => return Err(Missing::NoSuchUser),
+        Some(entry) if !is_same_user(entry, submitter).map_err(failed)? => {
+            return Err(Missing::Replaced(entry.name.clone()));
+        }
         Some(entry) => {
-            let name = CString::new(&*entry.name).map_err(|_| Errno::EINVAL)?;
-            let groups = unistd::getgrouplist(&name, entry.gid)?.into_iter().map(Gid::as_raw);
+            let name = CString::new(&*entry.name).map_err(|_| failed(Errno::EINVAL))?;
+            let groups = unistd::getgrouplist(&name, entry.gid).map_err(failed)?.into_iter().map(Gid::as_raw);
             with_groups(submitter, entry.gid.as_raw(), groups.collect())
         }
     };
@@ -108,7 +113,7 @@ fn look_up(submitter: &User) -> nix::Result<Result<Account, Missing>> {
     let or = |path: PathBuf, default: &str| {
         if path.as_os_str().is_empty() { default.into() } else { path.into_os_string().into_vec() }
     };
-    Ok(Ok(Account { user: Some(user), home: or(home, "/"), shell: or(shell, "/bin/sh") }))
+    Ok(Account { user: Some(user), home: or(home, "/"), shell: or(shell, "/bin/sh") })
 }
 
 /// `useradd` gives a freed uid to the next user, who must not inherit the jobs and tokens of the last.
@@ -121,6 +126,12 @@ fn is_same_user(entry: &unistd::User, submitter: &User) -> nix::Result<bool> {
     Ok(if_found(unistd::User::from_name(&submitter.name))?.is_some_and(|named| named.uid == entry.uid))
 }
 
+/// This may ask a directory server.
+pub fn entry_of(uid: u32) -> nix::Result<Option<unistd::User>> {
+    if_found(unistd::User::from_uid(Uid::from_raw(uid)))
+}
+
+/// Some directories answer with an error where there is no such user.
 fn if_found(answer: nix::Result<Option<unistd::User>>) -> nix::Result<Option<unistd::User>> {
     match answer {
         Err(Errno::ENOENT | Errno::ESRCH) => Ok(None),

@@ -157,7 +157,7 @@ impl Lender {
         let lock = File::options().read(true).append(true).create(true).open(self.dir.join("lend.lock"))?;
         lock.try_lock().context("a hook that an earlier agent started still runs")?;
         let said = self.hooks.ask(&hook, &[verb, &self.node], lock.try_clone()?);
-        // Or a daemon that the hook has started would keep it.
+        // Unlocked by hand, since a daemon that the hook has started may keep the file open.
         lock.unlock()?;
         said.with_context(|| format!("{hook} {verb}"))
     }

@@ -16,7 +16,9 @@ impl Spans {
     }
 
     pub fn end(self, latest: &Instruction, outcome: &Outcome, launched_ms: u64) {
-        if let Some(run) = self.run.as_ref().filter(|_| launched_ms > 0) {
+        if let Some(run) = self.run.as_ref()
+            && launched_ms > 0
+        {
             run.id.child_span("launch", 0, self.ordered_ms..launched_ms).export();
         }
         let is_clean = matches!(outcome.state(), JobState::Completed | JobState::Pending);
@@ -29,7 +31,10 @@ impl Spans {
 }
 
 fn run(instruction: &Instruction) -> Option<Span> {
-    let job = instruction.assignment.as_ref()?.job.as_ref().filter(|_| trace::is_exported())?;
+    if !trace::is_exported() {
+        return None;
+    }
+    let job = instruction.assignment.as_ref()?.job.as_ref()?;
     let span = job.run_span(&instruction.node).span("run", Some(job.trace()), job.allocation().started_ms..0);
     Some(span.with("rota.job.id", job.label()).with("rota.job.attempt", job.restarts))
 }

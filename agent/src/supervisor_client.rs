@@ -127,7 +127,9 @@ impl Supervisors {
 impl Launcher for Supervisors {
     fn adopt_all(&mut self) -> Result<Vec<AttemptId>> {
         let started = self.spool.started()?;
-        started.iter().for_each(|&id| self.spawn_client(id, None));
+        for &id in started.iter() {
+            self.spawn_client(id, None);
+        }
         Ok(started)
     }
 

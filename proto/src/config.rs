@@ -43,7 +43,7 @@ impl Config {
     }
 
     pub fn declared_account(&self, name: &str) -> Option<&Entitlement> {
-        self.accounts.get(name).filter(|_| name != "*")
+        if name == "*" { None } else { self.accounts.get(name) }
     }
 
     pub fn node_names(&self) -> impl Iterator<Item = &String> {

@@ -27,7 +27,7 @@ pub fn expand(pattern: &[u8], job: &Job, writer: Writer) -> PathBuf {
     while let [byte, after @ ..] = rest {
         let digits = after.iter().take_while(|byte| byte.is_ascii_digit()).count().min(MAX_WIDTH);
         let width = after[..digits].iter().fold(0, |n, digit| (n * 10 + usize::from(digit - b'0')).min(MAX_WIDTH));
-        let letter = after.get(digits).filter(|_| *byte == b'%');
+        let letter = if *byte == b'%' { after.get(digits) } else { None };
         if let Some(value) = letter.and_then(|&letter| field(letter, width, job, writer)) {
             path.extend(value.as_bytes());
             rest = &after[digits + 1..];

@@ -30,7 +30,7 @@ impl Controllers {
         Ok(controllers)
     }
 
-    /// Takes the leader's word.
+    /// Takes over what the leader has sent.
     pub fn update(&self, Directory { controllers, removals, authorities }: Directory) -> Result<(), SetupError> {
         *self.removals.write().unwrap_or_else(PoisonError::into_inner) = removals;
         self.connect(&controllers)?;
@@ -86,7 +86,9 @@ impl Controllers {
     }
 
     pub fn prefer(&self, name: &str) {
-        self.position_of(name).inspect(|&position| self.preferred.store(position, Relaxed));
+        if let Some(position) = self.position_of(name) {
+            self.preferred.store(position, Relaxed);
+        }
     }
 
     /// Moves on from a controller that failed a call: by one, however many calls it failed.

@@ -67,7 +67,10 @@ pub async fn keep(
         }
         // Two referrals in a row may be a circle, or lead to a leader that has died.
         was_referred = leader.is_some() && !was_referred;
-        position = leader.filter(|_| was_referred).unwrap_or(position.wrapping_add(1));
+        position = match leader {
+            Some(leader) if was_referred => leader,
+            _ => position.wrapping_add(1),
+        };
         if !was_referred {
             let pause = Duration::from_millis(if is_failover { 60 } else { 400 });
             sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;

@@ -16,7 +16,7 @@ const SLOW_FOR: Duration = Duration::from_secs(120);
 pub struct Tolerance {
     term: u64,
     has_left: bool,
-    /// And when the last was made.
+    /// With the time of the last.
     doublings: Option<(u32, Instant)>,
 }
 

@@ -18,6 +18,8 @@ use tonic::Status;
 use tonic::transport::server::Connected;
 use tracing::warn;
 
+use crate::accounts;
+
 /// Further ones are closed, and their commands try again. So no user takes all of the agent's descriptors.
 const MAX_CONNECTIONS_PER_USER: usize = 8192;
 /// A user's further calls wait. So replies that one user never reads fill neither the agent's memory
@@ -31,12 +33,12 @@ pub struct Peer {
     uid: u32,
     gid: u32,
     groups: Vec<u32>,
-    account: Arc<Account>,
+    limits: Arc<UserLimits>,
     _connection: Arc<OwnedSemaphorePermit>,
 }
 
 /// What a user's connections share.
-struct Account {
+struct UserLimits {
     /// Kept only once it was found, so that a new account counts at once.
     name: Mutex<Option<(String, Instant)>>,
     connections: Arc<Semaphore>,
@@ -50,7 +52,7 @@ pub enum CallKind {
     Waiting,
 }
 
-impl Default for Account {
+impl Default for UserLimits {
     fn default() -> Self {
         let permits = |count| Arc::new(Semaphore::new(count));
         Self {
@@ -67,7 +69,7 @@ impl Peer {
     }
 
     pub async fn turn(&self, kind: CallKind) -> Option<OwnedSemaphorePermit> {
-        self.account.calls[kind as usize].clone().acquire_owned().await.ok()
+        self.limits.calls[kind as usize].clone().acquire_owned().await.ok()
     }
 
     /// Fails for a user whom this agent does not serve. One without an account goes by their number.
@@ -88,24 +90,23 @@ impl Peer {
     }
 
     async fn name(&self) -> Result<Option<String>, Status> {
-        let known = self.account.name.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let known = self.limits.name.lock().unwrap_or_else(PoisonError::into_inner).clone();
         if let Some((name, _)) = known.filter(|(_, since)| since.elapsed() < NAME_KEPT_FOR) {
             return Ok(Some(name));
         }
         let name = look_up(self.uid).await?;
         let found = name.clone().map(|name| (name, Instant::now()));
-        *self.account.name.lock().unwrap_or_else(PoisonError::into_inner) = found;
+        *self.limits.name.lock().unwrap_or_else(PoisonError::into_inner) = found;
         Ok(name)
     }
 }
 
 /// This may ask a directory server.
 async fn look_up(uid: u32) -> Result<Option<String>, Status> {
-    match tokio::task::spawn_blocking(move || nix::unistd::User::from_uid(uid.into())).await {
-        Ok(Ok(entry)) => Ok(entry.map(|entry| entry.name)),
-        Ok(Err(nix::Error::ENOENT | nix::Error::ESRCH)) => Ok(None),
-        _ => Err(Status::unavailable(format!("this host cannot look up the name of uid {uid}"))),
-    }
+    let answer = tokio::task::spawn_blocking(move || accounts::entry_of(uid)).await;
+    let entry = answer.ok().and_then(Result::ok);
+    let entry = entry.ok_or_else(|| Status::unavailable(format!("this host cannot look up the name of uid {uid}")))?;
+    Ok(entry.map(|entry| entry.name))
 }
 
 pub struct Connection {
@@ -114,21 +115,21 @@ pub struct Connection {
 }
 
 pub fn connections(listener: UnixListener) -> impl Stream<Item = io::Result<Connection>> {
-    futures::stream::unfold((listener, BTreeMap::<_, Arc<Account>>::new()), |(listener, mut accounts)| async {
+    futures::stream::unfold((listener, BTreeMap::<_, Arc<UserLimits>>::new()), |(listener, mut by_uid)| async {
         loop {
             let identified = listener.accept().await.and_then(|(socket, _)| {
                 let (caller, groups) = (socket.peer_cred()?, sockets::peer_groups(socket.as_fd())?);
                 let (pid, uid, gid) = (caller.pid().unwrap_or(0), caller.uid(), caller.gid());
-                let account = accounts.entry(uid).or_default().clone();
-                let permit = account.connections.clone().try_acquire_owned().ok();
+                let limits = by_uid.entry(uid).or_default().clone();
+                let permit = limits.connections.clone().try_acquire_owned().ok();
                 Ok(permit.map(|it| Connection {
                     socket,
-                    peer: Peer { pid, uid, gid, groups, account, _connection: it.into() },
+                    peer: Peer { pid, uid, gid, groups, limits, _connection: it.into() },
                 }))
             });
             match identified {
                 Ok(None) => {}
-                Ok(Some(connection)) => return Some((Ok(connection), (listener, accounts))),
+                Ok(Some(connection)) => return Some((Ok(connection), (listener, by_uid))),
                 Err(error) => {
                     warn!(%error, "cannot accept a command");
                     tokio::time::sleep(Duration::from_millis(100)).await;

@@ -71,8 +71,11 @@ impl Relay {
         if matches!(code, Err(_) | Ok(Some(Code::Unavailable))) {
             self.controllers.pass_over(&controller);
         }
-        // The turn lasts until the reply has been read.
-        let holding_the_turn = move |status| (&turn, status).1;
+        // The reply's body owns this closure, and so keeps the user's turn until it has been read.
+        let holding_the_turn = move |status| {
+            let _held = &turn;
+            status
+        };
         Ok(response?.map(|body| Body::new(body.map_err(holding_the_turn))))
     }
 }

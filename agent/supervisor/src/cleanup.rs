@@ -1,4 +1,4 @@
-//! Clears away what an attempt has left on its node.
+//! Removes the processes, the cgroup and the files that an attempt has left on its node.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -23,7 +23,9 @@ pub fn clear(records: &[AttemptRecord]) {
     while empty_listings < 2 && !marks.is_empty() {
         let strays = tree::marked(&marks);
         empty_listings = if strays.is_empty() { empty_listings + 1 } else { 0 };
-        strays.into_iter().for_each(|pid| process::send_signal(pid, libc::SIGKILL));
+        for pid in strays {
+            process::send_signal(pid, libc::SIGKILL);
+        }
         sleep(LOOK_AGAIN);
     }
     records.iter().for_each(remove_files);

@@ -7,13 +7,13 @@ pub fn failure(node: &str, error: &anyhow::Error) -> Ended {
     Ended { outcome: Some(outcome), ..Ended::default() }
 }
 
-/// For what would befall any job here. Unless it is drained, such a node fails the whole queue in turn.
+/// For a failure that any job would meet on this node. It drains the node, which would otherwise fail the whole queue.
 pub fn node_fault(node: &str, fault: String) -> Ended {
     let outcome = Some(Outcome::new(JobState::NodeFail, format!("on {node}: {fault}")));
     Ended { outcome, fault, unstarted: true, ..Ended::default() }
 }
 
-/// From its own `exit`, the `verdict` with which it was stopped, and the words for a kill for memory within it.
+/// Combines its own `exit`, the `verdict` if it was stopped, and the message if a process was killed for memory.
 pub fn judge(exit: Outcome, verdict: Option<Outcome>, memory_kill: Option<String>) -> Outcome {
     let cause = match (verdict, memory_kill) {
         (None, None) => return exit,

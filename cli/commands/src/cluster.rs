@@ -97,7 +97,9 @@ impl Cluster {
         let lists = self.client.collect(|mut stub| async move { stub.list_jobs(request.clone()).await });
         let lists = self.block_on(lists)?;
         let mut jobs = Vec::with_capacity(lists.iter().map(|list| list.jobs.len()).sum());
-        lists.into_iter().for_each(|list| jobs.extend(list.jobs));
+        for list in lists {
+            jobs.extend(list.jobs);
+        }
         Ok(jobs)
     }
 
@@ -253,7 +255,9 @@ pub fn family(job: &Job) -> u64 {
 
 /// Reports each refusal. Returns whether there was none.
 pub fn report(refusals: &[(usize, Refusal)]) -> bool {
-    refusals.iter().for_each(|(_, refusal)| console::error(&refusal.message));
+    for (_, refusal) in refusals.iter() {
+        console::error(&refusal.message);
+    }
     refusals.is_empty()
 }
 

@@ -37,8 +37,8 @@ fn describe(command: &clap::Command, sections: &mut Vec<(String, String)>) {
         for argument in shown {
             let short = argument.get_short().map(|letter| format!("-{letter}, ")).unwrap_or_default();
             let help = argument.get_help().map(|help| format!(": {help}")).unwrap_or_default();
-            let defaults = argument.get_default_values().iter().filter(|_| argument.get_action().takes_values());
-            let defaults: String = defaults.map(|it| format!(" [default: {}]", it.display())).collect();
+            let defaults = if argument.get_action().takes_values() { argument.get_default_values() } else { &[] };
+            let defaults: String = defaults.iter().map(|it| format!(" [default: {}]", it.display())).collect();
             text += &format!("- `{short}{argument}`{help}{defaults}\n");
         }
         sections.push((format!("`{}`", command.get_bin_name().unwrap_or_default()), text));

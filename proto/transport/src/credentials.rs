@@ -82,7 +82,9 @@ impl Credentials {
     /// Takes the place of any credentials in `dir`.
     pub fn save(&self, dir: &Path) -> Result<(), SetupError> {
         self.cluster_file(self.controllers()).save(dir)?;
-        self.authority().iter().try_for_each(|it| files::replace(dir, authority::KEY_FILE, SECRET, &it.key()))?;
+        if let Ok(own) = self.authority() {
+            files::replace(dir, authority::KEY_FILE, SECRET, &own.key())?;
+        }
         files::replace(dir, CA_FILE, PUBLIC, &self.ca())?;
         files::replace(dir, CERTIFICATE_FILE, PUBLIC, &self.0.identity.get().pem)?;
         files::replace(dir, KEY_FILE, SECRET, &self.0.key)
@@ -161,7 +163,9 @@ impl Credentials {
     pub fn remember(&self, controllers: &[Controller]) -> Result<(), SetupError> {
         let mut known = self.known_controllers();
         if *known != controllers && !controllers.is_empty() {
-            self.0.dir.iter().try_for_each(|dir| self.cluster_file(controllers.into()).save(dir))?;
+            if let Some(dir) = &self.0.dir {
+                self.cluster_file(controllers.into()).save(dir)?;
+            }
             *known = controllers.into();
         }
         Ok(())
@@ -209,7 +213,10 @@ impl Credentials {
     }
 
     fn store(&self, name: &str, mode: u32, content: &str) -> Result<(), SetupError> {
-        self.0.dir.iter().try_for_each(|dir| files::replace(dir, name, mode, content))
+        match &self.0.dir {
+            Some(dir) => files::replace(dir, name, mode, content),
+            None => Ok(()),
+        }
     }
 
     fn own_authority(&self) -> MutexGuard<'_, Option<Arc<Authority>>> {

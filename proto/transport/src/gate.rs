@@ -28,7 +28,7 @@ pub struct Visitor {
 
 type Admit = Arc<dyn Fn(Visitor) -> BoxFuture<'static, Result<(), Status>> + Send + Sync>;
 
-/// It judges before any message is read, so a stranger's size costs nothing.
+/// It decides before any message is read, so a large message from a stranger costs nothing.
 #[derive(Clone)]
 pub struct Gate<S> {
     service: S,

@@ -50,7 +50,7 @@ impl Patience {
         for_connection: Duration::from_secs(1),
         send_buffer_bytes: Some(128 << 10),
     };
-    /// Nobody can stand in for a node, and a server only cleans up by hanging up.
+    /// For peers that no other can replace, such as nodes, and for servers, which gain nothing by hanging up early.
     pub const LONG: Self = Self {
         before_ping: LONG_PATIENCE,
         for_pong: LONG_PATIENCE,

@@ -142,7 +142,9 @@ pub fn kill(path: &Path) {
     // Kernels before 5.14 lack the file that kills all at once.
     if set(path, "cgroup.kill", 1).is_err() {
         let members = tree::pids(&fs::read_to_string(path.join("cgroup.procs")).unwrap_or_default());
-        members.into_iter().for_each(|pid| process::send_signal(pid, libc::SIGKILL));
+        for pid in members {
+            process::send_signal(pid, libc::SIGKILL);
+        }
     }
 }
 

@@ -96,7 +96,9 @@ pub fn variables(attempt: &Attempt) -> Result<Environment> {
             basics
         }
     };
-    ["_", "SHLVL", "OLDPWD"].into_iter().for_each(|name| variables.remove(name));
+    for name in ["_", "SHLVL", "OLDPWD"] {
+        variables.remove(name);
+    }
     if let Some(dir) = local_dir {
         variables.lead_path_with(&dir.join("bin"));
     }

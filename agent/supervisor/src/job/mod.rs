@@ -44,7 +44,7 @@ const TICK: Duration = Duration::from_millis(500);
 const LINGER: Duration = Duration::from_millis(200);
 /// The longest that a stop waits for the job's own command that asked for it.
 const LONGEST_WAIT_FOR_REQUESTERS: Duration = Duration::from_secs(3);
-/// The nodes without the script reach the time limit this much later, so that it is told first.
+/// The nodes without the script reach the time limit this much later, so that the script is signalled first.
 const SCRIPT_LEAD: Duration = Duration::from_secs(1);
 
 pub fn run(setup: &NodeSetup, id: AttemptId, listener: UnixListener) -> Result<()> {
@@ -67,10 +67,13 @@ pub fn run(setup: &NodeSetup, id: AttemptId, listener: UnixListener) -> Result<(
             return Ok(());
         }
     };
-    let ended = match user::check_servable(record.uid).map(|()| Attempt::prepare(setup, first, account, &record)) {
-        Ok(Ok(attempt)) => run_between_hooks(attempt, &mut control, &signals, &record_file)?,
-        Ok(Err(error)) => node_fault(&node, format!("{error:#}")),
-        Err(error) => failure(&node, &error),
+    let ended = if let Err(error) = user::check_servable(record.uid) {
+        failure(&node, &error)
+    } else {
+        match Attempt::prepare(setup, first, account, &record) {
+            Ok(attempt) => run_between_hooks(attempt, &mut control, &signals, &record_file)?,
+            Err(error) => node_fault(&node, format!("{error:#}")),
+        }
     };
     cleanup::remove_files(&record);
     let recorded = record_file.finish(&ended);
@@ -171,7 +174,9 @@ impl<'a> Supervisor<'a> {
             }
         }
         self.follow_assignment();
-        instructions.into_iter().for_each(|instruction| self.obey(instruction));
+        for instruction in instructions {
+            self.obey(instruction);
+        }
         Ok(())
     }
 
@@ -180,7 +185,9 @@ impl<'a> Supervisor<'a> {
         let mut must_report_start = !self.limits.is_empty();
         loop {
             let (instructions, is_new_agent) = control.listen();
-            instructions.into_iter().for_each(|instruction| self.obey(instruction));
+            for instruction in instructions {
+                self.obey(instruction);
+            }
             while let Some(signal) = signals.read_signal()? {
                 if signal.ssi_signo as i32 == libc::SIGTERM && matches!(self.phase, Phase::Running) {
                     let message = format!("{} was shut down", self.attempt.share.node);
@@ -196,12 +203,14 @@ impl<'a> Supervisor<'a> {
             }
 
             must_report_start |= is_new_agent && !self.limits.is_empty();
-            // The end tells the same, so a job that is over within a tick costs the log one report.
+            // The report of the end has the limits too. So a job that ends within a tick sends only that one.
             if must_report_start && self.began.elapsed() >= EARLY_TICK {
                 must_report_start = false;
                 control.report(Event::Started(Started { limits: self.limits.clone() }));
             }
-            self.steps.take_ends(is_new_agent).into_iter().for_each(|ended| control.report(Event::StepEnded(ended)));
+            for ended in self.steps.take_ends(is_new_agent) {
+                control.report(Event::StepEnded(ended));
+            }
             control.answer_tunnels(|request| self.steps.admit(&self.attempt, request));
 
             let mut interests: Vec<_> = control.interests().chain(self.steps.interests()).collect();
@@ -237,7 +246,9 @@ impl<'a> Supervisor<'a> {
             self.steps.follow(&self.attempt);
         }
         for numbered in std::mem::take(&mut self.attempt.assignment.signals) {
-            if let Some(signal) = numbered.signal.filter(|_| numbered.number > self.signals_delivered) {
+            if let Some(signal) = numbered.signal
+                && numbered.number > self.signals_delivered
+            {
                 self.signals_delivered = numbered.number;
                 self.signal(signal.number, signal.target(), signal.step);
             }
@@ -295,7 +306,7 @@ impl<'a> Supervisor<'a> {
         self.memory.check(&mut self.attempt, &mut self.steps);
         self.notice_stop_of_all_jobs();
         if record.was_removed() {
-            // The agent will call this a reboot, so it had better be like one.
+            // The agent takes a lost record for a reboot, after which nothing of the job may run.
             self.kill("the node has lost its record of the job");
         }
         self.next_tick = Instant::now() + if self.began.elapsed() < EARLY { EARLY_TICK } else { TICK };
@@ -353,7 +364,9 @@ impl<'a> Supervisor<'a> {
             let is_grid_engine = spec.launch().dialect() == Dialect::GridEngine;
             let soft_limit = spec.warning.filter(|warning| is_grid_engine && warning.seconds_before == 0);
             self.terminate(soft_limit.map_or(self.stop_signal(), |warning| warning.signal));
-        } else if let Some(warning) = spec.warning.filter(|_| self.warned_of != Some(limit)) {
+        } else if let Some(warning) = spec.warning
+            && self.warned_of != Some(limit)
+        {
             // At the very start, the script would have no handler yet.
             let due = limit.checked_sub(Duration::from_secs(warning.seconds_before)).filter(|due| !due.is_zero());
             if elapsed >= due.unwrap_or(limit / 2) {

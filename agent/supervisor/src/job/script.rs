@@ -1,4 +1,4 @@
-//! Starts a job's script as its user, and has the last word in its stderr.
+//! Starts a job's script as its user, and appends the cause of its end to its stderr.
 
 use std::convert::Infallible;
 use std::ffi::OsStr;
@@ -25,8 +25,6 @@ use crate::attempt::Attempt;
 
 /// How long a file system may take over the last line.
 const LAST_LINE_SECONDS: u32 = 30;
-/// Begins a failure that is the node's, and not the job's.
-const NODE_FAULT: &str = "\0";
 
 pub struct Script {
     pub pid: Pid,
@@ -34,6 +32,34 @@ pub struct Script {
     failure: File,
     /// Kept while a login shell stands between this process and the script.
     files: Option<JobFiles>,
+}
+
+/// Why the child did not get as far as the script.
+enum StartFailure {
+    /// It would befall any job here.
+    Node(String),
+    /// Such as an output file that cannot be opened.
+    Job(String),
+}
+
+impl StartFailure {
+    const NODE: u8 = b'n';
+    const JOB: u8 = b'j';
+
+    /// For the pipe from the child: a byte for the kind, and then the cause.
+    fn encode(&self) -> Vec<u8> {
+        match self {
+            Self::Node(cause) => [&[Self::NODE], cause.as_bytes()].concat(),
+            Self::Job(cause) => [&[Self::JOB], cause.as_bytes()].concat(),
+        }
+    }
+
+    /// `None` if the child has written nothing, and so has started the script.
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (&kind, cause) = bytes.split_first()?;
+        let cause = String::from_utf8_lossy(cause).into_owned();
+        Some(if kind == Self::NODE { Self::Node(cause) } else { Self::Job(cause) })
+    }
 }
 
 /// How the script is reached.
@@ -59,8 +85,8 @@ impl Script {
 
     /// For a process that has exited: starts the script without a login, if the login never came to it.
     pub fn start_if_skipped(&self, attempt: &Attempt, limits: &[AppliedLimit]) -> Option<Result<Self>> {
-        let files = self.files.as_ref().filter(|_| login::never_came_to_script(attempt))?;
-        Some(Self::fork(attempt, files, limits, StartMethod::AfterFailedLogin))
+        let files = self.files.as_ref()?;
+        login::never_came_to_script(attempt).then(|| Self::fork(attempt, files, limits, StartMethod::AfterFailedLogin))
     }
 
     fn fork(attempt: &Attempt, files: &JobFiles, limits: &[AppliedLimit], method: StartMethod) -> Result<Self> {
@@ -69,11 +95,11 @@ impl Script {
             let failure = match become_user(attempt) {
                 Ok(()) => {
                     let Err(error) = become_script(attempt, files, limits, method);
-                    format!("{error:#}")
+                    StartFailure::Job(format!("{error:#}"))
                 }
-                Err(error) => format!("{NODE_FAULT}{error:#}"),
+                Err(error) => StartFailure::Node(format!("{error:#}")),
             };
-            File::from(report).write_all(failure.as_bytes())?;
+            File::from(report).write_all(&failure.encode())?;
             Ok(1)
         });
         Ok(Self { pid: pid.context("cannot fork")?, failure: failure.into(), files: None })
@@ -83,13 +109,14 @@ impl Script {
     pub fn outcome(&mut self, status: ExitStatus) -> Result<Outcome, String> {
         let mut failure = Vec::new();
         let _ = self.failure.read_to_end(&mut failure);
-        let failure = String::from_utf8_lossy(&failure);
-        if let Some(fault) = failure.strip_prefix(NODE_FAULT) {
-            return Err(fault.into());
-        }
+        let message = match StartFailure::decode(&failure) {
+            Some(StartFailure::Node(fault)) => return Err(fault),
+            Some(StartFailure::Job(cause)) => cause,
+            None => String::new(),
+        };
         let state = if status.success() { JobState::Completed } else { JobState::Failed };
         let (exit_code, signal) = (status.code().unwrap_or(0), status.signal().unwrap_or(0));
-        Ok(Outcome { exit_code, signal, ..Outcome::new(state, failure) })
+        Ok(Outcome { exit_code, signal, ..Outcome::new(state, message) })
     }
 }
 

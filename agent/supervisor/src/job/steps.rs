@@ -45,7 +45,8 @@ impl LocalStep {
     }
 
     fn stop(&mut self, why: &str) {
-        if !std::mem::replace(&mut self.stopped, true) {
+        if !self.stopped {
+            self.stopped = true;
             self.tell(Message::Stop(why.into()));
         }
     }
@@ -80,7 +81,9 @@ impl Steps {
                 LocalStep { runner, ended, origin: step.origin.clone(), has_less_memory, ..LocalStep::default() }
             });
             entry.assigned = true;
-            stop.inspect(|why| entry.stop(why));
+            if let Some(why) = stop {
+                entry.stop(why);
+            }
         }
         // An ended step is not assigned, while its runner may still have output to deliver.
         let given_up = self.by_id.values_mut().filter(|entry| !entry.assigned && entry.ended.is_none());
@@ -101,7 +104,9 @@ impl Steps {
 
     pub fn tell_of_memory_kill(&mut self, runner: Pid, words: &str) {
         let own = self.by_id.values_mut().find(|entry| entry.runner.as_ref().is_some_and(|it| it.0 == runner));
-        own.into_iter().for_each(|entry| entry.tell(Message::MemoryKill(words.into())));
+        if let Some(entry) = own {
+            entry.tell(Message::MemoryKill(words.into()));
+        }
     }
 
     pub fn runners(&self) -> Vec<Pid> {
@@ -137,7 +142,10 @@ impl Steps {
     pub fn take_ends(&mut self, again: bool) -> Vec<StepEnded> {
         let unreported = self.by_id.values_mut().filter_map(|entry| {
             entry.listen();
-            let ended = entry.ended.clone().filter(|_| entry.assigned && (again || !entry.reported))?;
+            if !entry.assigned || (entry.reported && !again) {
+                return None;
+            }
+            let ended = entry.ended.clone()?;
             entry.reported = true;
             Some(ended)
         });

@@ -116,7 +116,9 @@ impl Plan<'_> {
         let rank = self.share().ranks[local];
         let mut given = TaskFds { pmi: pmi.map(Into::into), ..TaskFds::default() };
         let pipe = || unistd::pipe2(OFlag::O_CLOEXEC).context("cannot make a pipe");
-        if let Some(size) = self.launch.terminal.filter(|_| rank == 0) {
+        if let Some(size) = self.launch.terminal
+            && rank == 0
+        {
             let pty = nix::pty::openpty(None, None).context("cannot open a terminal")?;
             terminal::resize(pty.master.as_fd(), size)?;
             if Uid::effective().is_root() {

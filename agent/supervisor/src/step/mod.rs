@@ -131,7 +131,9 @@ impl StepRunner<'_> {
         if self.give_up_at.is_none() {
             return is_over;
         }
-        messages.into_iter().for_each(|message| self.exchange.push(&FromStep { message: Some(message) }));
+        for message in messages {
+            self.exchange.push(&FromStep { message: Some(message) });
+        }
         if let Some(tunnel) = &mut self.tunnel {
             from_fn(|| self.exchange.next_packet()).for_each(|packet| tunnel.send(&packet));
         }
@@ -264,7 +266,10 @@ impl StepRunner<'_> {
                 self.check_memory();
             }
         }
-        let Some(tasks) = self.tasks.as_ref().filter(|_| has_processes) else { return };
+        if !has_processes {
+            return;
+        }
+        let Some(tasks) = &self.tasks else { return };
         let is_stopped = self.verdict.is_some();
         let wait = if is_stopped { Duration::from_secs(self.attempt.assignment.kill_wait_seconds) } else { LINGER };
         let is_due = self.terminate_at.take_if(|at| *at <= now).is_some() || !tasks.any_is_running();

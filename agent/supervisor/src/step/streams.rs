@@ -103,7 +103,9 @@ impl Inputs {
             if self.sinks.iter().any(|sink| sink.taken < piece.len()) {
                 break;
             }
-            self.sinks.iter_mut().for_each(|sink| sink.taken = 0);
+            for sink in &mut self.sinks {
+                sink.taken = 0;
+            }
             self.waiting.pop_front();
             done += 1;
         }

@@ -99,7 +99,9 @@ impl Tasks {
     }
 
     pub fn resize(&self, size: WindowSize) {
-        let _ = self.streams.terminal.as_ref().map(|master| terminal::resize(master.as_fd(), size));
+        if let Some(master) = &self.streams.terminal {
+            let _ = terminal::resize(master.as_fd(), size);
+        }
     }
 
     pub fn release(&mut self, pairs: PmiPairs) {
@@ -141,11 +143,12 @@ impl Tasks {
         for effect in effects {
             match effect {
                 Effect::Reply(local, bytes) => {
-                    let wire = self.tasks.get_mut(local).map(|task| &mut task.pmi);
-                    let Some(slot @ Some(_)) = wire else { continue };
-                    slot.iter_mut().for_each(|wire| wire.write(&bytes));
+                    let Some(task) = self.tasks.get_mut(local) else { continue };
+                    if let Some(wire) = &mut task.pmi {
+                        wire.write(&bytes);
+                    }
                     // A task that asks and never listens is cut off.
-                    slot.take_if(|wire| wire.unsent_bytes() > 1 << 20);
+                    task.pmi.take_if(|wire| wire.unsent_bytes() > 1 << 20);
                 }
                 Effect::Fence(pairs) => self.news.push(Message::Fence(pairs)),
                 Effect::Abort(local, exit_code) => {

@@ -87,8 +87,12 @@ impl Plan {
             ..StepLaunch::default()
         };
         let mut overrides = Environment::default();
-        for name in ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES"].into_iter().filter(|_| run.preserve_env) {
-            caller.environment.get(name).inspect(|value| overrides.set(name, value));
+        if run.preserve_env {
+            for name in ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES"] {
+                if let Some(value) = caller.environment.get(name) {
+                    overrides.set(name, value);
+                }
+            }
         }
         if request.cpus_per_task > 0 {
             overrides.set("SLURM_CPUS_PER_TASK", request.cpus_per_task.to_string());
@@ -174,7 +178,9 @@ impl Plan {
             let socket = UdpSocket::bind(if node.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
             socket.connect(node).and_then(|()| socket.local_addr()).ok()
         };
-        if let Some(address) = own().filter(|_| !self.launch.as_script) {
+        if let Some(address) = own()
+            && !self.launch.as_script
+        {
             self.overrides.set("SLURM_LAUNCH_NODE_IPADDR", address.ip().to_string());
             self.overrides.set("SLURM_SRUN_COMM_HOST", address.ip().to_string());
         }

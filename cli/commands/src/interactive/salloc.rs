@@ -60,19 +60,21 @@ async fn run_command(
     let mut revoked = std::pin::pin!(futures::FutureExt::fuse(await_revocation(client, job.id)));
     let status = loop {
         tokio::select! {
-            status = child.wait() => break status?,
-            why = &mut revoked => {
-                console::note(format_args!("Job allocation {} has been revoked ({why})", job.id));
-                options.run.kill_command.inspect(|&number| send_signal(pid, number));
-            }
-            signal = signals.next() => match signal {
-                // The terminal has sent these to the command too.
-                SIGINT | SIGQUIT | SIGWINCH => {}
-                // An interactive shell ignores SIGTERM.
-                nix::sys::signal::SIGTERM if options.command.is_empty() => send_signal(pid, SIGHUP as i32),
-                signal => send_signal(pid, signal as i32),
-            }
+                    status = child.wait() => break status?,
+                    why = &mut revoked => {
+                        console::note(format_args!("Job allocation {} has been revoked ({why})", job.id));
+                        if let Some(number) = options.run.kill_command {
+        send_signal(pid, number);
         }
+                    }
+                    signal = signals.next() => match signal {
+                        // The terminal has sent these to the command too.
+                        SIGINT | SIGQUIT | SIGWINCH => {}
+                        // An interactive shell ignores SIGTERM.
+                        nix::sys::signal::SIGTERM if options.command.is_empty() => send_signal(pid, SIGHUP as i32),
+                        signal => send_signal(pid, signal as i32),
+                    }
+                }
     };
     let state = if status.success() { JobState::Completed } else { JobState::Failed };
     Ok(Outcome {

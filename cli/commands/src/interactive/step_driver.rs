@@ -145,7 +145,9 @@ impl<'a> StepDriver<'a> {
 
     /// With a `cause`, that is the step's outcome, whatever the stop does to the other tasks.
     fn stop(&mut self, cause: Option<Outcome>, order: Order) {
-        if let Some(cause) = cause.filter(|_| !self.is_stopping) {
+        if let Some(cause) = cause
+            && !self.is_stopping
+        {
             self.explain(&cause);
             (self.worst, self.is_stopping) = (Some(cause), true);
         }
@@ -179,7 +181,9 @@ impl<'a> StepDriver<'a> {
                 self.fence.pairs.append(&mut pairs.pairs);
                 self.nodes[node].at_fence = true;
                 if self.nodes.iter().all(|node| node.at_fence) {
-                    self.nodes.iter_mut().for_each(|node| node.at_fence = false);
+                    for node in &mut self.nodes {
+                        node.at_fence = false;
+                    }
                     let pairs = std::mem::take(&mut self.fence);
                     self.tell_all(Order::Release(pairs));
                 }
@@ -236,8 +240,11 @@ impl<'a> StepDriver<'a> {
         let is_repeat = |at: Option<Instant>| at.is_some_and(|at| at.elapsed() < DOUBLE_PRESS);
         match signal {
             SIGWINCH => {
-                let size = terminal::size(stdin().as_fd()).ok().filter(|_| self.plan.has_terminal());
-                size.into_iter().for_each(|size| self.tell_all(Order::Resize(size)));
+                if self.plan.has_terminal()
+                    && let Ok(size) = terminal::size(stdin().as_fd())
+                {
+                    self.tell_all(Order::Resize(size));
+                }
             }
             SIGUSR1 | SIGUSR2 => self.tell_all(Order::Signal(signal as i32)),
             SIGINT

@@ -85,7 +85,8 @@ impl Events {
         // The lives of the jobs bound the search.
         let submitted = records.iter().map(|job| job.submitted_ms).min();
         let ends = records.iter().map(|job| job.state().has_ended().then_some(job.ended_ms + 1));
-        let ended = ends.collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max()).filter(|_| !self.follow);
+        let ended =
+            if self.follow { None } else { ends.collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max()) };
         let since_ms = self.since.or(self.after.map(|_| 0)).or(submitted);
         let begins_now = self.follow && since_ms.is_none();
         let nodes = self.node.as_deref().map(hostlist::expand).transpose()?;

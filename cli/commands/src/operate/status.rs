@@ -65,7 +65,9 @@ impl Status {
         for Member { name, differs_at, .. } in status.members.iter().filter(|member| member.differs_at > 0) {
             console::warn(format_args!("{name} differs from another controller since entry {differs_at}"));
         }
-        super::rotation::progress(&status).into_iter().for_each(console::note);
+        if let Some(progress) = super::rotation::progress(&status) {
+            console::note(progress);
+        }
         let led = leader.map_or("no leader".into(), |name| format!("leader {name}"));
         console::say(format_args!(
             "cluster {}: {led}, term {}, feature level {}",

@@ -68,7 +68,11 @@ fn change(syntax: &Syntax<Options>, arguments: Vec<OsString>, action: Action) ->
         console::warn(format_args!("-h {} is ignored: {rule}", options.hold_types));
     }
     let mut jobs = server.jobs_called(&operands, &options.users)?;
-    jobs.iter_mut().filter(|_| !options.tasks.is_empty()).for_each(|job| job.indices.clone_from(&options.tasks));
+    if !options.tasks.is_empty() {
+        for job in &mut jobs {
+            job.indices.clone_from(&options.tasks);
+        }
+    }
 
     let is_grid_engine = server.dialect == Dialect::GridEngine;
     let filter = JobFilter { jobs: jobs.clone(), states: vec![JobState::Running.into()], ..JobFilter::default() };
@@ -76,15 +80,17 @@ fn change(syntax: &Syntax<Options>, arguments: Vec<OsString>, action: Action) ->
         if is_grid_engine && !jobs.is_empty() { server.cluster.jobs(filter, Ended::None)? } else { Vec::new() };
     let refusals = server.cluster.change(&jobs, action.clone())?;
     let done = jobs.iter().enumerate().filter(|(position, _)| refusals.iter().all(|(refused, _)| refused != position));
-    for (_, job) in done.filter(|_| is_grid_engine) {
-        let (user, label) = (users::own_name(), array::label(job).replace('_', ".").replace(['[', ']'], ""));
-        console::say(match action {
-            Action::Cancel(_) if running.iter().any(|it| reference(it).id == job.id) => {
-                format!("{user} has registered the job {label} for deletion")
-            }
-            Action::Cancel(_) => format!("{user} has deleted job {label}"),
-            _ => format!("modified hold of job {label}"),
-        })?;
+    if is_grid_engine {
+        for (_, job) in done {
+            let (user, label) = (users::own_name(), array::label(job).replace('_', ".").replace(['[', ']'], ""));
+            console::say(match action {
+                Action::Cancel(_) if running.iter().any(|it| reference(it).id == job.id) => {
+                    format!("{user} has registered the job {label} for deletion")
+                }
+                Action::Cancel(_) => format!("{user} has deleted job {label}"),
+                _ => format!("modified hold of job {label}"),
+            })?;
+        }
     }
     let mut status = 0;
     for (position, refusal) in refusals {
@@ -128,13 +134,17 @@ pub fn qalter(arguments: Vec<OsString>) -> Result<ExitCode> {
     let site = Site { config: Some(&server.config), jobs_named: &|pattern| server.cluster.own_jobs_named(pattern) };
     let jobs = server.jobs_called(&options.operands.iter().map(ToString::to_string).collect::<Vec<_>>(), &[])?;
     let mut has_failed = false;
-    for job in jobs.iter().filter(|_| states_a_change) {
-        match server.cluster.amend(job, |job| options.amend(job.spec(), site)) {
-            Ok(()) if server.dialect == Dialect::GridEngine => console::say(format_args!("modified job {}", job.id))?,
-            Ok(()) => {}
-            Err(error) => {
-                console::error(error);
-                has_failed = true;
+    if states_a_change {
+        for job in &jobs {
+            match server.cluster.amend(job, |job| options.amend(job.spec(), site)) {
+                Ok(()) if server.dialect == Dialect::GridEngine => {
+                    console::say(format_args!("modified job {}", job.id))?
+                }
+                Ok(()) => {}
+                Err(error) => {
+                    console::error(error);
+                    has_failed = true;
+                }
             }
         }
     }

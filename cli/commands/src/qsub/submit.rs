@@ -52,10 +52,12 @@ pub fn qsub(arguments: Vec<OsString>) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let outcomes = cluster.wait(&[JobRef::whole(id)])?;
-    for outcome in outcomes.iter().filter(|_| dialect == Dialect::GridEngine) {
-        match outcome.signal {
-            0 => console::say(format_args!("Job {id} exited with exit code {}.", outcome.exit_status()))?,
-            signal => console::say(format_args!("Job {id} exited because of signal {signal}."))?,
+    if dialect == Dialect::GridEngine {
+        for outcome in &outcomes {
+            match outcome.signal {
+                0 => console::say(format_args!("Job {id} exited with exit code {}.", outcome.exit_status()))?,
+                signal => console::say(format_args!("Job {id} exited because of signal {signal}."))?,
+            }
         }
     }
     Ok(worst_status(&outcomes))

@@ -36,8 +36,13 @@ const fn syntax<T>(
 
 /// The lines above a listing's headings.
 fn announce(with_time: bool, cluster: Option<&str>) -> Result<()> {
-    let time = clock::ctime(clock::now_ms()).filter(|_| with_time);
-    Ok(time.into_iter().chain(cluster.map(|name| format!("CLUSTER: {name}"))).try_for_each(console::say)?)
+    if with_time && let Some(time) = clock::ctime(clock::now_ms()) {
+        console::say(time)?;
+    }
+    if let Some(name) = cluster {
+        console::say(format_args!("CLUSTER: {name}"))?;
+    }
+    Ok(())
 }
 
 /// Prints a listing once, or for `--iterate` again and again.

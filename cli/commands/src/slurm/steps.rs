@@ -20,7 +20,8 @@ pub struct JobStep {
 
 impl JobStep {
     pub fn all_of(job: &Rc<Job>) -> impl Iterator<Item = Self> {
-        let script = job.allocation().shares.first().filter(|_| job.spec().kind() == JobKind::Batch).map(|share| {
+        let script_share = if job.spec().kind() == JobKind::Batch { job.allocation().shares.first() } else { None };
+        let script = script_share.map(|share| {
             let state = match job.state() {
                 JobState::Timeout | JobState::NodeFail => JobState::Cancelled,
                 JobState::Completing => JobState::Running,

@@ -74,7 +74,9 @@ fn pack(caller: &Caller, file: &[u8], arguments: &[BString]) -> Result<(JobBundl
             read_job(caller, &mut options, &config)
         };
         let mut job = read().with_context(|| entry.title.clone())?;
-        job.warnings.iter_mut().for_each(|warning| *warning = format!("{}: {warning}", entry.title));
+        for warning in &mut job.warnings {
+            *warning = format!("{}: {warning}", entry.title);
+        }
         bundle.add(job);
     }
     bulk.refuse_cycles(&bundle.jobs.iter().map(|job| job.spec().dependencies()).collect::<Vec<_>>())?;

@@ -23,7 +23,9 @@ pub async fn send(
     dry_run: bool,
 ) -> Result<SubmitReply> {
     let mut bundle = JobBundle::default();
-    jobs.into_iter().for_each(|job| bundle.add(job));
+    for job in jobs {
+        bundle.add(job);
+    }
     bundle.send(client, key, dry_run).await
 }
 

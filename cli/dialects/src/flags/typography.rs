@@ -64,7 +64,8 @@ pub fn check_directive(prefix: &str, text: &[u8], style: Style) -> Result<()> {
     for (start, end, c) in text.char_indices() {
         let word = &corrected[word_start..];
         let next: Vec<_> = text[end..].chars().take(2).map(plain).collect();
-        let found = lookalike(c).filter(|_| roles[start] == Role::Bare).filter(|&(_, plain)| match plain {
+        let bare = if roles[start] == Role::Bare { lookalike(c) } else { None };
+        let found = bare.filter(|&(_, plain)| match plain {
             "-" => word.is_empty() || is_option_name(word) || joins_numbers(word, &next),
             "'" | "\"" => word.is_empty() || word.ends_with('=') || culprit.is_some(),
             _ => style != Style::Slurm || !is_within_a_value(word, &next),

@@ -24,7 +24,8 @@ impl Options {
         }
         self.derive(site)?;
         self.set_paths(site);
-        let script = match script.filter(|_| !self.is_command) {
+        let script = if self.is_command { None } else { script };
+        let script = match script {
             Some(script) => {
                 self.launch.command = first.map(|path| self.caller.absolute(&path)).unwrap_or_default();
                 self.take_arguments()?;
@@ -79,7 +80,9 @@ impl Options {
             hosts.push(host.to_owned());
         }
         if !hosts.is_empty() && hosts.iter().all(|host| host != "*") {
-            self.groups().iter_mut().for_each(|group| group.hosts.clone_from(&hosts));
+            for group in self.groups().iter_mut() {
+                group.hosts.clone_from(&hosts);
+            }
         }
         Ok(())
     }

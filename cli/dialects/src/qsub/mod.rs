@@ -167,7 +167,9 @@ impl Options {
         let prefix = self.prefix.take();
         *self = Self::new(self.dialect, &self.caller, &self.arguments);
         self.read_defaults()?;
-        script.iter().try_for_each(|script| self.read_directives(script, prefix.clone().or(self.prefix.clone())))?;
+        if let Some(script) = script {
+            self.read_directives(script, prefix.clone().or(self.prefix.clone()))?;
+        }
         self.read_call()
     }
 

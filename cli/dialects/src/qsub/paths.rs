@@ -94,7 +94,7 @@ impl Options {
         };
         let name = literal(self.spec.name.replace('/', "_"));
         let file = [&name[..], [b".o%A", b".e%A"][stream], task.as_bytes()].concat();
-        let home = self.caller.environment.get("HOME").filter(|_| self.streams.at_home[stream]);
+        let home = if self.streams.at_home[stream] { self.caller.environment.get("HOME") } else { None };
         match [&self.streams.out, &self.streams.err][stream] {
             None if self.dialect == Dialect::GridEngine => (file, Vec::new()),
             None => {

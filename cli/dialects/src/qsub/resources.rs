@@ -202,7 +202,7 @@ impl Options {
         let of_sites = if declared(written).is_some_and(|it| !it.means.is_empty()) { OF_SITES } else { &[] };
         let kind = names(self.dialect).iter().chain(of_sites).find(|(names, _)| is_named(names)).map(|&(_, kind)| kind);
         let is_of_the_site = site.config.is_some_and(|config| counter(config, name).is_some());
-        Meaning { name: name.into(), kind: kind.filter(|_| !is_of_the_site), resource, scope }
+        Meaning { name: name.into(), kind: if is_of_the_site { None } else { kind }, resource, scope }
     }
 
     pub(super) fn derive_resources(&mut self, site: Site) -> Result<()> {
@@ -235,7 +235,9 @@ impl Options {
             Some(Kind::Hosts) if value.starts_with('!') => self.request.excluded_nodes = avoided_hosts(value, site)?,
             Some(Kind::Hosts) => {
                 let hosts = host_patterns(value)?;
-                self.groups().iter_mut().for_each(|group| group.hosts.clone_from(&hosts));
+                for group in self.groups().iter_mut() {
+                    group.hosts.clone_from(&hosts);
+                }
             }
             Some(Kind::Features) => self.groups().iter_mut().for_each(|it| require(it, &value.replace(':', "&"))),
             Some(Kind::Queue) => self.queues = value.split(['|', ':']).map(String::from).collect(),

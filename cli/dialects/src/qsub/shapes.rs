@@ -37,7 +37,9 @@ impl Options {
             let (tasks, tasks_per_node, cpus_per_task) = (count("mppwidth")?, count("mppnppn")?, count("mppdepth")?);
             groups.push(TaskGroup { tasks, tasks_per_node, cpus_per_task, ..TaskGroup::default() });
         }
-        if let Some(slots) = find("slots").or(find("s")).filter(|_| self.slots.is_none()) {
+        if let Some(slots) = find("slots").or(find("s"))
+            && self.slots.is_none()
+        {
             let tasks = positive(&slots.value).context(slots.title())?;
             groups.push(TaskGroup { tasks, min_nodes: 1, ..TaskGroup::default() });
         }
@@ -136,7 +138,9 @@ impl Options {
                 "excl" | "exclhost" => self.request.exclusive = true,
                 "pack" => {
                     self.request.set_arrangement(Arrangement::Pack);
-                    self.groups().iter_mut().for_each(|group| group.min_nodes = 1);
+                    for group in self.groups().iter_mut() {
+                        group.min_nodes = 1;
+                    }
                 }
                 "scatter" | "vscatter" => {
                     self.request.set_arrangement(Arrangement::Scatter);
@@ -155,7 +159,7 @@ impl Options {
     }
 
     pub(super) fn derive_environment(&mut self, site: Site) -> Result<()> {
-        let Some((pattern, slots)) = self.slots.clone().filter(|_| self.dialect == Dialect::GridEngine) else {
+        let (Dialect::GridEngine, Some((pattern, slots))) = (self.dialect, self.slots.clone()) else {
             return Ok(());
         };
         let declared =

@@ -51,8 +51,11 @@ impl Script {
                         let next = lines.next().map_or(&[][..], |(_, next)| next);
                         text.extend(prefix.options(next).unwrap_or(next).trim_ascii_end());
                     }
-                    let slip = trim_slips(&mut text, prefix.style).filter(|_| warnings.len() < MAX_WARNINGS);
-                    warnings.extend(slip.map(|slip| format!("line {number}: {slip}")));
+                    if let Some(slip) = trim_slips(&mut text, prefix.style)
+                        && warnings.len() < MAX_WARNINGS
+                    {
+                        warnings.push(format!("line {number}: {slip}"));
+                    }
                     let words = prefix.words(&text).with_context(|| format!("line {number}"))?;
                     directives.push(Directive { line: number, words });
                     ensure!(directives.len() <= MAX_DIRECTIVES, "a script may have up to {MAX_DIRECTIVES} directives");
@@ -64,7 +67,9 @@ impl Script {
                 (None, _) if warnings.len() < MAX_WARNINGS => prefix.near_miss(line),
                 (None, _) => None,
             };
-            if let Some(problem) = problem.filter(|_| warnings.len() < MAX_WARNINGS) {
+            if let Some(problem) = problem
+                && warnings.len() < MAX_WARNINGS
+            {
                 warnings.push(format!("line {number} is ignored: {problem}"));
             }
             if prefix.style != Style::GridEngine && is_command(line) {
@@ -151,7 +156,10 @@ impl Directive {
         let Some(before) = position.checked_sub(1).map(|at| &self.words[at]) else {
             return format!("{stray:?} is not an option; options start with a dash");
         };
-        let value = before.split_once_str("=").filter(|_| before.starts_with(b"-")).map_or(&before[..], |it| it.1);
+        let value = match before.split_once_str("=") {
+            Some((_, value)) if before.starts_with(b"-") => value,
+            _ => &before[..],
+        };
         let quoted = format!("\"{} {stray}\"", value.as_bstr());
         format!("{stray:?} belongs to no option; if it is part of the value before it, quote that value: {quoted}")
     }

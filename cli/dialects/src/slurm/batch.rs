@@ -50,8 +50,10 @@ impl Options {
         // `rota submit` reads every dialect, so a slip in any one's prefix is worth a warning.
         let has_none = foreign.is_none()
             && [script::SLURM, script::PBS, script::GRID_ENGINE].iter().all(|it| !script.mentions(*it));
-        for prefix in [script::PBS, script::GRID_ENGINE].into_iter().filter(|_| has_none && self.tool == Tool::Submit) {
-            script.directives(prefix, &mut self.warnings)?;
+        if has_none && self.tool == Tool::Submit {
+            for prefix in [script::PBS, script::GRID_ENGINE] {
+                script.directives(prefix, &mut self.warnings)?;
+            }
         }
         for directive in script.directives(script::SLURM, &mut self.warnings)? {
             let known = self.warnings.len();

@@ -121,7 +121,10 @@ impl Options {
         let demands = &mut self.request.demands;
         let only = |scope| {
             let mut positions = (0..demands.len()).filter(|&i| demands[i].is_gpu() && demands[i].scope() == scope);
-            positions.next().filter(|_| positions.next().is_none())
+            match (positions.next(), positions.next()) {
+                (Some(only), None) => Some(only),
+                _ => None,
+            }
         };
         let (Some(total), Some(kept)) = (only(Scope::Job), only(kept_scope)) else { return };
         if demands[kept].resource == GPU {

@@ -20,7 +20,10 @@ pub const VARIABLES: &[Row] = &[
     ("NSLOTS", |context| text(context.ranks())),
     ("NHOSTS NQUEUES", |context| text(context.shares().len())),
     ("PE", |context| text(&context.job.spec().launch().parallel_environment)),
-    ("PE_HOSTFILE", |context| Some(context.node.filter(|_| is_parallel(context.job))?.folder.join(HOST_FILE).into())),
+    (
+        "PE_HOSTFILE",
+        |context| if is_parallel(context.job) { Some(context.node?.folder.join(HOST_FILE).into()) } else { None },
+    ),
     ("TMP", |context| Some(context.node?.tmp_dir.into())),
     ("ARC SGE_ARCH", |_| text(format!("lx-{}", ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64")))),
     ("SGE_JOB_SPOOL_DIR", |context| Some(context.node?.folder.into())),

@@ -159,10 +159,12 @@ impl Environment {
         if let Some(dir) = node.local_dir {
             self.set("ROTA_LOCAL_DIR", dir);
         }
-        if let Some(commands) = node.commands.filter(|_| !from_own_job) {
+        if let Some(commands) = node.commands
+            && !from_own_job
+        {
             self.lead_path_with(commands);
         }
-        let tmp_dir = self.get("TMPDIR").filter(|_| has_own_tmp_dir || node.keeps_tmp_dir).cloned();
+        let tmp_dir = if has_own_tmp_dir || node.keeps_tmp_dir { self.get("TMPDIR").cloned() } else { None };
         if tmp_dir.is_none() && !has_own_tmp_dir {
             self.set("TMPDIR", node.tmp_dir);
         }
@@ -175,7 +177,9 @@ impl Environment {
     fn describe_in_dialect(&mut self, context: &JobContext) {
         // Names such as JOB_ID and NCPUS are the user's own, unless a job of that dialect has set them.
         if self.get("PBS_JOBID").is_some() {
-            [pbs::VARIABLES, pbs::TORQUE, pbs::PBS_PRO].into_iter().for_each(|table| self.apply(table, None));
+            for table in [pbs::VARIABLES, pbs::TORQUE, pbs::PBS_PRO] {
+                self.apply(table, None);
+            }
         }
         if self.get("SGE_TASK_ID").is_some() {
             self.apply(grid_engine::VARIABLES, None);
@@ -186,7 +190,9 @@ impl Environment {
             Dialect::PbsPro => &[pbs::VARIABLES, pbs::PBS_PRO, slurm::GPU_OPTIONS],
             Dialect::GridEngine => &[grid_engine::VARIABLES, slurm::GPU_OPTIONS],
         };
-        tables.iter().for_each(|table| self.apply(table, Some(context)));
+        for table in tables {
+            self.apply(table, Some(context));
+        }
     }
 
     fn apply(&mut self, table: &[Row], context: Option<&JobContext>) {
@@ -273,7 +279,7 @@ fn bytes(value: &[u8]) -> Option<OsString> {
 
 /// `None` for a count that the user did not state.
 fn stated(count: u32) -> Option<OsString> {
-    text(count).filter(|_| count > 0)
+    if count > 0 { text(count) } else { None }
 }
 
 fn list(values: impl IntoIterator<Item = impl ToString>) -> Option<OsString> {

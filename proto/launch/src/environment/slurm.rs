@@ -43,7 +43,7 @@ pub const VARIABLES: &[Row] = &[
     }),
     ("SLURM_NTASKS_PER_NODE", |context| {
         let group = context.first_group();
-        stated(group.tasks_per_node).filter(|_| has_plain_tasks(context) && !group.tasks_per_node_is_implied)
+        if has_plain_tasks(context) && !group.tasks_per_node_is_implied { stated(group.tasks_per_node) } else { None }
     }),
     ("SLURM_MEM_PER_CPU", |context| text(memory(context).filter(|it| is_per_cpu(it))?.amount.div_ceil(MIB))),
     ("SLURM_MEM_PER_NODE", |context| {
@@ -58,7 +58,8 @@ pub const VARIABLES: &[Row] = &[
     ("SLURM_NNODES", |context| text(context.task.map_or(context.shares().len(), |task| task.step.shares.len()))),
     ("SLURM_NTASKS SLURM_NPROCS", |context| match (context.task, context.first_group()) {
         (Some(_), _) => text(step_tasks(context)?.sum::<usize>()),
-        (None, group) => text(context.ranks()).filter(|_| group.tasks > 0 || group.tasks_per_node > 0),
+        (None, group) if group.tasks > 0 || group.tasks_per_node > 0 => text(context.ranks()),
+        _ => None,
     }),
     ("SLURM_TASKS_PER_NODE", |context| match context.task {
         Some(_) => folded(step_tasks(context)?),
@@ -69,7 +70,8 @@ pub const VARIABLES: &[Row] = &[
         (Some(task), group) if task.step.cpus_per_task > 1 || group.cpus_per_task > 0 => {
             stated(task.step.cpus_per_task)
         }
-        (_, group) => stated(group.cpus_per_task).filter(|_| has_plain_tasks(context)),
+        (_, group) if has_plain_tasks(context) => stated(group.cpus_per_task),
+        _ => None,
     }),
     ("SLURM_CPUS_ON_NODE", |context| {
         text(context.task.map_or(&context.node?.share.cpus, |task| &task.share().cpus).len())

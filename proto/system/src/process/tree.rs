@@ -33,7 +33,9 @@ pub fn descendants(skipped: &[Pid]) -> Vec<Pid> {
 }
 
 pub fn signal_descendants(skipped: &[Pid], number: i32) {
-    descendants(skipped).into_iter().for_each(|pid| super::send_signal(pid, number));
+    for pid in descendants(skipped) {
+        super::send_signal(pid, number);
+    }
 }
 
 /// Sends the signal that announces their end. They are stopped first, so that none forks a child which misses it.
@@ -44,10 +46,14 @@ pub fn terminate_descendants(skipped: &[Pid], number: i32) {
         if new.is_empty() {
             break;
         }
-        new.iter().for_each(|&pid| super::send_signal(pid, libc::SIGSTOP));
+        for &pid in new.iter() {
+            super::send_signal(pid, libc::SIGSTOP);
+        }
         stopped.extend(new);
     }
-    stopped.iter().for_each(|&pid| super::send_signal(pid, number));
+    for &pid in stopped.iter() {
+        super::send_signal(pid, number);
+    }
     // Children first, so that no parent finds its child stopped.
     stopped.iter().rev().for_each(|&pid| super::send_signal(pid, libc::SIGCONT));
 }
@@ -62,7 +68,7 @@ pub fn start_time(pid: Pid) -> Option<u64> {
     // The fields from the third on. The second is a name, and may hold anything.
     let fields: Vec<_> = stat.rsplit_once_str(")")?.1.to_str().ok()?.split_whitespace().collect();
     let is_gone = matches!(*fields.first()?, "Z" | "X") && *fields.get(17)? == "1";
-    fields.get(19).filter(|_| !is_gone)?.parse().ok()
+    if is_gone { None } else { fields.get(19)?.parse().ok() }
 }
 
 pub fn resident_bytes(pid: Pid) -> u64 {

@@ -88,7 +88,9 @@ impl Doctor {
         } else {
             for finding in &findings.0 {
                 console::say(format_args!("{:7}  {:11}  {}", word(finding), finding.topic, printable(&finding.text)))?;
-                finding.remedy.iter().try_for_each(|remedy| console::say(format_args!("{:22}-> {remedy}", "")))?;
+                if let Some(remedy) = &finding.remedy {
+                    console::say(format_args!("{:22}-> {remedy}", ""))?;
+                }
             }
         }
         Ok(u8::from(findings.0.iter().any(|finding| finding.verdict == Verdict::Fault)).into())

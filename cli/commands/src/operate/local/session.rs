@@ -90,7 +90,9 @@ impl Session {
         }
 
         let client = Client::with_socket(self.daemons.login_socket());
-        if let Some(config) = config.filter(|_| resumes) {
+        if let Some(config) = config
+            && resumes
+        {
             self.check_names(&config)?;
             let request = &ApplyConfigRequest { config: Some(config), if_revision: None };
             client.call(|mut stub| async move { stub.apply_config(request.clone()).await }).await?;
@@ -215,10 +217,14 @@ impl Session {
         // Controllers go first, so that they record nothing of the cluster falling apart.
         for role in [Role::Controller, Role::Agent] {
             for pid in running(role) {
-                [libc::SIGTERM, libc::SIGCONT].into_iter().for_each(|number| process::send_signal(pid, number));
+                for number in [libc::SIGTERM, libc::SIGCONT] {
+                    process::send_signal(pid, number);
+                }
             }
             wait_until(|| running(role).is_empty());
-            running(role).into_iter().for_each(|pid| process::send_signal(pid, libc::SIGKILL));
+            for pid in running(role) {
+                process::send_signal(pid, libc::SIGKILL);
+            }
         }
         wait_until(|| {
             tree::signal_descendants(&[], libc::SIGKILL);

@@ -129,8 +129,12 @@ impl Options {
             node.features.iter().try_for_each(|feature| writeln!(out, "   hf:{feature}=1"))?;
         }
         let (used, state) = (format!("0/{}/{}", node.used_cpus, node.cpus), node_state(node));
-        let mut queues = node.partitions.iter().filter(|_| self.with_queues);
-        queues.try_for_each(|queue| writeln!(out, "   {queue:20} BIP   {used:13} {state}"))
+        if self.with_queues {
+            for queue in &node.partitions {
+                writeln!(out, "   {queue:20} BIP   {used:13} {state}")?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -50,7 +50,9 @@ impl ListedJob {
     fn array(records: &[Job], dialect: Dialect) -> Self {
         let stage = |job: &Job| (job.state as usize).min(JobState::Completed as usize);
         let mut counts = [0; 4];
-        records.iter().for_each(|job| counts[stage(job)] += job.indices().len());
+        for job in records.iter() {
+            counts[stage(job)] += job.indices().len();
+        }
         let job = records.iter().min_by_key(|job| stage(job)).unwrap_or(&records[0]).clone();
         let submitted = job.spec().array.as_ref().and_then(|it| Indices::new(&it.indices).ok()).unwrap_or_default();
         counts[3] = counts[3].max(submitted.len().saturating_sub(counts[..3].iter().sum()));

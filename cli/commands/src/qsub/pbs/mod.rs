@@ -112,13 +112,15 @@ enum Form {
 pub(super) fn qstat(server: &Server, arguments: Vec<OsString>) -> Result<ExitCode> {
     let (options, operands) = caller::parse(&qstat_syntax(server.dialect), arguments)?;
     let (mut jobs, mut queues) = (Vec::new(), Vec::new());
-    for operand in operands.iter().filter(|_| options.subject != Subject::Server) {
-        match operand.split('@').next().unwrap_or_default() {
-            "" => {}
-            queue if server.config.partition(queue).is_some() => queues.push(queue.to_owned()),
-            word => {
-                ensure!(word.starts_with(|c: char| c.is_ascii_digit()), "Unknown queue {word}");
-                jobs.push(ids::job_ref(operand)?);
+    if options.subject != Subject::Server {
+        for operand in &operands {
+            match operand.split('@').next().unwrap_or_default() {
+                "" => {}
+                queue if server.config.partition(queue).is_some() => queues.push(queue.to_owned()),
+                word => {
+                    ensure!(word.starts_with(|c: char| c.is_ascii_digit()), "Unknown queue {word}");
+                    jobs.push(ids::job_ref(operand)?);
+                }
             }
         }
     }

@@ -72,7 +72,7 @@ pub fn pbsnodes(arguments: Vec<OsString>) -> Result<ExitCode> {
         return server.cluster.change_nodes(hostlist::expand(&operands.join(","))?, action).map(|()| ExitCode::SUCCESS);
     }
     ensure!(options.note.is_none(), "a note is the reason for a drain; add -o");
-    let kind = operands.first().filter(|_| options.short).and_then(|word| choose(word, KINDS).ok());
+    let kind = if options.short { operands.first().and_then(|word| choose(word, KINDS).ok()) } else { None };
     operands.drain(..usize::from(kind.is_some()));
     let features: Vec<_> = operands.extract_if(.., |word| word.starts_with(':')).map(|it| it[1..].to_owned()).collect();
     let mut nodes = crate::cluster::choose_nodes(server.cluster.nodes()?.nodes, &operands)?;
@@ -83,7 +83,7 @@ pub fn pbsnodes(arguments: Vec<OsString>) -> Result<ExitCode> {
     }
     if options.short {
         for node in nodes.iter().filter(|node| kind.map_or(!node.takes_jobs(), |is_of_kind| is_of_kind(node))) {
-            let note = node.trouble().filter(|_| options.with_note).unwrap_or_default();
+            let note = if options.with_note { node.trouble().unwrap_or_default() } else { "" };
             console::say(
                 format!("{:20} {:26} {}", node.name, state(node, server.dialect), printable(note)).trim_end(),
             )?;

@@ -194,7 +194,9 @@ impl Options {
         jobs.retain(|job| job.submitted_ms <= *window.end() && self.has_state(job, window) && self.admits(job));
         jobs.sort_by_cached_key(|job| (family(job), job.indices().first()));
         if self.truncate {
-            jobs.iter_mut().for_each(|job| truncate(job, window));
+            for job in jobs.iter_mut() {
+                truncate(job, window);
+            }
         }
         Ok(jobs)
     }

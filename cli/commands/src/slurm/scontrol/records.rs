@@ -60,7 +60,9 @@ pub fn job(job: &Job, with_details: bool) -> Record {
         "Socks/Node" => "*", "NtasksPerN:B:S:C" => format!("{}:0:*:*", terms::group(job).tasks_per_node),
             "CoreSpec" => "*";
     };
-    record.extend(job.allocation().shares.iter().filter(|_| with_details).map(share));
+    if with_details {
+        record.extend(job.allocation().shares.iter().map(share));
+    }
     record.extend(record! {
         "MinCPUsNode" => terms::cpus_per_node(job), "MinMemoryCPU" if is_per_cpu => terms::memory(memory),
             "MinMemoryNode" if !is_per_cpu => terms::memory(memory), "MinTmpDiskNode" => 0;

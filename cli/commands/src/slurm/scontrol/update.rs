@@ -183,8 +183,10 @@ fn update_jobs(session: &Session, ids: &str, mut pairs: Pairs) -> Result<()> {
             .push(format!("{}={}{value}", abbreviated(key, JOB_KEYS.iter().copied())?, &written[key.len()..]).into());
     }
     let caller = caller::current()?;
-    for job in jobs.iter().filter(|_| !arguments.is_empty()) {
-        session.cluster()?.amend(job, |job| Options::amend(&caller, job.spec(), &arguments))?;
+    if !arguments.is_empty() {
+        for job in &jobs {
+            session.cluster()?.amend(job, |job| Options::amend(&caller, job.spec(), &arguments))?;
+        }
     }
     if priority.is_some() { session.change(&jobs, Action::Hold(Default::default())) } else { Ok(()) }
 }
@@ -259,7 +261,9 @@ fn edit_config(cluster: &Cluster, edit: impl FnOnce(&mut Config) -> Result<()>) 
 }
 
 fn put_partition(config: &mut Config, partition: Partition) {
-    config.partitions.iter_mut().for_each(|other| other.is_default &= !partition.is_default);
+    for other in &mut config.partitions {
+        other.is_default &= !partition.is_default;
+    }
     match config.partitions.iter_mut().find(|it| it.name == partition.name) {
         Some(old) => *old = partition,
         None => config.partitions.push(partition),

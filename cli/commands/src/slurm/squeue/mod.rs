@@ -112,7 +112,9 @@ impl Options {
         let filter = JobFilter { jobs: named, ..self.filter.clone() };
         let mut jobs = if self.steps { cluster.jobs_with_steps(filter, ended) } else { cluster.jobs(filter, ended) }?;
         // Tools learn from this error that a job has long left the queue.
-        if let Some(only) = only.filter(|_| jobs.is_empty()) {
+        if let Some(only) = only
+            && jobs.is_empty()
+        {
             let known = cluster.jobs(JobFilter { jobs: vec![only], ..JobFilter::default() }, Ended::Recently)?;
             ensure!(!known.is_empty(), "Invalid job id specified");
         }

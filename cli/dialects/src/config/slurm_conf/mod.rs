@@ -160,7 +160,9 @@ impl Importer {
             other => self.leave_out(&keys_of(other.as_slice())),
         }
         // In Slurm, the last partition that claims to be the default is.
-        self.config.partitions.iter_mut().for_each(|earlier| earlier.is_default &= !partition.is_default);
+        for earlier in &mut self.config.partitions {
+            earlier.is_default &= !partition.is_default;
+        }
         self.config.partitions.push(partition);
         self.partitions.push(keys);
         Ok(())

@@ -88,7 +88,10 @@ fn set_gres(group: &mut NodeGroup, list: &str) -> Result<()> {
         // What is in parentheses names sockets.
         let mut fields: Vec<_> = item.split('(').next().unwrap_or(item).split(':').collect();
         ensure!(!fields.contains(&"no_consume"), "{item} is not counted; make it a feature");
-        let count = fields.last().and_then(|last| quantity::amount(last, Units::Pbs).ok()).filter(|_| fields.len() > 1);
+        let count = match fields[..] {
+            [_, .., last] => quantity::amount(last, Units::Pbs).ok(),
+            _ => None,
+        };
         fields.truncate(fields.len() - usize::from(count.is_some()));
         ensure!(fields.len() <= 2, "{item:?} is not NAME[:TYPE][:COUNT]");
         if fields[0].eq_ignore_ascii_case(GPU) {

@@ -43,9 +43,9 @@ pub fn logical_lines(text: &str) -> Vec<(usize, String)> {
         let comment = line.match_indices('#').map(|(at, _)| at).find(|&at| !line[..at].ends_with('\\'));
         let line = line[..comment.unwrap_or(line.len())].trim_end().replace("\\#", "#");
         let content = line.trim_end_matches('\\');
-        match lines.last_mut().filter(|_| continues) {
-            Some((_, joined)) => joined.push_str(content),
-            None => lines.push((number, content.trim_start().into())),
+        match lines.last_mut() {
+            Some((_, joined)) if continues => joined.push_str(content),
+            _ => lines.push((number, content.trim_start().into())),
         }
         continues = line.ends_with('\\');
     }
