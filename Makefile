@@ -12,8 +12,13 @@ build:
 run: build
 	target/release/rota local --config examples/rota.toml -- examples/failover
 
+# The tests that need root show as ignored without it. Some also need mount namespaces, which a container may forbid.
+IS_ROOT = $(filter 0,$(shell id -u))
+CAN_MOUNT = $(and $(IS_ROOT),$(shell unshare --mount echo yes 2>/dev/null))
+
 test:
-	cargo test --locked --workspace
+	cargo test --locked --workspace $(if $(CAN_MOUNT),-- --include-ignored)
+	$(if $(IS_ROOT),$(if $(CAN_MOUNT),,cargo test --locked --workspace --test cluster -- --ignored running::identity::))
 
 lint:
 	cargo fmt --all --check

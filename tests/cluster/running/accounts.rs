@@ -9,20 +9,21 @@ const ROOT_ENTRY: &str = "root:x:0:0::/:/bin/sh\n";
 const DAEMON_ENTRY: &str = "daemon:x:1:1::/:/bin/sh\n";
 
 /// Each node has the files `passwd.NODE` and `group` of the test's folder in place of the system's.
-fn with_own_accounts() -> Option<Cluster> {
-    let cluster = can_mount().then(|| Options::slurm_conf(TWO_NODES).shared().start())?;
+fn with_own_accounts() -> Cluster {
+    let cluster = Options::slurm_conf(TWO_NODES).shared().start();
     cluster.write("group", "");
     for node in ["n1", "n2"] {
         cluster.write(format!("passwd.{node}"), [ROOT_ENTRY, DAEMON_ENTRY].concat());
         let mounts = format!("mount --bind passwd.{node} /etc/passwd; mount --bind group /etc/group");
         restart_with_mounts(&cluster, node, &mounts);
     }
-    Some(cluster)
+    cluster
 }
 
 #[test]
+#[ignore = "needs root, and mount namespaces"]
 fn a_queued_job_gets_the_groups_of_the_time_when_it_starts() {
-    let Some(cluster) = with_own_accounts() else { return };
+    let cluster = with_own_accounts();
     let submit = "sbatch --parsable --hold -o out --wrap 'id -G; srun id -G'";
     let job = cluster.run(format!("setpriv --reuid {DAEMON} --regid 700 --groups 1,700 {submit}"));
     cluster.write("group", "root:x:0:daemon\nleft:x:700:\njoined:x:800:daemon\n");
@@ -31,8 +32,9 @@ fn a_queued_job_gets_the_groups_of_the_time_when_it_starts() {
 }
 
 #[test]
+#[ignore = "needs root, and mount namespaces"]
 fn a_job_starts_only_where_its_owner_has_an_account_and_drains_no_node() {
-    let Some(cluster) = with_own_accounts() else { return };
+    let cluster = with_own_accounts();
     let user = cluster.as_user(DAEMON);
     cluster.write("passwd.n1", ROOT_ENTRY);
     user.submit("--wait -a 1-12 -o /dev/null --wrap 'echo $SLURMD_NODENAME >>ran'");
@@ -47,10 +49,8 @@ fn a_job_starts_only_where_its_owner_has_an_account_and_drains_no_node() {
 }
 
 #[test]
+#[ignore = "needs root, and mount namespaces"]
 fn a_node_whose_directory_does_not_answer_is_drained_and_loses_no_job() {
-    if !can_mount() {
-        return;
-    }
     let cluster = Cluster::start(ONE_NODE);
     let mounts = "mkfifo silent; mount --bind silent /etc/group; export ROTA_AGENT_HOOK_TIMEOUT=1s";
     restart_with_mounts(&cluster, "n1", mounts);
@@ -60,8 +60,9 @@ fn a_node_whose_directory_does_not_answer_is_drained_and_loses_no_job() {
 }
 
 #[test]
+#[ignore = "needs root, and mount namespaces"]
 fn a_job_does_not_run_as_the_next_owner_of_its_uid() {
-    let Some(cluster) = with_own_accounts() else { return };
+    let cluster = with_own_accounts();
     let job = cluster.as_user(DAEMON).submit("--hold -w n1 -o /dev/null --wrap 'touch ran'");
     cluster.write("passwd.n1", [ROOT_ENTRY, "newcomer:x:1:1::/:/bin/sh\n"].concat());
     cluster.run(format!("rota release {job}"));

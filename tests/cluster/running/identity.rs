@@ -17,12 +17,9 @@ const ALICE: u32 = 1;
 const BOB: u32 = 2;
 
 /// Only root can be two users.
-fn shared_cluster() -> Option<Cluster> {
-    let is_root = nix::unistd::geteuid().is_root();
-    if !is_root {
-        eprintln!("skipped: this test needs root");
-    }
-    is_root.then(|| Options::slurm_conf(TWO_NODES).shared().start())
+fn shared_cluster() -> Cluster {
+    assert!(nix::unistd::geteuid().is_root(), "this test needs root");
+    Options::slurm_conf(TWO_NODES).shared().start()
 }
 
 fn as_user<T>(uid: u32, message: T) -> Request<T> {
@@ -32,8 +29,9 @@ fn as_user<T>(uid: u32, message: T) -> Request<T> {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn jobs_and_steps_run_as_their_submitter_whatever_the_environment_claims() {
-    let Some(cluster) = shared_cluster() else { return };
+    let cluster = shared_cluster();
     let submit = "sbatch -QW -N2 -o new/out --wrap 'id -u; id -g; srun id -u; stat -c %u \"$TMPDIR\"'";
     cluster.run(format!("USER=root SLURM_JOB_UID=0 setpriv --reuid {ALICE} --regid {ALICE} --clear-groups {submit}"));
     assert_eq!(cluster.read("new/out"), format!("{ALICE}\n{ALICE}\n{ALICE}\n{ALICE}\n{ALICE}"));
@@ -41,8 +39,9 @@ fn jobs_and_steps_run_as_their_submitter_whatever_the_environment_claims() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_user_cannot_change_enter_or_read_anothers_job() {
-    let Some(cluster) = shared_cluster() else { return };
+    let cluster = shared_cluster();
     let (alice, bob) = (cluster.as_user(ALICE), cluster.as_user(BOB));
     let job = start(&alice, "", "echo $0 >script; echo $PPID >supervisor; touch ready; sleep 600");
     let attempts = [
@@ -63,8 +62,9 @@ fn a_user_cannot_change_enter_or_read_anothers_job() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn no_file_is_opened_where_its_user_could_not_open_it() {
-    let Some(cluster) = shared_cluster() else { return };
+    let cluster = shared_cluster();
     let alice = cluster.as_user(ALICE);
     cluster.run("mkdir closed; echo kept >closed/0; echo secret >closed/secret; chmod 600 closed/secret");
     alice.run("ln -s closed/0 link");
@@ -131,8 +131,9 @@ async fn a_caller_without_a_certificate_or_a_token_gets_nothing() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_user_neither_sees_nor_revokes_anothers_token() {
-    let Some(cluster) = shared_cluster() else { return };
+    let cluster = shared_cluster();
     let (token, other) = (cluster.run("rota token create"), cluster.as_user(BOB));
     assert_eq!(other.run("rota token list --json"), "[]");
     assert_mentions(other.refused(format!("rota token revoke {token}")), "you have no token");
@@ -155,8 +156,9 @@ fn a_token_stands_for_its_user_until_it_expires() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_uid_without_an_account_gets_no_job_and_no_token() {
-    let Some(cluster) = shared_cluster() else { return };
+    let cluster = shared_cluster();
     let stranger = cluster.as_user(100_001);
     for command in ["sbatch --wrap true", "srun true", "rota token create"] {
         assert_mentions(stranger.refused(command), "uid 100001 has no account");
@@ -164,16 +166,18 @@ fn a_uid_without_an_account_gets_no_job_and_no_token() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_token_keeps_no_groups() {
-    let Some(cluster) = shared_cluster() else { return };
+    let cluster = shared_cluster();
     let token = cluster.run(format!("setpriv --reuid {ALICE} --regid {ALICE} --groups 700 rota token create"));
     let job = cluster.run(format!("ROTA_TOKEN={token} sbatch --parsable --hold --wrap true"));
     assert_eq!(owner_of(&cluster, &job).groups, [0; 0]);
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_job_that_a_job_submits_has_its_primary_group() {
-    let Some(cluster) = shared_cluster() else { return };
+    let cluster = shared_cluster();
     let submit = |gid: u32, script: &str| {
         cluster.run(format!("setpriv --reuid {ALICE} --regid {gid} --clear-groups sbatch -w n1 --wrap '{script}'"));
     };
@@ -194,8 +198,9 @@ async fn owner_of(cluster: &Cluster, job: &str) -> User {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_mail_address_is_shown_only_to_its_owner() {
-    let Some(cluster) = shared_cluster() else { return };
+    let cluster = shared_cluster();
     let (alice, bob) = (cluster.as_user(ALICE), cluster.as_user(BOB));
     let job = alice.submit("--hold --mail-type=END --mail-user=ada@example.org --wrap true");
     let sees_it = |shell: &Shell| shell.run(format!("scontrol show job {job}; qstat -f {job}")).contains("ada@");
@@ -203,8 +208,9 @@ fn a_mail_address_is_shown_only_to_its_owner() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn root_on_a_compute_node_reads_and_drains_only_that_node() {
-    let Some(cluster) = shared_cluster() else { return };
+    let cluster = shared_cluster();
     let job = cluster.submit("--hold --wrap true");
     cluster.kill("n1");
     cluster.run("rota host invite n1 --grant node | rota host join --dir $ROTA_LOCAL_DIR/n1");

@@ -53,10 +53,8 @@ fn an_interpreter_that_is_missing_is_named() {
 }
 
 #[test]
+#[ignore = "needs root, and mount namespaces"]
 fn the_users_own_shell_logs_in_for_slurm_on_request_and_for_any_pbs_script() {
-    if !can_mount() {
-        return;
-    }
     let cluster = Cluster::start(ONE_NODE);
     cluster.write(".bash_profile", format!("echo welcome >&2\n{PROFILE}\nexport -f module; export BOTH=login"));
     cluster.write("passwd", format!("root:x:0:0::{}:/bin/bash\n", cluster.path("").display()));

@@ -52,16 +52,6 @@ fn await_drain(cluster: &Cluster, node: &str, reason: &str) {
     cluster.await_output(format!("sinfo -h -N -n {node} -o %E"), reason);
 }
 
-/// Whether the test may make mounts. It says so if it is to be skipped.
-fn can_mount() -> bool {
-    let tried = std::process::Command::new("unshare").args(["--mount", "true"]).output();
-    let is_allowed = tried.is_ok_and(|output| output.status.success());
-    if !is_allowed {
-        eprintln!("skipped: this test needs root, and mount namespaces");
-    }
-    is_allowed
-}
-
 /// Restarts a node's agent in a mount namespace of its own, in which `mounts` has run.
 fn restart_with_mounts(cluster: &Cluster, node: &str, mounts: &str) {
     cluster.kill(node);

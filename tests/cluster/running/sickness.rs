@@ -4,10 +4,8 @@ use super::*;
 use crate::harness::{Options, Running};
 
 #[test]
+#[ignore = "needs root, and mount namespaces"]
 fn a_full_spool_drains_its_node_and_neither_fails_a_job_nor_ends_the_agent() {
-    if !can_mount() {
-        return;
-    }
     // Out of blocks with room for no record, or for no script; and out of inodes.
     for (size, pages_left) in [("size=256k", 0), ("size=256k", 1), ("size=256k,nr_inodes=12", 16)] {
         let cluster = Cluster::start(TWO_NODES);
