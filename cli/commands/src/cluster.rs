@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use rota_dialects::array::label;
 use rota_proto::job_change::Action;
 use rota_proto::*;
-use rota_rpc::{CallError, Client, IdempotencyKey};
+use rota_rpc::{Client, IdempotencyKey};
 use tokio::runtime::Runtime;
 
 use crate::{console, progress, users};
@@ -174,12 +174,7 @@ impl Cluster {
     }
 
     pub fn change_loans(&self, request: &ChangeLoansRequest) -> Result<()> {
-        match call!(self.change_loans(request.clone())) {
-            Err(CallError::Refused(status)) if status.code() == tonic::Code::Unimplemented => bail!(
-                "lending nodes needs feature level {LOANS_LEVEL}, and a daemon lacks it; see `rota upgrade status`"
-            ),
-            reply => Ok(reply.map(drop)?),
-        }
+        Ok(call!(self.change_loans(request.clone())).map(drop)?)
     }
 
     pub fn change_reservation(&self, action: change_reservation_request::Action) -> Result<()> {
