@@ -267,15 +267,20 @@ fn labeller(mut file: File, mut lines: Lines) -> Result<OwnedFd> {
     let (reader, writer) = unistd::pipe2(OFlag::O_CLOEXEC)?;
     let keep = [reader.as_raw_fd(), file.as_raw_fd()];
     let copy = move || {
-        // Signals are meant for the task. This ends when that has closed the pipe.
-        nix::sys::signal::SigSet::all().thread_block()?;
         let (mut reader, mut chunk) = (File::from(reader), vec![0; 64 << 10]);
         while let length @ 1.. = reader.read(&mut chunk)? {
             file.write_all(&lines.feed(&chunk[..length]))?;
         }
         Ok(file.write_all(&lines.finish()).map(|()| 0)?)
     };
-    waitpid(process::fork(&keep, || Ok(process::fork(&keep, copy).map(|_| 0)?))?, None)?;
+    let detach = || {
+        // Signals are meant for the task, and the copy ends when that has closed the pipe. They are blocked before the
+        // fork, since a short task can be over, and its leftovers signalled, before the copy has first run.
+        nix::sys::signal::SigSet::all().thread_block()?;
+        process::fork(&keep, copy)?;
+        Ok(0)
+    };
+    waitpid(process::fork(&keep, detach)?, None)?;
     Ok(writer)
 }
 
