@@ -86,7 +86,9 @@ impl Streams {
                     Message::Stderr(bytes) => write(1, bytes),
                     other => Some(Event::Node(node, other)),
                 };
-                let _ = event.map(|event| events.blocking_send(event));
+                if let Some(event) = event {
+                    let _ = events.blocking_send(event);
+                }
             }
         });
         (sender, receiver)
