@@ -6,36 +6,63 @@
 #![deny(clippy::float_arithmetic)]
 
 mod apply;
+#[path = "jobs/arrays.rs"]
 mod arrays;
 mod attempts;
+#[path = "jobs/changes.rs"]
 mod changes;
 mod check;
+#[path = "site/configuration.rs"]
 mod configuration;
+#[path = "jobs/dependencies.rs"]
 mod dependencies;
 mod digest;
+#[path = "jobs/ending.rs"]
 mod ending;
+#[path = "jobs/files.rs"]
 mod files;
+#[path = "site/hosts.rs"]
 mod hosts;
+#[path = "jobs/record.rs"]
 mod job;
+#[path = "jobs/table.rs"]
 mod jobs;
+#[path = "accounting/journal.rs"]
 mod journal;
+#[path = "nodes/ledger.rs"]
 mod ledger;
+#[path = "nodes/liveness.rs"]
 mod liveness;
+#[path = "nodes/loans.rs"]
 mod loans;
+#[path = "wire/packing.rs"]
 mod packing;
 mod receipts;
+#[path = "refused.rs"]
 pub mod refuse;
+#[path = "nodes/reservations.rs"]
 mod reservations;
+#[path = "site/restore.rs"]
 mod restore;
+#[path = "site/revisions.rs"]
 mod revisions;
+#[path = "site/rotation.rs"]
 mod rotation;
+#[path = "wire/snapshot.rs"]
 mod snapshot;
+#[path = "attempts/steps.rs"]
 mod steps;
+#[path = "jobs/submission.rs"]
 mod submission;
+#[path = "jobs/sweeps.rs"]
 mod sweeps;
+#[path = "accounting/tallies.rs"]
 mod tallies;
+#[path = "site/tokens.rs"]
 mod tokens;
+#[path = "accounting/charges.rs"]
 mod usage;
+#[path = "jobs/view.rs"]
 mod view;
 
 use std::sync::Arc;
