@@ -11,10 +11,17 @@ use protox::prost_reflect::{DescriptorPool, Kind};
 /// Messages that are keys of ordered maps.
 const ORDERED: &[&str] = &["Request", "TaskGroup", "Demand", "AttemptId", "User", "HostId", "log.Class"];
 /// Fields that are large and shared, so cloning them must be cheap.
-const SHARED_BYTES: &[&str] =
-    &["SubmitRequest.files", "JobFiles", "log.File.content", "log.LogEntry.commands", "log.AdmittedJob"];
+const SHARED_BYTES: &[&str] = &[
+    "SubmitRequest.files",
+    "JobFiles",
+    "log.File.content",
+    "log.LogEntry.commands",
+    "log.AdmittedJob",
+    "log.KeptConfig.config",
+];
 /// Fields of bytes that hold a message.
-const ENCODED: &[(&str, &str)] = &[("rota.v1.log.AdmittedJob.launch", "rota.v1.JobSpec")];
+const ENCODED: &[(&str, &str)] =
+    &[("rota.v1.log.AdmittedJob.launch", "rota.v1.JobSpec"), ("rota.v1.log.StoredJob.details", "rota.v1.JobSpec")];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=rota/v1");

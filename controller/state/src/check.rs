@@ -2,11 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use rota_proto::log::Phase;
-use rota_proto::{Loan, LoanPhase};
+use rota_model::{JobId, LoanPhase};
 
-use crate::dependencies::Watch;
-use crate::{JobId, Restorer, State};
+use crate::{JobRecord, Phase, Restorer, State};
 
 macro_rules! ensure {
     ($holds:expr, $($problem:tt)+) => {
@@ -21,21 +19,23 @@ impl State {
     pub fn check(&self) -> Result<(), String> {
         self.check_indexes()?;
         self.check_ledger()?;
-        self.check_jobs()
+        self.jobs.from(JobId::MIN).try_for_each(|job| self.check_job(job))?;
+        for &id in self.arrays.keys() {
+            ensure!(self.jobs.has_tasks(id), "array {id} has no tasks");
+        }
+        Ok(())
     }
 
     /// A restored state has every index built from nothing, so it shows any that has drifted.
     fn check_indexes(&self) -> Result<(), String> {
         let mut restorer = Restorer::default();
-        self.records().try_for_each(|record| restorer.add(record))?;
-        let rebuilt = restorer.finish();
+        self.records().try_for_each(|record| restorer.add(record)).map_err(|error| error.to_string())?;
+        let rebuilt = restorer.finish().map_err(|error| error.to_string())?;
         ensure!(rebuilt.jobs == self.jobs, "the job indexes differ from the jobs");
         ensure!(rebuilt.ledger == self.ledger, "the ledger differs from the attempts");
         ensure!(self.files.are_all_stored_and_used(), "a file is missing or unused");
-        ensure!(
-            rebuilt == Self { receipts: self.receipts.renumbered(), ..self.clone() },
-            "a snapshot would lose something"
-        );
+        let renumbered = Self { receipts: self.receipts.renumbered(), ..self.clone() };
+        ensure!(rebuilt == renumbered, "a snapshot would lose something");
         Ok(())
     }
 
@@ -46,41 +46,32 @@ impl State {
             ensure!(attempt.held_shares().next().is_some(), "{id:?} holds nothing");
             for (_, share) in attempt.held_shares() {
                 let node = self.ledger.node_named(&share.node).ok_or(format!("{id:?} is on an unknown node"))?;
-                ensure!(node.status.facts().boot_id == share.boot_id, "{id:?} has outlived a boot");
-                let phase = node.status.loan.as_ref().map(Loan::phase);
+                ensure!(node.boot_id() == share.boot_id, "{id:?} has outlived a boot");
+                let phase = node.status.loan.as_ref().map(|loan| loan.phase);
                 ensure!(!matches!(phase, Some(LoanPhase::Opening | LoanPhase::Lent)), "{id:?} is on a lent node");
                 ensure!(share.cpus.iter().all(|cpu| cpus.insert((&share.node, cpu))), "{id:?} shares a CPU");
                 ensure!(share.gpus.iter().all(|gpu| gpus.insert((&share.node, gpu))), "{id:?} shares a GPU");
             }
-            let has_job = self.jobs.get(JobId(id.job)).is_some_and(|job| job.is_running() && job.attempt() == id);
-            ensure!(has_job != attempt.progress.abandoned, "{id:?} and its job disagree");
-            ensure!(has_job || attempt.is_stopping(), "{id:?} was abandoned and not stopped");
+            let has_job = self.jobs.get(id.job).is_some_and(|job| job.is_running() && job.attempt() == id);
+            ensure!(has_job != attempt.is_abandoned(), "{id:?} and its job disagree");
+            ensure!(has_job || attempt.steps.iter().next().is_none(), "a step has outlived job {}", id.job);
         }
         Ok(())
     }
 
-    fn check_jobs(&self) -> Result<(), String> {
-        for job in self.jobs.from(JobId::MIN) {
-            let id = job.id;
-            ensure!(id.0 <= self.header.last_job_id, "job {id} has an id that was never given");
-            ensure!(
-                job.is_running() == self.ledger.attempt(job.attempt()).is_some(),
-                "job {id} and the ledger disagree"
-            );
-            ensure!(job.tasks.is_some() == self.arrays.contains_key(&job.family()), "job {id} has lost its array");
-            ensure!(job.tasks.is_none() || !job.is_running() || job.index().is_some(), "job {id} runs several tasks");
-            let is_awaited = !self.stagings.is_empty() || !self.sweeps.is_empty();
-            ensure!(job.phase != Phase::Staged || is_awaited, "job {id} would stay staged for ever");
-            for (parent, _) in Watch::all_of(job).filter(|_| !is_awaited) {
-                let will_hear = self.is_unfinished(parent) || self.news.iter().any(|news| news.parent == parent.0);
-                ensure!(will_hear, "job {id} would wait for job {parent} for ever");
-            }
+    fn check_job(&self, job: &JobRecord) -> Result<(), String> {
+        let id = job.id;
+        ensure!(id <= self.header.last_job_id, "job {id} has an id that was never given");
+        ensure!(job.is_running() == self.ledger.attempt(job.attempt()).is_some(), "job {id} and the ledger disagree");
+        ensure!(job.array.is_some() == self.arrays.contains_key(&job.submission_id()), "job {id} has lost its array");
+        ensure!(job.array.is_none() || !job.is_running() || job.index().is_some(), "job {id} runs several tasks");
+        if !self.stagings.is_empty() || !self.sweeps.is_empty() {
+            return Ok(());
         }
-        for &id in self.arrays.keys() {
-            ensure!(self.jobs.of_array(id, 0..=u32::MAX).next().is_some(), "array {id} has no tasks");
-        }
-        for (job, _) in self.steps.keys() {
-            ensure!(self.jobs.get(*job).is_some_and(|job| job.is_running()), "a step has outlived job {job}");
+        ensure!(job.phase != Phase::Staged, "job {id} would stay staged for ever");
+        for parent in job.open_conditions().filter_map(|condition| condition.parent()) {
+            let will_hear = self.is_unfinished(parent) || self.news.iter().any(|news| news.parent == parent);
+            ensure!(will_hear, "job {id} would wait for job {parent} for ever");
         }
         Ok(())
     }

@@ -1,139 +1,123 @@
-//! The replicated state machine: commands in, events out.
+//! The replicated state machine: commands in, effects out.
 //!
-//! It has no clock, randomness or I/O, so replicas that apply the same log agree. Its maps are
-//! persistent: a clone costs a few pointers, and is the consistent view that readers work on.
+//! It has no clock, randomness or I/O, so replicas that apply the same log agree. Its maps are persistent: a clone
+//! costs a few pointers, and is the consistent view that readers work on. Only `wire/` and `previous_release/` see
+//! messages.
 
 #![deny(clippy::float_arithmetic)]
 
+mod accounting;
 mod apply;
-#[path = "jobs/arrays.rs"]
-mod arrays;
 mod attempts;
-#[path = "jobs/changes.rs"]
-mod changes;
 mod check;
-#[path = "site/configuration.rs"]
-mod configuration;
-#[path = "jobs/dependencies.rs"]
-mod dependencies;
+pub mod command;
 mod digest;
-#[path = "jobs/ending.rs"]
-mod ending;
-#[path = "jobs/files.rs"]
-mod files;
-#[path = "site/hosts.rs"]
-mod hosts;
-#[path = "jobs/record.rs"]
-mod job;
-#[path = "jobs/table.rs"]
+mod effect;
+mod indexing;
 mod jobs;
-#[path = "accounting/journal.rs"]
-mod journal;
-#[path = "nodes/ledger.rs"]
-mod ledger;
-#[path = "nodes/liveness.rs"]
-mod liveness;
-#[path = "nodes/loans.rs"]
-mod loans;
-#[path = "wire/packing.rs"]
-mod packing;
+mod nodes;
+mod previous_release;
 mod receipts;
-#[path = "refused.rs"]
-pub mod refuse;
-#[path = "nodes/reservations.rs"]
-mod reservations;
-#[path = "site/restore.rs"]
-mod restore;
-#[path = "site/revisions.rs"]
-mod revisions;
-#[path = "site/rotation.rs"]
-mod rotation;
-#[path = "wire/snapshot.rs"]
-mod snapshot;
-#[path = "attempts/steps.rs"]
-mod steps;
-#[path = "jobs/submission.rs"]
-mod submission;
-#[path = "jobs/sweeps.rs"]
-mod sweeps;
-#[path = "accounting/tallies.rs"]
-mod tallies;
-#[path = "site/tokens.rs"]
-mod tokens;
-#[path = "accounting/charges.rs"]
-mod usage;
-#[path = "jobs/view.rs"]
-mod view;
+mod refused;
+mod site;
+mod validation;
+mod wire;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use imbl::{OrdMap, Vector};
-use rota_proto::log::{Header, HistoryEntry, KeptConfig, News, Staging, Sweep, Token};
-use rota_proto::settings::InForce;
-use rota_proto::{Config, Reservation, Rotation, Step};
+use rota_model::config::InForce;
+use rota_model::{ArraySummary, Config, JobId, Moment, Reservation, Rotation, Seconds};
 
-pub use crate::attempts::{Attempt, request_hash};
-pub use crate::files::Hash;
-pub use crate::job::{Job, JobId, Tasks};
-pub use crate::jobs::{Place, Queue};
-pub use crate::journal::{Journal, WAIT_BUCKETS_MS};
-pub use crate::ledger::{Ledger, Load, Node, NodeId};
-pub use crate::packing::Packer;
-pub use crate::snapshot::Restorer;
-pub use crate::tallies::QUARTER_MS;
-pub use crate::usage::Payer;
+pub use crate::accounting::{EventPage, Journal, Payer, QUARTER, Quarter, Totals, WAIT_BUCKETS, tally_of};
+pub use crate::attempts::{Attempt, AttemptState, Ending, RunTime};
+pub use crate::effect::{Archived, Effect, EndedAttempt, Notice, Occasion};
+pub use crate::jobs::{Class, Hash, JobRecord, JobView, Phase, Place, Queue, Waits};
+pub use crate::nodes::{Ledger, Load, NodeId, NodeRecord, NodeStatus};
+pub use crate::refused::{JobRefused, Refused};
+pub use crate::site::Invitation;
+pub use crate::wire::{AdmittedJob, Packer, Restorer, WrittenConfig, read_reply, request_hash, write_reply};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
     header: Arc<Header>,
-    config: Arc<Config>,
+    config: WrittenConfig,
     /// The latest revisions, oldest first.
-    kept_configs: Vector<Arc<KeptConfig>>,
+    kept_configs: Vector<Arc<site::KeptConfig>>,
     reservations: OrdMap<String, Arc<Reservation>>,
-    tokens: OrdMap<Vec<u8>, Token>,
-    hosts: hosts::Hosts,
+    /// By their hashes.
+    tokens: OrdMap<Vec<u8>, command::Token>,
+    hosts: site::Hosts,
     rotation: Option<Arc<Rotation>>,
 
-    jobs: jobs::Jobs,
-    arrays: OrdMap<JobId, arrays::Array>,
-    steps: OrdMap<(JobId, u32), Arc<Step>>,
-    files: files::Files,
+    jobs: jobs::JobTable,
+    arrays: OrdMap<JobId, Arc<ArraySummary>>,
+    files: jobs::Files,
     ledger: Ledger,
-    charges: usage::Charges,
-    tallies: tallies::Tallies,
+    charges: accounting::Charges,
+    tallies: accounting::Tallies,
     journal: Journal,
 
     receipts: receipts::Receipts,
-    stagings: OrdMap<receipts::Key, Staging>,
-    sweeps: Vector<Sweep>,
-    news: Vector<News>,
+    stagings: OrdMap<command::Key, jobs::Staging>,
+    /// Work that is too much for one entry. Later entries do it, in order.
+    sweeps: Vector<jobs::Sweep>,
+    array_changes: Vector<jobs::ArrayChange>,
+    news: Vector<jobs::News>,
 
     /// Empty between entries.
-    events: Vec<Event>,
+    effects: Vec<Effect>,
 }
 
-/// What the world outside must do or know because of an entry.
+/// The values of which the cluster has one each.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Event {
-    /// Store this in the history, before any reader sees the new state.
-    Archive {
-        position: u64,
-        entry: Box<HistoryEntry>,
-    },
-    /// A job, or a task of this array, has started, ended or changed.
-    JobChanged(JobId),
-    /// This node has new orders.
-    NodeChanged(String),
-    Mail(Occasion, Box<rota_proto::Job>),
-    /// Keep the state as of this entry under this number.
-    Audit(u64),
+pub struct Header {
+    /// Empty until the cluster is founded.
+    pub cluster_id: String,
+    pub level: u32,
+    pub format: u32,
+    pub config_revision: u64,
+    pub last_job_id: JobId,
+    /// How many entries the history has had.
+    pub history_length: u64,
+    /// The time of the last entry.
+    pub now: Moment,
+    /// Advances with that time, but never by a jump.
+    pub steady: Duration,
+    /// By the steady time: receipts up to here may be gone.
+    pub horizon: Option<Duration>,
+    /// Blocked jobs that keep their place while nodes are emptied for them.
+    pub promised: Vec<JobId>,
+    /// 0 until a backup is restored, and then the time of that, in milliseconds.
+    pub epoch: u64,
+    /// Of everything that entries have changed so far.
+    pub digest: u64,
+    /// How many sweeps have begun that cancel by a filter.
+    pub cancel_sweeps: u64,
+    /// Of past use, as it came with the configuration.
+    pub half_life: Option<Seconds>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occasion {
-    Began,
-    Ended,
-    Requeued,
+impl Default for Header {
+    fn default() -> Self {
+        Self {
+            cluster_id: String::new(),
+            level: 0,
+            format: 0,
+            config_revision: 0,
+            last_job_id: JobId(0),
+            history_length: 0,
+            now: Moment::EPOCH,
+            steady: Duration::ZERO,
+            horizon: None,
+            promised: Vec::new(),
+            epoch: 0,
+            digest: 0,
+            cancel_sweeps: 0,
+            half_life: None,
+        }
+    }
 }
 
 impl State {
@@ -145,28 +129,13 @@ impl State {
         !self.header.cluster_id.is_empty()
     }
 
-    /// Whether the last release may still be among the members, so that `apply` must decide as it does.
-    pub fn is_at_old_level(&self) -> bool {
-        self.header.level < rota_proto::NEW_LEVEL
-    }
-
-    /// `feature` completes the sentence "... needs feature level 3".
-    pub fn require_new_level(&self, feature: &str) -> refuse::Result {
-        if self.is_at_old_level() {
-            let (needed, level) = (rota_proto::NEW_LEVEL, self.header.level);
-            return Err(refuse::wrong_state(format!(
-                "{feature} needs feature level {needed}, and the cluster is at level {level}; see `rota upgrade status`"
-            )));
-        }
-        Ok(())
-    }
-
     pub fn config(&self) -> &Config {
-        &self.config
+        self.config.parsed()
     }
 
+    /// With their defaults, which is why `apply` does not read them.
     pub fn settings(&self) -> InForce {
-        self.config.settings().in_force()
+        self.config().settings.in_force()
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -177,8 +146,8 @@ impl State {
         Arc::make_mut(&mut self.header)
     }
 
-    fn now(&self) -> u64 {
-        self.header.now_ms
+    fn now(&self) -> Moment {
+        self.header.now
     }
 }
 

@@ -1,21 +1,23 @@
 //! Remembers the replies to recent commands, so that a retry takes effect once.
 
+use std::time::Duration;
+
 use imbl::{OrdMap, Vector};
-use rota_proto::log::{Once, Receipt, Reply};
 
 use crate::State;
-use crate::refuse::{self, Result};
+use crate::command::{Accepted, Key, Once};
+use crate::refused::{Refused, Result};
 
-const KEPT_MS: u64 = 24 * 3600 * 1000;
+const KEPT_FOR: Duration = Duration::from_hours(24);
 const MOST_KEPT: usize = 1_000_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key(u64, u64);
-
-impl Key {
-    pub fn of(once: &Once) -> Self {
-        Self(once.key_high, once.key_low)
-    }
+#[derive(Clone, Debug, PartialEq)]
+pub struct Receipt {
+    pub key: Key,
+    pub fingerprint: u64,
+    /// By the header's steady clock.
+    pub given: Duration,
+    pub reply: Accepted,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -32,12 +34,22 @@ impl Receipts {
     }
 
     pub fn push(&mut self, receipt: Receipt) {
-        self.positions.insert(Key(receipt.key_high, receipt.key_low), self.expired + self.oldest_first.len());
+        self.positions.insert(receipt.key, self.expired + self.oldest_first.len());
         self.oldest_first.push_back(receipt);
     }
 
     fn get(&self, key: Key) -> Option<&Receipt> {
         self.oldest_first.get(self.positions.get(&key)? - self.expired)
+    }
+
+    fn pop_expired(&mut self, now: Duration) -> Option<Receipt> {
+        if self.oldest_first.front()?.given + KEPT_FOR > now && self.oldest_first.len() <= MOST_KEPT {
+            return None;
+        }
+        let oldest = self.oldest_first.pop_front()?;
+        self.positions.remove(&oldest.key);
+        self.expired += 1;
+        Some(oldest)
     }
 
     /// Renumbers as a replica would that had just been restored.
@@ -49,40 +61,28 @@ impl Receipts {
 
 impl State {
     /// What the command under this key was answered, if it has taken effect.
-    pub fn earlier_reply(&self, once: &Once) -> Result<Option<Reply>> {
-        let first_try = self.header.steady_ms.saturating_sub(once.age_ms);
-        match self.receipts.get(Key::of(once)) {
-            Some(receipt) if receipt.fingerprint == once.fingerprint => {
-                Ok(Some(Reply { refusal: None, id: receipt.id, job_refusals: receipt.job_refusals.clone() }))
-            }
-            Some(_) => Err(refuse::invalid("this idempotency key was used for a different request; use a new key")),
-            None if once.age_ms > 0 && self.header.horizon_ms.is_some_and(|horizon| first_try <= horizon) => {
-                Err(refuse::outcome_unknown(
-                    "the first try is too long ago to tell whether it took effect; \
-                     look for the job in the queue and the history before you send it with a new key",
-                ))
-            }
+    pub fn earlier_reply(&self, once: &Once) -> Result<Option<Accepted>> {
+        let first_try = self.header.steady.saturating_sub(once.age);
+        let may_have_expired = !once.age.is_zero() && self.header.horizon.is_some_and(|horizon| first_try <= horizon);
+        match self.receipts.get(once.key) {
+            Some(receipt) if receipt.fingerprint == once.fingerprint => Ok(Some(receipt.reply.clone())),
+            Some(_) => Err(Refused::KeyWasUsed),
+            None if may_have_expired => Err(Refused::OutcomeUnknown),
             None => Ok(None),
         }
     }
 
-    pub(crate) fn keep_receipt(&mut self, once: &Once, reply: &Reply) {
-        let Once { key_high, key_low, fingerprint, .. } = *once;
-        let (steady_ms, id, job_refusals) = (self.header.steady_ms, reply.id, reply.job_refusals.clone());
-        self.receipts.push(Receipt { key_high, key_low, fingerprint, steady_ms, id, job_refusals });
+    pub(crate) fn keep_receipt(&mut self, once: &Once, reply: &Accepted) {
+        let reply = self.storable(reply.clone());
+        self.receipts.push(Receipt { key: once.key, fingerprint: once.fingerprint, given: self.header.steady, reply });
     }
 
     pub(crate) fn expire_receipts(&mut self, budget: usize) {
         for _ in 0..budget {
-            let receipts = &mut self.receipts;
-            let Some(&Receipt { key_high, key_low, steady_ms, .. }) = receipts.oldest_first.front() else { return };
-            if receipts.oldest_first.len() <= MOST_KEPT && steady_ms + KEPT_MS > self.header.steady_ms {
-                return;
+            match self.receipts.pop_expired(self.header.steady) {
+                Some(expired) => self.header_mut().horizon = Some(expired.given),
+                None => break,
             }
-            receipts.oldest_first.pop_front();
-            receipts.positions.remove(&Key(key_high, key_low));
-            receipts.expired += 1;
-            self.header_mut().horizon_ms = Some(steady_ms);
         }
     }
 }

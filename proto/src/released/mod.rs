@@ -28,6 +28,12 @@ pub fn command(encoded: &[u8]) -> Result<Vec<u8>, DecodeError> {
     keep_released("rota.v1.log.Command", encoded)
 }
 
+/// Whether the last release would read all of this message, which has this full name.
+pub fn has_all_of(name: &str, message: &impl Message) -> bool {
+    let encoded = message.encode_to_vec();
+    keep_released(name, &encoded).is_ok_and(|kept| kept == encoded)
+}
+
 impl Config {
     /// Whether the last release would read all of it.
     pub fn is_released(&self) -> bool {

@@ -1,20 +1,27 @@
 //! Who did what and when. Events gather here, and move to the history a page at a time.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use imbl::Vector;
-use rota_proto::log::history_entry::Entry as Archived;
-use rota_proto::log::{Caller, Staging, Totals};
-use rota_proto::units::counted;
-use rota_proto::{Allocation, Event, EventKind, EventList, JobState, Outcome, hostlist};
+use rota_model::{Allocation, Cause, Detail, Event, EventKind, Outcome, hostlist};
 
-use crate::{Job, State};
+use crate::jobs::Staging;
+use crate::{Archived, JobRecord, State};
 
 /// The upper bounds of the histogram of waits. One more bucket has the rest.
-pub const WAIT_BUCKETS_MS: [u64; 9] =
-    [100, 1000, 10_000, 60_000, 600_000, 3_600_000, 21_600_000, 86_400_000, 604_800_000];
+pub const WAIT_BUCKETS: [Duration; 9] = [
+    Duration::from_millis(100),
+    Duration::from_secs(1),
+    Duration::from_secs(10),
+    Duration::from_mins(1),
+    Duration::from_mins(10),
+    Duration::from_hours(1),
+    Duration::from_hours(6),
+    Duration::from_hours(24),
+    Duration::from_hours(7 * 24),
+];
 const EVENTS_PER_PAGE: usize = 256;
-const MAX_DETAIL_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Journal {
@@ -22,6 +29,28 @@ pub struct Journal {
     recent: Vector<Arc<Event>>,
     next: u64,
     pub totals: Totals,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EventPage {
+    pub events: Vec<Arc<Event>>,
+    /// The number of the event after these.
+    pub next: u64,
+}
+
+/// Counts since the founding, for metrics.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Totals {
+    /// An array counts by its tasks, here and in `ended`.
+    pub submitted: u64,
+    pub started: u64,
+    /// By the position of the state in `JobState::ALL`.
+    pub ended: Vec<u64>,
+    /// Jobs by the time until their first start, in `WAIT_BUCKETS`, and the sum of those times.
+    pub waits: Vec<u64>,
+    pub waited_ms: u64,
+    /// How often a controller has found its state to differ from another's.
+    pub mismatches: u64,
 }
 
 impl Journal {
@@ -39,24 +68,39 @@ impl Journal {
         self.next - self.recent.len() as u64
     }
 
-    pub(crate) fn page(&self) -> EventList {
-        EventList { events: self.recent().cloned().collect(), next: self.next }
+    pub(crate) fn page(&self) -> EventPage {
+        EventPage { events: self.recent.iter().cloned().collect(), next: self.next }
     }
 
-    pub(crate) fn restore(&mut self, EventList { events, next }: EventList) {
-        (self.recent, self.next) = (events.into_iter().map(Arc::new).collect(), next);
+    pub(crate) fn restore(&mut self, EventPage { events, next }: EventPage) {
+        (self.recent, self.next) = (events.into(), next);
     }
 }
 
 /// Makes `event` one about a job, or about the tasks that it stands for.
-pub(crate) fn about(job: &Job, event: Event) -> Event {
-    let tasks = job.tasks.as_ref().map(|tasks| tasks.indices.to_string()).unwrap_or_default();
-    Event { owner: job.class.user().name.clone(), first_job: job.family().0, jobs: 1, tasks, ..event }
+pub fn about(job: &JobRecord, event: Event) -> Event {
+    about_tasks(job, job.array.as_ref().map(|part| part.indices().to_string()).unwrap_or_default(), event)
+}
+
+/// Makes `event` one about these tasks of the array that `job` belongs to.
+pub fn about_tasks(job: &JobRecord, tasks: String, event: Event) -> Event {
+    Event { owner: job.class.user.name.clone(), first_job: job.submission_id(), jobs: 1, tasks, ..event }
 }
 
 fn count(counts: &mut Vec<u64>, position: usize, more: u64) {
     counts.resize(counts.len().max(position + 1), 0);
     counts[position] += more;
+}
+
+/// Keeps no more of users' own text than is ever shown.
+fn cut(detail: &mut Detail) {
+    if let Detail::Text { text }
+    | Detail::Because { cause: Cause::Text { text } }
+    | Detail::TakenDown { cause: Cause::Text { text } }
+    | Detail::JobEnded { outcome: Outcome { cause: Some(Cause::Text { text }), .. } } = detail
+    {
+        text.truncate(text.floor_char_boundary(Detail::MAX_BYTES));
+    }
 }
 
 impl State {
@@ -65,9 +109,10 @@ impl State {
     }
 
     pub(crate) fn note(&mut self, mut event: Event) {
-        (event.number, event.time_ms) = (self.journal.next, self.now());
-        event.detail.truncate(event.detail.floor_char_boundary(MAX_DETAIL_BYTES));
-        self.journal.totals.mismatches += u64::from(event.kind() == EventKind::ControllerDiffers);
+        (event.number, event.time) = (self.journal.next, self.now());
+        event.detail = self.storable(event.detail);
+        event.detail.iter_mut().for_each(cut);
+        self.journal.totals.mismatches += u64::from(event.kind == EventKind::ControllerDiffers);
         self.journal.next += 1;
         self.journal.recent.push_back(event.into());
         if self.journal.recent.len() == EVENTS_PER_PAGE {
@@ -81,40 +126,31 @@ impl State {
     }
 
     /// `job` is any one of the submission's.
-    pub(crate) fn note_submission(&mut self, staging: &Staging, caller: &Caller, job: Option<&Job>) {
-        let name = &caller.user().name;
+    pub(crate) fn note_submission(&mut self, staging: &Staging, user: &str, job: Option<&JobRecord>) {
         self.journal.totals.submitted += staging.tasks;
-        self.note(match job.filter(|_| staging.total == 1) {
-            Some(job) => about(job, Event::new(EventKind::JobSubmitted, name, &*job.name)),
-            None => {
-                let event = Event::new(EventKind::JobSubmitted, name, counted(staging.total, "job"));
-                Event { owner: name.clone(), first_job: staging.first_id, jobs: staging.total, ..event }
+        self.note(match (staging.total, job) {
+            (1, Some(job)) => about(job, Event::new(EventKind::JobSubmitted, user, Detail::text(&*job.name))),
+            (count, _) => {
+                let event = Event::new(EventKind::JobSubmitted, user, Some(Detail::JobCount { count }));
+                Event { owner: user.into(), first_job: staging.first_id, jobs: count, ..event }
             }
         });
     }
 
-    pub(crate) fn note_start(&mut self, job: &Job, index: Option<u32>, allocation: &Allocation) {
-        let (waited_ms, totals) = (self.now().saturating_sub(job.submitted_ms), &mut self.journal.totals);
+    pub(crate) fn note_start(&mut self, job: &JobRecord, index: Option<u32>, allocation: &Allocation) {
+        let (waited, totals) = (self.now() - job.submitted, &mut self.journal.totals);
         totals.started += 1;
         if job.restarts == 0 {
-            count(&mut totals.waits, WAIT_BUCKETS_MS.partition_point(|&bound| bound < waited_ms), 1);
-            totals.waited_ms = totals.waited_ms.saturating_add(waited_ms);
+            count(&mut totals.waits, WAIT_BUCKETS.partition_point(|&bound| bound < waited), 1);
+            totals.waited_ms = totals.waited_ms.saturating_add(waited.as_millis() as u64);
         }
-        let (owner, tasks) = (job.class.user().name.clone(), index.map(|it| it.to_string()).unwrap_or_default());
-        let event =
-            Event { owner, first_job: job.family().0, jobs: 1, tasks, ..Event::new(EventKind::JobStarted, "", "") };
-        self.note_nodes(allocation.shares.iter().map(|share| &share.node), event);
+        let tasks = index.map(|index| index.to_string()).unwrap_or_default();
+        self.note_nodes(allocation.nodes(), about_tasks(job, tasks, Event::new(EventKind::JobStarted, "", None)));
     }
 
-    pub(crate) fn note_end(&mut self, job: &Job, outcome: &Outcome) {
-        count(&mut self.journal.totals.ended, outcome.state() as usize, job.count());
-        let state = outcome.state().name().replace('_', " ").to_lowercase();
-        let detail = match (outcome.state(), &outcome.message) {
-            (JobState::Completed, _) => state,
-            (_, message) if message.is_empty() => format!("{state}: exit code {}", outcome.exit_status()),
-            (_, message) if message.starts_with(&state) => message.clone(),
-            (_, message) => format!("{state}: {message}"),
-        };
+    pub(crate) fn note_end(&mut self, job: &JobRecord, outcome: &Outcome) {
+        count(&mut self.journal.totals.ended, outcome.state as usize, job.count());
+        let detail = Some(Detail::JobEnded { outcome: outcome.clone() });
         self.note(about(job, Event::new(EventKind::JobEnded, "", detail)));
     }
 }

@@ -1,72 +1,92 @@
-//! What attempts held and used, summed by quarters of an hour, so that a report never reads the jobs.
+//! What attempts held and used, summed by the quarter of an hour in which they ended, so that a report reads few jobs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use imbl::OrdMap;
-use rota_proto::Tally;
-use rota_proto::log::Quarter;
-use rota_proto::log::history_entry::Entry as Archived;
-use rota_proto::units::MIB;
+use rota_model::units::MIB;
+use rota_model::{AccountName, Allocation, Moment, Seconds, Tally, Usage};
 
-use crate::{Attempt, State};
+use crate::{Archived, Attempt, State};
 
 /// Midnight in every time zone begins one.
-pub const QUARTER_MS: u64 = 900_000;
+pub const QUARTER: Seconds = Seconds(900);
 /// Users name their accounts freely, so a quarter may have to go to the history in parts.
 const MAX_TALLIES: usize = 1000;
 
+/// The use by the attempts that ended in one quarter of an hour, or by some of them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Quarter {
+    pub start: Moment,
+    pub tallies: Vec<Tally>,
+}
+
+impl Quarter {
+    /// The start of the one in which `moment` lies.
+    pub fn start_for(moment: Moment) -> Moment {
+        moment - Duration::from_millis(moment.as_millis() % QUARTER.as_millis())
+    }
+}
+
 /// The quarter that the history does not have yet.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Tallies {
-    start_ms: u64,
-    by_user_and_account: OrdMap<(String, String), Arc<Tally>>,
+    start: Moment,
+    by_user_and_account: OrdMap<(String, Option<AccountName>), Arc<Tally>>,
+}
+
+impl Default for Tallies {
+    fn default() -> Self {
+        Self { start: Moment::EPOCH, by_user_and_account: OrdMap::new() }
+    }
 }
 
 impl From<Quarter> for Tallies {
-    fn from(Quarter { start_ms, tallies }: Quarter) -> Self {
+    fn from(Quarter { start, tallies }: Quarter) -> Self {
         let keyed = |tally: Tally| ((tally.user.clone(), tally.account.clone()), Arc::new(tally));
-        Self { start_ms, by_user_and_account: tallies.into_iter().map(keyed).collect() }
+        Self { start, by_user_and_account: tallies.into_iter().map(keyed).collect() }
     }
 }
 
 impl State {
     pub fn open_quarter(&self) -> Quarter {
         let tallies = self.tallies.by_user_and_account.values().map(|tally| Tally::clone(tally)).collect();
-        Quarter { start_ms: self.tallies.start_ms, tallies }
+        Quarter { start: self.tallies.start, tallies }
     }
 
-    pub(crate) fn tally(&mut self, attempt: &Attempt, ran_ms: u64) {
-        let (start_ms, open) = (self.now() - self.now() % QUARTER_MS, self.tallies.by_user_and_account.len());
-        if start_ms != self.tallies.start_ms || open >= MAX_TALLIES {
+    pub(crate) fn tally(&mut self, attempt: &Attempt, ran: Duration) {
+        let (start, open) = (Quarter::start_for(self.now()), self.tallies.by_user_and_account.len());
+        if start != self.tallies.start || open >= MAX_TALLIES {
             if open > 0 {
                 self.archive(Archived::Quarter(self.open_quarter()));
             }
-            self.tallies = Tallies { start_ms, ..Tallies::default() };
+            self.tallies = Tallies { start, ..Tallies::default() };
         }
-        let (user, account) = (&attempt.class.user().name, &attempt.class.account);
+        let class = &attempt.class;
+        let (user, account) = (class.user.name.clone(), class.account.clone());
         let empty = || Arc::new(Tally { user: user.clone(), account: account.clone(), ..Tally::default() });
         let sum = self.tallies.by_user_and_account.entry((user.clone(), account.clone())).or_insert_with(empty);
-        Arc::make_mut(sum).add(&tally_of(attempt, ran_ms));
+        Arc::make_mut(sum).add(&tally_of(&attempt.allocation, attempt.usage, class.request.time_limit.length(), ran));
     }
 }
 
-fn tally_of(attempt: &Attempt, ran_ms: u64) -> Tally {
+/// Of one attempt, without its user and account.
+pub fn tally_of(allocation: &Allocation, usage: Option<Usage>, limit: Option<Seconds>, ran: Duration) -> Tally {
     let scaled = |amount: u64, times: u64, over: u64| {
         u64::try_from(u128::from(amount) * u128::from(times) / u128::from(over.max(1))).unwrap_or(u64::MAX)
     };
-    let (allocation, usage) = (&attempt.allocation, attempt.progress.usage.unwrap_or_default());
-    let memories = || allocation.shares.iter().map(|share| share.memory_bytes);
-    let (memory, largest) = (memories().fold(0, u64::saturating_add), memories().max().unwrap_or(0));
-    let (memory_mib_seconds, limit) = (scaled(memory, ran_ms, MIB * 1000), attempt.class.request().time_limit());
+    let (ran_ms, usage) = (ran.as_millis() as u64, usage.unwrap_or_default());
+    let largest_share = allocation.shares.iter().map(|share| share.memory).max().unwrap_or_default();
+    let memory_mib_seconds = scaled(allocation.memory().0, ran_ms, MIB * 1000);
     Tally {
         attempts: 1,
         cpu_ms: allocation.cpus().saturating_mul(ran_ms),
         gpu_ms: allocation.gpus().saturating_mul(ran_ms),
         memory_mib_seconds,
-        used_cpu_ms: usage.user_cpu_ms.saturating_add(usage.system_cpu_ms),
-        used_memory_mib_seconds: scaled(memory_mib_seconds, usage.peak_memory_bytes.min(largest), largest),
-        limit_ms: limit.unwrap_or(0).saturating_mul(1000),
-        used_limit_ms: limit.map_or(0, |_| ran_ms),
+        used_cpu_ms: usage.cpu().as_millis().try_into().unwrap_or(u64::MAX),
+        used_memory_mib_seconds: scaled(memory_mib_seconds, usage.peak_memory.min(largest_share).0, largest_share.0),
+        limit_ms: limit.map_or(0, Seconds::as_millis),
+        used_limit_ms: if limit.is_some() { ran_ms } else { 0 },
         ..Tally::default()
     }
 }

@@ -1,127 +1,190 @@
 //! Steps: the same rule as the ledger's, within one allocation.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rota_proto::log::StartStep;
-use rota_proto::{AttemptId, JobState, Outcome, Share, Step, StepEnded, StepShare};
+use imbl::{OrdMap, OrdSet};
+use rota_model::{AttemptId, BitSet, Bytes, JobId, JobState, Moment, Outcome, Share, Step, StepEnded, StepShare};
 
-use crate::attempts::{add_usage, final_outcome};
-use crate::refuse::{self, Result};
-use crate::{Attempt, Job, JobId, State};
+use crate::State;
+use crate::command::StartStep;
+use crate::previous_release::Since3;
+use crate::refused::{Refused, Result};
 
 const MAX_STEPS: u32 = 40_000;
 
+/// The steps of one attempt.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Steps {
+    /// How many have started, and which of them have not ended.
+    pub count: u32,
+    pub live: OrdSet<u32>,
+    by_id: OrdMap<u32, Arc<Step>>,
+    /// By node, for the steps that do not overlap.
+    held: OrdMap<String, Held>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Held {
+    cpus: BitSet,
+    gpus: BitSet,
+    memory: Bytes,
+}
+
+impl Steps {
+    pub fn new(count: u32, live: OrdSet<u32>) -> Self {
+        Self { count, live, ..Self::default() }
+    }
+
+    pub fn get(&self, id: u32) -> Option<&Step> {
+        self.by_id.get(&id).map(Arc::as_ref)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Step> {
+        self.by_id.values().map(Arc::as_ref)
+    }
+
+    /// As they are once their attempt is over: those that had not ended are cancelled.
+    pub fn closed(&self, ended: Moment) -> impl Iterator<Item = Step> {
+        self.iter().cloned().map(move |mut step| {
+            if !step.state.has_ended() {
+                step.outcome.get_or_insert(Outcome::new(JobState::Cancelled)).state = JobState::Cancelled;
+                (step.state, step.ended) = (JobState::Cancelled, Some(ended));
+            }
+            step
+        })
+    }
+
+    pub fn insert(&mut self, step: Step) {
+        for share in step.shares.iter().filter(|share| !step.overlap && !share.ended) {
+            self.edit_held(&share.node, |held| Held {
+                cpus: held.cpus.union(&share.cpus),
+                gpus: held.gpus.union(&share.gpus),
+                memory: held.memory + share.memory,
+            });
+        }
+        self.by_id.insert(step.id, step.into());
+    }
+
+    fn release(&mut self, share: &StepShare) {
+        self.edit_held(&share.node, |held| Held {
+            cpus: held.cpus.without(&share.cpus),
+            gpus: held.gpus.without(&share.gpus),
+            memory: held.memory - share.memory,
+        });
+    }
+
+    fn edit_held(&mut self, node: &str, edit: impl FnOnce(Held) -> Held) {
+        let held = edit(self.held.remove(node).unwrap_or_default());
+        if held != Held::default() {
+            self.held.insert(node.into(), held);
+        }
+    }
+
+    /// They have gone to the history.
+    pub(super) fn forget(&mut self) {
+        (self.by_id, self.held) = Default::default();
+    }
+
+    pub(super) fn left_of(&self, share: &Share) -> Share {
+        let Some(held) = self.held.get(&share.node) else { return share.clone() };
+        let (cpus, gpus) = (share.cpus.without(&held.cpus), share.gpus.without(&held.gpus));
+        Share { cpus, gpus, memory: share.memory - held.memory, ..share.clone() }
+    }
+
+    fn get_mut(&mut self, id: u32) -> &mut Step {
+        Arc::make_mut(self.by_id.get_mut(&id).expect("only a step that exists is changed"))
+    }
+}
+
 impl State {
+    /// Of the job's present attempt.
     pub fn step(&self, job: JobId, step: u32) -> Option<&Step> {
-        self.steps.get(&(job, step)).map(Arc::as_ref)
+        self.attempt_of(self.job(job)?)?.steps.get(step)
     }
 
     pub fn steps_of(&self, job: JobId) -> impl Iterator<Item = &Step> {
-        self.steps.range((job, 0)..=(job, u32::MAX)).map(|(_, step)| &**step)
-    }
-
-    pub fn live_steps<'a>(&'a self, attempt: &'a Attempt) -> impl Iterator<Item = &'a Step> {
-        let live = attempt.progress.live_steps.iter().filter(|_| !attempt.progress.abandoned);
-        live.filter_map(|&step| self.step(JobId(attempt.id.job), step))
-    }
-
-    /// The part of one of the attempt's shares that no step holds.
-    pub fn left_for_steps(&self, attempt: &Attempt, share: &Share) -> Share {
-        let mut left = share.clone();
-        let holders = self.live_steps(attempt).filter(|step| !step.overlap).flat_map(|step| &step.shares);
-        for held in holders.filter(|held| held.node == share.node && !held.ended) {
-            left.cpus.retain(|cpu| held.cpus.binary_search(cpu).is_err());
-            left.gpus.retain(|gpu| !held.gpus.contains(gpu));
-            left.memory_bytes = left.memory_bytes.saturating_sub(held.memory_bytes);
-        }
-        left
+        self.job(job).and_then(|job| self.attempt_of(job)).into_iter().flat_map(|attempt| attempt.steps.iter())
     }
 
     pub(crate) fn start_step(&mut self, StartStep { id, step }: StartStep) -> Result<u32> {
-        let (id, step) = (id.unwrap_or_default(), step.unwrap_or_default());
         let attempt = self.ledger.attempt(id).filter(|attempt| !attempt.is_stopping());
-        let attempt = attempt.ok_or_else(|| refuse::look_again("the job is no longer running"))?;
-        let number = attempt.progress.step_count;
+        let attempt = attempt.ok_or(Refused::NoLongerRunning)?;
+        let number = attempt.steps.count;
         if number >= MAX_STEPS {
-            return Err(refuse::over_limit(format!("job {} has had {MAX_STEPS} steps, which is the limit", id.job)));
+            return Err(Refused::TooManySteps { job: id.job, limit: MAX_STEPS });
         }
-        let fits = |wanted: &StepShare| {
-            let Some(&position) = self.ledger.node_named(&wanted.node).and_then(|node| node.attempts.get(&id)) else {
-                return false;
-            };
-            let share = &attempt.allocation.shares[position];
-            let left = if step.overlap { share.clone() } else { self.left_for_steps(attempt, share) };
-            wanted.cpus.is_sorted()
-                && wanted.cpus.iter().all(|cpu| left.cpus.binary_search(cpu).is_ok())
-                && wanted.gpus.iter().all(|gpu| left.gpus.contains(gpu))
-                && wanted.memory_bytes <= left.memory_bytes
-        };
-        if step.shares.is_empty() || !step.shares.iter().all(fits) {
-            return Err(refuse::look_again("another step came first"));
+        let mut nodes = BTreeSet::new();
+        for wanted in &step.shares {
+            let position = self.ledger.node_named(&wanted.node).and_then(|node| node.attempts.get(&id));
+            let share = &attempt.allocation.shares[*position.ok_or(Refused::StepDoesNotFit)?];
+            let left = if step.overlap { share.clone() } else { attempt.left_for_steps(share) };
+            let fits = wanted.cpus.is_subset(&left.cpus) && wanted.gpus.is_subset(&left.gpus);
+            if !fits || wanted.memory > left.memory || !nodes.insert(&wanted.node) {
+                return Err(Refused::StepDoesNotFit);
+            }
         }
-        let step = Step { id: number, state: JobState::Running.into(), started_ms: self.now(), ..step };
-        self.steps.insert((JobId(id.job), number), step.into());
-        self.reorder(id, |progress| {
-            progress.step_count += 1;
-            progress.live_steps.push(number);
+        if nodes.is_empty() {
+            return Err(Refused::StepDoesNotFit);
+        }
+        let step = Step { id: number, state: JobState::Running, started: self.now(), ..step };
+        self.order(id, |attempt| {
+            attempt.steps.count += 1;
+            attempt.steps.live.insert(number);
+            attempt.steps.insert(step);
         });
         Ok(number)
     }
 
-    pub(crate) fn require_live_step(&self, job: &Job, number: u32) -> Result {
-        match self.step(job.id, number) {
-            None => Err(refuse::not_found(format!("job {} has no step {number}", job.id))),
-            Some(step) if step.state().has_ended() => {
-                Err(refuse::already_ended(format!("step {}.{number} has already ended", job.id)))
-            }
-            Some(_) => Ok(()),
-        }
-    }
-
     pub(crate) fn stop_step(&mut self, id: AttemptId, number: u32, outcome: Outcome) {
-        if let Some(step) = self.steps.get_mut(&(JobId(id.job), number)).map(Arc::make_mut) {
-            step.set_state(JobState::Completing);
-            step.outcome = Some(outcome);
-            self.reorder(id, |_| {});
-        }
+        let outcome = self.storable(outcome);
+        self.order(id, |attempt| {
+            let step = attempt.steps.get_mut(number);
+            (step.state, step.outcome) = (JobState::Completing, Some(outcome));
+        });
     }
 
-    pub(crate) fn end_step_on(&mut self, id: AttemptId, node: &str, ended: StepEnded) {
-        let (now, is_at_old_level) = (self.now(), self.is_at_old_level());
-        let Some(attempt) = self.ledger.attempt(id).filter(|attempt| !attempt.progress.abandoned) else { return };
-        let Some(step) = self.steps.get_mut(&(JobId(id.job), ended.step)).map(Arc::make_mut) else { return };
-        let Some(share) = step.shares.iter_mut().find(|share| share.node == node && !share.ended) else { return };
-        share.ended = true;
-        add_usage(&mut step.usage, ended.usage);
+    pub(super) fn end_step_on(&mut self, id: AttemptId, node: &str, ended: StepEnded) {
+        let is_here = |share: &StepShare| share.node == node && !share.ended;
+        let step = self.ledger.known(id).steps.get(ended.step);
+        // A report may be a repeat, or of a step that the attempt never had.
+        let Some(position) = step.and_then(|step| step.shares.iter().position(is_here)) else { return };
+        let (now, memory_outranks) = (self.now(), self.does(Since3::OutOfMemoryOutranks));
+        self.order(id, |attempt| {
+            let reported = ended.outcome.made_final();
+            let died_with_the_job = attempt.is_stopping() && reported.signal != 0;
+            let step = attempt.steps.get_mut(ended.step);
+            step.shares[position].ended = true;
+            step.usage.get_or_insert_default().add(ended.usage.unwrap_or_default());
 
-        let reported = final_outcome(ended.outcome);
-        let was_stopped = step.state() == JobState::Completing || (attempt.is_stopping() && reported.signal != 0);
-        let worst = step.outcome.get_or_insert_with(|| reported.clone());
-        // The other nodes' tasks often die of the one that ran out of memory, and with a higher status.
-        let rank = |it: &Outcome| (!is_at_old_level && it.state() == JobState::OutOfMemory, it.exit_status());
-        if rank(&reported) > rank(worst) {
-            *worst = Outcome { cancelled_by: worst.cancelled_by, ..reported };
-        }
-        if was_stopped && matches!(worst.state(), JobState::Failed | JobState::Completed) {
-            worst.set_state(JobState::Cancelled);
-        }
-        let is_over = step.shares.iter().all(|share| share.ended);
-        if is_over {
-            (step.state, step.ended_ms) = (worst.state, now);
-        }
-        self.reorder(id, |progress| progress.live_steps.retain(|&step| !is_over || step != ended.step));
-    }
-
-    /// Removes the steps of a job whose attempt is over.
-    pub(crate) fn take_steps(&mut self, job: JobId) -> Vec<Step> {
-        let mut steps: Vec<_> = self.steps_of(job).cloned().collect();
-        for step in &mut steps {
-            self.steps.remove(&(job, step.id));
-            if !step.state().has_ended() {
-                step.outcome.get_or_insert_default().set_state(JobState::Cancelled);
-                (step.state, step.ended_ms) = (JobState::Cancelled.into(), self.now());
+            let mut worst = worse(step.outcome.take(), reported, memory_outranks);
+            let was_stopped = step.state == JobState::Completing || died_with_the_job;
+            if was_stopped && matches!(worst.state, JobState::Failed | JobState::Completed) {
+                worst.state = JobState::Cancelled;
             }
-        }
-        steps
+            let is_over = step.shares.iter().all(|share| share.ended);
+            if is_over {
+                (step.state, step.ended) = (worst.state, Some(now));
+            }
+            step.outcome = Some(worst);
+
+            if !step.overlap {
+                let share = step.shares[position].clone();
+                attempt.steps.release(&share);
+            }
+            if is_over {
+                attempt.steps.live.remove(&ended.step);
+            }
+        });
+    }
+}
+
+/// The other nodes' tasks often die of the one that ran out of memory, and with a higher status.
+fn worse(so_far: Option<Outcome>, reported: Outcome, memory_outranks: bool) -> Outcome {
+    let rank = |outcome: &Outcome| (memory_outranks && outcome.state == JobState::OutOfMemory, outcome.exit_status());
+    match so_far {
+        None => reported,
+        Some(so_far) if rank(&reported) > rank(&so_far) => Outcome { cancelled_by: so_far.cancelled_by, ..reported },
+        Some(so_far) => so_far,
     }
 }

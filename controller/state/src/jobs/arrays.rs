@@ -1,107 +1,119 @@
-//! Arrays: splitting their records, and summing up their tasks as they end.
+//! Arrays: one record stands for many tasks, and is split when they part ways.
 
+use std::ops::Bound;
 use std::sync::Arc;
 
-use imbl::{OrdSet, Vector};
-use rota_proto::indices::Indices;
-use rota_proto::log::Family;
-use rota_proto::{ArraySpec, JobRef, JobState, Outcome};
+use rota_model::{ArraySummary, ArrayTasks, Indices, JobId, JobRef, JobState, Outcome};
 
-use crate::jobs::Entry;
-use crate::{Job, JobId, State, Tasks};
+use super::{JobRecord, TaskKey};
+use crate::State;
 
-/// What an array's tasks share, for as long as one is unfinished.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Array {
-    /// Without the failures, which would make each change of it cost as much as they are many.
-    pub summary: Arc<Family>,
-    failed_tasks: OrdSet<u32>,
-    failed_ranges: Vector<ArraySpec>,
-}
-
-impl From<Family> for Array {
-    fn from(mut summary: Family) -> Self {
-        let failed_tasks = summary.failed_tasks.drain(..).collect();
-        let failed_ranges = summary.failed_ranges.drain(..).collect();
-        Self { summary: summary.into(), failed_tasks, failed_ranges }
-    }
-}
-
-impl Array {
-    pub fn family(&self) -> Family {
-        let failed_tasks = self.failed_tasks.iter().copied().collect();
-        Family { failed_tasks, failed_ranges: self.failed_ranges.iter().cloned().collect(), ..(*self.summary).clone() }
-    }
-
-    pub fn note_end(&mut self, job: &Job, outcome: &Outcome) {
-        if self.summary.outcome.as_ref().is_none_or(|worst| outcome.exit_status() > worst.exit_status()) {
-            Arc::make_mut(&mut self.summary).outcome = Some(outcome.clone());
-        }
-        match (job.index(), &job.tasks) {
-            _ if outcome.state() == JobState::Completed => {}
-            (Some(index), _) => _ = self.failed_tasks.insert(index),
-            (None, tasks) => self
-                .failed_ranges
-                .extend(tasks.iter().map(|tasks| ArraySpec { indices: tasks.indices.ranges().into(), throttle: 0 })),
-        }
+impl JobRecord {
+    fn has_task_among(&self, wanted: &Indices) -> bool {
+        self.array.as_ref().is_some_and(|part| match &part.tasks {
+            ArrayTasks::One(index) => wanted.contains(*index),
+            ArrayTasks::Group(indices) => !indices.split(wanted).0.is_empty(),
+        })
     }
 }
 
 impl State {
     /// An unfinished array as a whole.
-    pub fn array(&self, id: JobId) -> Option<&Family> {
-        self.arrays.get(&id).map(|array| &*array.summary)
+    pub fn array(&self, id: JobId) -> Option<&ArraySummary> {
+        self.arrays.get(&id).map(Arc::as_ref)
+    }
+
+    pub(crate) fn array_mut(&mut self, id: JobId) -> Option<&mut ArraySummary> {
+        self.arrays.get_mut(&id).map(Arc::make_mut)
     }
 
     pub fn running_tasks(&self, array: JobId) -> u64 {
-        self.jobs.task_records(array, true)
+        self.jobs.running_records(array)
     }
 
-    /// How many more of the array's tasks its throttle lets run.
+    /// How many more of the array's tasks may start.
     pub fn room_in(&self, array: JobId) -> u64 {
         match self.array(array).map_or(0, |array| array.throttle) {
+            // A hold or a cancel may not have reached them all yet.
+            _ if self.is_being_changed(array) => 0,
             0 => u64::MAX,
             throttle => u64::from(throttle).saturating_sub(self.running_tasks(array)),
         }
     }
 
     /// The records of the unfinished jobs that `reference` names, or names a part of.
-    pub fn records_of(&self, reference: &JobRef) -> Vec<&Arc<Job>> {
-        let id = JobId(reference.id);
-        if reference.indices.is_empty() {
-            return match self.arrays.contains_key(&id) {
-                true => self.jobs.of_array(id, 0..=u32::MAX).collect(),
-                false => self.jobs.get(id).into_iter().collect(),
-            };
-        }
-        let wanted = Indices::new(&reference.indices).unwrap_or_default();
-        let (Some(first), Some(last)) = (wanted.first(), wanted.last()) else { return Vec::new() };
-        let overlaps = |job: &&Arc<Job>| job.tasks.iter().any(|tasks| !tasks.indices.split(&wanted).0.is_empty());
-        self.jobs.of_array(id, first..=last).filter(overlaps).collect()
+    pub fn records_of<'a>(&'a self, reference: &JobRef) -> impl Iterator<Item = &'a Arc<JobRecord>> + use<'a> {
+        self.records_after(reference, None)
     }
 
-    /// Gives those of a record's tasks that are in `wanted` a record of their own.
+    /// Those of them that come after a record of the array.
+    pub(crate) fn records_after<'a>(
+        &'a self,
+        reference: &JobRef,
+        after: Option<TaskKey>,
+    ) -> impl Iterator<Item = &'a Arc<JobRecord>> + use<'a> {
+        let JobRef { id, indices: wanted } = reference.clone();
+        let is_plain = after.is_none() && wanted.is_empty() && !self.arrays.contains_key(&id);
+        let plain = if is_plain { self.jobs.get(id) } else { None };
+
+        let (first, last) = (wanted.first().unwrap_or(0), wanted.last().unwrap_or(u32::MAX));
+        let groups_and_singles = [(None, None), (Some(first), Some(last))].into_iter();
+        let tasks = groups_and_singles.flat_map(move |(low, high)| {
+            let (low, high) = ((low, JobId::MIN), (high, JobId::MAX));
+            let from = after.filter(|&after| after >= low).map_or(Bound::Included(low), Bound::Excluded);
+            let is_left = after.is_none_or(|after| after < high);
+            is_left.then(|| self.jobs.of_array(id, (from, Bound::Included(high)))).into_iter().flatten()
+        });
+        plain.into_iter().chain(tasks.filter(move |job| wanted.is_empty() || job.has_task_among(&wanted)))
+    }
+
+    /// Gives those of a record's tasks that are in `wanted` a record of their own, unless they have one. `None` if
+    /// it has none of them.
     pub(crate) fn split_off(&mut self, id: JobId, wanted: &Indices) -> Option<JobId> {
-        let job = self.jobs.get(id)?;
-        let Tasks { array, indices } = job.tasks.as_ref()?;
-        let (array, (inside, outside)) = (*array, indices.split(wanted));
+        self.split_off_as(id, wanted, |_| {})
+    }
+
+    /// `edit` changes a new record before it enters the indexes.
+    pub(crate) fn split_off_as(
+        &mut self,
+        id: JobId,
+        wanted: &Indices,
+        edit: impl FnOnce(&mut JobRecord),
+    ) -> Option<JobId> {
+        let job = self.jobs.known(id).clone();
+        let array = job.submission_id();
+        let (inside, outside) = job.array.as_ref()?.indices().split(wanted);
         if inside.is_empty() {
             return None;
         }
-        // The array's id never becomes one task's, or a task that named itself would name them all.
+        // Even the last task gets an id of its own, since the array's id stands for them all.
         if outside.is_empty() && (id != array || inside.len() > 1) {
             return Some(id);
         }
-        let mut rest = self.jobs.remove(id)?;
-        rest.tasks = None;
-        let part = Job { id: self.next_job_ids(1), tasks: Some(Tasks { array, indices: inside }), ..rest.clone() };
-        let part_id = part.id;
-        self.jobs.insert(part);
-        if !outside.is_empty() {
-            rest.tasks = Some(Tasks { array, indices: outside });
-            self.files.count(&rest, Entry::Add);
-            self.jobs.insert(rest);
+        let part_id = self.next_job_ids(1);
+        let mut part = JobRecord { id: part_id, ..JobRecord::clone(&job) };
+        part.set_tasks(array, inside);
+        edit(&mut part);
+        self.add_record(part);
+        if outside.is_empty() {
+            self.remove_record(id);
+        } else {
+            self.jobs.edit(id, |rest| rest.set_tasks(array, outside));
         }
         Some(part_id)
+    }
+
+    /// Adds the end of some tasks to the summary of their array.
+    pub(crate) fn sum_up(&mut self, tasks: &JobRecord, outcome: &Outcome) {
+        let Some(part) = &tasks.array else { return };
+        let array = self.array_mut(part.array_id).expect("an array outlasts its tasks");
+        if array.outcome.as_ref().is_none_or(|worst| outcome.exit_status() > worst.exit_status()) {
+            array.outcome = Some(outcome.clone());
+        }
+        match &part.tasks {
+            _ if outcome.state == JobState::Completed => {}
+            ArrayTasks::One(index) => _ = array.failed_tasks.insert(*index),
+            ArrayTasks::Group(indices) => array.failed_groups.push_back(indices.clone()),
+        }
     }
 }

@@ -2,215 +2,255 @@
 
 use std::sync::Arc;
 
-use rota_proto::indices::Indices;
-use rota_proto::job_change::Action;
-use rota_proto::log::{Caller, ChangeJobs, Family, Target, Waits};
-use rota_proto::{
-    Event, EventKind, Hold, HoldCause, JobKind, JobRef, JobRefusal, JobState, JobUpdate, NumberedSignal, Outcome,
-    Requeue, RequeueJob, Signal,
+use rota_model::{
+    Caller, Cause, Detail, Event, EventKind, Hold, HoldCause, JobChange, JobId, JobKind, JobRef, JobState,
 };
+use rota_model::{JobUpdate, Moment, Outcome, Requeue, Signal, TimeLimit};
 
-use crate::attempts::final_outcome;
-use crate::journal::about;
-use crate::refuse::{self, Result};
-use crate::sweeps::cancelled_by;
-use crate::{Job, JobId, State};
+use super::dependencies::EndedParents;
+use super::sweeps::cancelled_by;
+use super::{ArrayChange, JobRecord, Waits};
+use crate::accounting::{about, about_tasks};
+use crate::command::{ChangeJobs, Target};
+use crate::previous_release::Since3;
+use crate::refused::JobRefused;
+use crate::{Effect, State};
 
-/// How many signals an attempt remembers for an agent that is away.
-const SIGNALS_KEPT: usize = 32;
+type Result<T = ()> = std::result::Result<T, JobRefused>;
+
+/// The most records of one array that a change reaches in its own entry.
+const RECORDS_AT_ONCE: usize = 256;
 
 impl State {
-    pub(crate) fn change_jobs(&mut self, command: &ChangeJobs) -> Vec<JobRefusal> {
-        let refusals = (0..).zip(&command.targets).filter_map(|(position, target)| {
-            self.change_target(command, target).err().map(|refusal| JobRefusal { position, refusal: Some(refusal) })
+    pub(crate) fn change_jobs(&mut self, command: ChangeJobs) -> Vec<(u32, JobRefused)> {
+        let (caller, ended_parents) = (Arc::new(command.caller), EndedParents::new(command.ended_parents));
+        let refusals = (0..).zip(command.targets).filter_map(|(position, target)| {
+            let target = target.ok_or(JobRefused::NotNamed {});
+            let verdict = target.and_then(|target| self.change_target(target, &caller, &ended_parents));
+            Some((position, verdict.err()?))
         });
         refusals.collect()
     }
 
-    /// The unfinished records that `reference` names, if they are the caller's.
-    pub fn records_for(&self, caller: &Caller, reference: &JobRef) -> Result<Vec<&Arc<Job>>> {
-        let id = JobId(reference.id);
-        let records = self.records_of(reference);
-        match records.first() {
-            _ if id.0 == 0 || id.0 > self.header.last_job_id || self.is_provisional(id) => {
-                Err(refuse::not_found(format!("there is no job {id}")))
+    /// The unfinished records that `reference` names, if there are any and they are the caller's.
+    pub fn records_for<'a>(
+        &'a self,
+        caller: &Caller,
+        reference: &JobRef,
+    ) -> Result<impl Iterator<Item = &'a Arc<JobRecord>> + use<'a>> {
+        let job = reference.id;
+        let mut records = self.records_of(reference).peekable();
+        match records.peek() {
+            _ if job == JobId(0) || job > self.header.last_job_id || self.is_provisional(job) => {
+                Err(JobRefused::NoSuchJob { job })
             }
-            None if self.is_unfinished(id) => {
-                Err(refuse::already_ended(format!("job {id} has no such unfinished task")))
-            }
-            None => Err(refuse::already_ended(format!("job {id} has already ended"))),
-            Some(job) if job.uid() != caller.user().uid && !caller.is_administrator => {
-                Err(refuse::forbidden(format!("job {id} belongs to {}", job.class.user().name)))
+            None if self.is_unfinished(job) => Err(JobRefused::NoSuchTask { job }),
+            None => Err(JobRefused::AlreadyEnded { job }),
+            Some(first) if !caller.may_act_for(first.uid()) => {
+                Err(JobRefused::NotOwner { job, name: first.class.user.name.clone() })
             }
             Some(_) => Ok(records),
         }
     }
 
     /// Of an array, it changes the tasks that allow it, and is refused only if none does.
-    fn change_target(&mut self, command: &ChangeJobs, target: &Target) -> Result {
-        let action = target.change.as_ref().and_then(|change| change.action.as_ref());
-        let (Some(reference), Some(action)) = (&target.job, action) else {
-            return Err(refuse::invalid("the request names no job or no change"));
-        };
-        let records = self.records_for(command.caller(), reference)?;
-        let event = deed(action, command.caller()).zip(records.first()).map(|(deed, job)| about(job, deed));
-        let verdicts = records.iter().map(|job| self.allows(job, action, command).map(|()| job.id));
-        let (allowed, refused): (Vec<_>, Vec<_>) = verdicts.partition(Result::is_ok);
-        if allowed.is_empty() {
-            return refused.into_iter().try_for_each(|verdict| verdict.map(drop));
+    fn change_target(&mut self, target: Target, caller: &Arc<Caller>, ended_parents: &EndedParents) -> Result {
+        // New dependencies cannot wait, since a parent could end in the meantime and leave no trace in the state.
+        let sets_dependencies = matches!(&target.change, JobChange::Update(update) if update.dependencies.is_some());
+        let may_wait = self.does(Since3::ArrayChangesAreDeferred) && !sets_dependencies;
+        let most = if may_wait { RECORDS_AT_ONCE } else { usize::MAX };
+        let mut records = self.records_for(caller, &target.job)?;
+        let first_records: Vec<_> = records.by_ref().take(most).cloned().collect();
+        let has_more = records.next().is_some();
+        drop(records);
+
+        let verdicts = first_records.iter().map(|job| self.allows(job, &target.change, caller, ended_parents));
+        let verdicts: Vec<_> = verdicts.collect();
+        if !has_more && verdicts.iter().all(Result::is_err) {
+            return verdicts.into_iter().collect();
         }
-        let wanted = Indices::new(&reference.indices).unwrap_or_default();
-        if let Some(event) = event {
-            let tasks = if event.first_job == reference.id { wanted.to_string() } else { event.tasks };
-            self.note(Event { tasks, ..event });
+        self.note_change(&first_records[0], &target, caller);
+        let array = first_records[0].submission_id();
+        if has_more || (may_wait && self.is_being_changed(array)) {
+            let (caller, target) = (caller.clone(), target.into());
+            self.array_changes.push_back(ArrayChange { array, caller, target, reached: None });
+            return Ok(());
         }
-        for id in allowed.into_iter().flatten() {
-            let id = self.split_off(id, &wanted).unwrap_or(id);
-            self.change(id, action, command);
+        for (job, _) in first_records.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_ok()) {
+            // A change to one record can end another, whose dependency it makes impossible.
+            if self.jobs.get(job.id).is_some() {
+                self.change_record(job.id, &target, caller, ended_parents);
+            }
         }
         Ok(())
     }
 
-    fn allows(&self, job: &Job, action: &Action, command: &ChangeJobs) -> Result {
-        let refuse_as = |state: &str| Err(refuse::wrong_state(format!("job {} {state}", job.id)));
-        let caller = command.caller();
-        match action {
-            Action::Cancel(_) => Ok(()),
-            _ if self.canceller_of(job).is_some() => Err(refuse::already_ended(format!("job {} is cancelled", job.id))),
-            Action::Release(_) if job.hold == Hold::Administrator && !caller.is_administrator => {
-                Err(refuse::forbidden(format!("an administrator holds job {}, and only one can release it", job.id)))
+    fn note_change(&mut self, first: &JobRecord, Target { job, change }: &Target, caller: &Caller) {
+        let (kind, detail) = match change {
+            JobChange::Cancel => (EventKind::JobCancelled, None),
+            JobChange::CancelStep(step) => (EventKind::JobCancelled, Some(Detail::OnlyStep { step: *step })),
+            JobChange::Hold => (EventKind::JobHeld, None),
+            JobChange::Release => (EventKind::JobReleased, None),
+            JobChange::Requeue(_) => (EventKind::JobRequeued, None),
+            JobChange::Signal(signal) => (EventKind::JobSignalled, Some(Detail::Signal { signal: signal.number })),
+            JobChange::Update(update) => {
+                (EventKind::JobUpdated, Some(Detail::Updated { fields: update.changed_fields() }))
             }
-            Action::Hold(_) | Action::Release(_) => Ok(()),
-            Action::Update(update) => self.allows_update(job, update, command),
-            Action::Requeue(_) if job.kind != JobKind::Batch => refuse_as("has no script to run again"),
-            Action::Requeue(_) if job.requeue == Requeue::Never => refuse_as("was submitted with --no-requeue"),
-            Action::Finish(_) if job.kind == JobKind::Batch => refuse_as("ends when its script does"),
-            Action::Finish(_) => Ok(()),
-            _ if !job.is_running() => refuse_as("is not running"),
-            Action::CancelStep(step) | Action::Signal(Signal { step: Some(step), .. }) => {
-                self.require_live_step(job, *step)
-            }
-            Action::Requeue(_) | Action::Signal(_) => Ok(()),
-        }
+            // When srun releases its own allocation, only the job's end is recorded.
+            JobChange::Finish(_) => return,
+        };
+        let event = Event::new(kind, &caller.user.name, detail);
+        self.note(match first.submission_id() == job.id {
+            true => about_tasks(first, job.indices.to_string(), event),
+            false => about(first, event),
+        });
     }
 
-    fn allows_update(&self, job: &Job, update: &JobUpdate, command: &ChangeJobs) -> Result {
-        let JobUpdate { account, begin_ms, dependencies, request, stdout, stderr, time_limit_seconds, .. } = update;
-        let shapes_the_start = account.is_some() || begin_ms.is_some() || dependencies.is_some() || request.is_some();
-        if job.is_running() && (shapes_the_start || stdout.is_some() || stderr.is_some()) {
-            return Err(refuse::wrong_state(format!("job {} has started, so that can no longer change", job.id)));
-        }
-        let extends = |new: u64| job.request().time_limit().is_some_and(|old| new == 0 || new > old);
-        if job.is_running() && time_limit_seconds.is_some_and(extends) && !command.caller().is_administrator {
-            return Err(refuse::forbidden("only an administrator gives a running job more time"));
-        }
-        if update.throttle.is_some() && job.tasks.is_none() {
-            return Err(refuse::invalid(format!("job {} is not an array", job.id)));
-        }
-        dependencies.iter().try_for_each(|dependencies| self.require_parents(dependencies, &command.ended_parents))
-    }
-
-    fn change(&mut self, id: JobId, action: &Action, command: &ChangeJobs) {
-        let Some(job) = self.jobs.get(id).cloned() else { return };
-        let (caller, attempt) = (command.caller(), job.attempt());
-        match action {
-            Action::Cancel(_) => self.cancel(id, caller),
-            Action::Hold(_) => {
-                let hold = if caller.user().uid == job.uid() { Hold::User } else { Hold::Administrator };
-                self.edit_job(id, |job| job.hold = job.hold.max(hold));
+    pub(super) fn allows(
+        &self,
+        record: &JobRecord,
+        change: &JobChange,
+        caller: &Caller,
+        ended: &EndedParents,
+    ) -> Result {
+        let job = record.id;
+        match change {
+            JobChange::Cancel => Ok(()),
+            _ if self.canceller_of(record).is_some() => Err(JobRefused::Cancelled { job }),
+            JobChange::Release if record.hold == Hold::Administrator && !caller.is_administrator => {
+                Err(JobRefused::HeldByAdministrator { job })
             }
-            Action::Release(_) => {
-                self.edit_job(id, |job| (job.hold, job.hold_cause) = (Hold::None, HoldCause::Request))
+            JobChange::Hold | JobChange::Release => Ok(()),
+            JobChange::Update(update) => {
+                allows_update(record, update, caller)?;
+                update.dependencies.iter().try_for_each(|dependencies| self.require_parents(dependencies, ended))
             }
-            Action::Requeue(requeue) => {
-                self.stop(attempt, Outcome::new(JobState::Cancelled, format!("requeued by {}", caller.user().name)));
-                self.set_requeue(&job, Some(*requeue));
-            }
-            Action::Signal(signal) => self.reorder(attempt, |progress| {
-                let number = progress.signals.last().map_or(1, |last| last.number + 1);
-                progress.signals.push(NumberedSignal { number, signal: Some(*signal) });
-                progress.signals.drain(..progress.signals.len().saturating_sub(SIGNALS_KEPT));
-            }),
-            Action::CancelStep(step) => self.stop_step(attempt, *step, cancelled_by(caller)),
-            Action::Finish(outcome) if job.is_running() => self.stop(attempt, final_outcome(Some(outcome.clone()))),
-            Action::Finish(_) => self.cancel(id, caller),
-            Action::Update(update) => self.update(&job, update, &command.ended_parents),
-        }
-    }
-
-    pub(crate) fn cancel(&mut self, id: JobId, caller: &Caller) {
-        match self.jobs.get(id).cloned() {
-            Some(job) if job.is_running() => {
-                self.stop(job.attempt(), cancelled_by(caller));
-                // It may have been stopping in order to run again.
-                if self.ledger.attempt(job.attempt()).is_some_and(|attempt| attempt.progress.requeue.is_some()) {
-                    self.reorder(job.attempt(), |progress| progress.outcome = Some(cancelled_by(caller)));
-                    self.set_requeue(&job, None);
+            JobChange::Requeue(_) if record.kind != JobKind::Batch => Err(JobRefused::HasNoScript { job }),
+            JobChange::Requeue(_) if record.requeue == Requeue::Never => Err(JobRefused::NeverRequeued { job }),
+            JobChange::Finish(_) if record.kind == JobKind::Batch => Err(JobRefused::EndsWithScript { job }),
+            JobChange::Finish(_) => Ok(()),
+            _ if !record.is_running() => Err(JobRefused::NotRunning { job }),
+            &JobChange::CancelStep(step) | &JobChange::Signal(Signal { step: Some(step), .. }) => {
+                match self.step(job, step) {
+                    None => Err(JobRefused::NoSuchStep { job, step }),
+                    Some(found) if found.state.has_ended() => Err(JobRefused::StepEnded { job, step }),
+                    Some(_) => Ok(()),
                 }
             }
-            _ => self.end_job(id, cancelled_by(caller)),
+            JobChange::Requeue(_) | JobChange::Signal(_) => Ok(()),
         }
     }
 
-    fn set_requeue(&mut self, job: &Job, requeue: Option<RequeueJob>) {
-        self.reorder(job.attempt(), |progress| progress.requeue = requeue);
+    pub(super) fn change_record(&mut self, id: JobId, target: &Target, caller: &Caller, ended_parents: &EndedParents) {
+        let id = self.split_off(id, &target.job.indices).unwrap_or(id);
+        let job = self.jobs.known(id).clone();
+        let attempt = job.attempt();
+        match &target.change {
+            JobChange::Cancel => self.cancel(id, caller),
+            JobChange::Hold => {
+                let hold = if caller.user.uid == job.uid() { Hold::User } else { Hold::Administrator };
+                self.edit_job(id, |job| job.hold = job.hold.max(hold));
+            }
+            JobChange::Release => {
+                self.edit_job(id, |job| (job.hold, job.hold_cause) = (Hold::None, HoldCause::Request))
+            }
+            JobChange::Requeue(requeue) => {
+                let user = caller.user.name.clone();
+                self.stop(attempt, Outcome::because(JobState::Cancelled, Cause::Requeued { user }));
+                self.order(attempt, |attempt| attempt.ending_mut().requeue = Some(*requeue));
+            }
+            JobChange::Signal(signal) => self.order(attempt, |attempt| attempt.add_signal(*signal)),
+            JobChange::CancelStep(step) => self.stop_step(attempt, *step, cancelled_by(caller)),
+            JobChange::Finish(outcome) if job.is_running() => self.stop(attempt, outcome.clone().made_final()),
+            JobChange::Finish(_) => self.cancel(id, caller),
+            JobChange::Update(update) => self.update(&job, update, ended_parents),
+        }
     }
 
-    fn update(&mut self, before: &Job, update: &JobUpdate, ended_parents: &[Family]) {
-        let now = self.now();
-        self.spare_from_earlier_sweeps(before.id);
-        self.edit_job(before.id, |job| edit(job, update, now));
-        if let (Some(throttle), Some(array)) = (update.throttle, self.arrays.get_mut(&before.family())) {
-            Arc::make_mut(&mut array.summary).throttle = throttle;
+    pub(super) fn cancel(&mut self, id: JobId, caller: &Caller) {
+        let outcome = self.storable(cancelled_by(caller));
+        let job = self.jobs.known(id);
+        if !job.is_running() {
+            return self.end_job(id, outcome);
         }
-        if let Some(job) = self.jobs.get(before.id).filter(|job| job.is_running()).cloned() {
-            self.ledger.attempt_mut(job.attempt()).into_iter().for_each(|attempt| attempt.class = job.class.clone());
-            self.reorder(job.attempt(), |_| {});
+        let attempt = job.attempt();
+        self.stop(attempt, outcome.clone());
+        // It may have been stopping in order to run again.
+        if self.ledger.known(attempt).ending().is_some_and(|ending| ending.requeue.is_some()) {
+            self.order(attempt, |attempt| attempt.ending_mut().outcome = outcome);
+            self.order(attempt, |attempt| attempt.ending_mut().requeue = None);
         }
-        self.catch_up(before.id, ended_parents);
+    }
+
+    fn update(&mut self, before: &JobRecord, update: &JobUpdate, ended_parents: &EndedParents) {
+        let (id, now) = (before.id, self.now());
+        self.spare_from_earlier_sweeps(id);
+        self.edit_job(id, |job| edit(job, update, now));
+        if let (Some(throttle), Some(array)) = (update.throttle, self.array_mut(before.submission_id())) {
+            array.throttle = throttle;
+        }
+        if before.is_running() {
+            let class = self.jobs.known(id).class.clone();
+            self.order(before.attempt(), |attempt| attempt.class = class);
+        }
+        if update.dependencies.is_some() || !self.does(Since3::OnlyNewConditionsCatchUp) {
+            self.catch_up(id, ended_parents);
+        } else {
+            // Under another name, it may be the singleton's turn.
+            self.judge(id);
+        }
         self.call_next_singleton(before.uid(), &before.name);
     }
+
+    pub(crate) fn edit_job(&mut self, id: JobId, edit: impl FnOnce(&mut JobRecord)) {
+        self.jobs.edit(id, edit);
+        self.announce(id, self.jobs.known(id).submission_id());
+    }
+
+    pub(super) fn announce(&mut self, id: JobId, submission: JobId) {
+        self.effects.push(Effect::JobChanged(id));
+        if submission != id {
+            self.effects.push(Effect::JobChanged(submission));
+        }
+    }
 }
 
-/// The end of an allocation by its own command is no deed: the job's end tells it.
-fn deed(action: &Action, caller: &Caller) -> Option<Event> {
-    let (kind, detail) = match action {
-        Action::Cancel(_) => (EventKind::JobCancelled, String::new()),
-        Action::CancelStep(step) => (EventKind::JobCancelled, format!("only step {step}")),
-        Action::Hold(_) => (EventKind::JobHeld, String::new()),
-        Action::Release(_) => (EventKind::JobReleased, String::new()),
-        Action::Requeue(_) => (EventKind::JobRequeued, String::new()),
-        Action::Signal(signal) => (EventKind::JobSignalled, format!("signal {}", signal.number)),
-        Action::Update(update) => (EventKind::JobUpdated, update.changed_fields().join(", ")),
-        Action::Finish(_) => return None,
+fn allows_update(job: &JobRecord, update: &JobUpdate, caller: &Caller) -> Result {
+    let JobUpdate { account, begin, dependencies, request, stdout, stderr, .. } = update;
+    let shapes_the_start = account.is_some() || begin.is_some() || dependencies.is_some() || request.is_some();
+    if job.is_running() && (shapes_the_start || stdout.is_some() || stderr.is_some()) {
+        return Err(JobRefused::AlreadyStarted { job: job.id });
+    }
+    let gives_more_time = match (job.request().time_limit, update.time_limit) {
+        (TimeLimit::Of(_), TimeLimit::Unlimited) => true,
+        (TimeLimit::Of(old), TimeLimit::Of(new)) => new > old,
+        _ => false,
     };
-    Some(Event::new(kind, &caller.user().name, detail))
+    if job.is_running() && gives_more_time && !caller.is_administrator {
+        return Err(JobRefused::MoreTime {});
+    }
+    if update.throttle.is_some() && job.array.is_none() {
+        return Err(JobRefused::NotAnArray { job: job.id });
+    }
+    Ok(())
 }
 
-fn edit(job: &mut Job, update: &JobUpdate, now_ms: u64) {
-    fn set<T: Clone>(field: &mut T, value: &Option<T>) {
-        value.iter().for_each(|value| field.clone_from(value));
+fn edit(job: &mut JobRecord, update: &JobUpdate, now: Moment) {
+    fn set<T>(field: &mut T, value: Option<T>) {
+        if let Some(value) = value {
+            *field = value;
+        }
     }
     let class = Arc::make_mut(&mut job.class);
-    set(&mut class.account, &update.account);
-    let request = class.request.get_or_insert_default();
-    set(request, &update.request);
-    request.state_time_limit(update.time_limit_seconds);
+    set(&mut class.account, update.account.clone());
+    set(&mut class.request, update.request.clone());
+    class.request.state_time_limit(update.time_limit);
 
-    set(&mut job.name, &update.name.as_deref().map(Arc::from));
-    set(&mut job.nice, &update.nice);
-    set(&mut job.requeue, &update.requeue.map(|_| update.requeue()));
-    set(&mut job.not_before_ms, &update.begin_ms.map(|begin| if begin > now_ms { begin } else { 0 }));
-    if let Some(dependencies) = &update.dependencies {
-        let waits = Waits { dependencies: Some(dependencies.clone()), ..Waits::default() };
-        job.waits = (!dependencies.conditions.is_empty()).then(|| waits.into());
-    }
-    job.edit_details(|details| {
-        set(&mut details.comment, &update.comment);
-        set(&mut details.begin_ms, &update.begin_ms);
-        set(&mut details.mail, &update.mail.clone().map(Some));
-        let launch = details.launch.get_or_insert_default();
-        set(&mut launch.stdout, &update.stdout);
-        set(&mut launch.stderr, &update.stderr);
-    });
+    set(&mut job.name, update.name.as_deref().map(Arc::from));
+    set(&mut job.nice, update.nice);
+    set(&mut job.requeue, update.requeue);
+    set(&mut job.not_before, update.begin.map(|begin| begin.filter(|&begin| begin > now)));
+    set(&mut job.waits, update.dependencies.clone().map(|dependencies| Waits::new(dependencies).map(Arc::new)));
+    job.wants_mail |= update.mail.is_some();
+    job.details = job.details.updated(update);
 }

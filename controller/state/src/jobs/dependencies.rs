@@ -1,92 +1,146 @@
 //! Dependencies: news of a job's start or end travels to the conditions that wait for it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rota_proto::indices::Indices;
-use rota_proto::log::{Family, News, Phase};
-use rota_proto::{Condition, ConditionKind, ConditionState, Dependencies, IndexRange, JobRef, JobState, Outcome};
+use rota_model::{ArraySummary, Cause, Condition, ConditionKind, ConditionState, Dependencies, Indices, JobId, JobRef};
+use rota_model::{JobState, Moment, Outcome, Uid};
 
-use crate::refuse::{self, Result};
-use crate::{Job, JobId, State};
+use super::waits::{Rank, Watch};
+use super::{JobRecord, Phase};
+use crate::State;
+use crate::previous_release::Since3;
+use crate::refused::JobRefused;
 
-/// Begins the message of a job that was cancelled for its dependency. The rest names the first
-/// failure, and is handed on unchanged down a chain.
-const NEVER_MET: &str = "its dependency can never be met: ";
+/// Something that happened to a job, on its way to the jobs that depend on it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct News {
+    pub parent: JobId,
+    /// Empty for the whole job or array.
+    pub tasks: Indices,
+    pub started: Option<Moment>,
+    /// `None` if it has only started.
+    pub succeeded: Option<bool>,
+    /// For a job that can now never run.
+    pub cause: Option<Cause>,
+    /// The last dependent that has heard it.
+    pub heard: (Watch, JobId),
+}
 
-/// What of its parent a condition waits for. The order lets news of some tasks skip the rest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Watch(u64);
-
-impl Watch {
-    const WHOLE: Self = Self(0);
-    /// `aftercorr`, for a record of several tasks.
-    const ANY_TASK: Self = Self(1);
-
-    fn task(index: u32) -> Self {
-        Self(u64::from(index) + 2)
+impl News {
+    fn of_start(parent: JobId, started: Option<Moment>) -> Self {
+        let heard = (Watch::Whole, JobId::MIN);
+        Self { parent, tasks: Indices::default(), started, succeeded: None, cause: None, heard }
     }
 
-    fn of(condition: &Condition, job: &Job) -> Self {
-        match (condition.index, condition.kind(), &job.tasks) {
-            (Some(index), ..) => Self::task(index),
-            (None, ConditionKind::AfterCorresponding, Some(_)) => job.index().map_or(Self::ANY_TASK, Self::task),
-            _ => Self::WHOLE,
+    fn of_end(job: JobId, name: &str, outcome: &Outcome, started: Option<Moment>) -> Self {
+        let inherited = outcome.cause.as_ref().and_then(Cause::first_failure);
+        let cause = inherited.unwrap_or_else(|| Cause::ParentEnded { job, name: name.into(), state: outcome.state });
+        let succeeded = Some(outcome.state == JobState::Completed);
+        Self { succeeded, cause: (!cause.is_empty()).then_some(cause), ..Self::of_start(job, started) }
+    }
+
+    fn of_array_end(array: &ArraySummary) -> Option<Self> {
+        Some(Self::of_end(array.id, &array.name, array.outcome.as_ref()?, array.started))
+    }
+
+    /// Of those among an array's tasks that have ended: first the ones that failed, then the others.
+    fn of_ended_tasks(array: &ArraySummary, among: &Indices, unfinished: &[&Arc<JobRecord>]) -> Vec<Self> {
+        let failed_alone = among.ranges().flat_map(|range| array.failed_tasks.range(range.first..=range.last));
+        let mut failed = vec![failed_alone.copied().filter(|&index| among.contains(index)).collect()];
+        let is_all = among.len() == array.indices.len();
+        failed
+            .extend(array.failed_groups.iter().map(|group| if is_all { group.clone() } else { group.split(among).0 }));
+        let mut not_succeeded: Vec<Indices> = vec![unfinished.iter().filter_map(|job| job.index()).collect()];
+        let groups = unfinished.iter().filter(|job| job.index().is_none()).flat_map(|job| &job.array);
+        not_succeeded.extend(groups.map(|part| part.indices()).chain(failed.clone()));
+        let succeeded = not_succeeded.iter().fold(among.clone(), |rest, other| rest.split(other).1);
+
+        let outcomes = failed.into_iter().map(|tasks| (tasks, false)).chain([(succeeded, true)]);
+        let news = outcomes.filter(|(tasks, _)| !tasks.is_empty()).map(|(tasks, succeeded)| {
+            let (job, name) = (array.id, array.name.clone());
+            let cause = match succeeded {
+                true => Cause::ParentTaskSucceeded { job, name },
+                false => Cause::ParentTaskFailed { job, name },
+            };
+            Self { tasks, succeeded: Some(succeeded), cause: Some(cause), ..Self::of_start(job, array.started) }
+        });
+        news.collect()
+    }
+
+    /// The open conditions of `job` that it is about.
+    fn concerns(&self, job: &JobRecord) -> Vec<Rank> {
+        let Some(waits) = &job.waits else { return Vec::new() };
+        let open_on = |tasks| waits.open_on(self.parent, self.succeeded.is_some(), tasks);
+        if self.tasks.is_empty() {
+            return open_on(None..=Some(u32::MAX));
+        }
+        let covers_the_job = || job.array.as_ref().is_some_and(|own| own.indices().split(&self.tasks).1.is_empty());
+        let mut ranks = open_on(None..=None);
+        ranks.retain(|&rank| waits.condition(rank).kind == ConditionKind::AfterCorresponding && covers_the_job());
+        let named = open_on(self.tasks.first()..=self.tasks.last()).into_iter();
+        ranks.extend(named.filter(|&rank| waits.condition(rank).index.is_some_and(|index| self.tasks.contains(index))));
+        ranks
+    }
+
+    /// For a condition that it concerns.
+    fn meets(&self, condition: &Condition) -> bool {
+        match condition.kind {
+            ConditionKind::After | ConditionKind::AfterAny | ConditionKind::Singleton => true,
+            ConditionKind::AfterCorresponding if condition.after_any_outcome => true,
+            ConditionKind::AfterOk | ConditionKind::AfterCorresponding => self.succeeded == Some(true),
+            ConditionKind::AfterNotOk => self.succeeded == Some(false),
         }
     }
+}
 
-    /// What each of the job's conditions still waits for.
-    pub fn by_condition(job: &Job) -> Vec<Option<(JobId, Self)>> {
-        let is_waiting = |it: &Condition| has_parent(it) && it.state() == ConditionState::Open;
-        job.conditions().map(|it| is_waiting(it).then(|| (JobId(it.job), Self::of(it, job)))).collect()
+/// The parents that intake has found in the history, and has put into the command.
+#[derive(Default)]
+pub struct EndedParents(BTreeMap<JobId, ArraySummary>);
+
+impl EndedParents {
+    pub fn new(parents: Vec<ArraySummary>) -> Self {
+        Self(parents.into_iter().map(|parent| (parent.id, parent)).collect())
     }
-
-    pub fn all_of(job: &Job) -> impl Iterator<Item = (JobId, Self)> {
-        Self::by_condition(job).into_iter().flatten()
-    }
-}
-
-fn has_parent(condition: &Condition) -> bool {
-    condition.kind() != ConditionKind::Singleton
-}
-
-fn open_conditions(job: &Job) -> impl Iterator<Item = &Condition> {
-    job.conditions().filter(|condition| condition.state() == ConditionState::Open)
-}
-
-fn ended(parent: u64, name: &str, outcome: &Outcome, started_ms: u64) -> News {
-    let own_cause = || format!("job {parent} ({name}) ended as {}", outcome.state().name());
-    let cause = outcome.message.strip_prefix(NEVER_MET).map_or_else(own_cause, str::to_owned);
-    News { parent, started_ms, succeeded: Some(outcome.state() == JobState::Completed), cause, ..News::default() }
 }
 
 impl State {
     /// Every parent must be in the state, or in the command.
-    pub(crate) fn require_parents(&self, dependencies: &Dependencies, ended: &[Family]) -> Result {
-        let mut outside = dependencies.conditions.iter().filter(|it| has_parent(it) && !it.in_submission);
-        match outside.find(|it| !self.is_unfinished(JobId(it.job)) && ended.iter().all(|family| family.id != it.job)) {
-            Some(gone) => Err(refuse::look_again(format!("job {} has just ended", gone.job))),
+    pub(super) fn require_parents(&self, dependencies: &Dependencies, ended: &EndedParents) -> Result<(), JobRefused> {
+        let outside = dependencies.conditions.iter().filter(|condition| !condition.in_submission);
+        match outside.filter_map(Condition::parent).find(|id| !self.is_unfinished(*id) && !ended.0.contains_key(id)) {
+            Some(job) => Err(JobRefused::ParentJustEnded { job }),
             None => Ok(()),
         }
     }
 
     /// Whether a job or an array of this id has been accepted and has not ended.
     pub fn is_unfinished(&self, id: JobId) -> bool {
-        let family = self.jobs.get(id).map(|job| job.family()).or(self.arrays.contains_key(&id).then_some(id));
-        family.is_some_and(|family| !self.is_provisional(family))
+        match self.jobs.get(id) {
+            Some(job) => !self.is_provisional(job.submission_id()),
+            None => self.arrays.contains_key(&id) && !self.is_provisional(id),
+        }
     }
 
     /// Tells a job with new conditions what has already happened to its parents.
-    pub(crate) fn catch_up(&mut self, id: JobId, ended: &[Family]) {
-        let Some(job) = self.jobs.get(id).cloned() else { return };
+    pub(super) fn catch_up(&mut self, id: JobId, ended: &EndedParents) {
+        let job = self.jobs.known(id).clone();
+        let watch = |condition: Condition| Some((condition.parent()?, Watch::of(&condition, job.array.as_ref())));
+        let watches: Vec<_> = job.open_conditions().filter_map(watch).collect();
+        let sorted: BTreeSet<_> = watches.iter().copied().collect();
         let (mut records, mut asked) = (vec![id], BTreeSet::new());
-        for (parent, watch) in Watch::all_of(&job) {
-            // An array's news is of all its tasks, so it is needed once, however many of them the job names.
-            let by_task = watch != Watch::WHOLE;
-            if !asked.insert((parent, by_task)) {
+        for (parent, watch) in watches {
+            // The news of an array's tasks is needed once, however many of them the job names.
+            if !asked.insert((parent, watch == Watch::Whole)) {
                 continue;
             }
-            for news in self.news_so_far(parent, by_task, ended) {
+            let on_tasks = sorted.range((parent, Watch::AnyTask)..=(parent, Watch::Task(u32::MAX)));
+            let mut news = match watch {
+                Watch::Whole => Vec::new(),
+                _ => self.news_of_tasks(parent, on_tasks.map(|&(_, watch)| watch), ended),
+            };
+            news.extend(self.news_of_whole(parent, ended));
+            for news in news {
                 let split_off: Vec<_> = records.iter().filter_map(|&id| self.hear(id, &news)).collect();
                 records.extend(split_off);
             }
@@ -94,197 +148,158 @@ impl State {
         records.into_iter().for_each(|id| self.judge(id));
     }
 
-    fn news_so_far(&self, parent: JobId, by_task: bool, ended_parents: &[Family]) -> Vec<News> {
-        let started = |job: &Job| {
-            let started_ms = self.ledger.attempt(job.attempt())?.allocation.started_ms;
-            let indices = job.index().filter(|_| job.id != parent).map(IndexRange::single).into_iter().collect();
-            Some(News { parent: parent.0, started_ms, indices, ..News::default() })
-        };
-        if let Some(array) = self.arrays.get(&parent) {
-            let mut news = Vec::new();
-            if by_task {
-                let live = self.records_of(&JobRef::whole(parent.0));
-                news = task_news(&array.family(), &live);
-                news.extend(live.iter().filter_map(|job| started(job)));
-            }
-            if self.jobs.task_records(parent, false) == 0 {
-                news.push(News { parent: parent.0, started_ms: array.summary.started_ms, ..News::default() });
-            }
-            news
-        } else if let Some(job) = self.jobs.get(parent) {
-            started(job).into_iter().collect()
-        } else if let Some(family) = ended_parents.iter().find(|family| family.id == parent.0) {
-            let mut news = if by_task { task_news(family, &[]) } else { Vec::new() };
-            news.push(ended(family.id, &family.name, family.outcome(), family.started_ms));
-            news
-        } else {
-            Vec::new()
+    fn news_of_tasks(&self, parent: JobId, watches: impl Iterator<Item = Watch>, ended: &EndedParents) -> Vec<News> {
+        let Some(array) = self.array(parent).or_else(|| ended.0.get(&parent)) else { return Vec::new() };
+        let named = watches.map(|watch| if let Watch::Task(index) = watch { Some(index) } else { None });
+        let named = named.collect::<Option<Indices>>().filter(|_| self.does(Since3::NewsIsOfNamedTasks));
+        let among = named.map_or_else(|| array.indices.clone(), |named| array.indices.split(&named).0);
+        if among.is_empty() {
+            return Vec::new();
+        }
+        let unfinished: Vec<_> = self.records_of(&JobRef { id: parent, indices: among.clone() }).collect();
+        let started = unfinished.iter().filter_map(|job| {
+            let (index, started) = (job.index()?, job.allocation()?.started);
+            Some(News { tasks: Indices::single(index), ..News::of_start(parent, Some(started)) })
+        });
+        News::of_ended_tasks(array, &among, &unfinished).into_iter().chain(started).collect()
+    }
+
+    fn news_of_whole(&self, parent: JobId, ended: &EndedParents) -> Option<News> {
+        match (self.array(parent), self.jobs.get(parent)) {
+            (Some(_), _) if self.jobs.has_unstarted_tasks(parent) => None,
+            (Some(array), _) => Some(News::of_start(parent, array.started)),
+            (None, Some(job)) => Some(News::of_start(parent, Some(job.allocation()?.started))),
+            (None, None) => News::of_array_end(ended.0.get(&parent)?),
         }
     }
 
     pub(crate) fn tell_of_start(&mut self, id: JobId) {
-        let Some(job) = self.jobs.get(id).cloned() else { return };
-        let news = News { parent: id.0, started_ms: self.now(), ..News::default() };
-        if let Some(array) = self.arrays.get_mut(&job.family()) {
-            Arc::make_mut(&mut array.summary).started_ms = news.started_ms;
+        let (job, now) = (self.jobs.known(id).clone(), self.now());
+        if let Some(array) = self.array_mut(job.submission_id()) {
+            array.started = Some(now);
         }
-        self.tell_of(&job, news);
+        self.tell_of(&job, News::of_start(id, Some(now)));
     }
 
-    pub(crate) fn tell_of_end(&mut self, job: &Job, shown: &rota_proto::Job) {
-        self.tell_of(job, ended(job.id.0, &job.name, shown.outcome(), shown.allocation().started_ms));
+    pub(super) fn tell_of_end(&mut self, job: &JobRecord, outcome: &Outcome) {
+        let started = job.allocation().map(|allocation| allocation.started);
+        self.tell_of(job, News::of_end(job.id, &job.name, outcome, started));
     }
 
-    pub(crate) fn tell_of_family(&mut self, family: &Family) {
-        self.publish(ended(family.id, &family.name, family.outcome(), family.started_ms));
+    pub(super) fn tell_of_array_end(&mut self, array: &ArraySummary) {
+        self.publish(News::of_array_end(array).expect("an array ends with a task, which gives it an outcome"));
     }
 
-    fn tell_of(&mut self, job: &Job, news: News) {
-        if let Some(tasks) = &job.tasks {
-            let parent = tasks.array.0;
-            self.publish(News { parent, indices: tasks.indices.ranges().into(), ..news.clone() });
-            if self.jobs.task_records(tasks.array, false) == 0 {
-                self.publish(News { parent, started_ms: self.now(), ..News::default() });
+    /// A task is known both by its index in the array and by its own id.
+    fn tell_of(&mut self, job: &JobRecord, news: News) {
+        if let Some(part) = &job.array {
+            self.publish(News { parent: part.array_id, tasks: part.indices(), ..news.clone() });
+            if !self.jobs.has_unstarted_tasks(part.array_id) {
+                self.publish(News::of_start(part.array_id, Some(self.now())));
             }
         }
-        if job.tasks.is_none() || job.family() != job.id {
+        if job.array.is_none() || job.submission_id() != job.id {
             self.publish(news);
         }
     }
 
     fn publish(&mut self, news: News) {
         if self.next_listener(&news).is_some() {
-            self.news.push_back(news);
+            self.news.push_back(News { cause: self.storable(news.cause), ..news });
         }
     }
 
     fn next_listener(&self, news: &News) -> Option<(Watch, JobId)> {
-        let heard = (Watch(news.heard_watch), JobId(news.heard_job));
-        let after = |watch| self.jobs.next_dependent(JobId(news.parent), heard.max((watch, JobId::MIN)));
-        let (Some(first), Some(last)) = (news.indices.first(), news.indices.last()) else { return after(Watch::WHOLE) };
-        let of_several = after(Watch::ANY_TASK).filter(|(watch, _)| *watch == Watch::ANY_TASK);
-        of_several.or_else(|| after(Watch::task(first.first)).filter(|(watch, _)| *watch <= Watch::task(last.last)))
+        let from = |watch| self.jobs.next_dependent(news.parent, news.heard.max((watch, JobId::MIN)));
+        let (Some(first), Some(last)) = (news.tasks.first(), news.tasks.last()) else { return from(Watch::Whole) };
+        let of_any_task = from(Watch::AnyTask).filter(|(watch, _)| *watch == Watch::AnyTask);
+        of_any_task.or_else(|| from(Watch::Task(first)).filter(|(watch, _)| *watch <= Watch::Task(last)))
     }
 
     pub(crate) fn spread_news(&mut self, budget: usize) {
         for _ in 0..budget {
-            let Some(mut news) = self.news.pop_front() else { return };
-            if let Some((watch, child)) = self.next_listener(&news) {
+            let Some(news) = self.news.pop_front() else { return };
+            if let Some(heard @ (_, child)) = self.next_listener(&news) {
                 let split_off = self.hear(child, &news);
                 [child].into_iter().chain(split_off).for_each(|id| self.judge(id));
-                (news.heard_watch, news.heard_job) = (watch.0, child.0);
-                self.news.push_front(news);
+                self.news.push_front(News { heard, ..news });
             }
         }
     }
 
-    /// Decides the conditions that the news decides. If it does so for only some of the record's
-    /// tasks, these get a new record, whose id is returned.
+    /// Decides the conditions that the news decides. If it does so for only some of the record's tasks, these get a
+    /// new record, whose id is returned.
     fn hear(&mut self, id: JobId, news: &News) -> Option<JobId> {
-        let job = self.jobs.get(id)?.clone();
-        let tasks = Indices::new(&news.indices).unwrap_or_default();
-        let by_task = !tasks.is_empty() && news.succeeded.is_some();
-        let splits = by_task && Watch::all_of(&job).any(|watched| watched == (JobId(news.parent), Watch::ANY_TASK));
-        let part = if splits { self.split_off(id, &tasks) } else { None }.filter(|part| *part != id);
+        // Earlier news may have split off the last of its tasks.
+        let job = self.jobs.get(id)?;
+        let waits = job.waits.as_ref()?;
+        let watches_any_task = |rank| Watch::of(waits.condition(rank), job.array.as_ref()) == Watch::AnyTask;
+        let splits = !news.tasks.is_empty()
+            && news.succeeded.is_some()
+            && waits.open_on(news.parent, true, None..=None).into_iter().any(watches_any_task);
+        let part = if splits { self.split_off(id, &news.tasks).filter(|&part| part != id) } else { None };
         for id in [id].into_iter().chain(part) {
-            let now = self.now();
-            self.edit_job(id, |job| decide(job, news, &tasks, now));
+            if self.jobs.get(id).is_some() {
+                self.decide(id, news);
+            }
         }
         part
     }
 
+    fn decide(&mut self, id: JobId, news: &News) {
+        let (job, now) = (self.jobs.known(id), self.now());
+        let waits = job.waits.as_ref().expect("only a job with conditions hears news");
+        let concerned = news.concerns(job).into_iter().map(|rank| (rank, waits.condition(rank)));
+        let (mut verdicts, mut not_before) = (Vec::new(), job.not_before);
+        for (rank, condition) in concerned {
+            verdicts.push((rank, news.meets(condition)));
+            if condition.kind == ConditionKind::After {
+                not_before = not_before.max(Some(news.started.unwrap_or(now) + condition.delay));
+            }
+        }
+        let is_first_failure = waits.broken_by.is_none() && verdicts.iter().any(|&(_, is_met)| !is_met);
+        let cause = if is_first_failure { self.storable(news.cause.clone()) } else { None };
+
+        self.jobs.close(id, &verdicts);
+        self.edit_job(id, |job| {
+            if not_before > Some(now) && !job.is_running() {
+                job.not_before = not_before;
+            }
+            if let (Some(waits), Some(cause)) = (&mut job.waits, cause) {
+                Arc::make_mut(waits).broken_by = Some(cause);
+            }
+        });
+    }
+
     /// Meets `singleton` if it is the job's turn, and cancels the job if it can never run.
-    pub(crate) fn judge(&mut self, id: JobId) {
+    pub(super) fn judge(&mut self, id: JobId) {
+        // Judging another record may have ended this one.
         let Some(job) = self.jobs.get(id).filter(|job| job.phase == Phase::Pending).cloned() else { return };
         let Some(waits) = &job.waits else { return };
-        if open_conditions(&job).any(|it| !has_parent(it)) && self.singleton_in_the_way(&job).is_none() {
-            self.edit_job(id, |job| {
-                conditions_mut(job).filter(|it| !has_parent(it)).for_each(|it| it.set_state(ConditionState::Met));
-            });
+        let singletons: Vec<_> = waits.open_singletons().map(|rank| (rank, true)).collect();
+        if !singletons.is_empty() && self.singleton_in_the_way(&job).is_none() {
+            self.jobs.close(id, &singletons);
+            self.announce(id, job.submission_id());
         }
-        let keep = waits.dependencies().keep_if_unsatisfiable.unwrap_or(self.config.settings().keep_unsatisfiable_jobs);
-        if job.dependency_state() == ConditionState::Failed && !keep {
-            self.end_job(id, Outcome::new(JobState::Cancelled, format!("{NEVER_MET}{}", waits.broken_by)));
+        let keep = waits.keep_if_unsatisfiable().unwrap_or(self.config().settings.keep_unsatisfiable_jobs);
+        if waits.state() == ConditionState::Failed && !keep {
+            let failure = waits.broken_by.clone().unwrap_or_else(|| "".into()).into();
+            self.end_job(id, Outcome::because(JobState::Cancelled, Cause::DependencyNeverMet { failure }));
         }
     }
 
     /// The owner's oldest job of the same name, if that is another.
-    pub fn singleton_in_the_way(&self, job: &Job) -> Option<JobId> {
-        self.jobs.namesakes(job.uid(), &job.name).next().map(|(family, _)| family).filter(|&it| it != job.family())
+    pub fn singleton_in_the_way(&self, job: &JobRecord) -> Option<JobId> {
+        let (oldest, _) = self.jobs.namesakes(job.uid(), &job.name).next()?;
+        (oldest != job.submission_id()).then_some(oldest)
     }
 
-    pub(crate) fn call_next_singleton(&mut self, uid: u32, name: &Arc<str>) {
-        let Some((family, id)) = self.jobs.namesakes(uid, name).next() else { return };
-        if self.jobs.get(id).is_some_and(|job| open_conditions(job).any(|it| !has_parent(it))) {
-            let records = self.jobs.namesakes(uid, name).take_while(|(other, _)| *other == family);
-            records.map(|(_, id)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.judge(id));
+    pub(super) fn call_next_singleton(&mut self, uid: Uid, name: &Arc<str>) {
+        let Some((oldest, id)) = self.jobs.namesakes(uid, name).next() else { return };
+        if self.jobs.known(id).waits.iter().any(|waits| waits.open_singletons().next().is_some()) {
+            let records = self.jobs.namesakes(uid, name).take_while(|(submission, _)| *submission == oldest);
+            let records: Vec<_> = records.map(|(_, id)| id).collect();
+            records.into_iter().for_each(|id| self.judge(id));
         }
     }
-}
-
-fn conditions_mut(job: &mut Job) -> impl Iterator<Item = &mut Condition> {
-    job.waits.iter_mut().flat_map(|waits| &mut waits.dependencies).flat_map(|it| &mut it.conditions)
-}
-
-/// `tasks` are those that the news is about; none means the whole parent.
-fn decide(job: &mut Job, news: &News, tasks: &Indices, now_ms: u64) {
-    let corresponds = job.tasks.as_ref().is_some_and(|own| own.indices.split(tasks).1.is_empty());
-    let (mut not_before_ms, mut broken) = (job.not_before_ms, false);
-    for condition in conditions_mut(job).filter(|it| it.job == news.parent && it.state() == ConditionState::Open) {
-        let is_about_it = tasks.is_empty()
-            || condition.index.map_or(corresponds && condition.kind() == ConditionKind::AfterCorresponding, |index| {
-                tasks.contains(index)
-            });
-        let met = match condition.kind() {
-            ConditionKind::Singleton => None,
-            _ if !is_about_it => None,
-            ConditionKind::After => {
-                let from = if news.started_ms > 0 { news.started_ms } else { now_ms };
-                not_before_ms = not_before_ms.max(from.saturating_add(condition.delay_seconds.saturating_mul(1000)));
-                Some(true)
-            }
-            ConditionKind::AfterAny => news.succeeded.map(|_| true),
-            ConditionKind::AfterCorresponding if condition.after_any_outcome => news.succeeded.map(|_| true),
-            ConditionKind::AfterOk | ConditionKind::AfterCorresponding => news.succeeded,
-            ConditionKind::AfterNotOk => news.succeeded.map(|succeeded| !succeeded),
-        };
-        if let Some(met) = met {
-            condition.set_state(if met { ConditionState::Met } else { ConditionState::Failed });
-            broken |= !met;
-        }
-    }
-    if not_before_ms > now_ms && !job.is_running() {
-        job.not_before_ms = not_before_ms;
-    }
-    if let Some(waits) = job.waits.as_mut().filter(|waits| broken && waits.broken_by.is_empty()) {
-        waits.broken_by = news.cause.clone();
-    }
-}
-
-/// News of an array's tasks that have ended: those that failed, then the others.
-fn task_news(family: &Family, live: &[&Arc<Job>]) -> Vec<News> {
-    let set = |ranges: &[IndexRange]| Indices::new(ranges).unwrap_or_default();
-    let singles = |indices: Vec<u32>| set(&indices.into_iter().map(IndexRange::single).collect::<Vec<_>>());
-    let mut unfinished = vec![singles(live.iter().filter_map(|job| job.index()).collect())];
-    let several = live.iter().filter(|job| job.index().is_none());
-    unfinished.extend(several.flat_map(|job| &job.tasks).map(|tasks| tasks.indices.clone()));
-    let mut failed = vec![singles(family.failed_tasks.clone())];
-    failed.extend(family.failed_ranges.iter().map(|ranges| set(&ranges.indices)));
-    let succeeded = unfinished.iter().chain(&failed).fold(set(&family.indices), |rest, other| rest.split(other).1);
-
-    let outcomes = failed.into_iter().map(|tasks| (tasks, false)).chain([(succeeded, true)]);
-    let news = outcomes.filter(|(tasks, _)| !tasks.is_empty()).map(|(tasks, succeeded)| News {
-        parent: family.id,
-        indices: tasks.ranges().into(),
-        started_ms: family.started_ms,
-        succeeded: Some(succeeded),
-        cause: format!(
-            "a task of job {} ({}) {}",
-            family.id,
-            family.name,
-            if succeeded { "succeeded" } else { "failed" }
-        ),
-        ..News::default()
-    });
-    news.collect()
 }

@@ -2,34 +2,35 @@
 
 use bytes::Bytes;
 use imbl::OrdMap;
-use rota_proto::JobFiles;
+use rota_model::{JobFiles, Uid};
 
-use crate::jobs::Entry;
-use crate::{Job, State};
+use super::JobRecord;
+use crate::State;
+use crate::indexing::Indexing;
 
 /// A SHA-256 that a controller computed.
 pub type Hash = [u8; 32];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Files {
-    contents: OrdMap<(u32, Hash), Bytes>,
-    users: OrdMap<(u32, Hash), u64>,
+    contents: OrdMap<(Uid, Hash), Bytes>,
+    users: OrdMap<(Uid, Hash), u64>,
 }
 
 impl Files {
-    pub fn iter(&self) -> impl Iterator<Item = (&(u32, Hash), &Bytes)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&(Uid, Hash), &Bytes)> {
         self.contents.iter()
     }
 
     /// A job must use it before the command ends, since only a job's end removes a file.
-    pub fn add(&mut self, uid: u32, hash: Hash, content: &[u8]) {
+    pub fn add(&mut self, uid: Uid, hash: Hash, content: &[u8]) {
         // A copy, since a slice of the log entry would keep all of that entry alive.
         self.contents.entry((uid, hash)).or_insert_with(|| Bytes::copy_from_slice(content));
     }
 
-    pub fn count(&mut self, job: &Job, entry: Entry) {
+    pub fn count(&mut self, job: &JobRecord, indexing: Indexing) {
         for key in job.files.iter().flatten().map(|&hash| (job.uid(), hash)) {
-            if entry.in_count(&mut self.users, key, 1) == 0 {
+            if indexing.in_count(&mut self.users, key, 1) == 0 {
                 self.contents.remove(&key);
             }
         }
@@ -41,11 +42,11 @@ impl Files {
 }
 
 impl State {
-    pub fn has_file(&self, uid: u32, hash: Hash) -> bool {
+    pub fn has_file(&self, uid: Uid, hash: Hash) -> bool {
         self.files.contents.contains_key(&(uid, hash))
     }
 
-    pub fn files_of(&self, job: &Job) -> Option<JobFiles> {
+    pub fn files_of(&self, job: &JobRecord) -> Option<JobFiles> {
         let [script, environment] = job.files?.map(|hash| self.files.contents.get(&(job.uid(), hash)).cloned());
         Some(JobFiles { script: script?, environment: environment? })
     }

@@ -1,31 +1,17 @@
-//! The record of an unfinished job.
+//! The record of an unfinished job, or of the tasks of an array that have not parted ways.
 
-use std::fmt;
 use std::sync::Arc;
 
-use prost::Message;
-use rota_proto::indices::Indices;
-use rota_proto::log::{Class, Phase, Waits};
-use rota_proto::{AttemptId, Condition, ConditionState, Hold, HoldCause, JobKind, JobSpec, Request, Requeue};
+use rota_model::{
+    AccountName, Allocation, ArrayPart, ArrayTasks, AttemptId, Condition, ConditionState, Hold, HoldCause,
+};
+use rota_model::{Indices, JobId, JobKind, Moment, Request, Requeue, Uid, User};
 
-use crate::Hash;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct JobId(pub u64);
-
-impl JobId {
-    pub(crate) const MIN: Self = Self(0);
-    pub(crate) const MAX: Self = Self(u64::MAX);
-}
-
-impl fmt::Display for JobId {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+use super::{Hash, Waits};
+use crate::wire::Details;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Job {
+pub struct JobRecord {
     pub id: JobId,
     pub class: Arc<Class>,
     pub name: Arc<str>,
@@ -35,94 +21,106 @@ pub struct Job {
     pub hold: Hold,
     pub hold_cause: HoldCause,
     pub requeue: Requeue,
-    pub submitted_ms: u64,
-    /// 0 once that time has come.
-    pub not_before_ms: u64,
+    pub submitted: Moment,
+    /// `None` once that time has come.
+    pub not_before: Option<Moment>,
     pub restarts: u32,
-    pub waits: Option<Box<Waits>>,
-    pub tasks: Option<Tasks>,
+    pub waits: Option<Arc<Waits>>,
+    pub array: Option<ArrayPart>,
     pub(crate) wants_mail: bool,
     /// The number of the first sweep that may cancel it. Earlier ones began before it was requeued or updated.
     pub(crate) first_sweep: u64,
     /// The script and the environment.
     pub(crate) files: Option<[Hash; 2]>,
-    /// The rest of the `JobSpec`. Encoded, it takes a fraction of the memory.
-    pub(crate) details: Arc<[u8]>,
+    pub(crate) details: Details,
 }
 
-/// The tasks of an array that one record stands for. A record is split when its tasks part ways.
+/// Jobs of one class are alike to the scheduler.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Class {
+    pub user: User,
+    pub account: Option<AccountName>,
+    pub request: Request,
+    /// The host from which they were submitted. Empty for a token.
+    pub origin: String,
+}
+
 #[derive(Clone, Debug, PartialEq)]
-pub struct Tasks {
-    pub array: JobId,
-    pub indices: Indices,
+pub enum Phase {
+    /// Part of a submission that has not been activated.
+    Staged,
+    Pending,
+    /// The ledger has the attempt that holds this.
+    Running(Arc<Allocation>),
 }
 
-impl Job {
-    pub fn uid(&self) -> u32 {
-        self.class.user().uid
+impl JobRecord {
+    pub fn uid(&self) -> Uid {
+        self.class.user.uid
     }
 
     pub fn request(&self) -> &Request {
-        self.class.request()
+        &self.class.request
     }
 
-    /// The id that its submission returned.
-    pub fn family(&self) -> JobId {
-        self.tasks.as_ref().map_or(self.id, |tasks| tasks.array)
+    /// The id that its submission returned: its array's, or else its own.
+    pub fn submission_id(&self) -> JobId {
+        self.array.as_ref().map_or(self.id, |part| part.array_id)
     }
 
     /// Its index, if it is one task with an id of its own.
     pub fn index(&self) -> Option<u32> {
-        let tasks = self.tasks.as_ref().filter(|tasks| tasks.array != self.id)?;
-        tasks.indices.first().filter(|_| tasks.indices.first() == tasks.indices.last())
+        self.array.as_ref()?.index()
     }
 
     /// How many jobs it stands for.
     pub fn count(&self) -> u64 {
-        self.tasks.as_ref().map_or(1, |tasks| tasks.indices.len())
+        self.array.as_ref().map_or(1, ArrayPart::count)
     }
 
     /// Its present attempt if it runs, else its next.
     pub fn attempt(&self) -> AttemptId {
-        AttemptId { job: self.id.0, attempt: self.restarts }
+        AttemptId { job: self.id, attempt: self.restarts }
     }
 
     pub fn is_running(&self) -> bool {
-        self.phase == Phase::Running
+        matches!(self.phase, Phase::Running(_))
     }
 
-    pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
-        self.waits.iter().flat_map(|waits| &waits.dependencies().conditions)
+    pub fn allocation(&self) -> Option<&Allocation> {
+        match &self.phase {
+            Phase::Running(allocation) => Some(allocation),
+            Phase::Staged | Phase::Pending => None,
+        }
+    }
+
+    /// In the order in which they were written.
+    pub fn conditions(&self) -> impl Iterator<Item = Condition> {
+        self.waits.iter().flat_map(|waits| waits.conditions())
+    }
+
+    pub fn open_conditions(&self) -> impl Iterator<Item = Condition> {
+        self.conditions().filter(|condition| condition.state == ConditionState::Open)
     }
 
     pub fn dependency_state(&self) -> ConditionState {
-        let Some(dependencies) = self.waits.as_ref().map(|waits| waits.dependencies()) else {
-            return ConditionState::Met;
-        };
-        let (decisive, otherwise) = match dependencies.any {
-            true => (ConditionState::Met, ConditionState::Failed),
-            false => (ConditionState::Failed, ConditionState::Met),
-        };
-        let present = |state: &ConditionState| dependencies.conditions.iter().any(|it| it.state() == *state);
-        [decisive, ConditionState::Open].into_iter().find(present).unwrap_or(otherwise)
+        self.waits.as_ref().map_or(ConditionState::Met, |waits| waits.state())
     }
 
     /// Whether nothing about the job itself keeps it from starting.
     pub fn is_ready(&self) -> bool {
         self.phase == Phase::Pending
             && self.hold == Hold::None
-            && self.not_before_ms == 0
+            && self.not_before.is_none()
             && self.dependency_state() == ConditionState::Met
     }
 
-    pub(crate) fn details(&self) -> JobSpec {
-        JobSpec::decode(&*self.details).unwrap_or_default()
-    }
-
-    pub(crate) fn edit_details(&mut self, edit: impl FnOnce(&mut JobSpec)) {
-        let mut details = self.details();
-        edit(&mut details);
-        self.wants_mail = details.mail.is_some();
-        self.details = details.encode_to_vec().into();
+    /// The record under the array's id never counts as one task, or a task that named itself would name them all.
+    pub(crate) fn set_tasks(&mut self, array_id: JobId, indices: Indices) {
+        let tasks = match indices.first() {
+            Some(index) if indices.len() == 1 && self.id != array_id => ArrayTasks::One(index),
+            _ => ArrayTasks::Group(indices),
+        };
+        self.array = Some(ArrayPart { array_id, tasks });
     }
 }

@@ -1,194 +1,215 @@
 //! How jobs enter the state: at once, or staged in parts and then activated.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use prost::Message;
-use rota_proto::indices::Indices;
-use rota_proto::log::sweep::Kind;
-use rota_proto::log::{AdmittedJob, Caller, Class, Family, Once, Phase, Staging, Submit, Waits};
-use rota_proto::{Done, Hold, HoldCause, JobKind};
+use rota_model::{ArraySummary, Caller, Dependencies, Hold, HoldCause, JobId, JobRef, Moment, Seconds};
 
-use crate::jobs::Entry;
-use crate::receipts::Key;
-use crate::refuse::{self, Result};
-use crate::{Hash, Job, JobId, State, Tasks};
+use super::dependencies::EndedParents;
+use super::{Class, JobRecord, Phase, SweepKind, Waits};
+use crate::State;
+use crate::command::{Asked, Once, Submit};
+use crate::indexing::Indexing;
+use crate::previous_release::Since3;
+use crate::refused::{Refused, Result};
+use crate::wire::UnpackedJob;
 
 /// How long the parts of a submission wait for the next one.
-const STAGING_PATIENCE_MS: u64 = 300_000;
+const STAGING_PATIENCE: Seconds = Seconds(300);
+
+/// A submission whose parts are arriving.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Staging {
+    pub once: Once,
+    pub first_id: JobId,
+    pub total: u32,
+    pub received: u32,
+    pub touched: Moment,
+    /// Of those received, with an array counted by its tasks.
+    pub tasks: u64,
+}
+
+impl Staging {
+    fn ids(&self) -> RangeInclusive<JobId> {
+        self.first_id..=self.first_id.plus(u64::from(self.total) - 1)
+    }
+
+    /// Turns positions in the submission into ids.
+    fn resolve(&self, dependencies: &mut Dependencies) -> Result {
+        for condition in dependencies.conditions.iter_mut().filter(|condition| condition.in_submission) {
+            let JobId(position) = condition.job;
+            if position >= self.total.into() {
+                return Err(Refused::NoSuchPosition);
+            }
+            (condition.job, condition.in_submission) = (self.first_id.plus(position), false);
+        }
+        Ok(())
+    }
+}
+
+struct NewJob {
+    record: JobRecord,
+    array: Option<ArraySummary>,
+}
 
 impl State {
     /// Takes one part of a submission. Gives the first job's id once it has all parts.
     pub(crate) fn submit(&mut self, once: Once, submit: Submit) -> Result<Option<JobId>> {
         let mut staging = self.staging_for(once, &submit)?;
-        let Submit { caller, offset, total, classes, jobs: admitted, files, ended_parents, .. } = submit;
-        let caller = caller.unwrap_or_default();
+        let Submit { caller, offset, classes, jobs: admitted, files, ended_parents, .. } = submit;
+        let is_whole = staging.received == 0 && admitted.len() == staging.total as usize;
         let Caller { user, origin, .. } = &caller;
-        let owned = |class| self.jobs.shared(Class { user: user.clone(), origin: origin.clone(), ..class }.into());
-        let classes: Vec<_> = classes.into_iter().map(owned).collect();
-        let sent: BTreeMap<&[u8], _> = files.iter().map(|file| (&*file.hash, &file.content)).collect();
-        let is_whole = staging.received == 0 && admitted.len() == total as usize;
+        let class = |Asked { account, request }| Class { user: user.clone(), account, request, origin: origin.clone() };
+        let classes: Vec<_> = classes.into_iter().map(|asked| self.jobs.shared(class(asked).into())).collect();
+        let files: BTreeMap<_, _> = files.into_iter().map(|file| (file.hash, file.content)).collect();
+        let ended_parents = EndedParents::new(ended_parents);
+
         let mut jobs = Vec::with_capacity(admitted.len());
         // A retry may cut its parts elsewhere, so it is jobs that are skipped, not parts.
         for (position, admitted) in (offset.into()..).zip(admitted).skip((staging.received - offset) as usize) {
-            self.require_parents(admitted.spec().dependencies(), &ended_parents)?;
-            let throttle = admitted.spec().array.as_ref().map_or(0, |array| array.throttle);
-            let job = self.new_job(position, &staging, &classes, admitted)?;
-            let is_there = |hash: &Hash| sent.contains_key(&hash[..]) || self.has_file(job.uid(), *hash);
-            if !job.files.iter().flatten().all(is_there) {
-                return Err(refuse::look_again("a script or environment is no longer stored"));
+            let job = admitted.unpack(self.does(Since3::LongListsAreKeptOnce))?;
+            job.dependencies.iter().try_for_each(|dependencies| self.require_parents(dependencies, &ended_parents))?;
+            if !job.files.iter().flatten().all(|hash| files.contains_key(hash) || self.has_file(user.uid, *hash)) {
+                return Err(Refused::FileGone);
             }
-            jobs.push((job, throttle));
+            jobs.push(self.new_job(staging.first_id.plus(position), job, &classes, &staging)?);
         }
 
+        // From here on, nothing is refused.
         if staging.received == 0 {
-            self.next_job_ids(total.into());
+            self.next_job_ids(staging.total.into());
         }
         staging.received += jobs.len() as u32;
-        staging.tasks += jobs.iter().map(|(job, _)| job.count()).sum::<u64>();
+        staging.tasks += jobs.iter().map(|job| job.record.count()).sum::<u64>();
         if staging.received == staging.total {
-            self.note_submission(&staging, &caller, jobs.first().map(|(job, _)| job));
+            self.note_submission(&staging, &user.name, jobs.first().map(|job| &job.record));
         }
-        let waiting: Vec<_> = jobs.iter().filter(|(job, _)| job.waits.is_some()).map(|(job, _)| job.id).collect();
-        for (mut job, throttle) in jobs {
-            for hash in job.files.iter().flatten() {
-                sent.get(&hash[..]).into_iter().for_each(|content| self.files.add(job.uid(), *hash, content));
+        let mut waiting = Vec::new();
+        for NewJob { mut record, array } in jobs {
+            for (hash, content) in record.files.iter().flatten().filter_map(|hash| files.get_key_value(hash)) {
+                self.files.add(user.uid, *hash, content);
             }
             // A job with dependencies must not be judged before it has heard of all its parents.
-            job.phase = if is_whole && job.waits.is_none() { Phase::Pending } else { Phase::Staged };
-            self.add_job(job, throttle);
+            if record.waits.is_some() {
+                waiting.push(record.id);
+            } else if is_whole {
+                record.phase = Phase::Pending;
+            }
+            self.arrays.extend(array.map(|array| (array.id, Arc::new(array))));
+            self.add_record(record);
         }
         waiting.iter().for_each(|&id| self.catch_up(id, &ended_parents));
+
         if is_whole {
             waiting.iter().for_each(|&id| self.activate(id));
         } else if staging.received < staging.total {
-            self.stagings.insert(Key::of(&once), staging);
+            self.stagings.insert(once.key, staging);
             return Ok(None);
         } else {
-            self.stagings.remove(&Key::of(&once));
-            self.begin_sweep(staged_ids(&staging), Kind::Activate(Done {}));
+            self.stagings.remove(&once.key);
+            self.begin_sweep(staging.ids(), SweepKind::Activate);
         }
-        Ok(Some(JobId(staging.first_id)))
+        Ok(Some(staging.first_id))
     }
 
     fn staging_for(&self, once: Once, submit: &Submit) -> Result<Staging> {
-        let first_id = self.header.last_job_id + 1;
-        let begun = self.stagings.get(&Key::of(&once)).copied();
-        let staging =
-            begun.unwrap_or(Staging { once: Some(once), first_id, total: submit.total, ..Staging::default() });
-        let max_jobs = self.settings().max_jobs;
-        if staging.once.is_some_and(|first| first.fingerprint != once.fingerprint) || staging.total != submit.total {
-            Err(refuse::invalid("this idempotency key is in use for a different request; use a new key"))
-        } else if submit.jobs.is_empty() || u64::from(submit.offset) + submit.jobs.len() as u64 > submit.total.into() {
-            Err(refuse::invalid("the submission does not have the jobs that it counts"))
+        let (first_id, total, touched) = (self.header.last_job_id.plus(1), submit.total, self.now());
+        let begun = self.stagings.get(&once.key).copied();
+        let staging = begun.unwrap_or(Staging { once, first_id, total, received: 0, touched, tasks: 0 });
+        let (jobs, limit) = (self.jobs.len() as u64, submit.max_jobs.unwrap_or(u64::MAX));
+        if staging.once.fingerprint != once.fingerprint || staging.total != total {
+            Err(Refused::KeyInUse)
+        } else if submit.jobs.is_empty() || u64::from(submit.offset) + submit.jobs.len() as u64 > total.into() {
+            Err(Refused::Miscounted)
         } else if submit.offset > staging.received || submit.config_revision != self.header.config_revision {
-            Err(refuse::look_again("the cluster changed during the submission"))
-        } else if begun.is_none() && self.jobs.len() as u64 + u64::from(submit.total) > max_jobs {
-            Err(refuse::over_limit(format!(
-                "the cluster has {} unfinished jobs, and {} more would pass its limit of {max_jobs} (setting max_jobs)",
-                self.jobs.len(),
-                submit.total
-            )))
+            Err(Refused::ChangedDuringSubmission)
+        } else if begun.is_none() && jobs + u64::from(total) > limit {
+            Err(Refused::TooManyJobs { jobs, more: total, limit })
         } else {
-            Ok(Staging { touched_ms: self.now(), ..staging })
+            Ok(Staging { touched, ..staging })
         }
     }
 
-    fn new_job(&self, position: u64, staging: &Staging, classes: &[Arc<Class>], admitted: AdmittedJob) -> Result<Job> {
-        let (id, mut spec) = (JobId(staging.first_id + position), admitted.spec.unwrap_or_default());
-        let class = classes.get(admitted.class as usize).ok_or_else(|| refuse::invalid("a job has no request"))?;
-        let hash = |hash: &[u8]| Hash::try_from(hash).map_err(|_| refuse::invalid("a batch job needs a script"));
-        let files = match spec.kind() {
-            JobKind::Batch => Some([hash(&admitted.script)?, hash(&admitted.environment)?]),
-            JobKind::Interactive | JobKind::Standing => None,
-        };
-        let tasks = spec.array.as_ref().map(|array| match Indices::new(&array.indices) {
-            Ok(indices) if !indices.is_empty() => Ok(Tasks { array: id, indices }),
-            _ => Err(refuse::invalid("the array has no valid indices")),
-        });
-        let mut dependencies = spec.dependencies.take().filter(|dependencies| !dependencies.conditions.is_empty());
-        for condition in dependencies.iter_mut().flat_map(|it| &mut it.conditions).filter(|it| it.in_submission) {
-            if condition.job >= staging.total.into() {
-                return Err(refuse::invalid("a job depends on a position that the submission does not have"));
-            }
-            (condition.job, condition.in_submission) = (staging.first_id + condition.job, false);
-        }
-        Ok(Job {
+    fn new_job(&self, id: JobId, mut job: UnpackedJob, classes: &[Arc<Class>], staging: &Staging) -> Result<NewJob> {
+        let class = classes.get(job.class).ok_or(Refused::NoRequest)?;
+        job.dependencies.iter_mut().try_for_each(|dependencies| staging.resolve(dependencies))?;
+        let mut record = JobRecord {
             id,
             class: class.clone(),
-            name: std::mem::take(&mut spec.name).into(),
-            kind: spec.kind(),
+            name: job.name.into(),
+            kind: job.kind,
             phase: Phase::Staged,
-            nice: spec.nice,
-            hold: if spec.hold { Hold::User } else { Hold::None },
+            nice: job.nice,
+            hold: if job.hold { Hold::User } else { Hold::None },
             hold_cause: HoldCause::Request,
-            requeue: spec.requeue(),
-            submitted_ms: self.now(),
-            not_before_ms: if spec.begin_ms > self.now() { spec.begin_ms } else { 0 },
+            requeue: job.requeue,
+            submitted: self.now(),
+            not_before: job.begin.filter(|&begin| begin > self.now()),
             restarts: 0,
-            waits: dependencies.map(|it| Box::new(Waits { dependencies: Some(it), ..Waits::default() })),
-            tasks: tasks.transpose()?,
-            wants_mail: spec.mail.is_some(),
+            waits: job.dependencies.and_then(Waits::new).map(Arc::new),
+            array: None,
+            wants_mail: job.wants_mail,
             first_sweep: 0,
-            files,
-            // Two encoded messages, one after the other, read as one.
-            details: [&spec.encode_to_vec()[..], &admitted.launch].concat().into(),
-        })
+            files: job.files,
+            details: job.details,
+        };
+        let Some((indices, throttle)) = job.array else { return Ok(NewJob { record, array: None }) };
+        record.set_tasks(id, indices.clone());
+        let array = ArraySummary { indices, throttle, ..ArraySummary::new(id, record.name.to_string(), record.uid()) };
+        Ok(NewJob { record, array: Some(array) })
     }
 
-    fn add_job(&mut self, job: Job, throttle: u32) {
-        if let Some(tasks) = &job.tasks {
-            let (id, name, indices) = (job.id.0, job.name.to_string(), tasks.indices.ranges().into());
-            let family = Family { id, name, uid: job.uid(), indices, throttle, ..Family::default() };
-            self.arrays.insert(job.id, family.into());
-        }
-        self.files.count(&job, Entry::Add);
+    pub(crate) fn add_record(&mut self, job: JobRecord) {
+        self.files.count(&job, Indexing::Add);
         self.jobs.insert(job);
     }
 
+    /// Gives the first of them.
+    pub(crate) fn next_job_ids(&mut self, count: u64) -> JobId {
+        let header = self.header_mut();
+        let first = header.last_job_id.plus(1);
+        header.last_job_id = header.last_job_id.plus(count);
+        first
+    }
+
     /// Puts a staged job or array into the queue.
-    pub(crate) fn activate(&mut self, family: JobId) {
-        for id in self.staged_records(family) {
+    pub(crate) fn activate(&mut self, submitted: JobId) {
+        for id in self.staged_records(submitted) {
             self.edit_job(id, |job| job.phase = Phase::Pending);
             self.judge(id);
         }
     }
 
     /// Drops a staged job or array whose submission was never completed.
-    pub(crate) fn discard(&mut self, family: JobId) {
-        for id in self.staged_records(family) {
-            if let Some(job) = self.jobs.remove(id) {
-                self.files.count(&job, Entry::Remove);
-                self.call_next_singleton(job.uid(), &job.name);
-            }
+    pub(crate) fn discard(&mut self, submitted: JobId) {
+        for id in self.staged_records(submitted) {
+            let job = self.remove_record(id);
+            self.call_next_singleton(job.uid(), &job.name);
         }
-        self.arrays.remove(&family);
+        self.arrays.remove(&submitted);
     }
 
-    fn staged_records(&self, family: JobId) -> Vec<JobId> {
-        let records = self.records_of(&rota_proto::JobRef::whole(family.0));
-        records.iter().filter(|job| job.phase == Phase::Staged).map(|job| job.id).collect()
+    fn staged_records(&self, submitted: JobId) -> Vec<JobId> {
+        let whole = JobRef::whole(submitted);
+        self.records_of(&whole).filter(|job| job.phase == Phase::Staged).map(|job| job.id).collect()
     }
 
     /// Whether the id belongs to a submission that has not taken effect, and may never.
     pub fn is_provisional(&self, id: JobId) -> bool {
-        self.stagings.values().any(|staging| staged_ids(staging).contains(&id.0)) || self.is_being_discarded(id)
+        self.stagings.values().any(|staging| staging.ids().contains(&id)) || self.is_being_discarded(id)
     }
 
-    pub(crate) fn next_staging_expiry(&self) -> Option<u64> {
-        self.stagings.values().map(|staging| staging.touched_ms + STAGING_PATIENCE_MS).min()
+    pub(crate) fn next_staging_expiry(&self) -> Option<Moment> {
+        self.stagings.values().map(|staging| staging.touched + STAGING_PATIENCE).min()
     }
 
     pub(crate) fn expire_stagings(&mut self) {
         for (key, staging) in self.stagings.clone() {
-            if staging.touched_ms + STAGING_PATIENCE_MS <= self.now() {
+            if staging.touched + STAGING_PATIENCE <= self.now() {
                 self.stagings.remove(&key);
-                self.begin_sweep(staged_ids(&staging), Kind::Discard(Done {}));
+                self.begin_sweep(staging.ids(), SweepKind::Discard);
             }
         }
     }
-}
-
-fn staged_ids(staging: &Staging) -> std::ops::RangeInclusive<u64> {
-    staging.first_id..=staging.first_id + u64::from(staging.total) - 1
 }

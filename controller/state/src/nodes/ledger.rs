@@ -1,39 +1,38 @@
 //! The ledger: which attempt holds which CPUs, bytes, GPUs and licences.
 //!
-//! All use is derived from the attempts, so nothing can leak, and `admit` is the one gate through
-//! which anything is allocated.
+//! All use is derived from the attempts, so nothing can leak, and `admit` is the one gate through which anything is
+//! allocated.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet, Vector};
-use rota_proto::hostlist::natural_order;
-use rota_proto::log::NodeStatus;
-use rota_proto::request::Amounts;
-use rota_proto::units::{MIB, counted};
-use rota_proto::{Allocation, AttemptId, Config, Liveness, NodeFacts, NodeGroup, Share};
+use rota_model::hostlist::natural_order;
+use rota_model::{Allocation, AttemptId, Config, JobId, Moment, NodeGroup, PartitionName, Uid};
 
-use crate::jobs::Entry;
-use crate::{Attempt, Payer};
+use super::{NodeRecord, NodeStatus};
+use crate::indexing::Indexing;
+use crate::{Attempt, JobRefused, Payer};
 
 /// A node's position in natural order. It holds for one configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeId(pub usize);
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Node {
-    pub status: Arc<NodeStatus>,
-    /// As configured, without the names.
-    pub kind: Arc<NodeGroup>,
-    pub size: Amounts,
-    /// What it lacks of that size, in words. It gets no job until the machine or the configuration is mended.
-    pub shortfall: Option<String>,
-    pub free: Amounts,
-    pub used: Amounts,
-    pub used_cpus: BTreeSet<u32>,
-    pub used_gpus: BTreeSet<u32>,
-    /// Each with the position of its share of this node.
-    pub attempts: OrdMap<AttemptId, usize>,
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Ledger {
+    nodes: Vector<Arc<NodeRecord>>,
+    layout: Arc<Layout>,
+    attempts: OrdMap<AttemptId, Arc<Attempt>>,
+    licences: OrdMap<String, u64>,
+    loads: OrdMap<Payer, Load>,
+    /// Each uid, with the nodes whose facts say that it has no account there.
+    unknown_users: OrdSet<(Uid, NodeId)>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Layout {
+    ids: BTreeMap<String, NodeId>,
+    partitions: BTreeMap<PartitionName, Vec<NodeId>>,
 }
 
 /// What one user or account has running.
@@ -46,160 +45,30 @@ pub struct Load {
     start_sum_ms: u128,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Ledger {
-    nodes: Vector<Arc<Node>>,
-    layout: Arc<Layout>,
-    attempts: OrdMap<AttemptId, Arc<Attempt>>,
-    licences: OrdMap<String, u64>,
-    loads: OrdMap<Payer, Load>,
-    /// Each uid, with the nodes whose facts say that it has no account there.
-    unknown_users: OrdSet<(u32, NodeId)>,
-}
-
-#[derive(Debug, Default, PartialEq)]
-struct Layout {
-    ids: BTreeMap<String, NodeId>,
-    partitions: BTreeMap<String, Vec<NodeId>>,
-}
-
-impl Node {
-    fn new(status: Arc<NodeStatus>, kind: Arc<NodeGroup>) -> Self {
-        let (size, free, used, used_cpus, used_gpus, attempts) = Default::default();
-        let mut node = Self { status, kind, size, shortfall: None, free, used, used_cpus, used_gpus, attempts };
-        node.measure();
-        node
-    }
-
-    pub fn name(&self) -> &str {
-        &self.status.name
-    }
-
-    pub fn takes_jobs(&self) -> bool {
-        self.is_sound() && self.status.loan.is_none()
-    }
-
-    /// Whether nothing but a loan keeps jobs off it.
-    pub fn is_sound(&self) -> bool {
-        self.status.liveness() == Liveness::Up && self.status.drain.is_none() && self.unfitness().is_none()
-    }
-
-    /// What keeps jobs off it for as long as it lasts, and needs no `rota resume`.
-    pub fn unfitness(&self) -> Option<&str> {
-        let is_unchecked = self.status.facts().awaits_health_check;
-        self.shortfall.as_deref().or(is_unchecked.then_some("its first health check is running"))
-    }
-
-    pub fn knows_user(&self, uid: u32) -> bool {
-        !self.status.facts().unknown_users.contains(&uid)
-    }
-
-    pub fn amounts_of(&self, share: &Share) -> Amounts {
-        let mut amounts = Amounts { cpus: share.cpus.len() as u64, memory: share.memory_bytes, ..Amounts::default() };
-        share.counters.iter().for_each(|(name, &amount)| amounts.add_counter(name, amount));
-        for &gpu in &share.gpus {
-            amounts.add_gpu(self.kind.gpus.get(gpu as usize).map_or("", String::as_str));
-        }
-        amounts
-    }
-
-    fn measure(&mut self) {
-        let smaller = |a: u64, b: u64| if a == 0 || b == 0 { a.max(b) } else { a.min(b) };
-        let (kind, facts) = (&self.kind, self.status.facts());
-        let declared_or = |declared: u64, found: u64| if declared > 0 { declared } else { found };
-        let (cpus, memory) = match facts.hardware {
-            Some(hardware) => (
-                declared_or(kind.cpus.into(), facts.cpus.into()),
-                declared_or(kind.memory_bytes, facts.memory_bytes.saturating_sub(hardware.system_memory_bytes)),
-            ),
-            None => (smaller(kind.cpus.into(), facts.cpus.into()), smaller(kind.memory_bytes, facts.memory_bytes)),
-        };
-        self.size = Amounts { cpus, memory, ..Amounts::default() };
-        self.shortfall = shortfall(kind, facts);
-        kind.counters.iter().for_each(|(name, &amount)| self.size.add_counter(name, amount));
-        kind.gpus.iter().for_each(|gpu| self.size.add_gpu(gpu));
-        self.recount();
-    }
-
-    fn recount(&mut self) {
-        self.free = self.size.clone();
-        self.free.subtract(&self.used);
-    }
-
-    fn admit(&self, share: &Share) -> Result<(), &'static str> {
-        let are_free = |ids: &[u32], used: &BTreeSet<u32>, count: u64| {
-            ids.is_sorted_by(|a, b| a < b) && ids.iter().all(|id| u64::from(*id) < count && !used.contains(id))
-        };
-        if !self.takes_jobs() || share.boot_id != self.status.facts().boot_id {
-            Err("is not in service")
-        } else if share.cpus.is_empty() || !are_free(&share.cpus, &self.used_cpus, self.size.cpus) {
-            Err("does not have those CPUs free")
-        } else if !are_free(&share.gpus, &self.used_gpus, self.kind.gpus.len() as u64) {
-            Err("does not have those GPUs free")
-        } else if !self.free.covers(&self.amounts_of(share)) {
-            Err("does not have that much free")
-        } else {
-            Ok(())
-        }
-    }
-
-    fn enter(&mut self, id: AttemptId, position: usize, share: &Share, entry: Entry) {
-        let amounts = self.amounts_of(share);
-        if entry == Entry::Add {
-            self.attempts.insert(id, position);
-            self.used.add(&amounts);
-            self.used_cpus.extend(&share.cpus);
-            self.used_gpus.extend(&share.gpus);
-        } else {
-            self.attempts.remove(&id);
-            self.used.subtract(&amounts);
-            share.cpus.iter().for_each(|cpu| _ = self.used_cpus.remove(cpu));
-            share.gpus.iter().for_each(|gpu| _ = self.used_gpus.remove(gpu));
-        }
-        self.recount();
-    }
-}
-
-fn shortfall(declared: &NodeGroup, found: &NodeFacts) -> Option<String> {
-    let (gpus, mut lacks) = (found.hardware?.gpus as usize, Vec::new());
-    if found.cpus < declared.cpus {
-        lacks.push(format!("{} of the {} declared", counted(found.cpus, "CPU"), declared.cpus));
-    }
-    if found.memory_bytes < declared.memory_bytes {
-        // In MiB, since rounded sizes could look the same.
-        let (found, declared) = (found.memory_bytes / MIB, declared.memory_bytes.div_ceil(MIB));
-        lacks.push(format!("{found}M of memory of the {declared}M declared"));
-    }
-    if gpus < declared.gpus.len() {
-        lacks.push(format!("{} of the {} declared", counted(gpus, "GPU"), declared.gpus.len()));
-    }
-    (!lacks.is_empty()).then(|| format!("it has {}", lacks.join(", and ")))
-}
-
 impl Load {
-    pub fn cpu_ms(&self, now_ms: u64) -> u128 {
-        (u128::from(self.cpus) * u128::from(now_ms)).saturating_sub(self.start_sum_ms)
+    pub fn cpu_ms(&self, now: Moment) -> u128 {
+        (u128::from(self.cpus) * u128::from(now.as_millis())).saturating_sub(self.start_sum_ms)
     }
 
     pub fn add(&mut self, allocation: &Allocation) {
-        self.enter(allocation, Entry::Add);
+        self.index(allocation, Indexing::Add);
     }
 
-    fn enter(&mut self, allocation: &Allocation, entry: Entry) {
+    fn index(&mut self, allocation: &Allocation, indexing: Indexing) {
         let (cpus, gpus) = (allocation.cpus(), allocation.gpus());
-        let start_sum = u128::from(cpus) * u128::from(allocation.started_ms);
-        self.start_sum_ms = match entry {
-            Entry::Add => self.start_sum_ms + start_sum,
-            Entry::Remove => self.start_sum_ms - start_sum,
+        let start_sum = u128::from(cpus) * u128::from(allocation.started.as_millis());
+        self.start_sum_ms = match indexing {
+            Indexing::Add => self.start_sum_ms + start_sum,
+            Indexing::Remove => self.start_sum_ms - start_sum,
         };
-        self.jobs = entry.applied_to(self.jobs, 1);
-        self.cpus = entry.applied_to(self.cpus, cpus);
-        self.gpus = entry.applied_to(self.gpus, gpus);
+        self.jobs = indexing.applied_to(self.jobs, 1);
+        self.cpus = indexing.applied_to(self.cpus, cpus);
+        self.gpus = indexing.applied_to(self.gpus, gpus);
     }
 }
 
 impl Ledger {
-    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+    pub fn nodes(&self) -> impl Iterator<Item = &NodeRecord> {
         self.nodes.iter().map(Arc::as_ref)
     }
 
@@ -207,7 +76,7 @@ impl Ledger {
         self.nodes.len()
     }
 
-    pub fn node(&self, id: NodeId) -> &Node {
+    pub fn node(&self, id: NodeId) -> &NodeRecord {
         &self.nodes[id.0]
     }
 
@@ -215,7 +84,7 @@ impl Ledger {
         self.layout.ids.get(name).copied()
     }
 
-    pub fn node_named(&self, name: &str) -> Option<&Node> {
+    pub fn node_named(&self, name: &str) -> Option<&NodeRecord> {
         self.node_id(name).map(|id| self.node(id))
     }
 
@@ -227,17 +96,27 @@ impl Ledger {
         self.attempts.get(&id)
     }
 
+    /// For an id that comes from a node's record, or from a job that runs.
+    pub(crate) fn known(&self, id: AttemptId) -> &Arc<Attempt> {
+        self.attempt(id).expect("nodes and running jobs name only attempts that exist")
+    }
+
     pub fn attempts(&self) -> impl Iterator<Item = &Arc<Attempt>> {
         self.attempts.values()
     }
 
     /// An attempt of the same job before `id` that has not been shown dead.
     pub fn attempt_before(&self, id: AttemptId) -> Option<&Arc<Attempt>> {
-        self.attempts.get_next(&AttemptId { attempt: 0, ..id }).filter(|(found, _)| **found < id).map(|(_, it)| it)
+        self.attempts.range(AttemptId { attempt: 0, ..id }..id).next().map(|(_, attempt)| attempt)
+    }
+
+    pub(crate) fn latest_attempt(&self, job: JobId) -> Option<AttemptId> {
+        let (&id, _) = self.attempts.get_prev(&AttemptId { job, attempt: u32::MAX })?;
+        (id.job == job).then_some(id)
     }
 
     /// The nodes on which this user has no account.
-    pub fn nodes_without(&self, uid: u32) -> impl Iterator<Item = &Node> {
+    pub fn nodes_without(&self, uid: Uid) -> impl Iterator<Item = &NodeRecord> {
         self.unknown_users.range((uid, NodeId(0))..=(uid, NodeId(usize::MAX))).map(|&(_, id)| self.node(id))
     }
 
@@ -253,119 +132,120 @@ impl Ledger {
     pub(crate) fn reconfigured(&self, config: &Config) -> Self {
         let mut nodes = Vec::new();
         for group in &config.nodes {
-            let kind = Arc::new(NodeGroup { names: Vec::new(), ..group.clone() });
+            let nameless = Arc::new(NodeGroup { names: Vec::new(), ..group.clone() });
             for name in &group.names {
-                let unheard_of = || Arc::new(NodeStatus { name: name.clone(), ..NodeStatus::default() });
-                let status = self.node_named(name).map_or_else(unheard_of, |node| node.status.clone());
-                nodes.push(Arc::new(Node::new(status, kind.clone())));
+                let never_seen = || NodeStatus::never_seen(name.clone()).into();
+                let status = self.node_named(name).map_or_else(never_seen, |node| node.status.clone());
+                nodes.push(Arc::new(NodeRecord::new(status, nameless.clone())));
             }
         }
         nodes.sort_by(|a, b| natural_order(a.name(), b.name()));
         let ids: BTreeMap<_, _> = nodes.iter().enumerate().map(|(i, node)| (node.name().into(), NodeId(i))).collect();
         let partitions = config.partitions.iter().map(|partition| {
-            let members: OrdSet<NodeId> = match partition.all_nodes {
+            let members: BTreeSet<NodeId> = match partition.all_nodes {
                 true => ids.values().copied().collect(),
                 false => partition.nodes.iter().filter_map(|name| ids.get(name).copied()).collect(),
             };
             (partition.name.clone(), members.into_iter().collect())
         });
         let layout = Arc::new(Layout { partitions: partitions.collect(), ids });
-        let mut unknown_users = OrdSet::new();
-        for (position, node) in nodes.iter().enumerate() {
-            unknown_users.extend(node.status.facts().unknown_users.iter().map(|&uid| (uid, NodeId(position))));
-        }
-        let mut ledger = Self { nodes: nodes.into(), layout, unknown_users, ..Self::default() };
+        let mut ledger = Self { nodes: nodes.into(), layout, ..Self::default() };
+        (0..ledger.node_count()).for_each(|position| ledger.index_unknown_users(NodeId(position), Indexing::Add));
         self.attempts().for_each(|attempt| ledger.insert(Attempt::clone(attempt)));
         ledger
     }
 
     pub(crate) fn edit_status(&mut self, id: NodeId, edit: impl FnOnce(&mut NodeStatus)) {
+        self.index_unknown_users(id, Indexing::Remove);
         let node = Arc::make_mut(&mut self.nodes[id.0]);
-        for &uid in &node.status.facts().unknown_users {
-            self.unknown_users.remove(&(uid, id));
-        }
         edit(Arc::make_mut(&mut node.status));
-        self.unknown_users.extend(node.status.facts().unknown_users.iter().map(|&uid| (uid, id)));
         node.measure();
+        self.index_unknown_users(id, Indexing::Add);
     }
 
-    /// Whether all of `allocation` is free.
-    pub(crate) fn admit(&self, allocation: &Allocation, config: &Config) -> Result<(), String> {
+    /// Whether all of `allocation` is free, where the cluster has these licences.
+    pub(crate) fn admit(&self, allocation: &Allocation, licences: &BTreeMap<String, u64>) -> Result<(), JobRefused> {
         let mut seen = BTreeSet::new();
         for share in &allocation.shares {
-            let node = self.node_named(&share.node).ok_or("does not exist");
-            let once = node.and_then(|node| seen.insert(&share.node).then_some(node).ok_or("is named twice"));
-            once.and_then(|node| node.admit(share)).map_err(|problem| format!("node {} {problem}", share.node))?;
+            let name = &share.node;
+            let node = self.node_named(name).ok_or_else(|| JobRefused::UnknownNode { name: name.clone() })?;
+            if !seen.insert(name) {
+                return Err(JobRefused::NodeNamedTwice { name: name.clone() });
+            }
+            node.admit(share)?;
         }
         for (name, &count) in &allocation.licences {
-            if count.saturating_add(self.licences_used(name)) > config.licences.get(name).copied().unwrap_or(0) {
-                return Err(format!("too few {name} licences are free"));
+            if count.saturating_add(self.licences_used(name)) > licences.get(name).copied().unwrap_or(0) {
+                return Err(JobRefused::LicencesTaken { name: name.clone() });
             }
         }
-        if seen.is_empty() { Err("it has no nodes".into()) } else { Ok(()) }
+        if seen.is_empty() { Err(JobRefused::NoNodes {}) } else { Ok(()) }
     }
 
     pub(crate) fn insert(&mut self, attempt: Attempt) {
         for (position, _) in attempt.held_shares() {
-            self.enter_share(&attempt, position, Entry::Add);
+            self.index_share(&attempt, position, Indexing::Add);
         }
-        self.enter_licences(&attempt, Entry::Add);
-        if !attempt.progress.abandoned {
-            self.enter_load(&attempt, Entry::Add);
+        self.index_licences(&attempt, Indexing::Add);
+        if !attempt.is_abandoned() {
+            self.index_load(&attempt, Indexing::Add);
         }
         self.attempts.insert(attempt.id, Arc::new(attempt));
     }
 
     /// For changes that leave what it holds as it is.
-    pub(crate) fn attempt_mut(&mut self, id: AttemptId) -> Option<&mut Attempt> {
-        self.attempts.get_mut(&id).map(Arc::make_mut)
+    pub(crate) fn attempt_mut(&mut self, id: AttemptId) -> &mut Attempt {
+        Arc::make_mut(self.attempts.get_mut(&id).expect("only an attempt that exists is changed"))
     }
 
     pub(crate) fn release_share(&mut self, id: AttemptId, position: usize) {
-        let Some(attempt) = self.attempts.get(&id).cloned() else { return };
-        self.enter_share(&attempt, position, Entry::Remove);
-        drop(attempt);
-        if let Some(attempt) = self.attempt_mut(id) {
-            attempt.progress.released[position] = true;
-        }
+        self.index_share(&self.known(id).clone(), position, Indexing::Remove);
+        self.attempt_mut(id).released.insert(position as u32);
     }
 
     /// Parts an attempt from its job, and drops it once no node holds any of it.
     pub(crate) fn abandon(&mut self, id: AttemptId) {
-        let Some(attempt) = self.attempts.get(&id).cloned() else { return };
-        if !attempt.progress.abandoned {
-            self.enter_load(&attempt, Entry::Remove);
+        let attempt = self.known(id).clone();
+        if !attempt.is_abandoned() {
+            self.index_load(&attempt, Indexing::Remove);
         }
-        if attempt.held_shares().next().is_none() {
-            self.enter_licences(&attempt, Entry::Remove);
+        if attempt.held_shares().next().is_some() {
+            self.attempt_mut(id).abandon();
+        } else {
+            self.index_licences(&attempt, Indexing::Remove);
             self.attempts.remove(&id);
-        } else if let Some(attempt) = self.attempt_mut(id) {
-            attempt.progress.abandoned = true;
         }
     }
 
-    fn enter_share(&mut self, attempt: &Attempt, position: usize, entry: Entry) {
+    fn index_unknown_users(&mut self, id: NodeId, indexing: Indexing) {
+        for &uid in self.nodes[id.0].status.unknown_users() {
+            indexing.in_set(&mut self.unknown_users, (uid, id));
+        }
+    }
+
+    fn index_share(&mut self, attempt: &Attempt, position: usize, indexing: Indexing) {
         let share = &attempt.allocation.shares[position];
+        // A proposed configuration may lack the node. It is then refused.
         if let Some(id) = self.node_id(&share.node) {
-            Arc::make_mut(&mut self.nodes[id.0]).enter(attempt.id, position, share, entry);
+            Arc::make_mut(&mut self.nodes[id.0]).index_share(attempt.id, position, share, indexing);
         }
     }
 
-    fn enter_licences(&mut self, attempt: &Attempt, entry: Entry) {
+    fn index_licences(&mut self, attempt: &Attempt, indexing: Indexing) {
         for (name, &count) in &attempt.allocation.licences {
-            entry.in_count(&mut self.licences, name.clone(), count);
+            indexing.in_count(&mut self.licences, name.clone(), count);
         }
     }
 
-    fn enter_load(&mut self, attempt: &Attempt, entry: Entry) {
+    fn index_load(&mut self, attempt: &Attempt, indexing: Indexing) {
         for payer in Payer::all_of(&attempt.class) {
             let mut load = self.load(&payer);
-            load.enter(&attempt.allocation, entry);
+            load.index(&attempt.allocation, indexing);
             if load.jobs == 0 {
-                self.loads.remove(&payer)
+                self.loads.remove(&payer);
             } else {
-                self.loads.insert(payer, load)
-            };
+                self.loads.insert(payer, load);
+            }
         }
     }
 }

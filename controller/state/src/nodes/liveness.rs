@@ -1,132 +1,129 @@
 //! Nodes that come, fall silent, reboot, or are taken out of service.
 
-use rota_proto::change_nodes_request::Action;
-use rota_proto::config::MAX_CPUS_PER_NODE;
-use rota_proto::log::{ChangeNodes, NodeHello, NodeSilence};
-use rota_proto::{Drain, Ended, Event, EventKind, JobState, Liveness, Outcome};
+use rota_model::config::MAX_CPUS_PER_NODE;
+use rota_model::{Cause, Detail, Drain, Ended, Event, EventKind, JobState, Liveness, NodeChange, Outcome};
 
-use crate::refuse::{self, Result};
-use crate::{NodeId, State};
+use super::NodeId;
+use crate::State;
+use crate::command::{ChangeNodes, NodeHello};
+use crate::refused::{Refused, Result};
 
 impl State {
     pub fn require_node(&self, name: &str) -> Result<NodeId> {
-        self.ledger.node_id(name).ok_or_else(|| refuse::not_found(format!("the configuration has no node {name:?}")))
+        self.ledger.node_id(name).ok_or_else(|| Refused::NoSuchNode(name.into()))
     }
 
-    pub(crate) fn greet_node(&mut self, NodeHello { node, facts }: NodeHello) -> Result {
+    pub(crate) fn require_nodes(&self, names: &[String]) -> Result<Vec<NodeId>> {
+        names.iter().map(|name| self.require_node(name)).collect()
+    }
+
+    pub(crate) fn greet_node(&mut self, NodeHello { node, mut facts }: NodeHello) -> Result {
         let id = self.require_node(&node)?;
-        let mut facts = facts.unwrap_or_default();
         facts.cpus = facts.cpus.min(MAX_CPUS_PER_NODE);
-        let before = self.ledger.node(id).status.clone();
-        let is_new_boot = facts.boot_id != before.facts().boot_id;
-        if is_new_boot || before.liveness() != Liveness::Up {
-            let detail = if is_new_boot && before.facts.is_some() { "after a reboot" } else { "" };
+        let before = self.ledger.node(id);
+        let (is_new_boot, was_short) = (facts.boot_id != before.boot_id(), before.shortfall.is_some());
+        if is_new_boot || before.status.liveness != Liveness::Up {
+            let detail = (is_new_boot && before.status.facts.is_some()).then_some(Detail::AfterReboot {});
             self.note_nodes([&node], Event::new(EventKind::NodeUp, "", detail));
         }
         if is_new_boot {
-            self.free_node(id, &format!("node {node} rebooted"));
+            self.free_node(id, Cause::NodeRebooted { node: node.clone() });
         }
-        let was_short = self.ledger.node(id).shortfall.is_some();
-        self.ledger.edit_status(id, |status| (status.liveness, status.facts) = (Liveness::Up.into(), Some(facts)));
-        if let Some(shortfall) = self.ledger.node(id).shortfall.clone().filter(|_| !was_short) {
-            self.note_nodes([&node], Event::new(EventKind::NodeDrained, "", shortfall));
+        self.ledger.edit_status(id, |status| (status.liveness, status.facts) = (Liveness::Up, Some(facts)));
+        if !was_short && let Some(shortfall) = self.ledger.node(id).shortfall {
+            let detail = Some(Detail::TooLittleHardware { shortfall });
+            self.note_nodes([&node], Event::new(EventKind::NodeDrained, "", detail));
         }
         Ok(())
     }
 
-    pub(crate) fn note_silence(&mut self, silence: &NodeSilence) -> Result {
-        let id = self.require_node(&silence.node)?;
+    pub(crate) fn note_silence(&mut self, id: NodeId, liveness: Liveness) {
+        let before = self.ledger.node(id).status.clone();
         // Only an agent's hello makes a node more alive than it was.
-        let liveness = silence.liveness().max(self.ledger.node(id).status.liveness()).max(Liveness::Silent);
-        if liveness != self.ledger.node(id).status.liveness() {
+        let liveness = liveness.max(before.liveness).max(Liveness::Silent);
+        if liveness != before.liveness {
             let kind = if liveness == Liveness::Lost { EventKind::NodeLost } else { EventKind::NodeSilent };
-            self.note_nodes([&silence.node], Event::new(kind, "", ""));
+            self.note_nodes([&before.name], Event::new(kind, "", None));
         }
-        self.ledger.edit_status(id, |status| status.set_liveness(liveness));
+        self.ledger.edit_status(id, |status| status.liveness = liveness);
         if liveness == Liveness::Lost {
-            self.fail_jobs_on(id, &format!("node {} fell silent", silence.node));
+            self.fail_jobs_on(id, Cause::NodeFellSilent { node: before.name.clone() });
         }
-        Ok(())
     }
 
-    pub(crate) fn change_nodes(&mut self, change: &ChangeNodes) -> Result {
-        let request = change.request();
-        let action = request.action.as_ref().ok_or_else(|| refuse::invalid("the request names no change"))?;
-        let ids = request.nodes.iter().map(|name| self.require_node(name)).collect::<Result<Vec<_>>>()?;
-        let mut nodes = ids.iter().map(|&id| self.ledger.node(id));
-        if let (Action::DeclareDead(_), Some(node)) = (action, nodes.find(|it| it.status.liveness() == Liveness::Up)) {
-            let name = node.name();
-            return Err(refuse::wrong_state(format!("node {name} is not silent; drain it, or cancel its jobs")));
-        }
-        let statuses = || ids.iter().map(|&id| &self.ledger.node(id).status);
-        if let (Action::Resume(_), Some(lent)) = (action, statuses().find(|it| it.loan.is_some()))
-            && statuses().all(|it| it.drain.is_none())
-        {
-            let name = &lent.name;
-            return Err(refuse::wrong_state(format!("node {name} has a loan, which `rota nodes reclaim {name}` ends")));
-        }
-        let mut nodes = ids.iter().map(|&id| self.ledger.node(id));
-        if let (Action::Resume(_), Some(short)) = (action, nodes.find(|node| node.shortfall.is_some()))
-            && statuses().all(|it| it.drain.is_none())
-        {
-            let (name, shortfall) = (short.name(), short.unfitness().unwrap_or_default());
-            return Err(refuse::wrong_state(format!(
-                "node {name} returns by itself once it or the configuration is mended: {shortfall}"
-            )));
-        }
-        let by = &change.caller().user().name;
-        let event = match action {
-            Action::Resume(_) => Event::new(EventKind::NodeResumed, by, ""),
-            Action::Drain(reason) => Event::new(EventKind::NodeDrained, by, reason),
-            Action::Down(reason) => Event::new(EventKind::NodeDrained, by, format!("{reason} (jobs stopped)")),
-            Action::DeclareDead(_) => Event::new(EventKind::NodeDeclaredDead, by, ""),
-        };
-        self.note_nodes(&request.nodes, event);
-        let down = matches!(action, Action::Down(_));
-        let drain = |reason: &String, since_ms| {
-            Some(Drain { reason: reason.clone(), by: by.clone(), since_ms, down, cause: None })
-        };
-        for (id, name) in ids.into_iter().zip(&request.nodes) {
-            let now = self.now();
-            match action {
-                Action::Resume(_) => self.ledger.edit_status(id, |status| status.drain = None),
-                Action::Drain(reason) => self.ledger.edit_status(id, |status| status.drain = drain(reason, now)),
-                Action::Down(reason) => {
-                    self.ledger.edit_status(id, |status| status.drain = drain(reason, now));
-                    self.fail_jobs_on(id, &format!("{by} took node {name} down: {reason}"));
-                }
-                Action::DeclareDead(_) => {
-                    self.ledger.edit_status(id, |status| status.set_liveness(Liveness::Lost));
-                    self.free_node(id, &format!("{by} declared node {name} dead"));
-                }
+    pub(crate) fn change_nodes(&mut self, ChangeNodes { caller, nodes, change }: ChangeNodes) -> Result {
+        let (ids, by) = (self.require_nodes(&nodes)?, &caller.user.name);
+        match change {
+            NodeChange::Drain(reason) => {
+                self.note_nodes(&nodes, Event::new(EventKind::NodeDrained, by, Detail::text(&reason)));
+                let drain = self.new_drain(reason.into(), by);
+                ids.iter().for_each(|&id| self.ledger.edit_status(id, |status| status.drain = Some(drain.clone())));
             }
+            NodeChange::Resume => {
+                self.note_nodes(&nodes, Event::new(EventKind::NodeResumed, by, None));
+                ids.iter().for_each(|&id| self.ledger.edit_status(id, |status| status.drain = None));
+            }
+            NodeChange::Down(reason) => self.take_down(&ids, reason.into(), by),
+            NodeChange::DeclareDead => self.declare_dead(&ids, by)?,
         }
         Ok(())
     }
 
-    /// An empty `fault` is none. The reason for an earlier drain stands.
-    pub(crate) fn drain_for_fault(&mut self, node: &str, fault: &str) {
-        let Some(id) = self.ledger.node_id(node).filter(|_| !fault.is_empty()) else { return };
-        if self.ledger.node(id).status.drain.is_none() {
-            let drain = Drain { reason: fault.into(), by: node.into(), since_ms: self.now(), ..Drain::default() };
-            self.ledger.edit_status(id, |status| status.drain = Some(drain));
-            self.note_nodes([node], Event::new(EventKind::NodeDrained, "", fault));
+    pub(crate) fn take_down(&mut self, ids: &[NodeId], reason: Cause, by: &str) {
+        let names = self.names_of(ids);
+        let detail = Some(Detail::TakenDown { cause: reason.clone() });
+        self.note_nodes(&names, Event::new(EventKind::NodeDrained, by, detail));
+        let drain = Drain { down: true, ..self.new_drain(reason.clone(), by) };
+        for (&id, node) in ids.iter().zip(names) {
+            self.ledger.edit_status(id, |status| status.drain = Some(drain.clone()));
+            self.fail_jobs_on(id, Cause::NodeTakenDown { user: by.into(), node, reason: reason.clone().into() });
         }
+    }
+
+    fn declare_dead(&mut self, ids: &[NodeId], by: &str) -> Result {
+        if let Some(up) = ids.iter().map(|&id| self.ledger.node(id)).find(|node| node.status.liveness == Liveness::Up) {
+            return Err(Refused::NodeNotSilent(up.name().into()));
+        }
+        let names = self.names_of(ids);
+        self.note_nodes(&names, Event::new(EventKind::NodeDeclaredDead, by, None));
+        for (&id, node) in ids.iter().zip(names) {
+            self.ledger.edit_status(id, |status| status.liveness = Liveness::Lost);
+            self.free_node(id, Cause::NodeDeclaredDead { user: by.into(), node });
+        }
+        Ok(())
+    }
+
+    /// The reason for an earlier drain stands.
+    pub(crate) fn drain_for_fault(&mut self, node: &str, fault: String) {
+        // The node may have left the configuration since it sent the report.
+        let Some(id) = self.ledger.node_id(node) else { return };
+        if self.ledger.node(id).status.drain.is_none() && !fault.is_empty() {
+            self.note_nodes([node], Event::new(EventKind::NodeDrained, "", Detail::text(&fault)));
+            let drain = self.new_drain(fault.into(), node);
+            self.ledger.edit_status(id, |status| status.drain = Some(drain));
+        }
+    }
+
+    pub(crate) fn new_drain(&self, reason: Cause, by: &str) -> Drain {
+        self.storable(Drain { reason, by: by.into(), since: Some(self.now()), down: false })
+    }
+
+    fn names_of(&self, ids: &[NodeId]) -> Vec<String> {
+        ids.iter().map(|&id| self.ledger.node(id).name().into()).collect()
     }
 
     /// Stops the node's jobs. What they hold there stays held until the node shows them dead.
-    fn fail_jobs_on(&mut self, id: NodeId, cause: &str) {
+    fn fail_jobs_on(&mut self, id: NodeId, cause: Cause) {
         for (attempt, _) in self.ledger.node(id).attempts.clone() {
-            self.stop(attempt, Outcome::new(JobState::NodeFail, cause));
+            self.stop(attempt, Outcome::because(JobState::NodeFail, cause.clone()));
             self.settle(attempt);
         }
     }
 
     /// For a node on which nothing can be running.
-    fn free_node(&mut self, id: NodeId, cause: &str) {
+    fn free_node(&mut self, id: NodeId, cause: Cause) {
         for (attempt, position) in self.ledger.node(id).attempts.clone() {
-            let outcome = Some(Outcome::new(JobState::NodeFail, cause));
-            self.end_share(attempt, position, Ended { outcome, ..Ended::default() });
+            self.end_share(attempt, position, Ended::new(Outcome::because(JobState::NodeFail, cause.clone())));
         }
     }
 }

@@ -3,161 +3,144 @@
 //! A node without a loan is rota's. From `Opening` on it is the borrower's, and the only way back leads through the
 //! agent's word that it has closed the node there and seen it empty.
 
-use rota_proto::change_loans_request::Action;
-use rota_proto::config::check_name;
-use rota_proto::log::{ChangeLoans, NodeLoanReport};
-use rota_proto::units::Seconds;
-use rota_proto::{Event, EventKind, LOANS_LEVEL, Loan, LoanOrder, LoanPhase, Sharing};
+use rota_model::{Detail, Event, EventKind, Loan, LoanChange, LoanOrder, LoanPhase, Sharing};
 
-use crate::refuse::{self, Result};
-use crate::{Node, NodeId, State};
+use super::{NodeId, NodeRecord};
+use crate::command::{ChangeLoans, NodeLoanReport};
+use crate::refused::{Refused, Result};
+use crate::{Effect, State};
 
 const MAX_PROBLEM_BYTES: usize = 1024;
 
-impl Node {
+impl NodeRecord {
     /// What its agent is to do. The loan lacks its problem, so that reporting one causes no new order.
     pub fn loan_order(&self) -> LoanOrder {
-        let loan = self.status.loan.clone().map(|loan| Loan { problem: String::new(), ..loan });
-        LoanOrder {
-            loan,
-            sharing: self.status.sharing.clone().filter(|_| self.status.loan.is_none() && self.attempts.is_empty()),
+        let loan = self.status.loan.clone().map(|loan| Loan { problem: None, ..loan });
+        let is_spare = loan.is_none() && self.attempts.is_empty();
+        LoanOrder { loan, sharing: if is_spare { self.status.sharing.clone() } else { None } }
+    }
+
+    /// Whether its sharing, which has looked at an earlier state, may still make this change.
+    fn sharing_allows(&self, change: &LoanChange) -> bool {
+        let is_shared =
+            self.status.sharing.as_ref().is_some_and(|sharing| Some(&sharing.borrower) == change.borrower());
+        is_shared && if matches!(change, LoanChange::Lend(_)) { self.is_idle() } else { self.status.loan.is_some() }
+    }
+
+    fn require_same_borrower(&self, change: &LoanChange) -> Result {
+        match (&self.status.loan, change.borrower()) {
+            (Some(loan), Some(borrower)) if loan.borrower != *borrower => {
+                // A mistyped name can be put right, since the agent closes whatever it has opened elsewhere.
+                let is_open_to_correction = loan.phase == LoanPhase::Emptying || loan.is_forced;
+                match change {
+                    LoanChange::Lend(_) if is_open_to_correction => Ok(()),
+                    _ => Err(Refused::LentToAnother { node: self.name().into(), borrower: loan.borrower.clone() }),
+                }
+            }
+            _ => Ok(()),
         }
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.takes_jobs() && self.attempts.is_empty()
-    }
-
-    /// The phase that a request begins, if it changes anything.
-    fn phase_after(&self, action: &Action, force: bool) -> Option<LoanPhase> {
-        let Some(loan) = &self.status.loan else {
-            return match action {
-                Action::Lend(_) => Some(LoanPhase::Emptying),
-                Action::Reclaim(borrower) if !borrower.is_empty() => Some(LoanPhase::Closing),
-                _ => None,
-            };
-        };
-        let is_closing = loan.phase() == LoanPhase::Closing;
-        match action {
-            Action::Lend(borrower) if is_closing || *borrower != loan.borrower => Some(LoanPhase::Emptying),
+    /// The phase that a request begins and with whom, if it changes anything.
+    fn phase_after(&self, change: &LoanChange, force: bool) -> Option<(LoanPhase, String)> {
+        let loan = self.status.loan.as_ref();
+        let is_closing = loan.is_some_and(|loan| loan.phase == LoanPhase::Closing);
+        match (change, loan) {
+            (LoanChange::Lend(borrower), Some(loan)) if !is_closing && *borrower == loan.borrower => None,
+            (LoanChange::Lend(borrower), _) => Some((LoanPhase::Emptying, borrower.clone())),
             // Even a loan that has opened nothing: the borrower may have had the node before rota knew of it.
-            Action::Reclaim(_) if !is_closing || (force && !loan.is_forced) => Some(LoanPhase::Closing),
-            _ => None,
+            (LoanChange::Reclaim(_), Some(loan)) if !is_closing || (force && !loan.is_forced) => {
+                Some((LoanPhase::Closing, loan.borrower.clone()))
+            }
+            (LoanChange::Reclaim(Some(borrower)), None) => Some((LoanPhase::Closing, borrower.clone())),
+            (LoanChange::Reclaim(_) | LoanChange::Share(_), _) => None,
         }
     }
 }
 
 impl State {
-    pub fn require_loans(&self) -> Result {
-        match self.header.level {
-            LOANS_LEVEL.. => Ok(()),
-            level => Err(refuse::wrong_state(format!(
-                "lending nodes needs feature level {LOANS_LEVEL}, and the cluster is at level {level}; see `rota upgrade status`"
-            ))),
+    pub(crate) fn change_loans(&mut self, ChangeLoans { by, nodes, change, force }: ChangeLoans) -> Result {
+        let mut ids = self.require_nodes(&nodes)?;
+        if by.is_none() {
+            ids.retain(|&id| self.ledger.node(id).sharing_allows(&change));
         }
-    }
-
-    pub(crate) fn change_loans(&mut self, ChangeLoans { by, request }: ChangeLoans) -> Result {
-        let request = request.unwrap_or_default();
-        let action = request.action.ok_or_else(|| refuse::invalid("the request names no change"))?;
-        let borrower = match &action {
-            Action::Lend(borrower) | Action::Reclaim(borrower) => borrower,
-            Action::Share(sharing) => &sharing.borrower,
-        };
-        if action != Action::Reclaim(String::new()) {
-            check_name("the other scheduler", borrower).map_err(refuse::invalid)?;
-        }
-        let mut ids = request.nodes.iter().map(|name| self.require_node(name)).collect::<Result<Vec<_>>>()?;
-        if by.is_empty() {
-            ids.retain(|&id| {
-                let node = self.ledger.node(id);
-                let is_shared = node.status.sharing.as_ref().is_some_and(|sharing| sharing.borrower == *borrower);
-                is_shared && if matches!(action, Action::Lend(_)) { node.is_idle() } else { node.status.loan.is_some() }
-            });
-        }
-        for node in ids.iter().map(|&id| self.ledger.node(id)).filter(|_| !borrower.is_empty()) {
-            let Some(loan) = node.status.loan.as_ref().filter(|loan| loan.borrower != *borrower) else { continue };
-            // A mistyped name can be put right, since the agent closes whatever it has opened elsewhere.
-            if !(matches!(action, Action::Lend(_)) && (loan.phase() == LoanPhase::Emptying || loan.is_forced)) {
-                let (name, other) = (node.name(), &loan.borrower);
-                return Err(refuse::wrong_state(format!("node {name} has a loan to {other}; reclaim it first")));
-            }
-        }
+        ids.iter().try_for_each(|&id| self.ledger.node(id).require_same_borrower(&change))?;
         for id in ids {
-            if !by.is_empty() {
-                self.set_sharing(id, &action, &by);
+            if let Some(by) = &by {
+                self.set_sharing(id, &change, by);
             }
-            let node = self.ledger.node(id);
-            let Some(phase) = node.phase_after(&action, request.force) else { continue };
-            let borrower =
-                node.status.loan.as_ref().filter(|_| borrower.is_empty()).map_or(borrower, |it| &it.borrower);
-            let is_forced = request.force && phase == LoanPhase::Closing;
-            self.begin_phase(
-                id,
-                Loan { borrower: borrower.clone(), by: by.clone(), is_forced, ..Loan::default() },
-                phase,
-            );
+            if let Some((phase, borrower)) = self.ledger.node(id).phase_after(&change, force) {
+                self.begin_phase(id, phase, borrower, by.clone(), force && phase == LoanPhase::Closing);
+            }
         }
         Ok(())
     }
 
-    pub(crate) fn take_loan_report(&mut self, NodeLoanReport { node, report }: NodeLoanReport) -> Result {
-        let (id, mut report) = (self.require_node(&node)?, report.unwrap_or_default());
-        report.problem.truncate(report.problem.floor_char_boundary(MAX_PROBLEM_BYTES));
+    pub(crate) fn take_loan_report(&mut self, NodeLoanReport { node, mut report }: NodeLoanReport) -> Result {
+        let id = self.require_node(&node)?;
+        if let Some(problem) = &mut report.problem {
+            problem.truncate(problem.floor_char_boundary(MAX_PROBLEM_BYTES));
+        }
         if report.number == 0 {
-            self.ledger
-                .edit_status(id, |status| status.sharing.iter_mut().for_each(|it| it.problem = report.problem.clone()));
-            self.events.push(crate::Event::NodeChanged(node));
+            self.ledger.edit_status(id, |status| {
+                if let Some(sharing) = &mut status.sharing {
+                    sharing.problem = report.problem;
+                }
+            });
+            self.effects.push(Effect::NodeChanged(node));
             return Ok(());
         }
-        let node = self.ledger.node(id);
-        let Some(loan) = node.status.loan.clone().filter(|loan| loan.number == report.number) else { return Ok(()) };
-        match loan.phase() {
-            _ if !report.is_done && report.problem != loan.problem => {
-                self.set_loan(id, Loan { problem: report.problem, ..loan }, "");
+        match self.ledger.node(id).status.loan.clone() {
+            Some(loan) if loan.number == report.number && report.is_done => self.finish_phase(id, loan),
+            Some(loan) if loan.number == report.number && loan.problem != report.problem => {
+                self.set_loan(id, Loan { problem: report.problem, ..loan }, None);
             }
-            _ if !report.is_done => {}
-            LoanPhase::Emptying if node.attempts.is_empty() => self.begin_phase(id, loan, LoanPhase::Opening),
-            LoanPhase::Opening => self.begin_phase(id, loan, LoanPhase::Lent),
-            LoanPhase::Closing => self.end_loan(id, &loan.by),
-            LoanPhase::Emptying | LoanPhase::Lent => {}
+            // It is a repeat, or about a phase that is over.
+            _ => {}
         }
         Ok(())
     }
 
-    fn set_sharing(&mut self, id: NodeId, action: &Action, by: &str) {
-        let (sharing, detail) = match action {
-            Action::Share(it) => (
-                Some(Sharing { problem: String::new(), ..it.clone() }),
-                format!("shared with {}, for {} at a time", it.borrower, Seconds(it.hold_seconds)),
-            ),
-            _ => (None, "no longer shared".into()),
-        };
-        if sharing != self.ledger.node(id).status.sharing {
-            self.ledger.edit_status(id, |status| status.sharing = sharing);
-            self.note_loan(id, by, detail);
+    fn finish_phase(&mut self, id: NodeId, Loan { phase, borrower, by, is_forced, .. }: Loan) {
+        let is_empty = self.ledger.node(id).attempts.is_empty();
+        match phase {
+            LoanPhase::Emptying if is_empty => self.begin_phase(id, LoanPhase::Opening, borrower, by, is_forced),
+            LoanPhase::Opening => self.begin_phase(id, LoanPhase::Lent, borrower, by, is_forced),
+            LoanPhase::Closing => {
+                let now = self.now();
+                self.ledger.edit_status(id, |status| (status.loan, status.reclaimed) = (None, Some(now)));
+                self.note_loan(id, by.as_deref(), Detail::Reclaimed {});
+            }
+            LoanPhase::Emptying | LoanPhase::Lent => {}
         }
     }
 
-    fn begin_phase(&mut self, id: NodeId, loan: Loan, phase: LoanPhase) {
-        let (since_ms, number, by) = (self.now(), self.journal.next(), loan.by.clone());
-        self.set_loan(id, Loan { phase: phase.into(), since_ms, number, problem: String::new(), ..loan }, &by);
+    fn set_sharing(&mut self, id: NodeId, change: &LoanChange, by: &str) {
+        let sharing = match change {
+            LoanChange::Share(sharing) => Some(Sharing { problem: None, ..sharing.clone() }),
+            LoanChange::Lend(_) | LoanChange::Reclaim(_) => None,
+        };
+        if sharing != self.ledger.node(id).status.sharing {
+            let detail = sharing.clone().map_or(Detail::NoLongerShared {}, |sharing| Detail::Shared { sharing });
+            self.ledger.edit_status(id, |status| status.sharing = sharing);
+            self.note_loan(id, Some(by), detail);
+        }
     }
 
-    fn set_loan(&mut self, id: NodeId, loan: Loan, by: &str) {
-        self.note_loan(id, by, loan.describe());
+    fn begin_phase(&mut self, id: NodeId, phase: LoanPhase, borrower: String, by: Option<String>, is_forced: bool) {
+        let (since, number) = (self.now(), self.journal.next());
+        let loan = Loan { borrower, phase, by: by.clone(), since, number, problem: None, is_forced };
+        self.set_loan(id, loan, by.as_deref());
+    }
+
+    fn set_loan(&mut self, id: NodeId, loan: Loan, by: Option<&str>) {
+        self.note_loan(id, by, Detail::LoanChanged { loan: loan.clone() });
         self.ledger.edit_status(id, |status| status.loan = Some(loan));
     }
 
-    fn end_loan(&mut self, id: NodeId, by: &str) {
-        let now = self.now();
-        self.ledger.edit_status(id, |status| (status.loan, status.reclaimed_ms) = (None, now));
-        self.note_loan(id, by, "reclaimed".into());
-    }
-
-    fn note_loan(&mut self, id: NodeId, by: &str, detail: String) {
+    fn note_loan(&mut self, id: NodeId, by: Option<&str>, detail: Detail) {
         let name = self.ledger.node(id).name().to_owned();
-        self.note_nodes([&name], Event::new(EventKind::NodeLoan, by, detail));
-        self.events.push(crate::Event::NodeChanged(name));
+        self.note_nodes([&name], Event::new(EventKind::NodeLoan, by.unwrap_or_default(), Some(detail)));
+        self.effects.push(Effect::NodeChanged(name));
     }
 }

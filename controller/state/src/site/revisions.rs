@@ -1,54 +1,56 @@
 //! Earlier revisions of the configuration, kept so that a change can be seen and undone.
 
-use prost::Message;
-use rota_proto::log::KeptConfig;
-use rota_proto::{Config, ConfigRevision};
+use bytes::Bytes;
+use rota_model::{Config, ConfigRevision, Moment};
 
-use crate::State;
-use crate::refuse::{self, Result};
+use crate::previous_release::Since3;
+use crate::refused::{Refused, Result};
+use crate::{State, WrittenConfig};
 
 const MOST_REVISIONS: usize = 100;
 /// Four of the largest configuration that a controller takes.
 const MOST_BYTES: usize = 32 << 20;
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeptConfig {
+    pub about: ConfigRevision,
+    /// Encoded, it takes a fraction of the memory.
+    pub config: Bytes,
+}
+
 impl State {
     /// Oldest first. The last is the present one.
     pub fn config_history(&self) -> Vec<ConfigRevision> {
-        let mut history: Vec<_> = self.kept_configs.iter().filter_map(|kept| kept.about.clone()).collect();
+        let mut history: Vec<_> = self.kept_configs.iter().map(|kept| kept.about.clone()).collect();
         if history.is_empty() {
-            history.push(ConfigRevision { revision: self.header.config_revision, ..ConfigRevision::default() });
+            history.push(ConfigRevision { revision: self.header.config_revision, applied: None, by: String::new() });
         }
         history
     }
 
     pub fn config_at(&self, revision: u64) -> Result<Config> {
-        let present = self.header.config_revision;
-        if revision == present {
-            return Ok(Config::clone(&self.config));
+        let last = self.header.config_revision;
+        if revision == last {
+            return Ok(self.config().clone());
         }
-        let kept = self.kept_configs.iter().find(|kept| revision_of(kept) == revision);
-        kept.and_then(|kept| Config::decode(&kept.config[..]).ok()).ok_or_else(|| {
-            let first = self.kept_configs.front().map_or(present, |kept| revision_of(kept));
-            refuse::not_found(format!("there is no revision {revision}; the cluster keeps {first} to {present}"))
-        })
+        let first = self.kept_configs.front().map_or(last, |kept| kept.about.revision);
+        let kept = self.kept_configs.iter().find(|kept| kept.about.revision == revision);
+        Ok(WrittenConfig::parse(&kept.ok_or(Refused::NoSuchRevision { revision, first, last })?.config)?)
     }
 
     /// Keeps the present revision, unless it is kept already.
-    pub(crate) fn keep_config(&mut self, by: &str, applied_ms: u64) {
+    pub(super) fn keep_config(&mut self, by: &str, applied: Option<Moment>) {
         let revision = self.header.config_revision;
-        if self.is_at_old_level() || self.kept_configs.back().is_some_and(|last| revision_of(last) == revision) {
+        let is_kept = self.kept_configs.back().is_some_and(|last| last.about.revision == revision);
+        if is_kept || !self.does(Since3::ConfigRevisionsAreKept) {
             return;
         }
-        let about = Some(ConfigRevision { revision, applied_ms, by: by.into() });
-        self.kept_configs.push_back(KeptConfig { about, config: self.config.encode_to_vec() }.into());
+        let about = ConfigRevision { revision, applied, by: by.into() };
+        self.kept_configs.push_back(KeptConfig { about, config: self.config.encoded().clone() }.into());
 
         let mut bytes: usize = self.kept_configs.iter().map(|kept| kept.config.len()).sum();
         while self.kept_configs.len() > MOST_REVISIONS || (bytes > MOST_BYTES && self.kept_configs.len() > 1) {
             bytes -= self.kept_configs.pop_front().map_or(0, |oldest| oldest.config.len());
         }
     }
-}
-
-fn revision_of(kept: &KeptConfig) -> u64 {
-    kept.about.as_ref().map_or(0, |about| about.revision)
 }

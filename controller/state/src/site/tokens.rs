@@ -1,11 +1,10 @@
 //! Users' tokens, of which only the hashes are kept.
 
-use rota_proto::log::{Caller, RevokeTokens, Token};
-use rota_proto::units::Seconds;
-use rota_proto::{Event, EventKind};
+use rota_model::{Caller, Detail, Event, EventKind, Seconds};
 
 use crate::State;
-use crate::refuse::{self, Result};
+use crate::command::{RevokeTokens, Token};
+use crate::refused::{Refused, Result};
 
 const MAX_TOKENS_PER_USER: usize = 100;
 
@@ -16,36 +15,32 @@ impl State {
 
     /// Those that `caller` may see and revoke.
     pub fn tokens_for(&self, caller: &Caller) -> impl Iterator<Item = &Token> {
-        self.tokens.values().filter(|token| may_revoke(caller, token))
+        self.tokens.values().filter(|token| caller.may_act_for(token.caller.user.uid))
     }
 
     pub(crate) fn revoke_tokens(&mut self, RevokeTokens { caller, hashes }: RevokeTokens) {
-        let caller = caller.unwrap_or_default();
         for hash in hashes {
-            if let Some(token) = self.token(&hash).filter(|token| may_revoke(&caller, token)) {
-                let owner = token.caller().user().name.clone();
-                self.note(Event { owner, ..Event::new(EventKind::TokenRevoked, &caller.user().name, "") });
+            if let Some(token) = self.token(&hash).filter(|token| caller.may_act_for(token.caller.user.uid)) {
+                let owner = token.caller.user.name.clone();
+                self.note(Event { owner, ..Event::new(EventKind::TokenRevoked, &caller.user.name, None) });
                 self.tokens.remove(&hash);
             }
         }
     }
 
     pub(crate) fn create_token(&mut self, token: Token) -> Result {
-        let current = self.tokens.clone().into_iter().filter(|(_, token)| token.expires_ms > self.now());
-        self.tokens = current.collect();
-        let user = token.caller().user();
-        if self.tokens.values().filter(|other| other.caller().user().uid == user.uid).count() >= MAX_TOKENS_PER_USER {
-            let name = &user.name;
-            return Err(refuse::over_limit(format!("{name} has {MAX_TOKENS_PER_USER} tokens, which is the limit")));
+        let expired = self.tokens.values().filter(|token| token.expires <= self.now());
+        for hash in expired.map(|token| token.hash.clone()).collect::<Vec<_>>() {
+            self.tokens.remove(&hash);
         }
-        let lifetime = Seconds(token.expires_ms.saturating_sub(self.now()).div_ceil(1000));
-        let event = Event::new(EventKind::TokenCreated, &token.by, format!("valid for {lifetime}"));
+        let user = &token.caller.user;
+        if self.tokens.values().filter(|other| other.caller.user.uid == user.uid).count() >= MAX_TOKENS_PER_USER {
+            return Err(Refused::TooManyTokens { user: user.name.clone(), limit: MAX_TOKENS_PER_USER });
+        }
+        let lifetime = Seconds((token.expires - self.now()).as_millis().div_ceil(1000) as u64);
+        let event = Event::new(EventKind::TokenCreated, &token.by, Some(Detail::ValidFor { lifetime }));
         self.note(Event { owner: user.name.clone(), ..event });
         self.tokens.insert(token.hash.clone(), token);
         Ok(())
     }
-}
-
-fn may_revoke(caller: &Caller, token: &Token) -> bool {
-    caller.is_administrator || token.caller().user().uid == caller.user().uid
 }

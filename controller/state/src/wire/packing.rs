@@ -1,31 +1,48 @@
-//! Puts admitted jobs into the form that the log carries, in which `apply` has least to do.
+//! Jobs in the form that the log carries and the queue keeps, in which `apply` has least to do.
+//!
+//! What neither `apply` nor the scheduler reads stays encoded, and so takes a fraction of the memory.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use bytes::Bytes;
 use prost::Message;
-use rota_proto::JobSpec;
-use rota_proto::log::{AdmittedJob, Class, Submit};
+use rota_model::{Caller, Dependencies, Indices, JobKind, JobSpec, JobUpdate, Moment, Requeue};
+use rota_proto::convert::{Convert, Form, Malformed, read, store};
+use rota_proto::log;
 
+use crate::command::{Asked, Submit};
+use crate::jobs::SHORT_LIST;
+use crate::{Hash, Refused};
+
+/// Gathers admitted jobs into a submission.
 #[derive(Default)]
 pub struct Packer {
-    classes: BTreeMap<Class, u32>,
+    classes: BTreeMap<Asked, u32>,
     jobs: Vec<AdmittedJob>,
     bytes: usize,
 }
 
 impl Packer {
-    /// `hashes` are those of the script and the environment.
-    pub fn add(&mut self, mut spec: JobSpec, hashes: [Bytes; 2]) {
+    /// `files` are the hashes of the script and the environment, which only a batch job has.
+    pub fn add(&mut self, mut spec: JobSpec, files: Option<[Hash; 2]>) {
         let class =
-            Class { account: std::mem::take(&mut spec.account), request: spec.request.take(), ..Class::default() };
-        let next = self.classes.len() as u32;
-        let class = *self.classes.entry(class).or_insert_with_key(|class| (self.bytes += class.encoded_len(), next).1);
-        let launch = JobSpec { launch: spec.launch.take(), ..JobSpec::default() }.encode_to_vec().into();
-        let [script, environment] = hashes;
-        let job = AdmittedJob { spec: Some(spec), class, launch, script, environment };
+            self.position_of(Asked { account: spec.account.take(), request: std::mem::take(&mut spec.request) });
+        let mut spec = rota_proto::JobSpec { request: None, ..store(spec) };
+        let launch = rota_proto::JobSpec { launch: spec.launch.take(), ..Default::default() }.encode_to_vec().into();
+        let [script, environment] = files.map(|hashes| hashes.map(|hash| hash.to_vec().into())).unwrap_or_default();
+        let job = log::AdmittedJob { spec: Some(spec), class, launch, script, environment };
         self.bytes += job.encoded_len();
-        self.jobs.push(job);
+        self.jobs.push(AdmittedJob(job));
+    }
+
+    fn position_of(&mut self, class: Asked) -> u32 {
+        if let Some(&position) = self.classes.get(&class) {
+            return position;
+        }
+        let position = self.classes.len() as u32;
+        self.bytes += store::<_, log::Class>(class.clone()).encoded_len();
+        self.classes.insert(class, position);
+        position
     }
 
     pub fn count(&self) -> usize {
@@ -36,10 +53,128 @@ impl Packer {
         self.bytes
     }
 
-    /// A whole submission of the jobs so far, which the caller completes.
-    pub fn take(&mut self) -> Submit {
+    /// A whole submission of the jobs so far, without files and ended parents.
+    pub fn take(&mut self, caller: Caller, config_revision: u64) -> Submit {
         let Self { classes, jobs, .. } = std::mem::take(self);
         let by_position: BTreeMap<_, _> = classes.into_iter().map(|(class, position)| (position, class)).collect();
-        Submit { classes: by_position.into_values().collect(), total: jobs.len() as u32, jobs, ..Submit::default() }
+        Submit {
+            caller,
+            config_revision,
+            max_jobs: None,
+            total: jobs.len() as u32,
+            offset: 0,
+            jobs,
+            classes: by_position.into_values().collect(),
+            files: Vec::new(),
+            ended_parents: Vec::new(),
+        }
+    }
+}
+
+impl Convert<log::Class> for Asked {
+    fn read(class: log::Class) -> Result<Self, Malformed> {
+        Ok(Self { account: read(class.account)?, request: read(class.request)? })
+    }
+
+    fn write(self, form: Form) -> log::Class {
+        log::Class { account: self.account.write(form), request: self.request.write(form), ..Default::default() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AdmittedJob(log::AdmittedJob);
+
+impl Convert<log::AdmittedJob> for AdmittedJob {
+    fn read(wire: log::AdmittedJob) -> Result<Self, Malformed> {
+        Ok(Self(wire))
+    }
+
+    fn write(self, _: Form) -> log::AdmittedJob {
+        self.0
+    }
+}
+
+/// What `apply` reads of a job.
+pub struct UnpackedJob {
+    /// A position among the submission's classes.
+    pub class: usize,
+    pub name: String,
+    pub kind: JobKind,
+    pub nice: i32,
+    pub hold: bool,
+    pub requeue: Requeue,
+    pub begin: Option<Moment>,
+    pub dependencies: Option<Dependencies>,
+    /// With its throttle.
+    pub array: Option<(Indices, u32)>,
+    pub wants_mail: bool,
+    pub files: Option<[Hash; 2]>,
+    pub details: Details,
+}
+
+impl AdmittedJob {
+    pub(crate) fn unpack(self, drops_a_long_list: bool) -> Result<UnpackedJob, Refused> {
+        let log::AdmittedJob { spec, script, environment, class, launch } = self.0;
+        let mut spec = spec.ok_or(Refused::NoRequest)?;
+        let kind = read(spec.kind)?;
+        let hash = |hash: &[u8]| Hash::try_from(hash).map_err(|_| Refused::NoScript);
+        let files = if kind == JobKind::Batch { Some([hash(&script)?, hash(&environment)?]) } else { None };
+        let mut array = None;
+        if let Some(spec) = &mut spec.array {
+            let indices = Indices::read(spec.indices.clone()).ok().filter(|indices| !indices.is_empty());
+            array = Some((indices.ok_or(Refused::NoIndices)?, spec.throttle));
+            if drops_a_long_list && spec.indices.len() > SHORT_LIST {
+                spec.indices.clear();
+            }
+        }
+        let (name, dependencies) = (std::mem::take(&mut spec.name), read(spec.dependencies.take())?);
+        Ok(UnpackedJob {
+            class: class as usize,
+            name,
+            kind,
+            nice: spec.nice,
+            hold: spec.hold,
+            requeue: read(spec.requeue)?,
+            begin: read(spec.begin_ms)?,
+            dependencies,
+            array,
+            wants_mail: spec.mail.is_some(),
+            files,
+            // Two encoded messages, one after the other, read as one.
+            details: Details([&spec.encode_to_vec()[..], &launch].concat().into()),
+        })
+    }
+}
+
+/// An encoded `JobSpec` without what the job's record has.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Details(pub(super) Arc<[u8]>);
+
+impl Details {
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn read(&self) -> JobSpec {
+        read(self.decode()).expect("every field of a spec has a value in the model")
+    }
+
+    /// A controller has encoded it. Should it be damaged all the same, the job shows without it and can be cancelled.
+    pub(super) fn decode(&self) -> rota_proto::JobSpec {
+        rota_proto::JobSpec::decode(&*self.0).unwrap_or_default()
+    }
+
+    pub fn updated(&self, update: &JobUpdate) -> Self {
+        let mut spec = self.decode();
+        spec.comment = update.comment.clone().unwrap_or(spec.comment);
+        spec.begin_ms = update.begin.map_or(spec.begin_ms, store);
+        spec.mail = update.mail.clone().map(store).or(spec.mail);
+        let launch = spec.launch.get_or_insert_default();
+        for (path, new) in [(&mut launch.stdout, &update.stdout), (&mut launch.stderr, &update.stderr)] {
+            if let Some(new) = new {
+                path.clone_from(new);
+            }
+        }
+        Self(spec.encode_to_vec().into())
     }
 }

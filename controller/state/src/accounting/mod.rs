@@ -1,0 +1,9 @@
+//! What the state records of the past: events, sums for reports, and the fading use that fair-share reads.
+
+mod charges;
+mod journal;
+mod tallies;
+
+pub use self::charges::{Charge, Charges, Payer};
+pub use self::journal::{EventPage, Journal, Totals, WAIT_BUCKETS, about, about_tasks};
+pub use self::tallies::{QUARTER, Quarter, Tallies, tally_of};

@@ -1,0 +1,78 @@
+//! Follows the scheduler's plan, as far as the jobs and the ledger still allow it.
+
+use std::sync::Arc;
+
+use rota_model::{Allocation, AttemptId, Indices, JobId, Requeue, Seconds, TimeLimit};
+
+use super::Attempt;
+use crate::command::{Plan, Start};
+use crate::jobs::SHORT_LIST;
+use crate::previous_release::Since3;
+use crate::{Class, Effect, JobRecord, JobRefused, Notice, Phase, State, request_hash};
+
+impl State {
+    /// The attempt on a silent node that keeps this job from starting again.
+    pub fn attempt_in_the_way(&self, job: &JobRecord) -> Option<&Arc<Attempt>> {
+        if job.restarts == 0 || job.requeue == Requeue::OnNodeFailure {
+            return None;
+        }
+        self.ledger.attempt_before(job.attempt())
+    }
+
+    pub(crate) fn follow_plan(&mut self, plan: Plan) -> Vec<(u32, JobRefused)> {
+        self.header_mut().promised = plan.promised;
+        (0..).zip(plan.starts).filter_map(|(position, start)| Some((position, self.start(start).err()?))).collect()
+    }
+
+    fn start(&mut self, start: Start) -> Result<(), JobRefused> {
+        let job = self.jobs.get(start.job).filter(|job| self.may_start(job, &start));
+        let job = job.ok_or(JobRefused::Changed { job: start.job })?.clone();
+        let allocation = Arc::new(Allocation { started: self.now(), ..start.allocation });
+        self.ledger.admit(&allocation, &self.config().licences)?;
+
+        let id = start.index.map_or(job.id, |index| self.split_off_task(job.id, index));
+        let attempt = AttemptId { job: id, attempt: start.attempt };
+        self.note_start(&job, start.index, &allocation);
+        let class = with_time_limit(job.class.clone(), start.time_limit);
+        self.ledger.insert(Attempt::new(attempt, class.clone(), allocation.clone()));
+        self.edit_job(id, |job| (job.phase, job.class) = (Phase::Running(allocation), class));
+        self.order(attempt, |_| {});
+        self.tell_of_start(id);
+        if job.wants_mail {
+            self.effects.push(Effect::Mail(Notice::Began(self.view(id)).into()));
+        }
+        Ok(())
+    }
+
+    fn may_start(&self, job: &JobRecord, start: &Start) -> bool {
+        let has_the_task = match (&job.array, start.index) {
+            (Some(part), Some(index)) => part.contains(index) && self.room_in(part.array_id) > 0,
+            (None, None) => true,
+            _ => false,
+        };
+        job.is_ready()
+            && has_the_task
+            && job.restarts == start.attempt
+            && request_hash(job.request()) == start.request_hash
+            && self.attempt_in_the_way(job).is_none()
+            && self.canceller_of(job).is_none()
+    }
+
+    /// The task's dependencies are met, so it leaves a long list of them behind.
+    fn split_off_task(&mut self, id: JobId, index: u32) -> JobId {
+        let most = if self.does(Since3::LongListsAreKeptOnce) { SHORT_LIST } else { usize::MAX };
+        let shorten = |task: &mut JobRecord| task.waits = task.waits.take().filter(|waits| waits.count() <= most);
+        self.split_off_as(id, &Indices::single(index), shorten).expect("the job has this task")
+    }
+}
+
+/// A time limit that follows the partition only ever shrinks, so the plan that placed the job holds.
+fn with_time_limit(mut class: Arc<Class>, of_partition: Option<Seconds>) -> Arc<Class> {
+    if class.request.time_follows_partition
+        && let Some(limit) = of_partition
+    {
+        let limit = class.request.time_limit.length().map_or(limit, |planned| planned.min(limit));
+        Arc::make_mut(&mut class).request.time_limit = TimeLimit::Of(limit);
+    }
+    class
+}

@@ -1,0 +1,66 @@
+//! Stops an attempt, and ends or requeues its job once no node that can answer still runs it.
+
+use rota_model::{
+    AttemptId, Detail, Event, EventKind, Hold, HoldCause, JobId, JobState, Liveness, Outcome, RequeueJob,
+};
+
+use super::{AttemptState, Ending, RunTime};
+use crate::accounting::about;
+use crate::previous_release::Since3;
+use crate::{Archived, Effect, EndedAttempt, Notice, Phase, State};
+
+impl State {
+    /// Has the attempt's nodes end it. The first cause stands.
+    pub(crate) fn stop(&mut self, id: AttemptId, outcome: Outcome) {
+        let AttemptState::Running(mut run_time) = self.ledger.known(id).state else { return };
+        if self.does(Since3::RunTimeAccumulates) {
+            run_time = RunTime { earlier: run_time.at(self.now()), since: self.now() };
+        }
+        let runs_again = outcome.state == JobState::NodeFail && self.jobs.known(id.job).requeue.covers_node_failure();
+        let requeue = runs_again.then(RequeueJob::default);
+        let ending = Ending { outcome: self.storable(outcome), requeue, hold_cause: HoldCause::Request };
+        self.order(id, |attempt| attempt.state = AttemptState::Stopping(run_time, ending));
+    }
+
+    /// For an attempt that has been stopped. It does nothing while a node that can still answer has yet to.
+    pub(crate) fn settle(&mut self, id: AttemptId) {
+        let attempt = self.ledger.known(id).clone();
+        let is_lost = |name| self.ledger.node_named(name).is_none_or(|node| node.status.liveness == Liveness::Lost);
+        if !attempt.held_shares().all(|(_, share)| is_lost(&share.node)) {
+            return;
+        }
+        if let AttemptState::Stopping(run_time, ending) = &attempt.state {
+            let ran = run_time.at(self.now());
+            self.charge(&attempt, ran);
+            self.tally(&attempt, ran);
+            match ending.requeue {
+                Some(requeue) => self.queue_again(id.job, ending, requeue),
+                None => self.end_job(id.job, ending.outcome.clone()),
+            }
+        }
+        self.ledger.abandon(id);
+    }
+
+    fn queue_again(&mut self, id: JobId, ending: &Ending, RequeueJob { hold }: RequeueJob) {
+        let view = self.view(id);
+        let detail = ending.outcome.cause.clone().map(|cause| Detail::Because { cause });
+        self.note(about(&view.record, Event::new(EventKind::JobQueuedAgain, "", detail)));
+        if view.record.wants_mail {
+            self.effects.push(Effect::Mail(Notice::Requeued(view.clone()).into()));
+        }
+        if self.does(Since3::EarlierAttemptsAreArchived) {
+            let (outcome, ended) = (ending.outcome.clone(), self.now());
+            self.archive(Archived::EarlierAttempt(EndedAttempt { view, outcome, ended }));
+        }
+        self.spare_from_earlier_sweeps(id);
+        self.edit_job(id, |job| {
+            job.phase = Phase::Pending;
+            job.restarts += 1;
+            if hold && ending.hold_cause == HoldCause::ExitCode {
+                (job.hold, job.hold_cause) = (job.hold.max(Hold::User), HoldCause::ExitCode);
+            } else if hold {
+                job.hold = Hold::User;
+            }
+        });
+    }
+}

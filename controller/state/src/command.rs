@@ -1,0 +1,291 @@
+//! What the log carries. A command is a decision, with every default resolved, and `apply` only checks that it is safe.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use rota_model::{
+    AccountName, Allocation, ArraySummary, AttemptId, Caller, Event, HostId, JobChange, JobFilter, JobId,
+};
+use rota_model::{JobRef, Liveness, LoanChange, LoanReport, Moment, NodeChange, NodeFacts, Removal, Report, Request};
+use rota_model::{ReservationChange, Rotation, Seconds, Step};
+
+use crate::{AdmittedJob, Hash, JobRefused, Refused, WrittenConfig};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    /// By the leader's clock. It is the only time that the state knows.
+    pub time: Moment,
+    /// One that could not be read keeps its place, since each gets a reply.
+    pub commands: Vec<Result<Command, Refused>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Command {
+    /// Set if a repeat must not take effect again.
+    pub once: Option<Once>,
+    pub action: Action,
+}
+
+impl From<Action> for Command {
+    fn from(action: Action) -> Self {
+        Self { once: None, action }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Found(Found),
+    Submit(Submit),
+    ChangeJobs(ChangeJobs),
+    CancelMatching(CancelMatching),
+    Plan(Plan),
+    StartStep(StartStep),
+
+    Hello(NodeHello),
+    Report(NodeReport),
+    Silence(NodeSilence),
+    ChangeNodes(ChangeNodes),
+    ChangeLoans(ChangeLoans),
+    LoanReport(NodeLoanReport),
+    ChangeReservation(ChangeReservation),
+
+    ApplyConfig(ApplyConfig),
+    CreateToken(Token),
+    RevokeTokens(RevokeTokens),
+    Invite(Invite),
+    Join(Join),
+    RemoveHosts(RemoveHosts),
+    /// `Moment::EPOCH` stands for every certificate so far.
+    RemoveController(Removal),
+    /// Begins a rotation, or takes it to its next phase.
+    Rotate(Rotation),
+
+    /// Records what happened among the controllers.
+    Note(Event),
+    /// Each replica keeps its state as of this entry under this number.
+    Audit(u64),
+    RaiseLevel(u32),
+    /// Brings the time, and does a share of the work that earlier entries left.
+    Sweep,
+}
+
+/// Nothing has changed if it is refused.
+pub type Reply = Result<Accepted, Refused>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Accepted {
+    /// The first job's id, the step's, or the time for a host's certificate. 0 while a submission lacks parts.
+    pub id: u64,
+    /// The jobs that were left as they are, by their position in the command.
+    pub job_refusals: Vec<(u32, JobRefused)>,
+}
+
+/// A hash of a user and of their idempotency key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key(pub u64, pub u64);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Once {
+    pub key: Key,
+    /// A hash of the request, to tell a repeat from another request under the same key.
+    pub fingerprint: u64,
+    /// Since the first try.
+    pub age: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Found {
+    pub cluster_id: String,
+    pub level: u32,
+    pub format: u32,
+    pub config: WrittenConfig,
+    /// Of past use. `State::prepare` sets it.
+    pub half_life: Option<Seconds>,
+}
+
+/// A submission, or one part of a large one. The last part makes all of it take effect.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Submit {
+    pub caller: Caller,
+    /// The configuration under which the jobs were admitted.
+    pub config_revision: u64,
+    /// The most unfinished jobs that the cluster may have. `State::prepare` sets it.
+    pub max_jobs: Option<u64>,
+    /// How many jobs the submission has, and how many come before this part.
+    pub total: u32,
+    pub offset: u32,
+    pub jobs: Vec<AdmittedJob>,
+    /// The jobs' accounts and requests, each once.
+    pub classes: Vec<Asked>,
+    /// The scripts and environments that the state did not seem to have.
+    pub files: Vec<File>,
+    /// Jobs depended on that are in the history, which `apply` never reads.
+    pub ended_parents: Vec<ArraySummary>,
+}
+
+/// A class without its user, who is the caller.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Asked {
+    pub account: Option<AccountName>,
+    pub request: Request,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct File {
+    pub hash: Hash,
+    pub content: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ChangeJobs {
+    pub caller: Caller,
+    /// One that intake has refused is `None`, so that a retry has the same positions.
+    pub targets: Vec<Option<Target>>,
+    pub ended_parents: Vec<ArraySummary>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Target {
+    pub job: JobRef,
+    pub change: JobChange,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CancelMatching {
+    pub caller: Caller,
+    pub filter: JobFilter,
+}
+
+/// The scheduler's decisions. Each start is checked against the ledger.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    pub starts: Vec<Start>,
+    /// Blocked jobs that keep their place while nodes are emptied for them.
+    pub promised: Vec<JobId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Start {
+    pub job: JobId,
+    pub attempt: u32,
+    /// The task to start, if the job stands for several.
+    pub index: Option<u32>,
+    pub allocation: Allocation,
+    /// Of the request that was placed, in case it has been changed since.
+    pub request_hash: u64,
+    /// For a job whose time limit follows its partition: that partition's.
+    pub time_limit: Option<Seconds>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StartStep {
+    pub id: AttemptId,
+    pub step: Step,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeHello {
+    pub node: String,
+    pub facts: NodeFacts,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeReport {
+    pub node: String,
+    pub report: Report,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeSilence {
+    pub node: String,
+    pub liveness: Liveness,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ChangeNodes {
+    pub caller: Caller,
+    pub nodes: Vec<String>,
+    pub change: NodeChange,
+}
+
+/// It changes all of the nodes or none.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ChangeLoans {
+    /// `None` for the nodes' sharing, which leaves alone those that are no longer shared or idle.
+    pub by: Option<String>,
+    pub nodes: Vec<String>,
+    pub change: LoanChange,
+    /// With a reclaim; see `Loan::is_forced`.
+    pub force: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeLoanReport {
+    pub node: String,
+    pub report: LoanReport,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ChangeReservation {
+    pub by: String,
+    pub change: ReservationChange,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ApplyConfig {
+    pub by: String,
+    pub config: WrittenConfig,
+    /// It is refused if another change came first.
+    pub if_revision: Option<u64>,
+    /// Of past use. `State::prepare` sets it.
+    pub half_life: Option<Seconds>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Token {
+    pub hash: Vec<u8>,
+    /// Whom it stands for.
+    pub caller: Caller,
+    pub expires: Moment,
+    /// The user who made it.
+    pub by: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RevokeTokens {
+    pub caller: Caller,
+    pub hashes: Vec<Vec<u8>>,
+}
+
+/// Takes the place of these hosts' earlier invitations.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Invite {
+    pub hosts: Vec<HostId>,
+    pub terms: Terms,
+    pub by: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Terms {
+    /// Of the token.
+    pub hash: Vec<u8>,
+    pub grants: Vec<String>,
+    pub expires: Moment,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Join {
+    pub host: HostId,
+    /// Of the invitation's token.
+    pub hash: Vec<u8>,
+    pub public_key: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RemoveHosts {
+    pub caller: Caller,
+    /// Agents. A controller is removed as a member.
+    pub names: Vec<String>,
+    /// Also nodes that have jobs.
+    pub force: bool,
+}

@@ -1,0 +1,95 @@
+//! What the world outside must do or know because of an entry.
+//!
+//! An effect holds pointers into the state, so whatever is slow about it happens outside `apply`.
+
+use std::sync::Arc;
+
+use rota_model::{ArraySummary, Job, JobId, Moment, Outcome};
+
+use crate::{EventPage, JobView, Quarter, State};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// Store this in the history, before any reader sees the new state.
+    Archive { position: u64, time: Moment, entry: Box<Archived> },
+    /// A job, or a task of this array, has started, ended or changed.
+    JobChanged(JobId),
+    /// This node has new orders.
+    NodeChanged(String),
+    /// Something has happened to a job that has asked for mail.
+    Mail(Box<Notice>),
+    /// Keep the state as of this entry under this number.
+    Audit(u64),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Archived {
+    Job(EndedAttempt),
+    /// One after which its job went back to the queue.
+    EarlierAttempt(EndedAttempt),
+    /// It follows the last of its tasks.
+    Array(Arc<ArraySummary>),
+    Events(EventPage),
+    Quarter(Quarter),
+}
+
+/// A job as it was when an attempt ended, or when it was cancelled without one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EndedAttempt {
+    pub view: JobView,
+    pub outcome: Outcome,
+    pub ended: Moment,
+}
+
+impl EndedAttempt {
+    pub fn show(&self) -> Job {
+        let steps = self.view.attempt.iter().flat_map(|attempt| attempt.steps.closed(self.ended)).collect();
+        let outcome = self.outcome.clone();
+        Job { state: outcome.state, outcome: Some(outcome), ended: Some(self.ended), steps, ..self.view.show() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Notice {
+    Began(JobView),
+    Requeued(JobView),
+    /// If this ends an array, it comes with the outcome of the worst task.
+    Ended(EndedAttempt, Option<Outcome>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    Began,
+    Ended,
+    Requeued,
+}
+
+impl Notice {
+    /// What to mail about. Unless an array has asked for every task, it mails of its first task's start, and of its
+    /// last task's end.
+    pub fn subject(&self) -> Option<(Occasion, Job)> {
+        let (occasion, mut job) = match self {
+            Self::Began(view) => (Occasion::Began, view.show()),
+            Self::Requeued(view) => (Occasion::Requeued, view.show()),
+            Self::Ended(attempt, _) => (Occasion::Ended, attempt.show()),
+        };
+        if job.array.is_none() || job.spec.mail.as_ref().is_some_and(|mail| mail.per_task) {
+            return Some((occasion, job));
+        }
+        if let Self::Ended(_, of_array) = self {
+            let worst = of_array.clone()?;
+            (job.state, job.outcome) = (worst.state, Some(worst));
+        } else if job.index() != job.array_outline().map(|outline| outline.first) {
+            return None;
+        }
+        Some((occasion, job))
+    }
+}
+
+impl State {
+    pub(crate) fn archive(&mut self, entry: Archived) {
+        let (position, time) = (self.header.history_length, self.now());
+        self.effects.push(Effect::Archive { position, time, entry: entry.into() });
+        self.header_mut().history_length += 1;
+    }
+}

@@ -1,0 +1,12 @@
+//! Compute nodes: what is allocated on them, and whatever keeps jobs off them.
+
+mod ledger;
+mod liveness;
+mod loans;
+mod record;
+mod reservations;
+mod view;
+
+pub use self::ledger::{Ledger, Load, NodeId};
+pub use self::record::{NodeRecord, NodeStatus};
+pub use self::reservations::MAX_RESERVATIONS;

@@ -1,0 +1,11 @@
+//! What administrators set up: the configuration, and who may call the cluster or belong to it.
+
+mod configuration;
+mod hosts;
+mod restore;
+mod revisions;
+mod rotation;
+mod tokens;
+
+pub use self::hosts::{Hosts, Invitation};
+pub use self::revisions::KeptConfig;

@@ -1,0 +1,146 @@
+//! Each action in a story, with what the cluster answers, records and archives.
+
+use std::fmt::Write;
+
+use rota_model::*;
+
+use super::commands::*;
+use super::{action_kind, assert_has_every_action, restored};
+use crate::command::{Action, CancelMatching, Entry};
+use crate::{Archived, Effect, State};
+
+struct Story {
+    state: State,
+    transcript: String,
+    actions: Vec<Action>,
+}
+
+impl Story {
+    fn new() -> Self {
+        Self { state: founded(), transcript: String::new(), actions: Vec::new() }
+    }
+
+    fn tell(&mut self, title: &str, action: Action) {
+        let (first_event, out) = (self.state.journal().next(), &mut self.transcript);
+        self.actions.push(action.clone());
+        let entry = Entry { time: self.state.now() + STEP, commands: vec![Ok(action.into())] };
+        let (mut replies, effects) = self.state.apply(entry);
+        assert_eq!(self.state.check(), Ok(()));
+
+        writeln!(out, "{title}").unwrap();
+        match replies.remove(0) {
+            Ok(reply) => {
+                reply.job_refusals.iter().for_each(|(_, refused)| writeln!(out, "  refused: {refused}").unwrap())
+            }
+            Err(refused) => writeln!(out, "  refused: {refused}").unwrap(),
+        }
+        for event in self.state.journal().recent().filter(|event| event.number >= first_event) {
+            let words = [event.kind.name().into(), event.subject(), event.remarks()];
+            writeln!(
+                out,
+                "  {}",
+                words.iter().filter(|word| !word.is_empty()).cloned().collect::<Vec<_>>().join(" | ")
+            )
+            .unwrap();
+        }
+        for effect in effects {
+            let Effect::Archive { entry, .. } = effect else { continue };
+            let (what, job) = match *entry {
+                Archived::Job(ended) => ("job", ended.show()),
+                Archived::EarlierAttempt(ended) => ("an earlier attempt of job", ended.show()),
+                _ => continue,
+            };
+            let steps: Vec<_> = job.steps.iter().map(|step| step.state.name()).collect();
+            writeln!(out, "  archived {what} {}: {}, steps {steps:?}", job.label(), job.state.name()).unwrap();
+        }
+    }
+
+    fn submit(&mut self, title: &str, spec: JobSpec) -> JobId {
+        self.tell(title, Action::Submit(submission(&self.state, 1000, vec![spec])));
+        self.state.header().last_job_id
+    }
+
+    fn start(&mut self, title: &str, id: JobId, node: &str) -> AttemptId {
+        self.tell(title, plan(start(&self.state, id, node, 0)));
+        *self.state.ledger().node_named(node).unwrap().attempts.keys().next().unwrap()
+    }
+}
+
+fn requeued_job() -> Story {
+    let mut story = Story::new();
+    let id = story.submit("alice submits a job", JobSpec { name: "solve".into(), ..JobSpec::default() });
+    let first = story.start("it starts", id, "n1");
+    story.tell("it starts a step", step(&story.state, first, false));
+    story.tell("a second step finds its CPU taken", step(&story.state, first, false));
+    story.tell("bob may not requeue it", change(1001, JobRef::whole(id), JobChange::Requeue(RequeueJob::default())));
+    story.tell("alice does", change(1000, JobRef::whole(id), JobChange::Requeue(RequeueJob::default())));
+    story.tell("its node reports it gone", exit("n1", first, 143));
+    let second = story.start("it starts again", id, "n2");
+    story.tell("a repeat of the old report changes nothing", exit("n1", first, 143));
+    story.tell("it succeeds", exit("n2", second, 0));
+    story
+}
+
+fn failed_chain() -> Story {
+    let mut story = Story::new();
+    let build = story.submit("an array", JobSpec { name: "build".into(), ..array(1..=3) });
+    let dependencies = after(ConditionKind::AfterOk, [(build, Some(1))]);
+    let test = story.submit("a job after its first task", JobSpec { dependencies, ..JobSpec::default() });
+    let dependencies = after(ConditionKind::AfterOk, [(test, None)]);
+    story.submit("a job after that one", JobSpec { dependencies, ..JobSpec::default() });
+    story.start("the first task starts", build, "n1");
+    story.tell("the ledger refuses the next on the same CPU", plan(start(&story.state, build, "n1", 0)));
+    story.tell("the node reboots, and the chain names that task", hello("n1", 1));
+    let cancel = CancelMatching { caller: caller(1000), filter: JobFilter::default() };
+    story.tell("alice cancels all that she has", Action::CancelMatching(cancel));
+    story
+}
+
+fn administered() -> Story {
+    let mut story = Story::new();
+    for action in administration() {
+        let debug = format!("{action:?}");
+        story.tell(debug.split('(').next().unwrap(), action);
+    }
+    story
+}
+
+#[test]
+fn every_action_has_a_story() {
+    let stories =
+        [("requeued_job", requeued_job()), ("failed_chain", failed_chain()), ("administered", administered())];
+    for (name, story) in &stories {
+        insta::assert_snapshot!(*name, story.transcript);
+    }
+    assert_has_every_action(&stories.iter().flat_map(|(_, story)| &story.actions).map(action_kind).collect::<Vec<_>>());
+}
+
+#[test]
+fn run_time_adds_up_over_an_attempts_states() {
+    let mut story = Story::new();
+    let id = story.submit("", JobSpec::default());
+    let attempt = story.start("", id, "n1");
+    story.tell("", change(1000, JobRef::whole(id), JobChange::Cancel));
+    let state = restored(&story.state);
+    assert_eq!(state.ledger().attempt(attempt).unwrap().run_time(state.now() + STEP), Some(2 * STEP));
+}
+
+#[test]
+fn changes_to_a_large_array_reach_every_task_in_order_and_none_starts_meanwhile() {
+    let (mut state, id) = (founded(), JobId(1));
+    let submit = Action::Submit(submission(&state, 1000, vec![array(0..400)]));
+    run(&mut state, submit).unwrap();
+    for index in 0..300 {
+        run(&mut state, change(1000, JobRef::task(id, index), JobChange::Release)).unwrap();
+    }
+    run(&mut state, change(1000, JobRef::whole(id), JobChange::Hold)).unwrap();
+    run(&mut state, change(1000, JobRef::task(id, 299), JobChange::Release)).unwrap();
+    let unreached = state.records_of(&JobRef::task(id, 298)).next().unwrap().clone();
+    let early_start = plan(start(&state, unreached.id, "n1", 0));
+    assert!(unreached.is_ready());
+    assert_eq!((run(&mut state, early_start).unwrap().job_refusals.len(), state.check()), (1, Ok(())));
+
+    run(&mut state, Action::Sweep).unwrap();
+    let ready: Vec<_> = state.jobs().filter(|job| job.is_ready()).map(|job| job.index()).collect();
+    assert_eq!((ready, state.is_being_changed(id)), (vec![Some(299)], false));
+}

@@ -1,0 +1,79 @@
+//! What a controller does to a command before it enters the log: it validates it, and resolves the defaults.
+//!
+//! `apply` relies on none of this for safety. So it can change without a new feature level.
+
+use rota_model::config::check_name;
+use rota_model::{Moment, NodeChange, Refusal, ReservationChange};
+
+use crate::command::{Action, ApplyConfig, ChangeReservation, Found};
+use crate::{NodeRecord, State};
+
+impl State {
+    pub fn prepare(&self, action: &mut Action, now: Moment) -> Result<(), Refusal> {
+        self.validate(action)?;
+        match action {
+            Action::Found(Found { config, half_life, .. })
+            | Action::ApplyConfig(ApplyConfig { config, half_life, .. }) => {
+                *half_life = Some(config.parsed().settings.in_force().fair_share_half_life);
+            }
+            Action::Submit(submit) => submit.max_jobs = Some(self.settings().max_jobs),
+            Action::ChangeReservation(ChangeReservation { change, .. }) => begin_now_if_unstated(change, now),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(crate) fn validate(&self, action: &Action) -> Result<(), Refusal> {
+        match action {
+            Action::Found(Found { config, .. }) | Action::ApplyConfig(ApplyConfig { config, .. }) => {
+                config.parsed().validate().map_err(Refusal::invalid)
+            }
+            Action::ChangeReservation(ChangeReservation { change: ReservationChange::Create(reservation), .. }) => {
+                check_name("reservation", &reservation.name).map_err(Refusal::invalid)
+            }
+            Action::ChangeLoans(loans) => match loans.change.borrower() {
+                Some(borrower) => check_name("the other scheduler", borrower).map_err(Refusal::invalid),
+                None => Ok(()),
+            },
+            Action::ChangeNodes(change) if change.change == NodeChange::Resume => self.validate_resume(&change.nodes),
+            _ => Ok(()),
+        }
+    }
+
+    /// A resume that lifts no drain would leave the administrator believing that the nodes take jobs again.
+    fn validate_resume(&self, names: &[String]) -> Result<(), Refusal> {
+        let nodes: Vec<&NodeRecord> = self.require_nodes(names)?.into_iter().map(|id| self.ledger.node(id)).collect();
+        if nodes.iter().any(|node| node.status.drain.is_some()) {
+            return Ok(());
+        }
+        if let Some(name) = nodes.iter().find(|node| node.status.loan.is_some()).map(|node| node.name()) {
+            let advice = format!("node {name} has a loan, which `rota nodes reclaim {name}` ends");
+            return Err(Refusal::wrong_state(advice));
+        }
+        match nodes.iter().find_map(|node| Some((node.name(), node.shortfall?))) {
+            Some((name, shortfall)) => Err(Refusal::wrong_state(format!(
+                "node {name} returns by itself once it or the configuration is mended: {shortfall}"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// `feature` completes the sentence "... needs feature level 3".
+    pub fn require_level(&self, needed: u32, feature: &str) -> Result<(), Refusal> {
+        let level = self.header.level;
+        if level >= needed {
+            return Ok(());
+        }
+        Err(Refusal::wrong_state(format!(
+            "{feature} needs feature level {needed}, and the cluster is at level {level}; see `rota upgrade status`"
+        )))
+    }
+}
+
+pub(crate) fn begin_now_if_unstated(change: &mut ReservationChange, now: Moment) {
+    if let ReservationChange::Create(reservation) | ReservationChange::Update(reservation) = change
+        && reservation.start == Moment::EPOCH
+    {
+        reservation.start = now;
+    }
+}

@@ -1,0 +1,241 @@
+//! The parts of the state, as a snapshot stores them.
+
+use std::sync::Arc;
+
+use rota_model::{Allocation, HoldCause, JobId, Uid};
+use rota_proto::convert::{Convert, Form, Malformed, from_words_or_facts, into_words_or_facts, read, store};
+use rota_proto::log::{self, sweep};
+use rota_proto::{Done, convert_message, convert_structs};
+
+use super::Details;
+use crate::accounting::Charge;
+use crate::attempts::Steps;
+use crate::jobs::{ArrayChange, News, Staging, Sweep, SweepKind, Watch};
+use crate::site::KeptConfig;
+use crate::*;
+
+convert_structs! {
+    Header = log::Header {
+        cluster_id, level, format, config_revision, last_job_id, history_length, now: now_ms, steady: steady_ms,
+        horizon: horizon_ms, promised, epoch, digest, cancel_sweeps, half_life: half_life_seconds,
+    }
+    Class = log::Class { user, account, request, origin }
+    NodeStatus = log::NodeStatus { name, liveness, drain, facts, loan, sharing, reclaimed: reclaimed_ms }
+    Staging = log::Staging { once, first_id, total, received, touched: touched_ms, tasks }
+    Invitation = log::Invitation { host, terms, joined: joined_ms, public_key }
+    KeptConfig = log::KeptConfig { about, config }
+    EventPage = rota_proto::EventList { events, next }
+    Totals = log::Totals { submitted, started, ended, waits, waited_ms, mismatches }
+    Quarter = log::Quarter { start: start_ms, tallies }
+}
+
+pub fn phase(phase: &Phase) -> log::Phase {
+    match phase {
+        Phase::Staged => log::Phase::Staged,
+        Phase::Pending => log::Phase::Pending,
+        Phase::Running(_) => log::Phase::Running,
+    }
+}
+
+pub fn store_job(job: &JobRecord) -> log::StoredJob {
+    let [script, environment] = job.files.map(|hashes| hashes.map(Vec::from)).unwrap_or_default();
+    log::StoredJob {
+        id: job.id.0,
+        class: store(job.class.clone()),
+        name: job.name.to_string(),
+        details: job.details.as_bytes().into(),
+        script,
+        environment,
+        kind: store(job.kind),
+        nice: job.nice,
+        hold: store(job.hold),
+        hold_cause: store(job.hold_cause),
+        requeue: store(job.requeue),
+        submitted_ms: store(job.submitted),
+        not_before_ms: store(job.not_before),
+        restarts: job.restarts,
+        phase: phase(&job.phase).into(),
+        waits: store(job.waits.clone()),
+        array: store(job.array.clone()),
+        wants_mail: job.wants_mail,
+        first_sweep: job.first_sweep,
+    }
+}
+
+/// The allocation of a job that runs is in its attempt's record.
+pub fn read_job(stored: log::StoredJob, allocation: Option<Arc<Allocation>>) -> Result<JobRecord, Malformed> {
+    let phase = match stored.phase() {
+        log::Phase::Staged => Phase::Staged,
+        log::Phase::Pending => Phase::Pending,
+        log::Phase::Running => Phase::Running(allocation.ok_or(Malformed::Missing("attempt"))?),
+    };
+    let hash = |hash: &[u8]| Hash::try_from(hash).ok();
+    Ok(JobRecord {
+        id: JobId(stored.id),
+        class: read(stored.class)?,
+        name: stored.name.into(),
+        kind: read(stored.kind)?,
+        phase,
+        nice: stored.nice,
+        hold: read(stored.hold)?,
+        hold_cause: read(stored.hold_cause)?,
+        requeue: read(stored.requeue)?,
+        submitted: read(stored.submitted_ms)?,
+        not_before: read(stored.not_before_ms)?,
+        restarts: stored.restarts,
+        waits: read(stored.waits)?,
+        array: read(stored.array)?,
+        wants_mail: stored.wants_mail,
+        first_sweep: stored.first_sweep,
+        files: hash(&stored.script).zip(hash(&stored.environment)).map(Into::into),
+        details: Details(stored.details.into()),
+    })
+}
+
+impl Convert<log::Waits> for Waits {
+    fn read(log::Waits { dependencies, broken_by, cause }: log::Waits) -> Result<Self, Malformed> {
+        let mut waits = Self::new(read(dependencies)?).ok_or(Malformed::Missing("conditions"))?;
+        waits.broken_by = from_words_or_facts(broken_by, cause)?;
+        Ok(waits)
+    }
+
+    fn write(self, form: Form) -> log::Waits {
+        let dependencies = self.dependencies().write(form);
+        let (broken_by, cause) = into_words_or_facts(self.broken_by, form);
+        log::Waits { dependencies, broken_by, cause }
+    }
+}
+
+pub fn store_attempt(attempt: &Attempt) -> log::StoredAttempt {
+    let (class, allocation) = (store(attempt.class.clone()), store(attempt.allocation.clone()));
+    log::StoredAttempt { id: store(attempt.id), class, allocation, progress: Some(progress(attempt)) }
+}
+
+pub fn progress(attempt: &Attempt) -> log::Progress {
+    let (ending, shares) = (attempt.ending(), attempt.allocation.shares.len() as u32);
+    let run_time = match attempt.state {
+        AttemptState::Running(time) | AttemptState::Stopping(time, _) => Some(time),
+        AttemptState::Abandoned(_) => None,
+    };
+    log::Progress {
+        released: (0..shares).map(|position| attempt.released.contains(position)).collect(),
+        outcome: ending.map(|ending| store(ending.outcome.clone())),
+        requeue: store(ending.and_then(|ending| ending.requeue)),
+        hold_cause: store(ending.map_or(HoldCause::Request, |ending| ending.hold_cause)),
+        abandoned: attempt.is_abandoned(),
+        ran_ms: run_time.map_or(0, |time| store(time.earlier)),
+        running_since_ms: store(run_time.map(|time| time.since).filter(|&since| since != attempt.allocation.started)),
+        usage: store(attempt.usage),
+        limits: store(attempt.limits.clone()),
+        signals: store(attempt.signals.clone()),
+        step_count: attempt.steps.count,
+        live_steps: attempt.steps.live.iter().copied().collect(),
+        revision: attempt.revision,
+        is_restored: attempt.is_restored,
+    }
+}
+
+/// Without its steps, which have records of their own.
+pub fn read_attempt(stored: log::StoredAttempt) -> Result<Attempt, Malformed> {
+    let allocation: Arc<Allocation> = read(stored.allocation)?;
+    let progress = stored.progress.ok_or(Malformed::Missing("progress"))?;
+    if allocation.shares.len() != progress.released.len() {
+        return Err(Malformed::Has("progress for other shares than its attempt's"));
+    }
+    let since = read::<Option<_>, u64>(progress.running_since_ms)?.unwrap_or(allocation.started);
+    let run_time = RunTime { earlier: read(progress.ran_ms)?, since };
+    let (requeue, hold_cause) = (read(progress.requeue)?, read(progress.hold_cause)?);
+    let state = match (read(progress.outcome)?, progress.abandoned) {
+        (None, false) => AttemptState::Running(run_time),
+        (Some(outcome), false) => AttemptState::Stopping(run_time, Ending { outcome, requeue, hold_cause }),
+        (Some(outcome), true) => AttemptState::Abandoned(Ending { outcome, requeue, hold_cause }),
+        (None, true) => return Err(Malformed::Missing("outcome")),
+    };
+    Ok(Attempt {
+        id: read(stored.id)?,
+        class: read(stored.class)?,
+        allocation,
+        state,
+        released: (0..).zip(progress.released).filter(|&(_, is_released)| is_released).map(|(at, _)| at).collect(),
+        usage: read(progress.usage)?,
+        limits: read(progress.limits)?,
+        signals: read(progress.signals)?,
+        revision: progress.revision,
+        is_restored: progress.is_restored,
+        steps: Steps::new(progress.step_count, progress.live_steps.into()),
+    })
+}
+
+impl Convert<log::Sweep> for Sweep {
+    fn read(log::Sweep { first_id, last_id, next_id, kind, number }: log::Sweep) -> Result<Self, Malformed> {
+        let kind = match kind.ok_or(Malformed::Missing("kind"))? {
+            sweep::Kind::Activate(_) => SweepKind::Activate,
+            sweep::Kind::Discard(_) => SweepKind::Discard,
+            sweep::Kind::Cancel(cancel) => SweepKind::Cancel(read(cancel)?),
+        };
+        Ok(Self { first_id: JobId(first_id), last_id: JobId(last_id), next_id: JobId(next_id), kind, number })
+    }
+
+    fn write(self, form: Form) -> log::Sweep {
+        let Self { first_id: JobId(first_id), last_id: JobId(last_id), next_id: JobId(next_id), kind, number } = self;
+        let kind = Some(match kind {
+            SweepKind::Activate => sweep::Kind::Activate(Done {}),
+            SweepKind::Discard => sweep::Kind::Discard(Done {}),
+            SweepKind::Cancel(cancel) => sweep::Kind::Cancel(cancel.write(form)),
+        });
+        log::Sweep { first_id, last_id, next_id, kind, number }
+    }
+}
+
+impl Convert<log::ArrayChange> for ArrayChange {
+    fn read(wire: log::ArrayChange) -> Result<Self, Malformed> {
+        let log::ArrayChange { array, caller, target, reached_index, reached_id } = wire;
+        let reached = reached_id.map(|id| (reached_index, JobId(id)));
+        Ok(Self { array: JobId(array), caller: read(caller)?, target: read(target)?, reached })
+    }
+
+    fn write(self, form: Form) -> log::ArrayChange {
+        let Self { array: JobId(array), caller, target, reached } = self;
+        let (reached_index, reached_id) = (reached.and_then(|(index, _)| index), reached.map(|(_, id)| id.0));
+        log::ArrayChange { array, caller: caller.write(form), target: target.write(form), reached_index, reached_id }
+    }
+}
+
+impl Convert<log::News> for News {
+    fn read(wire: log::News) -> Result<Self, Malformed> {
+        let log::News { parent, indices, started_ms, succeeded, cause, facts, heard_watch, heard_job } = wire;
+        let watch = match heard_watch {
+            0 => Watch::Whole,
+            1 => Watch::AnyTask,
+            task => Watch::Task((task - 2) as u32),
+        };
+        let (cause, heard) = (from_words_or_facts(cause, facts)?, (watch, JobId(heard_job)));
+        Ok(Self { parent: JobId(parent), tasks: read(indices)?, started: read(started_ms)?, succeeded, cause, heard })
+    }
+
+    fn write(self, form: Form) -> log::News {
+        let Self { parent: JobId(parent), tasks, started, succeeded, cause, heard: (watch, JobId(heard_job)) } = self;
+        let heard_watch = match watch {
+            Watch::Whole => 0,
+            Watch::AnyTask => 1,
+            Watch::Task(index) => u64::from(index) + 2,
+        };
+        let (cause, facts) = into_words_or_facts(cause, form);
+        let (indices, started_ms) = (tasks.write(form), started.write(form));
+        log::News { parent, indices, started_ms, succeeded, cause, facts, heard_watch, heard_job }
+    }
+}
+convert_message!(News = log::News);
+
+pub fn store_charge(payer: &Payer, charge: &Charge) -> log::Charge {
+    let (account, uid) = match payer {
+        Payer::User(uid) => (String::new(), Some(uid.0)),
+        Payer::Account(account) => (account.to_string(), None),
+    };
+    log::Charge { account, uid, cpu_ms: charge.cpu_ms, as_of_ms: store(charge.as_of) }
+}
+
+pub fn read_charge(log::Charge { account, uid, cpu_ms, as_of_ms }: log::Charge) -> Result<(Payer, Charge), Malformed> {
+    let payer = uid.map_or_else(|| Payer::Account(account.into()), |uid| Payer::User(Uid(uid)));
+    Ok((payer, Charge { cpu_ms, as_of: read(as_of_ms)? }))
+}
