@@ -14,7 +14,7 @@ use rota_state::refuse::{self, Result};
 use rota_state::{Load, State};
 
 use crate::explain::{impossibility, remedies};
-use crate::shape::Shape;
+use crate::query::Query;
 use crate::stages::choose_nodes::fits_when_empty;
 use crate::stages::choose_nodes::shortage::Impossibility;
 use crate::stages::filter_nodes::candidates;
@@ -305,21 +305,21 @@ fn objection(state: &State, syntax: &Syntax, request: &Request, partition: &Part
     if matches!(partition.state(), PartitionState::Drain | PartitionState::Inactive) {
         return Some(format!("partition {} takes no new jobs", partition.name));
     }
-    let shape = Shape::new(state, request);
+    let query = Query::new(state, request);
     // A node whose agent has yet to report its size may be large enough for anything.
     let is_unmeasured =
-        || candidates(&shape, &partition.name).any(|(_, node)| node.size.cpus == 0 || node.size.memory == 0);
-    let problem = match over_partition_limit(&shape, partition) {
+        || candidates(&query, &partition.name).any(|(_, node)| node.size.cpus == 0 || node.size.memory == 0);
+    let problem = match over_partition_limit(&query, partition) {
         Some(problem) => problem,
-        None if fits_when_empty(&shape, &partition.name, |_| true) || is_unmeasured() => return None,
-        None => impossibility(&shape, &partition.name, &Impossibility::of(&shape, &partition.name)),
+        None if fits_when_empty(&query, &partition.name, |_| true) || is_unmeasured() => return None,
+        None => impossibility(&query, &partition.name, &Impossibility::of(&query, &partition.name)),
     };
     let could_run = |changed: &Request| {
-        let shape = Shape::new(state, changed);
+        let query = Query::new(state, changed);
         let partitions = changed.partitions.iter().filter_map(|name| state.config().partition(name));
         let mut open =
-            partitions.filter(|it| it.state() == PartitionState::Up && over_partition_limit(&shape, it).is_none());
-        open.any(|partition| fits_when_empty(&shape, &partition.name, |_| true))
+            partitions.filter(|it| it.state() == PartitionState::Up && over_partition_limit(&query, it).is_none());
+        open.any(|partition| fits_when_empty(&query, &partition.name, |_| true))
     };
     Some(match remedies(state, syntax, request, could_run).first() {
         Some(remedy) => format!("{problem}. {}", remedy.for_refusal(syntax)),
@@ -327,17 +327,17 @@ fn objection(state: &State, syntax: &Syntax, request: &Request, partition: &Part
     })
 }
 
-fn over_partition_limit(shape: &Shape, partition: &Partition) -> Option<String> {
-    let (request, name, most_time) = (&shape.request, &partition.name, partition.max_time_seconds);
-    let licences = shape.licences(request.least()).counters;
-    let total = |name: &str| shape.state.config().licences.get(name).copied().unwrap_or(0);
+fn over_partition_limit(query: &Query, partition: &Partition) -> Option<String> {
+    let (request, name, most_time) = (&query.request, &partition.name, partition.max_time_seconds);
+    let licences = query.licences(request.least()).counters;
+    let total = |name: &str| query.state.config().licences.get(name).copied().unwrap_or(0);
     if most_time > 0
         && !request.time_follows_partition
         && request.time_limit().is_none_or(|seconds| seconds > most_time)
     {
         let asked = request.time_limit().map_or("unlimited time".into(), |seconds| Seconds(seconds).to_string());
         Some(format!("job asks for {asked}, and partition {name} allows {}", Seconds(most_time)))
-    } else if request.groups.len() == 1 && request.least().nodes > shape.most_nodes(name) {
+    } else if request.groups.len() == 1 && request.least().nodes > query.most_nodes(name) {
         Some(format!(
             "job asks for {} nodes, and partition {name} allows {}",
             request.least().nodes,

@@ -1,6 +1,6 @@
 //! The scheduling policy: a view of the state and a time in, a plan out.
 //!
-//! A `pass` takes the queue through the `stages`. They share a job's `shape`, the `timeline` of what is free, and the
+//! A `pass` takes the queue through the `stages`. They share a job's `query`, the `timeline` of what is free, and the
 //! `loads` of users and accounts. `admission` and `explain` ask the same stages and only word what these say, so they
 //! cannot disagree with a pass.
 
@@ -8,7 +8,7 @@ mod admission;
 mod explain;
 mod loads;
 mod pass;
-mod shape;
+mod query;
 mod sharing;
 mod stages;
 mod steps;

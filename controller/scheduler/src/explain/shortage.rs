@@ -4,18 +4,18 @@ use rota_proto::request::MEMORY;
 use rota_proto::units::{Bytes, counted};
 use rota_proto::{Scope, hostlist};
 
-use crate::shape::Shape;
+use crate::query::Query;
 use crate::stages::choose_nodes::shortage::{Impossibility, Product, Quantity, Resource, Shortage};
 use crate::words::{amount_of, listed};
 
-pub fn shortage(shape: &Shape, shortage: &Shortage) -> String {
+pub fn shortage(query: &Query, shortage: &Shortage) -> String {
     let more_nodes = |missing: u64, found: u64| counted(missing, if found > 0 { "more node" } else { "node" });
     match shortage {
-        Shortage::Room => format!("needs room for {}", groups_in_words(shape)),
+        Shortage::Room => format!("needs room for {}", groups_in_words(query)),
         Shortage::NamedNode { node, needed, free } => format!(
             "needs {} on {}, which has {} and {} free",
             quantities(needed),
-            shape.node(*node).name(),
+            query.node(*node).name(),
             counted(free.cpus, "CPU"),
             Bytes(free.memory)
         ),
@@ -32,19 +32,19 @@ pub fn shortage(shape: &Shape, shortage: &Shortage) -> String {
     }
 }
 
-pub fn impossibility(shape: &Shape, partition: &str, impossibility: &Impossibility) -> String {
-    let terms = narrowed_by(shape);
+pub fn impossibility(query: &Query, partition: &str, impossibility: &Impossibility) -> String {
+    let terms = narrowed_by(query);
     match impossibility {
         Impossibility::UnusableNodes(names) => {
             format!("job names {}, which it cannot use in partition {partition}{terms}", hostlist::fold(names))
         }
         Impossibility::NoNode => format!("partition {partition} has no node for this job{terms}"),
         Impossibility::Room => {
-            format!("the nodes of partition {partition} cannot hold {}{terms}", groups_in_words(shape))
+            format!("the nodes of partition {partition} cannot hold {}{terms}", groups_in_words(query))
         }
         Impossibility::TooLarge { wanted: Quantity { resource, amount }, product, named, most } => {
             let product = product.as_ref().map(|product| arithmetic(resource, product)).unwrap_or_default();
-            let node = named.map_or("the largest", |id| shape.node(id).name());
+            let node = named.map_or("the largest", |id| query.node(id).name());
             let (wanted, most) = (quantity(resource, *amount), quantity(resource, *most));
             format!("job asks for {wanted} on one node{product}; {node} has {most}")
         }
@@ -57,7 +57,7 @@ pub fn impossibility(shape: &Shape, partition: &str, impossibility: &Impossibili
         }
         Impossibility::Tasks { wanted, each, room } => {
             let (tasks, each) = (counted(*wanted, "task"), quantities(each));
-            let limit = match shape.most_nodes(partition) {
+            let limit = match query.most_nodes(partition) {
                 u64::MAX => String::new(),
                 limit => format!(", and allows a job {}", counted(limit, "node")),
             };
@@ -92,15 +92,15 @@ fn have_it(count: u64) -> String {
     }
 }
 
-fn groups_in_words(shape: &Shape) -> String {
-    let least = shape.request.least();
-    let memory = shape.request.least_total(MEMORY).map_or(String::new(), |total| format!(" and {}", Bytes(total)));
-    format!("{} task groups with {}{memory} in all", shape.request.groups.len(), counted(least.cpus, "CPU"))
+fn groups_in_words(query: &Query) -> String {
+    let least = query.request.least();
+    let memory = query.request.least_total(MEMORY).map_or(String::new(), |total| format!(" and {}", Bytes(total)));
+    format!("{} task groups with {}{memory} in all", query.request.groups.len(), counted(least.cpus, "CPU"))
 }
 
 /// What the request says that keeps it to some of a partition's nodes.
-fn narrowed_by(shape: &Shape) -> String {
-    let request = &shape.request;
+fn narrowed_by(query: &Query) -> String {
+    let request = &query.request;
     let features =
         request.groups.iter().filter(|it| !it.features.is_empty()).map(|it| format!("features {}", it.features));
     let hosts = request.groups.iter().flat_map(|group| &group.hosts).map(|pattern| format!("host {pattern}"));

@@ -13,7 +13,7 @@ use super::remedies::remedies;
 use super::shortage::{impossibility, shortage};
 use super::survey::Survey;
 use crate::pass::{NodeWait, Pass, Stop};
-use crate::shape::Shape;
+use crate::query::Query;
 use crate::stages::classes::NotReady;
 use crate::stages::filter_nodes::{Closed, NodeFilter};
 use crate::stages::may_run::{Denial, LicenceShortage};
@@ -32,8 +32,8 @@ pub fn explain(state: &State, syntax: &Syntax, now_ms: u64, job: &Job) -> Explan
     }
     let mut pass = Pass::new(state, now_ms, NodeFilter::default());
     pass.run(Some(job));
-    let turn = Turn { pass: &pass, job, shape: Shape::of_class(state, &job.class) };
-    match pass.try_now(&job.class, &turn.shape) {
+    let turn = Turn { pass: &pass, job, query: Query::of_class(state, &job.class) };
+    match pass.try_now(&job.class, &turn.query) {
         Ok(_) => explanation.cause = "it is about to start".into(),
         Err(stop) => turn.explain(&stop, syntax, &mut explanation),
     }
@@ -44,7 +44,7 @@ pub fn explain(state: &State, syntax: &Syntax, now_ms: u64, job: &Job) -> Explan
 struct Turn<'a> {
     pass: &'a Pass<'a>,
     job: &'a Job,
-    shape: Shape<'a>,
+    query: Query<'a>,
 }
 
 impl Turn<'_> {
@@ -60,14 +60,14 @@ impl Turn<'_> {
         let state = self.pass.state;
         let starts_now = |changed: &Request| {
             let class = Class { request: Some(changed.clone()), ..Class::clone(&self.job.class) };
-            self.pass.try_now(&class, &Shape::of_class(state, &class)).is_ok()
+            self.pass.try_now(&class, &Query::of_class(state, &class)).is_ok()
         };
         let remedies = remedies(state, syntax, self.job.request(), starts_now);
         explanation.remedies = remedies.iter().map(|remedy| remedy.for_waiting(syntax)).collect();
     }
 
     fn denial(&self, denial: &Denial, details: &mut Vec<String>) -> String {
-        let Request { partitions, reservation, .. } = &self.shape.request;
+        let Request { partitions, reservation, .. } = &self.query.request;
         match denial {
             Denial::PartitionDown => format!("partition {} is down", listed(partitions)),
             Denial::ReservationGone => format!("its reservation {reservation} is gone; cancel the job, or change it"),
@@ -106,18 +106,18 @@ impl Turn<'_> {
     }
 
     fn no_room(&self, details: &mut Vec<String>) -> String {
-        let shape = &self.shape;
-        let Some(partition) = shape.open_partitions().next() else { return String::new() };
-        let cause = match self.pass.node_wait(self.job, shape, partition) {
+        let query = &self.query;
+        let Some(partition) = query.open_partitions().next() else { return String::new() };
+        let cause = match self.pass.node_wait(self.job, query, partition) {
             NodeWait::Impossible(why) => {
-                let why = impossibility(shape, partition, &why);
+                let why = impossibility(query, partition, &why);
                 return format!("the cluster has changed, and it no longer fits: {why}");
             }
             NodeWait::NodesClosed => {
                 return format!("nodes that it needs are not available ({})", self.closed_nodes(partition).join("; "));
             }
             NodeWait::WouldDelayAnother => "there is room for it, but it could delay a job that is ahead of it".into(),
-            NodeWait::Short(what) => shortage(shape, &what),
+            NodeWait::Short(what) => shortage(query, &what),
         };
         details.extend(self.obstacles());
         details.extend(self.closed_nodes(partition));
@@ -148,11 +148,11 @@ impl Turn<'_> {
     }
 
     fn obstacles(&self) -> Vec<String> {
-        let obstacles = self.pass.obstacles(&self.shape);
+        let obstacles = self.pass.obstacles(&self.query);
         let mut lines = Vec::new();
         for obstacle in obstacles.iter().take(JOBS_NAMED) {
             let (cpus, memory) = (counted(obstacle.claim.amounts.cpus, "CPU"), Bytes(obstacle.claim.amounts.memory));
-            let nodes = hostlist::fold(obstacle.nodes.iter().map(|&id| self.shape.node(id).name()));
+            let nodes = hostlist::fold(obstacle.nodes.iter().map(|&id| self.query.node(id).name()));
             lines.push(self.in_the_way(&obstacle.claim, &format!("{cpus} and {memory} on {nodes}")));
         }
         if obstacles.len() > JOBS_NAMED {
@@ -174,7 +174,7 @@ impl Turn<'_> {
     }
 
     fn expected_start(&self, is_reserved: bool) -> Option<String> {
-        let (start_ms, _) = self.pass.earliest(&self.shape)?;
+        let (start_ms, _) = self.pass.earliest(&self.query)?;
         Some(if !self.pass.timeline.is_foreseeable(start_ms) {
             "its start cannot be foreseen, since a job in its way has no time limit".into()
         } else if is_reserved {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rota_state::{Job, JobId};
 
 use super::{Pass, Stop};
-use crate::shape::Shape;
+use crate::query::Query;
 use crate::stages::choose_nodes::Placement;
 use crate::stages::filter_nodes::candidates;
 use crate::timeline::{Claim, Pool};
@@ -15,15 +15,15 @@ const MOMENTS_TRIED_IN_TURN: usize = 32;
 
 impl Pass<'_> {
     /// Gives the job's start, unless it gets no reservation, or waits for a job without a time limit.
-    pub(super) fn reserve(&mut self, job: &Job, shape: &Shape, stop: &Stop, was_promised: bool) -> Option<u64> {
+    pub(super) fn reserve(&mut self, job: &Job, query: &Query, stop: &Stop, was_promised: bool) -> Option<u64> {
         if !stop.waits_for_resources() || self.reservations >= self.state.settings().backfill_reservations {
             return None;
         }
-        let (from_ms, placement) = self.earliest(shape)?;
+        let (from_ms, placement) = self.earliest(query)?;
         let is_foreseeable = self.timeline.is_foreseeable(from_ms);
-        let claim = |amounts| Claim { job: job.id, from_ms, until_ms: shape.end_ms(from_ms), amounts };
+        let claim = |amounts| Claim { job: job.id, from_ms, until_ms: query.end_ms(from_ms), amounts };
         self.reservations += 1;
-        self.timeline.claim(Pool::Licences, claim(shape.licences(placement.whole(shape))));
+        self.timeline.claim(Pool::Licences, claim(query.licences(placement.whole(query))));
         // Nodes must not stand idle for a licence that may never come back.
         let waits_for_licences = *stop != Stop::NoRoom;
         if waits_for_licences && !is_foreseeable {
@@ -31,24 +31,24 @@ impl Pass<'_> {
         }
         let is_owners_first =
             self.blocked.iter().all(|ahead| ahead.job.uid() != job.uid() || ahead.stop != Stop::NoRoom);
-        if was_promised || (is_owners_first && job.nice <= 0 && self.could_starve(shape, &placement, from_ms)) {
+        if was_promised || (is_owners_first && job.nice <= 0 && self.could_starve(query, &placement, from_ms)) {
             self.plan.promised.push(job.id.0);
         }
-        for (id, need) in placement.needs(shape) {
+        for (id, need) in placement.needs(query) {
             self.timeline.claim(Pool::Node(id), claim(need));
         }
         is_foreseeable.then_some(from_ms)
     }
 
     /// The first moment after now at which the job has room, and where, if jobs run to their limits.
-    pub fn earliest(&self, shape: &Shape) -> Option<(u64, Placement)> {
-        let chances = shape.open_partitions().filter_map(|partition| self.earliest_in(shape, partition));
+    pub fn earliest(&self, query: &Query) -> Option<(u64, Placement)> {
+        let chances = query.open_partitions().filter_map(|partition| self.earliest_in(query, partition));
         chances.min_by_key(|(start_ms, _)| *start_ms)
     }
 
-    fn earliest_in(&self, shape: &Shape, partition: &str) -> Option<(u64, Placement)> {
-        let moments = self.moments_of_release(shape, partition);
-        let place_at = |&moment: &u64| Some((moment, self.place(shape, partition, moment)?));
+    fn earliest_in(&self, query: &Query, partition: &str) -> Option<(u64, Placement)> {
+        let moments = self.moments_of_release(query, partition);
+        let place_at = |&moment: &u64| Some((moment, self.place(query, partition, moment)?));
         let too_early = match moments.len() {
             ..=MOMENTS_TRIED_IN_TURN => 0,
             _ => moments.partition_point(|moment| place_at(moment).is_none()),
@@ -57,10 +57,10 @@ impl Pass<'_> {
     }
 
     /// When something that the job could use comes free, in order.
-    fn moments_of_release(&self, shape: &Shape, partition: &str) -> Vec<u64> {
+    fn moments_of_release(&self, query: &Query, partition: &str) -> Vec<u64> {
         let timeline = &self.timeline;
-        let needs_licences = !shape.licences(shape.request.least()).counters.is_empty();
-        let nodes = candidates(shape, partition).map(|(id, _)| Pool::Node(id));
+        let needs_licences = !query.licences(query.request.least()).counters.is_empty();
+        let nodes = candidates(query, partition).map(|(id, _)| Pool::Node(id));
         let mut moments = BTreeSet::new();
         for pool in nodes.chain(needs_licences.then_some(Pool::Licences)) {
             moments.extend(timeline.holders(pool).iter().chain(timeline.claims(pool)).map(|claim| claim.until_ms));
@@ -71,7 +71,7 @@ impl Pass<'_> {
 
     /// Whether it needs more CPUs than the end of any one job frees. Small jobs that rank higher could then take each
     /// piece as it comes free, so the job is promised its place.
-    fn could_starve(&self, shape: &Shape, placement: &Placement, from_ms: u64) -> bool {
+    fn could_starve(&self, query: &Query, placement: &Placement, from_ms: u64) -> bool {
         let mut cpus_freed_by = BTreeMap::<JobId, u64>::new();
         for pool in placement.0.keys().map(|&id| Pool::Node(id)) {
             for holder in self.timeline.holders(pool).iter().chain(self.timeline.claims(pool)) {
@@ -80,7 +80,7 @@ impl Pass<'_> {
                 }
             }
         }
-        let needed = placement.needs(shape).map(|(_, need)| need.cpus).sum();
+        let needed = placement.needs(query).map(|(_, need)| need.cpus).sum();
         cpus_freed_by.values().max().is_some_and(|&largest| largest < needed)
     }
 }

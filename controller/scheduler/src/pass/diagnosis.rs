@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rota_state::{Job, JobId, Node, NodeId};
 
 use super::Pass;
-use crate::shape::Shape;
+use crate::query::Query;
 use crate::stages::choose_nodes::shortage::{Impossibility, Shortage};
 use crate::stages::choose_nodes::{choose, fits_when_empty};
 use crate::stages::filter_nodes::{Closed, candidates};
@@ -39,33 +39,33 @@ pub struct Obstacle {
 
 impl<'a> Pass<'a> {
     pub fn prospect(&self, job: &Job) -> Prospect {
-        let shape = &Shape::new(self.state, job.request());
+        let query = &Query::new(self.state, job.request());
         let is_open =
-            |node: &Node| node.knows_user(job.uid()) && self.filter.is_open(shape, node, self.timeline.now_ms);
+            |node: &Node| node.knows_user(job.uid()) && self.filter.is_open(query, node, self.timeline.now_ms);
         // A node whose agent has yet to report its size may be large enough for anything.
-        let is_unmeasured = |partition| candidates(shape, partition).any(|(_, node)| node.size.cpus == 0);
-        if shape.open_partitions().any(|partition| fits_when_empty(shape, partition, is_open)) {
+        let is_unmeasured = |partition| candidates(query, partition).any(|(_, node)| node.size.cpus == 0);
+        if query.open_partitions().any(|partition| fits_when_empty(query, partition, is_open)) {
             Prospect::JobsMustEnd
-        } else if shape.open_partitions().any(|it| fits_when_empty(shape, it, |_| true) || is_unmeasured(it)) {
+        } else if query.open_partitions().any(|it| fits_when_empty(query, it, |_| true) || is_unmeasured(it)) {
             Prospect::NodesMustReturn
         } else {
             Prospect::Never
         }
     }
 
-    pub fn node_wait(&self, job: &Job, shape: &Shape, partition: &str) -> NodeWait {
+    pub fn node_wait(&self, job: &Job, query: &Query, partition: &str) -> NodeWait {
         match self.prospect(job) {
-            Prospect::Never => NodeWait::Impossible(Impossibility::of(shape, partition)),
+            Prospect::Never => NodeWait::Impossible(Impossibility::of(query, partition)),
             Prospect::NodesMustReturn => NodeWait::NodesClosed,
             Prospect::JobsMustEnd => {
                 let now_ms = self.timeline.now_ms;
-                let mut offers = self.filter.offers(&self.timeline, shape, partition, now_ms);
+                let mut offers = self.filter.offers(&self.timeline, query, partition, now_ms);
                 for offer in &mut offers {
                     offer.free = self.timeline.free_during(Pool::Node(offer.node), now_ms, now_ms + 1);
                 }
-                match choose(shape, partition, offers.clone()) {
+                match choose(query, partition, offers.clone()) {
                     Some(_) => NodeWait::WouldDelayAnother,
-                    None => NodeWait::Short(Shortage::of(shape, &offers)),
+                    None => NodeWait::Short(Shortage::of(query, &offers)),
                 }
             }
         }
@@ -73,15 +73,15 @@ impl<'a> Pass<'a> {
 
     /// The nodes that suit the job, and were filtered out. If it names all of its nodes, only those.
     pub fn closed_nodes(&self, job: &Job, partition: &str) -> Vec<(&'a Node, Closed<'a>)> {
-        let shape = Shape::new(self.state, job.request());
-        let names_all = shape.required.len() as u64 >= *shape.request.task_groups()[0].node_counts().end();
-        let nodes = candidates(&shape, partition).filter(|(id, _)| !names_all || shape.requires(*id));
-        nodes.filter_map(|(_, node)| Some((node, Closed::of(&shape, job.uid(), node, self.timeline.now_ms)?))).collect()
+        let query = Query::new(self.state, job.request());
+        let names_all = query.required.len() as u64 >= *query.request.task_groups()[0].node_counts().end();
+        let nodes = candidates(&query, partition).filter(|(id, _)| !names_all || query.requires(*id));
+        nodes.filter_map(|(_, node)| Some((node, Closed::of(&query, job.uid(), node, self.timeline.now_ms)?))).collect()
     }
 
     /// The jobs on the nodes where this one is expected to run, that must be gone by then. They come by id.
-    pub fn obstacles(&self, shape: &Shape) -> Vec<Obstacle> {
-        let Some((start_ms, placement)) = self.earliest(shape) else { return Vec::new() };
+    pub fn obstacles(&self, query: &Query) -> Vec<Obstacle> {
+        let Some((start_ms, placement)) = self.earliest(query) else { return Vec::new() };
         let mut by_job = BTreeMap::<JobId, Obstacle>::new();
         for &id in placement.0.keys() {
             let holders = self.timeline.holders(Pool::Node(id));

@@ -16,7 +16,7 @@ use rota_state::{Job, JobId, State, request_hash};
 
 pub use self::diagnosis::{NodeWait, Prospect};
 use crate::loads::Loads;
-use crate::shape::Shape;
+use crate::query::Query;
 use crate::stages::choose_nodes::{self, Placement, SortedOffers};
 use crate::stages::classes::Classes;
 use crate::stages::filter_nodes::NodeFilter;
@@ -125,54 +125,54 @@ impl<'a> Pass<'a> {
     }
 
     /// What a job of this class would get if it started now. It changes nothing.
-    pub fn try_now(&self, class: &Class, shape: &Shape) -> Result<Allocation, Stop> {
+    pub fn try_now(&self, class: &Class, query: &Query) -> Result<Allocation, Stop> {
         let now_ms = self.timeline.now_ms;
-        let partitions = may_run::check(class, shape, &self.loads, &self.timeline).map_err(Stop::Denied)?;
-        let placed = partitions.into_iter().find_map(|name| Some((name, self.place(shape, name, now_ms)?)));
+        let partitions = may_run::check(class, query, &self.loads, &self.timeline).map_err(Stop::Denied)?;
+        let placed = partitions.into_iter().find_map(|name| Some((name, self.place(query, name, now_ms)?)));
         let (partition, placement) = placed.ok_or(Stop::NoRoom)?;
-        let allocation = self.fitter.allocate(shape, &placement, partition, now_ms);
+        let allocation = self.fitter.allocate(query, &placement, partition, now_ms);
         // A job with a range of tasks, or with whole nodes, can get more than the least that it asks for.
-        may_run::check_limits(class, shape, &self.loads, Use::of(&allocation)).map_err(Stop::Denied)?;
+        may_run::check_limits(class, query, &self.loads, Use::of(&allocation)).map_err(Stop::Denied)?;
         Ok(allocation)
     }
 
     /// Filters the nodes and chooses among them, for a start at `from_ms`.
-    fn place(&self, shape: &Shape, partition: &str, from_ms: u64) -> Option<Placement> {
+    fn place(&self, query: &Query, partition: &str, from_ms: u64) -> Option<Placement> {
         let Self { filter, timeline, .. } = self;
         let placement = if from_ms == timeline.now_ms {
-            let choose = |offers: &[_]| choose_nodes::choose_from_sorted(shape, partition, offers);
-            self.sorted_offers.borrow_mut().choose(filter, timeline, shape, partition, choose)?
+            let choose = |offers: &[_]| choose_nodes::choose_from_sorted(query, partition, offers);
+            self.sorted_offers.borrow_mut().choose(filter, timeline, query, partition, choose)?
         } else {
-            choose_nodes::choose(shape, partition, filter.offers(timeline, shape, partition, from_ms))?
+            choose_nodes::choose(query, partition, filter.offers(timeline, query, partition, from_ms))?
         };
         // Licences may be asked for by the task or the node, so only now is their number known.
-        let licences = shape.licences(placement.whole(shape));
-        timeline.has_licences(&licences, from_ms, shape.end_ms(from_ms)).then_some(placement)
+        let licences = query.licences(placement.whole(query));
+        timeline.has_licences(&licences, from_ms, query.end_ms(from_ms)).then_some(placement)
     }
 
     /// Gives whether it started.
     fn start_or_block(&mut self, job: &'a Job, was_promised: bool) -> bool {
-        let shape = Shape::of_class(self.state, &job.class);
-        match self.try_now(&job.class, &shape) {
+        let query = Query::of_class(self.state, &job.class);
+        match self.try_now(&job.class, &query) {
             Ok(allocation) => {
-                self.start(job, &shape, allocation);
+                self.start(job, &query, allocation);
                 true
             }
             Err(stop) => {
-                let expected_start_ms = self.reserve(job, &shape, &stop, was_promised);
+                let expected_start_ms = self.reserve(job, &query, &stop, was_promised);
                 self.blocked.push(Blocked { job, stop, expected_start_ms });
                 false
             }
         }
     }
 
-    fn start(&mut self, job: &Job, shape: &Shape, allocation: Allocation) {
-        let (from_ms, until_ms) = (self.timeline.now_ms, shape.end_ms(self.timeline.now_ms));
+    fn start(&mut self, job: &Job, query: &Query, allocation: Allocation) {
+        let (from_ms, until_ms) = (self.timeline.now_ms, query.end_ms(self.timeline.now_ms));
         let claim = |amounts| Claim { job: job.id, from_ms, until_ms, amounts };
         for share in &allocation.shares {
             if let Some(id) = self.state.ledger().node_id(&share.node) {
                 self.fitter.record(id, share);
-                self.timeline.claim(Pool::Node(id), claim(shape.node(id).amounts_of(share)));
+                self.timeline.claim(Pool::Node(id), claim(query.node(id).amounts_of(share)));
             }
         }
         let licences = Amounts { counters: allocation.licences.clone(), ..Amounts::default() };

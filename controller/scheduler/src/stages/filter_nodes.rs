@@ -7,7 +7,7 @@ use rota_proto::request::Amounts;
 use rota_proto::{Drain, Liveness, Loan, Reservation};
 use rota_state::{Node, NodeId};
 
-use crate::shape::Shape;
+use crate::query::Query;
 use crate::timeline::{Pool, Timeline};
 
 /// What one node has for the job.
@@ -37,14 +37,14 @@ pub enum Closed<'a> {
 
 impl<'a> Closed<'a> {
     /// As far as the state tells, which is all that a controller other than the leader knows.
-    pub fn of(shape: &Shape<'a>, uid: u32, node: &'a Node, now_ms: u64) -> Option<Self> {
+    pub fn of(query: &Query<'a>, uid: u32, node: &'a Node, now_ms: u64) -> Option<Self> {
         match (node.drain(), node.status.liveness()) {
             (Some(drain), _) => Some(Self::Drained(drain)),
             (None, Liveness::Unknown) => Some(Self::NeverConnected),
             (None, Liveness::Silent | Liveness::Lost) => Some(Self::NotResponding),
             (None, Liveness::Up) if let Some(loan) = &node.status.loan => Some(Self::Lent(loan)),
             (None, Liveness::Up) if !node.knows_user(uid) => Some(Self::UnknownUser),
-            (None, Liveness::Up) => reservation_against(shape, node, now_ms).map(Self::Reserved),
+            (None, Liveness::Up) => reservation_against(query, node, now_ms).map(Self::Reserved),
         }
     }
 }
@@ -60,37 +60,37 @@ pub struct NodeFilter<'a> {
 
 impl NodeFilter<'_> {
     /// For a job that starts at `from_ms` and runs to its time limit.
-    pub fn offers(&self, timeline: &Timeline, shape: &Shape, partition: &str, from_ms: u64) -> Vec<Offer> {
-        let open = candidates(shape, partition).filter(|(_, node)| self.is_open(shape, node, from_ms));
-        let until_ms = shape.end_ms(from_ms);
+    pub fn offers(&self, timeline: &Timeline, query: &Query, partition: &str, from_ms: u64) -> Vec<Offer> {
+        let open = candidates(query, partition).filter(|(_, node)| self.is_open(query, node, from_ms));
+        let until_ms = query.end_ms(from_ms);
         open.map(|(node, _)| Offer { node, free: timeline.free_during(Pool::Node(node), from_ms, until_ms) }).collect()
     }
 
-    pub fn is_open(&self, shape: &Shape, node: &Node, from_ms: u64) -> bool {
+    pub fn is_open(&self, query: &Query, node: &Node, from_ms: u64) -> bool {
         let is_in_service = node.takes_jobs() || self.supposed_back.contains(node.name());
-        is_in_service && !self.absent.contains(node.name()) && reservation_against(shape, node, from_ms).is_none()
+        is_in_service && !self.absent.contains(node.name()) && reservation_against(query, node, from_ms).is_none()
     }
 }
 
 /// The partition's nodes on which some of the job could run, whatever their size and state.
-pub fn candidates<'a>(shape: &Shape<'a>, partition: &str) -> impl Iterator<Item = (NodeId, &'a Node)> {
-    let own = shape.state.reservation(&shape.request.reservation).ok();
-    let groups = shape.request.task_groups().len();
-    let members = shape.state.ledger().partition(partition).iter().map(|&id| (id, shape.node(id)));
+pub fn candidates<'a>(query: &Query<'a>, partition: &str) -> impl Iterator<Item = (NodeId, &'a Node)> {
+    let own = query.state.reservation(&query.request.reservation).ok();
+    let groups = query.request.task_groups().len();
+    let members = query.state.ledger().partition(partition).iter().map(|&id| (id, query.node(id)));
     members.filter(move |(id, node)| {
-        !shape.excludes(*id)
+        !query.excludes(*id)
             && own.is_none_or(|reservation| reservation.has_node(node.name()))
-            && (0..groups).any(|group| shape.suits(group, node))
+            && (0..groups).any(|group| query.suits(group, node))
     })
 }
 
 /// The advance reservation that keeps a job off a node if it starts then.
-fn reservation_against<'a>(shape: &Shape<'a>, node: &Node, from_ms: u64) -> Option<&'a Reservation> {
-    let own = &shape.request.reservation;
+fn reservation_against<'a>(query: &Query<'a>, node: &Node, from_ms: u64) -> Option<&'a Reservation> {
+    let own = &query.request.reservation;
     // A job within a maintenance goes before all other reservations.
-    if !own.is_empty() && shape.state.reservation(own).is_ok_and(|own| own.maintenance) {
+    if !own.is_empty() && query.state.reservation(own).is_ok_and(|own| own.maintenance) {
         return None;
     }
-    let mut others = shape.state.reservations().filter(|other| other.name != *own);
-    others.find(|other| other.overlaps(from_ms, shape.end_ms(from_ms)) && other.has_node(node.name()))
+    let mut others = query.state.reservations().filter(|other| other.name != *own);
+    others.find(|other| other.overlaps(from_ms, query.end_ms(from_ms)) && other.has_node(node.name()))
 }

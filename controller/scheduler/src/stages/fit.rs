@@ -7,7 +7,7 @@ use rota_proto::{Allocation, Demand, Scope, Share};
 use rota_state::{Node, NodeId};
 
 use super::choose_nodes::Placement;
-use crate::shape::Shape;
+use crate::query::Query;
 
 /// Remembers the CPUs and GPUs that this pass has handed out, of which the ledger does not know yet.
 #[derive(Default)]
@@ -20,14 +20,14 @@ struct Taken {
 }
 
 impl Fitter {
-    pub fn allocate(&self, shape: &Shape, placement: &Placement, partition: &str, now_ms: u64) -> Allocation {
-        let mut needs: Vec<_> = placement.needs(shape).collect();
-        give_back_surplus_gpus(shape, placement, &mut needs);
+    pub fn allocate(&self, query: &Query, placement: &Placement, partition: &str, now_ms: u64) -> Allocation {
+        let mut needs: Vec<_> = placement.needs(query).collect();
+        give_back_surplus_gpus(query, placement, &mut needs);
         let mut shares: Vec<_> =
-            needs.iter().map(|(id, need)| self.share(*id, shape.node(*id), need, placement)).collect();
+            needs.iter().map(|(id, need)| self.share(*id, query.node(*id), need, placement)).collect();
         // The script runs on the first node, which users expect to be of their first group.
         shares.sort_by_key(|share| share.tasks.iter().position(|&tasks| tasks > 0));
-        let licences = shape.licences(placement.whole(shape)).counters;
+        let licences = query.licences(placement.whole(query)).counters;
         Allocation { partition: partition.into(), started_ms: now_ms, shares, licences }
     }
 
@@ -87,20 +87,20 @@ pub fn trim_to_total(parts: &mut [u64], total: u64) {
     }
 }
 
-fn give_back_surplus_gpus(shape: &Shape, placement: &Placement, needs: &mut [(NodeId, Amounts)]) {
-    let Some(total) = gpu_total(shape.request.all_demands()) else { return };
-    if shape.request.exclusive || needs.len() == 1 {
+fn give_back_surplus_gpus(query: &Query, placement: &Placement, needs: &mut [(NodeId, Amounts)]) {
+    let Some(total) = gpu_total(query.request.all_demands()) else { return };
+    if query.request.exclusive || needs.len() == 1 {
         return;
     }
     let mut parts: Vec<_> = needs.iter().map(|(_, need)| need.counter(GPU)).collect();
     trim_to_total(&mut parts, total.amount);
     // The CPUs and memory that go with a GPU are given back with it.
-    let mut request = shape.request.clone();
+    let mut request = query.request.clone();
     request.groups.iter_mut().for_each(|group| group.demands.retain(|demand| !demand.is_gpu()));
-    let of_tasks = placement.whole(shape).tasks;
+    let of_tasks = placement.whole(query).tasks;
     for ((id, need), gpus) in needs.iter_mut().zip(parts).filter(|((_, need), gpus)| need.counter(GPU) > *gpus) {
         request.demands.retain(|demand| !demand.is_gpu());
         request.demands.push(Demand::new(&total.resource, gpus, Scope::Node));
-        need.limit_to(&request.need(&placement.0[id], of_tasks, &shape.node(*id).size));
+        need.limit_to(&request.need(&placement.0[id], of_tasks, &query.node(*id).size));
     }
 }

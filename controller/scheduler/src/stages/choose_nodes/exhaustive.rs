@@ -6,19 +6,19 @@ use std::collections::BTreeSet;
 use rota_proto::Arrangement;
 
 use super::placement::{Placement, room};
-use crate::shape::Shape;
+use crate::query::Query;
 use crate::stages::filter_nodes::Offer;
 
 const MOST_STEPS: u32 = 20_000;
 /// Nodes times groups, which is how deep the search recurses.
 const MOST_DEPTH: usize = 512;
 
-pub fn place(shape: &Shape, offers: &[Offer], most_nodes: u64) -> Option<Placement> {
-    let groups = shape.request.task_groups();
+pub fn place(query: &Query, offers: &[Offer], most_nodes: u64) -> Option<Placement> {
+    let groups = query.request.task_groups();
     let left = groups.iter().map(|group| Left { tasks: group.least_tasks(), nodes_used: 0 }).collect();
     let offers = &offers[..offers.len().min(MOST_DEPTH / groups.len())];
     let (placed, dead_ends) = Default::default();
-    let mut search = Search { shape, offers, most_nodes, left, placed, dead_ends, steps: 0 };
+    let mut search = Search { query, offers, most_nodes, left, placed, dead_ends, steps: 0 };
     search.fill_node(0).then_some(search.placed)
 }
 
@@ -29,7 +29,7 @@ struct Left {
 }
 
 struct Search<'a> {
-    shape: &'a Shape<'a>,
+    query: &'a Query<'a>,
     offers: &'a [Offer],
     most_nodes: u64,
     /// For each group.
@@ -41,12 +41,12 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn fill_node(&mut self, offer: usize) -> bool {
-        let groups = self.shape.request.task_groups();
+        let groups = self.query.request.task_groups();
         if self.placed.0.len() as u64 > self.most_nodes {
             false
         } else if self.left.iter().all(|left| left.tasks == 0) {
             groups.iter().zip(&self.left).all(|(group, left)| group.node_counts().contains(&left.nodes_used))
-                && self.shape.required.iter().flatten().all(|id| self.placed.0.contains_key(id))
+                && self.query.required.iter().flatten().all(|id| self.placed.0.contains_key(id))
         } else {
             offer < self.offers.len()
                 && self.dead_ends.insert((offer, self.placed.0.len(), self.left.clone()))
@@ -56,13 +56,13 @@ impl Search<'_> {
 
     /// Tries each count of this group's tasks on the node, the largest first.
     fn add_group(&mut self, offer: usize, index: usize, here: &mut Vec<u32>) -> bool {
-        let (request, node) = (&self.shape.request, self.offers[offer].node);
+        let (request, node) = (&self.query.request, self.offers[offer].node);
         let is_used = here.iter().any(|&tasks| tasks > 0);
         let Some(group) = request.task_groups().get(index) else {
             if is_used {
                 self.placed.0.insert(node, here.clone());
             }
-            let found = (is_used || !self.shape.requires(node)) && self.fill_node(offer + 1);
+            let found = (is_used || !self.query.requires(node)) && self.fill_node(offer + 1);
             if !found {
                 self.placed.0.remove(&node);
             }
@@ -72,7 +72,7 @@ impl Search<'_> {
         let is_barred = is_used && request.arrangement() == Arrangement::Scatter;
         let most = match is_barred || before.nodes_used == *group.node_counts().end() {
             true => 0,
-            false => room(self.shape, &self.offers[offer], index, here, request.least().tasks).min(before.tasks),
+            false => room(self.query, &self.offers[offer], index, here, request.least().tasks).min(before.tasks),
         };
         let is_allowed = |count: &u64| group.tasks > 0 || [0, group.tasks_per_node.max(1).into()].contains(count);
         for count in (0..=most).rev().filter(is_allowed) {

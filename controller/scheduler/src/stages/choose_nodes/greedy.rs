@@ -7,16 +7,16 @@ use rota_proto::{Arrangement, Scope, TaskGroup};
 use rota_state::NodeId;
 
 use super::placement::{Placement, largest, room};
-use crate::shape::Shape;
+use crate::query::Query;
 use crate::stages::filter_nodes::Offer;
 
 /// `offers` are best first.
-pub fn place(shape: &Shape, offers: &[Offer], most_nodes: u64) -> Option<Placement> {
-    let groups = shape.request.task_groups();
+pub fn place(query: &Query, offers: &[Offer], most_nodes: u64) -> Option<Placement> {
+    let groups = query.request.task_groups();
     // The most demanding group has the least choice, so it goes first.
     let mut order: Vec<_> = (0..groups.len()).collect();
     order.sort_by_key(|&i| (groups[i].hosts.is_empty(), groups[i].features.is_empty(), Reverse(groups[i].task_cpus())));
-    let mut placer = Placer { shape, offers, placed: Placement::default(), most_nodes };
+    let mut placer = Placer { query, offers, placed: Placement::default(), most_nodes };
     for group in order {
         placer.place_group(group)?;
     }
@@ -27,7 +27,7 @@ pub fn place(shape: &Shape, offers: &[Offer], most_nodes: u64) -> Option<Placeme
 type Slot = (NodeId, u64);
 
 struct Placer<'a> {
-    shape: &'a Shape<'a>,
+    query: &'a Query<'a>,
     /// Best first.
     offers: &'a [Offer],
     placed: Placement,
@@ -36,7 +36,7 @@ struct Placer<'a> {
 
 impl Placer<'_> {
     fn place_group(&mut self, index: usize) -> Option<()> {
-        let groups = self.shape.request.task_groups();
+        let groups = self.query.request.task_groups();
         let group = &groups[index];
         let (least_nodes, most_nodes) = group.node_counts().into_inner();
         // Only a job of one group grows beyond its least.
@@ -50,7 +50,7 @@ impl Placer<'_> {
                 self.whole_slots(
                     index,
                     least_nodes,
-                    (too_few + 1).max(self.shape.required.len() as u64).min(most_nodes),
+                    (too_few + 1).max(self.query.required.len() as u64).min(most_nodes),
                 )?
             }
             0 => self.whole_slots(index, least_nodes, most_nodes)?,
@@ -64,26 +64,26 @@ impl Placer<'_> {
 
     /// With a total of GPUs, more nodes would only thin them out, so a range of nodes takes the fewest.
     fn keeps_together(&self) -> bool {
-        let is_spread = self.shape.request.task_groups().iter().any(|group| group.spread);
-        !is_spread && self.shape.request.demands.iter().any(|it| it.is_gpu() && it.scope() == Scope::Job)
+        let is_spread = self.query.request.task_groups().iter().any(|group| group.spread);
+        !is_spread && self.query.request.demands.iter().any(|it| it.is_gpu() && it.scope() == Scope::Job)
     }
 
     /// The nodes with room for at least `least` tasks, best first. Those that the job already has come first.
     fn rooms(&self, group: usize, of_tasks: u64, least: u64) -> impl Iterator<Item = Slot> {
-        let nothing = vec![0; self.shape.request.task_groups().len()];
-        let may_share = self.shape.request.arrangement() == Arrangement::Free && !self.placed.0.is_empty();
+        let nothing = vec![0; self.query.request.task_groups().len()];
+        let may_share = self.query.request.arrangement() == Arrangement::Free && !self.placed.0.is_empty();
         let taken = self.offers.iter().filter(move |offer| may_share && self.placed.0.contains_key(&offer.node));
         let others = self.offers.iter().filter(|offer| !self.placed.0.contains_key(&offer.node));
         let slots = taken.chain(others).map(move |offer| {
             let beside = self.placed.0.get(&offer.node).unwrap_or(&nothing);
-            (offer.node, room(self.shape, offer, group, beside, of_tasks))
+            (offer.node, room(self.query, offer, group, beside, of_tasks))
         });
         slots.filter(move |(_, room)| *room >= least)
     }
 
     /// The same number of tasks on each of as many nodes as there are.
     fn whole_slots(&self, index: usize, least_nodes: u64, mut nodes: u64) -> Option<Vec<Slot>> {
-        let request = &self.shape.request;
+        let request = &self.query.request;
         let per_node = u64::from(request.task_groups()[index].tasks_per_node.max(1));
         // On fewer nodes, each must give more of a job's total, so the count can fall again.
         while nodes >= least_nodes {
@@ -99,11 +99,11 @@ impl Placer<'_> {
 
     /// A number of tasks, shared out over nodes of unequal room.
     fn shared_slots(&self, index: usize, least_nodes: u64, most_nodes: u64, grows: bool) -> Option<Vec<Slot>> {
-        let group = &self.shape.request.task_groups()[index];
+        let group = &self.query.request.task_groups()[index];
         let most_tasks = if grows { group.tasks.max(group.max_tasks) } else { group.tasks };
         // A range of tasks with a number per node grows by whole nodes.
         let unit = if most_tasks > group.tasks { group.tasks_per_node.max(1).into() } else { 1 };
-        let (of_tasks, tasks) = (self.shape.request.least().tasks, group.tasks.into());
+        let (of_tasks, tasks) = (self.query.request.least().tasks, group.tasks.into());
         // Tasks that share a GPU are placed as one.
         let shares_gpus = most_tasks == group.tasks && group.tasks.is_multiple_of(group.tasks_per_gpu);
         let shares_gpus = shares_gpus && tasks / u64::from(group.tasks_per_gpu) >= least_nodes;
@@ -111,14 +111,14 @@ impl Placer<'_> {
         // Most jobs fit one node, which spares a look at the rest.
         if (least_nodes, most_tasks) == (1, group.tasks)
             && !is_even(group)
-            && self.shape.required.is_empty()
+            && self.query.required.is_empty()
             && let Some((node, _)) = self.rooms(index, of_tasks, tasks).next()
         {
             return Some(vec![(node, tasks)]);
         }
         let rooms: Vec<_> = self.rooms(index, of_tasks, unit * grain).map(|(id, room)| (id, room / grain)).collect();
         let (least_tasks, most_tasks) = (tasks / grain, u64::from(most_tasks) / grain);
-        let is_required = |slot: &Slot| grows && self.shape.requires(slot.0);
+        let is_required = |slot: &Slot| grows && self.query.requires(slot.0);
 
         let mut roomiest: Vec<_> = (0..rooms.len()).collect();
         roomiest.sort_by_key(|&i| (!is_required(&rooms[i]), Reverse(rooms[i].1)));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rota_proto::request::{Amounts, Portion};
 use rota_state::NodeId;
 
-use crate::shape::Shape;
+use crate::query::Query;
 use crate::stages::filter_nodes::Offer;
 
 /// For each node, how many tasks of each group it runs.
@@ -13,9 +13,9 @@ use crate::stages::filter_nodes::Offer;
 pub struct Placement(pub BTreeMap<NodeId, Vec<u32>>);
 
 impl Placement {
-    pub fn whole(&self, shape: &Shape) -> Portion {
+    pub fn whole(&self, query: &Query) -> Portion {
         let (mut tasks, mut cpus) = (0, 0);
-        for (group, &count) in self.0.values().flat_map(|counts| shape.request.task_groups().iter().zip(counts)) {
+        for (group, &count) in self.0.values().flat_map(|counts| query.request.task_groups().iter().zip(counts)) {
             tasks += u64::from(count);
             cpus += u64::from(count) * group.task_cpus();
         }
@@ -23,9 +23,9 @@ impl Placement {
     }
 
     /// What it takes of each node.
-    pub fn needs<'a>(&'a self, shape: &'a Shape) -> impl Iterator<Item = (NodeId, Amounts)> {
-        let of_tasks = self.whole(shape).tasks;
-        self.0.iter().map(move |(&id, tasks)| (id, shape.need(tasks, of_tasks, shape.node(id))))
+    pub fn needs<'a>(&'a self, query: &'a Query) -> impl Iterator<Item = (NodeId, Amounts)> {
+        let of_tasks = self.whole(query).tasks;
+        self.0.iter().map(move |(&id, tasks)| (id, query.need(tasks, of_tasks, query.node(id))))
     }
 }
 
@@ -43,8 +43,8 @@ pub fn largest(most: u64, mut holds: impl FnMut(u64) -> bool) -> u64 {
 }
 
 /// How many tasks of a group an offer has room for, beside the job's tasks that are there.
-pub fn room(shape: &Shape, offer: &Offer, group: usize, beside: &[u32], of_tasks: u64) -> u64 {
-    let (node, wanted) = (shape.node(offer.node), &shape.request.task_groups()[group]);
+pub fn room(query: &Query, offer: &Offer, group: usize, beside: &[u32], of_tasks: u64) -> u64 {
+    let (node, wanted) = (query.node(offer.node), &query.request.task_groups()[group]);
     let most = match (wanted.tasks, wanted.tasks_per_node) {
         (0, per_node) => per_node.max(1),
         (tasks, 0) => tasks.max(wanted.max_tasks),
@@ -53,7 +53,7 @@ pub fn room(shape: &Shape, offer: &Offer, group: usize, beside: &[u32], of_tasks
     let mut tasks = beside.to_vec();
     let fits = |count| {
         tasks[group] = count as u32;
-        offer.free.covers(&shape.need(&tasks, of_tasks, node))
+        offer.free.covers(&query.need(&tasks, of_tasks, node))
     };
-    if shape.suits(group, node) { largest(u64::from(most).min(offer.free.cpus / wanted.task_cpus()), fits) } else { 0 }
+    if query.suits(group, node) { largest(u64::from(most).min(offer.free.cpus / wanted.task_cpus()), fits) } else { 0 }
 }

@@ -6,7 +6,7 @@ use rota_proto::Request;
 use rota_proto::request::GPU;
 use rota_state::NodeId;
 
-use crate::shape::Shape;
+use crate::query::Query;
 use crate::stages::filter_nodes::{NodeFilter, Offer};
 use crate::timeline::{Pool, Timeline};
 
@@ -28,11 +28,11 @@ struct Preference {
 }
 
 impl Preference {
-    fn of(shape: &Shape, offer: &Offer) -> Self {
-        let has_gpus = shape.node(offer.node).size.counter(GPU) > 0;
+    fn of(query: &Query, offer: &Offer) -> Self {
+        let has_gpus = query.node(offer.node).size.counter(GPU) > 0;
         Self {
-            is_optional: !shape.requires(offer.node),
-            wastes_gpus: has_gpus && !shape.request.all_demands().any(|demand| demand.is_gpu()),
+            is_optional: !query.requires(offer.node),
+            wastes_gpus: has_gpus && !query.request.all_demands().any(|demand| demand.is_gpu()),
             free_cpus: offer.free.cpus,
             free_memory: offer.free.memory,
             node: offer.node,
@@ -41,9 +41,9 @@ impl Preference {
 }
 
 /// Also drops the offers without a CPU.
-pub fn sort_best_first(shape: &Shape, offers: &mut Vec<Offer>) {
+pub fn sort_best_first(query: &Query, offers: &mut Vec<Offer>) {
     offers.retain(|offer| offer.free.cpus > 0);
-    offers.sort_by_cached_key(|offer| Preference::of(shape, offer));
+    offers.sort_by_cached_key(|offer| Preference::of(query, offer));
 }
 
 /// The offers for a start now, by request and partition. With them, the next job of a class need not look at every
@@ -64,19 +64,19 @@ impl SortedOffers {
         &mut self,
         filter: &NodeFilter,
         timeline: &Timeline,
-        shape: &Shape,
+        query: &Query,
         partition: &str,
         choose: impl FnOnce(&[Offer]) -> Option<T>,
     ) -> Option<T> {
-        let (key, claimed) = ((shape.request.clone(), partition.into()), timeline.claimed_nodes());
+        let (key, claimed) = ((query.request.clone(), partition.into()), timeline.claimed_nodes());
         let offers = match self.0.remove(&key) {
             Some(List { mut offers, claims_seen }) if claimed.len() - claims_seen <= MOST_MOVES => {
-                claimed[claims_seen..].iter().for_each(|&node| revise(timeline, shape, &mut offers, node));
+                claimed[claims_seen..].iter().for_each(|&node| revise(timeline, query, &mut offers, node));
                 offers
             }
             _ => {
-                let mut offers = filter.offers(timeline, shape, partition, timeline.now_ms);
-                sort_best_first(shape, &mut offers);
+                let mut offers = filter.offers(timeline, query, partition, timeline.now_ms);
+                sort_best_first(query, &mut offers);
                 offers
             }
         };
@@ -89,14 +89,14 @@ impl SortedOffers {
 }
 
 /// A claim only takes away, so the node's offer can only move ahead, or go.
-fn revise(timeline: &Timeline, shape: &Shape, offers: &mut Vec<Offer>, node: NodeId) {
+fn revise(timeline: &Timeline, query: &Query, offers: &mut Vec<Offer>, node: NodeId) {
     let Some(from) = offers.iter().position(|offer| offer.node == node) else { return };
-    offers[from].free = timeline.free_during(Pool::Node(node), timeline.now_ms, shape.end_ms(timeline.now_ms));
+    offers[from].free = timeline.free_during(Pool::Node(node), timeline.now_ms, query.end_ms(timeline.now_ms));
     if offers[from].free.cpus == 0 {
         offers.remove(from);
     } else {
-        let preference = Preference::of(shape, &offers[from]);
-        let to = offers[..from].partition_point(|offer| Preference::of(shape, offer) < preference);
+        let preference = Preference::of(query, &offers[from]);
+        let to = offers[..from].partition_point(|offer| Preference::of(query, offer) < preference);
         offers[to..=from].rotate_right(1);
     }
 }

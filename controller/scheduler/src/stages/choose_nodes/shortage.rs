@@ -5,7 +5,7 @@ use rota_proto::{Arrangement, Demand, Scope};
 use rota_state::NodeId;
 
 use super::placement::room;
-use crate::shape::Shape;
+use crate::query::Query;
 use crate::stages::filter_nodes::{Offer, candidates};
 
 /// Why a job does not fit what is free.
@@ -91,20 +91,20 @@ pub struct Product {
 }
 
 impl Shortage {
-    pub fn of(shape: &Shape, offers: &[Offer]) -> Self {
-        let (Some(piece), Some(roomiest)) = (Piece::of(shape), roomiest(offers)) else { return Self::Room };
-        for named in offers.iter().filter(|offer| shape.requires(offer.node)) {
+    pub fn of(query: &Query, offers: &[Offer]) -> Self {
+        let (Some(piece), Some(roomiest)) = (Piece::of(query), roomiest(offers)) else { return Self::Room };
+        for named in offers.iter().filter(|offer| query.requires(offer.node)) {
             let alone = std::slice::from_ref(named);
-            if piece.room_in(shape, alone) == 0 {
-                let needed = piece.scarce(shape, alone, named);
+            if piece.room_in(query, alone) == 0 {
+                let needed = piece.scarce(query, alone, named);
                 return Self::NamedNode { node: named.node, needed, free: named.free.clone() };
             }
         }
-        let (room, each) = (piece.room_in(shape, offers), piece.scarce(shape, offers, roomiest));
+        let (room, each) = (piece.room_in(query, offers), piece.scarce(query, offers, roomiest));
         let missing = piece.count.saturating_sub(room).max(1);
         if piece.is_one_task {
             Self::Tasks { wanted: piece.count, each, room }
-        } else if shape.request.exclusive {
+        } else if query.request.exclusive {
             Self::IdleNodes { missing, idle: room }
         } else {
             Self::Nodes { missing, each, found: room }
@@ -113,25 +113,25 @@ impl Shortage {
 }
 
 impl Impossibility {
-    pub fn of(shape: &Shape, partition: &str) -> Self {
-        let offers: Vec<_> = candidates(shape, partition).map(Offer::when_empty).collect();
-        let is_offered = |name: &&String| offers.iter().any(|offer| shape.node(offer.node).name() == *name);
-        let unusable: Vec<_> = shape.request.required_nodes.iter().filter(|name| !is_offered(name)).cloned().collect();
+    pub fn of(query: &Query, partition: &str) -> Self {
+        let offers: Vec<_> = candidates(query, partition).map(Offer::when_empty).collect();
+        let is_offered = |name: &&String| offers.iter().any(|offer| query.node(offer.node).name() == *name);
+        let unusable: Vec<_> = query.request.required_nodes.iter().filter(|name| !is_offered(name)).cloned().collect();
         if !unusable.is_empty() {
             return Self::UnusableNodes(unusable);
         }
         let Some(roomiest) = roomiest(&offers) else { return Self::NoNode };
-        let Some(piece) = Piece::of(shape) else { return Self::Room };
-        for named in offers.iter().filter(|offer| shape.requires(offer.node)) {
-            if let Some(too_large) = piece.too_large(shape, std::slice::from_ref(named), Some(named.node)) {
+        let Some(piece) = Piece::of(query) else { return Self::Room };
+        for named in offers.iter().filter(|offer| query.requires(offer.node)) {
+            if let Some(too_large) = piece.too_large(query, std::slice::from_ref(named), Some(named.node)) {
                 return too_large;
             }
         }
-        if let Some(too_large) = piece.too_large(shape, &offers, None) {
+        if let Some(too_large) = piece.too_large(query, &offers, None) {
             return too_large;
         }
-        let (room, each) = (piece.room_in(shape, &offers), piece.scarce(shape, &offers, roomiest));
-        let least_nodes = *shape.request.task_groups()[0].node_counts().start();
+        let (room, each) = (piece.room_in(query, &offers), piece.scarce(query, &offers, roomiest));
+        let least_nodes = *query.request.task_groups()[0].node_counts().start();
         if least_nodes > offers.len() as u64 {
             Self::TooFewNodes { wanted: least_nodes, found: offers.len() as u64 }
         } else if piece.is_one_task {
@@ -177,11 +177,11 @@ struct Piece {
 }
 
 impl Piece {
-    fn of(shape: &Shape) -> Option<Self> {
-        let [group] = shape.request.task_groups() else { return None };
+    fn of(query: &Query) -> Option<Self> {
+        let [group] = query.request.task_groups() else { return None };
         let (least, most) = group.node_counts().into_inner();
         let tasks = group.least_tasks();
-        Some(match shape.request.arrangement() {
+        Some(match query.request.arrangement() {
             Arrangement::Pack => Self { tasks, count: 1, is_one_task: false },
             _ if group.tasks == 0 || least == most => {
                 Self { tasks: tasks.div_ceil(least), count: least, is_one_task: false }
@@ -190,27 +190,27 @@ impl Piece {
         })
     }
 
-    fn need(&self, shape: &Shape, offer: &Offer) -> Amounts {
-        shape.request.need(&[self.tasks as u32], shape.request.least().tasks, &shape.node(offer.node).size)
+    fn need(&self, query: &Query, offer: &Offer) -> Amounts {
+        query.request.need(&[self.tasks as u32], query.request.least().tasks, &query.node(offer.node).size)
     }
 
     /// How many pieces the offers hold.
-    fn room_in(&self, shape: &Shape, offers: &[Offer]) -> u64 {
-        let rooms = offers.iter().map(|offer| room(shape, offer, 0, &[0], shape.request.least().tasks));
+    fn room_in(&self, query: &Query, offers: &[Offer]) -> u64 {
+        let rooms = offers.iter().map(|offer| room(query, offer, 0, &[0], query.request.least().tasks));
         rooms.map(|room| if self.is_one_task { room } else { u64::from(room >= self.tasks) }).sum()
     }
 
     /// What one piece needs of the resources that keep one more off some node.
-    fn scarce(&self, shape: &Shape, offers: &[Offer], roomiest: &Offer) -> Vec<Quantity> {
-        let of_tasks = shape.request.least().tasks;
+    fn scarce(&self, query: &Query, offers: &[Offer], roomiest: &Offer) -> Vec<Quantity> {
+        let of_tasks = query.request.least().tasks;
         let too_much = |offer: &Offer| {
-            let tasks = if self.is_one_task { room(shape, offer, 0, &[0], of_tasks) + 1 } else { self.tasks };
-            shape.request.need(&[tasks as u32], of_tasks, &shape.node(offer.node).size)
+            let tasks = if self.is_one_task { room(query, offer, 0, &[0], of_tasks) + 1 } else { self.tasks };
+            query.request.need(&[tasks as u32], of_tasks, &query.node(offer.node).size)
         };
-        let need = self.need(shape, roomiest);
+        let need = self.need(query, roomiest);
         let is_scarce = |it: &Resource| offers.iter().any(|offer| it.of(&offer.free) < it.of(&too_much(offer)));
         let was_asked = |it: &Resource| {
-            *it != Resource::Memory || shape.request.all_demands().any(|it| it.resource == MEMORY && !it.is_default)
+            *it != Resource::Memory || query.request.all_demands().any(|it| it.resource == MEMORY && !it.is_default)
         };
         let mut scarce: Vec<_> = Resource::all_in(&need).filter(is_scarce).collect();
         if scarce.iter().any(was_asked) {
@@ -222,13 +222,13 @@ impl Piece {
     }
 
     /// A resource of which one piece needs more than any of the nodes has.
-    fn too_large(&self, shape: &Shape, offers: &[Offer], named: Option<NodeId>) -> Option<Impossibility> {
-        let need = self.need(shape, roomiest(offers)?);
+    fn too_large(&self, query: &Query, offers: &[Offer], named: Option<NodeId>) -> Option<Impossibility> {
+        let need = self.need(query, roomiest(offers)?);
         let is_too_much =
-            |it: &Resource| offers.iter().all(|offer| it.of(&self.need(shape, offer)) > it.of(&offer.free));
+            |it: &Resource| offers.iter().all(|offer| it.of(&self.need(query, offer)) > it.of(&offer.free));
         let resource = Resource::all_in(&need).find(is_too_much)?;
         let most = offers.iter().map(|offer| resource.of(&offer.free)).max()?;
-        let product = self.product(shape, &resource).filter(|product| product.times > 1);
+        let product = self.product(query, &resource).filter(|product| product.times > 1);
         Some(Impossibility::TooLarge {
             wanted: Quantity { amount: resource.of(&need), resource },
             product,
@@ -237,15 +237,15 @@ impl Piece {
         })
     }
 
-    fn product(&self, shape: &Shape, resource: &Resource) -> Option<Product> {
-        let task_cpus = shape.request.task_groups()[0].task_cpus();
+    fn product(&self, query: &Query, resource: &Resource) -> Option<Product> {
+        let task_cpus = query.request.task_groups()[0].task_cpus();
         let of_demand = |demand: &Demand| match demand.scope() {
             per @ Scope::Task => Some(Product { times: self.tasks, per, each: demand.amount }),
             per @ Scope::Cpu => Some(Product { times: self.tasks * task_cpus, per, each: demand.amount }),
             Scope::Job | Scope::Node => None,
         };
         match resource.name() {
-            Some(name) => shape.request.all_demands().filter(|demand| demand.resource == name).find_map(of_demand),
+            Some(name) => query.request.all_demands().filter(|demand| demand.resource == name).find_map(of_demand),
             None if task_cpus > 1 => Some(Product { times: self.tasks, per: Scope::Task, each: task_cpus }),
             None => None,
         }

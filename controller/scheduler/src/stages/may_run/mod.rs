@@ -11,7 +11,7 @@ use rota_state::Payer;
 
 use self::limits::{Excess, Use, excess};
 use crate::loads::Loads;
-use crate::shape::Shape;
+use crate::query::Query;
 use crate::timeline::{Pool, Timeline};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -52,42 +52,42 @@ impl Denial {
 }
 
 /// Gives the partitions in which the job may start, in the order in which it names them.
-pub fn check<'s>(class: &Class, shape: &'s Shape, loads: &Loads, timeline: &Timeline) -> Result<Vec<&'s str>, Denial> {
-    let partitions: Vec<_> = shape.open_partitions().collect();
+pub fn check<'s>(class: &Class, query: &'s Query, loads: &Loads, timeline: &Timeline) -> Result<Vec<&'s str>, Denial> {
+    let partitions: Vec<_> = query.open_partitions().collect();
     if partitions.is_empty() {
         return Err(Denial::PartitionDown);
     }
-    check_reservation(shape, timeline.now_ms)?;
-    check_limits(class, shape, loads, Use::least_of(class))?;
-    check_licences(shape, timeline)?;
+    check_reservation(query, timeline.now_ms)?;
+    check_limits(class, query, loads, Use::least_of(class))?;
+    check_licences(query, timeline)?;
     Ok(partitions)
 }
 
-pub fn check_limits(class: &Class, shape: &Shape, loads: &Loads, wanted: Use) -> Result<(), Denial> {
-    match excess(shape.state, class, wanted, |payer| loads.of(payer)) {
+pub fn check_limits(class: &Class, query: &Query, loads: &Loads, wanted: Use) -> Result<(), Denial> {
+    match excess(query.state, class, wanted, |payer| loads.of(payer)) {
         Some(excess) => Err(Denial::Limit(excess)),
         None => Ok(()),
     }
 }
 
-fn check_reservation(shape: &Shape, now_ms: u64) -> Result<(), Denial> {
-    if shape.request.reservation.is_empty() {
+fn check_reservation(query: &Query, now_ms: u64) -> Result<(), Denial> {
+    if query.request.reservation.is_empty() {
         return Ok(());
     }
-    match shape.state.reservation(&shape.request.reservation) {
+    match query.state.reservation(&query.request.reservation) {
         Err(_) => Err(Denial::ReservationGone),
         Ok(own) if own.start_ms > now_ms => Err(Denial::ReservationNotBegun { start_ms: own.start_ms }),
-        Ok(own) if !own.has_time_for(&shape.request, now_ms) => Err(Denial::ReservationTooShort { end_ms: own.end_ms }),
+        Ok(own) if !own.has_time_for(&query.request, now_ms) => Err(Denial::ReservationTooShort { end_ms: own.end_ms }),
         Ok(_) => Ok(()),
     }
 }
 
-fn check_licences(shape: &Shape, timeline: &Timeline) -> Result<(), Denial> {
-    let needed = shape.licences(shape.request.least());
+fn check_licences(query: &Query, timeline: &Timeline) -> Result<(), Denial> {
+    let needed = query.licences(query.request.least());
     if needed.counters.is_empty() {
         return Ok(());
     }
-    let free = timeline.free_during(Pool::Licences, timeline.now_ms, shape.end_ms(timeline.now_ms));
+    let free = timeline.free_during(Pool::Licences, timeline.now_ms, query.end_ms(timeline.now_ms));
     let all =
         needed.counters.into_iter().map(|(name, needed)| LicenceShortage { free: free.counter(&name), name, needed });
     let short: Vec<_> = all.filter(|licence| licence.free < licence.needed).collect();

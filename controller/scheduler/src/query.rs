@@ -10,7 +10,7 @@ use rota_state::{Node, NodeId, State};
 
 use crate::timeline;
 
-pub struct Shape<'a> {
+pub struct Query<'a> {
     pub state: &'a State,
     /// Without its licences, which no node gives.
     pub request: Request,
@@ -23,7 +23,7 @@ pub struct Shape<'a> {
     ignores_memory: bool,
 }
 
-impl<'a> Shape<'a> {
+impl<'a> Query<'a> {
     pub fn new(state: &'a State, request: &Request) -> Self {
         let mut request = request.clone();
         let is_licence = |demand: &mut Demand| state.config().licences.contains_key(&demand.resource);
