@@ -150,3 +150,15 @@ pub enum Scope {
     Task,
     Cpu,
 }
+
+impl Scope {
+    /// As users write it after a slash.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Job => "job",
+            Self::Node => "node",
+            Self::Task => "task",
+            Self::Cpu => "cpu",
+        }
+    }
+}
