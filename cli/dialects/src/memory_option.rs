@@ -1,13 +1,12 @@
 //! A demand for memory, written back in the dialect that it came from, for a refusal or a remedy.
 
-use rota_proto::units::Bytes;
-use rota_proto::{Demand, Scope};
+use rota_model::{Bytes, Demand, Scope};
 
 /// An option that asks for exactly this amount and scope, such as `--mem=16G` or `h_vmem=4G/job`.
 pub fn write(demand: &Demand) -> String {
     let amount = Bytes(demand.amount);
-    let scope = demand.scope().as_str_name().trim_start_matches("SCOPE_").to_lowercase();
-    match (qsub_resource(demand), demand.scope()) {
+    let scope = demand.scope.name();
+    match (qsub_resource(demand), demand.scope) {
         (Some(resource), _) => format!("{resource}={amount}/{scope}"),
         (None, Scope::Node) => format!("--mem={amount}"),
         (None, Scope::Cpu) => format!("--mem-per-cpu={amount}"),

@@ -3,15 +3,12 @@
 use std::collections::BTreeSet;
 use std::collections::btree_map::{BTreeMap, Entry};
 
-use prost::Message;
-use rota_proto::features::Features;
-use rota_proto::indices::Indices;
-use rota_proto::log::{Caller, Class};
-use rota_proto::request::{GPU, MEMORY};
-use rota_proto::units::{Bytes, Seconds, counted};
-use rota_proto::{Demand, JobKind, JobSpec, Partition, PartitionState, Request, Requeue, Scope, User};
-use rota_state::refuse::{self, Result};
-use rota_state::{Load, State};
+use rota_model::features::Features;
+use rota_model::request::{GPU, MEMORY};
+use rota_model::units::counted;
+use rota_model::{AccountName, Bytes, Caller, Demand, Indices, JobKind, JobSpec, Partition, PartitionState, Refusal};
+use rota_model::{Request, Requeue, Scope, Seconds, TimeLimit, User};
+use rota_state::{Class, Load, State, stored_size};
 
 use crate::explain::{impossibility, remedies};
 use crate::query::Query;
@@ -29,10 +26,16 @@ const MAX_GROUPS: usize = 256;
 const MAX_DEMANDS: usize = 1024;
 const MAX_CONDITIONS: usize = 20_000;
 const MAX_ARRAY_RANGES: usize = 10_000;
-const MAX_TIME_SECONDS: u64 = 10 * 365 * 86_400;
+const MAX_TIME: Seconds = Seconds::days(10 * 365);
 
 /// Completes `spec`, which is to run as `owner`. Gives warnings.
-pub fn admit(state: &State, syntax: &Syntax, caller: &Caller, owner: &User, spec: &mut JobSpec) -> Result<Vec<String>> {
+pub fn admit(
+    state: &State,
+    syntax: &Syntax,
+    caller: &Caller,
+    owner: &User,
+    spec: &mut JobSpec,
+) -> Result<Vec<String>, Refusal> {
     Admission::new(state, syntax, caller, owner).admit(spec)
 }
 
@@ -43,7 +46,7 @@ pub struct Admission<'a> {
     caller: &'a Caller,
     owner: &'a User,
     /// By request and account.
-    completed: BTreeMap<(Option<Request>, String), Option<Request>>,
+    completed: BTreeMap<(Request, Option<AccountName>), Request>,
 }
 
 impl<'a> Admission<'a> {
@@ -52,19 +55,19 @@ impl<'a> Admission<'a> {
     }
 
     /// Only the first job with a request gets its warnings.
-    pub fn admit(&mut self, spec: &mut JobSpec) -> Result<Vec<String>> {
+    pub fn admit(&mut self, spec: &mut JobSpec) -> Result<Vec<String>, Refusal> {
         check_sizes(self.state, spec)?;
         check_labels(spec)?;
         if spec.nice < 0 && !self.caller.is_administrator {
-            return Err(refuse::forbidden("only an administrator gives a job a negative nice value"));
+            return Err(Refusal::forbidden("only an administrator gives a job a negative nice value"));
         }
         choose_account(self.state.config(), self.caller, self.owner, spec)?;
         check_reservation_rights(self.state, self.caller, self.owner, spec)?;
-        let is_unstated = spec.requeue() == Requeue::OnRequest && spec.kind() == JobKind::Batch;
-        if is_unstated && self.state.config().settings().requeue() {
-            spec.set_requeue(Requeue::AfterNodeFailure);
+        let is_unstated = spec.requeue == Requeue::OnRequest && spec.kind == JobKind::Batch;
+        if is_unstated && self.state.config().settings.requeue == Some(true) {
+            spec.requeue = Requeue::AfterNodeFailure;
         }
-        match self.completed.entry((spec.request.take(), spec.account.clone())) {
+        match self.completed.entry((std::mem::take(&mut spec.request), spec.account.clone())) {
             Entry::Occupied(known) => {
                 spec.request = known.get().clone();
                 Ok(Vec::new())
@@ -79,9 +82,9 @@ impl<'a> Admission<'a> {
     }
 }
 
-fn complete(state: &State, syntax: &Syntax, owner: &User, spec: &mut JobSpec) -> Result<Vec<String>> {
+fn complete(state: &State, syntax: &Syntax, owner: &User, spec: &mut JobSpec) -> Result<Vec<String>, Refusal> {
     let mut warnings = Vec::new();
-    let request = spec.request.get_or_insert_default();
+    let request = &mut spec.request;
     check_names(state, request)?;
     reconcile_counts(request, &mut warnings)?;
     hoist_licences(state, request);
@@ -89,42 +92,42 @@ fn complete(state: &State, syntax: &Syntax, owner: &User, spec: &mut JobSpec) ->
     check_reservation_length(state, spec)?;
 
     let class = Class {
-        user: Some(owner.clone()),
+        user: owner.clone(),
         account: spec.account.clone(),
         request: spec.request.clone(),
-        ..Class::default()
+        origin: String::new(),
     };
     // A limit of 0 is how an administrator pauses someone, whose jobs then wait.
     if let Some(over) = excess(state, &class, Use::least_of(&class), |_| Load::default()).filter(|over| over.limit > 0)
     {
         let (wanted, owner, setting) = (counted(over.wanted, over.of.noun()), over.owner(&class), over.of.setting());
-        return Err(refuse::invalid(format!(
+        return Err(Refusal::invalid(format!(
             "job asks for {wanted}, and {owner} may use {} at once ({setting})",
             over.limit
         )));
     }
-    warnings.extend(multiplied_memory(state, syntax, spec.request()));
+    warnings.extend(multiplied_memory(state, syntax, &spec.request));
     Ok(warnings)
 }
 
 /// Sites bill from listings with one job to a line and `|` between fields, so these names must not break either.
-fn check_labels(spec: &JobSpec) -> Result {
-    for (what, name) in [("account", &spec.account), ("QOS", &spec.qos), ("wckey", &spec.wckey)] {
+fn check_labels(spec: &JobSpec) -> Result<(), Refusal> {
+    for (what, name) in [("account", spec.account_name()), ("QOS", &spec.qos), ("wckey", &spec.wckey)] {
         if name.contains(|c: char| c == '|' || c.is_control()) {
-            return Err(refuse::invalid(format!("{what} {name:?} is not a name: it has a | or a control character")));
+            return Err(Refusal::invalid(format!("{what} {name:?} is not a name: it has a | or a control character")));
         }
     }
     Ok(())
 }
 
-fn check_sizes(state: &State, spec: &JobSpec) -> Result {
-    let request = spec.request();
-    let ranges = spec.array.as_ref().map_or(&[][..], |array| &array.indices);
+fn check_sizes(state: &State, spec: &JobSpec) -> Result<(), Refusal> {
+    let request = &spec.request;
+    let ranges = spec.array.as_ref().map_or(&[][..], |array| &array.ranges);
     let most_tasks = request.groups.iter().map(|group| group.max_tasks.into()).fold(request.least().tasks, u64::max);
     let sizes = [
-        ("bytes of options and arguments", spec.encoded_len(), MAX_SPEC_BYTES),
+        ("bytes of options and arguments", stored_size(spec), MAX_SPEC_BYTES),
         ("bytes in its name", spec.name.len(), MAX_NAME_BYTES),
-        ("bytes in its account", spec.account.len(), MAX_NAME_BYTES),
+        ("bytes in its account", spec.account_name().len(), MAX_NAME_BYTES),
         ("bytes in its QOS", spec.qos.len(), MAX_NAME_BYTES),
         ("bytes in its wckey", spec.wckey.len(), MAX_NAME_BYTES),
         ("task groups", request.groups.len(), MAX_GROUPS),
@@ -132,29 +135,33 @@ fn check_sizes(state: &State, spec: &JobSpec) -> Result {
         ("resources", request.all_demands().count(), MAX_DEMANDS),
         ("partitions", request.partitions.len(), MAX_GROUPS),
         ("host patterns", request.groups.iter().map(|group| group.hosts.len()).sum(), MAX_DEMANDS),
-        ("dependencies", spec.dependencies().conditions.len(), MAX_CONDITIONS),
+        ("dependencies", spec.conditions().len(), MAX_CONDITIONS),
         ("array ranges", ranges.len(), MAX_ARRAY_RANGES),
-        ("seconds as its time limit", request.time_limit().unwrap_or(0) as usize, MAX_TIME_SECONDS as usize),
+        (
+            "seconds as its time limit",
+            request.time_limit.length().map_or(0, |limit| limit.0 as usize),
+            MAX_TIME.0 as usize,
+        ),
     ];
     if let Some((what, size, limit)) = sizes.into_iter().find(|(_, size, limit)| size > limit) {
-        return Err(refuse::over_limit(format!("job has {size} {what}, and the limit is {limit}")));
+        return Err(Refusal::over_limit(format!("job has {size} {what}, and the limit is {limit}")));
     }
-    let tasks = Indices::new(ranges).map_err(|error| refuse::invalid(error.to_string()))?.len();
+    let tasks = Indices::new(ranges).map_err(|error| Refusal::invalid(error.to_string()))?.len();
     match (&spec.array, state.settings().max_array_tasks) {
-        (Some(_), _) if tasks == 0 || spec.kind() != JobKind::Batch => {
-            Err(refuse::invalid("an array needs a script and indices"))
+        (Some(_), _) if tasks == 0 || spec.kind != JobKind::Batch => {
+            Err(Refusal::invalid("an array needs a script and indices"))
         }
-        (Some(_), limit) if tasks > limit => Err(refuse::over_limit(format!(
+        (Some(_), limit) if tasks > limit => Err(Refusal::over_limit(format!(
             "array has {tasks} tasks, and the limit is {limit} (setting max_array_tasks)"
         ))),
         _ => Ok(()),
     }
 }
 
-fn check_names(state: &State, request: &mut Request) -> Result {
+fn check_names(state: &State, request: &mut Request) -> Result<(), Refusal> {
     let config = state.config();
-    let unknown = |what: &str, name: &str, known: &mut dyn Iterator<Item = &String>| {
-        refuse::invalid(format!("there is no {what} {name:?}; the cluster has {}", listed(known)))
+    let unknown = |what: &str, name: &str, known: String| {
+        Refusal::invalid(format!("there is no {what} {name:?}; the cluster has {known}"))
     };
     for nodes in [&mut request.required_nodes, &mut request.excluded_nodes] {
         nodes.sort();
@@ -162,25 +169,25 @@ fn check_names(state: &State, request: &mut Request) -> Result {
         nodes.iter().try_for_each(|node| state.require_node(node).map(drop))?;
     }
     if let Some(node) = request.required_nodes.iter().find(|it| request.excluded_nodes.binary_search(it).is_ok()) {
-        return Err(refuse::invalid(format!("node {node} is both asked for and excluded")));
+        return Err(Refusal::invalid(format!("node {node} is both asked for and excluded")));
     }
     if let Some(name) = request.partitions.iter().find(|name| config.partition(name).is_none()) {
-        return Err(unknown("partition", name, &mut config.partitions.iter().map(|partition| &partition.name)));
+        return Err(unknown("partition", name, listed(config.partitions.iter().map(|partition| &partition.name))));
     }
     let features = || config.nodes.iter().flat_map(|group| &group.features);
     for group in &request.groups {
-        let expression = Features::parse(&group.features).map_err(|error| refuse::invalid(error.to_string()))?;
+        let expression = Features::parse(&group.features).map_err(|error| Refusal::invalid(error.to_string()))?;
         if let Some(name) = expression.names().into_iter().find(|name| features().all(|known| known != name)) {
-            return Err(unknown("node feature", name, &mut features()));
+            return Err(unknown("node feature", name, listed(features())));
         }
     }
     let gpus = || config.nodes.iter().flat_map(|group| &group.gpus).filter(|kind| !kind.is_empty());
     let counters = || config.nodes.iter().flat_map(|group| group.counters.keys()).chain(config.licences.keys());
     for Demand { resource, .. } in request.all_demands().filter(|it| ![MEMORY, GPU].contains(&&*it.resource)) {
         match resource.strip_prefix("gpu:") {
-            Some(kind) if gpus().all(|known| known != kind) => return Err(unknown("GPU type", kind, &mut gpus())),
+            Some(kind) if gpus().all(|known| known != kind) => return Err(unknown("GPU type", kind, listed(gpus()))),
             None if counters().all(|known| known != resource) => {
-                return Err(unknown("licence or resource", resource, &mut counters()));
+                return Err(unknown("licence or resource", resource, listed(counters())));
             }
             _ => {}
         }
@@ -188,7 +195,7 @@ fn check_names(state: &State, request: &mut Request) -> Result {
     Ok(())
 }
 
-fn reconcile_counts(request: &mut Request, warnings: &mut Vec<String>) -> Result {
+fn reconcile_counts(request: &mut Request, warnings: &mut Vec<String>) -> Result<(), Refusal> {
     let named = request.required_nodes.len() as u32;
     if request.groups.is_empty() {
         request.groups.push(Default::default());
@@ -205,17 +212,17 @@ fn reconcile_counts(request: &mut Request, warnings: &mut Vec<String>) -> Result
         }
         let (least, most) = group.node_counts().into_inner();
         if group.max_nodes > 0 && group.min_nodes > group.max_nodes {
-            return Err(refuse::invalid(format!(
+            return Err(Refusal::invalid(format!(
                 "the node range {}-{} runs backwards",
                 group.min_nodes, group.max_nodes
             )));
         } else if least > most {
             let (tasks, per_node) = (group.tasks, group.tasks_per_node);
-            return Err(refuse::invalid(format!(
+            return Err(Refusal::invalid(format!(
                 "{tasks} tasks at {per_node} per node need {least} nodes, not {most}"
             )));
         } else if is_alone && u64::from(named) > most {
-            return Err(refuse::invalid(format!("job names {named} nodes, but its counts allow it only {most}")));
+            return Err(Refusal::invalid(format!("job names {named} nodes, but its counts allow it only {most}")));
         }
     }
     Ok(())
@@ -233,19 +240,24 @@ fn hoist_licences(state: &State, request: &mut Request) {
 }
 
 /// Keeps the partitions in which the job can run. The first of them gives the default memory.
-fn choose_partitions(state: &State, syntax: &Syntax, request: &mut Request, warnings: &mut Vec<String>) -> Result {
+fn choose_partitions(
+    state: &State,
+    syntax: &Syntax,
+    request: &mut Request,
+    warnings: &mut Vec<String>,
+) -> Result<(), Refusal> {
     let config = state.config();
     let asked: Vec<_> = match &request.partitions[..] {
         [] => vec![config.default_partition().ok_or_else(|| {
             let known = listed(config.partitions.iter().map(|partition| &partition.name));
-            refuse::invalid(format!("there is no default partition; name one of {known}"))
+            Refusal::invalid(format!("there is no default partition; name one of {known}"))
         })?],
         names => names.iter().filter_map(|name| config.partition(name)).collect(),
     };
     if request.time_follows_partition {
-        request.time_limit_seconds = None;
+        request.time_limit = TimeLimit::Unstated;
     }
-    request.time_follows_partition = request.time_limit_seconds.is_none();
+    request.time_follows_partition = request.time_limit == TimeLimit::Unstated;
     let mut accepted: Option<Request> = None;
     let mut objections = Vec::new();
     for partition in asked {
@@ -261,29 +273,33 @@ fn choose_partitions(state: &State, syntax: &Syntax, request: &mut Request, warn
         objections.iter().map(|(partition, objection)| format!("in partition {}, {objection}", partition.name));
     *request = match (accepted, &objections[..]) {
         (Some(accepted), _) => accepted,
-        (None, [(_, only)]) => return Err(refuse::invalid(only)),
-        (None, _) => return Err(refuse::invalid(by_partition.collect::<Vec<_>>().join("; "))),
+        (None, [(_, only)]) => return Err(Refusal::invalid(only)),
+        (None, _) => return Err(Refusal::invalid(by_partition.collect::<Vec<_>>().join("; "))),
     };
     warnings.extend(by_partition);
     if request.time_follows_partition {
-        let defaults = request.partitions.iter().filter_map(|name| config.partition(name)).map(Partition::default_time);
+        let defaults =
+            request.partitions.iter().filter_map(|name| config.partition(name)).map(Partition::implied_time_limit);
         let defaults: BTreeSet<_> = defaults.collect();
         let longest = if defaults.contains(&None) { None } else { defaults.last().copied().flatten() };
-        (request.time_limit_seconds, request.time_follows_partition) = (longest.or(Some(0)), defaults.len() > 1);
+        request.time_limit = longest.map_or(TimeLimit::Unlimited, TimeLimit::Of);
+        request.time_follows_partition = defaults.len() > 1;
     }
     Ok(())
 }
 
 fn with_defaults(state: &State, asked: &Request, partition: &Partition) -> Request {
     let mut request = asked.clone();
-    request.time_limit_seconds = request.time_limit_seconds.or(partition.default_time()).or(Some(0));
+    if request.time_limit == TimeLimit::Unstated {
+        request.time_limit = partition.implied_time_limit().map_or(TimeLimit::Unlimited, TimeLimit::Of);
+    }
     request.demands.retain(|demand| !demand.is_default);
     if request.all_demands().all(|demand| demand.resource != MEMORY) {
         let default = partition.default_memory.as_ref().or(state.config().default_memory.as_ref());
         request.demands.extend(default.map(|it| Demand { resource: MEMORY.into(), is_default: true, ..it.clone() }));
     }
     // A job that asks only for a total of GPUs takes as many nodes as it must.
-    let total = request.demands.iter().find(|demand| demand.is_gpu() && demand.scope() == Scope::Job);
+    let total = request.demands.iter().find(|demand| demand.is_gpu() && demand.scope == Scope::Job);
     if let (Some(total), [group]) = (total, &mut request.groups[..])
         && (group.tasks, group.min_nodes, group.max_nodes) == (0, 0, 0)
     {
@@ -302,13 +318,13 @@ fn with_defaults(state: &State, asked: &Request, partition: &Partition) -> Reque
 }
 
 fn objection(state: &State, syntax: &Syntax, request: &Request, partition: &Partition) -> Option<String> {
-    if matches!(partition.state(), PartitionState::Drain | PartitionState::Inactive) {
+    if matches!(partition.state, PartitionState::Drain | PartitionState::Inactive) {
         return Some(format!("partition {} takes no new jobs", partition.name));
     }
     let query = Query::new(state, request);
     // A node whose agent has yet to report its size may be large enough for anything.
     let is_unmeasured =
-        || candidates(&query, &partition.name).any(|(_, node)| node.size.cpus == 0 || node.size.memory == 0);
+        || candidates(&query, &partition.name).any(|(_, node)| node.size.cpus == 0 || node.size.memory == Bytes(0));
     let problem = match over_partition_limit(&query, partition) {
         Some(problem) => problem,
         None if fits_when_empty(&query, &partition.name, |_| true) || is_unmeasured() => return None,
@@ -318,7 +334,7 @@ fn objection(state: &State, syntax: &Syntax, request: &Request, partition: &Part
         let query = Query::new(state, changed);
         let partitions = changed.partitions.iter().filter_map(|name| state.config().partition(name));
         let mut open =
-            partitions.filter(|it| it.state() == PartitionState::Up && over_partition_limit(&query, it).is_none());
+            partitions.filter(|it| it.state == PartitionState::Up && over_partition_limit(&query, it).is_none());
         open.any(|partition| fits_when_empty(&query, &partition.name, |_| true))
     };
     Some(match remedies(state, syntax, request, could_run).first() {
@@ -328,15 +344,15 @@ fn objection(state: &State, syntax: &Syntax, request: &Request, partition: &Part
 }
 
 fn over_partition_limit(query: &Query, partition: &Partition) -> Option<String> {
-    let (request, name, most_time) = (&query.request, &partition.name, partition.max_time_seconds);
+    let (request, name) = (&query.request, &partition.name);
     let licences = query.licences(request.least()).counters;
     let total = |name: &str| query.state.config().licences.get(name).copied().unwrap_or(0);
-    if most_time > 0
+    if let Some(most_time) = partition.max_time
         && !request.time_follows_partition
-        && request.time_limit().is_none_or(|seconds| seconds > most_time)
+        && request.time_limit.length().is_none_or(|limit| limit > most_time)
     {
-        let asked = request.time_limit().map_or("unlimited time".into(), |seconds| Seconds(seconds).to_string());
-        Some(format!("job asks for {asked}, and partition {name} allows {}", Seconds(most_time)))
+        let asked = request.time_limit.length().map_or("unlimited time".into(), |limit| limit.to_string());
+        Some(format!("job asks for {asked}, and partition {name} allows {most_time}"))
     } else if request.groups.len() == 1 && request.least().nodes > query.most_nodes(name) {
         Some(format!(
             "job asks for {} nodes, and partition {name} allows {}",
@@ -361,14 +377,13 @@ fn multiplied_memory(state: &State, syntax: &Syntax, request: &Request) -> Optio
     let mut sizes: Vec<_> = nodes.map(|&id| state.ledger().node(id).size.memory).collect();
     let (largest, middle) = (*sizes.iter().max()?, sizes.len().checked_sub(1)? / 2);
     let typical = *sizes.select_nth_unstable(middle).1;
-    if total <= demand.amount || total <= typical / 2 {
+    if total <= demand.amount || total <= typical.0 / 2 {
         return None;
     }
     let (written, times) = ((syntax.as_written)(demand)?, total / demand.amount);
-    let as_total = syntax.demand(&Demand { scope: Scope::Job.into(), ..demand.clone() });
+    let as_total = syntax.demand(&Demand { scope: Scope::Job, ..demand.clone() });
     Some(format!(
-        "{written} counts {times} times, so the job takes {} (the largest node has {}). For a total, write {as_total}",
-        Bytes(total),
-        Bytes(largest)
+        "{written} counts {times} times, so the job takes {} (the largest node has {largest}). For a total, write {as_total}",
+        Bytes(total)
     ))
 }

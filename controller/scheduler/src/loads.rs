@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use rota_proto::Allocation;
-use rota_proto::log::Class;
-use rota_state::{Load, Payer, State};
+use rota_model::Allocation;
+use rota_state::{Class, Load, Payer, State};
 
 pub struct Loads<'a> {
     state: &'a State,

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use rota_proto::features::Features;
-use rota_proto::log::Class;
-use rota_proto::request::{Amounts, Portion};
-use rota_proto::{Demand, Partition, PartitionState, Request, hostlist};
-use rota_state::{Node, NodeId, State};
+use rota_model::features::Features;
+use rota_model::request::Portion;
+use rota_model::{Amounts, Bytes, Demand, Moment, Partition, PartitionName, PartitionState, Request, hostlist};
+use rota_state::{Class, NodeId, NodeRecord, State};
 
 use crate::timeline;
 
@@ -44,26 +43,26 @@ impl<'a> Query<'a> {
     }
 
     /// What the job takes of `node`, as [`Request::need`] says. Memory that is not scheduled only has to exist.
-    pub fn need(&self, tasks: &[u32], of_tasks: u64, node: &Node) -> Amounts {
+    pub fn need(&self, tasks: &[u32], of_tasks: u64, node: &NodeRecord) -> Amounts {
         let mut need = self.request.need(tasks, of_tasks, &node.size);
         if self.ignores_memory && need.memory <= node.size.memory {
-            need.memory = 0;
+            need.memory = Bytes(0);
         }
         need
     }
 
     /// Its request, away from the nodes on which its owner has no account.
     pub fn of_class(state: &'a State, class: &Class) -> Self {
-        let mut closed = state.ledger().nodes_without(class.user().uid).map(|node| node.name().to_owned()).peekable();
+        let mut closed = state.ledger().nodes_without(class.user.uid).map(|node| node.name().to_owned()).peekable();
         if closed.peek().is_none() {
-            return Self::new(state, class.request());
+            return Self::new(state, &class.request);
         }
-        let mut request = class.request().clone();
+        let mut request = class.request.clone();
         request.excluded_nodes.extend(closed);
         Self::new(state, &request)
     }
 
-    pub fn node(&self, id: NodeId) -> &'a Node {
+    pub fn node(&self, id: NodeId) -> &'a NodeRecord {
         self.state.ledger().node(id)
     }
 
@@ -76,9 +75,9 @@ impl<'a> Query<'a> {
     }
 
     /// Whether the node has the features and the name that this task group asks for.
-    pub fn suits(&self, group: usize, node: &Node) -> bool {
+    pub fn suits(&self, group: usize, node: &NodeRecord) -> bool {
         let hosts = &self.request.task_groups()[group].hosts;
-        self.features[group].are_met_by(&node.kind.features)
+        self.features[group].are_met_by(&node.group.features)
             && (hosts.is_empty() || hosts.iter().any(|pattern| hostlist::matches(pattern, node.name())))
     }
 
@@ -89,9 +88,9 @@ impl<'a> Query<'a> {
     }
 
     /// The partitions that it names, apart from those that start no jobs.
-    pub fn open_partitions(&self) -> impl Iterator<Item = &str> {
-        let starts_jobs = |it: &Partition| matches!(it.state(), PartitionState::Up | PartitionState::Drain);
-        let names = self.request.partitions.iter().map(String::as_str);
+    pub fn open_partitions(&self) -> impl Iterator<Item = &PartitionName> {
+        let starts_jobs = |it: &Partition| matches!(it.state, PartitionState::Up | PartitionState::Drain);
+        let names = self.request.partitions.iter();
         names.filter(move |name| self.state.config().partition(name).is_some_and(starts_jobs))
     }
 
@@ -106,7 +105,7 @@ impl<'a> Query<'a> {
     }
 
     /// When it would end at the latest, if it started then.
-    pub fn end_ms(&self, start_ms: u64) -> u64 {
-        timeline::end_ms(&self.request, start_ms)
+    pub fn end(&self, start: Moment) -> Moment {
+        timeline::end(&self.request, start)
     }
 }

@@ -2,11 +2,10 @@
 
 use std::cmp::Reverse;
 
-use rota_proto::request::{Amounts, GPU, MEMORY, Portion, demanded};
-use rota_proto::units::{Bytes, counted};
-use rota_proto::{Demand, Distribution, Request, Scope, Share, Step, StepRequest, StepShare};
-use rota_state::refuse::{self, Result};
-use rota_state::{Attempt, Node, State};
+use rota_model::request::{GPU, MEMORY, Portion, demanded};
+use rota_model::units::counted;
+use rota_model::{Amounts, Bytes, Demand, Distribution, Refusal, Request, Scope, Share, Step, StepRequest, StepShare};
+use rota_state::{Attempt, NodeRecord, State};
 
 use crate::stages::choose_nodes::{largest, spread};
 use crate::stages::fit::{choose_gpus, gpu_total, trim_to_total};
@@ -15,17 +14,22 @@ use crate::words::Syntax;
 const MAX_OVERCOMMITTED_TASKS: u64 = 512;
 
 /// `None` means that other steps are in the way.
-pub fn lay_out_step(state: &State, syntax: &Syntax, attempt: &Attempt, request: &StepRequest) -> Result<Option<Step>> {
+pub fn lay_out_step(
+    state: &State,
+    syntax: &Syntax,
+    attempt: &Attempt,
+    request: &StepRequest,
+) -> Result<Option<Step>, Refusal> {
     let shares = &attempt.allocation.shares;
     if let Some(name) = request.required_nodes.iter().find(|name| shares.iter().all(|share| share.node != **name)) {
-        return Err(refuse::invalid(format!("node {name} is not part of job {}", attempt.id.job)));
+        return Err(Refusal::invalid(format!("node {name} is not part of job {}", attempt.id.job)));
     }
-    let job_request = attempt.class.request();
+    let job_request = &attempt.class.request;
     let mut demands = request.demands.clone();
     // A step that asks for all of the memory may use the job's, and keeps none of it from other steps.
     demands.retain(|demand| !(demand.resource == MEMORY && demand.whole_node));
     if !demands.iter().any(Demand::is_gpu) {
-        demands.extend(job_request.demands.iter().filter(|it| it.is_gpu() && it.scope() == Scope::Task).cloned());
+        demands.extend(job_request.demands.iter().filter(|it| it.is_gpu() && it.scope == Scope::Task).cloned());
     }
     let job_tasks = shares.iter().map(|share| u64::from(share.task_count())).sum();
     let layout = |cpus_per_task| Layout { state, attempt, request, demands: &demands, cpus_per_task, job_tasks };
@@ -36,9 +40,9 @@ pub fn lay_out_step(state: &State, syntax: &Syntax, attempt: &Attempt, request: 
         stated => vec![stated.into()],
     };
     let Some(layout) = choices.iter().map(|&cpus| layout(cpus)).find(|it| it.within(shares).is_some()) else {
-        return Err(refuse::invalid(layout(choices[choices.len() - 1]).too_large(syntax)));
+        return Err(Refusal::invalid(layout(choices[choices.len() - 1]).too_large(syntax)));
     };
-    let left = |share| if request.overlap { Share::clone(share) } else { state.left_for_steps(attempt, share) };
+    let left = |share| if request.overlap { Share::clone(share) } else { attempt.left_for_steps(share) };
     Ok(layout.within(&shares.iter().map(left).collect::<Vec<_>>()))
 }
 
@@ -73,20 +77,14 @@ impl Layout<'_> {
         let shares: Vec<_> = shares.collect::<Option<_>>()?;
         let with_gpus = shares.iter().map(|share| (share.cpus.len() / share.ranks.len().max(1)) as u64).min();
         let cpus_per_task = if self.request.cpus_per_gpu > 0 { with_gpus?.max(1) } else { self.cpus_per_task };
-        Some(Step {
-            name: self.request.name.clone(),
-            shares,
-            cpus_per_task: cpus_per_task as u32,
-            overlap: self.request.overlap,
-            ..Step::default()
-        })
+        Some(Step::planned(self.request.name.clone(), shares, cpus_per_task as u32, self.request.overlap))
     }
 
     fn job_share(&self, i: usize) -> &Share {
         &self.attempt.allocation.shares[i]
     }
 
-    fn node(&self, i: usize) -> Option<&Node> {
+    fn node(&self, i: usize) -> Option<&NodeRecord> {
         self.state.ledger().node_named(&self.job_share(i).node)
     }
 
@@ -94,7 +92,7 @@ impl Layout<'_> {
     fn counts(&self, left: &[Share]) -> Option<Vec<(usize, u64)>> {
         let request = self.request;
         let times_named = |i: usize| request.required_nodes.iter().filter(|name| **name == left[i].node).count() as u64;
-        if request.distribution() == Distribution::Arbitrary {
+        if request.distribution == Distribution::Arbitrary {
             return Some((0..left.len()).map(|i| (i, times_named(i))).filter(|(_, tasks)| *tasks > 0).collect());
         }
         let named = (0..left.len()).filter(|&i| times_named(i) > 0).count() as u64;
@@ -150,7 +148,7 @@ impl Layout<'_> {
 
     /// For a step that names no GPUs: the job's on that node, without those that only come with a whole node.
     fn default_gpus(&self, i: usize) -> u64 {
-        let (request, share) = (self.attempt.class.request(), self.job_share(i));
+        let (request, share) = (&self.attempt.class.request, self.job_share(i));
         let held = share.gpus.len() as u64;
         if !request.exclusive {
             return held;
@@ -177,8 +175,8 @@ impl Layout<'_> {
         let mut need = demanded(&demands, portion, &size);
         need.cpus = if self.request.exact { portion.cpus } else { portion.cpus.max(size.cpus) };
         // A job without a limit on memory has none to share out.
-        if size.memory == 0 {
-            need.memory = 0;
+        if size.memory == Bytes(0) {
+            need.memory = Bytes(0);
         }
         let for_tasks = Amounts {
             counters: need.counters.clone().into_iter().filter(|it| it.0.starts_with(GPU)).collect(),
@@ -186,10 +184,10 @@ impl Layout<'_> {
         };
         node.amounts_of(left).covers(&for_tasks).then(|| StepShare {
             node: left.node.clone(),
-            address: node.status.facts().address.clone(),
-            cpus: left.cpus[..for_tasks.cpus as usize].into(),
-            gpus: choose_gpus(node, &left.gpus, &for_tasks),
-            memory_bytes: for_tasks.memory,
+            address: node.status.facts.as_ref().map(|facts| facts.address.clone()).unwrap_or_default(),
+            cpus: left.cpus.iter().take(for_tasks.cpus as usize).collect(),
+            gpus: choose_gpus(&node.shape, &left.gpus, &for_tasks),
+            memory: for_tasks.memory,
             ..StepShare::default()
         })
     }
@@ -198,7 +196,7 @@ impl Layout<'_> {
         let mut seats: Vec<(u64, usize)> = Vec::new();
         for (position, &(i, tasks)) in counts.iter().enumerate() {
             let named = (0..).zip(&self.request.required_nodes).filter(|(_, name)| **name == self.job_share(i).node);
-            match self.request.distribution() {
+            match self.request.distribution {
                 Distribution::Block => seats.extend((0..tasks).map(|_| (0, position))),
                 Distribution::Cyclic => seats.extend((0..tasks).map(|round| (round, position))),
                 Distribution::Arbitrary => seats.extend(named.map(|(rank, _)| (rank, position))),
@@ -226,7 +224,7 @@ impl Layout<'_> {
         );
         wanted.extend((request.cpus_per_gpu > 0).then(|| format!("{} per GPU", counted(request.cpus_per_gpu, "CPU"))));
         wanted.extend(self.demands.iter().filter(|it| it.amount > 0 || it.whole_node).map(|it| syntax.demand(it)));
-        let memory = Bytes(allocation.shares.iter().map(|share| share.memory_bytes).sum());
+        let memory = allocation.memory();
         format!(
             "step asks for {}; job {} has {}, {memory} and {} on {}",
             wanted.join(", "),

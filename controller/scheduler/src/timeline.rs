@@ -1,17 +1,19 @@
 //! What each node has free from now on: running jobs give back, and reserved jobs take.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use rota_proto::Request;
-use rota_proto::request::Amounts;
-use rota_state::{Attempt, JobId, NodeId, State};
+use rota_model::{Amounts, JobId, Moment, Request, Seconds};
+use rota_state::{Attempt, NodeId, State};
 
 /// A job without a time limit counts as running for a century. So of two such jobs the earlier
 /// ends first, and neither is backfilled where it could be in the way.
-const CENTURY_MS: u64 = 100 * 365 * 86_400_000;
+const CENTURY: Seconds = Seconds::days(100 * 365);
+/// From one moment to the next.
+pub const TICK: Duration = Duration::from_millis(1);
 
-pub fn end_ms(request: &Request, start_ms: u64) -> u64 {
-    start_ms.saturating_add(request.time_limit().map_or(CENTURY_MS, |seconds| seconds.saturating_mul(1000)))
+pub fn end(request: &Request, start: Moment) -> Moment {
+    start + request.time_limit.length().unwrap_or(CENTURY)
 }
 
 /// Something that jobs draw on.
@@ -25,14 +27,14 @@ pub enum Pool {
 #[derive(Clone, Debug)]
 pub struct Claim {
     pub job: JobId,
-    pub from_ms: u64,
-    pub until_ms: u64,
+    pub from: Moment,
+    pub until: Moment,
     pub amounts: Amounts,
 }
 
 pub struct Timeline<'a> {
     state: &'a State,
-    pub now_ms: u64,
+    pub now: Moment,
     /// This pass's starts and reservations. What already runs is read from the ledger.
     claims: BTreeMap<Pool, Vec<Claim>>,
     /// The nodes of those claims, in their order.
@@ -40,8 +42,8 @@ pub struct Timeline<'a> {
 }
 
 impl<'a> Timeline<'a> {
-    pub fn new(state: &'a State, now_ms: u64) -> Self {
-        Self { state, now_ms, claims: BTreeMap::new(), claimed: Vec::new() }
+    pub fn new(state: &'a State, now: Moment) -> Self {
+        Self { state, now, claims: BTreeMap::new(), claimed: Vec::new() }
     }
 
     pub fn claim(&mut self, pool: Pool, claim: Claim) {
@@ -66,16 +68,16 @@ impl<'a> Timeline<'a> {
     pub fn holders(&self, pool: Pool) -> Vec<Claim> {
         let ledger = self.state.ledger();
         let claim = |attempt: &Attempt, amounts| {
-            let from_ms = attempt.allocation.started_ms;
-            let until_ms = if attempt.progress.abandoned {
-                from_ms + CENTURY_MS
+            let from = attempt.allocation.started;
+            let until = if attempt.is_abandoned() {
+                from + CENTURY
             } else if attempt.is_stopping() {
-                self.now_ms
+                self.now
             } else {
-                end_ms(attempt.class.request(), from_ms)
+                end(&attempt.class.request, from)
             };
             // One that is overdue still holds what it has.
-            Claim { job: JobId(attempt.id.job), from_ms, until_ms: until_ms.max(self.now_ms + 1), amounts }
+            Claim { job: attempt.id.job, from, until: until.max(self.now + TICK), amounts }
         };
         match pool {
             Pool::Node(id) => {
@@ -105,30 +107,30 @@ impl<'a> Timeline<'a> {
     }
 
     /// The least that a pool has free at any moment of a period.
-    pub fn free_during(&self, pool: Pool, from_ms: u64, until_ms: u64) -> Amounts {
+    pub fn free_during(&self, pool: Pool, from: Moment, until: Moment) -> Amounts {
         let claims = self.claims(pool);
-        let later = claims.iter().map(|claim| claim.from_ms).filter(|&start| from_ms < start && start < until_ms);
+        let later = claims.iter().map(|claim| claim.from).filter(|&start| from < start && start < until);
         let mut later = later.peekable();
-        let holders = if from_ms > self.now_ms || later.peek().is_some() { self.holders(pool) } else { Vec::new() };
-        let free_at = |moment: u64| {
+        let holders = if from > self.now || later.peek().is_some() { self.holders(pool) } else { Vec::new() };
+        let free_at = |moment: Moment| {
             let mut free = self.free_now(pool);
-            holders.iter().filter(|it| it.until_ms <= moment).for_each(|it| free.add(&it.amounts));
-            let covering = claims.iter().filter(|it| it.from_ms <= moment && moment < it.until_ms);
+            holders.iter().filter(|it| it.until <= moment).for_each(|it| free.add(&it.amounts));
+            let covering = claims.iter().filter(|it| it.from <= moment && moment < it.until);
             covering.for_each(|it| free.subtract(&it.amounts));
             free
         };
-        let mut least = free_at(from_ms);
+        let mut least = free_at(from);
         later.for_each(|moment| least.limit_to(&free_at(moment)));
         least
     }
 
     /// Whether these licences are free for the whole period.
-    pub fn has_licences(&self, needed: &Amounts, from_ms: u64, until_ms: u64) -> bool {
-        needed.counters.is_empty() || self.free_during(Pool::Licences, from_ms, until_ms).covers(needed)
+    pub fn has_licences(&self, needed: &Amounts, from: Moment, until: Moment) -> bool {
+        needed.counters.is_empty() || self.free_during(Pool::Licences, from, until).covers(needed)
     }
 
     /// Whether a moment comes without waiting for a job that has no time limit.
-    pub fn is_foreseeable(&self, moment_ms: u64) -> bool {
-        moment_ms < self.now_ms + CENTURY_MS / 2
+    pub fn is_foreseeable(&self, moment: Moment) -> bool {
+        moment < self.now + CENTURY.duration() / 2
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use rota_proto::request::{GPU, MEMORY};
-use rota_proto::units::{Bytes, Seconds, counted};
-use rota_proto::{Demand, Scope};
+use rota_model::request::{GPU, MEMORY};
+use rota_model::units::counted;
+use rota_model::{Bytes, Demand, Moment, Scope, Seconds};
 
 /// How a demand for memory is written in the dialect that it came from. The scheduler knows none, so its caller says.
 #[derive(Clone, Copy)]
@@ -23,13 +23,12 @@ impl Syntax {
         if demand.resource == MEMORY {
             return (self.memory_option)(demand);
         }
-        let scope = demand.scope().as_str_name().trim_start_matches("SCOPE_").to_lowercase();
-        format!("{} per {scope}", amount_of(&demand.resource, demand.amount))
+        format!("{} per {}", amount_of(&demand.resource, demand.amount), demand.scope.name())
     }
 
     /// Whether it is memory that is multiplied, although its author may have meant a total.
     pub(crate) fn hides_a_product(&self, demand: &Demand) -> bool {
-        let is_multiplied = matches!(demand.scope(), Scope::Task | Scope::Cpu);
+        let is_multiplied = matches!(demand.scope, Scope::Task | Scope::Cpu);
         demand.resource == MEMORY && !demand.is_default && is_multiplied && (self.looks_like_a_total)(demand)
     }
 }
@@ -57,8 +56,8 @@ pub fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 /// The time until a moment: to the second if it is near, and else to the minute.
-pub fn from_now(moment_ms: u64, now_ms: u64) -> Seconds {
-    let seconds = moment_ms.saturating_sub(now_ms).div_ceil(1000);
+pub fn from_now(moment: Moment, now: Moment) -> Seconds {
+    let seconds = (moment - now).as_millis().div_ceil(1000) as u64;
     Seconds(if seconds < 600 { seconds } else { seconds.next_multiple_of(60) })
 }
 

@@ -1,14 +1,14 @@
 //! Words why a job is not even tried: a hold, a dependency, a begin time or a throttle.
 
-use rota_proto::units::counted;
-use rota_proto::{Condition, ConditionKind, ConditionState, HoldCause, hostlist};
-use rota_state::{Job, JobId, State};
+use rota_model::units::counted;
+use rota_model::{Cause, Condition, ConditionKind, HoldCause, Moment, hostlist};
+use rota_state::{JobRecord, State};
 
 use crate::stages::classes::NotReady;
 use crate::words::{JOBS_NAMED, from_now, listed};
 
 /// Gives the cause, and lines of detail.
-pub fn describe(state: &State, now_ms: u64, job: &Job, not_ready: NotReady) -> (String, Vec<String>) {
+pub fn describe(state: &State, now: Moment, job: &JobRecord, not_ready: NotReady) -> (String, Vec<String>) {
     let id = job.id;
     let cause = match not_ready {
         NotReady::HeldByUser(HoldCause::ExitCode) => {
@@ -20,11 +20,12 @@ pub fn describe(state: &State, now_ms: u64, job: &Job, not_ready: NotReady) -> (
         ),
         NotReady::HeldByUser(_) => format!("it is held; `rota release {id}` lets it start"),
         NotReady::HeldByAdministrator => "an administrator holds it".into(),
-        NotReady::BeginTime { at_ms } => format!("it may not begin for another {}", from_now(at_ms, now_ms)),
+        NotReady::BeginTime { at } => format!("it may not begin for another {}", from_now(at, now)),
         NotReady::ArrayThrottle { running } => {
             let running = counted(running, "task");
             format!("its array runs {running}, which is as many as its throttle allows")
         }
+        NotReady::ArrayBeingChanged => "a change to its array has yet to reach all of its tasks".into(),
         NotReady::EarlierAttempt => {
             let shares = state.attempt_in_the_way(job).into_iter().flat_map(|attempt| attempt.held_shares());
             let nodes = hostlist::fold(shares.map(|(_, share)| &share.node));
@@ -33,13 +34,14 @@ pub fn describe(state: &State, now_ms: u64, job: &Job, not_ready: NotReady) -> (
             )
         }
         NotReady::DependencyFailed => {
-            format!("its dependency can never be met: {}", job.waits.as_ref().map_or("", |waits| &waits.broken_by))
+            let failure = job.waits.as_ref().and_then(|waits| waits.broken_by.clone()).unwrap_or_else(|| "".into());
+            Cause::DependencyNeverMet { failure: failure.into() }.to_string()
         }
         NotReady::DependencyOpen => {
-            let open: Vec<_> = job.conditions().filter(|it| it.state() == ConditionState::Open).collect();
+            let open: Vec<_> = job.open_conditions().collect();
             let any = job.waits.as_ref().is_some_and(|waits| waits.dependencies().any) && open.len() > 1;
             let awaited = listed(open.iter().map(|condition| awaited(state, job, condition)));
-            let parents = open.iter().filter_map(|condition| state.job(JobId(condition.job))).take(JOBS_NAMED);
+            let parents = open.iter().filter_map(|condition| state.job(condition.job)).take(JOBS_NAMED);
             let details = parents.map(|parent| {
                 format!("job {} is {}", parent.id, if parent.is_running() { "running" } else { "pending" })
             });
@@ -49,9 +51,9 @@ pub fn describe(state: &State, now_ms: u64, job: &Job, not_ready: NotReady) -> (
     (cause, Vec::new())
 }
 
-fn awaited(state: &State, job: &Job, condition: &Condition) -> String {
+fn awaited(state: &State, job: &JobRecord, condition: &Condition) -> String {
     let parent = condition.index.map_or(condition.job.to_string(), |index| format!("{}_{index}", condition.job));
-    match condition.kind() {
+    match condition.kind {
         ConditionKind::After => format!("job {parent} to start"),
         ConditionKind::AfterAny => format!("job {parent} to end"),
         ConditionKind::AfterOk => format!("job {parent} to succeed"),

@@ -1,8 +1,8 @@
 //! Finds the smallest single changes that would let a request through. Each is tried, not guessed.
 
-use rota_proto::request::MEMORY;
-use rota_proto::units::{GIB, MIB, Seconds, counted};
-use rota_proto::{Demand, Request, Scope};
+use rota_model::request::MEMORY;
+use rota_model::units::{GIB, MIB, counted};
+use rota_model::{Demand, PartitionName, Request, Scope, Seconds, TimeLimit};
 use rota_state::State;
 
 use crate::stages::choose_nodes::largest;
@@ -19,7 +19,7 @@ pub enum Remedy {
     TimeLimit(Seconds),
     NotExclusive,
     AnyNodes,
-    Partition(String),
+    Partition(PartitionName),
 }
 
 impl Remedy {
@@ -54,7 +54,7 @@ pub fn remedies(state: &State, syntax: &Syntax, request: &Request, works: impl F
     let trial = Trial { request, works: &works };
     let mut remedies = Vec::new();
     for (i, demand) in request.demands.iter().enumerate().filter(|(_, demand)| !demand.whole_node) {
-        let total = Demand { scope: Scope::Job.into(), ..demand.clone() };
+        let total = Demand { scope: Scope::Job, ..demand.clone() };
         if syntax.hides_a_product(demand) && trial.works_with(|it| it.demands[i] = total.clone()) {
             remedies.push(Remedy::Total(total));
         }
@@ -104,8 +104,9 @@ impl Trial<'_> {
     fn looser_terms(&self, state: &State) -> Vec<Remedy> {
         const YEAR_MINUTES: u64 = 365 * 24 * 60;
         let mut changes = Vec::new();
-        let present = self.request.time_limit().map_or(YEAR_MINUTES, |seconds| seconds.div_ceil(60));
-        if let Some(minutes) = self.below(present, |it, minutes| it.time_limit_seconds = Some(minutes * 60)) {
+        let limit = self.request.time_limit.length();
+        let present = limit.map_or(YEAR_MINUTES, |limit| limit.0.div_ceil(60));
+        if let Some(minutes) = self.below(present, |it, minutes| it.time_limit = TimeLimit::Of(Seconds(minutes * 60))) {
             changes.push(Remedy::TimeLimit(Seconds(minutes * 60)));
         }
         if self.request.exclusive && self.works_with(|it| it.exclusive = false) {
@@ -116,8 +117,7 @@ impl Trial<'_> {
         }
         let others = state.config().partitions.iter().filter(|it| !self.request.partitions.contains(&it.name));
         let mut others = others.filter(|other| {
-            let allows_the_time =
-                other.max_time_seconds == 0 || self.request.time_limit().is_some_and(|it| it <= other.max_time_seconds);
+            let allows_the_time = other.max_time.is_none_or(|most| limit.is_some_and(|limit| limit <= most));
             allows_the_time && self.works_with(|it| it.partitions = vec![other.name.clone()])
         });
         changes.extend(others.next().map(|other| Remedy::Partition(other.name.clone())));

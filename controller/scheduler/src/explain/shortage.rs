@@ -1,8 +1,8 @@
 //! Words what a set of nodes lacks for a job.
 
-use rota_proto::request::MEMORY;
-use rota_proto::units::{Bytes, counted};
-use rota_proto::{Scope, hostlist};
+use rota_model::request::MEMORY;
+use rota_model::units::counted;
+use rota_model::{Bytes, Scope, hostlist};
 
 use crate::query::Query;
 use crate::stages::choose_nodes::shortage::{Impossibility, Product, Quantity, Resource, Shortage};
@@ -17,7 +17,7 @@ pub fn shortage(query: &Query, shortage: &Shortage) -> String {
             quantities(needed),
             query.node(*node).name(),
             counted(free.cpus, "CPU"),
-            Bytes(free.memory)
+            free.memory
         ),
         Shortage::IdleNodes { missing, idle } => {
             format!("needs {} to itself; {idle} of its nodes are idle", more_nodes(*missing, *idle))

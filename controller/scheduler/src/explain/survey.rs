@@ -3,9 +3,8 @@
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use rota_proto::log::Class;
-use rota_proto::{Hold, Reason};
-use rota_state::{Job, JobId, State};
+use rota_model::{Hold, Job, JobId, Moment, Reason};
+use rota_state::{Class, JobRecord, State};
 
 use crate::pass::{Pass, Prospect, Stop};
 use crate::stages::classes::NotReady;
@@ -27,23 +26,23 @@ struct Findings<'a> {
 struct Finding {
     first: JobId,
     reason: Reason,
-    expected_start_ms: Option<u64>,
+    expected_start: Option<Moment>,
     position: u32,
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(state: &'a State, now_ms: u64) -> Self {
-        Self { state, findings: LazyCell::new(Box::new(move || Findings::new(state, now_ms))) }
+    pub fn new(state: &'a State, now: Moment) -> Self {
+        Self { state, findings: LazyCell::new(Box::new(move || Findings::new(state, now))) }
     }
 
     /// The job, with the reason why it waits.
-    pub fn show(&self, job: &Job) -> rota_proto::Job {
+    pub fn show(&self, job: &JobRecord) -> Job {
         let mut shown = self.state.show(job);
         if let Some(outcome) = self.state.cancellation_of(job) {
-            (shown.state, shown.ended_ms, shown.outcome) = (outcome.state, self.state.header().now_ms, Some(outcome));
+            (shown.state, shown.ended, shown.outcome) = (outcome.state, Some(self.state.header().now), Some(outcome));
         } else if let Some(not_ready) = NotReady::of(self.state, job) {
-            shown.set_reason(not_ready.reason());
-            shown.expected_start_ms = if let NotReady::BeginTime { at_ms } = not_ready { at_ms } else { 0 };
+            shown.reason = not_ready.reason();
+            shown.expected_start = if let NotReady::BeginTime { at } = not_ready { Some(at) } else { None };
             shown.priority = u32::from(job.hold == Hold::None);
         } else if !job.is_running() {
             self.add_findings(job, &mut shown);
@@ -51,23 +50,23 @@ impl<'a> Survey<'a> {
         shown
     }
 
-    fn add_findings(&self, job: &Job, shown: &mut rota_proto::Job) {
+    fn add_findings(&self, job: &JobRecord, shown: &mut Job) {
         let finding = self.findings.blocked.get(&*job.class);
         let is_first = finding.is_some_and(|finding| finding.first == job.id);
-        shown.set_reason(match finding.map_or(Reason::Priority, |finding| finding.reason) {
+        shown.reason = match finding.map_or(Reason::Priority, |finding| finding.reason) {
             _ if self.findings.starting.contains(&job.id) => Reason::None,
             Reason::Resources if !is_first => Reason::Priority,
             reason => reason,
-        });
-        shown.expected_start_ms = finding.filter(|_| is_first).and_then(|it| it.expected_start_ms).unwrap_or(0);
+        };
+        shown.expected_start = finding.filter(|_| is_first).and_then(|it| it.expected_start);
         let ahead = finding.map_or(TOP_PRIORITY / 2, |finding| finding.position + u32::from(!is_first));
-        shown.priority = if shown.reason() == Reason::None { TOP_PRIORITY } else { TOP_PRIORITY - 1 - ahead };
+        shown.priority = if shown.reason == Reason::None { TOP_PRIORITY } else { TOP_PRIORITY - 1 - ahead };
     }
 }
 
 impl<'a> Findings<'a> {
-    fn new(state: &'a State, now_ms: u64) -> Self {
-        let mut pass = Pass::new(state, now_ms, NodeFilter::default());
+    fn new(state: &'a State, now: Moment) -> Self {
+        let mut pass = Pass::new(state, now, NodeFilter::default());
         pass.run(None);
         // Only the first job that waits for a partition waits for resources. The others wait behind it.
         let mut contested = BTreeSet::new();
@@ -86,9 +85,9 @@ impl<'a> Findings<'a> {
             if reason == Reason::Resources {
                 contested.extend(partitions);
             }
-            let finding = Finding { first: it.job.id, reason, expected_start_ms: it.expected_start_ms, position };
+            let finding = Finding { first: it.job.id, reason, expected_start: it.expected_start, position };
             blocked.insert(&*it.job.class, finding);
         }
-        Self { starting: pass.plan.starts.iter().map(|start| JobId(start.job)).collect(), blocked }
+        Self { starting: pass.plan.starts.iter().map(|start| start.job).collect(), blocked }
     }
 }

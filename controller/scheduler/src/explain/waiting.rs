@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use rota_proto::log::Class;
-use rota_proto::units::{Bytes, Seconds, counted};
-use rota_proto::{Explanation, Request, hostlist};
-use rota_state::{Job, State};
+use rota_model::units::counted;
+use rota_model::{Explanation, Moment, Request, Seconds, hostlist};
+use rota_state::{Class, JobRecord, State};
 
 use super::ended::explain_ended;
 use super::not_ready;
@@ -20,17 +19,17 @@ use crate::stages::may_run::{Denial, LicenceShortage};
 use crate::timeline::{Claim, Pool};
 use crate::words::{JOBS_NAMED, Syntax, from_now, listed};
 
-pub fn explain(state: &State, syntax: &Syntax, now_ms: u64, job: &Job) -> Explanation {
-    let shown = Survey::new(state, now_ms).show(job);
-    if shown.allocation.is_some() || shown.state().has_ended() {
-        return explain_ended(shown, now_ms);
+pub fn explain(state: &State, syntax: &Syntax, now: Moment, job: &JobRecord) -> Explanation {
+    let shown = Survey::new(state, now).show(job);
+    if shown.allocation.is_some() || shown.state.has_ended() {
+        return explain_ended(shown, now);
     }
-    let mut explanation = Explanation { job: Some(shown), ..Explanation::default() };
+    let mut explanation = Explanation { job: shown, cause: String::new(), details: Vec::new(), remedies: Vec::new() };
     if let Some(not_ready) = NotReady::of(state, job) {
-        (explanation.cause, explanation.details) = not_ready::describe(state, now_ms, job, not_ready);
+        (explanation.cause, explanation.details) = not_ready::describe(state, now, job, not_ready);
         return explanation;
     }
-    let mut pass = Pass::new(state, now_ms, NodeFilter::default());
+    let mut pass = Pass::new(state, now, NodeFilter::default());
     pass.run(Some(job));
     let turn = Turn { pass: &pass, job, query: Query::of_class(state, &job.class) };
     match pass.try_now(&job.class, &turn.query) {
@@ -43,7 +42,7 @@ pub fn explain(state: &State, syntax: &Syntax, now_ms: u64, job: &Job) -> Explan
 /// A pass, stopped where it comes to the job.
 struct Turn<'a> {
     pass: &'a Pass<'a>,
-    job: &'a Job,
+    job: &'a JobRecord,
     query: Query<'a>,
 }
 
@@ -54,12 +53,12 @@ impl Turn<'_> {
             Stop::NoRoom => self.no_room(&mut explanation.details),
         };
         if stop.waits_for_resources() {
-            let is_reserved = explanation.job().expected_start_ms > 0;
+            let is_reserved = explanation.job.expected_start.is_some();
             explanation.details.extend(self.expected_start(is_reserved));
         }
         let state = self.pass.state;
         let starts_now = |changed: &Request| {
-            let class = Class { request: Some(changed.clone()), ..Class::clone(&self.job.class) };
+            let class = Class { request: changed.clone(), ..Class::clone(&self.job.class) };
             self.pass.try_now(&class, &Query::of_class(state, &class)).is_ok()
         };
         let remedies = remedies(state, syntax, self.job.request(), starts_now);
@@ -71,13 +70,13 @@ impl Turn<'_> {
         match denial {
             Denial::PartitionDown => format!("partition {} is down", listed(partitions)),
             Denial::ReservationGone => format!("its reservation {reservation} is gone; cancel the job, or change it"),
-            Denial::ReservationNotBegun { start_ms } => {
-                format!("its reservation {reservation} begins in {}", self.until(*start_ms))
+            Denial::ReservationNotBegun { start } => {
+                format!("its reservation {reservation} begins in {}", self.until(*start))
             }
-            Denial::ReservationTooShort { end_ms } => format!(
+            Denial::ReservationTooShort { end } => format!(
                 "its reservation {reservation} ends in {}, before its time limit would; shorten the one, or extend the \
                  other",
-                self.until(*end_ms)
+                self.until(*end)
             ),
             Denial::Limit(excess) => format!(
                 "{} has {} running and may have {} ({}); the job needs {} more",
@@ -139,9 +138,9 @@ impl Turn<'_> {
             Closed::NeverConnected => "its agent has never connected".into(),
             Closed::NotResponding => "not responding".into(),
             Closed::Lent(loan) => loan.describe(),
-            Closed::UnknownUser => format!("{} has no account there", self.job.class.user().name),
-            Closed::Reserved(other) if other.start_ms > self.pass.timeline.now_ms => {
-                format!("reserved for {} in {}, before it would end", other.name, self.until(other.start_ms))
+            Closed::UnknownUser => format!("{} has no account there", self.job.class.user.name),
+            Closed::Reserved(other) if other.start > self.pass.timeline.now => {
+                format!("reserved for {} in {}, before it would end", other.name, self.until(other.start))
             }
             Closed::Reserved(other) => format!("reserved for {}", other.name),
         }
@@ -151,7 +150,7 @@ impl Turn<'_> {
         let obstacles = self.pass.obstacles(&self.query);
         let mut lines = Vec::new();
         for obstacle in obstacles.iter().take(JOBS_NAMED) {
-            let (cpus, memory) = (counted(obstacle.claim.amounts.cpus, "CPU"), Bytes(obstacle.claim.amounts.memory));
+            let (cpus, memory) = (counted(obstacle.claim.amounts.cpus, "CPU"), obstacle.claim.amounts.memory);
             let nodes = hostlist::fold(obstacle.nodes.iter().map(|&id| self.query.node(id).name()));
             lines.push(self.in_the_way(&obstacle.claim, &format!("{cpus} and {memory} on {nodes}")));
         }
@@ -162,29 +161,29 @@ impl Turn<'_> {
     }
 
     fn in_the_way(&self, claim: &Claim, what: &str) -> String {
-        let owner = self.pass.state.job(claim.job).map_or("a silent node", |job| &job.class.user().name);
+        let owner = self.pass.state.job(claim.job).map_or("a silent node", |job| &job.class.user.name);
         let job = format!("job {} of {owner}", claim.job);
-        if claim.from_ms > self.pass.timeline.now_ms {
+        if claim.from > self.pass.timeline.now {
             format!("{job} is ahead of it, and has reserved {what}")
-        } else if self.pass.timeline.is_foreseeable(claim.until_ms) {
-            format!("{job} holds {what} for up to {}", self.until(claim.until_ms))
+        } else if self.pass.timeline.is_foreseeable(claim.until) {
+            format!("{job} holds {what} for up to {}", self.until(claim.until))
         } else {
             format!("{job} holds {what}, with no time limit")
         }
     }
 
     fn expected_start(&self, is_reserved: bool) -> Option<String> {
-        let (start_ms, _) = self.pass.earliest(&self.query)?;
-        Some(if !self.pass.timeline.is_foreseeable(start_ms) {
+        let (start, _) = self.pass.earliest(&self.query)?;
+        Some(if !self.pass.timeline.is_foreseeable(start) {
             "its start cannot be foreseen, since a job in its way has no time limit".into()
         } else if is_reserved {
-            format!("expected to start in {}, or sooner if jobs end early", self.until(start_ms))
+            format!("expected to start in {}, or sooner if jobs end early", self.until(start))
         } else {
-            format!("there is room for it in {}, unless jobs that are ahead of it take that", self.until(start_ms))
+            format!("there is room for it in {}, unless jobs that are ahead of it take that", self.until(start))
         })
     }
 
-    fn until(&self, moment_ms: u64) -> Seconds {
-        from_now(moment_ms, self.pass.timeline.now_ms)
+    fn until(&self, moment: Moment) -> Seconds {
+        from_now(moment, self.pass.timeline.now)
     }
 }

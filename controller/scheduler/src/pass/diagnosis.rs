@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use rota_state::{Job, JobId, Node, NodeId};
+use rota_model::JobId;
+use rota_state::{JobRecord, NodeId, NodeRecord};
 
 use super::Pass;
 use crate::query::Query;
 use crate::stages::choose_nodes::shortage::{Impossibility, Shortage};
 use crate::stages::choose_nodes::{choose, fits_when_empty};
 use crate::stages::filter_nodes::{Closed, candidates};
-use crate::timeline::{Claim, Pool};
+use crate::timeline::{Claim, Pool, TICK};
 
 /// What would have to happen for a job to find room.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,12 +39,12 @@ pub struct Obstacle {
 }
 
 impl<'a> Pass<'a> {
-    pub fn prospect(&self, job: &Job) -> Prospect {
+    pub fn prospect(&self, job: &JobRecord) -> Prospect {
         let query = &Query::new(self.state, job.request());
         let is_open =
-            |node: &Node| node.knows_user(job.uid()) && self.filter.is_open(query, node, self.timeline.now_ms);
+            |node: &NodeRecord| node.knows_user(job.uid()) && self.filter.is_open(query, node, self.timeline.now);
         // A node whose agent has yet to report its size may be large enough for anything.
-        let is_unmeasured = |partition| candidates(query, partition).any(|(_, node)| node.size.cpus == 0);
+        let is_unmeasured = |partition: &str| candidates(query, partition).any(|(_, node)| node.size.cpus == 0);
         if query.open_partitions().any(|partition| fits_when_empty(query, partition, is_open)) {
             Prospect::JobsMustEnd
         } else if query.open_partitions().any(|it| fits_when_empty(query, it, |_| true) || is_unmeasured(it)) {
@@ -53,15 +54,15 @@ impl<'a> Pass<'a> {
         }
     }
 
-    pub fn node_wait(&self, job: &Job, query: &Query, partition: &str) -> NodeWait {
+    pub fn node_wait(&self, job: &JobRecord, query: &Query, partition: &str) -> NodeWait {
         match self.prospect(job) {
             Prospect::Never => NodeWait::Impossible(Impossibility::of(query, partition)),
             Prospect::NodesMustReturn => NodeWait::NodesClosed,
             Prospect::JobsMustEnd => {
-                let now_ms = self.timeline.now_ms;
-                let mut offers = self.filter.offers(&self.timeline, query, partition, now_ms);
+                let now = self.timeline.now;
+                let mut offers = self.filter.offers(&self.timeline, query, partition, now);
                 for offer in &mut offers {
-                    offer.free = self.timeline.free_during(Pool::Node(offer.node), now_ms, now_ms + 1);
+                    offer.free = self.timeline.free_during(Pool::Node(offer.node), now, now + TICK);
                 }
                 match choose(query, partition, offers.clone()) {
                     Some(_) => NodeWait::WouldDelayAnother,
@@ -72,21 +73,21 @@ impl<'a> Pass<'a> {
     }
 
     /// The nodes that suit the job, and were filtered out. If it names all of its nodes, only those.
-    pub fn closed_nodes(&self, job: &Job, partition: &str) -> Vec<(&'a Node, Closed<'a>)> {
+    pub fn closed_nodes(&self, job: &JobRecord, partition: &str) -> Vec<(&'a NodeRecord, Closed<'a>)> {
         let query = Query::new(self.state, job.request());
         let names_all = query.required.len() as u64 >= *query.request.task_groups()[0].node_counts().end();
         let nodes = candidates(&query, partition).filter(|(id, _)| !names_all || query.requires(*id));
-        nodes.filter_map(|(_, node)| Some((node, Closed::of(&query, job.uid(), node, self.timeline.now_ms)?))).collect()
+        nodes.filter_map(|(_, node)| Some((node, Closed::of(&query, job.uid(), node, self.timeline.now)?))).collect()
     }
 
     /// The jobs on the nodes where this one is expected to run, that must be gone by then. They come by id.
     pub fn obstacles(&self, query: &Query) -> Vec<Obstacle> {
-        let Some((start_ms, placement)) = self.earliest(query) else { return Vec::new() };
+        let Some((start, placement)) = self.earliest(query) else { return Vec::new() };
         let mut by_job = BTreeMap::<JobId, Obstacle>::new();
         for &id in placement.0.keys() {
             let holders = self.timeline.holders(Pool::Node(id));
             let claims = holders.iter().chain(self.timeline.claims(Pool::Node(id)));
-            for claim in claims.filter(|claim| claim.until_ms <= start_ms) {
+            for claim in claims.filter(|claim| claim.until <= start) {
                 let nothing = Claim { amounts: Default::default(), ..*claim };
                 let obstacle = by_job.entry(claim.job).or_insert(Obstacle { claim: nothing, nodes: Vec::new() });
                 obstacle.claim.amounts.add(&claim.amounts);

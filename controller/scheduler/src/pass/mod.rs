@@ -9,10 +9,9 @@ mod diagnosis;
 use std::cell::RefCell;
 
 use imbl::OrdSet;
-use rota_proto::Allocation;
-use rota_proto::log::{Class, Plan, Start};
-use rota_proto::request::Amounts;
-use rota_state::{Job, JobId, State, request_hash};
+use rota_model::{Allocation, Amounts, Moment, Partition};
+use rota_state::command::{Plan, Start};
+use rota_state::{Class, JobRecord, State, request_hash};
 
 pub use self::diagnosis::{NodeWait, Prospect};
 use crate::loads::Loads;
@@ -32,8 +31,8 @@ const MOST_BLOCKED: usize = 1000;
 const MOST_SKIPPED: usize = 10_000;
 
 /// What to start now. `absent` names the nodes whose agents the leader cannot reach.
-pub fn plan(state: &State, now_ms: u64, absent: &OrdSet<String>) -> Plan {
-    let mut pass = Pass::new(state, now_ms, NodeFilter { absent: absent.clone(), ..NodeFilter::default() });
+pub fn plan(state: &State, now: Moment, absent: &OrdSet<String>) -> Plan {
+    let mut pass = Pass::new(state, now, NodeFilter { absent: absent.clone(), ..NodeFilter::default() });
     pass.run(None);
     pass.plan
 }
@@ -48,9 +47,9 @@ pub enum Stop {
 
 /// The first job of a class that did not start.
 pub struct Blocked<'a> {
-    pub job: &'a Job,
+    pub job: &'a JobRecord,
     pub stop: Stop,
-    pub expected_start_ms: Option<u64>,
+    pub expected_start: Option<Moment>,
 }
 
 pub struct Pass<'a> {
@@ -71,10 +70,10 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(state: &'a State, now_ms: u64, filter: NodeFilter<'a>) -> Self {
+    pub fn new(state: &'a State, now: Moment, filter: NodeFilter<'a>) -> Self {
         Self {
             state,
-            timeline: Timeline::new(state, now_ms),
+            timeline: Timeline::new(state, now),
             plan: Plan::default(),
             blocked: Vec::new(),
             classes: Classes::new(state),
@@ -88,10 +87,10 @@ impl<'a> Pass<'a> {
     }
 
     /// Goes through the queue, or through the part of it that is ahead of `until`.
-    pub fn run(&mut self, until: Option<&Job>) {
+    pub fn run(&mut self, until: Option<&JobRecord>) {
         let state = self.state;
         // Jobs that were promised their place go before the order.
-        for job in state.header().promised.iter().filter_map(|&id| state.job(JobId(id))) {
+        for job in state.header().promised.iter().filter_map(|&id| state.job(id)) {
             if until.is_some_and(|last| last.id == job.id) {
                 return;
             }
@@ -100,7 +99,7 @@ impl<'a> Pass<'a> {
             }
         }
         let promised_and_blocked: Vec<_> = self.blocked.iter().map(|blocked| &blocked.job.class).collect();
-        let mut order = Order::new(state, self.timeline.now_ms, &self.classes, &self.loads);
+        let mut order = Order::new(state, self.timeline.now, &self.classes, &self.loads);
         let mut skipped = 0;
         while self.shares < MOST_SHARES && self.blocked.len() < MOST_BLOCKED && skipped < MOST_SKIPPED {
             if until.is_some_and(|last| order.has_reached(&self.loads, last)) {
@@ -126,32 +125,32 @@ impl<'a> Pass<'a> {
 
     /// What a job of this class would get if it started now. It changes nothing.
     pub fn try_now(&self, class: &Class, query: &Query) -> Result<Allocation, Stop> {
-        let now_ms = self.timeline.now_ms;
+        let now = self.timeline.now;
         let partitions = may_run::check(class, query, &self.loads, &self.timeline).map_err(Stop::Denied)?;
-        let placed = partitions.into_iter().find_map(|name| Some((name, self.place(query, name, now_ms)?)));
+        let placed = partitions.into_iter().find_map(|name| Some((name, self.place(query, name, now)?)));
         let (partition, placement) = placed.ok_or(Stop::NoRoom)?;
-        let allocation = self.fitter.allocate(query, &placement, partition, now_ms);
+        let allocation = self.fitter.allocate(query, &placement, partition, now);
         // A job with a range of tasks, or with whole nodes, can get more than the least that it asks for.
         may_run::check_limits(class, query, &self.loads, Use::of(&allocation)).map_err(Stop::Denied)?;
         Ok(allocation)
     }
 
-    /// Filters the nodes and chooses among them, for a start at `from_ms`.
-    fn place(&self, query: &Query, partition: &str, from_ms: u64) -> Option<Placement> {
+    /// Filters the nodes and chooses among them, for a start at `from`.
+    fn place(&self, query: &Query, partition: &str, from: Moment) -> Option<Placement> {
         let Self { filter, timeline, .. } = self;
-        let placement = if from_ms == timeline.now_ms {
+        let placement = if from == timeline.now {
             let choose = |offers: &[_]| choose_nodes::choose_from_sorted(query, partition, offers);
             self.sorted_offers.borrow_mut().choose(filter, timeline, query, partition, choose)?
         } else {
-            choose_nodes::choose(query, partition, filter.offers(timeline, query, partition, from_ms))?
+            choose_nodes::choose(query, partition, filter.offers(timeline, query, partition, from))?
         };
         // Licences may be asked for by the task or the node, so only now is their number known.
         let licences = query.licences(placement.whole(query));
-        timeline.has_licences(&licences, from_ms, query.end_ms(from_ms)).then_some(placement)
+        timeline.has_licences(&licences, from, query.end(from)).then_some(placement)
     }
 
     /// Gives whether it started.
-    fn start_or_block(&mut self, job: &'a Job, was_promised: bool) -> bool {
+    fn start_or_block(&mut self, job: &'a JobRecord, was_promised: bool) -> bool {
         let query = Query::of_class(self.state, &job.class);
         match self.try_now(&job.class, &query) {
             Ok(allocation) => {
@@ -159,16 +158,16 @@ impl<'a> Pass<'a> {
                 true
             }
             Err(stop) => {
-                let expected_start_ms = self.reserve(job, &query, &stop, was_promised);
-                self.blocked.push(Blocked { job, stop, expected_start_ms });
+                let expected_start = self.reserve(job, &query, &stop, was_promised);
+                self.blocked.push(Blocked { job, stop, expected_start });
                 false
             }
         }
     }
 
-    fn start(&mut self, job: &Job, query: &Query, allocation: Allocation) {
-        let (from_ms, until_ms) = (self.timeline.now_ms, query.end_ms(self.timeline.now_ms));
-        let claim = |amounts| Claim { job: job.id, from_ms, until_ms, amounts };
+    fn start(&mut self, job: &JobRecord, query: &Query, allocation: Allocation) {
+        let (from, until) = (self.timeline.now, query.end(self.timeline.now));
+        let claim = |amounts| Claim { job: job.id, from, until, amounts };
         for share in &allocation.shares {
             if let Some(id) = self.state.ledger().node_id(&share.node) {
                 self.fitter.record(id, share);
@@ -179,12 +178,17 @@ impl<'a> Pass<'a> {
         self.timeline.claim(Pool::Licences, claim(licences));
         self.loads.add(&job.class, &allocation);
         self.shares += allocation.shares.len();
+        let time_limit = match job.request().time_follows_partition {
+            true => self.state.config().partition(&allocation.partition).and_then(Partition::implied_time_limit),
+            false => None,
+        };
         self.plan.starts.push(Start {
-            job: job.id.0,
+            job: job.id,
             attempt: job.restarts,
             index: self.classes.take_task(job),
-            allocation: Some(allocation),
+            allocation,
             request_hash: request_hash(job.request()),
+            time_limit,
         });
     }
 }

@@ -5,9 +5,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rota_proto::log::Class;
-use rota_proto::{ConditionState, Hold, HoldCause, Reason};
-use rota_state::{Job, JobId, Queue, State};
+use rota_model::{ArrayTasks, ConditionState, Hold, HoldCause, JobId, Moment, Reason};
+use rota_state::{Class, JobRecord, Queue, State};
 
 /// Why a pending job is not even tried. The cause lies in the job, and not in the cluster.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,10 +16,12 @@ pub enum NotReady {
     DependencyFailed,
     DependencyOpen,
     BeginTime {
-        at_ms: u64,
+        at: Moment,
     },
     /// A node that has fallen silent may still run its last attempt.
     EarlierAttempt,
+    /// A hold or a cancel may be on its way to the job.
+    ArrayBeingChanged,
     ArrayThrottle {
         running: u64,
     },
@@ -28,7 +29,7 @@ pub enum NotReady {
 
 impl NotReady {
     /// `None` also for a job that runs.
-    pub fn of(state: &State, job: &Job) -> Option<Self> {
+    pub fn of(state: &State, job: &JobRecord) -> Option<Self> {
         if job.is_running() {
             return None;
         }
@@ -37,9 +38,12 @@ impl NotReady {
             (Hold::Administrator, _) => Self::HeldByAdministrator,
             (_, ConditionState::Failed) => Self::DependencyFailed,
             (_, ConditionState::Open) => Self::DependencyOpen,
-            _ if job.not_before_ms > 0 => Self::BeginTime { at_ms: job.not_before_ms },
+            _ if let Some(at) = job.not_before => Self::BeginTime { at },
             _ if state.attempt_in_the_way(job).is_some() => Self::EarlierAttempt,
-            _ if state.room_in(job.family()) == 0 => Self::ArrayThrottle { running: state.running_tasks(job.family()) },
+            _ if state.is_being_changed(job.submission_id()) => Self::ArrayBeingChanged,
+            _ if state.room_in(job.submission_id()) == 0 => {
+                Self::ArrayThrottle { running: state.running_tasks(job.submission_id()) }
+            }
             _ => return None,
         })
     }
@@ -53,6 +57,7 @@ impl NotReady {
             Self::DependencyOpen => Reason::Dependency,
             Self::BeginTime { .. } => Reason::BeginTime,
             Self::EarlierAttempt => Reason::EarlierAttempt,
+            Self::ArrayBeingChanged => Reason::None,
             Self::ArrayThrottle { .. } => Reason::ArrayThrottle,
         }
     }
@@ -76,11 +81,11 @@ impl<'a> Classes<'a> {
     }
 
     /// Whether a queued job has a task left that only the cluster keeps waiting.
-    pub fn has_task_to_start(&self, job: &Job) -> bool {
-        let has_task = match &job.tasks {
-            Some(tasks) => {
-                let started = self.started_of_array.get(&tasks.array).copied().unwrap_or(0);
-                (self.started_of(job) as u64) < tasks.indices.len() && started < self.state.room_in(tasks.array)
+    pub fn has_task_to_start(&self, job: &JobRecord) -> bool {
+        let has_task = match &job.array {
+            Some(part) => {
+                let started = self.started_of_array.get(&part.array_id).copied().unwrap_or(0);
+                (self.started_of(job) as u64) < part.count() && started < self.state.room_in(part.array_id)
             }
             None => self.started_of(job) == 0,
         };
@@ -88,15 +93,18 @@ impl<'a> Classes<'a> {
     }
 
     /// Counts the job's next task as started. Gives its index, if it is of an array.
-    pub fn take_task(&mut self, job: &Job) -> Option<u32> {
+    pub fn take_task(&mut self, job: &JobRecord) -> Option<u32> {
         let earlier = self.started_of(job);
         self.started.insert(job.id, earlier + 1);
-        let tasks = job.tasks.as_ref()?;
-        *self.started_of_array.entry(tasks.array).or_default() += 1;
-        tasks.indices.iter().nth(earlier)
+        let part = job.array.as_ref()?;
+        *self.started_of_array.entry(part.array_id).or_default() += 1;
+        match &part.tasks {
+            ArrayTasks::One(index) => Some(*index),
+            ArrayTasks::Group(indices) => indices.iter().nth(earlier),
+        }
     }
 
-    fn started_of(&self, job: &Job) -> usize {
+    fn started_of(&self, job: &JobRecord) -> usize {
         self.started.get(&job.id).copied().unwrap_or(0)
     }
 }

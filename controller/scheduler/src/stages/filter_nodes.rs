@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use imbl::OrdSet;
-use rota_proto::request::Amounts;
-use rota_proto::{Drain, Liveness, Loan, Reservation};
-use rota_state::{Node, NodeId};
+use rota_model::{Amounts, Drain, Liveness, Loan, Moment, Reservation, Uid};
+use rota_state::{NodeId, NodeRecord};
 
 use crate::query::Query;
 use crate::timeline::{Pool, Timeline};
@@ -19,7 +18,7 @@ pub struct Offer {
 
 impl Offer {
     /// What the node would have if no job ran on it.
-    pub fn when_empty((id, node): (NodeId, &Node)) -> Self {
+    pub fn when_empty((id, node): (NodeId, &NodeRecord)) -> Self {
         Self { node: id, free: node.size.clone() }
     }
 }
@@ -37,14 +36,14 @@ pub enum Closed<'a> {
 
 impl<'a> Closed<'a> {
     /// As far as the state tells, which is all that a controller other than the leader knows.
-    pub fn of(query: &Query<'a>, uid: u32, node: &'a Node, now_ms: u64) -> Option<Self> {
-        match (node.drain(), node.status.liveness()) {
+    pub fn of(query: &Query<'a>, uid: Uid, node: &'a NodeRecord, now: Moment) -> Option<Self> {
+        match (node.drain(), node.status.liveness) {
             (Some(drain), _) => Some(Self::Drained(drain)),
             (None, Liveness::Unknown) => Some(Self::NeverConnected),
             (None, Liveness::Silent | Liveness::Lost) => Some(Self::NotResponding),
             (None, Liveness::Up) if let Some(loan) = &node.status.loan => Some(Self::Lent(loan)),
             (None, Liveness::Up) if !node.knows_user(uid) => Some(Self::UnknownUser),
-            (None, Liveness::Up) => reservation_against(query, node, now_ms).map(Self::Reserved),
+            (None, Liveness::Up) => reservation_against(query, node, now).map(Self::Reserved),
         }
     }
 }
@@ -59,21 +58,21 @@ pub struct NodeFilter<'a> {
 }
 
 impl NodeFilter<'_> {
-    /// For a job that starts at `from_ms` and runs to its time limit.
-    pub fn offers(&self, timeline: &Timeline, query: &Query, partition: &str, from_ms: u64) -> Vec<Offer> {
-        let open = candidates(query, partition).filter(|(_, node)| self.is_open(query, node, from_ms));
-        let until_ms = query.end_ms(from_ms);
-        open.map(|(node, _)| Offer { node, free: timeline.free_during(Pool::Node(node), from_ms, until_ms) }).collect()
+    /// For a job that starts at `from` and runs to its time limit.
+    pub fn offers(&self, timeline: &Timeline, query: &Query, partition: &str, from: Moment) -> Vec<Offer> {
+        let open = candidates(query, partition).filter(|(_, node)| self.is_open(query, node, from));
+        let until = query.end(from);
+        open.map(|(node, _)| Offer { node, free: timeline.free_during(Pool::Node(node), from, until) }).collect()
     }
 
-    pub fn is_open(&self, query: &Query, node: &Node, from_ms: u64) -> bool {
+    pub fn is_open(&self, query: &Query, node: &NodeRecord, from: Moment) -> bool {
         let is_in_service = node.takes_jobs() || self.supposed_back.contains(node.name());
-        is_in_service && !self.absent.contains(node.name()) && reservation_against(query, node, from_ms).is_none()
+        is_in_service && !self.absent.contains(node.name()) && reservation_against(query, node, from).is_none()
     }
 }
 
 /// The partition's nodes on which some of the job could run, whatever their size and state.
-pub fn candidates<'a>(query: &Query<'a>, partition: &str) -> impl Iterator<Item = (NodeId, &'a Node)> {
+pub fn candidates<'a>(query: &Query<'a>, partition: &str) -> impl Iterator<Item = (NodeId, &'a NodeRecord)> {
     let own = query.state.reservation(&query.request.reservation).ok();
     let groups = query.request.task_groups().len();
     let members = query.state.ledger().partition(partition).iter().map(|&id| (id, query.node(id)));
@@ -85,12 +84,12 @@ pub fn candidates<'a>(query: &Query<'a>, partition: &str) -> impl Iterator<Item 
 }
 
 /// The advance reservation that keeps a job off a node if it starts then.
-fn reservation_against<'a>(query: &Query<'a>, node: &Node, from_ms: u64) -> Option<&'a Reservation> {
+fn reservation_against<'a>(query: &Query<'a>, node: &NodeRecord, from: Moment) -> Option<&'a Reservation> {
     let own = &query.request.reservation;
     // A job within a maintenance goes before all other reservations.
     if !own.is_empty() && query.state.reservation(own).is_ok_and(|own| own.maintenance) {
         return None;
     }
     let mut others = query.state.reservations().filter(|other| other.name != *own);
-    others.find(|other| other.overlaps(from_ms, query.end_ms(from_ms)) && other.has_node(node.name()))
+    others.find(|other| other.overlaps(from, query.end(from)) && other.has_node(node.name()))
 }

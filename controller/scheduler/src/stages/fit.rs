@@ -1,10 +1,10 @@
 //! The last stage: fits a placement onto the very CPUs and GPUs of its nodes, which makes it an allocation.
 
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BinaryHeap};
 
-use rota_proto::request::{Amounts, GPU};
-use rota_proto::{Allocation, Demand, Scope, Share};
-use rota_state::{Node, NodeId};
+use rota_model::request::GPU;
+use rota_model::{Allocation, Amounts, BitSet, Demand, Moment, PartitionName, Scope, Shape, Share};
+use rota_state::{NodeId, NodeRecord};
 
 use super::choose_nodes::Placement;
 use crate::query::Query;
@@ -15,12 +15,12 @@ pub struct Fitter(BTreeMap<NodeId, Taken>);
 
 #[derive(Default)]
 struct Taken {
-    cpus: BTreeSet<u32>,
-    gpus: BTreeSet<u32>,
+    cpus: BitSet,
+    gpus: BitSet,
 }
 
 impl Fitter {
-    pub fn allocate(&self, query: &Query, placement: &Placement, partition: &str, now_ms: u64) -> Allocation {
+    pub fn allocate(&self, query: &Query, placement: &Placement, partition: &PartitionName, now: Moment) -> Allocation {
         let mut needs: Vec<_> = placement.needs(query).collect();
         give_back_surplus_gpus(query, placement, &mut needs);
         let mut shares: Vec<_> =
@@ -28,53 +28,52 @@ impl Fitter {
         // The script runs on the first node, which users expect to be of their first group.
         shares.sort_by_key(|share| share.tasks.iter().position(|&tasks| tasks > 0));
         let licences = query.licences(placement.whole(query)).counters;
-        Allocation { partition: partition.into(), started_ms: now_ms, shares, licences }
+        Allocation { partition: partition.clone(), started: now, shares, licences }
     }
 
     pub fn record(&mut self, id: NodeId, share: &Share) {
         let taken = self.0.entry(id).or_default();
-        taken.cpus.extend(&share.cpus);
-        taken.gpus.extend(&share.gpus);
+        taken.cpus.extend(share.cpus.iter());
+        taken.gpus.extend(share.gpus.iter());
     }
 
-    fn share(&self, id: NodeId, node: &Node, need: &Amounts, placement: &Placement) -> Share {
-        let taken = self.0.get(&id);
-        let cpu_is_free = |cpu: &u32| !node.used_cpus.contains(cpu) && taken.is_none_or(|it| !it.cpus.contains(cpu));
-        let gpu_is_free = |gpu: &u32| !node.used_gpus.contains(gpu) && taken.is_none_or(|it| !it.gpus.contains(gpu));
-        let free_gpus: Vec<_> = (0..node.kind.gpus.len() as u32).filter(gpu_is_free).collect();
+    fn share(&self, id: NodeId, node: &NodeRecord, need: &Amounts, placement: &Placement) -> Share {
+        let (mut cpus, mut gpus) = (node.free_cpus(), node.free_gpus());
+        if let Some(taken) = self.0.get(&id) {
+            (cpus, gpus) = (cpus.without(&taken.cpus), gpus.without(&taken.gpus));
+        }
         let mut counters = need.counters.clone();
         counters.retain(|name, _| name.split(':').next() != Some(GPU));
         Share {
             node: node.name().into(),
-            boot_id: node.status.facts().boot_id.clone(),
+            boot_id: node.boot_id().into(),
             tasks: placement.0[&id].clone(),
-            cpus: (0..node.size.cpus as u32).filter(cpu_is_free).take(need.cpus as usize).collect(),
-            gpus: choose_gpus(node, &free_gpus, need),
-            memory_bytes: need.memory,
+            cpus: cpus.iter().take(need.cpus as usize).collect(),
+            gpus: choose_gpus(&node.shape, &gpus, need),
+            memory: need.memory,
             counters,
         }
     }
 }
 
 /// Those of a named type first, then any. Too few if `free` lacks them.
-pub fn choose_gpus(node: &Node, free: &[u32], need: &Amounts) -> Vec<u32> {
-    let mut chosen = BTreeSet::new();
+pub fn choose_gpus(shape: &Shape, free: &BitSet, need: &Amounts) -> BitSet {
+    let mut chosen = BitSet::default();
     for (name, &count) in &need.counters {
-        let kind = name.strip_prefix("gpu:");
-        let of_kind =
-            free.iter().filter(|&&gpu| kind.is_some() && node.kind.gpus.get(gpu as usize).map(|it| &**it) == kind);
-        chosen.extend(of_kind.take(count as usize));
+        if let Some(kind) = name.strip_prefix("gpu:") {
+            chosen.extend(free.iter().filter(|&gpu| shape.gpu_kind(gpu) == kind).take(count as usize));
+        }
     }
     let missing = (need.counter(GPU) as usize).saturating_sub(chosen.len());
-    let others: Vec<u32> = free.iter().copied().filter(|gpu| !chosen.contains(gpu)).take(missing).collect();
-    chosen.into_iter().chain(others).collect::<BTreeSet<_>>().into_iter().collect()
+    chosen.extend(free.without(&chosen).iter().take(missing));
+    chosen
 }
 
 /// The one demand for GPUs, if that is a total.
 pub fn gpu_total<'a>(demands: impl IntoIterator<Item = &'a Demand>) -> Option<&'a Demand> {
     let mut demands = demands.into_iter().filter(|demand| demand.is_gpu());
     let (Some(only), None) = (demands.next(), demands.next()) else { return None };
-    (only.scope() == Scope::Job && !only.whole_node).then_some(only)
+    (only.scope == Scope::Job && !only.whole_node).then_some(only)
 }
 
 /// Each node's part of a total is rounded up, which must not add up to an extra GPU. The largest parts give it back.

@@ -5,8 +5,8 @@ use std::collections::BinaryHeap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use rota_proto::log::Class;
-use rota_state::{Job, Payer, Place, Queue, State};
+use rota_model::Moment;
+use rota_state::{Class, JobRecord, Payer, Place, Queue, State};
 
 use super::classes::Classes;
 use super::may_run::limits::entitled;
@@ -40,7 +40,7 @@ struct Head {
 /// Hands out the first job of each class, and the next one only if asked to.
 pub struct Order<'a> {
     state: &'a State,
-    now_ms: u64,
+    now: Moment,
     queues: Vec<(&'a Arc<Class>, &'a Queue)>,
     heads: BinaryHeap<Reverse<Head>>,
     /// The job that was last handed out.
@@ -48,14 +48,14 @@ pub struct Order<'a> {
 }
 
 impl<'a> Order<'a> {
-    pub fn new(state: &'a State, now_ms: u64, classes: &Classes<'a>, loads: &Loads) -> Self {
-        let mut order = Self { state, now_ms, queues: classes.queues(), heads: BinaryHeap::new(), last: None };
+    pub fn new(state: &'a State, now: Moment, classes: &Classes<'a>, loads: &Loads) -> Self {
+        let mut order = Self { state, now, queues: classes.queues(), heads: BinaryHeap::new(), last: None };
         let heads = (0..order.queues.len()).filter_map(|class| order.head(loads, class, Bound::Unbounded));
         order.heads = heads.map(Reverse).collect();
         order
     }
 
-    pub fn next(&mut self, loads: &Loads) -> Option<&'a Arc<Job>> {
+    pub fn next(&mut self, loads: &Loads) -> Option<&'a Arc<JobRecord>> {
         loop {
             let Reverse(head) = self.heads.pop()?;
             // Use only rises during a pass, so a rank that is out of date is too good. It is put back as it is now.
@@ -69,7 +69,7 @@ impl<'a> Order<'a> {
     }
 
     /// Whether every job that is still to be handed out comes after `job`.
-    pub fn has_reached(&self, loads: &Loads, job: &Job) -> bool {
+    pub fn has_reached(&self, loads: &Loads, job: &JobRecord) -> bool {
         let own = self.rank(loads, &job.class, Place::of(job));
         self.heads.peek().is_none_or(|Reverse(first)| first.rank >= own)
     }
@@ -97,12 +97,12 @@ impl<'a> Order<'a> {
     }
 
     fn rank(&self, loads: &Loads, class: &Class, place: Place) -> Rank {
-        let user_use = self.use_per_share(loads, class, &Payer::User(class.user().uid));
-        let has_account = !class.account.is_empty() && self.state.config().declared_account(&class.account).is_some();
-        let account_use = if has_account {
-            self.use_per_share(loads, class, &Payer::Account(class.account.clone()))
-        } else {
-            user_use
+        let user_use = self.use_per_share(loads, class, &Payer::User(class.user.uid));
+        let account_use = match &class.account {
+            Some(account) if self.state.config().declared_account(account).is_some() => {
+                self.use_per_share(loads, class, &Payer::Account(account.clone()))
+            }
+            _ => user_use,
         };
         Rank { boost: place.nice.min(0), account_use, user_use, place }
     }
@@ -110,8 +110,8 @@ impl<'a> Order<'a> {
     /// In milliseconds of one CPU.
     fn use_per_share(&self, loads: &Loads, class: &Class, payer: &Payer) -> u128 {
         let load = loads.of(payer);
-        let running = load.cpu_ms(self.now_ms) + u128::from(load.cpus) * HEAD_START_MS;
-        let past = u128::from(self.state.past_use(payer, self.now_ms));
+        let running = load.cpu_ms(self.now) + u128::from(load.cpus) * HEAD_START_MS;
+        let past = u128::from(self.state.past_use(payer, self.now));
         let shares = entitled(self.state, class, payer, |it| it.shares).unwrap_or(1).max(1);
         (running + past) / u128::from(shares)
     }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use rota_proto::Arrangement;
+use rota_model::Arrangement;
 
 use super::placement::{Placement, room};
 use crate::query::Query;
@@ -69,7 +69,7 @@ impl Search<'_> {
             return found;
         };
         let before = self.left[index];
-        let is_barred = is_used && request.arrangement() == Arrangement::Scatter;
+        let is_barred = is_used && request.arrangement == Arrangement::Scatter;
         let most = match is_barred || before.nodes_used == *group.node_counts().end() {
             true => 0,
             false => room(self.query, &self.offers[offer], index, here, request.least().tasks).min(before.tasks),

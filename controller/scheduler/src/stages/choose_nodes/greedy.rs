@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use rota_proto::{Arrangement, Scope, TaskGroup};
+use rota_model::{Arrangement, Scope, TaskGroup};
 use rota_state::NodeId;
 
 use super::placement::{Placement, largest, room};
@@ -65,13 +65,13 @@ impl Placer<'_> {
     /// With a total of GPUs, more nodes would only thin them out, so a range of nodes takes the fewest.
     fn keeps_together(&self) -> bool {
         let is_spread = self.query.request.task_groups().iter().any(|group| group.spread);
-        !is_spread && self.query.request.demands.iter().any(|it| it.is_gpu() && it.scope() == Scope::Job)
+        !is_spread && self.query.request.demands.iter().any(|it| it.is_gpu() && it.scope == Scope::Job)
     }
 
     /// The nodes with room for at least `least` tasks, best first. Those that the job already has come first.
     fn rooms(&self, group: usize, of_tasks: u64, least: u64) -> impl Iterator<Item = Slot> {
         let nothing = vec![0; self.query.request.task_groups().len()];
-        let may_share = self.query.request.arrangement() == Arrangement::Free && !self.placed.0.is_empty();
+        let may_share = self.query.request.arrangement == Arrangement::Free && !self.placed.0.is_empty();
         let taken = self.offers.iter().filter(move |offer| may_share && self.placed.0.contains_key(&offer.node));
         let others = self.offers.iter().filter(|offer| !self.placed.0.contains_key(&offer.node));
         let slots = taken.chain(others).map(move |offer| {

@@ -8,8 +8,8 @@ mod placement;
 mod preference;
 pub mod shortage;
 
-use rota_proto::Arrangement;
-use rota_state::Node;
+use rota_model::Arrangement;
+use rota_state::NodeRecord;
 
 pub use self::greedy::spread;
 pub use self::placement::{Placement, largest};
@@ -35,7 +35,7 @@ pub fn choose_from_sorted(query: &Query, partition: &str, offers: &[Offer]) -> O
     let is_valid = |placement: &Placement| {
         placement.0.len() as u64 <= most_nodes && query.required.iter().flatten().all(|id| placement.0.contains_key(id))
     };
-    if query.request.arrangement() == Arrangement::Pack {
+    if query.request.arrangement == Arrangement::Pack {
         return on_one_node(query, offers).filter(is_valid);
     }
     match greedy::place(query, offers, most_nodes).filter(is_valid) {
@@ -46,7 +46,7 @@ pub fn choose_from_sorted(query: &Query, partition: &str, offers: &[Offer]) -> O
 }
 
 /// Whether the job fits those of the partition's nodes that pass `is_usable`, were they empty.
-pub fn fits_when_empty(query: &Query, partition: &str, is_usable: impl Fn(&Node) -> bool) -> bool {
+pub fn fits_when_empty(query: &Query, partition: &str, is_usable: impl Fn(&NodeRecord) -> bool) -> bool {
     let fits_the_first = |count| {
         let usable = candidates(query, partition).filter(|(_, node)| is_usable(node));
         choose(query, partition, usable.take(count).map(Offer::when_empty).collect()).is_some()

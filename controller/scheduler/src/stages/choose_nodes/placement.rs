@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rota_proto::request::{Amounts, Portion};
+use rota_model::request::{Amounts, Portion};
 use rota_state::NodeId;
 
 use crate::query::Query;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use rota_proto::Request;
-use rota_proto::request::GPU;
+use rota_model::request::GPU;
+use rota_model::{Bytes, Request};
 use rota_state::NodeId;
 
 use crate::query::Query;
@@ -23,7 +23,7 @@ struct Preference {
     wastes_gpus: bool,
     /// The tightest fit leaves the large holes for large jobs.
     free_cpus: u64,
-    free_memory: u64,
+    free_memory: Bytes,
     node: NodeId,
 }
 
@@ -75,7 +75,7 @@ impl SortedOffers {
                 offers
             }
             _ => {
-                let mut offers = filter.offers(timeline, query, partition, timeline.now_ms);
+                let mut offers = filter.offers(timeline, query, partition, timeline.now);
                 sort_best_first(query, &mut offers);
                 offers
             }
@@ -91,7 +91,7 @@ impl SortedOffers {
 /// A claim only takes away, so the node's offer can only move ahead, or go.
 fn revise(timeline: &Timeline, query: &Query, offers: &mut Vec<Offer>, node: NodeId) {
     let Some(from) = offers.iter().position(|offer| offer.node == node) else { return };
-    offers[from].free = timeline.free_during(Pool::Node(node), timeline.now_ms, query.end_ms(timeline.now_ms));
+    offers[from].free = timeline.free_during(Pool::Node(node), timeline.now, query.end(timeline.now));
     if offers[from].free.cpus == 0 {
         offers.remove(from);
     } else {

@@ -1,7 +1,7 @@
 //! Why no nodes could be chosen, in numbers. A pass does not work these out; only an explanation or a refusal does.
 
-use rota_proto::request::{Amounts, GPU, MEMORY};
-use rota_proto::{Arrangement, Demand, Scope};
+use rota_model::request::{Amounts, GPU, MEMORY};
+use rota_model::{Arrangement, Demand, Scope};
 use rota_state::NodeId;
 
 use super::placement::room;
@@ -162,7 +162,7 @@ impl Resource {
     fn of(&self, amounts: &Amounts) -> u64 {
         match self {
             Self::Cpus => amounts.cpus,
-            Self::Memory => amounts.memory,
+            Self::Memory => amounts.memory.0,
             Self::Counter(name) => amounts.counter(name),
         }
     }
@@ -181,7 +181,7 @@ impl Piece {
         let [group] = query.request.task_groups() else { return None };
         let (least, most) = group.node_counts().into_inner();
         let tasks = group.least_tasks();
-        Some(match query.request.arrangement() {
+        Some(match query.request.arrangement {
             Arrangement::Pack => Self { tasks, count: 1, is_one_task: false },
             _ if group.tasks == 0 || least == most => {
                 Self { tasks: tasks.div_ceil(least), count: least, is_one_task: false }
@@ -239,7 +239,7 @@ impl Piece {
 
     fn product(&self, query: &Query, resource: &Resource) -> Option<Product> {
         let task_cpus = query.request.task_groups()[0].task_cpus();
-        let of_demand = |demand: &Demand| match demand.scope() {
+        let of_demand = |demand: &Demand| match demand.scope {
             per @ Scope::Task => Some(Product { times: self.tasks, per, each: demand.amount }),
             per @ Scope::Cpu => Some(Product { times: self.tasks * task_cpus, per, each: demand.amount }),
             Scope::Job | Scope::Node => None,

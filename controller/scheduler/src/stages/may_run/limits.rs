@@ -1,9 +1,8 @@
 //! What the configuration entitles users and accounts to.
 
-use rota_proto::log::Class;
-use rota_proto::request::GPU;
-use rota_proto::{Allocation, Entitlement};
-use rota_state::{Load, Payer, State};
+use rota_model::request::GPU;
+use rota_model::{Allocation, Entitlement};
+use rota_state::{Class, Load, Payer, State};
 
 /// What a limit counts.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,7 +39,7 @@ pub struct Use {
 
 impl Use {
     pub fn least_of(class: &Class) -> Self {
-        Self { cpus: class.request().least().cpus, gpus: class.request().least_total(GPU).unwrap_or(0) }
+        Self { cpus: class.request.least().cpus, gpus: class.request.least_total(GPU).unwrap_or(0) }
     }
 
     pub fn of(allocation: &Allocation) -> Self {
@@ -61,7 +60,7 @@ pub struct Excess {
 impl Excess {
     pub fn owner(&self, class: &Class) -> String {
         match &self.payer {
-            Payer::User(_) => format!("user {}", class.user().name),
+            Payer::User(_) => format!("user {}", class.user.name),
             Payer::Account(account) => format!("account {account}"),
         }
     }
@@ -69,11 +68,15 @@ impl Excess {
 
 /// The payer's own value of a field, or else the one for everybody.
 pub fn entitled<T>(state: &State, class: &Class, payer: &Payer, field: fn(&Entitlement) -> Option<T>) -> Option<T> {
-    let (table, name) = match payer {
-        Payer::User(_) => (&state.config().users, &class.user().name),
-        Payer::Account(account) => (&state.config().accounts, account),
+    let config = state.config();
+    let own = match payer {
+        Payer::User(_) => config.users.get(&class.user.name),
+        Payer::Account(account) => config.accounts.get(account),
     };
-    table.get(name).and_then(field).or_else(|| table.get("*").and_then(field))
+    own.and_then(field).or_else(|| match payer {
+        Payer::User(_) => config.users.get("*").and_then(field),
+        Payer::Account(_) => config.accounts.get("*").and_then(field),
+    })
 }
 
 /// The first limit of its account or its user that one more job of this class would exceed.

@@ -5,9 +5,8 @@
 pub mod access;
 pub mod limits;
 
-use rota_proto::Reason;
-use rota_proto::log::Class;
-use rota_state::Payer;
+use rota_model::{Moment, PartitionName, Reason};
+use rota_state::{Class, Payer};
 
 use self::limits::{Excess, Use, excess};
 use crate::loads::Loads;
@@ -19,11 +18,11 @@ pub enum Denial {
     PartitionDown,
     ReservationGone,
     ReservationNotBegun {
-        start_ms: u64,
+        start: Moment,
     },
     /// It ends before the job's time limit would.
     ReservationTooShort {
-        end_ms: u64,
+        end: Moment,
     },
     Limit(Excess),
     Licences(Vec<LicenceShortage>),
@@ -52,12 +51,17 @@ impl Denial {
 }
 
 /// Gives the partitions in which the job may start, in the order in which it names them.
-pub fn check<'s>(class: &Class, query: &'s Query, loads: &Loads, timeline: &Timeline) -> Result<Vec<&'s str>, Denial> {
+pub fn check<'s>(
+    class: &Class,
+    query: &'s Query,
+    loads: &Loads,
+    timeline: &Timeline,
+) -> Result<Vec<&'s PartitionName>, Denial> {
     let partitions: Vec<_> = query.open_partitions().collect();
     if partitions.is_empty() {
         return Err(Denial::PartitionDown);
     }
-    check_reservation(query, timeline.now_ms)?;
+    check_reservation(query, timeline.now)?;
     check_limits(class, query, loads, Use::least_of(class))?;
     check_licences(query, timeline)?;
     Ok(partitions)
@@ -70,14 +74,14 @@ pub fn check_limits(class: &Class, query: &Query, loads: &Loads, wanted: Use) ->
     }
 }
 
-fn check_reservation(query: &Query, now_ms: u64) -> Result<(), Denial> {
+fn check_reservation(query: &Query, now: Moment) -> Result<(), Denial> {
     if query.request.reservation.is_empty() {
         return Ok(());
     }
     match query.state.reservation(&query.request.reservation) {
         Err(_) => Err(Denial::ReservationGone),
-        Ok(own) if own.start_ms > now_ms => Err(Denial::ReservationNotBegun { start_ms: own.start_ms }),
-        Ok(own) if !own.has_time_for(&query.request, now_ms) => Err(Denial::ReservationTooShort { end_ms: own.end_ms }),
+        Ok(own) if own.start > now => Err(Denial::ReservationNotBegun { start: own.start }),
+        Ok(own) if !own.has_time_for(&query.request, now) => Err(Denial::ReservationTooShort { end: own.until() }),
         Ok(_) => Ok(()),
     }
 }
@@ -87,7 +91,7 @@ fn check_licences(query: &Query, timeline: &Timeline) -> Result<(), Denial> {
     if needed.counters.is_empty() {
         return Ok(());
     }
-    let free = timeline.free_during(Pool::Licences, timeline.now_ms, query.end_ms(timeline.now_ms));
+    let free = timeline.free_during(Pool::Licences, timeline.now, query.end(timeline.now));
     let all =
         needed.counters.into_iter().map(|(name, needed)| LicenceShortage { free: free.counter(&name), name, needed });
     let short: Vec<_> = all.filter(|licence| licence.free < licence.needed).collect();
