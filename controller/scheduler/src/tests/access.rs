@@ -1,9 +1,9 @@
 //! Which accounts and reservations a job may use.
 
-use rota_proto::log::command::Action;
-use rota_proto::*;
+use rota_model::*;
+use rota_state::command::*;
 
-use super::{MINUTE_MS, World};
+use super::{World, minutes};
 
 const ONE_NODE: &str = "NodeName=n1 CPUs=4 RealMemory=4096";
 const ACCOUNTS: &str = r#"
@@ -15,10 +15,9 @@ physics = { members = ["ada"], max_cpus = 1 }
 "#;
 
 fn reserve(world: &mut World, reservation: Reservation) {
-    let reservation = Reservation { name: "r".into(), nodes: vec!["n1".into()], ..reservation };
-    let request =
-        Some(ChangeReservationRequest { action: Some(change_reservation_request::Action::Create(reservation)) });
-    world.must(Action::ChangeReservation(log::ChangeReservation { by: "root".into(), request }));
+    let reservation = Reservation { nodes: vec!["n1".into()], ..reservation };
+    let change = ReservationChange::Create(reservation);
+    world.must(Action::ChangeReservation(ChangeReservation { by: "root".into(), change }));
 }
 
 #[test]
@@ -34,21 +33,21 @@ fn a_job_without_an_account_dodges_no_limit() {
     let mut world = World::with(ONE_NODE, ACCOUNTS);
     let jobs = [world.submit("-A physics"), world.submit(""), world.submit_as("cyril", "")];
     assert_eq!(jobs.map(|id| world.status(id)), ["RUNNING", "ACCOUNT_LIMIT", "RUNNING"]);
-    assert_eq!(jobs.map(|id| world.job(id).spec().account.clone()), ["physics", "physics", ""]);
+    assert_eq!(jobs.map(|id| world.job(id).spec.account_name().to_owned()), ["physics", "physics", ""]);
 }
 
 #[test]
 fn a_label_opens_no_reservation() {
     let mut world = World::new(ONE_NODE);
-    reserve(&mut world, Reservation { accounts: vec!["vip".into()], ..Reservation::default() });
+    reserve(&mut world, Reservation { accounts: vec!["vip".into()], ..Reservation::named("r") });
     assert_eq!(world.refusal("-A vip --reservation=r"), "reservation r is not for ada");
 }
 
 #[test]
 fn a_job_that_would_outlast_its_reservation_is_refused_or_waits() {
     let mut world = World::new(ONE_NODE);
-    let end_ms = world.now_ms + 60 * MINUTE_MS;
-    reserve(&mut world, Reservation { end_ms, users: vec!["ada".into()], ..Reservation::default() });
+    let end = Some(world.now + minutes(60));
+    reserve(&mut world, Reservation { end, users: vec!["ada".into()], ..Reservation::named("r") });
     assert_eq!(
         world.refusal("--reservation=r -t 10:00:00"),
         "job has a time limit of 10h, and reservation r has at most 1h left; ask for less time"

@@ -2,8 +2,8 @@
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use rota_proto::request::{GPU, MEMORY};
-use rota_proto::{Arrangement, Demand, JobSpec, Request, Scope, TaskGroup};
+use rota_model::request::{GPU, MEMORY};
+use rota_model::{Arrangement, Demand, JobChange, JobSpec, Request, Scope, TaskGroup};
 
 use super::World;
 
@@ -42,9 +42,8 @@ fn request(groups: &[Group], arrangement: Arrangement) -> JobSpec {
             .collect(),
         ..TaskGroup::default()
     };
-    let request =
-        Request { groups: groups.iter().map(group).collect(), arrangement: arrangement.into(), ..Request::default() };
-    JobSpec { request: Some(request), ..JobSpec::default() }
+    let request = Request { groups: groups.iter().map(group).collect(), arrangement, ..Request::default() };
+    JobSpec { request, ..JobSpec::default() }
 }
 
 /// Every way to put `tasks` on `nodes` nodes.
@@ -93,7 +92,7 @@ fn job() -> impl Strategy<Value = (Vec<Group>, Arrangement)> {
 }
 
 proptest! {
-    #![proptest_config(rota_proto::seeded!())]
+    #![proptest_config(rota_model::seeded!())]
 
     #[test]
     fn a_job_that_fits_is_placed_and_no_node_is_over_its_size(
@@ -115,15 +114,15 @@ proptest! {
             prop_assert_eq!(job.allocation.is_some(), fewest.is_some());
             if fewest.is_none() {
                 prop_assert!(!world.why(id).is_empty());
-                world.change(id, rota_proto::job_change::Action::Cancel(rota_proto::Done {}));
+                world.change(id, JobChange::Cancel);
                 continue;
             }
-            let share_of = |node: usize| job.allocation().shares.iter().find(|share| share.node == format!("n{node}"));
+            let share_of = |node: usize| job.shares().iter().find(|share| share.node == format!("n{node}"));
             let counts_of = |group: usize| (0..free.len()).map(|node| share_of(node).map_or(0, |it| it.tasks[group])).collect();
             let used = nodes_used(&(0..groups.len()).map(counts_of).collect::<Vec<_>>(), &groups, arrangement, &free);
             prop_assert!(used.is_some() && (groups.len() > 1 || used == fewest), "{:?} of {:?}", used, fewest);
             for (node, free) in free.iter_mut().enumerate() {
-                let taken = share_of(node).map_or([0; 3], |it| [it.cpus.len() as u64, it.memory_bytes / MIB, it.gpus.len() as u64]);
+                let taken = share_of(node).map_or([0; 3], |it| [it.cpus.len() as u64, it.memory.0 / MIB, it.gpus.len() as u64]);
                 *free = [0, 1, 2].map(|kind| free[kind] - taken[kind]);
             }
         }

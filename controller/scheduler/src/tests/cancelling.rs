@@ -1,8 +1,7 @@
 //! A cancel by filter, whose sweep takes many entries, hits only what matched when it was made.
 
-use rota_proto::job_change::Action as Change;
-use rota_proto::log::command::Action;
-use rota_proto::*;
+use rota_model::*;
+use rota_state::command::*;
 
 use super::{World, spec, user};
 
@@ -16,12 +15,12 @@ fn with_deep_queue() -> World {
 }
 
 fn cancel(world: &mut World, filter: JobFilter) {
-    world.must(Action::CancelMatching(log::CancelMatching { caller: Some(user("ada")), filter: Some(filter) }));
+    world.must(Action::CancelMatching(CancelMatching { caller: user("ada"), filter }));
 }
 
 fn finish_sweeping(world: &mut World) {
-    assert_eq!(world.state.next_work_ms(), Some(0), "the sweep ended before the test had its turn");
-    while world.state.next_work_ms() == Some(0) {
+    assert_eq!(world.state.next_work(), Some(Moment::EPOCH), "the sweep ended before the test had its turn");
+    while world.state.next_work() == Some(Moment::EPOCH) {
         world.schedule();
     }
 }
@@ -30,11 +29,11 @@ fn finish_sweeping(world: &mut World) {
 fn a_job_that_is_requeued_meanwhile_is_spared() {
     let mut world = with_deep_queue();
     let running = world.submit("");
-    cancel(&mut world, JobFilter { states: vec![JobState::Pending.into()], ..JobFilter::default() });
-    world.change(running, Change::Requeue(RequeueJob::default()));
+    cancel(&mut world, JobFilter { states: vec![JobState::Pending], ..JobFilter::default() });
+    world.change(running, JobChange::Requeue(RequeueJob::default()));
     world.exit(running, 0);
     finish_sweeping(&mut world);
-    assert_eq!((world.status(running), world.state.jobs().count()), ("RUNNING", 1));
+    assert_eq!((&*world.status(running), world.state.jobs().count()), ("RUNNING", 1));
 }
 
 #[test]
@@ -43,7 +42,7 @@ fn a_job_that_is_renamed_meanwhile_is_spared_but_not_by_the_next_cancel() {
     let other = world.submit("--hold -J other");
     let by_name = JobFilter { names: vec!["doomed".into()], ..JobFilter::default() };
     cancel(&mut world, by_name.clone());
-    world.change(other, Change::Update(JobUpdate { name: Some("doomed".into()), ..JobUpdate::default() }));
+    world.change(other, JobChange::Update(JobUpdate { name: Some("doomed".into()), ..JobUpdate::default() }.into()));
     finish_sweeping(&mut world);
     assert_eq!(world.status(other), "HELD_BY_USER");
     cancel(&mut world, by_name);
@@ -56,5 +55,5 @@ fn a_rare_name_is_cancelled_at_once_and_leaves_no_work_behind() {
     let [own, others] = ["ada", "bob"].map(|owner| world.submit_as(owner, "--hold -J rare"));
     cancel(&mut world, JobFilter { names: vec!["rare".into(), "nothing".into()], ..JobFilter::default() });
     assert_eq!([own, others].map(|id| world.status(id)), ["CANCELLED", "HELD_BY_USER"]);
-    assert_eq!((world.state.next_work_ms(), world.state.jobs().count()), (None, DEEP_QUEUE + 1));
+    assert_eq!((world.state.next_work(), world.state.jobs().count()), (None, DEEP_QUEUE + 1));
 }

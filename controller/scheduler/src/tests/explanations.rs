@@ -1,8 +1,8 @@
 //! What users are told of requests that cannot run, or cannot run yet.
 
 use insta::assert_snapshot;
-use rota_proto::log::{ChangeNodes, command::Action};
-use rota_proto::{ChangeNodesRequest, change_nodes_request};
+use rota_model::NodeChange;
+use rota_state::command::{Action, ChangeNodes};
 
 use super::{World, user};
 
@@ -88,9 +88,8 @@ fn a_shortage_is_counted_and_the_remedy_works() {
 #[test]
 fn each_other_cause_is_named() {
     let mut world = World::with(CLUSTER, "[users.bob]\nmax_cpus = 4");
-    let drain = Some(change_nodes_request::Action::Drain("fan".into()));
-    let request = Some(ChangeNodesRequest { nodes: vec!["g1".into()], action: drain });
-    world.must(Action::ChangeNodes(ChangeNodes { caller: Some(user("root")), request }));
+    let (nodes, change) = (vec!["g1".into()], NodeChange::Drain("fan".into()));
+    world.must(Action::ChangeNodes(ChangeNodes { caller: user("root"), nodes, change }));
     let first = world.submit_as("bob", "-n 3 -t 60");
     let jobs = [
         world.submit_as("bob", "-n 2"),

@@ -10,19 +10,15 @@ mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use prost::Message;
 use rota_dialects::config::{from_slurm_conf, from_toml};
 use rota_dialects::memory_option;
 use rota_dialects::slurm::{Options, Tool};
-use rota_proto::log::command::Action;
-use rota_proto::log::{self, Caller, Command, File, LogEntry, Reply, history_entry};
-use rota_proto::units::Bytes;
-use rota_proto::*;
-use rota_state::{Event, JobId, State};
+use rota_model::*;
+use rota_state::command::*;
+use rota_state::{Archived, Effect, Packer, State};
 
 use crate::{Survey, Syntax, admit, explain, explain_ended, plan};
 
-const MINUTE_MS: u64 = 60_000;
 const SYNTAX: Syntax = Syntax {
     memory_option: memory_option::write,
     looks_like_a_total: memory_option::looks_like_a_total,
@@ -31,20 +27,25 @@ const SYNTAX: Syntax = Syntax {
 
 struct World {
     state: State,
-    now_ms: u64,
-    ended: BTreeMap<u64, Job>,
+    now: Moment,
+    ended: BTreeMap<JobId, Job>,
+}
+
+fn minutes(count: u64) -> Seconds {
+    Seconds(60 * count)
 }
 
 fn user(name: &str) -> Caller {
     let uid = if name == "root" { 0 } else { name.bytes().map(u32::from).sum() };
-    let user = User { uid, gid: uid, name: name.into(), groups: Vec::new() };
-    Caller { user: Some(user), is_administrator: uid == 0, origin: "login".into() }
+    let user = User { uid: Uid(uid), gid: uid, name: name.into(), groups: Vec::new() };
+    Caller { user, is_administrator: uid == 0, origin: "login".into() }
 }
 
 /// What `sbatch` makes of these options.
 fn spec(options: &str) -> JobSpec {
     let arguments: Vec<_> = options.split_whitespace().map(Into::into).collect();
-    let spec = Options::parse(Tool::Sbatch, &rota_dialects::Caller::example(), &arguments).unwrap().job_spec();
+    let options = Options::parse(Tool::Sbatch, &rota_dialects::Caller::example(), &arguments).unwrap();
+    let spec: JobSpec = options.job_spec().try_into().unwrap();
     JobSpec { name: if spec.name.is_empty() { "job".into() } else { spec.name }, ..spec }
 }
 
@@ -57,76 +58,72 @@ impl World {
     /// Takes users and accounts from `toml`.
     fn with(lines: &str, toml: &str) -> Self {
         let main = if lines.contains("PartitionName") { "" } else { "PartitionName=main Nodes=ALL Default=YES" };
-        let mut config =
-            from_slurm_conf(format!("JobRequeue=0\n{lines}\n{main}").as_bytes(), |_| unreachable!()).unwrap().config;
+        let mut config: Config =
+            from_slurm_conf(format!("JobRequeue=0\n{lines}\n{main}").as_bytes(), |_| unreachable!())
+                .unwrap()
+                .config
+                .try_into()
+                .unwrap();
         if !toml.is_empty() {
             let frame = "[[nodes]]\nnames = \"n\"\n[[partitions]]\nname = \"p\"\nnodes = \"n\"";
             Config { users: config.users, accounts: config.accounts, .. } =
-                from_toml(format!("{toml}\n{frame}").as_bytes()).unwrap();
+                from_toml(format!("{toml}\n{frame}").as_bytes()).unwrap().try_into().unwrap();
         }
-        let now_ms = rota_dialects::Caller::example().now.as_millisecond() as u64;
-        let mut world = Self { state: State::default(), now_ms, ended: BTreeMap::new() };
-        world.must(Action::Found(log::Found {
+        let now = Moment::from_millis(rota_dialects::Caller::example().now.as_millisecond() as u64);
+        let mut world = Self { state: State::default(), now, ended: BTreeMap::new() };
+        world.must(Action::Found(Found {
             cluster_id: "id".into(),
-            level: *LEVELS.end(),
+            level: *rota_proto::LEVELS.end(),
             format: 1,
-            config: Some(config),
+            config: config.into(),
+            half_life: None,
         }));
         let nodes: Vec<_> = world.state.ledger().nodes().map(|node| node.name().to_owned()).collect();
         nodes.iter().for_each(|node| world.boot(node, "first"));
         world
     }
 
-    fn apply(&mut self, action: Action) -> Reply {
-        let command = Command { once: None, action: Some(action) }.encode_to_vec();
-        let (mut replies, events) =
-            self.state.apply(&LogEntry { time_ms: self.now_ms, commands: vec![command.into()] });
-        for event in events {
-            if let Event::Archive { entry, .. } = event
-                && let Some(history_entry::Entry::Job(job)) = entry.entry
+    #[track_caller]
+    fn must(&mut self, mut action: Action) -> u64 {
+        self.state.prepare(&mut action, self.now).unwrap();
+        let (mut replies, effects) = self.state.apply(Entry { time: self.now, commands: vec![Ok(action.into())] });
+        for effect in effects {
+            if let Effect::Archive { entry, .. } = effect
+                && let Archived::Job(job) = *entry
             {
-                self.ended.insert(job.id, job);
+                self.ended.insert(job.view.record.id, job.show());
             }
         }
-        replies.remove(0)
-    }
-
-    #[track_caller]
-    fn must(&mut self, action: Action) -> u64 {
-        let reply = self.apply(action);
-        assert_eq!((reply.refusal, reply.job_refusals), (None, Vec::new()));
-        reply.id
+        let accepted = replies.remove(0).unwrap();
+        assert_eq!(accepted.job_refusals, []);
+        accepted.id
     }
 
     fn boot(&mut self, node: &str, boot_id: &str) {
         let facts = NodeFacts { boot_id: boot_id.into(), ..NodeFacts::default() };
-        self.must(Action::Hello(log::NodeHello { node: node.into(), facts: Some(facts) }));
+        self.must(Action::Hello(NodeHello { node: node.into(), facts }));
     }
 
     /// Submits, and does not schedule.
-    fn enqueue(&mut self, owner: &str, mut spec: JobSpec) -> Result<u64, String> {
+    fn enqueue(&mut self, owner: &str, mut spec: JobSpec) -> Result<JobId, String> {
         let caller = user(owner);
-        admit(&self.state, &SYNTAX, &caller, caller.user(), &mut spec).map_err(|refusal| refusal.message)?;
-        let (hash, config_revision) = (vec![0; 32], self.state.header().config_revision);
-        let mut packer = rota_state::Packer::default();
-        packer.add(spec, [hash.clone().into(), hash.clone().into()]);
-        Ok(self.must(Action::Submit(log::Submit {
-            caller: Some(caller),
-            config_revision,
-            files: vec![File { hash, content: "true".into() }],
-            ..packer.take()
-        })))
+        admit(&self.state, &SYNTAX, &caller, &caller.user, &mut spec).map_err(|refusal| refusal.message)?;
+        let (hash, mut packer) = ([0; 32], Packer::default());
+        packer.add(spec, Some([hash; 2]));
+        let files = vec![File { hash, content: "true".into() }];
+        let submit = Submit { files, ..packer.take(caller, self.state.header().config_revision) };
+        Ok(JobId(self.must(Action::Submit(submit))))
     }
 
     #[track_caller]
-    fn submit_as(&mut self, owner: &str, options: &str) -> u64 {
+    fn submit_as(&mut self, owner: &str, options: &str) -> JobId {
         let id = self.enqueue(owner, spec(options)).unwrap();
         self.schedule();
         id
     }
 
     #[track_caller]
-    fn submit(&mut self, options: &str) -> u64 {
+    fn submit(&mut self, options: &str) -> JobId {
         self.submit_as("ada", options)
     }
 
@@ -137,9 +134,9 @@ impl World {
 
     /// The ledger must accept every start.
     fn schedule(&mut self) {
-        self.must(Action::Sweep(Done {}));
+        self.must(Action::Sweep);
         loop {
-            let plan = plan(&self.state, self.now_ms, &Default::default());
+            let plan = plan(&self.state, self.now, &Default::default());
             let is_last = plan.starts.is_empty();
             self.must(Action::Plan(plan));
             if is_last {
@@ -148,32 +145,30 @@ impl World {
         }
     }
 
-    fn wait(&mut self, minutes: u64) {
-        self.now_ms += minutes * MINUTE_MS;
+    fn wait(&mut self, count: u64) {
+        self.now = self.now + minutes(count);
         self.schedule();
     }
 
     /// Its nodes report the job's processes gone.
-    fn exit(&mut self, id: u64, exit_code: i32) {
+    fn exit(&mut self, id: JobId, exit_code: i32) {
         let job = self.job(id);
         for node in job.nodes() {
-            let ended = Ended { outcome: Some(Outcome { exit_code, ..Outcome::default() }), ..Ended::default() };
-            let id = Some(AttemptId { job: id, attempt: job.restarts });
-            let report = Some(Report { id, event: Some(report::Event::Ended(ended)) });
-            self.must(Action::Report(log::NodeReport { node: node.clone(), report }));
+            let report = Report::Ended(job.attempt(), Ended::new(Outcome::of_exit(exit_code, 0)));
+            self.must(Action::Report(NodeReport { node: node.clone(), report }));
         }
         self.schedule();
     }
 
-    fn change(&mut self, id: u64, action: job_change::Action) {
-        let target = log::Target { job: Some(JobRef::whole(id)), change: Some(JobChange { action: Some(action) }) };
-        let change = log::ChangeJobs { caller: Some(user("root")), targets: vec![target], ended_parents: Vec::new() };
+    fn change(&mut self, id: JobId, change: JobChange) {
+        let target = Some(Target { job: JobRef::whole(id), change });
+        let change = ChangeJobs { caller: user("root"), targets: vec![target], ended_parents: Vec::new() };
         self.must(Action::ChangeJobs(change));
         self.schedule();
     }
 
-    fn job(&self, id: u64) -> Job {
-        let unfinished = self.state.job(JobId(id)).map(|job| Survey::new(&self.state, self.now_ms).show(job));
+    fn job(&self, id: JobId) -> Job {
+        let unfinished = self.state.job(id).map(|job| Survey::new(&self.state, self.now).show(job));
         unfinished.unwrap_or_else(|| self.ended[&id].clone())
     }
 
@@ -182,28 +177,24 @@ impl World {
     }
 
     /// Its state or, if it waits, the reason.
-    fn status(&self, id: u64) -> &'static str {
+    fn status(&self, id: JobId) -> String {
         let job = self.job(id);
-        if job.state() == JobState::Pending {
-            job.reason().as_str_name().trim_start_matches("REASON_")
-        } else {
-            job.state().name()
-        }
+        if job.state == JobState::Pending { job.reason.name().to_uppercase() } else { job.state.name().into() }
     }
 
-    fn shares(&self, id: u64) -> String {
+    fn shares(&self, id: JobId) -> String {
         let line = |share: &Share| {
             let gpus = if share.gpus.is_empty() { String::new() } else { format!(", GPUs {:?}", share.gpus) };
-            let (tasks, cpus, memory) = (share.task_count(), share.cpus.len(), Bytes(share.memory_bytes));
+            let (tasks, cpus, memory) = (share.task_count(), share.cpus.len(), share.memory);
             format!("{}: {tasks} tasks, {cpus} CPUs, {memory}{gpus}\n", share.node)
         };
-        self.job(id).allocation().shares.iter().map(line).collect()
+        self.job(id).shares().iter().map(line).collect()
     }
 
-    fn why(&self, id: u64) -> String {
-        let Explanation { cause, details, remedies, .. } = match self.state.job(JobId(id)) {
-            Some(job) => explain(&self.state, &SYNTAX, self.now_ms, job),
-            None => explain_ended(self.job(id), self.now_ms),
+    fn why(&self, id: JobId) -> String {
+        let Explanation { cause, details, remedies, .. } = match self.state.job(id) {
+            Some(job) => explain(&self.state, &SYNTAX, self.now, job),
+            None => explain_ended(self.job(id), self.now),
         };
         [vec![cause], details, remedies].concat().join("\n")
     }

@@ -46,7 +46,7 @@ fn memory_per_task_is_kept_on_unequal_nodes() {
 fn tasks_as_large_as_a_node_get_one_each() {
     let mut world = World::new("NodeName=n[01-30] CPUs=16 RealMemory=64000");
     let id = world.submit("-n 24 -c 16");
-    let shares: Vec<_> = world.job(id).allocation().shares.iter().map(|it| (it.task_count(), it.cpus.len())).collect();
+    let shares: Vec<_> = world.job(id).shares().iter().map(|it| (it.task_count(), it.cpus.len())).collect();
     assert_eq!(shares, [(1, 16); 24]);
 }
 
@@ -118,6 +118,6 @@ fn features_exclusions_and_partitions_narrow_the_choice() {
          PartitionName=one Nodes=a[1-2] Default=YES\nPartitionName=two Nodes=a2,b1",
     );
     let jobs = ["-C ib&(intel|amd) -x a1", "-p one,two -C amd", "-p two,one"].map(|options| world.submit(options));
-    let place = |id| format!("{} in {}", world.job(id).allocation().shares[0].node, world.job(id).partitions()[0]);
+    let place = |id| format!("{} in {}", world.job(id).shares()[0].node, world.job(id).partitions()[0]);
     assert_eq!(jobs.map(place), ["a2 in one", "b1 in two", "a1 in one"]);
 }

@@ -1,11 +1,9 @@
 //! Who goes first, and what keeps a job waiting.
 
-use rota_proto::job_change::Action as Change;
-use rota_proto::log::command::Action;
-use rota_proto::log::{ChangeNodes, NodeSilence};
-use rota_proto::*;
+use rota_model::*;
+use rota_state::command::*;
 
-use super::{MINUTE_MS, World, spec, user};
+use super::{World, minutes, spec, user};
 
 const ONE_CPU: &str = "NodeName=n1 CPUs=1 RealMemory=1024";
 
@@ -15,7 +13,7 @@ fn turns(world: &mut World, count: usize) -> Vec<String> {
         let job = world.running().remove(0);
         world.wait(60);
         world.exit(job.id, 0);
-        job.user().name.clone()
+        job.user.name.clone()
     };
     (0..count).map(turn).collect()
 }
@@ -74,23 +72,23 @@ fn a_wide_job_starts_when_its_reservation_says() {
     world.submit("-N 1 -n 2 -t 30");
     world.submit("-N 1 -n 2 -t 60");
     let wide = world.submit("-N 2 -n 4 -t 10");
-    let promised_ms = world.job(wide).expected_start_ms;
-    assert_eq!(promised_ms, world.now_ms + 60 * MINUTE_MS);
+    let promised = world.job(wide).expected_start.unwrap();
+    assert_eq!(promised, world.now + minutes(60));
 
     // Bob has used nothing, so fair-share alone would give him each CPU as it comes free.
     let mut backfilled = 0;
     while world.status(wide) != "RUNNING" {
-        assert!(world.now_ms < promised_ms, "{}", world.why(wide));
+        assert!(world.now < promised, "{}", world.why(wide));
         world.submit_as("bob", "-t 20");
-        world.now_ms += 10 * MINUTE_MS;
+        world.now = world.now + minutes(10);
         for job in world.running() {
-            if job.allocation().started_ms + job.spec().request().time_limit_seconds() * 1000 <= world.now_ms {
-                backfilled += usize::from(job.user().name == "bob");
+            if job.started().unwrap() + job.spec.request.time_limit.length().unwrap() <= world.now {
+                backfilled += usize::from(job.user.name == "bob");
                 world.exit(job.id, 0);
             }
         }
     }
-    assert_eq!((world.now_ms, backfilled), (promised_ms, 2));
+    assert_eq!((world.now, backfilled), (promised, 2));
 }
 
 #[test]
@@ -108,22 +106,15 @@ fn limits_hold_for_users_and_for_accounts() {
 #[test]
 fn only_jobs_that_end_in_time_start_before_maintenance() {
     let mut world = World::new("NodeName=n1 CPUs=4 RealMemory=4096");
-    let (start_ms, end_ms) = (world.now_ms + 60 * MINUTE_MS, world.now_ms + 120 * MINUTE_MS);
-    let window = Reservation {
-        name: "m".into(),
-        nodes: vec!["n1".into()],
-        start_ms,
-        end_ms,
-        maintenance: true,
-        ..Default::default()
-    };
-    let create = Some(change_reservation_request::Action::Create(window));
-    let request = Some(ChangeReservationRequest { action: create });
-    world.must(Action::ChangeReservation(log::ChangeReservation { by: "root".into(), request }));
+    let (start, end) = (world.now + minutes(60), world.now + minutes(120));
+    let window =
+        Reservation { nodes: vec!["n1".into()], start, end: Some(end), maintenance: true, ..Reservation::named("m") };
+    let change = ReservationChange::Create(window);
+    world.must(Action::ChangeReservation(ChangeReservation { by: "root".into(), change }));
     let [long, short] = ["-t 61", "-t 60"].map(|options| world.submit(options));
     let inside = world.submit_as("root", "--reservation=m -t 5");
     assert_eq!([long, short, inside].map(|id| world.status(id)), ["NODES_UNAVAILABLE", "RUNNING", "RESERVATION"]);
-    assert_eq!(world.job(long).expected_start_ms, end_ms);
+    assert_eq!(world.job(long).expected_start, Some(end));
     world.wait(60);
     assert_eq!([long, inside].map(|id| world.status(id)), ["NODES_UNAVAILABLE", "RUNNING"]);
     world.wait(60);
@@ -179,7 +170,7 @@ fn corresponding_tasks_follow_each_other() {
     world.exit(tasks[2].id, 1);
     assert_eq!(Vec::from_iter(world.running().iter().map(Job::label)), [format!("{parent}_1"), format!("{child}_2")]);
     assert_eq!(
-        world.ended.values().last().map(|job| (job.label(), job.state())),
+        world.ended.values().last().map(|job| (job.label(), job.state)),
         Some((format!("{child}_3"), JobState::Cancelled))
     );
 }
@@ -204,9 +195,9 @@ fn a_failure_at_the_head_of_a_chain_is_named_all_the_way_down() {
 
 #[test]
 fn a_licence_is_free_once_its_holder_is_gone_in_any_way() {
-    let ways: [fn(&mut World, u64); 3] = [
-        |world, id| world.change(id, Change::Requeue(RequeueJob { hold: true })),
-        |world, id| world.change(id, Change::Cancel(Done {})),
+    let ways: [fn(&mut World, JobId); 3] = [
+        |world, id| world.change(id, JobChange::Requeue(RequeueJob { hold: true })),
+        |world, id| world.change(id, JobChange::Cancel),
         |world, _| world.boot("n1", "second"),
     ];
     for way in ways {
@@ -227,14 +218,11 @@ fn what_a_lost_node_held_waits_until_it_is_known_to_be_dead() {
     let mut world =
         World::new("Licenses=matlab:1\nNodeName=n1 CPUs=2 RealMemory=2048\nNodeName=n2 CPUs=4 RealMemory=4096");
     let [holder, rerun, next] = ["-L matlab", "--requeue", "-L matlab"].map(|options| world.submit(options));
-    world.must(Action::Silence(NodeSilence { node: "n1".into(), liveness: Liveness::Lost.into() }));
+    world.must(Action::Silence(NodeSilence { node: "n1".into(), liveness: Liveness::Lost }));
     world.schedule();
     assert_eq!([holder, rerun, next].map(|id| world.status(id)), ["NODE_FAIL", "RUNNING", "LICENCES"]);
-    let request = ChangeNodesRequest {
-        nodes: vec!["n1".into()],
-        action: Some(change_nodes_request::Action::DeclareDead(Done {})),
-    };
-    world.must(Action::ChangeNodes(ChangeNodes { caller: Some(user("root")), request: Some(request) }));
+    let (nodes, change) = (vec!["n1".into()], NodeChange::DeclareDead);
+    world.must(Action::ChangeNodes(ChangeNodes { caller: user("root"), nodes, change }));
     world.schedule();
     assert_eq!(world.status(next), "RUNNING");
 }
@@ -257,7 +245,10 @@ fn a_partitions_state_and_times_apply() {
          PartitionName=down Nodes=ALL State=DOWN\nPartitionName=drain Nodes=ALL State=DRAIN"
     ));
     let [down, up] = ["-p down", ""].map(|options| world.submit(options));
-    assert_eq!((world.status(down), world.job(up).spec().request().time_limit()), ("PARTITION_DOWN", Some(300)));
+    assert_eq!(
+        (&*world.status(down), world.job(up).spec.request.time_limit.length()),
+        ("PARTITION_DOWN", Some(Seconds(300)))
+    );
     assert!(world.enqueue("ada", spec("-p drain")).is_err());
 }
 
@@ -268,11 +259,17 @@ fn a_job_without_a_time_limit_gets_that_of_the_partition_in_which_it_starts() {
          PartitionName=long Nodes=n2 MaxTime=600\nPartitionName=endless Nodes=n3",
     );
     let jobs = [(); 3].map(|()| world.submit("-p short,long,endless"));
-    assert_eq!(jobs.map(|job| world.job(job).spec().request().time_limit()), [Some(300), Some(36_000), None]);
+    assert_eq!(
+        jobs.map(|job| world.job(job).spec.request.time_limit.length()),
+        [Some(Seconds(300)), Some(Seconds(36_000)), None]
+    );
 
     let [unstated, stated] = ["-p long,short", "-p long,short -t 7"].map(|options| world.submit(options));
     for (ending, next, limit) in [(jobs[0], unstated, 300), (unstated, stated, 420)] {
         world.exit(ending, 0);
-        assert_eq!((world.status(next), world.job(next).spec().request().time_limit()), ("RUNNING", Some(limit)));
+        assert_eq!(
+            (&*world.status(next), world.job(next).spec.request.time_limit.length()),
+            ("RUNNING", Some(Seconds(limit)))
+        );
     }
 }

@@ -1,25 +1,21 @@
 //! Nodes go to whichever scheduler has work for them.
 
-use rota_proto::change_loans_request::Action as Change;
-
 use super::*;
 
 impl World {
     fn shared() -> Self {
         let mut world = Self::new("NodeName=n[1-3] CPUs=4 RealMemory=8000");
-        let share =
-            Some(Change::Share(Sharing { borrower: "slurm".into(), hold_seconds: 600, problem: String::new() }));
-        let request =
-            Some(ChangeLoansRequest { nodes: hostlist::expand("n[1-3]").unwrap(), action: share, force: false });
-        world.must(Action::ChangeLoans(log::ChangeLoans { by: "root".into(), request }));
+        let change = LoanChange::Share(Sharing { borrower: "slurm".into(), hold: minutes(10), problem: None });
+        let nodes = hostlist::expand("n[1-3]").unwrap();
+        world.must(Action::ChangeLoans(ChangeLoans { by: Some("root".into()), nodes, change, force: false }));
         world
     }
 
     /// Lets the policy and the agents finish, and gives the nodes that are then lent.
     fn lent_while_wanted(&mut self, wanted: &str) -> String {
         let wanted = hostlist::expand(wanted).unwrap().into_iter().collect();
-        for request in crate::share(&self.state, self.now_ms, &Default::default(), &wanted) {
-            self.must(Action::ChangeLoans(log::ChangeLoans { by: String::new(), request: Some(request) }));
+        for command in crate::share(&self.state, self.now, &Default::default(), &wanted) {
+            self.must(Action::ChangeLoans(command));
         }
         let loans = |world: &Self| -> Vec<_> {
             world
@@ -29,9 +25,9 @@ impl World {
                 .filter_map(|it| Some((it.name().to_owned(), it.status.loan.clone()?)))
                 .collect()
         };
-        while let Some((node, loan)) = loans(self).into_iter().find(|(_, loan)| loan.phase() != LoanPhase::Lent) {
-            let report = Some(LoanReport { number: loan.number, is_done: true, ..LoanReport::default() });
-            self.must(Action::LoanReport(log::NodeLoanReport { node, report }));
+        while let Some((node, loan)) = loans(self).into_iter().find(|(_, loan)| loan.phase != LoanPhase::Lent) {
+            let report = LoanReport { number: loan.number, is_done: true, problem: None };
+            self.must(Action::LoanReport(NodeLoanReport { node, report }));
         }
         self.schedule();
         hostlist::fold(loans(self).into_iter().map(|(node, _)| node))
@@ -50,7 +46,7 @@ fn idle_nodes_are_lent_and_as_many_come_back_as_the_queue_needs() {
     assert_eq!(world.lent_while_wanted("n[1-3]"), "n[2-3]");
     assert!(world.why(job).contains("n[2-3]: lent to slurm"), "{}", world.why(job));
     world.wait(1);
-    assert_eq!((&*world.lent_while_wanted("n[1-3]"), world.status(job)), ("n3", "RUNNING"));
+    assert_eq!((&*world.lent_while_wanted("n[1-3]"), &*world.status(job)), ("n3", "RUNNING"));
 
     world.exit(job, 0);
     assert_eq!(world.lent_while_wanted("n[1-3]"), "n3");
@@ -78,9 +74,9 @@ fn another_node_is_reclaimed_in_place_of_one_that_is_slow_to_come() {
     world.submit("");
     let reclaimed_after = [10, 9, 1].map(|minutes| {
         world.wait(minutes);
-        let request = crate::share(&world.state, world.now_ms, &Default::default(), &BTreeSet::new()).pop()?;
-        world.must(Action::ChangeLoans(log::ChangeLoans { by: String::new(), request: Some(request.clone()) }));
-        Some(request.nodes.concat())
+        let command = crate::share(&world.state, world.now, &Default::default(), &BTreeSet::new()).pop()?;
+        world.must(Action::ChangeLoans(command.clone()));
+        Some(command.nodes.concat())
     });
     assert_eq!(reclaimed_after, [Some("n1".into()), None, Some("n2".into())]);
 }
