@@ -19,7 +19,7 @@ pub async fn keep_current(consensus: Arc<Consensus>, credentials: Credentials) -
         if let Some(Err(error)) = state.rotation().map(|it| rotation::follow(&credentials, it)) {
             tracing::warn!(%error, "cannot follow the rotation of the authority");
         }
-        let (authority, lifetime) = (credentials.authority()?, state.settings().certificate_lifetime_seconds);
+        let (authority, lifetime) = (credentials.authority()?, state.settings().certificate_lifetime.0);
         drop(state);
         if authority.should_renew(&credentials.certificate(), lifetime) {
             credentials.renew(authority.renew(&credentials.certificate(), lifetime)?.0)?;

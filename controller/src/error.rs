@@ -3,8 +3,10 @@
 use std::io;
 use std::sync::Arc;
 
-use rota_proto::{Refusal, RefusalKind};
+use rota_model::{Refusal, RefusalKind};
+use rota_proto::convert::Malformed;
 use rota_rpc::UNREACHED;
+use rota_state::{JobRefused, Refused};
 use rota_transport::SetupError;
 
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
@@ -72,6 +74,10 @@ impl Error {
         Unavailable::Other(cause.to_string()).into()
     }
 
+    pub fn too_large(bytes: usize, limit: usize) -> Self {
+        Self::OverLimit(format!("the request has {bytes} bytes, and the limit is {limit}"))
+    }
+
     /// Whether the same request may succeed if it is sent again.
     pub fn is_transient(&self) -> bool {
         match self {
@@ -84,7 +90,7 @@ impl Error {
 
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
-        match refusal.kind() {
+        match refusal.kind {
             RefusalKind::Invalid => Self::Invalid(refusal.message),
             RefusalKind::NotFound => Self::NotFound(refusal.message),
             RefusalKind::AlreadyEnded | RefusalKind::WrongState => Self::WrongState(refusal.message),
@@ -93,6 +99,24 @@ impl From<Refusal> for Error {
             RefusalKind::OutcomeUnknown => Self::OutcomeUnknown(refusal.message),
             RefusalKind::LookAgain => Self::unavailable(refusal.message),
         }
+    }
+}
+
+impl From<Refused> for Error {
+    fn from(refused: Refused) -> Self {
+        Refusal::from(refused).into()
+    }
+}
+
+impl From<JobRefused> for Error {
+    fn from(refused: JobRefused) -> Self {
+        Refusal::from(refused).into()
+    }
+}
+
+impl From<Malformed> for Error {
+    fn from(malformed: Malformed) -> Self {
+        Self::Invalid(malformed.to_string())
     }
 }
 

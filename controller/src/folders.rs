@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
+use rota_model::{Config, JobId, Moment, Rotation, RotationPhase};
 use rota_proto::log::{self, Found, LogId, Membership, SnapshotHeader, Voters};
-use rota_proto::{Config, Controller, LEVELS, Rotation, RotationPhase};
+use rota_proto::{Controller, LEVELS};
 
 use crate::store::founding::{self, FORMAT};
 use crate::store::{History, Sled, Snapshots, backup};
@@ -44,7 +45,7 @@ pub fn found(dir: &Path, Founding { cluster_id, controllers, config, level }: Fo
     ensure!(!controllers.is_empty(), "a cluster needs a controller");
     ensure!(LEVELS.contains(&level), "this version has no feature level {level}");
     config.validate().map_err(|cause| anyhow!(cause))?;
-    let found = Found { cluster_id, level, format: FORMAT, config: Some(config) };
+    let found = Found { cluster_id, level, format: FORMAT, config: Some(config.into()), ..Found::default() };
     founding::create(dir, &log::Founding { found: Some(found), controllers, member_id: 0 })
 }
 
@@ -70,10 +71,10 @@ pub fn restore(dir: &Path, position: usize, restoring: &Restoring) -> Result<Res
     let (header, mut state) = backup::read(backup, dir, |piece| history.add_piece(piece))?;
     history.sync()?;
 
-    let (shown, last) = (backup.display(), state.header().last_job_id);
+    let (shown, last) = (backup.display(), state.header().last_job_id.0);
     ensure!(header.cluster_id == cluster_id, "{shown} is of cluster {}, and not of {cluster_id}", header.cluster_id);
     ensure!(now_ms > header.taken_ms.max(state.header().epoch), "{shown} is from the future; set this host's clock");
-    let is_replaced = |it: &Rotation| it.old_authority == authority && it.phase() == RotationPhase::Finished;
+    let is_replaced = |it: &Rotation| it.old_authority == authority && it.phase == RotationPhase::Finished;
     ensure!(
         !state.rotation().is_some_and(is_replaced),
         "the folder `ca` is from before the authority was rotated; put a controller's ca.pem and ca.key into it"
@@ -81,7 +82,7 @@ pub fn restore(dir: &Path, position: usize, restoring: &Restoring) -> Result<Res
     let estimate = last + SPARE_IDS + (now_ms - header.taken_ms) / 1000 * IDS_PER_SECOND;
     let next_job_id = next_job_id.unwrap_or(estimate.next_multiple_of(SPARE_IDS));
     ensure!(next_job_id > last, "the backup has job ids up to {last}");
-    state.begin_epoch(epoch, next_job_id - 1);
+    state.begin_epoch(Moment::from_millis(epoch), JobId(next_job_id - 1));
 
     let members: std::collections::BTreeMap<_, _> = (0..).map(id_of).zip(controllers.iter().cloned()).collect();
     let membership = Membership { configs: vec![Voters { ids: members.keys().copied().collect() }], members };

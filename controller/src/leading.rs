@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rota_proto::log::command::Action;
-use rota_proto::log::{ChangeLoans, Found, Plan, Reply};
-use rota_proto::units::now_ms;
-use rota_proto::{Done, Event, EventKind};
+use rota_model::{Detail, Event, EventKind, Moment};
+use rota_proto::log::Found;
+use rota_state::command::{Action, Plan};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -45,16 +44,18 @@ async fn lead(
     found: &Found,
     registry: &watch::Sender<Option<Arc<AgentRegistry>>>,
 ) -> Result<()> {
-    let took_over_ms = consensus.replica.state().header().now_ms;
+    let took_over = consensus.replica.state().header().now;
     // Once an entry of its own is applied, the state has all that earlier leaders committed.
-    while consensus.decide(Action::Sweep(Done {})).await.is_none() {}
+    while consensus.decide(Action::Sweep).await.is_none() {}
     while !consensus.replica.state().is_founded() {
-        if let Some(Reply { refusal: Some(refusal), .. }) = consensus.decide(Action::Found(found.clone())).await {
-            anyhow::ensure!(consensus.replica.state().is_founded(), "cannot found the cluster: {}", refusal.message);
+        let mut founding = Action::Found(found.clone().try_into()?);
+        consensus.replica.state().prepare(&mut founding, Moment::now())?;
+        if let Some(Err(refused)) = consensus.decide(founding).await {
+            anyhow::ensure!(consensus.replica.state().is_founded(), "cannot found the cluster: {refused}");
         }
     }
     let name = consensus.leader().map(|leader| leader.controller.name).unwrap_or_default();
-    let elected = Event::new(EventKind::ControllerElected, "", format!("{name} leads in term {term}"));
+    let elected = Event::new(EventKind::ControllerElected, "", Detail::text(format!("{name} leads in term {term}")));
     let agents = Arc::new(AgentRegistry::new(consensus, term));
     registry.send_replace(Some(agents.clone()));
     consensus.decide(Action::Note(elected)).await;
@@ -62,7 +63,7 @@ async fn lead(
         failure = schedule(consensus, &agents) => failure,
         failure = sweep(consensus) => failure,
         failure = share_nodes(consensus, &agents) => failure,
-        failure = traces::export_ended_jobs(&consensus.replica, took_over_ms) => failure,
+        failure = traces::export_ended_jobs(&consensus.replica, took_over) => failure,
         () = agents.watch_heartbeats() => Ok(()),
         never = rotation::drive(consensus, &agents) => match never {},
         never = consensus.finish_member_change() => match never {},
@@ -75,18 +76,18 @@ async fn schedule(consensus: &Consensus, registry: &AgentRegistry) -> Result<()>
         let (state, absent) = (views.borrow_and_update().state.clone(), absences.borrow_and_update().clone());
         let (began, promised) = (Instant::now(), state.header().promised.clone());
         let has_queue = state.queues().next().is_some();
-        let (began_ms, view) = (now_ms(), state.clone());
+        let (now, view) = (Moment::now(), state.clone());
         let plan = match has_queue {
-            true => blocking::run(move || rota_scheduler::plan(&view, began_ms, &absent)).await?,
+            true => blocking::run(move || rota_scheduler::plan(&view, now, &absent)).await?,
             false => Plan::default(),
         };
         let starts = plan.starts.len();
         if starts > 0 || plan.promised != promised {
-            let spans = traces::placements(&state, &plan, began_ms);
-            let Some(reply) = consensus.decide(Action::Plan(plan)).await else { continue };
+            let spans = traces::placements(&state, &plan, now);
+            let Some(Ok(reply)) = consensus.decide(Action::Plan(plan)).await else { continue };
             traces::placed(spans, &reply);
             if starts > 0 && reply.job_refusals.len() == starts {
-                tracing::debug!(cause = reply.job_refusals[0].refusal().message, "the ledger refused a whole plan");
+                tracing::debug!(cause = %reply.job_refusals[0].1, "the ledger refused a whole plan");
                 sleep(PAUSE_AFTER_FAILURE).await;
             }
             continue;
@@ -112,8 +113,8 @@ async fn share_nodes(consensus: &Consensus, registry: &AgentRegistry) -> Result<
             continue;
         }
         let (absent, wanted) = (registry.absent().borrow().clone(), registry.wanted_by_borrowers());
-        for request in blocking::run(move || rota_scheduler::share(&state, now_ms(), &absent, &wanted)).await? {
-            consensus.decide(Action::ChangeLoans(ChangeLoans { by: String::new(), request: Some(request) })).await;
+        for change in blocking::run(move || rota_scheduler::share(&state, Moment::now(), &absent, &wanted)).await? {
+            consensus.decide(Action::ChangeLoans(change)).await;
         }
     }
 }
@@ -122,13 +123,13 @@ async fn share_nodes(consensus: &Consensus, registry: &AgentRegistry) -> Result<
 async fn sweep(consensus: &Consensus) -> Result<()> {
     let mut views = consensus.replica.views();
     loop {
-        let due = views.borrow_and_update().state.next_work_ms();
-        match due.map_or(PASS_INTERVAL, |due| Duration::from_millis(due.saturating_sub(now_ms()))) {
+        let due = views.borrow_and_update().state.next_work();
+        match due.map_or(PASS_INTERVAL, |due| due - Moment::now()) {
             Duration::ZERO => {
                 let began = tokio::time::Instant::now();
-                consensus.decide(Action::Sweep(Done {})).await;
+                consensus.decide(Action::Sweep).await;
                 // Users' commands get half of the time, however much there is to sweep.
-                if consensus.replica.state().next_work_ms() == Some(0) {
+                if consensus.replica.state().next_work() == Some(Moment::EPOCH) {
                     sleep(began.elapsed()).await;
                 }
             }

@@ -28,7 +28,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, Stream};
-use rota_proto::units::now_ms;
+use rota_model::Moment;
 use rota_transport::{Connections, Credentials, Io};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -138,8 +138,8 @@ async fn expire_history(replica: Arc<Replica>) -> Result<()> {
         tokio::time::sleep(HISTORY_EXPIRY_INTERVAL).await;
         let (replica, state) = (replica.clone(), replica.state());
         // The earlier of two clocks, so that one which has jumped ahead deletes nothing.
-        let now = now_ms().min(state.header().now_ms);
-        let cutoff = now.saturating_sub(state.settings().history_seconds.saturating_mul(1000));
+        let now = Moment::now().min(state.header().now);
+        let cutoff = now - state.settings().history;
         blocking::run(move || replica.history.expire(cutoff, state.header().history_length)).await??;
     }
 }

@@ -4,10 +4,9 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use futures::StreamExt;
-use rota_proto::text::printable;
-use rota_proto::units::Seconds;
-use rota_proto::{Job, JobState};
-use rota_state::{Occasion, State};
+use rota_model::text::printable;
+use rota_model::{Job, JobState, Outcome, Seconds};
+use rota_state::{Notice, Occasion, State};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::mpsc;
@@ -40,24 +39,26 @@ impl Mailer {
         (Self(messages), ReceiverStream::new(queue).for_each_concurrent(DELIVERIES_AT_ONCE, deliver))
     }
 
-    pub fn post(&self, state: &State, occasion: Occasion, job: &Job) {
-        for message in messages(&state.config().settings().mail_program, occasion, job) {
+    pub fn post(&self, state: &State, notice: &Notice) {
+        let Some(program) = &state.config().settings.mail_program else { return };
+        let Some((occasion, job)) = notice.subject() else { return };
+        for message in messages(program, occasion, &job) {
             if self.0.try_send(message).is_err() {
-                tracing::warn!(job = job.id, "dropped a mail, since {WAITING_MESSAGES} are waiting");
+                tracing::warn!(job = job.id.0, "dropped a mail, since {WAITING_MESSAGES} are waiting");
             }
         }
     }
 }
 
 fn messages(program: &str, occasion: Occasion, job: &Job) -> Vec<Message> {
-    let Some(mail) = job.spec().mail.as_ref().filter(|_| !program.is_empty()) else { return Vec::new() };
-    let (outcome, ran) = (job.outcome(), job.ended_ms.saturating_sub(job.allocation().started_ms) / 1000);
-    let news = match occasion {
-        Occasion::Began if mail.on_begin => "began".into(),
-        Occasion::Requeued if mail.on_requeue => "was requeued".into(),
-        Occasion::Ended if mail.on_end || (mail.on_fail && job.state() != JobState::Completed) => {
-            let time = job.allocation.as_ref().map(|_| format!(" after {}", Seconds(ran))).unwrap_or_default();
-            format!("ended as {}{time}, with exit status {}", job.state().name(), outcome.exit_status())
+    let Some(mail) = &job.spec.mail else { return Vec::new() };
+    let news = match (occasion, &job.outcome) {
+        (Occasion::Began, _) if mail.on_begin => "began".into(),
+        (Occasion::Requeued, _) if mail.on_requeue => "was requeued".into(),
+        (Occasion::Ended, Some(outcome)) if mail.on_end || (mail.on_fail && job.state != JobState::Completed) => {
+            let ran = job.ended.zip(job.started()).map(|(ended, started)| Seconds::from(ended - started));
+            let time = ran.map(|ran| format!(" after {ran}")).unwrap_or_default();
+            format!("ended as {}{time}, with exit status {}", job.state.name(), outcome.exit_status())
         }
         _ => return Vec::new(),
     };
@@ -65,9 +66,10 @@ fn messages(program: &str, occasion: Occasion, job: &Job) -> Vec<Message> {
         Some(part) if !mail.per_task => part.array_id.to_string(),
         _ => job.label(),
     };
-    let subject = format!("Job {label} ({}) {news}", printable(&job.spec().name));
-    let body = format!("{subject}.\n{}\n", printable(&outcome.message));
-    let addresses = if mail.to.is_empty() { &job.user().name } else { &mail.to };
+    let subject = format!("Job {label} ({}) {news}", printable(&job.spec.name));
+    let cause = job.outcome.as_ref().map(Outcome::message).unwrap_or_default();
+    let body = format!("{subject}.\n{}\n", printable(&cause));
+    let addresses = if mail.to.is_empty() { &job.user.name } else { &mail.to };
     let message = |address: &str| Message {
         program: program.into(),
         subject: subject.clone(),

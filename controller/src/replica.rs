@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rota_state::{JobId, State};
+use rota_model::JobId;
+use rota_state::State;
 use tokio::sync::{Notify, watch};
 
 use crate::store::History;

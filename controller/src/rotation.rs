@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use rota_proto::log::Caller;
-use rota_proto::log::command::Action;
-use rota_proto::{HostId, Liveness, RotateAuthorityRequest, Rotation, RotationPhase, Trust, hostlist};
-use rota_state::{Node, State};
+use rota_model::{Caller, HostId, Liveness, Moment, Rotation, RotationPhase, hostlist};
+use rota_proto::{NEW_LEVEL, RotateAuthorityRequest, Trust};
+use rota_state::command::Action;
+use rota_state::{NodeRecord, State};
 use rota_transport::{Credentials, SetupError, authority_name};
 use tokio::time::sleep;
 
@@ -30,8 +30,10 @@ pub async fn prepare(
     RotateAuthorityRequest { number, without_silent_nodes }: RotateAuthorityRequest,
 ) -> Result<Rotation> {
     let state = consensus.replica.state();
-    state.require_new_level("rotating the authority")?;
-    let rotation = Rotation { number, without_silent_nodes, by: caller.user().name.clone(), ..Rotation::default() };
+    state.require_level(NEW_LEVEL, "rotating the authority")?;
+    let (phase, by, (old_authority, new_authority)) =
+        (RotationPhase::Trusting, caller.user.name.clone(), Default::default());
+    let rotation = Rotation { number, phase, old_authority, new_authority, without_silent_nodes, by };
     if state.rotation().is_some_and(|begun| begun.number >= number) {
         return Ok(rotation);
     }
@@ -54,12 +56,12 @@ pub async fn prepare(
 pub fn follow(credentials: &Credentials, rotation: &Rotation) -> Result<(), SetupError> {
     let signs_as = |certificate: &str| credentials.authority().map(|it| it.certificate() == certificate);
     if signs_as(&rotation.old_authority)? {
-        credentials.trust_only(&Rotation { phase: RotationPhase::Trusting.into(), ..rotation.clone() }.trusted())?;
-        if rotation.phase() != RotationPhase::Trusting {
+        credentials.trust_only(&Rotation { phase: RotationPhase::Trusting, ..rotation.clone() }.trusted())?;
+        if rotation.phase != RotationPhase::Trusting {
             credentials.become_authority(&rotation.new_authority)?;
         }
     }
-    if rotation.phase() == RotationPhase::Finished && signs_as(&rotation.new_authority)? {
+    if rotation.phase == RotationPhase::Finished && signs_as(&rotation.new_authority)? {
         credentials.trust_only(&rotation.trusted())?;
     }
     Ok(())
@@ -75,11 +77,11 @@ pub async fn drive(consensus: &Consensus, registry: &AgentRegistry) -> Infallibl
         let behind = hosts_behind(consensus, registry, &rotation).await;
         consensus.rotation_awaits.send_replace(hostlist::fold(&behind));
         if behind.is_empty() {
-            let next = match rotation.phase() {
+            let next = match rotation.phase {
                 RotationPhase::Trusting => RotationPhase::Issuing,
                 RotationPhase::Issuing | RotationPhase::Finished => RotationPhase::Finished,
             };
-            consensus.decide(Action::Rotate(Rotation { phase: next.into(), ..rotation })).await;
+            consensus.decide(Action::Rotate(Rotation { phase: next, ..rotation })).await;
         }
     }
 }
@@ -88,7 +90,7 @@ async fn hosts_behind(consensus: &Consensus, registry: &AgentRegistry, rotation:
     let new = authority_name(&rotation.new_authority).unwrap_or_default();
     let is_ready = |trust: Option<&Trust>| {
         trust.is_some_and(|trust| {
-            trust.authorities.contains(&new) && (rotation.phase() == RotationPhase::Trusting || trust.issuer == new)
+            trust.authorities.contains(&new) && (rotation.phase == RotationPhase::Trusting || trust.issuer == new)
         })
     };
     let controllers = consensus.descriptions().await.into_iter().filter(|it| !is_ready(it.trust.as_ref()));
@@ -107,13 +109,13 @@ async fn hosts_behind(consensus: &Consensus, registry: &AgentRegistry, rotation:
 }
 
 /// The nodes that have ever connected, apart from those that were removed since.
-fn members(state: &State) -> impl Iterator<Item = &Node> {
-    let was_removed = |node: &Node| {
-        !is_up(node) && state.void_before_ms(&HostId { name: node.name().into(), is_controller: false }) > 0
+fn members(state: &State) -> impl Iterator<Item = &NodeRecord> {
+    let was_removed = |node: &NodeRecord| {
+        !is_up(node) && state.void_before(&HostId { name: node.name().into(), is_controller: false }) > Moment::EPOCH
     };
     state.ledger().nodes().filter(move |node| node.status.facts.is_some() && !was_removed(node))
 }
 
-fn is_up(node: &Node) -> bool {
-    node.status.liveness() == Liveness::Up
+fn is_up(node: &NodeRecord) -> bool {
+    node.status.liveness == Liveness::Up
 }

@@ -8,11 +8,10 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use imbl::OrdSet;
-use prost::Message;
-use rota_proto::log::command::Action;
-use rota_proto::log::{Command, NodeSilence, Reply};
-use rota_proto::{Build, Directory, Liveness, Rotation, Trust};
+use rota_model::{Liveness, Rotation};
+use rota_proto::{Build, Directory, Trust};
 use rota_state::State;
+use rota_state::command::{Action, Command, NodeSilence, Reply};
 use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
 
@@ -122,17 +121,13 @@ impl AgentRegistry {
     }
 
     pub async fn enqueue(&self, node: &str, action: Action) -> impl Future<Output = Result<Reply>> + use<> {
-        let command = Command { once: None, action: Some(action) }.encode_to_vec();
-        self.reports.enqueue(node.to_owned(), command.into()).await
+        self.reports.enqueue(node.to_owned(), Command::from(action).encode()).await
     }
 
     /// Waits until the command is applied, and fails if it is refused.
     pub async fn commit(&self, node: &str, action: Action) -> Result {
-        let outcome = self.enqueue(node, action).await;
-        match outcome.await?.refusal {
-            Some(refusal) => Err(refusal.into()),
-            None => Ok(()),
-        }
+        let reply = self.enqueue(node, action).await.await?;
+        Ok(reply.map(drop)?)
     }
 
     /// Also gives a future that ends when the node falls silent, or connects anew.
@@ -160,13 +155,13 @@ impl AgentRegistry {
             }
             let (state, mut commits) = (self.consensus.replica.state(), Vec::new());
             // One more, since the first check may come right after a heartbeat.
-            let lost_after = state.settings().node_timeout_seconds.max(least_timeout_seconds(&state)) + 1;
+            let lost_after = state.settings().node_timeout.0.max(least_timeout_seconds(&state)) + 1;
             let endings = self.submit_hosts().end_orphaned_jobs(&state, lost_after);
             for ending in endings {
                 commits.push(self.enqueue("", Action::ChangeJobs(ending)).await);
             }
             for silence in self.count_silences(&state, lost_after) {
-                tracing::warn!(node = silence.node, liveness = ?silence.liveness(), "a node does not answer");
+                tracing::warn!(node = silence.node, liveness = ?silence.liveness, "a node does not answer");
                 commits.push(self.enqueue(&silence.node.clone(), Action::Silence(silence)).await);
             }
             // One that fails is found again by the next check.
@@ -177,7 +172,7 @@ impl AgentRegistry {
     fn count_silences(&self, state: &State, lost_after: u64) -> Vec<NodeSilence> {
         let mut contacts = self.contacts();
         let awaited =
-            state.ledger().nodes().filter(|node| matches!(node.status.liveness(), Liveness::Up | Liveness::Silent));
+            state.ledger().nodes().filter(|node| matches!(node.status.liveness, Liveness::Up | Liveness::Silent));
         let silent_after = SILENT_AFTER_SECONDS.min(lost_after / 2).max(least_timeout_seconds(state) + 1);
         let mut silences = Vec::new();
         for node in awaited {
@@ -189,8 +184,8 @@ impl AgentRegistry {
                 _ => continue,
             };
             contact.hang_up = None;
-            if liveness > node.status.liveness() {
-                silences.push(NodeSilence { node: node.name().into(), liveness: liveness.into() });
+            if liveness > node.status.liveness {
+                silences.push(NodeSilence { node: node.name().into(), liveness });
             }
         }
         silences
@@ -227,7 +222,7 @@ fn directory(consensus: &Consensus) -> Directory {
     let state = consensus.replica.state();
     Directory {
         controllers: consensus.members(),
-        removals: state.removals().cloned().collect(),
+        removals: state.removals().cloned().map(Into::into).collect(),
         authorities: state.rotation().map(Rotation::trusted).unwrap_or_default(),
     }
 }

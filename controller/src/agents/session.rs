@@ -8,12 +8,13 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use prost::Message as _;
+use rota_model::{AttemptId, Ended, JobState, Liveness, LoanChange, LoanOrder, NodeFacts, Outcome, Report};
 use rota_proto::agent_message::Message;
-use rota_proto::log::command::Action;
-use rota_proto::log::{ChangeLoans, NodeHello, NodeLoanReport, NodeReport};
+use rota_proto::convert::{read, write};
 use rota_proto::order::Order as Kind;
-use rota_proto::*;
-use rota_state::{JobId, State};
+use rota_proto::{AgentMessage, Directory, Done, Hello, LOANS_LEVEL, Order, Welcome};
+use rota_state::State;
+use rota_state::command::{Action, ChangeLoans, NodeHello, NodeLoanReport, NodeReport};
 use rota_transport::{Certificate, Credentials, Grant, Host};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -69,7 +70,7 @@ impl Session {
         within_bounds(&build)?;
         within_bounds(&borrower)?;
         // A restored backup of level 1 can meet a node that is lent.
-        if !borrower.is_empty() && state.require_loans().is_err() {
+        if !borrower.is_empty() && state.header().level < LOANS_LEVEL {
             return Err(Error::WrongState(format!(
                 "the node is open in {borrower}, and the cluster is below feature level {LOANS_LEVEL}; finalize the \
                  upgrade --without-silent-nodes, or close the node there and delete the agent's file `borrower`"
@@ -84,7 +85,7 @@ impl Session {
         self.check(&state, &facts)?;
         self.recover_loan(&state, borrower).await?;
         let (connection, hung_up) = self.registry.connect_node(&self.host.name);
-        self.known = attempts.into_iter().map(|id| (id, None)).collect();
+        self.known = read::<Vec<AttemptId>, _>(attempts)?.into_iter().map(|id| (id, None)).collect();
         tokio::select! {
             end = self.serve_node(&connection, state, facts) => end,
             _ = hung_up => Err(Error::unavailable("the node was silent, or has another agent")),
@@ -102,7 +103,7 @@ impl Session {
         }
     }
 
-    fn check(&self, state: &State, facts: &NodeFacts) -> Result {
+    fn check(&self, state: &State, facts: &rota_proto::NodeFacts) -> Result {
         let name = &self.host.name;
         if !self.host.has(Grant::Node) {
             return Err(Error::Forbidden(format!("the certificate of {name} lacks the grant \"node\"")));
@@ -120,24 +121,26 @@ impl Session {
         if borrower.is_empty() || state.ledger().node_named(node).is_some_and(|it| it.status.loan.is_some()) {
             return Ok(());
         }
-        let action = Some(change_loans_request::Action::Reclaim(borrower));
-        let change = ChangeLoans {
-            by: node.clone(),
-            request: Some(ChangeLoansRequest { nodes: vec![node.clone()], action, force: false }),
-        };
+        let change = LoanChange::Reclaim(Some(borrower));
+        let change = ChangeLoans { by: Some(node.clone()), nodes: vec![node.clone()], change, force: false };
         self.registry.commit(node, Action::ChangeLoans(change)).await
     }
 
-    async fn serve_node(&mut self, connection: &NodeConnection, state: Arc<State>, mut facts: NodeFacts) -> End {
+    async fn serve_node(
+        &mut self,
+        connection: &NodeConnection,
+        state: Arc<State>,
+        mut facts: rota_proto::NodeFacts,
+    ) -> End {
         let (node, registry) = (self.host.name.clone(), self.registry.clone());
         let replica = &registry.consensus.replica;
         let mut changes = replica.subscribe(vec![Topic::Node(node.clone())]);
-        let mut told = at_level_of(&state, &facts);
+        let mut told = at_level_of(&state, &facts)?;
         // After a change of leader, nearly every node is already recorded as it is, and nothing is written.
-        let is_recorded = state.ledger().node_named(&node).is_some_and(|it| it.status.facts() == &told);
+        let is_recorded = state.ledger().node_named(&node).is_some_and(|it| it.status.facts.as_ref() == Some(&told));
         if !(is_recorded && is_up(&state, &node)) {
             tracing::info!(node, "a node has come up");
-            let hello = Action::Hello(NodeHello { node: node.clone(), facts: Some(told.clone()) });
+            let hello = Action::Hello(NodeHello { node: node.clone(), facts: told.clone() });
             registry.commit(&node, hello).await?;
         }
         drop(state);
@@ -153,12 +156,14 @@ impl Session {
                     match message? {
                         Message::Heartbeat(_) if is_up(&replica.state(), &node) => self.answer_heartbeat().await?,
                         Message::Heartbeat(_) => return Err(Error::unavailable("the node must say hello again")),
+                        // A later version may report something that this one does not know.
+                        Message::Report(report) if report.event.is_none() => {}
                         Message::Report(report) if report.encoded_len() <= MAX_REPORT_BYTES => {
-                            let report = NodeReport { node: node.clone(), report: Some(report) };
+                            let report = NodeReport { node: node.clone(), report: read(report)? };
                             reports.push(registry.enqueue(&node, Action::Report(report)).await);
                         }
                         Message::LoanReport(report) if report.encoded_len() <= MAX_REPORT_BYTES => {
-                            let report = NodeLoanReport { node: node.clone(), report: Some(report) };
+                            let report = NodeLoanReport { node: node.clone(), report: read(report)? };
                             reports.push(registry.enqueue(&node, Action::LoanReport(report)).await);
                         }
                         Message::Facts(changed) if changed.boot_id == facts.boot_id => {
@@ -172,10 +177,10 @@ impl Session {
                     let level = Some(replica.state().header().level);
                     if level != told_at_level {
                         told_at_level = level;
-                        let latest = at_level_of(&replica.state(), &facts);
+                        let latest = at_level_of(&replica.state(), &facts)?;
                         if latest != told {
                             told = latest.clone();
-                            let hello = NodeHello { node: node.clone(), facts: Some(latest) };
+                            let hello = NodeHello { node: node.clone(), facts: latest };
                             reports.push(registry.enqueue(&node, Action::Hello(hello)).await);
                         }
                     }
@@ -195,35 +200,35 @@ impl Session {
 
     async fn give_orders(&mut self, connection: &NodeConnection, state: &State) -> Result {
         for id in self.take_finished(state) {
-            self.send(Kind::Forget(id)).await?;
+            self.send(Kind::Forget(id.into())).await?;
         }
         let held = state.ledger().node_named(&self.host.name).into_iter().flat_map(|node| &node.attempts);
         for (&id, &share) in held {
             let Some(attempt) = state.ledger().attempt(id) else { continue };
-            let revision = Some(attempt.progress.revision);
+            let revision = Some(attempt.revision);
             let sent = self.known.insert(id, revision);
             if sent == Some(revision) {
                 continue;
             }
-            if sent.is_none() && attempt.progress.is_restored {
-                let lost = Outcome::new(JobState::NodeFail, "how it ended was lost with the controllers");
-                let event = Some(report::Event::Ended(Ended { outcome: Some(lost), ..Ended::default() }));
-                let report = NodeReport { node: self.host.name.clone(), report: Some(Report { id: Some(id), event }) };
-                self.registry.enqueue(&self.host.name, Action::Report(report)).await.await?;
+            if sent.is_none() && attempt.is_restored {
+                let lost =
+                    Ended::new(Outcome::because(JobState::NodeFail, "how it ended was lost with the controllers"));
+                let report = NodeReport { node: self.host.name.clone(), report: Report::Ended(id, lost) };
+                self.registry.commit(&self.host.name, Action::Report(report)).await?;
                 continue;
             }
             let mut assignment = state.assignment(attempt, &self.host.name);
             if sent.is_none() && share == 0 && assignment.stop.is_none() {
-                assignment.files = state.job(JobId(id.job)).and_then(|job| state.files_of(job));
+                assignment.files = state.job(id.job).and_then(|job| state.files_of(job));
             }
-            self.send(Kind::Assignment(assignment)).await?;
+            self.send(Kind::Assignment(assignment.into())).await?;
         }
         // After the assignments, so that the agent knows of every attempt that the node must be empty of.
         let loan = state.ledger().node_named(&self.host.name).map(|node| node.loan_order()).unwrap_or_default();
         if loan != self.loan {
             connection.set_wanted(false);
             self.loan = loan.clone();
-            self.send(Kind::Loan(loan)).await?;
+            self.send(Kind::Loan(loan.into())).await?;
         }
         Ok(())
     }
@@ -242,7 +247,7 @@ impl Session {
         self.send(Kind::Welcome(Welcome {
             cluster: state.config().name.clone(),
             directory,
-            forget,
+            forget: write(forget),
             heartbeat_ms: heartbeat_ms(state),
         }))
         .await
@@ -254,7 +259,7 @@ impl Session {
             self.directory = directory.clone();
             self.send(Kind::Directory(Directory::clone(&directory))).await?;
         }
-        let lifetime = self.registry.consensus.replica.state().settings().certificate_lifetime_seconds;
+        let lifetime = self.registry.consensus.replica.state().settings().certificate_lifetime.0;
         let authority = self.credentials.authority()?;
         if authority.should_renew(&self.certificate, lifetime) {
             let (pem, certificate) = authority.renew(&self.certificate, lifetime)?;
@@ -292,11 +297,8 @@ impl Session {
 }
 
 /// The facts that the cluster can store.
-fn at_level_of(state: &State, facts: &NodeFacts) -> NodeFacts {
-    if !state.is_at_old_level() {
-        return facts.clone();
-    }
-    facts.as_released()
+fn at_level_of(state: &State, facts: &rota_proto::NodeFacts) -> Result<NodeFacts> {
+    Ok(read(if state.is_at_old_level() { facts.as_released() } else { facts.clone() })?)
 }
 
 fn within_bounds(facts: &impl prost::Message) -> Result {
@@ -307,7 +309,7 @@ fn within_bounds(facts: &impl prost::Message) -> Result {
 }
 
 fn is_up(state: &State, node: &str) -> bool {
-    state.ledger().node_named(node).is_some_and(|node| node.status.liveness() == Liveness::Up)
+    state.ledger().node_named(node).is_some_and(|node| node.status.liveness == Liveness::Up)
 }
 
 fn no_hello() -> Error {

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
-use rota_proto::job_change::Action;
-use rota_proto::log::{Caller, ChangeJobs, Target};
-use rota_proto::{JobChange, JobKind, JobRef, JobState, Outcome};
-use rota_state::{JobId, State};
+use rota_model::{Caller, JobChange, JobKind, JobRef, JobState, Outcome};
+use rota_state::State;
+use rota_state::command::{ChangeJobs, Target};
 
 /// Each search reads every attempt, so there are only about this many in one timeout.
 const SEARCHES_PER_TIMEOUT: u64 = 10;
@@ -33,15 +32,14 @@ impl SubmitHosts {
         let is_lost =
             |host: &String| !host.is_empty() && self.now - self.last_heard.get(host).unwrap_or(&0) >= lost_after;
         let orphans = state.ledger().attempts().filter(|it| is_lost(&it.class.origin) && !it.is_stopping());
-        let orphans =
-            orphans.filter_map(|it| state.job(JobId(it.id.job))).filter(|job| job.kind == JobKind::Interactive);
+        let orphans = orphans.filter_map(|it| state.job(it.id.job)).filter(|job| job.kind == JobKind::Interactive);
         let endings = orphans.take(JOBS_PER_SEARCH).map(|job| {
             let cause = format!("{}, where its command ran, fell silent", job.class.origin);
-            let change = Some(JobChange { action: Some(Action::Finish(Outcome::new(JobState::NodeFail, cause))) });
+            let change = JobChange::Finish(Outcome::because(JobState::NodeFail, cause));
             ChangeJobs {
-                caller: Some(Caller { user: job.class.user.clone(), ..Caller::default() }),
-                targets: vec![Target { job: Some(JobRef::whole(job.id.0)), change }],
-                ..ChangeJobs::default()
+                caller: Caller { user: job.class.user.clone(), is_administrator: false, origin: String::new() },
+                targets: vec![Some(Target { job: JobRef::whole(job.id), change })],
+                ended_parents: Vec::new(),
             }
         });
         endings.collect()

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
+use rota_proto::convert::{read, write};
 use rota_proto::*;
 use rota_rpc::hosts_server::{Hosts, HostsServer};
 use rota_rpc::rota_server::{Rota, RotaServer};
@@ -15,7 +16,7 @@ use tonic::{Request, Response, Status};
 use tracing::instrument;
 
 pub use self::gate::gate;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::service::{Claim, Service};
 
 /// Anyone who reaches the port can ask to join.
@@ -40,22 +41,26 @@ fn claim<T>(request: &Request<T>) -> Result<Claim, Status> {
         return Ok(Claim::Token(token));
     }
     match (Host::of(request), caller::vouched(request.metadata())?) {
-        (Some(host), Some(user)) if user.name.len() <= MAX_USER_NAME_BYTES => Ok(Claim::Vouched(host, user)),
+        (Some(host), Some(user)) if user.name.len() <= MAX_USER_NAME_BYTES => {
+            Ok(Claim::Vouched(host, read(user).map_err(Error::from)?))
+        }
         (Some(host), _) => Err(Status::unauthenticated(format!("{} names no user for the call", host.name))),
         (None, _) => Err(Status::unauthenticated("the call has neither a certificate nor a token")),
     }
 }
 
-fn answer<T>(result: Result<T>) -> Answer<T> {
-    Ok(Response::new(result?))
+fn answer<T>(result: Result<impl Into<T>>) -> Answer<T> {
+    Ok(Response::new(result?.into()))
 }
 
 fn done(result: Result) -> Answer<Done> {
     answer(result.map(|()| Done {}))
 }
 
-fn stream<T>(result: Result<impl Stream<Item = Result<T>> + Send + 'static>) -> Answer<Answers<T>> {
-    answer(result.map(|items| items.map_err(Status::from).boxed()))
+fn stream<T: 'static, M: Into<T> + 'static>(
+    result: Result<impl Stream<Item = Result<M>> + Send + 'static>,
+) -> Answer<Answers<T>> {
+    Ok(Response::new(result?.map_ok(M::into).map_err(Status::from).boxed()))
 }
 
 #[tonic::async_trait]
@@ -102,7 +107,7 @@ impl Rota for Api {
     #[instrument(skip_all)]
     async fn change_jobs(&self, request: Request<ChangeJobsRequest>) -> Answer<ChangeJobsReply> {
         let refusals = self.0.change_jobs(&claim(&request)?, request.into_inner()).await?;
-        Ok(Response::new(ChangeJobsReply { refusals }))
+        Ok(Response::new(ChangeJobsReply { refusals: write(refusals) }))
     }
 
     #[instrument(skip_all)]
@@ -113,7 +118,8 @@ impl Rota for Api {
 
     #[instrument(skip_all)]
     async fn start_step(&self, request: Request<StartStepRequest>) -> Answer<StartStepReply> {
-        answer(self.0.start_step(&claim(&request)?, request.into_inner()).await)
+        let (job, step) = self.0.start_step(&claim(&request)?, request.into_inner()).await?;
+        Ok(Response::new(StartStepReply { job: write(job), step: write(step) }))
     }
 
     type ListEventsStream = Answers<EventList>;
@@ -125,7 +131,8 @@ impl Rota for Api {
 
     #[instrument(skip_all)]
     async fn get_usage(&self, request: Request<GetUsageRequest>) -> Answer<UsageReply> {
-        answer(self.0.usage(&claim(&request)?, request.into_inner()).await)
+        let tallies = self.0.usage(&claim(&request)?, request.into_inner()).await?;
+        Ok(Response::new(UsageReply { tallies: write(tallies) }))
     }
 
     #[instrument(skip_all)]

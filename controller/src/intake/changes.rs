@@ -1,14 +1,15 @@
 //! Changes to jobs. An update passes the same admission as a submission.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use prost::Message;
-use rota_proto::indices::Indices;
-use rota_proto::job_change::Action as Change;
-use rota_proto::log::command::Action;
-use rota_proto::log::{Caller, ChangeJobs, Target};
-use rota_proto::{ChangeJobsRequest, JobChange, JobRef, JobRefusal, JobUpdate, Refusal};
-use rota_state::{State, refuse};
+use rota_model::{Caller, JobChange, JobRef, JobRefusal, JobUpdate, Refusal, TimeLimit};
+use rota_proto::ChangeJobsRequest;
+use rota_proto::convert::read;
+use rota_state::State;
+use rota_state::command::{Action, ChangeJobs, Target};
+use tokio::time::timeout;
 
 use super::once::for_command;
 use super::parents::{Parents, would_wait_for_itself};
@@ -24,56 +25,65 @@ const MAX_RANGES: usize = 10_000;
 const MAX_SIGNAL: i32 = 64;
 const TARGETS_PER_COMMAND: usize = 500;
 const BYTES_PER_COMMAND: usize = 1 << 20;
+/// How long the reply waits for a change to reach every task of a large array. The change goes on after that.
+const ARRAY_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Intake {
     pub async fn change_jobs(&self, caller: &Caller, request: ChangeJobsRequest) -> Result<Vec<JobRefusal>> {
-        let change = request.change.unwrap_or_default();
-        check(&self.consensus.replica.state(), caller, &change)?;
-        request.jobs.iter().try_for_each(check_reference)?;
-        let parts = request.jobs.iter().map(Message::encode_to_vec).chain([change.encode_to_vec()]);
-        let once = once(caller, request.idempotency.as_ref(), parts)?;
+        let ChangeJobsRequest { idempotency, jobs, change } = request;
+        let encoded_change = change.as_ref().map(Message::encode_to_vec).unwrap_or_default();
+        let change = read(change)?;
+        check(&self.consensus.replica.state(), caller, &change, encoded_change.len())?;
+        let largest = encoded_change.len() + jobs.iter().map(Message::encoded_len).max().unwrap_or_default();
+        let once = once(caller, idempotency.as_ref(), jobs.iter().map(Message::encode_to_vec).chain([encoded_change]))?;
+        let jobs = jobs.into_iter().map(read_reference).collect::<Result<Vec<_>>>()?;
 
-        let largest = change.encoded_len() + request.jobs.iter().map(Message::encoded_len).max().unwrap_or_default();
         let per_command = (BYTES_PER_COMMAND / largest.max(1)).clamp(1, TARGETS_PER_COMMAND);
         let mut refusals = Vec::new();
-        for (number, jobs) in request.jobs.chunks(per_command).enumerate() {
-            let target = |job: &JobRef| Target { job: Some(job.clone()), change: Some(change.clone()) };
-            let command = ChangeJobs {
-                caller: Some(caller.clone()),
-                targets: jobs.iter().map(target).collect(),
-                ended_parents: Vec::new(),
-            };
-            let (command, mut not_admitted) = match change.action {
-                Some(Change::Update(_)) => self.admit_updates(command).await?,
+        for (number, jobs) in jobs.chunks(per_command).enumerate() {
+            let targets = jobs.iter().map(|job| Some(Target { job: job.clone(), change: change.clone() })).collect();
+            let command = ChangeJobs { caller: caller.clone(), targets, ended_parents: Vec::new() };
+            let (command, mut not_admitted) = match change {
+                JobChange::Update(_) => self.admit_updates(command).await?,
                 _ => (command, BTreeMap::new()),
             };
-            let reply = self.attempt(caller, for_command(once, number), Action::ChangeJobs(command)).await?;
-            refusals.extend(reply.ok_or(Unavailable::StateKeptChanging)?.job_refusals.into_iter().map(|refused| {
-                JobRefusal {
-                    position: refused.position + (number * per_command) as u32,
-                    refusal: not_admitted.remove(&refused.position).or(refused.refusal),
-                }
-            }));
+            let reply = self.try_commit(caller, for_command(once, number), Action::ChangeJobs(command)).await?;
+            for (position, refused) in reply.ok_or(Unavailable::StateKeptChanging)?.job_refusals {
+                let refusal = not_admitted.remove(&position).unwrap_or_else(|| refused.into());
+                refusals.push(JobRefusal { position: position + (number * per_command) as u32, refusal });
+            }
         }
+        drop(timeout(ARRAY_PATIENCE, self.await_array_changes(&jobs)).await);
         Ok(refusals)
+    }
+
+    /// So that whoever lists the jobs next finds all of them changed.
+    async fn await_array_changes(&self, jobs: &[JobRef]) -> Result {
+        let is_named = |state: &State, array| {
+            jobs.iter().any(|job| job.id == array || state.job(job.id).is_some_and(|it| it.submission_id() == array))
+        };
+        let state = self.consensus.replica.state();
+        // A follower hears the reply before it applies the entry.
+        if jobs.iter().any(|job| state.array(job.id).is_some()) {
+            self.consensus.read().await?;
+        }
+        drop(state);
+        let mut views = self.consensus.replica.views();
+        drop(views.wait_for(|view| !view.state.arrays_being_changed().any(|array| is_named(&view.state, array))).await);
+        Ok(())
     }
 
     /// A target that is not admitted keeps its place, emptied, so that a retry has the same positions.
     async fn admit_updates(&self, mut command: ChangeJobs) -> Result<(ChangeJobs, BTreeMap<u32, Refusal>)> {
         let (state, replica) = (self.consensus.read().await?, self.consensus.replica.clone());
         readers::run(move || {
-            let (caller, mut refusals) = (command.caller().clone(), BTreeMap::new());
-            let mut parents = Parents::new(&state, &replica.history);
+            let (mut parents, mut refusals) = (Parents::new(&state, &replica.history), BTreeMap::new());
             for (position, target) in (0..).zip(&mut command.targets) {
-                let Target { job: Some(job), change: Some(JobChange { action: Some(Change::Update(update)) }) } =
-                    target
-                else {
-                    continue;
-                };
+                let Some(Target { job, change: JobChange::Update(update) }) = target else { continue };
                 update.dependencies.iter_mut().try_for_each(|dependencies| parents.check(dependencies, &[]))?;
-                if let Err(refusal) = admit(&state, &caller, job, update) {
+                if let Err(refusal) = admit(&state, &command.caller, job, update) {
                     refusals.insert(position, refusal);
-                    *target = Target::default();
+                    *target = None;
                 }
             }
             command.ended_parents = parents.take_ended();
@@ -83,57 +93,56 @@ impl Intake {
     }
 }
 
-pub fn check_reference(job: &JobRef) -> Result {
-    if job.indices.len() > MAX_RANGES || Indices::new(&job.indices).is_err() {
-        return Err(Error::Invalid(format!("the tasks of job {} are not up to {MAX_RANGES} valid ranges", job.id)));
-    }
-    Ok(())
+pub fn read_reference(job: rota_proto::JobRef) -> Result<JobRef> {
+    let id = job.id;
+    let reference = if job.indices.len() <= MAX_RANGES { read(job).ok() } else { None };
+    reference.ok_or_else(|| Error::Invalid(format!("the tasks of job {id} are not up to {MAX_RANGES} valid ranges")))
 }
 
-fn check(state: &State, caller: &Caller, change: &JobChange) -> Result {
+fn check(state: &State, caller: &Caller, change: &JobChange, bytes: usize) -> Result {
     let invalid = |message: String| Err(Error::Invalid(message));
-    match &change.action {
-        None => invalid("the request names no change".into()),
-        _ if change.encoded_len() > MAX_CHANGE_BYTES => {
-            invalid(format!("a change has at most {MAX_CHANGE_BYTES} bytes"))
-        }
-        Some(Change::Signal(signal)) if !(0..=MAX_SIGNAL).contains(&signal.number) => {
+    match change {
+        _ if bytes > MAX_CHANGE_BYTES => invalid(format!("a change has at most {MAX_CHANGE_BYTES} bytes")),
+        JobChange::Signal(signal) if !(0..=MAX_SIGNAL).contains(&signal.number) => {
             invalid(format!("there is no signal {}", signal.number))
         }
-        Some(Change::Update(update)) if update.name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) => {
+        JobChange::Update(update) if update.name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) => {
             invalid(format!("a job's name has at most {MAX_NAME_BYTES} bytes"))
         }
-        Some(Change::Update(JobUpdate { nice: Some(..0), .. })) if !caller.is_administrator => {
+        JobChange::Update(update) if matches!(update.nice, Some(..0)) && !caller.is_administrator => {
             Err(Error::Forbidden("only an administrator gives a job a negative nice value".into()))
         }
-        Some(Change::Update(JobUpdate { mail: Some(mail), .. })) => check_mail(state, mail).map(drop),
-        Some(_) => Ok(()),
+        JobChange::Update(update) => update.mail.iter().try_for_each(|mail| check_mail(state, mail).map(drop)),
+        _ => Ok(()),
     }
 }
 
-fn admit(state: &State, caller: &Caller, reference: &JobRef, update: &mut JobUpdate) -> refuse::Result {
+fn admit(state: &State, caller: &Caller, reference: &JobRef, update: &mut JobUpdate) -> Result<(), Refusal> {
     let records = state.records_for(caller, reference)?;
     if update.dependencies.as_ref().is_some_and(|it| would_wait_for_itself(state, reference, it)) {
-        return Err(refuse::invalid(format!("job {} would wait for itself", reference.id)));
+        return Err(Refusal::invalid(format!("job {} would wait for itself", reference.id)));
     }
-    if update.request.is_none() && update.account.is_none() && update.time_limit_seconds.is_none() {
+    if update.request.is_none() && update.account.is_none() && update.time_limit == TimeLimit::Unstated {
         return Ok(());
     }
-    let (mut admitted, mut account) = (None, None);
-    for job in records.into_iter().filter(|job| !job.is_running()) {
-        let mut spec = state.show(job).spec.unwrap_or_default();
-        let mut request = update.request.clone().or(spec.request.take()).unwrap_or_default();
-        request.state_time_limit(update.time_limit_seconds);
-        // The nice value is left out: an administrator may have set a negative one, which admission would refuse.
-        (spec.request, spec.nice) = (Some(request), 0);
+    let mut admitted = None;
+    for job in records.filter(|job| !job.is_running()) {
+        let mut spec = state.show(job).spec;
+        spec.request = update.request.clone().unwrap_or(spec.request);
+        spec.request.state_time_limit(update.time_limit);
         spec.account = update.account.clone().unwrap_or(spec.account);
-        rota_scheduler::admit(state, &SYNTAX, caller, job.class.user(), &mut spec)?;
-        (admitted, account) = (spec.request, Some(spec.account));
+        // These are not what changes. An administrator may have set the one, and a task may lack the other's indices.
+        (spec.nice, spec.array) = (0, None);
+        rota_scheduler::admit(state, &SYNTAX, caller, &job.class.user, &mut spec)?;
+        admitted = Some(spec);
     }
-    if admitted.is_none() && (update.request.is_some() || update.account.is_some()) {
-        return Err(refuse::wrong_state(format!("job {} has started, so that cannot change", reference.id)));
+    match admitted {
+        Some(spec) => {
+            update.request = update.request.take().and(Some(spec.request));
+            update.account = update.account.take().and(Some(spec.account));
+            Ok(())
+        }
+        None if update.request.is_none() && update.account.is_none() => Ok(()),
+        None => Err(Refusal::wrong_state(format!("job {} has started, so that cannot change", reference.id))),
     }
-    update.request = update.request.take().and(admitted);
-    update.account = update.account.take().and(account);
-    Ok(())
 }

@@ -9,25 +9,26 @@ mod submission;
 
 use std::sync::Arc;
 
-use prost::Message;
-use rota_proto::RefusalKind;
-use rota_proto::log::command::Action;
-use rota_proto::log::{Caller, Command, Once, Reply};
+use bytes::Bytes;
+use rota_model::{Caller, Moment, RefusalKind, Uid};
+use rota_state::command::{Accepted, Action, Command, Once};
 
-pub use self::changes::check_reference;
+pub use self::changes::read_reference;
 pub use self::once::once;
 pub use self::shard::Shard;
-use crate::error::{Result, Unavailable};
+use crate::error::{Error, Result, Unavailable};
 use crate::raft::Consensus;
 
 /// Also the most entries that one controller has in flight for users.
 const SHARDS: usize = 4;
 /// How often a command is made again because the state moved under it.
 const TRIES: usize = 16;
+/// For commands that are not cut into parts.
+const MAX_COMMAND_BYTES: usize = 8 << 20;
 
 pub struct Intake {
     consensus: Arc<Consensus>,
-    shards: [Shard<u32>; SHARDS],
+    shards: [Shard<Uid>; SHARDS],
 }
 
 impl Intake {
@@ -42,18 +43,31 @@ impl Intake {
         Self { consensus: consensus.clone(), shards }
     }
 
-    pub async fn commit(&self, caller: &Caller, once: Once, action: Action) -> Result<Reply> {
-        Ok(self.attempt(caller, once, action).await?.ok_or(Unavailable::StateKeptChanging)?)
+    /// For commands that are not cut into parts, and so have a limit on their size.
+    pub async fn commit(&self, caller: &Caller, once: Once, action: Action) -> Result<Accepted> {
+        let command = self.encode(once, action)?;
+        if command.len() > MAX_COMMAND_BYTES {
+            return Err(Error::too_large(command.len(), MAX_COMMAND_BYTES));
+        }
+        Ok(self.send(caller, command).await?.ok_or(Unavailable::StateKeptChanging)?)
     }
 
     /// `None` means that what the command assumed has changed.
-    async fn attempt(&self, caller: &Caller, once: Once, action: Action) -> Result<Option<Reply>> {
-        let (uid, command) = (caller.user().uid, Command { once: Some(once), action: Some(action) });
-        let outcome = self.shards[uid as usize % SHARDS].enqueue(uid, command.encode_to_vec().into()).await;
-        match outcome.await? {
-            Reply { refusal: Some(refusal), .. } if refusal.kind() == RefusalKind::LookAgain => Ok(None),
-            Reply { refusal: Some(refusal), .. } => Err(refusal.into()),
-            reply => Ok(Some(reply)),
+    async fn try_commit(&self, caller: &Caller, once: Once, action: Action) -> Result<Option<Accepted>> {
+        self.send(caller, self.encode(once, action)?).await
+    }
+
+    fn encode(&self, once: Once, mut action: Action) -> Result<Bytes> {
+        self.consensus.replica.state().prepare(&mut action, Moment::now())?;
+        Ok(Command { once: Some(once), action }.encode())
+    }
+
+    async fn send(&self, caller: &Caller, command: Bytes) -> Result<Option<Accepted>> {
+        let uid = caller.user.uid;
+        match self.shards[uid.0 as usize % SHARDS].enqueue(uid, command).await.await? {
+            Ok(accepted) => Ok(Some(accepted)),
+            Err(refused) if refused.kind() == RefusalKind::LookAgain => Ok(None),
+            Err(refused) => Err(refused.into()),
         }
     }
 }

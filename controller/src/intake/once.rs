@@ -1,8 +1,11 @@
 //! Turns a caller's idempotency key into the form that the state remembers.
 
+use std::time::Duration;
+
 use ring::digest::{Context, SHA256};
+use rota_model::Caller;
 use rota_proto::Idempotency;
-use rota_proto::log::{Caller, Once};
+use rota_state::command::{Key, Once};
 
 use crate::error::{Error, Result};
 
@@ -20,13 +23,14 @@ pub fn once<P: AsRef<[u8]>>(
         let length = key.len();
         return Err(Error::Invalid(format!("an idempotency key has 1 to {MAX_KEY_BYTES} bytes, not {length}")));
     }
-    let [key_high, key_low] = hash([&caller.user().uid.to_be_bytes()[..], key]);
-    Ok(Once { key_high, key_low, fingerprint: hash(request)[0], age_ms: *age_ms })
+    let [high, low] = hash([&caller.user.uid.0.to_be_bytes()[..], key]);
+    Ok(Once { key: Key(high, low), fingerprint: hash(request)[0], age: Duration::from_millis(*age_ms) })
 }
 
 /// For a request that takes several commands. Number 0 keeps the key.
 pub fn for_command(once: Once, number: usize) -> Once {
-    Once { key_low: once.key_low.wrapping_add(number as u64), ..once }
+    let Key(high, low) = once.key;
+    Once { key: Key(high, low.wrapping_add(number as u64)), ..once }
 }
 
 fn hash<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> [u64; 2] {

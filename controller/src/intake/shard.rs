@@ -8,7 +8,7 @@ use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use rota_proto::log::Reply;
+use rota_state::command::Reply;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::task::JoinHandle;
 
@@ -138,7 +138,7 @@ mod tests {
         let ((entries, received), disk) = (mpsc::unbounded_channel(), Arc::new(Semaphore::new(0)));
         let syncs = disk.clone();
         let shard = Shard::new(move |commands: Vec<Bytes>| {
-            let (replies, disk) = (vec![Reply::default(); commands.len()], disk.clone());
+            let (replies, disk) = (vec![Ok(Default::default()); commands.len()], disk.clone());
             entries.send(commands).unwrap();
             async move {
                 disk.acquire().await.unwrap().forget();

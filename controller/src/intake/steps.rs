@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use prost::Message;
-use rota_proto::log::command::Action;
-use rota_proto::log::{Caller, Once, StartStep};
-use rota_proto::{JobRef, StartStepReply, StartStepRequest, Step, StepRequest};
-use rota_state::{JobId, State, refuse};
+use rota_model::{Caller, Job, JobId, JobRef, Refusal, Step, StepRequest};
+use rota_proto::StartStepRequest;
+use rota_state::State;
+use rota_state::command::{Action, Once, StartStep};
 
 use super::{Intake, once};
 use crate::error::Result;
@@ -18,12 +18,13 @@ const MAX_REQUEST_BYTES: usize = 4 << 20;
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 impl Intake {
-    pub async fn start_step(&self, caller: &Caller, request: StartStepRequest) -> Result<StartStepReply> {
+    pub async fn start_step(&self, caller: &Caller, request: StartStepRequest) -> Result<(Job, Step)> {
         let (id, wanted) = (JobId(request.job), request.step.unwrap_or_default());
         if wanted.encoded_len() > MAX_REQUEST_BYTES {
-            return Err(refuse::over_limit(format!("a step's request has at most {MAX_REQUEST_BYTES} bytes")).into());
+            return Err(Refusal::over_limit(format!("a step's request has at most {MAX_REQUEST_BYTES} bytes")).into());
         }
         let once = once(caller, request.idempotency.as_ref(), [id.0.to_be_bytes().into(), wanted.encode_to_vec()])?;
+        let wanted = wanted.try_into()?;
         let mut changes = self.consensus.replica.subscribe(vec![Topic::Job(id)]);
         // The first try goes by this controller's own view. A refusal or a wait is checked against a current one.
         let mut is_current = false;
@@ -32,13 +33,15 @@ impl Intake {
             match next_action(&state, caller, id, &wanted, &once) {
                 Ok(NextAction::Answer(reply)) => return Ok(*reply),
                 Ok(NextAction::Start(start)) => {
-                    self.attempt(caller, once, Action::StartStep(*start)).await?;
+                    self.try_commit(caller, once, Action::StartStep(*start)).await?;
                     is_current = self.consensus.replica.state().earlier_reply(&once)?.is_none();
                 }
                 _ if !is_current => is_current = true,
                 Err(refusal) => return Err(refusal),
                 Ok(NextAction::Wait) if request.immediate => {
-                    return Err(refuse::wrong_state(format!("other steps of job {id} hold what this one needs")).into());
+                    return Err(
+                        Refusal::wrong_state(format!("other steps of job {id} hold what this one needs")).into()
+                    );
                 }
                 Ok(NextAction::Wait) => {
                     drop(state);
@@ -50,25 +53,25 @@ impl Intake {
 }
 
 enum NextAction {
-    Answer(Box<StartStepReply>),
+    Answer(Box<(Job, Step)>),
     Start(Box<StartStep>),
     Wait,
 }
 
 fn next_action(state: &State, caller: &Caller, id: JobId, wanted: &StepRequest, once: &Once) -> Result<NextAction> {
-    state.records_for(caller, &JobRef::whole(id.0))?;
-    let running = state.job(id).and_then(|job| Some((job, state.ledger().attempt(job.attempt())?)));
-    let (job, attempt) = running.ok_or_else(|| refuse::wrong_state(format!("job {id} is not running")))?;
+    drop(state.records_for(caller, &JobRef::whole(id))?);
+    let running = state.job(id).and_then(|job| Some((job, state.attempt_of(job)?)));
+    let (job, attempt) = running.ok_or_else(|| Refusal::wrong_state(format!("job {id} is not running")))?;
     if attempt.is_stopping() {
-        return Err(refuse::already_ended(format!("job {id} is ending")).into());
+        return Err(Refusal::already_ended(format!("job {id} is ending")).into());
     }
     if let Some(started) = state.earlier_reply(once)? {
         let step = state.step(id, started.id as u32).cloned();
-        let step = step.ok_or_else(|| refuse::already_ended(format!("job {id} was requeued")))?;
-        return Ok(NextAction::Answer(StartStepReply { job: Some(state.show(job)), step: Some(step) }.into()));
+        let step = step.ok_or_else(|| Refusal::already_ended(format!("job {id} was requeued")))?;
+        return Ok(NextAction::Answer((state.show(job), step).into()));
     }
     Ok(rota_scheduler::lay_out_step(state, &SYNTAX, attempt, wanted)?.map_or(NextAction::Wait, |step| {
-        let step = Some(Step { origin: caller.origin.clone(), ..step });
-        NextAction::Start(StartStep { id: Some(attempt.id), step }.into())
+        let step = Step { origin: caller.origin.clone(), ..step };
+        NextAction::Start(StartStep { id: attempt.id, step }.into())
     }))
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use prost::Message;
 use ring::digest::{SHA256, digest};
-use rota_proto::log::command::Action;
-use rota_proto::log::{Caller, File, Once, Submit};
-use rota_proto::units::Bytes;
-use rota_proto::{JobKind, JobSpec, Mail, NewJob, SubmitReply, SubmitRequest};
+use rota_model::{Bytes, Caller, JobKind, JobSpec, Mail};
+use rota_proto::convert::read;
+use rota_proto::{NewJob, SubmitReply, SubmitRequest};
 use rota_scheduler::Admission;
+use rota_state::command::{Action, File, Once, Submit};
 use rota_state::{Hash, Packer, State};
 
 use super::parents::{Parents, job_in_a_cycle};
@@ -19,7 +19,7 @@ use crate::store::History;
 use crate::syntax::SYNTAX;
 use crate::{mail, readers};
 
-const MAX_ENVIRONMENT_BYTES: u64 = 8 << 20;
+const MAX_ENVIRONMENT: Bytes = Bytes(8 << 20);
 const MAX_ADDRESSES: usize = 32;
 const MAX_WARNINGS: usize = 100;
 const JOBS_PER_PART: usize = 1000;
@@ -29,9 +29,14 @@ const LIGHT_BYTES: usize = 64 << 10;
 
 struct Submission {
     caller: Caller,
-    request: SubmitRequest,
-    hashes: Vec<Hash>,
     once: Once,
+    specs: Vec<JobSpec>,
+    /// For each job, the positions of its script and its environment among the files.
+    file_positions: Vec<[u32; 2]>,
+    files: Vec<File>,
+    /// The feature level that it needs.
+    level: u32,
+    is_dry_run: bool,
 }
 
 struct Admitted {
@@ -47,7 +52,7 @@ impl Intake {
         // The first try goes by this controller's own view, which spares it a question to the leader.
         let mut state = self.consensus.replica.state();
         for tries in 0..TRIES {
-            let is_current = tries > 0 || submission.request.dry_run;
+            let is_current = tries > 0 || submission.is_dry_run;
             if is_current {
                 state = self.consensus.read().await?;
             }
@@ -60,11 +65,11 @@ impl Intake {
                     // It may have been accepted under an earlier configuration.
                     Err(refusal) => return Ok(reply(state.earlier_reply(&once)?.ok_or(refusal)?.id, Vec::new())),
                 };
-            if submission.request.dry_run {
+            if submission.is_dry_run {
                 return Ok(reply(0, warnings));
             }
             for part in parts {
-                match self.attempt(caller, once, Action::Submit(part)).await? {
+                match self.try_commit(caller, once, Action::Submit(part)).await? {
                     Some(accepted) if accepted.id > 0 => return Ok(reply(accepted.id, warnings)),
                     Some(_staged) => {}
                     None => break,
@@ -84,97 +89,97 @@ async fn run_here_if_light<T: Send + 'static>(
 
 impl Submission {
     fn new(caller: Caller, request: SubmitRequest) -> Result<Self> {
-        if request.jobs.is_empty() {
+        let SubmitRequest { idempotency, jobs, files, dry_run: is_dry_run, level } = request;
+        if jobs.is_empty() {
             return Err(Error::Invalid("the submission has no job".into()));
         }
-        if let Some(position) = job_in_a_cycle(&request.jobs) {
-            let refusal = Error::Invalid("its dependencies lead back to itself".into());
-            return Err(in_job(&request.jobs, position, refusal));
-        }
-        let hash = |file: &bytes::Bytes| Hash::try_from(digest(&SHA256, file).as_ref()).unwrap_or_default();
-        let hashes: Vec<_> = request.files.iter().map(hash).collect();
+        let hash = |content: &[u8]| Hash::try_from(digest(&SHA256, content).as_ref()).expect("a SHA-256 has 32 bytes");
+        let files: Vec<_> = files.into_iter().map(|content| File { hash: hash(&content), content }).collect();
         // Not the environment: a command that is run again with the same key may well have another.
         let identity = |job: &NewJob| {
-            [job.spec().encode_to_vec(), hashes.get(job.script as usize).map(Vec::from).unwrap_or_default()]
+            let script = files.get(job.script as usize).map(|file| file.hash.into());
+            [job.spec.as_ref().map(Message::encode_to_vec), script].map(Option::unwrap_or_default)
         };
-        let once = once(&caller, request.idempotency.as_ref(), request.jobs.iter().flat_map(identity))?;
-        Ok(Self { caller, request, hashes, once })
+        let once = once(&caller, idempotency.as_ref(), jobs.iter().flat_map(identity))?;
+        let file_positions = jobs.iter().map(|job| [job.script, job.environment]).collect();
+        // The API lets a job leave out any part of its spec, and so all of it.
+        let specs = jobs.into_iter().map(|job| read(job.spec.unwrap_or_default())).collect::<Result<Vec<_>, _>>()?;
+        if let Some(position) = job_in_a_cycle(&specs) {
+            return Err(about(&specs, position, Error::Invalid("its dependencies lead back to itself".into())));
+        }
+        Ok(Self { caller, once, specs, file_positions, files, level, is_dry_run })
     }
 
     fn admit(&self, state: &State, history: &History, sends_every_file: bool) -> Result<Admitted> {
-        let (needed, level) = (self.request.level, state.header().level);
+        let (needed, level) = (self.level, state.header().level);
         if needed > level || !state.is_founded() {
             return Err(Error::WrongState(format!(
                 "the request needs feature level {needed}, and the cluster is at level {level}"
             )));
         }
-        let (jobs, uid) = (&self.request.jobs, self.caller.user().uid);
+        let (total, user) = (self.specs.len(), &self.caller.user);
         let (mut parents, mut sent, mut warnings) = (Parents::new(state, history), BTreeSet::new(), Vec::new());
-        let mut admission = Admission::new(state, &SYNTAX, &self.caller, self.caller.user());
+        let mut admission = Admission::new(state, &SYNTAX, &self.caller, user);
         let (mut parts, mut packer, mut files, mut file_bytes) = (Vec::new(), Packer::default(), Vec::new(), 0);
-        for (position, job) in jobs.iter().enumerate() {
-            let admitted = self.admit_job(state, job, &mut admission, &mut parents, &mut warnings);
-            let (spec, hashes) = admitted.map_err(|refusal| in_job(jobs, position, refusal))?;
-            for file in [job.script, job.environment].map(|file| file as usize) {
-                let Some(&hash) = self.hashes.get(file) else { continue };
-                if spec.kind() == JobKind::Batch
-                    && sent.insert(hash)
-                    && (sends_every_file || !state.has_file(uid, hash))
-                {
-                    file_bytes += self.request.files[file].len();
-                    files.push(File { hash: hash.into(), content: self.request.files[file].clone() });
+        for position in 0..total {
+            let admitted = self.admit_job(state, position, &mut admission, &mut parents, &mut warnings);
+            let (spec, its_files) = admitted.map_err(|refusal| about(&self.specs, position, refusal))?;
+            for &file in its_files.iter().flatten() {
+                if sent.insert(file.hash) && (sends_every_file || !state.has_file(user.uid, file.hash)) {
+                    file_bytes += file.content.len();
+                    files.push(file.clone());
                 }
             }
-            packer.add(spec, hashes);
+            packer.add(spec, its_files.map(|files| files.map(|file| file.hash)));
             let is_full = packer.count() == JOBS_PER_PART || packer.bytes() + file_bytes >= BYTES_PER_PART;
-            if is_full || position + 1 == jobs.len() {
+            if is_full || position + 1 == total {
                 file_bytes = 0;
                 parts.push(Submit {
-                    caller: Some(self.caller.clone()),
-                    config_revision: state.header().config_revision,
-                    total: jobs.len() as u32,
+                    total: total as u32,
                     offset: (position + 1 - packer.count()) as u32,
                     ended_parents: parents.take_ended(),
                     files: std::mem::take(&mut files),
-                    ..packer.take()
+                    ..packer.take(self.caller.clone(), state.header().config_revision)
                 });
             }
         }
         Ok(Admitted { parts, warnings })
     }
 
+    /// Gives the spec with its defaults, and a batch job's script and environment.
     fn admit_job(
         &self,
         state: &State,
-        job: &NewJob,
+        position: usize,
         admission: &mut Admission,
         parents: &mut Parents,
         warnings: &mut Vec<String>,
-    ) -> Result<(JobSpec, [bytes::Bytes; 2])> {
-        let mut spec = job.spec().clone();
+    ) -> Result<(JobSpec, Option<[&File; 2]>)> {
+        let mut spec = self.specs[position].clone();
         let unmailed = spec.mail.as_ref().map(|mail| check_mail(state, mail)).transpose()?.flatten();
         for warning in admission.admit(&mut spec)?.into_iter().chain(unmailed) {
             if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
                 warnings.push(warning);
             }
         }
-        spec.dependencies.iter_mut().try_for_each(|dependencies| parents.check(dependencies, &self.request.jobs))?;
-        if spec.kind() != JobKind::Batch {
-            return Ok((spec, Default::default()));
+        spec.dependencies.iter_mut().try_for_each(|dependencies| parents.check(dependencies, &self.specs))?;
+        if spec.kind != JobKind::Batch {
+            return Ok((spec, None));
         }
-        let script = self.hash_of("script", job.script, state.settings().max_script_bytes, " (setting max_script)")?;
-        let environment = self.hash_of("environment", job.environment, MAX_ENVIRONMENT_BYTES, "")?;
-        Ok((spec, [script, environment]))
+        let [script, environment] = self.file_positions[position];
+        let script = self.file("script", script, state.settings().max_script, " (setting max_script)")?;
+        let environment = self.file("environment", environment, MAX_ENVIRONMENT, "")?;
+        Ok((spec, Some([script, environment])))
     }
 
-    fn hash_of(&self, what: &str, position: u32, limit: u64, setting: &str) -> Result<bytes::Bytes> {
-        match self.request.files.get(position as usize).map(|file| file.len() as u64) {
-            None => Err(Error::Invalid(format!("the job's {what} is not among the request's files"))),
-            Some(size) if size > limit => Err(Error::OverLimit(format!(
-                "the {what} has {size} bytes, and the limit is {}{setting}",
-                Bytes(limit)
-            ))),
-            Some(_) => Ok(self.hashes[position as usize].to_vec().into()),
+    fn file(&self, what: &str, position: u32, limit: Bytes, setting: &str) -> Result<&File> {
+        let missing = || Error::Invalid(format!("the job's {what} is not among the request's files"));
+        let file = self.files.get(position as usize).ok_or_else(missing)?;
+        match file.content.len() as u64 {
+            size if size > limit.0 => {
+                Err(Error::OverLimit(format!("the {what} has {size} bytes, and the limit is {limit}{setting}")))
+            }
+            _ => Ok(file),
         }
     }
 }
@@ -189,14 +194,14 @@ pub fn check_mail(state: &State, mail: &Mail) -> Result<Option<String>> {
         return Err(Error::Invalid(format!("{address:?} is not a mail address")));
     }
     let is_wanted = mail.on_begin || mail.on_end || mail.on_fail || mail.on_requeue;
-    let is_off = state.config().settings().mail_program.is_empty();
+    let is_off = state.config().settings.mail_program.is_none();
     Ok((is_wanted && is_off).then(|| "this cluster sends no mail (setting mail_program)".into()))
 }
 
 /// Says which job was refused, unless it is the only one.
-fn in_job(jobs: &[NewJob], position: usize, cause: Error) -> Error {
+fn in_job(jobs: &[JobSpec], position: usize, cause: Error) -> Error {
     if jobs.len() == 1 {
         return cause;
     }
-    Error::InJob { number: position + 1, name: jobs[position].spec().name.clone(), cause: cause.into() }
+    Error::InJob { number: position + 1, name: jobs[position].name.clone(), cause: cause.into() }
 }

@@ -7,10 +7,11 @@ use anyhow::anyhow;
 use futures::future::join_all;
 use prost::Message;
 use ring::digest::{Context, SHA256};
-use rota_proto::log::command::Action;
-use rota_proto::log::{Command, Number, Record};
-use rota_proto::{Audit, Event, EventKind};
+use rota_model::{Detail, Event, EventKind};
+use rota_proto::Audit;
+use rota_proto::log::{Number, Record};
 use rota_state::State;
+use rota_state::command::{Action, Command};
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Response};
 
@@ -62,9 +63,8 @@ impl Consensus {
 
     /// This replica may be about to stop, so the alarm goes into the log, where the others count it.
     async fn announce(&self, mismatch: String) {
-        let note = Action::Note(Event::new(EventKind::ControllerDiffers, "", mismatch));
-        let command = Command { once: None, action: Some(note) }.encode_to_vec();
-        drop(timeout(COMPARE_INTERVAL, self.commit(vec![command.into()])).await);
+        let note = Action::Note(Event::new(EventKind::ControllerDiffers, "", Detail::text(mismatch)));
+        drop(timeout(COMPARE_INTERVAL, self.commit(vec![Command::from(note).encode()])).await);
     }
 
     async fn ask_for_digest(&self, member: &RaftMember, number: u64) -> Result<Option<u64>> {
@@ -128,10 +128,10 @@ fn audit(state: &State, history: &History) -> Result<Audit> {
     for record in state.records() {
         of_state.update(&Record { record: Some(record) }.encode_to_vec());
     }
-    let kept_ms = state.settings().history_seconds.saturating_mul(1000).saturating_sub(EXPIRY_MARGIN_MS);
+    let kept_ms = state.settings().history.as_millis().saturating_sub(EXPIRY_MARGIN_MS);
     for stored in history.entries(0..state.header().history_length) {
         let (position, entry) = stored?;
-        if entry.ended_ms.saturating_add(kept_ms) > state.header().now_ms {
+        if entry.ended_ms.saturating_add(kept_ms) > state.header().now.as_millis() {
             of_history.update(&position.to_be_bytes());
             of_history.update(&entry.encode_length_delimited_to_vec());
         }

@@ -9,8 +9,10 @@ use futures::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use prost::Message;
-use rota_proto::log::{HistoryEntry, LogEntry, Reply};
-use rota_state::{Event, State};
+use rota_model::Moment;
+use rota_proto::log::LogEntry;
+use rota_state::command::Reply;
+use rota_state::{Archived, Effect, State};
 use tokio::sync::Notify;
 
 use super::digests::Digests;
@@ -43,7 +45,7 @@ pub struct Machine {
 /// What the entries since the last view have caused.
 #[derive(Default)]
 struct Effects {
-    archived: Vec<(u64, HistoryEntry)>,
+    archived: Vec<(u64, Moment, Box<Archived>)>,
     changed: Vec<Topic>,
 }
 
@@ -74,19 +76,19 @@ impl Machine {
     /// Only the controller that proposed an entry sends its mail, so no replay sends it again.
     fn run(&mut self, entry: &LogEntry, was_proposed_here: bool, effects: &mut Effects) -> Vec<Reply> {
         let level_before = self.state.header().level;
-        let (replies, events) = self.state.apply(entry);
+        let (replies, caused) = self.state.apply(entry.into());
         // A snapshot drops the entries of the earlier level from the log, so the next release need not read them.
         if level_before > 0 && self.state.header().level > level_before {
             self.snapshot_due.notify_one();
         }
-        for event in events {
-            match event {
-                Event::Archive { position, entry } => effects.archived.push((position, *entry)),
-                Event::JobChanged(id) => effects.changed.push(Topic::Job(id)),
-                Event::NodeChanged(name) => effects.changed.push(Topic::Node(name)),
-                Event::Mail(occasion, job) if was_proposed_here => self.mailer.post(&self.state, occasion, &job),
-                Event::Mail(..) => {}
-                Event::Audit(number) => drop(self.digests.to_audit.send_replace(Some((number, self.state.clone())))),
+        for effect in caused {
+            match effect {
+                Effect::Archive { position, time, entry } => effects.archived.push((position, time, entry)),
+                Effect::JobChanged(id) => effects.changed.push(Topic::Job(id)),
+                Effect::NodeChanged(name) => effects.changed.push(Topic::Node(name)),
+                Effect::Mail(notice) if was_proposed_here => self.mailer.post(&self.state, &notice),
+                Effect::Mail(..) => {}
+                Effect::Audit(number) => drop(self.digests.to_audit.send_replace(Some((number, self.state.clone())))),
             }
         }
         self.entries_since_snapshot += 1;
@@ -97,7 +99,8 @@ impl Machine {
     async fn publish(&mut self, Effects { archived, changed }: Effects) -> io::Result<()> {
         if !archived.is_empty() {
             let replica = self.replica.clone();
-            blocking::run(move || replica.history.add(archived)).await??;
+            let entries = archived.into_iter().map(|(position, time, entry)| (position, entry.to_stored(time)));
+            blocking::run(move || replica.history.add(entries)).await??;
         }
         self.replica.publish(self.view(), &changed);
         if self.entries_since_snapshot >= self.state.settings().snapshot_entries

@@ -5,11 +5,12 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use openraft::ChangeMembers;
-use prost::Message;
+use rota_model::config::check_name;
+use rota_model::{HostId, Moment, Removal};
 use rota_proto::change_members_request::Action;
-use rota_proto::config::check_name;
-use rota_proto::log::{AuthorityKey, Command, Description, command};
-use rota_proto::{ChangeMembersRequest, Controller, Done, HostId, Removal, Replacement, Role};
+use rota_proto::log::{AuthorityKey, Description};
+use rota_proto::{ChangeMembersRequest, Controller, Done, Replacement, Role};
+use rota_state::command::{self, Command};
 use tokio::time::{sleep, timeout};
 
 use super::peers::ANY_ID;
@@ -193,9 +194,9 @@ impl Consensus {
     }
 
     async fn void_certificates(&self, name: &str, before_ms: u64) -> Result {
-        let removal = Removal { host: Some(HostId { name: name.into(), is_controller: true }), before_ms };
-        let command = Command { action: Some(command::Action::RemoveController(removal)), ..Command::default() };
-        self.commit_as_leader(vec![command.encode_to_vec().into()]).await.map(drop)
+        let host = HostId { name: name.into(), is_controller: true };
+        let action = command::Action::RemoveController(Removal { host, before: Moment::from_millis(before_ms) });
+        self.commit_as_leader(vec![Command::from(action).encode()]).await.map(drop)
     }
 
     /// Describes a controller that may become a member, or has begun to.

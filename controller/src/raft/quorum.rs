@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use openraft::ReadPolicy;
-use prost::Message;
-use rota_proto::log::command::Action;
-use rota_proto::log::{Command, LogEntry, LogId, Reply};
-use rota_proto::units::now_ms;
+use rota_model::Moment;
+use rota_proto::log::{LogEntry, LogId};
 use rota_proto::{Done, released};
-use rota_state::State;
+use rota_state::command::{Action, Command, Reply};
+use rota_state::{State, read_reply};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -40,7 +39,8 @@ impl Consensus {
                 // A leader of the last release would commit the fields that it does not know.
                 let commands = self.fit_to_level(commands)?;
                 let mut stub = self.peers.stub(leader.id, &leader.controller)?;
-                Ok(stub.forward(LogEntry { time_ms: 0, commands }).await?.into_inner().replies)
+                let replies = stub.forward(LogEntry { time_ms: 0, commands }).await?.into_inner().replies;
+                Ok(replies.into_iter().map(read_reply).collect())
             }
         })
         .await
@@ -49,14 +49,13 @@ impl Consensus {
     /// For decisions that only a leader may make: they are never passed on to another.
     pub async fn commit_as_leader(&self, commands: Vec<Bytes>) -> Result<Vec<Reply>> {
         let commands = self.fit_to_level(commands)?;
-        let written = self.raft.client_write(Commands(LogEntry { time_ms: now_ms(), commands })).await;
+        let written = self.raft.client_write(Commands(LogEntry { time_ms: Moment::now().as_millis(), commands })).await;
         written.map(|written| written.data).map_err(|_| self.not_leading())
     }
 
     /// Commits one decision of the leader's. After a failure it pauses and gives `None`, so it can be called in a loop.
     pub async fn decide(&self, action: Action) -> Option<Reply> {
-        let command = Command { once: None, action: Some(action) }.encode_to_vec();
-        match self.commit_as_leader(vec![command.into()]).await {
+        match self.commit_as_leader(vec![Command::from(action).encode()]).await {
             Ok(mut replies) => replies.pop(),
             Err(_) => {
                 sleep(PAUSE_AFTER_FAILURE).await;

@@ -98,7 +98,8 @@ impl Peers for PeerService {
     }
 
     async fn forward(&self, request: Request<LogEntry>) -> Answer<Replies> {
-        Ok(Response::new(Replies { replies: self.0.commit_as_leader(self.admit_member(request)?.commands).await? }))
+        let replies = self.0.commit_as_leader(self.admit_member(request)?.commands).await?;
+        Ok(Response::new(Replies { replies: replies.into_iter().map(rota_state::write_reply).collect() }))
     }
 
     async fn read_index(&self, request: Request<Done>) -> Answer<LogId> {

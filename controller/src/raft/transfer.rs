@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
+use rota_model::Moment;
 use rota_proto::log::snapshot_piece::Piece;
 use rota_proto::log::{BackupHeader, Ballot, HistoryPiece, SnapshotHeader, SnapshotPiece};
-use rota_proto::units::now_ms;
 use rota_proto::{BackupPiece, Done};
 use tonic::Streaming;
 
@@ -86,7 +86,8 @@ impl Consensus {
     pub async fn backup(&self) -> Result<impl Stream<Item = Result<BackupPiece>> + use<>> {
         let (state, mut file) = (self.read().await?, self.snapshots.scratch()?);
         let cluster_id = state.header().cluster_id.clone();
-        let header = backup::frame(&BackupHeader { format: founding::FORMAT, cluster_id, taken_ms: now_ms() });
+        let header =
+            backup::frame(&BackupHeader { format: founding::FORMAT, cluster_id, taken_ms: Moment::now().as_millis() });
         let positions = 0..state.header().history_length;
         let write = move || {
             let mut writer = BufWriter::new(&file);

@@ -10,8 +10,9 @@ use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf, VoteOf};
 use rota_proto::Controller;
 use rota_proto::log::{self, append_reply, entry::Payload};
+use rota_state::command::Reply;
 
-openraft::declare_raft_types!(pub Types: D = Commands, R = Vec<log::Reply>, Node = Controller);
+openraft::declare_raft_types!(pub Types: D = Commands, R = Vec<Reply>, Node = Controller);
 
 pub type RaftEntry = EntryOf<Types>;
 pub type LogId = LogIdOf<Types>;

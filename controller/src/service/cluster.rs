@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use futures::Stream;
+use rota_model::{Detail, Event, EventKind};
 use rota_proto::change_members_request::Action as Change;
-use rota_proto::log::command::Action;
-use rota_proto::{
-    BackupPiece, ChangeMembersRequest, ClusterStatus, Event, EventKind, Role, RotateAuthorityRequest, Verification,
-};
+use rota_proto::{BackupPiece, ChangeMembersRequest, ClusterStatus, Role, RotateAuthorityRequest, Verification};
+use rota_state::command::Action;
 use tokio::time::timeout;
 
 use super::{Claim, Service};
@@ -48,8 +47,8 @@ impl Service {
 
     pub async fn change_members(&self, claim: &Claim, request: ChangeMembersRequest) -> Result {
         let caller = self.administrator(claim, "changes the controllers").await?;
-        tracing::info!(by = caller.user().name, change = ?request.action, "changing the controllers");
-        let event = Event::new(EventKind::ControllerChanged, &caller.user().name, describe(&request));
+        tracing::info!(by = caller.user.name, change = ?request.action, "changing the controllers");
+        let event = Event::new(EventKind::ControllerChanged, &caller.user.name, Detail::text(describe(&request)));
         self.consensus.change_members(request).await?;
         // The change stands even if the event is lost, as it is when this controller was the one removed.
         drop(self.commit(&caller, Action::Note(event)).await);
@@ -109,7 +108,7 @@ async fn status(consensus: &Consensus, cluster_id: &str) -> ClusterStatus {
         term,
         members,
         epoch: state.header().epoch,
-        rotation: state.rotation().cloned(),
+        rotation: state.rotation().cloned().map(Into::into),
         rotation_awaits,
     }
 }

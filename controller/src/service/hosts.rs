@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use prost::Message;
-use rota_proto::config::check_name;
-use rota_proto::log::command::Action;
-use rota_proto::log::{Command, Invite, Join, RemoveHosts, Terms};
-use rota_proto::units::now_ms;
-use rota_proto::{CreateTokenReply, HostId, InviteRequest, JoinReply, JoinRequest, RemoveHostsRequest, hostlist};
+use rota_model::config::check_name;
+use rota_model::{HostId, Moment, Seconds, hostlist};
+use rota_proto::convert::read;
+use rota_proto::{CreateTokenReply, InviteRequest, JoinReply, JoinRequest, RemoveHostsRequest};
+use rota_state::command::{Action, Command, Invite, Join, RemoveHosts, Terms};
 use rota_transport::{Grant, Host, Invitation, Token};
 
 use super::{Claim, Service, tokens};
@@ -31,7 +30,7 @@ impl Service {
             return Err(Error::WrongState(format!("this is {name}; remove it from another host, or with a token")));
         }
         check_names(&request.names)?;
-        let remove = RemoveHosts { caller: Some(caller.clone()), request: Some(request) };
+        let remove = RemoveHosts { caller: caller.clone(), names: request.names, force: request.force };
         self.commit(&caller, Action::RemoveHosts(remove)).await
     }
 
@@ -41,7 +40,7 @@ impl Service {
         }
         let caller = self.administrator(claim, "invites hosts").await?;
         let InviteRequest { names, grants, lifetime_seconds } = request;
-        let (parsed, expires_ms) = (parse_grants(&grants)?, tokens::expiry(lifetime_seconds)?);
+        let (parsed, expires) = (parse_grants(&grants)?, tokens::expiry(Seconds(lifetime_seconds))?);
         check_names(&names)?;
         if parsed.contains(&Grant::Node) {
             let state = self.local_state();
@@ -49,41 +48,37 @@ impl Service {
         }
         let is_controller = parsed.contains(&Grant::Controller);
         let token = Token::generate(&self.credentials, self.consensus.members());
-        let terms = Some(Terms { hash: token.digest(), grants, expires_ms });
+        let terms = Terms { hash: token.digest(), grants, expires };
         let invitation = Invitation { token, names: hostlist::fold(&names), is_for_controllers: is_controller };
         let hosts = names.into_iter().map(|name| HostId { name, is_controller }).collect();
-        self.commit(&caller, Action::Invite(Invite { hosts, terms, by: caller.user().name.clone() })).await?;
-        Ok(CreateTokenReply { token: invitation.to_string(), expires_ms })
+        self.commit(&caller, Action::Invite(Invite { hosts, terms, by: caller.user.name.clone() })).await?;
+        Ok(CreateTokenReply { token: invitation.to_string(), expires_ms: expires.as_millis() })
     }
 
     /// It takes no claim: the invitation in the request is all that a new host has.
     pub async fn join(&self, request: JoinRequest) -> Result<JoinReply> {
         let JoinRequest { host, token, public_key } = request;
         let token = token.parse::<Token>().map_err(|why| Error::Unauthenticated(why.to_string()))?;
-        let join = Join { host, hash: token.digest(), public_key };
+        let join = Join { host: read(host)?, hash: token.digest(), public_key };
         let state = self.consensus.read().await?;
-        let grants = parse_grants(&state.invitation_for(&join, now_ms())?.terms().grants)?;
+        let grants = parse_grants(&state.invitation_for(&join, Moment::now())?.terms.grants)?;
         if state.unfinished_rotation().is_some() {
             return Err(Error::WrongState(
                 "the cluster's authority is being rotated; invite the host after that".into(),
             ));
         }
         let authority = self.credentials.authority()?;
-        let expires_ms = now_ms() + state.settings().certificate_lifetime_seconds * 1000;
+        let expires = Moment::now() + state.settings().certificate_lifetime;
         let certify = |host: &Host| {
-            let certificate = authority.certify(host, &join.public_key, expires_ms);
+            let certificate = authority.certify(host, &join.public_key, expires.as_millis());
             certificate.map_err(|error| Error::Invalid(error.to_string()))
         };
-        let mut host = Host::new(&join.host().name, grants);
+        let mut host = Host::new(&join.host.name, grants);
         // A key that cannot be signed must not use the invitation up.
         certify(&host)?;
 
-        let command = Command { action: Some(Action::Join(join.clone())), ..Command::default() };
-        let reply = self.consensus.commit(vec![command.encode_to_vec().into()]).await?.pop().unwrap_or_default();
-        if let Some(refusal) = reply.refusal {
-            return Err(refusal.into());
-        }
-        host.joined_ms = reply.id;
+        let mut replies = self.consensus.commit(vec![Command::from(Action::Join(join.clone())).encode()]).await?;
+        host.joined_ms = replies.pop().ok_or_else(|| Error::Internal("the leader gave no reply".into()))??.id;
         tracing::info!(host = host.name, grants = ?host.grants, "a host has joined");
         Ok(JoinReply {
             certificate: certify(&host)?,

@@ -1,9 +1,7 @@
 //! Who is calling: a user whom a host vouches for, or the holder of a token.
 
-use rota_proto::User;
-use rota_proto::log::{self, Caller};
-use rota_proto::units::now_ms;
-use rota_state::State;
+use rota_model::{Caller, Job, Moment, Uid, User};
+use rota_state::{State, command};
 use rota_transport::{Grant, Host, Token};
 
 use crate::error::{Error, Result};
@@ -24,9 +22,8 @@ impl Claim {
             Self::Vouched(host, user) => vouched(state, host, user),
             Self::Token(token) => {
                 let known = known_token(state, token)?;
-                let is_administrator =
-                    known.caller().is_administrator && is_administrator(state, known.caller().user());
-                Ok(Caller { user: known.caller().user.clone(), is_administrator, origin: String::new() })
+                let is_administrator = known.caller.is_administrator && is_administrator(state, &known.caller.user);
+                Ok(Caller { user: known.caller.user.clone(), is_administrator, origin: String::new() })
             }
         }
     }
@@ -44,7 +41,7 @@ impl Claim {
     /// The node, if its own root is calling. It goes by the node's name, as in a drain for a failed hook.
     pub(super) fn as_node(&self) -> Option<Caller> {
         match self {
-            Self::Vouched(host, user) if user.uid == 0 && host.has(Grant::Node) => {
+            Self::Vouched(host, user) if user.uid == Uid::ROOT && host.has(Grant::Node) => {
                 Some(without_rights(host, host.name.clone()))
             }
             _ => None,
@@ -53,30 +50,30 @@ impl Claim {
 
     /// A token or a compute node has its rights for a limited time, and must not extend them with a new token.
     pub(super) fn may_create_tokens(&self) -> bool {
-        matches!(self, Self::Vouched(host, user) if host.has(Grant::Login) || user.uid == 0)
+        matches!(self, Self::Vouched(host, user) if host.has(Grant::Login) || user.uid == Uid::ROOT)
     }
 }
 
-pub fn known_token<'a>(state: &'a State, token: &Token) -> Result<&'a log::Token> {
-    let known = state.token(&token.digest()).filter(|known| known.expires_ms > now_ms());
+pub fn known_token<'a>(state: &'a State, token: &Token) -> Result<&'a command::Token> {
+    let known = state.token(&token.digest()).filter(|known| known.expires > Moment::now());
     known.ok_or_else(|| Error::Unauthenticated("the token has expired, was revoked, or is not this cluster's".into()))
 }
 
 pub fn is_administrator(state: &State, user: &User) -> bool {
-    user.uid == 0 || state.config().administrators.contains(&user.name)
+    user.uid == Uid::ROOT || state.config().administrators.contains(&user.name)
 }
 
 fn without_rights(host: &Host, name: String) -> Caller {
-    let user = User { uid: NO_UID, gid: NO_UID, groups: Vec::new(), name };
-    Caller { user: Some(user), is_administrator: false, origin: host.name.clone() }
+    let user = User { uid: Uid(NO_UID), gid: NO_UID, groups: Vec::new(), name };
+    Caller { user, is_administrator: false, origin: host.name.clone() }
 }
 
 fn vouched(state: &State, host: &Host, user: &User) -> Result<Caller> {
     let refuse = |why: String| Error::Forbidden(format!("{} {why}", host.name));
     let is_in_root_group = user.gid == 0 || user.groups.contains(&0);
     let user = match user.uid {
-        0 if host.has(Grant::Root) => user.clone(),
-        0 => return Err(refuse("may not speak for root; its certificate lacks the grant \"root\"".into())),
+        Uid::ROOT if host.has(Grant::Root) => user.clone(),
+        Uid::ROOT => return Err(refuse("may not speak for root; its certificate lacks the grant \"root\"".into())),
         _ if host.has(Grant::Login) && is_in_root_group && !host.has(Grant::Root) => {
             return Err(refuse(
                 "may not speak for a member of group 0; its certificate lacks the grant \"root\"".into(),
@@ -90,13 +87,13 @@ fn vouched(state: &State, host: &Host, user: &User) -> Result<Caller> {
         _ => return Err(refuse("may not speak for users; its certificate lacks the grant \"login\"".into())),
     };
     let is_administrator = host.has(Grant::Admin) && is_administrator(state, &user);
-    Ok(Caller { user: Some(user), is_administrator, origin: host.name.clone() })
+    Ok(Caller { user, is_administrator, origin: host.name.clone() })
 }
 
 /// The owner of the job from which `calling` calls. Several jobs of one user are told apart by their group.
 fn owner_on(state: &State, node: &str, calling: &User) -> Option<User> {
     let attempts = state.ledger().node_named(node)?.attempts.keys().filter_map(|&id| state.ledger().attempt(id));
-    let owners: Vec<_> = attempts.map(|it| it.class.user()).filter(|owner| owner.uid == calling.uid).collect();
+    let owners: Vec<_> = attempts.map(|it| &it.class.user).filter(|owner| owner.uid == calling.uid).collect();
     if let Some(&owner) = owners.iter().find(|owner| owner.gid == calling.gid) {
         return Some(owner.clone());
     }
@@ -108,11 +105,9 @@ fn owner_on(state: &State, node: &str, calling: &User) -> Option<User> {
 }
 
 /// A job's arguments can hold secrets, as its script can, and a mail address is personal.
-pub fn hide_from(caller: &Caller, job: &mut rota_proto::Job) {
-    if caller.is_administrator || caller.user().uid == job.user().uid {
-        return;
+pub fn hide_from(caller: &Caller, job: &mut Job) {
+    if !caller.may_act_for(job.user.uid) {
+        job.spec.launch.arguments.clear();
+        job.spec.mail.iter_mut().for_each(|mail| mail.to.clear());
     }
-    let Some(spec) = &mut job.spec else { return };
-    spec.launch.iter_mut().for_each(|launch| launch.arguments.clear());
-    spec.mail.iter_mut().for_each(|mail| mail.to.clear());
 }

@@ -4,16 +4,17 @@ use std::time::Instant;
 
 use futures::Stream;
 use prost::Message;
-use rota_proto::log::CancelMatching;
-use rota_proto::log::command::Action;
+use rota_model::{Explanation, Job, JobFiles, JobId, JobProgress, JobRefusal, Moment, Step, Tally};
+use rota_proto::convert::read;
 use rota_proto::{
-    CancelMatchingRequest, ChangeJobsRequest, Explanation, GetUsageRequest, JobFiles, JobList, JobProgress, JobRef,
-    JobRefusal, ListJobsRequest, StartStepReply, StartStepRequest, SubmitReply, SubmitRequest, UsageReply,
+    CancelMatchingRequest, ChangeJobsRequest, GetUsageRequest, JobList, ListJobsRequest, StartStepRequest,
 };
+use rota_proto::{SubmitReply, SubmitRequest};
+use rota_state::command::{Action, CancelMatching};
 
 use super::{Claim, MAX_FILTER_BYTES, Service, check_size, listing, lookup, usage, watching};
 use crate::error::{Error, Result};
-use crate::intake::{check_reference, once};
+use crate::intake::{once, read_reference};
 use crate::readers;
 use crate::traces::Arrival;
 
@@ -31,7 +32,7 @@ impl Service {
         let reply = self.intake.submit(caller, request).await?;
         self.submission_seconds.observe(began.elapsed().as_secs_f64());
         if let Some(arrival) = arrival {
-            tokio::spawn(arrival.export(self.consensus.replica.clone(), reply.first_id));
+            tokio::spawn(arrival.export(self.consensus.replica.clone(), JobId(reply.first_id)));
         }
         Ok(reply)
     }
@@ -42,32 +43,31 @@ impl Service {
         request: ListJobsRequest,
     ) -> Result<impl Stream<Item = Result<JobList>> + use<>> {
         let caller = self.reader(claim).await?;
-        request.filter.iter().flat_map(|filter| &filter.jobs).try_for_each(check_reference)?;
         let state = self.state(request.stale).await?;
-        Ok(listing::list(state, self.consensus.replica.clone(), caller, request))
+        listing::list(state, self.consensus.replica.clone(), caller, request)
     }
 
     pub async fn watch_jobs(
         &self,
         claim: &Claim,
-        jobs: Vec<JobRef>,
+        jobs: Vec<rota_proto::JobRef>,
     ) -> Result<impl Stream<Item = Result<JobProgress>> + use<>> {
         let caller = self.reader(claim).await?;
-        jobs.iter().try_for_each(check_reference)?;
+        let jobs = jobs.into_iter().map(read_reference).collect::<Result<_>>()?;
         watching::watch(self.consensus.clone(), caller, jobs).await
     }
 
-    pub async fn job_files(&self, claim: &Claim, reference: JobRef) -> Result<JobFiles> {
+    pub async fn job_files(&self, claim: &Claim, reference: rota_proto::JobRef) -> Result<JobFiles> {
         let caller = self.user(claim).await?;
-        check_reference(&reference)?;
+        let reference = read_reference(reference)?;
         let state = self.consensus.read().await?;
-        let files = state.records_for(&caller, &reference)?.first().and_then(|job| state.files_of(job));
+        let files = state.records_for(&caller, &reference)?.next().and_then(|job| state.files_of(job));
         files.ok_or_else(|| Error::WrongState(format!("job {} has no script", reference.id)))
     }
 
-    pub async fn explain(&self, claim: &Claim, reference: JobRef) -> Result<Explanation> {
+    pub async fn explain(&self, claim: &Claim, reference: rota_proto::JobRef) -> Result<Explanation> {
         let caller = self.reader(claim).await?;
-        check_reference(&reference)?;
+        let reference = read_reference(reference)?;
         let (state, replica) = (self.consensus.read().await?, self.consensus.replica.clone());
         readers::run(move || lookup::explain(&state, &replica.history, &caller, &reference)).await
     }
@@ -86,19 +86,21 @@ impl Service {
             return Err(Error::Invalid("a filter for cancelling names no jobs; cancel those with ChangeJobs".into()));
         }
         let once = once(&caller, request.idempotency.as_ref(), [filter.encode_to_vec()])?;
-        let cancel = CancelMatching { caller: Some(caller.clone()), filter: Some(filter) };
+        let cancel = CancelMatching { caller: caller.clone(), filter: read(filter)? };
         self.intake.commit(&caller, once, Action::CancelMatching(cancel)).await?;
         Ok(())
     }
 
-    pub async fn start_step(&self, claim: &Claim, request: StartStepRequest) -> Result<StartStepReply> {
+    pub async fn start_step(&self, claim: &Claim, request: StartStepRequest) -> Result<(Job, Step)> {
         let caller = self.user(claim).await?;
         self.intake.start_step(&caller, request).await
     }
 
-    pub async fn usage(&self, claim: &Claim, request: GetUsageRequest) -> Result<UsageReply> {
+    pub async fn usage(&self, claim: &Claim, request: GetUsageRequest) -> Result<Vec<Tally>> {
         self.reader(claim).await?;
         let (state, replica) = (self.state(request.stale).await?, self.consensus.replica.clone());
-        readers::run(move || Ok(usage::sum(&state, &replica.history, request)?)).await
+        let until = read::<Option<Moment>, _>(request.until_ms)?.unwrap_or(Moment::NEVER);
+        let period = Moment::from_millis(request.since_ms)..until;
+        readers::run(move || Ok(usage::sum(&state, &replica.history, period, Moment::now())?)).await
     }
 }

@@ -6,20 +6,20 @@ use std::sync::Arc;
 
 use futures::{Stream, stream};
 use prost::Message;
-use rota_proto::indices::Indices;
-use rota_proto::log::Caller;
-use rota_proto::units::now_ms;
-use rota_proto::{Job, JobFilter, JobList, JobRef, ListJobsRequest};
+use rota_model::{AttemptId, Caller, Job, JobFilter, JobId, JobRef, Moment, Seconds};
+use rota_proto::convert::read;
+use rota_proto::{JobList, ListJobsRequest};
 use rota_scheduler::Survey;
-use rota_state::{JobId, State};
+use rota_state::State;
 
 use super::identity::hide_from;
-use super::lookup::{ended, narrowed};
+use super::lookup::{ended_attempts, narrowed};
 use crate::error::Result;
+use crate::intake::read_reference;
 use crate::replica::Replica;
 use crate::{blocking, readers};
 
-const RECENTLY_MS: u64 = 300_000;
+const RECENTLY: Seconds = Seconds(300);
 const PAGE_BYTES: usize = 1 << 20;
 /// A page also ends after this many jobs were looked at, so that other readers get a turn.
 const EXAMINED_PER_PAGE: usize = 50_000;
@@ -37,16 +37,18 @@ struct Listing {
     replica: Arc<Replica>,
     caller: Caller,
     filter: JobFilter,
-    ended_since_ms: u64,
+    /// `Moment::NEVER` lists no ended job.
+    ended_since: Moment,
     with_steps: bool,
+    with_earlier_attempts: bool,
     sources: VecDeque<Source>,
     /// Two references may name one job.
-    named: HashSet<(u64, String)>,
+    named: HashSet<(AttemptId, String)>,
 }
 
 #[derive(Default)]
 struct Page {
-    jobs: Vec<Job>,
+    jobs: Vec<rota_proto::Job>,
     bytes: usize,
     examined: usize,
 }
@@ -59,30 +61,32 @@ impl Page {
     }
 }
 
+/// The pages are messages, since their size is what bounds them.
 pub fn list(
     state: Arc<State>,
     replica: Arc<Replica>,
     caller: Caller,
     request: ListJobsRequest,
-) -> impl Stream<Item = Result<JobList>> {
-    let recently = request.recently_ended.then(|| now_ms().saturating_sub(RECENTLY_MS));
-    let ended_since_ms = request.ended_since_ms.into_iter().chain(recently).min();
-    let mut filter = request.filter.unwrap_or_default();
-    let mut references = std::mem::take(&mut filter.jobs);
+) -> Result<impl Stream<Item = Result<JobList>>> {
+    let ListJobsRequest { filter, ended_since_ms, recently_ended, with_steps, with_earlier_attempts, .. } = request;
+    let recently = recently_ended.then(|| Moment::now() - RECENTLY);
+    let ended_since = ended_since_ms.map(Moment::from_millis).into_iter().chain(recently).min();
+    let mut filter = filter.unwrap_or_default();
+    let mut references = filter.jobs.drain(..).map(read_reference).collect::<Result<Vec<_>>>()?;
     references.sort_by_key(|reference| reference.id);
 
     let mut sources: VecDeque<_> =
-        references.iter().map(|it| Source::Named { reference: it.clone(), from: JobId(0) }).collect();
+        references.iter().map(|it| Source::Named { reference: it.clone(), from: JobId::MIN }).collect();
     if references.is_empty() {
-        sources.push_back(Source::Queue { from: JobId(0) });
-        sources.extend(ended_since_ms.map(|_| Source::History { from: None }));
-    } else if ended_since_ms.is_some() {
+        sources.push_back(Source::Queue { from: JobId::MIN });
+        sources.extend(ended_since.map(|_| Source::History { from: None }));
+    } else if ended_since.is_some() {
         sources.extend(references.into_iter().map(|reference| Source::NamedInHistory { reference, from: 0 }));
     }
-    let (ended_since_ms, with_steps) = (ended_since_ms.unwrap_or(u64::MAX), request.with_steps);
+    let (filter, ended_since, named) = (read(filter)?, ended_since.unwrap_or(Moment::NEVER), HashSet::new());
     let listing =
-        Listing { state, replica, caller, filter, ended_since_ms, with_steps, sources, named: HashSet::new() };
-    stream::try_unfold((listing, true), async |(mut listing, is_first)| {
+        Listing { state, replica, caller, filter, ended_since, with_steps, with_earlier_attempts, sources, named };
+    Ok(stream::try_unfold((listing, true), async |(mut listing, is_first)| {
         if listing.sources.is_empty() {
             return Ok(None);
         }
@@ -91,13 +95,13 @@ pub fn list(
             Ok(Some((JobList { jobs }, (listing, false))))
         })
         .await
-    })
+    }))
 }
 
 impl Listing {
-    fn next_page(&mut self) -> io::Result<Vec<Job>> {
+    fn next_page(&mut self) -> io::Result<Vec<rota_proto::Job>> {
         let (state, mut page) = (self.state.clone(), Page::default());
-        let survey = Survey::new(&state, now_ms());
+        let survey = Survey::new(&state, Moment::now());
         while let Some(source) = self.sources.pop_front() {
             if let Some(rest) = self.read(source, &state, &survey, &mut page)? {
                 self.sources.push_front(rest);
@@ -117,7 +121,7 @@ impl Listing {
                         return Ok(Some(Source::Queue { from: job.id }));
                     }
                     let is_wanted = match state.canceller_of(job) {
-                        Some(_) => self.ended_since_ms < u64::MAX,
+                        Some(_) => self.ended_since < Moment::NEVER,
                         None => state.passes(&self.filter, job),
                     };
                     if is_wanted {
@@ -126,22 +130,23 @@ impl Listing {
                 }
             }
             Source::Named { reference, from } => {
-                let (wanted, mut records) =
-                    (Indices::new(&reference.indices).unwrap_or_default(), state.records_of(&reference));
-                records.retain(|job| job.id >= from && !state.is_provisional(job.family()));
+                let mut records: Vec<_> = state.records_of(&reference).collect();
+                records.retain(|job| job.id >= from && !state.is_provisional(job.submission_id()));
                 records.sort_by_key(|job| job.id);
                 for job in records {
                     if !page.has_room() {
                         return Ok(Some(Source::Named { reference, from: job.id }));
                     }
-                    narrowed(survey.show(job), &wanted).into_iter().for_each(|job| self.add_named(job, page));
+                    narrowed(survey.show(job), &reference.indices)
+                        .into_iter()
+                        .for_each(|job| self.add_named(job, page));
                 }
             }
             Source::History { from } => {
-                let from = from.map_or_else(|| replica.history.position_at(self.ended_since_ms, length), Ok)?;
+                let from = from.map_or_else(|| replica.history.position_at(self.ended_since, length), Ok)?;
                 let jobs: Box<dyn Iterator<Item = _>> = match self.filter.uids[..] {
-                    [uid] => Box::new(replica.history.jobs_of(uid, from..length)),
-                    _ => Box::new(replica.history.jobs(from..length)),
+                    [uid] => Box::new(replica.history.attempts_of(uid, from..length)),
+                    _ => Box::new(replica.history.attempts(from..length)),
                 };
                 for stored in jobs {
                     let (position, job) = stored?;
@@ -155,7 +160,7 @@ impl Listing {
                 if !page.has_room() {
                     return Ok(Some(Source::NamedInHistory { reference, from }));
                 }
-                for stored in ended(state, &replica.history, &reference, from)? {
+                for stored in ended_attempts(state, &replica.history, &reference, from)? {
                     let (position, job) = stored?;
                     self.add_named(job, page);
                     if !page.has_room() {
@@ -168,21 +173,24 @@ impl Listing {
     }
 
     fn add_named(&mut self, job: Job, page: &mut Page) {
-        if self.named.insert((job.id, job.label())) {
+        if self.named.insert((job.attempt(), job.label())) {
             self.add(job, page);
         }
     }
 
     fn add(&self, mut job: Job, page: &mut Page) {
         // Even the queue has ended jobs: those that are marked as cancelled, until they are swept.
-        if !self.filter.admits(&job) || (job.state().has_ended() && job.ended_ms < self.ended_since_ms) {
+        let is_too_old = job.state.has_ended() && job.ended.unwrap_or(Moment::EPOCH) < self.ended_since;
+        if is_too_old || (job.was_requeued && !self.with_earlier_attempts) || !self.filter.admits(&job) {
             return;
         }
-        match self.with_steps {
-            true => job.steps.extend(self.state.steps_of(JobId(job.id)).cloned()),
-            false => job.steps.clear(),
+        if !self.with_steps {
+            job.steps.clear();
+        } else if !job.state.has_ended() {
+            job.steps.extend(self.state.steps_of(job.id).cloned());
         }
         hide_from(&self.caller, &mut job);
+        let job = rota_proto::Job::from(job);
         page.bytes += job.encoded_len();
         page.jobs.push(job);
     }

@@ -2,11 +2,8 @@
 
 use std::io;
 
-use rota_proto::indices::Indices;
-use rota_proto::log::Caller;
-use rota_proto::units::now_ms;
-use rota_proto::{Explanation, Job, JobRef};
-use rota_state::{JobId, State};
+use rota_model::{ArrayTasks, Caller, Explanation, Indices, Job, JobId, JobRef, Moment, Outcome};
+use rota_state::State;
 
 use super::identity::hide_from;
 use crate::error::{Error, Result};
@@ -20,53 +17,70 @@ pub fn ended<'a>(
     reference: &JobRef,
     from: u64,
 ) -> io::Result<impl Iterator<Item = io::Result<(u64, Job)>> + use<'a>> {
-    let (id, length) = (reference.id, state.header().history_length);
-    let wanted = Indices::new(&reference.indices).unwrap_or_default();
-    let is_array = state.array(JobId(id)).is_some() || history.array(id, length)?.is_some();
-    let alone = if is_array || from > 0 || !wanted.is_empty() { None } else { history.job(id, length)? };
-    let tasks = is_array.then(|| history.tasks(id, from..length)).into_iter().flatten();
-    let tasks = tasks.filter_map(move |stored| stored.map(|(at, job)| Some((at, narrowed(job, &wanted)?))).transpose());
-    Ok(alone.map(|job| Ok((length, job))).into_iter().chain(tasks))
+    let attempts = ended_attempts(state, history, reference, from)?;
+    Ok(attempts.filter(|stored| !matches!(stored, Ok((_, job)) if job.was_requeued)))
+}
+
+/// The same, with the attempts after which they were requeued.
+pub fn ended_attempts<'a>(
+    state: &State,
+    history: &'a History,
+    reference: &JobRef,
+    from: u64,
+) -> io::Result<impl Iterator<Item = io::Result<(u64, Job)>> + use<'a>> {
+    let (JobRef { id, indices: wanted }, length) = (reference.clone(), state.header().history_length);
+    let attempts: Box<dyn Iterator<Item = _> + 'a> =
+        if state.array(id).is_some() || history.array(id, length)?.is_some() {
+            Box::new(history.tasks(id, from..length))
+        } else if wanted.is_empty() && from <= length {
+            // Its own position is not known, and it comes last.
+            let last = history.job(id, length)?.map(|job| Ok((length, job)));
+            Box::new(history.earlier_attempts(id, from..length).chain(last))
+        } else {
+            Box::new(std::iter::empty())
+        };
+    Ok(attempts.filter_map(move |stored| stored.map(|(at, job)| Some((at, narrowed(job, &wanted)?))).transpose()))
 }
 
 /// A record of several tasks, as far as they are `wanted`. No indices mean all.
 pub fn narrowed(mut job: Job, wanted: &Indices) -> Option<Job> {
-    if wanted.is_empty() {
-        return Some(job);
+    if !wanted.is_empty() {
+        let part = job.array.as_mut()?;
+        let (inside, _) = part.indices().split(wanted);
+        let first = inside.first()?;
+        part.tasks = if inside.len() == 1 { ArrayTasks::One(first) } else { ArrayTasks::Group(inside) };
     }
-    let (inside, _) = job.indices().split(wanted);
-    let part = job.array.as_mut().filter(|_| !inside.is_empty())?;
-    (part.index, part.indices) =
-        if inside.len() == 1 { (inside.first(), Vec::new()) } else { (None, inside.ranges().into()) };
     Some(job)
 }
 
-pub fn unknown(state: &State, reference: &JobRef) -> Error {
-    let id = reference.id;
-    Error::NotFound(match Indices::new(&reference.indices) {
-        Ok(tasks) if !tasks.is_empty() => format!("there is no task {tasks} of job {id}"),
-        _ if (1..=state.header().last_job_id).contains(&id) => {
-            format!("job {id} is in neither the queue nor the history")
-        }
-        _ => format!("there is no job {id}"),
+/// By which ended jobs are ranked, to find the worst.
+pub fn exit_status(job: &Job) -> Option<u8> {
+    job.outcome.as_ref().map(Outcome::exit_status)
+}
+
+pub fn unknown(state: &State, JobRef { id, indices }: &JobRef) -> Error {
+    Error::NotFound(if !indices.is_empty() {
+        format!("there is no task {indices} of job {id}")
+    } else if (JobId(1)..=state.header().last_job_id).contains(id) {
+        format!("job {id} is in neither the queue nor the history")
+    } else {
+        format!("there is no job {id}")
     })
 }
 
 pub fn explain(state: &State, history: &History, caller: &Caller, reference: &JobRef) -> Result<Explanation> {
     // Of an array, the tasks that wait are of most interest, and then the worst of those that ended.
-    let records = state.records_of(reference).into_iter().filter(|_| state.is_unfinished(JobId(reference.id)));
-    let mut explanation = match records.min_by_key(|job| job.is_running()) {
-        Some(job) => rota_scheduler::explain(state, &SYNTAX, now_ms(), job),
-        None => {
-            let mut ended = ended(state, history, reference, 0)?;
-            let worst = ended.try_fold(None, |worst: Option<Job>, stored| {
-                stored.map(|(_, job)| [job].into_iter().chain(worst).max_by_key(|job| job.outcome().exit_status()))
+    let unfinished = state.records_of(reference).min_by_key(|job| job.is_running());
+    let explanation = match unfinished {
+        Some(job) if state.is_unfinished(reference.id) => rota_scheduler::explain(state, &SYNTAX, Moment::now(), job),
+        _ => {
+            let worst = ended(state, history, reference, 0)?.try_fold(None, |worst: Option<Job>, stored| {
+                stored.map(|(_, job)| [job].into_iter().chain(worst).max_by_key(exit_status))
             })?;
-            rota_scheduler::explain_ended(worst.ok_or_else(|| unknown(state, reference))?, now_ms())
+            rota_scheduler::explain_ended(worst.ok_or_else(|| unknown(state, reference))?, Moment::now())
         }
     };
-    let wanted = Indices::new(&reference.indices).unwrap_or_default();
-    explanation.job = explanation.job.and_then(|job| narrowed(job, &wanted));
-    explanation.job.iter_mut().for_each(|job| hide_from(caller, job));
-    Ok(explanation)
+    let mut job = narrowed(explanation.job, &reference.indices).ok_or_else(|| unknown(state, reference))?;
+    hide_from(caller, &mut job);
+    Ok(Explanation { job, ..explanation })
 }

@@ -1,7 +1,7 @@
 //! Everything that users and administrators can ask of the cluster, whatever protocol carries the request.
 //!
 //! A method takes the caller's [`Claim`] and checks the right that it needs, so no front end can forget to. The front
-//! ends, `grpc` and `web`, only translate.
+//! ends, `grpc` and `web`, only translate. A request comes as the API's message, and is read into the model here.
 
 mod cluster;
 mod configuration;
@@ -23,9 +23,9 @@ mod watching;
 use std::sync::Arc;
 
 use prometheus_client::metrics::histogram::Histogram;
-use rota_proto::log::Caller;
-use rota_proto::log::command::Action;
+use rota_model::Caller;
 use rota_state::State;
+use rota_state::command::Action;
 use rota_transport::Credentials;
 
 pub use self::identity::Claim;
@@ -35,8 +35,6 @@ use crate::error::{Error, Result};
 use crate::intake::{Intake, once};
 use crate::raft::Consensus;
 
-/// For commands that are not cut into parts.
-const MAX_COMMAND_BYTES: usize = 8 << 20;
 const MAX_FILTER_BYTES: usize = 256 << 10;
 const SUBMISSION_BUCKETS_SECONDS: [f64; 11] = [0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0];
 
@@ -69,7 +67,6 @@ impl Service {
 
     /// For calls without an idempotency key.
     async fn commit(&self, caller: &Caller, action: Action) -> Result {
-        check_size(action.encoded_len(), MAX_COMMAND_BYTES)?;
         self.intake.commit(caller, once(caller, None, [b""])?, action).await?;
         Ok(())
     }
@@ -77,7 +74,7 @@ impl Service {
 
 fn check_size(bytes: usize, limit: usize) -> Result {
     if bytes > limit {
-        return Err(Error::OverLimit(format!("the request has {bytes} bytes, and the limit is {limit}")));
+        return Err(Error::too_large(bytes, limit));
     }
     Ok(())
 }

@@ -1,11 +1,10 @@
 //! The calls about nodes: listing them, taking them out of service, and lending them.
 
-use rota_proto::change_nodes_request::Action as Change;
-use rota_proto::log::command::Action;
-use rota_proto::log::{Caller, ChangeLoans, ChangeNodes};
-use rota_proto::units::now_ms;
-use rota_proto::{ChangeLoansRequest, ChangeNodesRequest, ListNodesRequest, NodeList, User};
+use rota_model::{Caller, Moment, NodeChange, NodeList, User};
+use rota_proto::convert::read;
+use rota_proto::{ChangeLoansRequest, ChangeNodesRequest, LOANS_LEVEL, ListNodesRequest};
 use rota_state::State;
+use rota_state::command::{Action, ChangeLoans, ChangeNodes};
 
 use super::{Claim, Service};
 use crate::error::{Error, Result};
@@ -15,28 +14,29 @@ impl Service {
     pub async fn list_nodes(&self, claim: &Claim, request: ListNodesRequest) -> Result<NodeList> {
         self.reader(claim).await?;
         let state = self.state(request.stale).await?;
-        readers::run(move || Ok(state.show_nodes(now_ms()))).await
+        readers::run(move || Ok(state.show_nodes(Moment::now()))).await
     }
 
     pub async fn change_nodes(&self, claim: &Claim, request: ChangeNodesRequest) -> Result {
-        let caller = self.administrator_or_node(claim, &request).await?;
-        let change = ChangeNodes { caller: Some(caller.clone()), request: Some(request) };
-        self.commit(&caller, Action::ChangeNodes(change)).await
+        let (nodes, change) = (request.nodes, read(request.action)?);
+        let caller = self.administrator_or_node(claim, &nodes, &change).await?;
+        self.commit(&caller, Action::ChangeNodes(ChangeNodes { caller: caller.clone(), nodes, change })).await
     }
 
     pub async fn change_loans(&self, claim: &Claim, request: ChangeLoansRequest) -> Result {
         let caller = self.administrator(claim, "lends nodes").await?;
-        self.local_state().require_loans()?;
-        let User { name, uid, .. } = caller.user();
-        let by = if name.is_empty() { uid.to_string() } else { name.clone() };
-        self.commit(&caller, Action::ChangeLoans(ChangeLoans { by, request: Some(request) })).await
+        self.local_state().require_level(LOANS_LEVEL, "lending nodes")?;
+        let User { name, uid, .. } = &caller.user;
+        let by = Some(if name.is_empty() { uid.to_string() } else { name.clone() });
+        let ChangeLoansRequest { nodes, action, force } = request;
+        self.commit(&caller, Action::ChangeLoans(ChangeLoans { by, nodes, change: read(action)?, force })).await
     }
 
     /// A node may drain and resume itself, since health checks and epilogs run as root there.
-    async fn administrator_or_node(&self, claim: &Claim, change: &ChangeNodesRequest) -> Result<Caller> {
+    async fn administrator_or_node(&self, claim: &Claim, nodes: &[String], change: &NodeChange) -> Result<Caller> {
         match (self.administrator(claim, "changes nodes").await, claim.as_node()) {
             (Err(Error::Forbidden(_)), Some(node)) => {
-                check_own_change(&self.local_state(), &node.origin, change)?;
+                check_own_change(&self.local_state(), &node.origin, nodes, change)?;
                 Ok(node)
             }
             (verdict, _) => verdict,
@@ -44,8 +44,8 @@ impl Service {
     }
 }
 
-fn check_own_change(state: &State, name: &str, change: &ChangeNodesRequest) -> Result {
-    if change.nodes != [name] || matches!(change.action, Some(Change::DeclareDead(_))) {
+fn check_own_change(state: &State, name: &str, nodes: &[String], change: &NodeChange) -> Result {
+    if nodes != [name] || *change == NodeChange::DeclareDead {
         return Err(Error::Forbidden(format!(
             "root on the compute node {name} may drain and resume only {name}; the rest is for an administrator"
         )));

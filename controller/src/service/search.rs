@@ -2,10 +2,9 @@
 
 use std::io;
 
-use rota_proto::Job;
-use rota_proto::units::now_ms;
+use rota_model::{AccountName, Allocation, Job, JobId, Moment, PartitionName, User};
 use rota_scheduler::Survey;
-use rota_state::{JobId, State};
+use rota_state::State;
 
 use crate::store::History;
 
@@ -37,7 +36,7 @@ pub struct Search {
 struct Word {
     lowercase: String,
     /// If it reads as `7` or `7_3`.
-    job_id: Option<u64>,
+    job_id: Option<JobId>,
 }
 
 pub struct Found {
@@ -52,7 +51,7 @@ impl Search {
     pub fn new(text: &str, phase: Phase, skip: usize) -> Self {
         let word = |word: &str| Word {
             lowercase: word.to_lowercase(),
-            job_id: word.split('_').next().and_then(|id| id.parse().ok()),
+            job_id: word.split('_').next().and_then(|id| id.parse().ok()).map(JobId),
         };
         Self { words: text.split_whitespace().take(MAX_WORDS).map(word).collect(), phase, skip: skip.min(MOST_COUNTED) }
     }
@@ -66,22 +65,16 @@ impl Search {
 
     /// Those that run come first.
     fn in_queue(&self, state: &State) -> Found {
-        let running = (self.phase != Phase::Pending).then(|| {
-            let attempts = state.ledger().attempts().filter(|attempt| !attempt.progress.abandoned);
-            attempts.filter_map(|it| Some((state.job(JobId(it.id.job))?, Some(&*it.allocation))))
-        });
-        let pending =
-            (self.phase != Phase::Running).then(|| state.jobs().filter(|job| !job.is_running()).map(|job| (job, None)));
-        let all = running.into_iter().flatten().chain(pending.into_iter().flatten());
-        let matching = all.filter(|(job, allocation)| {
-            let partitions = allocation.map_or(&job.request().partitions[..], |it| std::slice::from_ref(&it.partition));
-            let nodes = allocation.iter().flat_map(|it| &it.shares).map(|share| &share.node);
-            let facts = [&job.class.user().name, &job.class.account].into_iter().chain(partitions).chain(nodes);
-            self.matches([job.id.0, job.family().0], &job.name, facts)
+        let attempts = state.ledger().attempts().filter(|attempt| !attempt.is_abandoned());
+        let running = (self.phase != Phase::Pending).then(|| attempts.filter_map(|attempt| state.job(attempt.id.job)));
+        let pending = (self.phase != Phase::Running).then(|| state.jobs().filter(|job| !job.is_running()));
+        let matching = running.into_iter().flatten().chain(pending.into_iter().flatten()).filter(|job| {
+            let facts = facts(&job.class.user, &job.class.account, &job.request().partitions, job.allocation());
+            self.matches([job.id, job.submission_id()], &job.name, facts)
         });
         let matching: Vec<_> = matching.take(MOST_COUNTED).collect();
-        let survey = Survey::new(state, now_ms());
-        let jobs = matching.iter().skip(self.skip).take(JOBS_PER_PAGE).map(|(job, _)| survey.show(job)).collect();
+        let survey = Survey::new(state, Moment::now());
+        let jobs = matching.iter().skip(self.skip).take(JOBS_PER_PAGE).map(|job| survey.show(job)).collect();
         Found { jobs, count: matching.len(), may_be_more: matching.len() == MOST_COUNTED }
     }
 
@@ -92,9 +85,8 @@ impl Search {
             let start = end.saturating_sub(HISTORY_STRIDE);
             let stride: Vec<_> = history.jobs(start..end).collect::<io::Result<_>>()?;
             matching.extend(stride.into_iter().rev().map(|(_, job)| job).filter(|job| {
-                let nodes = job.allocation().shares.iter().map(|share| &share.node);
-                let facts = [&job.user().name, &job.spec().account].into_iter().chain(job.partitions()).chain(nodes);
-                self.matches([job.id, job.array.as_ref().map_or(job.id, |it| it.array_id)], &job.spec().name, facts)
+                let facts = facts(&job.user, &job.spec.account, &job.spec.request.partitions, job.allocation.as_ref());
+                self.matches([job.id, job.submission_id()], &job.spec.name, facts)
             }));
             end = start;
         }
@@ -103,13 +95,26 @@ impl Search {
         Ok(Found { jobs, count, may_be_more: end > 0 })
     }
 
-    fn matches<'a>(&self, ids: [u64; 2], name: &str, facts: impl Iterator<Item = &'a String> + Clone) -> bool {
+    fn matches<'a>(&self, ids: [JobId; 2], name: &str, facts: impl Iterator<Item = &'a str> + Clone) -> bool {
         self.words.iter().all(|word| {
             word.job_id.is_some_and(|id| ids.contains(&id))
                 || facts.clone().any(|fact| fact.eq_ignore_ascii_case(&word.lowercase))
                 || contains_in_any_case(name, &word.lowercase)
         })
     }
+}
+
+/// What a word must equal to match.
+fn facts<'a>(
+    user: &'a User,
+    account: &'a Option<AccountName>,
+    partitions: &'a [PartitionName],
+    allocation: Option<&'a Allocation>,
+) -> impl Iterator<Item = &'a str> + Clone {
+    let partitions =
+        allocation.map_or(partitions, |it| std::slice::from_ref(&it.partition)).iter().map(|it| it.as_str());
+    let nodes = allocation.into_iter().flat_map(|it| &it.shares).map(|share| share.node.as_str());
+    [user.name.as_str()].into_iter().chain(account.as_deref()).chain(partitions).chain(nodes)
 }
 
 fn contains_in_any_case(text: &str, lowercase: &str) -> bool {

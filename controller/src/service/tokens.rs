@@ -1,43 +1,42 @@
 //! The calls about tokens and keys to the web page. The cluster keeps only their digests.
 
 use ring::digest::{SHA256, digest};
-use rota_proto::log::command::Action;
-use rota_proto::log::{self, Caller, RevokeTokens};
-use rota_proto::units::{Seconds, now_ms};
+use rota_model::{Caller, Moment, Seconds, Uid, User};
+use rota_proto::convert::{read, write};
 use rota_proto::{CreateTokenReply, CreateTokenRequest, ListedToken, RevokeTokensRequest, TokenList};
 use rota_state::State;
+use rota_state::command::{self, Action, RevokeTokens};
 use rota_transport::Token;
 
 use super::identity::is_administrator;
 use super::{Claim, Service};
 use crate::error::{Error, Result};
 
-const MAX_LIFETIME_SECONDS: u64 = 366 * 86_400;
+const MAX_LIFETIME: Seconds = Seconds::days(366);
 
-pub fn expiry(lifetime_seconds: u64) -> Result<u64> {
-    if !(1..=MAX_LIFETIME_SECONDS).contains(&lifetime_seconds) {
-        let most = Seconds(MAX_LIFETIME_SECONDS);
-        return Err(Error::Invalid(format!("a token lives for at least a second, and at most {most}")));
+pub fn expiry(lifetime: Seconds) -> Result<Moment> {
+    if !(Seconds(1)..=MAX_LIFETIME).contains(&lifetime) {
+        return Err(Error::Invalid(format!("a token lives for at least a second, and at most {MAX_LIFETIME}")));
     }
-    Ok(now_ms() + lifetime_seconds * 1000)
+    Ok(Moment::now() + lifetime)
 }
 
 impl Service {
     pub async fn list_tokens(&self, claim: &Claim) -> Result<TokenList> {
         let caller = self.user(claim).await?;
         let state = self.consensus.read().await?;
-        let current = state.tokens_for(&caller).filter(|token| token.expires_ms > now_ms());
-        let show = |token: &log::Token| ListedToken {
+        let current = state.tokens_for(&caller).filter(|token| token.expires > Moment::now());
+        let show = |token: &command::Token| ListedToken {
             digest: token.hash.clone(),
-            user: token.caller().user.clone(),
-            expires_ms: token.expires_ms,
+            user: write(token.caller.user.clone()),
+            expires_ms: write(token.expires),
         };
         Ok(TokenList { tokens: current.map(show).collect() })
     }
 
     pub async fn revoke_tokens(&self, claim: &Claim, request: RevokeTokensRequest) -> Result {
         let caller = self.user(claim).await?;
-        let revoke = RevokeTokens { caller: Some(caller.clone()), hashes: request.digests };
+        let revoke = RevokeTokens { caller: caller.clone(), hashes: request.digests };
         self.commit(&caller, Action::RevokeTokens(revoke)).await
     }
 
@@ -46,12 +45,12 @@ impl Service {
             return Err(Error::Forbidden("tokens are made on a login host, not on a node or with a token".into()));
         }
         let caller = self.user(claim).await?;
-        let expires_ms = expiry(request.lifetime_seconds)?;
-        let mut user = request.user.unwrap_or_else(|| caller.user().clone());
-        let is_privileged = user.uid == 0 || user.gid == 0 || user.groups.contains(&0);
-        if user != *caller.user() && !caller.is_administrator {
+        let expires = expiry(Seconds(request.lifetime_seconds))?;
+        let mut user = read::<Option<User>, _>(request.user)?.unwrap_or_else(|| caller.user.clone());
+        let is_privileged = user.uid == Uid::ROOT || user.gid == 0 || user.groups.contains(&0);
+        if user != caller.user && !caller.is_administrator {
             return Err(Error::Forbidden("only an administrator makes a token for another user".into()));
-        } else if user != *caller.user() && is_privileged && caller.user().uid != 0 {
+        } else if user != caller.user && is_privileged && caller.user.uid != Uid::ROOT {
             return Err(Error::Forbidden("only root makes a token for root, or for a member of its group".into()));
         }
         let state = self.local_state();
@@ -68,10 +67,10 @@ impl Service {
             let token = Token::generate(&self.credentials, self.consensus.members());
             (token.to_string(), token.digest())
         };
-        let holder = Caller { user: Some(user), is_administrator, origin: String::new() };
-        let by = caller.user().name.clone();
-        self.commit(&caller, Action::CreateToken(log::Token { hash, caller: Some(holder), expires_ms, by })).await?;
-        Ok(CreateTokenReply { token, expires_ms })
+        let holder = Caller { user, is_administrator, origin: String::new() };
+        let by = caller.user.name.clone();
+        self.commit(&caller, Action::CreateToken(command::Token { hash, caller: holder, expires, by })).await?;
+        Ok(CreateTokenReply { token, expires_ms: write(expires) })
     }
 }
 
@@ -82,7 +81,7 @@ fn web_key_digest(key: &str) -> Vec<u8> {
 
 /// The page gives nobody an administrator's view.
 pub fn web_caller(state: &State, key: &str) -> Result<Caller> {
-    let known = state.token(&web_key_digest(key)).filter(|known| known.expires_ms > now_ms());
+    let known = state.token(&web_key_digest(key)).filter(|known| known.expires > Moment::now());
     let known = known.ok_or_else(|| Error::Unauthenticated("the link has expired, or is not this cluster's".into()))?;
-    Ok(Caller { user: known.caller().user.clone(), ..Caller::default() })
+    Ok(Caller { user: known.caller.user.clone(), is_administrator: false, origin: String::new() })
 }

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rota_proto::log::command::Action;
-use rota_proto::units::{MIB, counted};
-use rota_proto::{
-    Build, Daemon, DaemonKind, Event, EventKind, Liveness, NEW_LEVEL, RaiseLevelRequest, Role, UpgradeStatus, hostlist,
-};
-use rota_state::{Node, State};
+use rota_model::units::{MIB, counted};
+use rota_model::{Detail, Event, EventKind, Liveness, hostlist};
+use rota_proto::{Build, Daemon, DaemonKind, NEW_LEVEL, RaiseLevelRequest, Role, UpgradeStatus};
+use rota_state::State;
+use rota_state::command::Action;
 use tokio::time::{Instant, sleep};
 
 use super::{Claim, Service};
@@ -35,7 +34,7 @@ impl Service {
             }
             self.commit(&caller, Action::RaiseLevel(request.level)).await?;
             let detail = format!("raised the feature level to {}", request.level);
-            let event = Event::new(EventKind::ControllerChanged, &caller.user().name, detail);
+            let event = Event::new(EventKind::ControllerChanged, &caller.user.name, Detail::text(detail));
             self.commit(&caller, Action::Note(event)).await?;
         }
         self.await_level_stored(request.level).await
@@ -76,7 +75,7 @@ async fn status(consensus: &Consensus) -> Result<UpgradeStatus> {
     for node in state.ledger().nodes() {
         let Some(facts) = &node.status.facts else { continue };
         let build = Build { version: facts.version.clone(), min_level: facts.min_level, max_level: facts.max_level };
-        daemons.push(agent(node.name().into(), DaemonKind::Node, Some(build), node.status.liveness() == Liveness::Up));
+        daemons.push(agent(node.name().into(), DaemonKind::Node, Some(build), node.status.liveness == Liveness::Up));
     }
     daemons.extend(logins.into_iter().map(|(name, build)| agent(name, DaemonKind::Login, Some(build), true)));
     Ok(UpgradeStatus { level: state.header().level, daemons })
@@ -85,7 +84,8 @@ async fn status(consensus: &Consensus) -> Result<UpgradeStatus> {
 fn require_ready(status: &UpgradeStatus, request: &RaiseLevelRequest) -> Result {
     let level = request.level;
     let names = |is_meant: &dyn Fn(&Daemon) -> bool| {
-        let behind = status.daemons.iter().filter(|daemon| !daemon.build().works_at(level) && is_meant(daemon));
+        let is_ready = |daemon: &Daemon| daemon.build.as_ref().is_some_and(|build| build.works_at(level));
+        let behind = status.daemons.iter().filter(|daemon| !is_ready(daemon) && is_meant(daemon));
         Some(hostlist::fold(behind.map(|daemon| &daemon.name))).filter(|names| !names.is_empty())
     };
     let is_silent_node = |daemon: &Daemon| !daemon.answers && daemon.kind() == DaemonKind::Node;
@@ -104,18 +104,19 @@ fn require_ready(status: &UpgradeStatus, request: &RaiseLevelRequest) -> Result 
 /// Below the new level, a node with less hardware than declared just counts as smaller. From it on, the node is
 /// drained. The administrator must hear of that while the upgrade can still be undone.
 fn require_declared_sizes(state: &State) -> Result {
-    let is_short = |node: &&Node| {
-        let (found, declared) = (node.status.facts(), &node.kind);
-        (1..declared.cpus).contains(&found.cpus) || (1..declared.memory_bytes).contains(&found.memory_bytes)
-    };
-    let short: Vec<_> = state.ledger().nodes().filter(|node| node.status.drain.is_none()).filter(is_short).collect();
-    let Some(first) = short.first() else { return Ok(()) };
-    let (names, found) = (hostlist::fold(short.iter().map(|node| &node.status.name)), first.status.facts());
+    let short = state.ledger().nodes().filter(|node| node.status.drain.is_none()).filter_map(|node| {
+        let (found, declared) = (node.status.facts.as_ref()?, &node.group);
+        let is_short = (1..declared.cpus).contains(&found.cpus) || (1..declared.memory.0).contains(&found.memory.0);
+        is_short.then_some((node.name(), found))
+    });
+    let short: Vec<_> = short.collect();
+    let Some(&(first, found)) = short.first() else { return Ok(()) };
+    let names = hostlist::fold(short.iter().map(|(name, _)| name));
     Err(Error::WrongState(format!(
         "{names} would be drained for having less than the configuration declares ({} has {} and {}M); declare what \
          they have, or drain them first",
-        first.name(),
+        first,
         counted(found.cpus, "CPU"),
-        found.memory_bytes / MIB
+        found.memory.0 / MIB
     )))
 }

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use rota_proto::log::Caller;
-use rota_proto::{Event, Explanation, JobRef};
+use rota_model::{Caller, Event, Explanation, JobRef};
 use rota_state::State;
 use tokio::time::timeout;
 
@@ -43,15 +42,16 @@ impl Service {
 
 impl Viewer {
     pub fn user_name(&self) -> &str {
-        &self.caller.user().name
+        &self.caller.user.name
     }
 
     /// The latest come first.
     pub fn latest_events(&self, count: usize) -> Result<Vec<Event>> {
         let journal = self.state.journal();
         let last_page = journal.archived().saturating_sub(1)..journal.archived();
-        let earlier = self.replica.history.pages(last_page, false).next().transpose()?.unwrap_or_default();
-        let events = journal.recent().rev().chain(earlier.events.iter().rev());
+        let earlier = self.replica.history.pages(last_page, false).next().transpose()?;
+        let earlier = earlier.iter().flat_map(|page| &page.events).map(Arc::as_ref);
+        let events = journal.recent().rev().chain(earlier.rev());
         Ok(events.filter(|event| event.is_public()).take(count).cloned().collect())
     }
 

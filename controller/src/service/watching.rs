@@ -5,13 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use rota_proto::indices::Indices;
-use rota_proto::log::Caller;
-use rota_proto::{AttemptId, Job, JobProgress, JobRef, JobState, Outcome, Step};
-use rota_state::{JobId, State};
+use rota_model::{AttemptId, Caller, Job, JobProgress, JobRef, JobState, Outcome, Step};
+use rota_state::{JobRecord, State};
 
 use super::identity::hide_from;
-use super::lookup::{ended, narrowed, unknown};
+use super::lookup::{ended, exit_status, narrowed, unknown};
 use crate::error::Result;
 use crate::raft::Consensus;
 use crate::readers;
@@ -43,7 +41,7 @@ pub async fn watch(
     caller: Caller,
     jobs: Vec<JobRef>,
 ) -> Result<impl Stream<Item = Result<JobProgress>>> {
-    let changes = consensus.replica.subscribe(jobs.iter().map(|job| Topic::Job(JobId(job.id))).collect());
+    let changes = consensus.replica.subscribe(jobs.iter().map(|job| Topic::Job(job.id)).collect());
     let all = (0..jobs.len()).collect();
     let unseen = |reference| Watched { reference, sent: None, ends_after: 0, steps_sent: None };
     let unfinished = jobs.into_iter().map(unseen).enumerate().collect();
@@ -77,7 +75,7 @@ impl Watch {
                     continue;
                 }
                 watched.sent = Some(progress.clone());
-                if progress.state().has_ended() {
+                if progress.state.has_ended() {
                     self.unfinished.remove(&position);
                 }
                 news.push(progress);
@@ -90,15 +88,16 @@ impl Watch {
 
 impl Watched {
     fn progress(&mut self, state: &State, history: &History) -> Result<JobProgress> {
-        let (id, length) = (JobId(self.reference.id), state.header().history_length);
-        let wanted = Indices::new(&self.reference.indices).unwrap_or_default();
+        let (id, length) = (self.reference.id, state.header().history_length);
+        let wanted = self.reference.indices.clone();
         if wanted.is_empty() && state.array(id).is_some() && state.is_unfinished(id) {
             return Ok(of_many(state.running_tasks(id) > 0));
         }
-        let records = if state.is_unfinished(id) { state.records_of(&self.reference) } else { Vec::new() };
-        if let Some(job) = records.first() {
+        if state.is_unfinished(id)
+            && let Some(job) = state.records_of(&self.reference).next()
+        {
             if wanted.len() > 1 {
-                return Ok(of_many(records.iter().any(|job| job.is_running())));
+                return Ok(of_many(state.records_of(&self.reference).any(|job| job.is_running())));
             }
             self.ends_after = if wanted.is_empty() { 0 } else { length };
             let shown = Job { steps: self.changing_steps(state, job), ..state.show(job) };
@@ -106,8 +105,10 @@ impl Watched {
                 .map(|job| of_one(state, job))
                 .ok_or_else(|| unknown(state, &self.reference));
         }
-        if let Some(array) = history.array(id.0, length)?.filter(|_| wanted.is_empty()) {
-            return Ok(of_ended(array.outcome().clone()));
+        if wanted.is_empty()
+            && let Some(worst) = history.array(id, length)?.and_then(|array| array.outcome)
+        {
+            return Ok(of_ended(worst));
         }
         let mut worst: Option<Job> = None;
         for stored in ended(state, history, &self.reference, self.ends_after)? {
@@ -115,37 +116,35 @@ impl Watched {
             if wanted.len() <= 1 {
                 return Ok(of_one(state, job));
             }
-            worst = worst.into_iter().chain([job]).max_by_key(|job| job.outcome().exit_status());
+            worst = worst.into_iter().chain([job]).max_by_key(exit_status);
         }
-        worst.map(|job| of_ended(job.outcome().clone())).ok_or_else(|| unknown(state, &self.reference))
+        worst.and_then(|job| job.outcome).map(of_ended).ok_or_else(|| unknown(state, &self.reference))
     }
 
     /// The steps that the caller has not yet seen end. With all of them, each step would cost more than the last.
-    fn changing_steps(&mut self, state: &State, job: &rota_state::Job) -> Vec<Step> {
-        let count = state.ledger().attempt(job.attempt()).map_or(0, |attempt| attempt.progress.step_count);
+    fn changing_steps(&mut self, state: &State, job: &JobRecord) -> Vec<Step> {
+        let count = state.attempt_of(job).map_or(0, |attempt| attempt.step_count());
         let earlier = self.steps_sent.replace((job.attempt(), count));
         let Some((_, first_new)) = earlier.filter(|(attempt, _)| *attempt == job.attempt()) else {
             return state.steps_of(job.id).cloned().collect();
         };
         let sent = self.sent.iter().flat_map(|progress| &progress.job).flat_map(|job| &job.steps);
-        let unended = sent.filter(|step| !step.state().has_ended()).map(|step| step.id);
+        let unended = sent.filter(|step| !step.state.has_ended()).map(|step| step.id);
         unended.chain(first_new..count).filter_map(|id| state.step(job.id, id)).cloned().collect()
     }
 }
 
 fn of_one(state: &State, job: Job) -> JobProgress {
-    let address = |name: &String| state.ledger().node_named(name).map(|node| node.status.facts().address.clone());
+    let address = |name: &String| Some(state.ledger().node_named(name)?.status.facts.as_ref()?.address.clone());
     let addresses = job.nodes().map(|name| address(name).unwrap_or_default()).collect();
     JobProgress { position: 0, state: job.state, outcome: job.outcome.clone(), addresses, job: Some(job) }
 }
 
 fn of_many(is_running: bool) -> JobProgress {
-    JobProgress {
-        state: if is_running { JobState::Running } else { JobState::Pending }.into(),
-        ..JobProgress::default()
-    }
+    let state = if is_running { JobState::Running } else { JobState::Pending };
+    JobProgress { position: 0, state, outcome: None, job: None, addresses: Vec::new() }
 }
 
 fn of_ended(outcome: Outcome) -> JobProgress {
-    JobProgress { state: outcome.state, outcome: Some(outcome), ..JobProgress::default() }
+    JobProgress { position: 0, state: outcome.state, outcome: Some(outcome), job: None, addresses: Vec::new() }
 }

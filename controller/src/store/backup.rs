@@ -11,7 +11,7 @@ use prost::Message;
 use rota_proto::log::entry::Payload;
 use rota_proto::log::snapshot_piece::Piece;
 use rota_proto::log::{BackupHeader, HistoryPiece, SnapshotHeader, SnapshotPiece};
-use rota_state::{Event, State};
+use rota_state::{Effect, State};
 
 use super::founding::FORMAT;
 use super::{History, Log, Sled, Snapshots, frames, read_snapshot, write_snapshot};
@@ -37,16 +37,19 @@ pub fn write_from(dir: &Path, scratch: &Path, file: &mut impl Write) -> Result<(
         next += entries.len() as u64;
         for entry in entries {
             let Some(Payload::Commands(commands)) = &entry.payload else { continue };
-            for event in state.apply(commands).1 {
-                if let Event::Archive { position, entry } = event {
-                    later.push(HistoryPiece { first_position: position, entries: vec![entry.encode_to_vec()] });
+            for effect in state.apply(commands.into()).1 {
+                if let Effect::Archive { position, time, entry } = effect {
+                    later.push(HistoryPiece {
+                        first_position: position,
+                        entries: vec![entry.to_stored(time).encode_to_vec()],
+                    });
                 }
             }
         }
     }
     ensure!(state.is_founded(), "{} has never been part of a running cluster", dir.display());
 
-    let (cluster_id, taken_ms) = (state.header().cluster_id.clone(), state.header().now_ms);
+    let (cluster_id, taken_ms) = (state.header().cluster_id.clone(), state.header().now.as_millis());
     frames::write(file, &BackupHeader { format: FORMAT, cluster_id, taken_ms })?;
     let mut write = |piece| frames::write(file, &SnapshotPiece { piece });
     while let Some(piece) = history.piece(stored.clone(), PIECE_BYTES)? {

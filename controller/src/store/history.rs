@@ -4,62 +4,25 @@
 //! arrive together are stored together, as a piece under its last position. A reader names the length that its view
 //! of the state has, and is shown nothing beyond.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use prost::Message;
+use rota_model::{ArraySummary, Job, JobId, Moment, Seconds, Uid};
+use rota_proto::convert::{Convert, read};
 use rota_proto::log::history_entry::Entry;
-use rota_proto::log::{Family, HistoryEntry, HistoryPiece, Quarter};
-use rota_proto::{EventList, Job};
+use rota_proto::log::{HistoryEntry, HistoryPiece};
+use rota_state::{EventPage, Quarter};
 
 use super::database::{Batch, Database, Key};
 use super::disk::Disk;
+use super::history_index::*;
 
-/// Jobs with consecutive ids at consecutive positions are one key: the last id, and how many there are.
-const JOBS: u8 = b'j';
-const ARRAYS: u8 = b'a';
-/// These two name pieces. The key is the array's or the user's id, and the piece's last position.
-const TASKS: u8 = b't';
-const USERS: u8 = b'u';
-/// The key of a page is its last event's number. A page that is not all about jobs is in both indexes.
-const PAGES: u8 = b'p';
-const NOTABLE_PAGES: u8 = b'n';
-/// The key of a quarter is its start and its position.
-const QUARTERS: u8 = b'q';
 /// Entries are stamped by the leader of the day, and two leaders' clocks may differ by this much.
-pub const CLOCK_SLACK_MS: u64 = 60_000;
+pub const CLOCK_SLACK: Seconds = Seconds(60);
 const BYTES_PER_PIECE: usize = 16 << 10;
-
-fn entry_keys(positions: Range<u64>) -> Range<Key> {
-    Key(b'e', positions.start, 0)..Key(b'e', positions.end, 0)
-}
-
-/// The index of a piece's entries. Each key holds a position.
-fn index(first_position: u64, entries: &[HistoryEntry]) -> BTreeMap<Key, u64> {
-    let (mut keys, last, mut run) = (BTreeMap::new(), first_position + entries.len() as u64 - 1, Key(JOBS, 0, 0));
-    for (position, entry) in (first_position..).zip(entries) {
-        match &entry.entry {
-            Some(Entry::Job(job)) => {
-                let goes_on = run.1 + 1 == job.id && keys.get(&run).is_some_and(|&at| at + 1 == position);
-                run = Key(JOBS, job.id, if goes_on { keys.remove(&run).map_or(0, |_| run.2) + 1 } else { 1 });
-                keys.extend([(run, position), (Key(USERS, job.user().uid.into(), last), first_position)]);
-                keys.extend(job.array.as_ref().map(|part| (Key(TASKS, part.array_id, last), first_position)));
-            }
-            Some(Entry::Array(family)) => _ = keys.insert(Key(ARRAYS, family.id, 0), position),
-            Some(Entry::Events(page)) => {
-                let is_notable = page.events.iter().any(|event| !event.kind().is_about_jobs());
-                keys.insert(Key(PAGES, page.next - 1, 0), position);
-                keys.extend(is_notable.then_some((Key(NOTABLE_PAGES, page.next - 1, 0), position)));
-            }
-            Some(Entry::Quarter(quarter)) => _ = keys.insert(Key(QUARTERS, quarter.start_ms, position), position),
-            None => {}
-        }
-    }
-    keys
-}
 
 fn decode(piece: &HistoryPiece) -> io::Result<Vec<HistoryEntry>> {
     piece.entries.iter().map(|entry| Ok(HistoryEntry::decode(&entry[..])?)).collect()
@@ -79,7 +42,27 @@ impl History {
         if length < synced_length {
             return Err(database.damaged(format!("it has {length} entries, and had {synced_length}")));
         }
-        Ok(Self { database, end: length.into() })
+        let history = Self { database, end: length.into() };
+        history.complete_spans(length)?;
+        Ok(history)
+    }
+
+    /// The last release does not keep the index of spans, so what it has stored is added here.
+    fn complete_spans(&self, length: u64) -> io::Result<()> {
+        let complete_below = self.database.get(SPANS_COMPLETE_BELOW)?.unwrap_or(0);
+        for stored in self.entries(complete_below..length) {
+            let (position, entry) = stored?;
+            if let Some((key, started_ms)) = span(position, &entry) {
+                self.put(key, started_ms)?;
+            }
+        }
+        if complete_below == length { Ok(()) } else { self.put(SPANS_COMPLETE_BELOW, length) }
+    }
+
+    fn put(&self, key: Key, value: u64) -> io::Result<()> {
+        let mut batch = Batch::default();
+        batch.put(key, &value)?;
+        self.database.write(batch)
     }
 
     /// The positions must ascend.
@@ -123,6 +106,8 @@ impl History {
     }
 
     pub fn sync(&self) -> io::Result<()> {
+        let end = *self.end.lock().unwrap_or_else(PoisonError::into_inner);
+        self.put(SPANS_COMPLETE_BELOW, end)?;
         self.database.sync()
     }
 
@@ -138,108 +123,154 @@ impl History {
         })
     }
 
-    pub fn job(&self, id: u64, length: u64) -> io::Result<Option<Job>> {
+    pub fn job(&self, JobId(id): JobId, length: u64) -> io::Result<Option<Job>> {
         let run = self.database.scan::<u64>(Key(JOBS, id, 0)..Key(JOBS, u64::MAX, 0)).next().transpose()?;
         let position = run.filter(|(Key(_, last, count), _)| last - id < *count).map(|(key, at)| at - (key.1 - id));
-        Ok(position.filter(|&at| at < length).map(|at| self.at(at)).transpose()?.flatten().and_then(into_job))
+        position.map_or(Ok(None), |position| self.value_at(position, length, into_attempt))
     }
 
     /// An array is here once all of its tasks are.
-    pub fn array(&self, id: u64, length: u64) -> io::Result<Option<Family>> {
-        match self.look_up(Key(ARRAYS, id, 0), length)?.and_then(|entry| entry.entry) {
-            Some(Entry::Array(family)) => Ok(Some(family)),
-            _ => Ok(None),
-        }
+    pub fn array(&self, JobId(id): JobId, length: u64) -> io::Result<Option<ArraySummary>> {
+        let into_array = |entry| if let Entry::Array(array) = entry { Some(array) } else { None };
+        self.indexed(Key(ARRAYS, id, 0).alone(), length, into_array).next().transpose()
     }
 
+    /// Each ended job once, as its last attempt.
     pub fn jobs(&self, positions: Range<u64>) -> impl Iterator<Item = io::Result<(u64, Job)>> {
-        self.entries(positions).filter_map(|stored| stored.map(|(at, entry)| Some((at, into_job(entry)?))).transpose())
+        self.attempts(positions).filter(|stored| !matches!(stored, Ok((_, job)) if job.was_requeued))
     }
 
-    pub fn tasks(&self, array: u64, positions: Range<u64>) -> impl Iterator<Item = io::Result<(u64, Job)>> {
-        self.jobs_in(TASKS, array, positions, move |job| job.array.as_ref().is_some_and(|part| part.array_id == array))
+    /// This and the next two also give the attempts after which a job was requeued.
+    pub fn attempts(&self, positions: Range<u64>) -> impl Iterator<Item = io::Result<(u64, Job)>> {
+        self.attempts_where(positions, |_| true)
     }
 
-    pub fn jobs_of(&self, uid: u32, positions: Range<u64>) -> impl Iterator<Item = io::Result<(u64, Job)>> {
-        self.jobs_in(USERS, uid.into(), positions, move |job| job.user().uid == uid)
+    pub fn tasks(&self, JobId(array): JobId, positions: Range<u64>) -> impl Iterator<Item = io::Result<(u64, Job)>> {
+        let is_task = move |job: &rota_proto::Job| job.array.as_ref().is_some_and(|part| part.array_id == array);
+        self.attempts_in(TASKS, array, positions, is_task)
     }
 
-    fn jobs_in(
+    pub fn attempts_of(&self, Uid(uid): Uid, positions: Range<u64>) -> impl Iterator<Item = io::Result<(u64, Job)>> {
+        self.attempts_in(USERS, uid.into(), positions, move |job| job.user.as_ref().is_some_and(|user| user.uid == uid))
+    }
+
+    /// Those after which this job was requeued.
+    pub fn earlier_attempts(
+        &self,
+        JobId(id): JobId,
+        positions: Range<u64>,
+    ) -> impl Iterator<Item = io::Result<(u64, Job)>> {
+        self.attempts_in(EARLIER_ATTEMPTS, id, positions, move |job| job.id == id && job.was_requeued)
+    }
+
+    /// The attempts that began before `quarter`, which is the start of one, and ended in it or later.
+    pub fn attempts_across(&self, quarter: Moment, length: u64) -> impl Iterator<Item = io::Result<(u64, Job)>> {
+        let candidates = spans_near(quarter).flat_map(|keys| self.database.scan::<u64>(keys));
+        let read = move |(Key(_, _, position), started_ms): (Key, u64)| match started_ms < quarter.as_millis() {
+            true => Ok(self.value_at(position, length, into_attempt)?.map(|job| (position, job))),
+            false => Ok(None),
+        };
+        candidates.filter_map(move |stored| stored.and_then(read).transpose())
+    }
+
+    fn attempts_in(
         &self,
         index: u8,
         id: u64,
         Range { start, end }: Range<u64>,
-        is_meant: impl Fn(&Job) -> bool,
+        is_meant: impl Fn(&rota_proto::Job) -> bool + Copy,
     ) -> impl Iterator<Item = io::Result<(u64, Job)>> {
         let pieces = self.database.scan::<u64>(Key(index, id, start)..Key(index, id, u64::MAX));
-        let jobs = pieces.flat_map(move |stored| {
-            let (piece, failure) =
-                stored.map_or_else(|error| (0..0, Some(Err(error))), |(key, first)| (first..key.2 + 1, None));
-            self.jobs(piece.start.max(start)..piece.end.min(end)).chain(failure)
-        });
-        jobs.filter(move |stored| !matches!(stored, Ok((_, job)) if !is_meant(job)))
+        pieces.flat_map(move |stored| {
+            let (piece, failure) = match stored {
+                Ok((Key(_, _, last), first)) => (first..last + 1, None),
+                Err(error) => (0..0, Some(Err(error))),
+            };
+            self.attempts_where(piece.start.max(start)..piece.end.min(end), is_meant).chain(failure)
+        })
     }
 
-    /// The pages that end among the events with these numbers. Where only `notable` ones are wanted, others may be left out.
-    pub fn pages(&self, numbers: Range<u64>, notable: bool) -> impl Iterator<Item = io::Result<EventList>> {
+    fn attempts_where(
+        &self,
+        positions: Range<u64>,
+        is_meant: impl Fn(&rota_proto::Job) -> bool,
+    ) -> impl Iterator<Item = io::Result<(u64, Job)>> {
+        let open = move |(position, entry): (u64, HistoryEntry)| {
+            let job: Option<Job> = read(entry.entry.and_then(into_attempt).filter(&is_meant))?;
+            Ok(job.map(|job| (position, job)))
+        };
+        self.entries(positions).filter_map(move |stored| stored.and_then(&open).transpose())
+    }
+
+    /// The pages that end among the events with these numbers. Where only `notable` ones are wanted, others may be
+    /// left out.
+    pub fn pages(&self, numbers: Range<u64>, notable: bool) -> impl Iterator<Item = io::Result<EventPage>> {
         let index = if notable { NOTABLE_PAGES } else { PAGES };
-        self.indexed(Key(index, numbers.start, 0)..Key(index, numbers.end, 0), u64::MAX, |entry| match entry {
-            Entry::Events(page) => Some(page),
-            _ => None,
-        })
+        let into_page = |entry| if let Entry::Events(page) = entry { Some(page) } else { None };
+        self.indexed(Key(index, numbers.start, 0)..Key(index, numbers.end, 0), u64::MAX, into_page)
     }
 
-    pub fn quarters(&self, starts_ms: Range<u64>, length: u64) -> impl Iterator<Item = io::Result<Quarter>> {
-        self.indexed(Key(QUARTERS, starts_ms.start, 0)..Key(QUARTERS, starts_ms.end, 0), length, |entry| match entry {
-            Entry::Quarter(quarter) => Some(quarter),
-            _ => None,
-        })
+    pub fn quarters(&self, starts: Range<Moment>, length: u64) -> impl Iterator<Item = io::Result<Quarter>> {
+        let into_quarter = |entry| if let Entry::Quarter(quarter) = entry { Some(quarter) } else { None };
+        let key = |start: Moment| Key(QUARTERS, start.as_millis(), 0);
+        self.indexed(key(starts.start)..key(starts.end), length, into_quarter)
     }
 
-    fn indexed<T>(
+    fn indexed<M: Convert<W>, W>(
         &self,
         keys: Range<Key>,
         length: u64,
-        open: fn(Entry) -> Option<T>,
-    ) -> impl Iterator<Item = io::Result<T>> {
-        let read = move |(_, position)| if position < length { self.at(position) } else { Ok(None) };
-        self.database
-            .scan(keys)
-            .filter_map(move |stored| stored.and_then(read).map(|entry| open(entry?.entry?)).transpose())
+        open: fn(Entry) -> Option<W>,
+    ) -> impl Iterator<Item = io::Result<M>> {
+        let read = move |(_, position)| self.value_at(position, length, open);
+        self.database.scan(keys).filter_map(move |stored| stored.and_then(read).transpose())
     }
 
-    /// A number before which every event happened earlier than `time_ms`.
-    pub fn event_at(&self, time_ms: u64, archived: u64) -> io::Result<u64> {
+    /// `None` if that is beyond `length`, or has expired.
+    fn value_at<M: Convert<W>, W>(
+        &self,
+        position: u64,
+        length: u64,
+        open: fn(Entry) -> Option<W>,
+    ) -> io::Result<Option<M>> {
+        let stored = self.entries(position..length.min(position + 1)).next().transpose()?;
+        Ok(read(stored.and_then(|(_, entry)| open(entry.entry?)))?)
+    }
+
+    /// A number before which every event happened earlier than `time`.
+    pub fn event_at(&self, time: Moment, archived: u64) -> io::Result<u64> {
         let (mut low, mut high) = (0, archived);
         while low < high {
             let middle = low.midpoint(high);
             match self.pages(middle..high, false).next().transpose()? {
-                Some(page) if page.events.iter().all(|it| it.time_ms + CLOCK_SLACK_MS < time_ms) => low = page.next,
+                Some(page) if page.events.iter().all(|event| event.time + CLOCK_SLACK < time) => low = page.next,
                 _ => high = middle,
             }
         }
         Ok(low)
     }
 
-    /// A position before which everything ended earlier than `time_ms`.
-    pub fn position_at(&self, time_ms: u64, length: u64) -> io::Result<u64> {
+    /// A position before which everything ended earlier than `time`.
+    pub fn position_at(&self, time: Moment, length: u64) -> io::Result<u64> {
         let (mut low, mut high) = (0, length);
         while low < high {
             let middle = low.midpoint(high);
             match self.entries(middle..high).next().transpose()? {
-                Some((position, entry)) if entry.ended_ms + CLOCK_SLACK_MS < time_ms => low = position + 1,
+                Some((position, entry)) if Moment::from_millis(entry.ended_ms) + CLOCK_SLACK < time => {
+                    low = position + 1
+                }
                 _ => high = middle,
             }
         }
         Ok(low)
     }
 
-    /// Removes what ended before `time_ms`. The last piece stays, as proof of the length.
-    pub fn expire(&self, time_ms: u64, length: u64) -> io::Result<()> {
+    /// Removes what ended before `time`. The last piece stays, as proof of the length.
+    pub fn expire(&self, time: Moment, length: u64) -> io::Result<()> {
         for stored in self.database.scan::<HistoryPiece>(entry_keys(0..length.saturating_sub(1))) {
             let (key, piece) = stored?;
             let (entries, mut batch) = (decode(&piece)?, Batch::default());
-            if entries.iter().any(|entry| entry.ended_ms >= time_ms) {
+            if entries.iter().any(|entry| entry.ended_ms >= time.as_millis()) {
                 break;
             }
             let mut keys = index(piece.first_position, &entries).into_keys().chain([key]);
@@ -248,22 +279,11 @@ impl History {
         }
         Ok(())
     }
-
-    fn look_up(&self, key: Key, length: u64) -> io::Result<Option<HistoryEntry>> {
-        self.database
-            .get::<u64>(key)?
-            .filter(|&position| position < length)
-            .map_or(Ok(None), |position| self.at(position))
-    }
-
-    fn at(&self, position: u64) -> io::Result<Option<HistoryEntry>> {
-        Ok(self.entries(position..position + 1).next().transpose()?.map(|(_, entry)| entry))
-    }
 }
 
-fn into_job(entry: HistoryEntry) -> Option<Job> {
-    match entry.entry? {
-        Entry::Job(job) => Some(job),
+fn into_attempt(entry: Entry) -> Option<rota_proto::Job> {
+    match entry {
+        Entry::Job(job) | Entry::EarlierAttempt(job) => Some(job),
         _ => None,
     }
 }

@@ -16,6 +16,7 @@ pub mod disk;
 pub mod founding;
 mod frames;
 mod history;
+mod history_index;
 pub mod level;
 mod log;
 mod mark;
@@ -32,7 +33,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-pub use self::history::{CLOCK_SLACK_MS, History};
+pub use self::history::{CLOCK_SLACK, History};
 pub use self::log::Log;
 pub use self::sled::Sled;
 pub use self::snapshots::{Snapshots, read_snapshot, write_snapshot};

@@ -6,21 +6,22 @@ use std::process::Command;
 
 use prost::Message;
 use ring::digest::{Context, SHA256};
+use rota_model::{Job, Moment};
+use rota_proto::LEVELS;
 use rota_proto::log::{HistoryEntry, Record, history_entry::Entry};
-use rota_proto::{Job, LEVELS};
 
 use super::{backup, founding};
 
 /// The jobs and nodes in words, and a hash of every record.
 fn describe(backup: &Path, scratch: &Path) -> (String, String) {
     let (mut lines, mut hash) = (Vec::new(), Context::new(&SHA256));
-    let line = |job: &Job| format!("job {} {}: {}", job.label(), job.spec().name, job.state().name());
+    let line = |job: &Job| format!("job {} {}: {}", job.label(), job.spec.name, job.state.name());
     let (header, state) = backup::read(backup, scratch, |piece| {
         for entry in &piece.entries {
             let entry = HistoryEntry::decode(&entry[..])?;
             hash.update(&entry.encode_to_vec());
             if let Some(Entry::Job(job)) = entry.entry {
-                lines.push(line(&job));
+                lines.push(line(&job.try_into()?));
             }
         }
         Ok(())
@@ -29,7 +30,7 @@ fn describe(backup: &Path, scratch: &Path) -> (String, String) {
     assert_eq!(state.check(), Ok(()));
     state.records().for_each(|record| hash.update(&Record { record: Some(record) }.encode_to_vec()));
     lines.extend(state.jobs().map(|job| line(&state.show(job))));
-    let nodes = state.show_nodes(header.taken_ms).nodes;
+    let nodes = state.show_nodes(Moment::from_millis(header.taken_ms)).nodes;
     lines.extend(nodes.iter().map(|node| format!("node {}: {}", node.name, node.state())));
     lines.push(format!("level {}, digest {:016x}\n{:?}\n", state.header().level, state.header().digest, hash.finish()));
     (header.cluster_id, lines.join("\n"))

@@ -103,7 +103,7 @@ pub fn read_snapshot(mut file: &File) -> io::Result<(SnapshotHeader, State)> {
         if let record::Record::Header(header) = &record {
             level::require("the snapshot", header.level)?;
         }
-        restorer.add(record).map_err(|what| io::Error::new(ErrorKind::InvalidData, what))?;
+        restorer.add(record)?;
     }
-    Ok((header, restorer.finish()))
+    Ok((header, restorer.finish()?))
 }

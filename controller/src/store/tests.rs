@@ -3,13 +3,21 @@
 use std::fs;
 use std::path::Path;
 
+use prost::Message;
+use rota_model::{
+    Allocation, ArrayPart, ArrayTasks, Event, EventKind, Job, JobId, JobSpec, Moment, Seconds, Uid, User,
+};
+use rota_proto::EventList;
 use rota_proto::log::entry::Payload;
-use rota_proto::log::{Ballot, Entry, Founding, HistoryEntry, LogEntry, LogId, Quarter, SnapshotHeader, history_entry};
-use rota_proto::{ArrayPart, Event, EventKind, EventList, Job};
+use rota_proto::log::{
+    Ballot, Entry, Founding, HistoryEntry, HistoryPiece, LogEntry, LogId, Quarter, SnapshotHeader, history_entry,
+};
 use rota_state::State;
 use tempfile::TempDir;
 
+use super::database::{Batch, Database};
 use super::disk::Disk;
+use super::history_index::entry_keys;
 use super::{History, Log, Sled, Snapshots, founding};
 
 fn sled() -> std::sync::Arc<dyn Disk> {
@@ -129,61 +137,84 @@ fn an_older_snapshot_never_replaces_a_newer() {
     assert_eq!(snapshots.load().unwrap().unwrap().0.last, Some(id(9)));
 }
 
+fn hour(hour: u64) -> Moment {
+    Moment::EPOCH + Seconds(3600 * hour)
+}
+
+fn ended_at(time: Moment, entry: history_entry::Entry) -> HistoryEntry {
+    HistoryEntry { ended_ms: time.as_millis(), entry: Some(entry) }
+}
+
+fn job_of_root(id: u64) -> Job {
+    let root = User { uid: Uid::ROOT, gid: 0, groups: Vec::new(), name: "root".into() };
+    Job::pending(JobId(id), root, JobSpec::default(), Moment::EPOCH)
+}
+
 #[test]
 fn the_history_is_found_by_id_array_and_time_until_it_expires() {
-    const HOUR_MS: u64 = 3_600_000;
     let dir = folder();
     let history = History::open(&Sled, dir.path(), 0).unwrap();
     let task = |position: u64| {
-        let job = Job {
-            id: 100 + position,
-            array: Some(ArrayPart { array_id: position % 2, ..Default::default() }),
-            ..Default::default()
-        };
-        (position, HistoryEntry { ended_ms: position * HOUR_MS, entry: Some(history_entry::Entry::Job(job)) })
+        let array = Some(ArrayPart { array_id: JobId(position % 2), tasks: ArrayTasks::One(0) });
+        let job = Job { array, ..job_of_root(100 + position) };
+        (position, ended_at(hour(position), history_entry::Entry::Job(job.into())))
     };
     // Batches differ after a restart, and overlap what is stored.
     [0..3, 1..4, 4..9, 9..10].into_iter().for_each(|positions| history.add(positions.map(task)).unwrap());
     assert_eq!(
-        [99, 100, 105, 109, 110].map(|id| history.job(id, 10).unwrap().map(|job| job.id - 100)),
+        [99, 100, 105, 109, 110].map(|id| history.job(JobId(id), 10).unwrap().map(|job| job.id.0 - 100)),
         [None, Some(0), Some(5), Some(9), None]
     );
-    assert_eq!([0, 1].map(|uid| history.jobs_of(uid, 2..7).count()), [5, 0]);
-    let odd = || history.tasks(1, 0..8).map(|stored| stored.unwrap().1.id).collect::<Vec<_>>();
-    assert_eq!((odd(), history.position_at(4 * HOUR_MS, 10).unwrap()), (vec![101, 103, 105, 107], 4));
-    assert_eq!([7, 8].map(|length| history.job(107, length).unwrap().is_some()), [false, true]);
+    assert_eq!([0, 1].map(|uid| history.attempts_of(Uid(uid), 2..7).count()), [5, 0]);
+    let odd = || history.tasks(JobId(1), 0..8).map(|stored| stored.unwrap().1.id.0).collect::<Vec<_>>();
+    assert_eq!((odd(), history.position_at(hour(4), 10).unwrap()), (vec![101, 103, 105, 107], 4));
+    assert_eq!([7, 8].map(|length| history.job(JobId(107), length).unwrap().is_some()), [false, true]);
 
-    history.expire(4 * HOUR_MS, 10).unwrap();
-    assert_eq!((odd(), history.job(103, 10).unwrap()), (vec![105, 107], None));
-    history.expire(u64::MAX, 10).unwrap();
+    history.expire(hour(4), 10).unwrap();
+    assert_eq!((odd(), history.job(JobId(103), 10).unwrap()), (vec![105, 107], None));
+    history.expire(Moment::NEVER, 10).unwrap();
     history.sync().unwrap();
     assert!(History::open(&Sled, copy(dir.path()).path(), 10).is_ok());
     assert!(History::open(&Sled, copy(dir.path()).path(), 11).is_err());
 }
 
 #[test]
+fn spans_that_the_last_release_has_stored_are_indexed_when_the_history_opens() {
+    let dir = folder();
+    let allocation = Allocation { partition: "main".into(), started: hour(1), shares: Vec::new(), licences: [].into() };
+    let job = Job { allocation: Some(allocation), ended: Some(hour(9)), ..job_of_root(1) };
+    let entries = vec![ended_at(hour(9), history_entry::Entry::Job(job.into())).encode_to_vec()];
+    let (database, mut batch) = (Database::open(&Sled, &dir.path().join("history")).unwrap(), Batch::default());
+    batch.put(entry_keys(0..1).start, &HistoryPiece { first_position: 0, entries }).unwrap();
+    database.write(batch).and_then(|()| database.sync()).unwrap();
+
+    let later = copy(dir.path());
+    let history = History::open(&Sled, later.path(), 1).unwrap();
+    assert_eq!([1, 2, 9, 10].map(|at| history.attempts_across(hour(at), 1).count()), [0, 1, 1, 0]);
+}
+
+#[test]
 fn events_and_use_are_found_by_time_and_kind_until_they_expire() {
-    const HOUR_MS: u64 = 3_600_000;
     let dir = folder();
     let history = History::open(&Sled, dir.path(), 0).unwrap();
-    let of_hour = |hour: u64| {
-        let kind = if hour == 6 { EventKind::NodeLost } else { EventKind::JobEnded };
-        let event = |number| Event { number, time_ms: hour * HOUR_MS, ..Event::new(kind, "", "") };
-        let page = EventList { events: (3 * hour..3 * hour + 3).map(event).collect(), next: 3 * hour + 3 };
-        let quarter = Quarter { start_ms: hour * HOUR_MS, tallies: Vec::new() };
+    let of_hour = |at: u64| {
+        let kind = if at == 6 { EventKind::NodeLost } else { EventKind::JobEnded };
+        let event = |number| Event { number, time: hour(at), ..Event::new(kind, "", None) }.into();
+        let page = EventList { events: (3 * at..3 * at + 3).map(event).collect(), next: 3 * at + 3 };
+        let quarter = Quarter { start_ms: hour(at).as_millis(), tallies: Vec::new() };
         [history_entry::Entry::Events(page), history_entry::Entry::Quarter(quarter)]
-            .map(|entry| HistoryEntry { ended_ms: hour * HOUR_MS, entry: Some(entry) })
+            .map(|entry| ended_at(hour(at), entry))
     };
-    (0..10).for_each(|hour| history.add((2 * hour..).zip(of_hour(hour))).unwrap());
+    (0..10).for_each(|at| history.add((2 * at..).zip(of_hour(at))).unwrap());
     let pages = |numbers, notable| history.pages(numbers, notable).map(|it| it.unwrap().next).collect::<Vec<_>>();
     let hours = |length| {
-        let quarters = history.quarters(2 * HOUR_MS..6 * HOUR_MS, length);
-        quarters.map(|it| it.unwrap().start_ms / HOUR_MS).collect::<Vec<_>>()
+        let quarters = history.quarters(hour(2)..hour(6), length);
+        quarters.map(|it| it.unwrap().start.as_secs() / 3600).collect::<Vec<_>>()
     };
-    assert_eq!([0, 4, 20].map(|hour| history.event_at(hour * HOUR_MS, 30).unwrap()), [0, 12, 30]);
+    assert_eq!([0, 4, 20].map(|at| history.event_at(hour(at), 30).unwrap()), [0, 12, 30]);
     assert_eq!((pages(4..12, false), pages(0..30, true)), (vec![6, 9, 12], vec![21]));
     assert_eq!((hours(20), hours(8)), (vec![2, 3, 4, 5], vec![2, 3]));
 
-    history.expire(4 * HOUR_MS, 20).unwrap();
+    history.expire(hour(4), 20).unwrap();
     assert_eq!((pages(0..18, false), hours(20)), (vec![15, 18], vec![4, 5]));
 }

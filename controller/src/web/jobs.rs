@@ -1,11 +1,8 @@
 //! The page's data about jobs: a page of those that match a search, and all about one.
 
-use rota_proto::indices::Indices;
-use rota_proto::request::{GPU, MEMORY};
-use rota_proto::text::printable;
-use rota_proto::units::now_ms;
-use rota_proto::{Job, JobRef, JobState, Reason, Step, hostlist};
-use rota_state::JobId;
+use rota_model::request::{GPU, MEMORY};
+use rota_model::text::printable;
+use rota_model::{Indices, Job, JobId, JobRef, JobState, Moment, Reason, Seconds, Step, hostlist};
 use serde::Serialize;
 
 use crate::error::{Error, Result};
@@ -74,58 +71,64 @@ pub fn search(viewer: &Viewer, text: &str, state: &str, skip: u64) -> Result<Job
     };
     let found = viewer.search_jobs(&Search::new(text, phase, skip as usize))?;
     let jobs = found.jobs.iter().map(job_row).collect();
-    Ok(JobPage { jobs, count: found.count, more: found.may_be_more, page: JOBS_PER_PAGE, now: now_ms() })
+    Ok(JobPage {
+        jobs,
+        count: found.count,
+        more: found.may_be_more,
+        page: JOBS_PER_PAGE,
+        now: Moment::now().as_millis(),
+    })
 }
 
 pub fn details(viewer: &Viewer, label: &str) -> Result<JobDetails> {
     let reference = reference(label).ok_or_else(|| Error::NotFound(format!("there is no job {label:?}")))?;
     let why = viewer.explain(&reference)?;
-    let job = why.job();
-    let steps: Vec<_> = job.steps.iter().chain(viewer.state.steps_of(JobId(job.id))).collect();
+    let job = &why.job;
+    let steps: Vec<_> = job.steps.iter().chain(viewer.state.steps_of(job.id)).collect();
     let latest_steps = &steps[steps.len().saturating_sub(STEPS_SHOWN)..];
-    let has_expected_start = job.state() == JobState::Pending && job.expected_start_ms > 0;
+    let expected_start = if job.state == JobState::Pending { job.expected_start } else { None };
     Ok(JobDetails {
         job: job_row(job),
-        now: now_ms(),
+        now: Moment::now().as_millis(),
         cause: printable(&why.cause).into(),
         details: why.details.iter().map(|line| printable(line).into()).collect(),
         remedies: why.remedies.iter().map(|line| printable(line).into()).collect(),
-        expected_start: has_expected_start.then_some(job.expected_start_ms),
+        expected_start: expected_start.map(Moment::as_millis),
         restarts: job.restarts,
-        comment: printable(&job.spec().comment).into(),
+        comment: printable(&job.spec.comment).into(),
         trace: format!("{:032x}", job.trace().trace),
         steps: latest_steps.iter().copied().map(step_row).collect(),
     })
 }
 
 fn job_row(job: &Job) -> JobRow {
-    let (spec, request, allocation) = (job.spec(), job.spec().request(), job.allocation.as_ref());
-    let memory = allocation.map(|it| it.shares.iter().map(|share| share.memory_bytes).sum());
+    let (spec, request, allocation) = (&job.spec, &job.spec.request, job.allocation.as_ref());
+    let memory = allocation.map(|it| it.memory().0);
     JobRow {
         label: job.label(),
         name: printable(&spec.name).into(),
-        user: job.user().name.clone(),
-        account: printable(&spec.account).into(),
+        user: job.user.name.clone(),
+        account: printable(spec.account_name()).into(),
         partition: job.partitions().join(","),
-        state: words(job.state().name()),
-        reason: (job.reason() != Reason::None).then(|| words(job.reason().as_str_name().trim_start_matches("REASON_"))),
+        state: words(job.state.name()),
+        reason: (job.reason != Reason::None).then(|| words(job.reason.name())),
         nodes: hostlist::fold(job.nodes()),
         cpus: allocation.map_or(request.least().cpus, |it| it.cpus()),
         gpus: allocation.map(|it| it.gpus()).or(request.least_total(GPU)),
         memory: memory.or(request.least_total(MEMORY)),
-        limit: request.time_limit().map(|seconds| seconds * 1000),
-        submitted: job.submitted_ms,
-        started: allocation.map(|it| it.started_ms),
-        ended: job.state().has_ended().then_some(job.ended_ms),
+        limit: request.time_limit.length().map(Seconds::as_millis),
+        submitted: job.submitted.as_millis(),
+        started: allocation.map(|it| it.started.as_millis()),
+        ended: job.ended.map(Moment::as_millis),
     }
 }
 
 fn step_row(step: &Step) -> StepRow {
     StepRow {
         name: format!("step {}: {}", step.id, printable(&step.name)),
-        state: words(step.state().name()),
-        started: step.started_ms,
-        ended: (step.ended_ms > 0).then_some(step.ended_ms),
+        state: words(step.state.name()),
+        started: step.started.as_millis(),
+        ended: step.ended.map(Moment::as_millis),
     }
 }
 
@@ -134,7 +137,7 @@ fn reference(label: &str) -> Option<JobRef> {
     let (id, tasks) = label.split_once('_').unwrap_or((label, ""));
     let first = tasks.trim_start_matches('[').split(|c: char| !c.is_ascii_digit()).next()?;
     let indices = if tasks.is_empty() { Indices::default() } else { Indices::single(first.parse().ok()?) };
-    Some(JobRef { id: id.parse().ok()?, indices: indices.ranges().into() })
+    Some(JobRef { id: JobId(id.parse().ok()?), indices })
 }
 
 fn words(name: &str) -> String {

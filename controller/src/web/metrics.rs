@@ -11,9 +11,9 @@ use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
-use rota_proto::units::now_ms;
-use rota_proto::{ClusterStatus, JobState, Member, Node, Role};
-use rota_state::{State, WAIT_BUCKETS_MS};
+use rota_model::{JobState, Moment, Node};
+use rota_proto::{ClusterStatus, Member, Role};
+use rota_state::{State, WAIT_BUCKETS};
 use tokio::sync::Mutex;
 
 use crate::error::{Error, Result};
@@ -90,7 +90,7 @@ impl Metrics {
         self.counter("jobs_started", "Attempts that were started", totals.started);
 
         let ended = Family::<OneLabel, Counter>::default();
-        for end in (0..).map_while(|number| JobState::try_from(number).ok()).filter(|state| state.has_ended()) {
+        for end in JobState::ALL.into_iter().filter(|state| state.has_ended()) {
             let count = totals.ended.get(end as usize).copied().unwrap_or(0);
             ended.get_or_create(&[("state", end.name().to_lowercase())]).inc_by(count);
         }
@@ -98,17 +98,17 @@ impl Metrics {
         let waits = Waits { counts: totals.waits.clone(), sum_ms: totals.waited_ms };
         self.0.register("job_wait_seconds", "The time from a job's submission to its first start", waits);
 
-        let mut ready: BTreeMap<_, _> = state.config().partitions.iter().map(|it| (&it.name, 0)).collect();
+        let mut ready: BTreeMap<_, _> = state.config().partitions.iter().map(|it| (it.name.as_str(), 0)).collect();
         for (class, queue) in state.queues() {
             for partition in &class.request().partitions {
-                *ready.entry(partition).or_default() += queue.len() as u64;
+                *ready.entry(partition.as_str()).or_default() += queue.len() as u64;
             }
         }
         self.gauges("partition_ready_jobs", "Jobs and arrays that wait only for their turn", "partition", ready);
     }
 
     fn add_nodes(&mut self, state: &State) {
-        let list = state.show_nodes(now_ms());
+        let list = state.show_nodes(Moment::now());
         let count_in = |state: &str| list.nodes.iter().filter(|node| node.state() == state).count() as u64;
         let by_state = Node::STATES.map(|state| (state.replace(' ', "_"), count_in(state)));
         self.gauges("nodes", "Nodes by their state", "state", by_state);
@@ -116,19 +116,19 @@ impl Metrics {
         let amounts: [(_, _, Amount); _] = [
             ("cpus", "CPUs", |node| node.cpus.into()),
             ("cpus_allocated", "CPUs that jobs hold", |node| node.used_cpus.into()),
-            ("memory_bytes", "Memory", |node| node.memory_bytes),
-            ("memory_allocated_bytes", "Memory that jobs hold", |node| node.used_memory_bytes),
+            ("memory_bytes", "Memory", |node| node.memory.0),
+            ("memory_allocated_bytes", "Memory that jobs hold", |node| node.used_memory.0),
             ("gpus", "GPUs", |node| node.gpus.len() as u64),
             ("gpus_allocated", "GPUs that jobs hold", |node| node.used_gpus.len() as u64),
         ];
         for (name, what, amount) in amounts {
-            let sum_in = |partition: &String| {
+            let sum_in = |partition: &str| {
                 let members = state.ledger().partition(partition).iter();
                 members.map(|id| amount(&list.nodes[id.0])).fold(0, u64::saturating_add)
             };
             let all = list.nodes.iter().map(amount).fold(0, u64::saturating_add);
             self.gauge(name, &format!("{what}, on all nodes"), all);
-            let partitions = list.partitions.iter().map(|partition| (&partition.name, sum_in(&partition.name)));
+            let partitions = list.partitions.iter().map(|partition| (partition.name.as_str(), sum_in(&partition.name)));
             self.gauges(&format!("partition_{name}"), &format!("{what}, on its nodes"), "partition", partitions);
         }
         let totals = list.licences.iter().map(|licence| (&licence.name, licence.total));
@@ -170,7 +170,7 @@ struct Waits {
 
 impl EncodeMetric for Waits {
     fn encode(&self, mut encoder: MetricEncoder) -> std::fmt::Result {
-        let bounds = WAIT_BUCKETS_MS.iter().map(|&ms| ms as f64 / 1e3).chain([f64::INFINITY]);
+        let bounds = WAIT_BUCKETS.iter().map(Duration::as_secs_f64).chain([f64::INFINITY]);
         let buckets: Vec<_> = bounds.zip(self.counts.iter().copied().chain(std::iter::repeat(0))).collect();
         encoder.encode_histogram::<NoLabelSet>(self.sum_ms as f64 / 1e3, self.counts.iter().sum(), &buckets, None)
     }

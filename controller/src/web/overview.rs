@@ -1,8 +1,8 @@
 //! The page's data about the cluster as a whole: controllers, nodes and the latest events.
 
-use rota_proto::text::printable;
-use rota_proto::units::now_ms;
-use rota_proto::{ClusterStatus, Event, Member, Node};
+use rota_model::text::printable;
+use rota_model::{Event, Moment, Node};
+use rota_proto::{ClusterStatus, Member};
 use serde::Serialize;
 
 use super::samples::Sample;
@@ -78,7 +78,7 @@ pub fn cluster(viewer: &Viewer) -> Result<Overview> {
         user: viewer.user_name().into(),
         stale: viewer.is_stale,
         now: Sample::of(state),
-        nodes: state.show_nodes(now_ms()).nodes.iter().map(node_row).collect(),
+        nodes: state.show_nodes(Moment::now()).nodes.iter().map(node_row).collect(),
         events: viewer.latest_events(EVENTS_SHOWN)?.iter().map(event_row).collect(),
     })
 }
@@ -89,17 +89,17 @@ fn node_row(node: &Node) -> NodeRow {
         state: node.state().into(),
         partitions: node.partitions.join(", "),
         cpus: [node.used_cpus, node.cpus],
-        memory: [node.used_memory_bytes, node.memory_bytes],
+        memory: [node.used_memory.0, node.memory.0],
         gpus: [node.used_gpus.len(), node.gpus.len()],
         jobs: node.jobs.len(),
-        reason: node.drain.as_ref().map(|drain| printable(&drain.reason).into()),
+        reason: node.drain.as_ref().map(|drain| printable(&drain.reason.to_string()).into()),
     }
 }
 
 fn event_row(event: &Event) -> EventRow {
     EventRow {
-        time: event.time_ms,
-        kind: event.kind().name().replace('_', " "),
+        time: event.time.as_millis(),
+        kind: event.kind.name().replace('_', " "),
         subject: event.subject(),
         job: (event.jobs == 1).then(|| event.subject()),
         by: event.by.clone(),

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use rota_proto::units::now_ms;
+use rota_model::Moment;
 use rota_state::State;
 use serde::Serialize;
 
@@ -30,12 +30,12 @@ pub struct Sample {
 impl Sample {
     pub fn of(state: &State) -> Self {
         let (pending, running) = state.census();
-        let mut sample = Self { time_ms: now_ms(), pending, running, ..Self::default() };
+        let mut sample = Self { time_ms: Moment::now().as_millis(), pending, running, ..Self::default() };
         let add = |[used, all]: [u64; 2], more: [u64; 2]| [used.saturating_add(more[0]), all.saturating_add(more[1])];
         for node in state.ledger().nodes() {
             sample.cpus = add(sample.cpus, [node.used.cpus, node.size.cpus]);
-            sample.memory = add(sample.memory, [node.used.memory, node.size.memory]);
-            sample.gpus = add(sample.gpus, [node.used_gpus.len() as u64, node.kind.gpus.len() as u64]);
+            sample.memory = add(sample.memory, [node.used.memory.0, node.size.memory.0]);
+            sample.gpus = add(sample.gpus, [node.used_gpus.len() as u64, node.shape.gpus.len() as u64]);
         }
         sample
     }

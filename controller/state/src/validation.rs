@@ -4,6 +4,7 @@
 
 use rota_model::config::check_name;
 use rota_model::{Moment, NodeChange, Refusal, ReservationChange};
+use rota_proto::NEW_LEVEL;
 
 use crate::command::{Action, ApplyConfig, ChangeReservation, Found};
 use crate::{NodeRecord, State};
@@ -12,6 +13,8 @@ impl State {
     pub fn prepare(&self, action: &mut Action, now: Moment) -> Result<(), Refusal> {
         self.validate(action)?;
         match action {
+            // A cluster may be founded at the last release's level, which has no room for it.
+            Action::Found(found) if found.level < NEW_LEVEL => {}
             Action::Found(Found { config, half_life, .. })
             | Action::ApplyConfig(ApplyConfig { config, half_life, .. }) => {
                 *half_life = Some(config.parsed().settings.in_force().fair_share_half_life);

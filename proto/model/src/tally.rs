@@ -1,5 +1,7 @@
 //! Sums of what attempts held and used.
 
+use std::time::Duration;
+
 use crate::AccountName;
 
 /// Over the attempts of one user's jobs in one account.
@@ -18,11 +20,32 @@ pub struct Tally {
     /// Of the attempts with a time limit: the limits, and how long they ran.
     pub limit_ms: u64,
     pub used_limit_ms: u64,
+    /// The part of what was allocated that belongs to attempts which still run, and whose use is not yet known.
+    pub running_cpu_ms: u64,
+    pub running_memory_mib_seconds: u64,
 }
 
 impl Tally {
-    /// Leaves the user and the account as they are.
+    /// This and the next leave the user and the account as they are.
     pub fn add(&mut self, other: &Self) {
+        self.combine(other, u64::saturating_add);
+    }
+
+    pub fn subtract(&mut self, other: &Self) {
+        self.combine(other, u64::saturating_sub);
+    }
+
+    /// For `part` of an attempt that ran for `whole`. It still counts as one attempt.
+    pub fn prorated(mut self, part: Duration, whole: Duration) -> Self {
+        if part < whole {
+            let (attempts, part, whole) = (self.attempts, part.as_millis(), whole.as_millis().max(1));
+            self.combine(&Self::default(), |sum, _| (u128::from(sum) * part / whole) as u64);
+            self.attempts = attempts;
+        }
+        self
+    }
+
+    fn combine(&mut self, other: &Self, operation: impl Fn(u64, u64) -> u64) {
         let sums = [
             (&mut self.attempts, other.attempts),
             (&mut self.cpu_ms, other.cpu_ms),
@@ -32,7 +55,9 @@ impl Tally {
             (&mut self.used_memory_mib_seconds, other.used_memory_mib_seconds),
             (&mut self.limit_ms, other.limit_ms),
             (&mut self.used_limit_ms, other.used_limit_ms),
+            (&mut self.running_cpu_ms, other.running_cpu_ms),
+            (&mut self.running_memory_mib_seconds, other.running_memory_mib_seconds),
         ];
-        sums.into_iter().for_each(|(sum, more)| *sum = sum.saturating_add(more));
+        sums.into_iter().for_each(|(sum, other)| *sum = operation(*sum, other));
     }
 }

@@ -48,7 +48,7 @@ convert_structs! {
     JobRefusal = wire::JobRefusal { position, refusal }
     Tally = wire::Tally {
         user, account, attempts, cpu_ms, gpu_ms, memory_mib_seconds, used_cpu_ms, used_memory_mib_seconds, limit_ms,
-        used_limit_ms,
+        used_limit_ms, running_cpu_ms, running_memory_mib_seconds,
     }
 }
 

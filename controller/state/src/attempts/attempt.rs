@@ -118,6 +118,11 @@ impl Attempt {
         if self.is_stopping() { JobState::Completing } else { JobState::Running }
     }
 
+    /// How many steps it has started, which is also the id of the next.
+    pub fn step_count(&self) -> u32 {
+        self.steps.count
+    }
+
     pub fn live_steps(&self) -> impl Iterator<Item = &Step> {
         self.steps.live.iter().filter_map(|&id| self.steps.get(id))
     }

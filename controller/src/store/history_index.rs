@@ -1,0 +1,90 @@
+//! The keys under which the history's entries are found. All of them follow from the entries.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use rota_model::{EventKind, Moment};
+use rota_proto::convert::read;
+use rota_proto::log::HistoryEntry;
+use rota_proto::log::history_entry::Entry;
+use rota_state::Quarter;
+
+use super::database::Key;
+
+/// Jobs with consecutive ids at consecutive positions are one key: the last id, and how many there are.
+pub const JOBS: u8 = b'j';
+pub const ARRAYS: u8 = b'a';
+/// These three name pieces. The key is the array's, the user's or the job's id, and the piece's last position.
+pub const TASKS: u8 = b't';
+pub const USERS: u8 = b'u';
+pub const EARLIER_ATTEMPTS: u8 = b'r';
+/// The key of a page is its last event's number. A page that is not all about jobs is in both indexes.
+pub const PAGES: u8 = b'p';
+pub const NOTABLE_PAGES: u8 = b'n';
+/// The key of a quarter is its start and its position.
+pub const QUARTERS: u8 = b'q';
+/// Attempts that ran from one quarter into another, by the bits of their length, their end and their position. One
+/// that was running at some moment has ended within its length of it, so each length needs only a short scan.
+const SPANS: u8 = b's';
+const END_BITS: u32 = 56;
+/// It holds a position, below which that index is complete.
+pub const SPANS_COMPLETE_BELOW: Key = Key(b'c', 0, 0);
+
+pub fn entry_keys(positions: Range<u64>) -> Range<Key> {
+    Key(b'e', positions.start, 0)..Key(b'e', positions.end, 0)
+}
+
+/// The index of a piece's entries. Each key holds a position, apart from those of spans.
+pub fn index(first_position: u64, entries: &[HistoryEntry]) -> BTreeMap<Key, u64> {
+    let (mut keys, mut run) = (BTreeMap::new(), Key(JOBS, 0, 0));
+    let last_position = first_position + entries.len() as u64 - 1;
+    let of_piece = |table, id| (Key(table, id, last_position), first_position);
+    for (position, entry) in (first_position..).zip(entries) {
+        if let Some(Entry::Job(job) | Entry::EarlierAttempt(job)) = &entry.entry {
+            keys.extend(job.user.as_ref().map(|user| of_piece(USERS, user.uid.into())));
+            keys.extend(job.array.as_ref().map(|part| of_piece(TASKS, part.array_id)));
+            keys.extend(span(position, entry));
+        }
+        match &entry.entry {
+            Some(Entry::Job(job)) => {
+                let Key(_, last_id, count) = run;
+                if last_id + 1 == job.id && keys.get(&run).is_some_and(|&at| at + 1 == position) {
+                    keys.remove(&run);
+                    run = Key(JOBS, job.id, count + 1);
+                } else {
+                    run = Key(JOBS, job.id, 1);
+                }
+                keys.insert(run, position);
+            }
+            Some(Entry::EarlierAttempt(job)) => keys.extend([of_piece(EARLIER_ATTEMPTS, job.id)]),
+            Some(Entry::Array(array)) => _ = keys.insert(Key(ARRAYS, array.id, 0), position),
+            Some(Entry::Events(page)) => {
+                keys.insert(Key(PAGES, page.next - 1, 0), position);
+                if !page.events.iter().all(|event| read(event.kind).is_ok_and(EventKind::is_about_jobs)) {
+                    keys.insert(Key(NOTABLE_PAGES, page.next - 1, 0), position);
+                }
+            }
+            Some(Entry::Quarter(quarter)) => _ = keys.insert(Key(QUARTERS, quarter.start_ms, position), position),
+            None => {}
+        }
+    }
+    keys
+}
+
+/// If the entry belongs in the index of spans: its key there, which holds its start.
+pub fn span(position: u64, entry: &HistoryEntry) -> Option<(Key, u64)> {
+    let Some(Entry::Job(job) | Entry::EarlierAttempt(job)) = &entry.entry else { return None };
+    let (started_ms, ended_ms) = (job.allocation.as_ref()?.started_ms, job.ended_ms);
+    let is_span = started_ms < Quarter::start_for(Moment::from_millis(ended_ms)).as_millis();
+    is_span.then(|| (span_key((ended_ms - started_ms).ilog2() + 1, ended_ms, position), started_ms))
+}
+
+/// The keys among which are those of all spans that were running at `moment`.
+pub fn spans_near(moment: Moment) -> impl Iterator<Item = Range<Key>> {
+    let from_ms = moment.as_millis();
+    (1..END_BITS).map(move |bits| span_key(bits, from_ms, 0)..span_key(bits, from_ms.saturating_add(1 << bits), 0))
+}
+
+fn span_key(length_bits: u32, ended_ms: u64, position: u64) -> Key {
+    Key(SPANS, u64::from(length_bits) << END_BITS | ended_ms.min((1 << END_BITS) - 1), position)
+}
