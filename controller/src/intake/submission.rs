@@ -105,7 +105,7 @@ impl Submission {
         // The API lets a job leave out any part of its spec, and so all of it.
         let specs = jobs.into_iter().map(|job| read(job.spec.unwrap_or_default())).collect::<Result<Vec<_>, _>>()?;
         if let Some(position) = job_in_a_cycle(&specs) {
-            return Err(about(&specs, position, Error::Invalid("its dependencies lead back to itself".into())));
+            return Err(in_job(&specs, position, Error::Invalid("its dependencies lead back to itself".into())));
         }
         Ok(Self { caller, once, specs, file_positions, files, level, is_dry_run })
     }
@@ -123,7 +123,7 @@ impl Submission {
         let (mut parts, mut packer, mut files, mut file_bytes) = (Vec::new(), Packer::default(), Vec::new(), 0);
         for position in 0..total {
             let admitted = self.admit_job(state, position, &mut admission, &mut parents, &mut warnings);
-            let (spec, its_files) = admitted.map_err(|refusal| about(&self.specs, position, refusal))?;
+            let (spec, its_files) = admitted.map_err(|refusal| in_job(&self.specs, position, refusal))?;
             for &file in its_files.iter().flatten() {
                 if sent.insert(file.hash) && (sends_every_file || !state.has_file(user.uid, file.hash)) {
                     file_bytes += file.content.len();

@@ -100,7 +100,7 @@ impl Metrics {
 
         let mut ready: BTreeMap<_, _> = state.config().partitions.iter().map(|it| (it.name.as_str(), 0)).collect();
         for (class, queue) in state.queues() {
-            for partition in &class.request().partitions {
+            for partition in &class.request.partitions {
                 *ready.entry(partition.as_str()).or_default() += queue.len() as u64;
             }
         }
