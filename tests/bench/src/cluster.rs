@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use rota_proto::*;
+use rota_model::{Config, JobSpec, Launch};
+use rota_proto::{ApplyConfigRequest, ClusterStatus, ClusterStatusRequest, GetConfigRequest, Member, NewJob, Role};
+use rota_proto::{SubmitRequest, convert};
 use rota_rpc::{Client, IdempotencyKey};
 use rota_transport::Token;
 
@@ -87,10 +89,13 @@ pub async fn await_replicas(client: &Client) -> Result<()> {
 }
 
 pub async fn edit_config(client: &Client, edit: impl FnOnce(&mut Config)) -> Result<()> {
-    let mut config =
-        client.stub().get_config(GetConfigRequest::default()).await?.into_inner().config.context("none")?;
+    let mut config = convert::read(client.stub().get_config(GetConfigRequest::default()).await?.into_inner().config)?;
     edit(&mut config);
-    Ok(client.stub().apply_config(ApplyConfigRequest { config: Some(config), if_revision: None }).await.map(drop)?)
+    Ok(client
+        .stub()
+        .apply_config(ApplyConfigRequest { config: Some(config.into()), if_revision: None })
+        .await
+        .map(drop)?)
 }
 
 /// With a name, an argument and an output file of its own.
@@ -102,7 +107,7 @@ pub fn distinct_job(number: u64) -> JobSpec {
         stdout: format!("/tmp/screen/{number}.out").into(),
         ..Launch::default()
     };
-    JobSpec { name: format!("dock-{number}"), launch: Some(launch), ..JobSpec::default() }
+    JobSpec { name: format!("dock-{number}"), launch, ..JobSpec::default() }
 }
 
 pub fn held_job(number: u64) -> JobSpec {
@@ -114,7 +119,7 @@ pub async fn submit(client: &Client, specs: impl Iterator<Item = JobSpec> + Clon
     let key = IdempotencyKey::generate();
     let request = || SubmitRequest {
         idempotency: Some(key.idempotency()),
-        jobs: specs.clone().map(|spec| NewJob { spec: Some(spec), script: 0, environment: 1 }).collect(),
+        jobs: specs.clone().map(|spec| NewJob { spec: Some(spec.into()), script: 0, environment: 1 }).collect(),
         files: vec!["#!/bin/sh\nexec dock \"$1\"\n".into(), "PATH=/usr/bin:/bin\0".into()],
         ..SubmitRequest::default()
     };

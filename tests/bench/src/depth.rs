@@ -3,8 +3,9 @@
 use std::cell::Cell;
 
 use anyhow::{Result, ensure};
-use rota_proto::units::MIB;
-use rota_proto::*;
+use rota_model::units::MIB;
+use rota_model::{Demand, JobSpec, Request, Scope, Seconds, TaskGroup, TimeLimit};
+use rota_proto::{Member, Role};
 use rota_rpc::Client;
 use serde_json::{Value, json};
 
@@ -19,11 +20,11 @@ fn pending_job(number: u64) -> JobSpec {
     let request = Request {
         groups: vec![TaskGroup { cpus_per_task: 1 << (number % 4), ..TaskGroup::default() }],
         demands: vec![Demand::new("memory", (500 * MIB) << (number / 4 % 4), Scope::Node)],
-        time_limit_seconds: Some(600 << (number / 16 % 4)),
+        time_limit: TimeLimit::Of(Seconds(600 << (number / 16 % 4))),
         required_nodes: vec!["n1".into()],
         ..Request::default()
     };
-    JobSpec { request: Some(request), ..distinct_job(number) }
+    JobSpec { request, ..distinct_job(number) }
 }
 
 async fn everyday(job: u64) -> Result<Value> {
@@ -43,7 +44,7 @@ async fn submit_beside<T>(work: impl Future<Output = Result<T>>) -> Result<Value
 }
 
 async fn take_snapshots(client: &Client) -> Result<()> {
-    let set = |entries| edit_config(client, move |it| it.settings.get_or_insert_default().snapshot_entries = entries);
+    let set = |entries| edit_config(client, move |it| it.settings.snapshot_entries = entries);
     let applied = status(client).await?.members.iter().map(|member| member.applied_index).max();
     set(Some(100)).await?;
     set(None).await?;

@@ -3,14 +3,12 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use anyhow::{Result, ensure};
-use prost::Message;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use rota_proto::log::command::Action;
-use rota_proto::log::{self, Caller, Command, LogEntry};
-use rota_proto::units::GIB;
-use rota_proto::*;
-use rota_state::{JobId, State};
+use rota_model::units::GIB;
+use rota_model::*;
+use rota_state::command::{Action, Entry, Found, NodeHello, NodeReport};
+use rota_state::{Packer, State};
 use serde_json::{Value, json};
 
 use crate::cluster::Samples;
@@ -22,9 +20,9 @@ const JOBS: usize = 5000;
 const LOAD: f64 = 0.9;
 
 struct Arrival {
-    at_ms: u64,
-    runs_ms: u64,
-    uid: u32,
+    at: Moment,
+    runs: Seconds,
+    uid: Uid,
     cpus: u32,
     request: Request,
 }
@@ -41,34 +39,32 @@ fn mix(seed: u64) -> Vec<Arrival> {
         let seconds = 60.0 * 480f64.powf(random.random());
         let request = Request {
             groups: vec![TaskGroup { min_nodes: nodes, cpus_per_task, ..TaskGroup::default() }],
-            time_limit_seconds: Some((seconds * random.random_range(1.05..3.0)) as u64),
+            time_limit: TimeLimit::Of(Seconds((seconds * random.random_range(1.05..3.0)) as u64)),
             ..Request::default()
         };
-        let (runs_ms, uid) = (1000 * seconds as u64, random.random_range(1..=20));
-        Arrival { at_ms: 0, runs_ms, uid, cpus: nodes * cpus_per_task, request }
+        let (runs, uid) = (Seconds(seconds as u64), Uid(random.random_range(1..=20)));
+        Arrival { at: Moment::EPOCH, runs, uid, cpus: nodes * cpus_per_task, request }
     };
     let mut jobs: Vec<_> = (0..JOBS).map(|_| job()).collect();
     let span_ms = jobs.iter().map(cpu_ms).sum::<f64>() / f64::from(NODES * CPUS) / LOAD;
-    jobs.iter_mut().for_each(|job| job.at_ms = random.random_range(0..span_ms as u64));
-    jobs.sort_by_key(|job| job.at_ms);
+    jobs.iter_mut().for_each(|job| job.at = Moment::from_millis(random.random_range(0..span_ms as u64)));
+    jobs.sort_by_key(|job| job.at);
     jobs
 }
 
 fn cpu_ms(job: &Arrival) -> f64 {
-    f64::from(job.cpus) * job.runs_ms as f64
+    f64::from(job.cpus) * job.runs.as_millis() as f64
 }
 
-#[derive(Default)]
 struct Replay {
     state: State,
-    now_ms: u64,
+    now: Moment,
 }
 
 impl Replay {
     fn apply(&mut self, action: Action) -> Result<()> {
-        let commands = vec![Command { once: None, action: Some(action) }.encode_to_vec().into()];
-        let reply = self.state.apply(&LogEntry { time_ms: self.now_ms, commands }).0.remove(0);
-        ensure!(reply.refusal.is_none() && reply.job_refusals.is_empty(), "{reply:?}");
+        let reply = self.state.apply(Entry { time: self.now, commands: vec![Ok(action.into())] }).0.remove(0);
+        ensure!(reply.as_ref().is_ok_and(|accepted| accepted.job_refusals.is_empty()), "{reply:?}");
         Ok(())
     }
 
@@ -76,64 +72,65 @@ impl Replay {
         let names: Vec<_> = (0..NODES).map(|number| format!("n{number}")).collect();
         let config = Config {
             name: "replay".into(),
-            nodes: vec![NodeGroup { names: names.clone(), cpus: CPUS, memory_bytes: 128 * GIB, ..Default::default() }],
-            partitions: vec![Partition { name: "main".into(), all_nodes: true, ..Partition::default() }],
+            nodes: vec![NodeGroup { names: names.clone(), cpus: CPUS, memory: Bytes(128 * GIB), ..Default::default() }],
+            partitions: vec![Partition { all_nodes: true, ..Partition::named("main") }],
             ..Config::default()
         };
-        self.apply(Action::Found(log::Found { cluster_id: "id".into(), level: 1, format: 1, config: Some(config) }))?;
-        let facts = Some(NodeFacts { boot_id: "first".into(), ..NodeFacts::default() });
-        names.into_iter().try_for_each(|node| self.apply(Action::Hello(log::NodeHello { node, facts: facts.clone() })))
+        let found = Found { cluster_id: "id".into(), level: 1, format: 1, config: config.into(), half_life: None };
+        self.apply(Action::Found(found))?;
+        let facts = NodeFacts { boot_id: "first".into(), ..NodeFacts::default() };
+        names.into_iter().try_for_each(|node| self.apply(Action::Hello(NodeHello { node, facts: facts.clone() })))
     }
 
     fn submit(&mut self, job: &Arrival) -> Result<()> {
-        let caller = Caller { user: Some(User { uid: job.uid, ..User::default() }), ..Caller::default() };
-        let mut spec = JobSpec { request: Some(job.request.clone()), ..JobSpec::default() };
-        spec.set_kind(JobKind::Standing);
-        rota_scheduler::admit(&self.state, &rota_controller::SYNTAX, &caller, caller.user(), &mut spec)
-            .map_err(|it| anyhow::anyhow!(it.message))?;
-        let (mut packer, config_revision) = (rota_state::Packer::default(), self.state.header().config_revision);
-        packer.add(spec, Default::default());
-        self.apply(Action::Submit(log::Submit { caller: Some(caller), config_revision, ..packer.take() }))
+        let user = User { uid: job.uid, gid: 0, groups: Vec::new(), name: String::new() };
+        let caller = Caller { user, is_administrator: false, origin: String::new() };
+        let mut spec = JobSpec { request: job.request.clone(), kind: JobKind::Standing, ..JobSpec::default() };
+        rota_scheduler::admit(&self.state, &rota_controller::SYNTAX, &caller, &caller.user, &mut spec)?;
+        let mut packer = Packer::default();
+        packer.add(spec, None);
+        self.apply(Action::Submit(packer.take(caller, self.state.header().config_revision)))
     }
 
-    fn end(&mut self, job: u64) -> Result<()> {
-        let shown = self.state.show(self.state.job(JobId(job)).expect("it runs"));
-        let (id, event) = (Some(AttemptId { job, attempt: 0 }), Some(report::Event::Ended(Ended::default())));
-        let report = Some(Report { id, event });
-        (shown.nodes().cloned())
-            .try_for_each(|node| self.apply(Action::Report(log::NodeReport { node, report: report.clone() })))
+    fn end(&mut self, job: JobId) -> Result<()> {
+        let shown = self.state.show(self.state.job(job).expect("it runs"));
+        let report = Report::Ended(shown.attempt(), Ended::new(Outcome::of_exit(0, 0)));
+        let mut nodes = shown.nodes().cloned();
+        nodes.try_for_each(|node| self.apply(Action::Report(NodeReport { node, report: report.clone() })))
     }
 }
 
 /// First come, first served is the same scheduler, shown no job while an earlier one waits.
 fn replay(jobs: &[Arrival], is_first_come: bool) -> Result<Value> {
-    let (mut replay, mut arrivals) = (Replay::default(), jobs.iter().collect::<VecDeque<_>>());
-    let (mut ends, mut starts_ms) = (BTreeSet::new(), vec![0; jobs.len()]);
+    let (mut replay, mut arrivals) =
+        (Replay { state: State::default(), now: Moment::EPOCH }, jobs.iter().collect::<VecDeque<_>>());
+    let (mut ends, mut starts) = (BTreeSet::new(), vec![Moment::EPOCH; jobs.len()]);
     replay.found()?;
     loop {
         let may_submit = |replay: &Replay| !is_first_come || replay.state.queues().next().is_none();
-        let arrival_ms = arrivals.front().filter(|_| may_submit(&replay)).map(|job| job.at_ms);
-        let Some(next_ms) = arrival_ms.into_iter().chain(ends.first().map(|&(end_ms, _)| end_ms)).min() else { break };
-        replay.now_ms = replay.now_ms.max(next_ms);
-        match arrivals.pop_front_if(|_| arrival_ms == Some(next_ms)) {
+        let arrival = arrivals.front().filter(|_| may_submit(&replay)).map(|job| job.at);
+        let Some(next) = arrival.into_iter().chain(ends.first().map(|&(end, _)| end)).min() else { break };
+        replay.now = replay.now.max(next);
+        match arrivals.pop_front_if(|_| arrival == Some(next)) {
             Some(job) => replay.submit(job)?,
             None => replay.end(ends.pop_first().expect("it is next").1)?,
         }
-        let plan = rota_scheduler::plan(&replay.state, replay.now_ms, &Default::default());
+        let plan = rota_scheduler::plan(&replay.state, replay.now, &Default::default());
         for start in &plan.starts {
-            starts_ms[start.job as usize - 1] = replay.now_ms;
-            ends.insert((replay.now_ms + jobs[start.job as usize - 1].runs_ms, start.job));
+            starts[start.job.0 as usize - 1] = replay.now;
+            ends.insert((replay.now + jobs[start.job.0 as usize - 1].runs, start.job));
         }
         replay.apply(Action::Plan(plan))?;
     }
     ensure!(replay.state.jobs().next().is_none(), "a job never ran");
 
     let waits = |is_wide| {
-        let those = jobs.iter().zip(&starts_ms).filter(|(job, _)| (job.cpus > CPUS) == is_wide);
-        let minutes = Samples::from(those.map(|(job, start)| (start - job.at_ms) as f64 / 60e3).collect::<Vec<_>>());
+        let those = jobs.iter().zip(&starts).filter(|(job, _)| (job.cpus > CPUS) == is_wide);
+        let minutes =
+            Samples::from(those.map(|(job, start)| (*start - job.at).as_millis() as f64 / 60e3).collect::<Vec<_>>());
         json!({ "p50_min": minutes.percentile(50), "p95_min": minutes.percentile(95), "max_min": minutes.percentile(100) })
     };
-    let utilisation = jobs.iter().map(cpu_ms).sum::<f64>() / f64::from(NODES * CPUS) / replay.now_ms as f64;
+    let utilisation = jobs.iter().map(cpu_ms).sum::<f64>() / f64::from(NODES * CPUS) / replay.now.as_millis() as f64;
     Ok(json!({ "utilisation": utilisation, "narrow": waits(false), "wide": waits(true) }))
 }
 

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rota_agent::link::{self, Controllers, Launcher, News, Term};
-use rota_proto::units::GIB;
-use rota_proto::*;
+use rota_model::units::GIB;
+use rota_model::*;
+use rota_proto::{LEVELS, ListNodesRequest, convert};
 use rota_rpc::Client;
 use rota_transport::{Authority, Grant, Host, Io};
 use serde_json::{Value, json};
@@ -37,7 +38,7 @@ struct Pretender {
 }
 
 impl Launcher for Pretender {
-    fn adopt_all(&mut self) -> Result<Vec<AttemptId>> {
+    fn adopt_all(&mut self) -> Result<Vec<rota_proto::AttemptId>> {
         Ok(Vec::new())
     }
 
@@ -53,17 +54,17 @@ impl Launcher for Pretender {
 
     fn set_cluster(&mut self, _: String) {}
 
-    fn start(&mut self, _: Assignment) -> Result<()> {
+    fn start(&mut self, _: rota_proto::Assignment) -> Result<()> {
         self.tally.starts.update(|count| count + 1);
         Ok(())
     }
 
-    fn instruct(&mut self, assignment: Assignment) {
-        let ended = Report { id: assignment.id, event: Some(report::Event::Ended(Ended::default())) };
-        self.news.extend(assignment.stop.map(|_| News::Report(ended)));
+    fn instruct(&mut self, assignment: rota_proto::Assignment) {
+        let ended = Report::Ended(convert::read(assignment.id).unwrap(), Ended::new(Outcome::of_exit(0, 0)));
+        self.news.extend(assignment.stop.map(|_| News::Report(ended.into())));
     }
 
-    fn dismiss(&mut self, _: AttemptId) -> bool {
+    fn dismiss(&mut self, _: rota_proto::AttemptId) -> bool {
         false
     }
 
@@ -94,12 +95,13 @@ impl Tally {
 fn job_on(nodes: u32) -> JobSpec {
     let groups = vec![TaskGroup { min_nodes: nodes, ..TaskGroup::default() }];
     let request = Request { groups, partitions: vec![PARTITION.into()], ..Request::default() };
-    JobSpec { request: Some(request), ..distinct_job(0) }
+    JobSpec { request, ..distinct_job(0) }
 }
 
 async fn count_nodes(client: &Client, counts: fn(&Node) -> bool) -> Result<usize> {
     let list = client.call(|mut stub| async move { stub.list_nodes(ListNodesRequest::default()).await }).await?;
-    Ok(list.get_ref().nodes.iter().filter(|node| counts(node)).count())
+    let nodes: Vec<Node> = convert::read(list.into_inner().nodes)?;
+    Ok(nodes.iter().filter(|node| counts(node)).count())
 }
 
 async fn count_events(kinds: &str) -> Result<usize> {
@@ -114,8 +116,8 @@ async fn clear(client: &Client) -> Result<()> {
 async fn start_agents(client: &Client, nodes: usize, tally: &Rc<Tally>) -> Result<()> {
     let names: Vec<_> = (0..nodes).map(|number| format!("w{number}")).collect();
     edit_config(client, |config| {
-        config.nodes.push(NodeGroup { names: names.clone(), cpus: 32, memory_bytes: 128 * GIB, ..Default::default() });
-        config.partitions.push(Partition { name: PARTITION.into(), nodes: names.clone(), ..Partition::default() });
+        config.nodes.push(NodeGroup { names: names.clone(), cpus: 32, memory: Bytes(128 * GIB), ..Default::default() });
+        config.partitions.push(Partition { nodes: names.clone(), ..Partition::named(PARTITION) });
     })
     .await?;
     let authority = Authority::load(&folder_of("ca")?)?;
@@ -126,7 +128,9 @@ async fn start_agents(client: &Client, nodes: usize, tally: &Rc<Tally>) -> Resul
         let (min_level, max_level) = LEVELS.into_inner();
         let facts = NodeFacts { boot_id: "first".into(), min_level, max_level, ..NodeFacts::default() };
         let launcher = Pretender { tally: tally.clone(), term: Term::default(), news: VecDeque::new() };
-        tokio::task::spawn_local(async move { link::keep(&controllers, &name, Some(facts), launcher).await.unwrap() });
+        tokio::task::spawn_local(async move {
+            link::keep(&controllers, &name, Some(facts.into()), launcher).await.unwrap()
+        });
     }
     Ok(())
 }
@@ -163,7 +167,7 @@ pub async fn measure(nodes: usize) -> Result<Value> {
     tally.welcomes.set(0);
     let elections_before = count_events("controller_elected").await?;
     let reconnect_ms = ms_of(async { run("rota local kill leader").await.and(await_welcomes().await) }).await?;
-    let not_up = count_nodes(&client, |node| node.liveness() != Liveness::Up).await?;
+    let not_up = count_nodes(&client, |node| node.liveness != Liveness::Up).await?;
     ensure!(not_up == 0, "{not_up} nodes are not up after the failover");
     let silences = count_events("node_silent,node_lost").await?;
     ensure!(silences == 0, "{silences} times, a node was taken for silent");

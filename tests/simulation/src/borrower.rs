@@ -1,6 +1,6 @@
 //! Another scheduler, to which a node is lent. It runs jobs there whenever it may.
 
-use rota_proto::{Loan, LoanPhase, LoanReport};
+use rota_model::{Loan, LoanPhase, LoanReport};
 
 use crate::seeded::{now_ms, one_in, within};
 
@@ -21,7 +21,7 @@ impl Borrower {
     /// One run of the hook. It may fail, before it has taken effect or after.
     pub fn serve(&mut self, loan: &Loan) -> LoanReport {
         let fails = one_in(5);
-        let took_effect = match loan.phase() {
+        let took_effect = match loan.phase {
             _ if fails && one_in(2) => false,
             LoanPhase::Emptying | LoanPhase::Lent => true,
             LoanPhase::Opening => {
@@ -36,10 +36,9 @@ impl Borrower {
             }
         };
         let is_done = took_effect && !fails;
-        if is_done && loan.phase() == LoanPhase::Closing {
+        if is_done && loan.phase == LoanPhase::Closing {
             self.record.clear();
         }
-        let problem = if fails { "it fails" } else { "" };
-        LoanReport { number: loan.number, is_done, problem: problem.into() }
+        LoanReport { number: loan.number, is_done, problem: fails.then(|| "it fails".into()) }
     }
 }

@@ -6,19 +6,20 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 
 use anyhow::{Result, bail, ensure};
-use rota_proto::{Assignment, Audit, Job, JobState, Requeue, Share};
+use rota_model::{Assignment, Bytes, Job, JobId, JobState, Requeue, Share};
+use rota_proto::Audit;
 
 use crate::host::Host;
 use crate::seeded::now_ms;
 
-pub const NODE_MEMORY: u64 = 8;
+pub const NODE_MEMORY: Bytes = Bytes(8);
 pub const LICENCES: u64 = 2;
 
 /// A job as its user knows it: by its name, and its index in an array.
 type Task = (String, Option<u32>);
 
 fn task_of(job: &Job) -> Task {
-    (job.spec().name.clone(), job.array.as_ref().and_then(|part| part.index))
+    (job.spec.name.clone(), job.index())
 }
 
 /// The processes of one attempt on one node.
@@ -44,7 +45,7 @@ impl Run {
 pub struct Checker {
     runs: RefCell<Vec<Rc<Run>>>,
     /// By name: the id, and how many tasks.
-    acknowledged: RefCell<BTreeMap<String, (u64, u64)>>,
+    acknowledged: RefCell<BTreeMap<String, (JobId, u64)>>,
     violation: RefCell<Option<String>>,
     /// A hash of what happened when, to show that a seed replays.
     fingerprint: RefCell<DefaultHasher>,
@@ -64,7 +65,7 @@ impl Checker {
         format!("{jobs} jobs, {starts} starts, {faults} faults, fingerprint #{:x}", self.fingerprint.borrow().finish())
     }
 
-    pub fn witness_acknowledgement(&self, name: &str, id: u64, tasks: u64) {
+    pub fn witness_acknowledgement(&self, name: &str, id: JobId, tasks: u64) {
         (now_ms(), name, id).hash(&mut *self.fingerprint.borrow_mut());
         if let Some((first, _)) =
             self.acknowledged.borrow_mut().insert(name.into(), (id, tasks)).filter(|it| it.0 != id)
@@ -74,20 +75,21 @@ impl Checker {
     }
 
     pub fn witness_start(&self, node: Host, assignment: &Assignment) -> Rc<Run> {
-        let (job, allocation) = (assignment.job(), assignment.job().allocation());
+        let job = assignment.job.as_ref().unwrap();
+        let allocation = job.allocation.as_ref().unwrap();
         let position = allocation.shares.iter().position(|share| share.node == node.name()).unwrap();
         // The script runs on the first node, for as long as its comment says. The others wait to be told.
-        let end_ms = if position == 0 { now_ms() + job.spec().comment.parse::<u64>().unwrap() } else { u64::MAX };
+        let end_ms = if position == 0 { now_ms() + job.spec.comment.parse::<u64>().unwrap() } else { u64::MAX };
         let run = Rc::new(Run {
             task: task_of(job),
-            attempt: assignment.id().attempt,
+            attempt: assignment.id.attempt,
             share: allocation.shares[position].clone(),
             licences: allocation.licences.values().sum(),
             end_ms: end_ms.into(),
         });
         (now_ms(), &run.task, node.name()).hash(&mut *self.fingerprint.borrow_mut());
-        tracing::info!(job = job.id, name = run.task.0, attempt = run.attempt, "starts");
-        if let Err(error) = self.judge_start(&run, job.spec().requeue() == Requeue::OnNodeFailure) {
+        tracing::info!(job = %job.id, name = run.task.0, attempt = run.attempt, "starts");
+        if let Err(error) = self.judge_start(&run, job.spec.requeue == Requeue::OnNodeFailure) {
             self.fail(format!("{:?} starts on {node:?}, but {error}", run.task));
         }
         self.runs.borrow_mut().push(run.clone());
@@ -95,8 +97,7 @@ impl Checker {
     }
 
     fn judge_start(&self, new: &Run, may_overlap: bool) -> Result<()> {
-        let (mut memory, mut licences) =
-            (new.share.memory_bytes, BTreeMap::from([((&new.task, new.attempt), new.licences)]));
+        let (mut memory, mut licences) = (new.share.memory, BTreeMap::from([((&new.task, new.attempt), new.licences)]));
         let runs = self.runs.borrow();
         for old in runs.iter() {
             let (is_same_task, is_same_node) = (old.task == new.task, old.share.node == new.share.node);
@@ -107,9 +108,9 @@ impl Checker {
             ensure!(!is_same_task || old.attempt == new.attempt || may_overlap, "it still runs on {}", old.share.node);
             licences.insert((&old.task, old.attempt), old.licences);
             if is_same_node {
-                ensure!(old.share.cpus.iter().all(|cpu| !new.share.cpus.contains(cpu)), "{:?} has its CPU", old.task);
-                ensure!(old.share.gpus.iter().all(|gpu| !new.share.gpus.contains(gpu)), "{:?} has its GPU", old.task);
-                memory += old.share.memory_bytes;
+                ensure!(old.share.cpus.is_disjoint(&new.share.cpus), "{:?} has its CPU", old.task);
+                ensure!(old.share.gpus.is_disjoint(&new.share.gpus), "{:?} has its GPU", old.task);
+                memory += old.share.memory;
             }
         }
         ensure!(memory <= NODE_MEMORY, "the node's memory is used up");
@@ -119,19 +120,19 @@ impl Checker {
 
     /// `history` is of a cluster whose queue has emptied.
     pub fn judge_end(&self, history: &[Job], audits: &[Audit]) -> Result<()> {
-        let (mut families, mut tasks) = (BTreeMap::new(), BTreeMap::<_, u64>::new());
+        let (mut submissions, mut tasks) = (BTreeMap::new(), BTreeMap::<_, u64>::new());
         let mut seen = BTreeSet::new();
         for job in history {
-            let (name, family) = (&job.spec().name, job.array.as_ref().map_or(job.id, |part| part.array_id));
-            ensure!(*families.entry(name).or_insert(family) == family, "{name} became two jobs");
+            let (name, submission) = (&job.spec.name, job.submission_id());
+            ensure!(*submissions.entry(name).or_insert(submission) == submission, "{name} became two jobs");
             ensure!(job.indices().iter().all(|index| seen.insert((name, index))), "a task of {name} ended twice");
             *tasks.entry(name).or_default() += job.indices().len().max(1);
             let has_run = self.runs.borrow().iter().any(|run| run.task == task_of(job));
-            ensure!(has_run || job.state() != JobState::Completed, "{name} completed, and never ran");
+            ensure!(has_run || job.state != JobState::Completed, "{name} completed, and never ran");
         }
         for (name, (id, count)) in self.acknowledged.borrow().iter() {
             ensure!(
-                (families.get(name), tasks.get(name)) == (Some(id), Some(count)),
+                (submissions.get(name), tasks.get(name)) == (Some(id), Some(count)),
                 "{name}, acknowledged as job {id}, is lost"
             );
         }

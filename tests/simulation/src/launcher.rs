@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rota_agent::link::{Launcher, News, Term};
-use rota_proto::{Assignment, AttemptId, Ended, Loan, LoanOrder, LoanPhase, Report, report};
+use rota_model::{Assignment, AttemptId, Ended, Loan, LoanOrder, LoanPhase, Outcome, Report};
+use rota_proto::convert;
 
 use crate::borrower::Borrower;
 use crate::checker::{Checker, Run};
@@ -54,12 +55,12 @@ impl SimulatedLauncher {
         let (loan, _) = self.loan.take_if(|(_, due_ms)| *due_ms <= now_ms())?;
         let Boot { borrower, records, .. } = &mut *self.boot.borrow_mut();
         let report = borrower.serve(&loan);
-        tracing::info!(phase = ?loan.phase(), ?report, "the hook runs");
+        tracing::info!(phase = ?loan.phase, ?report, "the hook runs");
         if borrower.may_use_the_node() && records.values().any(|run| run.is_alive()) {
             self.checker.fail(format!("{:?} is opened in another scheduler while a job runs there", self.node));
         }
         self.loan = (!report.is_done).then(|| (loan, now_ms() + within(100..400)));
-        Some(News::Loan(report))
+        Some(News::Loan(report.into()))
     }
 
     fn look(&mut self) -> Option<News> {
@@ -67,18 +68,18 @@ impl SimulatedLauncher {
         let has_news = |id| !self.reported.contains(id) || self.dismissed.contains(id);
         let id = *records.iter().find(|(id, run)| !run.is_alive() && has_news(*id))?.0;
         if self.reported.insert(id) {
-            return Some(News::Report(Report { id: Some(id), event: Some(report::Event::Ended(Ended::default())) }));
+            return Some(News::Report(Report::Ended(id, Ended::new(Outcome::of_exit(0, 0))).into()));
         }
         records.remove(&id);
         self.reported.remove(&id);
         self.dismissed.remove(&id);
-        Some(News::Dropped(id))
+        Some(News::Dropped(id.into()))
     }
 }
 
 impl Launcher for SimulatedLauncher {
-    fn adopt_all(&mut self) -> Result<Vec<AttemptId>> {
-        Ok(self.boot.borrow().records.keys().copied().collect())
+    fn adopt_all(&mut self) -> Result<Vec<rota_proto::AttemptId>> {
+        Ok(self.boot.borrow().records.keys().copied().map(convert::write).collect())
     }
 
     fn term(&self) -> Term {
@@ -92,22 +93,25 @@ impl Launcher for SimulatedLauncher {
 
     fn set_cluster(&mut self, _: String) {}
 
-    fn start(&mut self, assignment: Assignment) -> Result<()> {
+    fn start(&mut self, assignment: rota_proto::Assignment) -> Result<()> {
+        let assignment: Assignment = convert::read(assignment)?;
         if self.boot.borrow().borrower.may_use_the_node() {
             self.checker.fail(format!("a job starts on {:?} while another scheduler has it", self.node));
         }
         let run = self.checker.witness_start(self.node, &assignment);
-        self.boot.borrow_mut().records.insert(*assignment.id(), run);
+        self.boot.borrow_mut().records.insert(assignment.id, run);
         Ok(())
     }
 
-    fn instruct(&mut self, assignment: Assignment) {
+    fn instruct(&mut self, assignment: rota_proto::Assignment) {
+        let assignment: Assignment = convert::read(assignment).unwrap();
         if assignment.stop.is_some() {
-            self.kill(*assignment.id());
+            self.kill(assignment.id);
         }
     }
 
-    fn dismiss(&mut self, id: AttemptId) -> bool {
+    fn dismiss(&mut self, id: rota_proto::AttemptId) -> bool {
+        let id = convert::read(id).unwrap();
         let is_known = self.kill(id);
         self.dismissed.extend(is_known.then_some(id));
         is_known
@@ -117,8 +121,9 @@ impl Launcher for SimulatedLauncher {
         Ok(self.boot.borrow().borrower.record.clone())
     }
 
-    fn lend(&mut self, order: LoanOrder) {
-        self.loan = order.loan.filter(|loan| loan.phase() != LoanPhase::Lent).map(|it| (it, now_ms() + within(0..200)));
+    fn lend(&mut self, order: rota_proto::LoanOrder) {
+        let order: LoanOrder = convert::read(order).unwrap();
+        self.loan = order.loan.filter(|loan| loan.phase != LoanPhase::Lent).map(|it| (it, now_ms() + within(0..200)));
     }
 
     async fn news(&mut self) -> News {

@@ -5,11 +5,16 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::TryStreamExt;
-use prost::Message;
-use rota_proto::*;
+use rota_model::*;
+use rota_proto::convert::{read, write};
+use rota_proto::{
+    ChangeJobsRequest, ChangeLoansRequest, ChangeMembersRequest, ClusterStatusRequest, CreateTokenRequest, Done,
+};
+use rota_proto::{ListJobsRequest, ListNodesRequest, NewJob, SubmitRequest, change_members_request, log};
 use rota_rpc::log::peers_client::PeersClient;
 use rota_rpc::rota_client::RotaClient;
 use rota_rpc::{CallError, Client, IdempotencyKey};
+use rota_state::command::{Action, Command, Plan, Start};
 use rota_transport::{Credentials, caller};
 use tokio::time::sleep;
 
@@ -32,7 +37,8 @@ impl Users {
         loop {
             let mut request =
                 tonic::Request::new(CreateTokenRequest { lifetime_seconds: 300 * 86_400, ..Default::default() });
-            caller::vouch(request.metadata_mut(), &User { name: "root".into(), ..User::default() });
+            let root = User { uid: Uid::ROOT, gid: 0, groups: Vec::new(), name: "root".into() };
+            caller::vouch(request.metadata_mut(), &root.into());
             match stub.create_token(request).await {
                 Ok(reply) => {
                     let client = Client::with_token(&reply.get_ref().token.parse().unwrap())?;
@@ -58,13 +64,13 @@ impl Users {
                 id = self.submit(&spec, key, FOR_EVER).await?;
             }
             let Some(id) = id else { continue };
-            ensure!(!self.list(vec![JobRef::whole(id)], Some(0)).await?.is_empty(), "a read does not find job {id}");
+            ensure!(
+                !self.list(vec![JobRef::whole(id)], Some(Moment::EPOCH)).await?.is_empty(),
+                "a read does not find job {id}"
+            );
             if let Some(earlier) = previous.filter(|_| one_in(6)) {
-                let action = pick(&[
-                    || job_change::Action::Cancel(Done {}),
-                    || job_change::Action::Requeue(RequeueJob::default()),
-                ]);
-                self.change(earlier, action()).await?;
+                let change = pick(&[|| JobChange::Cancel, || JobChange::Requeue(RequeueJob::default())]);
+                self.change(earlier, change()).await?;
             }
             previous = Some(id);
         }
@@ -80,41 +86,41 @@ impl Users {
         Ok(())
     }
 
-    async fn submit(&self, spec: &JobSpec, key: IdempotencyKey, patience: Duration) -> Result<Option<u64>> {
+    async fn submit(&self, spec: &JobSpec, key: IdempotencyKey, patience: Duration) -> Result<Option<JobId>> {
         let client = self.client.clone().with_timeout(patience);
         let reply = client.call(|mut stub| async move {
             let (jobs, files) =
-                (vec![NewJob { spec: Some(spec.clone()), script: 0, environment: 1 }], vec!["true".into(), "".into()]);
+                (vec![NewJob { spec: write(spec.clone()), script: 0, environment: 1 }], vec!["true".into(), "".into()]);
             stub.submit(SubmitRequest { idempotency: Some(key.idempotency()), jobs, files, ..Default::default() }).await
         });
         let id = match reply.await {
             Err(CallError::GaveUp { .. }) => return Ok(None),
-            reply => reply?.get_ref().first_id,
+            reply => JobId(reply?.get_ref().first_id),
         };
         self.checker.witness_acknowledgement(&spec.name, id, if spec.array.is_some() { 3 } else { 1 });
         Ok(Some(id))
     }
 
-    async fn change(&self, id: u64, action: job_change::Action) -> Result<()> {
-        let (key, change) = (IdempotencyKey::generate(), &JobChange { action: Some(action) });
+    async fn change(&self, id: JobId, change: JobChange) -> Result<()> {
+        let key = IdempotencyKey::generate();
         let request = || ChangeJobsRequest {
             idempotency: Some(key.idempotency()),
-            jobs: vec![JobRef::whole(id)],
-            change: Some(change.clone()),
+            jobs: vec![JobRef::whole(id).into()],
+            change: write(change.clone()),
         };
         Ok(self.client.call(|mut stub| async move { stub.change_jobs(request()).await }).await.map(drop)?)
     }
 
-    async fn list(&self, jobs: Vec<JobRef>, ended_since_ms: Option<u64>) -> Result<Vec<Job>> {
+    async fn list(&self, jobs: Vec<JobRef>, ended_since: Option<Moment>) -> Result<Vec<Job>> {
         let request = &ListJobsRequest {
-            filter: Some(JobFilter { jobs, ..Default::default() }),
-            ended_since_ms,
+            filter: write(JobFilter { jobs, ..Default::default() }),
+            ended_since_ms: ended_since.map(Moment::as_millis),
             ..Default::default()
         };
         let list = |mut stub: rota_rpc::Stub| async move {
             stub.list_jobs(request.clone()).await?.into_inner().map_ok(|list| list.jobs).try_concat().await
         };
-        Ok(self.client.call(list).await?)
+        Ok(read(self.client.call(list).await?)?)
     }
 
     /// A refusal, as for want of a quorum afterwards, only means "not now".
@@ -129,22 +135,22 @@ impl Users {
     }
 
     pub async fn lend(&self, node: Host, for_ms: u64) -> Result<()> {
-        self.change_loan(node.name(), change_loans_request::Action::Lend("other".into())).await?;
+        self.change_loan(node.name(), LoanChange::Lend("other".into())).await?;
         sleep(Duration::from_millis(for_ms)).await;
-        self.change_loan(node.name(), change_loans_request::Action::Reclaim(String::new())).await
+        self.change_loan(node.name(), LoanChange::Reclaim(None)).await
     }
 
-    async fn change_loan(&self, node: &str, action: change_loans_request::Action) -> Result<()> {
-        let request = &ChangeLoansRequest { nodes: vec![node.into()], action: Some(action), force: false };
+    async fn change_loan(&self, node: &str, change: LoanChange) -> Result<()> {
+        let request = &ChangeLoansRequest { nodes: vec![node.into()], action: write(change), force: false };
         Ok(self.client.call(|mut stub| async move { stub.change_loans(request.clone()).await }).await.map(drop)?)
     }
 
     /// A call that was delayed may lend a node after it was reclaimed. Returns whether any has a loan.
     async fn reclaim_all(&self) -> Result<bool> {
         let list = self.client.call(|mut stub| async move { stub.list_nodes(ListNodesRequest::default()).await });
-        let nodes = list.await?.into_inner().nodes;
+        let nodes: Vec<Node> = read(list.await?.into_inner().nodes)?;
         for node in nodes.iter().filter(|node| node.state() == "lent") {
-            self.change_loan(&node.name, change_loans_request::Action::Reclaim(String::new())).await?;
+            self.change_loan(&node.name, LoanChange::Reclaim(None)).await?;
         }
         Ok(nodes.iter().any(|node| node.loan.is_some()))
     }
@@ -161,22 +167,24 @@ impl Users {
     /// Plays a faulty scheduler: it puts a waiting job on a node's first CPU, whoever has that.
     pub async fn misplace_a_job(&self, controller: &Credentials) -> Result<()> {
         let queue = self.list(Vec::new(), None).await?;
-        let running = queue.iter().flat_map(|job| &job.allocation().shares).next();
-        let (Some(job), Some(share)) = (queue.iter().find(|job| job.state() == JobState::Pending), running) else {
+        let running = queue.iter().flat_map(Job::shares).next();
+        let (Some(job), Some(share)) = (queue.iter().find(|job| job.state == JobState::Pending), running) else {
             return Ok(());
         };
-        let allocation = Allocation { partition: "main".into(), shares: vec![share.clone()], ..Allocation::default() };
-        let (index, request_hash) = (job.indices().first(), rota_state::request_hash(job.spec().request()));
-        let start =
-            log::Start { job: job.id, attempt: job.restarts, index, allocation: Some(allocation), request_hash };
-        let plan = log::Command {
-            once: None,
-            action: Some(log::command::Action::Plan(log::Plan { starts: vec![start], promised: Vec::new() })),
+        let (shares, licences) = (vec![share.clone()], Default::default());
+        let start = Start {
+            job: job.id,
+            attempt: job.restarts,
+            index: job.indices().first(),
+            allocation: Allocation { partition: "main".into(), started: Moment::EPOCH, shares, licences },
+            request_hash: rota_state::request_hash(&job.spec.request),
+            time_limit: None,
         };
+        let plan = Command::from(Action::Plan(Plan { starts: vec![start], promised: Vec::new() })).encode();
         for member in controller.controllers() {
             let mut stub = PeersClient::new(controller.controller_channel(&member)?);
             let Ok(described) = stub.describe(routed(0, Done {})).await else { continue };
-            let entry = log::LogEntry { time_ms: 0, commands: vec![plan.encode_to_vec().into()] };
+            let entry = log::LogEntry { time_ms: 0, commands: vec![plan.clone()] };
             drop(stub.forward(routed(described.get_ref().id, entry)).await);
         }
         Ok(())
@@ -192,10 +200,9 @@ impl Users {
             }
             let audits =
                 self.client.call(|mut stub| async move { stub.verify(Done {}).await }).await?.into_inner().audits;
-            let history = self.list(Vec::new(), Some(0)).await?;
+            let history = self.list(Vec::new(), Some(Moment::EPOCH)).await?;
             // A submission that was given up may still arrive, and a controller may be catching up.
-            if history.iter().all(|job| job.state().has_ended()) && audits.iter().all(|it| !it.state_digest.is_empty())
-            {
+            if history.iter().all(|job| job.state.has_ended()) && audits.iter().all(|it| !it.state_digest.is_empty()) {
                 return self.checker.judge_end(&history, &audits);
             }
         }
@@ -208,7 +215,7 @@ fn routed<T>(id: u64, message: T) -> tonic::Request<T> {
     request
 }
 
-fn random_job(name: String, previous: Option<u64>) -> JobSpec {
+fn random_job(name: String, previous: Option<JobId>) -> JobSpec {
     let group = TaskGroup { min_nodes: pick(&[1, 1, 1, 2]), cpus_per_task: pick(&[1, 1, 2]), ..TaskGroup::default() };
     let mut demands = vec![Demand::new("memory", within(1..6), Scope::Node)];
     demands.extend(one_in(5).then(|| Demand::new("gpu", 1, Scope::Node)));
@@ -217,11 +224,11 @@ fn random_job(name: String, previous: Option<u64>) -> JobSpec {
         |job| Dependencies { conditions: vec![Condition { job, ..Condition::default() }], ..Default::default() };
     JobSpec {
         name,
-        request: Some(Request { groups: vec![group], demands, ..Request::default() }),
+        request: Request { groups: vec![group], demands, ..Request::default() },
         comment: if one_in(12) { within(1000..6000) } else { within(0..300) }.to_string(),
-        requeue: if one_in(4) { Requeue::OnNodeFailure } else { Requeue::OnRequest }.into(),
+        requeue: if one_in(4) { Requeue::OnNodeFailure } else { Requeue::OnRequest },
         array: one_in(6)
-            .then(|| ArraySpec { indices: vec![IndexRange { first: 1, last: 3, step: 1 }], throttle: pick(&[0, 2]) }),
+            .then(|| ArraySpec { ranges: vec![IndexRange { first: 1, last: 3, step: 1 }], throttle: pick(&[0, 2]) }),
         dependencies: previous.filter(|_| one_in(6)).map(after),
         ..JobSpec::default()
     }

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use futures::FutureExt;
 use rota_agent::link::{self, Controllers};
-use rota_proto::{Config, Controller, LEVELS, NodeFacts, NodeGroup, Partition, Settings};
+use rota_model::{Config, NodeFacts, NodeGroup, Partition, Seconds, Settings};
+use rota_proto::{Controller, LEVELS};
 use rota_transport::{Authority, Credentials, Grant};
 use tokio::task::JoinHandle;
 
@@ -44,22 +45,16 @@ pub struct World {
 fn config() -> Config {
     let names = NODES.map(|node| node.name().into()).into();
     let settings = Settings {
-        node_timeout_seconds: Some(pick(&[2, 300])),
+        node_timeout: Some(Seconds(pick(&[2, 300]))),
         snapshot_entries: Some(within(10..80)),
         ..Default::default()
     };
     Config {
         name: "simulation".into(),
-        nodes: vec![NodeGroup {
-            names,
-            cpus: 3,
-            memory_bytes: NODE_MEMORY,
-            gpus: vec![String::new()],
-            ..Default::default()
-        }],
-        partitions: vec![Partition { name: "main".into(), all_nodes: true, ..Default::default() }],
+        nodes: vec![NodeGroup { names, cpus: 3, memory: NODE_MEMORY, gpus: vec![String::new()], ..Default::default() }],
+        partitions: vec![Partition { all_nodes: true, ..Partition::named("main") }],
         licences: [("matlab".into(), LICENCES)].into(),
-        settings: Some(settings),
+        settings,
         ..Config::default()
     }
 }
@@ -152,7 +147,7 @@ impl World {
             let (min_level, max_level) = LEVELS.into_inner();
             let facts = NodeFacts { boot_id: boot.borrow().id.to_string(), min_level, max_level, ..Default::default() };
             let launcher = SimulatedLauncher::new(host, boot.clone(), checker.clone());
-            async move { link::keep(&Controllers::new(credentials)?, host.name(), Some(facts), launcher).await }
+            async move { link::keep(&Controllers::new(credentials)?, host.name(), Some(facts.into()), launcher).await }
                 .boxed_local()
         } else {
             let (disk, dir, connections) =
