@@ -11,8 +11,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::unistd::{self, Gid, Uid};
-use rota_proto::units::Seconds;
-use rota_proto::{Account, User};
+use rota_model::{Seconds, User, UserAccount};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
@@ -46,14 +45,14 @@ impl Accounts {
     }
 
     /// By the time of `NoSuchUser`, the node's facts say so.
-    pub async fn find(&self, submitter: &User) -> Result<Account, Missing> {
+    pub async fn find(&self, submitter: &User) -> Result<UserAccount, Missing> {
         match self.look_up(submitter).await {
             Err(Missing::NoSuchUser) => Err(self.note_unknown(submitter).await),
             found => found,
         }
     }
 
-    async fn look_up(&self, submitter: &User) -> Result<Account, Missing> {
+    async fn look_up(&self, submitter: &User) -> Result<UserAccount, Missing> {
         let own = submitter.clone();
         match timeout(self.patience, spawn_blocking(move || look_up(&own))).await {
             Ok(joined) => joined.unwrap_or_else(|error| Err(lookup_failed(submitter, error))),
@@ -62,7 +61,7 @@ impl Accounts {
     }
 
     async fn note_unknown(&self, submitter: &User) -> Missing {
-        let note = |unknown: &mut Vec<u32>| match unknown.binary_search(&submitter.uid) {
+        let note = |unknown: &mut Vec<rota_model::Uid>| match unknown.binary_search(&submitter.uid) {
             Ok(_) => Missing::NoSuchUser,
             Err(_) if unknown.len() >= MAX_UNKNOWN_USERS => {
                 Missing::LookupFailed(format!("over {MAX_UNKNOWN_USERS} users have no account here"))
@@ -92,13 +91,13 @@ fn lookup_failed(submitter: &User, cause: impl Display) -> Missing {
 }
 
 /// This may ask a directory server.
-fn look_up(submitter: &User) -> Result<Account, Missing> {
+fn look_up(submitter: &User) -> Result<UserAccount, Missing> {
     let failed = |errno: Errno| lookup_failed(submitter, errno);
-    let entry = entry_of(submitter.uid).map_err(failed)?;
+    let entry = entry_of(submitter.uid.0).map_err(failed)?;
     // An agent without root has only its own identity to give. In a container, that may have no account.
     let user = match &entry {
         _ if !Uid::effective().is_root() => submitter.clone(),
-        None if submitter.uid == 0 => submitter.clone(),
+        None if submitter.uid == rota_model::Uid::ROOT => submitter.clone(),
         None => return Err(Missing::NoSuchUser),
         Some(entry) if !is_same_user(entry, submitter).map_err(failed)? => {
             return Err(Missing::Replaced(entry.name.clone()));
@@ -113,7 +112,7 @@ fn look_up(submitter: &User) -> Result<Account, Missing> {
     let or = |path: PathBuf, default: &str| {
         if path.as_os_str().is_empty() { default.into() } else { path.into_os_string().into_vec() }
     };
-    Ok(Account { user: Some(user), home: or(home, "/"), shell: or(shell, "/bin/sh") })
+    Ok(UserAccount { user, home: or(home, "/"), shell: or(shell, "/bin/sh") })
 }
 
 /// `useradd` gives a freed uid to the next user, who must not inherit the jobs and tokens of the last.
@@ -153,7 +152,11 @@ mod tests {
     use super::*;
 
     fn at_start(gid: u32, had: &[u32], usual: u32, has: &[u32]) -> (u32, Vec<u32>) {
-        let user = with_groups(&User { uid: 7, gid, groups: had.into(), ..User::default() }, usual, has.into());
+        let user = with_groups(
+            &User { uid: rota_model::Uid(7), gid, groups: had.into(), name: "alice".into() },
+            usual,
+            has.into(),
+        );
         (user.gid, user.groups)
     }
 

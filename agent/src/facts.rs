@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use rota_proto::units::MIB;
-use rota_proto::{Confinement, Hardware, LEVELS, NodeFacts, VERSION};
+use rota_model::units::MIB;
+use rota_model::{Bytes, Confinement, Hardware, NodeFacts};
+use rota_proto::{LEVELS, VERSION};
 use rota_supervisor::Settings;
 use rota_system::machine;
 use rota_system::process::limits;
@@ -23,7 +24,7 @@ pub fn gather(settings: &Settings, boot_id: String, address: &str) -> Result<Nod
     let confinement = if settings.cgroup.is_some() { Confinement::Cgroup } else { Confinement::Subreaper };
     let mut facts = NodeFacts {
         boot_id,
-        confinement: confinement.into(),
+        confinement,
         address: address.into(),
         version: VERSION.into(),
         min_level: *LEVELS.start(),
@@ -33,8 +34,9 @@ pub fn gather(settings: &Settings, boot_id: String, address: &str) -> Result<Nod
         ..NodeFacts::default()
     };
     if settings.local_dir.is_none() {
-        (facts.cpus, facts.memory_bytes) = machine::size()?;
-        facts.hardware = Some(Hardware { gpus: count_gpus(), system_memory_bytes: system_memory(facts.memory_bytes) });
+        let (cpus, memory) = machine::size()?;
+        (facts.cpus, facts.memory) = (cpus, Bytes(memory));
+        facts.hardware = Some(Hardware { gpus: count_gpus(), system_memory: Bytes(system_memory(memory)) });
     }
     Ok(facts)
 }

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use rota_proto::Report;
-use rota_proto::report::Event;
+use rota_model::Report;
 use rota_supervisor::hooks::Hooks;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::spawn_blocking;
@@ -37,7 +36,7 @@ impl Health {
         loop {
             if let Err(fault) = self.check().await {
                 warn!(fault, "the node is not healthy");
-                let _ = news.send(News::Report(Report { id: None, event: Some(Event::Fault(fault)) })).await;
+                let _ = news.send(News::Report(Report::Fault(fault))).await;
             }
             facts.edit(|facts| facts.awaits_health_check = false).await;
             tokio::time::sleep(self.interval).await;

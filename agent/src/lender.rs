@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rota_proto::{Loan, LoanOrder, LoanPhase, LoanReport, Sharing};
+use rota_model::{Loan, LoanOrder, LoanPhase, LoanReport, Sharing};
 use rota_supervisor::hooks::{Hooks, LENDING_HOOKS};
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
@@ -60,12 +60,12 @@ impl Lender {
         news: &mpsc::Sender<News>,
     ) -> bool {
         let (mut pause, mut told) = (FIRST_PAUSE, None);
-        while loan.phase() != LoanPhase::Lent {
+        while loan.phase != LoanPhase::Lent {
             let (lender, own) = (self.clone(), loan.clone());
             let report = match spawn_blocking(move || lender.try_phase(&own)).await.unwrap_or_else(|it| Err(it.into()))
             {
-                Ok(is_done) => LoanReport { number: loan.number, is_done, problem: String::new() },
-                Err(error) => LoanReport { number: loan.number, is_done: false, problem: format!("{error:#}") },
+                Ok(is_done) => LoanReport { number: loan.number, is_done, problem: None },
+                Err(error) => LoanReport { number: loan.number, is_done: false, problem: Some(format!("{error:#}")) },
             };
             let is_done = report.is_done;
             if told.as_ref() != Some(&report) {
@@ -88,7 +88,7 @@ impl Lender {
         orders: &mut watch::Receiver<LoanOrder>,
         news: &mpsc::Sender<News>,
     ) -> bool {
-        let pause = Duration::from_secs((sharing.hold_seconds / 10).clamp(1, 60));
+        let pause = Duration::from_secs((sharing.hold.0 / 10).clamp(1, 60));
         loop {
             tokio::select! {
                 changed = orders.changed() => return changed.is_ok(),
@@ -97,9 +97,9 @@ impl Lender {
             let (lender, borrower) = (self.clone(), sharing.borrower.clone());
             let waiting = spawn_blocking(move || lender.count(&borrower, "waiting")).await;
             let waiting = waiting.unwrap_or_else(|it| Err(it.into()));
-            let problem = waiting.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
+            let problem = waiting.as_ref().err().map(|error| format!("{error:#}"));
             if problem != sharing.problem {
-                let _ = news.send(News::Loan(LoanReport { problem, ..LoanReport::default() })).await;
+                let _ = news.send(News::Loan(LoanReport { number: 0, is_done: false, problem })).await;
             }
             let _ = news.send(News::Wanted(waiting.is_ok_and(|count| count > 0))).await;
         }
@@ -115,7 +115,7 @@ impl Lender {
         if !noted.is_empty() && noted != *borrower && !self.close(&noted)? {
             return Ok(false);
         }
-        match loan.phase() {
+        match loan.phase {
             LoanPhase::Emptying | LoanPhase::Lent => self.hook(borrower).map(|_| true),
             LoanPhase::Opening => self.note(borrower).and_then(|()| self.run(borrower, "open")).map(|_| true),
             LoanPhase::Closing => self.close(borrower),

@@ -7,15 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rota_proto::report::Event;
-use rota_proto::{
-    Account, Assignment, AttemptId, Ended, Instruction, JobState, LoanOrder, NEW_LEVEL, NodeFacts, Outcome, Report,
-    ToSupervisor, to_supervisor::Message,
-};
-use rota_supervisor::cleanup;
+use rota_model::{Assignment, AttemptId, Ended, JobState, LoanOrder, NodeFacts, Outcome, Report, User, UserAccount};
+use rota_proto::to_supervisor::Message;
+use rota_proto::{NEW_LEVEL, ToSupervisor};
 use rota_supervisor::outcome::node_fault;
 use rota_supervisor::spawner::Spawner;
 use rota_supervisor::spool::{self, AttemptFolder, Spool};
+use rota_supervisor::{Instruction, cleanup};
 use rota_transport::socket;
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
@@ -93,7 +91,7 @@ impl Supervisors {
             assignment,
             node: self.node.clone(),
             cluster: self.cluster.clone(),
-            changers: requesters,
+            requesters,
             ..Instruction::default()
         }
     }
@@ -104,7 +102,7 @@ impl Supervisors {
         let (folder, news) = (self.spool.attempt(id), self.news.0.clone());
         let (health, accounts) = (self.health.clone(), self.accounts.clone());
         let client = SupervisorClient { id, node: self.node.clone(), folder, health, accounts, instructions, news };
-        tokio::spawn(client.run(first).instrument(info_span!("attempt", job = id.job, attempt = id.attempt)));
+        tokio::spawn(client.run(first).instrument(info_span!("attempt", job = id.job.0, attempt = id.attempt)));
     }
 
     /// Connects before the supervisor exists. So its first caller is this agent, and it notices if that dies.
@@ -158,7 +156,7 @@ impl Launcher for Supervisors {
     }
 
     fn start(&mut self, assignment: Assignment) -> Result<()> {
-        let id = *assignment.id();
+        let id = assignment.id;
         let folder = self.spool.attempt(id);
         let socket = match self.set_up(&folder) {
             Ok((listener, socket)) => {
@@ -172,7 +170,7 @@ impl Launcher for Supervisors {
     }
 
     fn instruct(&mut self, assignment: Assignment) {
-        if let Some(latest) = self.instructions.get(assignment.id()) {
+        if let Some(latest) = self.instructions.get(&assignment.id) {
             latest.send_replace(self.instruction(Some(assignment)));
         }
     }
@@ -204,10 +202,10 @@ impl SupervisorClient {
     async fn run(mut self, first: Option<NewAttempt>) {
         let spans = Spans::begin(first.as_ref().map(|first| &first.instruction));
         let mut ended = self.await_end(first).await;
-        let outcome = ended.outcome.clone().unwrap_or_default();
-        spans.end(&self.instructions.borrow(), &outcome, std::mem::take(&mut ended.launched_ms));
-        info!(code = outcome.exit_code, signal = outcome.signal, cause = outcome.message, "ended");
-        let _ = self.news.send(News::Report(Report { id: Some(self.id), event: Some(Event::Ended(ended)) })).await;
+        let (launched, outcome) = (ended.launched.take(), &ended.outcome);
+        spans.end(&self.instructions.borrow(), outcome, launched);
+        info!(code = outcome.exit_code, signal = outcome.signal, cause = outcome.message(), "ended");
+        let _ = self.news.send(News::Report(Report::Ended(self.id, ended))).await;
         if self.instructions.wait_for(|instruction| instruction.kill).await.is_ok() {
             if let Err(error) = std::fs::remove_dir_all(self.folder.path())
                 && error.kind() != ErrorKind::NotFound
@@ -219,22 +217,21 @@ impl SupervisorClient {
     }
 
     /// The error is the end of an attempt that may not start here.
-    async fn admit(&self, assignment: &Assignment) -> Result<Account, Ended> {
+    async fn admit(&self, user: &User, level: u32) -> Result<UserAccount, Ended> {
         self.health.clone().require().await.map_err(|fault| node_fault(&self.node, fault))?;
-        let user = assignment.job().user();
         match self.accounts.find(user).await {
             Ok(account) => Ok(account),
             Err(Missing::LookupFailed(fault)) => Err(node_fault(&self.node, fault)),
             Err(Missing::Replaced(other)) => {
                 let message = format!("on {}, uid {} is {other} and no longer {}", self.node, user.uid, user.name);
-                let outcome = Outcome { exit_code: 1, ..Outcome::new(JobState::Failed, message) };
-                Err(Ended { outcome: Some(outcome), ..Ended::default() })
+                let outcome = Outcome { exit_code: 1, ..Outcome::because(JobState::Failed, message) };
+                Err(Ended::new(outcome))
             }
             Err(Missing::NoSuchUser) => {
                 let message = format!("user {} (uid {}) has no account on {}", user.name, user.uid, self.node);
                 // Below that level, the job would only be sent here again.
-                let unstarted = assignment.level >= NEW_LEVEL;
-                Err(Ended { outcome: Some(Outcome::new(JobState::NodeFail, message)), unstarted, ..Ended::default() })
+                let unstarted = level >= NEW_LEVEL;
+                Err(Ended { unstarted, ..Ended::new(Outcome::because(JobState::NodeFail, message)) })
             }
         }
     }
@@ -246,13 +243,11 @@ impl SupervisorClient {
             Err(fault) => return Some(node_fault(&self.node, fault)),
         };
         let mut latest = self.instructions.clone();
-        let is_stop = |it: &Instruction| it.kill || it.assignment.iter().any(|it| it.stop.is_some());
+        let assignment = instruction.assignment.as_ref()?;
         let admitted = tokio::select! {
             biased;
-            Ok(_) = latest.wait_for(is_stop) => {
-                Err(Ended { outcome: Some(Outcome::new(JobState::Cancelled, "")), ..Ended::default() })
-            }
-            admitted = self.admit(instruction.assignment.as_ref()?) => admitted,
+            Ok(_) = latest.wait_for(Instruction::is_stop) => Err(Ended::new(Outcome::new(JobState::Cancelled))),
+            admitted = self.admit(&assignment.job.as_ref()?.user, assignment.level) => admitted,
         };
         match admitted {
             Ok(account) => instruction.account = Some(account),
@@ -288,7 +283,9 @@ impl SupervisorClient {
         let (reader, mut writer) = socket.split();
         let instruct = async {
             let mut next = first.unwrap_or_else(|| self.instructions.borrow_and_update().clone());
-            while wire::send(&mut writer, &ToSupervisor { message: Some(Message::Instruction(next)) }).await.is_ok()
+            while wire::send(&mut writer, &ToSupervisor { message: Some(Message::Instruction(next.into())) })
+                .await
+                .is_ok()
                 && self.instructions.changed().await.is_ok()
             {
                 next = self.instructions.borrow_and_update().clone();
@@ -298,8 +295,8 @@ impl SupervisorClient {
         let listen = async {
             let mut reader = tokio::io::BufReader::new(reader);
             loop {
-                match wire::receive(&mut reader).await? {
-                    Report { event: Some(Event::Ended(ended)), .. } => return Ok(ended),
+                match wire::receive::<rota_proto::Report>(&mut reader).await?.try_into()? {
+                    Report::Ended(_, ended) => return Ok(ended),
                     report => drop(self.news.send(News::Report(report)).await),
                 }
             }
@@ -321,6 +318,6 @@ impl SupervisorClient {
             }
             None => format!("{} has lost its record of the job", self.node),
         };
-        Ended { outcome: Some(Outcome::new(JobState::NodeFail, message)), ..Ended::default() }
+        Ended::new(Outcome::because(JobState::NodeFail, message))
     }
 }

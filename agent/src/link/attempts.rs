@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use rota_proto::report::Event;
-use rota_proto::{
-    Assignment, AttemptId, Ended, JobState, LEVELS, LoanOrder, LoanPhase, Order, Outcome, Report, StepEnded, order,
-};
+use rota_model::{Assignment, AttemptId, Ended, Job, JobState, LoanOrder, LoanPhase, Outcome, Report, StepEnded};
+use rota_proto::convert::read;
+use rota_proto::{LEVELS, Order, order};
 use rota_supervisor::spool::Term;
 
 #[derive(Debug, PartialEq)]
@@ -37,14 +36,14 @@ pub struct AttemptTable {
 #[derive(Default)]
 struct Held {
     /// Its start, and then its end in place of that.
-    latest: Option<Event>,
+    latest: Option<Report>,
     steps: BTreeMap<u32, StepEnded>,
     dropping: bool,
 }
 
 impl Held {
     fn has_ended(&self) -> bool {
-        matches!(self.latest, Some(Event::Ended(_)))
+        matches!(self.latest, Some(Report::Ended(..)))
     }
 
     fn is_dying(&self) -> bool {
@@ -74,24 +73,26 @@ impl AttemptTable {
         }
         match order {
             Some(order::Order::Welcome(welcome)) => {
-                actions.extend(welcome.forget.into_iter().filter_map(|id| self.forget(id)));
+                actions.extend(read::<Vec<_>, _>(welcome.forget)?.into_iter().filter_map(|id| self.forget(id)));
                 actions.extend(self.reports().map(Action::Send));
                 self.loan = Some(LoanOrder::default());
             }
-            Some(order::Order::Loan(order)) => self.loan = Some(order),
-            Some(order::Order::Assignment(assignment)) => actions.extend(self.assign(assignment)),
-            Some(order::Order::Forget(id)) => actions.extend(self.forget(id)),
+            Some(order::Order::Loan(order)) => self.loan = Some(read(order)?),
+            Some(order::Order::Assignment(assignment)) => actions.extend(self.assign(read(assignment)?)),
+            Some(order::Order::Forget(id)) => actions.extend(self.forget(read(id)?)),
             Some(order::Order::Heartbeat(_) | order::Order::Directory(_) | order::Order::Certificate(_)) | None => {}
         }
         Ok(actions)
     }
 
     pub fn reported(&mut self, report: Report) -> Vec<Action> {
-        let Some(held) = self.attempts.get_mut(report.id()) else { return vec![Action::Send(report)] };
+        let Some(held) = report.attempt().and_then(|id| self.attempts.get_mut(&id)) else {
+            return vec![Action::Send(report)];
+        };
         let was_dying = held.is_dying();
-        match report.event.clone() {
-            Some(Event::StepEnded(ended)) => drop(held.steps.insert(ended.step, ended)),
-            event => held.latest = event,
+        match report.clone() {
+            Report::StepEnded(_, ended) => drop(held.steps.insert(ended.step, ended)),
+            report => held.latest = Some(report),
         }
         if !held.dropping {
             return vec![Action::Send(report)];
@@ -107,13 +108,12 @@ impl AttemptTable {
     /// The node is handed over only once nothing is left on it, even of attempts that the ledger has given up.
     pub fn take_loan_order(&mut self) -> Option<LoanOrder> {
         let is_empty = self.attempts.is_empty() && self.waiting.is_empty();
-        self.loan.take_if(|order| is_empty || order.loan.as_ref().is_none_or(|loan| loan.phase() == LoanPhase::Closing))
+        self.loan.take_if(|order| is_empty || order.loan.as_ref().is_none_or(|loan| loan.phase == LoanPhase::Closing))
     }
 
     fn reports(&self) -> impl Iterator<Item = Report> {
         self.attempts.iter().filter(|(_, held)| !held.dropping).flat_map(|(&id, held)| {
-            let events = held.steps.values().cloned().map(Event::StepEnded).chain(held.latest.clone());
-            events.map(move |event| Report { id: Some(id), event: Some(event) })
+            held.steps.values().map(move |ended| Report::StepEnded(id, ended.clone())).chain(held.latest.clone())
         })
     }
 
@@ -126,17 +126,18 @@ impl AttemptTable {
     }
 
     fn assign(&mut self, mut assignment: Assignment) -> Option<Action> {
-        let id = *assignment.id();
+        let id = assignment.id;
         if let Some(held) = self.attempts.get_mut(&id) {
-            held.steps.retain(|number, _| assignment.job().steps.iter().any(|step| step.id == *number));
+            held.steps
+                .retain(|number, _| assignment.job.iter().flat_map(|job| &job.steps).any(|step| step.id == *number));
             return (!held.has_ended() && !held.dropping).then_some(Action::Instruct(assignment));
         }
         let earlier = self.waiting.remove(&id);
         assignment.files = assignment.files.or(earlier.and_then(|earlier| earlier.files));
         if let Some(outcome) = self.reason_not_to_start(&assignment) {
-            let event = Some(Event::Ended(Ended { outcome: Some(outcome), ..Ended::default() }));
-            self.attempts.insert(id, Held { latest: event.clone(), ..Held::default() });
-            return Some(Action::Send(Report { id: Some(id), event }));
+            let report = Report::Ended(id, Ended::new(outcome));
+            self.attempts.insert(id, Held { latest: Some(report.clone()), ..Held::default() });
+            return Some(Action::Send(report));
         }
         if self.dying > 0 {
             self.waiting.insert(id, assignment);
@@ -148,14 +149,14 @@ impl AttemptTable {
 
     fn reason_not_to_start(&self, assignment: &Assignment) -> Option<Outcome> {
         let Self { node, boot_id, .. } = self;
-        let shares = &assignment.job().allocation().shares;
+        let mut shares = assignment.job.iter().flat_map(Job::shares);
         if let Some(stop) = &assignment.stop {
-            Some(Outcome::new(JobState::Cancelled, &stop.why))
-        } else if !shares.iter().any(|share| share.node == *node && share.boot_id == *boot_id) {
-            Some(Outcome::new(JobState::NodeFail, format!("node {node} rebooted")))
+            Some(Outcome::because(JobState::Cancelled, stop.why.clone()))
+        } else if !shares.any(|share| share.node == *node && share.boot_id == *boot_id) {
+            Some(Outcome::because(JobState::NodeFail, format!("node {node} rebooted")))
         } else if assignment.level > *LEVELS.end() {
             let message = format!("it needs feature level {}; upgrade the agent of {node}", assignment.level);
-            Some(Outcome::new(JobState::NodeFail, message))
+            Some(Outcome::because(JobState::NodeFail, message))
         } else {
             None
         }
@@ -164,12 +165,14 @@ impl AttemptTable {
 
 #[cfg(test)]
 mod tests {
-    use rota_proto::{Allocation, Job, JobFiles, Share, Stop, Welcome};
+    use rota_model::{Allocation, JobFiles, JobId, JobSpec, Loan, Moment, Seconds, Share, Stop, Uid, User};
+    use rota_proto::Welcome;
+    use rota_proto::convert::write;
 
     use super::*;
 
     fn id(job: u64) -> AttemptId {
-        AttemptId { job, attempt: 0 }
+        AttemptId { job: JobId(job), attempt: 0 }
     }
 
     fn table(started: &[AttemptId]) -> AttemptTable {
@@ -178,25 +181,42 @@ mod tests {
 
     fn assignment(job: u64, boot_id: &str) -> Assignment {
         let shares = vec![Share { node: "n1".into(), boot_id: boot_id.into(), ..Share::default() }];
-        let allocation = Some(Allocation { shares, ..Allocation::default() });
-        Assignment { id: Some(id(job)), job: Some(Job { allocation, ..Job::default() }), ..Assignment::default() }
+        let allocation =
+            Allocation { partition: "main".into(), started: Moment::EPOCH, shares, licences: BTreeMap::new() };
+        let user = User { uid: Uid(1000), gid: 1000, groups: Vec::new(), name: "alice".into() };
+        Assignment {
+            id: id(job),
+            job: Some(Job {
+                allocation: Some(allocation),
+                ..Job::pending(JobId(job), user, JobSpec::default(), Moment::EPOCH)
+            }),
+            files: None,
+            stop: None,
+            signals: Vec::new(),
+            kill_wait: Seconds(30),
+            max_processes: 100,
+            origin: String::new(),
+            level: *LEVELS.end(),
+            node_has_gpus: false,
+        }
     }
 
     fn assign(table: &mut AttemptTable, assignment: &Assignment) -> Vec<Action> {
-        table.obey(Order { epoch: 0, term: 3, order: Some(order::Order::Assignment(assignment.clone())) }).unwrap()
+        table
+            .obey(Order { epoch: 0, term: 3, order: Some(order::Order::Assignment(assignment.clone().into())) })
+            .unwrap()
     }
 
     fn welcome(term: u64, forget: &[AttemptId]) -> Order {
         Order {
             epoch: 0,
             term,
-            order: Some(order::Order::Welcome(Welcome { forget: forget.into(), ..Welcome::default() })),
+            order: Some(order::Order::Welcome(Welcome { forget: write(forget.to_vec()), ..Welcome::default() })),
         }
     }
 
     fn ended(job: u64, state: JobState, message: &str) -> Report {
-        let ended = Ended { outcome: Some(Outcome::new(state, message)), ..Ended::default() };
-        Report { id: Some(id(job)), event: Some(Event::Ended(ended)) }
+        Report::Ended(id(job), Ended::new(Outcome::because(state, message)))
     }
 
     #[test]
@@ -238,8 +258,10 @@ mod tests {
     fn a_node_is_not_handed_over_while_an_attempt_that_was_given_up_lives() {
         let mut table = table(&[id(1)]);
         table.obey(welcome(3, &[id(1)])).unwrap();
-        let lend = LoanOrder { loan: Some(Default::default()), sharing: None };
-        table.obey(Order { epoch: 0, term: 3, order: Some(order::Order::Loan(lend.clone())) }).unwrap();
+        let (borrower, phase, since) = ("slurm".into(), LoanPhase::Emptying, Moment::EPOCH);
+        let loan = Loan { borrower, phase, by: None, since, number: 1, problem: None, is_forced: false };
+        let lend = LoanOrder { loan: Some(loan), sharing: None };
+        table.obey(Order { epoch: 0, term: 3, order: Some(order::Order::Loan(lend.clone().into())) }).unwrap();
         assert_eq!(table.take_loan_order(), None);
         table.dropped(id(1));
         assert_eq!([table.take_loan_order(), table.take_loan_order()], [Some(lend), None]);

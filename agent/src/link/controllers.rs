@@ -41,8 +41,11 @@ impl Controllers {
     }
 
     pub fn check_standing(&self, host: &Host) -> Result<(), tonic::Status> {
-        let (id, removals) = (host.id(), self.removals.read().unwrap_or_else(PoisonError::into_inner));
-        host.check_standing(removals.iter().find(|removal| *removal.host() == id).map_or(0, |it| it.before_ms))
+        let (id, removals) =
+            (rota_proto::HostId::from(host.id()), self.removals.read().unwrap_or_else(PoisonError::into_inner));
+        host.check_standing(
+            removals.iter().find(|removal| removal.host.as_ref() == Some(&id)).map_or(0, |it| it.before_ms),
+        )
     }
 
     /// Connections to those that remain are kept.

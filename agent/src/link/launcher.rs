@@ -3,7 +3,7 @@
 use std::io;
 
 use anyhow::Result;
-use rota_proto::{Assignment, AttemptId, LoanOrder, LoanReport, NodeFacts, Report};
+use rota_model::{Assignment, AttemptId, LoanOrder, LoanReport, NodeFacts, Report};
 
 use super::Term;
 

@@ -9,10 +9,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use rota_proto::report::Event;
-use rota_proto::{
-    AgentMessage, Controller, Directory, Done, Hello, NodeFacts, Order, Report, Welcome, agent_message::Message, order,
-};
+use rota_model::{NodeFacts, Report};
+use rota_proto::agent_message::Message;
+use rota_proto::convert::write;
+use rota_proto::{AgentMessage, Controller, Directory, Done, Hello, Order, Welcome, order};
 use rota_rpc::agents_client::AgentsClient;
 pub use rota_supervisor::spool::Term;
 use rota_transport::{Channel, LEADER_METADATA, MAX_MESSAGE_BYTES, is_transient};
@@ -124,8 +124,8 @@ impl<L: Launcher> Link<'_, L> {
             build.min_level = build.min_level.max(rota_proto::LOANS_LEVEL);
         }
         send(Message::Hello(Hello {
-            facts: self.facts.clone(),
-            attempts: self.table.list_for_hello(),
+            facts: write(self.facts.clone()),
+            attempts: write(self.table.list_for_hello()),
             build: Some(build),
             borrower,
         }));
@@ -162,11 +162,11 @@ impl<L: Launcher> Link<'_, L> {
                     Action::SaveTerm(term) => {
                         if let Err(error) = self.launcher.save_term(term) {
                             warn!(%error, "cannot record the term");
-                            let event = Some(Event::Fault(format!("cannot write to the agent's folder: {error}")));
-                            keeps_up &= send(Message::Report(Report { id: None, event }));
+                            let fault = Report::Fault(format!("cannot write to the agent's folder: {error}"));
+                            keeps_up &= send(Message::Report(fault.into()));
                         }
                     }
-                    Action::Send(report) => keeps_up &= send(Message::Report(report)),
+                    Action::Send(report) => keeps_up &= send(Message::Report(report.into())),
                     Action::Start(assignment) => self.launcher.start(assignment)?,
                     Action::Instruct(assignment) => self.launcher.instruct(assignment),
                     Action::Drop(id) if self.launcher.dismiss(id) => {}
@@ -197,9 +197,9 @@ impl<L: Launcher> Link<'_, L> {
                         }
                         News::Facts(facts) => {
                             self.facts = Some(facts.clone());
-                            pass_on(Message::Facts(facts))
+                            pass_on(Message::Facts(facts.into()))
                         }
-                        News::Loan(report) => pass_on(Message::LoanReport(report)),
+                        News::Loan(report) => pass_on(Message::LoanReport(report.into())),
                         News::Wanted(is_wanted) => pass_on(Message::IsWanted(is_wanted)),
                     }
                 }

@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use futures::Stream;
-use rota_proto::User;
+use rota_model::{Uid, User};
 use rota_system::process::{sockets, user};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{UnixListener, UnixStream};
@@ -77,7 +77,7 @@ impl Peer {
         let Self { uid, gid, .. } = *self;
         user::check_servable(uid).map_err(|error| Status::permission_denied(error.to_string()))?;
         let name = self.name().await?.unwrap_or_else(|| uid.to_string());
-        Ok(User { uid, gid, groups: self.groups.clone(), name })
+        Ok(User { uid: Uid(uid), gid, groups: self.groups.clone(), name })
     }
 
     /// Subordinate uids have no account, and would each be a new user to limits and fair-share.

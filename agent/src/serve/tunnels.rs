@@ -5,8 +5,10 @@ use std::io::{self, ErrorKind};
 use std::sync::{Mutex, PoisonError};
 
 use futures::stream::{self, BoxStream, StreamExt};
+use rota_model::User;
+use rota_proto::convert::read;
 use rota_proto::to_supervisor::Message;
-use rota_proto::{Packet, RefusalKind, Route, ToSupervisor, TunnelRequest, TunnelVerdict, User};
+use rota_proto::{Packet, RefusalKind, Route, ToSupervisor, TunnelRequest, TunnelVerdict};
 use rota_rpc::steps_client::StepsClient;
 use rota_rpc::steps_server;
 use rota_supervisor::spool::Spool;
@@ -49,7 +51,7 @@ impl steps_server::Steps for Tunnels {
 
         let (to_step, unsent) = mpsc::channel(WAITING);
         let from_step = match peer {
-            _ if route.node == *own_name => self.to_runner(route, host, user.uid, unsent).await?,
+            _ if route.node == *own_name => self.to_runner(route, host, user.uid.0, unsent).await?,
             Ok(_) => self.to_node(route, &user, unsent).await?,
             Err(_) => return Err(Status::invalid_argument(format!("this is {own_name}, not {}", route.node))),
         };
@@ -97,7 +99,8 @@ impl Tunnels {
         uid: u32,
         mut unsent: mpsc::Receiver<Packet>,
     ) -> Result<Packets, Status> {
-        let folder = self.spool.attempt(route.attempt.unwrap_or_default());
+        let attempt = read(route.attempt).map_err(|_| Status::invalid_argument("the tunnel names no job"))?;
+        let folder = self.spool.attempt(attempt);
         let ask = async {
             let mut supervisor = socket::connect(&folder.socket()).await?;
             let request = Message::Tunnel(TunnelRequest { step: route.step, host, uid });

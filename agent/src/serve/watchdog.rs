@@ -11,10 +11,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use prost::Message;
-use rota_proto::job_change::Action;
+use rota_model::{JobChange, JobId, JobRef, Moment, User};
+use rota_proto::convert::{read, write};
 use rota_proto::tie_request::Job;
-use rota_proto::units::now_ms;
-use rota_proto::{ChangeJobsRequest, Done, JobChange, JobRef, TieRecord, TieRequest};
+use rota_proto::{ChangeJobsRequest, Done, TieRecord, TieRequest};
 use rota_rpc::IdempotencyKey;
 use rota_rpc::rota_client::RotaClient;
 use rota_rpc::ties_server;
@@ -49,13 +49,13 @@ fn file_name(pid: i32) -> Option<String> {
 impl ties_server::Ties for Watchdog {
     async fn tie(&self, request: Request<TieRequest>) -> Result<Response<Done>, Status> {
         let peer = Peer::of(request.extensions())?;
-        let user = Some(peer.user().await?);
+        let user = write(peer.user().await?);
         let name =
             file_name(peer.pid).ok_or_else(|| Status::failed_precondition("the agent cannot see this process"))?;
         let stored = match request.into_inner() {
             TieRequest { job: None } => fs::remove_file(self.0.join(name)),
             request => {
-                let record = TieRecord { user, request: Some(request), tied_ms: now_ms() };
+                let record = TieRecord { user, request: Some(request), tied_ms: write(Moment::now()) };
                 spool::replace(&self.0.join(name), &record.encode_to_vec())
             }
         };
@@ -93,7 +93,8 @@ async fn watch(folder: PathBuf, controllers: Arc<Controllers>) {
 }
 
 async fn cancel_job(TieRecord { user, request, tied_ms }: TieRecord, channel: Channel) -> Result<(), Status> {
-    let user = user.unwrap_or_default();
+    // A record that cannot be read names nobody, and must not be taken for root's.
+    let Ok(user) = read::<User, _>(user) else { return Ok(()) };
     let mut client = RotaClient::with_interceptor(channel, |mut request: Request<()>| {
         caller::vouch(request.metadata_mut(), &user);
         Ok(request)
@@ -102,14 +103,14 @@ async fn cancel_job(TieRecord { user, request, tied_ms }: TieRecord, channel: Ch
         None => return Ok(()),
         Some(Job::Id(id)) => id,
         Some(Job::Submitting(mut submission)) => {
-            submission.idempotency.get_or_insert_default().age_ms = now_ms().saturating_sub(tied_ms);
+            submission.idempotency.get_or_insert_default().age_ms = write(Moment::now() - Moment::from_millis(tied_ms));
             client.submit(submission).await?.into_inner().first_id
         }
     };
     let cancel = ChangeJobsRequest {
         idempotency: Some(IdempotencyKey::generate().idempotency()),
-        jobs: vec![JobRef::whole(job)],
-        change: Some(JobChange { action: Some(Action::Cancel(Done {})) }),
+        jobs: vec![JobRef::whole(JobId(job)).into()],
+        change: write(JobChange::Cancel),
     };
     if client.change_jobs(cancel).await?.into_inner().refusals.is_empty() {
         info!(job, "cancelled the job of a command that vanished");

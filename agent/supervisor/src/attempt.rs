@@ -8,9 +8,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use nix::unistd::Uid;
 use rota_launch::environment::{self, Environment, JobContext, Node};
-use rota_proto::{Account, Assignment, AttemptRecord, Instruction, Job, Share};
+use rota_model::{Assignment, Job, Share, UserAccount};
+use rota_proto::AttemptRecord;
 use rota_system::process::{tree, user};
 
+use crate::Instruction;
 use crate::confine::Confinement;
 use crate::node::NodeSetup;
 use crate::spool::AttemptFolder;
@@ -18,9 +20,11 @@ use crate::spool::AttemptFolder;
 pub struct Attempt<'a> {
     pub setup: &'a NodeSetup,
     pub folder: AttemptFolder,
-    /// The latest that named the job. Its user is that of `account`.
+    /// The latest that named the job, which has moved from it to `job`.
     pub assignment: Assignment,
-    pub account: Account,
+    /// Its user is that of `account`.
+    job: Job,
+    pub account: UserAccount,
     pub share: Share,
     pub confinement: Confinement,
     cluster: String,
@@ -31,23 +35,22 @@ impl<'a> Attempt<'a> {
     pub fn prepare(
         setup: &'a NodeSetup,
         instruction: Instruction,
-        account: Account,
+        account: UserAccount,
         record: &AttemptRecord,
     ) -> Result<Self> {
-        let assignment = instruction.assignment.unwrap_or_default();
-        let shares = &assignment.job().allocation().shares;
-        let share = shares.iter().find(|share| share.node == instruction.node).context("it has no share here")?.clone();
+        let mut assignment = instruction.assignment.context("the first instruction has no assignment")?;
+        let job = Job { user: account.user.clone(), ..assignment.job.take().context("the assignment has no job")? };
+        let share = job.shares().iter().find(|share| share.node == instruction.node);
+        let share = share.context("it has no share here")?.clone();
         tree::carry_mark(record.mark).context("the agent needs an unlimited number of file locks (ulimit -x)")?;
 
         let tmp_dir = user::path(&record.tmp_dir).to_path_buf();
         fs::create_dir(&tmp_dir).with_context(|| format!("cannot create {}", tmp_dir.display()))?;
         let cgroup = (!record.cgroup.is_empty()).then(|| user::path(&record.cgroup));
         let confinement = Confinement::new(cgroup, &share, &setup.cpus, &assignment)?;
-        let folder = setup.spool.attempt(*assignment.id());
+        let folder = setup.spool.attempt(assignment.id);
         let cluster = instruction.cluster;
-        let mut attempt =
-            Self { setup, folder, assignment: Assignment::default(), account, share, confinement, cluster, tmp_dir };
-        attempt.assign(assignment);
+        let attempt = Self { setup, folder, assignment, job, account, share, confinement, cluster, tmp_dir };
         for (path, content) in environment::node_files(attempt.job(), &attempt.node()) {
             attempt.give_file(&path, content.as_bytes(), 0o600)?;
         }
@@ -58,13 +61,13 @@ impl<'a> Attempt<'a> {
         Ok(attempt)
     }
 
-    pub fn assign(&mut self, assignment: Assignment) {
+    pub fn assign(&mut self, assignment: Assignment, job: Job) {
         self.assignment = assignment;
-        self.assignment.job.get_or_insert_default().user = self.account.user.clone();
+        self.job = Job { user: self.account.user.clone(), ..job };
     }
 
     pub fn job(&self) -> &Job {
-        self.assignment.job()
+        &self.job
     }
 
     /// Whether this node is the job's first.
@@ -100,7 +103,7 @@ impl<'a> Attempt<'a> {
             commands: self.setup.hooks.lend().then_some(&self.setup.settings.commands),
             hides_other_gpus: self.confinement.hides_other_gpus(),
             has_gpus: self.assignment.node_has_gpus || !self.share.gpus.is_empty(),
-            keeps_tmp_dir: self.job().spec().launch().keeps_tmp_dir,
+            keeps_tmp_dir: self.job().spec.launch.keeps_tmp_dir,
         }
     }
 
@@ -109,8 +112,8 @@ impl<'a> Attempt<'a> {
         let write = || {
             let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
             file.write_all(content)?;
-            let user = self.job().user();
-            if Uid::effective().is_root() { fchown(file, Some(user.uid), Some(user.gid)) } else { Ok(()) }
+            let user = &self.job.user;
+            if Uid::effective().is_root() { fchown(file, Some(user.uid.0), Some(user.gid)) } else { Ok(()) }
         };
         write().with_context(|| format!("cannot write {}", path.display()))
     }

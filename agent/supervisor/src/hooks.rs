@@ -13,8 +13,8 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::Uid;
 use rota_launch::environment::Environment;
-use rota_proto::text::printable;
-use rota_proto::units::Seconds;
+use rota_model::Seconds;
+use rota_model::text::printable;
 use rota_system::process;
 
 /// What the names of those for loans begin with.

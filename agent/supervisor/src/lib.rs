@@ -6,6 +6,7 @@ mod attempt;
 pub mod cleanup;
 pub mod confine;
 pub mod hooks;
+mod instruction;
 mod job;
 mod node;
 pub mod outcome;
@@ -21,6 +22,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
+pub use crate::instruction::Instruction;
 use crate::node::NodeSetup;
 pub use crate::node::Settings;
 use crate::spool::Spool;

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use rota_proto::{AttemptId, AttemptRecord, User};
+use rota_model::{AttemptId, User};
+use rota_proto::AttemptRecord;
 use rota_system::process::tree;
 
 use crate::confine::Cpus;
@@ -89,7 +90,7 @@ impl NodeSetup {
         let within = |base: &PathBuf| base.join(&name).into_os_string().into_vec();
         AttemptRecord {
             mark: tree::new_mark(),
-            uid: user.uid,
+            uid: user.uid.0,
             gid: user.gid,
             tmp_dir: within(&self.settings.tmp_dir),
             cgroup: self.settings.cgroup.as_ref().map(within).unwrap_or_default(),

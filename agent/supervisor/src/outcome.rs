@@ -1,16 +1,15 @@
 //! What a node reports of the end of an attempt or a step.
 
-use rota_proto::{Dialect, Ended, JobState, Outcome, RequeueJob};
+use rota_model::{Dialect, Ended, JobState, Outcome, RequeueJob};
 
 pub fn failure(node: &str, error: &anyhow::Error) -> Ended {
-    let outcome = Outcome { exit_code: 1, ..Outcome::new(JobState::Failed, format!("on {node}: {error:#}")) };
-    Ended { outcome: Some(outcome), ..Ended::default() }
+    Ended::new(Outcome { exit_code: 1, ..Outcome::because(JobState::Failed, format!("on {node}: {error:#}")) })
 }
 
 /// For a failure that any job would meet on this node. It drains the node, which would otherwise fail the whole queue.
 pub fn node_fault(node: &str, fault: String) -> Ended {
-    let outcome = Some(Outcome::new(JobState::NodeFail, format!("on {node}: {fault}")));
-    Ended { outcome, fault, unstarted: true, ..Ended::default() }
+    let outcome = Outcome::because(JobState::NodeFail, format!("on {node}: {fault}"));
+    Ended { fault: Some(fault), unstarted: true, ..Ended::new(outcome) }
 }
 
 /// Combines its own `exit`, the `verdict` if it was stopped, and the message if a process was killed for memory.
@@ -18,11 +17,11 @@ pub fn judge(exit: Outcome, verdict: Option<Outcome>, memory_kill: Option<String
     let cause = match (verdict, memory_kill) {
         (None, None) => return exit,
         (Some(verdict), None) => verdict,
-        (Some(verdict), Some(kill)) if !verdict.message.is_empty() => {
-            Outcome { message: format!("{}; before that, {kill}", verdict.message), ..verdict }
+        (Some(verdict), Some(kill)) if verdict.cause.is_some() => {
+            Outcome { cause: Some(format!("{}; before that, {kill}", verdict.message()).into()), ..verdict }
         }
         // A stop without a reason only follows an end on another node.
-        (_, Some(kill)) => Outcome::new(JobState::OutOfMemory, kill),
+        (_, Some(kill)) => Outcome::because(JobState::OutOfMemory, kill),
     };
     Outcome { exit_code: exit.exit_code.max(cause.exit_code), signal: exit.signal, ..cause }
 }

@@ -11,7 +11,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
-use rota_proto::{AttemptId, VERSION};
+use rota_model::{AttemptId, JobId};
+use rota_proto::VERSION;
 use rota_system::Program;
 use rota_system::process::{self, sockets};
 
@@ -42,7 +43,7 @@ impl Spawner {
 
     /// The new supervisor takes over `listener`. If it cannot start, the socket just closes.
     pub fn spawn(&self, id: AttemptId, listener: UnixListener) -> io::Result<()> {
-        let note = u128::from(id.job) << 32 | u128::from(id.attempt);
+        let note = u128::from(id.job.0) << 32 | u128::from(id.attempt);
         sockets::send_descriptor(self.0.as_fd(), &note.to_ne_bytes(), listener.as_fd())
     }
 }
@@ -61,7 +62,7 @@ pub(crate) fn serve(setup: &NodeSetup) -> Result<()> {
     let mut note = [0; size_of::<u128>()];
     while let Some(listener) = sockets::receive_descriptor(agent.as_fd(), &mut note)? {
         let note = u128::from_ne_bytes(note);
-        let id = AttemptId { job: (note >> 32) as u64, attempt: note as u32 };
+        let id = AttemptId { job: JobId((note >> 32) as u64), attempt: note as u32 };
         if let Err(error) = process::fork(&[listener.as_raw_fd()], || job::run(setup, id, listener.into()).map(|()| 0))
         {
             let _ = writeln!(io::stderr(), "rota: cannot fork the supervisor of job {}: {error}", id.job);

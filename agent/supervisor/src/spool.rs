@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use prost::Message;
-use rota_proto::{AttemptId, AttemptRecord, Ended};
+use rota_model::{AttemptId, Ended, JobId};
+use rota_proto::AttemptRecord;
 use rota_system::ShortPath;
 
 use crate::cleanup;
@@ -81,7 +82,7 @@ impl Spool {
     fn ids(&self) -> io::Result<Vec<AttemptId>> {
         let parse = |name: &str| {
             let (job, attempt) = name.split_once('.')?;
-            Some(AttemptId { job: job.parse().ok()?, attempt: attempt.parse().ok()? })
+            Some(AttemptId { job: JobId(job.parse().ok()?), attempt: attempt.parse().ok()? })
         };
         if !self.0.exists() {
             return Ok(Vec::new());
@@ -140,7 +141,8 @@ impl AttemptFolder {
     pub fn read_record(&self) -> Option<(AttemptRecord, Option<Ended>)> {
         let bytes = fs::read(self.0.join("record")).ok()?;
         let (start, rest) = split_frame(&bytes)?;
-        Some((AttemptRecord::decode(start).ok()?, split_frame(rest).and_then(|(end, _)| Ended::decode(end).ok())))
+        let ended = split_frame(rest).and_then(|(end, _)| rota_proto::Ended::decode(end).ok()?.try_into().ok());
+        Some((AttemptRecord::decode(start).ok()?, ended))
     }
 
     /// Removes the folder unless it has a record. A supervisor that is just starting either wins the
@@ -158,7 +160,7 @@ pub struct RecordFile(File);
 
 impl RecordFile {
     pub fn finish(mut self, ended: &Ended) -> io::Result<()> {
-        self.0.write_all(&frame(ended))
+        self.0.write_all(&frame(&rota_proto::Ended::from(ended.clone())))
     }
 
     pub fn was_removed(&self) -> bool {
@@ -197,10 +199,15 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let spool = Spool::within(dir.path());
         let boot = spool.begin().unwrap();
-        let [started, unstarted] = [7, 8].map(|job| AttemptId { job, attempt: 0 });
+        let [started, unstarted] = [7, 8].map(|job| AttemptId { job: JobId(job), attempt: 0 });
         spool.attempt(unstarted).create().unwrap();
         spool.attempt(started).create().unwrap();
-        spool.attempt(started).create_record(&AttemptRecord::default()).unwrap().finish(&Ended::default()).unwrap();
+        spool
+            .attempt(started)
+            .create_record(&AttemptRecord::default())
+            .unwrap()
+            .finish(&Ended::new(rota_model::Outcome::of_exit(0, 0)))
+            .unwrap();
 
         assert_eq!(spool.begin().unwrap(), boot);
         assert_eq!(spool.started().unwrap(), [started]);

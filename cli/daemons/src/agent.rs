@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use rota_agent::{Agent, StepPort};
 use rota_host::{AGENT_PORT, links, local_lock, options};
-use rota_proto::units::now_ms;
+use rota_model::Moment;
 use rota_supervisor::Settings;
 use rota_system::Program;
 use rota_transport::Grant;
@@ -53,7 +53,7 @@ fn run(options: options::Agent) -> Result<()> {
     let credentials = process::load(&dir, "`rota host join`")?;
     let host = credentials.host().clone();
     ensure!(
-        credentials.certificate().expires_ms > now_ms(),
+        credentials.certificate().expires_ms > Moment::now().as_millis(),
         "the certificate of {0} has expired; check this host's clock, or join again after `rota host invite {0}`",
         host.name
     );

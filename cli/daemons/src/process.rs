@@ -11,7 +11,7 @@ use nix::sys::signal::{SIGTERM, kill};
 use nix::sys::socket::{Backlog, listen};
 use rota_host::options::Daemon;
 use rota_host::{local_lock, pid_file};
-use rota_proto::text::printable;
+use rota_model::text::printable;
 use rota_transport::Credentials;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};

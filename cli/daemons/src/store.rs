@@ -25,7 +25,7 @@ fn run() -> Result<()> {
     let mut out = BufWriter::with_capacity(1 << 20, io::stdout().lock());
     match operation {
         Operation::Found { encoded_config } => {
-            let config = Config::decode(&encoded_config[..])?;
+            let config = Config::decode(&encoded_config[..])?.try_into()?;
             rota_controller::found(&data, Founding { cluster_id, controllers, config, level: *LEVELS.end() })?;
         }
         Operation::PrepareToJoin => rota_controller::prepare_to_join(&data, &cluster_id)?,

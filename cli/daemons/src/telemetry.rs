@@ -14,7 +14,7 @@ use opentelemetry_otlp::{SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{IdGenerator, RandomIdGenerator, SdkTracer, SdkTracerProvider};
 use rota_host::options::Logging;
-use rota_proto::trace;
+use rota_model::{Moment, trace};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -84,7 +84,7 @@ fn replay(tracer: &SdkTracer, span: trace::Span) {
     let remote = |ids: trace::Context| {
         SpanContext::new(ids.trace.into(), ids.span.into(), TraceFlags::SAMPLED, true, Default::default())
     };
-    let [start, end] = [span.times_ms.start, span.times_ms.end].map(|ms| UNIX_EPOCH + Duration::from_millis(ms));
+    let [start, end] = [span.times.start, span.times.end].map(|moment| UNIX_EPOCH + (moment - Moment::EPOCH));
     let parent = span.parent.map(|ids| opentelemetry::Context::new().with_remote_span_context(remote(ids)));
     let builder = (tracer.span_builder(span.name).with_start_time(start))
         .with_attributes(span.attributes.into_iter().map(|(key, value)| KeyValue::new(key, value)))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
-use rota_proto::convert::{read, write};
+use rota_proto::convert::write;
 use rota_proto::*;
 use rota_rpc::hosts_server::{Hosts, HostsServer};
 use rota_rpc::rota_server::{Rota, RotaServer};
@@ -16,7 +16,7 @@ use tonic::{Request, Response, Status};
 use tracing::instrument;
 
 pub use self::gate::gate;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::service::{Claim, Service};
 
 /// Anyone who reaches the port can ask to join.
@@ -41,9 +41,7 @@ fn claim<T>(request: &Request<T>) -> Result<Claim, Status> {
         return Ok(Claim::Token(token));
     }
     match (Host::of(request), caller::vouched(request.metadata())?) {
-        (Some(host), Some(user)) if user.name.len() <= MAX_USER_NAME_BYTES => {
-            Ok(Claim::Vouched(host, read(user).map_err(Error::from)?))
-        }
+        (Some(host), Some(user)) if user.name.len() <= MAX_USER_NAME_BYTES => Ok(Claim::Vouched(host, user)),
         (Some(host), _) => Err(Status::unauthenticated(format!("{} names no user for the call", host.name))),
         (None, _) => Err(Status::unauthenticated("the call has neither a certificate nor a token")),
     }

@@ -1,7 +1,7 @@
 //! The three levels of rights that a call can need: a reader's, a user's, and an administrator's.
 
-use rota_model::{Caller, HostId};
-use rota_transport::{Grant, Host, Token};
+use rota_model::Caller;
+use rota_transport::{Host, Token};
 
 use super::Service;
 use super::identity::{Claim, known_token};
@@ -41,8 +41,7 @@ impl Service {
     pub async fn check_still_valid(&self, host: Option<&Host>, token: Option<&Token>) -> Result {
         let state = self.local_state();
         if let Some(host) = host {
-            let id = HostId { name: host.name.clone(), is_controller: host.has(Grant::Controller) };
-            host.check_standing(state.void_before(&id).as_millis())?;
+            host.check_standing(state.void_before(&host.id()).as_millis())?;
         }
         // A token may be newer than this controller's view.
         if let Some(token) = token

@@ -76,7 +76,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(rota_proto::seeded!())]
+        #![proptest_config(rota_model::seeded!())]
 
         #[test]
         fn messages_arrive_once_and_in_order_whenever_the_tunnel_breaks(moves in prop::collection::vec(0..6u8, 0..200)) {

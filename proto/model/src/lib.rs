@@ -63,7 +63,7 @@ pub use crate::step::{Distribution, Step, StepRequest, StepShare};
 pub use crate::tally::Tally;
 pub use crate::time::{Moment, Seconds};
 pub use crate::units::Bytes;
-pub use crate::user::{Caller, User};
+pub use crate::user::{Caller, User, UserAccount};
 
 /// The configuration of every property test: the same cases on each run, unless
 /// `PROPTEST_RNG_SEED` names others.

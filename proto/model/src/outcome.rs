@@ -20,8 +20,9 @@ impl Outcome {
         Self { state, exit_code: 0, signal: 0, cause: None, cancelled_by: None }
     }
 
+    /// Empty words are no cause.
     pub fn because(state: JobState, cause: impl Into<Cause>) -> Self {
-        Self { cause: Some(cause.into()), ..Self::new(state) }
+        Self { cause: Some(cause.into()).filter(|cause: &Cause| !cause.is_empty()), ..Self::new(state) }
     }
 
     /// Of a process that has exited with this code, or was ended by this signal.

@@ -10,6 +10,15 @@ pub struct User {
     pub name: String,
 }
 
+/// A job's owner, as a node knows them when the job starts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UserAccount {
+    /// With the groups that the job gets.
+    pub user: User,
+    pub home: Vec<u8>,
+    pub shell: Vec<u8>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Caller {
     pub user: User,

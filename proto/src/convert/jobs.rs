@@ -9,6 +9,7 @@ use crate::{convert_enums, convert_message, convert_structs, generated as wire};
 
 convert_structs! {
     User = wire::User { uid, gid, groups, name }
+    UserAccount = wire::Account { user, home, shell }
     Caller = log::Caller { user, is_administrator, origin }
     JobSpec = wire::JobSpec {
         name, request or default, launch or default, kind, account, comment, nice, begin: begin_ms, hold, requeue,

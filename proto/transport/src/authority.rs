@@ -7,9 +7,9 @@ use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
     PublicKeyData, SubjectPublicKeyInfo,
 };
+use rota_model::Moment;
+use rota_model::config::check_name;
 use rota_proto::Controller;
-use rota_proto::config::check_name;
-use rota_proto::units::now_ms;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use crate::cluster_file::ClusterFile;
@@ -109,7 +109,7 @@ impl Authority {
 
     /// The same host and key, with a later end. Gives its PEM too.
     pub fn renew(&self, old: &Certificate, lifetime_seconds: u64) -> Result<(String, Certificate), SetupError> {
-        let expires_ms = now_ms() + lifetime_seconds * 1000;
+        let expires_ms = Moment::now().as_millis() + lifetime_seconds * 1000;
         let new = Certificate { expires_ms, issuer: self.name.clone(), ..old.clone() };
         Ok((self.certify(&new.host, &new.public_key, new.expires_ms)?, new))
     }

@@ -1,7 +1,7 @@
 //! The metadata that says on whose behalf a call is made.
 
 use prost::Message;
-use rota_proto::User;
+use rota_model::User;
 use tonic::Status;
 use tonic::metadata::{MetadataMap, MetadataValue};
 
@@ -13,13 +13,13 @@ pub const AUTHORIZATION: &str = "authorization";
 /// Makes a call speak for `user` alone, whatever its sender had put in it.
 pub fn vouch(metadata: &mut MetadataMap, user: &User) {
     metadata.remove(AUTHORIZATION);
-    metadata.insert_bin(USER, MetadataValue::from_bytes(&user.encode_to_vec()));
+    metadata.insert_bin(USER, MetadataValue::from_bytes(&rota_proto::User::from(user.clone()).encode_to_vec()));
 }
 
 /// The user whom the calling host vouches for. Its grants decide whether it may.
 pub fn vouched(metadata: &MetadataMap) -> Result<Option<User>, Status> {
     let Some(value) = metadata.get_bin(USER) else { return Ok(None) };
-    let user = value.to_bytes().ok().and_then(|bytes| User::decode(bytes).ok());
+    let user = value.to_bytes().ok().and_then(|bytes| rota_proto::User::decode(bytes).ok()?.try_into().ok());
     user.map(Some).ok_or_else(|| Status::unauthenticated("the call names its user in a form that cannot be read"))
 }
 

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::Stream;
 use rcgen::PublicKeyData;
-use rota_proto::units::now_ms;
-use rota_proto::{Controller, Settings, Trust};
+use rota_model::{Moment, Settings};
+use rota_proto::{Controller, Trust};
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
 use crate::Channel;
@@ -101,7 +101,7 @@ impl Credentials {
     /// Takes a renewal of this host's certificate, for all later connections.
     pub fn renew(&self, pem: String) -> Result<(), SetupError> {
         let identity = Identity::new(pem, &self.0.key)?;
-        if identity.certificate.host != self.0.host || identity.certificate.expires_ms <= now_ms() {
+        if identity.certificate.host != self.0.host || identity.certificate.expires_ms <= Moment::now().as_millis() {
             return Err(SetupError::Invalid("the new certificate is another host's, or has expired".into()));
         }
         // A full disk must not cost a host its renewal. But a rotation goes on only once a restart would find it.
@@ -235,8 +235,9 @@ impl Credentials {
 impl Authority {
     /// With a new key. The certificate has the default lifetime, until the host first meets the cluster.
     pub fn issue(&self, host: &Host) -> Result<Credentials, SetupError> {
-        let (key, lifetime) = (crate::tls::new_key()?, Settings::default().in_force().certificate_lifetime_seconds);
-        let certificate = self.certify(host, &key.subject_public_key_info(), now_ms() + lifetime * 1000)?;
+        let (key, lifetime) = (crate::tls::new_key()?, Settings::default().in_force().certificate_lifetime.0);
+        let certificate =
+            self.certify(host, &key.subject_public_key_info(), Moment::now().as_millis() + lifetime * 1000)?;
         let keys = Keys { ca: self.certificate().into(), authority_key: self.key_for(host), key: key.serialize_pem() };
         Credentials::new(keys, certificate, self.cluster.clone(), None)
     }
@@ -248,7 +249,7 @@ mod tests {
     use std::net::TcpListener;
     use std::os::unix::fs::PermissionsExt;
 
-    use rota_proto::User;
+    use rota_model::{Uid, User};
     use tonic::{Code, Status, body::Body};
     use tower::ServiceExt;
 
@@ -334,9 +335,9 @@ mod tests {
     #[test]
     fn vouching_overwrites_what_the_client_claimed() {
         let mut metadata = tonic::metadata::MetadataMap::new();
-        caller::vouch(&mut metadata, &User::default());
+        caller::vouch(&mut metadata, &User { uid: Uid::ROOT, gid: 0, groups: Vec::new(), name: "root".into() });
         metadata.insert("authorization", "Bearer stolen".parse().unwrap());
-        let alice = User { uid: 1000, name: "alice".into(), ..User::default() };
+        let alice = User { uid: Uid(1000), gid: 1000, groups: Vec::new(), name: "alice".into() };
         caller::vouch(&mut metadata, &alice);
         assert_eq!(caller::vouched(&metadata).unwrap(), Some(alice));
         assert!(caller::token(&metadata).unwrap().is_none());

@@ -6,8 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use ring::digest::{SHA256, digest};
-use rota_proto::HostId;
-use rota_proto::units::now_ms;
+use rota_model::{HostId, Moment};
 use tonic::Status;
 use x509_parser::oid_registry::Oid;
 use x509_parser::prelude::{FromDer, X509Certificate};
@@ -67,7 +66,7 @@ pub struct Host {
 impl Host {
     /// One that joins now.
     pub fn new(name: impl Into<String>, grants: impl IntoIterator<Item = Grant>) -> Self {
-        Self { name: name.into(), grants: grants.into_iter().collect(), joined_ms: now_ms() }
+        Self { name: name.into(), grants: grants.into_iter().collect(), joined_ms: Moment::now().as_millis() }
     }
 
     /// The host that sent `request`, if it showed a certificate.
@@ -145,7 +144,7 @@ impl Certificate {
 
     /// After a quarter of its life, or when the cluster has chosen a much shorter one.
     pub fn is_due(&self, lifetime_seconds: u64) -> bool {
-        let (left, lifetime) = (self.expires_ms.saturating_sub(now_ms()) / 1000, lifetime_seconds);
+        let (left, lifetime) = (self.expires_ms.saturating_sub(Moment::now().as_millis()) / 1000, lifetime_seconds);
         !(lifetime / 4 * 3..lifetime / 4 * 5).contains(&left)
     }
 }

@@ -6,12 +6,12 @@ use std::io::{ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use nix::unistd::Uid;
-use rota_proto::{Assignment, Share, Usage};
+use rota_model::{Assignment, Bytes, Share, Usage};
 use rota_system::process::{self, bpf, tree};
 
 use super::devices;
@@ -76,8 +76,8 @@ impl Cgroup {
     pub fn create(path: &Path, share: &Share, cpus: &[u32], assignment: &Assignment) -> Result<Self> {
         path.parent().map_or(Ok(()), prepare_again)?;
         make(path)?;
-        if share.memory_bytes > 0 {
-            set(path, "memory.max", share.memory_bytes)?;
+        if share.memory > Bytes(0) {
+            set(path, "memory.max", share.memory.0)?;
             if path.join("memory.swap.max").exists() {
                 set(path, "memory.swap.max", 0)?;
             }
@@ -91,7 +91,10 @@ impl Cgroup {
         // Only root may load a filter. Every job gets one, since the driver may make its devices at any time.
         let mut filters_devices = false;
         if Uid::effective().is_root() {
-            let attached = bpf::attach_device_filter(File::open(path)?.as_fd(), &devices::filter(&share.gpus));
+            let attached = bpf::attach_device_filter(
+                File::open(path)?.as_fd(),
+                &devices::filter(&share.gpus.iter().collect::<Vec<_>>()),
+            );
             filters_devices = attached.is_ok();
             // A node without GPUs may be a container that forbids filters.
             if assignment.node_has_gpus || Path::new("/dev/nvidiactl").exists() {
@@ -124,11 +127,11 @@ impl Cgroup {
 
     /// `reaped` stands in for what this kernel does not count.
     pub fn usage(&self, reaped: Usage) -> Usage {
-        let millis = |name| self.number("cpu.stat", name).map(|micros| micros / 1000);
+        let time = |name| self.number("cpu.stat", name).map(Duration::from_micros);
         Usage {
-            peak_memory_bytes: self.number("memory.peak", "").unwrap_or(reaped.peak_memory_bytes),
-            user_cpu_ms: millis("user_usec ").unwrap_or(reaped.user_cpu_ms),
-            system_cpu_ms: millis("system_usec ").unwrap_or(reaped.system_cpu_ms),
+            peak_memory: self.number("memory.peak", "").map_or(reaped.peak_memory, Bytes),
+            user_cpu: time("user_usec ").unwrap_or(reaped.user_cpu),
+            system_cpu: time("system_usec ").unwrap_or(reaped.system_cpu),
             ..reaped
         }
     }

@@ -4,8 +4,7 @@ use std::cmp::Reverse;
 use std::time::Instant;
 
 use nix::unistd::Pid;
-use rota_proto::Usage;
-use rota_proto::units::Bytes;
+use rota_model::{Bytes, Usage};
 use rota_system::process::{self, tree};
 
 /// Finding shared pages walks every page table. Below the limit, that gets only this part of the time.
@@ -29,17 +28,17 @@ pub struct Measured {
 }
 
 impl MemoryWatch {
-    pub fn new(limit: u64) -> Self {
+    pub fn new(Bytes(limit): Bytes) -> Self {
         Self { limit, peak: 0, task_peak: 0, next_close_look: Instant::now() }
     }
 
     /// For processes that were measured in another way so far.
-    pub fn continuing_from(peak: u64) -> Self {
-        Self { peak, task_peak: peak, ..Self::new(0) }
+    pub fn continuing_from(Bytes(peak): Bytes) -> Self {
+        Self { peak, task_peak: peak, ..Self::new(Bytes(0)) }
     }
 
-    pub fn peak(&self) -> u64 {
-        self.peak
+    pub fn peak(&self) -> Bytes {
+        Bytes(self.peak)
     }
 
     /// Takes the processes of each task. Gives those that must die for the rest to fit the limit.
@@ -70,8 +69,8 @@ impl MemoryWatch {
     pub fn usage(&self) -> Usage {
         let reaped = process::reaped_usage();
         Usage {
-            peak_memory_bytes: reaped.peak_memory_bytes.max(self.peak),
-            peak_task_memory_bytes: reaped.peak_memory_bytes.max(self.task_peak),
+            peak_memory: reaped.peak_memory.max(Bytes(self.peak)),
+            peak_task_memory: reaped.peak_memory.max(Bytes(self.task_peak)),
             ..reaped
         }
     }
@@ -129,20 +128,20 @@ impl KernelKills {
     }
 
     /// What has happened since `before`, in words, to a job with this `limit`.
-    pub fn since(self, before: Self, limit: u64, node: &str) -> Option<String> {
+    pub fn since(self, before: Self, limit: Bytes, node: &str) -> Option<String> {
         if self.killed <= before.killed {
             return None;
         }
         if self.at_limit > before.at_limit {
             return Some(killed_at_limit(limit, node));
         }
-        let within = if limit == 0 { String::new() } else { format!(", with the job within its {}", Bytes(limit)) };
+        let within = if limit == Bytes(0) { String::new() } else { format!(", with the job within its {limit}") };
         Some(format!("node {node} ran out of memory and killed a process{within}"))
     }
 }
 
-pub fn killed_at_limit(limit: u64, node: &str) -> String {
-    format!("a process was stopped at its memory limit of {} on {node}", Bytes(limit))
+pub fn killed_at_limit(limit: Bytes, node: &str) -> String {
+    format!("a process was stopped at its memory limit of {limit} on {node}")
 }
 
 #[cfg(test)]
@@ -158,7 +157,8 @@ mod tests {
 
     #[test]
     fn a_kill_within_the_limit_is_the_nodes() {
-        let told = |killed, at_limit| KernelKills { killed, at_limit }.since(KernelKills::default(), 1 << 30, "n1");
+        let told =
+            |killed, at_limit| KernelKills { killed, at_limit }.since(KernelKills::default(), Bytes(1 << 30), "n1");
         assert_eq!(told(0, 3), None);
         assert_eq!(told(1, 1).unwrap(), "a process was stopped at its memory limit of 1G on n1");
         assert_eq!(told(1, 0).unwrap(), "node n1 ran out of memory and killed a process, with the job within its 1G");

@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
-use rota_proto::{Assignment, Share, Usage};
+use rota_model::{Assignment, Share, Usage};
 use rota_system::process::tree;
 
 use self::cgroup::Cgroup;
@@ -30,8 +30,8 @@ impl Cpus {
     }
 
     /// The kernel's numbers for CPUs as a share counts them. Empty if the node lacks one of them.
-    pub fn translate(&self, cpus: &[u32]) -> Vec<u32> {
-        cpus.iter().map(|&cpu| self.0.get(cpu as usize).copied()).collect::<Option<_>>().unwrap_or_default()
+    pub fn translate(&self, cpus: impl IntoIterator<Item = u32>) -> Vec<u32> {
+        cpus.into_iter().map(|cpu| self.0.get(cpu as usize).copied()).collect::<Option<_>>().unwrap_or_default()
     }
 }
 
@@ -54,9 +54,9 @@ pub struct Confinement {
 
 impl Confinement {
     pub fn new(cgroup: Option<&Path>, share: &Share, cpus: &Cpus, assignment: &Assignment) -> Result<Self> {
-        let cpus = cpus.translate(&share.cpus);
+        let cpus = cpus.translate(share.cpus.iter());
         let cgroup = cgroup.map(|path| Cgroup::create(path, share, &cpus, assignment)).transpose()?;
-        Ok(Self { cgroup, cpus, watch: MemoryWatch::new(share.memory_bytes) })
+        Ok(Self { cgroup, cpus, watch: MemoryWatch::new(share.memory) })
     }
 
     /// For a child of the supervisor, before it becomes the user.

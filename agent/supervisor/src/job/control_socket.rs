@@ -7,18 +7,19 @@ use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags};
-use rota_proto::report::Event;
+use rota_model::{Refusal, Report};
+use rota_proto::convert::write;
 use rota_proto::to_supervisor::Message;
-use rota_proto::{AttemptId, Instruction, Refusal, RefusalKind, Report, ToSupervisor, TunnelRequest, TunnelVerdict};
+use rota_proto::{ToSupervisor, TunnelRequest, TunnelVerdict};
 use rota_system::process;
 
+use crate::Instruction;
 use crate::wire::Wire;
 
 /// `srun` may hear of its step before this node does. Its tunnel waits this long for the news.
 const TUNNEL_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct ControlSocket {
-    id: AttemptId,
     listener: UnixListener,
     agent: Wire,
     callers: Vec<Caller>,
@@ -32,13 +33,13 @@ struct Caller {
 
 impl ControlSocket {
     /// Waits for the first instruction. `None` if the agent died before it gave one.
-    pub fn open(id: AttemptId, listener: UnixListener) -> io::Result<Option<(Self, Instruction)>> {
+    pub fn open(listener: UnixListener) -> io::Result<Option<(Self, Instruction)>> {
         let mut agent = Wire::new(listener.accept()?.0)?;
         listener.set_nonblocking(true)?;
         loop {
             agent.exchange();
             if let Some(ToSupervisor { message: Some(Message::Instruction(first)) }) = agent.receive() {
-                return Ok(Some((Self { id, listener, agent, callers: Vec::new() }, first)));
+                return Ok(Some((Self { listener, agent, callers: Vec::new() }, first.try_into()?)));
             }
             let Some(interest) = agent.interest() else { return Ok(None) };
             process::wait_for(&mut [interest], Instant::now() + Duration::from_secs(60))?;
@@ -61,7 +62,7 @@ impl ControlSocket {
             match caller.wire.receive::<ToSupervisor>().and_then(|it| it.message) {
                 Some(Message::Instruction(first)) => {
                     (self.agent, is_new_agent) = (caller.wire, true);
-                    instructions.push(first);
+                    instructions.extend(Instruction::try_from(first));
                     instructions.extend(instructions_on(&mut self.agent));
                 }
                 Some(Message::Tunnel(request)) => self.callers.push(Caller { request: Some(request), ..caller }),
@@ -79,23 +80,23 @@ impl ControlSocket {
             let refusal = match admit(request) {
                 Some(verdict) => verdict.err(),
                 None if caller.since.elapsed() < TUNNEL_PATIENCE => return true,
-                None => Some(Refusal { kind: RefusalKind::NotFound.into(), message: "the step is not here".into() }),
+                None => Some(Refusal::not_found("the step is not here")),
             };
-            caller.wire.send(&TunnelVerdict { refusal });
+            caller.wire.send(&TunnelVerdict { refusal: write(refusal) });
             false
         });
     }
 
     /// An agent that is away gets it when it is back, from the supervisor or from its record.
-    pub fn report(&mut self, event: Event) {
-        self.agent.send(&Report { id: Some(self.id), event: Some(event) });
+    pub fn report(&mut self, report: Report) {
+        self.agent.send(&rota_proto::Report::from(report));
     }
 }
 
 fn instructions_on(agent: &mut Wire) -> Vec<Instruction> {
     agent.exchange();
     let instruction = |message: ToSupervisor| match message.message? {
-        Message::Instruction(instruction) => Some(instruction),
+        Message::Instruction(instruction) => instruction.try_into().ok(),
         Message::Tunnel(_) => None,
     };
     from_fn(|| agent.receive()).filter_map(instruction).collect()

@@ -17,8 +17,7 @@ use bstr::ByteSlice;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{AccessFlags, access};
 use rota_launch::environment::Environment;
-use rota_proto::Dialect;
-use rota_proto::units::Seconds;
+use rota_model::{Dialect, Seconds};
 use rota_system::process::{self, user};
 
 use crate::attempt::Attempt;
@@ -178,14 +177,14 @@ impl Start<'_> {
 
     /// Grid Engine logs in with the script's shell, and PBS with that of `-S` or else the user's.
     fn shell<'s>(&'s self, attempt: &'s Attempt) -> Shell<'s> {
-        let launch = attempt.job().spec().launch();
+        let launch = &attempt.job().spec.launch;
         // A shell that only `env` would find may be missing, or on a path that the profile adds.
         let in_bin = Path::new("/bin").join(self.program());
         let of_script = Shell::at(self.program())
             .filter(|shell| shell.path.is_absolute() || self.option.is_none() || in_bin.exists());
         // Any other Bourne shell reads the profile of a plain `sh` too, and has more to hand down.
         let of_user = Shell::at(user::path(&attempt.account.shell)).filter(|shell| !shell.path.ends_with("sh"));
-        let is_the_scripts = launch.dialect() == Dialect::GridEngine || !launch.shell.is_empty();
+        let is_the_scripts = launch.dialect == Dialect::GridEngine || !launch.shell.is_empty();
         let chosen = if is_the_scripts { of_script.or(of_user) } else { of_user.or(of_script) };
         chosen.unwrap_or_else(Shell::plain)
     }

@@ -1,6 +1,6 @@
 //! Keeps an attempt within its memory. Only the greedy process dies, and the job's outcome tells of it.
 
-use rota_proto::{Outcome, Usage};
+use rota_model::{Bytes, Outcome, Usage};
 use rota_system::process::{self, tree};
 
 use super::steps::Steps;
@@ -23,7 +23,7 @@ impl Memory {
     /// For when the script has a step. All that the job has used before the first was the script's.
     pub fn measure_script_apart(&mut self, attempt: &Attempt) {
         self.script.get_or_insert_with(|| {
-            let mut watch = MemoryWatch::continuing_from(attempt.confinement.usage().peak_memory_bytes);
+            let mut watch = MemoryWatch::continuing_from(attempt.confinement.usage().peak_memory);
             watch.sample(&[tree::descendants(&[])]);
             watch
         });
@@ -43,7 +43,7 @@ impl Memory {
         }
         parts.extend(runners.iter().map(|&runner| tree::subtree(runner, &[]).split_off(1)));
         for greedy in attempt.confinement.sample(&parts) {
-            let words = killed_at_limit(attempt.share.memory_bytes, &attempt.share.node);
+            let words = killed_at_limit(attempt.share.memory, &attempt.share.node);
             // Part 0 is the script.
             if greedy.task > 0 {
                 steps.tell_of_memory_kill(runners[greedy.task - 1], &words);
@@ -60,12 +60,12 @@ impl Memory {
         if self.own_kill.is_some() || !is_the_jobs {
             return self.own_kill.clone();
         }
-        let (limit, node) = (attempt.share.memory_bytes, &attempt.share.node);
+        let (limit, node) = (attempt.share.memory, &attempt.share.node);
         attempt.confinement.kernel_kills().since(self.kernel_kills_before, limit, node)
     }
 
     pub fn usage(&self, attempt: &Attempt) -> Usage {
-        let peak_task_memory_bytes = self.script.as_ref().map_or(0, MemoryWatch::peak);
-        Usage { peak_task_memory_bytes, ..attempt.confinement.usage() }
+        let peak_task_memory = self.script.as_ref().map_or(Bytes(0), MemoryWatch::peak);
+        Usage { peak_task_memory, ..attempt.confinement.usage() }
     }
 }

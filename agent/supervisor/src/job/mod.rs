@@ -15,8 +15,7 @@ use std::os::unix::net::UnixListener;
 use anyhow::{Context, Result};
 use nix::sys::prctl;
 use nix::sys::signalfd::SignalFd;
-use rota_proto::report::Event;
-use rota_proto::{AttemptId, Ended};
+use rota_model::{AttemptId, Ended, Moment, Report};
 use rota_system::process::{self, user};
 
 use self::control_socket::ControlSocket;
@@ -32,18 +31,18 @@ pub fn run(setup: &NodeSetup, id: AttemptId, listener: UnixListener) -> Result<(
     prctl::set_name(c"rota-supervisor")?;
     prctl::set_child_subreaper(true)?;
     let signals = process::signals_as_events()?;
-    let Some((mut control, mut first)) = ControlSocket::open(id, listener)? else { return Ok(()) };
+    let Some((mut control, mut first)) = ControlSocket::open(listener)? else { return Ok(()) };
     let (node, account) = (first.node.clone(), first.account.take().context("the first instruction has no account")?);
-    let (folder, record) = (setup.spool.attempt(id), setup.plan(id, account.user()));
+    let (folder, record) = (setup.spool.attempt(id), setup.plan(id, &account.user));
     let record_file = match folder.create_record(&record) {
         Ok(file) => file,
         // A later agent has taken the attempt over.
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists) => return Ok(()),
         Err(error) => {
-            control.report(Event::Ended(node_fault(
-                &node,
-                format!("cannot write in {}: {error}", folder.path().display()),
-            )));
+            control.report(Report::Ended(
+                id,
+                node_fault(&node, format!("cannot write in {}: {error}", folder.path().display())),
+            ));
             return Ok(());
         }
     };
@@ -57,7 +56,7 @@ pub fn run(setup: &NodeSetup, id: AttemptId, listener: UnixListener) -> Result<(
     };
     cleanup::remove_files(&record);
     let recorded = record_file.finish(&ended);
-    control.report(Event::Ended(ended));
+    control.report(Report::Ended(id, ended));
     recorded.context("cannot record the attempt's end")
 }
 
@@ -73,13 +72,13 @@ fn run_between_hooks(
     let mut supervisor = Supervisor::new(attempt);
     let ended = match supervisor.start(control) {
         Ok(()) => {
-            let launched_ms = rota_proto::units::now_ms();
-            Ended { launched_ms, ..supervisor.run_to_end(control, signals, record)? }
+            let launched = Some(Moment::now());
+            Ended { launched, ..supervisor.run_to_end(control, signals, record)? }
         }
         Err(error) => node_fault(&supervisor.attempt.share.node, format!("{error:#}")),
     };
     match supervisor.attempt.run_hook("epilog") {
-        Err(fault) if ended.fault.is_empty() => Ok(Ended { fault, ..ended }),
+        Err(fault) if ended.fault.is_none() => Ok(Ended { fault: Some(fault), ..ended }),
         _ => Ok(ended),
     }
 }

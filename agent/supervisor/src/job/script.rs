@@ -15,9 +15,9 @@ use bstr::ByteSlice;
 use nix::fcntl::OFlag;
 use nix::unistd::{self, Pid};
 use rota_launch::environment::Environment;
-use rota_proto::output::{self, Writer};
-use rota_proto::text::printable;
-use rota_proto::{AppliedLimit, Dialect, Job, JobFiles, JobState, Outcome};
+use rota_model::output::{self, Writer};
+use rota_model::text::printable;
+use rota_model::{AppliedLimit, Dialect, Job, JobFiles, JobState, Outcome};
 use rota_system::process::{self, limits, user};
 
 use super::login::{self, Start};
@@ -75,7 +75,7 @@ impl Script {
     /// Does not wait for the child, since the user's files may be slow to open.
     pub fn start(attempt: &Attempt, files: JobFiles, limits: &[AppliedLimit]) -> Result<Self> {
         attempt.give_file(&script_path(attempt), &files.script, 0o700)?;
-        if attempt.job().spec().launch().dialect() == Dialect::Slurm {
+        if attempt.job().spec.launch.dialect == Dialect::Slurm {
             return Self::fork(attempt, &files, limits, StartMethod::Direct);
         }
         login::prepare(attempt)?;
@@ -116,7 +116,7 @@ impl Script {
         };
         let state = if status.success() { JobState::Completed } else { JobState::Failed };
         let (exit_code, signal) = (status.code().unwrap_or(0), status.signal().unwrap_or(0));
-        Ok(Outcome { exit_code, signal, ..Outcome::new(state, message) })
+        Ok(Outcome { exit_code, signal, ..Outcome::because(state, message) })
     }
 }
 
@@ -127,7 +127,7 @@ fn script_path(attempt: &Attempt) -> PathBuf {
 fn become_user(attempt: &Attempt) -> Result<()> {
     unistd::setsid()?;
     attempt.confinement.enter()?;
-    user::assume(attempt.job().user())?;
+    user::assume(&attempt.job().user)?;
     // So that a job which hangs on opening a file can be cancelled.
     Ok(process::reset_signals()?)
 }
@@ -139,7 +139,7 @@ fn become_script(
     method: StartMethod,
 ) -> Result<Infallible> {
     let (job, path) = (attempt.job(), &script_path(attempt));
-    let launch = job.spec().launch();
+    let launch = &job.spec.launch;
     let work_dir = user::settle_in(&attempt.account, launch)?;
 
     let (stdout, stderr) = output_paths(job);
@@ -153,7 +153,7 @@ fn become_script(
     let own_path = submitted.get("PATH").cloned();
     let mut environment = environment(attempt, submitted)?;
     environment.set("PWD", &work_dir);
-    match launch.dialect() {
+    match launch.dialect {
         Dialect::GridEngine => {
             environment.set("JOB_SCRIPT", path);
             for (name, file) in [("SGE_STDIN_PATH", stdin), ("SGE_STDOUT_PATH", stdout), ("SGE_STDERR_PATH", stderr)] {
@@ -184,8 +184,8 @@ fn become_script(
 
 /// What was submitted outranks what a login gives, and the job's own variables outrank both.
 fn environment(attempt: &Attempt, submitted: Environment) -> Result<Environment> {
-    let launch = attempt.job().spec().launch();
-    let is_slurm = launch.dialect() == Dialect::Slurm;
+    let launch = &attempt.job().spec.launch;
+    let is_slurm = launch.dialect == Dialect::Slurm;
     let mut environment =
         if is_slurm && launch.login_environment { login::variables(attempt)? } else { Environment::default() };
     environment.add_all(submitted);
@@ -210,7 +210,7 @@ fn shebang(script: &[u8]) -> Option<(&OsStr, Option<&OsStr>)> {
 
 /// For stdout and stderr, relative to the working directory.
 fn output_paths(job: &Job) -> (PathBuf, PathBuf) {
-    let launch = job.spec().launch();
+    let launch = &job.spec.launch;
     let stdout = file_path(job, &launch.stdout, &launch.stdout_in_directory);
     match launch.stderr.is_empty() {
         true => (stdout.clone(), stdout),
@@ -235,8 +235,8 @@ pub fn write_last_line(attempt: &Attempt, words: &str) {
     let write = || -> Result<()> {
         process::reset_signals()?;
         unistd::alarm::set(LAST_LINE_SECONDS);
-        user::assume(job.user())?;
-        user::settle_in(&attempt.account, job.spec().launch())?;
+        user::assume(&job.user)?;
+        user::settle_in(&attempt.account, &job.spec.launch)?;
         let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
         let mut file = OpenOptions::new().read(true).append(true).custom_flags(flags).open(output_paths(job).1)?;
         let mut last = *b"\n";

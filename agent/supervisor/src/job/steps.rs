@@ -8,8 +8,9 @@ use std::os::unix::net::UnixStream;
 use anyhow::Result;
 use nix::poll::PollFd;
 use nix::unistd::Pid;
+use rota_model::{BitSet, Bytes, JobState, Outcome, Refusal, Share, Step, StepEnded, Uid};
 use rota_proto::to_shepherd::Message;
-use rota_proto::{JobState, Outcome, Refusal, RefusalKind, Share, Step, StepEnded, ToShepherd, TunnelRequest};
+use rota_proto::{ToShepherd, TunnelRequest};
 use rota_system::process;
 
 use crate::attempt::Attempt;
@@ -54,7 +55,8 @@ impl LocalStep {
     fn listen(&mut self) {
         if let Some((_, wire)) = &mut self.runner {
             wire.exchange();
-            self.ended = self.ended.take().or(wire.receive());
+            let told = wire.receive::<rota_proto::StepEnded>().and_then(|ended| ended.try_into().ok());
+            self.ended = self.ended.take().or(told);
         }
     }
 }
@@ -65,7 +67,7 @@ impl Steps {
         self.by_id.values_mut().for_each(|entry| entry.assigned = false);
         let is_here = |step: &&Step| step.shares.iter().any(|share| share.node == attempt.share.node && !share.ended);
         for step in attempt.job().steps.iter().filter(is_here) {
-            let cancelled = (step.state() != JobState::Running).then_some("cancelled");
+            let cancelled = (step.state != JobState::Running).then_some("cancelled");
             let stop = self.stopped.as_deref().or(cancelled);
             let entry = self.by_id.entry(step.id).or_insert_with(|| {
                 let started = match stop {
@@ -126,14 +128,11 @@ impl Steps {
         entry.listen();
         entry.runner = None;
         let state = if entry.stopped { JobState::Cancelled } else { JobState::Failed };
-        let killed = verdict.cloned().unwrap_or_else(|| Outcome::new(state, "its shepherd process was killed"));
+        let killed = verdict.cloned().unwrap_or_else(|| Outcome::because(state, "its shepherd process was killed"));
         let outcome = Outcome { signal: libc::SIGKILL, ..killed };
-        let ended = entry.ended.get_or_insert(StepEnded { step: id, outcome: Some(outcome), usage: None });
-        if let Some(outcome) = &ended.outcome
-            && outcome.state() == JobState::OutOfMemory
-            && !entry.has_less_memory
-        {
-            self.memory_kill.get_or_insert_with(|| outcome.message.clone());
+        let ended = entry.ended.get_or_insert(StepEnded { step: id, outcome, usage: None });
+        if ended.outcome.state == JobState::OutOfMemory && !entry.has_less_memory {
+            self.memory_kill.get_or_insert_with(|| ended.outcome.message());
         }
         let _ = fs::remove_file(attempt.folder.step_socket(id));
     }
@@ -154,32 +153,31 @@ impl Steps {
 
     /// Whether the tunnel may go through. `None` if the step has not been assigned here, so far.
     pub fn admit(&self, attempt: &Attempt, request: &TunnelRequest) -> Option<Result<(), Refusal>> {
-        let refuse = |kind: RefusalKind, message: String| Some(Err(Refusal { kind: kind.into(), message }));
         let job = attempt.job();
-        if request.uid != job.user().uid {
-            return refuse(RefusalKind::Forbidden, format!("only its owner runs steps in job {}", job.id));
+        if Uid(request.uid) != job.user.uid {
+            return Some(Err(Refusal::forbidden(format!("only its owner runs steps in job {}", job.id))));
         }
         let entry = self.by_id.get(&request.step)?;
         if request.host != entry.origin && !job.nodes().any(|node| *node == request.host) {
-            return refuse(RefusalKind::Forbidden, format!("{} has no part in this step", request.host));
+            return Some(Err(Refusal::forbidden(format!("{} has no part in this step", request.host))));
         }
-        match (&entry.runner, entry.ended.as_ref().and_then(|ended| ended.outcome.as_ref())) {
-            (None, Some(outcome)) => refuse(RefusalKind::AlreadyEnded, outcome.message.clone()),
-            _ => Some(Ok(())),
-        }
+        Some(match (&entry.runner, &entry.ended) {
+            (None, Some(ended)) => Err(Refusal::already_ended(ended.outcome.message())),
+            _ => Ok(()),
+        })
     }
 }
 
 /// Whether the step asked for less memory for each CPU than its job has. If that is too little, it fails alone.
 fn has_less_memory(step: &Step, job: &Share) -> bool {
     let Some(own) = step.shares.iter().find(|share| share.node == job.node) else { return false };
-    let times = |bytes: u64, cpus: &[u32]| u128::from(bytes) * cpus.len() as u128;
-    let is_less = times(own.memory_bytes, &job.cpus) < times(job.memory_bytes, &own.cpus);
-    own.memory_bytes > 0 && (is_less || job.memory_bytes == 0)
+    let times = |memory: Bytes, cpus: &BitSet| u128::from(memory.0) * cpus.len() as u128;
+    let is_less = times(own.memory, &job.cpus) < times(job.memory, &own.cpus);
+    own.memory > Bytes(0) && (is_less || job.memory == Bytes(0))
 }
 
 fn ended(step: u32, state: JobState, message: &str) -> StepEnded {
-    StepEnded { step, outcome: Some(Outcome::new(state, message)), usage: None }
+    StepEnded { step, outcome: Outcome::because(state, message), usage: None }
 }
 
 fn start_runner(attempt: &Attempt, step: &Step) -> Result<(Pid, Wire)> {

@@ -8,15 +8,16 @@ use anyhow::Result;
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
-use rota_proto::report::Event;
-use rota_proto::units::{Bytes, Seconds};
-use rota_proto::{AppliedLimit, Dialect, Ended, Instruction, JobKind, JobState, Outcome, SignalTarget, Started};
+use rota_model::{
+    AppliedLimit, Dialect, Ended, JobKind, JobState, NumberedSignal, Outcome, Report, Seconds, SignalTarget,
+};
 use rota_system::process::{self, Reaped, limits, tree};
 
 use super::control_socket::ControlSocket;
 use super::memory::Memory;
 use super::script::{self, Script};
 use super::steps::Steps;
+use crate::Instruction;
 use crate::attempt::Attempt;
 use crate::outcome::{judge, node_fault, requeue_asked_by};
 use crate::spool::RecordFile;
@@ -69,7 +70,7 @@ impl<'a> Supervisor<'a> {
     pub fn new(attempt: Attempt<'a>) -> Self {
         let began = Instant::now();
         Self {
-            runs_script: attempt.is_first() && attempt.job().spec().kind() == JobKind::Batch,
+            runs_script: attempt.is_first() && attempt.job().spec.kind == JobKind::Batch,
             memory: Memory::new(&attempt),
             attempt,
             began,
@@ -91,14 +92,14 @@ impl<'a> Supervisor<'a> {
         let files = self.attempt.assignment.files.take();
         let instructions = control.listen().0;
         // The job may have been stopped while the prolog ran.
-        let is_stopped = instructions.iter().any(|it| it.kill || it.assignment.iter().any(|it| it.stop.is_some()));
+        let is_stopped = instructions.iter().any(Instruction::is_stop);
         if self.attempt.is_first() {
-            self.limits = limits::resolve(&self.attempt.job().spec().launch().limits)?;
+            self.limits = limits::resolve(&self.attempt.job().spec.launch.limits)?;
         }
         if self.runs_script && !is_stopped {
             match files {
                 Some(files) => self.script = Some(Script::start(&self.attempt, files, &self.limits)?),
-                None => self.exit = Some(Outcome::new(JobState::Failed, "its script did not arrive")),
+                None => self.exit = Some(Outcome::because(JobState::Failed, "its script did not arrive")),
             }
         }
         self.follow_assignment();
@@ -115,6 +116,7 @@ impl<'a> Supervisor<'a> {
         signals: &SignalFd,
         record: &RecordFile,
     ) -> Result<Ended> {
+        let id = self.attempt.assignment.id;
         let mut must_report_start = !self.limits.is_empty();
         loop {
             let (instructions, is_new_agent) = control.listen();
@@ -124,7 +126,7 @@ impl<'a> Supervisor<'a> {
             while let Some(signal) = signals.read_signal()? {
                 if signal.ssi_signo as i32 == libc::SIGTERM && matches!(self.phase, Phase::Running) {
                     let message = format!("{} was shut down", self.attempt.share.node);
-                    self.verdict = Some(Outcome::new(JobState::NodeFail, message));
+                    self.verdict = Some(Outcome::because(JobState::NodeFail, message));
                     self.terminate(self.stop_signal());
                 }
             }
@@ -139,10 +141,10 @@ impl<'a> Supervisor<'a> {
             // The report of the end has the limits too. So a job that ends within a tick sends only that one.
             if must_report_start && self.began.elapsed() >= EARLY_TICK {
                 must_report_start = false;
-                control.report(Event::Started(Started { limits: self.limits.clone() }));
+                control.report(Report::Started(id, self.limits.clone()));
             }
             for ended in self.steps.take_ends(is_new_agent) {
-                control.report(Event::StepEnded(ended));
+                control.report(Report::StepEnded(id, ended));
             }
             control.answer_tunnels(|request| self.steps.admit(&self.attempt, request));
 
@@ -156,16 +158,16 @@ impl<'a> Supervisor<'a> {
         if instruction.kill {
             self.kill("the cluster had given up this run of the job");
         }
-        let Some(assignment) = instruction.assignment else { return };
+        let Some(mut assignment) = instruction.assignment else { return };
         if let (Some(stop), Phase::Running) = (&assignment.stop, &self.phase) {
-            self.verdict = Some(Outcome::new(JobState::Cancelled, &stop.why));
-            let mut requesters = if instruction.changers.is_empty() { Vec::new() } else { tree::descendants(&[]) };
-            requesters.retain(|pid| instruction.changers.contains(&pid.as_raw()));
+            self.verdict = Some(Outcome::because(JobState::Cancelled, stop.why.clone()));
+            let mut requesters = if instruction.requesters.is_empty() { Vec::new() } else { tree::descendants(&[]) };
+            requesters.retain(|pid| instruction.requesters.contains(&pid.as_raw()));
             let wait = if requesters.is_empty() { Duration::ZERO } else { LONGEST_WAIT_FOR_REQUESTERS };
             self.phase = Phase::AwaitingRequesters { requesters, until: Instant::now() + wait };
         }
-        if assignment.job.is_some() {
-            self.attempt.assign(assignment);
+        if let Some(job) = assignment.job.take() {
+            self.attempt.assign(assignment, job);
             self.follow_assignment();
         }
     }
@@ -178,12 +180,10 @@ impl<'a> Supervisor<'a> {
         if !matches!(self.phase, Phase::AwaitingRequesters { .. }) {
             self.steps.follow(&self.attempt);
         }
-        for numbered in std::mem::take(&mut self.attempt.assignment.signals) {
-            if let Some(signal) = numbered.signal
-                && numbered.number > self.signals_delivered
-            {
-                self.signals_delivered = numbered.number;
-                self.signal(signal.number, signal.target(), signal.step);
+        for NumberedSignal { number, signal } in std::mem::take(&mut self.attempt.assignment.signals) {
+            if number > self.signals_delivered {
+                self.signals_delivered = number;
+                self.signal(signal.number, signal.target, signal.step);
             }
         }
     }
@@ -217,7 +217,7 @@ impl<'a> Supervisor<'a> {
     fn script_has_exited(&mut self, mut script: Script, status: ExitStatus) {
         self.notice_stop_of_all_jobs();
         let mut outcome = script.outcome(status);
-        let has_exited_by_itself = outcome.as_ref().is_ok_and(|it| it.signal == 0 && it.message.is_empty());
+        let has_exited_by_itself = outcome.as_ref().is_ok_and(|it| it.signal == 0 && it.cause.is_none());
         if has_exited_by_itself && matches!(self.phase, Phase::Running) {
             match script.start_if_skipped(&self.attempt, &self.limits) {
                 Some(Ok(started)) => {
@@ -229,7 +229,7 @@ impl<'a> Supervisor<'a> {
             }
         }
         self.fault = outcome.as_ref().err().cloned();
-        self.exit = Some(outcome.unwrap_or_default());
+        self.exit = Some(outcome.unwrap_or(Outcome::new(JobState::NodeFail)));
     }
 
     fn tick(&mut self, record: &RecordFile) {
@@ -250,7 +250,7 @@ impl<'a> Supervisor<'a> {
         if matches!(self.phase, Phase::Running) && self.attempt.confinement.is_being_stopped() {
             let message = format!("all jobs on {} were stopped", self.attempt.share.node);
             self.stop_steps(&message);
-            self.verdict = Some(Outcome::new(JobState::NodeFail, message));
+            self.verdict = Some(Outcome::because(JobState::NodeFail, message));
         }
     }
 
@@ -285,37 +285,37 @@ impl<'a> Supervisor<'a> {
     }
 
     fn watch_time_limit(&mut self, now: Instant) -> Instant {
-        let spec = self.attempt.job().spec();
-        let Some(limit) = spec.request().time_limit().map(Duration::from_secs) else { return now + TICK };
+        let spec = &self.attempt.job().spec;
+        let Some(limit) = spec.request.time_limit.length().map(Seconds::duration) else { return now + TICK };
         let elapsed = now - self.began;
-        let lag = if self.runs_script || spec.kind() != JobKind::Batch { Duration::ZERO } else { SCRIPT_LEAD };
+        let lag = if self.runs_script || spec.kind != JobKind::Batch { Duration::ZERO } else { SCRIPT_LEAD };
         let left = limit.saturating_add(lag).saturating_sub(elapsed);
         if left.is_zero() {
             let message = format!("stopped at its time limit of {}", Seconds(limit.as_secs()));
-            self.verdict = Some(Outcome::new(JobState::Timeout, message));
+            self.verdict = Some(Outcome::because(JobState::Timeout, message));
             // Grid Engine's soft limit, where it is the only one, is announced by its own signal.
-            let is_grid_engine = spec.launch().dialect() == Dialect::GridEngine;
-            let soft_limit = spec.warning.filter(|warning| is_grid_engine && warning.seconds_before == 0);
+            let is_grid_engine = spec.launch.dialect == Dialect::GridEngine;
+            let soft_limit = spec.warning.filter(|warning| is_grid_engine && warning.before == Seconds(0));
             self.terminate(soft_limit.map_or(self.stop_signal(), |warning| warning.signal));
         } else if let Some(warning) = spec.warning
             && self.warned_of != Some(limit)
         {
             // At the very start, the script would have no handler yet.
-            let due = limit.checked_sub(Duration::from_secs(warning.seconds_before)).filter(|due| !due.is_zero());
+            let due = limit.checked_sub(warning.before.duration()).filter(|due| !due.is_zero());
             if elapsed >= due.unwrap_or(limit / 2) {
                 self.warned_of = Some(limit);
-                self.signal(warning.signal, warning.target(), None);
+                self.signal(warning.signal, warning.target, None);
             }
         }
         now + left.min(TICK)
     }
 
     fn stop_signal(&self) -> i32 {
-        if self.attempt.job().spec().launch().notifies { libc::SIGUSR2 } else { libc::SIGTERM }
+        if self.attempt.job().spec.launch.notifies { libc::SIGUSR2 } else { libc::SIGTERM }
     }
 
     fn terminate(&mut self, signal: i32) {
-        let why = self.verdict.as_ref().map(|verdict| verdict.message.clone()).unwrap_or_default();
+        let why = self.verdict.as_ref().map(Outcome::message).unwrap_or_default();
         self.stop_steps(&why);
         tree::terminate_descendants(&self.steps.runners(), signal);
     }
@@ -325,13 +325,13 @@ impl<'a> Supervisor<'a> {
         self.steps.follow(&self.attempt);
         // Step runners kill their own tasks after the same wait, and then need a moment to say so.
         let slack = if self.steps.runners().is_empty() { Duration::ZERO } else { SCRIPT_LEAD };
-        let wait = Duration::from_secs(self.attempt.assignment.kill_wait_seconds) + slack;
+        let wait = self.attempt.assignment.kill_wait.duration() + slack;
         self.phase = Phase::Terminating { kill_at: Instant::now() + wait };
     }
 
     fn kill(&mut self, why: &str) {
         if self.exit.is_none() || matches!(self.phase, Phase::Running) {
-            self.verdict.get_or_insert(Outcome::new(JobState::NodeFail, why));
+            self.verdict.get_or_insert(Outcome::because(JobState::NodeFail, why));
         }
         self.steps.stop_all("");
         self.phase = Phase::Killing;
@@ -341,17 +341,18 @@ impl<'a> Supervisor<'a> {
         if let Some(fault) = self.fault.take() {
             return node_fault(&self.attempt.share.node, fault);
         }
-        let (exit, usage) = (self.exit.take().unwrap_or_default(), self.memory.usage(&self.attempt));
-        let requeue = requeue_asked_by(self.attempt.job().spec().launch().dialect(), &exit);
+        // A node without the script has no exit of its own.
+        let (exit, usage) = (self.exit.take().unwrap_or(Outcome::of_exit(0, 0)), self.memory.usage(&self.attempt));
+        let requeue = requeue_asked_by(self.attempt.job().spec.launch.dialect, &exit);
         let memory_kill = self.memory.kill(&self.attempt, &exit).or(self.steps.memory_kill.take());
         let mut outcome = judge(exit, self.verdict.take(), memory_kill);
-        if matches!(outcome.state(), JobState::Timeout | JobState::OutOfMemory) {
-            outcome.message += &format!("; its memory peaked at {}", Bytes(usage.peak_memory_bytes));
+        if matches!(outcome.state, JobState::Timeout | JobState::OutOfMemory) {
+            outcome.cause = Some(format!("{}; its memory peaked at {}", outcome.message(), usage.peak_memory).into());
         }
-        if self.runs_script && !outcome.message.is_empty() {
-            script::write_last_line(&self.attempt, &outcome.message);
+        if self.runs_script && outcome.cause.is_some() {
+            script::write_last_line(&self.attempt, &outcome.message());
         }
         let (limits, steps) = (std::mem::take(&mut self.limits), self.steps.take_ends(true));
-        Ended { outcome: Some(outcome), usage: Some(usage), limits, steps, requeue, ..Ended::default() }
+        Ended { usage: Some(usage), limits, steps, requeue, ..Ended::new(outcome) }
     }
 }

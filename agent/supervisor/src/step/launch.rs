@@ -14,11 +14,12 @@ use nix::fcntl::OFlag;
 use nix::sys::wait::waitpid;
 use nix::unistd::{self, Pid, Uid};
 use rota_launch::environment::{Environment, JobContext, Node, Task};
+use rota_model::output::{self, Writer};
+use rota_model::{AppliedLimit, BitSet, Launch, Step, StepShare};
 use rota_proto::cpu_binding::Rule;
 use rota_proto::from_step::Message;
-use rota_proto::output::{self, Writer};
 use rota_proto::task_stream::Route;
-use rota_proto::{AppliedLimit, Launch, Step, StepLaunch, StepShare, TaskStream};
+use rota_proto::{StepLaunch, TaskStream};
 use rota_system::process::{self, limits, terminal, user};
 
 use super::lines::Lines;
@@ -32,6 +33,8 @@ pub struct Plan<'a> {
     pub step: &'a Step,
     pub node_number: usize,
     pub launch: &'a StepLaunch,
+    /// The directory, umask and the like in which `srun` was called.
+    pub circumstances: Launch,
     pub limits: Vec<AppliedLimit>,
 }
 
@@ -69,10 +72,6 @@ impl Plan<'_> {
         self.step.shares.iter().map(|share| share.ranks.len()).sum()
     }
 
-    fn circumstances(&self) -> Launch {
-        self.launch.launch.clone().unwrap_or_default()
-    }
-
     fn target(&self, stream: &Option<TaskStream>, rank: u32) -> Target {
         match stream.as_ref().and_then(|stream| stream.route.as_ref()) {
             Some(Route::Srun(_)) => Target::Srun,
@@ -99,11 +98,11 @@ impl Plan<'_> {
         let targets = |&rank: &u32| [&self.launch.stdout, &self.launch.stderr].map(|stream| self.target(stream, rank));
         let is_file = |target| if let Target::File(path) = target { Some(path) } else { None };
         let paths: Vec<_> = self.share().ranks.iter().flat_map(targets).filter_map(is_file).collect();
-        if !paths.is_empty() && !self.circumstances().append {
+        if !paths.is_empty() && !self.circumstances.append {
             // A failure here is met again, and reported, by the task.
             let truncate = || {
-                user::assume(self.attempt.job().user())?;
-                user::settle_in(&self.attempt.account, &self.circumstances())?;
+                user::assume(&self.attempt.job().user)?;
+                user::settle_in(&self.attempt.account, &self.circumstances)?;
                 paths.iter().filter(|path| path.is_file()).try_for_each(|path| user::open_output(path, false).map(drop))
             };
             waitpid(process::fork(&[], || Ok(truncate().is_err().into()))?, None)?;
@@ -122,7 +121,7 @@ impl Plan<'_> {
             let pty = nix::pty::openpty(None, None).context("cannot open a terminal")?;
             terminal::resize(pty.master.as_fd(), size)?;
             if Uid::effective().is_root() {
-                fchown(&pty.slave, Some(self.attempt.job().user().uid), None)?;
+                fchown(&pty.slave, Some(self.attempt.job().user.uid.0), None)?;
             }
             streams.inputs.add(pty.master.try_clone()?, true)?;
             streams.outputs.add(pty.master.try_clone()?, Lines::new(String::new(), false), Message::Stdout)?;
@@ -156,14 +155,14 @@ impl Plan<'_> {
     }
 
     fn become_task(&self, local: usize, mut given: TaskFds) -> Result<Infallible> {
-        let (job, launch, rank) = (self.attempt.job(), self.circumstances(), self.share().ranks[local]);
+        let (job, launch, rank) = (self.attempt.job(), &self.circumstances, self.share().ranks[local]);
         given.stderr.as_ref().or(given.terminal.as_ref()).map(unistd::dup2_stderr).transpose()?;
         unistd::setsid()?;
         self.attempt.confinement.enter()?;
-        user::assume(job.user())?;
+        user::assume(&job.user)?;
         process::reset_signals()?;
         confine::pin(&self.cpus(local))?;
-        let work_dir = user::settle_in(&self.attempt.account, &launch)?;
+        let work_dir = user::settle_in(&self.attempt.account, launch)?;
         match given.terminal.take() {
             Some(tty) => {
                 terminal::take_control(tty.as_fd())?;
@@ -186,7 +185,7 @@ impl Plan<'_> {
         });
         environment.add_all(Environment::parse(&self.launch.overrides));
         environment.set("PWD", work_dir);
-        if launch.keeps_tmp_dir || job.spec().launch().keeps_tmp_dir {
+        if launch.keeps_tmp_dir || job.spec.launch.keeps_tmp_dir {
             environment.create_tmp_dir();
         }
         if let Some(pmi) = &given.pmi {
@@ -240,16 +239,16 @@ impl Plan<'_> {
         let (all, offered) = (&self.share().cpus, &self.attempt.setup.cpus);
         match self.launch.binding.as_ref().and_then(|binding| binding.rule.as_ref()) {
             _ if offered.count() == 0 => Vec::new(),
-            None => offered.translate(all),
+            None => offered.translate(all.iter()),
             Some(Rule::Job(_)) => Vec::new(),
-            Some(Rule::PerTask(_)) => offered.translate(&in_turn(all, self.step.cpus_per_task.max(1), local)),
+            Some(Rule::PerTask(_)) => offered.translate(in_turn(all, self.step.cpus_per_task.max(1), local)),
             Some(Rule::Lists(it)) => it.lists.iter().cycle().nth(local).map(|it| it.cpus.clone()).unwrap_or_default(),
         }
     }
 
     fn gpus(&self, local: usize) -> Vec<u32> {
         match (self.launch.gpus_per_task, self.launch.tasks_per_gpu) {
-            (0, 0) => self.share().gpus.clone(),
+            (0, 0) => self.share().gpus.iter().collect(),
             (0, tasks) => in_turn(&self.share().gpus, 1, local / tasks as usize),
             (count, _) => in_turn(&self.share().gpus, count, local),
         }
@@ -257,9 +256,9 @@ impl Plan<'_> {
 }
 
 /// The `count` items that fall to taker number `turn`. They go round again once all are taken.
-fn in_turn(items: &[u32], count: u32, turn: usize) -> Vec<u32> {
+fn in_turn(items: &BitSet, count: u32, turn: usize) -> Vec<u32> {
     let count = items.len().min(count as usize);
-    items.iter().cycle().skip(turn * count % items.len().max(1)).take(count).copied().collect()
+    items.iter().cycle().skip(turn * count % items.len().max(1)).take(count).collect()
 }
 
 /// A pipe whose lines reach `file` with their label, through a process that is no child of the task.
@@ -286,7 +285,9 @@ fn labeller(mut file: File, mut lines: Lines) -> Result<OwnedFd> {
 
 #[cfg(test)]
 mod tests {
-    use super::in_turn;
+    fn in_turn(items: &[u32], count: u32, turn: usize) -> Vec<u32> {
+        super::in_turn(&items.iter().copied().collect(), count, turn)
+    }
 
     #[test]
     fn tasks_take_their_own_until_they_have_to_share() {

@@ -18,10 +18,9 @@ use nix::poll::{PollFd, PollFlags};
 use nix::sys::prctl;
 use nix::unistd::Pid;
 use rota_launch::Exchange;
-use rota_proto::{
-    FromStep, JobState, Outcome, Packet, Step, StepEnded, StepLaunch, ToShepherd, ToStep, from_step, to_shepherd,
-    to_step,
-};
+use rota_model::{JobState, Launch, Outcome, Step, StepEnded};
+use rota_proto::convert::read;
+use rota_proto::{FromStep, Packet, StepLaunch, ToShepherd, ToStep, from_step, to_shepherd, to_step};
 use rota_system::process::{self, limits, tree};
 
 use self::launch::Plan;
@@ -60,7 +59,7 @@ pub(crate) fn run(attempt: &Attempt, step: &Step, listener: UnixListener, superv
         give_up_at: Some(Instant::now() + LAUNCH_PATIENCE),
         patience: TUNNEL_PATIENCE,
         tasks: None,
-        memory: MemoryWatch::new(step.shares[node_number].memory_bytes),
+        memory: MemoryWatch::new(step.shares[node_number].memory),
         kernel_kills_before: attempt.confinement.kernel_kills(),
         memory_kill: None,
         next_tick: Instant::now() + TICK,
@@ -125,7 +124,7 @@ impl StepRunner<'_> {
         let (room, is_over) = (self.room(), self.ended.is_some());
         let mut messages = self.tasks.as_mut().map(|tasks| tasks.transfer(room, is_over)).unwrap_or_default();
         if !self.has_finished && self.tasks.as_ref().is_none_or(Tasks::is_drained) {
-            messages.extend(self.ended.clone().map(from_step::Message::Finished));
+            messages.extend(self.ended.clone().map(|outcome| from_step::Message::Finished(outcome.into())));
             self.has_finished = is_over;
         }
         if self.give_up_at.is_none() {
@@ -163,7 +162,7 @@ impl StepRunner<'_> {
                 Some(to_shepherd::Message::Stop(why)) => {
                     self.patience = STOPPED_PATIENCE;
                     self.give_up_at = self.give_up_at.map(|at| at.min(Instant::now() + STOPPED_PATIENCE));
-                    self.stop(Outcome::new(JobState::Cancelled, why), Duration::ZERO);
+                    self.stop(Outcome::because(JobState::Cancelled, why), Duration::ZERO);
                 }
                 Some(to_shepherd::Message::MemoryKill(words)) => _ = self.memory_kill.get_or_insert(words),
                 None => {}
@@ -201,10 +200,10 @@ impl StepRunner<'_> {
             (to_step::Message::Launch(launch), None) if self.verdict.is_none() => {
                 if let Err(error) = self.launch(&launch) {
                     let message = format!("on {}: {error:#}", self.attempt.share.node);
-                    self.stop(Outcome { exit_code: 1, ..Outcome::new(JobState::Failed, message) }, Duration::ZERO);
+                    self.stop(Outcome { exit_code: 1, ..Outcome::because(JobState::Failed, message) }, Duration::ZERO);
                 }
             }
-            (to_step::Message::Stop(_), _) => self.stop(Outcome::new(JobState::Cancelled, ""), STOP_DELAY),
+            (to_step::Message::Stop(_), _) => self.stop(Outcome::new(JobState::Cancelled), STOP_DELAY),
             (to_step::Message::Signal(number), _) => tree::signal_descendants(&[], number),
             (to_step::Message::Input(piece), Some(tasks)) => {
                 let is_within_window = tasks.streams.inputs.push(piece);
@@ -219,17 +218,24 @@ impl StepRunner<'_> {
     }
 
     fn launch(&mut self, launch: &StepLaunch) -> Result<()> {
-        let own = launch.launch.iter().flat_map(|launch| &launch.limits);
-        let wishes: Vec<_> = self.attempt.job().spec().launch().limits.iter().chain(own).cloned().collect();
+        let circumstances: Launch = read(launch.launch.clone().unwrap_or_default())?;
+        let wishes = [&self.attempt.job().spec.launch.limits[..], &circumstances.limits].concat();
         let limits = limits::resolve(&wishes)?;
         limits::allow_many_files()?;
-        let plan = Plan { attempt: self.attempt, step: self.step, node_number: self.node_number, launch, limits };
+        let plan = Plan {
+            attempt: self.attempt,
+            step: self.step,
+            node_number: self.node_number,
+            launch,
+            circumstances,
+            limits,
+        };
         self.tasks.insert(Tasks::new(&plan)).start(&plan)
     }
 
     fn lose_srun(&mut self) {
         (self.tunnel, self.give_up_at) = (None, None);
-        self.stop(Outcome::new(JobState::Cancelled, "its srun is gone"), STOP_DELAY);
+        self.stop(Outcome::because(JobState::Cancelled, "its srun is gone"), STOP_DELAY);
     }
 
     fn stop(&mut self, verdict: Outcome, after: Duration) {
@@ -244,7 +250,7 @@ impl StepRunner<'_> {
         let tasks: Vec<_> = tree::children(Pid::this()).into_iter().map(|task| tree::subtree(task, &[])).collect();
         for greedy in self.memory.sample(&tasks) {
             process::send_signal(greedy.pid, libc::SIGKILL);
-            let limit = self.step.shares[self.node_number].memory_bytes;
+            let limit = self.step.shares[self.node_number].memory;
             self.memory_kill.get_or_insert_with(|| killed_at_limit(limit, &self.attempt.share.node));
         }
     }
@@ -254,7 +260,7 @@ impl StepRunner<'_> {
         if !self.tasks.as_ref().is_some_and(Tasks::shows_a_kill) {
             return None;
         }
-        let (limit, node) = (self.attempt.share.memory_bytes, &self.attempt.share.node);
+        let (limit, node) = (self.attempt.share.memory, &self.attempt.share.node);
         self.attempt.confinement.kernel_kills().since(self.kernel_kills_before, limit, node)
     }
 
@@ -271,7 +277,7 @@ impl StepRunner<'_> {
         }
         let Some(tasks) = &self.tasks else { return };
         let is_stopped = self.verdict.is_some();
-        let wait = if is_stopped { Duration::from_secs(self.attempt.assignment.kill_wait_seconds) } else { LINGER };
+        let wait = if is_stopped { self.attempt.assignment.kill_wait.duration() } else { LINGER };
         let is_due = self.terminate_at.take_if(|at| *at <= now).is_some() || !tasks.any_is_running();
         if is_due && self.kill_at.is_none() {
             tasks.terminate();
@@ -288,11 +294,12 @@ impl StepRunner<'_> {
     fn conclude(&mut self) {
         // The supervisor tells of a kill before it kills, but perhaps since it was last heard.
         self.read_supervisor();
-        let exit = self.tasks.as_ref().map(Tasks::worst_exit).unwrap_or_default();
+        let exit = self.tasks.as_ref().and_then(Tasks::worst_exit).unwrap_or(Outcome::of_exit(0, 0));
         let memory_kill = self.memory_kill.take().or_else(|| self.kernel_kill());
         let outcome = outcome::judge(exit, self.verdict.clone(), memory_kill);
         let usage = Some(self.memory.usage());
-        self.supervisor.send(&StepEnded { step: self.step.id, outcome: Some(outcome.clone()), usage });
+        let ended = StepEnded { step: self.step.id, outcome: outcome.clone(), usage };
+        self.supervisor.send(&rota_proto::StepEnded::from(ended));
         self.ended = Some(outcome);
     }
 }

@@ -7,8 +7,9 @@ use std::os::unix::process::ExitStatusExt;
 use anyhow::Result;
 use nix::poll::PollFd;
 use nix::unistd::Pid;
+use rota_model::Outcome;
 use rota_proto::from_step::Message;
-use rota_proto::{Done, JobState, Outcome, PmiPairs, TaskExit, WindowSize};
+use rota_proto::{Done, PmiPairs, TaskExit, WindowSize};
 use rota_system::process::{self, Reaped, terminal, tree};
 
 use super::launch::{Plan, Streams};
@@ -117,8 +118,8 @@ impl Tasks {
         tree::terminate_descendants(&[], libc::SIGTERM);
     }
 
-    pub fn worst_exit(&self) -> Outcome {
-        self.exits().max_by_key(Outcome::exit_status).unwrap_or_default()
+    pub fn worst_exit(&self) -> Option<Outcome> {
+        self.exits().max_by_key(Outcome::exit_status)
     }
 
     pub fn shows_a_kill(&self) -> bool {
@@ -126,10 +127,7 @@ impl Tasks {
     }
 
     fn exits(&self) -> impl Iterator<Item = Outcome> {
-        self.tasks.iter().filter_map(|task| task.exit).map(|TaskExit { exit_code, signal, .. }| {
-            let state = if (exit_code, signal) == (0, 0) { JobState::Completed } else { JobState::Failed };
-            Outcome { exit_code, signal, ..Outcome::new(state, "") }
-        })
+        self.tasks.iter().filter_map(|task| task.exit).map(|exit| Outcome::of_exit(exit.exit_code, exit.signal))
     }
 
     fn serve_pmi(&mut self, local: usize) {

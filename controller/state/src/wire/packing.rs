@@ -122,10 +122,12 @@ impl AdmittedJob {
         let mut array = None;
         if let Some(spec) = &mut spec.array {
             let indices = Indices::read(spec.indices.clone()).ok().filter(|indices| !indices.is_empty());
-            array = Some((indices.ok_or(Refused::NoIndices)?, spec.throttle));
+            let indices = indices.ok_or(Refused::NoIndices)?;
             if drops_a_long_list && spec.indices.len() > SHORT_LIST {
-                spec.indices.clear();
+                // A long list may be a short one in another spelling, such as that of a stride.
+                spec.indices = if indices.ranges().len() > SHORT_LIST { Vec::new() } else { store(indices.clone()) };
             }
+            array = Some((indices, spec.throttle));
         }
         let (name, dependencies) = (std::mem::take(&mut spec.name), read(spec.dependencies.take())?);
         Ok(UnpackedJob {

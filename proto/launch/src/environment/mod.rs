@@ -16,8 +16,9 @@ use std::path::Path;
 use std::process::Command;
 
 use bstr::ByteSlice;
-use rota_proto::indices::Indices;
-use rota_proto::{Account, Dialect, Job, JobKind, Share, Step, StepShare, TaskGroup};
+use rota_model::{
+    Allocation, ArrayOutline, Dialect, Job, JobId, JobKind, Share, Step, StepShare, TaskGroup, UserAccount,
+};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
@@ -64,11 +65,14 @@ const EVERY_JOB: &[Row] = &[
     ("ROTA_TMPDIR", |context| Some(context.node?.tmp_dir.into())),
     ("CUDA_VISIBLE_DEVICES", |context| {
         let node = context.node?;
-        let visible = |gpu: &u32| match node.hides_other_gpus {
+        let visible = |gpu: u32| match node.hides_other_gpus {
             true => node.share.gpus.iter().filter(|&other| other < gpu).count() as u32,
-            false => *gpu,
+            false => gpu,
         };
-        let own = list(context.task.map_or(&node.share.gpus[..], |task| task.gpus).iter().map(visible));
+        let own = match context.task {
+            Some(task) => list(task.gpus.iter().copied().map(visible)),
+            None => list(node.share.gpus.iter().map(visible)),
+        };
         // Unset, it would show every GPU to a job or a step that has none.
         own.or_else(|| node.has_gpus.then(OsString::new))
     }),
@@ -115,12 +119,12 @@ impl Environment {
     }
 
     /// Adds what a login on this node begins with, where the submitter sent nothing.
-    pub fn add_login(&mut self, account: &Account, local_dir: Option<&Path>) {
+    pub fn add_login(&mut self, account: &UserAccount, local_dir: Option<&Path>) {
         let mut login = Self::default();
         login.set("HOME", OsStr::from_bytes(&account.home));
         login.set("SHELL", OsStr::from_bytes(&account.shell));
-        login.set("USER", &account.user().name);
-        login.set("LOGNAME", &account.user().name);
+        login.set("USER", &account.user.name);
+        login.set("LOGNAME", &account.user.name);
         login.set("PATH", DEFAULT_PATH);
         if let Some(dir) = local_dir {
             login.lead_path_with(&dir.join("bin"));
@@ -153,7 +157,7 @@ impl Environment {
         let Some(node) = context.node else { return };
         self.set("ROTA_SOCKET", node.socket);
         self.set("HOSTNAME", &node.share.node);
-        if context.task.is_none() && context.job.spec().kind() == JobKind::Batch {
+        if context.task.is_none() && context.job.spec.kind == JobKind::Batch {
             self.set("ENVIRONMENT", "BATCH");
         }
         if let Some(dir) = node.local_dir {
@@ -168,7 +172,7 @@ impl Environment {
         if tmp_dir.is_none() && !has_own_tmp_dir {
             self.set("TMPDIR", node.tmp_dir);
         }
-        if !from_own_job && context.job.spec().launch().dialect() == Dialect::GridEngine {
+        if !from_own_job && context.job.spec.launch.dialect == Dialect::GridEngine {
             self.set("TMP", tmp_dir.unwrap_or(node.tmp_dir.into()));
         }
         self.0.retain(|name, _| !["PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_JOBID"].iter().any(|stale| name == stale));
@@ -184,7 +188,7 @@ impl Environment {
         if self.get("SGE_TASK_ID").is_some() {
             self.apply(grid_engine::VARIABLES, None);
         }
-        let tables: &[&[Row]] = match context.job.spec().launch().dialect() {
+        let tables: &[&[Row]] = match context.job.spec.launch.dialect {
             Dialect::Slurm => &[],
             Dialect::Torque => &[pbs::VARIABLES, pbs::TORQUE, slurm::GPU_OPTIONS],
             Dialect::PbsPro => &[pbs::VARIABLES, pbs::PBS_PRO, slurm::GPU_OPTIONS],
@@ -216,7 +220,7 @@ impl FromIterator<(OsString, OsString)> for Environment {
 
 /// The files that the job's variables point to, with their content.
 pub fn node_files(job: &Job, node: &Node) -> Vec<(std::path::PathBuf, String)> {
-    match job.spec().launch().dialect() {
+    match job.spec.launch.dialect {
         Dialect::Slurm => Vec::new(),
         Dialect::Torque | Dialect::PbsPro => pbs::files(job, node),
         Dialect::GridEngine => grid_engine::files(job, node),
@@ -225,32 +229,33 @@ pub fn node_files(job: &Job, node: &Node) -> Vec<(std::path::PathBuf, String)> {
 
 impl<'a> JobContext<'a> {
     fn shares(&self) -> &'a [Share] {
-        &self.job.allocation().shares
+        self.job.shares()
+    }
+
+    fn allocation(&self) -> Option<&'a Allocation> {
+        self.job.allocation.as_ref()
     }
 
     fn first_group(&self) -> &'a TaskGroup {
-        &self.job.spec().request().task_groups()[0]
+        &self.job.spec.request.task_groups()[0]
     }
 
     fn ranks(&self) -> u32 {
         self.shares().iter().map(|share| ranks(self.job, share)).sum()
     }
 
-    fn array_id(&self) -> Option<u64> {
+    fn array_id(&self) -> Option<JobId> {
         Some(self.job.array.as_ref()?.array_id)
     }
 
-    fn array_index(&self) -> Option<u32> {
-        self.job.array.as_ref()?.index
-    }
-
-    fn array_indices(&self) -> Option<Indices> {
-        Indices::new(&self.job.spec().array.as_ref()?.indices).ok()
+    fn array_outline(&self) -> Option<ArrayOutline> {
+        self.job.array_outline()
     }
 
     fn array_step(&self) -> Option<u32> {
-        match self.array_indices()?.ranges() {
-            [only] => Some(only.step.max(1)),
+        let indices = self.job.spec.array.as_ref()?.indices().ok()?;
+        match indices.ranges().collect::<Vec<_>>()[..] {
+            [only] => Some(only.step),
             _ => Some(1),
         }
     }
@@ -264,7 +269,7 @@ impl<'a> Task<'a> {
 
 /// How many MPI ranks `share` is meant for: one for each task, unless PBS Pro's `mpiprocs` says more.
 fn ranks(job: &Job, share: &Share) -> u32 {
-    let groups = job.spec().request().task_groups();
+    let groups = job.spec.request.task_groups();
     groups.iter().zip(&share.tasks).map(|(group, tasks)| tasks.saturating_mul(group.ranks_per_task.max(1))).sum()
 }
 

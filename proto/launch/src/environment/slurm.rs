@@ -2,44 +2,44 @@
 
 use std::ffi::OsString;
 
-use rota_proto::request::MEMORY;
-use rota_proto::units::MIB;
-use rota_proto::{Demand, Dialect, Scope, Share, StepShare, hostlist};
+use rota_model::request::MEMORY;
+use rota_model::units::MIB;
+use rota_model::{Demand, Dialect, Scope, Share, StepShare, hostlist};
 
 use super::{JobContext, Row, bytes, list, ranks, stated, text};
 
 pub const VARIABLES: &[Row] = &[
     // The job.
     ("SLURM_JOB_ID SLURM_JOBID", |context| text(context.job.id)),
-    ("SLURM_JOB_NAME", |context| text(&context.job.spec().name)),
-    ("SLURM_JOB_USER", |context| text(&context.job.user().name)),
-    ("SLURM_JOB_UID", |context| text(context.job.user().uid)),
-    ("SLURM_JOB_GID", |context| text(context.job.user().gid)),
-    ("SLURM_JOB_ACCOUNT", |context| text(&context.job.spec().account)),
-    ("SLURM_JOB_QOS", |context| text(&context.job.spec().qos)),
-    ("SLURM_JOB_PARTITION", |context| text(&context.job.allocation().partition)),
-    ("SLURM_JOB_RESERVATION", |context| text(&context.job.spec().request().reservation)),
+    ("SLURM_JOB_NAME", |context| text(&context.job.spec.name)),
+    ("SLURM_JOB_USER", |context| text(&context.job.user.name)),
+    ("SLURM_JOB_UID", |context| text(context.job.user.uid)),
+    ("SLURM_JOB_GID", |context| text(context.job.user.gid)),
+    ("SLURM_JOB_ACCOUNT", |context| text(context.job.spec.account_name())),
+    ("SLURM_JOB_QOS", |context| text(&context.job.spec.qos)),
+    ("SLURM_JOB_PARTITION", |context| text(&context.allocation()?.partition)),
+    ("SLURM_JOB_RESERVATION", |context| text(&context.job.spec.request.reservation)),
     ("SLURM_JOB_CONSTRAINTS", |context| text(&context.first_group().features)),
-    ("SLURM_JOB_START_TIME", |context| text(context.job.allocation().started_ms / 1000)),
+    ("SLURM_JOB_START_TIME", |context| text(context.allocation()?.started.as_secs())),
     ("SLURM_JOB_END_TIME", |context| {
-        text((context.job.allocation().started_ms / 1000).saturating_add(context.job.spec().request().time_limit()?))
+        text(context.allocation()?.started.as_secs().saturating_add(context.job.spec.request.time_limit.length()?.0))
     }),
     ("SLURM_RESTART_COUNT", |context| stated(context.job.restarts)),
     ("SLURM_CLUSTER_NAME", |context| text(context.cluster)),
-    ("SLURM_SUBMIT_DIR", |context| bytes(&context.job.spec().launch().submit_dir)),
-    ("SLURM_SUBMIT_HOST", |context| text(&context.job.spec().launch().submit_host)),
+    ("SLURM_SUBMIT_DIR", |context| bytes(&context.job.spec.launch.submit_dir)),
+    ("SLURM_SUBMIT_HOST", |context| text(&context.job.spec.launch.submit_host)),
     ("SLURM_ARRAY_JOB_ID", |context| text(context.array_id()?)),
-    ("SLURM_ARRAY_TASK_ID", |context| text(context.array_index()?)),
-    ("SLURM_ARRAY_TASK_COUNT", |context| text(context.array_indices()?.len())),
-    ("SLURM_ARRAY_TASK_MIN", |context| text(context.array_indices()?.first()?)),
-    ("SLURM_ARRAY_TASK_MAX", |context| text(context.array_indices()?.last()?)),
+    ("SLURM_ARRAY_TASK_ID", |context| text(context.job.index()?)),
+    ("SLURM_ARRAY_TASK_COUNT", |context| text(context.array_outline()?.count)),
+    ("SLURM_ARRAY_TASK_MIN", |context| text(context.array_outline()?.first)),
+    ("SLURM_ARRAY_TASK_MAX", |context| text(context.array_outline()?.last)),
     ("SLURM_ARRAY_TASK_STEP", |context| text(context.array_step()?)),
     // What it holds.
     ("SLURM_JOB_NODELIST SLURM_NODELIST", |context| text(hostlist::fold(context.job.nodes()))),
     ("SLURM_JOB_NUM_NODES", |context| text(context.shares().len())),
     ("SLURM_JOB_CPUS_PER_NODE", |context| folded(context.shares().iter().map(|share| share.cpus.len()))),
     ("SLURM_JOB_LICENSES", |context| {
-        list(context.job.allocation().licences.iter().map(|(name, count)| format!("{name}:{count}")))
+        list(context.allocation()?.licences.iter().map(|(name, count)| format!("{name}:{count}")))
     }),
     ("SLURM_NTASKS_PER_NODE", |context| {
         let group = context.first_group();
@@ -48,11 +48,11 @@ pub const VARIABLES: &[Row] = &[
     ("SLURM_MEM_PER_CPU", |context| text(memory(context).filter(|it| is_per_cpu(it))?.amount.div_ceil(MIB))),
     ("SLURM_MEM_PER_NODE", |context| {
         let asked = memory(context).filter(|it| !is_per_cpu(it) && !it.whole_node && it.amount_per_gpu == 0)?;
-        let held = context.node.map(|node| node.share).or(context.shares().first())?.memory_bytes;
+        let held = context.node.map(|node| node.share).or(context.shares().first())?.memory.0;
         // Where memory is not scheduled, a job holds none.
         text(if held > 0 { held } else { asked.amount }.div_ceil(MIB))
     }),
-    ("SLURM_JOB_GPUS", |context| list(&context.node?.share.gpus)),
+    ("SLURM_JOB_GPUS", |context| list(context.node?.share.gpus.iter())),
     ("SLURMD_NODENAME", |context| text(&context.node?.share.node)),
     // The step where there is one, else the job.
     ("SLURM_NNODES", |context| text(context.task.map_or(context.shares().len(), |task| task.step.shares.len()))),
@@ -92,7 +92,7 @@ pub const VARIABLES: &[Row] = &[
     ("SLURM_STEP_NUM_NODES", |context| text(step_shares(context)?.len())),
     ("SLURM_STEP_NUM_TASKS", |context| text(step_tasks(context)?.sum::<usize>())),
     ("SLURM_STEP_TASKS_PER_NODE", |context| folded(step_tasks(context)?)),
-    ("SLURM_STEP_GPUS", |context| list(&context.task?.share().gpus)),
+    ("SLURM_STEP_GPUS", |context| list(context.task?.share().gpus.iter())),
     // These come from `srun`, which alone knows them.
     ("SLURM_LAUNCH_NODE_IPADDR SLURM_SRUN_COMM_HOST", |_| None),
 ];
@@ -107,7 +107,7 @@ pub const GPU_OPTIONS: &[Row] = &[
 /// How many ranks `mpirun` starts on a node. If the job states no tasks, as many as its CPUs there hold.
 fn slots(context: &JobContext, share: &Share) -> usize {
     let group = context.first_group();
-    let is_slurm = context.job.spec().launch().dialect() == Dialect::Slurm;
+    let is_slurm = context.job.spec.launch.dialect == Dialect::Slurm;
     let held = share.cpus.len() / if group.cpus_per_task_is_implied { 1 } else { group.task_cpus() as usize };
     let is_open = is_slurm && has_plain_tasks(context) && group.tasks == 0 && group.tasks_per_node == 0;
     (ranks(context.job, share) as usize).max(if is_open { held } else { 0 })
@@ -115,21 +115,20 @@ fn slots(context: &JobContext, share: &Share) -> usize {
 
 /// Whether one count describes all of the job's ranks, as it always does in Slurm.
 fn has_plain_tasks(context: &JobContext) -> bool {
-    matches!(context.job.spec().request().task_groups(), [group] if group.ranks_per_task <= 1)
+    matches!(context.job.spec.request.task_groups(), [group] if group.ranks_per_task <= 1)
 }
 
 fn memory<'a>(context: &JobContext<'a>) -> Option<&'a Demand> {
-    context.job.spec().request().all_demands().find(|demand| demand.resource == MEMORY)
+    context.job.spec.request.all_demands().find(|demand| demand.resource == MEMORY)
 }
 
 fn is_per_cpu(demand: &Demand) -> bool {
-    demand.scope() == Scope::Cpu && !demand.whole_node
+    demand.scope == Scope::Cpu && !demand.whole_node
 }
 
 /// As it was asked for: `2`, or `a100:2`.
 fn gpus(context: &JobContext, scope: Scope) -> Option<OsString> {
-    let demands =
-        context.job.spec().request().all_demands().filter(|demand| demand.is_gpu() && demand.scope() == scope);
+    let demands = context.job.spec.request.all_demands().filter(|demand| demand.is_gpu() && demand.scope == scope);
     list(demands.map(|demand| match demand.resource.split_once(':') {
         Some((_, kind)) => format!("{kind}:{}", demand.amount),
         None => demand.amount.to_string(),

@@ -1,34 +1,32 @@
 //! The variables of one job on two nodes, in each dialect.
 
-use rota_proto::{Allocation, ArrayPart, JobSpec, Launch, Request};
+use rota_model::{ArrayPart, ArraySpec, ArrayTasks, JobSpec, Launch, Moment, Request, Uid, User};
 
 use super::*;
 
 /// Job 7, with two tasks of four CPUs on n1 and one on n2, and GPU 3 of n1.
 fn job(dialect: Dialect, ranks_per_task: u32) -> Job {
-    let share = |node: &str, tasks: u32, gpus| Share {
+    let share = |node: &str, tasks: u32, gpus: Vec<u32>| Share {
         node: node.into(),
         tasks: vec![tasks],
         cpus: (0..4 * tasks).collect(),
-        gpus,
+        gpus: gpus.into_iter().collect(),
         ..Share::default()
     };
     let group = TaskGroup { tasks: 3, cpus_per_task: 4, ranks_per_task, ..TaskGroup::default() };
-    let launch = Launch { dialect: dialect.into(), parallel_environment: "mpi".into(), ..Launch::default() };
+    let launch = Launch { dialect, parallel_environment: "mpi".into(), ..Launch::default() };
     let request = Request { groups: vec![group], ..Request::default() };
     let shares = vec![share("n1", 2, vec![3]), share("n2", 1, vec![])];
-    Job {
-        id: 7,
-        spec: Some(JobSpec { request: Some(request), launch: Some(launch), ..JobSpec::default() }),
-        allocation: Some(Allocation { partition: "main".into(), shares, ..Allocation::default() }),
-        ..Job::default()
-    }
+    let allocation = Allocation { partition: "main".into(), started: Moment::EPOCH, shares, licences: BTreeMap::new() };
+    let user = User { uid: Uid(1000), gid: 1000, groups: Vec::new(), name: "alice".into() };
+    let spec = JobSpec { request, launch, ..JobSpec::default() };
+    Job { allocation: Some(allocation), ..Job::pending(JobId(7), user, spec, Moment::EPOCH) }
 }
 
 fn context(job: &Job) -> JobContext<'_> {
     let [socket, tmp_dir, folder] = ["/socket", "/private", "/folder"].map(Path::new);
     let node = Node {
-        share: &job.allocation().shares[0],
+        share: &job.shares()[0],
         socket,
         tmp_dir,
         folder,
@@ -61,7 +59,7 @@ fn a_job_inherits_nothing_of_the_job_that_submitted_it() {
 fn a_step_keeps_the_scripts_own_choices() {
     let job = job(Dialect::PbsPro, 0);
     let share = StepShare { node: "n1".into(), ranks: vec![0, 1], ..StepShare::default() };
-    let step = Step { shares: vec![share], ..Step::default() };
+    let step = Step::planned(String::new(), vec![share], 0, false);
     let context =
         JobContext { task: Some(Task { step: &step, node_number: 0, local_number: 1, gpus: &[] }), ..context(&job) };
     let names = "TMPDIR OMP_NUM_THREADS SLURM_PROCID SLURM_NTASKS";
@@ -81,10 +79,19 @@ fn gpus_count_from_zero_where_the_others_are_hidden() {
 #[test]
 fn pbs_pro_lists_each_chunk_once_for_each_of_its_ranks() {
     let mut job = job(Dialect::PbsPro, 2);
-    job.array = Some(ArrayPart { array_id: 5, index: Some(9), ..ArrayPart::default() });
+    job.array = Some(ArrayPart { array_id: JobId(5), tasks: ArrayTasks::One(9) });
     let names = "PBS_JOBID PBS_ARRAY_INDEX PBS_ARRAYID NCPUS SLURM_TASKS_PER_NODE";
     assert_eq!(values(&context(&job), "", names), "5[9].lab 9 - 4 4,2");
     assert_eq!(node_files(&job, &context(&job).node.unwrap())[0].1, "n1\nn1\nn1\nn1\nn2\nn2\n");
+}
+
+#[test]
+fn a_task_of_a_long_list_knows_its_array_by_the_outline() {
+    let mut job = job(Dialect::Slurm, 0);
+    job.array = Some(ArrayPart { array_id: JobId(5), tasks: ArrayTasks::One(9) });
+    (job.spec.array, job.outline) = (Some(ArraySpec::default()), Some(ArrayOutline { first: 2, last: 900, count: 40 }));
+    let names = "SLURM_ARRAY_TASK_COUNT SLURM_ARRAY_TASK_MIN SLURM_ARRAY_TASK_MAX SLURM_ARRAY_TASK_STEP";
+    assert_eq!(values(&context(&job), "", names), "40 2 900 1");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use rota_proto::{AppliedLimit, LimitOrigin, ProcessLimit};
+use rota_model::{AppliedLimit, LimitOrigin, ProcessLimit};
 
 /// Each limit, and whether a job starts with it raised to the node's hard limit.
 const LIMITS: [(&str, Resource, bool); 10] = [
@@ -26,7 +26,7 @@ pub fn resolve(wishes: &[ProcessLimit]) -> nix::Result<Vec<AppliedLimit>> {
         let start = if raised && soft < hard { (hard, LimitOrigin::NodeHard) } else { (soft, LimitOrigin::Node) };
         let wishes = wishes.iter().filter(|wish| wish.name == name);
         let (soft, origin) = wishes.fold(start, |so_far, wish| grant(so_far, hard, wish));
-        Ok(AppliedLimit { name: name.into(), soft, origin: origin.into() })
+        Ok(AppliedLimit { name: name.into(), soft, origin })
     };
     LIMITS.iter().map(resolve_one).collect()
 }

@@ -23,8 +23,8 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::{Mode, umask};
 use nix::sys::time::TimeValLike;
 use nix::unistd::{ForkResult, Pid};
-use rota_proto::Usage;
-use rota_proto::units::KIB;
+use rota_model::units::KIB;
+use rota_model::{Bytes, Usage};
 
 /// Runs `child` in a new process, which has only its standard streams and `keep` open. An error
 /// goes to its stderr, and makes its exit code 1.
@@ -156,9 +156,9 @@ pub fn reaped_usage() -> Usage {
     getrusage(UsageWho::RUSAGE_CHILDREN).map_or_else(
         |_| Usage::default(),
         |usage| Usage {
-            peak_memory_bytes: usage.max_rss() as u64 * KIB,
-            user_cpu_ms: usage.user_time().num_milliseconds() as u64,
-            system_cpu_ms: usage.system_time().num_milliseconds() as u64,
+            peak_memory: Bytes(usage.max_rss() as u64 * KIB),
+            user_cpu: Duration::from_millis(usage.user_time().num_milliseconds() as u64),
+            system_cpu: Duration::from_millis(usage.system_time().num_milliseconds() as u64),
             ..Usage::default()
         },
     )

@@ -6,7 +6,7 @@ use std::fs;
 use bstr::ByteSlice;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
-use rota_proto::units::KIB;
+use rota_model::units::KIB;
 
 /// Bounds the search for a job's processes while some of them keep forking.
 const MAX_LISTINGS: usize = 16;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, Gid, Uid};
-use rota_proto::{Account, Launch, User};
+use rota_model::{Launch, User, UserAccount};
 
 /// An agent without root has only its own user to offer.
 pub fn check_servable(uid: u32) -> Result<()> {
@@ -24,13 +24,13 @@ pub fn check_servable(uid: u32) -> Result<()> {
 
 /// There is no way back.
 pub fn assume(user: &User) -> Result<()> {
-    check_servable(user.uid)?;
+    check_servable(user.uid.0)?;
     // To the kernel, this id means "leave it as it is".
-    ensure!(user.uid != u32::MAX && user.gid != u32::MAX, "{} is not a user or group id", u32::MAX);
+    ensure!(user.uid.0 != u32::MAX && user.gid != u32::MAX, "{} is not a user or group id", u32::MAX);
     if !Uid::effective().is_root() {
         return Ok(());
     }
-    let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
+    let (uid, gid) = (Uid::from_raw(user.uid.0), Gid::from_raw(user.gid));
     let groups: Vec<_> = user.groups.iter().copied().map(Gid::from_raw).collect();
     unistd::setgroups(&groups)
         .and_then(|()| unistd::setresgid(gid, gid, gid))
@@ -39,7 +39,7 @@ pub fn assume(user: &User) -> Result<()> {
 }
 
 /// Takes on the umask and the working directory of `launch`, and returns that directory.
-pub fn settle_in(account: &Account, launch: &Launch) -> Result<PathBuf> {
+pub fn settle_in(account: &UserAccount, launch: &Launch) -> Result<PathBuf> {
     umask(Mode::from_bits_truncate(launch.umask & 0o777));
     let dir = if launch.work_dir.is_empty() { path(&account.home) } else { path(&launch.work_dir) };
     std::env::set_current_dir(dir).with_context(|| format!("cannot enter the working directory {}", dir.display()))?;

@@ -98,7 +98,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(rota_proto::seeded!())]
+        #![proptest_config(rota_model::seeded!())]
 
         #[test]
         fn a_value_survives_both_forms(value in "[ -~]{0,40}") {
