@@ -1,8 +1,7 @@
 //! The indices of an array, and the names of its tasks.
 
 use anyhow::{Context, Result, ensure};
-use rota_proto::indices::Indices;
-use rota_proto::{ArraySpec, IndexRange, JobRef};
+use rota_model::{ArraySpec, IndexRange, Indices, JobId, JobRef};
 
 use crate::quantity::{number, positive};
 use crate::spelling::items;
@@ -11,7 +10,7 @@ use crate::spelling::items;
 pub fn parse(text: &str) -> Result<ArraySpec> {
     let (ranges, throttle) = text.split_once('%').unwrap_or((text, "0"));
     let throttle = number(throttle.trim_end_matches(']')).context("the number after the %")?;
-    Ok(ArraySpec { indices: indices(ranges)?, throttle })
+    Ok(ArraySpec { ranges: indices(ranges)?.ranges().collect(), throttle })
 }
 
 /// Grid Engine also takes a `:` for the `-`: `1:22` is 22 tasks.
@@ -20,11 +19,11 @@ pub fn parse_grid_engine(text: &str) -> Result<ArraySpec> {
     parse(&ranges.collect::<Vec<_>>().join(","))
 }
 
-pub fn indices(text: &str) -> Result<Vec<IndexRange>> {
+pub fn indices(text: &str) -> Result<Indices> {
     let ranges = items(text.trim().trim_start_matches('[').trim_end_matches(']')).map(range);
     let indices = Indices::new(&ranges.collect::<Result<Vec<_>>>()?)?;
     ensure!(!indices.is_empty(), "names no index; write a range such as 1-10");
-    Ok(indices.ranges().to_vec())
+    Ok(indices)
 }
 
 fn range(text: &str) -> Result<IndexRange> {
@@ -38,14 +37,18 @@ fn range(text: &str) -> Result<IndexRange> {
 /// `7`, `7_3`, `7_[1-4,9]` or `7_*`.
 pub fn job_ref(text: &str) -> Result<JobRef> {
     let (id, tasks) = text.split_once('_').unwrap_or((text, "*"));
-    let id = id.parse().ok().with_context(|| format!("{text:?} is not a job id"))?;
-    let indices = if tasks == "*" { Vec::new() } else { parse(tasks).with_context(|| format!("job {text}"))?.indices };
+    let id = id.parse().ok().map(JobId).with_context(|| format!("{text:?} is not a job id"))?;
+    let indices = if tasks == "*" {
+        Indices::default()
+    } else {
+        parse(tasks).with_context(|| format!("job {text}"))?.indices()?
+    };
     Ok(JobRef { id, indices })
 }
 
 /// As [`job_ref`] reads it.
 pub fn label(job: &JobRef) -> String {
-    match Indices::new(&job.indices).unwrap_or_default() {
+    match &job.indices {
         indices if indices.is_empty() => job.id.to_string(),
         indices if indices.len() == 1 => format!("{}_{indices}", job.id),
         indices => format!("{}_[{indices}]", job.id),
@@ -70,7 +73,7 @@ mod tests {
 
     #[test]
     fn arrays_stay_ranges() {
-        let read = |text| parse(text).map(|it| format!("{}%{}", Indices::new(&it.indices).unwrap(), it.throttle));
+        let read = |text| parse(text).map(|it| format!("{}%{}", it.indices().unwrap(), it.throttle));
         assert_eq!(read("[0-8]").unwrap(), "0-8%0");
         assert_eq!(read("1,10,50-100%5").unwrap(), "1,10,50-100%5");
         assert_eq!(read("0-4294967295:1").unwrap(), "0-4294967295%0");
@@ -78,12 +81,12 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(rota_proto::seeded!())]
+        #![proptest_config(rota_model::seeded!())]
 
         #[test]
         fn job_names_survive_a_round_trip(text in r"[0-9]{1,2}(_\[?[0-9,:*%-]{0,7}\]?)?") {
             if let Ok(job) = job_ref(&text) {
-                let tasks = |job: &JobRef| Indices::new(&job.indices).unwrap().iter().take(200).collect::<Vec<_>>();
+                let tasks = |job: &JobRef| job.indices.iter().take(200).collect::<Vec<_>>();
                 prop_assert_eq!(tasks(&job_ref(&label(&job)).unwrap()), tasks(&job));
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use bstr::BString;
-use rota_proto::Dependencies;
+use rota_model::Dependencies;
 use serde::Deserialize;
 use toml::{Table, Value};
 
@@ -74,7 +74,7 @@ impl Bulk {
             let mut path = vec![(root, parents(root))];
             while let Some((job, unseen)) = path.last_mut() {
                 visits[*job] = Visit::OnPath;
-                match unseen.next().map(|condition| condition.job as usize) {
+                match unseen.next().map(|condition| condition.job.0 as usize) {
                     Some(parent) if visits[parent] == Visit::OnPath => {
                         let cycle = path.iter().map(|(job, _)| *job).skip_while(|&job| job != parent).chain([parent]);
                         let titles: Vec<_> = cycle.map(|job| &*self.jobs[job].title).collect();

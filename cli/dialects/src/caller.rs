@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use bstr::{BStr, BString, ByteSlice};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
-use rota_proto::{Dialect, Launch, ProcessLimit};
+use rota_model::{Dialect, Launch, ProcessLimit};
 
 #[derive(Clone, Debug)]
 pub struct Caller {
@@ -61,7 +61,7 @@ impl Caller {
     /// The part of a launch that no option decides.
     pub fn launch(&self, dialect: Dialect) -> Launch {
         Launch {
-            dialect: dialect.into(),
+            dialect,
             submit_dir: self.directory.to_vec(),
             submit_host: self.host.clone(),
             umask: self.umask,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use rota_proto::{Condition, ConditionKind, ConditionState, Dependencies};
+use rota_model::{Condition, ConditionKind, ConditionState, Dependencies, JobId, Seconds};
 
 use crate::quantity::number;
 use crate::spelling::{choose, word_for};
@@ -28,12 +28,12 @@ pub fn parse(text: &str, siblings: &Siblings) -> Result<Dependencies> {
         let (kind, jobs) = match clause.split_once(':') {
             Some((kind, jobs)) => (choose(kind, KINDS)?, jobs),
             None if clause.starts_with(|c: char| c.is_ascii_digit()) => {
-                (conditions.last().map_or(ConditionKind::AfterAny, Condition::kind), clause)
+                (conditions.last().map_or(ConditionKind::AfterAny, |last: &Condition| last.kind), clause)
             }
             None => (choose(clause, KINDS)?, ""),
         };
         if kind == ConditionKind::Singleton {
-            conditions.push(Condition { kind: kind.into(), ..Condition::default() });
+            conditions.push(Condition { kind, ..Condition::default() });
             continue;
         }
         for job in jobs.split(':') {
@@ -45,35 +45,35 @@ pub fn parse(text: &str, siblings: &Siblings) -> Result<Dependencies> {
 
 /// `job` is a sibling's name, or `ID[_INDEX][+MINUTES]`.
 pub fn condition(kind: ConditionKind, job: &str, siblings: &Siblings) -> Result<Condition> {
-    let condition = Condition { kind: kind.into(), ..Condition::default() };
+    let condition = Condition { kind, ..Condition::default() };
     if let Some(&position) = siblings.get(job) {
-        return Ok(Condition { job: position, in_submission: true, ..condition });
+        return Ok(Condition { job: JobId(position), in_submission: true, ..condition });
     }
     let (task, minutes) = job.split_once('+').unwrap_or((job, "0"));
     let (id, index) = task.split_once('_').unwrap_or((task, "*"));
     let also = if siblings.is_empty() { "" } else { ", or the name of a job in the file" };
     Ok(Condition {
-        job: id.parse().ok().with_context(|| format!("{job:?} is not a job id{also}"))?,
+        job: id.parse().ok().map(JobId).with_context(|| format!("{job:?} is not a job id{also}"))?,
         index: if index == "*" { None } else { Some(number(index)?) },
-        delay_seconds: u64::from(number::<u32>(minutes)?) * 60,
+        delay: Seconds(u64::from(number::<u32>(minutes)?) * 60),
         ..condition
     })
 }
 
 /// The conditions that are not met yet, each with its state.
 pub fn describe(dependencies: &Dependencies) -> String {
-    let unmet = dependencies.conditions.iter().filter(|it| it.state() != ConditionState::Met);
+    let unmet = dependencies.conditions.iter().filter(|it| it.state != ConditionState::Met);
     let described = unmet.map(|condition| {
-        let state = if condition.state() == ConditionState::Failed { "failed" } else { "unfulfilled" };
+        let state = if condition.state == ConditionState::Failed { "failed" } else { "unfulfilled" };
         format!("{}({state})", write(condition))
     });
     described.collect::<Vec<_>>().join(if dependencies.any { "?" } else { "," })
 }
 
 pub fn write(condition: &Condition) -> String {
-    let kind = word_for(condition.kind(), KINDS);
+    let kind = word_for(condition.kind, KINDS);
     let index = condition.index.map(|index| format!("_{index}")).unwrap_or_default();
-    match (condition.kind(), condition.delay_seconds / 60) {
+    match (condition.kind, condition.delay.0 / 60) {
         (ConditionKind::Singleton, _) => kind.into(),
         (_, 0) => format!("{kind}:{}{index}", condition.job),
         (_, minutes) => format!("{kind}:{}{index}+{minutes}", condition.job),

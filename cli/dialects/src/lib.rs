@@ -1,4 +1,4 @@
-//! Text in, messages out: job scripts and options in four dialects, and configuration files.
+//! Text in, the model out: job scripts and options in four dialects, and configuration files.
 //!
 //! Nothing here touches a file, a clock or a cluster except through [`Caller`], and nothing here
 //! knows how jobs are scheduled. Every error is a message for the person who wrote the text; print
@@ -24,7 +24,7 @@ pub mod time;
 pub mod update;
 
 pub use caller::{Caller, Environment};
-use rota_proto::JobSpec;
+use rota_model::JobSpec;
 
 /// What every dialect translates to.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,8 +1,9 @@
-//! Points in time, as each dialect reads them. All are local times, and become `_ms` values.
+//! Points in time, as each dialect reads them. All are local times.
 
 use anyhow::{Context, Result};
 use jiff::civil::{Date, Time};
 use jiff::{Span, ZonedDateTime};
+use rota_model::Moment;
 
 use crate::spelling::choose;
 
@@ -16,8 +17,8 @@ pub enum Tense {
 const NAMED_HOURS: &[(&str, i8)] = &[("midnight", 0), ("elevenses", 11), ("noon", 12), ("fika", 15), ("teatime", 16)];
 
 /// `now+1hour`, `tomorrow`, `16:00`, `2030-01-20T12:34`, `01/20/30-12:34` and the like.
-pub fn slurm(text: &str, now: &ZonedDateTime, tense: Tense) -> Result<u64> {
-    read_slurm(&text.trim().to_ascii_lowercase(), now, tense).map(milliseconds).with_context(|| {
+pub fn slurm(text: &str, now: &ZonedDateTime, tense: Tense) -> Result<Moment> {
+    read_slurm(&text.trim().to_ascii_lowercase(), now, tense).map(to_moment).with_context(|| {
         format!("{text:?} is not a time; write one such as now+2hours, tomorrow, 16:00 or 2030-01-20T12:34")
     })
 }
@@ -86,7 +87,7 @@ fn date(text: &str, now: &ZonedDateTime, tense: Tense) -> Option<Date> {
 }
 
 /// `qsub -a`: `[[[[CC]YY]MM]DD]hhmm[.SS]`. What is left out is the next that fits.
-pub fn qsub(text: &str, now: &ZonedDateTime) -> Result<u64> {
+pub fn qsub(text: &str, now: &ZonedDateTime) -> Result<Moment> {
     let read = || {
         let (digits, seconds) = text.split_once('.').unwrap_or((text, "0"));
         let [date @ .., hour, minute] = &pairs::<i8>(digits)?[..] else { return None };
@@ -104,7 +105,7 @@ pub fn qsub(text: &str, now: &ZonedDateTime) -> Result<u64> {
         let is_over = now.duration_since(&moment).as_secs() >= 60 && (date.is_empty() || moment.date() < now.date());
         if is_over { moment.checked_add(period).ok() } else { Some(moment) }
     };
-    read().map(milliseconds).with_context(|| format!("{text:?} is not a time; write [[[[CC]YY]MM]DD]hhmm[.SS]"))
+    read().map(to_moment).with_context(|| format!("{text:?} is not a time; write [[[[CC]YY]MM]DD]hhmm[.SS]"))
 }
 
 fn numbers<'a, T: std::str::FromStr>(fields: impl Iterator<Item = &'a str>) -> Option<Vec<T>> {
@@ -120,9 +121,9 @@ fn on(date: Date, time: Time, now: &ZonedDateTime) -> Option<ZonedDateTime> {
     date.to_datetime(time).to_zoned_datetime(now.time_zone().clone()).ok()
 }
 
-/// At least 1, since 0 means unset.
-fn milliseconds(moment: ZonedDateTime) -> u64 {
-    moment.timestamp().as_millisecond().max(1) as u64
+/// After the epoch, which messages take for no time at all.
+fn to_moment(time: ZonedDateTime) -> Moment {
+    Moment::from_millis(time.timestamp().as_millisecond().max(1) as u64)
 }
 
 #[cfg(test)]
@@ -133,8 +134,8 @@ mod tests {
     use super::*;
     use crate::Caller;
 
-    fn shown(ms: Result<u64>) -> String {
-        Timestamp::from_millisecond(ms.unwrap() as i64).unwrap().strftime("%F %T").to_string()
+    fn shown(moment: Result<Moment>) -> String {
+        Timestamp::from_millisecond(moment.unwrap().as_millis() as i64).unwrap().strftime("%F %T").to_string()
     }
 
     #[test]
@@ -166,12 +167,12 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(rota_proto::seeded!())]
+        #![proptest_config(rota_model::seeded!())]
 
         #[test]
         fn what_is_read_is_a_set_time(text in r"(now)?[0-9t:./é+ -]{0,14}(pm|weeks)?") {
             let now = Caller::example().local_time();
-            prop_assert!([slurm(&text, &now, Tense::Past), qsub(&text, &now)].into_iter().flatten().all(|ms| ms > 0));
+            prop_assert!([slurm(&text, &now, Tense::Past), qsub(&text, &now)].into_iter().flatten().all(|it| it > Moment::EPOCH));
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Sizes, counts, and the scope suffixes that every dialect takes.
 
 use anyhow::{Context, Result, anyhow, bail};
-use rota_proto::Scope;
-use rota_proto::units::{GIB, KIB, MIB, TIB};
+use rota_model::Scope;
+use rota_model::units::{GIB, KIB, MIB, TIB};
 
 use crate::spelling::{choose, word_for};
 
@@ -115,7 +115,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(rota_proto::seeded!())]
+        #![proptest_config(rota_model::seeded!())]
 
         #[test]
         fn sizes_survive_a_round_trip(count: u32, shift in 0..32u32) {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
-use rota_proto::{SignalTarget, WarningSignal};
+use rota_model::{Seconds, SignalTarget, WarningSignal};
 
 use crate::quantity::number;
 
@@ -20,5 +20,5 @@ pub fn warning(text: &str) -> Result<WarningSignal> {
     let (flags, rest) = split.unwrap_or(("", text));
     let (signal, seconds) = rest.split_once('@').unwrap_or((rest, "60"));
     let target = if flags.contains(['B', 'b']) { SignalTarget::Script } else { SignalTarget::Steps };
-    Ok(WarningSignal { signal: parse(signal)?, seconds_before: number::<u32>(seconds)?.into(), target: target.into() })
+    Ok(WarningSignal { signal: parse(signal)?, before: Seconds(number::<u32>(seconds)?.into()), target })
 }

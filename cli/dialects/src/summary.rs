@@ -1,8 +1,8 @@
 //! A request in words, with every multiplication spelled out.
 
-use rota_proto::request::{MEMORY, Portion};
-use rota_proto::units::{Bytes, Seconds, counted};
-use rota_proto::{Arrangement, Demand, Request, Scope, TaskGroup, hostlist};
+use rota_model::request::{MEMORY, Portion};
+use rota_model::units::counted;
+use rota_model::{Arrangement, Bytes, Demand, Request, Scope, TaskGroup, TimeLimit, hostlist};
 
 /// Lines of a label and a text, which is empty where the request says nothing.
 pub fn of_request(request: &Request) -> Vec<(&'static str, String)> {
@@ -13,14 +13,18 @@ pub fn of_request(request: &Request) -> Vec<(&'static str, String)> {
         lines.extend(group.demands.iter().map(|it| demand(it, alone)));
     }
     lines.extend(request.demands.iter().map(|it| demand(it, request.least())));
-    let time = request.time_limit_seconds.map(|it| if it == 0 { "none".into() } else { Seconds(it).to_string() });
+    let time = match request.time_limit {
+        TimeLimit::Unstated => String::new(),
+        TimeLimit::Unlimited => "none".into(),
+        TimeLimit::Of(length) => length.to_string(),
+    };
     let placement = [
         (request.exclusive, "whole nodes"),
-        (request.arrangement() == Arrangement::Pack, "all on one node"),
-        (request.arrangement() == Arrangement::Scatter && request.groups.len() > 1, "each group on nodes of its own"),
+        (request.arrangement == Arrangement::Pack, "all on one node"),
+        (request.arrangement == Arrangement::Scatter && request.groups.len() > 1, "each group on nodes of its own"),
     ];
     lines.extend([
-        ("time limit", time.unwrap_or_default()),
+        ("time limit", time),
         ("partition", request.partitions.join(", ")),
         ("placement", placement.iter().filter(|it| it.0).map(|it| it.1).collect::<Vec<_>>().join(", ")),
         ("must include", hostlist::fold(&request.required_nodes)),
@@ -54,7 +58,7 @@ fn demand(demand: &Demand, whole: Portion) -> (&'static str, String) {
     let amount = |amount| if is_memory { Bytes(amount).to_string() } else { format!("{amount} {}", demand.resource) };
     let (each, total) = (amount(demand.amount), amount(demand.amount_for(whole)));
     let times = |count, noun| format!("{each} per {noun} x {} = {total}", counted(count, noun));
-    let text = match demand.scope() {
+    let text = match demand.scope {
         _ if demand.whole_node => "all of each node's".into(),
         Scope::Job => format!("{each} in all"),
         Scope::Node => times(whole.nodes, "node"),

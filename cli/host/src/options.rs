@@ -77,7 +77,7 @@ pub struct Logging {
 }
 
 fn duration(text: &str) -> Result<Duration> {
-    let seconds = rota_dialects::time::with_units(text)?;
-    ensure!((1..=u32::MAX.into()).contains(&seconds), "write a time such as 30s or 5m");
-    Ok(Duration::from_secs(seconds))
+    let length = rota_dialects::time::with_units(text)?;
+    ensure!((1..=u32::MAX.into()).contains(&length.0), "write a time such as 30s or 5m");
+    Ok(length.duration())
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Error, Result, ensure};
-use rota_proto::{
-    Config, Entitlement, NodeGroup, ParallelEnvironment, Partition, PartitionState, Qsub, Settings, SiteResource,
-    SlotRule,
+use rota_model::{
+    Bytes, Config, Entitlement, NodeGroup, ParallelEnvironment, Partition, PartitionState, Qsub, Settings,
+    SiteResource, SlotRule,
 };
 
 use super::keys::*;
@@ -17,8 +17,8 @@ const ALL_NODES: &str = "ALL";
 pub fn from_toml(file: &[u8]) -> Result<Config> {
     require_content(file)?;
     let config = Config::from(parse_toml::<File>(file)?);
-    for (name, environment) in &config.qsub().environments {
-        let is_fixed = environment.rule() == SlotRule::Fixed;
+    for (name, environment) in &config.qsub.environments {
+        let is_fixed = environment.rule == SlotRule::Fixed;
         let problem = "slots_per_host goes with the rule \"fixed\", and must be at least 1";
         ensure!(is_fixed == (environment.slots_per_host > 0), "qsub.environments.{name}: {problem}");
     }
@@ -65,9 +65,9 @@ conversions!(File <=> Config:
         partitions: file.partitions.into_iter().flatten().map(Into::into).collect(),
         licences: file.licences.unwrap_or_default(),
         users: each(file.users.unwrap_or_default()),
-        accounts: each(file.accounts.unwrap_or_default()),
-        settings: file.settings.map(Into::into),
-        qsub: file.qsub.map(Into::into),
+        accounts: file.accounts.into_iter().flatten().map(|(name, table)| (name.into(), table.into())).collect(),
+        settings: file.settings.map(Into::into).unwrap_or_default(),
+        qsub: file.qsub.map(Into::into).unwrap_or_default(),
     },
     |config| Self {
         name: Some(config.name),
@@ -77,9 +77,10 @@ conversions!(File <=> Config:
         partitions: stated(config.partitions).map(|all| all.into_iter().map(Into::into).collect()),
         licences: stated(config.licences),
         users: stated(config.users).map(each),
-        accounts: stated(config.accounts).map(each),
-        settings: config.settings.map(Into::into),
-        qsub: config.qsub.map(Into::into),
+        accounts: stated(config.accounts)
+            .map(|all| all.into_iter().map(|(name, account)| (name.to_string(), account.into())).collect()),
+        settings: stated(config.settings).map(Into::into),
+        qsub: stated(config.qsub).map(Into::into),
     },
 );
 
@@ -87,20 +88,20 @@ conversions!(NodesTable <=> NodeGroup:
     |table| Self {
         names: table.names.0,
         cpus: table.cpus.unwrap_or(0),
-        memory_bytes: table.memory.map_or(0, |it| it.0),
+        memory: table.memory.map_or(Bytes(0), |it| it.0),
         features: table.features.unwrap_or_default(),
         gpus: table.gpus.map(|it| it.0).unwrap_or_default(),
         counters: table.counters.unwrap_or_default(),
-        drain: table.drain.unwrap_or_default(),
+        drain: table.drain.and_then(stated),
     },
     |group| Self {
         names: Hosts(group.names),
         cpus: stated(group.cpus),
-        memory: stated(group.memory_bytes).map(Size),
+        memory: stated(group.memory).map(Size),
         features: stated(group.features),
         gpus: stated(group.gpus).map(Gpus),
         counters: stated(group.counters),
-        drain: stated(group.drain),
+        drain: group.drain,
     },
 );
 
@@ -108,13 +109,13 @@ conversions!(PartitionTable <=> Partition:
     |table| {
         let all_nodes = matches!(&table.nodes.0[..], [only] if only.eq_ignore_ascii_case(ALL_NODES));
         Self {
-            name: table.name,
+            name: table.name.into(),
             nodes: if all_nodes { Vec::new() } else { table.nodes.0 },
             all_nodes,
             is_default: table.default.unwrap_or(false),
-            state: table.state.map_or(PartitionState::Up, |it| it.0).into(),
-            default_time_seconds: table.default_time.map_or(0, |it| it.0),
-            max_time_seconds: table.max_time.map_or(0, |it| it.0),
+            state: table.state.map_or(PartitionState::Up, |it| it.0),
+            default_time: table.default_time.and_then(|it| stated(it.0)),
+            max_time: table.max_time.and_then(|it| stated(it.0)),
             max_nodes: table.max_nodes.unwrap_or(0),
             default_memory: table.default_memory.map(|it| it.0),
             exclusive: table.exclusive.unwrap_or(false),
@@ -122,12 +123,12 @@ conversions!(PartitionTable <=> Partition:
         }
     },
     |partition| Self {
-        state: stated(partition.state()).map(StateWord),
-        name: partition.name,
+        state: stated(partition.state).map(StateWord),
+        name: partition.name.to_string(),
         nodes: Hosts(if partition.all_nodes { vec![ALL_NODES.into()] } else { partition.nodes }),
         default: stated(partition.is_default),
-        default_time: stated(partition.default_time_seconds).map(TimeLimit),
-        max_time: stated(partition.max_time_seconds).map(TimeLimit),
+        default_time: partition.default_time.map(TimeLimit),
+        max_time: partition.max_time.map(TimeLimit),
         max_nodes: stated(partition.max_nodes),
         default_memory: partition.default_memory.map(DefaultMemory),
         exclusive: stated(partition.exclusive),
@@ -150,47 +151,47 @@ conversions!(EntitlementTable <=> Entitlement:
 
 conversions!(SettingsTable <=> Settings:
     |table| Self {
-        node_timeout_seconds: table.node_timeout.map(|it| it.0),
-        kill_wait_seconds: table.kill_wait.map(|it| it.0),
+        node_timeout: table.node_timeout.map(|it| it.0),
+        kill_wait: table.kill_wait.map(|it| it.0),
         requeue: table.requeue,
-        history_seconds: table.history.map(|it| it.0),
-        fair_share_half_life_seconds: table.fair_share_half_life.map(|it| it.0),
+        history: table.history.map(|it| it.0),
+        fair_share_half_life: table.fair_share_half_life.map(|it| it.0),
         backfill_reservations: table.backfill_reservations,
         max_jobs: table.max_jobs,
         max_array_tasks: table.max_array_tasks,
-        max_script_bytes: table.max_script.map(|it| it.0),
+        max_script: table.max_script.map(|it| it.0),
         max_processes: table.max_processes,
         snapshot_entries: table.snapshot_entries,
-        certificate_lifetime_seconds: table.certificate_lifetime.map(|it| it.0),
+        certificate_lifetime: table.certificate_lifetime.map(|it| it.0),
         keep_unsatisfiable_jobs: table.keep_unsatisfiable_jobs.unwrap_or(false),
-        mail_program: table.mail_program.unwrap_or_default(),
+        mail_program: table.mail_program.and_then(stated),
     },
     |settings| Self {
-        node_timeout: settings.node_timeout_seconds.map(Time),
-        kill_wait: settings.kill_wait_seconds.map(Time),
+        node_timeout: settings.node_timeout.map(Time),
+        kill_wait: settings.kill_wait.map(Time),
         requeue: settings.requeue,
-        history: settings.history_seconds.map(Time),
-        fair_share_half_life: settings.fair_share_half_life_seconds.map(Time),
+        history: settings.history.map(Time),
+        fair_share_half_life: settings.fair_share_half_life.map(Time),
         backfill_reservations: settings.backfill_reservations,
         max_jobs: settings.max_jobs,
         max_array_tasks: settings.max_array_tasks,
-        max_script: settings.max_script_bytes.map(Size),
+        max_script: settings.max_script.map(Size),
         max_processes: settings.max_processes,
         snapshot_entries: settings.snapshot_entries,
-        certificate_lifetime: settings.certificate_lifetime_seconds.map(Time),
+        certificate_lifetime: settings.certificate_lifetime.map(Time),
         keep_unsatisfiable_jobs: stated(settings.keep_unsatisfiable_jobs),
-        mail_program: stated(settings.mail_program),
+        mail_program: settings.mail_program,
     },
 );
 
 conversions!(QsubTable <=> Qsub:
     |table| Self {
-        dialect: table.dialect.map(|it| it.0.into()),
+        dialect: table.dialect.map(|it| it.0),
         environments: each(table.environments.unwrap_or_default()),
         resources: each(table.resources.unwrap_or_default()),
     },
     |qsub| Self {
-        dialect: qsub.dialect.map(|_| DialectWord(qsub.dialect())),
+        dialect: qsub.dialect.map(DialectWord),
         environments: stated(qsub.environments).map(each),
         resources: stated(qsub.resources).map(each),
     },
@@ -198,21 +199,19 @@ conversions!(QsubTable <=> Qsub:
 
 conversions!(EnvironmentTable <=> ParallelEnvironment:
     |table| Self {
-        rule: table.rule.0.into(),
+        rule: table.rule.0,
         slots_per_host: table.slots_per_host.unwrap_or(0),
-        scopes: table.scopes.into_iter().flatten().map(|(name, scope)| (name, scope.0.into())).collect(),
+        scopes: table.scopes.into_iter().flatten().map(|(name, scope)| (name, scope.0)).collect(),
     },
-    |environment| {
-        let scope = |name: &String| Some((name.clone(), ScopeWord(environment.get_scopes(name)?)));
-        Self {
-            rule: RuleWord(environment.rule()),
-            slots_per_host: stated(environment.slots_per_host),
-            scopes: stated(environment.scopes.clone()).map(|scopes| scopes.keys().filter_map(scope).collect()),
-        }
+    |environment| Self {
+        rule: RuleWord(environment.rule),
+        slots_per_host: stated(environment.slots_per_host),
+        scopes: stated(environment.scopes)
+            .map(|scopes| scopes.into_iter().map(|(name, scope)| (name, ScopeWord(scope))).collect()),
     },
 );
 
 conversions!(ResourceTable <=> SiteResource:
-    |table| Self { means: table.means.unwrap_or_default(), scope: table.scope.map(|it| it.0.into()) },
-    |resource| Self { scope: resource.scope.map(|_| ScopeWord(resource.scope())), means: stated(resource.means) },
+    |table| Self { means: table.means.unwrap_or_default(), scope: table.scope.map(|it| it.0) },
+    |resource| Self { scope: resource.scope.map(ScopeWord), means: stated(resource.means) },
 );

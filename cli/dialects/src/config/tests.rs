@@ -2,7 +2,7 @@
 
 use anyhow::bail;
 use proptest::prelude::*;
-use rota_proto::PartitionState;
+use rota_model::{Bytes, NodeGroup, PartitionState, Seconds};
 
 use super::*;
 
@@ -38,7 +38,7 @@ fn as_saved_on_windows(text: &str) -> String {
 #[test]
 fn toml_survives_a_round_trip() {
     let config = from_toml(SAMPLE.as_bytes()).unwrap();
-    assert_eq!((config.nodes[1].gpus.len(), config.partitions[0].max_time_seconds), (4, 7 * 86_400));
+    assert_eq!((config.nodes[1].gpus.len(), config.partitions[0].max_time), (4, Some(Seconds::days(7))));
     assert_eq!(from_toml(to_toml(&config).as_bytes()).unwrap(), config);
 }
 
@@ -67,8 +67,8 @@ fn a_slurm_conf_is_imported() {
 fn closed(lines: &str) -> String {
     let imported =
         import(&format!("NodeName=n1 CPUs=4 RealMemory=8000\nPartitionName=DEFAULT Nodes=n1\n{lines}")).unwrap();
-    let inactive = imported.config.partitions.iter().filter(|it| it.state() == PartitionState::Inactive);
-    assert!(inactive.map(|it| &it.name).eq(imported.closed.iter().map(|it| &it.0)));
+    let inactive = imported.config.partitions.iter().filter(|it| it.state == PartitionState::Inactive);
+    assert!(inactive.map(|it| it.name.as_str()).eq(imported.closed.iter().map(|it| &it.0)));
     imported.closed.iter().map(|(name, rules)| format!("{name}:{}", rules.join(" "))).collect::<Vec<_>>().join("; ")
 }
 
@@ -121,14 +121,14 @@ fn of_two_keys_for_one_thing_slurms_choice_counts() {
         assert_eq!(node(keys).cpus, cpus, "{keys}");
     }
     assert_eq!(node("Feature=a Features=b").features, ["a"]);
-    assert_eq!(node("RealMemory=8000 MemSpecLimit=1000").memory_bytes, 7000 << 20);
+    assert_eq!(node("RealMemory=8000 MemSpecLimit=1000").memory, Bytes(7000 << 20));
     let config = import("DefMemPerNode=700\nDefMemPerCPU=300\nLicenses=a:2,a:3").unwrap().config;
     assert_eq!((config.default_memory.unwrap().amount, config.licences["a"]), (700 << 20, 5));
 }
 
 #[test]
 fn jobs_are_requeued_unless_the_site_says_otherwise() {
-    let requeues = |line| import(&format!("NodeName=n1\n{line}")).unwrap().config.settings().requeue();
+    let requeues = |line| import(&format!("NodeName=n1\n{line}")).unwrap().config.settings.requeue == Some(true);
     assert_eq!(["", "JobRequeue=1", "JobRequeue=0"].map(requeues), [true, true, false]);
 }
 
@@ -137,7 +137,8 @@ fn nodes_that_are_out_of_service_stay_so() {
     let lines = "NodeName=a State=UNKNOWN\nNodeName=b State=drain Reason=\"new disk\"\nNodeName=c State=FUTURE\n\
                  DownNodes=d2 Reason=fan\nNodeName=d[1-2]";
     let groups = import(lines).unwrap().config.nodes;
-    let drains: Vec<_> = groups.iter().map(|group| format!("{}:{}", group.names.join(","), group.drain)).collect();
+    let drain = |group: &NodeGroup| format!("{}:{}", group.names.join(","), group.drain.as_deref().unwrap_or(""));
+    let drains: Vec<_> = groups.iter().map(drain).collect();
     assert_eq!(drains, ["a:", "b:new disk", "c:FUTURE in slurm.conf", "d1:", "d2:fan"]);
     assert!(import("NodeName=a\nDownNodes=b").is_err());
 }
@@ -170,7 +171,7 @@ fn a_mistake_in_a_slurm_conf_is_named_with_its_line() {
 }
 
 proptest! {
-    #![proptest_config(rota_proto::seeded!())]
+    #![proptest_config(rota_model::seeded!())]
 
     #[test]
     fn whatever_is_imported_can_be_written(

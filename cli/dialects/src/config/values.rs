@@ -1,9 +1,8 @@
 //! The values of `rota.toml` that are written as text: sizes, times, host lists and words.
 
 use anyhow::{Result, bail, ensure};
-use rota_proto::request::MEMORY;
-use rota_proto::units::Seconds;
-use rota_proto::{Demand, Dialect, PartitionState, Scope, SlotRule, hostlist};
+use rota_model::request::MEMORY;
+use rota_model::{Bytes, Demand, Dialect, PartitionState, Scope, Seconds, SlotRule, hostlist};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::quantity::{self, SCOPES, Units};
@@ -52,14 +51,14 @@ macro_rules! written {
 }
 
 written! {
-    Size(u64) = size, |&bytes| quantity::exact_size(bytes);
-    Time(u64) = time::with_units, |&seconds| Seconds(seconds).to_string();
-    TimeLimit(u64) = |text| if time::is_unlimited(text) { Ok(0) } else { time::with_units(text) },
-        |&seconds| Seconds(seconds).to_string();
+    Size(Bytes) = |text| size(text).map(Bytes), |bytes| quantity::exact_size(bytes.0);
+    Time(Seconds) = time::with_units, Seconds::to_string;
+    TimeLimit(Seconds) = |text| if time::is_unlimited(text) { Ok(Seconds(0)) } else { time::with_units(text) },
+        Seconds::to_string;
     Hosts(Vec<String>) = |text| Ok(hostlist::expand(text)?), |names| hostlist::fold(names);
     Gpus(Vec<String>) = gpus, |gpus| write_gpus(gpus);
     DefaultMemory(Demand) = default_memory,
-        |demand| format!("{}/{}", quantity::exact_size(demand.amount), quantity::scope_name(demand.scope()));
+        |demand| format!("{}/{}", quantity::exact_size(demand.amount), quantity::scope_name(demand.scope));
     ScopeWord(Scope) = |text| choose(text, SCOPES), |&it| word_for(it, SCOPES).into();
     StateWord(PartitionState) = |text| choose(text, PARTITION_STATES), |&it| word_for(it, PARTITION_STATES).into();
     RuleWord(SlotRule) = |text| choose(text, SLOT_RULES), |&it| word_for(it, SLOT_RULES).into();

@@ -7,13 +7,15 @@ use super::{Effect, Flag, Style, Syntax};
 /// The release whose commands rota follows. Open MPI 5 uses `srun` only if it can read this.
 pub const SLURM_VERSION: &str = "22.05.8";
 
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
 impl<T> Syntax<T> {
     pub fn version(&self) -> String {
         match self.style {
             Style::Slurm if !self.name.starts_with("rota") => {
-                format!("slurm {SLURM_VERSION} (rota {})", rota_proto::VERSION)
+                format!("slurm {SLURM_VERSION} (rota {VERSION})")
             }
-            _ => format!("rota {}", rota_proto::VERSION),
+            _ => format!("rota {VERSION}"),
         }
     }
 

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use bstr::{BString, ByteSlice};
-use rota_proto::Config;
-use rota_proto::Dialect::{self, GridEngine, PbsPro, Torque};
+use rota_model::Config;
+use rota_model::Dialect::{self, GridEngine, PbsPro, Torque};
 
 use super::{DIALECTS, Options};
 use crate::script::{self, Script};
@@ -28,7 +28,7 @@ pub fn default_dialect(environment: &Environment, config: Option<&Config>) -> Re
 fn preferences(environment: &Environment, config: Option<&Config>) -> Result<Vec<Dialect>> {
     let stated = environment.get("ROTA_QSUB_DIALECT").filter(|word| !word.is_empty());
     let stated = stated.map(|word| choose(&word.to_str_lossy(), &config::DIALECTS[1..])).transpose();
-    let of_site = config.map(|it| it.qsub().dialect()).filter(|it| DIALECTS.contains(it));
+    let of_site = config.and_then(|it| it.qsub.dialect).filter(|it| DIALECTS.contains(it));
     Ok(stated.context("the variable ROTA_QSUB_DIALECT")?.into_iter().chain(of_site).chain(DIALECTS).collect())
 }
 

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 
 use anyhow::{Context, Result};
 use bstr::{BString, ByteSlice};
-use rota_proto::Dialect;
+use rota_model::Dialect;
 
 use super::Options;
 use crate::script::{self, Script};

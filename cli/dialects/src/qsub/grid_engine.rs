@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use bstr::ByteSlice;
-use rota_proto::ConditionKind;
+use rota_model::{AccountName, ConditionKind};
 
 use super::paths::{Join, without_host};
 use super::pbs::conditions_on;
@@ -20,7 +20,7 @@ pub const OPTIONS: &[Flag<Options>] = flags! { |o, v|
         => { o.slots = v.rsplit_once(' ').map(|(name, slots)| (name.into(), slots.into())) };
     "-hard", "the -l and -q that follow are required" => { o.is_soft = false };
     "-soft", "the -l and -q that follow are ignored, with a warning" => { o.is_soft = true };
-    "-A ACCOUNT", "the account to charge" => { o.spec.account = v.string() };
+    "-A ACCOUNT", "the account to charge" => { o.spec.account = AccountName::new(v) };
     "-P PROJECT", "the account, unless -A names one" => { o.project = v.string() };
     "-ar RESERVATION", "runs in this reservation" => { o.request.reservation = v.string() };
     "-t FIRST[-LAST[:STEP]]", "an array" => { o.spec.array = Some(array::parse_grid_engine(v)?) };
@@ -44,7 +44,7 @@ pub const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-ac CONTEXT", "adds to the job's comment" => { o.add_context(v) };
     "-sc CONTEXT", "sets it" => { o.spec.comment = v.string() };
     "-a TIME", "starts no earlier than [[CC]YY]MMDDhhmm[.SS]"
-        => { o.spec.begin_ms = moment::qsub(v, &o.caller.local_time())? };
+        => { o.spec.begin = Some(moment::qsub(v, &o.caller.local_time())?) };
     "-h", "waits until released" => { o.spec.hold = true };
     "-p PRIORITY", "below 0, runs later than other jobs" => { o.set_priority(v)? };
     "-r y|n", "whether it runs again if a node fails" => { o.set_rerun(v)? };

@@ -1,7 +1,7 @@
 //! Job ids as PBS and Grid Engine write them.
 
 use anyhow::{Context, Result};
-use rota_proto::JobRef;
+use rota_model::{Indices, JobId, JobRef};
 
 use crate::array;
 
@@ -18,8 +18,8 @@ pub fn job_ref(text: &str) -> Result<JobRef> {
             Some((".", _)) => "",
             _ => return None,
         };
-        let indices = if tasks.is_empty() { Vec::new() } else { array::indices(tasks).ok()? };
-        Some(JobRef { id: id.parse().ok()?, indices })
+        let indices = if tasks.is_empty() { Indices::default() } else { array::indices(tasks).ok()? };
+        Some(JobRef { id: JobId(id.parse().ok()?), indices })
     };
     read().with_context(|| format!("{text:?} is not a job id"))
 }

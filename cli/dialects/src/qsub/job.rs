@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
-use rota_proto::{Condition, ConditionKind, Dialect, JobSpec, Mail, Requeue, hostlist};
+use rota_model::{AccountName, Condition, ConditionKind, Dialect, JobSpec, Mail, Requeue, hostlist};
 
 use super::{Options, Site};
 use crate::flags::Value;
@@ -36,28 +36,27 @@ impl Options {
         };
         self.launch.login_environment = !self.exports_all;
         self.launch.keeps_tmp_dir = self.variables.get("TMPDIR").is_some();
-        let spec =
-            JobSpec { request: Some(self.request.clone()), launch: Some(self.launch.clone()), ..self.spec.clone() };
+        let spec = JobSpec { request: self.request.clone(), launch: self.launch.clone(), ..self.spec.clone() };
         Ok(Submission { spec, script, environment: self.environment(), warnings: std::mem::take(&mut self.warnings) })
     }
 
     /// Settles what several options, or the site, decide together.
     pub(super) fn derive(&mut self, site: Site) -> Result<()> {
-        if !self.project.is_empty() && self.spec.account.is_empty() {
-            self.spec.account = self.project.clone();
+        if self.spec.account.is_none() {
+            self.spec.account = AccountName::new(&self.project);
         }
         if let Some(throttle) = self.throttle {
             self.spec.array.as_mut().context("only an array has a limit on its running tasks")?.throttle = throttle;
         }
         for (kind, pattern) in &self.awaited_names {
             let conditions = (site.jobs_named)(pattern)?.into_iter();
-            let conditions = conditions.map(|job| Condition { kind: (*kind).into(), job, ..Condition::default() });
+            let conditions = conditions.map(|job| Condition { kind: *kind, job, ..Condition::default() });
             self.spec.dependencies.get_or_insert_default().conditions.extend(conditions);
         }
         if self.dialect == Dialect::GridEngine {
             // There, only exit code 100 keeps a successor waiting.
             let conditions = self.spec.dependencies.iter_mut().flat_map(|it| &mut it.conditions);
-            conditions.for_each(|it| it.after_any_outcome = it.kind() == ConditionKind::AfterCorresponding);
+            conditions.for_each(|it| it.after_any_outcome = it.kind == ConditionKind::AfterCorresponding);
         }
         self.derive_resources(site)?;
         self.derive_queues(site)
@@ -136,7 +135,7 @@ impl Options {
     }
 
     pub(super) fn set_rerun(&mut self, answer: &str) -> Result<()> {
-        self.spec.set_requeue(if yes_or_no(answer)? { Requeue::OnNodeFailure } else { Requeue::Never });
+        self.spec.requeue = if yes_or_no(answer)? { Requeue::OnNodeFailure } else { Requeue::Never };
         Ok(())
     }
 

@@ -20,7 +20,7 @@ use anyhow::{Result, ensure};
 use bstr::{BStr, BString, ByteSlice};
 pub use choice::{default_dialect, dialect_of, script_dialects};
 pub use resources::reference as resource_reference;
-use rota_proto::{ConditionKind, Config, Dialect, JobSpec, JobUpdate, Launch, Request};
+use rota_model::{ConditionKind, Config, Dialect, JobId, JobSpec, JobUpdate, Launch, Request};
 
 use crate::flags::{Style, Syntax};
 use crate::script::{self, Prefix, Script};
@@ -34,7 +34,7 @@ pub struct Site<'a> {
     /// Without it, names that a site might declare are taken on trust, with a warning.
     pub config: Option<&'a Config>,
     /// The ids of the caller's unfinished jobs whose names match a pattern.
-    pub jobs_named: &'a dyn Fn(&str) -> Result<Vec<u64>>,
+    pub jobs_named: &'a dyn Fn(&str) -> Result<Vec<JobId>>,
 }
 
 impl<'a> Site<'a> {
@@ -219,7 +219,7 @@ impl Options {
     pub fn without_defaults(&mut self, script: &Script, site: Site) -> Result<Submission> {
         let (is_named, streams) = (!self.spec.name.is_empty(), self.streams.clone());
         let mut job = self.submission(Some(script), site)?;
-        let launch = job.spec.launch.get_or_insert_default();
+        let launch = &mut job.spec.launch;
         if launch.work_dir.is_empty() {
             launch.work_dir = self.caller.directory.to_vec();
         }
@@ -238,14 +238,14 @@ impl Options {
     /// What the options of `qalter` change in a job that was submitted as `spec`.
     pub fn amend(&self, spec: &JobSpec, site: Site) -> Result<JobUpdate> {
         let mut options = Self::new(self.dialect, &self.caller, &self.arguments);
-        (options.spec, options.request, options.launch) = (spec.clone(), spec.request().clone(), spec.launch().clone());
+        (options.spec, options.request, options.launch) = (spec.clone(), spec.request.clone(), spec.launch.clone());
         options.spec.dependencies = None;
         options.read_call()?;
         ensure!(!options.exports_all && options.variables.0.is_empty(), "a job's variables cannot change");
         options.derive(site)?;
         options.set_stated_paths(site);
         let dependencies = options.spec.dependencies.take().or(spec.dependencies.clone());
-        let (request, launch) = (Some(options.request), Some(options.launch));
+        let (request, launch) = (options.request, options.launch);
         update::between(spec, &JobSpec { request, launch, dependencies, ..options.spec })
     }
 

@@ -1,7 +1,7 @@
 //! Where a job's output goes: each dialect's default names and variables, as patterns.
 
 use bstr::{BString, ByteSlice};
-use rota_proto::Dialect;
+use rota_model::Dialect;
 
 use super::{Options, Site};
 

@@ -1,7 +1,7 @@
 //! The options of `qsub` in Torque and PBS Pro.
 
 use anyhow::{Context, Result, bail, ensure};
-use rota_proto::{Condition, ConditionKind};
+use rota_model::{AccountName, Condition, ConditionKind};
 
 use super::paths::Join;
 use super::{Options, ids};
@@ -18,7 +18,7 @@ pub const OPTIONS: Table = flags! { |o, v|
     "-q QUEUE[@SERVER]", "the partition"
         => { o.queues = v.split('@').take(1).flat_map(items).map(Into::into).collect() };
     "-l RESOURCES", "NAME=VALUE[/SCOPE],..." => { o.add_resources(v)? };
-    "-A ACCOUNT", "the account to charge" => { o.spec.account = v.string() };
+    "-A ACCOUNT", "the account to charge" => { o.spec.account = AccountName::new(v) };
     "-P PROJECT", "the account, unless -A names one" => { o.project = v.string() };
     "-o PATH", "the file or directory for stdout" => { o.streams.out = Some(v.bytes.into()) };
     "-e PATH", "the same, for stderr" => { o.streams.err = Some(v.bytes.into()) };
@@ -30,7 +30,7 @@ pub const OPTIONS: Table = flags! { |o, v|
     "-v VARIABLES", "exports NAME or NAME=VALUE,...; quotes protect commas" => { o.export(v)? };
     "-W ATTRIBUTES", "depend=TYPE:ID..., block=true, umask=MASK, max_run_subjobs=N" => { o.set_attributes(v)? };
     "-a TIME", "starts no earlier than [[[[CC]YY]MM]DD]hhmm[.SS]"
-        => { o.spec.begin_ms = moment::qsub(v, &o.caller.local_time())? };
+        => { o.spec.begin = Some(moment::qsub(v, &o.caller.local_time())?) };
     "-h", "waits until released" => { o.spec.hold = true };
     "-p PRIORITY", "below 0, runs later than other jobs" => { o.set_priority(v)? };
     "-r y|n", "whether it runs again if a node fails" => { o.set_rerun(v)? };
@@ -124,7 +124,7 @@ impl Options {
     fn add_dependency(&mut self, clause: &str) -> Result<()> {
         let conditions = &mut self.spec.dependencies.get_or_insert_default().conditions;
         let (kind, jobs) = match (clause.split_once(':'), conditions.last()) {
-            (_, Some(last)) if clause.starts_with(|c: char| c.is_ascii_digit()) => (last.kind(), clause),
+            (_, Some(last)) if clause.starts_with(|c: char| c.is_ascii_digit()) => (last.kind, clause),
             (Some((kind, jobs)), _) => (choose(kind, DEPENDENCIES)?, jobs),
             (None, _) if clause.is_empty() => return Ok(()),
             (None, _) => bail!("{clause:?} is not TYPE:ID, as in afterok:7"),
@@ -141,8 +141,8 @@ impl Options {
 pub(super) fn conditions_on(kind: ConditionKind, id: &str) -> Result<Vec<Condition>> {
     const MOST_TASKS: u64 = 20_000;
     let job = ids::job_ref(id)?;
-    let tasks = rota_proto::indices::Indices::new(&job.indices)?;
+    let tasks = &job.indices;
     ensure!(tasks.len() <= MOST_TASKS, "{id} names over {MOST_TASKS} tasks; depend on the whole array");
     let indices = tasks.iter().map(Some).chain(tasks.is_empty().then_some(None));
-    Ok(indices.map(|index| Condition { kind: kind.into(), job: job.id, index, ..Condition::default() }).collect())
+    Ok(indices.map(|index| Condition { kind, job: job.id, index, ..Condition::default() }).collect())
 }

@@ -4,8 +4,8 @@
 //! them a whole node's size. A job that states no `mem` has them reserved in either.
 
 use anyhow::{Context, Result};
-use rota_proto::request::MEMORY;
-use rota_proto::{Demand, Dialect, ProcessLimit, Scope};
+use rota_model::request::MEMORY;
+use rota_model::{Demand, Dialect, ProcessLimit, Scope};
 
 use super::resources::{Kind, Meaning, Need};
 use super::{Options, Site};
@@ -43,11 +43,11 @@ impl Options {
         let groups = self.request.task_groups();
         let scope = if fills_cpus && groups.iter().any(|it| it.task_cpus() > 1) { Scope::Cpu } else { Scope::Task };
         if groups.iter().all(|group| group.ranks_per_task == 0) {
-            return self.request.demands.push(Demand { scope: scope.into(), ..each });
+            return self.request.demands.push(Demand { scope, ..each });
         }
         for group in self.groups() {
             group.demands.push(match group.ranks_per_task {
-                0 => Demand { scope: scope.into(), ..each.clone() },
+                0 => Demand { scope, ..each.clone() },
                 ranks => Demand { amount: each.amount.saturating_mul(ranks.into()), ..each.clone() },
             });
         }

@@ -3,8 +3,10 @@
 use std::fmt::Write;
 
 use anyhow::{Context, Result, bail, ensure};
-use rota_proto::request::{GPU, MEMORY};
-use rota_proto::{Config, Demand, Dialect, Scope, SignalTarget, TaskGroup, WarningSignal, hostlist};
+use rota_model::request::{GPU, MEMORY};
+use rota_model::{
+    Config, Demand, Dialect, Scope, Seconds, SignalTarget, TaskGroup, TimeLimit, WarningSignal, hostlist,
+};
 
 use super::{Options, Site};
 use crate::quantity::{self, SCOPES, Units, number, scope_name, scoped};
@@ -190,13 +192,13 @@ impl Options {
     }
 
     pub(super) fn meaning<'a>(&self, resource: &'a Resource, site: Site) -> Meaning<'a> {
-        let qsub = site.config.map(Config::qsub);
+        let qsub = site.config.map(|config| &config.qsub);
         let declared = |name: &str| qsub?.resources.iter().find(|(it, _)| it.eq_ignore_ascii_case(name)).map(|it| it.1);
         let written = &*resource.name;
         let name = declared(written).map(|it| &*it.means).filter(|it| !it.is_empty()).unwrap_or(written);
         let environment = qsub.and_then(|qsub| qsub.environments.get(&self.launch.parallel_environment));
-        let of_environment = |name: &str| environment?.get_scopes(&name.to_ascii_lowercase());
-        let of_site = |name: &str| declared(name).filter(|it| it.scope.is_some()).map(|it| it.scope());
+        let of_environment = |name: &str| environment?.scopes.get(&name.to_ascii_lowercase()).copied();
+        let of_site = |name: &str| declared(name)?.scope;
         let scope = of_environment(written).or(of_environment(name)).or(of_site(written)).or(of_site(name));
         let is_named = |names: &str| names.split(' ').any(|it| it.eq_ignore_ascii_case(name));
         let of_sites = if declared(written).is_some_and(|it| !it.means.is_empty()) { OF_SITES } else { &[] };
@@ -230,7 +232,7 @@ impl Options {
         let seconds = || if is_grid_engine { time::grid_engine(value) } else { time::pbs(value) };
         match meaning.kind {
             Some(Kind::Shape(_) | Kind::ProcessMemory(_)) => {}
-            Some(Kind::Time) => self.request.time_limit_seconds = Some(seconds()?),
+            Some(Kind::Time) => self.request.time_limit = TimeLimit::new(seconds()?),
             Some(Kind::SoftTime) => self.set_soft_limit(seconds()?),
             Some(Kind::Hosts) if value.starts_with('!') => self.request.excluded_nodes = avoided_hosts(value, site)?,
             Some(Kind::Hosts) => {
@@ -292,12 +294,12 @@ impl Options {
         Ok(())
     }
 
-    fn set_soft_limit(&mut self, soft: u64) {
-        let hard = self.request.time_limit().unwrap_or(soft);
-        self.request.time_limit_seconds = Some(hard);
-        if (1..=hard).contains(&soft) {
-            let (signal, target) = (nix::libc::SIGUSR1, SignalTarget::All.into());
-            self.spec.warning = Some(WarningSignal { signal, seconds_before: hard - soft, target });
+    fn set_soft_limit(&mut self, soft: Seconds) {
+        let hard = self.request.time_limit.length().unwrap_or(soft);
+        self.request.time_limit = TimeLimit::new(hard);
+        if (Seconds(1)..=hard).contains(&soft) {
+            let (signal, target) = (nix::libc::SIGUSR1, SignalTarget::All);
+            self.spec.warning = Some(WarningSignal { signal, before: Seconds(hard.0 - soft.0), target });
         }
     }
 
@@ -350,7 +352,7 @@ impl Options {
         }
         let own =
             names(self.dialect).iter().filter(|it| !matches!(it.1, Kind::Ignored(_))).flat_map(|it| it.0.split(' '));
-        let declared = site.config.into_iter().flat_map(|it| it.licences.keys().chain(it.qsub().resources.keys()));
+        let declared = site.config.into_iter().flat_map(|it| it.licences.keys().chain(it.qsub.resources.keys()));
         let of_site = declared.chain(groups().flat_map(|group| group.counters.keys())).map(String::as_str);
         let known: std::collections::BTreeSet<_> = own.chain(of_site).chain(features()).collect();
         let (hint, list) = (suggestion(name, known.iter().copied()), Vec::from_iter(known).join(", "));

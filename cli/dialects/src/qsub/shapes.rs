@@ -1,8 +1,8 @@
 //! How many tasks a job has, and where: `nodes=`, `procs=`, `select=`, `mppwidth=`, `place=` and `-pe`.
 
 use anyhow::{Context, Result, bail, ensure};
-use rota_proto::request::GPU;
-use rota_proto::{Arrangement, Dialect, ParallelEnvironment, Scope, SlotRule, TaskGroup, hostlist};
+use rota_model::request::GPU;
+use rota_model::{Arrangement, Dialect, ParallelEnvironment, Scope, SlotRule, TaskGroup, hostlist};
 
 use super::resources::{Kind, Meaning, Need, Resource, host_patterns, require};
 use super::{Options, Site};
@@ -26,7 +26,7 @@ impl Options {
         }
         if let Some(nodes) = find("nodes") {
             groups = merge_hosts(parts(nodes, |part| self.nodes(part, nodes.line, site))?);
-            self.request.set_arrangement(if groups.len() > 1 { Arrangement::Scatter } else { Arrangement::Free });
+            self.request.arrangement = if groups.len() > 1 { Arrangement::Scatter } else { Arrangement::Free };
         }
         if let Some(procs) = find("procs") {
             groups.push(TaskGroup { tasks: positive(&procs.value).context(procs.title())?, ..TaskGroup::default() });
@@ -122,7 +122,7 @@ impl Options {
             Some(Kind::Ignored(why)) => self.warn(resource.line, format_args!("{} is ignored: {why}", resource.name)),
             None if is_gpu_type(&resource.value, site) => require(group, &resource.value),
             _ => match self.need(&meaning, Some(scope), site)? {
-                Need::Demand(demand) if demand.scope() == Scope::Job => self.request.demands.push(demand),
+                Need::Demand(demand) if demand.scope == Scope::Job => self.request.demands.push(demand),
                 Need::Demand(demand) => group.demands.push(demand),
                 Need::Feature(feature) => require(group, &feature),
                 Need::Nothing => {}
@@ -137,13 +137,13 @@ impl Options {
                 "free" | "shared" => {}
                 "excl" | "exclhost" => self.request.exclusive = true,
                 "pack" => {
-                    self.request.set_arrangement(Arrangement::Pack);
+                    self.request.arrangement = Arrangement::Pack;
                     for group in self.groups().iter_mut() {
                         group.min_nodes = 1;
                     }
                 }
                 "scatter" | "vscatter" => {
-                    self.request.set_arrangement(Arrangement::Scatter);
+                    self.request.arrangement = Arrangement::Scatter;
                     self.groups().iter_mut().filter(|it| it.tasks > 0).for_each(|group| group.tasks_per_node = 1);
                 }
                 _ if word.starts_with("group=") => {
@@ -163,9 +163,8 @@ impl Options {
             return Ok(());
         };
         let declared =
-            site.config.into_iter().flat_map(|it| &it.qsub().environments).map(|(name, it)| (&**name, it.clone()));
-        let usual =
-            ENVIRONMENTS.map(|(name, rule)| (name, ParallelEnvironment { rule: rule.into(), ..Default::default() }));
+            site.config.into_iter().flat_map(|it| &it.qsub.environments).map(|(name, it)| (&**name, it.clone()));
+        let usual = ENVIRONMENTS.map(|(name, rule)| (name, ParallelEnvironment { rule, ..Default::default() }));
         let known: Vec<_> = declared.chain(usual).collect();
         let (name, environment) = match known.iter().find(|(name, _)| hostlist::matches(&pattern, name)) {
             Some((name, environment)) => (*name, environment.clone()),
@@ -229,7 +228,7 @@ fn spread(slots: &str, environment: &ParallelEnvironment) -> Result<TaskGroup> {
     let (least, most) = (bound(least, 1)?, bound(most, UNBOUNDED)?);
     ensure!(least <= most, "the range {slots} runs backwards");
     let group = TaskGroup { tasks: least, max_tasks: if most > least { most } else { 0 }, ..TaskGroup::default() };
-    Ok(match environment.rule() {
+    Ok(match environment.rule {
         SlotRule::FillUp => group,
         SlotRule::OneHost => TaskGroup { min_nodes: 1, ..group },
         SlotRule::RoundRobin => TaskGroup { spread: true, ..group },

@@ -1,10 +1,9 @@
 //! The options and directives of the three `qsub` dialects, as real scripts have them.
 
 use proptest::prelude::*;
-use rota_proto::indices::Indices;
-use rota_proto::request::MEMORY;
-use rota_proto::units::{GIB, MIB};
-use rota_proto::{Arrangement, Requeue};
+use rota_model::request::MEMORY;
+use rota_model::units::{GIB, MIB};
+use rota_model::{Arrangement, JobId, Requeue, Seconds, TimeLimit};
 
 use super::*;
 use crate::{config, dependency, summary};
@@ -33,7 +32,7 @@ fn qsub_at(config: Option<&Config>, arguments: &str, script: impl AsRef<[u8]>) -
     let (caller, arguments, script) = (Caller::example(), words(arguments), Script::new(script.as_ref())?);
     let mut options = Options::parse(dialect_of(&caller, &arguments, Some(&script), config)?, &caller, &arguments)?;
     options.read_in_full(Some(&script))?;
-    options.submission(Some(&script), Site { config, jobs_named: &|name| Ok(vec![name.len() as u64]) })
+    options.submission(Some(&script), Site { config, jobs_named: &|name| Ok(vec![JobId(name.len() as u64)]) })
 }
 
 fn qsub(arguments: &str, script: impl AsRef<[u8]>) -> Result<Submission> {
@@ -50,12 +49,12 @@ fn refusal(lines: &str) -> String {
 
 /// The request in words.
 fn asks(lines: &str) -> String {
-    let lines = summary::of_request(read(lines).spec.request()).into_iter().map(|(_, text)| text);
+    let lines = summary::of_request(&read(lines).spec.request).into_iter().map(|(_, text)| text);
     lines.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("; ")
 }
 
 fn outputs(lines: &str) -> [String; 2] {
-    let launch = read(lines).spec.launch.unwrap();
+    let launch = read(lines).spec.launch;
     let whole = |path: Vec<u8>, inside| if path.ends_with(b"/") { [path, inside].concat() } else { path };
     [whole(launch.stdout, launch.stdout_in_directory), whole(launch.stderr, launch.stderr_in_directory)]
         .map(|path| String::from_utf8(path).unwrap())
@@ -63,7 +62,7 @@ fn outputs(lines: &str) -> [String; 2] {
 
 #[test]
 fn the_script_or_the_options_prove_the_dialect() {
-    let dialect = |arguments, script: &str| qsub(arguments, format!("{script}\ntrue")).unwrap().spec.launch().dialect();
+    let dialect = |arguments, script: &str| qsub(arguments, format!("{script}\ntrue")).unwrap().spec.launch.dialect;
     for (arguments, script, expected) in [
         ("job.sge", "", Dialect::Torque),
         ("-t 1-3", "#PBS -l walltime=60", Dialect::Torque),
@@ -97,7 +96,7 @@ fn torque_counts_tasks_and_scopes_memory() {
         asks("#PBS -lnodes=2:ppn=2:ssd+n1+n1"),
         "4 x 1 CPU = 4 CPUs, on 2 nodes with ssd; 2 x 1 CPU = 2 CPUs, on 1 node named n1; each group on nodes of its own"
     );
-    let larger = |list| read(&format!("#PBS -l procs=4 -l {list}")).spec.request().least_total(MEMORY);
+    let larger = |list| read(&format!("#PBS -l procs=4 -l {list}")).spec.request.least_total(MEMORY);
     assert_eq!([larger("mem=8gb,pmem=1gb"), larger("mem=2gb,pmem=1gb")], [Some(8 * GIB), Some(4 * GIB)]);
     assert!(asks("#PBS -l nodes=1:gpus=2:a100").contains("2 gpu:a100 per node"));
 }
@@ -105,11 +104,11 @@ fn torque_counts_tasks_and_scopes_memory() {
 #[test]
 fn pbs_pro_counts_chunks() {
     let job = read("#PBS -l select=2:ncpus=4:mem=954MB:mpiprocs=4+ncpus=1:ngpus=1 \\\n -l place=scatter:excl");
-    let request = job.spec.request();
+    let request = &job.spec.request;
     let shapes: Vec<_> = request.groups.iter().map(|it| (it.tasks, it.task_cpus(), it.ranks_per_task)).collect();
     assert_eq!((shapes, request.least().nodes), (vec![(2, 4, 4), (1, 1, 0)], 3));
     assert_eq!(request.least_total(MEMORY), Some(2 * 954 * MIB));
-    assert!(request.exclusive && request.arrangement() == Arrangement::Scatter);
+    assert!(request.exclusive && request.arrangement == Arrangement::Scatter);
     assert_eq!(asks("#PBS -l ncpus=4,mem=2gb"), "1 x 4 CPUs = 4 CPUs, on 1 node; 2G in all (mem)");
     assert!(asks("#PBS -l select=4:mem=8gb/job").ends_with("8G in all (mem)"));
     assert!(refusal("#PBS -l select=1\n#PBS -l nodes=1").starts_with("line 2: -l nodes: cannot be given together"));
@@ -117,7 +116,7 @@ fn pbs_pro_counts_chunks() {
 
 #[test]
 fn memory_of_a_process_counts_for_each_unless_pbs_pro_has_mem() {
-    let memory = |list| read(&format!("#PBS -l {list}")).spec.request().least_total(MEMORY).unwrap() / MIB;
+    let memory = |list| read(&format!("#PBS -l {list}")).spec.request.least_total(MEMORY).unwrap() / MIB;
     assert_eq!(memory("select=5:ncpus=10:mem=50gb,pvmem=235gb"), 250 * 1024);
     assert_eq!(memory("pvmem=235gb,select=5:ncpus=10:mem=50gb"), 250 * 1024);
     assert_eq!(memory("ncpus=4,pmem=1600mb"), 6400);
@@ -126,18 +125,18 @@ fn memory_of_a_process_counts_for_each_unless_pbs_pro_has_mem() {
     assert_eq!(memory("select=2:ncpus=8,pvmem=100mb"), 200);
     assert_eq!(memory("nodes=2:ppn=3,pvmem=100mb"), 600);
     assert_eq!(memory("ncpus=4,pmem=100mb/job"), 100);
-    let limits = read("#PBS -l select=1:mem=1gb,pvmem=2gb").spec.launch.unwrap().limits;
+    let limits = read("#PBS -l select=1:mem=1gb,pvmem=2gb").spec.launch.limits;
     assert!(limits.iter().any(|it| (&*it.name, it.soft, it.propagate) == ("AS", 2 * GIB, true)));
 }
 
 #[test]
 fn crays_counts_and_named_software_are_built_in() {
-    let request = read("#PBS -l mppwidth=8,mppnppn=4,mppdepth=2,mppmem=1gb").spec.request.unwrap();
+    let request = read("#PBS -l mppwidth=8,mppnppn=4,mppdepth=2,mppmem=1gb").spec.request;
     let least = request.least();
     assert_eq!((least.nodes, least.tasks, least.cpus, request.least_total(MEMORY)), (2, 8, 16, Some(8 * GIB)));
     let software = |value| {
         let job = read(&format!("#PBS -l software={value}"));
-        (job.spec.request().least_total("solver"), job.warnings.len())
+        (job.spec.request.least_total("solver"), job.warnings.len())
     };
     assert_eq!(
         ["solver/19.2", "Solver+2", "solver/R2:2+x/1"].map(software),
@@ -149,7 +148,7 @@ fn crays_counts_and_named_software_are_built_in() {
 #[test]
 fn a_site_declares_flags_and_texts() {
     let job = read("#PBS -l wd,urgent -l select=1:filesystems=fast");
-    assert_eq!((&*job.spec.comment, &*job.spec.launch().work_dir), ("filesystems=fast,urgent=true", &b"/work"[..]));
+    assert_eq!((&*job.spec.comment, &*job.spec.launch.work_dir), ("filesystems=fast,urgent=true", &b"/work"[..]));
     assert_eq!(read("#$ -l filesystems=home:eagle").spec.comment, "filesystems=home:eagle");
     assert!(refusal("#PBS -l urgent=very").contains("neither yes nor no"));
     assert!(refusal("#PBS -l text=x").contains("there is no resource"));
@@ -157,7 +156,7 @@ fn a_site_declares_flags_and_texts() {
 
 #[test]
 fn grid_engine_takes_a_colon_for_the_dash_of_a_range() {
-    let tasks = |range| Indices::new(&read(&format!("#$ -t {range}")).spec.array.unwrap().indices).unwrap().len();
+    let tasks = |range| read(&format!("#$ -t {range}")).spec.array.unwrap().indices().unwrap().len();
     assert_eq!(["1:22", "1:9:2", "1-9:2", "7"].map(tasks), [22, 5, 5, 1]);
 }
 
@@ -170,7 +169,7 @@ fn a_token_and_tmpdir_go_along_only_if_named() {
         let carried = |line| {
             let mut options = Options::parse(dialect, &caller, &words(line)).unwrap();
             let job = options.submission(Some(&Script::new(b"true").unwrap()), Site::without_jobs(None)).unwrap();
-            (job.environment.get("ROTA_TOKEN").is_some(), job.spec.launch().keeps_tmp_dir)
+            (job.environment.get("ROTA_TOKEN").is_some(), job.spec.launch.keeps_tmp_dir)
         };
         assert_eq!(["", "-V", "-v ROTA_TOKEN,TMPDIR"].map(carried), [(false, false), (false, false), (true, true)]);
     }
@@ -178,7 +177,7 @@ fn a_token_and_tmpdir_go_along_only_if_named() {
 
 #[test]
 fn grid_engine_multiplies_by_slots_unless_told_otherwise() {
-    let memory = |options| read(&format!("#$ {options}")).spec.request().least_total(MEMORY).unwrap() / GIB;
+    let memory = |options| read(&format!("#$ {options}")).spec.request.least_total(MEMORY).unwrap() / GIB;
     assert_eq!(memory("-pe smp 10 -l h_vmem=4G"), 40);
     assert_eq!(memory("-l h_vmem=4G/job -pe smp 10"), 4);
     assert_eq!(memory("-pe threads 10 -l h_vmem=4G"), 4);
@@ -210,13 +209,13 @@ fn output_goes_where_each_dialect_puts_it() {
     assert_eq!(outputs("#PBS -J 1-3 -o out.^array_index^"), ["/work/out.%a", "/work/job.sh.e%A.%a"]);
     assert_eq!(outputs("#$ -t 1-3 -o ~/$JOB_NAME_$JOB_ID_$TASK_ID"), ["/home/ada/job.sh_%A_%a", "job.sh.e%A.%a"]);
     assert_eq!(outputs("#$ -o log -e log"), ["log", ""]);
-    assert_eq!(read("#PBS -d .").spec.launch().work_dir, b"/work");
-    assert_eq!(read("#$ -N x").spec.launch().work_dir, b"");
+    assert_eq!(read("#PBS -d .").spec.launch.work_dir, b"/work");
+    assert_eq!(read("#$ -N x").spec.launch.work_dir, b"");
 }
 
 #[test]
 fn dependencies_take_each_dialects_ids_and_names() {
-    let waits = |lines| dependency::describe(read(lines).spec.dependencies()).replace("(unfulfilled)", "");
+    let waits = |lines| dependency::describe(&read(lines).spec.dependencies.unwrap()).replace("(unfulfilled)", "");
     assert_eq!(waits("#PBS -W depend=afterok:7.lab:8[3].lab,afteranyarray:9[]"), "afterok:7,afterok:8_3,afterany:9");
     assert_eq!(waits("#$ -hold_jid 7,align*"), "afterany:7,afterany:6");
     assert!(refusal("#PBS -W depend=beforeok:7").contains("\"beforeok\" is not one of after"));
@@ -232,17 +231,17 @@ fn only_the_variables_asked_for_are_exported() {
 #[test]
 fn forms_that_real_scripts_use() {
     let job = read("#PBS -k eod -r n -m abe\n#! a comment\n#PBS -W group_list=lab -l cput=1:00:00 -q long.q@head");
-    assert_eq!(
-        (job.spec.requeue(), job.warnings.len(), &*job.spec.request().partitions[0]),
-        (Requeue::Never, 2, "long.q")
-    );
+    assert_eq!((job.spec.requeue, job.warnings.len(), &*job.spec.request.partitions[0]), (Requeue::Never, 2, "long.q"));
     let job = read("echo first\n#$ -N \"two words\" -R y -p -1 -m bes\n#$ -l h_rt=0:2:0,hostname=\"n*\",mf=.1G -q *.q");
-    let request = job.spec.request();
-    assert_eq!((&*job.spec.name, job.spec.nice, request.time_limit()), ("two words", 1, Some(120)));
+    let request = &job.spec.request;
+    assert_eq!((&*job.spec.name, job.spec.nice, request.time_limit.length()), ("two words", 1, Some(Seconds(120))));
     assert_eq!((&*request.groups[0].hosts[0], request.least_total(MEMORY)), ("n*", Some(GIB.div_ceil(10))));
     assert_eq!((request.partitions.len(), job.warnings.len()), (2, 0));
-    assert_eq!(read("#$ -l h='!n1&!*3'").spec.request().excluded_nodes, ["n1", "n3"]);
-    assert_eq!(qsub("-l h_rt=35 job.sh", "#$ -l h_rt=60\n").unwrap().spec.request().time_limit(), Some(35));
+    assert_eq!(read("#$ -l h='!n1&!*3'").spec.request.excluded_nodes, ["n1", "n3"]);
+    assert_eq!(
+        qsub("-l h_rt=35 job.sh", "#$ -l h_rt=60\n").unwrap().spec.request.time_limit.length(),
+        Some(Seconds(35))
+    );
 }
 
 #[test]
@@ -258,7 +257,7 @@ fn scripts_are_read_as_they_were_meant() {
         assert!(read(&format!("{prefix} -o $SCRATCH/log")).warnings[0].contains("$SCRATCH stays as written"));
         assert!(read(&format!("{prefix} -l {memory}=2048")).warnings[0].contains("under 1 MiB"));
         assert_eq!(
-            read(&format!("{prefix} -l {}=2G", memory.to_uppercase())).spec.request().least_total(MEMORY),
+            read(&format!("{prefix} -l {}=2G", memory.to_uppercase())).spec.request.least_total(MEMORY),
             Some(2 * GIB)
         );
     }
@@ -273,14 +272,17 @@ fn qalter_changes_only_what_it_names() {
     let (spec, caller) = (read("#PBS -l nodes=2,mem=1gb,walltime=60").spec, Caller::example());
     let amend = |line| Options::parse(Dialect::Torque, &caller, &words(line))?.amend(&spec, Site::without_jobs(None));
     let update = amend("-N new -l walltime=120 7").unwrap();
-    assert_eq!(update, JobUpdate { name: Some("new".into()), time_limit_seconds: Some(120), ..JobUpdate::default() });
+    assert_eq!(
+        update,
+        JobUpdate { name: Some("new".into()), time_limit: TimeLimit::Of(Seconds(120)), ..JobUpdate::default() }
+    );
     let request = amend("-l pmem=2gb").unwrap().request.unwrap();
     assert_eq!((request.demands.len(), request.least_total(MEMORY)), (1, Some(4 * GIB)));
     assert!(amend("-S /bin/zsh").is_err());
 }
 
 proptest! {
-    #![proptest_config(rota_proto::seeded!())]
+    #![proptest_config(rota_model::seeded!())]
 
     #[test]
     fn no_directive_panics(
@@ -289,7 +291,7 @@ proptest! {
         value in r#"([0-9]{1,10}|ppn=|ncpus=|mem=|afterok|gb|/job|[-+:,.=%@$~*é\[\]"' ]){0,7}"#,
     ) {
         if let Ok(job) = qsub("", format!("{prefix} {option}{value}\ntrue\n")) {
-            prop_assert!(job.spec.request().least().tasks > 0);
+            prop_assert!(job.spec.request.least().tasks > 0);
         }
     }
 }

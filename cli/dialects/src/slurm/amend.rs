@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use bstr::BString;
-use rota_proto::{JobSpec, JobUpdate};
+use rota_model::{JobSpec, JobUpdate, Seconds, TimeLimit};
 
 use super::{Options, Tool};
 use crate::flags::Flag;
@@ -20,32 +20,34 @@ impl Options {
     /// What `arguments` change in a job that was submitted as `spec`.
     pub fn amend(caller: &Caller, spec: &JobSpec, arguments: &[BString]) -> Result<JobUpdate> {
         let mut options = Self::new(Tool::Update, caller, arguments, Default::default());
-        (options.spec, options.request, options.launch) = (spec.clone(), spec.request().clone(), spec.launch().clone());
+        (options.spec, options.request, options.launch) = (spec.clone(), spec.request.clone(), spec.launch.clone());
+        options.is_amending = true;
         options.read_call()?;
         ensure!(options.export.is_none() && options.batch.wrap.is_none(), "a job's script and variables cannot change");
-        let mut after = JobSpec { request: Some(options.request), launch: Some(options.launch), ..options.spec };
+        let mut after = JobSpec { request: options.request, launch: options.launch, ..options.spec };
         if let Some(dependencies) = &mut after.dependencies {
             let stated = options.keep_if_unsatisfiable;
-            dependencies.keep_if_unsatisfiable = stated.or(spec.dependencies().keep_if_unsatisfiable);
+            dependencies.keep_if_unsatisfiable =
+                stated.or(spec.dependencies.as_ref().and_then(|it| it.keep_if_unsatisfiable));
         }
         update::between(spec, &after)
     }
 
     /// Without a job, as when only the operands are wanted, there is nothing to count from.
     fn change_time(&mut self, text: &str) -> Result<()> {
-        if self.spec.request.is_none() {
+        if !self.is_amending {
             return Ok(());
         }
-        let present = || self.request.time_limit().context("the job has no time limit to add to or take from");
+        let present = || self.request.time_limit.length().context("the job has no time limit to add to or take from");
         let seconds = match text.split_at_checked(1) {
-            Some(("+", more)) => present()?.saturating_add(time::slurm(more)?),
+            Some(("+", more)) => Seconds(present()?.0.saturating_add(time::slurm(more)?.0)),
             Some(("-", less)) if !time::is_unlimited(text) => {
-                let left = present()?.checked_sub(time::slurm(less)?).filter(|&left| left > 0);
-                left.context("that would leave the job no time")?
+                let left = present()?.0.checked_sub(time::slurm(less)?.0).filter(|&left| left > 0);
+                left.map(Seconds).context("that would leave the job no time")?
             }
             _ => time::slurm(text)?,
         };
-        self.request.time_limit_seconds = Some(seconds);
+        self.request.time_limit = TimeLimit::new(seconds);
         Ok(())
     }
 }

@@ -44,7 +44,7 @@ impl Options {
         ensure!(script.has_shebang() || self.tool != Tool::Sbatch, shebang);
         *self = Self::new(self.tool, &self.caller, &self.arguments, self.siblings.clone());
         if let Some(Submission { spec, warnings, .. }) = &foreign {
-            (self.request, self.launch) = (spec.request().clone(), spec.launch().clone());
+            (self.request, self.launch) = (spec.request.clone(), spec.launch.clone());
             (self.spec, self.warnings) = (spec.clone(), warnings.clone());
         }
         // `rota submit` reads every dialect, so a slip in any one's prefix is worth a warning.
@@ -75,7 +75,7 @@ impl Options {
             self.launch.login_environment &= self.export.is_some() || self.wants_login_environment;
         }
         let mut spec = self.job_spec();
-        let launch = spec.launch.get_or_insert_default();
+        let launch = &mut spec.launch;
         launch.command = self.script_path().map(|path| self.caller.absolute(path)).unwrap_or_default();
         if launch.stdout.is_empty() {
             let stem = if self.tool == Tool::Sbatch { "slurm" } else { "rota" };

@@ -1,9 +1,9 @@
 //! The numbers of nodes and tasks that follow where GPUs are asked for in more than one way.
 
 use anyhow::{Result, bail, ensure};
-use rota_proto::request::GPU;
-use rota_proto::units::counted;
-use rota_proto::{Demand, Scope};
+use rota_model::request::GPU;
+use rota_model::units::counted;
+use rota_model::{Demand, Scope};
 
 use super::Options;
 
@@ -28,7 +28,7 @@ impl Options {
 
     /// Of all types together, by the option that asks for most.
     fn gpus_per(&self, scope: Scope) -> u32 {
-        let demands = || self.request.demands.iter().filter(|it| it.is_gpu() && it.scope() == scope);
+        let demands = || self.request.demands.iter().filter(|it| it.is_gpu() && it.scope == scope);
         let mut by_option = std::collections::BTreeMap::<&str, u64>::new();
         for demand in demands() {
             let sum = by_option.entry(&demand.spelling).or_default();
@@ -120,7 +120,7 @@ impl Options {
     fn drop_total(&mut self, kept_scope: Scope) {
         let demands = &mut self.request.demands;
         let only = |scope| {
-            let mut positions = (0..demands.len()).filter(|&i| demands[i].is_gpu() && demands[i].scope() == scope);
+            let mut positions = (0..demands.len()).filter(|&i| demands[i].is_gpu() && demands[i].scope == scope);
             match (positions.next(), positions.next()) {
                 (Some(only), None) => Some(only),
                 _ => None,
@@ -138,7 +138,7 @@ impl Options {
     /// Under Slurm's own options for a total, no node goes without.
     fn give_each_node_a_gpu(&mut self) -> Result<()> {
         let is_slurm_total =
-            |it: &Demand| it.scope() == Scope::Job && ["--gpus", "--ntasks-per-gpu"].contains(&&*it.spelling);
+            |it: &Demand| it.scope == Scope::Job && ["--gpus", "--ntasks-per-gpu"].contains(&&*it.spelling);
         if !self.request.demands.iter().any(is_slurm_total) {
             return Ok(());
         }
@@ -154,7 +154,7 @@ impl Options {
             for demand in self.request.demands.iter_mut().filter(|it| is_slurm_total(it)) {
                 if demand.amount.is_multiple_of(nodes.into()) {
                     demand.amount /= u64::from(nodes);
-                    demand.set_scope(Scope::Node);
+                    demand.scope = Scope::Node;
                 }
             }
         }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use bstr::ByteSlice;
-use rota_proto::features::Features;
-use rota_proto::{Distribution, JobKind, JobSpec, Launch, Mail, hostlist};
+use rota_model::features::Features;
+use rota_model::{Distribution, JobKind, JobSpec, Launch, Mail, hostlist};
 
 use super::{Options, Tool, resources};
 use crate::Environment;
@@ -23,11 +23,11 @@ impl Options {
         if spec.name.is_empty() {
             spec.name = self.default_name();
         }
-        spec.set_kind(match self.tool {
+        spec.kind = match self.tool {
             Tool::Sbatch | Tool::Submit => JobKind::Batch,
             _ if self.run.no_shell => JobKind::Standing,
             _ => JobKind::Interactive,
-        });
+        };
         if let Some(dependencies) = &mut spec.dependencies {
             dependencies.keep_if_unsatisfiable = self.keep_if_unsatisfiable;
         }
@@ -35,12 +35,12 @@ impl Options {
         let mut seen = BTreeSet::new();
         request.required_nodes.retain(|node| seen.insert(node.clone()));
         let (command, arguments) = self.command.split_first().unzip();
-        spec.launch = Some(Launch {
+        spec.launch = Launch {
             command: command.map(|command| command.to_vec()).unwrap_or_default(),
             arguments: arguments.into_iter().flatten().map(|argument| argument.to_vec()).collect(),
             ..self.launch.clone()
-        });
-        JobSpec { request: Some(request), ..spec }
+        };
+        JobSpec { request, ..spec }
     }
 
     pub(super) fn default_name(&self) -> String {

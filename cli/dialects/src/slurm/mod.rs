@@ -18,7 +18,7 @@ pub use batch::BatchOptions;
 use bstr::BString;
 pub use job::add_mail_types;
 pub use multi_prog::MultiProg;
-use rota_proto::{Dialect, Distribution, JobSpec, Launch, Request, TaskGroup};
+use rota_model::{Dialect, Distribution, JobSpec, Launch, Request, TaskGroup};
 pub use run::{CpuBind, Mpi, Route, RunOptions};
 
 use crate::dependency::Siblings;
@@ -89,6 +89,8 @@ pub struct Options {
     siblings: Arc<Siblings>,
     /// Counts the sources read so far. A later one overrides; within one, some options conflict.
     source: u32,
+    /// `spec` is that of a job that exists.
+    is_amending: bool,
     spec: JobSpec,
     request: Request,
     launch: Launch,
@@ -128,6 +130,7 @@ impl Options {
             arguments: arguments.into(),
             siblings,
             source: 0,
+            is_amending: false,
             spec: JobSpec::default(),
             request: Request::default(),
             launch: Launch { work_dir: caller.directory.to_vec(), ..caller.launch(Dialect::Slurm) },

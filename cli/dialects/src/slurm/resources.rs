@@ -1,11 +1,11 @@
 //! Slurm's ways to ask for memory, GPUs, counters and licences, and the counts that follow from them.
 
 use anyhow::{Context, Result, bail, ensure};
-use rota_proto::request::{GPU, MEMORY};
-use rota_proto::units::{Bytes, MIB};
-use rota_proto::{Demand, Scope};
+use rota_model::request::{GPU, MEMORY};
+use rota_model::units::MIB;
+use rota_model::{Bytes, Demand, Scope};
 
-use super::{Options, Tool};
+use super::Options;
 use crate::flags::Value;
 use crate::quantity::{self, Units, positive, scoped};
 use crate::spelling::items;
@@ -152,8 +152,9 @@ impl Options {
 
     /// Whether this is a change to a job that touches none of its counts and amounts.
     fn keeps_its_resources(&self) -> bool {
-        let (Tool::Update, Some(old), new) = (self.tool, &self.spec.request, &self.request) else { return false };
-        (&old.groups, &old.demands) == (&new.groups, &new.demands)
+        let (old, new) = (&self.spec.request, &self.request);
+        self.is_amending
+            && (&old.groups, &old.demands) == (&new.groups, &new.demands)
             && (old.min_cpus_per_node, old.cpus_per_gpu) == (new.min_cpus_per_node, new.cpus_per_gpu)
             && self.resources.memory_per_gpu.is_none()
     }
@@ -177,7 +178,7 @@ impl Options {
         if let Some(bytes) = self.resources.memory_per_gpu {
             // A step that names no GPUs has those of its job.
             ensure!(gpus.is_some() || !is_new_job, "--mem-per-gpu needs GPUs; add --gpus or --gres=gpu");
-            let (count, scope) = gpus.map_or((1, Scope::Node), |it| (it.amount, it.scope()));
+            let (count, scope) = gpus.map_or((1, Scope::Node), |it| (it.amount, it.scope));
             self.request.demands.push(Demand {
                 spelling: "--mem-per-gpu".into(),
                 whole_node: bytes == 0,

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, bail};
 use bstr::{BString, ByteSlice};
-use rota_proto::config::MAX_CPUS_PER_NODE;
-use rota_proto::request::{GPU, MEMORY};
-use rota_proto::{Demand, Scope, StepRequest};
+use rota_model::config::MAX_CPUS_PER_NODE;
+use rota_model::request::{GPU, MEMORY};
+use rota_model::{Demand, JobId, Scope, Seconds, StepRequest};
 
 use super::Options;
 use crate::Environment;
@@ -15,11 +15,11 @@ use crate::spelling::{choose, items};
 #[derive(Clone, Debug, Default)]
 pub struct RunOptions {
     /// From `--jobid`, else the job in which the command runs.
-    pub job_id: Option<u64>,
+    pub job_id: Option<JobId>,
     /// The position among the job's nodes of the step's first.
     pub relative: Option<u32>,
-    /// How many seconds to wait for resources.
-    pub immediate: Option<u64>,
+    /// How long to wait for resources.
+    pub immediate: Option<Seconds>,
     pub label: bool,
     pub unbuffered: bool,
     pub pty: bool,
@@ -34,7 +34,7 @@ pub struct RunOptions {
     pub multi_prog: bool,
     pub kill_on_bad_exit: bool,
     /// How long the other tasks may run after the first has exited.
-    pub wait_seconds: Option<u64>,
+    pub wait: Option<Seconds>,
     pub cpu_bind: CpuBind,
     pub quit_on_interrupt: bool,
     pub no_shell: bool,
@@ -97,7 +97,7 @@ impl Mpi {
 
 impl RunOptions {
     pub(super) fn set_immediate(&mut self, seconds: &str) -> Result<()> {
-        self.immediate = Some(if seconds.is_empty() { 1 } else { number::<u32>(seconds)?.into() });
+        self.immediate = Some(Seconds(if seconds.is_empty() { 1 } else { number::<u32>(seconds)?.into() }));
         Ok(())
     }
 
@@ -142,9 +142,9 @@ fn cpus_of_mask(mask: &str) -> Result<Vec<u32>> {
     Ok(cpus)
 }
 
-pub(super) fn present_job(environment: &Environment) -> Result<Option<u64>> {
+pub(super) fn present_job(environment: &Environment) -> Result<Option<JobId>> {
     let id = ["SLURM_JOB_ID", "SLURM_JOBID"].iter().find_map(|name| environment.get(name).filter(|id| !id.is_empty()));
-    id.map(|id| number(&id.to_str_lossy()).context("the variable SLURM_JOB_ID")).transpose()
+    id.map(|id| number(&id.to_str_lossy()).map(JobId).context("the variable SLURM_JOB_ID")).transpose()
 }
 
 impl Options {
@@ -156,7 +156,7 @@ impl Options {
             ("--mincpus", self.request.min_cpus_per_node > 0),
             ("a licence or a counter", has_counters),
             ("--dependency", self.spec.dependencies.is_some()),
-            ("--begin", self.spec.begin_ms > 0),
+            ("--begin", self.spec.begin.is_some()),
             ("--hold", self.spec.hold),
         ];
         for (option, _) in options.into_iter().filter(|(_, is_given)| *is_given) {
@@ -183,7 +183,7 @@ impl Options {
             required_nodes: self.request.required_nodes.clone(),
             excluded_nodes: self.request.excluded_nodes.clone(),
             demands: demands.cloned().chain(no_gpus.then(|| Demand::new(GPU, 0, Scope::Node))).collect(),
-            distribution: self.distribution.into(),
+            distribution: self.distribution,
             overlap: self.run.overlap,
             overcommit: self.run.overcommit,
             exact: is_exact && !self.run.whole,

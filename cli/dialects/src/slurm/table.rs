@@ -1,13 +1,13 @@
 //! Every option of `sbatch`, `srun` and `salloc`.
 
-use rota_proto::{Requeue, Scope};
+use rota_model::{AccountName, JobId, Requeue, Scope, Seconds, TimeLimit};
 
 use super::run::{Mpi, Route};
 use super::{Options, add_mail_types};
 use crate::flags::Flag;
 use crate::moment::{self, Tense};
 use crate::quantity::{number, positive};
-use crate::spelling::{choose, yes_or_no};
+use crate::spelling::{choose, items, yes_or_no};
 use crate::{array, dependency, flags, signal, time};
 
 type Table = &'static [Flag<Options>];
@@ -15,10 +15,10 @@ type Table = &'static [Flag<Options>];
 /// What all three commands take.
 pub const JOB: Table = flags! { |o, v|
     "-J, --job-name=NAME" in "*_JOB_NAME", "the job's name" => { o.spec.name = v.string() };
-    "-p, --partition=LIST" in "*_PARTITION", "partitions to try, in order" => { o.request.partitions = v.list() };
+    "-p, --partition=LIST" in "*_PARTITION", "partitions to try, in order" => { o.request.partitions = items(v).map(Into::into).collect() };
     "-t, --time=TIME" in "*_TIMELIMIT",
         "time limit: MINUTES, M:S, H:M:S or D-H[:M[:S]], rounded up to minutes; or exact, with units, as in 90s"
-        => { o.request.time_limit_seconds = Some(time::slurm(v)?) };
+        => { o.request.time_limit = TimeLimit::new(time::slurm(v)?) };
     "-n, --ntasks=N" in "*_NTASKS", "number of tasks" => { o.group().tasks = positive(v)? };
     "-c, --cpus-per-task=N", "CPUs of each task" => { o.set_cpus_per_task(positive(v)?) };
     "-N, --nodes=MIN[-MAX]" in "*_NNODES", "number of nodes; a range takes as many as are free, or with --gpus few"
@@ -51,7 +51,7 @@ pub const JOB: Table = flags! { |o, v|
     "-m, --distribution=METHOD" in "*_DISTRIBUTION", "ranks over nodes: block, cyclic or arbitrary"
         => { o.set_distribution(v)? };
     "--reservation=NAME" in "*_RESERVATION", "runs in this reservation" => { o.request.reservation = v.string() };
-    "-A, --account=NAME" in "*_ACCOUNT", "the account to charge" => { o.spec.account = v.string() };
+    "-A, --account=NAME" in "*_ACCOUNT", "the account to charge" => { o.spec.account = AccountName::new(v) };
     "-q, --qos=NAME" in "*_QOS", "recorded and shown; no policy reads it" => { o.spec.qos = v.string() };
     "--wckey=KEY" in "*_WCKEY", "recorded and shown; no policy reads it" => { o.spec.wckey = v.string() };
     "--comment=TEXT", "a note on the job" => { o.spec.comment = v.string() };
@@ -59,7 +59,7 @@ pub const JOB: Table = flags! { |o, v|
     "--nice[=N]", "runs later than jobs with a lower number; 100 if none is given"
         => { o.spec.nice = if v.is_empty() { 100 } else { number(v)? } };
     "-b, --begin=TIME", "starts no earlier than now+1hour, 16:00, tomorrow or 2030-01-20T12:34"
-        => { o.spec.begin_ms = moment::slurm(v, &o.caller.local_time(), Tense::Future)? };
+        => { o.spec.begin = Some(moment::slurm(v, &o.caller.local_time(), Tense::Future)?) };
     "-H, --hold", "waits until released" => { o.spec.hold = true };
     "-d, --dependency=LIST", "after, afterok, afternotok, afterany or aftercorr, each with :ID, or singleton"
         => { o.spec.dependencies = Some(dependency::parse(v, &o.siblings)?) };
@@ -88,8 +88,8 @@ pub const SBATCH: Table = flags! { |o, v|
     "--export=LIST" in "*_EXPORT", "the job's variables: ALL, NONE, NIL, or NAME and NAME=VALUE"
         => { o.export = Some(v.bytes.into()) };
     "--export-file=FILE", "a file of NAME=VALUE entries, each ended by a NUL" => { o.export_file(v)? };
-    "--requeue" in "*_REQUEUE", "runs again if a node fails" => { o.spec.set_requeue(Requeue::OnNodeFailure) };
-    "--no-requeue" in "*_NO_REQUEUE", "never runs again" => { o.spec.set_requeue(Requeue::Never) };
+    "--requeue" in "*_REQUEUE", "runs again if a node fails" => { o.spec.requeue = Requeue::OnNodeFailure };
+    "--no-requeue" in "*_NO_REQUEUE", "never runs again" => { o.spec.requeue = Requeue::Never };
     "--kill-on-invalid-dep=yes|no", "whether a dependency that can never be met cancels the job"
         => { o.keep_if_unsatisfiable = Some(!yes_or_no(v)?) };
     "-W, --wait" in "*_WAIT", "returns when the job ends, with its exit code" => { o.batch.wait = true };
@@ -111,7 +111,7 @@ pub const SUBMIT: Table = flags! { |o, v|
 };
 
 pub const SRUN: Table = flags! { |o, v|
-    "--jobid=ID", "runs a step in this job" => { o.run.job_id = Some(number(v)?) };
+    "--jobid=ID", "runs a step in this job" => { o.run.job_id = Some(JobId(number(v)?)) };
     "-c, --cpus-per-task=N" in "SRUN_CPUS_PER_TASK", "CPUs of each task" => { o.set_cpus_per_task(positive(v)?) };
     "-m, --distribution=METHOD" in "*_DISTRIBUTION", "ranks over nodes: block, cyclic or arbitrary"
         => { o.set_distribution(v)? };
@@ -139,7 +139,7 @@ pub const SRUN: Table = flags! { |o, v|
     "-K, --kill-on-bad-exit[=0|1]" in "*_KILL_BAD_EXIT", "ends all tasks when one fails"
         => { o.run.kill_on_bad_exit = v.is_empty() || yes_or_no(v)? };
     "-W, --wait=SECONDS" in "*_WAIT", "ends all tasks this long after the first exits"
-        => { o.run.wait_seconds = Some(number(v)?).filter(|&seconds| seconds > 0) };
+        => { o.run.wait = Some(number(v)?).filter(|&seconds| seconds > 0).map(Seconds) };
     "--cpu-bind=METHOD" in "*_CPU_BIND", "none, cores, threads, rank, map_cpu:LIST or mask_cpu:LIST"
         => { o.run.set_cpu_bind(v, &mut o.warnings)? };
     "--quit-on-interrupt", "the first Ctrl-C ends the tasks" => { o.run.quit_on_interrupt = true };

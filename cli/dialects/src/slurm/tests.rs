@@ -1,9 +1,9 @@
 //! Slurm's options and directives, as real scripts have them.
 
 use proptest::prelude::*;
-use rota_proto::request::MEMORY;
-use rota_proto::units::{GIB, MIB};
-use rota_proto::{Demand, Scope};
+use rota_model::request::MEMORY;
+use rota_model::units::{GIB, MIB};
+use rota_model::{Demand, JobId, Scope, Seconds, TimeLimit};
 
 use super::*;
 use crate::Submission;
@@ -33,7 +33,7 @@ fn refusal(lines: &str) -> String {
 
 fn demands(options: &str) -> Vec<(String, u64, Scope)> {
     let spec = read(&format!("#SBATCH {options}")).spec;
-    spec.request().demands.iter().map(|it| (it.resource.clone(), it.amount, it.scope())).collect()
+    spec.request.demands.iter().map(|it| (it.resource.clone(), it.amount, it.scope)).collect()
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn typographic_characters_are_refused_with_the_corrected_text() {
 #[test]
 fn lines_that_only_look_like_directives_are_warned_of() {
     let late = read("set -e\n#SBATCH -t 5");
-    assert_eq!(late.spec.request().time_limit_seconds, None);
+    assert_eq!(late.spec.request.time_limit, TimeLimit::Unstated);
     assert!(late.warnings[0].starts_with("line 3 is ignored: directives end at the first command, on line 2"));
     for line in ["#BATCH -t 5", "#sbatch -t 5", "# SBATCH -t 5", "  #SBATCH -t 5", "SBATCH -t 5"] {
         assert!(read(line).warnings[0].starts_with("line 2 is ignored"), "{line}");
@@ -104,12 +104,15 @@ fn forms_that_real_scripts_use() {
         "#SBATCH --array=[0-8] --time=20-0 --mem 16384 # a comment\n",
         "#SBATCH --mail-type=all --mail-user= --job=名前 --part=short -o %A-%J.log"
     ));
-    let (spec, request) = (&job.spec, job.spec.request());
-    assert_eq!((spec.array.as_ref().unwrap().indices[0].last, request.time_limit()), (8, Some(20 * 86_400)));
+    let (spec, request) = (&job.spec, &job.spec.request);
+    assert_eq!(
+        (spec.array.as_ref().unwrap().ranges[0].last, request.time_limit.length()),
+        (8, Some(Seconds::days(20)))
+    );
     assert_eq!((&*spec.name, &*request.partitions[0], request.least_total(MEMORY)), ("名前", "short", Some(16 * GIB)));
     assert!(spec.mail.as_ref().is_some_and(|mail| mail.on_begin && mail.on_fail && mail.to.is_empty()));
-    assert_eq!((&spec.launch().stdout[..], job.warnings.len()), (&b"%A-%J.log"[..], 0));
-    assert!(matches!(read("#SBATCH --mem=0").spec.request().demands[..], [Demand { whole_node: true, .. }]));
+    assert_eq!((&spec.launch.stdout[..], job.warnings.len()), (&b"%A-%J.log"[..], 0));
+    assert!(matches!(read("#SBATCH --mem=0").spec.request.demands[..], [Demand { whole_node: true, .. }]));
     for shebang in ["#!/bin/bash -l", "#!/bin/tcsh", "#!/usr/bin/env Rscript"] {
         assert_eq!(sbatch(&Caller::example(), "", format!("{shebang}\n#SBATCH -J x\n")).unwrap().spec.name, "x");
     }
@@ -118,8 +121,8 @@ fn forms_that_real_scripts_use() {
 #[test]
 fn values_arrive_byte_for_byte() {
     let job = sbatch(&Caller::example(), "job.sh '' 'a\nb' -J", b"#!/bin/sh\n#SBATCH -o 'caf\xe9 #1,\"x\"'\n").unwrap();
-    assert_eq!(job.spec.launch().stdout, b"caf\xe9 #1,\"x\"");
-    assert_eq!(job.spec.launch().arguments, [&b""[..], b"a\nb", b"-J"]);
+    assert_eq!(job.spec.launch.stdout, b"caf\xe9 #1,\"x\"");
+    assert_eq!(job.spec.launch.arguments, [&b""[..], b"a\nb", b"-J"]);
 }
 
 #[test]
@@ -131,7 +134,7 @@ fn every_demand_has_a_default_scope_and_takes_a_suffix() {
     assert_eq!(demands("--gres=scratch:10/cpu"), [("scratch".into(), 10, Scope::Cpu)]);
     assert_eq!(demands("-L ansys@flex:2/node"), [("ansys@flex".into(), 2, Scope::Node)]);
     assert_eq!(demands("-G 2 --mem-per-gpu=4G"), [("gpu".into(), 2, Scope::Job), (MEMORY.into(), 8 * GIB, Scope::Job)]);
-    assert_eq!(read("#SBATCH -n 2 -G 4 --cpus-per-gpu=3").spec.request().groups[0].cpus_per_task, 6);
+    assert_eq!(read("#SBATCH -n 2 -G 4 --cpus-per-gpu=3").spec.request.groups[0].cpus_per_task, 6);
 }
 
 #[test]
@@ -139,8 +142,11 @@ fn the_command_line_beats_variables_which_beat_the_script() {
     let script = "#!/bin/sh\n#SBATCH -J script -t 5 --mem=1G -A script\n";
     let caller = caller_with("SBATCH_JOB_NAME=variable,SBATCH_TIMELIMIT=6");
     let spec = sbatch(&caller, "-t 7 --mem-per-cpu=2G job.sh", script).unwrap().spec;
-    assert_eq!((&*spec.account, &*spec.name, spec.request().time_limit()), ("script", "variable", Some(420)));
-    assert_eq!(spec.request().demands.iter().map(Demand::scope).collect::<Vec<_>>(), [Scope::Cpu]);
+    assert_eq!(
+        (spec.account_name(), &*spec.name, spec.request.time_limit.length()),
+        ("script", "variable", Some(Seconds(420)))
+    );
+    assert_eq!(spec.request.demands.iter().map(|it| it.scope).collect::<Vec<_>>(), [Scope::Cpu]);
 }
 
 #[test]
@@ -157,7 +163,7 @@ fn a_step_states_only_what_its_own_options_do() {
     let options = Options::parse(Tool::Srun, &caller, &words("-lK --input none -N2 /bin/echo -n")).unwrap();
     let (step, run) = (options.step_request(), &options.run);
     assert_eq!((&*step.name, step.tasks, step.min_nodes, step.demands.len()), ("echo", 0, 2, 0));
-    assert_eq!((run.job_id, &run.input, &run.cpu_bind), (Some(7), &Route::None, &CpuBind::None));
+    assert_eq!((run.job_id, &run.input, &run.cpu_bind), (Some(JobId(7)), &Route::None, &CpuBind::None));
     assert!(run.label && run.kill_on_bad_exit && options.command == ["/bin/echo", "-n"]);
 }
 
@@ -175,7 +181,7 @@ fn slips_that_slurm_takes_are_taken_with_a_warning() {
     ] {
         let job = read(&format!("#SBATCH {line}\n#SBATCH -t 2-"));
         assert!(matches!(&job.warnings[..], [only] if only.contains(warning)), "{line}: {:?}", job.warnings);
-        assert_eq!((job.spec.request().time_limit(), job.spec.request().least().cpus), (Some(2 * 86_400), 1));
+        assert_eq!((job.spec.request.time_limit.length(), job.spec.request.least().cpus), (Some(Seconds::days(2)), 1));
     }
     let job = read("#SBATCH --distribution=nopack --extra=x -J a\u{a0}b --comment=c\\\\");
     assert_eq!((&*job.spec.extra, &*job.spec.name, &*job.spec.comment), ("x", "a\u{a0}b", "c\\"));
@@ -188,7 +194,7 @@ fn slips_that_slurm_takes_are_taken_with_a_warning() {
 fn counts_follow_from_gpus() {
     let counts = |options| {
         let job = read(&format!("#SBATCH {options}"));
-        let (request, least) = (job.spec.request(), job.spec.request().least());
+        let (request, least) = (&job.spec.request, job.spec.request.least());
         [least.nodes, least.tasks, least.cpus, request.least_total("gpu").unwrap()]
     };
     assert_eq!(counts("-N4 --gpus-per-node=2 --gpus-per-task=1"), [4, 8, 8, 8]);
@@ -206,7 +212,7 @@ fn counts_follow_from_gpus() {
 #[test]
 fn a_change_of_time_leaves_the_counts_alone() {
     let mut spec = read("#SBATCH -n8 -G2").spec;
-    spec.request.as_mut().unwrap().groups[0].max_nodes = 0;
+    spec.request.groups[0].max_nodes = 0;
     assert_eq!(Options::amend(&Caller::example(), &spec, &words("-t 9")).unwrap().request, None);
 }
 
@@ -224,7 +230,7 @@ fn a_token_and_a_parent_jobs_gpu_options_stay_behind_unless_named() {
 
 #[test]
 fn export_says_whether_tmpdir_is_kept_and_a_login_is_wanted() {
-    let launch = |option| sbatch(&caller_with("TMPDIR=/a"), option, "#!/bin/sh\n").unwrap().spec.launch.unwrap();
+    let launch = |option| sbatch(&caller_with("TMPDIR=/a"), option, "#!/bin/sh\n").unwrap().spec.launch;
     let keeps = ["", "--export=ALL", "--export=ALL,TMPDIR=/b", "--export=TMPDIR"].map(|it| launch(it).keeps_tmp_dir);
     assert_eq!(keeps, [false, false, true, true]);
     let logs_in = ["", "--export=NIL", "--export=NONE", "--get-user-env"].map(|it| launch(it).login_environment);
@@ -249,7 +255,7 @@ fn multi_prog_gives_each_rank_its_command() {
 }
 
 proptest! {
-    #![proptest_config(rota_proto::seeded!())]
+    #![proptest_config(rota_model::seeded!())]
 
     #[test]
     fn no_value_of_any_option_panics(value in r#"[0-9]{0,11}[0-9a-zG:,/=*%@+?\[\]é–"'\\ .-]{0,6}"#) {
@@ -258,7 +264,7 @@ proptest! {
                 let name = row.spelling.split([',', '=', '[']).next().unwrap();
                 let word = format!("{name}{}{value}", if name.len() > 2 { "=" } else { "" });
                 if let Ok(options) = Options::parse(tool, &Caller::example(), &[word.into()]) {
-                    prop_assert!(options.job_spec().request().least().tasks > 0);
+                    prop_assert!(options.job_spec().request.least().tasks > 0);
                 }
             }
         }
@@ -272,7 +278,7 @@ proptest! {
     ) {
         let stated = if tasks > 0 { format!("-n{tasks}") } else { String::new() };
         if let Ok(job) = sbatch(&Caller::example(), &format!("{others} {stated} -G{gpus}"), "#!/bin/sh\n") {
-            let request = job.spec.request();
+            let request = &job.spec.request;
             prop_assert!(request.least_total("gpu") >= Some(gpus) && request.least().tasks >= tasks);
         }
     }

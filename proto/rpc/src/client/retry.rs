@@ -7,8 +7,9 @@ use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use rota_model::Seconds;
 use rota_proto::ClusterStatusRequest;
-use rota_proto::units::Seconds;
+use rota_proto::convert::Malformed;
 use rota_transport::is_transient;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, ConnectError, Status};
@@ -26,13 +27,20 @@ pub enum CallError {
     /// The cluster's final answer. Its message is written for the user.
     #[error("{}", .0.message())]
     Refused(Status),
-    #[error("gave up after {}: {cause}", Seconds(waited.as_secs()))]
+    #[error("gave up after {}: {cause}", Seconds::from(*waited))]
     GaveUp {
         waited: Duration,
         cause: String,
         /// False only if no try left this process.
         may_have_happened: bool,
     },
+}
+
+/// An answer that cannot be read is as final as a refusal.
+impl From<Malformed> for CallError {
+    fn from(malformed: Malformed) -> Self {
+        Self::Refused(Status::internal(format!("the cluster's answer cannot be read: {malformed}")))
+    }
 }
 
 impl CallError {

@@ -1,6 +1,7 @@
 //! Follows jobs across failovers and restarts.
 
-use rota_proto::{JobProgress, JobRef, WatchJobsRequest};
+use rota_model::{JobProgress, JobRef};
+use rota_proto::{self as wire, WatchJobsRequest, convert};
 use tonic::{Status, Streaming};
 
 use super::retry::Outage;
@@ -10,12 +11,12 @@ use super::{CallError, Client};
 pub struct Watch {
     client: Client,
     request: WatchJobsRequest,
-    stream: Option<Streaming<JobProgress>>,
+    stream: Option<Streaming<wire::JobProgress>>,
 }
 
 impl Client {
     pub fn watch(&self, jobs: Vec<JobRef>) -> Watch {
-        Watch { client: self.clone(), request: WatchJobsRequest { jobs }, stream: None }
+        Watch { client: self.clone(), request: WatchJobsRequest { jobs: convert::write(jobs) }, stream: None }
     }
 }
 
@@ -24,7 +25,7 @@ impl Watch {
     pub async fn next(&mut self) -> Result<Option<JobProgress>, CallError> {
         if let Some(stream) = &mut self.stream {
             match stream.message().await {
-                Ok(progress) => return Ok(progress),
+                Ok(progress) => return Ok(convert::read(progress)?),
                 Err(status) => {
                     self.stream = None;
                     Outage::new(&self.client).endure(status).await?;
@@ -38,6 +39,6 @@ impl Watch {
         });
         let (first, stream) = reopen.await?;
         self.stream = Some(stream);
-        Ok(first)
+        Ok(convert::read(first)?)
     }
 }

@@ -9,9 +9,9 @@ mod syntax;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Error, Result, ensure};
-use rota_proto::config::MAX_NODES;
-use rota_proto::request::MEMORY;
-use rota_proto::{Config, Demand, Partition, PartitionState, Scope, Settings, hostlist};
+use rota_model::config::MAX_NODES;
+use rota_model::request::MEMORY;
+use rota_model::{Config, Demand, Partition, PartitionState, Scope, Seconds, Settings, hostlist};
 
 use self::rules::Rules;
 use self::syntax::{Keys, Pair, logical_lines, pairs};
@@ -60,7 +60,7 @@ struct Importer {
     /// The named nodes and the feature of each `NodeSet`.
     node_sets: BTreeMap<String, (Vec<String>, String)>,
     /// The reasons of the nodes that `DownNodes` names.
-    down_nodes: BTreeMap<String, String>,
+    down_nodes: BTreeMap<String, Option<String>>,
     /// By the key in lower case.
     unused: BTreeMap<String, String>,
     includes: usize,
@@ -138,20 +138,19 @@ impl Importer {
     fn partition(&mut self, name: &str, pairs: &[Pair]) -> Result<()> {
         let mut keys = self.partition_defaults.clone();
         keys.add(pairs);
-        let mut partition = Partition { name: name.into(), ..Partition::default() };
+        let mut partition = Partition::named(name);
         partition.nodes = keys.take("nodes", |list| Ok(hostlist::expand(list)?))?.unwrap_or_default();
         if partition.nodes.iter().any(|name| name.eq_ignore_ascii_case("all")) {
             (partition.nodes, partition.all_nodes) = (Vec::new(), true);
         }
         partition.is_default = keys.take("default", yes_or_no)?.unwrap_or(false);
-        partition.set_state(keys.take("state", |word| choose(word, PARTITION_STATES))?.unwrap_or_default());
-        partition.max_time_seconds = maximum(&mut keys, "maxtime", time::slurm)?;
-        partition.max_nodes = maximum(&mut keys, "maxnodes", number)?;
-        let default_time = |text: &str| if text.eq_ignore_ascii_case("none") { Ok(0) } else { time::slurm(text) };
-        partition.default_time_seconds = keys.take("defaulttime", default_time)?.unwrap_or(0);
-        if partition.max_time_seconds > 0 {
-            partition.default_time_seconds = partition.default_time_seconds.min(partition.max_time_seconds);
-        }
+        partition.state = keys.take("state", |word| choose(word, PARTITION_STATES))?.unwrap_or_default();
+        partition.max_time = maximum(&mut keys, "maxtime", time::slurm)?;
+        partition.max_nodes = maximum(&mut keys, "maxnodes", number)?.unwrap_or(0);
+        let default_time =
+            |text: &str| if text.eq_ignore_ascii_case("none") { Ok(Seconds(0)) } else { time::slurm(text) };
+        let default_time = keys.take("defaulttime", default_time)?.filter(|&time| time > Seconds(0));
+        partition.default_time = default_time.map(|time| time.min(partition.max_time.unwrap_or(time)));
         partition.default_memory = default_memory(&mut keys)?;
         let sharing = keys.remove("oversubscribe").or(keys.remove("shared"));
         match sharing {
@@ -195,8 +194,8 @@ impl Importer {
         let unenforced: Vec<_> = (0..self.partitions.len()).map(|position| rules.unenforced(position)).collect();
         let mut closed = Vec::new();
         for (partition, rules) in self.config.partitions.iter_mut().zip(unenforced).filter(|it| !it.1.is_empty()) {
-            partition.set_state(PartitionState::Inactive);
-            closed.push((partition.name.clone(), rules));
+            partition.state = PartitionState::Inactive;
+            closed.push((partition.name.to_string(), rules));
         }
         for keys in std::mem::take(&mut self.partitions).into_iter().chain([std::mem::take(&mut self.cluster)]) {
             self.leave_out(&keys);
@@ -213,7 +212,7 @@ impl Importer {
         let of_plugin = plugin.contains("cons_").then_some(true);
         let of_cluster =
             value(&mut self.cluster, "selecttypeparameters").as_deref().and_then(schedules_memory).or(of_plugin);
-        let largest = self.config.nodes.iter().map(|group| group.memory_bytes).max().unwrap_or(0);
+        let largest = self.config.nodes.iter().map(|group| group.memory.0).max().unwrap_or(0);
         let has_default = self.config.default_memory.is_some() || self.cluster.get("defmempergpu").is_some();
         for (partition, keys) in self.config.partitions.iter_mut().zip(&mut self.partitions) {
             let stated = value(keys, "selecttypeparameters").as_deref().and_then(schedules_memory).or(of_cluster);
@@ -256,31 +255,28 @@ fn schedules_memory(parameters: &str) -> Option<bool> {
     })
 }
 
-/// 0 is no limit. Slurm's limit of 0 lets nothing run, so it stays among the keys, as a rule that closes.
-fn maximum<T: Default + PartialEq>(keys: &mut Keys, name: &str, read: fn(&str) -> Result<T>) -> Result<T> {
+/// `None` is no limit. Slurm's limit of 0 lets nothing run, so it stays among the keys, as a rule that closes.
+fn maximum<T: Default + PartialEq>(keys: &mut Keys, name: &str, read: fn(&str) -> Result<T>) -> Result<Option<T>> {
     if keys.get(name).is_some_and(|text| !time::is_unlimited(text) && read(text).is_ok_and(|it| it == T::default())) {
-        return Ok(T::default());
+        return Ok(None);
     }
-    Ok(keys
-        .take(name, |text| if time::is_unlimited(text) { Ok(T::default()) } else { read(text) })?
-        .unwrap_or_default())
+    Ok(keys.take(name, |text| if time::is_unlimited(text) { Ok(None) } else { read(text).map(Some) })?.flatten())
 }
 
 fn read_cluster(config: &mut Config, keys: &mut Keys) -> Result<()> {
     config.name = keys.remove("clustername").map_or(DEFAULT_NAME.into(), |(_, name)| name);
     config.default_memory = default_memory(keys)?;
     config.licences = keys.take("licenses", licences)?.unwrap_or_default();
-    let settings = Settings {
-        kill_wait_seconds: keys.take("killwait", number)?,
-        node_timeout_seconds: maximum(keys, "slurmdtimeout", number).map(|seconds| (seconds > 0).then_some(seconds))?,
-        mail_program: keys.remove("mailprog").unwrap_or_default().1,
+    config.settings = Settings {
+        kill_wait: keys.take("killwait", number)?.map(Seconds),
+        node_timeout: maximum(keys, "slurmdtimeout", number)?.map(Seconds),
+        mail_program: keys.remove("mailprog").map(|(_, program)| program).filter(|program| !program.is_empty()),
         max_jobs: keys.take("maxjobcount", number)?,
         max_array_tasks: keys.take("maxarraysize", number::<u64>)?.map(|tasks| tasks.max(1)),
         // Slurm requeues unless it is told not to, and rota only if it is told to.
         requeue: keys.take("jobrequeue", yes_or_no)?.unwrap_or(true).then_some(true),
         ..Settings::default()
     };
-    config.settings = (settings != Settings::default()).then_some(settings);
     // The nodes' own lines say as much.
     keys.remove("grestypes");
     Ok(())

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use rota_proto::config::MAX_CPUS_PER_NODE;
-use rota_proto::indices::Indices;
-use rota_proto::request::GPU;
-use rota_proto::{NodeGroup, hostlist};
+use rota_model::config::MAX_CPUS_PER_NODE;
+use rota_model::request::GPU;
+use rota_model::{Bytes, NodeGroup, hostlist};
 
 use super::syntax::Keys;
 use crate::array;
@@ -23,7 +22,7 @@ pub fn read(names: &str, keys: &mut Keys) -> Result<NodeGroup> {
     if let Some(memory) = keys.take("realmemory", size)? {
         let for_system = keys.take("memspeclimit", size)?.unwrap_or(0);
         ensure!(for_system == 0 || for_system < memory, "MemSpecLimit leaves no memory for jobs");
-        group.memory_bytes = memory - for_system;
+        group.memory = Bytes(memory - for_system);
     }
     let list = |text: &str| Ok(items(text).map(String::from).collect());
     group.features = keys.take("feature", list)?.or(keys.take("features", list)?).unwrap_or_default();
@@ -49,7 +48,7 @@ fn cpus(keys: &mut Keys) -> Result<u32> {
     let counts_cores = cores.is_some() && sockets.is_some() && Some(cpus) < product;
     let per_core = if counts_cores { 1 } else { threads.unwrap_or(1).max(1) };
     let cores_of_list = |list: &str| {
-        let ids = Indices::new(&array::indices(list)?)?;
+        let ids = array::indices(list)?;
         Ok(ids.iter().take(MAX_CPUS_PER_NODE as usize).map(|id| id / per_core).collect::<BTreeSet<_>>().len() as u32)
     };
     let system_cores = keys.take("corespeccount", number::<u32>)?.or(keys.take("cpuspeclist", cores_of_list)?);
@@ -58,21 +57,21 @@ fn cpus(keys: &mut Keys) -> Result<u32> {
     Ok(cpus - for_system)
 }
 
-/// Empty for a node that is in service.
-pub fn drain_reason(keys: &mut Keys, usual_state: &str) -> String {
+/// `None` for a node that is in service.
+pub fn drain_reason(keys: &mut Keys, usual_state: &str) -> Option<String> {
     let [state, reason] = ["state", "reason"].map(|name| keys.remove(name).map(|(_, value)| value));
     let state = state.unwrap_or(usual_state.into());
     if IN_SERVICE.iter().any(|it| it.eq_ignore_ascii_case(&state)) {
-        return String::new();
+        return None;
     }
-    reason.filter(|reason| !reason.is_empty()).unwrap_or_else(|| format!("{} in slurm.conf", state.to_uppercase()))
+    reason.filter(|reason| !reason.is_empty()).or_else(|| Some(format!("{} in slurm.conf", state.to_uppercase())))
 }
 
 /// Splits the groups so that each of the nodes in `reasons` has its own.
-pub fn with_drains(groups: Vec<NodeGroup>, mut reasons: BTreeMap<String, String>) -> Result<Vec<NodeGroup>> {
+pub fn with_drains(groups: Vec<NodeGroup>, mut reasons: BTreeMap<String, Option<String>>) -> Result<Vec<NodeGroup>> {
     let mut split = Vec::new();
     for mut group in groups {
-        let mut by_reason = BTreeMap::<String, Vec<String>>::new();
+        let mut by_reason = BTreeMap::<Option<String>, Vec<String>>::new();
         for name in std::mem::take(&mut group.names) {
             by_reason.entry(reasons.remove(&name).unwrap_or_else(|| group.drain.clone())).or_default().push(name);
         }

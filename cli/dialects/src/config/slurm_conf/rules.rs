@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rota_proto::{Config, NodeGroup, Partition};
+use rota_model::{Config, NodeGroup, Partition};
 
 use super::syntax::Keys;
 use crate::quantity::{self, Units, number};
@@ -72,7 +72,7 @@ impl<'a> Rules<'a> {
             "minnodes" => number::<u32>(value).ok().is_none_or(|nodes| nodes > 1),
             _ if name.starts_with("max") && time::is_unlimited(value) => false,
             "maxmempercpu" | "maxmempernode" => match quantity::size(value, Units::Slurm) {
-                Ok(limit) => limit > 0 && cuts(limit, |node| node.memory_bytes),
+                Ok(limit) => limit > 0 && cuts(limit, |node| node.memory.0),
                 Err(_) => true,
             },
             "maxcpuspernode" | "maxcpuspersocket" => cuts(number(value).unwrap_or(0), |node| node.cpus.into()),
