@@ -13,7 +13,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, umask};
 use rota_dialects::flags::Syntax;
 use rota_dialects::{Caller, Environment};
-use rota_proto::ProcessLimit;
+use rota_model::ProcessLimit;
 
 /// More than any cluster may be set to accept, so that reading `/dev/zero` ends.
 const MAX_FILE_BYTES: u64 = 64 << 20;

@@ -5,36 +5,37 @@ use std::sync::LazyLock;
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
+use rota_model::Moment;
 
 thread_local! {
-    static NOW_MS: Cell<u64> = Cell::new(rota_proto::units::now_ms());
+    static NOW: Cell<Moment> = Cell::new(Moment::now());
 }
 
 /// The same throughout a listing, so that its rows agree.
-pub fn now_ms() -> u64 {
-    NOW_MS.get()
+pub fn now() -> Moment {
+    NOW.get()
 }
 
 /// Begins another listing.
 pub fn advance() {
-    NOW_MS.set(rota_proto::units::now_ms());
+    NOW.set(Moment::now());
 }
 
-pub fn local(ms: u64) -> ZonedDateTime {
+pub fn local(moment: Moment) -> ZonedDateTime {
     static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
-    timestamp(ms).to_zoned_datetime(ZONE.clone())
+    timestamp(moment).to_zoned_datetime(ZONE.clone())
 }
 
-pub fn timestamp(ms: u64) -> Timestamp {
-    ms.try_into().ok().and_then(|ms| Timestamp::from_millisecond(ms).ok()).unwrap_or(Timestamp::MAX)
+pub fn timestamp(moment: Moment) -> Timestamp {
+    moment.as_millis().try_into().ok().and_then(|ms| Timestamp::from_millisecond(ms).ok()).unwrap_or(Timestamp::MAX)
 }
 
 /// `None` for a time that is unset.
-pub fn written(ms: u64, format: &str) -> Option<String> {
-    (ms > 0).then(|| jiff::fmt::strtime::format(format, &local(ms)).ok())?
+pub fn written(moment: impl Into<Option<Moment>>, format: &str) -> Option<String> {
+    jiff::fmt::strtime::format(format, &local(moment.into()?)).ok()
 }
 
 /// As in `Fri Jun  7 12:00:00 2030`.
-pub fn ctime(ms: u64) -> Option<String> {
-    written(ms, "%a %b %e %T %Y")
+pub fn ctime(moment: impl Into<Option<Moment>>) -> Option<String> {
+    written(moment, "%a %b %e %T %Y")
 }

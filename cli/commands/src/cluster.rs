@@ -5,8 +5,16 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use rota_dialects::array::label;
-use rota_proto::job_change::Action;
-use rota_proto::*;
+use rota_model::{
+    Config, ConfigRevision, Explanation, Job, JobChange, JobFiles, JobFilter, JobId, JobRef, JobRefusal, JobState,
+    JobUpdate, LoanChange, Moment, Node, NodeChange, NodeList, Outcome, Refusal, ReservationChange, hostlist,
+};
+use rota_proto::convert::{read, write};
+use rota_proto::{
+    ApplyConfigRequest, CancelMatchingRequest, ChangeJobsRequest, ChangeLoansRequest, ChangeNodesRequest,
+    ChangeReservationRequest, ClusterStatus, ClusterStatusRequest, GetConfigRequest, GetUsageRequest, ListJobsRequest,
+    ListNodesRequest, NEW_LEVEL,
+};
 use rota_rpc::{Client, IdempotencyKey};
 use tokio::runtime::Runtime;
 
@@ -23,7 +31,19 @@ pub struct Cluster {
 pub enum Ended {
     None,
     Recently,
-    SinceMs(u64),
+    Since(Moment),
+}
+
+/// What a listing has beyond each job's present record.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Extras {
+    pub steps: bool,
+    pub earlier_attempts: bool,
+}
+
+pub struct RevisedConfig {
+    pub config: Config,
+    pub revision: u64,
 }
 
 /// Makes one call, again until it is answered. The request is built anew for each try.
@@ -62,84 +82,101 @@ impl Cluster {
     }
 
     pub fn jobs(&self, filter: JobFilter, ended: Ended) -> Result<Vec<Job>> {
-        self.list(filter, ended, false)
+        self.jobs_with(filter, ended, Extras::default())
     }
 
     pub fn jobs_with_steps(&self, filter: JobFilter, ended: Ended) -> Result<Vec<Job>> {
-        self.list(filter, ended, true)
+        self.jobs_with(filter, ended, Extras { steps: true, ..Extras::default() })
     }
 
     /// Every record of one job or array, however long ago it ended.
     pub fn job(&self, job: &JobRef) -> Result<Vec<Job>> {
-        let mut records =
-            self.list(JobFilter { jobs: vec![job.clone()], ..Default::default() }, Ended::SinceMs(0), true)?;
+        let filter = JobFilter { jobs: vec![job.clone()], ..JobFilter::default() };
+        let mut records = self.jobs_with_steps(filter, Ended::Since(Moment::EPOCH))?;
         ensure!(!records.is_empty(), "there is no job {}", label(job));
         records.sort_by_cached_key(|record| record.indices().first());
         Ok(records)
     }
 
+    /// Gives the records of one array all its indices. Of a long list, only the record under the array's id has them.
+    pub fn fill_in_ranges(&self, records: &mut [Job]) -> Result<()> {
+        let ranges_of = |job: &Job| Some(job.spec.array.as_ref()?.ranges.clone()).filter(|ranges| !ranges.is_empty());
+        let Some(task) = records.iter().find(|record| record.outline.is_some()) else { return Ok(()) };
+        let mut ranges = records.iter().find_map(ranges_of);
+        if ranges.is_none() {
+            let filter = JobFilter { jobs: vec![JobRef::whole(task.submission_id())], ..JobFilter::default() };
+            ranges = self.jobs(filter, Ended::Since(Moment::EPOCH))?.iter().find_map(ranges_of);
+        }
+        for array in records.iter_mut().filter_map(|record| record.spec.array.as_mut()) {
+            array.ranges = ranges.clone().unwrap_or_default();
+        }
+        Ok(())
+    }
+
     /// The ids of the caller's unfinished jobs and arrays whose names match, with `*` and `?`.
-    pub fn own_jobs_named(&self, pattern: &str) -> Result<Vec<u64>> {
+    pub fn own_jobs_named(&self, pattern: &str) -> Result<Vec<JobId>> {
         let names = if pattern.contains(['*', '?']) { Vec::new() } else { vec![pattern.into()] };
         let jobs = self.jobs(JobFilter { uids: vec![users::own_uid()], names, ..Default::default() }, Ended::None)?;
-        let ids = jobs.iter().filter(|job| hostlist::matches(pattern, &job.spec().name)).map(family);
+        let ids = jobs.iter().filter(|job| hostlist::matches(pattern, &job.spec.name)).map(Job::submission_id);
         Ok(ids.collect::<BTreeSet<_>>().into_iter().collect())
     }
 
-    fn list(&self, filter: JobFilter, ended: Ended, with_steps: bool) -> Result<Vec<Job>> {
+    pub fn jobs_with(&self, filter: JobFilter, ended: Ended, extras: Extras) -> Result<Vec<Job>> {
         let request = &ListJobsRequest {
-            filter: Some(filter),
-            ended_since_ms: if let Ended::SinceMs(since) = ended { Some(since) } else { None },
+            filter: write(filter),
+            ended_since_ms: if let Ended::Since(since) = ended { Some(since.as_millis()) } else { None },
             recently_ended: ended == Ended::Recently,
-            with_steps,
+            with_steps: extras.steps,
+            with_earlier_attempts: extras.earlier_attempts,
             stale: self.stale,
         };
         let lists = self.client.collect(|mut stub| async move { stub.list_jobs(request.clone()).await });
         let lists = self.block_on(lists)?;
         let mut jobs = Vec::with_capacity(lists.iter().map(|list| list.jobs.len()).sum());
         for list in lists {
-            jobs.extend(list.jobs);
+            jobs.extend(read::<Vec<Job>, _>(list.jobs)?);
         }
         Ok(jobs)
     }
 
     /// Returns when all the jobs have ended, with the outcome of each.
     pub fn wait(&self, jobs: &[JobRef]) -> Result<Vec<Outcome>> {
-        let mut outcomes = vec![Outcome::default(); jobs.len()];
+        let mut outcomes = vec![Outcome::new(JobState::Pending); jobs.len()];
         let mut watch = self.client.watch(jobs.into());
         let (line, mut running) = (progress::bar("ended", jobs.len()), 0);
         while let Some(progress) = self.block_on(watch.next())? {
             if let Some(outcome) = outcomes.get_mut(progress.position as usize) {
                 let runs = |state| u64::from(matches!(state, JobState::Running | JobState::Completing));
-                running = running + runs(progress.state()) - runs(outcome.state());
-                line.inc(u64::from(progress.state().has_ended() && !outcome.state().has_ended()));
+                running = running + runs(progress.state) - runs(outcome.state);
+                line.inc(u64::from(progress.state.has_ended() && !outcome.state.has_ended()));
                 line.set_message(format!("and {running} running "));
-                *outcome = Outcome { state: progress.state, ..progress.outcome().clone() };
+                *outcome =
+                    Outcome { state: progress.state, ..progress.outcome.unwrap_or(Outcome::new(progress.state)) };
             }
         }
         Ok(outcomes)
     }
 
     pub fn explain(&self, job: &JobRef) -> Result<Explanation> {
-        Ok(call!(self.explain(job.clone()))?)
+        Ok(call!(self.explain(rota_proto::JobRef::from(job.clone())))?.try_into()?)
     }
 
     pub fn files(&self, job: &JobRef) -> Result<JobFiles> {
-        Ok(call!(self.get_job_files(job.clone()))?)
+        Ok(call!(self.get_job_files(rota_proto::JobRef::from(job.clone())))?.try_into()?)
     }
 
     /// Gives the jobs that were left as they are, by their position.
-    pub fn change(&self, jobs: &[JobRef], action: Action) -> Result<Vec<(usize, Refusal)>> {
+    pub fn change(&self, jobs: &[JobRef], change: JobChange) -> Result<Vec<(usize, Refusal)>> {
         const JOBS_PER_CALL: usize = 1000;
-        let change = Some(JobChange { action: Some(action) });
+        let change = Some(rota_proto::JobChange::from(change));
         let mut refusals = Vec::new();
         for (number, jobs) in jobs.chunks(JOBS_PER_CALL).enumerate() {
             let key = IdempotencyKey::generate();
             let idempotency = || Some(key.idempotency());
             let request =
-                || ChangeJobsRequest { idempotency: idempotency(), jobs: jobs.into(), change: change.clone() };
-            let refused = call!(self.change_jobs(request()))?.refusals.into_iter();
-            refusals.extend(refused.map(|it| (number * JOBS_PER_CALL + it.position as usize, it.refusal().clone())));
+                || ChangeJobsRequest { idempotency: idempotency(), jobs: write(jobs.to_vec()), change: change.clone() };
+            let refused: Vec<JobRefusal> = read(call!(self.change_jobs(request()))?.refusals)?;
+            refusals.extend(refused.into_iter().map(|it| (number * JOBS_PER_CALL + it.position as usize, it.refusal)));
         }
         Ok(refusals)
     }
@@ -147,11 +184,12 @@ impl Cluster {
     /// Changes each pending or running part of `job` to what `edit` makes of its own options.
     pub fn amend(&self, job: &JobRef, mut edit: impl FnMut(&Job) -> Result<JobUpdate>) -> Result<()> {
         let mut records = self.job(job)?;
-        records.retain(|record| !record.state().has_ended());
+        records.retain(|record| !record.state.has_ended());
         ensure!(!records.is_empty(), "job {} has already ended", label(job));
+        self.fill_in_ranges(&mut records)?;
         let mut refusals = Vec::new();
         for record in &records {
-            refusals.extend(self.change(&[reference(record)], Action::Update(edit(record)?))?);
+            refusals.extend(self.change(&[reference(record)], JobChange::Update(edit(record)?.into()))?);
         }
         // As with any change to an array, the tasks that allow it are enough.
         ensure!(refusals.len() < records.len(), "{}", refusals[0].1.message);
@@ -160,55 +198,59 @@ impl Cluster {
 
     pub fn cancel_matching(&self, filter: JobFilter) -> Result<()> {
         let key = IdempotencyKey::generate();
-        let request = || CancelMatchingRequest { idempotency: Some(key.idempotency()), filter: Some(filter.clone()) };
+        let request = || CancelMatchingRequest { idempotency: Some(key.idempotency()), filter: write(filter.clone()) };
         Ok(call!(self.cancel_matching(request())).map(drop)?)
     }
 
     pub fn nodes(&self) -> Result<NodeList> {
-        Ok(call!(self.list_nodes(ListNodesRequest { stale: self.stale }))?)
+        Ok(call!(self.list_nodes(ListNodesRequest { stale: self.stale }))?.try_into()?)
     }
 
-    pub fn change_nodes(&self, nodes: Vec<String>, action: change_nodes_request::Action) -> Result<()> {
-        let request = ChangeNodesRequest { nodes, action: Some(action) };
+    pub fn change_nodes(&self, nodes: Vec<String>, change: NodeChange) -> Result<()> {
+        let request = ChangeNodesRequest { nodes, action: write(change) };
         Ok(call!(self.change_nodes(request.clone())).map(drop)?)
     }
 
-    pub fn change_loans(&self, request: &ChangeLoansRequest) -> Result<()> {
+    pub fn change_loans(&self, nodes: Vec<String>, change: LoanChange, force: bool) -> Result<()> {
+        let request = ChangeLoansRequest { nodes, action: write(change), force };
         Ok(call!(self.change_loans(request.clone())).map(drop)?)
     }
 
-    pub fn change_reservation(&self, action: change_reservation_request::Action) -> Result<()> {
-        let request = ChangeReservationRequest { action: Some(action) };
+    pub fn change_reservation(&self, change: ReservationChange) -> Result<()> {
+        let request = ChangeReservationRequest::from(change);
         Ok(call!(self.change_reservation(request.clone())).map(drop)?)
     }
 
     pub fn config(&self) -> Result<Config> {
-        Ok(self.config_with_revision()?.config.unwrap_or_default())
+        Ok(self.config_with_revision()?.config)
     }
 
-    pub fn config_with_revision(&self) -> Result<ConfigReply> {
-        Ok(call!(self.get_config(GetConfigRequest { stale: self.stale, ..Default::default() }))?)
+    pub fn config_with_revision(&self) -> Result<RevisedConfig> {
+        let reply = call!(self.get_config(GetConfigRequest { stale: self.stale, ..Default::default() }))?;
+        Ok(RevisedConfig { config: read(reply.config)?, revision: reply.revision })
     }
 
-    pub fn config_at(&self, revision: u64) -> Result<ConfigReply> {
+    pub fn config_at(&self, revision: u64) -> Result<RevisedConfig> {
         let request = GetConfigRequest { stale: self.stale, revision: Some(revision), with_history: false };
         let reply = call!(self.get_config(request))?;
         ensure!(reply.revision == revision, "a controller of the last release answered, and keeps no revisions");
-        Ok(reply)
+        Ok(RevisedConfig { config: read(reply.config)?, revision })
     }
 
     pub fn config_history(&self) -> Result<Vec<ConfigRevision>> {
         let request = GetConfigRequest { stale: self.stale, revision: None, with_history: true };
-        Ok(call!(self.get_config(request))?.history)
+        Ok(read(call!(self.get_config(request))?.history)?)
     }
 
-    /// To a quarter of an hour.
-    pub fn attempts_ended_before(&self, until_ms: u64) -> Result<u64> {
+    pub fn attempts_before(&self, until: Moment) -> Result<u64> {
+        // An end of 0 would be none.
+        let until_ms = until.as_millis().max(1);
         let usage = call!(self.get_usage(GetUsageRequest { since_ms: 0, until_ms, stale: self.stale }))?;
         Ok(usage.tallies.iter().map(|tally| tally.attempts).sum())
     }
 
     pub fn apply_config(&self, config: Config, if_revision: Option<u64>) -> Result<()> {
+        let config = rota_proto::Config::from(config);
         // A controller of the last release would drop the new keys without a word.
         if !config.is_released() {
             let level = self.status()?.level;
@@ -240,12 +282,7 @@ impl Cluster {
 
 /// Names exactly the tasks that `job` stands for.
 pub fn reference(job: &Job) -> JobRef {
-    JobRef { id: family(job), indices: job.indices().ranges().into() }
-}
-
-/// The id of its array, or else its own.
-pub fn family(job: &Job) -> u64 {
-    job.array.as_ref().map_or(job.id, |part| part.array_id)
+    JobRef { id: job.submission_id(), indices: job.indices() }
 }
 
 /// Reports each refusal. Returns whether there was none.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use rota_dialects::config::{Imported, from_slurm_conf, from_toml};
-use rota_proto::Config;
+use rota_model::Config;
 
 use crate::{caller, console};
 

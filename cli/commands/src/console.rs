@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::sync::OnceLock;
 
 use rota_dialects::flags::Answer;
-use rota_proto::text::printable;
+use rota_model::text::printable;
 
 /// What a shell reports for a command that SIGPIPE ended.
 const CLOSED_PIPE: u8 = 141;

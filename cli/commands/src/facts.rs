@@ -6,13 +6,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use rota_proto::indices::Indices;
-use rota_proto::output::{Writer, expand};
-use rota_proto::request::{GPU, MEMORY};
-use rota_proto::{ArrayPart, IndexRange, Job, JobState, Liveness, Node, Usage};
+use rota_model::output::{Writer, expand};
+use rota_model::request::{GPU, MEMORY};
+use rota_model::{
+    Arrangement, ArrayPart, ArrayTasks, BitSet, Bytes, Confinement, Indices, Job, JobState, Liveness, Moment, Node,
+    Outcome, Request, Seconds, Usage,
+};
 
-use crate::clock::now_ms;
-use crate::output::words;
+use crate::clock;
 
 /// What a job holds, or else the least that it asks for.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +22,7 @@ pub struct Size {
     pub tasks: u64,
     pub cpus: u64,
     pub gpus: u64,
-    pub memory: Option<u64>,
+    pub memory: Option<Bytes>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,15 +35,19 @@ pub enum Stream {
 pub trait JobFacts {
     fn size(&self) -> Size;
     fn asked(&self) -> Size;
-    fn started_ms(&self) -> u64;
-    fn elapsed_seconds(&self) -> u64;
+
+    fn elapsed(&self) -> Seconds;
     /// From its submission until it left the queue, or until now.
-    fn waited_seconds(&self) -> u64;
-    /// When it ended, or else when its time limit will end it. 0 if neither is known.
-    fn end_ms(&self) -> u64;
-    /// When it became free to start. 0 while a hold or a dependency stands.
-    fn eligible_ms(&self) -> u64;
-    fn time_limit(&self) -> Option<u64>;
+    fn waited(&self) -> Seconds;
+    /// When it ended, or else when its time limit will end it.
+    fn end(&self) -> Option<Moment>;
+    /// When it became free to start. `None` while a hold or a dependency stands.
+    fn eligible(&self) -> Option<Moment>;
+    fn time_limit(&self) -> Option<Seconds>;
+    /// Nothing, until it has been measured.
+    fn used(&self) -> Usage;
+    /// Why it ended, where its state and its exit code do not tell. Else empty.
+    fn message(&self) -> String;
     fn node_list(&self) -> String;
     /// As the job's first node names it.
     fn work_dir(&self) -> PathBuf;
@@ -59,63 +64,68 @@ impl JobFacts for Job {
             tasks: allocation.shares.iter().map(|share| u64::from(share.task_count())).sum(),
             cpus: allocation.cpus(),
             gpus: allocation.gpus(),
-            memory: Some(allocation.shares.iter().map(|share| share.memory_bytes).sum()),
+            memory: Some(allocation.memory()),
         }
     }
 
     fn asked(&self) -> Size {
-        let (request, least) = (self.spec().request(), self.spec().request().least());
-        let (gpus, memory) = (request.least_total(GPU).unwrap_or(0), request.least_total(MEMORY));
+        let (request, least) = (&self.spec.request, self.spec.request.least());
+        let (gpus, memory) = (request.least_total(GPU).unwrap_or(0), request.least_total(MEMORY).map(Bytes));
         Size { nodes: least.nodes, tasks: least.tasks, cpus: least.cpus, gpus, memory }
     }
 
-    fn started_ms(&self) -> u64 {
-        self.allocation().started_ms
+    fn elapsed(&self) -> Seconds {
+        self.started().map_or(Seconds(0), |started| seconds_between(started, self.ended))
     }
 
-    fn elapsed_seconds(&self) -> u64 {
-        seconds_between(self.started_ms(), self.ended_ms)
+    fn waited(&self) -> Seconds {
+        seconds_between(self.submitted, self.started().or(self.ended))
     }
 
-    fn waited_seconds(&self) -> u64 {
-        seconds_between(self.submitted_ms, if self.allocation.is_some() { self.started_ms() } else { self.ended_ms })
-    }
-
-    fn end_ms(&self) -> u64 {
-        let start = if self.state() == JobState::Pending { self.expected_start_ms } else { self.started_ms() };
-        match self.time_limit() {
-            Some(limit) if !self.state().has_ended() && start > 0 => start.saturating_add(limit.saturating_mul(1000)),
-            _ => self.ended_ms,
+    fn end(&self) -> Option<Moment> {
+        let start = if self.state == JobState::Pending { self.expected_start } else { self.started() };
+        match start.zip(self.time_limit()) {
+            Some((start, limit)) if !self.state.has_ended() => Some(start + limit),
+            _ => self.ended,
         }
     }
 
-    fn eligible_ms(&self) -> u64 {
-        use rota_proto::Reason::*;
-        match self.reason() {
-            HeldByUser | HeldByAdministrator | HeldAfterRestore | Dependency | DependencyNeverSatisfied => 0,
-            _ => self.submitted_ms.max(self.spec().begin_ms),
-        }
+    fn eligible(&self) -> Option<Moment> {
+        use rota_model::Reason::*;
+        let is_kept_back = matches!(
+            self.reason,
+            HeldByUser | HeldByAdministrator | HeldAfterRestore | Dependency | DependencyNeverSatisfied
+        );
+        self.spec.begin.max(Some(self.submitted)).filter(|_| !is_kept_back)
     }
 
-    fn time_limit(&self) -> Option<u64> {
-        self.spec().request().time_limit()
+    fn time_limit(&self) -> Option<Seconds> {
+        self.spec.request.time_limit.length()
+    }
+
+    fn used(&self) -> Usage {
+        self.usage.unwrap_or_default()
+    }
+
+    fn message(&self) -> String {
+        self.outcome.as_ref().map(Outcome::message).unwrap_or_default()
     }
 
     fn node_list(&self) -> String {
-        rota_proto::hostlist::fold(self.nodes())
+        rota_model::hostlist::fold(self.nodes())
     }
 
     fn work_dir(&self) -> PathBuf {
-        match &self.spec().launch().work_dir[..] {
+        match &self.spec.launch.work_dir[..] {
             [] => {
-                nix::unistd::User::from_uid(self.user().uid.into()).ok().flatten().map_or("~".into(), |user| user.dir)
+                nix::unistd::User::from_uid(self.user.uid.0.into()).ok().flatten().map_or("~".into(), |user| user.dir)
             }
             path => OsStr::from_bytes(path).into(),
         }
     }
 
     fn path(&self, stream: Stream) -> PathBuf {
-        let launch = self.spec().launch();
+        let launch = &self.spec.launch;
         let (pattern, inside) = match stream {
             Stream::In => (&launch.stdin, &[][..]),
             Stream::Err if !launch.stderr.is_empty() => (&launch.stderr, &launch.stderr_in_directory[..]),
@@ -125,7 +135,7 @@ impl JobFacts for Job {
             return "/dev/null".into();
         }
         // Tasks that wait together have no one index.
-        let expand = |pattern: &[u8]| match self.array.as_ref().is_some_and(|part| part.index.is_none()) {
+        let expand = |pattern: &[u8]| match self.array.as_ref().is_some_and(|part| part.index().is_none()) {
             true => expand(&pattern.replace("%a", "%%a"), self, Writer::default()),
             false => expand(pattern, self, Writer::default()),
         };
@@ -140,11 +150,10 @@ impl JobFacts for Job {
 
     fn each_task(&self) -> Box<dyn Iterator<Item = Job> + '_> {
         match &self.array {
-            Some(ArrayPart { array_id, index: None, indices }) => {
-                let each = indices.iter().flat_map(|it| (it.first..=it.last).step_by(it.step.max(1) as usize));
+            Some(ArrayPart { array_id, tasks: ArrayTasks::Group(indices) }) => {
                 let blank = Job { array: None, ..self.clone() };
-                Box::new(each.map(move |index| {
-                    let part = ArrayPart { array_id: *array_id, index: Some(index), indices: Vec::new() };
+                Box::new(indices.iter().map(move |index| {
+                    let part = ArrayPart { array_id: *array_id, tasks: ArrayTasks::One(index) };
                     Job { array: Some(part), ..blank.clone() }
                 }))
             }
@@ -153,19 +162,22 @@ impl JobFacts for Job {
     }
 }
 
-/// An unset start gives 0, and an unset end is now.
-pub fn seconds_between(start_ms: u64, end_ms: u64) -> u64 {
-    let end_ms = if end_ms == 0 { now_ms() } else { end_ms };
-    if start_ms == 0 { 0 } else { (end_ms / 1000).saturating_sub(start_ms / 1000) }
+/// As the two read on a clock. An unset end is now.
+pub fn seconds_between(start: Moment, end: Option<Moment>) -> Seconds {
+    Seconds(end.unwrap_or_else(clock::now).as_secs().saturating_sub(start.as_secs()))
+}
+
+pub fn arrangement(request: &Request) -> &'static str {
+    match request.arrangement {
+        Arrangement::Free => "free",
+        Arrangement::Scatter => "scatter",
+        Arrangement::Pack => "pack",
+    }
 }
 
 /// `0-3,6`.
-pub fn ranges(numbers: &[u32]) -> Indices {
-    Indices::new(&numbers.iter().copied().map(IndexRange::single).collect::<Vec<_>>()).unwrap_or_default()
-}
-
-pub fn cpu_ms(usage: &Usage) -> u64 {
-    usage.user_cpu_ms.saturating_add(usage.system_cpu_ms)
+pub fn ranges(numbers: &BitSet) -> Indices {
+    numbers.iter().collect()
 }
 
 pub trait NodeFacts {
@@ -176,18 +188,19 @@ pub trait NodeFacts {
     /// The numbers of its GPUs, by type.
     fn gpus_by_type(&self) -> BTreeMap<&str, Vec<u32>>;
     /// Why it takes no jobs.
-    fn trouble(&self) -> Option<&str>;
-    /// Empty until its agent has connected.
-    fn confinement(&self) -> String;
+    fn trouble(&self) -> Option<String>;
+    /// These two are empty until its agent has connected.
+    fn confinement(&self) -> &'static str;
+    fn version(&self) -> &str;
 }
 
 impl NodeFacts for Node {
     fn is_up(&self) -> bool {
-        self.liveness() == Liveness::Up
+        self.liveness == Liveness::Up
     }
 
     fn is_down(&self) -> bool {
-        self.liveness() == Liveness::Lost || self.drain.as_ref().is_some_and(|drain| drain.down)
+        self.liveness == Liveness::Lost || self.drain.as_ref().is_some_and(|drain| drain.down)
     }
 
     fn takes_jobs(&self) -> bool {
@@ -200,11 +213,18 @@ impl NodeFacts for Node {
         by_type
     }
 
-    fn confinement(&self) -> String {
-        self.facts.as_ref().map(|facts| words(facts.confinement().as_str_name(), "CONFINEMENT_")).unwrap_or_default()
+    fn confinement(&self) -> &'static str {
+        self.facts.as_ref().map_or("", |facts| match facts.confinement {
+            Confinement::Subreaper => "subreaper",
+            Confinement::Cgroup => "cgroup",
+        })
     }
 
-    fn trouble(&self) -> Option<&str> {
-        self.drain.as_ref().map(|drain| &*drain.reason).or((!self.is_up()).then_some("Not responding"))
+    fn version(&self) -> &str {
+        self.facts.as_ref().map_or("", |facts| &facts.version)
+    }
+
+    fn trouble(&self) -> Option<String> {
+        self.drain.as_ref().map(|drain| drain.reason.to_string()).or((!self.is_up()).then(|| "Not responding".into()))
     }
 }

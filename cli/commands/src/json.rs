@@ -8,15 +8,22 @@ use rota_dialects::config::DIALECTS;
 use rota_dialects::dependency;
 use rota_dialects::quantity::scope_name;
 use rota_dialects::spelling::word_for;
-use rota_proto::{Demand, Job, JobState, Loan, Node, Outcome, Reason, Request, Share, Sharing, Step, TaskGroup, Usage};
+use rota_model::{
+    Demand, Job, JobState, LimitOrigin, Liveness, Loan, LoanPhase, Moment, Node, Outcome, Reason, Request, Share,
+    Sharing, Step, TaskGroup, Usage,
+};
 use serde::Serialize;
 
 use crate::clock;
-use crate::facts::{JobFacts, NodeFacts, Stream};
-use crate::output::words;
+use crate::facts::{JobFacts, NodeFacts, Stream, arrangement};
 
-pub fn time(ms: u64) -> Option<String> {
-    (ms > 0).then(|| clock::timestamp(ms).to_string())
+pub fn time(moment: impl Into<Option<Moment>>) -> Option<String> {
+    moment.into().map(|moment| clock::timestamp(moment).to_string())
+}
+
+/// Of partitions or accounts.
+pub fn names(names: &[impl AsRef<str>]) -> Vec<&str> {
+    names.iter().map(AsRef::as_ref).collect()
 }
 
 fn stated<T: Default + PartialEq>(value: &T) -> Option<&T> {
@@ -35,7 +42,7 @@ struct ArrayJson<'a> {
 struct LimitJson<'a> {
     name: &'a str,
     soft: Option<u64>,
-    origin: String,
+    origin: &'static str,
 }
 
 #[derive(Serialize)]
@@ -45,12 +52,12 @@ pub struct JobJson<'a> {
     name: &'a str,
     user: &'a str,
     uid: u32,
-    account: Option<&'a String>,
+    account: Option<&'a str>,
     comment: Option<&'a String>,
     state: &'static str,
-    reason: Option<&'static str>,
+    reason: Option<String>,
     array: Option<ArrayJson<'a>>,
-    partitions: &'a [String],
+    partitions: Vec<&'a str>,
     nodes: Vec<&'a String>,
     tasks: u64,
     cpus: u64,
@@ -75,58 +82,63 @@ pub struct JobJson<'a> {
     stderr: String,
     request: RequestJson<'a>,
     allocation: Vec<ShareJson<'a>>,
-    licences: &'a BTreeMap<String, u64>,
+    licences: BTreeMap<String, u64>,
     limits: Vec<LimitJson<'a>>,
     steps: Vec<StepJson<'a>>,
 }
 
 pub fn job(job: &Job) -> JobJson<'_> {
-    let (spec, launch, size) = (job.spec(), job.spec().launch(), job.size());
+    let (spec, launch, size) = (&job.spec, &job.spec.launch, job.size());
     let array = job.array.as_ref().map(|part| {
         let throttle = spec.array.as_ref().and_then(|array| stated(&array.throttle));
-        ArrayJson { id: part.array_id, index: part.index, indices: job.indices().to_string(), throttle }
+        ArrayJson { id: part.array_id.0, index: part.index(), indices: job.indices().to_string(), throttle }
     });
     let limits = job.limits.iter().map(|limit| {
-        let origin = words(limit.origin().as_str_name(), "LIMIT_ORIGIN_");
+        let origin = match limit.origin {
+            LimitOrigin::Node => "node",
+            LimitOrigin::NodeHard => "node hard",
+            LimitOrigin::Submission => "submission",
+            LimitOrigin::Propagated => "propagated",
+        };
         LimitJson { name: &limit.name, soft: (limit.soft < u64::MAX).then_some(limit.soft), origin }
     });
     JobJson {
-        id: job.id,
+        id: job.id.0,
         label: job.label(),
         name: &spec.name,
-        user: &job.user().name,
-        uid: job.user().uid,
-        account: stated(&spec.account),
+        user: &job.user.name,
+        uid: job.user.uid.0,
+        account: spec.account.as_deref(),
         comment: stated(&spec.comment),
-        state: job.state().name(),
-        reason: (job.reason() != Reason::None).then(|| job.reason().as_str_name().trim_start_matches("REASON_")),
+        state: job.state.name(),
+        reason: (job.reason != Reason::None).then(|| job.reason.name().to_uppercase()),
         array,
-        partitions: job.partitions(),
+        partitions: names(job.partitions()),
         nodes: job.nodes().collect(),
         tasks: size.tasks,
         cpus: size.cpus,
         gpus: size.gpus,
-        memory_bytes: size.memory,
-        time_limit_seconds: job.time_limit(),
-        elapsed_seconds: job.elapsed_seconds(),
-        submitted: time(job.submitted_ms),
-        expected_start: time(job.expected_start_ms),
-        started: time(job.started_ms()),
-        ended: time(job.ended_ms),
+        memory_bytes: size.memory.map(|memory| memory.0),
+        time_limit_seconds: job.time_limit().map(|limit| limit.0),
+        elapsed_seconds: job.elapsed().0,
+        submitted: time(job.submitted),
+        expected_start: time(job.expected_start),
+        started: time(job.started()),
+        ended: time(job.ended),
         restarts: job.restarts,
         trace_id: format!("{:032x}", job.trace().trace),
         nice: spec.nice,
-        dependencies: spec.dependencies().conditions.iter().map(dependency::write).collect(),
-        outcome: if job.state() == JobState::Pending { None } else { job.outcome.as_ref().map(outcome) },
+        dependencies: spec.conditions().iter().map(dependency::write).collect(),
+        outcome: if job.state == JobState::Pending { None } else { job.outcome.as_ref().map(outcome) },
         usage: job.usage.as_ref().map(usage),
-        dialect: word_for(launch.dialect(), DIALECTS),
+        dialect: word_for(launch.dialect, DIALECTS),
         command: stated(&launch.command).map(|command| command.to_str_lossy()),
         work_dir: job.work_dir().to_string_lossy().into(),
         stdout: job.path(Stream::Out).to_string_lossy().into(),
         stderr: job.path(Stream::Err).to_string_lossy().into(),
-        request: request(spec.request()),
-        allocation: job.allocation().shares.iter().map(share).collect(),
-        licences: &job.allocation().licences,
+        request: request(&spec.request),
+        allocation: job.shares().iter().map(share).collect(),
+        licences: job.allocation.as_ref().map(|allocation| allocation.licences.clone()).unwrap_or_default(),
         limits: limits.collect(),
         steps: job.steps.iter().map(step).collect::<Vec<_>>(),
     }
@@ -137,52 +149,55 @@ pub struct OutcomeJson<'a> {
     state: &'static str,
     exit_code: i32,
     signal: Option<&'a i32>,
-    message: Option<&'a String>,
+    message: Option<String>,
 }
 
 pub fn outcome(outcome: &Outcome) -> OutcomeJson<'_> {
     OutcomeJson {
-        state: outcome.state().name(),
+        state: outcome.state.name(),
         exit_code: outcome.exit_code,
         signal: stated(&outcome.signal),
-        message: stated(&outcome.message),
+        message: stated(&outcome.message()).cloned(),
     }
 }
 
 #[derive(Serialize)]
 struct UsageJson {
     peak_memory_bytes: u64,
-    user_cpu_ms: u64,
-    system_cpu_ms: u64,
+    user_cpu_ms: u128,
+    system_cpu_ms: u128,
 }
 
 fn usage(usage: &Usage) -> UsageJson {
-    let Usage { peak_memory_bytes, user_cpu_ms, system_cpu_ms, .. } = *usage;
-    UsageJson { peak_memory_bytes, user_cpu_ms, system_cpu_ms }
+    UsageJson {
+        peak_memory_bytes: usage.peak_memory.0,
+        user_cpu_ms: usage.user_cpu.as_millis(),
+        system_cpu_ms: usage.system_cpu.as_millis(),
+    }
 }
 
 #[derive(Serialize)]
 pub struct RequestJson<'a> {
     groups: Vec<GroupJson<'a>>,
     demands: Vec<DemandJson<'a>>,
-    partitions: &'a [String],
+    partitions: Vec<&'a str>,
     required_nodes: &'a [String],
     excluded_nodes: &'a [String],
     reservation: Option<&'a String>,
     exclusive: bool,
-    arrangement: String,
+    arrangement: &'static str,
 }
 
 pub fn request(request: &Request) -> RequestJson<'_> {
     RequestJson {
         groups: request.task_groups().iter().map(group).collect(),
         demands: request.demands.iter().map(demand).collect(),
-        partitions: &request.partitions,
+        partitions: names(&request.partitions),
         required_nodes: &request.required_nodes,
         excluded_nodes: &request.excluded_nodes,
         reservation: stated(&request.reservation),
         exclusive: request.exclusive,
-        arrangement: words(request.arrangement().as_str_name(), "ARRANGEMENT_"),
+        arrangement: arrangement(request),
     }
 }
 
@@ -225,7 +240,7 @@ fn demand(demand: &Demand) -> DemandJson<'_> {
     DemandJson {
         resource: &demand.resource,
         amount: (!demand.whole_node).then_some(demand.amount),
-        scope: scope_name(demand.scope()),
+        scope: scope_name(demand.scope),
         is_default: demand.is_default,
     }
 }
@@ -234,8 +249,8 @@ fn demand(demand: &Demand) -> DemandJson<'_> {
 struct ShareJson<'a> {
     node: &'a str,
     tasks: u32,
-    cpus: &'a [u32],
-    gpus: &'a [u32],
+    cpus: Vec<u32>,
+    gpus: Vec<u32>,
     memory_bytes: u64,
     counters: &'a BTreeMap<String, u64>,
 }
@@ -244,9 +259,9 @@ fn share(share: &Share) -> ShareJson<'_> {
     ShareJson {
         node: &share.node,
         tasks: share.task_count(),
-        cpus: &share.cpus,
-        gpus: &share.gpus,
-        memory_bytes: share.memory_bytes,
+        cpus: share.cpus.iter().collect(),
+        gpus: share.gpus.iter().collect(),
+        memory_bytes: share.memory.0,
         counters: &share.counters,
     }
 }
@@ -268,11 +283,11 @@ fn step(step: &Step) -> StepJson<'_> {
     StepJson {
         id: step.id,
         name: &step.name,
-        state: step.state().name(),
+        state: step.state.name(),
         nodes: step.shares.iter().map(|share| &share.node).collect(),
         tasks: step.shares.iter().map(|share| share.ranks.len()).sum::<usize>(),
-        started: time(step.started_ms),
-        ended: time(step.ended_ms),
+        started: time(step.started),
+        ended: time(step.ended),
         outcome: step.outcome.as_ref().map(outcome),
         usage: step.usage.as_ref().map(usage),
     }
@@ -281,7 +296,7 @@ fn step(step: &Step) -> StepJson<'_> {
 #[derive(Serialize)]
 struct LoanJson<'a> {
     borrower: &'a str,
-    phase: String,
+    phase: &'static str,
     by: Option<&'a String>,
     since: Option<String>,
     problem: Option<&'a String>,
@@ -290,10 +305,15 @@ struct LoanJson<'a> {
 fn loan(loan: &Loan) -> LoanJson<'_> {
     LoanJson {
         borrower: &loan.borrower,
-        phase: words(loan.phase().as_str_name(), "LOAN_PHASE_"),
-        by: stated(&loan.by),
-        since: time(loan.since_ms),
-        problem: stated(&loan.problem),
+        phase: match loan.phase {
+            LoanPhase::Emptying => "emptying",
+            LoanPhase::Opening => "opening",
+            LoanPhase::Lent => "lent",
+            LoanPhase::Closing => "closing",
+        },
+        by: loan.by.as_ref(),
+        since: time(loan.since),
+        problem: loan.problem.as_ref(),
     }
 }
 
@@ -305,12 +325,12 @@ struct SharingJson<'a> {
 }
 
 fn sharing(sharing: &Sharing) -> SharingJson<'_> {
-    SharingJson { borrower: &sharing.borrower, hold_seconds: sharing.hold_seconds, problem: stated(&sharing.problem) }
+    SharingJson { borrower: &sharing.borrower, hold_seconds: sharing.hold.0, problem: sharing.problem.as_ref() }
 }
 
 #[derive(Serialize)]
 struct DrainJson<'a> {
-    reason: &'a str,
+    reason: String,
     by: &'a str,
     since: Option<String>,
 }
@@ -319,7 +339,7 @@ struct DrainJson<'a> {
 pub struct NodeJson<'a> {
     name: &'a str,
     state: &'static str,
-    liveness: String,
+    liveness: &'static str,
     drain: Option<DrainJson<'a>>,
     loan: Option<LoanJson<'a>>,
     sharing: Option<SharingJson<'a>>,
@@ -328,39 +348,48 @@ pub struct NodeJson<'a> {
     memory_bytes: u64,
     used_memory_bytes: u64,
     gpus: &'a [String],
-    used_gpus: &'a [u32],
+    used_gpus: Vec<u32>,
     counters: &'a BTreeMap<String, u64>,
     used_counters: &'a BTreeMap<String, u64>,
     features: &'a [String],
-    partitions: &'a [String],
+    partitions: Vec<&'a str>,
     reservations: &'a [String],
-    jobs: &'a [u64],
-    confinement: Option<String>,
-    version: Option<&'a String>,
+    jobs: Vec<u64>,
+    confinement: Option<&'static str>,
+    version: Option<&'a str>,
 }
 
 pub fn node(node: &Node) -> NodeJson<'_> {
     NodeJson {
         name: &node.name,
         state: node.state(),
-        liveness: words(node.liveness().as_str_name(), "LIVENESS_"),
-        drain: node.drain.as_ref().map(|it| DrainJson { reason: &it.reason, by: &it.by, since: time(it.since_ms) }),
+        liveness: match node.liveness {
+            Liveness::Unknown => "unknown",
+            Liveness::Up => "up",
+            Liveness::Silent => "silent",
+            Liveness::Lost => "lost",
+        },
+        drain: node.drain.as_ref().map(|it| DrainJson {
+            reason: it.reason.to_string(),
+            by: &it.by,
+            since: time(it.since),
+        }),
         loan: node.loan.as_ref().map(loan),
         sharing: node.sharing.as_ref().map(sharing),
         cpus: node.cpus,
         used_cpus: node.used_cpus,
-        memory_bytes: node.memory_bytes,
-        used_memory_bytes: node.used_memory_bytes,
+        memory_bytes: node.memory.0,
+        used_memory_bytes: node.used_memory.0,
         gpus: &node.gpus,
-        used_gpus: &node.used_gpus,
+        used_gpus: node.used_gpus.iter().collect(),
         counters: &node.counters,
         used_counters: &node.used_counters,
         features: &node.features,
-        partitions: &node.partitions,
+        partitions: names(&node.partitions),
         reservations: &node.reservations,
-        jobs: &node.jobs,
-        confinement: stated(&node.confinement()).cloned(),
-        version: stated(&node.facts().version),
+        jobs: node.jobs.iter().map(|id| id.0).collect(),
+        confinement: stated(&node.confinement()).copied(),
+        version: stated(&node.version()).copied(),
     }
 }
 

@@ -5,7 +5,8 @@ use std::io::Write;
 use anyhow::Result;
 use clap::Args;
 use comfy_table::Table;
-use rota_proto::text::printable;
+use rota_model::Moment;
+use rota_model::text::printable;
 use serde::Serialize;
 
 use crate::{clock, console};
@@ -74,11 +75,11 @@ pub fn print_details(details: &[(&str, String)]) -> Result<()> {
 }
 
 /// Empty if it is unset.
-pub fn local_time(ms: u64) -> String {
-    clock::written(ms, "%F %T").unwrap_or_default()
+pub fn local_time(moment: impl Into<Option<Moment>>) -> String {
+    clock::written(moment, "%F %T").unwrap_or_default()
 }
 
-/// A variant of a generated enum in plain words: `REASON_HELD_BY_USER` is `held by user`.
-pub fn words(name: &str, prefix: &str) -> String {
-    name.trim_start_matches(prefix).replace('_', " ").to_lowercase()
+/// A name in plain words: `OUT_OF_MEMORY` is `out of memory`.
+pub fn words(name: &str) -> String {
+    name.replace('_', " ").to_lowercase()
 }

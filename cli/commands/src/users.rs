@@ -5,18 +5,19 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use nix::unistd::{Group, User};
+use rota_model::Uid;
 
-pub fn own_uid() -> u32 {
-    nix::unistd::getuid().as_raw()
+pub fn own_uid() -> Uid {
+    Uid(nix::unistd::getuid().as_raw())
 }
 
 /// Takes a name or a number.
-pub fn uid(user: &str) -> Result<u32> {
+pub fn uid(user: &str) -> Result<Uid> {
     let by_name = User::from_name(user).ok().flatten().map(|user| user.uid.as_raw());
-    by_name.or(user.parse().ok()).with_context(|| format!("there is no user {user:?}"))
+    by_name.or(user.parse().ok()).map(Uid).with_context(|| format!("there is no user {user:?}"))
 }
 
-pub fn uids(users: &[String]) -> Result<Vec<u32>> {
+pub fn uids(users: &[String]) -> Result<Vec<Uid>> {
     users.iter().map(|user| uid(user)).collect()
 }
 
@@ -33,5 +34,5 @@ pub fn group_name(gid: u32) -> String {
 }
 
 pub fn own_name() -> String {
-    User::from_uid(own_uid().into()).ok().flatten().map_or_else(|| own_uid().to_string(), |user| user.name)
+    User::from_uid(own_uid().0.into()).ok().flatten().map_or_else(|| own_uid().to_string(), |user| user.name)
 }

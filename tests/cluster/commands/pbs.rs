@@ -98,3 +98,26 @@ fn pvmem_limits_each_process_of_a_chunk() {
     assert_eq!(cluster.run("tail -n 1 out"), (235 << 20).to_string());
     assert!(cluster.run("qstat -w 1").contains(" a-name-of-many-letters "));
 }
+
+#[test]
+fn every_task_of_a_scattered_array_is_shown_with_the_whole_list() {
+    let cluster = Cluster::start(TWO_NODES);
+    let indices: Vec<_> = (1..=40).map(|n| (2 * n * n).to_string()).collect();
+    let list = indices.join(",");
+    cluster.submit(format!("--array={list}%1 --wrap 'sleep 300'"));
+    cluster.await_state("1_2", "RUNNING");
+    let stepped = indices.iter().map(|index| format!("{index}-{index}:1")).collect::<Vec<_>>().join(",");
+    let check = |counts: &str, throttle: u32| {
+        let array = &json(&cluster, "ROTA_QSUB_DIALECT=pbspro qstat -f -F json '1[]'")["Jobs"]["1[].lab"];
+        assert_eq!((&array["array_indices_submitted"], &array["array_state_count"]), (&(*list).into(), &counts.into()));
+        assert!(cluster.run("qstat -f '1[]'").contains(&format!("job_array_request = {list}")));
+        assert!(cluster.run("ROTA_QSUB_DIALECT=sge qstat -j 1").contains(&stepped));
+        cluster.run(format!("rota update 1_2 --array={list}%{throttle}"));
+        assert!(cluster.run("scontrol show job 1_2").contains(&format!("ArrayTaskId=2 ArrayTaskThrottle={throttle}")));
+        assert_eq!(json(&cluster, "rota show --json 1_2")[0]["array"]["throttle"], throttle);
+    };
+    check("Queued:39 Running:1 Exiting:0 Expired:0", 1);
+    // The record that has the list now leaves the queue.
+    cluster.run("scancel --state=PENDING 1");
+    check("Queued:0 Running:1 Exiting:0 Expired:39", 2);
+}

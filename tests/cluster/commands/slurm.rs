@@ -89,3 +89,27 @@ fn an_option_without_an_effect_says_so() {
         assert!(cluster.try_run(command).stderr.contains(" is ignored: "), "{command}");
     }
 }
+
+#[test]
+fn sacct_lists_earlier_attempts_only_if_asked() {
+    let cluster = Cluster::start(TWO_NODES);
+    let id = cluster.submit("--wrap '[ -e once ] || { touch once; sleep 300; }'");
+    cluster.await_file("once");
+    cluster.run(format!("scontrol requeue {id}"));
+    cluster.await_state(&id, "COMPLETED");
+    let sacct = |options: &str| cluster.run(format!("sacct -nP -o JobID,State {options} | xargs"));
+    assert_eq!(sacct(""), "1|COMPLETED 1.batch|COMPLETED");
+    assert_eq!(sacct("-D"), "1|REQUEUED 1.batch|CANCELLED 1|COMPLETED 1.batch|COMPLETED");
+    assert_eq!(sacct("--duplicates -X -j 1"), "1|REQUEUED 1|COMPLETED");
+    let by_state = ["-DX -s RQ", "-DX -s requeued -S now-1hour", "-DX -s CA", "-X -s RQ"].map(sacct);
+    assert_eq!(by_state, ["1|REQUEUED", "1|REQUEUED", "", ""]);
+}
+
+#[test]
+fn a_state_that_no_job_is_in_chooses_no_job() {
+    let cluster = Cluster::start(TWO_NODES);
+    let id = cluster.submit("--hold --wrap true");
+    assert_eq!(cluster.run("squeue -h -t S; sacct -n -s S; scancel --me -t S; rota cancel --me -t suspended"), "");
+    assert_eq!(json(&cluster, "rota jobs --json -t suspended"), serde_json::json!([]));
+    assert_eq!(cluster.state(&id), "PENDING");
+}

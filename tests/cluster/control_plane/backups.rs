@@ -91,7 +91,8 @@ fn diverged(next_job_ids: [u64; 3]) -> Cluster {
     let cluster = three_controllers("");
     cluster.run("rota cluster backup saved");
     lose_the_controllers(&cluster, "saved");
-    let (authority, now_ms) = (Authority::load(&cluster.dir().join("ca")).unwrap(), rota_proto::units::now_ms());
+    let (authority, now_ms) =
+        (Authority::load(&cluster.dir().join("ca")).unwrap(), rota_model::Moment::now().as_millis());
     for (position, name) in CONTROLLERS.into_iter().enumerate() {
         let (dir, backup, next_job_id) =
             (cluster.dir().join(name), &cluster.path("saved"), Some(next_job_ids[position]));

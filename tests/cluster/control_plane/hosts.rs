@@ -1,6 +1,6 @@
 //! Hosts join, renew their certificates and are removed, and tokens are revoked.
 
-use rota_proto::units::now_ms;
+use rota_model::Moment;
 
 use super::{assert_mentions, three_controllers};
 use crate::harness::{Cluster, Running, eventually};
@@ -93,7 +93,8 @@ fn a_revoked_token_ends_its_open_calls_and_makes_no_new_ones() {
 #[test]
 fn every_host_renews_its_certificate_and_goes_on_with_it() {
     let mut cluster = three_controllers("certificate_lifetime = '2h'");
-    let hours_left = |host| (cluster.credentials(host).certificate().expires_ms - now_ms()).div_ceil(3_600_000);
+    let hours_left =
+        |host| (cluster.credentials(host).certificate().expires_ms - Moment::now().as_millis()).div_ceil(3_600_000);
     let all = || ["c1", "c2", "c3", "login", "n1", "n2"].map(hours_left);
     eventually(all, [2; 6]);
     cluster.run("rota config show | sed 's/^certificate_lifetime.*/certificate_lifetime = \"9h\"/' >rota.toml");

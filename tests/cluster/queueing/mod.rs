@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use rota_proto::JobRef;
+use rota_model::{JobId, JobRef};
 
 use crate::harness::{Cluster, Options, eventually};
 
@@ -143,16 +143,17 @@ fn every_form_of_qstat_lists_a_vast_array_in_bounded_memory() {
 async fn a_watcher_is_sent_each_step_until_its_end_and_then_no_more() {
     let cluster = Cluster::start(TWO_NODES);
     let job = cluster.submit("--hold --wrap 'for _ in 1 2 3 4 5 6; do srun true; done'");
-    let mut watch = rota_rpc::Client::with_socket(cluster.socket()).watch(vec![JobRef::whole(job.parse().unwrap())]);
+    let mut watch =
+        rota_rpc::Client::with_socket(cluster.socket()).watch(vec![JobRef::whole(JobId(job.parse().unwrap()))]);
     watch.next().await.unwrap();
     cluster.run(format!("rota release {job}"));
     let mut ends = Vec::new();
     while let Some(progress) = watch.next().await.unwrap() {
-        let (has_ended, steps) = (progress.state().has_ended(), progress.job.unwrap().steps);
+        let (has_ended, steps) = (progress.state.has_ended(), progress.job.unwrap().steps);
         if has_ended {
             assert_eq!(steps.len(), 6);
         } else {
-            ends.extend(steps.iter().filter(|step| step.state().has_ended()).map(|step| step.id));
+            ends.extend(steps.iter().filter(|step| step.state.has_ended()).map(|step| step.id));
         }
     }
     assert_eq!(ends.iter().collect::<BTreeSet<_>>().len(), ends.len(), "{ends:?}");

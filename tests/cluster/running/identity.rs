@@ -22,6 +22,10 @@ fn shared_cluster() -> Cluster {
     Options::slurm_conf(TWO_NODES).shared().start()
 }
 
+fn whole(id: u64) -> JobRef {
+    JobRef { id, indices: Vec::new() }
+}
+
 fn as_user<T>(uid: u32, message: T) -> Request<T> {
     let mut request = Request::new(message);
     caller::vouch(request.metadata_mut(), &User { uid, gid: uid, name: uid.to_string(), groups: Vec::new() });
@@ -96,7 +100,7 @@ async fn the_socket_passes_on_neither_a_claimed_user_nor_the_agents_own_calls() 
     let job = cluster.submit("--hold --wrap true").parse().unwrap();
     let channel = socket::channel(cluster.socket());
     // As Bob, this would be refused.
-    RotaClient::new(channel.clone()).get_job_files(as_user(BOB, JobRef::whole(job))).await.unwrap();
+    RotaClient::new(channel.clone()).get_job_files(as_user(BOB, whole(job))).await.unwrap();
     assert_eq!(AgentsClient::new(channel).attend(stream::empty()).await.unwrap_err().code(), Code::Unimplemented);
 }
 
@@ -194,7 +198,8 @@ fn a_job_that_a_job_submits_has_its_primary_group() {
 #[tokio::main(flavor = "current_thread")]
 async fn owner_of(cluster: &Cluster, job: &str) -> User {
     let mut api = RotaClient::new(socket::channel(cluster.socket()));
-    api.explain(JobRef::whole(job.parse().unwrap())).await.unwrap().get_ref().job().user().clone()
+    let explanation = api.explain(whole(job.parse().unwrap())).await.unwrap().into_inner();
+    explanation.job.unwrap().user.unwrap()
 }
 
 #[test]

@@ -26,3 +26,24 @@ fn usage_is_what_jobs_held_for_as_long_as_they_ran() {
     let csv = cluster.run("rota usage --csv --by account");
     assert!(csv.starts_with("\u{feff}account,runs,cpu_hours,") && csv.contains("\n\"'=cmd+x\",1,"), "{csv}");
 }
+
+#[test]
+fn a_run_counts_with_its_part_of_the_period_and_has_no_shares_until_it_ends() {
+    let cluster = Cluster::start(TWO_NODES);
+    let row = |options: &str| {
+        serde_json::from_str::<Value>(&cluster.run(format!("TZ=UTC rota usage --json {options}"))).unwrap()[0].clone()
+    };
+    cluster.run("sbatch -W -N2 --exclusive --mem=8G --wrap 'sleep 3'");
+    let job = serde_json::from_str::<Value>(&cluster.run("rota show --json 1")).unwrap();
+    let started = job[0]["started"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second();
+    let [since, until] = [1, 2].map(|later| jiff::Timestamp::from_second(started + later).unwrap().strftime("%FT%T"));
+    let second = row(&format!("--since {since} --until {until}"));
+    assert!((second["memory_gib_hours"].as_f64().unwrap() - 16.0 / 3600.0).abs() < 1e-4, "{second}");
+
+    let ended = row("");
+    cluster.submit("-N2 --exclusive --mem=8G --wrap 'sleep 2; touch ran; sleep 300'");
+    cluster.await_file("ran");
+    let running = row("");
+    assert!(running["cpu_hours"].as_f64() > ended["cpu_hours"].as_f64() && running["runs"] == 2, "{running}");
+    assert_eq!((&running["cpu_used"], &running["memory_used"]), (&ended["cpu_used"], &ended["memory_used"]));
+}

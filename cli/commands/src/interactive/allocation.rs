@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use rota_dialects::slurm::Options;
-use rota_proto::job_change::Action;
+use rota_model::{Job, JobChange, JobFilter, JobId, JobKind, JobRef, JobSpec, JobState, Outcome, Seconds};
 use rota_proto::{
-    ChangeJobsRequest, Done, Job, JobChange, JobFilter, JobKind, JobRef, JobSpec, JobState, LEVELS, ListJobsRequest,
-    NewJob, Outcome, SubmitReply, SubmitRequest, TieRequest, tie_request,
+    ChangeJobsRequest, LEVELS, ListJobsRequest, NewJob, SubmitReply, SubmitRequest, TieRequest, convert, tie_request,
 };
 use rota_rpc::ties_client::TiesClient;
 use rota_rpc::{Client, IdempotencyKey};
@@ -30,7 +29,7 @@ pub struct Patience {
 
 impl Patience {
     pub fn of(options: &Options) -> Self {
-        Self { at_most: options.run.immediate.map(|seconds| Duration::from_secs(seconds.max(1))), quiet: options.quiet }
+        Self { at_most: options.run.immediate.map(|seconds| seconds.max(Seconds(1)).duration()), quiet: options.quiet }
     }
 
     pub fn tell(self, news: impl Display) {
@@ -60,7 +59,8 @@ impl Allocation {
             }
             Ok(reply?)
         };
-        let SubmitReply { first_id: id, cluster, .. } = signals.unless_interrupted(submit).await?;
+        let SubmitReply { first_id, cluster, .. } = signals.unless_interrupted(submit).await?;
+        let id = JobId(first_id);
 
         let started = async {
             let started = timeout(patience.at_most.unwrap_or(Duration::MAX), await_start(client, id, patience)).await;
@@ -68,20 +68,20 @@ impl Allocation {
         };
         match signals.unless_interrupted(started).await {
             Ok(job) => {
-                if job.spec().kind() == JobKind::Standing {
+                if job.spec.kind == JobKind::Standing {
                     set_watchdog(client, None).await?;
                 }
                 Ok(Self { job, cluster })
             }
             Err(error) => {
-                end(client, id, Action::Cancel(Done {}), signals).await;
+                end(client, id, JobChange::Cancel, signals).await;
                 Err(error)
             }
         }
     }
 
     pub async fn release(self, client: &Client, outcome: Outcome, signals: &mut Signals) {
-        end(client, self.job.id, Action::Finish(outcome), signals).await;
+        end(client, self.job.id, JobChange::Finish(outcome), signals).await;
     }
 }
 
@@ -93,29 +93,30 @@ pub async fn check(client: &Client, spec: JobSpec) -> Result<ExitCode> {
 }
 
 /// With its steps, also if it has ended.
-pub async fn look_up(client: &Client, id: u64) -> Result<Job> {
-    let filter = Some(JobFilter { jobs: vec![JobRef::whole(id)], ..JobFilter::default() });
+pub async fn look_up(client: &Client, id: JobId) -> Result<Job> {
+    let filter = convert::write(JobFilter { jobs: vec![JobRef::whole(id)], ..JobFilter::default() });
     let request = &ListJobsRequest { filter, ended_since_ms: Some(0), with_steps: true, ..ListJobsRequest::default() };
     let found = client.call(|mut stub| async move {
         let mut lists = stub.list_jobs(request.clone()).await?.into_inner();
         while let Some(list) = lists.message().await? {
-            if let Some(job) = list.jobs.into_iter().find(|job| job.id == id) {
+            if let Some(job) = list.jobs.into_iter().find(|job| job.id == id.0) {
                 return Ok(Some(job));
             }
         }
         Ok(None)
     });
-    found.await?.with_context(|| format!("there is no job {id}"))
+    Ok(found.await?.with_context(|| format!("there is no job {id}"))?.try_into()?)
 }
 
 /// As in `CANCELLED: cancelled by alice`.
-pub fn ending(state: JobState, outcome: &Outcome) -> String {
-    let state = if outcome.state().has_ended() { outcome.state() } else { state };
-    if outcome.message.is_empty() { state.name().into() } else { format!("{}: {}", state.name(), outcome.message) }
+pub fn ending(state: JobState, outcome: Option<&Outcome>) -> String {
+    let Some(outcome) = outcome else { return state.name().into() };
+    let state = if outcome.state.has_ended() { outcome.state } else { state };
+    if outcome.message().is_empty() { state.name().into() } else { format!("{}: {}", state.name(), outcome.message()) }
 }
 
 fn submission(spec: JobSpec) -> SubmitRequest {
-    let jobs = vec![NewJob { spec: Some(spec), ..NewJob::default() }];
+    let jobs = vec![NewJob { spec: convert::write(spec), ..NewJob::default() }];
     SubmitRequest { jobs, level: *LEVELS.start(), ..SubmitRequest::default() }
 }
 
@@ -133,14 +134,14 @@ async fn send(
     Ok(reply)
 }
 
-async fn await_start(client: &Client, id: u64, patience: Patience) -> Result<Job> {
+async fn await_start(client: &Client, id: JobId, patience: Patience) -> Result<Job> {
     let start = async {
         let mut watch = client.watch(vec![JobRef::whole(id)]);
         while let Some(progress) = watch.next().await? {
-            match progress.state() {
+            match progress.state {
                 JobState::Pending => {}
                 JobState::Running => return progress.job.context("the cluster's answer lacks the job"),
-                state => bail!("job {id} has ended as {}", ending(state, progress.outcome())),
+                state => bail!("job {id} has ended as {}", ending(state, progress.outcome.as_ref())),
             }
         }
         bail!("job {id} has ended")
@@ -154,7 +155,7 @@ async fn await_start(client: &Client, id: u64, patience: Patience) -> Result<Job
 }
 
 /// If this fails, the watchdog stays set, and the agent cancels the job when it can.
-async fn end(client: &Client, id: u64, action: Action, signals: &mut Signals) {
+async fn end(client: &Client, id: JobId, action: JobChange, signals: &mut Signals) {
     let ended = async {
         change(client, id, action).await?;
         set_watchdog(client, None).await
@@ -165,15 +166,15 @@ async fn end(client: &Client, id: u64, action: Action, signals: &mut Signals) {
 }
 
 /// For a step that cannot be launched. Its nodes would give it up only after a while.
-pub async fn cancel_step(client: &Client, job: u64, step: u32) {
-    let _ = change(client, job, Action::CancelStep(step)).await;
+pub async fn cancel_step(client: &Client, job: JobId, step: u32) {
+    let _ = change(client, job, JobChange::CancelStep(step)).await;
 }
 
 /// A job that has ended meanwhile is no error.
-async fn change(client: &Client, id: u64, action: Action) -> Result<()> {
-    let (key, change) = (IdempotencyKey::generate(), &Some(JobChange { action: Some(action) }));
+async fn change(client: &Client, id: JobId, action: JobChange) -> Result<()> {
+    let (key, change) = (IdempotencyKey::generate(), &Some(rota_proto::JobChange::from(action)));
     let ask = client.call(|mut stub| async move {
-        let (idempotency, jobs) = (Some(key.idempotency()), vec![JobRef::whole(id)]);
+        let (idempotency, jobs) = (Some(key.idempotency()), vec![JobRef::whole(id).into()]);
         stub.change_jobs(ChangeJobsRequest { idempotency, jobs, change: change.clone() }).await
     });
     Ok(ask.await.map(drop)?)

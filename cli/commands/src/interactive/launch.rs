@@ -6,19 +6,19 @@ use std::net::{ToSocketAddrs, UdpSocket};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bstr::{BString, ByteSlice};
 use rota_dialects::slurm::{CpuBind, Mpi, MultiProg, Options, Route, RunOptions};
 use rota_dialects::{Caller, Environment};
-use rota_proto::cpu_binding::Rule;
-use rota_proto::output::{self, Writer};
-use rota_proto::request::GPU;
-use rota_proto::{
-    CpuBinding, CpuList, CpuLists, Demand, Distribution, Done, Job, JobSpec, Launch, Program, Scope, Step, StepLaunch,
-    StepRequest, StepShare, TaskGroup, TaskStream, task_stream,
+use rota_model::output::{self, Writer};
+use rota_model::request::GPU;
+use rota_model::{
+    Demand, Distribution, Job, JobId, JobSpec, Launch, Moment, Scope, Seconds, Step, StepRequest, StepShare, TaskGroup,
+    Uid, User,
 };
+use rota_proto::cpu_binding::Rule;
+use rota_proto::{CpuBinding, CpuList, CpuLists, Done, Program, StepLaunch, TaskStream, task_stream};
 use rota_system::process::terminal;
 
 use crate::console;
@@ -27,8 +27,10 @@ pub struct Plan {
     pub request: StepRequest,
     pub run: RunOptions,
     /// The step's own, within a job that may last longer.
-    pub time_limit: Option<Duration>,
+    pub time_limit: Option<Seconds>,
     launch: StepLaunch,
+    /// It becomes a part of `launch` when that is sent.
+    process: Launch,
     overrides: Environment,
     programs: Option<MultiProg>,
     command: Vec<BString>,
@@ -73,10 +75,10 @@ impl Plan {
             CpuBind::Sets(sets) => Some(Rule::Lists(lists(sets))),
         };
         let spec = options.job_spec();
-        let group = &spec.request().task_groups()[0];
+        let group = &spec.request.task_groups()[0];
         let launch = StepLaunch {
             environment: options.environment()?.encode(),
-            launch: Some(Launch { append: run.append.unwrap_or(false), ..spec.launch().clone() }),
+
             label: run.label,
             unbuffered: run.unbuffered,
             terminal,
@@ -104,11 +106,12 @@ impl Plan {
         if !options.command[0].ends_with(request.name.as_bytes()) {
             overrides.set("SLURM_JOB_NAME", &request.name);
         }
-        Ok(Self { request, run, time_limit: None, launch, overrides, programs, command })
+        let process = Launch { append: run.append.unwrap_or(false), ..spec.launch.clone() };
+        Ok(Self { request, run, time_limit: None, launch, process, overrides, programs, command })
     }
 
     pub fn of_shell(job: &Job, environment: &Environment, command: Vec<BString>) -> Self {
-        let gpus = job.allocation().shares.first().map_or(0, |share| share.gpus.len() as u64);
+        let gpus = job.shares().first().map_or(0, |share| share.gpus.len() as u64);
         let request = StepRequest {
             name: "interactive".into(),
             demands: vec![Demand::new(GPU, gpus, Scope::Node)],
@@ -119,23 +122,32 @@ impl Plan {
         };
         let launch = StepLaunch {
             environment: environment.encode(),
-            launch: Some(job.spec().launch().clone()),
+
             terminal: terminal::size(stdin().as_fd()).ok(),
             as_script: true,
             ..StepLaunch::default()
         };
-        let run = RunOptions::default();
-        Self { request, run, time_limit: None, launch, overrides: Environment::default(), programs: None, command }
+        let (run, process) = (RunOptions::default(), job.spec.launch.clone());
+        Self {
+            request,
+            run,
+            time_limit: None,
+            launch,
+            process,
+            overrides: Environment::default(),
+            programs: None,
+            command,
+        }
     }
 
     /// For a step that gets a job of its own. That has what was asked for, and the step takes all of it.
     pub fn shape_job(&mut self, spec: &mut JobSpec) {
-        let (job, step) = (spec.request.get_or_insert_default(), &mut self.request);
+        let (job, step) = (&mut spec.request, &mut self.request);
         let mut group = job.task_groups()[0].clone();
         group.tasks = step.tasks;
         step.demands.clear();
         step.cpus_per_gpu = 0;
-        if step.distribution() == Distribution::Arbitrary {
+        if step.distribution == Distribution::Arbitrary {
             let on_node = |node: &String| {
                 let tasks = step.required_nodes.iter().filter(|named| *named == node).count() as u32;
                 TaskGroup { tasks, min_nodes: 1, max_nodes: 0, hosts: vec![node.clone()], ..group.clone() }
@@ -155,11 +167,11 @@ impl Plan {
 
     /// For a step in a job that exists: takes from that what the options leave open.
     pub fn within(&mut self, job: &Job, options: &Options) {
-        self.time_limit = options.job_spec().request().time_limit().map(Duration::from_secs);
-        self.launch.launch.get_or_insert_default().append = self.run.append.unwrap_or(job.spec().launch().append);
+        self.time_limit = options.job_spec().request.time_limit.length();
+        self.process.append = self.run.append.unwrap_or(job.spec.launch.append);
         if !self.request.demands.iter().any(|demand| demand.is_gpu()) && self.launch.tasks_per_gpu == 0 {
-            self.launch.gpus_per_task = gpus_per_task(&job.spec().request().demands);
-            self.launch.tasks_per_gpu = job.spec().request().task_groups()[0].tasks_per_gpu;
+            self.launch.gpus_per_task = gpus_per_task(&job.spec.request.demands);
+            self.launch.tasks_per_gpu = job.spec.request.task_groups()[0].tasks_per_gpu;
         }
     }
 
@@ -200,7 +212,7 @@ impl Plan {
     }
 
     pub fn own_files(&self, job: &Job, step: &Step) -> OwnFiles {
-        let launch = self.launch.launch.clone().unwrap_or_default();
+        let launch = &self.process;
         let path = |route: &Route| match route {
             Route::File(pattern) if !is_per_task(pattern) => {
                 let path = output::expand(pattern, job, Writer { step: Some(step.id), ..Writer::default() });
@@ -231,6 +243,7 @@ impl Plan {
         };
         Ok(StepLaunch {
             programs,
+            launch: Some(self.process.clone().into()),
             stdin: Some(stream(input)),
             stdout: Some(stream(output)),
             stderr,
@@ -241,7 +254,7 @@ impl Plan {
 }
 
 fn gpus_per_task(demands: &[Demand]) -> u32 {
-    let per_task = demands.iter().filter(|demand| demand.is_gpu() && demand.scope() == Scope::Task);
+    let per_task = demands.iter().filter(|demand| demand.is_gpu() && demand.scope == Scope::Task);
     per_task.map(|demand| demand.amount).sum::<u64>().try_into().unwrap_or(0)
 }
 
@@ -257,7 +270,8 @@ fn stream(route: &Route) -> TaskStream {
 
 /// Whether tasks or nodes get different files from it, and so open them for themselves.
 fn is_per_task(pattern: &[u8]) -> bool {
-    let path =
-        |rank, node| output::expand(pattern, &Job::default(), Writer { step: None, rank, node: Some((node, rank)) });
+    let nobody = User { uid: Uid(u32::MAX), gid: u32::MAX, groups: Vec::new(), name: String::new() };
+    let any_job = Job::pending(JobId::MIN, nobody, JobSpec::default(), Moment::EPOCH);
+    let path = |rank, node| output::expand(pattern, &any_job, Writer { step: None, rank, node: Some((node, rank)) });
     path(0, "a") != path(1, "b")
 }

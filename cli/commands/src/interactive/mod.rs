@@ -16,7 +16,8 @@ use anyhow::{Context, Result, bail, ensure};
 use bstr::BString;
 use rota_dialects::Environment;
 use rota_dialects::slurm::{Options, Tool};
-use rota_proto::{Job, JobKind, JobSpec, JobState, Outcome, StartStepRequest, Step, StepRequest};
+use rota_model::{Job, JobId, JobKind, JobSpec, JobState, Outcome, Step, StepRequest};
+use rota_proto::{StartStepRequest, convert};
 use rota_rpc::{CallError, Client, IdempotencyKey};
 use tonic::Code;
 
@@ -65,7 +66,7 @@ pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
 
 /// Gets a job, and runs `command` or else the user's shell on its first node, in place of a script.
 pub fn shell(mut spec: JobSpec, environment: Environment, command: Vec<BString>) -> Result<ExitCode> {
-    spec.set_kind(JobKind::Interactive);
+    spec.kind = JobKind::Interactive;
     let cluster = connect_through_agent()?;
     cluster.block_on(async {
         let (client, mut signals) = (cluster.client(), Signals::catch()?);
@@ -99,17 +100,21 @@ async fn run_and_release(
     };
     let result = result.await;
     let outcome =
-        result.as_ref().map_or_else(|error| Outcome::new(JobState::Failed, format!("{error:#}")), Clone::clone);
+        result.as_ref().map_or_else(|error| Outcome::because(JobState::Failed, format!("{error:#}")), Clone::clone);
     allocation.release(client, outcome, signals).await;
     Ok(result?.exit_status().into())
 }
 
-async fn start_step(client: &Client, job: u64, request: &StepRequest, patience: Patience) -> Result<(Job, Step)> {
+async fn start_step(client: &Client, job: JobId, request: &StepRequest, patience: Patience) -> Result<(Job, Step)> {
     let key = IdempotencyKey::generate();
     let ask = |immediate| {
         client.call_waiting(move |mut stub| {
-            let request =
-                StartStepRequest { idempotency: Some(key.idempotency()), job, step: Some(request.clone()), immediate };
+            let request = StartStepRequest {
+                idempotency: Some(key.idempotency()),
+                job: job.0,
+                step: convert::write(request.clone()),
+                immediate,
+            };
             async move { stub.start_step(request).await }
         })
     };
@@ -135,13 +140,14 @@ async fn start_step(client: &Client, job: u64, request: &StepRequest, patience: 
         Err(error) if error.code() == Code::NotFound => bail!("{error}; check --jobid or SLURM_JOB_ID"),
         Err(CallError::Refused(refusal)) => match allocation::look_up(client, job).await {
             Ok(ended) if ended.outcome.is_some() => {
-                bail!("job {job} has ended as {}", allocation::ending(ended.state(), ended.outcome()))
+                bail!("job {job} has ended as {}", allocation::ending(ended.state, ended.outcome.as_ref()))
             }
             _ => bail!("{}", refusal.message()),
         },
         reply => {
             let reply = reply?.into_inner();
-            reply.job.zip(reply.step).context("the cluster's answer lacks the step")
+            let (job, step) = reply.job.zip(reply.step).context("the cluster's answer lacks the step")?;
+            Ok((job.try_into()?, step.try_into()?))
         }
     }
 }

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGWINCH};
 use nix::unistd::Pid;
 use rota_dialects::slurm::{Options, Tool};
 use rota_launch::environment::{Environment, JobContext};
-use rota_proto::{JobRef, JobState, Outcome};
+use rota_model::{JobId, JobRef, JobState, Outcome};
 use rota_rpc::Client;
 use rota_system::process::send_signal;
 
@@ -34,7 +34,7 @@ pub fn salloc(arguments: Vec<OsString>) -> Result<ExitCode> {
         }
         let result = run_command(client, &options, &allocation, &mut signals).await;
         patience.tell(format_args!("Relinquishing job allocation {id}"));
-        let failed = |error| Outcome::new(JobState::Failed, format!("{error:#}"));
+        let failed = |error| Outcome::because(JobState::Failed, format!("{error:#}"));
         allocation.release(client, result.as_ref().map_or_else(failed, Clone::clone), &mut signals).await;
         Ok(result?.exit_status().into())
     })
@@ -53,7 +53,7 @@ async fn run_command(
     let program = words.next().or_else(|| std::env::var_os("SHELL")).unwrap_or("/bin/sh".into());
     let mut command = tokio::process::Command::new(&program);
     command.args(words).env_clear().envs(environment.iter());
-    command.current_dir(std::ffi::OsStr::from_bytes(&job.spec().launch().work_dir));
+    command.current_dir(std::ffi::OsStr::from_bytes(&job.spec.launch.work_dir));
     let mut child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
     let pid = Pid::from_raw(child.id().context("the command has no process id")? as i32);
 
@@ -76,20 +76,15 @@ async fn run_command(
                     }
                 }
     };
-    let state = if status.success() { JobState::Completed } else { JobState::Failed };
-    Ok(Outcome {
-        exit_code: status.code().unwrap_or(0),
-        signal: status.signal().unwrap_or(0),
-        ..Outcome::new(state, "")
-    })
+    Ok(Outcome::of_exit(status.code().unwrap_or(0), status.signal().unwrap_or(0)))
 }
 
-async fn await_revocation(client: &Client, id: u64) -> String {
+async fn await_revocation(client: &Client, id: JobId) -> String {
     let mut watch = client.watch(vec![JobRef::whole(id)]);
     loop {
         match watch.next().await {
-            Ok(Some(progress)) if progress.state() == JobState::Running => {}
-            Ok(Some(progress)) => return allocation::ending(progress.state(), progress.outcome()),
+            Ok(Some(progress)) if progress.state == JobState::Running => {}
+            Ok(Some(progress)) => return allocation::ending(progress.state, progress.outcome.as_ref()),
             // The job runs on without its controllers.
             Err(rota_rpc::CallError::GaveUp { .. }) => {}
             Ok(None) | Err(_) => return "it has ended".into(),

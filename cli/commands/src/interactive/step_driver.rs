@@ -8,9 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::Signal::{self, *};
 use rota_launch::INPUT_WINDOW;
+use rota_model::{Job, JobState, Outcome, Seconds, Step};
+use rota_proto::convert::Malformed;
 use rota_proto::to_step::Message as Order;
-use rota_proto::units::Seconds;
-use rota_proto::{AttemptId, Done, Job, JobState, Outcome, PmiPairs, Route, Step, TaskExit, from_step::Message};
+use rota_proto::{Done, PmiPairs, Route, TaskExit, from_step::Message};
 use rota_rpc::Client;
 use rota_system::process::terminal;
 use rota_transport::socket;
@@ -63,7 +64,7 @@ impl<'a> StepDriver<'a> {
     ) -> Result<Outcome> {
         plan.note_own_address(step);
         let agent = socket::channel(client.socket().context("there is no agent")?.into());
-        let attempt = Some(AttemptId { job: job.id, attempt: job.restarts });
+        let attempt = Some(job.attempt().into());
         let launches = step.shares.iter().map(|share| plan.launch_on(share)).collect::<Result<Vec<_>>>();
         let prepared = launches.and_then(|launches| Ok((launches, Streams::open(&plan.own_files(job, step))?)));
         let (launches, mut streams) = match prepared {
@@ -77,7 +78,7 @@ impl<'a> StepDriver<'a> {
         let mut input = step.shares.iter().any(|share| plan.feeds(share)).then(|| streams.read_input());
         let (news, mut events) = streams.write_output();
 
-        let connect = |(node, (share, launch)): (usize, (&rota_proto::StepShare, _))| {
+        let connect = |(node, (share, launch)): (usize, (&rota_model::StepShare, _))| {
             let (sender, orders) = mpsc::channel(MAX_ORDERS);
             let _ = sender.try_send(Order::Launch(launch));
             let route = Route { node: share.node.clone(), address: share.address.clone(), attempt, step: step.id };
@@ -93,9 +94,9 @@ impl<'a> StepDriver<'a> {
             }
         };
         let nodes = step.shares.iter().zip(launches).enumerate().map(connect).collect();
-        let timeout = |limit: Duration| {
-            let message = format!("stopped at its time limit of {}", Seconds(limit.as_secs()));
-            Some((Instant::now().checked_add(limit)?, Outcome::new(JobState::Timeout, message)))
+        let timeout = |limit: Seconds| {
+            let message = format!("stopped at its time limit of {limit}");
+            Some((Instant::now().checked_add(limit.duration())?, Outcome::because(JobState::Timeout, message)))
         };
         let mut driver = Self {
             label: format!("{}.{}", job.id, step.id),
@@ -125,7 +126,7 @@ impl<'a> StepDriver<'a> {
                 }
             }
         }
-        Ok(driver.worst.unwrap_or_else(|| Outcome::new(JobState::Completed, "")))
+        Ok(driver.worst.unwrap_or_else(|| Outcome::new(JobState::Completed)))
     }
 
     fn unfinished(&mut self) -> impl Iterator<Item = &mut Node> {
@@ -155,8 +156,8 @@ impl<'a> StepDriver<'a> {
     }
 
     fn explain(&mut self, outcome: &Outcome) {
-        if !outcome.message.is_empty() && self.said.insert(outcome.message.clone()) {
-            console::error(format_args!("step {}: {}", self.label, outcome.message));
+        if !outcome.message().is_empty() && self.said.insert(outcome.message()) {
+            console::error(format_args!("step {}: {}", self.label, outcome.message()));
         }
     }
 
@@ -166,7 +167,7 @@ impl<'a> StepDriver<'a> {
                 self.tell_all(Order::Signal(SIGPIPE as i32))
             }
             Event::CannotWrite(error) => {
-                let cause = Outcome::new(JobState::Failed, format!("cannot write its output: {error}"));
+                let cause = Outcome::because(JobState::Failed, format!("cannot write its output: {error}"));
                 self.stop(Some(cause), Order::Stop(Done {}));
             }
             Event::Node(node, Message::InputTaken(_)) => {
@@ -175,7 +176,10 @@ impl<'a> StepDriver<'a> {
             Event::Node(node, Message::Exit(exit)) => self.note_exit(node, exit),
             Event::Node(_, Message::Abort(exit)) => {
                 let message = format!("rank {} has aborted the MPI program", exit.rank);
-                self.stop(Some(Outcome { message, ..failure(exit) }), Order::Signal(SIGKILL as i32));
+                self.stop(
+                    Some(Outcome { cause: Some(message.into()), ..failure(exit) }),
+                    Order::Signal(SIGKILL as i32),
+                );
             }
             Event::Node(node, Message::Fence(mut pairs)) => {
                 self.fence.pairs.append(&mut pairs.pairs);
@@ -188,7 +192,10 @@ impl<'a> StepDriver<'a> {
                     self.tell_all(Order::Release(pairs));
                 }
             }
-            Event::Node(node, Message::Finished(outcome)) => self.note_end(node, outcome),
+            Event::Node(node, Message::Finished(outcome)) => {
+                let unreadable = |error: Malformed| Outcome::because(JobState::Failed, error.to_string());
+                self.note_end(node, outcome.try_into().unwrap_or_else(unreadable));
+            }
             Event::Node(_, Message::Stdout(_) | Message::Stderr(_)) => {}
         }
     }
@@ -212,12 +219,12 @@ impl<'a> StepDriver<'a> {
         if has_failed && self.plan.run.kill_on_bad_exit {
             self.stop(None, Order::Stop(Done {}));
         }
-        if let Some(seconds) = self.plan.run.wait_seconds {
-            let message = format!("stopped {} after its first task had exited", Seconds(seconds));
-            let at = Instant::now() + Duration::from_secs(seconds.min(u32::MAX.into()));
+        if let Some(wait) = self.plan.run.wait {
+            let message = format!("stopped {wait} after its first task had exited");
+            let at = Instant::now() + wait.min(Seconds(u32::MAX.into())).duration();
             if self.deadline.as_ref().is_none_or(|(earlier, _)| at < *earlier) {
                 self.deadline =
-                    Some((at, Outcome { signal: SIGKILL as i32, ..Outcome::new(JobState::Failed, message) }));
+                    Some((at, Outcome { signal: SIGKILL as i32, ..Outcome::because(JobState::Failed, message) }));
             }
         }
     }
@@ -227,10 +234,10 @@ impl<'a> StepDriver<'a> {
         self.explain(&outcome);
         // Where the cluster and not its tasks has ended a part of the step, the rest cannot succeed.
         // A kill for memory ends only the greedy process.
-        if !outcome.message.is_empty() && outcome.state() != JobState::OutOfMemory {
+        if !outcome.message().is_empty() && outcome.state != JobState::OutOfMemory {
             self.tell_all(Order::Stop(Done {}));
         }
-        let rank = |it: &Outcome| (it.state() == JobState::OutOfMemory, it.exit_status());
+        let rank = |it: &Outcome| (it.state == JobState::OutOfMemory, it.exit_status());
         if !self.is_stopping && self.worst.as_ref().is_none_or(|worst| rank(&outcome) > rank(worst)) {
             self.worst = Some(outcome);
         }
@@ -272,5 +279,5 @@ impl<'a> StepDriver<'a> {
 }
 
 fn failure(TaskExit { exit_code, signal, .. }: TaskExit) -> Outcome {
-    Outcome { exit_code, signal, ..Outcome::new(JobState::Failed, "") }
+    Outcome { exit_code, signal, ..Outcome::new(JobState::Failed) }
 }

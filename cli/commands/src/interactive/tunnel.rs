@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use rota_launch::Exchange;
+use rota_model::{JobId, JobState, Outcome};
 use rota_proto::from_step::Message;
-use rota_proto::{FromStep, JobState, Outcome, Packet, Route, ToStep, to_step};
+use rota_proto::{FromStep, Packet, Route, ToStep, to_step};
 use rota_rpc::Client;
 use rota_rpc::steps_client::StepsClient;
 use rota_transport::{Channel, MAX_MESSAGE_BYTES, is_transient};
@@ -43,7 +44,7 @@ impl Tunnel {
             }
             let is_absent = status.code() == Code::NotFound;
             if !is_absent && !is_transient(&status) {
-                break Outcome::new(JobState::Failed, status.message());
+                break Outcome::because(JobState::Failed, status.message());
             }
             failures += 1;
             // The first tries may simply be ahead of the leader's order to the node.
@@ -54,7 +55,7 @@ impl Tunnel {
             }
             sleep(Duration::from_millis(2 << failures.min(8))).await;
         };
-        let _ = self.news.send((self.node, Message::Finished(outcome))).await;
+        let _ = self.news.send((self.node, Message::Finished(outcome.into()))).await;
     }
 
     async fn converse(
@@ -81,7 +82,7 @@ impl Tunnel {
                 }
                 packet = incoming.message(), if undelivered.is_none() => {
                     match exchange.receive(&packet?.ok_or_else(broken)?).and_then(|FromStep { message }| message) {
-                        Some(Message::Finished(outcome)) => return Ok(outcome),
+                        Some(Message::Finished(outcome)) => { return Outcome::try_from(outcome).map_err(|error| Status::aborted(error.to_string())); }
                         message => *undelivered = message,
                     }
                 }
@@ -93,13 +94,13 @@ impl Tunnel {
     /// How the cluster says that the step has ended on this node, if nothing more can come from there.
     async fn recorded_end(&self, is_absent: bool) -> Option<Outcome> {
         let attempt = self.route.attempt?;
-        let job = allocation::look_up(&self.client, attempt.job).await.ok()?;
+        let job = allocation::look_up(&self.client, JobId(attempt.job)).await.ok()?;
         if job.restarts != attempt.attempt {
-            return Some(Outcome::new(JobState::Cancelled, "its job has gone back to the queue"));
+            return Some(Outcome::because(JobState::Cancelled, "its job has gone back to the queue"));
         }
         let step = job.steps.iter().find(|step| step.id == self.route.step)?;
         let has_ended_here = is_absent && step.shares.get(self.node)?.ended;
-        let outcome = if has_ended_here || job.outcome.is_none() { step.outcome() } else { job.outcome() };
-        (has_ended_here || job.state().has_ended()).then(|| outcome.clone())
+        let outcome = if has_ended_here || job.outcome.is_none() { &step.outcome } else { &job.outcome };
+        (has_ended_here || job.state.has_ended()).then(|| outcome.clone().unwrap_or(Outcome::new(JobState::Pending)))
     }
 }

@@ -8,9 +8,8 @@ use clap::Args;
 use rota_dialects::array::label;
 use rota_dialects::signal;
 use rota_dialects::slurm::{Options, Tool};
-use rota_proto::job_change::Action;
-use rota_proto::text::printable;
-use rota_proto::{JobFilter, JobRef, JobState, Refusal, RequeueJob, Signal, SignalTarget};
+use rota_model::text::printable;
+use rota_model::{JobChange, JobFilter, JobRef, JobState, Refusal, RequeueJob, Signal, SignalTarget};
 use serde::Serialize;
 
 use super::job_refs;
@@ -62,12 +61,12 @@ impl Targets {
         let outcomes = Cluster::connect()?.wait(&jobs)?;
         let ends = || jobs.iter().map(label).zip(&outcomes);
         let lines = ends().map(|(job, outcome)| {
-            let state = words(outcome.state().name(), "");
-            match outcome.state() {
+            let state = words(outcome.state.name());
+            match outcome.state {
                 JobState::Completed => format!("{job} {state}"),
-                _ if outcome.message.is_empty() => format!("{job} {state}: exit code {}", outcome.exit_status()),
-                _ if outcome.message.starts_with(&state) => format!("{job} {}", printable(&outcome.message)),
-                _ => format!("{job} {state}: {}", printable(&outcome.message)),
+                _ if outcome.message().is_empty() => format!("{job} {state}: exit code {}", outcome.exit_status()),
+                _ if outcome.message().starts_with(&state) => format!("{job} {}", printable(&outcome.message())),
+                _ => format!("{job} {state}: {}", printable(&outcome.message())),
             }
         });
         let as_json = ends().map(|(job, outcome)| EndJson { label: job, outcome: json::outcome(outcome) });
@@ -75,7 +74,7 @@ impl Targets {
         Ok(worst_status(&outcomes))
     }
 
-    pub fn change(self, action: Action) -> Result<ExitCode> {
+    pub fn change(self, action: JobChange) -> Result<ExitCode> {
         let jobs = job_refs(&self.jobs)?;
         conclude(self.output, &jobs, &Cluster::connect()?.change(&jobs, action)?)
     }
@@ -83,27 +82,27 @@ impl Targets {
 
 impl Requeue {
     pub fn run(self) -> Result<ExitCode> {
-        self.targets.change(Action::Requeue(RequeueJob { hold: self.hold }))
+        self.targets.change(JobChange::Requeue(RequeueJob { hold: self.hold }))
     }
 }
 
 impl Cancel {
     pub fn run(self) -> Result<ExitCode> {
-        let mut filter = self.selection.filter()?;
+        let Some(mut filter) = self.selection.filter()? else { return conclude(self.output, &[], &[]) };
         ensure!(filter != JobFilter::default(), "name the jobs, or choose them with --me, --name or another filter");
         let cluster = Cluster::connect()?;
         let action = match self.signal.as_deref().map(signal::parse).transpose()? {
-            Some(number) => Action::Signal(Signal { number, target: SignalTarget::All.into(), step: None }),
+            Some(number) => JobChange::Signal(Signal { number, target: SignalTarget::All, step: None }),
             None if filter.jobs.is_empty() && !self.output.json => {
                 return cluster.cancel_matching(filter).map(|()| ExitCode::SUCCESS);
             }
-            None => Action::Cancel(Default::default()),
+            None => JobChange::Cancel,
         };
         let jobs = if filter == (JobFilter { jobs: filter.jobs.clone(), ..JobFilter::default() }) {
             filter.jobs
         } else {
             if self.signal.is_some() && filter.states.is_empty() {
-                filter.push_states(JobState::Running);
+                filter.states.push(JobState::Running);
             }
             cluster.jobs(filter, Ended::None)?.iter().map(reference).collect()
         };
@@ -120,8 +119,8 @@ pub fn update(arguments: Vec<OsString>) -> Result<ExitCode> {
     call.warnings.iter().for_each(console::warn);
     let cluster = Cluster::connect()?;
     let refusals = jobs.iter().enumerate().filter_map(|(position, job)| {
-        let error = cluster.amend(job, |job| Options::amend(&caller, job.spec(), &arguments)).err()?;
-        Some((position, Refusal { message: format!("{error:#}"), ..Refusal::default() }))
+        let error = cluster.amend(job, |job| Options::amend(&caller, &job.spec, &arguments)).err()?;
+        Some((position, Refusal::invalid(format!("{error:#}"))))
     });
     conclude(Output { json: call.batch.json }, &jobs, &refusals.collect::<Vec<_>>())
 }

@@ -1,21 +1,23 @@
 //! `rota events`.
 
 use std::io::Write;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use rota_proto::text::printable;
-use rota_proto::{Event, EventKind, JobRef, ListEventsRequest, hostlist};
+use rota_model::text::printable;
+use rota_model::{Event, EventKind, JobId, JobRef, Moment, Seconds, hostlist};
+use rota_proto::{ListEventsRequest, convert};
 use serde::Serialize;
 
 use super::Reading;
-use super::period::moment_ms;
-use crate::cluster::{Cluster, family};
+use super::period::past_moment;
+use crate::cluster::Cluster;
 use crate::json;
 use crate::output::local_time;
 use crate::{clock, console};
 
-const HOUR_MS: u64 = 3_600_000;
+const HOUR: Seconds = Seconds(3600);
 
 #[derive(Args)]
 pub struct Events {
@@ -32,11 +34,11 @@ pub struct Events {
     #[arg(short = 'w', long, value_name = "HOSTS")]
     node: Option<String>,
     /// How far back to go: a length such as 7d, a time such as 2030-01-20, or all [default: 1h; with jobs, all]
-    #[arg(short = 'S', long, value_name = "TIME", value_parser = moment_ms)]
-    since: Option<u64>,
+    #[arg(short = 'S', long, value_name = "TIME", value_parser = past_moment)]
+    since: Option<Moment>,
     /// Where to stop, written in the same way
-    #[arg(short = 'E', long, value_name = "TIME", value_parser = moment_ms, conflicts_with = "follow")]
-    until: Option<u64>,
+    #[arg(short = 'E', long, value_name = "TIME", value_parser = past_moment, conflicts_with = "follow")]
+    until: Option<Moment>,
     /// Begin after the event with this number, which --json gives
     #[arg(long, value_name = "NUMBER", conflicts_with = "since")]
     after: Option<u64>,
@@ -64,8 +66,13 @@ impl Events {
             let (first, mut lists) = cluster.block_on(open)?;
             let mut next = Ok(first);
             while let Ok(Some(list)) = next {
-                for event in &list.events {
-                    let line = if json { serde_json::to_string(&as_json(event))? } else { line(cells(event)) };
+                for event in list.events {
+                    // A later release may have more kinds.
+                    let is_known = rota_proto::EventKind::try_from(event.kind).is_ok();
+                    let event = &Event::try_from(event)?;
+                    let kind = if is_known { event.kind.name() } else { "unknown" };
+                    let line =
+                        if json { serde_json::to_string(&as_json(event, kind))? } else { line(cells(event, kind)) };
                     writeln!(out, "{line}")?;
                 }
                 out.flush()?;
@@ -81,23 +88,29 @@ impl Events {
     }
 
     fn request(&self, cluster: &Cluster) -> Result<ListEventsRequest> {
-        let records = self.jobs.iter().map(|&id| cluster.job(&JobRef::whole(id))).collect::<Result<Vec<_>>>()?.concat();
+        let records =
+            self.jobs.iter().map(|&id| cluster.job(&JobRef::whole(JobId(id)))).collect::<Result<Vec<_>>>()?.concat();
         // The lives of the jobs bound the search.
-        let submitted = records.iter().map(|job| job.submitted_ms).min();
-        let ends = records.iter().map(|job| job.state().has_ended().then_some(job.ended_ms + 1));
+        let submitted = records.iter().map(|job| job.submitted).min();
+        let ends = records.iter().map(|job| Some(job.ended? + Duration::from_millis(1)));
         let ended =
             if self.follow { None } else { ends.collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max()) };
-        let since_ms = self.since.or(self.after.map(|_| 0)).or(submitted);
-        let begins_now = self.follow && since_ms.is_none();
+        let since = self.since.or(self.after.map(|_| Moment::EPOCH)).or(submitted);
+        let begins_now = self.follow && since.is_none();
         let nodes = self.node.as_deref().map(hostlist::expand).transpose()?;
         ensure!(nodes.as_ref().is_none_or(|nodes| !nodes.is_empty()), "--node is empty");
         Ok(ListEventsRequest {
-            kinds: self.kind.iter().map(|word| kinds(word)).collect::<Result<Vec<_>>>()?.concat(),
+            kinds: convert::write(self.kind.iter().map(|word| kinds(word)).collect::<Result<Vec<_>>>()?.concat()),
             users: self.user.clone(),
-            jobs: records.iter().map(family).collect::<std::collections::BTreeSet<_>>().into_iter().collect(),
+            jobs: records
+                .iter()
+                .map(|job| job.submission_id().0)
+                .collect::<std::collections::BTreeSet<_>>()
+                .into_iter()
+                .collect(),
             nodes: nodes.unwrap_or_default(),
-            since_ms: since_ms.unwrap_or(clock::now_ms().saturating_sub(HOUR_MS)),
-            until_ms: self.until.or(ended).unwrap_or(0),
+            since_ms: since.unwrap_or(clock::now() - HOUR).as_millis(),
+            until_ms: convert::write(self.until.or(ended)),
             from: self.after.map(|number| number.saturating_add(1)).or(begins_now.then_some(u64::MAX)),
             follow: self.follow,
             stale: self.reading.stale,
@@ -105,18 +118,17 @@ impl Events {
     }
 }
 
-fn kinds(word: &str) -> Result<Vec<i32>> {
+fn kinds(word: &str) -> Result<Vec<EventKind>> {
     let wanted = word.trim().to_lowercase().replace(['-', ' '], "_");
-    let is_meant = |name: String| name == wanted || name.split('_').next() == Some(wanted.trim_end_matches('s'));
-    let kinds: Vec<_> = EventKind::all().filter(|kind| is_meant(kind.name())).map(Into::into).collect();
-    let known = || EventKind::all().map(EventKind::name).collect::<Vec<_>>().join(", ");
+    let is_meant = |name: &str| name == wanted || name.split('_').next() == Some(wanted.trim_end_matches('s'));
+    let kinds: Vec<_> = EventKind::ALL.iter().copied().filter(|kind| is_meant(kind.name())).collect();
+    let known = || EventKind::ALL.iter().copied().map(EventKind::name).collect::<Vec<_>>().join(", ");
     ensure!(!kinds.is_empty(), "there is no kind of event {word:?}; there are {}", known());
     Ok(kinds)
 }
 
-fn cells(event: &Event) -> [String; 6] {
-    let (time, kind) = (local_time(event.time_ms), kind_of(event));
-    [time, kind, event.subject(), event.by.clone(), event.owner.clone(), event.remarks()]
+fn cells(event: &Event, kind: &'static str) -> [String; 6] {
+    [local_time(event.time), kind.into(), event.subject(), event.by.clone(), event.owner.clone(), event.remarks()]
 }
 
 /// Lines are printed as they come, so the columns have fixed widths.
@@ -130,7 +142,7 @@ fn line(cells: [String; 6]) -> String {
 struct EventJson {
     number: u64,
     time: Option<String>,
-    kind: String,
+    kind: &'static str,
     by: Option<String>,
     owner: Option<String>,
     job: Option<u64>,
@@ -140,23 +152,18 @@ struct EventJson {
     detail: Option<String>,
 }
 
-fn as_json(event: &Event) -> EventJson {
+fn as_json(event: &Event, kind: &'static str) -> EventJson {
     let stated = |text: &String| (!text.is_empty()).then(|| text.clone());
     EventJson {
         number: event.number,
-        time: json::time(event.time_ms),
-        kind: kind_of(event),
+        time: json::time(event.time),
+        kind,
         by: stated(&event.by),
         owner: stated(&event.owner),
-        job: event.job_ids().next(),
-        last_job: event.job_ids().next_back(),
+        job: (event.jobs > 0).then_some(event.first_job.0),
+        last_job: event.jobs.checked_sub(1).map(|others| event.first_job.plus(others.into()).0),
         tasks: stated(&event.tasks),
         nodes: stated(&event.nodes),
-        detail: stated(&event.detail),
+        detail: stated(&event.detail_in_words()),
     }
-}
-
-/// A later release may have more kinds.
-fn kind_of(event: &Event) -> String {
-    EventKind::try_from(event.kind).map_or("unknown".into(), EventKind::name)
 }

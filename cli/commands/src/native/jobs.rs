@@ -3,14 +3,13 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 use rota_dialects::spelling::items;
-use rota_dialects::states;
-use rota_proto::units::{Bytes, Seconds};
-use rota_proto::{Job, JobFilter, JobState, Reason, hostlist};
+use rota_dialects::states::{self, StateList};
+use rota_model::{AccountName, Job, JobFilter, JobState, Reason, Seconds, hostlist};
 
-use super::period::moment_ms;
+use super::period::past_moment;
 use super::{Reading, job_refs};
-use crate::cluster::{Cluster, Ended, family};
-use crate::facts::{JobFacts, cpu_ms};
+use crate::cluster::{Cluster, Ended};
+use crate::facts::JobFacts;
 use crate::json;
 use crate::output::{Column, local_time, words};
 use crate::users;
@@ -45,19 +44,22 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub fn filter(&self) -> Result<JobFilter> {
+    /// `None` if it names only states that no job is in.
+    pub fn filter(&self) -> Result<Option<JobFilter>> {
         let mut lists = self.state.iter().chain(&self.node);
         ensure!(lists.all(|list| items(list).next().is_some()), "--state or --node is empty");
-        Ok(JobFilter {
+        let states = StateList::parse(&self.state.join(","))?;
+        let filter = JobFilter {
             jobs: job_refs(&self.jobs)?,
             uids: users::uids(&self.user)?.into_iter().chain(self.me.then(users::own_uid)).collect(),
             names: self.name.clone(),
-            partitions: self.partition.clone(),
-            accounts: self.account.clone(),
-            states: if self.state.is_empty() { Vec::new() } else { states::parse(&self.state.join(","))? },
+            partitions: self.partition.iter().map(|name| name.as_str().into()).collect(),
+            accounts: self.account.iter().map(|name| AccountName::new(name)).collect(),
+            states: states.states.clone(),
             nodes: hostlist::expand(self.node.as_deref().unwrap_or_default())?,
             ..JobFilter::default()
-        })
+        };
+        Ok((!states.excludes_every_job()).then_some(filter))
     }
 }
 
@@ -85,62 +87,64 @@ pub struct History {
 
 const QUEUE: &[Column<Job>] = &[
     ("ID", Job::label),
-    ("NAME", |job| job.spec().name.clone()),
-    ("USER", |job| job.user().name.clone()),
+    ("NAME", |job| job.spec.name.clone()),
+    ("USER", |job| job.user.name.clone()),
     ("PARTITION", |job| job.partitions().join(",")),
     ("STATE", state),
     ("CPUS", |job| job.size().cpus.to_string()),
-    ("MEMORY", |job| job.size().memory.map_or("-".into(), |bytes| Bytes(bytes).to_string())),
+    ("MEMORY", |job| job.size().memory.map_or("-".into(), |bytes| bytes.to_string())),
     ("TIME", elapsed),
-    ("LIMIT", |job| job.time_limit().map_or("-".into(), |seconds| Seconds(seconds).to_string())),
-    ("NODES OR REASON", |job| if job.state() == JobState::Pending { reason(job) } else { job.node_list() }),
+    ("LIMIT", |job| job.time_limit().map_or("-".into(), |seconds| seconds.to_string())),
+    ("NODES OR REASON", |job| if job.state == JobState::Pending { reason(job) } else { job.node_list() }),
 ];
 
 const HISTORY: &[Column<Job>] = &[
     ("ID", Job::label),
-    ("NAME", |job| job.spec().name.clone()),
-    ("USER", |job| job.user().name.clone()),
+    ("NAME", |job| job.spec.name.clone()),
+    ("USER", |job| job.user.name.clone()),
     ("STATE", state),
-    ("EXIT", |job| job.outcome().exit_status().to_string()),
-    ("ENDED", |job| local_time(job.ended_ms)),
+    ("EXIT", |job| job.outcome.as_ref().map(|it| it.exit_status().to_string()).unwrap_or_default()),
+    ("ENDED", |job| local_time(job.ended)),
     ("TIME", elapsed),
-    ("CPU TIME", |job| Seconds(cpu_ms(job.usage()) / 1000).to_string()),
-    ("PEAK MEMORY", |job| Bytes(job.usage().peak_memory_bytes).to_string()),
+    ("CPU TIME", |job| Seconds::from(job.used().cpu()).to_string()),
+    ("PEAK MEMORY", |job| job.used().peak_memory.to_string()),
     ("NODES", Job::node_list),
 ];
 
 impl Jobs {
     pub fn run(self) -> Result<()> {
-        let filter = self.selection.filter()?;
-        let wants_ended = self.all || !filter.jobs.is_empty() || filter.states().any(JobState::has_ended);
+        let Some(filter) = self.selection.filter()? else { return self.reading.output.list(&[], QUEUE, json::job) };
+        let wants_ended = self.all || !filter.jobs.is_empty() || filter.states.iter().any(|state| state.has_ended());
         let ended = if wants_ended { Ended::Recently } else { Ended::None };
         let mut jobs = Cluster::connect_to_read(self.reading.stale)?.jobs(filter, ended)?;
-        jobs.sort_by_cached_key(|job| (family(job), job.indices().first()));
+        jobs.sort_by_cached_key(|job| (job.submission_id(), job.indices().first()));
         self.reading.output.list(&jobs, QUEUE, json::job)
     }
 }
 
 impl History {
     pub fn run(self) -> Result<()> {
-        let mut filter = self.selection.filter()?;
+        let Some(mut filter) = self.selection.filter()? else {
+            return self.reading.output.list(&[], HISTORY, json::job);
+        };
         if filter.states.is_empty() {
-            filter.states = states::all().filter(|state| state.has_ended()).map(Into::into).collect();
+            filter.states = states::all().filter(|state| state.has_ended()).collect();
         }
-        let since = moment_ms(self.since.as_deref().unwrap_or(if filter.jobs.is_empty() { "1d" } else { "all" }))?;
-        let mut jobs = Cluster::connect_to_read(self.reading.stale)?.jobs(filter, Ended::SinceMs(since))?;
-        jobs.retain(|job| job.state().has_ended());
+        let since = past_moment(self.since.as_deref().unwrap_or(if filter.jobs.is_empty() { "1d" } else { "all" }))?;
+        let mut jobs = Cluster::connect_to_read(self.reading.stale)?.jobs(filter, Ended::Since(since))?;
+        jobs.retain(|job| job.state.has_ended());
         self.reading.output.list(&jobs, HISTORY, json::job)
     }
 }
 
 pub fn state(job: &Job) -> String {
-    words(job.state().name(), "")
+    words(job.state.name())
 }
 
 pub fn reason(job: &Job) -> String {
-    if job.reason() == Reason::None { String::new() } else { words(job.reason().as_str_name(), "REASON_") }
+    if job.reason == Reason::None { String::new() } else { words(job.reason.name()) }
 }
 
 fn elapsed(job: &Job) -> String {
-    if job.allocation.is_some() { Seconds(job.elapsed_seconds()).to_string() } else { "-".into() }
+    if job.allocation.is_some() { job.elapsed().to_string() } else { "-".into() }
 }

@@ -6,8 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use rota_dialects::time;
-use rota_proto::change_loans_request::Action;
-use rota_proto::{ChangeLoansRequest, Liveness, LoanPhase, Sharing, hostlist};
+use rota_model::{Liveness, LoanChange, LoanPhase, Seconds, Sharing, hostlist};
 
 use crate::cluster::Cluster;
 use crate::output::Output;
@@ -46,7 +45,7 @@ pub enum Change {
         with: String,
         /// The least time between two changes of a node's owner
         #[arg(long, value_name = "LENGTH", default_value = "10m", value_parser = time::with_units)]
-        hold: u64,
+        hold: Seconds,
     },
 }
 
@@ -64,15 +63,14 @@ impl Change {
     pub fn run(self, output: Output) -> Result<()> {
         let force = matches!(self, Self::Reclaim { force: true, .. });
         let (Moved { names, wait }, action) = match self {
-            Self::Lend { nodes, to } => (nodes, Action::Lend(to)),
-            Self::Reclaim { nodes, from, .. } => (nodes, Action::Reclaim(from.unwrap_or_default())),
-            Self::Share { names, with, hold } => (
-                Moved { names, wait: false },
-                Action::Share(Sharing { borrower: with, hold_seconds: hold, problem: String::new() }),
-            ),
+            Self::Lend { nodes, to } => (nodes, LoanChange::Lend(to)),
+            Self::Reclaim { nodes, from, .. } => (nodes, LoanChange::Reclaim(from.filter(|name| !name.is_empty()))),
+            Self::Share { names, with, hold } => {
+                (Moved { names, wait: false }, LoanChange::Share(Sharing { borrower: with, hold, problem: None }))
+            }
         };
         let (names, cluster) = (hostlist::expand(&names.join(","))?, Cluster::connect()?);
-        if action == Action::Reclaim(String::new()) {
+        if action == LoanChange::Reclaim(None) {
             let nodes = crate::cluster::choose_nodes(cluster.nodes()?.nodes, &names)?;
             let unlent =
                 hostlist::fold(nodes.iter().filter(|it| it.loan.is_none() && it.sharing.is_none()).map(|it| &it.name));
@@ -80,15 +78,15 @@ impl Change {
                 console::warn(format_args!("there is no loan of {unlent}; if another scheduler has it, give --from"));
             }
         }
-        cluster.change_loans(&ChangeLoansRequest { nodes: names.clone(), action: Some(action.clone()), force })?;
+        cluster.change_loans(names.clone(), action.clone(), force)?;
         if wait {
-            await_handover(&cluster, &names, matches!(action, Action::Lend(_)))?;
+            await_handover(&cluster, &names, matches!(action, LoanChange::Lend(_)))?;
         }
         let being = if wait { "" } else { "being " };
         let done = match action {
-            Action::Lend(borrower) => format!("{being}lent to {borrower}"),
-            Action::Reclaim(_) => format!("{being}reclaimed"),
-            Action::Share(sharing) => format!("shared with {}", sharing.borrower),
+            LoanChange::Lend(borrower) => format!("{being}lent to {borrower}"),
+            LoanChange::Reclaim(_) => format!("{being}reclaimed"),
+            LoanChange::Share(sharing) => format!("shared with {}", sharing.borrower),
         };
         output.done(format_args!("{} {done}", hostlist::fold(&names)), json::ChangedNodes { nodes: &names })
     }
@@ -102,12 +100,12 @@ fn await_handover(cluster: &Cluster, names: &[String], lends: bool) -> Result<()
         nodes.retain(|node| awaited.contains(&node.name));
         for node in &nodes {
             let (name, loan) = (&node.name, node.loan.as_ref());
-            match (loan.map(|loan| loan.phase()), lends) {
+            match (loan.map(|loan| loan.phase), lends) {
                 (Some(LoanPhase::Lent), true) | (None, false) => line.inc(awaited.remove(name).into()),
                 (Some(LoanPhase::Emptying | LoanPhase::Opening), true) | (Some(LoanPhase::Closing), false) => {
-                    if let Some(loan) = loan.filter(|loan| !loan.problem.is_empty()) {
+                    if let Some(loan) = loan.filter(|loan| loan.problem.is_some()) {
                         bail!("{name} {}; its agent keeps trying", loan.describe());
-                    } else if matches!(node.liveness(), Liveness::Lost | Liveness::Unknown) {
+                    } else if matches!(node.liveness, Liveness::Lost | Liveness::Unknown) {
                         bail!("{name} is {}; it changes hands once its agent connects", node.state());
                     }
                 }

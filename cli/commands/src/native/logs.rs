@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 use clap::Args;
 use rota_dialects::array::job_ref;
-use rota_proto::{Job, JobKind};
+use rota_model::{Job, JobKind};
 use serde::Serialize;
 
 use crate::cluster::{Cluster, reference};
@@ -58,11 +58,11 @@ impl Logs {
             records.is_empty() && job.indices().len() <= 1,
             "job {label} is an array; name a task, as in {label}_{first}"
         );
-        ensure!(job.spec().kind() == JobKind::Batch, "job {label} has no script; its output went to its own terminal");
+        ensure!(job.spec.kind == JobKind::Batch, "job {label} has no script; its output went to its own terminal");
 
         let mut tail = Tail::default();
         let mut watch = cluster.client().watch(vec![reference(&job)]);
-        while self.follow && !job.state().has_ended() {
+        while self.follow && !job.state.has_ended() {
             match cluster.block_on(async { tokio::time::timeout(LOOK_EVERY, watch.next()).await }).ok().transpose()? {
                 Some(Some(progress)) => job = progress.job.unwrap_or(job),
                 Some(None) => break,
@@ -74,7 +74,7 @@ impl Logs {
             }
         }
         match job.nodes().next() {
-            None if job.state().has_ended() => bail!("job {label} never started; see `rota why {label}`"),
+            None if job.state.has_ended() => bail!("job {label} never started; see `rota why {label}`"),
             None => bail!("job {label} has not started; wait for it with --follow, or see `rota why {label}`"),
             Some(node) => match self.print_new(&job, &mut tail) {
                 Err(error) if tail.file.is_none() => Err(error).with_context(|| {
@@ -106,7 +106,7 @@ impl Logs {
         while self.output.json && file.take(PIECE_BYTES).read_to_end(&mut tail.unfinished)? > 0 {
             let cut = ByteSlice::utf8_chunks(&tail.unfinished[..]).last().filter(|chunk| chunk.incomplete());
             let whole = tail.unfinished.len() - cut.map_or(0, |chunk| chunk.invalid().len());
-            let piece = PieceJson { id: job.id, text: tail.unfinished[..whole].to_str_lossy() };
+            let piece = PieceJson { id: job.id.0, text: tail.unfinished[..whole].to_str_lossy() };
             writeln!(out, "{}", serde_json::to_string(&piece)?)?;
             tail.unfinished.drain(..whole);
         }

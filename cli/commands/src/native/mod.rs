@@ -21,8 +21,7 @@ use clap::{Args, Subcommand};
 pub use jobs::reason;
 use rota_dialects::array::{job_ref, split_ids};
 use rota_dialects::slurm::Tool;
-use rota_proto::JobRef;
-use rota_proto::job_change::Action;
+use rota_model::{JobChange, JobRef};
 
 use crate::output::Output;
 use crate::submit::{batch, check};
@@ -97,8 +96,8 @@ impl Command {
             Self::Logs(logs) => succeeded(logs.run()),
             Self::Wait(targets) => targets.wait(),
             Self::Cancel(cancel) => cancel.run(),
-            Self::Hold(targets) => targets.change(Action::Hold(Default::default())),
-            Self::Release(targets) => targets.change(Action::Release(Default::default())),
+            Self::Hold(targets) => targets.change(JobChange::Hold),
+            Self::Release(targets) => targets.change(JobChange::Release),
             Self::Requeue(requeue) => requeue.run(),
             Self::Update(passed) => changes::update(passed.arguments),
             Self::Events(events) => succeeded(events.run()),

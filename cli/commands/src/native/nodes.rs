@@ -4,9 +4,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use rota_dialects::config::PARTITION_STATES;
 use rota_dialects::spelling::word_for;
-use rota_proto::change_nodes_request::Action;
-use rota_proto::units::{Bytes, Seconds};
-use rota_proto::{Licence, Node, Partition, hostlist};
+use rota_model::{Licence, Node, NodeChange, Partition, Seconds, hostlist};
 use serde::Serialize;
 
 use super::{Reading, loans};
@@ -52,20 +50,20 @@ const NODES: &[Column<Node>] = &[
     ("NODE", |node| node.name.clone()),
     ("STATE", |node| node.state().into()),
     ("CPUS", |node| format!("{}/{}", node.used_cpus, node.cpus)),
-    ("MEMORY", |node| format!("{}/{}", Bytes(node.used_memory_bytes), Bytes(node.memory_bytes))),
+    ("MEMORY", |node| format!("{}/{}", node.used_memory, node.memory)),
     ("GPUS", |node| format!("{}/{}", node.used_gpus.len(), node.gpus.len())),
     ("JOBS", |node| node.jobs.len().to_string()),
     ("PARTITIONS", |node| node.partitions.join(",")),
     ("FEATURES", |node| node.features.join(",")),
-    ("CONFINEMENT", Node::confinement),
+    ("CONFINEMENT", |node| node.confinement().into()),
     ("REASON", reason),
 ];
 
 const PARTITIONS: &[Column<Partition>] = &[
     ("PARTITION", |it| format!("{}{}", it.name, if it.is_default { " (default)" } else { "" })),
-    ("STATE", |it| word_for(it.state(), PARTITION_STATES).into()),
-    ("DEFAULT TIME", |it| time(it.default_time_seconds)),
-    ("MAX TIME", |it| time(it.max_time_seconds)),
+    ("STATE", |it| word_for(it.state, PARTITION_STATES).into()),
+    ("DEFAULT TIME", |it| time(it.default_time)),
+    ("MAX TIME", |it| time(it.max_time)),
     ("NODES", |it| hostlist::fold(&it.nodes)),
 ];
 
@@ -95,14 +93,13 @@ struct PartitionJson<'a> {
 }
 
 pub fn partitions(reading: Reading) -> Result<()> {
-    let stated = |number: u64| (number > 0).then_some(number);
     reading.output.list(&Cluster::connect_to_read(reading.stale)?.nodes()?.partitions, PARTITIONS, |it| PartitionJson {
         name: &it.name,
         is_default: it.is_default,
-        state: word_for(it.state(), PARTITION_STATES),
-        default_time_seconds: stated(it.default_time_seconds),
-        max_time_seconds: stated(it.max_time_seconds),
-        max_nodes: stated(it.max_nodes.into()),
+        state: word_for(it.state, PARTITION_STATES),
+        default_time_seconds: it.default_time.map(|time| time.0),
+        max_time_seconds: it.max_time.map(|time| time.0),
+        max_nodes: (it.max_nodes > 0).then_some(it.max_nodes.into()),
         nodes: &it.nodes,
     })
 }
@@ -121,14 +118,14 @@ pub fn licences(reading: Reading) -> Result<()> {
 
 impl Named {
     pub fn resume(self) -> Result<()> {
-        self.change(Action::Resume(Default::default()), "resumed")
+        self.change(NodeChange::Resume, "resumed")
     }
 
     pub fn declare_dead(self) -> Result<()> {
-        self.change(Action::DeclareDead(Default::default()), "declared dead")
+        self.change(NodeChange::DeclareDead, "declared dead")
     }
 
-    fn change(self, action: Action, done: &str) -> Result<()> {
+    fn change(self, action: NodeChange, done: &str) -> Result<()> {
         let names = hostlist::expand(&self.names.join(","))?;
         Cluster::connect()?.change_nodes(names.clone(), action)?;
         self.output.done(format_args!("{} {done}", hostlist::fold(&names)), json::ChangedNodes { nodes: &names })
@@ -137,17 +134,22 @@ impl Named {
 
 impl Drain {
     pub fn run(self) -> Result<()> {
-        self.nodes
-            .change(if self.stop_jobs { Action::Down(self.reason) } else { Action::Drain(self.reason) }, "drained")
+        self.nodes.change(
+            if self.stop_jobs { NodeChange::Down(self.reason) } else { NodeChange::Drain(self.reason) },
+            "drained",
+        )
     }
 }
 
 fn reason(node: &Node) -> String {
     let drain = node.drain.as_ref().map(|drain| format!("{} ({})", drain.reason, drain.by));
-    let sharing = node.sharing.as_ref().map(|it| format!("shared with {}; {}", it.borrower, it.problem));
+    let sharing = node
+        .sharing
+        .as_ref()
+        .map(|it| format!("shared with {}; {}", it.borrower, it.problem.as_deref().unwrap_or_default()));
     drain.or(sharing.map(|words| words.trim_end_matches("; ").into())).unwrap_or_default()
 }
 
-fn time(seconds: u64) -> String {
-    if seconds == 0 { "-".into() } else { Seconds(seconds).to_string() }
+fn time(limit: Option<Seconds>) -> String {
+    limit.map_or("-".into(), |limit| limit.to_string())
 }

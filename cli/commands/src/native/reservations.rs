@@ -6,9 +6,8 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use rota_dialects::moment::{self, Tense};
 use rota_dialects::time;
-use rota_proto::change_reservation_request::Action;
-use rota_proto::units::counted;
-use rota_proto::{Job, JobFilter, JobState, Reservation, hostlist};
+use rota_model::units::counted;
+use rota_model::{AccountName, Job, JobFilter, JobState, Moment, Reservation, ReservationChange, hostlist};
 use serde::Serialize;
 
 use super::Reading;
@@ -61,12 +60,17 @@ struct Create {
 
 const COLUMNS: &[Column<Reservation>] = &[
     ("RESERVATION", |it| it.name.clone()),
-    ("START", |it| local_time(it.start_ms)),
-    ("END", |it| local_time(it.end_ms)),
+    ("START", |it| local_time(it.start)),
+    ("END", |it| local_time(it.end)),
     ("NODES", |it| hostlist::fold(&it.nodes)),
     ("FOR", |it| {
         let maintenance = it.maintenance.then(|| "maintenance".to_owned());
-        maintenance.into_iter().chain(it.users.clone()).chain(it.accounts.clone()).collect::<Vec<_>>().join(",")
+        maintenance
+            .into_iter()
+            .chain(it.users.clone())
+            .chain(it.accounts.iter().map(AccountName::to_string))
+            .collect::<Vec<_>>()
+            .join(",")
     }),
 ];
 
@@ -89,11 +93,11 @@ impl Reservations {
                         consent::require("Reserve the nodes all the same?", "nothing was reserved")?;
                     }
                 }
-                cluster.change_reservation(Action::Create(reservation.clone()))?;
+                cluster.change_reservation(ReservationChange::Create(reservation.clone()))?;
                 output.done(format_args!("reservation {} created", reservation.name), as_json(&reservation))
             }
             Some(Change::Delete { name }) => {
-                cluster.change_reservation(Action::Delete(name.clone()))?;
+                cluster.change_reservation(ReservationChange::Delete(name.clone()))?;
                 output.done(format_args!("reservation {name} deleted"), DeletedJson { name: &name })
             }
         }
@@ -102,15 +106,15 @@ impl Reservations {
 
 impl Create {
     fn reservation(self, cluster: &Cluster) -> Result<Reservation> {
-        let start_ms = moment::slurm(&self.start, &clock::local(clock::now_ms()), Tense::Future)?;
-        let seconds = self.length.as_deref().map(time::with_units).transpose()?;
+        let start = moment::slurm(&self.start, &clock::local(clock::now()), Tense::Future)?;
+        let length = self.length.as_deref().map(time::with_units).transpose()?;
         Ok(Reservation {
             name: self.name,
             nodes: named_or_all(cluster, &self.nodes)?,
-            start_ms,
-            end_ms: seconds.map_or(0, |seconds| start_ms + seconds * 1000),
+            start,
+            end: length.map(|length| start + length),
             users: self.users,
-            accounts: self.accounts,
+            accounts: self.accounts.into_iter().map(Into::into).collect(),
             maintenance: self.maintenance,
         })
     }
@@ -124,37 +128,37 @@ pub fn jobs_in_the_way(
     earlier: Option<&Reservation>,
 ) -> Result<Option<String>> {
     const NAMED: usize = 10;
-    let filter = JobFilter { states: vec![JobState::Running.into()], ..JobFilter::default() };
+    let filter = JobFilter { states: vec![JobState::Running], ..JobFilter::default() };
     let mut jobs = cluster.jobs(filter, Ended::None)?;
     let [wanted_nodes, earlier_nodes]: [BTreeSet<_>; 2] =
         [Some(wanted), earlier].map(|it| it.iter().flat_map(|it| &it.nodes).collect());
     jobs.retain(|job| {
-        job.spec().request().reservation != wanted.name
+        job.spec.request.reservation != wanted.name
             && reaches_into(job, wanted, &wanted_nodes)
             && !earlier.is_some_and(|earlier| reaches_into(job, earlier, &earlier_nodes))
     });
     if jobs.is_empty() {
         return Ok(None);
     }
-    let describe = |job: &Job| match latest_end_ms(job) {
-        Some(end_ms) => format!("{} of {} (until {})", job.id, job.user().name, local_time(end_ms)),
-        None => format!("{} of {} (no time limit)", job.id, job.user().name),
+    let describe = |job: &Job| match latest_end(job) {
+        Some(end) => format!("{} of {} (until {})", job.id, job.user.name, local_time(end)),
+        None => format!("{} of {} (no time limit)", job.id, job.user.name),
     };
     let mut named: Vec<_> = jobs.iter().take(NAMED).map(describe).collect();
     if jobs.len() > NAMED {
         named.push(format!("and {} more", jobs.len() - NAMED));
     }
-    let (count, start) = (counted(jobs.len(), "job"), local_time(wanted.start_ms));
+    let (count, start) = (counted(jobs.len(), "job"), local_time(wanted.start));
     Ok(Some(format!("{count} may still run on these nodes at {start}: {}", named.join(", "))))
 }
 
 fn reaches_into(job: &Job, reservation: &Reservation, nodes: &BTreeSet<&String>) -> bool {
-    latest_end_ms(job).is_none_or(|end_ms| end_ms > reservation.start_ms)
-        && job.allocation().shares.iter().any(|share| nodes.contains(&share.node))
+    latest_end(job).is_none_or(|end| end > reservation.start)
+        && job.shares().iter().any(|share| nodes.contains(&share.node))
 }
 
-fn latest_end_ms(job: &Job) -> Option<u64> {
-    job.spec().request().time_limit().map(|seconds| job.allocation().started_ms + seconds * 1000)
+fn latest_end(job: &Job) -> Option<Moment> {
+    Some(job.started()? + job.spec.request.time_limit.length()?)
 }
 
 /// A host list, or `ALL`.
@@ -172,18 +176,18 @@ struct ReservationJson<'a> {
     end: Option<String>,
     nodes: &'a [String],
     users: &'a [String],
-    accounts: &'a [String],
+    accounts: Vec<&'a str>,
     maintenance: bool,
 }
 
 fn as_json(it: &Reservation) -> ReservationJson<'_> {
     ReservationJson {
         name: &it.name,
-        start: json::time(it.start_ms),
-        end: json::time(it.end_ms),
+        start: json::time(it.start),
+        end: json::time(it.end),
         nodes: &it.nodes,
         users: &it.users,
-        accounts: &it.accounts,
+        accounts: json::names(&it.accounts),
         maintenance: it.maintenance,
     }
 }

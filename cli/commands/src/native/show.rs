@@ -5,16 +5,16 @@ use bstr::ByteSlice;
 use clap::Args;
 use rota_dialects::array::job_ref;
 use rota_dialects::{dependency, summary};
-use rota_proto::text::printable;
-use rota_proto::units::{Bytes, Seconds, counted};
-use rota_proto::{AppliedLimit, Job, JobKind, JobState, LimitOrigin, Share, hostlist};
+use rota_model::text::printable;
+use rota_model::units::counted;
+use rota_model::{AppliedLimit, Bytes, Job, JobKind, JobState, LimitOrigin, Outcome, Seconds, Share, hostlist};
 use serde::Serialize;
 
 use super::jobs::{reason, state};
 use super::{Reading, job_refs};
 use crate::cluster::Cluster;
 use crate::console;
-use crate::facts::{JobFacts, Stream, cpu_ms};
+use crate::facts::{JobFacts, Stream};
 use crate::json;
 use crate::output::{Output, local_time, print_details, print_json, words};
 
@@ -65,49 +65,55 @@ struct ExplanationJson<'a> {
 impl Why {
     pub fn run(self) -> Result<()> {
         let why = Cluster::connect()?.explain(&job_ref(&self.job)?)?;
-        let job = why.job();
+        let job = &why.job;
         let heading = format!("job {} ({}): {}", job.label(), state(job), printable(&why.cause));
         let lines = why.details.iter().chain(&why.remedies).map(|line| format!("\n  {}", printable(line)));
         let as_json = ExplanationJson {
-            id: job.id,
-            state: job.state().name(),
+            id: job.id.0,
+            state: job.state.name(),
             cause: &why.cause,
             details: &why.details,
             remedies: &why.remedies,
-            expected_start: json::time(job.expected_start_ms),
+            expected_start: json::time(job.expected_start),
         };
         self.output.done(heading + &lines.collect::<String>(), as_json)
     }
 }
 
 fn details(job: &Job) -> Vec<(&'static str, String)> {
-    let (spec, launch, usage) = (job.spec(), job.spec().launch(), job.usage());
+    let (spec, launch, usage) = (&job.spec, &job.spec.launch, job.used());
     let when = |condition: bool, text: String| if condition { text } else { String::new() };
-    let path = |stream| when(spec.kind() == JobKind::Batch, job.path(stream).display().to_string());
+    let path = |stream| when(spec.kind == JobKind::Batch, job.path(stream).display().to_string());
     let command = [&launch.command].into_iter().chain(&launch.arguments).map(|word| word.to_str_lossy());
     let mut details = vec![
         ("job", job.label()),
         ("name", spec.name.clone()),
-        ("user", job.user().name.clone()),
-        ("account", spec.account.clone()),
+        ("user", job.user.name.clone()),
+        ("account", spec.account_name().into()),
         ("comment", spec.comment.clone()),
         ("state", state(job)),
         ("waits for", reason(job)),
-        ("outcome", when(job.state().has_ended(), outcome(job))),
-        ("dependencies", when(job.state() == JobState::Pending, dependency::describe(spec.dependencies()))),
+        ("outcome", when(job.state.has_ended(), job.outcome.as_ref().map(outcome).unwrap_or_default())),
+        (
+            "dependencies",
+            when(
+                job.state == JobState::Pending,
+                spec.dependencies.as_ref().map(dependency::describe).unwrap_or_default(),
+            ),
+        ),
         ("restarts", when(job.restarts > 0, job.restarts.to_string())),
-        ("submitted", local_time(job.submitted_ms)),
-        ("not before", local_time(spec.begin_ms)),
-        ("expected start", local_time(job.expected_start_ms)),
-        ("started", local_time(job.started_ms())),
-        ("ended", local_time(job.ended_ms)),
-        ("ran for", when(job.allocation.is_some(), Seconds(job.elapsed_seconds()).to_string())),
+        ("submitted", local_time(job.submitted)),
+        ("not before", local_time(spec.begin)),
+        ("expected start", local_time(job.expected_start)),
+        ("started", local_time(job.started())),
+        ("ended", local_time(job.ended)),
+        ("ran for", when(job.allocation.is_some(), job.elapsed().to_string())),
     ];
-    details.extend(summary::of_request(spec.request()));
-    details.extend(job.allocation().shares.iter().map(|it| ("has", share(it))));
+    details.extend(summary::of_request(&spec.request));
+    details.extend(job.shares().iter().map(|it| ("has", share(it))));
     details.extend([
-        ("peak memory", when(usage.peak_memory_bytes > 0, Bytes(usage.peak_memory_bytes).to_string())),
-        ("CPU time", when(job.usage.is_some(), Seconds(cpu_ms(usage) / 1000).to_string())),
+        ("peak memory", when(usage.peak_memory > Bytes(0), usage.peak_memory.to_string())),
+        ("CPU time", when(job.usage.is_some(), Seconds::from(usage.cpu()).to_string())),
         ("command", command.collect::<Vec<_>>().join(" ")),
         ("directory", job.work_dir().display().to_string()),
         ("stdout", path(Stream::Out)),
@@ -117,30 +123,30 @@ fn details(job: &Job) -> Vec<(&'static str, String)> {
     details.extend(job.steps.iter().map(|step| {
         let tasks = counted(step.shares.iter().map(|share| share.ranks.len()).sum::<usize>(), "task");
         let nodes = hostlist::fold(step.shares.iter().map(|share| &share.node));
-        ("step", format!("{} {}: {tasks} on {nodes}, {}", step.id, step.name, words(step.state().name(), "")))
+        ("step", format!("{} {}: {tasks} on {nodes}, {}", step.id, step.name, words(step.state.name())))
     }));
     details.extend(job.limits.iter().map(|it| ("limit", limit(it))));
     details
 }
 
-fn outcome(job: &Job) -> String {
-    match job.outcome() {
-        outcome if !outcome.message.is_empty() => outcome.message.clone(),
+fn outcome(outcome: &Outcome) -> String {
+    match outcome {
+        outcome if !outcome.message().is_empty() => outcome.message(),
         outcome if outcome.signal != 0 => format!("killed by signal {}", outcome.signal),
         outcome => format!("exit code {}", outcome.exit_code),
     }
 }
 
 fn share(share: &Share) -> String {
-    let mut parts = vec![counted(share.cpus.len(), "CPU"), Bytes(share.memory_bytes).to_string()];
+    let mut parts = vec![counted(share.cpus.len(), "CPU"), share.memory.to_string()];
     parts.extend((!share.gpus.is_empty()).then(|| counted(share.gpus.len(), "GPU")));
-    let counters = share.counters.iter().filter(|(name, _)| !name.starts_with(rota_proto::request::GPU));
+    let counters = share.counters.iter().filter(|(name, _)| !name.starts_with(rota_model::request::GPU));
     parts.extend(counters.map(|(name, amount)| format!("{amount} {name}")));
     format!("{}: {} for {}", share.node, parts.join(", "), counted(share.task_count(), "task"))
 }
 
 fn limit(limit: &AppliedLimit) -> String {
-    let origin = match limit.origin() {
+    let origin = match limit.origin {
         LimitOrigin::Node => "the node's",
         LimitOrigin::NodeHard => "the node's hard limit",
         LimitOrigin::Submission => "higher at submission",

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use rota_proto::text::printable;
-use rota_proto::{GetUsageRequest, Tally};
+use rota_model::text::printable;
+use rota_model::{Moment, Tally};
+use rota_proto::{GetUsageRequest, convert};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::Reading;
-use super::period::moment_ms;
+use super::period::past_moment;
 use crate::cluster::Cluster;
 use crate::console;
 use crate::output::Column;
@@ -30,12 +31,12 @@ pub struct Usage {
     /// Only these accounts
     #[arg(short = 'A', long, value_delimiter = ',')]
     account: Vec<String>,
-    /// Count what ended since then: a length such as 7d, a time such as 2030-01-01, or all
-    #[arg(short = 'S', long, value_name = "TIME", value_parser = moment_ms, default_value = "30d")]
-    since: u64,
-    /// And before then
-    #[arg(short = 'E', long, value_name = "TIME", value_parser = moment_ms)]
-    until: Option<u64>,
+    /// Count from then on, also a part of a run: a length such as 7d, a time such as 2030-01-01, or all
+    #[arg(short = 'S', long, value_name = "TIME", value_parser = past_moment, default_value = "30d")]
+    since: Moment,
+    /// And until then [default: now]
+    #[arg(short = 'E', long, value_name = "TIME", value_parser = past_moment)]
+    until: Option<Moment>,
     /// Print CSV for a spreadsheet
     #[arg(long, conflicts_with = "json")]
     csv: bool,
@@ -54,8 +55,8 @@ const FIGURES: &[Column<Tally>] = &[
     ("CPU HOURS", |it| format!("{:.2}", it.cpu_ms as f64 / HOUR_MS)),
     ("GPU HOURS", |it| format!("{:.2}", it.gpu_ms as f64 / HOUR_MS)),
     ("GIB HOURS", |it| format!("{:.2}", it.memory_mib_seconds as f64 / MIB_SECONDS_PER_GIB_HOUR)),
-    ("CPU USED", |it| percent(it.used_cpu_ms, it.cpu_ms)),
-    ("MEMORY USED", |it| percent(it.used_memory_mib_seconds, it.memory_mib_seconds)),
+    ("CPU USED", |it| percent(it.used_cpu_ms, measured_cpu(it))),
+    ("MEMORY USED", |it| percent(it.used_memory_mib_seconds, measured_memory(it))),
     ("TIME USED", |it| percent(it.used_limit_ms, it.limit_ms)),
 ];
 
@@ -65,7 +66,7 @@ struct UsageJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     user: Option<&'a String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    account: Option<Option<&'a String>>,
+    account: Option<Option<&'a str>>,
     runs: u64,
     cpu_hours: Option<f64>,
     gpu_hours: Option<f64>,
@@ -78,11 +79,11 @@ struct UsageJson<'a> {
 impl Usage {
     pub fn run(self) -> Result<()> {
         ensure!(self.until.is_none_or(|until| until > self.since), "--until must be after --since, 30d by default");
-        let (since_ms, until_ms, stale) = (self.since, self.until.unwrap_or(0), self.reading.stale);
+        let (since_ms, until_ms, stale) = (self.since.as_millis(), convert::write(self.until), self.reading.stale);
         let cluster = Cluster::connect_to_read(stale)?;
         let request = GetUsageRequest { since_ms, until_ms, stale };
         let reply = cluster.block_on(cluster.client().call(|mut stub| async move { stub.get_usage(request).await }))?;
-        let rows = self.rows(reply.into_inner().tallies);
+        let rows = self.rows(convert::read(reply.into_inner().tallies)?);
         if self.csv {
             let as_value = |row: &Tally| serde_json::to_value(self.as_json(row));
             let values = rows.iter().map(as_value).collect::<Result<Vec<_>, _>>()?;
@@ -91,7 +92,7 @@ impl Usage {
         let payers = self.by.iter().map(|payer| -> Column<Tally> {
             match payer {
                 Payer::User => ("USER", |it| it.user.clone()),
-                Payer::Account => ("ACCOUNT", |it| if it.account.is_empty() { "-" } else { &it.account }.into()),
+                Payer::Account => ("ACCOUNT", |it| it.account.as_deref().unwrap_or("-").into()),
             }
         });
         self.reading
@@ -101,11 +102,15 @@ impl Usage {
 
     /// The largest use of CPUs comes first.
     fn rows(&self, tallies: Vec<Tally>) -> Vec<Tally> {
-        let is_in = |wanted: &[String], name| wanted.is_empty() || wanted.contains(name);
+        let is_in = |wanted: &[String], name: &str| wanted.is_empty() || wanted.iter().any(|it| it == name);
         let mut sums = BTreeMap::<_, Tally>::new();
-        for tally in tallies.iter().filter(|it| is_in(&self.user, &it.user) && is_in(&self.account, &it.account)) {
-            let kept = |payer, name: &String| if self.by.contains(&payer) { name.clone() } else { String::new() };
-            sums.entry((kept(Payer::User, &tally.user), kept(Payer::Account, &tally.account))).or_default().add(tally);
+        for tally in tallies
+            .iter()
+            .filter(|it| is_in(&self.user, &it.user) && is_in(&self.account, it.account.as_deref().unwrap_or_default()))
+        {
+            let user = if self.by.contains(&Payer::User) { tally.user.clone() } else { String::new() };
+            let account = tally.account.clone().filter(|_| self.by.contains(&Payer::Account));
+            sums.entry((user, account)).or_default().add(tally);
         }
         let mut rows: Vec<_> = sums.into_iter().map(|((user, account), sum)| Tally { user, account, ..sum }).collect();
         rows.sort_by_key(|row| Reverse(row.cpu_ms));
@@ -114,7 +119,7 @@ impl Usage {
 
     fn as_json<'a>(&self, row: &'a Tally) -> UsageJson<'a> {
         let over = |part: u64, whole: f64| (whole > 0.0).then(|| (part as f64 / whole * 1e4).round() / 1e4);
-        let account = (!row.account.is_empty()).then_some(&row.account);
+        let account = row.account.as_deref();
         UsageJson {
             user: self.by.contains(&Payer::User).then_some(&row.user),
             account: self.by.contains(&Payer::Account).then_some(account),
@@ -122,11 +127,20 @@ impl Usage {
             cpu_hours: over(row.cpu_ms, HOUR_MS),
             gpu_hours: over(row.gpu_ms, HOUR_MS),
             memory_gib_hours: over(row.memory_mib_seconds, MIB_SECONDS_PER_GIB_HOUR),
-            cpu_used: over(row.used_cpu_ms, row.cpu_ms as f64),
-            memory_used: over(row.used_memory_mib_seconds, row.memory_mib_seconds as f64),
+            cpu_used: over(row.used_cpu_ms, measured_cpu(row) as f64),
+            memory_used: over(row.used_memory_mib_seconds, measured_memory(row) as f64),
             time_used: over(row.used_limit_ms, row.limit_ms as f64),
         }
     }
+}
+
+/// What a run has used is known only once it has ended, so the shares leave out those that still run.
+fn measured_cpu(tally: &Tally) -> u64 {
+    tally.cpu_ms.saturating_sub(tally.running_cpu_ms)
+}
+
+fn measured_memory(tally: &Tally) -> u64 {
+    tally.memory_mib_seconds.saturating_sub(tally.running_memory_mib_seconds)
 }
 
 fn percent(part: u64, whole: u64) -> String {

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use rota_model::{Moment, Seconds};
 use rota_proto::{CreateTokenRequest, Role};
 use serde::Serialize;
 
@@ -15,7 +16,7 @@ use crate::output::Output;
 pub struct Web {
     /// How long the link works, such as 30m or 7d
     #[arg(long, default_value = "12h", value_parser = rota_dialects::time::with_units)]
-    lifetime: u64,
+    lifetime: Seconds,
     /// Where your browser finds the page, if that is a proxy or a tunnel
     #[arg(long, env = "ROTA_WEB_URL")]
     url: Option<String>,
@@ -34,13 +35,13 @@ impl Web {
         let stated = self.url.filter(|url| !url.is_empty());
         ensure!(stated.iter().all(|url| url.contains("://")), "--url needs a scheme, as in http://localhost:7410");
         let cluster = Cluster::connect()?;
-        let request = &CreateTokenRequest { lifetime_seconds: self.lifetime, user: None, for_web: true };
+        let request = &CreateTokenRequest { lifetime_seconds: self.lifetime.0, user: None, for_web: true };
         let create = cluster.client().call(|mut stub| async move { stub.create_token(request.clone()).await });
         let key = cluster.block_on(create)?.into_inner();
         let url = stated.map_or_else(|| of_a_controller(&cluster), Ok)?;
         // A browser never sends the fragment, so the key stays out of proxies' logs.
         let link = format!("{}/#key={}", url.trim_end_matches('/'), key.token);
-        self.output.done(&link, LinkJson { link: &link, expires: json::time(key.expires_ms) })
+        self.output.done(&link, LinkJson { link: &link, expires: json::time(Moment::from_millis(key.expires_ms)) })
     }
 }
 

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf, absolute};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use rota_host::store::{Operation, Restored};
-use rota_proto::units::{Bytes, Seconds, counted, now_ms};
+use rota_model::units::counted;
+use rota_model::{Bytes, Moment, Seconds};
 use rota_proto::{Controller, Done};
 use rota_transport::{Authority, Credentials};
 use tonic::Status;
@@ -92,18 +93,24 @@ impl Restore {
             anyhow::bail!("{} exists; move it away first", taken.display());
         }
 
-        let now_ms = now_ms();
+        let now = Moment::now();
         let restore = |(position, Controller { name, .. }): (usize, &Controller)| {
             let folder = issue_controller(&authority, &dir, name)?;
             let store = Store { dir: &folder, cluster_id: authority.cluster_id(), controllers: &controllers };
             let (backup, authority) = (file.clone().into(), authority.certificate().into());
-            let answer = store.perform(Operation::Restore { backup, position, authority, now_ms, next_job_id })?;
+            let answer = store.perform(Operation::Restore {
+                backup,
+                position,
+                authority,
+                now_ms: now.as_millis(),
+                next_job_id,
+            })?;
             Ok(serde_json::from_slice(&answer)?)
         };
         let restored = controllers.iter().enumerate().map(restore).collect::<Result<Vec<_>>>();
         let Restored { taken_ms, next_job_id, pending, running } =
             restored.inspect_err(|_| folders.iter().for_each(|folder| drop(fs::remove_dir_all(folder))))?.remove(0);
-        let age = Seconds((now_ms - taken_ms) / 1000);
+        let age = Seconds::from(now - Moment::from_millis(taken_ms));
         console::say(format_args!("the backup is {age} old; the next job is {next_job_id}; all tokens are void"))?;
         console::say(format_args!("{} held, since any may have run since", counted(pending as u64, "pending job")))?;
         console::say(format_args!("{} to be adopted where it still runs", counted(running as u64, "running job")))?;

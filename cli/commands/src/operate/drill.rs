@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use rota_model::{JobFilter, JobId, JobKind, JobSpec};
 use rota_proto::change_members_request::Action;
-use rota_proto::*;
+use rota_proto::{NewJob, SubmitRequest};
 use rota_rpc::IdempotencyKey;
 use serde::Serialize;
 
@@ -28,7 +29,7 @@ pub struct Drill {
 struct Probes<'a> {
     cluster: &'a Cluster,
     name: String,
-    accepted: Vec<u64>,
+    accepted: Vec<JobId>,
     longest_wait: Duration,
 }
 
@@ -86,10 +87,9 @@ impl Probes<'_> {
 
     fn submit(&mut self) -> Result<()> {
         std::thread::sleep(PROBE_INTERVAL);
-        let spec =
-            JobSpec { name: self.name.clone(), hold: true, kind: JobKind::Standing.into(), ..JobSpec::default() };
+        let spec = JobSpec { name: self.name.clone(), hold: true, kind: JobKind::Standing, ..JobSpec::default() };
         let (key, began) = (IdempotencyKey::generate(), Instant::now());
-        let jobs = &vec![NewJob { spec: Some(spec), ..NewJob::default() }];
+        let jobs = &vec![NewJob { spec: Some(spec.into()), ..NewJob::default() }];
         let reply = self.cluster.block_on(self.cluster.client().call(|mut stub| async move {
             stub.submit(SubmitRequest {
                 idempotency: Some(key.idempotency()),
@@ -98,7 +98,7 @@ impl Probes<'_> {
             })
             .await
         }))?;
-        self.accepted.push(reply.get_ref().first_id);
+        self.accepted.push(JobId(reply.get_ref().first_id));
         self.longest_wait = self.longest_wait.max(began.elapsed());
         Ok(())
     }

@@ -10,8 +10,9 @@ use clap::Args;
 use prost::Message;
 use rota_host::CONTROLLER_PORT;
 use rota_host::store::Operation;
-use rota_proto::config::check_name;
-use rota_proto::{Config, Controller};
+use rota_model::Config;
+use rota_model::config::check_name;
+use rota_proto::Controller;
 use rota_transport::{Authority, Grant, Host};
 
 use super::host_names::HostNames;
@@ -86,11 +87,12 @@ pub fn found(dir: &Path, controllers: Vec<Controller>, config: Config) -> Result
     }
 
     let authority = Authority::generate(controllers.clone())?;
+    let encoded_config = rota_proto::Config::from(config).encode_to_vec();
     let make_all = || {
         for Controller { name, .. } in &controllers {
             let folder = issue_controller(&authority, dir, name)?;
             let store = Store { dir: &folder, cluster_id: authority.cluster_id(), controllers: &controllers };
-            store.perform(Operation::Found { encoded_config: config.encode_to_vec() })?;
+            store.perform(Operation::Found { encoded_config: encoded_config.clone() })?;
         }
         anyhow::Ok(authority.save(&make_private(dir, AUTHORITY_FOLDER)?)?)
     };

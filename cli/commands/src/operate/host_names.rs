@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use rota_proto::hostlist;
+use rota_model::hostlist;
 
 #[derive(Args)]
 pub struct HostNames {

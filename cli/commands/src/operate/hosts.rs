@@ -8,7 +8,8 @@ use anyhow::{Context, Error, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use rota_host::store::Operation;
 use rota_host::{AGENT_DIR, CONTROLLER_DIR, CONTROLLER_PORT, DATA_FOLDER, pid_file};
-use rota_proto::{InviteRequest, RemoveHostsRequest, hostlist};
+use rota_model::{Seconds, hostlist};
+use rota_proto::{InviteRequest, RemoveHostsRequest};
 use rota_system::Program;
 use rota_transport::{Credentials, Grant, Invitation};
 
@@ -39,7 +40,7 @@ pub struct Invite {
     grants: Vec<Grant>,
     /// How long the token is valid, such as 30m or 7d
     #[arg(long, default_value = "1h", value_parser = rota_dialects::time::with_units)]
-    lifetime: u64,
+    lifetime: Seconds,
     #[command(flatten)]
     output: Output,
 }
@@ -81,7 +82,7 @@ impl Command {
 impl Invite {
     fn run(self) -> Result<()> {
         let grants = self.grants.iter().map(Grant::to_string).collect();
-        let request = &InviteRequest { names: self.named.names()?, grants, lifetime_seconds: self.lifetime };
+        let request = &InviteRequest { names: self.named.names()?, grants, lifetime_seconds: self.lifetime.0 };
         let cluster = Cluster::connect()?;
         let invite = cluster.client().call(|mut stub| async move { stub.invite(request.clone()).await });
         token::print(cluster.block_on(invite)?.into_inner(), self.output)

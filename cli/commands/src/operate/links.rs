@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Args;
 use rota_host::links;
-use rota_proto::units::counted;
+use rota_model::units::counted;
 
 use crate::console;
 

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::Args;
-use rota_proto::{ClusterStatus, RotateAuthorityRequest, Rotation, RotationPhase};
+use rota_model::{Rotation, RotationPhase};
+use rota_proto::{ClusterStatus, RotateAuthorityRequest};
 
 use crate::cluster::Cluster;
 use crate::console;
@@ -26,8 +27,8 @@ impl RotateAuthority {
         let cluster = Cluster::connect()?;
         // This read waits for the leader, so the status after it has every rotation so far.
         cluster.config()?;
-        let number = match cluster.status()?.rotation {
-            Some(last) if last.phase() != RotationPhase::Finished => last.number,
+        let number = match rotation(&cluster.status()?) {
+            Some(last) if last.phase != RotationPhase::Finished => last.number,
             last => last.map_or(0, |it| it.number) + 1,
         };
         let request = RotateAuthorityRequest { number, without_silent_nodes: self.without_silent_nodes };
@@ -36,8 +37,8 @@ impl RotateAuthority {
         let (began, mut told) = (Instant::now(), String::new());
         loop {
             let status = cluster.status()?;
-            let is_over = |it: &Rotation| (it.number, it.phase()) >= (number, RotationPhase::Finished);
-            if status.rotation.as_ref().is_some_and(is_over) {
+            let is_over = |it: &Rotation| (it.number, it.phase) >= (number, RotationPhase::Finished);
+            if rotation(&status).as_ref().is_some_and(is_over) {
                 break;
             }
             if let Some(progress) = progress(&status).filter(|it| *it != told && began.elapsed() > COMPLAIN_AFTER) {
@@ -54,9 +55,13 @@ impl RotateAuthority {
     }
 }
 
+fn rotation(status: &ClusterStatus) -> Option<Rotation> {
+    status.rotation.clone()?.try_into().ok()
+}
+
 /// Of a rotation that is under way.
 pub fn progress(status: &ClusterStatus) -> Option<String> {
-    let phase = match status.rotation.as_ref()?.phase() {
+    let phase = match rotation(status)?.phase {
         RotationPhase::Trusting => "to trust the new one",
         RotationPhase::Issuing => "to get new certificates",
         RotationPhase::Finished => return None,

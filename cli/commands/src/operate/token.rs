@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgGroup, Subcommand};
-use rota_proto::units::{Seconds, counted, now_ms};
-use rota_proto::{CreateTokenReply, CreateTokenRequest, Done, ListedToken, RevokeTokensRequest, User};
+use rota_model::units::counted;
+use rota_model::{Moment, Seconds, Uid, User};
+use rota_proto::{CreateTokenReply, CreateTokenRequest, Done, ListedToken, RevokeTokensRequest};
 use rota_transport::Token;
 use serde::Serialize;
 
@@ -17,7 +18,7 @@ pub enum Command {
     Create {
         /// How long it is valid, such as 30m or 7d
         #[arg(long, default_value = "1d", value_parser = rota_dialects::time::with_units)]
-        lifetime: u64,
+        lifetime: Seconds,
         /// For administrators: whose token it is
         #[arg(long)]
         user: Option<String>,
@@ -44,7 +45,7 @@ pub enum Command {
 const COLUMNS: &[Column<ListedToken>] = &[
     ("ID", |token| id(&token.digest)),
     ("USER", user_name),
-    ("EXPIRES IN", |token| Seconds(token.expires_ms.saturating_sub(now_ms()) / 1000).to_string()),
+    ("EXPIRES IN", |token| Seconds::from(Moment::from_millis(token.expires_ms) - Moment::now()).to_string()),
 ];
 
 #[derive(Serialize)]
@@ -59,15 +60,15 @@ impl Command {
         let cluster = Cluster::connect()?;
         match self {
             Self::Create { lifetime, user, output } => {
-                let user = user.as_deref().map(look_up).transpose()?;
-                let request = &CreateTokenRequest { lifetime_seconds: lifetime, user, for_web: false };
+                let user = user.as_deref().map(look_up).transpose()?.map(Into::into);
+                let request = &CreateTokenRequest { lifetime_seconds: lifetime.0, user, for_web: false };
                 let create = cluster.client().call(|mut stub| async move { stub.create_token(request.clone()).await });
                 print(cluster.block_on(create)?.into_inner(), output)
             }
             Self::List(output) => output.list(&list(&cluster)?, COLUMNS, |token| TokenJson {
                 id: id(&token.digest),
                 user: user_name(token),
-                expires: local_time(token.expires_ms),
+                expires: local_time(Moment::from_millis(token.expires_ms)),
             }),
             Self::Revoke { tokens, user, all } => revoke(&cluster, &tokens, |it| all || user == Some(user_name(it))),
         }
@@ -82,7 +83,10 @@ struct NewTokenJson {
 
 pub fn print(reply: CreateTokenReply, output: Output) -> Result<()> {
     if output.json {
-        return print_json(&NewTokenJson { token: reply.token, expires: local_time(reply.expires_ms) });
+        return print_json(&NewTokenJson {
+            token: reply.token,
+            expires: local_time(Moment::from_millis(reply.expires_ms)),
+        });
     }
     Ok(console::say(reply.token)?)
 }
@@ -118,5 +122,5 @@ fn look_up(name: &str) -> Result<User> {
     let entry = nix::unistd::User::from_name(name)?.with_context(|| format!("there is no user {name:?}"))?;
     let groups = nix::unistd::getgrouplist(&std::ffi::CString::new(name)?, entry.gid)?;
     let groups = groups.into_iter().map(Into::into).collect();
-    Ok(User { uid: entry.uid.into(), gid: entry.gid.into(), groups, name: entry.name })
+    Ok(User { uid: Uid(entry.uid.into()), gid: entry.gid.into(), groups, name: entry.name })
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use clap::Subcommand;
-use rota_proto::{Build, Daemon, DaemonKind, Done, RaiseLevelRequest, UpgradeStatus, hostlist};
+use rota_model::hostlist;
+use rota_proto::{Build, Daemon, DaemonKind, Done, RaiseLevelRequest, UpgradeStatus};
 use serde::Serialize;
 
 use crate::cluster::Cluster;
@@ -31,7 +32,7 @@ type Row = (Daemon, Vec<String>);
 const COLUMNS: &[Column<Row>] = &[
     ("NAME", |(_, names)| hostlist::fold(names)),
     ("KIND", |(daemon, _)| kind(daemon)),
-    ("VERSION", |(daemon, _)| daemon.build().version.clone()),
+    ("VERSION", |(daemon, _)| daemon.build.as_ref().map(|build| build.version.clone()).unwrap_or_default()),
     ("LEVELS", |(it, _)| it.build.iter().map(|it| format!("{} to {}", it.min_level, it.max_level)).collect()),
     ("STATE", |(daemon, _)| if daemon.answers { "up" } else { "silent" }.into()),
 ];
@@ -77,7 +78,7 @@ fn newest(status: &UpgradeStatus) -> Build {
 /// One controller at a time with the leader last, and then all agents.
 fn to_restart<'a>(status: &'a UpgradeStatus, newest: &Build) -> Vec<&'a String> {
     let is_controller = |daemon: &&Daemon| matches!(daemon.kind(), DaemonKind::Follower | DaemonKind::Leader);
-    let behind = || status.daemons.iter().filter(|daemon| daemon.build() != newest);
+    let behind = || status.daemons.iter().filter(|daemon| daemon.build.as_ref() != Some(newest));
     match behind().filter(is_controller).min_by_key(|daemon| (daemon.answers, daemon.kind())) {
         Some(controller) => vec![&controller.name],
         None => behind().map(|daemon| &daemon.name).collect(),
@@ -108,9 +109,10 @@ fn show(status: &UpgradeStatus, output: Output) -> Result<()> {
     let (level, newest) = (status.level, newest(status));
     let restart = to_restart(status, &newest);
     // Two releases may end at the same level.
-    let is_mixed = status.daemons.iter().map(Daemon::build).any(|it| *it != newest && it.works_at(level));
+    let is_mixed = status.daemons.iter().flat_map(|daemon| &daemon.build).any(|it| *it != newest && it.works_at(level));
     let can_roll_back = level < newest.max_level || level == newest.min_level || is_mixed;
-    let can_finalize = level < newest.max_level && status.daemons.iter().all(|it| it.build().works_at(level + 1));
+    let can_finalize = level < newest.max_level
+        && status.daemons.iter().all(|it| it.build.as_ref().is_some_and(|build| build.works_at(level + 1)));
     if output.json {
         let daemon = |daemon: &Daemon| {
             let build = daemon.build.as_ref();
@@ -134,7 +136,7 @@ fn show(status: &UpgradeStatus, output: Output) -> Result<()> {
     }
     let mut rows = BTreeMap::<_, Row>::new();
     for daemon in &status.daemons {
-        let key = (daemon.kind, &daemon.build().version, daemon.build().max_level, daemon.answers);
+        let key = (daemon.kind, daemon.build.as_ref().map(|build| (&build.version, build.max_level)), daemon.answers);
         rows.entry(key).or_insert_with(|| (daemon.clone(), Vec::new())).1.push(daemon.name.clone());
     }
     print_table(&rows.into_values().collect::<Vec<_>>(), COLUMNS)?;

@@ -8,8 +8,7 @@ use rota_dialects::flags::{Flag, Style, Syntax};
 use rota_dialects::qsub::{self, Site, ids};
 use rota_dialects::spelling::items;
 use rota_dialects::{array, flags};
-use rota_proto::job_change::Action;
-use rota_proto::{Dialect, IndexRange, JobFilter, JobRef, JobState, RefusalKind};
+use rota_model::{Dialect, Indices, JobChange, JobFilter, JobRef, JobState, RefusalKind};
 
 use super::pbs::{FINISHED, UNKNOWN_JOB};
 use super::{Server, probe, syntax};
@@ -42,24 +41,24 @@ const HOLDING: &[Flag<Options>] = flags! { |o, v|
 
 #[derive(Default)]
 pub(super) struct Options {
-    tasks: Vec<IndexRange>,
+    tasks: Indices,
     users: Vec<String>,
     hold_types: String,
 }
 
 pub fn qdel(arguments: Vec<OsString>) -> Result<ExitCode> {
-    change(&QDEL, arguments, Action::Cancel(Default::default()))
+    change(&QDEL, arguments, JobChange::Cancel)
 }
 
 pub fn qhold(arguments: Vec<OsString>) -> Result<ExitCode> {
-    change(&QHOLD, arguments, Action::Hold(Default::default()))
+    change(&QHOLD, arguments, JobChange::Hold)
 }
 
 pub fn qrls(arguments: Vec<OsString>) -> Result<ExitCode> {
-    change(&QRLS, arguments, Action::Release(Default::default()))
+    change(&QRLS, arguments, JobChange::Release)
 }
 
-fn change(syntax: &Syntax<Options>, arguments: Vec<OsString>, action: Action) -> Result<ExitCode> {
+fn change(syntax: &Syntax<Options>, arguments: Vec<OsString>, action: JobChange) -> Result<ExitCode> {
     let server = Server::connect(|_| probe(syntax, &arguments))?;
     let (options, operands) = caller::parse(syntax, arguments)?;
     ensure!(!operands.is_empty() || !options.users.is_empty(), "name a job");
@@ -75,7 +74,7 @@ fn change(syntax: &Syntax<Options>, arguments: Vec<OsString>, action: Action) ->
     }
 
     let is_grid_engine = server.dialect == Dialect::GridEngine;
-    let filter = JobFilter { jobs: jobs.clone(), states: vec![JobState::Running.into()], ..JobFilter::default() };
+    let filter = JobFilter { jobs: jobs.clone(), states: vec![JobState::Running], ..JobFilter::default() };
     let running =
         if is_grid_engine && !jobs.is_empty() { server.cluster.jobs(filter, Ended::None)? } else { Vec::new() };
     let refusals = server.cluster.change(&jobs, action.clone())?;
@@ -84,10 +83,10 @@ fn change(syntax: &Syntax<Options>, arguments: Vec<OsString>, action: Action) ->
         for (_, job) in done {
             let (user, label) = (users::own_name(), array::label(job).replace('_', ".").replace(['[', ']'], ""));
             console::say(match action {
-                Action::Cancel(_) if running.iter().any(|it| reference(it).id == job.id) => {
+                JobChange::Cancel if running.iter().any(|it| reference(it).id == job.id) => {
                     format!("{user} has registered the job {label} for deletion")
                 }
-                Action::Cancel(_) => format!("{user} has deleted job {label}"),
+                JobChange::Cancel => format!("{user} has deleted job {label}"),
                 _ => format!("modified hold of job {label}"),
             })?;
         }
@@ -95,7 +94,7 @@ fn change(syntax: &Syntax<Options>, arguments: Vec<OsString>, action: Action) ->
     let mut status = 0;
     for (position, refusal) in refusals {
         let id = jobs[position].id;
-        let (code, message) = match refusal.kind() {
+        let (code, message) = match refusal.kind {
             RefusalKind::NotFound | RefusalKind::AlreadyEnded if is_grid_engine => {
                 (1, format!("denied: job \"{id}\" does not exist"))
             }
@@ -136,7 +135,7 @@ pub fn qalter(arguments: Vec<OsString>) -> Result<ExitCode> {
     let mut has_failed = false;
     if states_a_change {
         for job in &jobs {
-            match server.cluster.amend(job, |job| options.amend(job.spec(), site)) {
+            match server.cluster.amend(job, |job| options.amend(&job.spec, site)) {
                 Ok(()) if server.dialect == Dialect::GridEngine => {
                     console::say(format_args!("modified job {}", job.id))?
                 }
@@ -149,7 +148,7 @@ pub fn qalter(arguments: Vec<OsString>) -> Result<ExitCode> {
         }
     }
     if let Some(holds) = holds {
-        let action = if holds { Action::Hold(Default::default()) } else { Action::Release(Default::default()) };
+        let action = if holds { JobChange::Hold } else { JobChange::Release };
         has_failed |= !crate::cluster::report(&server.cluster.change(&jobs, action)?);
     }
     Ok(u8::from(has_failed).into())

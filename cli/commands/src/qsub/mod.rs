@@ -17,7 +17,7 @@ pub use grid_engine::{qhost, qmod};
 pub use pbs::pbsnodes;
 use rota_dialects::flags::{Answer, Flag, Style, Syntax};
 use rota_dialects::qsub::{DIALECTS, default_dialect};
-use rota_proto::{Config, Dialect};
+use rota_model::{Config, Dialect};
 pub use submit::qsub;
 
 use crate::caller;

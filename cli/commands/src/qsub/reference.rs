@@ -1,7 +1,7 @@
 //! The tables of the pages under `docs/migration`.
 
 use rota_dialects::qsub::{resource_reference, syntax};
-use rota_proto::Dialect;
+use rota_model::Dialect;
 
 use super::{control, grid_engine, pbs};
 use crate::reference::check;

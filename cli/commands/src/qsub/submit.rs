@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use bstr::{BStr, ByteSlice};
 use rota_dialects::qsub::{Options, Site, dialect_of};
-use rota_proto::text::printable;
-use rota_proto::{ArraySpec, Dialect, JobRef, JobSpec};
+use rota_model::text::printable;
+use rota_model::{Dialect, IndexRange, JobId, JobRef, JobSpec};
 
 use crate::cluster::{Cluster, worst_status};
 use crate::submit::script::{read_script, script_name};
@@ -40,7 +40,8 @@ pub fn qsub(arguments: Vec<OsString>) -> Result<ExitCode> {
     }
 
     let spec = job.spec.clone();
-    let id = cluster.block_on(send(cluster.client(), [job], key(options.key.as_deref())?, options.verify))?.first_id;
+    let reply = cluster.block_on(send(cluster.client(), [job], key(options.key.as_deref())?, options.verify))?;
+    let id = JobId(reply.first_id);
     if options.verify {
         console::say("verification: the cluster would accept this job")?;
         return Ok(ExitCode::SUCCESS);
@@ -63,9 +64,9 @@ pub fn qsub(arguments: Vec<OsString>) -> Result<ExitCode> {
     Ok(worst_status(&outcomes))
 }
 
-fn receipt(options: &Options, id: u64, spec: &JobSpec, server: &str) -> String {
+fn receipt(options: &Options, id: JobId, spec: &JobSpec, server: &str) -> String {
     let name = printable(&spec.name);
-    match (options.dialect, spec.array.as_ref().map(stepped_ranges)) {
+    match (options.dialect, spec.array.as_ref().map(|array| stepped_ranges(array.ranges.iter().copied()))) {
         (Dialect::GridEngine, None) if options.terse => id.to_string(),
         (Dialect::GridEngine, Some(tasks)) if options.terse => format!("{id}.{tasks}"),
         (Dialect::GridEngine, None) => format!("Your job {id} (\"{name}\") has been submitted"),
@@ -76,7 +77,7 @@ fn receipt(options: &Options, id: u64, spec: &JobSpec, server: &str) -> String {
 }
 
 /// As Grid Engine writes them: `1-9:1`.
-pub fn stepped_ranges(array: &ArraySpec) -> String {
-    let ranges = array.indices.iter().map(|range| format!("{}-{}:{}", range.first, range.last, range.step.max(1)));
+pub fn stepped_ranges(ranges: impl Iterator<Item = IndexRange>) -> String {
+    let ranges = ranges.map(|range| format!("{}-{}:{}", range.first, range.last, range.step.max(1)));
     ranges.collect::<Vec<_>>().join(",")
 }

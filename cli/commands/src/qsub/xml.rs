@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::io;
 
-use rota_proto::text::printable;
+use rota_model::text::printable;
 use serde::Serialize;
 use serde_json::Value;
 

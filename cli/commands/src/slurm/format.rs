@@ -5,8 +5,9 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
 use rota_dialects::spelling::{items, suggestion};
-use rota_proto::hostlist::natural_order;
-use rota_proto::text::printable;
+use rota_model::hostlist::natural_order;
+use rota_model::text::printable;
+use rota_model::{JobId, Uid};
 
 use crate::console;
 
@@ -77,7 +78,7 @@ macro_rules! cells {
         }
     )+};
 }
-cells!(String, &String, &str, std::path::Display<'_>, u64, u32, i32, usize);
+cells!(String, &String, &str, std::path::Display<'_>, JobId, Uid, u64, u32, i32, usize);
 
 impl<T> Field<T> {
     pub fn letter(&self) -> Option<char> {

@@ -36,7 +36,7 @@ const fn syntax<T>(
 
 /// The lines above a listing's headings.
 fn announce(with_time: bool, cluster: Option<&str>) -> Result<()> {
-    if with_time && let Some(time) = clock::ctime(clock::now_ms()) {
+    if with_time && let Some(time) = clock::ctime(clock::now()) {
         console::say(time)?;
     }
     if let Some(name) = cluster {

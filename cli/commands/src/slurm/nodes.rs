@@ -2,18 +2,18 @@
 
 use rota_dialects::config::PARTITION_STATES;
 use rota_dialects::spelling::word_for;
-use rota_proto::request::GPU;
-use rota_proto::units::MIB;
-use rota_proto::{Liveness, Node, Partition, Reservation};
+use rota_model::request::GPU;
+use rota_model::units::MIB;
+use rota_model::{BitSet, Bytes, Liveness, Node, Partition, Reservation, Seconds};
 
 use super::format::Cell;
 use super::terms::{NOT_APPLICABLE, nullable, or, time_limit};
-use crate::clock::now_ms;
+use crate::clock;
 use crate::facts::{NodeFacts, ranges};
 
 /// What a node is doing, and then each flag that it carries: `mixed`, `drain`.
 pub fn conditions(node: &Node) -> Vec<&'static str> {
-    let base = match node.liveness() {
+    let base = match node.liveness {
         Liveness::Unknown => "unknown",
         _ if node.is_down() => "down",
         _ if node.jobs.is_empty() => "idle",
@@ -60,7 +60,7 @@ pub fn state_cell(node: &Node, is_short: bool) -> Cell {
     if node.is_up() { Cell::ranked(rank, word) } else { Cell::ranked(rank + STATES.len() as u64, format!("{word}*")) }
 }
 
-pub fn mebibytes(bytes: u64) -> u64 {
+pub fn mebibytes(Bytes(bytes): Bytes) -> u64 {
     bytes / MIB
 }
 
@@ -74,7 +74,7 @@ pub fn gres(node: &Node) -> String {
 /// `gpu:a100:1(IDX:0),scratch:100`.
 pub fn gres_used(node: &Node) -> String {
     let gpus = node.gpus_by_type().into_iter().map(|(kind, numbers)| {
-        let used: Vec<_> = numbers.into_iter().filter(|it| node.used_gpus.contains(it)).collect();
+        let used: BitSet = numbers.into_iter().filter(|&it| node.used_gpus.contains(it)).collect();
         let numbers = ranges(&used).to_string();
         format!("{}(IDX:{})", gpus(kind, used.len()), or(&numbers, NOT_APPLICABLE))
     });
@@ -88,23 +88,21 @@ fn gpus(kind: &str, count: usize) -> String {
 
 /// Without the port.
 pub fn address(node: &Node) -> &str {
-    node.facts().address.rsplit_once(':').map_or(&node.name, |(host, _)| host)
+    node.facts.as_ref().and_then(|facts| facts.address.rsplit_once(':')).map_or(&node.name, |(host, _)| host)
 }
 
 pub fn partition_state(partition: &Partition) -> &'static str {
-    word_for(partition.state(), PARTITION_STATES)
+    word_for(partition.state, PARTITION_STATES)
 }
 
-/// A partition's limit, of which 0 is none.
-pub fn limit(seconds: u64) -> Option<u64> {
-    (seconds > 0).then_some(seconds)
+pub fn max_nodes(partition: &Partition) -> Option<u32> {
+    (partition.max_nodes > 0).then_some(partition.max_nodes)
 }
 
 pub fn reservation_state(reservation: &Reservation) -> &'static str {
-    if reservation.overlaps(now_ms(), now_ms() + 1000) { "ACTIVE" } else { "INACTIVE" }
+    if reservation.overlaps(clock::now(), clock::now() + Seconds(1)) { "ACTIVE" } else { "INACTIVE" }
 }
 
 pub fn reservation_length(reservation: &Reservation) -> String {
-    let seconds = limit(reservation.end_ms).map(|end| end.saturating_sub(reservation.start_ms) / 1000);
-    time_limit(seconds)
+    time_limit(reservation.end.map(|end| (end - reservation.start).into()))
 }

@@ -7,11 +7,11 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 use nix::libc::SIGKILL;
 use rota_dialects::flags::{Flag, Syntax};
-use rota_dialects::spelling::yes_or_no;
-use rota_dialects::{flags, signal, states};
-use rota_proto::job_change::Action;
-use rota_proto::text::printable;
-use rota_proto::{Job, JobFilter, JobState, RefusalKind, Signal, SignalTarget, hostlist};
+use rota_dialects::spelling::{items, yes_or_no};
+use rota_dialects::states::StateList;
+use rota_dialects::{flags, signal};
+use rota_model::text::printable;
+use rota_model::{AccountName, Job, JobChange, JobFilter, JobState, RefusalKind, Signal, SignalTarget, hostlist};
 
 use super::steps::Target;
 use super::{parse, syntax};
@@ -25,12 +25,12 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-u, --user=USER" in "*_USER", "only this user's jobs" => { o.filter.uids = users::uids(&[v.string()])? };
     "--me", "only your own" => { o.filter.uids = vec![users::own_uid()] };
     "-n, --jobname, --name=NAME" in "*_NAME", "only jobs of this name" => { o.filter.names = vec![v.string()] };
-    "-p, --partition=NAME" in "*_PARTITION", "only this partition" => { o.filter.partitions = one_or_more(v.list())? };
-    "-A, --account=NAME" in "*_ACCOUNT", "only this account" => { o.filter.accounts = vec![v.string()] };
+    "-p, --partition=NAME" in "*_PARTITION", "only this partition" => { o.filter.partitions = one_or_more(items(v).map(Into::into).collect())? };
+    "-A, --account=NAME" in "*_ACCOUNT", "only this account" => { o.filter.accounts = vec![AccountName::new(v)] };
     "-q, --qos=NAME" in "*_QOS", "only this QOS" => { o.filter.qos = vec![v.string()] };
     "-R, --reservation=NAME", "only this reservation" => { o.filter.reservations = vec![v.string()] };
     "-t, --state=STATE" in "*_STATE", "only pending, or only running jobs"
-        => { o.filter.states = one_or_more(states::parse(v)?)? };
+        => { o.set_states(v)? };
     "-w, --nodelist=HOSTS", "only jobs on these nodes" => { o.filter.nodes = one_or_more(hostlist::expand(v)?)? };
     "--wckey=KEY" in "*_WCKEY", "only this wckey" => { o.wckey = Some(v.string()) };
     "-s, --signal=SIGNAL", "signals the steps, and leaves the job running" => { o.signal = Some(signal::parse(v)?) };
@@ -48,6 +48,8 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
 #[derive(Default)]
 pub(super) struct Options {
     filter: JobFilter,
+    /// `--state` names only states that no job is in.
+    matches_nothing: bool,
     wckey: Option<String>,
     signal: Option<i32>,
     target: SignalTarget,
@@ -66,11 +68,14 @@ fn one_or_more<T>(values: Vec<T>) -> Result<Vec<T>> {
 pub fn scancel(arguments: Vec<OsString>) -> Result<ExitCode> {
     let (options, operands) = parse(&SYNTAX, arguments)?;
     let mut targets = Target::list(&operands)?;
-    let has_filter = options.filter != JobFilter::default() || options.wckey.is_some();
+    let has_filter = options.filter != JobFilter::default() || options.wckey.is_some() || options.matches_nothing;
     ensure!(operands.is_empty() || !targets.is_empty(), "the job id is empty");
     ensure!(has_filter || !targets.is_empty(), "name a job, or choose jobs with --me, --name or another filter");
     let cluster = Cluster::connect()?;
     cluster.require_named(&options.clusters)?;
+    if options.matches_nothing {
+        return Ok(ExitCode::SUCCESS);
+    }
     if targets.is_empty() && options.signal.is_none() && options.wckey.is_none() && !options.asks {
         return cluster.cancel_matching(options.filter).map(|()| ExitCode::SUCCESS);
     }
@@ -82,7 +87,7 @@ pub fn scancel(arguments: Vec<OsString>) -> Result<ExitCode> {
     for alike in targets.chunk_by(|a, b| a.step == b.step) {
         for (_, refusal) in cluster.change(&Target::jobs(alike), options.action(alike[0].step.as_deref())?)? {
             // Cancelling what is gone has the wanted effect, and clean-up scripts count on that.
-            match (refusal.kind(), options.signal.unwrap_or(SIGKILL)) {
+            match (refusal.kind, options.signal.unwrap_or(SIGKILL)) {
                 (RefusalKind::NotFound, SIGKILL) if !options.quiet => console::warn(refusal.message),
                 (RefusalKind::AlreadyEnded, SIGKILL) if options.verbose => console::note(refusal.message),
                 (RefusalKind::NotFound | RefusalKind::AlreadyEnded, SIGKILL) => {}
@@ -97,13 +102,20 @@ pub fn scancel(arguments: Vec<OsString>) -> Result<ExitCode> {
 }
 
 impl Options {
+    fn set_states(&mut self, list: &str) -> Result<()> {
+        let named = StateList::parse(list)?;
+        ensure!(!named.is_empty(), "is empty");
+        (self.matches_nothing, self.filter.states) = (named.excludes_every_job(), named.states);
+        Ok(())
+    }
+
     fn choose(&self, cluster: &Cluster, targets: &[Target]) -> Result<Vec<Target>> {
         let mut chosen = Vec::new();
         let groups: Vec<_> = targets.chunk_by(|a, b| a.step == b.step).collect();
         for alike in if groups.is_empty() { vec![targets] } else { groups } {
             for job in cluster.jobs(JobFilter { jobs: Target::jobs(alike), ..self.filter.clone() }, Ended::None)? {
-                let has_wckey = self.wckey.as_ref().is_none_or(|key| *key == job.spec().wckey);
-                let can_take_it = self.signal.is_none_or(|it| it == SIGKILL) || job.state() == JobState::Running;
+                let has_wckey = self.wckey.as_ref().is_none_or(|key| *key == job.spec.wckey);
+                let can_take_it = self.signal.is_none_or(|it| it == SIGKILL) || job.state == JobState::Running;
                 if has_wckey && can_take_it && (!self.asks || confirm(&job)?) {
                     chosen.push(Target { job: reference(&job), step: alike.first().and_then(|it| it.step.clone()) });
                 }
@@ -112,15 +124,14 @@ impl Options {
         Ok(chosen)
     }
 
-    fn action(&self, step: Option<&str>) -> Result<Action> {
-        let signal =
-            |number, target: SignalTarget, step| Action::Signal(Signal { number, target: target.into(), step });
+    fn action(&self, step: Option<&str>) -> Result<JobChange> {
+        let signal = |number, target: SignalTarget, step| JobChange::Signal(Signal { number, target, step });
         Ok(match (step.map(|step| (step, step.parse())), self.signal) {
-            (None | Some(("batch", _)), None) => Action::Cancel(Default::default()),
-            (None, Some(SIGKILL)) if self.target == SignalTarget::Steps => Action::Cancel(Default::default()),
+            (None | Some(("batch", _)), None) => JobChange::Cancel,
+            (None, Some(SIGKILL)) if self.target == SignalTarget::Steps => JobChange::Cancel,
             (None, Some(number)) => signal(number, self.target, None),
             (Some(("batch", _)), Some(number)) => signal(number, SignalTarget::Script, None),
-            (Some((_, Ok(step))), None) => Action::CancelStep(step),
+            (Some((_, Ok(step))), None) => JobChange::CancelStep(step),
             (Some((_, Ok(step))), Some(number)) => signal(number, SignalTarget::Steps, Some(step)),
             (Some((name, Err(_))), _) => bail!("no job has a step named {name}"),
         })
@@ -128,7 +139,7 @@ impl Options {
 }
 
 fn confirm(job: &Job) -> Result<bool> {
-    let (label, name, partition) = (job.label(), printable(&job.spec().name), job.partitions().join(","));
+    let (label, name, partition) = (job.label(), printable(&job.spec.name), job.partitions().join(","));
     loop {
         let mut out = console::stdout();
         write!(out, "Cancel job_id={label} name={name} partition={partition} [y/n]? ")?;

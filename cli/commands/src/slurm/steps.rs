@@ -4,10 +4,9 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use rota_dialects::array::{job_ref, split_ids};
-use rota_proto::{Job, JobKind, JobRef, JobState, Step, StepShare, hostlist};
+use rota_model::{Bytes, Job, JobKind, JobRef, JobState, Seconds, Step, StepShare, hostlist};
 
-use crate::cluster::family;
-use crate::facts::{JobFacts, Size, seconds_between};
+use crate::facts::{Size, seconds_between};
 
 const BATCH: &str = "batch";
 
@@ -20,24 +19,22 @@ pub struct JobStep {
 
 impl JobStep {
     pub fn all_of(job: &Rc<Job>) -> impl Iterator<Item = Self> {
-        let script_share = if job.spec().kind() == JobKind::Batch { job.allocation().shares.first() } else { None };
-        let script = script_share.map(|share| {
-            let state = match job.state() {
+        let start = job.shares().first().zip(job.started()).filter(|_| job.spec.kind == JobKind::Batch);
+        let script = start.map(|(share, started)| {
+            let state = match job.state {
                 JobState::Timeout | JobState::NodeFail => JobState::Cancelled,
                 JobState::Completing => JobState::Running,
                 state => state,
             };
             let (node, cpus, gpus) = (share.node.clone(), share.cpus.clone(), share.gpus.clone());
-            let memory_bytes = share.memory_bytes;
+            let share = StepShare { node, ranks: vec![0], cpus, gpus, memory: share.memory, ..StepShare::default() };
             Step {
-                name: BATCH.into(),
-                state: state.into(),
-                shares: vec![StepShare { node, ranks: vec![0], cpus, gpus, memory_bytes, ..StepShare::default() }],
-                started_ms: job.started_ms(),
-                ended_ms: job.ended_ms,
+                state,
+                started,
+                ended: job.ended,
                 outcome: job.outcome.clone(),
                 usage: job.usage,
-                ..Step::default()
+                ..Step::planned(BATCH.into(), vec![share], 0, false)
             }
         });
         let steps = script.map(|step| (step, true)).into_iter().chain(job.steps.iter().map(|it| (it.clone(), false)));
@@ -57,8 +54,8 @@ impl JobStep {
         hostlist::fold(self.step.shares.iter().map(|share| &share.node))
     }
 
-    pub fn elapsed_seconds(&self) -> u64 {
-        seconds_between(self.step.started_ms, self.step.ended_ms)
+    pub fn elapsed(&self) -> Seconds {
+        seconds_between(self.step.started, self.step.ended)
     }
 
     pub fn size(&self) -> Size {
@@ -68,7 +65,7 @@ impl JobStep {
             tasks: sum(|share| share.ranks.len() as u64),
             cpus: sum(|share| share.cpus.len() as u64),
             gpus: sum(|share| share.gpus.len() as u64),
-            memory: Some(sum(|share| share.memory_bytes)).filter(|&bytes| bytes > 0),
+            memory: Some(sum(|share| share.memory.0)).filter(|&bytes| bytes > 0).map(Bytes),
         }
     }
 
@@ -102,10 +99,11 @@ impl Target {
     }
 
     fn names(&self, job: &Job) -> bool {
-        let has = |index| self.job.indices.iter().any(|range| (range.first..=range.last).contains(&index));
-        match job.array.as_ref().and_then(|part| part.index) {
-            Some(index) if !self.job.indices.is_empty() => self.job.id == family(job) && has(index),
-            _ => [job.id, family(job)].contains(&self.job.id),
+        match job.index() {
+            Some(index) if !self.job.indices.is_empty() => {
+                self.job.id == job.submission_id() && self.job.indices.contains(index)
+            }
+            _ => [job.id, job.submission_id()].contains(&self.job.id),
         }
     }
 }

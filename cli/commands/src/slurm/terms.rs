@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 
 use rota_dialects::time::{short_clock, slurm_clock};
-use rota_proto::request::{GPU, MEMORY};
-use rota_proto::units::MIB;
-use rota_proto::{Demand, Hold, Job, JobState, Outcome, Reason, Scope, TaskGroup};
+use rota_model::request::{GPU, MEMORY};
+use rota_model::units::MIB;
+use rota_model::{Bytes, Demand, Hold, Job, JobState, Moment, Outcome, Reason, Scope, Seconds, TaskGroup};
 
 use super::format::Cell;
 use crate::clock;
@@ -23,11 +23,13 @@ pub fn nullable(text: &str) -> String {
 }
 
 /// In the form that `SLURM_TIME_FORMAT` names.
-pub fn moment(ms: u64, if_unset: &str) -> Cell {
+pub fn moment(moment: impl Into<Option<Moment>>, if_unset: &str) -> Cell {
     const STANDARD: &str = "%FT%T";
     static FORMAT: LazyLock<String> = LazyLock::new(|| std::env::var("SLURM_TIME_FORMAT").unwrap_or_default());
+    let unset = || Cell::ranked(u64::MAX, if_unset);
+    let Some(moment) = moment.into() else { return unset() };
     let format = match &**FORMAT {
-        "relative" => match (clock::local(ms).date() - clock::local(clock::now_ms()).date()).get_days() {
+        "relative" => match (clock::local(moment).date() - clock::local(clock::now()).date()).get_days() {
             0 => "%T",
             -1 => "Ystday %R",
             1 => "Tomorr %R",
@@ -38,18 +40,16 @@ pub fn moment(ms: u64, if_unset: &str) -> Cell {
         custom if custom.contains('%') => custom,
         _ => STANDARD,
     };
-    match clock::written(ms, format).or_else(|| clock::written(ms, STANDARD)) {
-        Some(text) => Cell::ranked(ms, text),
-        None => Cell::ranked(u64::MAX, if_unset),
-    }
+    let text = clock::written(moment, format).or_else(|| clock::written(moment, STANDARD));
+    text.map_or_else(unset, |text| Cell::ranked(moment.as_millis(), text))
 }
 
-pub fn length(seconds: Option<u64>, if_unset: &str) -> Cell {
-    Cell::ranked(seconds.unwrap_or(u64::MAX), seconds.map_or(if_unset.into(), short_clock))
+pub fn length(seconds: Option<Seconds>, if_unset: &str) -> Cell {
+    Cell::ranked(seconds.map_or(u64::MAX, |seconds| seconds.0), seconds.map_or(if_unset.into(), short_clock))
 }
 
 /// `300M`, `1.50G` or `2G`: a larger unit is taken only where halves of it are exact.
-pub fn memory(bytes: u64) -> Cell {
+pub fn memory(Bytes(bytes): Bytes) -> Cell {
     Cell::ranked(bytes, if bytes == 0 { "0".into() } else { scaled(bytes.div_ceil(MIB), "MGTP") })
 }
 
@@ -68,17 +68,18 @@ pub fn tres(size: Size) -> String {
     format!("cpu={0}{memory},node={1},billing={0}{gpus}", size.cpus, size.nodes)
 }
 
-pub fn exit_code(outcome: &Outcome) -> String {
+pub fn exit_code(outcome: Option<&Outcome>) -> String {
+    let Some(outcome) = outcome else { return "0:0".into() };
     format!("{}:{}", if outcome.signal == 0 { outcome.exit_code } else { 0 }, outcome.signal)
 }
 
 pub fn state(job: &Job) -> &'static str {
-    if job.is_held_by_exit_code() { "SPECIAL_EXIT" } else { job.state().name() }
+    if job.is_held_by_exit_code() { "SPECIAL_EXIT" } else { job.state.name() }
 }
 
 pub fn reason(job: &Job) -> &'static str {
-    match (job.state(), job.reason()) {
-        (JobState::Failed, _) if job.outcome().signal != 0 => "JobLaunchFailure",
+    match (job.state, job.reason) {
+        (JobState::Failed, _) if job.outcome.as_ref().is_some_and(|outcome| outcome.signal != 0) => "JobLaunchFailure",
         (JobState::Failed, _) => "NonZeroExitCode",
         (JobState::Timeout, _) => "TimeLimit",
         (JobState::OutOfMemory, _) => "OutOfMemory",
@@ -106,16 +107,15 @@ pub fn reason(job: &Job) -> &'static str {
 
 /// Tools read 0 as held.
 pub fn priority(job: &Job) -> u32 {
-    if job.hold() == Hold::None { job.priority.max(1) } else { 0 }
+    if job.hold == Hold::None { job.priority.max(1) } else { 0 }
 }
 
 /// When it started, or else when it is expected to.
-pub fn start_ms(job: &Job) -> u64 {
-    match job.state() {
-        JobState::Pending if job.reason() == Reason::BeginTime => job.spec().begin_ms,
-        JobState::Pending => job.expected_start_ms,
-        _ if job.allocation.is_none() => job.ended_ms,
-        _ => job.started_ms(),
+pub fn start(job: &Job) -> Option<Moment> {
+    match job.state {
+        JobState::Pending if job.reason == Reason::BeginTime => job.spec.begin,
+        JobState::Pending => job.expected_start,
+        _ => job.started().or(job.ended),
     }
 }
 
@@ -125,34 +125,35 @@ pub fn array_tasks(job: &Job) -> Option<String> {
 }
 
 pub fn group(job: &Job) -> &TaskGroup {
-    &job.spec().request().task_groups()[0]
+    &job.spec.request.task_groups()[0]
 }
 
 pub fn cpus_per_node(job: &Job) -> u64 {
     let for_tasks = group(job).task_cpus() * u64::from(group(job).tasks_per_node.max(1));
-    for_tasks.max(job.spec().request().min_cpus_per_node.into())
+    for_tasks.max(job.spec.request.min_cpus_per_node.into())
 }
 
 /// The memory asked for, and whether that is per CPU. Otherwise it is per node.
-pub fn least_memory(job: &Job) -> (u64, bool) {
+pub fn least_memory(job: &Job) -> (Bytes, bool) {
     let size = job.size();
-    match job.spec().request().all_demands().find(|demand| demand.resource == MEMORY) {
-        Some(demand) if demand.whole_node => (0, false),
-        Some(demand) if demand.scope() == Scope::Cpu => (demand.amount, true),
-        Some(_) => (job.asked().memory.unwrap_or(0) / size.nodes.max(1), false),
-        None => (size.memory.unwrap_or(0) / size.nodes.max(1), false),
+    let per_node = |total: Option<Bytes>| Bytes(total.unwrap_or_default().0 / size.nodes.max(1));
+    match job.spec.request.all_demands().find(|demand| demand.resource == MEMORY) {
+        Some(demand) if demand.whole_node => (Bytes(0), false),
+        Some(demand) if demand.scope == Scope::Cpu => (Bytes(demand.amount), true),
+        Some(_) => (per_node(job.asked().memory), false),
+        None => (per_node(size.memory), false),
     }
 }
 
 /// The GPUs and counters that it asks for in one scope, as in `gres:gpu:2`.
 pub fn gres(job: &Job, scope: Scope) -> String {
-    let is_gres = |it: &&Demand| it.resource != MEMORY && it.scope() == scope && !is_licence(job, it);
-    let each = job.spec().request().all_demands().filter(is_gres).map(|it| format!("gres:{}", as_written(it)));
+    let is_gres = |it: &&Demand| it.resource != MEMORY && it.scope == scope && !is_licence(job, it);
+    let each = job.spec.request.all_demands().filter(is_gres).map(|it| format!("gres:{}", as_written(it)));
     each.collect::<Vec<_>>().join(",")
 }
 
 pub fn licences(job: &Job) -> String {
-    let demands = job.spec().request().all_demands().filter(|demand| is_licence(job, demand));
+    let demands = job.spec.request.all_demands().filter(|demand| is_licence(job, demand));
     demands.map(as_written).collect::<Vec<_>>().join(",")
 }
 
@@ -165,30 +166,33 @@ fn as_written(demand: &Demand) -> String {
 
 fn is_licence(job: &Job, demand: &Demand) -> bool {
     let is_builtin = demand.resource == MEMORY || demand.resource.starts_with(GPU);
-    let looks_like_one = demand.scope() == Scope::Job && !is_builtin;
-    looks_like_one || demand.spelling == "--licenses" || job.allocation().licences.contains_key(&demand.resource)
+    let looks_like_one = demand.scope == Scope::Job && !is_builtin;
+    looks_like_one
+        || demand.spelling == "--licenses"
+        || job.allocation.as_ref().is_some_and(|allocation| allocation.licences.contains_key(&demand.resource))
 }
 
 pub fn dependency(job: &Job) -> String {
-    match job.state() {
-        JobState::Pending => nullable(&rota_dialects::dependency::describe(job.spec().dependencies())),
+    match (job.state, &job.spec.dependencies) {
+        (JobState::Pending, Some(dependencies)) => nullable(&rota_dialects::dependency::describe(dependencies)),
         _ => NULL.into(),
     }
 }
 
 pub fn command(job: &Job) -> String {
-    let launch = job.spec().launch();
+    let launch = &job.spec.launch;
     let words = [&launch.command].into_iter().chain(&launch.arguments).map(|word| String::from_utf8_lossy(word));
     nullable(&words.collect::<Vec<_>>().join(" "))
 }
 
 /// Of its steps' exit codes, the highest.
 pub fn derived_exit_code(job: &Job) -> String {
-    let worst = job.steps.iter().map(|step| step.outcome()).max_by_key(|outcome| (outcome.exit_code, outcome.signal));
-    exit_code(worst.unwrap_or(&Outcome::default()))
+    let worst =
+        job.steps.iter().flat_map(|step| &step.outcome).max_by_key(|outcome| (outcome.exit_code, outcome.signal));
+    exit_code(worst)
 }
 
 /// As `scontrol` and `sacct` write it.
-pub fn time_limit(seconds: Option<u64>) -> String {
+pub fn time_limit(seconds: Option<Seconds>) -> String {
     seconds.map_or("UNLIMITED".into(), slurm_clock)
 }

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use rota_dialects::slurm::{Options, Tool};
-use rota_proto::JobRef;
-use rota_proto::units::counted;
+use rota_model::units::counted;
+use rota_model::{JobId, JobRef};
 use serde::Serialize;
 
 use super::script::{LazyConfig, read_job};
@@ -33,11 +33,11 @@ pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
     let job = read_job(&caller, &mut options, &LazyConfig::default())?;
     let cluster = Cluster::connect()?;
     let named = cluster.require_named(&options.clusters)?;
-    let least = job.spec.request().least();
+    let least = job.spec.request.least();
     let key = key(options.batch.key.as_deref())?;
     let reply = cluster.block_on(send(cluster.client(), [job], key, options.test_only))?;
 
-    let id = reply.first_id;
+    let id = JobId(reply.first_id);
     match (&options.batch, named) {
         (batch, _) if options.test_only => {
             console::note(format_args!("the cluster would accept this job of {}", counted(least.cpus, "CPU")));
@@ -46,7 +46,7 @@ pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
             }
             return Ok(ExitCode::SUCCESS);
         }
-        (batch, _) if batch.json => output::print_json(&SubmittedJson { id: Some(id), warnings: &reply.warnings })?,
+        (batch, _) if batch.json => output::print_json(&SubmittedJson { id: Some(id.0), warnings: &reply.warnings })?,
         (batch, Some(name)) if batch.parsable => console::say(format_args!("{id};{name}"))?,
         (batch, None) if batch.parsable => console::say(id)?,
         _ if options.quiet => {}

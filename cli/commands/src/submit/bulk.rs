@@ -8,9 +8,9 @@ use bstr::{BString, ByteSlice};
 use rota_dialects::Caller;
 use rota_dialects::bulk::Bulk;
 use rota_dialects::slurm::{Options, Tool};
-use rota_proto::JobRef;
-use rota_proto::text::printable;
-use rota_proto::units::counted;
+use rota_model::text::printable;
+use rota_model::units::counted;
+use rota_model::{JobId, JobRef};
 use serde::Serialize;
 
 use super::script::{LazyConfig, read_job};
@@ -57,7 +57,7 @@ pub(super) fn submit(caller: &Caller, options: &Options, arguments: &[BString]) 
         out.flush()?;
     }
     if options.batch.wait && !options.test_only {
-        return Ok(worst_status(&cluster.wait(&jobs().map(|(_, id)| JobRef::whole(id)).collect::<Vec<_>>())?));
+        return Ok(worst_status(&cluster.wait(&jobs().map(|(_, id)| JobRef::whole(JobId(id))).collect::<Vec<_>>())?));
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -67,6 +67,7 @@ fn pack(caller: &Caller, file: &[u8], arguments: &[BString]) -> Result<(JobBundl
     let bulk = Bulk::parse(file)?;
     drop(reading);
     let (mut bundle, config) = (JobBundle::default(), LazyConfig::default());
+    let (mut names, mut dependencies) = (Vec::new(), Vec::new());
     for entry in progress::bar("checking", bulk.jobs.len()).wrap_iter(bulk.jobs.iter()) {
         let words = [&entry.options[..], arguments, &["--".into()], &entry.script].concat();
         let read = || {
@@ -77,9 +78,10 @@ fn pack(caller: &Caller, file: &[u8], arguments: &[BString]) -> Result<(JobBundl
         for warning in &mut job.warnings {
             *warning = format!("{}: {warning}", entry.title);
         }
+        names.push(job.spec.name.clone());
+        dependencies.push(job.spec.dependencies.clone().unwrap_or_default());
         bundle.add(job);
     }
-    bulk.refuse_cycles(&bundle.jobs.iter().map(|job| job.spec().dependencies()).collect::<Vec<_>>())?;
-    let names = bundle.jobs.iter().map(|job| job.spec().name.clone()).collect();
+    bulk.refuse_cycles(&dependencies.iter().collect::<Vec<_>>())?;
     Ok((bundle, names))
 }

@@ -11,10 +11,9 @@ use rota_dialects::qsub::{self, Site};
 use rota_dialects::slurm::{Options, Tool};
 use rota_dialects::spelling::{choose, word_for};
 use rota_dialects::{Submission, dependency, summary};
-use rota_proto::indices::Indices;
-use rota_proto::request::{GPU, MEMORY};
-use rota_proto::units::counted;
-use rota_proto::{Dialect, JobSpec};
+use rota_model::request::{GPU, MEMORY};
+use rota_model::units::counted;
+use rota_model::{Dialect, Indices, JobSpec, TimeLimit};
 use serde::Serialize;
 
 use super::script::{is_foreign, read_script, script_name};
@@ -51,7 +50,7 @@ impl Check {
             }
         };
         let job = read().with_context(|| script_name(path))?;
-        let limit = config.unwrap_or_default().settings().in_force().max_array_tasks;
+        let limit = config.unwrap_or_default().settings.in_force().max_array_tasks;
         let tasks = array(&job.spec).map_or(0, |indices| indices.len());
         ensure!(tasks <= limit, "the array has {tasks} tasks, and the limit is {limit} (setting max_array_tasks)");
         if self.output.json { print_json(&job) } else { print_words(&job) }
@@ -59,29 +58,32 @@ impl Check {
 }
 
 fn array(spec: &JobSpec) -> Option<Indices> {
-    Indices::new(&spec.array.as_ref()?.indices).ok()
+    spec.array.as_ref()?.indices().ok()
 }
 
 fn print_words(Submission { spec, warnings, .. }: &Submission) -> Result<()> {
-    let (request, launch) = (spec.request(), spec.launch());
-    let mut lines = vec![("dialect", word_for(launch.dialect(), DIALECTS).into()), ("name", spec.name.clone())];
+    let (request, launch) = (&spec.request, &spec.launch);
+    let mut lines = vec![("dialect", word_for(launch.dialect, DIALECTS).into()), ("name", spec.name.clone())];
     lines.extend(summary::of_request(request));
     if request.all_demands().all(|demand| demand.resource != MEMORY) {
         lines.push(("memory", "not stated: the cluster's default, or its CPUs' share of the node".into()));
     }
-    if request.time_limit_seconds.is_none() {
+    if request.time_limit == TimeLimit::Unstated {
         lines.push(("time limit", "not stated: the partition's default".into()));
     }
-    let conditions: Vec<_> = spec.dependencies().conditions.iter().map(dependency::write).collect();
+    let conditions: Vec<_> = spec.conditions().iter().map(dependency::write).collect();
     let path = |path: &[u8], inside: &[u8]| {
         let inside = if path.ends_with(b"/") { inside } else { b"" };
         [path, inside].concat().to_str_lossy().into_owned()
     };
     lines.extend([
         ("array", array(spec).map(|it| format!("{it}: {} of that size", counted(it.len(), "job"))).unwrap_or_default()),
-        ("account", spec.account.clone()),
-        ("waits for", conditions.join(if spec.dependencies().any { " or " } else { " and " })),
-        ("not before", output::local_time(spec.begin_ms)),
+        ("account", spec.account_name().into()),
+        (
+            "waits for",
+            conditions.join(if spec.dependencies.as_ref().is_some_and(|it| it.any) { " or " } else { " and " }),
+        ),
+        ("not before", output::local_time(spec.begin)),
         ("stdout", path(&launch.stdout, &launch.stdout_in_directory)),
         ("stderr", path(&launch.stderr, &launch.stderr_in_directory)),
     ]);
@@ -105,16 +107,16 @@ struct CheckJson<'a> {
 }
 
 fn print_json(Submission { spec, warnings, .. }: &Submission) -> Result<()> {
-    let (request, least) = (spec.request(), spec.request().least());
+    let (request, least) = (&spec.request, spec.request.least());
     output::print_json(&CheckJson {
-        dialect: word_for(spec.launch().dialect(), DIALECTS),
+        dialect: word_for(spec.launch.dialect, DIALECTS),
         name: &spec.name,
         tasks: least.tasks,
         cpus: least.cpus,
         nodes: least.nodes,
         gpus: request.least_total(GPU),
         memory_bytes: request.least_total(MEMORY),
-        time_limit_seconds: request.time_limit(),
+        time_limit_seconds: request.time_limit.length().map(|limit| limit.0),
         array_tasks: array(spec).map(|indices| indices.len()),
         request: json::request(request),
         warnings,

@@ -10,7 +10,8 @@ use std::collections::HashMap;
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use rota_dialects::Submission;
-use rota_proto::{JobKind, LEVELS, NewJob, SubmitReply, SubmitRequest};
+use rota_model::JobKind;
+use rota_proto::{LEVELS, NewJob, SubmitReply, SubmitRequest};
 use rota_rpc::{Client, IdempotencyKey};
 
 use crate::{console, progress};
@@ -45,11 +46,11 @@ struct JobBundle {
 
 impl JobBundle {
     fn add(&mut self, job: Submission) {
-        let (script, environment) = match job.spec.kind() {
+        let (script, environment) = match job.spec.kind {
             JobKind::Batch => (self.file(job.script), self.file(job.environment.encode())),
             JobKind::Interactive | JobKind::Standing => (0, 0),
         };
-        self.jobs.push(NewJob { spec: Some(job.spec), script, environment });
+        self.jobs.push(NewJob { spec: Some(job.spec.into()), script, environment });
         self.warnings.extend(job.warnings);
     }
 

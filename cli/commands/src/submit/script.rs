@@ -9,7 +9,7 @@ use rota_dialects::qsub::{self, Site};
 use rota_dialects::script::{self, Script};
 use rota_dialects::slurm::{Options, Tool};
 use rota_dialects::{Caller, Submission};
-use rota_proto::Config;
+use rota_model::Config;
 
 use crate::cluster::Cluster;
 use crate::console;

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use rota_dialects::config::{revision_line, to_toml};
-use rota_proto::text::printable;
-use rota_proto::units::{Seconds, counted};
-use rota_proto::{Config, ConfigReply, Settings};
+use rota_model::text::printable;
+use rota_model::units::counted;
+use rota_model::{Config, Settings};
 use serde::Serialize;
 use similar::TextDiff;
 
 use super::{Origin, Source};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, RevisedConfig};
 use crate::output::Output;
 use crate::{clock, consent, console};
 
@@ -50,7 +50,7 @@ struct Caution {
 /// A configuration that is to take the place of the cluster's.
 struct Change {
     cluster: Cluster,
-    present: ConfigReply,
+    present: RevisedConfig,
     config: Config,
     difference: String,
     output: Output,
@@ -74,7 +74,7 @@ impl Apply {
 impl Restore {
     pub fn run(self) -> Result<()> {
         let cluster = Cluster::connect()?;
-        let config = cluster.config_at(self.revision)?.config.unwrap_or_default();
+        let config = cluster.config_at(self.revision)?.config;
         Change::show(cluster, config, self.output)?.make(&self.caution).map(drop)
     }
 }
@@ -91,7 +91,7 @@ struct AppliedJson<'a> {
 impl Change {
     fn show(cluster: Cluster, config: Config, output: Output) -> Result<Self> {
         let present = cluster.config_with_revision()?;
-        let (old, new) = (to_toml(present.config()), to_toml(&config));
+        let (old, new) = (to_toml(&present.config), to_toml(&config));
         let heading = format!("revision {}", present.revision);
         let difference = TextDiff::from_lines(&old, &new).unified_diff().header(&heading, "new").to_string();
         if !output.json && !difference.is_empty() {
@@ -113,7 +113,7 @@ impl Change {
                  edit a new `rota config show`, or give --if-revision {present} to apply it as it is"
             ),
             (None, Origin::SlurmConf) => {
-                let dropped = beyond_slurm_conf(self.present.config(), &self.config);
+                let dropped = beyond_slurm_conf(&self.present.config, &self.config);
                 if !dropped.is_empty() {
                     bail!(
                         "the slurm.conf would remove the {} of revision {present}; edit `rota config show`, or give \
@@ -153,15 +153,13 @@ impl Change {
     }
 
     fn losses(&self) -> Result<Vec<String>> {
-        let (old, new, mut losses) = (self.present.config(), &self.config, Vec::new());
-        let [kept, to_keep] = [old, new].map(|config| config.settings().in_force().history_seconds);
+        let (old, new, mut losses) = (&self.present.config, &self.config, Vec::new());
+        let [kept, to_keep] = [old, new].map(|config| config.settings.in_force().history);
         if to_keep < kept {
-            let cutoff_ms = clock::now_ms().saturating_sub(to_keep * 1000).max(1);
-            let runs = counted(self.cluster.attempts_ended_before(cutoff_ms)?, "job run");
+            let runs = counted(self.cluster.attempts_before(clock::now() - to_keep)?, "job run");
             losses.push(format!(
                 "history shrinks from {} to {}, so older jobs, events and use are deleted for good: about {runs} now",
-                Seconds(kept),
-                Seconds(to_keep)
+                kept, to_keep
             ));
         }
         let removals = [
@@ -176,23 +174,25 @@ impl Change {
     }
 }
 
-fn missing<'a>(old: impl Iterator<Item = &'a String>, new: impl Iterator<Item = &'a String>) -> Vec<&'a str> {
+fn missing<'a, T: AsRef<str> + Ord + 'a>(
+    old: impl Iterator<Item = &'a T>,
+    new: impl Iterator<Item = &'a T>,
+) -> Vec<&'a str> {
     let new: BTreeSet<_> = new.collect();
-    old.filter(|name| !new.contains(name)).map(String::as_str).collect()
+    old.filter(|name| !new.contains(name)).map(AsRef::as_ref).collect()
 }
 
 /// What `present` has and `imported` lacks, of the things for which a `slurm.conf` has no words.
 fn beyond_slurm_conf(present: &Config, imported: &Config) -> Vec<&'static str> {
     let own_settings = |config: &Config| {
-        let Settings { history_seconds, certificate_lifetime_seconds, max_processes, snapshot_entries, .. } =
-            *config.settings();
-        [history_seconds, certificate_lifetime_seconds, max_processes, snapshot_entries]
+        let Settings { history, certificate_lifetime, max_processes, snapshot_entries, .. } = config.settings;
+        (history, certificate_lifetime, max_processes, snapshot_entries)
     };
     let parts = [
         ("accounts", present.accounts != imported.accounts),
         ("users", present.users != imported.users),
         ("administrators", present.administrators != imported.administrators),
-        ("qsub settings", present.qsub() != imported.qsub()),
+        ("qsub settings", present.qsub != imported.qsub),
         ("settings", own_settings(present) != own_settings(imported)),
     ];
     parts.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name).collect()

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use rota_dialects::config::{Imported, from_toml, revision_line, to_toml};
-use rota_proto::text::printable;
-use rota_proto::{Config, ConfigRevision};
+use rota_model::text::printable;
+use rota_model::{Config, ConfigRevision};
 use serde::Serialize;
 
 use self::apply::{Apply, Restore};
@@ -46,11 +46,8 @@ pub enum Command {
     },
 }
 
-const HISTORY_COLUMNS: &[Column<ConfigRevision>] = &[
-    ("REVISION", |it| it.revision.to_string()),
-    ("APPLIED", |it| local_time(it.applied_ms)),
-    ("BY", |it| it.by.clone()),
-];
+const HISTORY_COLUMNS: &[Column<ConfigRevision>] =
+    &[("REVISION", |it| it.revision.to_string()), ("APPLIED", |it| local_time(it.applied)), ("BY", |it| it.by.clone())];
 
 #[derive(Args)]
 pub struct Source {
@@ -84,13 +81,13 @@ impl Command {
             Self::Show { revision, reading } => {
                 let cluster = Cluster::connect_to_read(reading.stale)?;
                 let reply = revision.map_or_else(|| cluster.config_with_revision(), |it| cluster.config_at(it))?;
-                print(reading.output, reply.config(), Some(reply.revision))
+                print(reading.output, &reply.config, Some(reply.revision))
             }
             Self::History(reading) => {
                 let history = Cluster::connect_to_read(reading.stale)?.config_history()?;
                 reading.output.list(&history, HISTORY_COLUMNS, |it| RevisionJson {
                     revision: it.revision,
-                    applied: json::time(it.applied_ms),
+                    applied: json::time(it.applied),
                     by: &it.by,
                 })
             }

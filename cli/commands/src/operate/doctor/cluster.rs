@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::StreamExt;
-use rota_proto::units::counted;
-use rota_proto::{ClusterStatusRequest, Confinement, ListNodesRequest, Liveness, Node, Role, hostlist};
+use rota_model::units::counted;
+use rota_model::{Confinement, Liveness, Node, hostlist};
+use rota_proto::{ClusterStatusRequest, ListNodesRequest, Role, convert};
 use rota_rpc::Client;
 use tokio::net::TcpStream;
 
@@ -33,15 +34,15 @@ pub async fn check(findings: &mut Findings) -> Result<()> {
     }
 
     let nodes = client.call(|mut stub| async move { stub.list_nodes(ListNodesRequest { stale: true }).await });
-    let (up, down): (Vec<_>, Vec<_>) =
-        nodes.await?.into_inner().nodes.into_iter().partition(|it| it.liveness() == Liveness::Up);
+    let nodes: Vec<Node> = convert::read(nodes.await?.into_inner().nodes)?;
+    let (up, down): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|it| it.liveness == Liveness::Up);
     let drained = names(up.iter().filter(|node| node.drain.is_some() && node.loan.is_none()));
     if !drained.is_empty() {
         findings.warning("nodes", format!("no job starts on {drained}"), "`rota nodes` says why; then `rota resume`");
     }
     let stuck = names(up.iter().filter(|node| {
         let problem = node.loan.as_ref().map(|it| &it.problem).or(node.sharing.as_ref().map(|it| &it.problem));
-        problem.is_some_and(|problem| !problem.is_empty())
+        problem.is_some_and(Option::is_some)
     }));
     if !stuck.is_empty() {
         findings.warning("loans", format!("the hook fails on {stuck}"), "`rota nodes` says why");
@@ -54,7 +55,9 @@ pub async fn check(findings: &mut Findings) -> Result<()> {
         findings.fault("nodes", format!("no agent attends on {}", names(&down)), "run `rota doctor` there as root");
     }
     check_ports(&up, findings).await;
-    let watched = names(up.iter().filter(|node| node.facts().confinement() != Confinement::Cgroup));
+    let watched = names(
+        up.iter().filter(|node| node.facts.as_ref().is_none_or(|facts| facts.confinement != Confinement::Cgroup)),
+    );
     if !watched.is_empty() {
         let remedy = "boot them with cgroup v2, and start the agent by its systemd unit or with --cgroup";
         findings.warning("cgroups", format!("memory is watched, and not capped, on {watched}"), remedy);
@@ -69,15 +72,18 @@ fn names<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> String {
     hostlist::fold(nodes.into_iter().map(|node| &node.name))
 }
 
+fn address(node: &Node) -> &str {
+    node.facts.as_ref().map_or("", |facts| &facts.address)
+}
+
 async fn check_ports(nodes: &[Node], findings: &mut Findings) {
     let is_closed = async |node: &Node| {
-        !matches!(tokio::time::timeout(PATIENCE, TcpStream::connect(&node.facts().address)).await, Ok(Ok(_)))
+        !matches!(tokio::time::timeout(PATIENCE, TcpStream::connect(address(node))).await, Ok(Ok(_)))
     };
     let closed: Vec<_> = futures::stream::iter(nodes).map(&is_closed).buffered(PROBES_AT_ONCE).collect().await;
     let closed: Vec<_> = nodes.iter().zip(closed).filter_map(|(node, is_closed)| is_closed.then_some(node)).collect();
     if let Some(first) = closed.first() {
-        let text =
-            format!("{} cannot be reached for steps (tried {})", names(closed.iter().copied()), first.facts().address);
+        let text = format!("{} cannot be reached for steps (tried {})", names(closed.iter().copied()), address(first));
         findings.fault(
             "ports",
             text,
@@ -89,7 +95,7 @@ async fn check_ports(nodes: &[Node], findings: &mut Findings) {
 fn check_limits(nodes: &[Node], findings: &mut Findings) {
     let mut by_limit: BTreeMap<&String, BTreeMap<u64, Vec<&Node>>> = BTreeMap::new();
     for node in nodes {
-        for (name, &value) in &node.facts().hard_limits {
+        for (name, &value) in node.facts.iter().flat_map(|facts| &facts.hard_limits) {
             by_limit.entry(name).or_default().entry(value).or_default().push(node);
         }
     }

@@ -8,7 +8,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use rota_proto::units::now_ms;
+
+use rota_model::Moment;
 use rota_proto::{ClusterStatusRequest, Controller};
 use rota_rpc::rota_client::RotaClient;
 use rota_transport::{Credentials, Grant};
@@ -29,14 +30,14 @@ pub async fn check(dir: &Path, findings: &mut Findings) {
         }
     };
     let (host, key) = (credentials.host(), dir.join("host.key"));
-    let left = credentials.certificate().expires_ms.saturating_sub(now_ms());
+    let left = Moment::from_millis(credentials.certificate().expires_ms) - Moment::now();
     if key.metadata().is_ok_and(|found| found.permissions().mode() & 0o077 != 0) {
         findings.fault(
             "certificate",
             format!("other users can read the key of {}", host.name),
             format!("chmod 600 {}", key.display()),
         );
-    } else if left == 0 {
+    } else if left.is_zero() {
         let remedy = "check this host's clock; an agent that was away for so long joins again by `rota host invite`";
         findings.fault("certificate", format!("that of {} has expired", host.name), remedy);
     } else {
@@ -48,7 +49,7 @@ pub async fn check(dir: &Path, findings: &mut Findings) {
                 dir.display(),
                 host.name,
                 grants.join(", "),
-                left / 3_600_000
+                left.as_secs() / 3600
             ),
         );
     }

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Args;
 use rota_host::{AGENT_DIR, CONTROLLER_DIR};
-use rota_proto::text::printable;
+use rota_model::text::printable;
 use serde::Serialize;
 
 use crate::console;

@@ -58,7 +58,7 @@ impl Daemons {
     }
 
     pub fn named(&self, name: &str) -> Result<&Daemon> {
-        let names = || rota_proto::hostlist::fold(self.daemons.iter().map(|daemon| &daemon.name));
+        let names = || rota_model::hostlist::fold(self.daemons.iter().map(|daemon| &daemon.name));
         let found = self.daemons.iter().find(|daemon| daemon.name == name);
         found.with_context(|| format!("there is no daemon {name:?}; there are {}", names()))
     }

@@ -13,8 +13,9 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::libc;
 use nix::unistd::{Pid, Uid, User};
 use rota_host::{links, pid_file};
-use rota_proto::units::now_ms;
-use rota_proto::{ApplyConfigRequest, Config, Controller, ListNodesRequest, Liveness, hostlist};
+
+use rota_model::{Bytes, Config, Liveness, Moment, Node, Seconds, hostlist};
+use rota_proto::{ApplyConfigRequest, Controller, ListNodesRequest, convert};
 use rota_rpc::Client;
 use rota_system::process::{self, Reaped, tree};
 use rota_transport::{Authority, Credentials, Grant, Host};
@@ -30,7 +31,7 @@ const READY_PATIENCE: Duration = Duration::from_secs(120);
 /// From SIGTERM to SIGKILL for the daemons, and from then on for whatever is left.
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
 /// A resumed cluster may have been off for longer than its certificates last.
-const RENEW_WITHIN_MS: u64 = 600_000;
+const RENEW_WITHIN: Seconds = Seconds(600);
 const DEFAULT_CONFIG: &str = r#"
 name = "local"
 nodes = [{ names = "n[1-4]", cpus = 4, memory = "8G" }]
@@ -94,11 +95,11 @@ impl Session {
             && resumes
         {
             self.check_names(&config)?;
-            let request = &ApplyConfigRequest { config: Some(config), if_revision: None };
+            let request = &ApplyConfigRequest { config: Some(config.into()), if_revision: None };
             client.call(|mut stub| async move { stub.apply_config(request.clone()).await }).await?;
         }
         let list = || client.call(|mut stub| async move { stub.list_nodes(ListNodesRequest::default()).await });
-        let before = list().await?.into_inner().nodes;
+        let before: Vec<Node> = convert::read(list().await?.into_inner().nodes)?;
         programs::power_off(before.iter().map(|node| dir.join(&node.name)))?;
         for node in &before {
             self.issue(&authority, Host::new(&node.name, [Grant::Node, Grant::Root]))?;
@@ -109,10 +110,12 @@ impl Session {
 
         let began = Instant::now();
         loop {
-            let nodes = list().await?.into_inner().nodes;
-            let awaited = nodes.iter().zip(&before).filter(|(now, before)| {
-                now.liveness() != Liveness::Up || now.facts().boot_id == before.facts().boot_id
-            });
+            let nodes: Vec<Node> = convert::read(list().await?.into_inner().nodes)?;
+            let boot_id = |node: &Node| node.facts.as_ref().map(|facts| facts.boot_id.clone());
+            let awaited = nodes
+                .iter()
+                .zip(&before)
+                .filter(|(now, before)| now.liveness != Liveness::Up || boot_id(now) == boot_id(before));
             let awaited = hostlist::fold(awaited.map(|(node, _)| &node.name));
             if awaited.is_empty() {
                 return Ok(());
@@ -167,7 +170,9 @@ impl Session {
         let folder = self.daemons.dir.join(&host.name);
         if !folder.exists() {
             founding::issue(authority, &self.daemons.dir, &host)?;
-        } else if Credentials::load(&folder)?.certificate().expires_ms < now_ms() + RENEW_WITHIN_MS {
+        } else if Moment::from_millis(Credentials::load(&folder)?.certificate().expires_ms)
+            < Moment::now() + RENEW_WITHIN
+        {
             authority.issue(&host)?.save(&folder)?;
         }
         Ok(())
@@ -257,7 +262,7 @@ fn adapt(mut config: Config) -> Result<Config> {
     let (cpus, memory_bytes) = rota_system::machine::size()?;
     for group in &mut config.nodes {
         group.cpus = if group.cpus == 0 { cpus } else { group.cpus };
-        group.memory_bytes = if group.memory_bytes == 0 { memory_bytes } else { group.memory_bytes };
+        group.memory = if group.memory == Bytes(0) { Bytes(memory_bytes) } else { group.memory };
     }
     Ok(config)
 }

@@ -7,15 +7,14 @@ use anyhow::Result;
 use bstr::ByteSlice;
 use rota_dialects::quantity::exact_size;
 use rota_dialects::time::hours_clock;
-use rota_proto::request::MEMORY;
-use rota_proto::text::printable;
-use rota_proto::units::Bytes;
-use rota_proto::{Job, JobFilter, JobState};
+use rota_model::request::MEMORY;
+use rota_model::text::printable;
+use rota_model::{Job, JobFilter, JobState, Seconds};
 use rota_rpc::CallError;
 use serde::Serialize;
 
-use crate::cluster::{Ended, family, reference};
-use crate::facts::{JobFacts, Stream, cpu_ms};
+use crate::cluster::{Ended, reference};
+use crate::facts::{JobFacts, Stream};
 use crate::qsub::submit::stepped_ranges;
 use crate::qsub::{Server, xml};
 use crate::{clock, console, users};
@@ -27,8 +26,13 @@ pub fn print(server: &Server, operands: &[String], as_xml: bool) -> Result<ExitC
     };
     let filter = JobFilter { jobs: named.clone(), ..JobFilter::default() };
     let mut jobs = if named.is_empty() { Vec::new() } else { server.cluster.jobs(filter, Ended::None)? };
-    jobs.sort_by_cached_key(|job| (family(job), job.indices().first()));
-    let families = jobs.chunk_by(|a, b| family(a) == family(b));
+    jobs.sort_by_cached_key(|job| (job.submission_id(), job.indices().first()));
+    if !as_xml {
+        for records in jobs.chunk_by_mut(|a, b| a.submission_id() == b.submission_id()) {
+            server.cluster.fill_in_ranges(&mut records[..1])?;
+        }
+    }
+    let families = jobs.chunk_by(|a, b| a.submission_id() == b.submission_id());
     let mut out = console::stdout();
     if as_xml {
         let document = if jobs.is_empty() {
@@ -56,21 +60,21 @@ pub fn print(server: &Server, operands: &[String], as_xml: bool) -> Result<ExitC
 
 fn lines(server: &Server, records: &[Job]) -> Result<Vec<(String, String)>> {
     let job = &records[0];
-    let (spec, launch, user) = (job.spec(), job.spec().launch(), job.user());
-    let parents: Vec<_> = spec.dependencies().conditions.iter().map(|condition| condition.job.to_string()).collect();
+    let (spec, launch, user) = (&job.spec, &job.spec.launch, &job.user);
+    let parents: Vec<_> = spec.conditions().iter().map(|condition| condition.job.to_string()).collect();
     let path = |stream| format!("NONE:NONE:{}", job.path(stream).display());
     let is_joined = launch.stderr.is_empty();
     let lines = [
-        ("job_number", family(job).to_string()),
-        ("submission_time", clock::ctime(job.submitted_ms).unwrap_or_default()),
+        ("job_number", job.submission_id().to_string()),
+        ("submission_time", clock::ctime(job.submitted).unwrap_or_default()),
         ("owner", user.name.clone()),
         ("uid", user.uid.to_string()),
         ("group", users::group_name(user.gid)),
         ("gid", user.gid.to_string()),
         ("sge_o_workdir", launch.submit_dir.to_str_lossy().into()),
         ("sge_o_host", launch.submit_host.clone()),
-        ("execution_time", clock::ctime(spec.begin_ms).unwrap_or_default()),
-        ("account", if spec.account.is_empty() { "sge".into() } else { spec.account.clone() }),
+        ("execution_time", clock::ctime(spec.begin).unwrap_or_default()),
+        ("account", spec.account.as_deref().unwrap_or("sge").into()),
         ("cwd", launch.work_dir.to_str_lossy().into()),
         ("merge", if is_joined { "y".into() } else { String::new() }),
         ("stderr_path_list", if is_joined { String::new() } else { path(Stream::Err) }),
@@ -79,7 +83,7 @@ fn lines(server: &Server, records: &[Job]) -> Result<Vec<(String, String)>> {
         ("job_name", spec.name.clone()),
         ("stdout_path_list", path(Stream::Out)),
         ("priority", spec.nice.saturating_neg().to_string()),
-        ("hard_queue_list", spec.request().partitions.join(",")),
+        ("hard_queue_list", spec.request.partitions.join(",")),
         (
             "shell_list",
             if launch.shell.is_empty() { String::new() } else { format!("NONE:{}", launch.shell.as_bstr()) },
@@ -92,18 +96,21 @@ fn lines(server: &Server, records: &[Job]) -> Result<Vec<(String, String)>> {
         ),
         ("jid_predecessor_list", parents.join(",")),
         ("context", spec.comment.clone()),
-        ("job-array tasks", spec.array.as_ref().map(stepped_ranges).unwrap_or_default()),
+        (
+            "job-array tasks",
+            spec.array.as_ref().map(|array| stepped_ranges(array.ranges.iter().copied())).unwrap_or_default(),
+        ),
     ];
     let mut lines = Vec::from(lines.map(|(label, value)| (label.to_owned(), value)));
     for task in records.iter().filter(|record| record.allocation.is_some()) {
-        let (cpu, peak) = (hours_clock(cpu_ms(task.usage()) / 1000), Bytes(task.usage().peak_memory_bytes));
+        let (cpu, peak) = (hours_clock(task.used().cpu().into()), task.used().peak_memory);
         lines.push((format!("usage {:4}", task.indices().first().unwrap_or(1)), format!("cpu={cpu}, maxvmem={peak}")));
     }
     for task in records.iter().filter(|record| record.is_held_by_exit_code()) {
         let label = format!("error reason {:4}", task.indices().first().unwrap_or(1));
         lines.push((label, "exit_status of job = 100".into()));
     }
-    if let Some(waiting) = records.iter().find(|record| record.state() == JobState::Pending) {
+    if let Some(waiting) = records.iter().find(|record| record.state == JobState::Pending) {
         lines.push(("scheduling info".into(), server.cluster.explain(&reference(waiting))?.cause));
     }
     Ok(lines)
@@ -176,21 +183,21 @@ struct JobElement<'a> {
 }
 
 fn element(records: &[Job]) -> JobElement<'_> {
-    let (job, spec) = (&records[0], records[0].spec());
+    let (job, spec) = (&records[0], &records[0].spec);
     let tasks = records.iter().filter(|record| record.allocation.is_some());
     let tasks = tasks.map(|it| TaskElement { jat_task_number: it.indices().first().unwrap_or(1) });
     let requests = resources(job).into_iter().filter_map(|it| {
         it.split_once('=').map(|(name, value)| RequestElement { ce_name: name.into(), ce_stringval: value.into() })
     });
     JobElement {
-        jb_job_number: family(job),
-        jb_submission_time: job.submitted_ms / 1000,
-        jb_owner: &job.user().name,
-        jb_uid: job.user().uid,
-        jb_account: &spec.account,
+        jb_job_number: job.submission_id().0,
+        jb_submission_time: job.submitted.as_secs(),
+        jb_owner: &job.user.name,
+        jb_uid: job.user.uid.0,
+        jb_account: spec.account_name(),
         jb_hard_resource_list: Requests { qstat_l_requests: requests.collect() },
         jb_job_name: &spec.name,
-        jb_script_file: spec.launch().command.to_str_lossy().into(),
+        jb_script_file: spec.launch.command.to_str_lossy().into(),
         jb_cwd: job.work_dir().to_string_lossy().into(),
         jb_pe: environment(job).map(|(name, _)| name),
         jb_ja_tasks: Tasks { ulong_sublist: tasks.collect() },
@@ -199,17 +206,17 @@ fn element(records: &[Job]) -> JobElement<'_> {
 
 /// Its parallel environment, and the slots asked for.
 pub fn environment(job: &Job) -> Option<(&str, String)> {
-    let (name, least) = (&job.spec().launch().parallel_environment, job.asked().tasks);
-    let most = job.spec().request().task_groups()[0].max_tasks;
+    let (name, least) = (&job.spec.launch.parallel_environment, job.asked().tasks);
+    let most = job.spec.request.task_groups()[0].max_tasks;
     (!name.is_empty()).then(|| (&**name, if most > 0 { format!("{least}-{most}") } else { least.to_string() }))
 }
 
 /// What it asks for, as after `-l`.
 pub fn resources(job: &Job) -> Vec<String> {
-    let demands = job.spec().request().all_demands().filter(|demand| !demand.is_default).map(|demand| {
+    let demands = job.spec.request.all_demands().filter(|demand| !demand.is_default).map(|demand| {
         let is_spelled = !demand.spelling.is_empty() && !demand.spelling.starts_with('-');
         let amount = if demand.resource == MEMORY { exact_size(demand.amount) } else { demand.amount.to_string() };
         format!("{}={amount}", if is_spelled { &demand.spelling } else { &demand.resource })
     });
-    demands.chain(job.time_limit().map(|seconds| format!("h_rt={seconds}"))).collect()
+    demands.chain(job.time_limit().map(|Seconds(seconds)| format!("h_rt={seconds}"))).collect()
 }

@@ -6,8 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use rota_dialects::flags;
 use rota_dialects::flags::{Flag, Style, Syntax};
-use rota_proto::job_change::Action;
-use rota_proto::{Job, JobFilter};
+use rota_model::{Job, JobChange, JobFilter};
 
 use crate::cluster::{Ended, reference, report};
 use crate::qsub::{Server, probe, syntax};
@@ -43,7 +42,7 @@ pub fn qmod(arguments: Vec<OsString>) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let references: Vec<_> = jobs.iter().map(reference).collect();
-    let refusals = server.cluster.change(&references, Action::Release(Default::default()))?;
+    let refusals = server.cluster.change(&references, JobChange::Release)?;
     for (position, job) in jobs.iter().enumerate() {
         if refusals.binary_search_by_key(&position, |(refused, _)| *refused).is_err() {
             let label = job.label().replace('_', ".");

@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use rota_dialects::flags;
 use rota_dialects::flags::{Flag, Style, Syntax};
-use rota_proto::units::{GIB, MIB};
-use rota_proto::{JobFilter, JobState, Node, NodeList};
+use rota_model::units::{GIB, MIB};
+use rota_model::{Bytes, JobFilter, JobState, Node, NodeList, Uid};
 use serde::Serialize;
 
 use super::{node_state, queue, tasks, write_job};
@@ -31,7 +31,7 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
 #[derive(Default)]
 pub(in crate::qsub) struct Options {
     hosts: Vec<String>,
-    uids: Vec<u32>,
+    uids: Vec<Uid>,
     with_jobs: bool,
     with_queues: bool,
     with_resources: bool,
@@ -48,13 +48,13 @@ const COLUMNS: &[Column] = &[
     ("NCOR", "m_core", 4, |_| "-".into()),
     ("NTHR", "m_thread", 4, |node| node.cpus.to_string()),
     ("LOAD", "load_avg", 5, |_| "-".into()),
-    ("MEMTOT", "mem_total", 7, |node| size(node.memory_bytes)),
-    ("MEMUSE", "mem_used", 7, |node| if node.is_up() { size(node.used_memory_bytes) } else { "-".into() }),
+    ("MEMTOT", "mem_total", 7, |node| size(node.memory)),
+    ("MEMUSE", "mem_used", 7, |node| if node.is_up() { size(node.used_memory) } else { "-".into() }),
     ("SWAPTO", "swap_total", 7, |_| "-".into()),
     ("SWAPUS", "swap_used", 7, |_| "-".into()),
 ];
 
-fn size(bytes: u64) -> String {
+fn size(Bytes(bytes): Bytes) -> String {
     let (unit, letter) = if bytes >= GIB { (GIB, 'G') } else { (MIB, 'M') };
     format!("{:.1}{letter}", bytes as f64 / unit as f64)
 }
@@ -92,8 +92,7 @@ pub fn qhost(arguments: Vec<OsString>) -> Result<ExitCode> {
         console::say(xml::document("qhost", &Hosts { host: nodes.iter().map(host).collect() })?)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let filter =
-        JobFilter { uids: options.uids.clone(), states: vec![JobState::Running.into()], ..JobFilter::default() };
+    let filter = JobFilter { uids: options.uids.clone(), states: vec![JobState::Running], ..JobFilter::default() };
     let jobs = if options.with_jobs { cluster.jobs(filter, Ended::None)? } else { Vec::new() };
 
     let line = |name: &str, cell: &dyn Fn(&Column) -> String| {
@@ -121,7 +120,7 @@ impl Options {
     fn write_extras(&self, out: &mut impl Write, node: &Node) -> io::Result<()> {
         if self.with_resources {
             let used = |name| node.used_counters.get(name).copied().unwrap_or(0);
-            writeln!(out, "   hc:mem_free={}", size(node.memory_bytes.saturating_sub(node.used_memory_bytes)))?;
+            writeln!(out, "   hc:mem_free={}", size(node.memory - node.used_memory))?;
             writeln!(out, "   hc:gpu={}", node.gpus.len().saturating_sub(node.used_gpus.len()))?;
             node.counters
                 .iter()

@@ -18,13 +18,13 @@ pub(super) use hosts::SYNTAX as QHOST;
 pub use hosts::qhost;
 use rota_dialects::flags;
 use rota_dialects::flags::{Flag, Style, Syntax};
-use rota_proto::text::printable;
-use rota_proto::{ArraySpec, Job, JobFilter, JobState, Node, hostlist};
+use rota_model::text::printable;
+use rota_model::{ArrayTasks, Job, JobFilter, JobState, Moment, Node, hostlist};
 use serde::Serialize;
 
 use super::submit::stepped_ranges;
 use super::{Server, syntax, xml};
-use crate::cluster::{Ended, family};
+use crate::cluster::Ended;
 use crate::facts::{JobFacts, NodeFacts};
 use crate::{caller, clock, console, users};
 
@@ -111,15 +111,15 @@ impl Options {
         };
         let ended = if self.states.contains('z') { Ended::Recently } else { Ended::None };
         let mut jobs = server.cluster.jobs(JobFilter { uids, ..JobFilter::default() }, ended)?;
-        let letters = |job: &Job| match job.state() {
-            JobState::Pending if job.eligible_ms() == 0 => &['p', 'h'][..],
+        let letters = |job: &Job| match job.state {
+            JobState::Pending if job.eligible().is_none() => &['p', 'h'][..],
             JobState::Pending => &['p'],
             state if state.has_ended() => &['z'],
             _ => &['r'],
         };
         jobs.retain(|job| self.states.is_empty() || self.states.contains(letters(job)));
         jobs.retain(|job| job.partitions().iter().any(|name| self.has_queue(name)));
-        jobs.sort_by_cached_key(|job| (job.state() == JobState::Pending, family(job), job.indices().first()));
+        jobs.sort_by_cached_key(|job| (job.state == JobState::Pending, job.submission_id(), job.indices().first()));
         Ok(jobs)
     }
 
@@ -147,7 +147,7 @@ impl Options {
     fn write_job(&self, out: &mut impl Write, job: &Job, queue: &str) -> io::Result<()> {
         write_job(out, job, &format!("{queue}{:5} {:7}", slots(job), tasks(job).unwrap_or_default()))?;
         if self.with_request {
-            writeln!(out, "       Full jobname:     {}", printable(&job.spec().name))?;
+            writeln!(out, "       Full jobname:     {}", printable(&job.spec.name))?;
             details::environment(job)
                 .iter()
                 .try_for_each(|(name, slots)| writeln!(out, "       Requested PE:     {name} {slots}"))?;
@@ -159,7 +159,9 @@ impl Options {
     fn write_by_node(&self, out: &mut impl Write, jobs: &[Job], nodes: &[Node]) -> io::Result<()> {
         let mut running = BTreeMap::<_, Vec<_>>::new();
         for job in jobs {
-            job.nodes().for_each(|node| running.entry((&job.allocation().partition, node)).or_default().push(job));
+            for node in job.nodes() {
+                running.entry((&job.partitions()[0], node)).or_default().push(job);
+            }
         }
         writeln!(out, "queuename                      qtype resv/used/tot. load_avg arch          states")?;
         for node in nodes.iter().filter(|node| !self.only_busy || !node.jobs.is_empty()) {
@@ -186,9 +188,9 @@ impl Options {
 
 /// The columns that every table of jobs begins with, and then `rest`.
 fn write_job(out: &mut impl Write, job: &Job, rest: &str) -> io::Result<()> {
-    let name = printable(&job.spec().name).replace(char::is_whitespace, "_");
-    let since = clock::written(since_ms(job), "%m/%d/%Y %T").unwrap_or_default();
-    let (id, user) = (family(job), &job.user().name);
+    let name = printable(&job.spec.name).replace(char::is_whitespace, "_");
+    let since = clock::written(since(job), "%m/%d/%Y %T").unwrap_or_default();
+    let (id, user) = (job.submission_id(), &job.user.name);
     writeln!(out, "{id:7} {:.5} {name:10.10} {user:12} {:5} {since} {rest}", priority(job), state(job))
 }
 
@@ -216,14 +218,14 @@ struct JobElement {
 
 fn as_element(job: &Job) -> JobElement {
     let has_started = job.allocation.is_some();
-    let since = clock::written(since_ms(job), "%FT%T");
+    let since = clock::written(since(job), "%FT%T");
     let (start_time, submission_time) = if has_started { (since, None) } else { (None, since) };
     JobElement {
         phase: if has_started { "running" } else { "pending" },
-        jb_job_number: family(job),
+        jb_job_number: job.submission_id().0,
         jat_prio: format!("{:.5}", priority(job)),
-        jb_name: job.spec().name.clone(),
-        jb_owner: job.user().name.clone(),
+        jb_name: job.spec.name.clone(),
+        jb_owner: job.user.name.clone(),
         state: state(job),
         jat_start_time: start_time,
         jb_submission_time: submission_time,
@@ -234,15 +236,15 @@ fn as_element(job: &Job) -> JobElement {
 }
 
 fn state(job: &Job) -> &'static str {
-    match (job.state(), job.restarts > 0) {
+    match (job.state, job.restarts > 0) {
         _ if job.is_held_by_exit_code() => "Eqw",
-        (JobState::Pending, false) if job.eligible_ms() == 0 => "hqw",
-        (JobState::Pending, true) if job.eligible_ms() == 0 => "hRq",
+        (JobState::Pending, false) if job.eligible().is_none() => "hqw",
+        (JobState::Pending, true) if job.eligible().is_none() => "hRq",
         (JobState::Pending, false) => "qw",
         (JobState::Pending, true) => "Rq",
         (JobState::Running, false) => "r",
         (JobState::Running, true) => "Rr",
-        (JobState::Completing, _) if job.outcome().state() == JobState::Cancelled => "dr",
+        (JobState::Completing, _) if job.outcome.as_ref().is_some_and(|it| it.state == JobState::Cancelled) => "dr",
         (JobState::Completing, _) => "r",
         _ => "z",
     }
@@ -256,12 +258,12 @@ fn priority(job: &Job) -> f64 {
     f64::from(job.priority) / f64::from(u32::MAX)
 }
 
-fn since_ms(job: &Job) -> u64 {
-    job.allocation.as_ref().map_or(job.submitted_ms, |allocation| allocation.started_ms)
+fn since(job: &Job) -> Moment {
+    job.started().unwrap_or(job.submitted)
 }
 
 fn queue(job: &Job) -> String {
-    job.nodes().next().map(|node| format!("{}@{node}", job.allocation().partition)).unwrap_or_default()
+    job.nodes().next().map(|node| format!("{}@{node}", job.partitions()[0])).unwrap_or_default()
 }
 
 fn slots(job: &Job) -> u64 {
@@ -269,11 +271,8 @@ fn slots(job: &Job) -> u64 {
 }
 
 fn tasks(job: &Job) -> Option<String> {
-    let part = job.array.as_ref()?;
-    Some(
-        part.index.map_or_else(
-            || stepped_ranges(&ArraySpec { indices: part.indices.clone(), throttle: 0 }),
-            |it| it.to_string(),
-        ),
-    )
+    Some(match &job.array.as_ref()?.tasks {
+        ArrayTasks::One(index) => index.to_string(),
+        ArrayTasks::Group(indices) => stepped_ranges(indices.ranges()),
+    })
 }

@@ -2,14 +2,13 @@
 
 use rota_dialects::dependency;
 use rota_dialects::time::hours_clock;
-use rota_proto::indices::Indices;
-use rota_proto::request::{GPU, MEMORY};
-use rota_proto::{Arrangement, Dialect, Hold, Job, JobKind, TaskGroup};
+use rota_model::request::{GPU, MEMORY};
+use rota_model::{Bytes, Dialect, Hold, Indices, Job, JobKind, TaskGroup};
 use serde::Serialize;
 
 use super::listed_job::ListedJob;
 use super::{kibibytes, size};
-use crate::facts::{JobFacts, Stream};
+use crate::facts::{JobFacts, Stream, arrangement};
 use crate::qsub::Server;
 use crate::{clock, users};
 
@@ -85,21 +84,21 @@ pub struct JobAttributes {
 impl ListedJob {
     pub fn attributes(&self, server: &Server) -> JobAttributes {
         let (job, is_pro) = (&self.job, server.dialect == Dialect::PbsPro);
-        let (spec, launch, usage) = (job.spec(), job.spec().launch(), job.usage());
+        let (spec, launch, usage) = (&job.spec, &job.spec.launch, job.used());
         let ran = self.has_started();
         let path = |stream| format!("{}:{}", launch.submit_host, job.path(stream).display());
-        let status = (job.state().has_ended() && ran).then(|| match job.outcome() {
+        let status = job.outcome.as_ref().filter(|_| job.state.has_ended() && ran).map(|outcome| match outcome {
             outcome if outcome.signal != 0 => 256 + outcome.signal,
             outcome => outcome.exit_status().into(),
         });
-        let conditions: Vec<_> = spec.dependencies().conditions.iter().map(dependency::write).collect();
+        let conditions: Vec<_> = spec.conditions().iter().map(dependency::write).collect();
         let (indices, index) = match self.counts {
-            Some(_) => (spec.array.as_ref().and_then(|it| Indices::new(&it.indices).ok()), None),
-            None => (None, job.array.as_ref().and_then(|part| part.index)),
+            Some(_) => (spec.array.as_ref().and_then(|it| it.indices().ok()).filter(|it| !it.is_empty()), None),
+            None => (None, job.index()),
         };
         let counts = self.counts.map(|[q, r, e, x]| format!("Queued:{q} Running:{r} Exiting:{e} Expired:{x}"));
-        let (stime, start_time) = pro_or_torque(is_pro, if ran { clock::ctime(job.started_ms()) } else { None });
-        let (obittime, comp_time) = pro_or_torque(is_pro, if ran { clock::ctime(job.ended_ms) } else { None });
+        let (stime, start_time) = pro_or_torque(is_pro, if ran { clock::ctime(job.started()) } else { None });
+        let (obittime, comp_time) = pro_or_torque(is_pro, if ran { clock::ctime(job.ended) } else { None });
         let (jobdir, init_work_dir) = pro_or_torque(is_pro, Some(job.work_dir().to_string_lossy().into()));
         let (run_count, start_count) = pro_or_torque(is_pro, ran.then(|| job.restarts + 1));
         let (pro_exit_status, exit_status) = pro_or_torque(is_pro, status);
@@ -108,35 +107,35 @@ impl ListedJob {
         let (array_index, job_array_id) = pro_or_torque(is_pro, index);
         JobAttributes {
             job_name: spec.name.clone(),
-            job_owner: format!("{}@{}", job.user().name, launch.submit_host),
+            job_owner: format!("{}@{}", job.user.name, launch.submit_host),
             resources_used: ran.then(|| ResourcesUsed {
                 cput: self.cpu_time(),
-                mem: kibibytes(usage.peak_memory_bytes),
+                mem: kibibytes(usage.peak_memory),
                 ncpus: job.size().cpus,
-                walltime: hours_clock(job.elapsed_seconds()),
+                walltime: hours_clock(job.elapsed()),
             }),
             job_state: self.state,
-            queue: job.partitions().first().cloned(),
+            queue: job.partitions().first().map(ToString::to_string),
             server: server.config.name.clone(),
-            account_name: Some(&spec.account).filter(|it| !it.is_empty()).cloned(),
-            ctime: clock::ctime(job.submitted_ms),
+            account_name: spec.account.as_ref().map(ToString::to_string),
+            ctime: clock::ctime(job.submitted),
             depend: Some(conditions.join(",")).filter(|it| !it.is_empty()),
             error_path: path(Stream::Err),
             exec_host: ran.then(|| self.hosts(server.dialect)),
             exec_vnode: (ran && is_pro).then(|| vnodes(job)),
-            execution_time: clock::ctime(spec.begin_ms),
-            hold_types: match job.hold() {
+            execution_time: clock::ctime(spec.begin),
+            hold_types: match job.hold {
                 Hold::None => "n",
                 Hold::User => "u",
                 Hold::Administrator => "s",
             },
-            interactive: (spec.kind() != JobKind::Batch).then_some("True"),
+            interactive: (spec.kind != JobKind::Batch).then_some("True"),
             join_path: if launch.stderr.is_empty() { "oe" } else { "n" },
-            mtime: clock::ctime(job.submitted_ms.max(job.started_ms()).max(job.ended_ms)),
+            mtime: clock::ctime(Some(job.submitted).max(job.started()).max(job.ended)),
             output_path: path(Stream::Out),
             priority: spec.nice.saturating_neg(),
-            qtime: clock::ctime(job.submitted_ms),
-            rerunable: if spec.requeue().covers_node_failure() { "True" } else { "False" },
+            qtime: clock::ctime(job.submitted),
+            rerunable: if spec.requeue.covers_node_failure() { "True" } else { "False" },
             resource_list: resource_list(job, is_pro),
             stime,
             start_time,
@@ -145,15 +144,15 @@ impl ListedJob {
             jobdir,
             init_work_dir,
             variable_list: format!("PBS_O_WORKDIR={}", String::from_utf8_lossy(&launch.submit_dir)),
-            euser: job.user().name.clone(),
-            egroup: users::group_name(job.user().gid),
+            euser: job.user.name.clone(),
+            egroup: users::group_name(job.user.gid),
             comment: self.comment(),
-            etime: clock::ctime(job.eligible_ms()),
+            etime: clock::ctime(job.eligible()),
             run_count,
             start_count,
             pro_exit_status,
             exit_status,
-            array: indices.as_ref().map(|_| "True"),
+            array: self.counts.map(|_| "True"),
             array_state_count: if is_pro { counts } else { None },
             array_indices_submitted,
             job_array_request,
@@ -169,8 +168,8 @@ fn pro_or_torque<T>(is_pro: bool, value: Option<T>) -> (Option<T>, Option<T>) {
 }
 
 fn vnodes(job: &Job) -> String {
-    let each = job.allocation().shares.iter();
-    let each = each.map(|it| format!("({}:ncpus={}:mem={})", it.node, it.cpus.len(), kibibytes(it.memory_bytes)));
+    let each = job.shares().iter();
+    let each = each.map(|it| format!("({}:ncpus={}:mem={})", it.node, it.cpus.len(), kibibytes(it.memory)));
     each.collect::<Vec<_>>().join("+")
 }
 
@@ -189,7 +188,7 @@ struct ResourceList {
 }
 
 fn resource_list(job: &Job, is_pro: bool) -> ResourceList {
-    let (request, asked) = (job.spec().request(), job.asked());
+    let (request, asked) = (&job.spec.request, job.asked());
     let joined = |part: &dyn Fn(&TaskGroup) -> Option<String>| {
         Some(request.task_groups().iter().filter_map(part).collect::<Vec<_>>().join("+")).filter(|it| !it.is_empty())
     };
@@ -198,22 +197,18 @@ fn resource_list(job: &Job, is_pro: bool) -> ResourceList {
     };
     let chunk = |group: &TaskGroup| {
         let amounts = group.demands.iter().map(|it| match &*it.resource {
-            MEMORY => format!(":mem={}", size(it.amount)),
+            MEMORY => format!(":mem={}", size(Bytes(it.amount))),
             _ if it.is_gpu() => format!(":n{GPU}s={}", it.amount),
             name => format!(":{name}={}", it.amount),
         });
         let ranks = (group.ranks_per_task > 0).then(|| format!(":mpiprocs={}", group.ranks_per_task));
         format!("{}:ncpus={}{}", group.least_tasks(), group.task_cpus(), amounts.chain(ranks).collect::<String>())
     };
-    let place = match request.arrangement() {
-        Arrangement::Free => "free",
-        Arrangement::Scatter => "scatter",
-        Arrangement::Pack => "pack",
-    };
+    let place = arrangement(request);
     let per_task = request.demands.iter().find(|it| it.spelling.eq_ignore_ascii_case("pmem"));
     ResourceList {
         mem: asked.memory.map(size),
-        pmem: if is_pro { None } else { per_task.map(|demand| size(demand.amount)) },
+        pmem: if is_pro { None } else { per_task.map(|demand| size(Bytes(demand.amount))) },
         ncpus: asked.cpus,
         ngpus: Some(asked.gpus).filter(|&gpus| gpus > 0),
         nodect: asked.nodes,

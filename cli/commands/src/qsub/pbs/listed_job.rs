@@ -1,11 +1,9 @@
 //! A job, an array or one of its tasks as PBS sees it: its id and its state's letter.
 
 use rota_dialects::time::hours_clock;
-use rota_proto::indices::Indices;
-use rota_proto::{Dialect, Job, JobRef, JobState, Reason, Share};
+use rota_model::{ArrayPart, Dialect, Job, JobId, JobRef, JobState, Reason, Share};
 
-use crate::cluster::family;
-use crate::facts::{JobFacts, cpu_ms};
+use crate::facts::JobFacts;
 use crate::native;
 use crate::qsub::Server;
 
@@ -22,11 +20,11 @@ impl ListedJob {
     /// An array is one entry, unless `unfold` is set or `named` picks tasks of it. Then it has one for each of its
     /// records, which `each_task` unfolds while they are printed.
     pub fn all(mut jobs: Vec<Job>, dialect: Dialect, unfold: bool, named: &[JobRef]) -> Vec<Self> {
-        jobs.sort_by_cached_key(|job| (family(job), job.indices().first()));
+        jobs.sort_by_cached_key(|job| (job.submission_id(), job.indices().first()));
         let single = |job: Job| Self { state: letter(&job, dialect), job, counts: None };
         let mut entries = Vec::new();
-        for records in jobs.chunk_by(|a, b| family(a) == family(b)) {
-            let id = family(&records[0]);
+        for records in jobs.chunk_by(|a, b| a.submission_id() == b.submission_id()) {
+            let id = records[0].submission_id();
             let is_picked =
                 |job: &JobRef| (job.id == id && !job.indices.is_empty()) || (job.id != id && job.id == records[0].id);
             let is_whole = records[0].array.is_some() && !named.iter().any(is_picked);
@@ -54,8 +52,8 @@ impl ListedJob {
             counts[stage(job)] += job.indices().len();
         }
         let job = records.iter().min_by_key(|job| stage(job)).unwrap_or(&records[0]).clone();
-        let submitted = job.spec().array.as_ref().and_then(|it| Indices::new(&it.indices).ok()).unwrap_or_default();
-        counts[3] = counts[3].max(submitted.len().saturating_sub(counts[..3].iter().sum()));
+        let submitted = job.array_outline().map_or(0, |outline| outline.count);
+        counts[3] = counts[3].max(submitted.saturating_sub(counts[..3].iter().sum()));
         let state = match (counts, dialect) {
             ([0, 0, 0, _], Dialect::PbsPro) => 'F',
             ([_, 0, 0, 0], _) => letter(&job, dialect),
@@ -66,17 +64,17 @@ impl ListedJob {
         Self { job, state, counts: Some(counts) }
     }
 
-    pub fn is_of(&self, id: u64) -> bool {
-        [self.job.id, family(&self.job)].contains(&id)
+    pub fn is_of(&self, id: JobId) -> bool {
+        [self.job.id, self.job.submission_id()].contains(&id)
     }
 
     pub fn id(&self, server: &Server) -> String {
-        let task = match self.job.array.as_ref().map(|part| part.index) {
+        let task = match self.job.array.as_ref().map(ArrayPart::index) {
             None => String::new(),
             Some(Some(index)) if self.counts.is_none() => format!("[{index}]"),
             Some(_) => "[]".into(),
         };
-        format!("{}{task}.{}", family(&self.job), server.config.name)
+        format!("{}{task}.{}", self.job.submission_id(), server.config.name)
     }
 
     pub fn has_started(&self) -> bool {
@@ -84,7 +82,7 @@ impl ListedJob {
     }
 
     pub fn cpu_time(&self) -> String {
-        hours_clock(cpu_ms(self.job.usage()) / 1000)
+        hours_clock(self.job.used().cpu().into())
     }
 
     /// `n1/0-3+n2/0-3` in Torque, and `n1/0*4+n2/0*4` in PBS Pro.
@@ -93,20 +91,20 @@ impl ListedJob {
             Dialect::PbsPro => format!("{}/0*{}", share.node, share.cpus.len()),
             _ => format!("{}/{}", share.node, crate::facts::ranges(&share.cpus)),
         };
-        self.job.allocation().shares.iter().map(host).collect::<Vec<_>>().join("+")
+        self.job.shares().iter().map(host).collect::<Vec<_>>().join("+")
     }
 
     pub fn comment(&self) -> Option<String> {
-        match (self.job.state(), native::reason(&self.job)) {
+        match (self.job.state, native::reason(&self.job)) {
             (JobState::Pending, reason) if !reason.is_empty() => Some(format!("Not Running: {reason}")),
-            _ => [&self.job.outcome().message, &self.job.spec().comment].into_iter().find(|it| !it.is_empty()).cloned(),
+            _ => [self.job.message(), self.job.spec.comment.clone()].into_iter().find(|it| !it.is_empty()),
         }
     }
 }
 
 fn letter(job: &Job, dialect: Dialect) -> char {
-    match (job.state(), job.reason()) {
-        (JobState::Pending, _) if job.eligible_ms() == 0 => 'H',
+    match (job.state, job.reason) {
+        (JobState::Pending, _) if job.eligible().is_none() => 'H',
         (JobState::Pending, Reason::BeginTime) => 'W',
         (JobState::Pending, _) => 'Q',
         (JobState::Running, _) => 'R',

@@ -21,8 +21,8 @@ use rota_dialects::flags;
 use rota_dialects::flags::{Flag, Style, Syntax};
 use rota_dialects::qsub::ids;
 use rota_dialects::spelling::{choose, items};
-use rota_proto::text::printable;
-use rota_proto::{Dialect, JobFilter, JobRef};
+use rota_model::text::printable;
+use rota_model::{Bytes, Dialect, JobFilter, JobRef, Moment, PartitionName, Uid};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::Value;
 
@@ -70,7 +70,7 @@ const PBS_PRO: &[Flag<Options>] = flags! { |o, v|
 };
 
 /// `ada,bob@host`.
-fn uids(list: &str) -> Result<Vec<u32>> {
+fn uids(list: &str) -> Result<Vec<Uid>> {
     items(list).map(|user| users::uid(user.split('@').next().unwrap_or(user))).collect()
 }
 
@@ -87,7 +87,7 @@ pub(super) struct Options {
     unfold: bool,
     history: bool,
     only_arrays: bool,
-    uids: Vec<u32>,
+    uids: Vec<Uid>,
     /// Letters. None means all.
     states: &'static str,
 }
@@ -116,7 +116,7 @@ pub(super) fn qstat(server: &Server, arguments: Vec<OsString>) -> Result<ExitCod
         for operand in &operands {
             match operand.split('@').next().unwrap_or_default() {
                 "" => {}
-                queue if server.config.partition(queue).is_some() => queues.push(queue.to_owned()),
+                queue if server.config.partition(queue).is_some() => queues.push(queue.into()),
                 word => {
                     ensure!(word.starts_with(|c: char| c.is_ascii_digit()), "Unknown queue {word}");
                     jobs.push(ids::job_ref(operand)?);
@@ -130,8 +130,12 @@ pub(super) fn qstat(server: &Server, arguments: Vec<OsString>) -> Result<ExitCod
     let (mut entries, status) = options.entries(server, &jobs, queues)?;
     entries.retain(|entry| options.states.is_empty() || options.states.contains(entry.state));
     entries.retain(|entry| !options.only_arrays || entry.job.array.is_some());
+    let is_full = options.full || options.form == Form::Json;
+    for array in entries.iter_mut().filter(|entry| is_full && entry.counts.is_some()) {
+        server.cluster.fill_in_ranges(std::slice::from_mut(&mut array.job))?;
+    }
     let each = entries.iter().flat_map(ListedJob::each_task);
-    match (options.full || options.form == Form::Json, options.is_detailed) {
+    match (is_full, options.is_detailed) {
         (true, _) => {
             let records = each.map(|entry| (entry.id(server), entry.attributes(server)));
             print_records(server, options.form, ["Job Id: ", "Jobs", "Job", "Job_Id"], records)?;
@@ -145,10 +149,15 @@ pub(super) fn qstat(server: &Server, arguments: Vec<OsString>) -> Result<ExitCod
 
 impl Options {
     /// Also reports the named jobs that it cannot list, and gives the exit status for that.
-    fn entries(&self, server: &Server, named: &[JobRef], partitions: Vec<String>) -> Result<(Vec<ListedJob>, u8)> {
+    fn entries(
+        &self,
+        server: &Server,
+        named: &[JobRef],
+        partitions: Vec<PartitionName>,
+    ) -> Result<(Vec<ListedJob>, u8)> {
         let is_torque = server.dialect != Dialect::PbsPro;
         let ended = match () {
-            _ if self.history => Ended::SinceMs(0),
+            _ if self.history => Ended::Since(Moment::EPOCH),
             _ if is_torque && (self.full || !named.is_empty()) => Ended::Recently,
             _ => Ended::None,
         };
@@ -158,7 +167,7 @@ impl Options {
         for job in named.iter().filter(|job| !entries.iter().any(|entry| entry.is_of(job.id))) {
             let id = format!("{}.{}", job.id, server.config.name);
             status = match server.cluster.job(job) {
-                Ok(records) if records.iter().any(|it| !it.state().has_ended()) => continue,
+                Ok(records) if records.iter().any(|it| !it.state.has_ended()) => continue,
                 Ok(_) if !is_torque => {
                     console::note(format_args!(
                         "{id} Job has finished, use -x or -H to obtain historical job information"
@@ -199,7 +208,7 @@ fn print_records(
         Form::Json => {
             let mut serializer = serde_json::Serializer::pretty(&mut out);
             let mut all = serializer.serialize_map(None)?;
-            all.serialize_entry("timestamp", &(clock::now_ms() / 1000))?;
+            all.serialize_entry("timestamp", &clock::now().as_secs())?;
             all.serialize_entry("pbs_version", rota_proto::VERSION)?;
             all.serialize_entry("pbs_server", &server.config.name)?;
             let records = records.map(|(name, attributes)| (name, without_nulls(attributes)));
@@ -243,11 +252,11 @@ fn without_nulls(value: Value) -> Value {
 }
 
 /// `954mb`: in the largest unit that is exact.
-fn size(bytes: u64) -> String {
+fn size(Bytes(bytes): Bytes) -> String {
     let exact = rota_dialects::quantity::exact_size(bytes).to_lowercase();
     if exact.ends_with('b') { exact } else { exact + "b" }
 }
 
-fn kibibytes(bytes: u64) -> String {
-    format!("{}kb", bytes / rota_proto::units::KIB)
+fn kibibytes(Bytes(bytes): Bytes) -> String {
+    format!("{}kb", bytes / rota_model::units::KIB)
 }

@@ -8,9 +8,8 @@ use anyhow::{Result, ensure};
 use rota_dialects::flags;
 use rota_dialects::flags::{Flag, Style, Syntax};
 use rota_dialects::spelling::choose;
-use rota_proto::change_nodes_request::Action;
-use rota_proto::text::printable;
-use rota_proto::{Dialect, Node, hostlist};
+use rota_model::text::printable;
+use rota_model::{Bytes, Dialect, JobId, Node, NodeChange, hostlist};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -68,7 +67,7 @@ pub fn pbsnodes(arguments: Vec<OsString>) -> Result<ExitCode> {
     if let Some(offline) = options.offline {
         ensure!(!operands.is_empty(), "name the nodes");
         let reason = options.note.filter(|note| !note.is_empty()).unwrap_or("offline".into());
-        let action = if offline { Action::Drain(reason) } else { Action::Resume(Default::default()) };
+        let action = if offline { NodeChange::Drain(reason) } else { NodeChange::Resume };
         return server.cluster.change_nodes(hostlist::expand(&operands.join(","))?, action).map(|()| ExitCode::SUCCESS);
     }
     ensure!(options.note.is_none(), "a note is the reason for a drain; add -o");
@@ -83,9 +82,9 @@ pub fn pbsnodes(arguments: Vec<OsString>) -> Result<ExitCode> {
     }
     if options.short {
         for node in nodes.iter().filter(|node| kind.map_or(!node.takes_jobs(), |is_of_kind| is_of_kind(node))) {
-            let note = if options.with_note { node.trouble().unwrap_or_default() } else { "" };
+            let note = if options.with_note { node.trouble().unwrap_or_default() } else { String::new() };
             console::say(
-                format!("{:20} {:26} {}", node.name, state(node, server.dialect), printable(note)).trim_end(),
+                format!("{:20} {:26} {}", node.name, state(node, server.dialect), printable(&note)).trim_end(),
             )?;
         }
     } else if options.summary && options.form == Form::Text {
@@ -143,10 +142,9 @@ struct ProAttributes {
 fn attributes(node: &Node, server: &Server) -> Attributes {
     let stated = |text: String| Some(text).filter(|text| !text.is_empty());
     let ids = node.jobs.iter().map(|id| format!("{id}.{}", server.config.name));
-    let (state, note) = (state(node, server.dialect), node.drain.as_ref().map(|drain| drain.reason.clone()));
+    let (state, note) = (state(node, server.dialect), node.drain.as_ref().map(|drain| drain.reason.to_string()));
     if server.dialect != Dialect::PbsPro {
-        let (total, free) =
-            (kibibytes(node.memory_bytes), kibibytes(node.memory_bytes.saturating_sub(node.used_memory_bytes)));
+        let (total, free) = (kibibytes(node.memory), kibibytes(node.memory - node.used_memory));
         return Attributes::Torque(TorqueAttributes {
             state: state.clone(),
             np: node.cpus,
@@ -160,8 +158,8 @@ fn attributes(node: &Node, server: &Server) -> Attributes {
             dedicated_threads: node.used_cpus,
         });
     }
-    let mut available = amounts(node.memory_bytes, node.cpus, node.gpus.len());
-    let mut assigned = amounts(node.used_memory_bytes, node.used_cpus, node.used_gpus.len());
+    let mut available = amounts(node.memory, node.cpus, node.gpus.len());
+    let mut assigned = amounts(node.used_memory, node.used_cpus, node.used_gpus.len());
     available.extend(["host", "vnode"].map(|key| (key.into(), node.name.clone().into())));
     available.extend(node.features.iter().map(|feature| (feature.clone(), "True".into())));
     available.extend(node.counters.iter().map(|(name, &amount)| (name.clone(), amount.into())));
@@ -180,7 +178,7 @@ fn attributes(node: &Node, server: &Server) -> Attributes {
 }
 
 /// A map, since a site's features and counters are keys beside these.
-fn amounts(bytes: u64, cpus: u32, gpus: usize) -> Map<String, Value> {
+fn amounts(bytes: Bytes, cpus: u32, gpus: usize) -> Map<String, Value> {
     let amounts = [("mem", kibibytes(bytes).into()), ("ncpus", cpus.into()), ("ngpus", gpus.into())];
     amounts.into_iter().map(|(key, amount)| (key.into(), amount)).collect()
 }
@@ -190,11 +188,10 @@ fn print_summary(nodes: &[Node]) -> Result<()> {
     let mut out = console::stdout();
     heading(&mut out, WIDTHS, &["vnode", "state", "njobs", "mem f/t", "ncpus f/t", "ngpus f/t", "jobs"])?;
     for node in nodes {
-        let memory =
-            format!("{}/{}", size(node.memory_bytes.saturating_sub(node.used_memory_bytes)), size(node.memory_bytes));
+        let memory = format!("{}/{}", size(node.memory - node.used_memory), size(node.memory));
         let cpus = format!("{}/{}", node.cpus.saturating_sub(node.used_cpus), node.cpus);
         let gpus = format!("{}/{}", node.gpus.len().saturating_sub(node.used_gpus.len()), node.gpus.len());
-        let jobs = node.jobs.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
+        let jobs = node.jobs.iter().map(JobId::to_string).collect::<Vec<_>>().join(",");
         let (state, count) = (state(node, Dialect::PbsPro), node.jobs.len().to_string());
         line(
             &mut out,

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use rota_dialects::time::hours_clock;
-use rota_proto::{JobFilter, Partition, PartitionState};
+use rota_model::{JobFilter, Partition, PartitionName, PartitionState};
 use serde::Serialize;
 
 use super::listed_job::ListedJob;
@@ -40,11 +40,11 @@ struct ServerAttributes<'a> {
     scheduling: &'static str,
     total_jobs: usize,
     state_count: String,
-    default_queue: Option<&'a String>,
+    default_queue: Option<&'a str>,
     pbs_version: &'static str,
 }
 
-pub fn print(server: &Server, options: &Options, names: &[String]) -> Result<()> {
+pub fn print(server: &Server, options: &Options, names: &[PartitionName]) -> Result<()> {
     let entries = ListedJob::all(server.cluster.jobs(JobFilter::default(), Ended::None)?, server.dialect, false, &[]);
     let queues = server.config.partitions.iter().filter(|it| names.is_empty() || names.contains(&it.name));
     let queues = queues.map(|queue| (queue, Counts::of(&entries, Some(queue))));
@@ -56,7 +56,7 @@ pub fn print(server: &Server, options: &Options, names: &[String]) -> Result<()>
                 scheduling: "True",
                 total_jobs: all.total(),
                 state_count: all.by_name(),
-                default_queue: server.config.default_partition().map(|it| &it.name),
+                default_queue: server.config.default_partition().map(|it| it.name.as_str()),
                 pbs_version: rota_proto::VERSION,
             };
             let record = std::iter::once((name.clone(), attributes));
@@ -69,7 +69,7 @@ pub fn print(server: &Server, options: &Options, names: &[String]) -> Result<()>
             table(&[-16, 5, 5, 5, 5, 5, 5, 5, -11], &titles, std::iter::once(row.chain(["Active".into()]).collect()))
         }
         (_, true) => {
-            let records = queues.map(|(queue, counts)| (queue.name.clone(), attributes(queue, counts)));
+            let records = queues.map(|(queue, counts)| (queue.name.to_string(), attributes(queue, counts)));
             print_records(server, options.form, ["Queue: ", "Queue", "Queue", "name"], records)
         }
         (Subject::Limits, false) => {
@@ -95,11 +95,7 @@ fn table(widths: &[i32], titles: &[&str], rows: impl Iterator<Item = Vec<String>
 
 /// Whether it accepts jobs, and whether it starts them.
 fn switches(queue: &Partition) -> [bool; 2] {
-    [PartitionState::Down, PartitionState::Drain].map(|also| [PartitionState::Up, also].contains(&queue.state()))
-}
-
-fn time(seconds: u64) -> Option<String> {
-    (seconds > 0).then(|| hours_clock(seconds))
+    [PartitionState::Down, PartitionState::Drain].map(|also| [PartitionState::Up, also].contains(&queue.state))
 }
 
 #[derive(Serialize)]
@@ -126,10 +122,10 @@ fn attributes(queue: &Partition, counts: Counts) -> QueueAttributes {
         total_jobs: counts.total(),
         state_count: counts.by_name(),
         resources_max: Limits {
-            walltime: time(queue.max_time_seconds),
+            walltime: queue.max_time.map(hours_clock),
             nodect: Some(queue.max_nodes).filter(|&it| it > 0),
         },
-        resources_default: Limits { walltime: time(queue.default_time_seconds), nodect: None },
+        resources_default: Limits { walltime: queue.default_time.map(hours_clock), nodect: None },
         enabled,
         started,
     }
@@ -137,17 +133,17 @@ fn attributes(queue: &Partition, counts: Counts) -> QueueAttributes {
 
 fn summary(queue: &Partition, counts: Counts) -> Vec<String> {
     let switches = switches(queue).map(|is_on| if is_on { "yes" } else { "no" }.to_owned());
-    let start = [queue.name.clone(), "0".into(), counts.total().to_string()];
+    let start = [queue.name.to_string(), "0".into(), counts.total().to_string()];
     start.into_iter().chain(switches).chain(counts.0.map(|it| it.to_string())).chain(["Exec".into()]).collect()
 }
 
 fn limits(queue: &Partition, counts: Counts) -> Vec<String> {
     let ([enabled, started], running, none) = (switches(queue), counts.0[1], || "--".to_owned());
     vec![
-        queue.name.clone(),
+        queue.name.to_string(),
         none(),
         none(),
-        time(queue.max_time_seconds).unwrap_or_else(none),
+        queue.max_time.map(hours_clock).unwrap_or_else(none),
         Some(queue.max_nodes).filter(|&it| it > 0).map_or_else(none, |it| it.to_string()),
         running.to_string(),
         (counts.total() - running).to_string(),

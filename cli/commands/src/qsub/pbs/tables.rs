@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use rota_dialects::time::hours_clock;
-use rota_proto::text::printable;
-use rota_proto::{Dialect, Job};
+use rota_model::text::printable;
+use rota_model::{Dialect, Job, Seconds};
 
 use super::listed_job::ListedJob;
 use super::{Options, size};
@@ -35,7 +35,7 @@ pub fn word(text: &str, width: i32) -> String {
 }
 
 fn name(job: &Job, options: &Options, width: i32) -> String {
-    word(&job.spec().name, if options.is_wide { i32::MAX } else { width })
+    word(&job.spec.name, if options.is_wide { i32::MAX } else { width })
 }
 
 pub fn brief(server: &Server, options: &Options, entries: impl Iterator<Item = ListedJob>) -> io::Result<()> {
@@ -48,8 +48,8 @@ pub fn brief(server: &Server, options: &Options, entries: impl Iterator<Item = L
     for entry in entries {
         let ListedJob { job, state, .. } = &entry;
         let used = if entry.has_started() { entry.cpu_time() } else { "0".into() };
-        let (name, queue) = (name(job, options, widths[1]), job.partitions().first().map_or("", String::as_str));
-        line(&mut out, &widths, &[&entry.id(server), &name, &job.user().name, &used, &state.to_string(), queue])?;
+        let (name, queue) = (name(job, options, widths[1]), job.partitions().first().map_or("", |name| name.as_str()));
+        line(&mut out, &widths, &[&entry.id(server), &name, &job.user.name, &used, &state.to_string(), queue])?;
     }
     out.flush()
 }
@@ -58,7 +58,7 @@ pub fn detailed(server: &Server, options: &Options, entries: impl Iterator<Item 
     let is_pro = server.dialect == Dialect::PbsPro;
     let widths =
         if is_pro { [-15, -8, -8, -10, 6, 3, 3, 6, 5, 1, 5] } else { [-23, -11, -8, -16, 6, 5, 6, 9, 9, 1, 9] };
-    let time = |seconds: Option<u64>| match seconds.map(hours_clock) {
+    let time = |seconds: Option<Seconds>| match seconds.map(hours_clock) {
         Some(clock) if is_pro => clock[..clock.len() - 3].to_owned(),
         clock => clock.unwrap_or("--".into()),
     };
@@ -72,8 +72,8 @@ pub fn detailed(server: &Server, options: &Options, entries: impl Iterator<Item 
         let asked = job.asked();
         let mut cells = vec![
             entry.id(server),
-            job.user().name.clone(),
-            job.partitions().first().cloned().unwrap_or_default(),
+            job.user.name.clone(),
+            job.partitions().first().map(ToString::to_string).unwrap_or_default(),
             name(job, options, widths[3]),
             "--".into(),
             asked.nodes.to_string(),
@@ -81,7 +81,7 @@ pub fn detailed(server: &Server, options: &Options, entries: impl Iterator<Item 
             asked.memory.map_or("--".into(), size),
             time(job.time_limit()),
             state.to_string(),
-            time(entry.has_started().then(|| job.elapsed_seconds())),
+            time(entry.has_started().then(|| job.elapsed())),
         ];
         let hosts = options.with_nodes.then(|| entry.has_started().then(|| entry.hosts(server.dialect)));
         for extra in hosts.into_iter().chain(options.with_comment.then(|| entry.comment())) {

@@ -1,12 +1,14 @@
 //! The fields of `sacct`. A row is a job, or one of its steps.
 
 use std::rc::Rc;
+use std::time::Duration;
 
+use rota_dialects::states::REQUEUED;
 use rota_dialects::time::slurm_clock;
-use rota_proto::units::KIB;
-use rota_proto::{Job, JobState, Outcome, Usage};
+use rota_model::units::KIB;
+use rota_model::{Bytes, Job, JobState, Moment, Outcome, Seconds, Usage};
 
-use crate::facts::{JobFacts, Size, Stream, cpu_ms};
+use crate::facts::{JobFacts, Size, Stream};
 use crate::slurm::format::Cell;
 use crate::slurm::steps::JobStep;
 use crate::slurm::terms::{self, moment, or};
@@ -48,35 +50,35 @@ macro_rules! fields {
 pub const FIELDS: &[Field] = fields! { |row|
     "JobID", -12 => row.step.as_ref().map_or_else(|| row.job.label(), JobStep::label);
     "JobIDRaw", -12 => row.step.as_ref().map_or(row.job.id.to_string(), |it| format!("{}.{}", row.job.id, it.id()));
-    "JobName", 10 => row.step.as_ref().map_or(&row.job.spec().name, |it| &it.step.name);
+    "JobName", 10 => row.step.as_ref().map_or(&row.job.spec.name, |it| &it.step.name);
     "State", 10 => row.state();
     "ExitCode", 8 => row.exit_code();
     "DerivedExitCode", 15 => row.of_job(terms::derived_exit_code);
-    "Reason", 22 => row.of_job(|job| if job.state().has_ended() { "None" } else { terms::reason(job) });
-    "User", 9 => row.of_job(|job| &job.user().name);
-    "UID", 6 => row.of_job(|job| job.user().uid);
-    "Group", 9 => row.of_job(|job| users::group_name(job.user().gid));
-    "GID", 6 => row.of_job(|job| job.user().gid);
-    "Account", 10 => &row.job.spec().account;
+    "Reason", 22 => row.of_job(|job| if job.state.has_ended() { "None" } else { terms::reason(job) });
+    "User", 9 => row.of_job(|job| &job.user.name);
+    "UID", 6 => row.of_job(|job| job.user.uid);
+    "Group", 9 => row.of_job(|job| users::group_name(job.user.gid));
+    "GID", 6 => row.of_job(|job| job.user.gid);
+    "Account", 10 => row.job.spec.account_name();
     "Cluster", 10 => &*row.cluster;
     "Partition", 10 => row.of_job(|job| job.partitions().join(","));
-    "QOS", 10 => row.of_job(|job| &job.spec().qos);
-    "WCKey", 10 => row.of_job(|job| &job.spec().wckey);
-    "Reservation", 20 => row.of_job(|job| &job.spec().request().reservation);
-    "Comment", 14 => row.of_job(|job| &job.spec().comment);
-    "SystemComment", 15 => row.outcome().message.clone();
+    "QOS", 10 => row.of_job(|job| &job.spec.qos);
+    "WCKey", 10 => row.of_job(|job| &job.spec.wckey);
+    "Reservation", 20 => row.of_job(|job| &job.spec.request.reservation);
+    "Comment", 14 => row.of_job(|job| &job.spec.comment);
+    "SystemComment", 15 => row.outcome().map(Outcome::message).unwrap_or_default();
     "Constraints", 19 => row.of_job(|job| &terms::group(job).features);
     "Priority", 10 => row.of_job(terms::priority);
     "Restarts", 8 => row.of_job(|job| job.restarts);
-    "Submit", 19 => moment(row.time(|job| job.submitted_ms), UNKNOWN);
-    "Eligible", 19 => moment(row.time(Job::eligible_ms), UNKNOWN);
-    "Start", 19 => moment(row.time(|job| job.allocation.as_ref().map_or(job.ended_ms, |it| it.started_ms)), UNKNOWN);
-    "End", 19 => moment(row.step.as_ref().map_or(row.job.ended_ms, |it| it.step.ended_ms), UNKNOWN);
-    "Elapsed", 10 => slurm_clock(row.elapsed_seconds());
-    "ElapsedRaw", 10 => row.elapsed_seconds();
-    "Reserved", 10 => row.of_job(|job| slurm_clock(job.waited_seconds()));
-    "Planned", 10 => row.of_job(|job| slurm_clock(job.waited_seconds()));
-    "Suspended", 10 => row.of_job(|_| slurm_clock(0));
+    "Submit", 19 => moment(row.time(|job| Some(job.submitted)), UNKNOWN);
+    "Eligible", 19 => moment(row.time(Job::eligible), UNKNOWN);
+    "Start", 19 => moment(row.time(|job| job.started().or(job.ended)), UNKNOWN);
+    "End", 19 => moment(row.step.as_ref().map_or(row.job.ended, |it| it.step.ended), UNKNOWN);
+    "Elapsed", 10 => slurm_clock(row.elapsed());
+    "ElapsedRaw", 10 => row.elapsed().0;
+    "Reserved", 10 => row.of_job(|job| slurm_clock(job.waited()));
+    "Planned", 10 => row.of_job(|job| slurm_clock(job.waited()));
+    "Suspended", 10 => row.of_job(|_| slurm_clock(Seconds(0)));
     "Timelimit", 10 => row.of_job(|job| terms::time_limit(job.time_limit()));
     "TimelimitRaw", 10 => row.of_job(minutes_allowed);
     "NodeList", 15 => or(&row.step.as_ref().map_or_else(|| row.job.node_list(), JobStep::node_list), "None assigned");
@@ -87,19 +89,19 @@ pub const FIELDS: &[Field] = fields! { |row|
     "AllocCPUS", 10 => row.size().cpus;
     "ReqCPUS", 8 => row.asked().cpus;
     "NTasks", 8 => row.of_step(|step| step.size().tasks);
-    "ReqMem", 10 => row.of_job(|job| row.granted(job.asked().memory.or(job.size().memory).unwrap_or(0)));
+    "ReqMem", 10 => row.of_job(|job| row.granted(job.asked().memory.or(job.size().memory).unwrap_or_default()));
     "AllocTRES", 10 => row.held().map(|size| row.tres(size)).unwrap_or_default();
     "ReqTRES", 10 => row.of_job(|job| row.tres(job.asked()));
-    "CPUTime", 10 => slurm_clock(row.elapsed_seconds().saturating_mul(row.size().cpus));
-    "CPUTimeRAW", 10 => row.elapsed_seconds().saturating_mul(row.size().cpus);
-    "TotalCPU", 10 => cpu_time(cpu_ms(row.usage()));
-    "UserCPU", 10 => cpu_time(row.usage().user_cpu_ms);
-    "SystemCPU", 10 => cpu_time(row.usage().system_cpu_ms);
-    "AveCPU", 10 => row.of_step(|step| slurm_clock(cpu_ms(row.usage()) / 1000 / step.size().tasks.max(1)));
-    "MaxRSS", 10 => row.of_step(|_| row.used(row.usage().largest_task_bytes()));
-    "AveRSS", 10 => row.of_step(|step| row.used(row.usage().largest_task_bytes().min(row.usage().peak_memory_bytes / tasks_per_node(step))));
-    "TRESUsageInTot", 14 => row.of_step(|_| row.usage_as_tres(row.usage().peak_memory_bytes));
-    "TRESUsageInMax", 14 => row.of_step(|_| row.usage_as_tres(row.usage().largest_task_bytes()));
+    "CPUTime", 10 => slurm_clock(row.cpu_time_held());
+    "CPUTimeRAW", 10 => row.cpu_time_held().0;
+    "TotalCPU", 10 => cpu_time(row.usage().cpu());
+    "UserCPU", 10 => cpu_time(row.usage().user_cpu);
+    "SystemCPU", 10 => cpu_time(row.usage().system_cpu);
+    "AveCPU", 10 => row.of_step(|step| slurm_clock(Seconds(row.usage().cpu().as_secs() / step.size().tasks.max(1))));
+    "MaxRSS", 10 => row.of_step(|_| row.used(row.usage().largest_task()));
+    "AveRSS", 10 => row.of_step(|step| row.used(row.usage().largest_task().min(Bytes(row.usage().peak_memory.0 / tasks_per_node(step)))));
+    "TRESUsageInTot", 14 => row.of_step(|_| row.usage_as_tres(row.usage().peak_memory));
+    "TRESUsageInMax", 14 => row.of_step(|_| row.usage_as_tres(row.usage().largest_task()));
     "WorkDir", 20 => row.of_job(|job| job.work_dir().display().to_string());
     "StdOut", 20 => row.of_job(|job| job.path(Stream::Out).display().to_string());
     "StdErr", 20 => row.of_job(|job| job.path(Stream::Err).display().to_string());
@@ -124,12 +126,16 @@ impl Row {
     }
 
     /// All that comes before a step's start is its start.
-    fn time(&self, of_job: fn(&Job) -> u64) -> u64 {
-        self.step.as_ref().map_or_else(|| of_job(&self.job), |it| it.step.started_ms)
+    fn time(&self, of_job: fn(&Job) -> Option<Moment>) -> Option<Moment> {
+        self.step.as_ref().map_or_else(|| of_job(&self.job), |it| Some(it.step.started))
     }
 
-    fn elapsed_seconds(&self) -> u64 {
-        self.step.as_ref().map_or_else(|| self.job.elapsed_seconds(), JobStep::elapsed_seconds)
+    fn cpu_time_held(&self) -> Seconds {
+        Seconds(self.elapsed().0.saturating_mul(self.size().cpus))
+    }
+
+    fn elapsed(&self) -> Seconds {
+        self.step.as_ref().map_or_else(|| self.job.elapsed(), JobStep::elapsed)
     }
 
     fn size(&self) -> Size {
@@ -144,17 +150,18 @@ impl Row {
         self.step.as_ref().map_or_else(|| self.job.asked(), JobStep::size)
     }
 
-    fn usage(&self) -> &Usage {
-        self.step.as_ref().map_or(self.job.usage(), |it| it.step.usage())
+    fn usage(&self) -> Usage {
+        self.step.as_ref().map_or(self.job.usage, |it| it.step.usage).unwrap_or_default()
     }
 
-    fn outcome(&self) -> &Outcome {
-        self.step.as_ref().map_or(self.job.outcome(), |it| it.step.outcome())
+    fn outcome(&self) -> Option<&Outcome> {
+        self.step.as_ref().map_or(&self.job.outcome, |it| &it.step.outcome).as_ref()
     }
 
     fn state(&self) -> String {
-        match (&self.step, self.job.state(), self.job.outcome().cancelled_by) {
-            (Some(it), ..) => it.step.state().name().into(),
+        match (&self.step, self.job.state, self.outcome().and_then(|outcome| outcome.cancelled_by)) {
+            (Some(it), ..) => it.step.state.name().into(),
+            _ if is_shown_as_requeued(&self.job) => REQUEUED.into(),
             (_, JobState::Cancelled, Some(uid)) => format!("CANCELLED by {uid}"),
             (_, JobState::Completing, _) => JobState::Running.name().into(),
             (_, state, _) => state.name().into(),
@@ -163,22 +170,22 @@ impl Row {
 
     /// The signal with which the cluster stopped a job belongs to its steps.
     fn exit_code(&self) -> String {
-        match (&self.step, self.outcome().state()) {
-            (_, JobState::OutOfMemory) => "0:125".into(),
-            (None, JobState::Cancelled | JobState::Timeout) => "0:0".into(),
+        match (&self.step, self.outcome().map(|outcome| outcome.state)) {
+            (_, Some(JobState::OutOfMemory)) => "0:125".into(),
+            (None, Some(JobState::Cancelled | JobState::Timeout)) => "0:0".into(),
             _ => terms::exit_code(self.outcome()),
         }
     }
 
-    fn granted(&self, bytes: u64) -> String {
+    fn granted(&self, bytes: Bytes) -> String {
         self.amount(bytes, 1)
     }
 
-    fn used(&self, bytes: u64) -> String {
+    fn used(&self, bytes: Bytes) -> String {
         self.amount(bytes, 0)
     }
 
-    fn amount(&self, bytes: u64, recorded_unit: usize) -> String {
+    fn amount(&self, Bytes(bytes): Bytes, recorded_unit: usize) -> String {
         let size = |unit: usize| KIB.pow(unit as u32 + 1);
         let recorded = bytes.div_ceil(size(recorded_unit));
         match self.units {
@@ -199,13 +206,18 @@ impl Row {
         format!("{billing}cpu={}{gpus}{memory},node={}", size.cpus, size.nodes)
     }
 
-    fn usage_as_tres(&self, memory: u64) -> String {
-        format!("cpu={},mem={}", slurm_clock(cpu_ms(self.usage()) / 1000), self.used(memory))
+    fn usage_as_tres(&self, memory: Bytes) -> String {
+        format!("cpu={},mem={}", slurm_clock(self.usage().cpu().into()), self.used(memory))
     }
 }
 
+/// As in Slurm, an attempt that a node's failure has ended keeps that state.
+pub fn is_shown_as_requeued(job: &Job) -> bool {
+    job.was_requeued && job.state != JobState::NodeFail
+}
+
 fn minutes_allowed(job: &Job) -> String {
-    job.time_limit().map_or("UNLIMITED".into(), |seconds| seconds.div_ceil(60).to_string())
+    job.time_limit().map_or("UNLIMITED".into(), |seconds| seconds.0.div_ceil(60).to_string())
 }
 
 fn tasks_per_node(step: &JobStep) -> u64 {
@@ -213,9 +225,9 @@ fn tasks_per_node(step: &JobStep) -> u64 {
 }
 
 /// Under an hour, it has milliseconds.
-fn cpu_time(ms: u64) -> String {
-    match ms {
-        1..3_600_000 => format!("{:02}:{:02}.{:03}", ms / 60_000, ms / 1000 % 60, ms % 1000),
-        _ => slurm_clock(ms / 1000),
+fn cpu_time(time: Duration) -> String {
+    match time.as_millis() {
+        ms @ 1..3_600_000 => format!("{:02}:{:02}.{:03}", ms / 60_000, ms / 1000 % 60, ms % 1000),
+        _ => slurm_clock(time.into()),
     }
 }

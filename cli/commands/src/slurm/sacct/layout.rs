@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Context, Result, ensure};
 use rota_dialects::quantity::number;
 use rota_dialects::spelling::suggestion;
-use rota_proto::text::printable;
+use rota_model::text::printable;
 
 use super::fields::{FIELDS, Row, UNMEASURED};
 use crate::slurm::format::{Cell, MAX_WIDTH};

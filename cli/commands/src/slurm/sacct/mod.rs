@@ -8,23 +8,25 @@ use std::io::Write;
 use std::ops::RangeInclusive;
 use std::process::ExitCode;
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use fields::{Row, Units};
+use fields::{Row, Units, is_shown_as_requeued};
 use layout::Layout;
 use rota_dialects::flags::{Answer, Flag, Syntax};
 use rota_dialects::moment::{self, Tense};
 use rota_dialects::quantity::number;
-use rota_dialects::spelling::choose;
-use rota_dialects::{flags, states, time};
-use rota_proto::{Job, JobFilter, JobState, hostlist};
+use rota_dialects::spelling::{choose, items};
+use rota_dialects::states::StateList;
+use rota_dialects::{flags, time};
+use rota_model::{AccountName, Job, JobFilter, JobState, Moment, Seconds, Uid, hostlist};
 
 use super::steps::{JobStep, Target};
 use super::{parse, syntax, terms};
-use crate::clock::{self, now_ms};
-use crate::cluster::{Cluster, Ended, family};
+
+use crate::cluster::{Cluster, Ended, Extras};
 use crate::facts::JobFacts;
-use crate::{console, users};
+use crate::{clock, console, users};
 
 pub(super) const SYNTAX: Syntax<Options> =
     syntax(("sacct", "SACCT"), "", "Lists jobs and steps, also those that have ended.", &[OPTIONS]);
@@ -36,16 +38,16 @@ const LONG: &str = "JobID,JobIDRaw,JobName,Partition,MaxRSS,AveRSS,AveCPU,NTasks
 
 const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-j, --job, --jobs=LIST", "only these jobs or steps, however old" => { o.ids.push(v.string()) };
-    "-S, --starttime=TIME", "jobs since then; by default, since midnight" => { o.since_ms = Some(past(v)?) };
-    "-E, --endtime=TIME", "jobs until then" => { o.until_ms = Some(past(v)?) };
+    "-S, --starttime=TIME", "jobs since then; by default, since midnight" => { o.since = Some(past(v)?) };
+    "-E, --endtime=TIME", "jobs until then" => { o.until = Some(past(v)?) };
     "-s, --state=LIST", "jobs that are in these states; with -S, that were at some time since then"
-        => { o.states.extend(states::parse(v)?) };
+        => { o.states.add(v)? };
     "-u, --uid, --user=LIST", "these users' jobs; by default your own, and for root all" => { o.add_users(v.list())? };
     "-a, --allusers", "every user's jobs" => { o.all_users = true };
     "-g, --gid, --group=LIST", "only these groups" => { for it in v.list() { o.gids.push(users::gid(&it)?) } };
     "--name=LIST", "only these names" => { o.filter.names.extend(v.list()) };
-    "-r, --partition=LIST", "only these partitions" => { o.filter.partitions.extend(v.list()) };
-    "-A, --account, --accounts=LIST", "only these accounts" => { o.filter.accounts.extend(v.list()) };
+    "-r, --partition=LIST", "only these partitions" => { o.filter.partitions.extend(items(v).map(Into::into)) };
+    "-A, --account, --accounts=LIST", "only these accounts" => { o.filter.accounts.extend(items(v).map(AccountName::new)) };
     "-q, --qos=LIST", "only these QOS" => { o.filter.qos.extend(v.list()) };
     "-W, --wckeys=LIST", "only these wckeys" => { o.wckeys.extend(v.list()) };
     "-C, --constraints=LIST", "only jobs that asked for these features" => { o.features.extend(v.list()) };
@@ -56,6 +58,8 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
         => { o.least_time = Some(time::slurm(v)?) };
     "-K, --timelimit-max=TIME", "only jobs with at most this limit" => { o.most_time = Some(time::slurm(v)?) };
     "-X, --allocations", "no steps" => { o.no_steps = true };
+    "-D, --duplicates", "a line for each attempt of a job that ran again; the earlier are REQUEUED or NODE_FAIL" =>
+        { o.duplicates = true };
     "--array", "a line for each task of an array" => { o.unfold = true };
     "-T, --truncate", "cuts starts and ends to the times of -S and -E" => { o.truncate = true };
     "-o, --fields, --format=FIELDS", "fields, as NAME[%[-]WIDTH],..." => { o.formats.push(v.string()) };
@@ -77,7 +81,6 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-c, --completion", "there is one history" => (Moot);
     "--use-local-uid", "names are those at submission" => (Moot);
     "-v, --verbose", "there is nothing more to print" => (Ignored);
-    "-D, --duplicates", "a job that ran again has one record, of its last attempt" => (Ignored);
     "-B, --batch-script", "the history keeps no scripts" => (Refused);
     "--env-vars", "the history keeps no environments" => (Refused);
     "--json", "use rota history --json" => (Refused);
@@ -88,18 +91,19 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
 pub(super) struct Options {
     ids: Vec<String>,
     filter: JobFilter,
-    since_ms: Option<u64>,
-    until_ms: Option<u64>,
-    states: Vec<i32>,
+    since: Option<Moment>,
+    until: Option<Moment>,
+    states: StateList,
     all_users: bool,
     gids: Vec<u32>,
     wckeys: Vec<String>,
     features: Vec<String>,
     nodes: Option<RangeInclusive<u64>>,
     cpus: Option<RangeInclusive<u64>>,
-    least_time: Option<u64>,
-    most_time: Option<u64>,
+    least_time: Option<Seconds>,
+    most_time: Option<Seconds>,
     no_steps: bool,
+    duplicates: bool,
     unfold: bool,
     truncate: bool,
     formats: Vec<String>,
@@ -111,8 +115,8 @@ pub(super) struct Options {
     stale: bool,
 }
 
-fn past(text: &str) -> Result<u64> {
-    moment::slurm(text, &clock::local(now_ms()), Tense::Past)
+fn past(text: &str) -> Result<Moment> {
+    moment::slurm(text, &clock::local(clock::now()), Tense::Past)
 }
 
 fn range(text: &str) -> Result<RangeInclusive<u64>> {
@@ -174,25 +178,26 @@ impl Options {
     }
 
     /// Times are given in seconds, so the last one counts whole.
-    fn window(&self) -> Result<RangeInclusive<u64>> {
-        let since = self.since_ms.map_or_else(|| if self.ids.is_empty() { past("today") } else { Ok(0) }, Ok)?;
-        let until = self.until_ms.map_or(u64::MAX, |until| until + 999);
+    fn window(&self) -> Result<RangeInclusive<Moment>> {
+        let since =
+            self.since.map_or_else(|| if self.ids.is_empty() { past("today") } else { Ok(Moment::EPOCH) }, Ok)?;
+        let until = self.until.map_or(Moment::NEVER, |until| until + Duration::from_millis(999));
         ensure!(since <= until, "--endtime is before --starttime, which by default is the last midnight");
         Ok(since..=until)
     }
 
-    fn jobs(&self, cluster: &Cluster, targets: &[Target], window: &RangeInclusive<u64>) -> Result<Vec<Job>> {
+    fn jobs(&self, cluster: &Cluster, targets: &[Target], window: &RangeInclusive<Moment>) -> Result<Vec<Job>> {
         let mut filter = JobFilter { jobs: Target::jobs(targets), ..self.filter.clone() };
         if self.all_users {
             filter.uids.clear();
-        } else if filter.uids.is_empty() && targets.is_empty() && users::own_uid() != 0 {
+        } else if filter.uids.is_empty() && targets.is_empty() && users::own_uid() != Uid::ROOT {
             filter.uids.push(users::own_uid());
         }
-        let ended = Ended::SinceMs(*window.start());
+        let ended = Ended::Since(*window.start());
         let mut jobs =
-            if self.no_steps { cluster.jobs(filter, ended) } else { cluster.jobs_with_steps(filter, ended) }?;
-        jobs.retain(|job| job.submitted_ms <= *window.end() && self.has_state(job, window) && self.admits(job));
-        jobs.sort_by_cached_key(|job| (family(job), job.indices().first()));
+            cluster.jobs_with(filter, ended, Extras { steps: !self.no_steps, earlier_attempts: self.duplicates })?;
+        jobs.retain(|job| job.submitted <= *window.end() && self.has_state(job, window) && self.admits(job));
+        jobs.sort_by_cached_key(|job| (job.submission_id(), job.indices().first(), job.restarts));
         if self.truncate {
             for job in jobs.iter_mut() {
                 truncate(job, window);
@@ -201,35 +206,39 @@ impl Options {
         Ok(jobs)
     }
 
-    fn has_state(&self, job: &Job, window: &RangeInclusive<u64>) -> bool {
-        let present = if job.state() == JobState::Completing { JobState::Running } else { job.state() };
-        let ended = if job.state().has_ended() { job.ended_ms } else { u64::MAX };
-        let started = job.allocation.as_ref().map(|it| it.started_ms);
-        let has = |state: i32| match JobState::try_from(state) {
-            _ if self.since_ms.is_none() => state == present as i32,
-            Ok(JobState::Pending) => started.unwrap_or(ended) >= *window.start(),
-            Ok(JobState::Running) => started.is_some_and(|started| started <= *window.end()),
-            _ => state == present as i32 && window.contains(&ended),
+    fn has_state(&self, job: &Job, window: &RangeInclusive<Moment>) -> bool {
+        let present = if job.state == JobState::Completing { JobState::Running } else { job.state };
+        let (ended, started) = (job.ended.unwrap_or(Moment::NEVER), job.started());
+        let is_requeued = is_shown_as_requeued(job);
+        let is_in_time = self.since.is_none() || window.contains(&ended);
+        let has = |&state: &JobState| match state {
+            JobState::Pending if self.since.is_some() => started.unwrap_or(ended) >= *window.start(),
+            JobState::Running if self.since.is_some() => started.is_some_and(|started| started <= *window.end()),
+            _ => state == present && !is_requeued && is_in_time,
         };
-        self.states.is_empty() || self.states.iter().copied().any(has)
+        self.states.is_empty()
+            || self.states.states.iter().any(has)
+            || (self.states.has_requeued && is_requeued && is_in_time)
     }
 
     fn admits(&self, job: &Job) -> bool {
-        let limit = job.time_limit().unwrap_or(u64::MAX);
+        const ENDLESS: Seconds = Seconds(u64::MAX);
+        let limit = job.time_limit().unwrap_or(ENDLESS);
         let features = || terms::group(job).features.split(['&', '|', ',', '(', ')', '!']);
-        (self.gids.is_empty() || self.gids.contains(&job.user().gid))
-            && (self.wckeys.is_empty() || self.wckeys.contains(&job.spec().wckey))
+        (self.gids.is_empty() || self.gids.contains(&job.user.gid))
+            && (self.wckeys.is_empty() || self.wckeys.contains(&job.spec.wckey))
             && self.features.iter().all(|wanted| features().any(|it| it == wanted))
             && self.nodes.as_ref().is_none_or(|range| range.contains(&job.size().nodes))
             && self.cpus.as_ref().is_none_or(|range| range.contains(&job.size().cpus))
-            && (self.least_time.unwrap_or(0)..=self.most_time.or(self.least_time).unwrap_or(u64::MAX)).contains(&limit)
+            && (self.least_time.unwrap_or_default()..=self.most_time.or(self.least_time).unwrap_or(ENDLESS))
+                .contains(&limit)
     }
 }
 
-fn truncate(job: &mut Job, window: &RangeInclusive<u64>) {
-    let of_steps = job.steps.iter_mut().flat_map(|step| [&mut step.started_ms, &mut step.ended_ms]);
-    let of_job = job.allocation.iter_mut().map(|it| &mut it.started_ms).chain([&mut job.ended_ms]);
-    for ms in of_job.chain(of_steps).filter(|ms| **ms > 0) {
-        *ms = (*ms).clamp(*window.start(), *window.end());
+fn truncate(job: &mut Job, window: &RangeInclusive<Moment>) {
+    let of_steps = job.steps.iter_mut().flat_map(|step| step.ended.iter_mut().chain([&mut step.started]));
+    let of_job = job.allocation.iter_mut().map(|it| &mut it.started).chain(&mut job.ended);
+    for moment in of_job.chain(of_steps) {
+        *moment = (*moment).clamp(*window.start(), *window.end());
     }
 }

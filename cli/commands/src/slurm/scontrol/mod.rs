@@ -15,8 +15,8 @@ use nix::sys::signal::{SigSet, Signal};
 use rota_dialects::array::{job_ref, split_ids};
 use rota_dialects::flags;
 use rota_dialects::flags::{Flag, Syntax};
-use rota_proto::job_change::Action;
-use rota_proto::{JobFilter, JobRef, JobState, RequeueJob, Role};
+use rota_model::{JobChange, JobFilter, JobRef, JobState, RequeueJob};
+use rota_proto::Role;
 
 use super::{parse, syntax};
 use crate::cluster::{Cluster, Ended, reference};
@@ -55,7 +55,7 @@ pub(super) const COMMANDS: &[(&str, &str, &str, Run)] = &[
     ("delete", "KEY=NAME", "removes one", update::delete),
     ("hold", "JOBS", "keeps jobs from starting; JOBS are ids, or JobName=NAME", hold),
     ("uhold", "JOBS", "the same", hold),
-    ("release", "JOBS", "lets them start", |it, jobs| it.change(&it.jobs(jobs)?, Action::Release(Default::default()))),
+    ("release", "JOBS", "lets them start", |it, jobs| it.change(&it.jobs(jobs)?, JobChange::Release)),
     ("requeue", "JOBS", "stops running jobs, and queues them again", |it, jobs| requeue(it, jobs, false)),
     ("requeuehold", "JOBS", "the same, and holds them", |it, jobs| requeue(it, jobs, true)),
     ("write", "batch_script JOB [FILE]", "saves an unfinished job's script; - is stdout", write_script),
@@ -132,7 +132,7 @@ impl Session {
         Ok(jobs)
     }
 
-    fn change(&self, jobs: &[JobRef], action: Action) -> Result<()> {
+    fn change(&self, jobs: &[JobRef], action: JobChange) -> Result<()> {
         let mut refusals = self.cluster()?.change(jobs, action)?;
         let last = refusals.pop();
         crate::cluster::report(&refusals);
@@ -141,13 +141,13 @@ impl Session {
 }
 
 fn hold(session: &Session, jobs: &[String]) -> Result<()> {
-    session.change(&session.jobs(jobs)?, Action::Hold(Default::default()))
+    session.change(&session.jobs(jobs)?, JobChange::Hold)
 }
 
 fn requeue(session: &Session, jobs: &[String], hold: bool) -> Result<()> {
     // A task that requeues its own job must learn that it worked, not die of the SIGTERM that follows.
     SigSet::from(Signal::SIGTERM).thread_block()?;
-    session.change(&session.jobs(jobs)?, Action::Requeue(RequeueJob { hold }))
+    session.change(&session.jobs(jobs)?, JobChange::Requeue(RequeueJob { hold }))
 }
 
 fn write_script(session: &Session, words: &[String]) -> Result<()> {
@@ -173,7 +173,7 @@ fn wait_for_start(session: &Session, jobs: &[String]) -> Result<()> {
         let mut watch = cluster.client().watch(vec![job.clone()]);
         let mut state = JobState::Pending;
         while state == JobState::Pending {
-            state = cluster.block_on(watch.next())?.map_or(JobState::Completed, |progress| progress.state());
+            state = cluster.block_on(watch.next())?.map_or(JobState::Completed, |progress| progress.state);
         }
         ensure!(!state.has_ended(), "job {} has already ended", job.id);
     }
@@ -181,7 +181,7 @@ fn wait_for_start(session: &Session, jobs: &[String]) -> Result<()> {
 }
 
 fn completing(session: &Session, _: &[String]) -> Result<()> {
-    let filter = JobFilter { states: vec![JobState::Completing.into()], ..JobFilter::default() };
+    let filter = JobFilter { states: vec![JobState::Completing], ..JobFilter::default() };
     let jobs = session.cluster()?.jobs(filter, Ended::None)?;
     Ok(jobs
         .iter()

@@ -2,10 +2,12 @@
 
 use rota_dialects::flags::SLURM_VERSION;
 use rota_dialects::time::slurm_clock;
-use rota_proto::{Config, Demand, Job, JobKind, Licence, Mail, Node, Partition, Reservation, Scope, Share, hostlist};
+use rota_model::{
+    Bytes, Config, Demand, Job, JobKind, Licence, Mail, Node, Partition, Reservation, Scope, Share, hostlist,
+};
 
 use crate::facts::{JobFacts, NodeFacts, Size, Stream, ranges};
-use crate::slurm::nodes::{self, limit, mebibytes};
+use crate::slurm::nodes::{self, mebibytes};
 use crate::slurm::steps::JobStep;
 use crate::slurm::terms::{self, moment, nullable, time_limit};
 use crate::users;
@@ -24,32 +26,32 @@ macro_rules! record {
 }
 
 pub fn job(job: &Job, with_details: bool) -> Record {
-    let (spec, request, user, size) = (job.spec(), job.spec().request(), job.user(), job.size());
-    let (is_array, is_batch) = (job.array.is_some(), spec.kind() == JobKind::Batch);
+    let (spec, request, user, size) = (&job.spec, &job.spec.request, &job.user, job.size());
+    let (is_array, is_batch) = (job.array.is_some(), spec.kind == JobKind::Batch);
     let throttle = spec.array.as_ref().map_or(0, |array| array.throttle);
     let (memory, is_per_cpu) = terms::least_memory(job);
     let gres = |scope| terms::gres(job, scope);
     let mail = spec.mail.clone().unwrap_or_default();
     let mut record = record! {
-        "JobId" => job.id, "ArrayJobId" if is_array => crate::cluster::family(job),
+        "JobId" => job.id, "ArrayJobId" if is_array => job.submission_id(),
             "ArrayTaskId" if is_array => terms::array_tasks(job).unwrap_or_default(),
             "ArrayTaskThrottle" if throttle > 0 => throttle, "JobName" => spec.name;
         "UserId" => format!("{}({})", user.name, user.uid),
             "GroupId" => format!("{}({})", users::group_name(user.gid), user.gid), "MCS_label" => "N/A";
-        "Priority" => terms::priority(job), "Nice" => spec.nice, "Account" => nullable(&spec.account),
+        "Priority" => terms::priority(job), "Nice" => spec.nice, "Account" => nullable(spec.account_name()),
             "QOS" => nullable(&spec.qos), "WCKey" if !spec.wckey.is_empty() => spec.wckey;
         "JobState" => terms::state(job), "Reason" => terms::reason(job), "Dependency" => terms::dependency(job);
-        "Requeue" => u8::from(is_batch && spec.requeue().covers_node_failure()), "Restarts" => job.restarts,
-            "BatchFlag" => u8::from(is_batch), "Reboot" => 0, "ExitCode" => terms::exit_code(job.outcome());
+        "Requeue" => u8::from(is_batch && spec.requeue.covers_node_failure()), "Restarts" => job.restarts,
+            "BatchFlag" => u8::from(is_batch), "Reboot" => 0, "ExitCode" => terms::exit_code(job.outcome.as_ref());
         "DerivedExitCode" if with_details => terms::derived_exit_code(job);
-        "RunTime" => slurm_clock(job.elapsed_seconds()), "TimeLimit" => time_limit(job.time_limit()),
+        "RunTime" => slurm_clock(job.elapsed()), "TimeLimit" => time_limit(job.time_limit()),
             "TimeMin" => "N/A";
-        "SubmitTime" => moment(job.submitted_ms, UNKNOWN), "EligibleTime" => moment(job.eligible_ms(), UNKNOWN);
-        "AccrueTime" => moment(job.eligible_ms(), UNKNOWN);
-        "StartTime" => moment(terms::start_ms(job), UNKNOWN), "EndTime" => moment(job.end_ms(), UNKNOWN),
+        "SubmitTime" => moment(job.submitted, UNKNOWN), "EligibleTime" => moment(job.eligible(), UNKNOWN);
+        "AccrueTime" => moment(job.eligible(), UNKNOWN);
+        "StartTime" => moment(terms::start(job), UNKNOWN), "EndTime" => moment(job.end(), UNKNOWN),
             "Deadline" => "N/A";
         "SuspendTime" => "None", "SecsPreSuspend" => 0;
-        "Partition" => job.partitions().join(","), "AllocNode:Sid" => format!("{}:0", spec.launch().submit_host);
+        "Partition" => job.partitions().join(","), "AllocNode:Sid" => format!("{}:0", spec.launch.submit_host);
         "ReqNodeList" => nullable(&hostlist::fold(&request.required_nodes)),
             "ExcNodeList" => nullable(&hostlist::fold(&request.excluded_nodes));
         "NodeList" => job.node_list();
@@ -61,7 +63,7 @@ pub fn job(job: &Job, with_details: bool) -> Record {
             "CoreSpec" => "*";
     };
     if with_details {
-        record.extend(job.allocation().shares.iter().map(share));
+        record.extend(job.shares().iter().map(share));
     }
     record.extend(record! {
         "MinCPUsNode" => terms::cpus_per_node(job), "MinMemoryCPU" if is_per_cpu => terms::memory(memory),
@@ -72,7 +74,7 @@ pub fn job(job: &Job, with_details: bool) -> Record {
             "Licenses" => nullable(&terms::licences(job)), "Network" => terms::NULL;
         "Command" => terms::command(job);
         "WorkDir" => job.work_dir().display();
-        "SystemComment" if !job.outcome().message.is_empty() => job.outcome().message;
+        "SystemComment" if !job.message().is_empty() => job.message();
         "Comment" if !spec.comment.is_empty() => spec.comment;
         "Extra" if !spec.extra.is_empty() => spec.extra;
         "StdErr" if is_batch => job.path(Stream::Err).display();
@@ -89,7 +91,7 @@ pub fn job(job: &Job, with_details: bool) -> Record {
 
 fn share(share: &Share) -> String {
     let gpus = (!share.gpus.is_empty()).then(|| format!("gpu:{}(IDX:{})", share.gpus.len(), ranges(&share.gpus)));
-    let (cpus, memory) = (ranges(&share.cpus), mebibytes(share.memory_bytes));
+    let (cpus, memory) = (ranges(&share.cpus), mebibytes(share.memory));
     format!("  Nodes={} CPU_IDs={cpus} Mem={memory} GRES={}", share.node, gpus.unwrap_or_default())
 }
 
@@ -103,9 +105,9 @@ fn mail_types(mail: &Mail) -> String {
 pub fn step(it: &JobStep) -> Record {
     let size = it.size();
     record! {
-        "StepId" => it.label(), "UserId" => it.job.user().uid, "StartTime" => moment(it.step.started_ms, UNKNOWN),
+        "StepId" => it.label(), "UserId" => it.job.user.uid, "StartTime" => moment(it.step.started, UNKNOWN),
             "TimeLimit" => time_limit(it.job.time_limit());
-        "State" => it.step.state().name(), "Partition" => it.job.partitions().join(","), "NodeList" => it.node_list();
+        "State" => it.step.state.name(), "Partition" => it.job.partitions().join(","), "NodeList" => it.node_list();
         "Nodes" => size.nodes, "CPUs" => size.cpus, "Tasks" => size.tasks, "Name" => it.step.name;
         "TRES" => terms::tres(size);
     }
@@ -117,7 +119,7 @@ pub fn node(node: &Node, with_details: bool) -> Record {
         let gpus = if gpus > 0 { format!(",gres/gpu={gpus}") } else { String::new() };
         if cpus == 0 { String::new() } else { format!("cpu={cpus},mem={}{gpus}", terms::memory(bytes)) }
     };
-    let since = node.drain.as_ref().map(|drain| format!(" [{}@{}]", drain.by, moment(drain.since_ms, UNKNOWN)));
+    let since = node.drain.as_ref().map(|drain| format!(" [{}@{}]", drain.by, moment(drain.since, UNKNOWN)));
     record! {
         "NodeName" => node.name, "CoresPerSocket" => 1;
         "CPUAlloc" => node.used_cpus, "CPUEfctv" => node.cpus, "CPUTot" => node.cpus, "CPULoad" => "N/A";
@@ -126,17 +128,17 @@ pub fn node(node: &Node, with_details: bool) -> Record {
         "Gres" => nodes::gres(node);
         "GresUsed" if with_details => nodes::gres_used(node);
         "NodeAddr" => nodes::address(node), "NodeHostName" => node.name,
-            "Version" => terms::or(&node.facts().version, "N/A");
-        "RealMemory" => mebibytes(node.memory_bytes), "AllocMem" => mebibytes(node.used_memory_bytes),
-            "FreeMem" => mebibytes(node.memory_bytes.saturating_sub(node.used_memory_bytes)), "Sockets" => node.cpus,
+            "Version" => terms::or(node.version(), "N/A");
+        "RealMemory" => mebibytes(node.memory), "AllocMem" => mebibytes(node.used_memory),
+            "FreeMem" => mebibytes(node.memory - node.used_memory), "Sockets" => node.cpus,
             "Boards" => 1;
         "State" => nodes::conditions(node).join("+").to_uppercase(), "ThreadsPerCore" => 1, "TmpDisk" => 0,
             "Weight" => 1, "Owner" => "N/A", "MCS_label" => "N/A";
         "Partitions" if !node.partitions.is_empty() => node.partitions.join(",");
-        "CfgTRES" => tres(node.cpus, node.memory_bytes, node.gpus.len());
-        "AllocTRES" => tres(node.used_cpus, node.used_memory_bytes, node.used_gpus.len());
+        "CfgTRES" => tres(node.cpus, node.memory, node.gpus.len());
+        "AllocTRES" => tres(node.used_cpus, node.used_memory, node.used_gpus.len());
         "Reason" if node.trouble().is_some()
-            => node.trouble().unwrap_or_default().to_owned() + &since.unwrap_or_default();
+            => node.trouble().unwrap_or_default() + &since.unwrap_or_default();
         "ReservationName" if !node.reservations.is_empty() => node.reservations.join(",");
     }
 }
@@ -146,13 +148,13 @@ fn total(names: &[String], all: &[Node]) -> Size {
     let found = names.iter().filter_map(|name| all.binary_search_by(|it| hostlist::natural_order(&it.name, name)).ok());
     let sum = |of: fn(&Node) -> u64| found.clone().map(|position| of(&all[position])).sum();
     let (cpus, gpus) = (sum(|node| node.cpus.into()), sum(|node| node.gpus.len() as u64));
-    Size { nodes: names.len() as u64, tasks: 0, cpus, gpus, memory: Some(sum(|node| node.memory_bytes)) }
+    Size { nodes: names.len() as u64, tasks: 0, cpus, gpus, memory: Some(Bytes(sum(|node| node.memory.0))) }
 }
 
 /// The key and the value.
 fn default_memory(demand: Option<&Demand>) -> (&'static str, String) {
-    let key = if demand.is_none_or(|it| it.scope() == Scope::Node) { "DefMemPerNode" } else { "DefMemPerCPU" };
-    (key, demand.map_or("UNLIMITED".into(), |it| mebibytes(it.amount).to_string()))
+    let key = if demand.is_none_or(|it| it.scope == Scope::Node) { "DefMemPerNode" } else { "DefMemPerCPU" };
+    (key, demand.map_or("UNLIMITED".into(), |it| mebibytes(Bytes(it.amount)).to_string()))
 }
 
 pub fn partition(it: &Partition, all: &[Node]) -> Record {
@@ -161,9 +163,9 @@ pub fn partition(it: &Partition, all: &[Node]) -> Record {
         "PartitionName" => it.name;
         "AllowGroups" => "ALL", "AllowAccounts" => "ALL", "AllowQos" => "ALL";
         "AllocNodes" => "ALL", "Default" => if it.is_default { "YES" } else { "NO" }, "QoS" => "N/A";
-        "DefaultTime" => limit(it.default_time_seconds).map_or("NONE".into(), slurm_clock), "Hidden" => "NO";
-        "MaxNodes" => limit(it.max_nodes.into()).map_or("UNLIMITED".into(), |it| it.to_string()),
-            "MaxTime" => time_limit(limit(it.max_time_seconds)), "MinNodes" => 0, "MaxCPUsPerNode" => "UNLIMITED";
+        "DefaultTime" => it.default_time.map_or("NONE".into(), slurm_clock), "Hidden" => "NO";
+        "MaxNodes" => nodes::max_nodes(it).map_or("UNLIMITED".into(), |it| it.to_string()),
+            "MaxTime" => time_limit(it.max_time), "MinNodes" => 0, "MaxCPUsPerNode" => "UNLIMITED";
         "Nodes" => nullable(&hostlist::fold(&it.nodes));
         "PriorityJobFactor" => 1, "PriorityTier" => 1, "RootOnly" => "NO", "ReqResv" => "NO", "OverSubscribe" => "NO";
         "OverTimeLimit" => "NONE", "PreemptMode" => "OFF";
@@ -177,8 +179,8 @@ pub fn partition(it: &Partition, all: &[Node]) -> Record {
 pub fn reservation(it: &Reservation, all: &[Node]) -> Record {
     let size = total(&it.nodes, all);
     record! {
-        "ReservationName" => it.name, "StartTime" => moment(it.start_ms, UNKNOWN),
-            "EndTime" => moment(it.end_ms, UNKNOWN), "Duration" => nodes::reservation_length(it);
+        "ReservationName" => it.name, "StartTime" => moment(it.start, UNKNOWN),
+            "EndTime" => moment(it.end, UNKNOWN), "Duration" => nodes::reservation_length(it);
         "Nodes" => hostlist::fold(&it.nodes), "NodeCnt" => size.nodes, "CoreCnt" => size.cpus,
             "Flags" => if it.maintenance { "MAINT,SPEC_NODES" } else { "SPEC_NODES" };
         "TRES" => format!("cpu={}", size.cpus);
@@ -197,28 +199,28 @@ pub fn licence(it: &Licence) -> Record {
 
 /// The keys of `slurm.conf` that tools ask about, with what holds here.
 pub fn config(config: &Config) -> Vec<(&'static str, String)> {
-    let settings = config.settings().in_force();
+    let settings = config.settings.in_force();
     let licences: Vec<_> = config.licences.iter().map(|(name, count)| format!("{name}:{count}")).collect();
-    let keeps = config.settings().keep_unsatisfiable_jobs;
+    let keeps = config.settings.keep_unsatisfiable_jobs;
     vec![
         ("ClusterName", config.name.clone()),
         default_memory(config.default_memory.as_ref()),
         ("DependencyParameters", if keeps { terms::NULL } else { "kill_invalid_depend" }.into()),
         ("GresTypes", if config.nodes.iter().all(|it| it.gpus.is_empty()) { terms::NULL } else { "gpu" }.into()),
-        ("JobRequeue", u8::from(config.settings().requeue()).to_string()),
-        ("KillWait", format!("{} sec", settings.kill_wait_seconds)),
+        ("JobRequeue", u8::from(config.settings.requeue == Some(true)).to_string()),
+        ("KillWait", format!("{} sec", settings.kill_wait.0)),
         ("Licenses", nullable(&licences.join(","))),
-        ("MailProg", nullable(&config.settings().mail_program)),
+        ("MailProg", nullable(config.settings.mail_program.as_deref().unwrap_or_default())),
         ("MaxArraySize", settings.max_array_tasks.to_string()),
         ("MaxJobCount", settings.max_jobs.to_string()),
         ("MinJobAge", "300 sec".into()),
         ("MpiDefault", "none".into()),
         ("PreemptMode", "OFF".into()),
-        ("PriorityDecayHalfLife", slurm_clock(settings.fair_share_half_life_seconds)),
+        ("PriorityDecayHalfLife", slurm_clock(settings.fair_share_half_life)),
         ("SchedulerType", "sched/backfill".into()),
         ("SelectType", "select/cons_tres".into()),
         ("SelectTypeParameters", "CR_CPU_MEMORY".into()),
-        ("SlurmdTimeout", format!("{} sec", settings.node_timeout_seconds)),
+        ("SlurmdTimeout", format!("{} sec", settings.node_timeout.0)),
         ("SLURM_VERSION", SLURM_VERSION.into()),
     ]
 }

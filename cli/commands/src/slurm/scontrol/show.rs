@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 use rota_dialects::config::text_of;
-use rota_proto::text::printable;
-use rota_proto::{JobFilter, hostlist};
+use rota_model::text::printable;
+use rota_model::{JobFilter, hostlist};
 
 use super::records::{self, Record};
 use super::{Session, abbreviated};
-use crate::cluster::{Ended, family};
+use crate::cluster::Ended;
 use crate::slurm::steps::{JobStep, Target};
 use crate::slurm::terms::moment;
 use crate::{caller, clock, console};
@@ -66,7 +66,7 @@ fn jobs(session: &Session, id: Option<&str>) -> Result<()> {
         false => session.cluster()?.jobs(filter, Ended::Recently)?,
     };
     ensure!(id.is_none() || !jobs.is_empty(), "Invalid job id specified");
-    jobs.sort_by_cached_key(|job| (family(job), job.indices().first()));
+    jobs.sort_by_cached_key(|job| (job.submission_id(), job.indices().first()));
     session.print(jobs.iter().map(|job| records::job(job, session.options.details)), "jobs")
 }
 
@@ -74,8 +74,7 @@ fn steps(session: &Session, id: Option<&str>) -> Result<()> {
     let targets = Target::list(id.map(String::from).as_slice())?;
     let filter = JobFilter { jobs: Target::jobs(&targets), ..JobFilter::default() };
     let jobs: Vec<_> = session.cluster()?.jobs_with_steps(filter, Ended::None)?.into_iter().map(Rc::new).collect();
-    let steps =
-        jobs.iter().flat_map(JobStep::all_of).filter(|it| !it.step.state().has_ended() && it.is_among(&targets));
+    let steps = jobs.iter().flat_map(JobStep::all_of).filter(|it| !it.step.state.has_ended() && it.is_among(&targets));
     let records: Vec<_> = steps.map(|step| records::step(&step)).collect();
     ensure!(id.is_none() || !records.is_empty(), "there is no running step {}", id.unwrap_or_default());
     session.print(records, "job steps")
@@ -104,7 +103,7 @@ fn licences(session: &Session, name: Option<&str>) -> Result<()> {
 }
 
 /// No name means all.
-pub fn named<'a, T>(all: &'a [T], name: Option<&str>, name_of: fn(&T) -> &String, noun: &str) -> Result<&'a [T]> {
+pub fn named<'a, T>(all: &'a [T], name: Option<&str>, name_of: fn(&T) -> &str, noun: &str) -> Result<&'a [T]> {
     let Some(name) = name else { return Ok(all) };
     let found = all.iter().find(|it| name_of(it) == name).with_context(|| format!("there is no {noun} {name:?}"));
     Ok(std::slice::from_ref(found?))
@@ -113,7 +112,7 @@ pub fn named<'a, T>(all: &'a [T], name: Option<&str>, name_of: fn(&T) -> &String
 fn config(session: &Session, _: Option<&str>) -> Result<()> {
     let lines =
         records::config(&session.cluster()?.config()?).into_iter().map(|(key, value)| format!("\n{key:23} = {value}"));
-    let now = moment(clock::now_ms(), "");
+    let now = moment(clock::now(), "");
     Ok(console::say(format_args!("Configuration data as of {now}{}", lines.collect::<String>()))?)
 }
 

@@ -9,17 +9,17 @@ use rota_dialects::quantity::number;
 use rota_dialects::slurm::{Options, resources};
 use rota_dialects::spelling::{choose, items, yes_or_no};
 use rota_dialects::time;
-use rota_proto::change_nodes_request::Action as NodeAction;
-use rota_proto::change_reservation_request::Action as ReservationAction;
-use rota_proto::job_change::Action;
-use rota_proto::{Config, Partition, Reservation, Scope};
+use rota_model::{
+    AccountName, Config, JobChange, Moment, NodeChange, Partition, Reservation, ReservationChange, Scope, Seconds,
+    TimeLimit,
+};
 
 use super::show::named;
 use super::{Session, abbreviated};
 use crate::cluster::Cluster;
 use crate::facts::NodeFacts;
 use crate::native::reservations::{jobs_in_the_way, named_or_all};
-use crate::slurm::nodes::limit;
+
 use crate::{caller, clock, console};
 
 /// A job's keys, each with the option of `rota update` that it stands for.
@@ -68,12 +68,12 @@ macro_rules! keys {
 }
 
 pub const PARTITION_KEYS: &[(&str, Set<Partition>)] = keys! { |it, value, cluster|
-    "State" => it.set_state(choose(value, PARTITION_STATES)?);
+    "State" => it.state = choose(value, PARTITION_STATES)?;
     "Nodes" => (it.nodes, it.all_nodes) = (named_or_all(cluster, value)?, false);
     "Default" => it.is_default = yes_or_no(value)?;
-    "DefaultTime" => it.default_time_seconds = time::slurm(value)?;
-    "MaxTime" => it.max_time_seconds = maximum(value, time::slurm)?;
-    "MaxNodes" => it.max_nodes = maximum(value, number)?;
+    "DefaultTime" => it.default_time = length(value)?;
+    "MaxTime" => it.max_time = maximum(value, time::slurm)?;
+    "MaxNodes" => it.max_nodes = maximum(value, number)?.unwrap_or(0);
     "DefMemPerCPU" => it.default_memory = Some(resources::memory(value, "", Scope::Cpu)?).filter(|it| it.amount > 0);
     "DefMemPerNode" => it.default_memory = Some(resources::memory(value, "", Scope::Node)?).filter(|it| it.amount > 0);
 };
@@ -81,23 +81,28 @@ pub const PARTITION_KEYS: &[(&str, Set<Partition>)] = keys! { |it, value, cluste
 /// In the order in which they are applied.
 pub const RESERVATION_KEYS: &[(&str, Set<Reservation>)] = keys! { |it, value, cluster|
     "StartTime" => move_start(it, future(value)?);
-    "EndTime" => it.end_ms = future(value)?;
-    "Duration" => it.end_ms = limit(time::slurm(value)?).map_or(0, |seconds| it.start_ms + seconds * 1000);
+    "EndTime" => it.end = Some(future(value)?);
+    "Duration" => it.end = length(value)?.map(|length| it.start + length);
     "Nodes" => it.nodes = named_or_all(cluster, value)?;
     "NodeCnt" => it.nodes = spare_nodes(cluster, it, number(value)?)?;
     "Users" => it.users = items(value).map(String::from).collect();
-    "Accounts" => it.accounts = items(value).map(String::from).collect();
+    "Accounts" => it.accounts = items(value).map(Into::into).collect();
     "Flags" => it.maintenance = is_maintenance(value)?;
 };
 
-/// rota stores no limit as 0, which to Slurm is a limit that no job meets.
-fn maximum<T: Default + PartialEq>(text: &str, read: fn(&str) -> Result<T>) -> Result<T> {
+/// `None` for one without an end.
+fn length(text: &str) -> Result<Option<Seconds>> {
+    Ok(TimeLimit::new(time::slurm(text)?).length())
+}
+
+/// `None` is no limit. To Slurm, 0 is a limit that no job meets, which rota cannot store.
+fn maximum<T: Default + PartialEq>(text: &str, read: fn(&str) -> Result<T>) -> Result<Option<T>> {
     if time::is_unlimited(text) {
-        return Ok(T::default());
+        return Ok(None);
     }
     let limit = read(text)?;
     ensure!(limit != T::default(), "a limit of 0 would let no job run; write State=DOWN for that, or UNLIMITED");
-    Ok(limit)
+    Ok(Some(limit))
 }
 
 /// The `Key=value` words of one command.
@@ -153,7 +158,7 @@ pub fn update(session: &Session, words: &[String]) -> Result<()> {
         if !ignores_jobs {
             require_free_nodes(cluster, &reservation, Some(earlier))?;
         }
-        cluster.change_reservation(ReservationAction::Update(reservation))?;
+        cluster.change_reservation(ReservationChange::Update(reservation))?;
         session.tell("Reservation updated.")
     } else if let Some(name) = pairs.take("PartitionName", 4) {
         edit_config(cluster, |config| {
@@ -185,10 +190,10 @@ fn update_jobs(session: &Session, ids: &str, mut pairs: Pairs) -> Result<()> {
     let caller = caller::current()?;
     if !arguments.is_empty() {
         for job in &jobs {
-            session.cluster()?.amend(job, |job| Options::amend(&caller, job.spec(), &arguments))?;
+            session.cluster()?.amend(job, |job| Options::amend(&caller, &job.spec, &arguments))?;
         }
     }
-    if priority.is_some() { session.change(&jobs, Action::Hold(Default::default())) } else { Ok(()) }
+    if priority.is_some() { session.change(&jobs, JobChange::Hold) } else { Ok(()) }
 }
 
 fn update_nodes(cluster: &Cluster, names: &str, mut pairs: Pairs) -> Result<()> {
@@ -199,9 +204,9 @@ fn update_nodes(cluster: &Cluster, names: &str, mut pairs: Pairs) -> Result<()> 
     let names = named_or_all(cluster, names)?;
     let reason = || reason.map(String::from).context("give the reason, as in Reason=\"bad disk\"");
     let action = match &*state.context("give a State: DRAIN, DOWN or RESUME")?.to_uppercase() {
-        "DRAIN" | "FAIL" => NodeAction::Drain(reason()?),
-        "DOWN" => NodeAction::Down(reason()?),
-        "RESUME" | "UNDRAIN" | "IDLE" => NodeAction::Resume(Default::default()),
+        "DRAIN" | "FAIL" => NodeChange::Drain(reason()?),
+        "DOWN" => NodeChange::Down(reason()?),
+        "RESUME" | "UNDRAIN" | "IDLE" => NodeChange::Resume,
         other => bail!("{other:?} is not one of DRAIN, DOWN, RESUME"),
     };
     cluster.change_nodes(names, action)
@@ -210,12 +215,12 @@ fn update_nodes(cluster: &Cluster, names: &str, mut pairs: Pairs) -> Result<()> 
 pub fn create(session: &Session, words: &[String]) -> Result<()> {
     let (mut pairs, cluster) = (Pairs::new(words)?, session.cluster()?);
     if let Some(name) = pairs.take("ReservationName", 3) {
-        let mut reservation = Reservation { name: name.into(), start_ms: clock::now_ms(), ..Reservation::default() };
+        let mut reservation = Reservation { start: clock::now(), ..Reservation::named(name) };
         let ignores_jobs = pairs.ignores_jobs();
         pairs.apply(RESERVATION_KEYS, &mut reservation, cluster)?;
         if reservation.name.is_empty() {
-            let stem =
-                reservation.accounts.iter().chain(&reservation.users).next().map_or("reservation", String::as_str);
+            let account = reservation.accounts.first().map(AccountName::as_str);
+            let stem = account.or(reservation.users.first().map(String::as_str)).unwrap_or("reservation");
             let taken = cluster.nodes()?.reservations;
             let mut names = (1..=taken.len() + 1).map(|number| format!("{stem}_{number}"));
             reservation.name = names.find(|name| taken.iter().all(|it| it.name != *name)).unwrap_or_default();
@@ -223,12 +228,12 @@ pub fn create(session: &Session, words: &[String]) -> Result<()> {
         if !ignores_jobs {
             require_free_nodes(cluster, &reservation, None)?;
         }
-        cluster.change_reservation(ReservationAction::Create(reservation.clone()))?;
+        cluster.change_reservation(ReservationChange::Create(reservation.clone()))?;
         session.tell(&format!("Reservation created: {}", reservation.name))
     } else if let Some(name) = pairs.take("PartitionName", 4) {
         edit_config(cluster, |config| {
             ensure!(config.partition(name).is_none(), "there is already a partition {name}");
-            let mut partition = Partition { name: name.into(), ..Partition::default() };
+            let mut partition = Partition::named(name);
             pairs.apply(PARTITION_KEYS, &mut partition, cluster)?;
             put_partition(config, partition);
             Ok(())
@@ -241,13 +246,13 @@ pub fn create(session: &Session, words: &[String]) -> Result<()> {
 pub fn delete(session: &Session, words: &[String]) -> Result<()> {
     let (mut pairs, cluster) = (Pairs::new(words)?, session.cluster()?);
     if let Some(name) = pairs.take("ReservationName", 3) {
-        return cluster.change_reservation(ReservationAction::Delete(name.into()));
+        return cluster.change_reservation(ReservationChange::Delete(name.into()));
     }
     let name =
         pairs.take("PartitionName", 4).context("name what to delete, with ReservationName= or PartitionName=")?;
     edit_config(cluster, |config| {
         named(&config.partitions, Some(name), |it| &it.name, "partition")?;
-        config.partitions.retain(|it| it.name != name);
+        config.partitions.retain(|it| it.name.as_str() != name);
         Ok(())
     })
 }
@@ -255,7 +260,7 @@ pub fn delete(session: &Session, words: &[String]) -> Result<()> {
 /// Refused if another change comes between the reading and the writing.
 fn edit_config(cluster: &Cluster, edit: impl FnOnce(&mut Config) -> Result<()>) -> Result<()> {
     let reply = cluster.config_with_revision()?;
-    let mut config = reply.config.unwrap_or_default();
+    let mut config = reply.config;
     edit(&mut config)?;
     cluster.apply_config(config, Some(reply.revision))
 }
@@ -270,22 +275,20 @@ fn put_partition(config: &mut Config, partition: Partition) {
     }
 }
 
-fn future(text: &str) -> Result<u64> {
-    moment::slurm(text, &clock::local(clock::now_ms()), Tense::Future)
+fn future(text: &str) -> Result<Moment> {
+    moment::slurm(text, &clock::local(clock::now()), Tense::Future)
 }
 
 /// It keeps its length.
-fn move_start(reservation: &mut Reservation, start_ms: u64) {
-    if reservation.end_ms > 0 {
-        reservation.end_ms = start_ms + reservation.end_ms.saturating_sub(reservation.start_ms);
-    }
-    reservation.start_ms = start_ms;
+fn move_start(reservation: &mut Reservation, start: Moment) {
+    reservation.end = reservation.end.map(|end| start + (end - reservation.start));
+    reservation.start = start;
 }
 
 /// Nodes in service that no other reservation has at that time, the least busy first.
 fn spare_nodes(cluster: &Cluster, wanted: &Reservation, count: usize) -> Result<Vec<String>> {
     let mut list = cluster.nodes()?;
-    list.reservations.retain(|it| it.name != wanted.name && it.overlaps(wanted.start_ms, wanted.until_ms()));
+    list.reservations.retain(|it| it.name != wanted.name && it.overlaps(wanted.start, wanted.until()));
     list.nodes.retain(|node| node.takes_jobs() && !list.reservations.iter().any(|it| it.has_node(&node.name)));
     ensure!(list.nodes.len() >= count, "only {} nodes are free of reservations and in service", list.nodes.len());
     list.nodes.sort_by_key(|node| node.jobs.len());

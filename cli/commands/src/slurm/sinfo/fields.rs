@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use rota_proto::{Node, Partition, Reservation, hostlist};
+use rota_model::{Node, Partition, Reservation, hostlist};
 
 use crate::facts::NodeFacts;
 use crate::slurm::format::{Cell, Field, Fields, fields};
-use crate::slurm::nodes::{self, limit, mebibytes};
+use crate::slurm::nodes::{self, mebibytes};
 use crate::slurm::terms::{NOT_APPLICABLE, length, moment, nullable, or};
 use crate::users;
 
@@ -18,11 +18,11 @@ pub struct Row {
 
 pub const NODES: Fields<Row> = fields! { |row|
     "%P Partition", "PARTITION" => format!("{}{}", row.partition.name, if row.partition.is_default { "*" } else { "" });
-    "%R PartitionName", "PARTITION" => &row.partition.name;
+    "%R PartitionName", "PARTITION" => row.partition.name.as_str();
     "%a Available", "AVAIL" => nodes::partition_state(&row.partition).replace("inactive", "inact");
-    "%l Time", "TIMELIMIT" => length(limit(row.partition.max_time_seconds), "infinite");
-    "%L DefaultTime", "DEFAULTTIME" => length(limit(row.partition.default_time_seconds), "n/a");
-    "%s Size", "JOB_SIZE" => limit(row.partition.max_nodes.into()).map_or("1-infinite".into(), |it| format!("1-{it}"));
+    "%l Time", "TIMELIMIT" => length(row.partition.max_time, "infinite");
+    "%L DefaultTime", "DEFAULTTIME" => length(row.partition.default_time, "n/a");
+    "%s Size", "JOB_SIZE" => nodes::max_nodes(&row.partition).map_or("1-infinite".into(), |it| format!("1-{it}"));
     "%D Nodes", "NODES" => row.nodes.len();
     "%A NodeAI", "NODES(A/I)" => slashed(&row.use_of(|node| (u32::from(!node.jobs.is_empty()), 1))[..2]);
     "%F NodeAIOT", "NODES(A/I/O/T)" => slashed(&row.use_of(|node| (u32::from(!node.jobs.is_empty()), 1)));
@@ -33,20 +33,20 @@ pub const NODES: Fields<Row> = fields! { |row|
     "%t StateCompact", "STATE" => row.first(|node| nodes::state_cell(node, true));
     "%T StateLong", "STATE" => row.first(|node| nodes::state_cell(node, false));
     "StateComplete", "STATECOMPLETE" => row.first(|node| nodes::conditions(node).join("+"));
-    "%E Reason", "REASON" => row.first(|node| node.trouble().unwrap_or("none"));
-    "%H TimeStamp", "TIMESTAMP" => row.first(|node| moment(node.drain.as_ref().map_or(0, |it| it.since_ms), "Unknown"));
+    "%E Reason", "REASON" => row.first(|node| node.trouble().unwrap_or("none".into()));
+    "%H TimeStamp", "TIMESTAMP" => row.first(|node| moment(node.drain.as_ref().and_then(|it| it.since), "Unknown"));
     "%u User", "USER" => row.first(drainer);
     "%U UserLong", "USER" => row.first(|node| with_uid(drainer(node)));
     "%c CPUs", "CPUS" => row.least(|node| node.cpus.into());
-    "%m Memory", "MEMORY" => row.least(|node| mebibytes(node.memory_bytes));
-    "AllocMem", "ALLOCMEM" => row.first(|node| mebibytes(node.used_memory_bytes));
-    "%e FreeMem", "FREE_MEM" => row.least(|node| mebibytes(node.memory_bytes.saturating_sub(node.used_memory_bytes)));
+    "%m Memory", "MEMORY" => row.least(|node| mebibytes(node.memory));
+    "AllocMem", "ALLOCMEM" => row.first(|node| mebibytes(node.used_memory));
+    "%e FreeMem", "FREE_MEM" => row.least(|node| mebibytes(node.memory - node.used_memory));
     "%f Features", "AVAIL_FEATURES" => row.first(|node| nullable(&node.features.join(",")));
     "%b Features_act", "ACTIVE_FEATURES" => row.first(|node| nullable(&node.features.join(",")));
     "%G Gres", "GRES" => row.first(nodes::gres);
     "GresUsed", "GRES_USED" => row.first(nodes::gres_used);
     "%i Reservation", "RESERVATION" => row.first(|node| node.reservations.join(","));
-    "%v Version", "VERSION" => row.first(|node| or(&node.facts().version, NOT_APPLICABLE));
+    "%v Version", "VERSION" => row.first(|node| or(node.version(), NOT_APPLICABLE));
     "%X Sockets", "SOCKETS" => row.least(|node| node.cpus.into());
     "%Y Cores", "CORES" => "1";
     "%Z Threads", "THREADS" => "1";
@@ -68,8 +68,8 @@ pub const NODES: Fields<Row> = fields! { |row|
 pub const RESERVATIONS: Fields<Reservation> = fields! { |it|
     "%n", "RESV_NAME" => &it.name;
     "%T", "STATE" => nodes::reservation_state(it);
-    "%S", "START_TIME" => moment(it.start_ms, "Unknown");
-    "%e", "END_TIME" => moment(it.end_ms, "Unknown");
+    "%S", "START_TIME" => moment(it.start, "Unknown");
+    "%e", "END_TIME" => moment(it.end, "Unknown");
     "%l", "DURATION" => nodes::reservation_length(it);
     "%N", "NODELIST" => hostlist::fold(&it.nodes);
 };

@@ -12,7 +12,7 @@ use fields::Row;
 use rota_dialects::flags;
 use rota_dialects::flags::{Flag, Syntax};
 use rota_dialects::quantity::positive;
-use rota_proto::{Node, NodeList, Partition, Reservation, hostlist};
+use rota_model::{Node, NodeList, Partition, Reservation, hostlist};
 
 use super::format::{Field, Format, Layout, sort};
 use super::{announce, nodes, parse, repeat, syntax};
@@ -148,7 +148,8 @@ impl Options {
     fn rows(&self, list: NodeList, separating: &[&Field<Row>]) -> Result<Vec<Row>> {
         let passing = list.nodes.into_iter().filter(|node| self.admits(node));
         let nodes: HashMap<_, _> = passing.map(|node| (node.name.clone(), Rc::new(node))).collect();
-        let is_wanted = |it: &Partition| self.partitions.is_empty() || self.partitions.contains(&it.name);
+        let is_wanted =
+            |it: &Partition| self.partitions.is_empty() || self.partitions.iter().any(|name| name == it.name.as_str());
         let shows_partitions = separating.iter().any(|field| field.heading == "PARTITION");
         let (mut rows, mut positions) = (Vec::<Row>::new(), HashMap::new());
         for partition in list.partitions.into_iter().filter(is_wanted).map(Rc::new) {

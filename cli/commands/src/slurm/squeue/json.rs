@@ -1,6 +1,6 @@
 //! `squeue --json`.
 
-use rota_proto::Job;
+use rota_model::{Job, Moment};
 use serde::Serialize;
 
 use crate::facts::{JobFacts, Stream};
@@ -55,34 +55,34 @@ struct JobJson<'a> {
 }
 
 fn as_json(job: &Job) -> JobJson<'_> {
-    let (spec, size) = (job.spec(), job.size());
+    let (spec, size) = (&job.spec, job.size());
     JobJson {
-        job_id: job.id,
-        array_job_id: job.array.as_ref().map_or(0, |part| part.array_id),
-        array_task_id: job.array.as_ref().and_then(|part| part.index),
+        job_id: job.id.0,
+        array_job_id: job.array.as_ref().map_or(0, |part| part.array_id.0),
+        array_task_id: job.index(),
         array_task_string: if job.indices().len() > 1 {
             terms::array_tasks(job).unwrap_or_default()
         } else {
             String::new()
         },
         name: &spec.name,
-        user_id: job.user().uid,
-        user_name: &job.user().name,
-        group_id: job.user().gid,
-        account: &spec.account,
+        user_id: job.user.uid.0,
+        user_name: &job.user.name,
+        group_id: job.user.gid,
+        account: spec.account_name(),
         qos: &spec.qos,
         comment: &spec.comment,
         partition: job.partitions().join(","),
-        job_state: job.state().name(),
+        job_state: job.state.name(),
         state_reason: terms::reason(job),
         priority: terms::priority(job),
-        exit_code: job.outcome().exit_code,
+        exit_code: job.outcome.as_ref().map_or(0, |outcome| outcome.exit_code),
         restart_cnt: job.restarts,
-        submit_time: job.submitted_ms / 1000,
-        eligible_time: job.eligible_ms() / 1000,
-        start_time: terms::start_ms(job) / 1000,
-        end_time: job.end_ms() / 1000,
-        time_limit: job.time_limit().map(|seconds| seconds.div_ceil(60)),
+        submit_time: job.submitted.as_secs(),
+        eligible_time: job.eligible().map_or(0, Moment::as_secs),
+        start_time: terms::start(job).map_or(0, Moment::as_secs),
+        end_time: job.end().map_or(0, Moment::as_secs),
+        time_limit: job.time_limit().map(|seconds| seconds.0.div_ceil(60)),
         nodes: job.node_list(),
         batch_host: job.nodes().next().map_or("", String::as_str),
         node_count: size.nodes,

@@ -8,15 +8,17 @@ use std::process::ExitCode;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
+use rota_dialects::flags;
 use rota_dialects::flags::{Flag, Syntax};
 use rota_dialects::quantity::positive;
-use rota_dialects::{flags, states};
-use rota_proto::{Job, JobFilter, JobRef, JobState, hostlist};
+use rota_dialects::spelling::items;
+use rota_dialects::states::StateList;
+use rota_model::{AccountName, Job, JobFilter, JobRef, JobState, PartitionName, hostlist};
 
 use super::format::{Format, Layout, sort};
 use super::steps::{JobStep, Target};
 use super::{announce, parse, repeat, syntax};
-use crate::cluster::{Cluster, Ended, family};
+use crate::cluster::{Cluster, Ended};
 use crate::facts::JobFacts;
 use crate::{output, users};
 
@@ -28,10 +30,10 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-u, --user, --users=LIST" in "*_USERS", "only these users' jobs" => { o.filter.uids = users::uids(&v.list())? };
     "--me", "only your own" => { o.filter.uids = vec![users::own_uid()] };
     "-t, --state, --states=LIST" in "*_STATES", "only these states; all adds jobs that ended in the last five minutes"
-        => { o.filter.states = states::parse(v)? };
+        => { o.states = StateList::parse(v)? };
     "-n, --name=LIST" in "*_NAMES", "only these names" => { o.filter.names = v.list() };
-    "-p, --partition=LIST" in "*_PARTITION", "only these partitions" => { o.filter.partitions = v.list() };
-    "-A, --account=LIST" in "*_ACCOUNT", "only these accounts" => { o.filter.accounts = v.list() };
+    "-p, --partition=LIST" in "*_PARTITION", "only these partitions" => { o.filter.partitions = items(v).map(Into::into).collect() };
+    "-A, --account=LIST" in "*_ACCOUNT", "only these accounts" => { o.filter.accounts = items(v).map(AccountName::new).collect() };
     "-q, --qos=LIST" in "*_QOS", "only these QOS" => { o.filter.qos = v.list() };
     "-R, --reservation=NAME", "only this reservation" => { o.filter.reservations = v.list() };
     "-w, --nodes, --nodelist=HOSTS", "only jobs on these nodes" => { o.filter.nodes = hostlist::expand(v)? };
@@ -67,6 +69,7 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
 pub(super) struct Options {
     ids: Vec<String>,
     filter: JobFilter,
+    states: StateList,
     licences: Vec<String>,
     steps: bool,
     unfold: bool,
@@ -86,8 +89,8 @@ pub(super) struct Options {
 pub fn squeue(arguments: Vec<OsString>) -> Result<ExitCode> {
     let (mut options, operands) = parse(&SYNTAX, arguments)?;
     ensure!(operands.is_empty() || !options.ids.is_empty(), "{:?} is not an option; name jobs with -j", operands[0]);
-    if options.start && options.filter.states.is_empty() {
-        options.filter.push_states(JobState::Pending);
+    if options.start && options.states.is_empty() {
+        options.states.states.push(JobState::Pending);
     }
     let targets = Target::list(&[&options.ids[..], &operands].concat())?;
     let cluster = Cluster::connect_to_read(options.stale)?;
@@ -107,10 +110,17 @@ pub fn squeue(arguments: Vec<OsString>) -> Result<ExitCode> {
 
 impl Options {
     fn jobs(&self, cluster: &Cluster, named: Vec<JobRef>) -> Result<Vec<Job>> {
-        let ended = if self.filter.states().any(JobState::has_ended) { Ended::Recently } else { Ended::None };
+        let ended =
+            if self.states.states.iter().any(|state| state.has_ended()) { Ended::Recently } else { Ended::None };
         let only = if let [only] = &named[..] { Some(JobRef::whole(only.id)) } else { None };
-        let filter = JobFilter { jobs: named, ..self.filter.clone() };
-        let mut jobs = if self.steps { cluster.jobs_with_steps(filter, ended) } else { cluster.jobs(filter, ended) }?;
+        let filter = JobFilter { jobs: named, states: self.states.states.clone(), ..self.filter.clone() };
+        let mut jobs = if self.states.excludes_every_job() {
+            Vec::new()
+        } else if self.steps {
+            cluster.jobs_with_steps(filter, ended)?
+        } else {
+            cluster.jobs(filter, ended)?
+        };
         // Tools learn from this error that a job has long left the queue.
         if let Some(only) = only
             && jobs.is_empty()
@@ -118,9 +128,9 @@ impl Options {
             let known = cluster.jobs(JobFilter { jobs: vec![only], ..JobFilter::default() }, Ended::Recently)?;
             ensure!(!known.is_empty(), "Invalid job id specified");
         }
-        let has_licence = |job: &Job| job.spec().request().all_demands().any(|it| self.licences.contains(&it.resource));
+        let has_licence = |job: &Job| job.spec.request.all_demands().any(|it| self.licences.contains(&it.resource));
         jobs.retain(|job| self.licences.is_empty() || has_licence(job));
-        jobs.sort_by_cached_key(|job| (family(job), job.indices().first()));
+        jobs.sort_by_cached_key(|job| (job.submission_id(), job.indices().first()));
         Ok(jobs)
     }
 
@@ -146,16 +156,16 @@ impl Options {
         let layout = Layout::new(fields::STEPS, self.format.as_ref().unwrap_or(&default))?;
         let jobs: Vec<_> = jobs.into_iter().map(Rc::new).collect();
         let steps = jobs.iter().flat_map(JobStep::all_of);
-        let steps = steps.filter(|it| !it.step.state().has_ended() && it.is_among(targets)).collect();
+        let steps = steps.filter(|it| !it.step.state.has_ended() && it.is_among(targets)).collect();
         let steps = sort(fields::STEPS, self.sort.as_deref().unwrap_or("P,i"), steps)?;
         Ok(layout.fit(&steps).print(!self.no_header, steps)?)
     }
 }
 
 fn in_each_partition(job: Job) -> Vec<Job> {
-    let only_in = |partition: &String| {
+    let only_in = |partition: &PartitionName| {
         let mut copy = job.clone();
-        copy.spec.get_or_insert_default().request.get_or_insert_default().partitions = vec![partition.clone()];
+        copy.spec.request.partitions = vec![partition.clone()];
         copy
     };
     if job.partitions().len() > 1 { job.partitions().iter().map(only_in).collect() } else { vec![job] }
