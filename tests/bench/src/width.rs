@@ -38,7 +38,7 @@ struct Pretender {
 }
 
 impl Launcher for Pretender {
-    fn adopt_all(&mut self) -> Result<Vec<rota_proto::AttemptId>> {
+    fn adopt_all(&mut self) -> Result<Vec<AttemptId>> {
         Ok(Vec::new())
     }
 
@@ -54,17 +54,17 @@ impl Launcher for Pretender {
 
     fn set_cluster(&mut self, _: String) {}
 
-    fn start(&mut self, _: rota_proto::Assignment) -> Result<()> {
+    fn start(&mut self, _: Assignment) -> Result<()> {
         self.tally.starts.update(|count| count + 1);
         Ok(())
     }
 
-    fn instruct(&mut self, assignment: rota_proto::Assignment) {
-        let ended = Report::Ended(convert::read(assignment.id).unwrap(), Ended::new(Outcome::of_exit(0, 0)));
-        self.news.extend(assignment.stop.map(|_| News::Report(ended.into())));
+    fn instruct(&mut self, assignment: Assignment) {
+        let ended = Report::Ended(assignment.id, Ended::new(Outcome::of_exit(0, 0)));
+        self.news.extend(assignment.stop.map(|_| News::Report(ended)));
     }
 
-    fn dismiss(&mut self, _: rota_proto::AttemptId) -> bool {
+    fn dismiss(&mut self, _: AttemptId) -> bool {
         false
     }
 
@@ -72,7 +72,7 @@ impl Launcher for Pretender {
         Ok(String::new())
     }
 
-    fn lend(&mut self, _: rota_proto::LoanOrder) {}
+    fn lend(&mut self, _: LoanOrder) {}
 
     async fn news(&mut self) -> News {
         match self.news.pop_front() {
@@ -128,9 +128,7 @@ async fn start_agents(client: &Client, nodes: usize, tally: &Rc<Tally>) -> Resul
         let (min_level, max_level) = LEVELS.into_inner();
         let facts = NodeFacts { boot_id: "first".into(), min_level, max_level, ..NodeFacts::default() };
         let launcher = Pretender { tally: tally.clone(), term: Term::default(), news: VecDeque::new() };
-        tokio::task::spawn_local(async move {
-            link::keep(&controllers, &name, Some(facts.into()), launcher).await.unwrap()
-        });
+        tokio::task::spawn_local(async move { link::keep(&controllers, &name, Some(facts), launcher).await.unwrap() });
     }
     Ok(())
 }

@@ -9,7 +9,6 @@ use std::time::Duration;
 use anyhow::Result;
 use rota_agent::link::{Launcher, News, Term};
 use rota_model::{Assignment, AttemptId, Ended, Loan, LoanOrder, LoanPhase, Outcome, Report};
-use rota_proto::convert;
 
 use crate::borrower::Borrower;
 use crate::checker::{Checker, Run};
@@ -60,7 +59,7 @@ impl SimulatedLauncher {
             self.checker.fail(format!("{:?} is opened in another scheduler while a job runs there", self.node));
         }
         self.loan = (!report.is_done).then(|| (loan, now_ms() + within(100..400)));
-        Some(News::Loan(report.into()))
+        Some(News::Loan(report))
     }
 
     fn look(&mut self) -> Option<News> {
@@ -68,18 +67,18 @@ impl SimulatedLauncher {
         let has_news = |id| !self.reported.contains(id) || self.dismissed.contains(id);
         let id = *records.iter().find(|(id, run)| !run.is_alive() && has_news(*id))?.0;
         if self.reported.insert(id) {
-            return Some(News::Report(Report::Ended(id, Ended::new(Outcome::of_exit(0, 0))).into()));
+            return Some(News::Report(Report::Ended(id, Ended::new(Outcome::of_exit(0, 0)))));
         }
         records.remove(&id);
         self.reported.remove(&id);
         self.dismissed.remove(&id);
-        Some(News::Dropped(id.into()))
+        Some(News::Dropped(id))
     }
 }
 
 impl Launcher for SimulatedLauncher {
-    fn adopt_all(&mut self) -> Result<Vec<rota_proto::AttemptId>> {
-        Ok(self.boot.borrow().records.keys().copied().map(convert::write).collect())
+    fn adopt_all(&mut self) -> Result<Vec<AttemptId>> {
+        Ok(self.boot.borrow().records.keys().copied().collect())
     }
 
     fn term(&self) -> Term {
@@ -93,8 +92,7 @@ impl Launcher for SimulatedLauncher {
 
     fn set_cluster(&mut self, _: String) {}
 
-    fn start(&mut self, assignment: rota_proto::Assignment) -> Result<()> {
-        let assignment: Assignment = convert::read(assignment)?;
+    fn start(&mut self, assignment: Assignment) -> Result<()> {
         if self.boot.borrow().borrower.may_use_the_node() {
             self.checker.fail(format!("a job starts on {:?} while another scheduler has it", self.node));
         }
@@ -103,15 +101,13 @@ impl Launcher for SimulatedLauncher {
         Ok(())
     }
 
-    fn instruct(&mut self, assignment: rota_proto::Assignment) {
-        let assignment: Assignment = convert::read(assignment).unwrap();
+    fn instruct(&mut self, assignment: Assignment) {
         if assignment.stop.is_some() {
             self.kill(assignment.id);
         }
     }
 
-    fn dismiss(&mut self, id: rota_proto::AttemptId) -> bool {
-        let id = convert::read(id).unwrap();
+    fn dismiss(&mut self, id: AttemptId) -> bool {
         let is_known = self.kill(id);
         self.dismissed.extend(is_known.then_some(id));
         is_known
@@ -121,8 +117,7 @@ impl Launcher for SimulatedLauncher {
         Ok(self.boot.borrow().borrower.record.clone())
     }
 
-    fn lend(&mut self, order: rota_proto::LoanOrder) {
-        let order: LoanOrder = convert::read(order).unwrap();
+    fn lend(&mut self, order: LoanOrder) {
         self.loan = order.loan.filter(|loan| loan.phase != LoanPhase::Lent).map(|it| (it, now_ms() + within(0..200)));
     }
 

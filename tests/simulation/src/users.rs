@@ -38,7 +38,7 @@ impl Users {
             let mut request =
                 tonic::Request::new(CreateTokenRequest { lifetime_seconds: 300 * 86_400, ..Default::default() });
             let root = User { uid: Uid::ROOT, gid: 0, groups: Vec::new(), name: "root".into() };
-            caller::vouch(request.metadata_mut(), &root.into());
+            caller::vouch(request.metadata_mut(), &root);
             match stub.create_token(request).await {
                 Ok(reply) => {
                     let client = Client::with_token(&reply.get_ref().token.parse().unwrap())?;

@@ -147,7 +147,7 @@ impl World {
             let (min_level, max_level) = LEVELS.into_inner();
             let facts = NodeFacts { boot_id: boot.borrow().id.to_string(), min_level, max_level, ..Default::default() };
             let launcher = SimulatedLauncher::new(host, boot.clone(), checker.clone());
-            async move { link::keep(&Controllers::new(credentials)?, host.name(), Some(facts.into()), launcher).await }
+            async move { link::keep(&Controllers::new(credentials)?, host.name(), Some(facts), launcher).await }
                 .boxed_local()
         } else {
             let (disk, dir, connections) =

@@ -45,7 +45,7 @@ fn user(name: &str) -> Caller {
 fn spec(options: &str) -> JobSpec {
     let arguments: Vec<_> = options.split_whitespace().map(Into::into).collect();
     let options = Options::parse(Tool::Sbatch, &rota_dialects::Caller::example(), &arguments).unwrap();
-    let spec: JobSpec = options.job_spec().try_into().unwrap();
+    let spec = options.job_spec();
     JobSpec { name: if spec.name.is_empty() { "job".into() } else { spec.name }, ..spec }
 }
 
@@ -58,16 +58,12 @@ impl World {
     /// Takes users and accounts from `toml`.
     fn with(lines: &str, toml: &str) -> Self {
         let main = if lines.contains("PartitionName") { "" } else { "PartitionName=main Nodes=ALL Default=YES" };
-        let mut config: Config =
-            from_slurm_conf(format!("JobRequeue=0\n{lines}\n{main}").as_bytes(), |_| unreachable!())
-                .unwrap()
-                .config
-                .try_into()
-                .unwrap();
+        let mut config =
+            from_slurm_conf(format!("JobRequeue=0\n{lines}\n{main}").as_bytes(), |_| unreachable!()).unwrap().config;
         if !toml.is_empty() {
             let frame = "[[nodes]]\nnames = \"n\"\n[[partitions]]\nname = \"p\"\nnodes = \"n\"";
             Config { users: config.users, accounts: config.accounts, .. } =
-                from_toml(format!("{toml}\n{frame}").as_bytes()).unwrap().try_into().unwrap();
+                from_toml(format!("{toml}\n{frame}").as_bytes()).unwrap();
         }
         let now = Moment::from_millis(rota_dialects::Caller::example().now.as_millisecond() as u64);
         let mut world = Self { state: State::default(), now, ended: BTreeMap::new() };
