@@ -3,7 +3,8 @@
 use std::fs;
 
 use rota_controller::Founding;
-use rota_proto::NEW_LEVEL;
+use rota_proto::{CancelMatchingRequest, JobFilter, ListJobsRequest, NEW_LEVEL};
+use rota_rpc::{Client, IdempotencyKey};
 
 use super::{assert_mentions, three_controllers};
 use crate::harness::{Cluster, eventually};
@@ -51,4 +52,18 @@ fn finalizing_names_a_controller_that_has_not_stored_the_level() {
     cluster.revive("c3");
     cluster.run("rota upgrade finalize");
     assert_eq!(stored_levels(&cluster), [Some(NEW_LEVEL); 3]);
+}
+
+/// As `scancel --state=SUSPENDED` and `squeue` of release 0.2 send it.
+#[tokio::test]
+async fn a_filter_for_an_unknown_state_takes_no_job() {
+    let cluster = Cluster::start("NodeName=n1 CPUs=1 RealMemory=1000");
+    let id = cluster.submit("--hold --wrap true");
+    let mut api = Client::with_socket(cluster.socket()).stub();
+    let filter = Some(JobFilter { states: vec![-1], ..JobFilter::default() });
+    let request = ListJobsRequest { filter: filter.clone(), ..ListJobsRequest::default() };
+    assert_eq!(api.list_jobs(request).await.unwrap().into_inner().message().await.unwrap(), None);
+    let idempotency = Some(IdempotencyKey::generate().idempotency());
+    api.cancel_matching(CancelMatchingRequest { idempotency, filter }).await.unwrap();
+    assert_eq!(cluster.state(&id), "PENDING");
 }
