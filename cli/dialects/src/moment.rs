@@ -172,7 +172,8 @@ mod tests {
         #[test]
         fn what_is_read_is_a_set_time(text in r"(now)?[0-9t:./é+ -]{0,14}(pm|weeks)?") {
             let now = Caller::example().local_time();
-            prop_assert!([slurm(&text, &now, Tense::Past), qsub(&text, &now)].into_iter().flatten().all(|it| it > Moment::EPOCH));
+            let read = [slurm(&text, &now, Tense::Past), qsub(&text, &now)];
+            prop_assert!(read.into_iter().flatten().all(|moment| moment > Moment::EPOCH));
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Who a job runs as, and what one user, or a host without the grant, cannot do to another's.
 
 use futures::stream;
-use rota_proto::{AttemptId, CancelMatchingRequest, JobRef, ListNodesRequest, Packet, Route, User};
+use rota_model::{Uid, User};
+use rota_proto::{AttemptId, CancelMatchingRequest, JobRef, ListNodesRequest, Packet, Route};
 use rota_rpc::agents_client::AgentsClient;
 use rota_rpc::rota_client::RotaClient;
 use rota_rpc::steps_client::StepsClient;
@@ -28,7 +29,7 @@ fn whole(id: u64) -> JobRef {
 
 fn as_user<T>(uid: u32, message: T) -> Request<T> {
     let mut request = Request::new(message);
-    caller::vouch(request.metadata_mut(), &User { uid, gid: uid, name: uid.to_string(), groups: Vec::new() });
+    caller::vouch(request.metadata_mut(), &User { uid: Uid(uid), gid: uid, name: uid.to_string(), groups: Vec::new() });
     request
 }
 
@@ -199,7 +200,7 @@ fn a_job_that_a_job_submits_has_its_primary_group() {
 async fn owner_of(cluster: &Cluster, job: &str) -> User {
     let mut api = RotaClient::new(socket::channel(cluster.socket()));
     let explanation = api.explain(whole(job.parse().unwrap())).await.unwrap().into_inner();
-    explanation.job.unwrap().user.unwrap()
+    explanation.job.unwrap().user.unwrap().try_into().unwrap()
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rota_launch::Exchange;
 use rota_model::{JobId, JobState, Outcome};
+use rota_proto::convert::Malformed;
 use rota_proto::from_step::Message;
 use rota_proto::{FromStep, Packet, Route, ToStep, to_step};
 use rota_rpc::Client;
@@ -68,6 +69,7 @@ impl Tunnel {
         let mut client = StepsClient::new(self.agent.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let mut incoming = client.tunnel(ReceiverStream::new(unsent)).await?.into_inner();
         let broken = || Status::unavailable("the tunnel has closed");
+        let unreadable = |error: Malformed| Status::aborted(error.to_string());
         exchange.rewind();
         loop {
             tokio::select! {
@@ -82,7 +84,7 @@ impl Tunnel {
                 }
                 packet = incoming.message(), if undelivered.is_none() => {
                     match exchange.receive(&packet?.ok_or_else(broken)?).and_then(|FromStep { message }| message) {
-                        Some(Message::Finished(outcome)) => { return Outcome::try_from(outcome).map_err(|error| Status::aborted(error.to_string())); }
+                        Some(Message::Finished(outcome)) => return outcome.try_into().map_err(unreadable),
                         message => *undelivered = message,
                     }
                 }

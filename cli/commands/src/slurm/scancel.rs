@@ -25,7 +25,8 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-u, --user=USER" in "*_USER", "only this user's jobs" => { o.filter.uids = users::uids(&[v.string()])? };
     "--me", "only your own" => { o.filter.uids = vec![users::own_uid()] };
     "-n, --jobname, --name=NAME" in "*_NAME", "only jobs of this name" => { o.filter.names = vec![v.string()] };
-    "-p, --partition=NAME" in "*_PARTITION", "only this partition" => { o.filter.partitions = one_or_more(items(v).map(Into::into).collect())? };
+    "-p, --partition=NAME" in "*_PARTITION", "only this partition" =>
+        { o.filter.partitions = one_or_more(items(v).map(Into::into).collect())? };
     "-A, --account=NAME" in "*_ACCOUNT", "only this account" => { o.filter.accounts = vec![AccountName::new(v)] };
     "-q, --qos=NAME" in "*_QOS", "only this QOS" => { o.filter.qos = vec![v.string()] };
     "-R, --reservation=NAME", "only this reservation" => { o.filter.reservations = vec![v.string()] };

@@ -15,7 +15,8 @@ type Table = &'static [Flag<Options>];
 /// What all three commands take.
 pub const JOB: Table = flags! { |o, v|
     "-J, --job-name=NAME" in "*_JOB_NAME", "the job's name" => { o.spec.name = v.string() };
-    "-p, --partition=LIST" in "*_PARTITION", "partitions to try, in order" => { o.request.partitions = items(v).map(Into::into).collect() };
+    "-p, --partition=LIST" in "*_PARTITION", "partitions to try, in order" =>
+        { o.request.partitions = items(v).map(Into::into).collect() };
     "-t, --time=TIME" in "*_TIMELIMIT",
         "time limit: MINUTES, M:S, H:M:S or D-H[:M[:S]], rounded up to minutes; or exact, with units, as in 90s"
         => { o.request.time_limit = TimeLimit::new(time::slurm(v)?) };

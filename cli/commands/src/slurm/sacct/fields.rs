@@ -99,7 +99,7 @@ pub const FIELDS: &[Field] = fields! { |row|
     "SystemCPU", 10 => cpu_time(row.usage().system_cpu);
     "AveCPU", 10 => row.of_step(|step| slurm_clock(Seconds(row.usage().cpu().as_secs() / step.size().tasks.max(1))));
     "MaxRSS", 10 => row.of_step(|_| row.used(row.usage().largest_task()));
-    "AveRSS", 10 => row.of_step(|step| row.used(row.usage().largest_task().min(Bytes(row.usage().peak_memory.0 / tasks_per_node(step)))));
+    "AveRSS", 10 => row.of_step(|step| row.used(average_task(row.usage(), step)));
     "TRESUsageInTot", 14 => row.of_step(|_| row.usage_as_tres(row.usage().peak_memory));
     "TRESUsageInMax", 14 => row.of_step(|_| row.usage_as_tres(row.usage().largest_task()));
     "WorkDir", 20 => row.of_job(|job| job.work_dir().display().to_string());
@@ -220,8 +220,9 @@ fn minutes_allowed(job: &Job) -> String {
     job.time_limit().map_or("UNLIMITED".into(), |seconds| seconds.0.div_ceil(60).to_string())
 }
 
-fn tasks_per_node(step: &JobStep) -> u64 {
-    step.step.shares.iter().map(|share| share.ranks.len() as u64).fold(1, u64::max)
+fn average_task(usage: Usage, step: &JobStep) -> Bytes {
+    let tasks_per_node = step.step.shares.iter().map(|share| share.ranks.len() as u64).fold(1, u64::max);
+    usage.largest_task().min(Bytes(usage.peak_memory.0 / tasks_per_node))
 }
 
 /// Under an hour, it has milliseconds.

@@ -47,7 +47,8 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-g, --gid, --group=LIST", "only these groups" => { for it in v.list() { o.gids.push(users::gid(&it)?) } };
     "--name=LIST", "only these names" => { o.filter.names.extend(v.list()) };
     "-r, --partition=LIST", "only these partitions" => { o.filter.partitions.extend(items(v).map(Into::into)) };
-    "-A, --account, --accounts=LIST", "only these accounts" => { o.filter.accounts.extend(items(v).map(AccountName::new)) };
+    "-A, --account, --accounts=LIST", "only these accounts" =>
+        { o.filter.accounts.extend(items(v).map(AccountName::new)) };
     "-q, --qos=LIST", "only these QOS" => { o.filter.qos.extend(v.list()) };
     "-W, --wckeys=LIST", "only these wckeys" => { o.wckeys.extend(v.list()) };
     "-C, --constraints=LIST", "only jobs that asked for these features" => { o.features.extend(v.list()) };

@@ -90,7 +90,7 @@ pub const JOBS: Fields<Job> = fields! { |job|
 
 /// For `--noconvert`.
 pub const MEMORY_IN_MEBIBYTES: Fields<Job> = fields! { |job|
-    "%m MinMemory", "MIN_MEMORY" => { let (Bytes(bytes), _) = terms::least_memory(job); terms::scaled(bytes.div_ceil(MIB), "M") };
+    "%m MinMemory", "MIN_MEMORY" => in_mebibytes(terms::least_memory(job).0);
 };
 
 pub const STEPS: Fields<JobStep> = fields! { |it|
@@ -110,6 +110,10 @@ pub const STEPS: Fields<JobStep> = fields! { |it|
     "%A NumTasks", "TASKS" => it.size().tasks;
     "NumCPUs", "CPUS" => it.size().cpus;
 };
+
+fn in_mebibytes(Bytes(bytes): Bytes) -> String {
+    terms::scaled(bytes.div_ceil(MIB), "M")
+}
 
 fn nodes_or_reason(job: &Job) -> String {
     match job.state {

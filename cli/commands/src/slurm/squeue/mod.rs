@@ -32,8 +32,10 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-t, --state, --states=LIST" in "*_STATES", "only these states; all adds jobs that ended in the last five minutes"
         => { o.states = StateList::parse(v)? };
     "-n, --name=LIST" in "*_NAMES", "only these names" => { o.filter.names = v.list() };
-    "-p, --partition=LIST" in "*_PARTITION", "only these partitions" => { o.filter.partitions = items(v).map(Into::into).collect() };
-    "-A, --account=LIST" in "*_ACCOUNT", "only these accounts" => { o.filter.accounts = items(v).map(AccountName::new).collect() };
+    "-p, --partition=LIST" in "*_PARTITION", "only these partitions" =>
+        { o.filter.partitions = items(v).map(Into::into).collect() };
+    "-A, --account=LIST" in "*_ACCOUNT", "only these accounts" =>
+        { o.filter.accounts = items(v).map(AccountName::new).collect() };
     "-q, --qos=LIST" in "*_QOS", "only these QOS" => { o.filter.qos = v.list() };
     "-R, --reservation=NAME", "only this reservation" => { o.filter.reservations = v.list() };
     "-w, --nodes, --nodelist=HOSTS", "only jobs on these nodes" => { o.filter.nodes = hostlist::expand(v)? };
