@@ -73,6 +73,17 @@ impl Cause {
         matches!(self, Self::Text { text } if text.is_empty())
     }
 
+    /// Cuts each text that somebody else has worded.
+    pub fn truncate(&mut self, most_bytes: usize) {
+        match self {
+            Self::Text { text } => text.truncate(text.floor_char_boundary(most_bytes)),
+            Self::DependencyNeverMet { failure: inner } | Self::NodeTakenDown { reason: inner, .. } => {
+                inner.truncate(most_bytes)
+            }
+            _ => {}
+        }
+    }
+
     pub fn is_host_removal(&self) -> bool {
         match self {
             Self::Text { text } => text == HOST_REMOVED,

@@ -194,6 +194,16 @@ impl Detail {
         (!text.is_empty()).then_some(Self::Text { text })
     }
 
+    /// Keeps no more of users' own text than is ever shown.
+    pub fn truncate(&mut self) {
+        match self {
+            Self::Text { text } => text.truncate(text.floor_char_boundary(Self::MAX_BYTES)),
+            Self::Because { cause } | Self::TakenDown { cause } => cause.truncate(Self::MAX_BYTES),
+            Self::JobEnded { outcome } => outcome.cause.iter_mut().for_each(|cause| cause.truncate(Self::MAX_BYTES)),
+            _ => {}
+        }
+    }
+
     fn words(&self) -> String {
         match self {
             Self::Text { text } => text.clone(),

@@ -90,6 +90,11 @@ pub fn from_words_or_facts(words: String, facts: Option<wire::Cause>) -> Result<
     Ok((!cause.is_empty()).then_some(cause))
 }
 
+/// Only controllers state facts. A user or a node has only words, whatever else it sends.
+pub(super) fn drop_facts(outcome: &mut wire::Outcome) {
+    outcome.cause = None;
+}
+
 impl Convert<wire::Outcome> for Outcome {
     fn read(wire: wire::Outcome) -> Result<Self, Malformed> {
         let wire::Outcome { state, exit_code, signal, message, cancelled_by, cause } = wire;
@@ -144,10 +149,17 @@ convert_message!(Event = wire::Event);
 
 #[cfg(test)]
 mod tests {
-    use rota_model::{JobId, JobState};
+    use rota_model::{JobChange, JobId, JobState};
 
     use super::*;
     use crate::convert::{store, write};
+
+    #[test]
+    fn a_user_cannot_state_facts() {
+        let forged = Outcome::because(JobState::Cancelled, Cause::Cancelled { user: "root".into() });
+        let change: wire::JobChange = store(JobChange::Finish(forged));
+        assert_eq!(read(change), Ok(JobChange::Finish(Outcome::new(JobState::Cancelled))));
+    }
 
     #[test]
     fn a_cause_is_stored_as_facts_and_sent_as_words() {

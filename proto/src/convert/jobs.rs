@@ -2,6 +2,7 @@
 
 use rota_model::*;
 
+use super::causes::drop_facts;
 use super::{Convert, Form, Malformed, read};
 use crate::generated::job_change::Action;
 use crate::generated::{Done, log};
@@ -162,7 +163,10 @@ impl Convert<wire::JobChange> for JobChange {
             Action::Signal(signal) => Self::Signal(read(signal)?),
             Action::Update(update) => Self::Update(Box::new(read(update)?)),
             Action::CancelStep(step) => Self::CancelStep(step),
-            Action::Finish(outcome) => Self::Finish(read(outcome)?),
+            Action::Finish(mut outcome) => {
+                drop_facts(&mut outcome);
+                Self::Finish(read(outcome)?)
+            }
         })
     }
 

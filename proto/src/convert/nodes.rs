@@ -2,6 +2,7 @@
 
 use rota_model::*;
 
+use super::causes::drop_facts;
 use super::{Convert, Form, Malformed, read};
 use crate::generated::{Done, change_loans_request, change_nodes_request, report};
 use crate::{convert_enums, convert_message, convert_structs, generated as wire};
@@ -52,8 +53,15 @@ impl Convert<wire::Report> for Report {
     fn read(wire::Report { id, event }: wire::Report) -> Result<Self, Malformed> {
         Ok(match event.ok_or(Malformed::Missing("event"))? {
             report::Event::Started(started) => Self::Started(read(id)?, read(started.limits)?),
-            report::Event::Ended(ended) => Self::Ended(read(id)?, read(ended)?),
-            report::Event::StepEnded(ended) => Self::StepEnded(read(id)?, read(ended)?),
+            report::Event::Ended(mut ended) => {
+                let of_steps = ended.steps.iter_mut().flat_map(|step| &mut step.outcome);
+                ended.outcome.iter_mut().chain(of_steps).for_each(drop_facts);
+                Self::Ended(read(id)?, read(ended)?)
+            }
+            report::Event::StepEnded(mut ended) => {
+                ended.outcome.iter_mut().for_each(drop_facts);
+                Self::StepEnded(read(id)?, read(ended)?)
+            }
             report::Event::Fault(fault) => Self::Fault(fault),
         })
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use imbl::Vector;
-use rota_model::{Allocation, Cause, Detail, Event, EventKind, Outcome, hostlist};
+use rota_model::{Allocation, Detail, Event, EventKind, Outcome, hostlist};
 
 use crate::jobs::Staging;
 use crate::{Archived, JobRecord, State};
@@ -92,17 +92,6 @@ fn count(counts: &mut Vec<u64>, position: usize, more: u64) {
     counts[position] += more;
 }
 
-/// Keeps no more of users' own text than is ever shown.
-fn cut(detail: &mut Detail) {
-    if let Detail::Text { text }
-    | Detail::Because { cause: Cause::Text { text } }
-    | Detail::TakenDown { cause: Cause::Text { text } }
-    | Detail::JobEnded { outcome: Outcome { cause: Some(Cause::Text { text }), .. } } = detail
-    {
-        text.truncate(text.floor_char_boundary(Detail::MAX_BYTES));
-    }
-}
-
 impl State {
     pub fn journal(&self) -> &Journal {
         &self.journal
@@ -111,7 +100,7 @@ impl State {
     pub(crate) fn note(&mut self, mut event: Event) {
         (event.number, event.time) = (self.journal.next, self.now());
         event.detail = self.storable(event.detail);
-        event.detail.iter_mut().for_each(cut);
+        event.detail.iter_mut().for_each(Detail::truncate);
         self.journal.totals.mismatches += u64::from(event.kind == EventKind::ControllerDiffers);
         self.journal.next += 1;
         self.journal.recent.push_back(event.into());
