@@ -6,9 +6,9 @@ use rota_model::*;
 use rota_proto::{LEVELS, log, released};
 
 use super::commands::{self, NODES, caller, config, hello, submission};
-use crate::State;
 use crate::command::*;
 use crate::digest::Digest;
+use crate::{NodeRecord, State};
 
 /// A fixed supply of choices, which lets proptest shrink a failure to few commands.
 pub struct Dice(std::iter::Cycle<std::array::IntoIter<u8, 32>>);
@@ -60,7 +60,10 @@ impl Dice {
         let once = Once { key: Key(0, self.below(40).into()), fingerprint: self.below(2).into(), age: Duration::ZERO };
         let once = self.one_in(6).then_some(once);
         let (uid, node) = (self.one_of([0, 1000, 1001]), self.one_of(NODES).to_owned());
+        let record = state.ledger().node_named(&node).unwrap();
         let action = match self.below(50) {
+            // Or all nodes would soon be out of service, and nothing would run.
+            _ if !record.takes_jobs() && self.one_in(3) => back_into_service(record),
             0..=7 => Action::Submit(self.submit(state, uid)),
             8..=17 => {
                 Action::Plan(Plan { starts: (0..2).filter_map(|_| self.start(state)).collect(), promised: Vec::new() })
@@ -199,7 +202,9 @@ impl Dice {
         use ConditionKind::*;
         let conditions = (0..=self.below(3)).map(|_| {
             let JobRef { id: job, indices } = self.reference(state);
-            let index = indices.first().filter(|&index| state.array(job).is_some_and(|it| it.indices.contains(index)));
+            let has_task =
+                |index| state.array(job).map_or(!state.is_unfinished(job), |array| array.indices.contains(index));
+            let index = indices.first().filter(|&index| has_task(index));
             let kind = self.one_of([AfterAny, After, AfterOk, AfterNotOk, AfterCorresponding, Singleton]);
             Condition { kind, job, index, delay: Seconds(self.below(2).into()), ..Condition::default() }
         });
@@ -215,12 +220,20 @@ impl Dice {
         let outcome = Some(Outcome::of_exit(self.below(3) as i32 / 2, 0));
         let latest = (1..=state.header().last_job_id.0).rev().take(6).map(JobId);
         let gone = latest.filter(|&id| !state.is_unfinished(id) && !state.is_provisional(id));
-        gone.map(|id| ArraySummary { outcome: outcome.clone(), ..ArraySummary::new(id, String::new(), Uid(1000)) })
-            .collect()
+        let summary = |id: JobId| {
+            let plain = ArraySummary { outcome: outcome.clone(), ..ArraySummary::new(id, String::new(), Uid(1000)) };
+            match id.0 % 2 {
+                0 => ArraySummary { indices: (0..5).collect(), failed_tasks: [1u32, 4].into_iter().collect(), ..plain },
+                _ => plain,
+            }
+        };
+        gone.map(summary).collect()
     }
 
     fn reference(&mut self, state: &State) -> JobRef {
-        let live = self.pick(state.jobs().flat_map(|job| [job.submission_id(), job.id])).filter(|_| !self.one_in(4));
+        let must_run = self.one_in(3);
+        let jobs = state.jobs().filter(|job| job.is_running() || !must_run);
+        let live = self.pick(jobs.flat_map(|job| [job.submission_id(), job.id])).filter(|_| !self.one_in(4));
         let id = live.unwrap_or_else(|| JobId((state.header().last_job_id.0 + 1).saturating_sub(self.below(8).into())));
         let count = self.one_of([0, 0, 0, 0, 1, 1, 3]);
         JobRef { id, indices: (0..count).map(|_| self.below(5)).collect() }
@@ -282,5 +295,22 @@ impl Dice {
             }
         };
         commands::report(node.unwrap_or(&any_node), report)
+    }
+}
+
+/// The next step that gets a node to take jobs again.
+fn back_into_service(record: &NodeRecord) -> Action {
+    let node = record.name().to_owned();
+    match &record.status.loan {
+        Some(loan) if loan.phase == LoanPhase::Closing => {
+            let report = LoanReport { number: loan.number, is_done: true, problem: None };
+            Action::LoanReport(NodeLoanReport { node, report })
+        }
+        Some(_) => {
+            let change = LoanChange::Reclaim(None);
+            Action::ChangeLoans(ChangeLoans { by: Some("root".into()), nodes: vec![node], change, force: false })
+        }
+        None if record.status.drain.is_some() => commands::change_node(&node, NodeChange::Resume),
+        None => hello(&node, record.boot_id().parse().unwrap()),
     }
 }
