@@ -8,8 +8,6 @@ use std::{env, fs};
 
 use protox::prost_reflect::{DescriptorPool, Kind};
 
-/// Messages that are keys of ordered maps.
-const ORDERED: &[&str] = &["Request", "TaskGroup", "Demand", "AttemptId", "User", "HostId", "log.Class"];
 /// Fields that are large and shared, so cloning them must be cheap.
 const SHARED_BYTES: &[&str] = &[
     "SubmitRequest.files",
@@ -34,13 +32,6 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut builder = prost_build::Config::new();
     builder.btree_map(["."]);
-    for message in ORDERED {
-        builder.type_attribute(format!(".rota.v1.{message}"), "#[derive(PartialOrd, Ord)]");
-    }
-    // prost derives these only for messages without repeated message fields.
-    for message in ["Request", "TaskGroup", "log.Class"] {
-        builder.type_attribute(format!(".rota.v1.{message}"), "#[derive(Eq, Hash)]");
-    }
     builder.bytes(SHARED_BYTES.iter().map(|field| format!(".rota.v1.{field}")));
     let mut compiler = protox::Compiler::new(["."])?;
     compiler.include_source_info(true).include_imports(true).open_files(files)?;

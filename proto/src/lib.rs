@@ -1,21 +1,9 @@
-//! The messages of rota, and the value types that they carry.
+//! The messages of rota, and their conversions to and from the model.
 //!
-//! Agents, controllers and commands know each other only through this crate.
+//! Agents, controllers and commands know each other only through these.
 
-mod accessors;
-pub mod config;
 pub mod convert;
-mod event;
-pub mod indices;
-mod job;
-mod node;
-pub mod output;
 pub mod released;
-pub mod request;
-mod reservation;
-mod rotation;
-pub mod settings;
-pub mod trace;
 
 #[allow(clippy::large_enum_variant)]
 mod generated {
@@ -27,7 +15,6 @@ mod generated {
     }
 }
 pub use generated::*;
-pub use rota_model::{features, hostlist, seeded, text, units};
 
 /// The largest message that anyone sends or accepts.
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
@@ -56,9 +43,11 @@ impl Build {
     /// The error tells an administrator why this build must leave `what` alone.
     pub fn require_level(&self, what: impl std::fmt::Display, level: u32) -> Result<(), String> {
         let Self { version, min_level, max_level } = self;
+        if self.works_at(level) {
+            return Ok(());
+        }
         let remedy = if level > *max_level { "run a later version" } else { "upgrade one release at a time" };
-        self.works_at(level).then_some(()).ok_or_else(|| {
-            format!("{what} is at feature level {level}, and rota {version} works at levels {min_level} to {max_level}; {remedy}")
-        })
+        let works = format!("rota {version} works at levels {min_level} to {max_level}");
+        Err(format!("{what} is at feature level {level}, and {works}; {remedy}"))
     }
 }

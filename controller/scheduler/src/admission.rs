@@ -8,7 +8,7 @@ use rota_model::request::{GPU, MEMORY};
 use rota_model::units::counted;
 use rota_model::{AccountName, Bytes, Caller, Demand, Indices, JobKind, JobSpec, Partition, PartitionState, Refusal};
 use rota_model::{Request, Requeue, Scope, Seconds, TimeLimit, User};
-use rota_state::{Class, Load, State, stored_size};
+use rota_state::{Class, Load, State};
 
 use crate::explain::{impossibility, remedies};
 use crate::query::Query;
@@ -19,7 +19,6 @@ use crate::stages::may_run::access::{check_reservation_length, check_reservation
 use crate::stages::may_run::limits::{Use, excess};
 use crate::words::{Syntax, listed};
 
-const MAX_SPEC_BYTES: usize = 2 << 20;
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_TASKS: u64 = 10_000_000;
 const MAX_GROUPS: usize = 256;
@@ -125,7 +124,6 @@ fn check_sizes(state: &State, spec: &JobSpec) -> Result<(), Refusal> {
     let ranges = spec.array.as_ref().map_or(&[][..], |array| &array.ranges);
     let most_tasks = request.groups.iter().map(|group| group.max_tasks.into()).fold(request.least().tasks, u64::max);
     let sizes = [
-        ("bytes of options and arguments", stored_size(spec), MAX_SPEC_BYTES),
         ("bytes in its name", spec.name.len(), MAX_NAME_BYTES),
         ("bytes in its account", spec.account_name().len(), MAX_NAME_BYTES),
         ("bytes in its QOS", spec.qos.len(), MAX_NAME_BYTES),

@@ -19,6 +19,7 @@ use crate::store::History;
 use crate::syntax::SYNTAX;
 use crate::{mail, readers};
 
+const MAX_SPEC_BYTES: usize = 2 << 20;
 const MAX_ENVIRONMENT: Bytes = Bytes(8 << 20);
 const MAX_ADDRESSES: usize = 32;
 const MAX_WARNINGS: usize = 100;
@@ -102,8 +103,14 @@ impl Submission {
         };
         let once = once(&caller, idempotency.as_ref(), jobs.iter().flat_map(identity))?;
         let file_positions = jobs.iter().map(|job| [job.script, job.environment]).collect();
+        let mut sizes = jobs.iter().map(|job| job.spec.as_ref().map_or(0, Message::encoded_len)).enumerate();
+        let too_large = sizes.find(|&(_, size)| size > MAX_SPEC_BYTES);
         // The API lets a job leave out any part of its spec, and so all of it.
         let specs = jobs.into_iter().map(|job| read(job.spec.unwrap_or_default())).collect::<Result<Vec<_>, _>>()?;
+        if let Some((position, size)) = too_large {
+            let cause = format!("job has {size} bytes of options and arguments, and the limit is {MAX_SPEC_BYTES}");
+            return Err(in_job(&specs, position, Error::OverLimit(cause)));
+        }
         if let Some(position) = job_in_a_cycle(&specs) {
             return Err(in_job(&specs, position, Error::Invalid("its dependencies lead back to itself".into())));
         }

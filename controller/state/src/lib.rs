@@ -37,9 +37,7 @@ pub use crate::jobs::{Class, Hash, JobRecord, JobView, Phase, Place, Queue, Wait
 pub use crate::nodes::{Ledger, Load, NodeId, NodeRecord, NodeStatus};
 pub use crate::refused::{JobRefused, Refused};
 pub use crate::site::Invitation;
-pub use crate::wire::{
-    AdmittedJob, Packer, Restorer, WrittenConfig, read_reply, request_hash, stored_size, write_reply,
-};
+pub use crate::wire::{AdmittedJob, Packer, Restorer, WrittenConfig, read_reply, request_hash, write_reply};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {

@@ -127,7 +127,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded!())]
+        #![proptest_config(rota_model::seeded!())]
 
         #[test]
         fn what_is_kept_of_damaged_bytes_is_kept_whole(damage in prop::collection::vec(any::<(usize, u8)>(), 1..4)) {

@@ -11,7 +11,7 @@ mod replies;
 mod snapshot;
 
 use prost::Message;
-use rota_model::{JobSpec, Request};
+use rota_model::Request;
 use rota_proto::convert::{Convert, store};
 
 pub use self::config::WrittenConfig;
@@ -24,11 +24,6 @@ use crate::digest::Digest;
 /// Of the encoded request, so that every version arrives at the same.
 pub fn request_hash(request: &Request) -> u64 {
     Digest::default().of::<rota_proto::Request>(request.clone()).0
-}
-
-/// The bytes that it would take in the log.
-pub fn stored_size(spec: &JobSpec) -> usize {
-    store::<_, rota_proto::JobSpec>(spec.clone()).encoded_len()
 }
 
 impl Digest {
