@@ -131,15 +131,19 @@ fn admit(state: &State, caller: &Caller, reference: &JobRef, update: &mut JobUpd
         spec.request = update.request.clone().unwrap_or(spec.request);
         spec.request.state_time_limit(update.time_limit);
         spec.account = update.account.clone().unwrap_or(spec.account);
-        // These are not what changes. An administrator may have set the one, and a task may lack the other's indices.
+        // Neither is being changed. An administrator may have set `nice`, and a task may lack its array's indices.
         (spec.nice, spec.array) = (0, None);
         rota_scheduler::admit(state, &SYNTAX, caller, &job.class.user, &mut spec)?;
         admitted = Some(spec);
     }
     match admitted {
         Some(spec) => {
-            update.request = update.request.take().and(Some(spec.request));
-            update.account = update.account.take().and(Some(spec.account));
+            if update.request.is_some() {
+                update.request = Some(spec.request);
+            }
+            if update.account.is_some() {
+                update.account = Some(spec.account);
+            }
             Ok(())
         }
         None if update.request.is_none() && update.account.is_none() => Ok(()),

@@ -59,13 +59,18 @@ impl Intake {
             }
             let reply = |first_id, warnings| SubmitReply { first_id, warnings, cluster: state.config().name.clone() };
             let (view, replica, submitted) = (state.clone(), self.consensus.replica.clone(), submission.clone());
-            let Admitted { parts, warnings } =
-                match run_here_if_light(is_light, move || submitted.admit(&view, &replica.history, is_current)).await {
-                    Ok(admitted) => admitted,
-                    Err(_) if !is_current => continue,
-                    // It may have been accepted under an earlier configuration.
-                    Err(refusal) => return Ok(reply(state.earlier_reply(&once)?.ok_or(refusal)?.id, Vec::new())),
-                };
+            // A later try relies on no stored file, since the loss of one may be why the first failed.
+            let sends_every_file = is_current;
+            let admit = move || submitted.admit(&view, &replica.history, sends_every_file);
+            let Admitted { parts, warnings } = match run_here_if_light(is_light, admit).await {
+                Ok(admitted) => admitted,
+                Err(_) if !is_current => continue,
+                Err(refusal) => match state.earlier_reply(&once)? {
+                    // It was accepted under an earlier configuration.
+                    Some(accepted) => return Ok(reply(accepted.id, Vec::new())),
+                    None => return Err(refusal),
+                },
+            };
             if submission.is_dry_run {
                 return Ok(reply(0, warnings));
             }

@@ -54,8 +54,7 @@ struct Page {
 }
 
 impl Page {
-    /// Also counts one more job as examined.
-    fn has_room(&mut self) -> bool {
+    fn count_and_check_room(&mut self) -> bool {
         self.examined += 1;
         self.bytes < PAGE_BYTES && self.examined <= EXAMINED_PER_PAGE
     }
@@ -127,7 +126,7 @@ impl Listing {
         match source {
             Source::Queue { from } => {
                 for job in state.jobs_from(from) {
-                    if !page.has_room() {
+                    if !page.count_and_check_room() {
                         return Ok(Some(Source::Queue { from: job.id }));
                     }
                     let is_wanted = match state.canceller_of(job) {
@@ -144,7 +143,7 @@ impl Listing {
                 records.retain(|job| job.id >= from && !state.is_provisional(job.submission_id()));
                 records.sort_by_key(|job| job.id);
                 for job in records {
-                    if !page.has_room() {
+                    if !page.count_and_check_room() {
                         return Ok(Some(Source::Named { reference, from: job.id }));
                     }
                     narrowed(survey.show(job), &reference.indices)
@@ -160,20 +159,20 @@ impl Listing {
                 };
                 for stored in jobs {
                     let (position, job) = stored?;
-                    if !page.has_room() {
+                    if !page.count_and_check_room() {
                         return Ok(Some(Source::History { from: Some(position) }));
                     }
                     self.add(job, page);
                 }
             }
             Source::NamedInHistory { reference, from } => {
-                if !page.has_room() {
+                if !page.count_and_check_room() {
                     return Ok(Some(Source::NamedInHistory { reference, from }));
                 }
                 for stored in ended_attempts(state, &replica.history, &reference, from)? {
                     let (position, job) = stored?;
                     self.add_named(job, page);
-                    if !page.has_room() {
+                    if !page.count_and_check_room() {
                         return Ok(Some(Source::NamedInHistory { reference, from: position + 1 }));
                     }
                 }

@@ -33,7 +33,7 @@ pub fn ended_attempts<'a>(
         if state.array(id).is_some() || history.array(id, length)?.is_some() {
             Box::new(history.tasks(id, from..length))
         } else if wanted.is_empty() && from <= length {
-            // Its own position is not known, and it comes last.
+            // `length` stands in for its position, so that paging puts it last.
             let last = history.job(id, length)?.map(|job| Ok((length, job)));
             Box::new(history.earlier_attempts(id, from..length).chain(last))
         } else {

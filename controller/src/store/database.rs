@@ -9,19 +9,19 @@ use prost::Message;
 use super::disk::{Disk, Pair, Table};
 use super::{damaged, frames};
 
-const PIECE_BYTES: usize = 128 << 10;
+const CHUNK_BYTES: usize = 128 << 10;
 
 /// A letter for the kind of value, and two numbers. Keys sort in that order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(pub u8, pub u64, pub u64);
 
 impl Key {
-    /// A value is stored in pieces, under its key and the piece's number.
-    fn piece(self, number: u32) -> Vec<u8> {
+    /// A value is stored in chunks, under its key and the chunk's number.
+    fn chunk(self, number: u32) -> Vec<u8> {
         [&[self.0][..], &self.1.to_be_bytes(), &self.2.to_be_bytes(), &number.to_be_bytes()].concat()
     }
 
-    fn of_piece(bytes: &[u8]) -> Option<Self> {
+    fn of_chunk(bytes: &[u8]) -> Option<Self> {
         let (&table, rest) = bytes.split_first()?;
         let (major, rest) = rest.split_first_chunk()?;
         Some(Self(table, u64::from_be_bytes(*major), u64::from_be_bytes(*rest.first_chunk()?)))
@@ -41,7 +41,7 @@ impl Batch {
         let mut frame = Vec::new();
         frames::write(&mut frame, value)?;
         self.0.extend(
-            (0..).zip(frame.chunks(PIECE_BYTES)).map(|(number, piece)| (key.piece(number), Some(piece.into()))),
+            (0..).zip(frame.chunks(CHUNK_BYTES)).map(|(number, chunk)| (key.chunk(number), Some(chunk.into()))),
         );
         Ok(())
     }
@@ -70,7 +70,7 @@ impl Database {
     }
 
     pub fn remove(&self, batch: &mut Batch, keys: Range<Key>) -> io::Result<()> {
-        self.pieces(keys).try_for_each(|piece| piece.map(|(key, _)| batch.0.push((key, None))))
+        self.chunks(keys).try_for_each(|chunk| chunk.map(|(key, _)| batch.0.push((key, None))))
     }
 
     pub fn get<M: Message + Default>(&self, key: Key) -> io::Result<Option<M>> {
@@ -78,14 +78,14 @@ impl Database {
     }
 
     pub fn scan<M: Message + Default>(&self, keys: Range<Key>) -> impl Iterator<Item = io::Result<(Key, M)>> {
-        let mut pieces = self.pieces(keys).peekable();
+        let mut chunks = self.chunks(keys).peekable();
         std::iter::from_fn(move || {
-            let value = pieces.next()?.and_then(|(key, mut frame)| {
+            let value = chunks.next()?.and_then(|(key, mut frame)| {
                 let key = self.key(&key)?;
                 let continues =
-                    |next: &io::Result<Pair>| next.as_ref().is_ok_and(|(it, _)| Key::of_piece(it) == Some(key));
-                while let Some(Ok((_, piece))) = pieces.next_if(continues) {
-                    frame.extend_from_slice(&piece);
+                    |next: &io::Result<Pair>| next.as_ref().is_ok_and(|(it, _)| Key::of_chunk(it) == Some(key));
+                while let Some(Ok((_, chunk))) = chunks.next_if(continues) {
+                    frame.extend_from_slice(&chunk);
                 }
                 Ok((key, frames::read(&mut &frame[..]).map_err(|error| self.damaged(error))?))
             });
@@ -94,19 +94,19 @@ impl Database {
     }
 
     pub fn first_key(&self, keys: Range<Key>) -> io::Result<Option<Key>> {
-        self.pieces(keys).next().map(|piece| self.key(&piece?.0)).transpose()
+        self.chunks(keys).next().map(|chunk| self.key(&chunk?.0)).transpose()
     }
 
     pub fn last_key(&self, keys: Range<Key>) -> io::Result<Option<Key>> {
-        self.pieces(keys).next_back().map(|piece| self.key(&piece?.0)).transpose()
+        self.chunks(keys).next_back().map(|chunk| self.key(&chunk?.0)).transpose()
     }
 
-    fn pieces(&self, keys: Range<Key>) -> impl DoubleEndedIterator<Item = io::Result<Pair>> {
-        let start = keys.start.piece(0);
-        self.table.range(start.clone()..keys.end.piece(0).max(start))
+    fn chunks(&self, keys: Range<Key>) -> impl DoubleEndedIterator<Item = io::Result<Pair>> {
+        let start = keys.start.chunk(0);
+        self.table.range(start.clone()..keys.end.chunk(0).max(start))
     }
 
     fn key(&self, bytes: &[u8]) -> io::Result<Key> {
-        Key::of_piece(bytes).ok_or_else(|| self.damaged("a key is cut short"))
+        Key::of_chunk(bytes).ok_or_else(|| self.damaged("a key is cut short"))
     }
 }

@@ -125,8 +125,12 @@ impl History {
 
     pub fn job(&self, JobId(id): JobId, length: u64) -> io::Result<Option<Job>> {
         let run = self.database.scan::<u64>(Key(JOBS, id, 0)..Key(JOBS, u64::MAX, 0)).next().transpose()?;
-        let position = run.filter(|(Key(_, last, count), _)| last - id < *count).map(|(key, at)| at - (key.1 - id));
-        position.map_or(Ok(None), |position| self.value_at(position, length, into_attempt))
+        match run {
+            Some((Key(_, last_id, run_length), last_position)) if last_id - id < run_length => {
+                self.value_at(last_position - (last_id - id), length, into_attempt)
+            }
+            _ => Ok(None),
+        }
     }
 
     /// An array is here once all of its tasks are.

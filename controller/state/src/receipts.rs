@@ -73,7 +73,7 @@ impl State {
     }
 
     pub(crate) fn keep_receipt(&mut self, once: &Once, reply: &Accepted) {
-        let reply = self.storable(reply.clone());
+        let reply = self.in_words_if_old_level(reply.clone());
         self.receipts.push(Receipt { key: once.key, fingerprint: once.fingerprint, given: self.header.steady, reply });
     }
 

@@ -110,7 +110,7 @@ async fn a_step_takes_tunnels_only_from_its_owner_on_its_own_hosts() {
     let cluster = Cluster::start(TWO_NODES);
     let job = start(&cluster, "-w n1", "srun sh -c 'touch ready; exec sleep 600'").parse().unwrap();
     let nodes = RotaClient::new(socket::channel(cluster.socket())).list_nodes(ListNodesRequest::default()).await;
-    let address = nodes.unwrap().into_inner().nodes[0].facts().address.clone();
+    let address = nodes.unwrap().into_inner().nodes[0].facts.clone().unwrap().address;
     let own = nix::unistd::geteuid().as_raw();
     for (host, uid) in [("n2", own), ("login", own), ("n1", BOB)] {
         let route = Route { node: "n1".into(), attempt: Some(AttemptId { job, attempt: 0 }), ..Route::default() };

@@ -32,6 +32,8 @@ const LINGER: Duration = Duration::from_millis(200);
 const LONGEST_WAIT_FOR_REQUESTERS: Duration = Duration::from_secs(3);
 /// The nodes without the script reach the time limit this much later, so that the script is signalled first.
 const SCRIPT_LEAD: Duration = Duration::from_secs(1);
+/// Step runners kill their own tasks after the same wait as the job's, and then need this long to say so.
+const STEP_RUNNERS_SLACK: Duration = Duration::from_secs(1);
 
 enum Phase {
     Running,
@@ -323,8 +325,7 @@ impl<'a> Supervisor<'a> {
     fn stop_steps(&mut self, why: &str) {
         self.steps.stop_all(why);
         self.steps.follow(&self.attempt);
-        // Step runners kill their own tasks after the same wait, and then need a moment to say so.
-        let slack = if self.steps.runners().is_empty() { Duration::ZERO } else { SCRIPT_LEAD };
+        let slack = if self.steps.runners().is_empty() { Duration::ZERO } else { STEP_RUNNERS_SLACK };
         let wait = self.attempt.assignment.kill_wait.duration() + slack;
         self.phase = Phase::Terminating { kill_at: Instant::now() + wait };
     }

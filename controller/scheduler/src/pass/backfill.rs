@@ -23,13 +23,13 @@ impl Pass<'_> {
         stop: &Stop,
         was_promised: bool,
     ) -> Option<Moment> {
-        if !stop.waits_for_resources() || self.reservations >= self.state.settings().backfill_reservations {
+        if !stop.waits_for_resources() || self.backfill_reservations >= self.state.settings().backfill_reservations {
             return None;
         }
         let (from, placement) = self.earliest(query)?;
         let is_foreseeable = self.timeline.is_foreseeable(from);
         let claim = |amounts| Claim { job: job.id, from, until: query.end(from), amounts };
-        self.reservations += 1;
+        self.backfill_reservations += 1;
         self.timeline.claim(Pool::Licences, claim(query.licences(placement.whole(query))));
         // Nodes must not stand idle for a licence that may never come back.
         let waits_for_licences = *stop != Stop::NoRoom;

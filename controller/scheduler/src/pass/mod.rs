@@ -66,7 +66,7 @@ pub struct Pass<'a> {
     fitter: Fitter,
     /// How many shares of nodes the plan has, and how many jobs have a reserved start.
     shares: usize,
-    reservations: u64,
+    backfill_reservations: u64,
 }
 
 impl<'a> Pass<'a> {
@@ -82,7 +82,7 @@ impl<'a> Pass<'a> {
             sorted_offers: RefCell::default(),
             fitter: Fitter::default(),
             shares: 0,
-            reservations: 0,
+            backfill_reservations: 0,
         }
     }
 

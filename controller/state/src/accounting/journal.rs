@@ -99,7 +99,7 @@ impl State {
 
     pub(crate) fn note(&mut self, mut event: Event) {
         (event.number, event.time) = (self.journal.next, self.now());
-        event.detail = self.storable(event.detail);
+        event.detail = self.in_words_if_old_level(event.detail);
         event.detail.iter_mut().for_each(Detail::truncate);
         self.journal.totals.mismatches += u64::from(event.kind == EventKind::ControllerDiffers);
         self.journal.next += 1;

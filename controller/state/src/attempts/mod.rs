@@ -21,9 +21,13 @@ impl State {
     }
 
     /// Changes an attempt in a way that its nodes must hear of.
-    pub(crate) fn order(&mut self, id: AttemptId, edit: impl FnOnce(&mut Attempt)) {
+    pub(crate) fn edit_attempt(&mut self, id: AttemptId, edit: impl FnOnce(&mut Attempt)) {
+        edit(self.ledger.attempt_mut(id));
+        self.tell_nodes(id);
+    }
+
+    fn tell_nodes(&mut self, id: AttemptId) {
         let attempt = self.ledger.attempt_mut(id);
-        edit(attempt);
         attempt.revision += 1;
         self.effects.extend(attempt.held_shares().map(|(_, share)| Effect::NodeChanged(share.node.clone())));
         self.effects.push(Effect::JobChanged(id.job));

@@ -38,7 +38,7 @@ impl State {
         let starts_over = ended.unstarted && (runs_script || may_run_twice) && !self.ledger.known(id).is_stopping();
         self.stop(id, reported.clone());
         if starts_over {
-            self.order(id, |attempt| attempt.ending_mut().requeue = Some(RequeueJob::default()));
+            self.edit_attempt(id, |attempt| attempt.ending_mut().requeue = Some(RequeueJob::default()));
         }
         self.ledger.release_share(id, position);
 
@@ -62,7 +62,7 @@ impl State {
         {
             ending.grant_requeue(requeue);
         }
-        self.settle(id);
+        self.finish_if_all_reported(id);
     }
 }
 

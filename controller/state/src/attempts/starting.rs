@@ -36,7 +36,7 @@ impl State {
         let class = with_time_limit(job.class.clone(), start.time_limit);
         self.ledger.insert(Attempt::new(attempt, class.clone(), allocation.clone()));
         self.edit_job(id, |job| (job.phase, job.class) = (Phase::Running(allocation), class));
-        self.order(attempt, |_| {});
+        self.tell_nodes(attempt);
         self.tell_of_start(id);
         if job.wants_mail {
             self.effects.push(Effect::Mail(Notice::Began(self.view(id)).into()));

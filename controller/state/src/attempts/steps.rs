@@ -128,7 +128,7 @@ impl State {
             return Err(Refused::StepDoesNotFit);
         }
         let step = Step { id: number, state: JobState::Running, started: self.now(), ..step };
-        self.order(id, |attempt| {
+        self.edit_attempt(id, |attempt| {
             attempt.steps.count += 1;
             attempt.steps.live.insert(number);
             attempt.steps.insert(step);
@@ -137,8 +137,8 @@ impl State {
     }
 
     pub(crate) fn stop_step(&mut self, id: AttemptId, number: u32, outcome: Outcome) {
-        let outcome = self.storable(outcome);
-        self.order(id, |attempt| {
+        let outcome = self.in_words_if_old_level(outcome);
+        self.edit_attempt(id, |attempt| {
             let step = attempt.steps.get_mut(number);
             (step.state, step.outcome) = (JobState::Completing, Some(outcome));
         });
@@ -150,7 +150,7 @@ impl State {
         // A report may be a repeat, or of a step that the attempt never had.
         let Some(position) = step.and_then(|step| step.shares.iter().position(is_here)) else { return };
         let (now, memory_outranks) = (self.now(), self.does(Since3::OutOfMemoryOutranks));
-        self.order(id, |attempt| {
+        self.edit_attempt(id, |attempt| {
             let reported = ended.outcome.made_final();
             let died_with_the_job = attempt.is_stopping() && reported.signal != 0;
             let step = attempt.steps.get_mut(ended.step);

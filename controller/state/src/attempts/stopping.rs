@@ -18,12 +18,12 @@ impl State {
         }
         let runs_again = outcome.state == JobState::NodeFail && self.jobs.known(id.job).requeue.covers_node_failure();
         let requeue = runs_again.then(RequeueJob::default);
-        let ending = Ending { outcome: self.storable(outcome), requeue, hold_cause: HoldCause::Request };
-        self.order(id, |attempt| attempt.state = AttemptState::Stopping(run_time, ending));
+        let ending = Ending { outcome: self.in_words_if_old_level(outcome), requeue, hold_cause: HoldCause::Request };
+        self.edit_attempt(id, |attempt| attempt.state = AttemptState::Stopping(run_time, ending));
     }
 
     /// For an attempt that has been stopped. It does nothing while a node that can still answer has yet to.
-    pub(crate) fn settle(&mut self, id: AttemptId) {
+    pub(crate) fn finish_if_all_reported(&mut self, id: AttemptId) {
         let attempt = self.ledger.known(id).clone();
         let is_lost = |name| self.ledger.node_named(name).is_none_or(|node| node.status.liveness == Liveness::Lost);
         if !attempt.held_shares().all(|(_, share)| is_lost(&share.node)) {
@@ -38,7 +38,7 @@ impl State {
                 None => self.end_job(id.job, ending.outcome.clone()),
             }
         }
-        self.ledger.abandon(id);
+        self.ledger.remove_or_abandon(id);
     }
 
     fn queue_again(&mut self, id: JobId, ending: &Ending, RequeueJob { hold }: RequeueJob) {

@@ -104,7 +104,7 @@ impl State {
     }
 
     /// Adds the end of some tasks to the summary of their array.
-    pub(crate) fn sum_up(&mut self, tasks: &JobRecord, outcome: &Outcome) {
+    pub(crate) fn add_end_to_summary(&mut self, tasks: &JobRecord, outcome: &Outcome) {
         let Some(part) = &tasks.array else { return };
         let array = self.array_mut(part.array_id).expect("an array outlasts its tasks");
         if array.outcome.as_ref().is_none_or(|worst| outcome.exit_status() > worst.exit_status()) {

@@ -157,9 +157,9 @@ impl State {
             JobChange::Requeue(requeue) => {
                 let user = caller.user.name.clone();
                 self.stop(attempt, Outcome::because(JobState::Cancelled, Cause::Requeued { user }));
-                self.order(attempt, |attempt| attempt.ending_mut().requeue = Some(*requeue));
+                self.edit_attempt(attempt, |attempt| attempt.ending_mut().requeue = Some(*requeue));
             }
-            JobChange::Signal(signal) => self.order(attempt, |attempt| attempt.add_signal(*signal)),
+            JobChange::Signal(signal) => self.edit_attempt(attempt, |attempt| attempt.add_signal(*signal)),
             JobChange::CancelStep(step) => self.stop_step(attempt, *step, cancelled_by(caller)),
             JobChange::Finish(outcome) if job.is_running() => self.stop(attempt, outcome.clone().made_final()),
             JobChange::Finish(_) => self.cancel(id, caller),
@@ -168,7 +168,7 @@ impl State {
     }
 
     pub(super) fn cancel(&mut self, id: JobId, caller: &Caller) {
-        let outcome = self.storable(cancelled_by(caller));
+        let outcome = self.in_words_if_old_level(cancelled_by(caller));
         let job = self.jobs.known(id);
         if !job.is_running() {
             return self.end_job(id, outcome);
@@ -177,8 +177,8 @@ impl State {
         self.stop(attempt, outcome.clone());
         // It may have been stopping in order to run again.
         if self.ledger.known(attempt).ending().is_some_and(|ending| ending.requeue.is_some()) {
-            self.order(attempt, |attempt| attempt.ending_mut().outcome = outcome);
-            self.order(attempt, |attempt| attempt.ending_mut().requeue = None);
+            self.edit_attempt(attempt, |attempt| attempt.ending_mut().outcome = outcome);
+            self.edit_attempt(attempt, |attempt| attempt.ending_mut().requeue = None);
         }
     }
 
@@ -191,13 +191,13 @@ impl State {
         }
         if before.is_running() {
             let class = self.jobs.known(id).class.clone();
-            self.order(before.attempt(), |attempt| attempt.class = class);
+            self.edit_attempt(before.attempt(), |attempt| attempt.class = class);
         }
         if update.dependencies.is_some() || !self.does(Since3::OnlyNewConditionsCatchUp) {
             self.catch_up(id, ended_parents);
         } else {
             // Under another name, it may be the singleton's turn.
-            self.judge(id);
+            self.meet_singleton_or_cancel(id);
         }
         self.call_next_singleton(before.uid(), &before.name);
     }

@@ -145,7 +145,7 @@ impl State {
                 records.extend(split_off);
             }
         }
-        records.into_iter().for_each(|id| self.judge(id));
+        records.into_iter().for_each(|id| self.meet_singleton_or_cancel(id));
     }
 
     fn news_of_tasks(&self, parent: JobId, watches: impl Iterator<Item = Watch>, ended: &EndedParents) -> Vec<News> {
@@ -205,7 +205,7 @@ impl State {
 
     fn publish(&mut self, news: News) {
         if self.next_listener(&news).is_some() {
-            self.news.push_back(News { cause: self.storable(news.cause), ..news });
+            self.news.push_back(News { cause: self.in_words_if_old_level(news.cause), ..news });
         }
     }
 
@@ -221,7 +221,7 @@ impl State {
             let Some(news) = self.news.pop_front() else { return };
             if let Some(heard @ (_, child)) = self.next_listener(&news) {
                 let split_off = self.hear(child, &news);
-                [child].into_iter().chain(split_off).for_each(|id| self.judge(id));
+                [child].into_iter().chain(split_off).for_each(|id| self.meet_singleton_or_cancel(id));
                 self.news.push_front(News { heard, ..news });
             }
         }
@@ -258,7 +258,7 @@ impl State {
             }
         }
         let is_first_failure = waits.broken_by.is_none() && verdicts.iter().any(|&(_, is_met)| !is_met);
-        let cause = if is_first_failure { self.storable(news.cause.clone()) } else { None };
+        let cause = if is_first_failure { self.in_words_if_old_level(news.cause.clone()) } else { None };
 
         self.jobs.close(id, &verdicts);
         self.edit_job(id, |job| {
@@ -272,7 +272,7 @@ impl State {
     }
 
     /// Meets `singleton` if it is the job's turn, and cancels the job if it can never run.
-    pub(super) fn judge(&mut self, id: JobId) {
+    pub(super) fn meet_singleton_or_cancel(&mut self, id: JobId) {
         // Judging another record may have ended this one.
         let Some(job) = self.jobs.get(id).filter(|job| job.phase == Phase::Pending).cloned() else { return };
         let Some(waits) = &job.waits else { return };
@@ -299,7 +299,7 @@ impl State {
         if self.jobs.known(id).waits.iter().any(|waits| waits.open_singletons().next().is_some()) {
             let records = self.jobs.namesakes(uid, name).take_while(|(submission, _)| *submission == oldest);
             let records: Vec<_> = records.map(|(_, id)| id).collect();
-            records.into_iter().for_each(|id| self.judge(id));
+            records.into_iter().for_each(|id| self.meet_singleton_or_cancel(id));
         }
     }
 }

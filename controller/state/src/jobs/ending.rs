@@ -11,7 +11,7 @@ use crate::{Archived, Effect, EndedAttempt, Notice, State};
 impl State {
     /// Moves a job to the history, and lets those know who wait for it.
     pub(crate) fn end_job(&mut self, id: JobId, outcome: Outcome) {
-        let outcome = self.storable(outcome);
+        let outcome = self.in_words_if_old_level(outcome);
         let ended = EndedAttempt { view: self.view(id), outcome: outcome.clone(), ended: self.now() };
         let job = self.remove_record(id);
         let submission = job.submission_id();
@@ -23,7 +23,7 @@ impl State {
 
         // Calling the next singleton may have ended the array's other records, and with them the array.
         if self.arrays.contains_key(&submission) {
-            self.sum_up(&job, &outcome);
+            self.add_end_to_summary(&job, &outcome);
         }
         let ended_array = if self.jobs.has_tasks(submission) { None } else { self.arrays.remove(&submission) };
         if job.wants_mail {

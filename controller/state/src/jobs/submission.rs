@@ -177,7 +177,7 @@ impl State {
     pub(crate) fn activate(&mut self, submitted: JobId) {
         for id in self.staged_records(submitted) {
             self.edit_job(id, |job| job.phase = Phase::Pending);
-            self.judge(id);
+            self.meet_singleton_or_cancel(id);
         }
     }
 

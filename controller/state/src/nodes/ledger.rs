@@ -204,7 +204,7 @@ impl Ledger {
     }
 
     /// Parts an attempt from its job, and drops it once no node holds any of it.
-    pub(crate) fn abandon(&mut self, id: AttemptId) {
+    pub(crate) fn remove_or_abandon(&mut self, id: AttemptId) {
         let attempt = self.known(id).clone();
         if !attempt.is_abandoned() {
             self.index_load(&attempt, Indexing::Remove);

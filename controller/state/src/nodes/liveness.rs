@@ -105,7 +105,7 @@ impl State {
     }
 
     pub(crate) fn new_drain(&self, reason: Cause, by: &str) -> Drain {
-        self.storable(Drain { reason, by: by.into(), since: Some(self.now()), down: false })
+        self.in_words_if_old_level(Drain { reason, by: by.into(), since: Some(self.now()), down: false })
     }
 
     fn names_of(&self, ids: &[NodeId]) -> Vec<String> {
@@ -116,7 +116,7 @@ impl State {
     fn fail_jobs_on(&mut self, id: NodeId, cause: Cause) {
         for (attempt, _) in self.ledger.node(id).attempts.clone() {
             self.stop(attempt, Outcome::because(JobState::NodeFail, cause.clone()));
-            self.settle(attempt);
+            self.finish_if_all_reported(attempt);
         }
     }
 

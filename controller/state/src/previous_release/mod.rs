@@ -53,6 +53,7 @@ impl State {
         self.header.level < NEW_LEVEL
     }
 
+    /// The argument only says at each call which difference is meant. They all begin at one level.
     pub(crate) fn does(&self, _: Since3) -> bool {
         !self.is_at_old_level()
     }
@@ -98,7 +99,7 @@ impl State {
 
     /// The last release stores words where this one stores facts. If one of its sentences changes while it is the
     /// last, the old sentence must move here; the test of its recorded log shows that.
-    pub(crate) fn storable<T: InWords>(&self, value: T) -> T {
+    pub(crate) fn in_words_if_old_level<T: InWords>(&self, value: T) -> T {
         if self.is_at_old_level() { value.in_words() } else { value }
     }
 }

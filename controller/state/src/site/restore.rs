@@ -33,7 +33,7 @@ impl State {
             self.edit_job(id, |job| (job.hold, job.hold_cause) = (job.hold.max(Hold::User), cause));
         }
         let attempts: Vec<_> = self.ledger.attempts().map(|attempt| attempt.id).collect();
-        attempts.into_iter().for_each(|id| self.order(id, |attempt| attempt.is_restored = true));
+        attempts.into_iter().for_each(|id| self.edit_attempt(id, |attempt| attempt.is_restored = true));
         self.effects.clear();
     }
 }

@@ -146,13 +146,16 @@ pub fn sacct(arguments: Vec<OsString>) -> Result<ExitCode> {
     if !options.no_header {
         layout.header(&mut out)?;
     }
+    let only_steps = !targets.is_empty() && targets.iter().all(|it| it.step.is_some()) && !options.no_steps;
     for record in jobs {
         let each = if options.unfold { record.each_task() } else { Box::new(std::iter::once(record.clone())) };
         for job in each.map(Rc::new) {
-            let steps = JobStep::all_of(&job).filter(|step| !options.no_steps && step.is_among(&targets)).map(Some);
-            let only_steps = !targets.is_empty() && targets.iter().all(|it| it.step.is_some()) && !options.no_steps;
-            for step in (!only_steps).then_some(None).into_iter().chain(steps) {
-                layout.row(&mut out, &Row { job: job.clone(), step, cluster: name.clone(), units: options.units })?;
+            let row = |step| Row { job: job.clone(), step, cluster: name.clone(), units: options.units };
+            if !only_steps {
+                layout.row(&mut out, &row(None))?;
+            }
+            for step in JobStep::all_of(&job).filter(|step| !options.no_steps && step.is_among(&targets)) {
+                layout.row(&mut out, &row(Some(step)))?;
             }
         }
     }
