@@ -98,13 +98,14 @@ impl Cluster {
         Ok(records)
     }
 
-    /// Gives the records of one array all its indices. Of a long list, only the record under the array's id has them.
+    /// Gives the records of one array all its indices. Of a long list, not every task has them, but the first does.
     pub fn fill_in_ranges(&self, records: &mut [Job]) -> Result<()> {
         let ranges_of = |job: &Job| Some(job.spec.array.as_ref()?.ranges.clone()).filter(|ranges| !ranges.is_empty());
-        let Some(task) = records.iter().find(|record| record.outline.is_some()) else { return Ok(()) };
+        let first_task = |job: &Job| Some(JobRef::task(job.submission_id(), job.outline.as_ref()?.first));
+        let Some(first_task) = records.iter().find_map(first_task) else { return Ok(()) };
         let mut ranges = records.iter().find_map(ranges_of);
         if ranges.is_none() {
-            let filter = JobFilter { jobs: vec![JobRef::whole(task.submission_id())], ..JobFilter::default() };
+            let filter = JobFilter { jobs: vec![first_task], ..JobFilter::default() };
             ranges = self.jobs(filter, Ended::Since(Moment::EPOCH))?.iter().find_map(ranges_of);
         }
         for array in records.iter_mut().filter_map(|record| record.spec.array.as_mut()) {

@@ -22,6 +22,8 @@ use crate::syntax::SYNTAX;
 const MAX_CHANGE_BYTES: usize = 256 << 10;
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_RANGES: usize = 10_000;
+/// A step that does not fit the array's own leaves a range for each task that it names.
+const MAX_PICKED_TASKS: u64 = 100_000;
 const MAX_SIGNAL: i32 = 64;
 const TARGETS_PER_COMMAND: usize = 500;
 const BYTES_PER_COMMAND: usize = 1 << 20;
@@ -43,10 +45,7 @@ impl Intake {
         for (number, jobs) in jobs.chunks(per_command).enumerate() {
             let targets = jobs.iter().map(|job| Some(Target { job: job.clone(), change: change.clone() })).collect();
             let command = ChangeJobs { caller: caller.clone(), targets, ended_parents: Vec::new() };
-            let (command, mut not_admitted) = match change {
-                JobChange::Update(_) => self.admit_updates(command).await?,
-                _ => (command, BTreeMap::new()),
-            };
+            let (command, mut not_admitted) = self.admit_targets(command).await?;
             let reply = self.try_commit(caller, for_command(once, number), Action::ChangeJobs(command)).await?;
             for (position, refused) in reply.ok_or(Unavailable::StateKeptChanging)?.job_refusals {
                 let refusal = not_admitted.remove(&position).unwrap_or_else(|| refused.into());
@@ -74,16 +73,23 @@ impl Intake {
     }
 
     /// A target that is not admitted keeps its place, emptied, so that a retry has the same positions.
-    async fn admit_updates(&self, mut command: ChangeJobs) -> Result<(ChangeJobs, BTreeMap<u32, Refusal>)> {
+    async fn admit_targets(&self, mut command: ChangeJobs) -> Result<(ChangeJobs, BTreeMap<u32, Refusal>)> {
+        let own_view = self.consensus.replica.state();
+        if !command.targets.iter().flatten().any(|target| needs_admission(&own_view, target)) {
+            return Ok((command, BTreeMap::new()));
+        }
+        drop(own_view);
         let (state, replica) = (self.consensus.read().await?, self.consensus.replica.clone());
         readers::run(move || {
             let (mut parents, mut refusals) = (Parents::new(&state, &replica.history), BTreeMap::new());
-            for (position, target) in (0..).zip(&mut command.targets) {
-                let Some(Target { job, change: JobChange::Update(update) }) = target else { continue };
-                update.dependencies.iter_mut().try_for_each(|dependencies| parents.check(dependencies, &[]))?;
-                if let Err(refusal) = admit(&state, &command.caller, job, update) {
+            for (position, place) in (0..).zip(&mut command.targets) {
+                let Some(target) = place else { continue };
+                if let JobChange::Update(update) = &mut target.change {
+                    update.dependencies.iter_mut().try_for_each(|dependencies| parents.check(dependencies, &[]))?;
+                }
+                if let Err(refusal) = admit(&state, &command.caller, target) {
                     refusals.insert(position, refusal);
-                    *target = None;
+                    *place = None;
                 }
             }
             command.ended_parents = parents.take_ended();
@@ -117,7 +123,25 @@ fn check(state: &State, caller: &Caller, change: &JobChange, bytes: usize) -> Re
     }
 }
 
-fn admit(state: &State, caller: &Caller, reference: &JobRef, update: &mut JobUpdate) -> Result<(), Refusal> {
+/// `apply` alone can judge any other.
+fn needs_admission(state: &State, Target { job, change }: &Target) -> bool {
+    matches!(change, JobChange::Update(_)) || job.indices.len() > 1 || state.array(job.id).is_some()
+}
+
+fn admit(state: &State, caller: &Caller, target: &mut Target) -> Result<(), Refusal> {
+    let (id, picked) = (target.job.id, state.cost_of_naming(&target.job));
+    if picked > MAX_PICKED_TASKS {
+        return Err(Refusal::invalid(format!(
+            "that step picks {picked} tasks out of job {id}, and the limit is {MAX_PICKED_TASKS}; name them in parts"
+        )));
+    }
+    if let JobChange::Update(update) = &mut target.change {
+        admit_update(state, caller, &target.job, update)?;
+    }
+    Ok(state.allows_for_any_task(target, caller)?)
+}
+
+fn admit_update(state: &State, caller: &Caller, reference: &JobRef, update: &mut JobUpdate) -> Result<(), Refusal> {
     let records = state.records_for(caller, reference)?;
     if update.dependencies.as_ref().is_some_and(|it| would_wait_for_itself(state, reference, it)) {
         return Err(Refusal::invalid(format!("job {} would wait for itself", reference.id)));

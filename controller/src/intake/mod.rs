@@ -45,7 +45,7 @@ impl Intake {
 
     /// For commands that are not cut into parts, and so have a limit on their size.
     pub async fn commit(&self, caller: &Caller, once: Once, action: Action) -> Result<Accepted> {
-        let command = self.encode(once, action)?;
+        let command = self.encode(once, action).await?;
         if command.len() > MAX_COMMAND_BYTES {
             return Err(Error::too_large(command.len(), MAX_COMMAND_BYTES));
         }
@@ -54,11 +54,14 @@ impl Intake {
 
     /// `None` means that what the command assumed has changed.
     async fn try_commit(&self, caller: &Caller, once: Once, action: Action) -> Result<Option<Accepted>> {
-        self.send(caller, self.encode(once, action)?).await
+        self.send(caller, self.encode(once, action).await?).await
     }
 
-    fn encode(&self, once: Once, mut action: Action) -> Result<Bytes> {
-        self.consensus.replica.state().prepare(&mut action, Moment::now())?;
+    /// This controller's own view may lag, so only a current one refuses.
+    async fn encode(&self, once: Once, mut action: Action) -> Result<Bytes> {
+        if self.consensus.replica.state().prepare(&mut action, Moment::now()).is_err() {
+            self.consensus.read().await?.prepare(&mut action, Moment::now())?;
+        }
         Ok(Command { once: Some(once), action }.encode())
     }
 

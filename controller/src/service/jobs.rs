@@ -80,7 +80,8 @@ impl Service {
 
     pub async fn cancel_matching(&self, claim: &Claim, request: CancelMatchingRequest) -> Result {
         let caller = self.user(claim).await?;
-        let mut filter = request.filter.unwrap_or_default();
+        let no_filter = || Error::Invalid("the request has no filter; to cancel every job, give an empty one".into());
+        let mut filter = request.filter.ok_or_else(no_filter)?;
         check_size(filter.encoded_len(), MAX_FILTER_BYTES)?;
         if !filter.jobs.is_empty() {
             return Err(Error::Invalid("a filter for cancelling names no jobs; cancel those with ChangeJobs".into()));

@@ -23,6 +23,7 @@ use super::history_index::*;
 /// Entries are stamped by the leader of the day, and two leaders' clocks may differ by this much.
 pub const CLOCK_SLACK: Seconds = Seconds(60);
 const BYTES_PER_PIECE: usize = 16 << 10;
+const SPANS_PER_BATCH: usize = 4096;
 
 fn decode(piece: &HistoryPiece) -> io::Result<Vec<HistoryEntry>> {
     piece.entries.iter().map(|entry| Ok(HistoryEntry::decode(&entry[..])?)).collect()
@@ -50,11 +51,15 @@ impl History {
     /// The last release does not keep the index of spans, so what it has stored is added here.
     fn complete_spans(&self, length: u64) -> io::Result<()> {
         let complete_below = self.database.get(SPANS_COMPLETE_BELOW)?.unwrap_or(0);
-        for stored in self.entries(complete_below..length) {
-            let (position, entry) = stored?;
-            if let Some((key, started_ms)) = span(position, &entry) {
-                self.put(key, started_ms)?;
+        for first in (complete_below..length).step_by(SPANS_PER_BATCH) {
+            let mut batch = Batch::default();
+            for stored in self.entries(first..length).take(SPANS_PER_BATCH) {
+                let (position, entry) = stored?;
+                if let Some((key, started_ms)) = span(position, &entry) {
+                    batch.put(key, &started_ms)?;
+                }
             }
+            self.database.write(batch)?;
         }
         if complete_below == length { Ok(()) } else { self.put(SPANS_COMPLETE_BELOW, length) }
     }

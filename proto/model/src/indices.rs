@@ -66,18 +66,41 @@ impl IndexRange {
         for cut in wanted.reaching_into(self) {
             outside.extend(cut.first.checked_sub(1).and_then(|before| self.clip(done, before.into())));
             match self.clip(cut.first.into(), cut.last.into()) {
-                Some(both) if !both.step.is_multiple_of(cut.step) || !cut.contains(both.first) => {
-                    for index in both.iter() {
-                        let side = if cut.contains(index) { &mut inside } else { &mut outside };
-                        side.push(Self::single(index));
-                    }
-                }
+                Some(both) if !both.lies_on(cut) => both.pick_out(cut, &mut inside, &mut outside),
                 both => inside.extend(both),
             }
             done = u64::from(cut.last) + 1;
         }
         outside.extend(self.clip(done, u64::MAX));
         (inside, outside)
+    }
+
+    /// For a range within the bounds of `cut`: whether the steps fit, so that `cut` has all of it.
+    fn lies_on(self, cut: Self) -> bool {
+        self.step.is_multiple_of(cut.step) && cut.contains(self.first)
+    }
+
+    /// Those of its indices or of `cut`'s, whichever are fewer, among which are all that the two share.
+    fn candidates(self, cut: Self) -> Option<Self> {
+        if cut.step > self.step { cut.clip(self.first.into(), self.last.into()) } else { Some(self) }
+    }
+
+    fn pick_out(self, cut: Self, inside: &mut Vec<Self>, outside: &mut Vec<Self>) {
+        let candidates = self.candidates(cut).into_iter().flat_map(Self::iter);
+        let mut done = 0;
+        for index in candidates.filter(|&index| self.contains(index) && cut.contains(index)) {
+            let gap = index.checked_sub(1).and_then(|before| self.clip(done, before.into()));
+            outside.extend(gap.into_iter().flat_map(Self::joinable_pieces));
+            inside.push(Self::single(index));
+            done = u64::from(index) + 1;
+        }
+        outside.extend(self.clip(done, u64::MAX).into_iter().flat_map(Self::joinable_pieces));
+    }
+
+    /// Its first indices one by one, since they may join the ranges before them. After four, its own step has won.
+    fn joinable_pieces(self) -> impl Iterator<Item = Self> {
+        let rest = self.clip(u64::from(self.first) + 4 * u64::from(self.step), u64::MAX);
+        self.iter().take(4).map(Self::single).chain(rest)
     }
 }
 
@@ -139,7 +162,24 @@ impl Indices {
         self.ranges.get_prev(&index).is_some_and(|(_, range)| range.contains(index))
     }
 
-    /// The indices that are also in `wanted`, and those that are not. It costs as much as the smaller set.
+    /// The first of them from `index` on.
+    pub fn first_from(&self, index: u32) -> Option<u32> {
+        let mut ranges = self.reaching_into(IndexRange { first: index, last: u32::MAX, step: 1 });
+        Some(ranges.next()?.clip(index.into(), u64::MAX)?.first)
+    }
+
+    /// How many indices `split` must look at one by one, where the steps of `wanted` do not fit its own.
+    pub fn cost_of_split(&self, wanted: &Self) -> u64 {
+        let cost = |range: IndexRange, cut: IndexRange| {
+            let both = range.clip(cut.first.into(), cut.last.into()).filter(|both| !both.lies_on(cut))?;
+            Some(both.candidates(cut)?.len())
+        };
+        let touched = self.touched_by(wanted).into_iter();
+        touched.flat_map(|range| wanted.reaching_into(range).filter_map(move |cut| cost(range, cut))).sum()
+    }
+
+    /// The indices that are also in `wanted`, and those that are not. It costs as much as the ranges that meet, and
+    /// `cost_of_split`.
     pub fn split(&self, wanted: &Self) -> (Self, Self) {
         let touched = self.touched_by(wanted);
         let (mut inside, mut outside) = (Self::default(), self.clone());
@@ -256,6 +296,9 @@ mod tests {
     fn taking_a_task_from_a_huge_array_leaves_ranges() {
         let all = Indices::new(&[IndexRange { first: 0, last: u32::MAX, step: 2 }]).unwrap();
         assert_eq!(all.split(&Indices::single(4)).1.to_string(), "0-2:2,6-4294967294:2");
+        let two = Indices::new(&[IndexRange { first: 10, last: u32::MAX, step: 3_000_000_000 }]).unwrap();
+        assert_eq!(all.split(&two).1.to_string(), "0-8:2,12-3000000008:2,3000000012-4294967294:2");
+        assert_eq!([all.cost_of_split(&two), all.cost_of_split(&all)], [2, 0]);
     }
 
     proptest! {
@@ -267,10 +310,26 @@ mod tests {
             let (left, right) = (model(&left), model(&right));
             prop_assert!(mine.iter().eq(left.iter().copied()));
             prop_assert!((0..70).all(|index| mine.contains(index) == left.contains(&index)));
+            prop_assert!((0..70).all(|index| mine.first_from(index) == left.range(index..).next().copied()));
             let (inside, outside) = mine.split(&theirs);
             prop_assert!(inside.iter().eq(left.intersection(&right).copied()));
             prop_assert!(outside.iter().eq(left.difference(&right).copied()));
             prop_assert_eq!([mine.len(), inside.len() + outside.len()], [left.len() as u64; 2]);
+        }
+
+        #[test]
+        fn picking_out_leaves_the_ranges_that_adding_each_index_would(
+            before in ranges(), (first, count, step) in (70..75u32, 1..30u32, 1..4u32), cut in (60..80u32, 2..20u32),
+        ) {
+            let range = IndexRange { first, last: first + count * step, step };
+            let cut = IndexRange { first: cut.0, last: cut.0 + 100 * cut.1, step: cut.1 };
+            let (mut inside, mut outside) = (Vec::new(), Vec::new());
+            range.pick_out(cut, &mut inside, &mut outside);
+            let mut fast = Indices::new(&before).unwrap();
+            let mut slow = fast.clone();
+            outside.into_iter().for_each(|piece| _ = fast.add(piece));
+            range.iter().filter(|&index| !cut.contains(index)).for_each(|index| _ = slow.add(IndexRange::single(index)));
+            prop_assert_eq!(fast, slow);
         }
 
         /// Replicas compare the ranges themselves, and some have built theirs anew from a snapshot.

@@ -117,7 +117,13 @@ fn every_task_of_a_scattered_array_is_shown_with_the_whole_list() {
         assert_eq!(json(&cluster, "rota show --json 1_2")[0]["array"]["throttle"], throttle);
     };
     check("Queued:39 Running:1 Exiting:0 Expired:0", 1);
-    // The record that has the list now leaves the queue.
+    // The record under the array's id now leaves the queue.
     cluster.run("scancel --state=PENDING 1");
     check("Queued:0 Running:1 Exiting:0 Expired:39", 2);
+
+    // No such record is left, in the queue or the history, of an array whose tasks have all started.
+    cluster.run("scancel 1");
+    let id = cluster.submit(format!("--wait --array={list} --wrap true"));
+    let ended = json(&cluster, &format!("ROTA_QSUB_DIALECT=pbspro qstat -x -f -F json '{id}[]'"));
+    assert_eq!(ended["Jobs"][format!("{id}[].lab")]["array_indices_submitted"], list);
 }

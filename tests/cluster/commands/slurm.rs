@@ -35,6 +35,18 @@ fn sacct_gives_the_peak_memory_and_cpu_time_of_steps() {
 }
 
 #[test]
+fn a_change_that_no_task_of_a_large_array_allows_is_refused() {
+    let cluster = Cluster::start("NodeName=n1 CPUs=1 RealMemory=1000");
+    let id = cluster.submit("--hold --no-requeue --array=0-999999 --wrap true");
+    let tasks: Vec<_> = (0..300).map(|index| format!("{id}_{index}")).collect();
+    cluster.run(format!("scontrol hold {}", tasks.join(",")));
+    assert!(cluster.refused(format!("scontrol requeue {id}")).contains("--no-requeue"));
+    assert!(cluster.refused(format!("scancel '{id}_[0-999999:3]'")).contains("the limit is 100000"));
+    cluster.run(format!("scancel '{id}_[0-999999:300000]'"));
+    assert_eq!([600_000, 600_001].map(|index| cluster.state(&format!("{id}_{index}"))), ["CANCELLED", "PENDING"]);
+}
+
+#[test]
 fn a_large_array_stays_one_line() {
     let cluster = Cluster::start(TWO_NODES);
     let id = cluster.submit("--hold --array=1-10000000 --wrap true");

@@ -59,6 +59,8 @@ pub struct Ending {
     pub requeue: Option<RequeueJob>,
     /// Why `requeue` holds the job, if it does.
     pub hold_cause: HoldCause,
+    /// A cancel has come, perhaps after another cause. The script can no longer ask to run again.
+    pub is_cancelled: bool,
 }
 
 impl Attempt {

@@ -77,7 +77,8 @@ impl Ending {
 
     /// A script may ask to run again at its time limit, having saved its work, but not once it is cancelled.
     fn grant_requeue(&mut self, requeue: RequeueJob) {
-        if self.requeue.is_some() || matches!(self.outcome.state, JobState::Cancelled | JobState::NodeFail) {
+        let is_final = self.is_cancelled || matches!(self.outcome.state, JobState::Cancelled | JobState::NodeFail);
+        if is_final || self.requeue.is_some() {
             return;
         }
         self.outcome.cause.get_or_insert(Cause::ScriptExited { exit_code: self.outcome.exit_code });

@@ -6,8 +6,6 @@ use rota_model::{Allocation, AttemptId, Indices, JobId, Requeue, Seconds, TimeLi
 
 use super::Attempt;
 use crate::command::{Plan, Start};
-use crate::jobs::SHORT_LIST;
-use crate::previous_release::Since3;
 use crate::{Class, Effect, JobRecord, JobRefused, Notice, Phase, State, request_hash};
 
 impl State {
@@ -60,9 +58,18 @@ impl State {
 
     /// The task's dependencies are met, so it leaves a long list of them behind.
     fn split_off_task(&mut self, id: JobId, index: u32) -> JobId {
-        let most = if self.does(Since3::LongListsAreKeptOnce) { SHORT_LIST } else { usize::MAX };
-        let shorten = |task: &mut JobRecord| task.waits = task.waits.take().filter(|waits| waits.count() <= most);
-        self.split_off_as(id, &Indices::single(index), shorten).expect("the job has this task")
+        let drops_conditions = self.drops_conditions(self.jobs.known(id));
+        let shorten = |task: &mut JobRecord| {
+            if drops_conditions {
+                task.waits = None;
+            }
+        };
+        let task = self.split_off_as(id, &Indices::single(index), shorten).expect("the job has this task");
+        // It may have had a record to itself already.
+        if drops_conditions && task == id {
+            self.jobs.edit(id, shorten);
+        }
+        task
     }
 }
 

@@ -18,7 +18,12 @@ impl State {
         }
         let runs_again = outcome.state == JobState::NodeFail && self.jobs.known(id.job).requeue.covers_node_failure();
         let requeue = runs_again.then(RequeueJob::default);
-        let ending = Ending { outcome: self.in_words_if_old_level(outcome), requeue, hold_cause: HoldCause::Request };
+        let ending = Ending {
+            outcome: self.in_words_if_old_level(outcome),
+            requeue,
+            hold_cause: HoldCause::Request,
+            is_cancelled: false,
+        };
         self.edit_attempt(id, |attempt| attempt.state = AttemptState::Stopping(run_time, ending));
     }
 
@@ -53,13 +58,14 @@ impl State {
             self.archive(Archived::EarlierAttempt(EndedAttempt { view, outcome, ended }));
         }
         self.spare_from_earlier_sweeps(id);
+        let keeps_hold = self.does(Since3::RequeueKeepsAnAdministratorsHold);
         self.edit_job(id, |job| {
             job.phase = Phase::Pending;
             job.restarts += 1;
             if hold && ending.hold_cause == HoldCause::ExitCode {
                 (job.hold, job.hold_cause) = (job.hold.max(Hold::User), HoldCause::ExitCode);
             } else if hold {
-                job.hold = Hold::User;
+                job.hold = if keeps_hold { job.hold.max(Hold::User) } else { Hold::User };
             }
         });
     }

@@ -1,12 +1,14 @@
 //! Arrays: one record stands for many tasks, and is split when they part ways.
 
+use std::iter::successors;
 use std::ops::Bound;
 use std::sync::Arc;
 
 use rota_model::{ArraySummary, ArrayTasks, Indices, JobId, JobRef, JobState, Outcome};
 
-use super::{JobRecord, TaskKey};
+use super::{JobRecord, SHORT_LIST, TaskKey};
 use crate::State;
+use crate::previous_release::Since3;
 
 impl JobRecord {
     fn has_task_among(&self, wanted: &Indices) -> bool {
@@ -56,15 +58,40 @@ impl State {
         let is_plain = after.is_none() && wanted.is_empty() && !self.arrays.contains_key(&id);
         let plain = if is_plain { self.jobs.get(id) } else { None };
 
-        let (first, last) = (wanted.first().unwrap_or(0), wanted.last().unwrap_or(u32::MAX));
-        let groups_and_singles = [(None, None), (Some(first), Some(last))].into_iter();
-        let tasks = groups_and_singles.flat_map(move |(low, high)| {
-            let (low, high) = ((low, JobId::MIN), (high, JobId::MAX));
-            let from = after.filter(|&after| after >= low).map_or(Bound::Included(low), Bound::Excluded);
-            let is_left = after.is_none_or(|after| after < high);
-            is_left.then(|| self.jobs.of_array(id, (from, Bound::Included(high)))).into_iter().flatten()
+        let from = after.map_or(Bound::Unbounded, Bound::Excluded);
+        let groups = self.jobs.of_array(id, (from, Bound::Unbounded)).take_while(|job| job.index().is_none());
+        let groups = groups.filter({
+            let wanted = wanted.clone();
+            move |job| wanted.is_empty() || job.has_task_among(&wanted)
         });
-        plain.into_iter().chain(tasks.filter(move |job| wanted.is_empty() || job.has_task_among(&wanted)))
+        let first_index = after.and_then(|(index, _)| index).map_or(Some(0), |index| index.checked_add(1));
+        let first = first_index.and_then(|index| self.next_single_task(id, &wanted, index));
+        let singles = successors(first, move |task| self.next_single_task(id, &wanted, task.index()?.checked_add(1)?));
+        plain.into_iter().chain(groups).chain(singles)
+    }
+
+    /// The first wanted task from `index` on that has a record to itself. It leaps over the gaps on either side.
+    fn next_single_task(&self, array: JobId, wanted: &Indices, mut index: u32) -> Option<&Arc<JobRecord>> {
+        loop {
+            let task = self.jobs.of_array(array, (Some(index), JobId::MIN)..).next()?;
+            let found = task.index()?;
+            index = if wanted.is_empty() { found } else { wanted.first_from(found)? };
+            if index == found {
+                return Some(task);
+            }
+        }
+    }
+
+    /// How many indices must be looked at one by one to part the named tasks from the others.
+    pub fn cost_of_naming(&self, reference: &JobRef) -> u64 {
+        let groups = self.jobs.task_groups(reference.id).flat_map(|job| &job.array);
+        groups.map(|part| part.indices().cost_of_split(&reference.indices)).sum()
+    }
+
+    /// Whether a record is of an array's tasks, and is to go on without its long list of conditions.
+    pub(crate) fn drops_conditions(&self, job: &JobRecord) -> bool {
+        let is_long = job.waits.as_ref().is_some_and(|waits| waits.count() > SHORT_LIST);
+        is_long && job.array.is_some() && self.does(Since3::LongListsAreKeptOnce)
     }
 
     /// Gives those of a record's tasks that are in `wanted` a record of their own, unless they have one. `None` if

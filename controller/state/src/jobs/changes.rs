@@ -53,11 +53,29 @@ impl State {
         }
     }
 
+    /// `apply` looks only at the first records of a large array, and accepts the change. So intake asks this first.
+    pub fn allows_for_any_task(&self, target: &Target, caller: &Caller) -> Result {
+        if sets_dependencies(&target.change) {
+            return Ok(());
+        }
+        let no_parents = EndedParents::default();
+        let mut first_refusal = None;
+        for job in self.records_for(caller, &target.job)? {
+            let Err(refusal) = self.allows(job, &target.change, caller, &no_parents) else { return Ok(()) };
+            first_refusal.get_or_insert(refusal);
+        }
+        first_refusal.map_or(Ok(()), Err)
+    }
+
     /// Of an array, it changes the tasks that allow it, and is refused only if none does.
     fn change_target(&mut self, target: Target, caller: &Arc<Caller>, ended_parents: &EndedParents) -> Result {
         // New dependencies cannot wait, since a parent could end in the meantime and leave no trace in the state.
-        let sets_dependencies = matches!(&target.change, JobChange::Update(update) if update.dependencies.is_some());
-        let may_wait = self.does(Since3::ArrayChangesAreDeferred) && !sets_dependencies;
+        // Nor may they overtake the changes that do.
+        let may_wait = self.does(Since3::ArrayChangesAreDeferred) && !sets_dependencies(&target.change);
+        let array = self.records_for(caller, &target.job)?.next().map_or(target.job.id, |job| job.submission_id());
+        while !may_wait && self.is_being_changed(array) {
+            self.continue_array_changes(RECORDS_AT_ONCE);
+        }
         let most = if may_wait { RECORDS_AT_ONCE } else { usize::MAX };
         let mut records = self.records_for(caller, &target.job)?;
         let first_records: Vec<_> = records.by_ref().take(most).cloned().collect();
@@ -70,8 +88,7 @@ impl State {
             return verdicts.into_iter().collect();
         }
         self.note_change(&first_records[0], &target, caller);
-        let array = first_records[0].submission_id();
-        if has_more || (may_wait && self.is_being_changed(array)) {
+        if has_more || self.is_being_changed(array) {
             let (caller, target) = (caller.clone(), target.into());
             self.array_changes.push_back(ArrayChange { array, caller, target, reached: None });
             return Ok(());
@@ -175,6 +192,9 @@ impl State {
         }
         let attempt = job.attempt();
         self.stop(attempt, outcome.clone());
+        if self.does(Since3::ReportsAmendEndings) {
+            self.ledger.attempt_mut(attempt).ending_mut().is_cancelled = true;
+        }
         // It may have been stopping in order to run again.
         if self.ledger.known(attempt).ending().is_some_and(|ending| ending.requeue.is_some()) {
             self.edit_attempt(attempt, |attempt| attempt.ending_mut().outcome = outcome);
@@ -213,6 +233,10 @@ impl State {
             self.effects.push(Effect::JobChanged(submission));
         }
     }
+}
+
+fn sets_dependencies(change: &JobChange) -> bool {
+    matches!(change, JobChange::Update(update) if update.dependencies.is_some())
 }
 
 fn allows_update(job: &JobRecord, update: &JobUpdate, caller: &Caller) -> Result {

@@ -12,7 +12,12 @@ impl State {
     /// Moves a job to the history, and lets those know who wait for it.
     pub(crate) fn end_job(&mut self, id: JobId, outcome: Outcome) {
         let outcome = self.in_words_if_old_level(outcome);
-        let ended = EndedAttempt { view: self.view(id), outcome: outcome.clone(), ended: self.now() };
+        let mut view = self.view(id);
+        // The history gets a long list only from the record under the array's own id.
+        if view.record.submission_id() != id && self.drops_conditions(&view.record) {
+            Arc::make_mut(&mut view.record).waits = None;
+        }
+        let ended = EndedAttempt { view, outcome: outcome.clone(), ended: self.now() };
         let job = self.remove_record(id);
         let submission = job.submission_id();
         self.note_end(&job, &outcome);

@@ -3,7 +3,7 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
-use rota_model::{Allocation, ArrayOutline, ArraySummary, Job, JobFilter, JobId, JobSpec, JobState};
+use rota_model::{Allocation, ArrayOutline, ArrayPart, ArraySummary, Job, JobFilter, JobId, JobSpec, JobState};
 
 use super::sweeps::Marked;
 use super::{Class, JobRecord, Place, Queue};
@@ -38,8 +38,10 @@ fn show(job: &JobRecord, attempt: Option<&Attempt>, array: Option<&ArraySummary>
     (shown.restarts, shown.array) = (job.restarts, job.array.clone());
     if let (Some(spec), Some(array)) = (&mut shown.spec.array, array) {
         spec.throttle = array.throttle;
-        // A long list is kept once, and shown only under the array's own id.
-        if spec.ranges.is_empty() && job.id == array.id {
+        // A long list is kept once. The record under the array's own id shows it, but that goes when the last task
+        // starts. So the first task shows it too.
+        let has_first_task = job.array.as_ref().and_then(ArrayPart::first) == array.indices.first();
+        if spec.ranges.is_empty() && (job.id == array.id || has_first_task) {
             spec.ranges = array.indices.ranges().collect();
         } else if spec.ranges.is_empty() {
             shown.outline = ArrayOutline::of(&array.indices);

@@ -43,6 +43,7 @@ pub enum Since3 {
     SweepsAreNumbered,
     /// Cancelling by name uses the index of names, and no sweep.
     CancelByNameIsDirect,
+    RequeueKeepsAnAdministratorsHold,
     ConfigRevisionsAreKept,
     RestoreIsAHoldCause,
 }

@@ -81,6 +81,15 @@ fn cases() -> Vec<(&'static str, fn(&State, usize) -> Option<Action>)> {
             let of_one_task = change(1000, JobRef::task(SCATTERED, 500), JobChange::Hold);
             changes.into_iter().flatten().chain([of_one_task]).nth(turn)
         }),
+        ("two tasks far apart are changed, by a list and by a step", |state, turn| {
+            let last = state.array(PARTED)?.indices.last()?;
+            let by_step = Indices::new(&[IndexRange { first: 0, last, step: last }]).unwrap();
+            let references = [(PARTED, [0, last].into_iter().collect()), (PARTED, by_step)];
+            references
+                .map(|(id, indices)| change(1000, JobRef { id, indices }, JobChange::Release))
+                .into_iter()
+                .nth(turn)
+        }),
         ("an array whose tasks have parted is changed", |_, turn| {
             [JobChange::Release, rename(), JobChange::Cancel]
                 .map(|how| whole(PARTED, how))
@@ -135,18 +144,31 @@ fn ten_times_the_size_is_no_more_work_for_any_action() {
 
 #[test]
 fn a_task_takes_the_same_room_in_the_history_however_long_its_arrays_lists_are() {
-    let archived_bytes = |size, id| {
+    let archived_bytes = |size, id, changes: &[JobChange], starts| {
         let mut state = cluster(size);
-        accept(&mut state, |state| plan(start(state, id, "n2", 0)));
-        let task = AttemptId { job: state.header().last_job_id, attempt: 0 };
-        let entries = work_of(&mut state, exit("n2", task, 0)).1.into_iter().filter_map(|effect| match effect {
+        // The first task takes the list of indices to the history, for them all.
+        accept(&mut state, |_| change(1000, JobRef::task(id, 0), JobChange::Cancel));
+        let second = state.job(id).unwrap().array.as_ref().and_then(ArrayPart::first).unwrap();
+        for how in changes {
+            accept(&mut state, |_| change(1000, JobRef::task(id, second), JobChange::clone(how)));
+        }
+        let record = state.records_of(&JobRef::task(id, second)).next().unwrap().id;
+        let end = if starts {
+            accept(&mut state, |state| plan(start(state, record, "n2", 0)));
+            exit("n2", AttemptId { job: state.header().last_job_id, attempt: 0 }, 0)
+        } else {
+            change(1000, JobRef::task(id, second), JobChange::Cancel)
+        };
+        let entries = work_of(&mut state, end).1.into_iter().filter_map(|effect| match effect {
             Effect::Archive { time, entry, .. } => Some(prost::Message::encoded_len(&entry.to_stored(time))),
             _ => None,
         });
         entries.sum::<usize>()
     };
     for id in [SCATTERED, ONCE_WAITED] {
-        let (small, large) = (archived_bytes(20, id), archived_bytes(200, id));
-        assert!(0 < small && large < small + 8, "{small} bytes, then {large}");
+        for (changes, starts) in [(&[][..], true), (&[JobChange::Hold, JobChange::Release], true), (&[], false)] {
+            let [small, large] = [20, 200].map(|size| archived_bytes(size, id, changes, starts));
+            assert!(0 < small && large < small + 8, "{changes:?}: {small} bytes, then {large}");
+        }
     }
 }

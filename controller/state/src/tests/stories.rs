@@ -6,8 +6,8 @@ use rota_model::*;
 
 use super::commands::*;
 use super::{action_kind, assert_has_every_action, restored};
-use crate::command::{Action, CancelMatching, Entry};
-use crate::{Archived, Effect, State};
+use crate::command::{Action, CancelMatching, Entry, Target};
+use crate::{Archived, Effect, JobRefused, State};
 
 struct Story {
     state: State,
@@ -127,12 +127,7 @@ fn run_time_adds_up_over_an_attempts_states() {
 
 #[test]
 fn changes_to_a_large_array_reach_every_task_in_order_and_none_starts_meanwhile() {
-    let (mut state, id) = (founded(), JobId(1));
-    let submit = Action::Submit(submission(&state, 1000, vec![array(0..400)]));
-    run(&mut state, submit).unwrap();
-    for index in 0..300 {
-        run(&mut state, change(1000, JobRef::task(id, index), JobChange::Release)).unwrap();
-    }
+    let (mut state, id) = parted_array();
     run(&mut state, change(1000, JobRef::whole(id), JobChange::Hold)).unwrap();
     run(&mut state, change(1000, JobRef::task(id, 299), JobChange::Release)).unwrap();
     let unreached = state.records_of(&JobRef::task(id, 298)).next().unwrap().clone();
@@ -143,4 +138,80 @@ fn changes_to_a_large_array_reach_every_task_in_order_and_none_starts_meanwhile(
     run(&mut state, Action::Sweep).unwrap();
     let ready: Vec<_> = state.jobs().filter(|job| job.is_ready()).map(|job| job.index()).collect();
     assert_eq!((ready, state.is_being_changed(id)), (vec![Some(299)], false));
+}
+
+/// An array of 400 tasks, of which 300 have a record each.
+fn parted_array() -> (State, JobId) {
+    let (mut state, id) = (founded(), JobId(1));
+    let submit = Action::Submit(submission(&state, 1000, vec![array(0..400)]));
+    run(&mut state, submit).unwrap();
+    for index in 0..300 {
+        run(&mut state, change(1000, JobRef::task(id, index), JobChange::Release)).unwrap();
+    }
+    (state, id)
+}
+
+#[test]
+fn a_change_to_a_large_array_is_refused_only_if_no_task_allows_it() {
+    let (mut state, id) = parted_array();
+    let requeue = Target { job: JobRef::whole(id), change: JobChange::Requeue(RequeueJob::default()) };
+    assert_eq!(state.allows_for_any_task(&requeue, &caller(1000)), Err(JobRefused::NotRunning { job: id }));
+    let late_start = plan(start(&state, state.header().last_job_id, "n1", 0));
+    run(&mut state, late_start).unwrap();
+    assert_eq!(state.allows_for_any_task(&requeue, &caller(1000)), Ok(()));
+}
+
+#[test]
+fn new_dependencies_do_not_overtake_an_earlier_change_to_a_large_array() {
+    let (mut state, id) = parted_array();
+    for (name, dependencies) in [("first", None), ("second", Some(Dependencies::default()))] {
+        let update = JobUpdate { name: Some(name.into()), dependencies, ..JobUpdate::default() };
+        run(&mut state, change(1000, JobRef::whole(id), JobChange::Update(update.into()))).unwrap();
+    }
+    run(&mut state, Action::Sweep).unwrap();
+    assert!(state.jobs().all(|job| &*job.name == "second"));
+}
+
+#[test]
+fn a_requeue_does_not_lift_an_administrators_hold() {
+    let mut story = Story::new();
+    let id = story.submit("", JobSpec::default());
+    let attempt = story.start("", id, "n1");
+    story.tell("", change(0, JobRef::whole(id), JobChange::Hold));
+    story.tell("", change(1000, JobRef::whole(id), JobChange::Requeue(RequeueJob { hold: true })));
+    story.tell("", exit("n1", attempt, 143));
+    assert_eq!(story.state.job(id).unwrap().hold, Hold::Administrator);
+}
+
+#[test]
+fn a_script_cannot_ask_to_run_again_after_a_cancel_that_follows_its_time_limit() {
+    for is_cancelled in [false, true] {
+        let mut story = Story::new();
+        let id = story.submit("", JobSpec::default());
+        let mut on_two_nodes = start(&story.state, id, "n1", 0);
+        on_two_nodes.allocation.shares.extend(start(&story.state, id, "n2", 0).allocation.shares);
+        story.tell("", plan(on_two_nodes));
+        let attempt = AttemptId { job: id, attempt: 0 };
+        story.tell(
+            "",
+            report("n2", Report::Ended(attempt, Ended::new(Outcome::because(JobState::Timeout, Cause::from("late"))))),
+        );
+        if is_cancelled {
+            story.tell("", change(1000, JobRef::whole(id), JobChange::Cancel));
+        }
+        story.state = restored(&story.state);
+        let ended = Ended { requeue: Some(RequeueJob::default()), ..Ended::new(Outcome::of_exit(99, 0)) };
+        story.tell("", report("n1", Report::Ended(attempt, ended)));
+        assert_eq!(story.state.is_unfinished(id), !is_cancelled);
+    }
+}
+
+#[test]
+fn a_logged_filter_for_an_unknown_state_cancels_nothing() {
+    let mut story = Story::new();
+    let id = story.submit("", JobSpec::default());
+    let filter = Some(rota_proto::JobFilter { states: vec![-1], ..Default::default() });
+    let logged = rota_proto::log::CancelMatching { caller: Some(caller(1000).into()), filter };
+    story.tell("", Action::CancelMatching(logged.try_into().unwrap()));
+    assert!(story.state.is_unfinished(id));
 }

@@ -122,6 +122,7 @@ pub fn progress(attempt: &Attempt) -> log::Progress {
         outcome: ending.map(|ending| store(ending.outcome.clone())),
         requeue: store(ending.and_then(|ending| ending.requeue)),
         hold_cause: store(ending.map_or(HoldCause::Request, |ending| ending.hold_cause)),
+        is_cancelled: ending.is_some_and(|ending| ending.is_cancelled),
         abandoned: attempt.is_abandoned(),
         ran_ms: run_time.map_or(0, |time| store(time.earlier)),
         running_since_ms: store(run_time.map(|time| time.since).filter(|&since| since != attempt.allocation.started)),
@@ -145,10 +146,11 @@ pub fn read_attempt(stored: log::StoredAttempt) -> Result<Attempt, Malformed> {
     let since = read::<Option<_>, u64>(progress.running_since_ms)?.unwrap_or(allocation.started);
     let run_time = RunTime { earlier: read(progress.ran_ms)?, since };
     let (requeue, hold_cause) = (read(progress.requeue)?, read(progress.hold_cause)?);
+    let ending = |outcome| Ending { outcome, requeue, hold_cause, is_cancelled: progress.is_cancelled };
     let state = match (read(progress.outcome)?, progress.abandoned) {
         (None, false) => AttemptState::Running(run_time),
-        (Some(outcome), false) => AttemptState::Stopping(run_time, Ending { outcome, requeue, hold_cause }),
-        (Some(outcome), true) => AttemptState::Abandoned(Ending { outcome, requeue, hold_cause }),
+        (Some(outcome), false) => AttemptState::Stopping(run_time, ending(outcome)),
+        (Some(outcome), true) => AttemptState::Abandoned(ending(outcome)),
         (None, true) => return Err(Malformed::Missing("outcome")),
     };
     Ok(Attempt {
