@@ -59,8 +59,11 @@ impl Lender {
         orders: &mut watch::Receiver<LoanOrder>,
         news: &mpsc::Sender<News>,
     ) -> bool {
+        if loan.phase == LoanPhase::Lent {
+            return false;
+        }
         let (mut pause, mut told) = (FIRST_PAUSE, None);
-        while loan.phase != LoanPhase::Lent {
+        loop {
             let (lender, own) = (self.clone(), loan.clone());
             let report = match spawn_blocking(move || lender.try_phase(&own)).await.unwrap_or_else(|it| Err(it.into()))
             {
@@ -72,13 +75,12 @@ impl Lender {
                 let _ = news.send(News::Loan(told.insert(report).clone())).await;
             }
             if is_done {
-                break;
+                return false;
             } else if timeout(pause, orders.changed()).await.is_ok_and(|changed| changed.is_ok()) {
                 return true;
             }
             pause = LONGEST_PAUSE.min(pause * 3 / 2);
         }
-        false
     }
 
     /// Goes on until a new order comes. It waits first, so a node that is idle only between jobs asks nothing.

@@ -124,6 +124,6 @@ fn every_task_of_a_scattered_array_is_shown_with_the_whole_list() {
     // No such record is left, in the queue or the history, of an array whose tasks have all started.
     cluster.run("scancel 1");
     let id = cluster.submit(format!("--wait --array={list} --wrap true"));
-    let ended = json(&cluster, &format!("ROTA_QSUB_DIALECT=pbspro qstat -x -f -F json '{id}[]'"));
+    let ended = json(&cluster, format!("ROTA_QSUB_DIALECT=pbspro qstat -x -f -F json '{id}[]'"));
     assert_eq!(ended["Jobs"][format!("{id}[].lab")]["array_indices_submitted"], list);
 }

@@ -65,5 +65,7 @@ async fn a_filter_for_an_unknown_state_takes_no_job() {
     assert_eq!(api.list_jobs(request).await.unwrap().into_inner().message().await.unwrap(), None);
     let idempotency = Some(IdempotencyKey::generate().idempotency());
     api.cancel_matching(CancelMatchingRequest { idempotency, filter }).await.unwrap();
+    let no_filter = api.cancel_matching(CancelMatchingRequest::default()).await.unwrap_err();
+    assert_mentions(no_filter.message(), "has no filter");
     assert_eq!(cluster.state(&id), "PENDING");
 }

@@ -114,7 +114,7 @@ fn mail_goes_to_the_sites_program_as_arguments() {
     assert!(cluster.try_run("sbatch --mail-type=END --wrap true").stderr.contains("sends no mail"));
     cluster.run("rota wait 1; chmod +x mailer");
     cluster.run(
-        "rota config show | sed \"/settings/a mail_program = '$PWD/mailer'\" >new.toml; rota config apply new.toml",
+        "{ rota config show; echo \"[settings]\nmail_program = '$PWD/mailer'\"; } >new.toml; rota config apply new.toml",
     );
 
     cluster

@@ -89,7 +89,7 @@ async fn a_node_speaks_only_for_users_with_a_job_on_it() {
         let host = cluster.credentials(host);
         let mut api = RotaClient::new(host.controller_channel(&host.controllers()[0]).unwrap());
         api.list_nodes(as_user(BOB, ListNodesRequest::default())).await.unwrap();
-        let cancel = as_user(BOB, CancelMatchingRequest::default());
+        let cancel = as_user(BOB, CancelMatchingRequest { filter: Some(Default::default()), idempotency: None });
         api.cancel_matching(cancel).await.map(drop).map_err(|status| status.code())
     };
     assert_eq!([cancel_from("n1").await, cancel_from("login").await], [Err(Code::PermissionDenied), Ok(())]);

@@ -99,7 +99,9 @@ impl State {
 
     pub(crate) fn note(&mut self, mut event: Event) {
         (event.number, event.time) = (self.journal.next, self.now());
-        event.detail = self.in_words_if_old_level(event.detail);
+        // It would be stored as no detail.
+        let no_words = Detail::Text { text: String::new() };
+        event.detail = self.in_words_if_old_level(event.detail).filter(|detail| *detail != no_words);
         event.detail.iter_mut().for_each(Detail::truncate);
         self.journal.totals.mismatches += u64::from(event.kind == EventKind::ControllerDiffers);
         self.journal.next += 1;

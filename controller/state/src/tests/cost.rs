@@ -49,8 +49,11 @@ fn accept(state: &mut State, action: impl FnOnce(&State) -> Action) {
     assert_eq!(run(state, action).unwrap().job_refusals, []);
 }
 
-/// Each is a sequence of actions, which starts from the same cluster.
-fn cases() -> Vec<(&'static str, fn(&State, usize) -> Option<Action>)> {
+/// Gives the action for each turn, until there is none.
+type Turns = fn(&State, usize) -> Option<Action>;
+
+/// Each starts from the same cluster.
+fn cases() -> Vec<(&'static str, Turns)> {
     fn whole(id: JobId, how: JobChange) -> Action {
         change(1000, JobRef::whole(id), how)
     }
