@@ -13,7 +13,7 @@ use rota_proto::log::{Number, Record};
 use rota_state::State;
 use rota_state::command::{Action, Command};
 use tokio::time::{sleep, timeout};
-use tonic::{Code, Response};
+use tonic::Code;
 
 use super::Consensus;
 use super::digests::DIGESTS_KEPT;
@@ -91,10 +91,10 @@ impl Consensus {
 
     pub async fn audits(&self, number: u64) -> Vec<Audit> {
         let ask = async |RaftMember { id, controller, .. }| {
-            let audit = match self.peers.stub(id, &controller) {
-                _ if id == self.peers.id => self.audit(number).await,
-                Ok(mut stub) => stub.get_audit(Number { number }).await.map(Response::into_inner).map_err(Error::from),
-                Err(error) => Err(error),
+            let audit = if id == self.peers.id {
+                self.audit(number).await
+            } else {
+                self.peers.ask(id, &controller, |mut stub| async move { stub.get_audit(Number { number }).await }).await
             };
             let failed = |error: Error| Audit { problem: format!("no audit: {error}"), ..Audit::default() };
             Audit { member: controller.name, ..audit.unwrap_or_else(failed) }
@@ -105,7 +105,7 @@ impl Consensus {
     pub(super) async fn audit(&self, number: u64) -> Result<Audit> {
         let is_kept = |kept: &Option<(u64, State)>| kept.as_ref().is_some_and(|(kept, _)| *kept == number);
         drop(timeout(AUDIT_PATIENCE, self.digests.to_audit.subscribe().wait_for(is_kept)).await);
-        let kept = self.digests.to_audit.send_replace(None).filter(|(kept, _)| *kept == number);
+        let kept = self.digests.to_audit.borrow().clone().filter(|(kept, _)| *kept == number);
         let (_, state) = kept.ok_or_else(|| Error::unavailable("it has not reached that entry of the log"))?;
         self.replica
             .views()
@@ -113,7 +113,10 @@ impl Consensus {
             .await
             .ok();
         let replica = self.replica.clone();
-        readers::run(move || audit(&state, &replica.history)).await
+        let audit = readers::run(move || audit(&state, &replica.history)).await;
+        // Only now, so that a call that was cut can be made again.
+        self.digests.to_audit.send_if_modified(|kept| kept.take_if(|(kept, _)| *kept == number).is_some());
+        audit
     }
 }
 

@@ -14,6 +14,7 @@ use rota_state::command::{self, Command};
 use tokio::time::{sleep, timeout};
 
 use super::peers::ANY_ID;
+use super::peers::Stub;
 use super::{Consensus, Leader};
 use crate::error::{Error, Result};
 
@@ -83,9 +84,8 @@ impl Consensus {
         if id == self.peers.id {
             return Ok(self.describe());
         }
-        let mut stub = self.peers.stub(id, controller)?;
-        let answer = timeout(DESCRIBE_PATIENCE, stub.describe(Done {})).await;
-        Ok(answer.map_err(|_| Error::unavailable("it does not answer"))??.into_inner())
+        let answer = self.peers.ask(id, controller, |mut stub| async move { stub.describe(Done {}).await });
+        timeout(DESCRIBE_PATIENCE, answer).await.map_err(|_| Error::unavailable("it does not answer"))?
     }
 
     /// Has every member store the key of a new authority.
@@ -94,12 +94,8 @@ impl Consensus {
             let kept = if id == self.peers.id {
                 self.keep_next_key(pem)
             } else {
-                self.peers
-                    .stub(id, &controller)?
-                    .keep_next_key(AuthorityKey { pem: pem.into() })
-                    .await
-                    .map(drop)
-                    .map_err(Error::from)
+                let keep = |mut stub: Stub| async move { stub.keep_next_key(AuthorityKey { pem: pem.into() }).await };
+                self.peers.ask(id, &controller, keep).await.map(drop)
             };
             kept.or_else(|cause| {
                 let name = controller.name;

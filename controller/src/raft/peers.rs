@@ -62,6 +62,20 @@ impl Peers {
         Ok(PeersClient::with_interceptor(channel, route).max_decoding_message_size(MAX_MESSAGE_BYTES))
     }
 
+    /// For a call that does no harm when it is repeated. At the end of a rotation, every connection is cut with the
+    /// trust in its authority, so the call gets a second try on a new one.
+    pub async fn ask<T, F>(&self, id: u64, peer: &Controller, call: impl Fn(Stub) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<tonic::Response<T>, tonic::Status>>,
+    {
+        let mut answer = call(self.stub(id, peer)?).await;
+        // Only a status that was made from an error of the transport has a source.
+        if answer.as_ref().is_err_and(|status| std::error::Error::source(status).is_some()) {
+            answer = call(self.stub(id, peer)?).await;
+        }
+        Ok(answer?.into_inner())
+    }
+
     /// The id of the controller that sent `request`, if it was meant for this one.
     pub fn sender<T>(&self, request: &Request<T>, accepts_any_id: bool) -> Result<u64> {
         let host = Host::of(request)
