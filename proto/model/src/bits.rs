@@ -6,6 +6,8 @@ use std::fmt;
 pub struct BitSet {
     /// The last is never 0, so that equal sets have equal words.
     words: Vec<u64>,
+    /// Kept, since the scheduler asks for it of every running job, and a large node has hundreds of words.
+    len: usize,
 }
 
 fn word_and_mask(number: u32) -> (usize, u64) {
@@ -22,7 +24,7 @@ impl BitSet {
     }
 
     pub fn len(&self) -> usize {
-        self.words.iter().map(|word| word.count_ones() as usize).sum()
+        self.len
     }
 
     pub fn is_empty(&self) -> bool {
@@ -39,6 +41,7 @@ impl BitSet {
         if position >= self.words.len() {
             self.words.resize(position + 1, 0);
         }
+        self.len += usize::from(self.words[position] & mask == 0);
         self.words[position] |= mask;
     }
 
@@ -53,7 +56,7 @@ impl BitSet {
 
     pub fn union(&self, other: &Self) -> Self {
         let length = self.words.len().max(other.words.len());
-        Self { words: (0..length).map(|position| self.word(position) | other.word(position)).collect() }
+        Self::trimmed((0..length).map(|position| self.word(position) | other.word(position)).collect())
     }
 
     pub fn without(&self, other: &Self) -> Self {
@@ -76,7 +79,7 @@ impl BitSet {
         while words.last() == Some(&0) {
             words.pop();
         }
-        Self { words }
+        Self { len: words.iter().map(|word| word.count_ones() as usize).sum(), words }
     }
 }
 
