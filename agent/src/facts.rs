@@ -13,7 +13,7 @@ use rota_system::machine;
 use rota_system::process::limits;
 use tokio::sync::{Mutex, mpsc};
 
-use crate::link::News;
+use crate::link::NodeNews;
 
 /// A driver may load after the agent has started, and a GPU may be lost at any time.
 const RECOUNT_GPUS: Duration = Duration::from_secs(5);
@@ -70,11 +70,11 @@ fn count_gpus() -> u32 {
 #[derive(Clone)]
 pub struct Facts {
     latest: Arc<Mutex<NodeFacts>>,
-    news: mpsc::Sender<News>,
+    news: mpsc::Sender<NodeNews>,
 }
 
 impl Facts {
-    pub fn new(first: NodeFacts, news: mpsc::Sender<News>) -> Self {
+    pub fn new(first: NodeFacts, news: mpsc::Sender<NodeNews>) -> Self {
         Self { latest: Arc::new(Mutex::new(first)), news }
     }
 
@@ -83,7 +83,7 @@ impl Facts {
         let before = latest.clone();
         let result = edit(&mut latest);
         if *latest != before {
-            let _ = self.news.send(News::Facts(latest.clone())).await;
+            let _ = self.news.send(NodeNews::Facts(latest.clone())).await;
         }
         result
     }

@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 use tracing::warn;
 
 use crate::facts::Facts;
-use crate::link::News;
+use crate::link::NodeNews;
 
 const HOOK: &str = "health";
 
@@ -32,11 +32,11 @@ impl Health {
         Self { has_passed: AtomicBool::new(!hooks.has(HOOK)), node, hooks, interval, latest: Mutex::default() }
     }
 
-    pub async fn keep_checking(self: Arc<Self>, facts: Facts, news: mpsc::Sender<News>) {
+    pub async fn keep_checking(self: Arc<Self>, facts: Facts, news: mpsc::Sender<NodeNews>) {
         loop {
             if let Err(fault) = self.check().await {
                 warn!(fault, "the node is not healthy");
-                let _ = news.send(News::Report(Report::Fault(fault))).await;
+                let _ = news.send(NodeNews::Report(Report::Fault(fault))).await;
             }
             facts.edit(|facts| facts.awaits_health_check = false).await;
             tokio::time::sleep(self.interval).await;

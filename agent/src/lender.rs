@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use crate::link::News;
+use crate::link::NodeNews;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
@@ -38,7 +38,7 @@ impl Lender {
     }
 
     /// A hook is never broken off for a new order, and no two run at once.
-    pub async fn serve(self, mut orders: watch::Receiver<LoanOrder>, news: mpsc::Sender<News>) {
+    pub async fn serve(self, mut orders: watch::Receiver<LoanOrder>, news: mpsc::Sender<NodeNews>) {
         loop {
             let order = orders.borrow_and_update().clone();
             let is_superseded = match order {
@@ -57,7 +57,7 @@ impl Lender {
         &self,
         loan: Loan,
         orders: &mut watch::Receiver<LoanOrder>,
-        news: &mpsc::Sender<News>,
+        news: &mpsc::Sender<NodeNews>,
     ) -> bool {
         if loan.phase == LoanPhase::Lent {
             return false;
@@ -72,7 +72,7 @@ impl Lender {
             };
             let is_done = report.is_done;
             if told.as_ref() != Some(&report) {
-                let _ = news.send(News::Loan(told.insert(report).clone())).await;
+                let _ = news.send(NodeNews::Loan(told.insert(report).clone())).await;
             }
             if is_done {
                 return false;
@@ -88,7 +88,7 @@ impl Lender {
         &self,
         sharing: Sharing,
         orders: &mut watch::Receiver<LoanOrder>,
-        news: &mpsc::Sender<News>,
+        news: &mpsc::Sender<NodeNews>,
     ) -> bool {
         let pause = Duration::from_secs((sharing.hold.0 / 10).clamp(1, 60));
         loop {
@@ -101,9 +101,9 @@ impl Lender {
             let waiting = waiting.unwrap_or_else(|it| Err(it.into()));
             let problem = waiting.as_ref().err().map(|error| format!("{error:#}"));
             if problem != sharing.problem {
-                let _ = news.send(News::Loan(LoanReport { number: 0, is_done: false, problem })).await;
+                let _ = news.send(NodeNews::Loan(LoanReport { number: 0, is_done: false, problem })).await;
             }
-            let _ = news.send(News::Wanted(waiting.is_ok_and(|count| count > 0))).await;
+            let _ = news.send(NodeNews::Wanted(waiting.is_ok_and(|count| count > 0))).await;
         }
     }
 

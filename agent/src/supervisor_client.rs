@@ -24,7 +24,7 @@ use crate::accounts::{Accounts, Missing};
 use crate::facts::Facts;
 use crate::health::Health;
 use crate::lender::Lender;
-use crate::link::{Launcher, News, Term};
+use crate::link::{Launcher, NodeNews, Term};
 use crate::requesters::Requesters;
 use crate::spans::Spans;
 use crate::wire;
@@ -44,7 +44,7 @@ pub struct Supervisors {
     requesters: Arc<Requesters>,
     /// An instruction states what should be, so only the latest matters.
     instructions: BTreeMap<AttemptId, watch::Sender<Instruction>>,
-    news: (mpsc::Sender<News>, mpsc::Receiver<News>),
+    news: (mpsc::Sender<NodeNews>, mpsc::Receiver<NodeNews>),
     lender: Lender,
     loan: watch::Sender<LoanOrder>,
 }
@@ -151,7 +151,7 @@ impl Launcher for Supervisors {
         self.loan.send_replace(order);
     }
 
-    async fn news(&mut self) -> News {
+    async fn news(&mut self) -> NodeNews {
         self.news.1.recv().await.expect("a sender is kept beside the receiver")
     }
 
@@ -195,7 +195,7 @@ struct SupervisorClient {
     health: Arc<Health>,
     accounts: Accounts,
     instructions: watch::Receiver<Instruction>,
-    news: mpsc::Sender<News>,
+    news: mpsc::Sender<NodeNews>,
 }
 
 impl SupervisorClient {
@@ -205,14 +205,14 @@ impl SupervisorClient {
         let (launched, outcome) = (ended.launched.take(), &ended.outcome);
         spans.end(&self.instructions.borrow(), outcome, launched);
         info!(code = outcome.exit_code, signal = outcome.signal, cause = outcome.message(), "ended");
-        let _ = self.news.send(News::Report(Report::Ended(self.id, ended))).await;
+        let _ = self.news.send(NodeNews::Report(Report::Ended(self.id, ended))).await;
         if self.instructions.wait_for(|instruction| instruction.kill).await.is_ok() {
             if let Err(error) = std::fs::remove_dir_all(self.folder.path())
                 && error.kind() != ErrorKind::NotFound
             {
                 warn!(%error, "cannot remove the attempt's record");
             }
-            let _ = self.news.send(News::Dropped(self.id)).await;
+            let _ = self.news.send(NodeNews::Dropped(self.id)).await;
         }
     }
 
@@ -297,7 +297,7 @@ impl SupervisorClient {
             loop {
                 match wire::receive::<rota_proto::Report>(&mut reader).await?.try_into()? {
                     Report::Ended(_, ended) => return Ok(ended),
-                    report => drop(self.news.send(News::Report(report)).await),
+                    report => drop(self.news.send(NodeNews::Report(report)).await),
                 }
             }
         };

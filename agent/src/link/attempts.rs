@@ -165,7 +165,7 @@ impl AttemptTable {
 
 #[cfg(test)]
 mod tests {
-    use rota_model::{Allocation, JobFiles, JobId, JobSpec, Loan, Moment, Seconds, Share, Stop, Uid, User};
+    use rota_model::{Allocation, JobFiles, JobId, JobSpec, Loan, Moment, Seconds, Share, StopOrder, Uid, User};
     use rota_proto::Welcome;
     use rota_proto::convert::write;
 
@@ -249,7 +249,7 @@ mod tests {
         let rebooted = ended(7, JobState::NodeFail, "node n1 rebooted");
         assert_eq!(assign(&mut table, &assignment(7, "the last boot")), [Action::Send(rebooted)]);
 
-        let stopped = Assignment { stop: Some(Stop::default()), ..assignment(8, "this boot") };
+        let stopped = Assignment { stop: Some(StopOrder::default()), ..assignment(8, "this boot") };
         assert_eq!(assign(&mut table, &stopped), [Action::Send(ended(8, JobState::Cancelled, ""))]);
         assert_eq!(assign(&mut table, &assignment(8, "this boot")), []);
     }

@@ -7,7 +7,7 @@ use rota_model::{Assignment, AttemptId, LoanOrder, LoanReport, NodeFacts, Report
 
 use super::Term;
 
-pub enum News {
+pub enum NodeNews {
     Report(Report),
     /// Nothing is left of it, not even its record.
     Dropped(AttemptId),
@@ -42,5 +42,5 @@ pub trait Launcher {
     fn lend(&mut self, order: LoanOrder);
 
     /// Dropping the future loses nothing.
-    fn news(&mut self) -> impl Future<Output = News>;
+    fn news(&mut self) -> impl Future<Output = NodeNews>;
 }

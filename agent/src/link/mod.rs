@@ -25,7 +25,7 @@ use tracing::{debug, info, warn};
 use self::attempts::{Action, AttemptTable};
 use self::controllers::ChosenController;
 pub use self::controllers::Controllers;
-pub use self::launcher::{Launcher, News};
+pub use self::launcher::{Launcher, NodeNews};
 use self::tolerance::{MISSED_AT_MOST, Tolerance};
 
 /// The wait for a welcome starts as short as that for a heartbeat's answer, and doubles after each timeout. So a frozen
@@ -190,17 +190,17 @@ impl<L: Launcher> Link<'_, L> {
                 news = self.launcher.news() => {
                     let pass_on = |message| send(message).then(Vec::new).ok_or_else(silent);
                     match news {
-                        News::Report(report) => Ok(self.table.reported(report)),
-                        News::Dropped(id) => {
+                        NodeNews::Report(report) => Ok(self.table.reported(report)),
+                        NodeNews::Dropped(id) => {
                             self.table.dropped(id);
                             Ok(Vec::new())
                         }
-                        News::Facts(facts) => {
+                        NodeNews::Facts(facts) => {
                             self.facts = Some(facts.clone());
                             pass_on(Message::Facts(facts.into()))
                         }
-                        News::Loan(report) => pass_on(Message::LoanReport(report.into())),
-                        News::Wanted(is_wanted) => pass_on(Message::IsWanted(is_wanted)),
+                        NodeNews::Loan(report) => pass_on(Message::LoanReport(report.into())),
+                        NodeNews::Wanted(is_wanted) => pass_on(Message::IsWanted(is_wanted)),
                     }
                 }
                 _ = heartbeats.tick() => {

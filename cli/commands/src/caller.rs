@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, umask};
-use rota_dialects::flags::Syntax;
+use rota_dialects::flags::CommandSyntax;
 use rota_dialects::{Caller, Environment};
 use rota_model::ProcessLimit;
 
@@ -56,7 +56,7 @@ pub fn environment() -> Environment {
 }
 
 /// The options of the variables and then of the command line, and the operands.
-pub fn parse<T: Default>(syntax: &Syntax<T>, arguments: Vec<OsString>) -> Result<(T, Vec<String>)> {
+pub fn parse<T: Default>(syntax: &CommandSyntax<T>, arguments: Vec<OsString>) -> Result<(T, Vec<String>)> {
     let mut options = T::default();
     let warnings = syntax.read_variables(&mut options, &environment())?;
     let parsed = syntax.parse(&mut options, &words(arguments))?;

@@ -29,7 +29,7 @@ use rota_state::command::Action;
 use rota_transport::Credentials;
 
 pub use self::identity::Claim;
-pub use self::search::{JOBS_PER_PAGE, Phase, Search};
+pub use self::search::{JOBS_PER_PAGE, Search, SearchedJobs};
 pub use self::viewer::Viewer;
 use crate::error::{Error, Result};
 use crate::intake::{Intake, once};

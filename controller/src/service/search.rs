@@ -18,7 +18,7 @@ const MAX_WORDS: usize = 8;
 
 /// Which jobs are searched.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Phase {
+pub enum SearchedJobs {
     Pending,
     Running,
     Unfinished,
@@ -28,7 +28,7 @@ pub enum Phase {
 /// A job matches if each word is its id, a part of its name, or its user, account, partition or node.
 pub struct Search {
     words: Vec<Word>,
-    phase: Phase,
+    among: SearchedJobs,
     /// How many matches come before the wanted page.
     skip: usize,
 }
@@ -48,17 +48,17 @@ pub struct Found {
 }
 
 impl Search {
-    pub fn new(text: &str, phase: Phase, skip: usize) -> Self {
+    pub fn new(text: &str, among: SearchedJobs, skip: usize) -> Self {
         let word = |word: &str| Word {
             lowercase: word.to_lowercase(),
             job_id: word.split('_').next().and_then(|id| id.parse().ok()).map(JobId),
         };
-        Self { words: text.split_whitespace().take(MAX_WORDS).map(word).collect(), phase, skip: skip.min(MOST_COUNTED) }
+        Self { words: text.split_whitespace().take(MAX_WORDS).map(word).collect(), among, skip: skip.min(MOST_COUNTED) }
     }
 
     pub(super) fn run(&self, state: &State, history: &History) -> io::Result<Found> {
-        match self.phase {
-            Phase::Ended => self.in_history(history, state.header().history_length),
+        match self.among {
+            SearchedJobs::Ended => self.in_history(history, state.header().history_length),
             _ => Ok(self.in_queue(state)),
         }
     }
@@ -66,8 +66,9 @@ impl Search {
     /// Those that run come first.
     fn in_queue(&self, state: &State) -> Found {
         let attempts = state.ledger().attempts().filter(|attempt| !attempt.is_abandoned());
-        let running = (self.phase != Phase::Pending).then(|| attempts.filter_map(|attempt| state.job(attempt.id.job)));
-        let pending = (self.phase != Phase::Running).then(|| state.jobs().filter(|job| !job.is_running()));
+        let running =
+            (self.among != SearchedJobs::Pending).then(|| attempts.filter_map(|attempt| state.job(attempt.id.job)));
+        let pending = (self.among != SearchedJobs::Running).then(|| state.jobs().filter(|job| !job.is_running()));
         let matching = running.into_iter().flatten().chain(pending.into_iter().flatten()).filter(|job| {
             let facts = facts(&job.class.user, &job.class.account, &job.request().partitions, job.allocation());
             self.matches([job.id, job.submission_id()], &job.name, facts)

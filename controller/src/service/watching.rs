@@ -28,7 +28,7 @@ struct Watched {
     steps_sent: Option<(AttemptId, u32)>,
 }
 
-struct Watch {
+struct Watcher {
     consensus: Arc<Consensus>,
     caller: Caller,
     changes: Subscription,
@@ -46,12 +46,12 @@ pub async fn watch(
     let unseen = |reference| Watched { reference, sent: None, ends_after: 0, steps_sent: None };
     let unfinished = jobs.into_iter().map(unseen).enumerate().collect();
     consensus.read().await?;
-    let (first, watch) = Watch { consensus, caller, changes, unfinished }.look_at(all).await?;
-    let later = stream::try_unfold(watch, Watch::next).map_ok(|news| stream::iter(news).map(Ok)).try_flatten();
+    let (first, watch) = Watcher { consensus, caller, changes, unfinished }.look_at(all).await?;
+    let later = stream::try_unfold(watch, Watcher::next).map_ok(|news| stream::iter(news).map(Ok)).try_flatten();
     Ok(stream::iter(first).map(Ok).chain(later))
 }
 
-impl Watch {
+impl Watcher {
     async fn next(mut self) -> Result<Option<(Vec<JobProgress>, Self)>> {
         while !self.unfinished.is_empty() {
             match tokio::time::timeout(PROVE_CURRENT_AFTER, self.changes.changed()).await {

@@ -6,7 +6,7 @@ use rota_model::{Indices, Job, JobId, JobRef, JobState, Moment, Reason, Seconds,
 use serde::Serialize;
 
 use crate::error::{Error, Result};
-use crate::service::{JOBS_PER_PAGE, Phase, Search, Viewer};
+use crate::service::{JOBS_PER_PAGE, Search, SearchedJobs, Viewer};
 
 const STEPS_SHOWN: usize = 20;
 
@@ -63,13 +63,13 @@ struct StepRow {
 }
 
 pub fn search(viewer: &Viewer, text: &str, state: &str, skip: u64) -> Result<JobPage> {
-    let phase = match state {
-        "pending" => Phase::Pending,
-        "running" => Phase::Running,
-        "ended" => Phase::Ended,
-        _ => Phase::Unfinished,
+    let among = match state {
+        "pending" => SearchedJobs::Pending,
+        "running" => SearchedJobs::Running,
+        "ended" => SearchedJobs::Ended,
+        _ => SearchedJobs::Unfinished,
     };
-    let found = viewer.search_jobs(&Search::new(text, phase, skip as usize))?;
+    let found = viewer.search_jobs(&Search::new(text, among, skip as usize))?;
     let jobs = found.jobs.iter().map(job_row).collect();
     Ok(JobPage {
         jobs,

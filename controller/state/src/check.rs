@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rota_model::{JobId, LoanPhase};
 
-use crate::{JobRecord, Phase, Restorer, State};
+use crate::{JobPhase, JobRecord, Restorer, State};
 
 macro_rules! ensure {
     ($holds:expr, $($problem:tt)+) => {
@@ -68,7 +68,7 @@ impl State {
         if !self.stagings.is_empty() || !self.sweeps.is_empty() {
             return Ok(());
         }
-        ensure!(job.phase != Phase::Staged, "job {id} would stay staged for ever");
+        ensure!(job.phase != JobPhase::Staged, "job {id} would stay staged for ever");
         for parent in job.open_conditions().filter_map(|condition| condition.parent()) {
             let will_hear = self.is_unfinished(parent) || self.news.iter().any(|news| news.parent == parent);
             ensure!(will_hear, "job {id} would wait for job {parent} for ever");

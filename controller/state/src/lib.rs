@@ -33,7 +33,7 @@ use rota_model::{ArraySummary, Config, JobId, Moment, Reservation, Rotation, Sec
 pub use crate::accounting::{EventPage, Journal, Payer, QUARTER, Quarter, Totals, WAIT_BUCKETS, tally_of};
 pub use crate::attempts::{Attempt, AttemptState, Ending, RunTime};
 pub use crate::effect::{Archived, Effect, EndedAttempt, Notice, Occasion};
-pub use crate::jobs::{Class, Hash, JobRecord, JobView, Phase, Place, Queue, Waits};
+pub use crate::jobs::{Class, Hash, JobPhase, JobRecord, JobView, Place, Queue, Waits};
 pub use crate::nodes::{Ledger, Load, NodeId, NodeRecord, NodeStatus};
 pub use crate::refused::{JobRefused, Refused};
 pub use crate::site::Invitation;
@@ -64,7 +64,7 @@ pub struct State {
     /// Work that is too much for one entry. Later entries do it, in order.
     sweeps: Vector<jobs::Sweep>,
     array_changes: Vector<jobs::ArrayChange>,
-    news: Vector<jobs::News>,
+    news: Vector<jobs::ParentNews>,
 
     /// Empty between entries.
     effects: Vec<Effect>,

@@ -13,7 +13,7 @@ pub struct Assignment {
     /// For the first node of a batch job, until it has them.
     pub files: Option<JobFiles>,
     /// End it. If it never started, it never does, and is reported as ended.
-    pub stop: Option<Stop>,
+    pub stop: Option<StopOrder>,
     /// The latest, oldest first. Each is delivered once.
     pub signals: Vec<NumberedSignal>,
     /// From SIGTERM to SIGKILL.
@@ -34,7 +34,7 @@ pub struct JobFiles {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Stop {
+pub struct StopOrder {
     /// For the last line of the job's stderr, such as "cancelled by alice". May be empty.
     pub why: String,
     /// The job goes back to the queue.

@@ -37,7 +37,7 @@ mod user;
 
 pub use crate::allocation::{Allocation, Share};
 pub use crate::array::{ArrayOutline, ArrayPart, ArraySpec, ArraySummary, ArrayTasks};
-pub use crate::assignment::{Assignment, Ended, JobFiles, NumberedSignal, Report, StepEnded, Stop};
+pub use crate::assignment::{Assignment, Ended, JobFiles, NumberedSignal, Report, StepEnded, StopOrder};
 pub use crate::bits::BitSet;
 pub use crate::cause::Cause;
 pub use crate::change::{JobChange, JobUpdate, RequeueJob, Signal, SignalTarget};

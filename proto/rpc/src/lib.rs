@@ -11,6 +11,6 @@ pub mod log {
     tonic::include_proto!("rota.v1.log");
 }
 
-pub use client::{CallError, Client, Stub, UNREACHED, Watch};
+pub use client::{CallError, Client, JobWatch, Stub, UNREACHED};
 pub use joining::join;
 pub use key::IdempotencyKey;

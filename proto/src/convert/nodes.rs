@@ -36,7 +36,7 @@ convert_structs! {
     Assignment = wire::Assignment {
         id, job, files, stop, signals, kill_wait: kill_wait_seconds, max_processes, origin, level, node_has_gpus,
     }
-    Stop = wire::Stop { why, requeue }
+    StopOrder = wire::Stop { why, requeue }
     NumberedSignal = wire::NumberedSignal { number, signal }
     Ended = wire::Ended { outcome, usage, limits, steps, fault, unstarted, requeue, launched: launched_ms }
     StepEnded = wire::StepEnded { step, outcome, usage }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use rota_agent::link::{self, Controllers, Launcher, News, Term};
+use rota_agent::link::{self, Controllers, Launcher, NodeNews, Term};
 use rota_model::units::GIB;
 use rota_model::*;
 use rota_proto::{LEVELS, ListNodesRequest, convert};
@@ -34,7 +34,7 @@ struct Tally {
 struct Pretender {
     tally: Rc<Tally>,
     term: Term,
-    news: VecDeque<News>,
+    news: VecDeque<NodeNews>,
 }
 
 impl Launcher for Pretender {
@@ -61,7 +61,7 @@ impl Launcher for Pretender {
 
     fn instruct(&mut self, assignment: Assignment) {
         let ended = Report::Ended(assignment.id, Ended::new(Outcome::of_exit(0, 0)));
-        self.news.extend(assignment.stop.map(|_| News::Report(ended)));
+        self.news.extend(assignment.stop.map(|_| NodeNews::Report(ended)));
     }
 
     fn dismiss(&mut self, _: AttemptId) -> bool {
@@ -74,7 +74,7 @@ impl Launcher for Pretender {
 
     fn lend(&mut self, _: LoanOrder) {}
 
-    async fn news(&mut self) -> News {
+    async fn news(&mut self) -> NodeNews {
         match self.news.pop_front() {
             Some(news) => news,
             None => std::future::pending().await,

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use rota_agent::link::{Launcher, News, Term};
+use rota_agent::link::{Launcher, NodeNews, Term};
 use rota_model::{Assignment, AttemptId, Ended, Loan, LoanOrder, LoanPhase, Outcome, Report};
 
 use crate::borrower::Borrower;
@@ -50,7 +50,7 @@ impl SimulatedLauncher {
         self.boot.borrow().records.get(&id).inspect(|run| run.end_by(now_ms() + within(0..400))).is_some()
     }
 
-    fn run_hook(&mut self) -> Option<News> {
+    fn run_hook(&mut self) -> Option<NodeNews> {
         let (loan, _) = self.loan.take_if(|(_, due_ms)| *due_ms <= now_ms())?;
         let Boot { borrower, records, .. } = &mut *self.boot.borrow_mut();
         let report = borrower.serve(&loan);
@@ -59,20 +59,20 @@ impl SimulatedLauncher {
             self.checker.fail(format!("{:?} is opened in another scheduler while a job runs there", self.node));
         }
         self.loan = (!report.is_done).then(|| (loan, now_ms() + within(100..400)));
-        Some(News::Loan(report))
+        Some(NodeNews::Loan(report))
     }
 
-    fn look(&mut self) -> Option<News> {
+    fn look(&mut self) -> Option<NodeNews> {
         let records = &mut self.boot.borrow_mut().records;
         let has_news = |id| !self.reported.contains(id) || self.dismissed.contains(id);
         let id = *records.iter().find(|(id, run)| !run.is_alive() && has_news(*id))?.0;
         if self.reported.insert(id) {
-            return Some(News::Report(Report::Ended(id, Ended::new(Outcome::of_exit(0, 0)))));
+            return Some(NodeNews::Report(Report::Ended(id, Ended::new(Outcome::of_exit(0, 0)))));
         }
         records.remove(&id);
         self.reported.remove(&id);
         self.dismissed.remove(&id);
-        Some(News::Dropped(id))
+        Some(NodeNews::Dropped(id))
     }
 }
 
@@ -121,7 +121,7 @@ impl Launcher for SimulatedLauncher {
         self.loan = order.loan.filter(|loan| loan.phase != LoanPhase::Lent).map(|it| (it, now_ms() + within(0..200)));
     }
 
-    async fn news(&mut self) -> News {
+    async fn news(&mut self) -> NodeNews {
         loop {
             match self.look().or_else(|| self.run_hook()) {
                 Some(news) => return news,

@@ -35,7 +35,7 @@ const SCRIPT_LEAD: Duration = Duration::from_secs(1);
 /// Step runners kill their own tasks after the same wait as the job's, and then need this long to say so.
 const STEP_RUNNERS_SLACK: Duration = Duration::from_secs(1);
 
-enum Phase {
+enum AttemptPhase {
     Running,
     /// A stop has come, and waits for these processes of the job, which asked for it.
     AwaitingRequesters {
@@ -52,7 +52,7 @@ pub struct Supervisor<'a> {
     pub attempt: Attempt<'a>,
     began: Instant,
     next_tick: Instant,
-    phase: Phase,
+    phase: AttemptPhase,
     limits: Vec<AppliedLimit>,
     runs_script: bool,
     script: Option<Script>,
@@ -77,7 +77,7 @@ impl<'a> Supervisor<'a> {
             attempt,
             began,
             next_tick: began + EARLY_TICK,
-            phase: Phase::Running,
+            phase: AttemptPhase::Running,
             limits: Vec::new(),
             script: None,
             exit: None,
@@ -126,7 +126,7 @@ impl<'a> Supervisor<'a> {
                 self.obey(instruction);
             }
             while let Some(signal) = signals.read_signal()? {
-                if signal.ssi_signo as i32 == libc::SIGTERM && matches!(self.phase, Phase::Running) {
+                if signal.ssi_signo as i32 == libc::SIGTERM && matches!(self.phase, AttemptPhase::Running) {
                     let message = format!("{} was shut down", self.attempt.share.node);
                     self.verdict = Some(Outcome::because(JobState::NodeFail, message));
                     self.terminate(self.stop_signal());
@@ -135,7 +135,7 @@ impl<'a> Supervisor<'a> {
             let has_children = self.reap();
             self.tick(record);
             let wake_at = self.advance();
-            if !has_children && matches!(self.phase, Phase::Terminating { .. } | Phase::Killing) {
+            if !has_children && matches!(self.phase, AttemptPhase::Terminating { .. } | AttemptPhase::Killing) {
                 return Ok(self.conclude());
             }
 
@@ -161,12 +161,12 @@ impl<'a> Supervisor<'a> {
             self.kill("the cluster had given up this run of the job");
         }
         let Some(mut assignment) = instruction.assignment else { return };
-        if let (Some(stop), Phase::Running) = (&assignment.stop, &self.phase) {
+        if let (Some(stop), AttemptPhase::Running) = (&assignment.stop, &self.phase) {
             self.verdict = Some(Outcome::because(JobState::Cancelled, stop.why.clone()));
             let mut requesters = if instruction.requesters.is_empty() { Vec::new() } else { tree::descendants(&[]) };
             requesters.retain(|pid| instruction.requesters.contains(&pid.as_raw()));
             let wait = if requesters.is_empty() { Duration::ZERO } else { LONGEST_WAIT_FOR_REQUESTERS };
-            self.phase = Phase::AwaitingRequesters { requesters, until: Instant::now() + wait };
+            self.phase = AttemptPhase::AwaitingRequesters { requesters, until: Instant::now() + wait };
         }
         if let Some(job) = assignment.job.take() {
             self.attempt.assign(assignment, job);
@@ -179,7 +179,7 @@ impl<'a> Supervisor<'a> {
             self.memory.measure_script_apart(&self.attempt);
         }
         // While the job is stopping, its steps are told together with the rest of it.
-        if !matches!(self.phase, Phase::AwaitingRequesters { .. }) {
+        if !matches!(self.phase, AttemptPhase::AwaitingRequesters { .. }) {
             self.steps.follow(&self.attempt);
         }
         for NumberedSignal { number, signal } in std::mem::take(&mut self.attempt.assignment.signals) {
@@ -220,7 +220,7 @@ impl<'a> Supervisor<'a> {
         self.notice_stop_of_all_jobs();
         let mut outcome = script.outcome(status);
         let has_exited_by_itself = outcome.as_ref().is_ok_and(|it| it.signal == 0 && it.cause.is_none());
-        if has_exited_by_itself && matches!(self.phase, Phase::Running) {
+        if has_exited_by_itself && matches!(self.phase, AttemptPhase::Running) {
             match script.start_if_skipped(&self.attempt, &self.limits) {
                 Some(Ok(started)) => {
                     self.script = Some(started);
@@ -249,7 +249,7 @@ impl<'a> Supervisor<'a> {
 
     /// systemd sends the signals itself. Without this, the job would seem to have failed, or even succeeded.
     fn notice_stop_of_all_jobs(&mut self) {
-        if matches!(self.phase, Phase::Running) && self.attempt.confinement.is_being_stopped() {
+        if matches!(self.phase, AttemptPhase::Running) && self.attempt.confinement.is_being_stopped() {
             let message = format!("all jobs on {} were stopped", self.attempt.share.node);
             self.stop_steps(&message);
             self.verdict = Some(Outcome::because(JobState::NodeFail, message));
@@ -260,25 +260,25 @@ impl<'a> Supervisor<'a> {
     fn advance(&mut self) -> Instant {
         let now = Instant::now();
         match &mut self.phase {
-            Phase::Running if self.exit.is_some() => self.stop_steps("its job's script has ended"),
-            Phase::Running => return self.watch_time_limit(now),
-            Phase::AwaitingRequesters { until, .. } if now >= *until => self.terminate(self.stop_signal()),
-            Phase::AwaitingRequesters { requesters, until } => {
+            AttemptPhase::Running if self.exit.is_some() => self.stop_steps("its job's script has ended"),
+            AttemptPhase::Running => return self.watch_time_limit(now),
+            AttemptPhase::AwaitingRequesters { until, .. } if now >= *until => self.terminate(self.stop_signal()),
+            AttemptPhase::AwaitingRequesters { requesters, until } => {
                 requesters.retain(|&pid| tree::start_time(pid).is_some());
                 if requesters.is_empty() {
                     *until = (*until).min(now + LINGER);
                 }
                 return (*until).min(now + EARLY_TICK);
             }
-            Phase::Terminating { kill_at } if now >= *kill_at => self.phase = Phase::Killing,
-            Phase::Terminating { kill_at } => {
+            AttemptPhase::Terminating { kill_at } if now >= *kill_at => self.phase = AttemptPhase::Killing,
+            AttemptPhase::Terminating { kill_at } => {
                 // A job that is being stopped has all of its time, since any of its processes may be saving its work.
                 if self.verdict.is_none() && self.script.is_none() && self.steps.runners().is_empty() {
                     *kill_at = (*kill_at).min(now + LINGER);
                 }
                 return *kill_at;
             }
-            Phase::Killing => {
+            AttemptPhase::Killing => {
                 self.attempt.confinement.kill_all();
                 return now + EARLY_TICK;
             }
@@ -327,15 +327,15 @@ impl<'a> Supervisor<'a> {
         self.steps.follow(&self.attempt);
         let slack = if self.steps.runners().is_empty() { Duration::ZERO } else { STEP_RUNNERS_SLACK };
         let wait = self.attempt.assignment.kill_wait.duration() + slack;
-        self.phase = Phase::Terminating { kill_at: Instant::now() + wait };
+        self.phase = AttemptPhase::Terminating { kill_at: Instant::now() + wait };
     }
 
     fn kill(&mut self, why: &str) {
-        if self.exit.is_none() || matches!(self.phase, Phase::Running) {
+        if self.exit.is_none() || matches!(self.phase, AttemptPhase::Running) {
             self.verdict.get_or_insert(Outcome::because(JobState::NodeFail, why));
         }
         self.steps.stop_all("");
-        self.phase = Phase::Killing;
+        self.phase = AttemptPhase::Killing;
     }
 
     fn conclude(&mut self) -> Ended {

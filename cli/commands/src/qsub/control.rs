@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use rota_dialects::flags::{Flag, Style, Syntax};
+use rota_dialects::flags::{CommandSyntax, Flag, Style};
 use rota_dialects::qsub::{self, Site, ids};
 use rota_dialects::spelling::items;
 use rota_dialects::{array, flags};
@@ -16,10 +16,10 @@ use crate::cluster::{Ended, reference};
 use crate::{caller, console, users};
 
 const JOBS: &str = "JOB...";
-pub(super) const QDEL: Syntax<Options> = syntax("qdel", Style::Pbs, JOBS, "Cancels jobs.", &[WHICH, DELETING]);
-pub(super) const QHOLD: Syntax<Options> =
+pub(super) const QDEL: CommandSyntax<Options> = syntax("qdel", Style::Pbs, JOBS, "Cancels jobs.", &[WHICH, DELETING]);
+pub(super) const QHOLD: CommandSyntax<Options> =
     syntax("qhold", Style::Pbs, JOBS, "Keeps jobs from starting.", &[WHICH, HOLDING]);
-const QRLS: Syntax<Options> = syntax("qrls", Style::Pbs, JOBS, "Lets held jobs start.", &[WHICH, HOLDING]);
+const QRLS: CommandSyntax<Options> = syntax("qrls", Style::Pbs, JOBS, "Lets held jobs start.", &[WHICH, HOLDING]);
 
 const WHICH: &[Flag<Options>] = flags! { |o, v|
     "-t INDICES", "only these tasks of the arrays" => { o.tasks = array::indices(v)? };
@@ -58,7 +58,7 @@ pub fn qrls(arguments: Vec<OsString>) -> Result<ExitCode> {
     change(&QRLS, arguments, JobChange::Release)
 }
 
-fn change(syntax: &Syntax<Options>, arguments: Vec<OsString>, action: JobChange) -> Result<ExitCode> {
+fn change(syntax: &CommandSyntax<Options>, arguments: Vec<OsString>, action: JobChange) -> Result<ExitCode> {
     let server = Server::connect(|_| probe(syntax, &arguments))?;
     let (options, operands) = caller::parse(syntax, arguments)?;
     ensure!(!operands.is_empty() || !options.users.is_empty(), "name a job");
@@ -115,7 +115,7 @@ pub fn qalter(arguments: Vec<OsString>) -> Result<ExitCode> {
     let holds =
         at.and_then(|at| arguments.drain(at..at + 2).next_back()).map(|it| it.iter().all(|it| b"uso".contains(it)));
     let syntax_of =
-        |dialect| Syntax { name: "qalter", operands: JOBS, about: "Changes jobs.", ..qsub::syntax(dialect) };
+        |dialect| CommandSyntax { name: "qalter", operands: JOBS, about: "Changes jobs.", ..qsub::syntax(dialect) };
     if arguments.iter().any(|word| word == "--help" || word == "-help") {
         return Ok(console::say(syntax_of(qsub::default_dialect(&caller.environment, None)?).help())
             .map(|()| ExitCode::SUCCESS)?);

@@ -15,7 +15,7 @@ use anyhow::Result;
 pub use control::{qalter, qdel, qhold, qrls};
 pub use grid_engine::{qhost, qmod};
 pub use pbs::pbsnodes;
-use rota_dialects::flags::{Answer, Flag, Style, Syntax};
+use rota_dialects::flags::{Answer, CommandSyntax, Flag, Style};
 use rota_dialects::qsub::{DIALECTS, default_dialect};
 use rota_model::{Config, Dialect};
 pub use submit::qsub;
@@ -51,12 +51,12 @@ const fn syntax<T>(
     operands: &'static str,
     about: &'static str,
     tables: &'static [&'static [Flag<T>]],
-) -> Syntax<T> {
-    Syntax { name, operands, about, style, runs_a_program: false, variable_prefix: "", tables }
+) -> CommandSyntax<T> {
+    CommandSyntax { name, operands, about, style, runs_a_program: false, variable_prefix: "", tables }
 }
 
 /// Whether `syntax` reads `arguments`.
-fn probe<T: Default>(syntax: &Syntax<T>, arguments: &[OsString]) -> Result<()> {
+fn probe<T: Default>(syntax: &CommandSyntax<T>, arguments: &[OsString]) -> Result<()> {
     syntax.parse(&mut T::default(), &caller::words(arguments.into())).map(drop)
 }
 

@@ -15,7 +15,7 @@ mod terms;
 use std::time::Duration;
 
 use anyhow::Result;
-use rota_dialects::flags::{Flag, Style, Syntax};
+use rota_dialects::flags::{CommandSyntax, Flag, Style};
 pub use sacct::sacct;
 pub use scancel::scancel;
 pub use scontrol::scontrol;
@@ -30,8 +30,8 @@ const fn syntax<T>(
     operands: &'static str,
     about: &'static str,
     tables: &'static [&'static [Flag<T>]],
-) -> Syntax<T> {
-    Syntax { name, operands, about, style: Style::Slurm, runs_a_program: false, variable_prefix, tables }
+) -> CommandSyntax<T> {
+    CommandSyntax { name, operands, about, style: Style::Slurm, runs_a_program: false, variable_prefix, tables }
 }
 
 /// The lines above a listing's headings.

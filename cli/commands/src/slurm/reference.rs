@@ -1,6 +1,6 @@
 //! The tables of `docs/slurm.md`.
 
-use rota_dialects::flags::Syntax;
+use rota_dialects::flags::CommandSyntax;
 use rota_dialects::slurm::Tool;
 
 use super::format::Fields;
@@ -19,7 +19,7 @@ fn fields<T>(fields: Fields<T>) -> String {
 /// Only the table at this position.
 fn part(tool: Tool, position: usize, variable_prefix: &'static str) -> String {
     let syntax = tool.syntax();
-    Syntax { tables: &syntax.tables[position..=position], variable_prefix, ..syntax }.reference()
+    CommandSyntax { tables: &syntax.tables[position..=position], variable_prefix, ..syntax }.reference()
 }
 
 fn scontrol_commands() -> String {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use nix::libc::SIGKILL;
-use rota_dialects::flags::{Flag, Syntax};
+use rota_dialects::flags::{CommandSyntax, Flag};
 use rota_dialects::spelling::{items, yes_or_no};
 use rota_dialects::states::StateList;
 use rota_dialects::{flags, signal};
@@ -18,7 +18,7 @@ use super::{parse, syntax};
 use crate::cluster::{Cluster, Ended, reference};
 use crate::{console, users};
 
-pub(super) const SYNTAX: Syntax<Options> =
+pub(super) const SYNTAX: CommandSyntax<Options> =
     syntax(("scancel", "SCANCEL"), "[JOB[_INDEX][.STEP]...]", "Cancels or signals jobs and steps.", &[OPTIONS]);
 
 const OPTIONS: &[Flag<Options>] = flags! { |o, v|

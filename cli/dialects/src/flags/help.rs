@@ -2,14 +2,14 @@
 
 use std::fmt::Write;
 
-use super::{Effect, Flag, Style, Syntax};
+use super::{CommandSyntax, Effect, Flag, Style};
 
 /// The release whose commands rota follows. Open MPI 5 uses `srun` only if it can read this.
 pub const SLURM_VERSION: &str = "22.05.8";
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-impl<T> Syntax<T> {
+impl<T> CommandSyntax<T> {
     pub fn version(&self) -> String {
         match self.style {
             Style::Slurm if !self.name.starts_with("rota") => {

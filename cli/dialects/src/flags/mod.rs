@@ -15,7 +15,7 @@ pub use help::SLURM_VERSION;
 pub use parse::Parsed;
 
 /// The options and operands of one command.
-pub struct Syntax<T: 'static> {
+pub struct CommandSyntax<T: 'static> {
     pub name: &'static str,
     pub operands: &'static str,
     pub about: &'static str,
@@ -144,7 +144,7 @@ impl<T> Flag<T> {
     }
 }
 
-impl<T> Syntax<T> {
+impl<T> CommandSyntax<T> {
     fn rows(&self) -> impl Iterator<Item = &'static Flag<T>> + use<T> {
         self.tables.iter().copied().flatten()
     }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use bstr::{BString, ByteSlice};
 
-use super::{Answer, Effect, Flag, Style, Syntax, Value, typography};
+use super::{Answer, CommandSyntax, Effect, Flag, Style, Value, typography};
 use crate::Environment;
 use crate::spelling::suggestion;
 
@@ -15,7 +15,7 @@ pub struct Parsed {
 
 type Words<'a> = std::slice::Iter<'a, BString>;
 
-impl<T> Syntax<T> {
+impl<T> CommandSyntax<T> {
     /// Fails with an [`Answer`] for `--help` and `--version`.
     pub fn parse(&self, target: &mut T, arguments: &[BString]) -> Result<Parsed> {
         let mut parsed = Parsed::default();

@@ -22,7 +22,7 @@ pub use choice::{default_dialect, dialect_of, script_dialects};
 pub use resources::reference as resource_reference;
 use rota_model::{ConditionKind, Config, Dialect, JobId, JobSpec, JobUpdate, Launch, Request};
 
-use crate::flags::{Style, Syntax};
+use crate::flags::{CommandSyntax, Style};
 use crate::script::{self, Prefix, Script};
 use crate::{Caller, Environment, Submission, update};
 
@@ -43,14 +43,14 @@ impl<'a> Site<'a> {
     }
 }
 
-pub fn syntax(dialect: Dialect) -> Syntax<Options> {
+pub fn syntax(dialect: Dialect) -> CommandSyntax<Options> {
     let (style, operands, tables): (_, _, &[_]) = match dialect {
         Dialect::GridEngine => (Style::GridEngine, "[SCRIPT [ARGUMENT...]]", &[grid_engine::OPTIONS]),
         Dialect::PbsPro => (Style::Pbs, "[SCRIPT | -- COMMAND [ARGUMENT...]]", &[pbs::PBS_PRO, pbs::OPTIONS]),
         Dialect::Torque | Dialect::Slurm => (Style::Pbs, "[SCRIPT]", &[pbs::TORQUE, pbs::OPTIONS]),
     };
     let (about, runs_a_program) = ("Submits a batch script.", style == Style::GridEngine);
-    Syntax { name: "qsub", operands, about, style, runs_a_program, variable_prefix: "", tables }
+    CommandSyntax { name: "qsub", operands, about, style, runs_a_program, variable_prefix: "", tables }
 }
 
 /// What a command line and a script's directives say together.

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use bstr::{BString, ByteSlice};
 
 use super::{Script, is_command};
-use crate::flags::{Answer, Style, Syntax, typography, words};
+use crate::flags::{Answer, CommandSyntax, Style, typography, words};
 
 const MAX_WARNINGS: usize = 20;
 const MAX_DIRECTIVES: usize = 10_000;
@@ -134,7 +134,7 @@ impl Prefix<'_> {
 impl Directive {
     /// Applies its options, and returns the warnings. `expanded` names the variables that the
     /// dialect replaces by itself.
-    pub fn apply<T>(&self, syntax: &Syntax<T>, target: &mut T, expanded: &[&str]) -> Result<Vec<String>> {
+    pub fn apply<T>(&self, syntax: &CommandSyntax<T>, target: &mut T, expanded: &[&str]) -> Result<Vec<String>> {
         let line = self.line;
         let parsed = syntax.parse(target, &self.words).map_err(|error| match error.is::<Answer>() {
             true => anyhow::anyhow!("line {line}: a directive cannot ask for help or a version"),

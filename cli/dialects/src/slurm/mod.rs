@@ -22,7 +22,7 @@ use rota_model::{Dialect, Distribution, JobSpec, Launch, Request, TaskGroup};
 pub use run::{CpuBind, Mpi, Route, RunOptions};
 
 use crate::dependency::Siblings;
-use crate::flags::{Style, Syntax};
+use crate::flags::{CommandSyntax, Style};
 use crate::{Caller, Environment};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,9 +39,9 @@ pub enum Tool {
 }
 
 impl Tool {
-    pub fn syntax(self) -> Syntax<Options> {
+    pub fn syntax(self) -> CommandSyntax<Options> {
         use table::*;
-        let syntax = |name, operands, about, variable_prefix, tables| Syntax {
+        let syntax = |name, operands, about, variable_prefix, tables| CommandSyntax {
             name,
             operands,
             about,
@@ -58,7 +58,7 @@ impl Tool {
             Self::Submit => syntax("rota submit", script, submits, "", &[JOB, SBATCH, SUBMIT, UNSUPPORTED]),
             Self::Srun => syntax("srun", command, runs, "SLURM", &[SRUN, JOB, UNSUPPORTED]),
             Self::Run => syntax("rota run", command, runs, "", &[SRUN, JOB, UNSUPPORTED]),
-            Self::Update => Syntax {
+            Self::Update => CommandSyntax {
                 runs_a_program: false,
                 ..syntax("rota update", "JOB...", "Changes jobs.", "", &[amend::UPDATE, JOB, SBATCH, UNSUPPORTED])
             },
@@ -150,7 +150,8 @@ impl Options {
             self.run.job_id = run::present_job(&environment)?;
         }
         // Within a job, the other variables describe that job, from which a step takes its shape anyway.
-        let variables = if self.run.job_id.is_some() { Syntax { tables: &[table::SRUN], ..syntax } } else { syntax };
+        let variables =
+            if self.run.job_id.is_some() { CommandSyntax { tables: &[table::SRUN], ..syntax } } else { syntax };
         let warnings = variables.read_variables(self, &environment)?;
 
         self.source += 1;

@@ -8,7 +8,7 @@ mod stopping;
 
 use std::sync::Arc;
 
-use rota_model::{Assignment, AttemptId, Job, Step, Stop};
+use rota_model::{Assignment, AttemptId, Job, Step, StopOrder};
 
 pub use self::attempt::{Attempt, AttemptState, Ending, RunTime};
 pub use self::steps::Steps;
@@ -40,7 +40,7 @@ impl State {
             steps: attempt.live_steps().filter(is_here).cloned().collect(),
             ..self.show(self.jobs.known(attempt.id.job))
         });
-        let stop = |ending: &Ending| Stop { why: ending.outcome.message(), requeue: ending.requeue.is_some() };
+        let stop = |ending: &Ending| StopOrder { why: ending.outcome.message(), requeue: ending.requeue.is_some() };
         let settings = self.settings();
         Assignment {
             id: attempt.id,

@@ -6,7 +6,7 @@ use rota_model::{Allocation, AttemptId, Indices, JobId, Requeue, Seconds, TimeLi
 
 use super::Attempt;
 use crate::command::{Plan, Start};
-use crate::{Class, Effect, JobRecord, JobRefused, Notice, Phase, State, request_hash};
+use crate::{Class, Effect, JobPhase, JobRecord, JobRefused, Notice, State, request_hash};
 
 impl State {
     /// The attempt on a silent node that keeps this job from starting again.
@@ -33,7 +33,7 @@ impl State {
         self.note_start(&job, start.index, &allocation);
         let class = with_time_limit(job.class.clone(), start.time_limit);
         self.ledger.insert(Attempt::new(attempt, class.clone(), allocation.clone()));
-        self.edit_job(id, |job| (job.phase, job.class) = (Phase::Running(allocation), class));
+        self.edit_job(id, |job| (job.phase, job.class) = (JobPhase::Running(allocation), class));
         self.tell_nodes(attempt);
         self.tell_of_start(id);
         if job.wants_mail {

@@ -7,7 +7,7 @@ use rota_model::{
 use super::{AttemptState, Ending, RunTime};
 use crate::accounting::about;
 use crate::previous_release::Since3;
-use crate::{Archived, Effect, EndedAttempt, Notice, Phase, State};
+use crate::{Archived, Effect, EndedAttempt, JobPhase, Notice, State};
 
 impl State {
     /// Has the attempt's nodes end it. The first cause stands.
@@ -60,7 +60,7 @@ impl State {
         self.spare_from_earlier_sweeps(id);
         let keeps_hold = self.does(Since3::RequeueKeepsAnAdministratorsHold);
         self.edit_job(id, |job| {
-            job.phase = Phase::Pending;
+            job.phase = JobPhase::Pending;
             job.restarts += 1;
             if hold && ending.hold_cause == HoldCause::ExitCode {
                 (job.hold, job.hold_cause) = (job.hold.max(Hold::User), HoldCause::ExitCode);

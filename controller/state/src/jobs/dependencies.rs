@@ -6,15 +6,15 @@ use std::sync::Arc;
 use rota_model::{ArraySummary, Cause, Condition, ConditionKind, ConditionState, Dependencies, Indices, JobId, JobRef};
 use rota_model::{JobState, Moment, Outcome, Uid};
 
-use super::waits::{Rank, Watch};
-use super::{JobRecord, Phase};
+use super::waits::{Awaited, Rank};
+use super::{JobPhase, JobRecord};
 use crate::State;
 use crate::previous_release::Since3;
 use crate::refused::JobRefused;
 
 /// Something that happened to a job, on its way to the jobs that depend on it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct News {
+pub struct ParentNews {
     pub parent: JobId,
     /// Empty for the whole job or array.
     pub tasks: Indices,
@@ -24,12 +24,12 @@ pub struct News {
     /// For a job that can now never run.
     pub cause: Option<Cause>,
     /// The last dependent that has heard it.
-    pub heard: (Watch, JobId),
+    pub heard: (Awaited, JobId),
 }
 
-impl News {
+impl ParentNews {
     fn of_start(parent: JobId, started: Option<Moment>) -> Self {
-        let heard = (Watch::Whole, JobId::MIN);
+        let heard = (Awaited::Whole, JobId::MIN);
         Self { parent, tasks: Indices::default(), started, succeeded: None, cause: None, heard }
     }
 
@@ -125,18 +125,18 @@ impl State {
     /// Tells a job with new conditions what has already happened to its parents.
     pub(super) fn catch_up(&mut self, id: JobId, ended: &EndedParents) {
         let job = self.jobs.known(id).clone();
-        let watch = |condition: Condition| Some((condition.parent()?, Watch::of(&condition, job.array.as_ref())));
+        let watch = |condition: Condition| Some((condition.parent()?, Awaited::of(&condition, job.array.as_ref())));
         let watches: Vec<_> = job.open_conditions().filter_map(watch).collect();
         let sorted: BTreeSet<_> = watches.iter().copied().collect();
         let (mut records, mut asked) = (vec![id], BTreeSet::new());
         for (parent, watch) in watches {
             // The news of an array's tasks is needed once, however many of them the job names.
-            if !asked.insert((parent, watch == Watch::Whole)) {
+            if !asked.insert((parent, watch == Awaited::Whole)) {
                 continue;
             }
-            let on_tasks = sorted.range((parent, Watch::AnyTask)..=(parent, Watch::Task(u32::MAX)));
+            let on_tasks = sorted.range((parent, Awaited::AnyTask)..=(parent, Awaited::Task(u32::MAX)));
             let mut news = match watch {
-                Watch::Whole => Vec::new(),
+                Awaited::Whole => Vec::new(),
                 _ => self.news_of_tasks(parent, on_tasks.map(|&(_, watch)| watch), ended),
             };
             news.extend(self.news_of_whole(parent, ended));
@@ -148,9 +148,14 @@ impl State {
         records.into_iter().for_each(|id| self.meet_singleton_or_cancel(id));
     }
 
-    fn news_of_tasks(&self, parent: JobId, watches: impl Iterator<Item = Watch>, ended: &EndedParents) -> Vec<News> {
+    fn news_of_tasks(
+        &self,
+        parent: JobId,
+        watches: impl Iterator<Item = Awaited>,
+        ended: &EndedParents,
+    ) -> Vec<ParentNews> {
         let Some(array) = self.array(parent).or_else(|| ended.0.get(&parent)) else { return Vec::new() };
-        let named = watches.map(|watch| if let Watch::Task(index) = watch { Some(index) } else { None });
+        let named = watches.map(|watch| if let Awaited::Task(index) = watch { Some(index) } else { None });
         let named = named.collect::<Option<Indices>>().filter(|_| self.does(Since3::NewsIsOfNamedTasks));
         let among = named.map_or_else(|| array.indices.clone(), |named| array.indices.split(&named).0);
         if among.is_empty() {
@@ -159,17 +164,17 @@ impl State {
         let unfinished: Vec<_> = self.records_of(&JobRef { id: parent, indices: among.clone() }).collect();
         let started = unfinished.iter().filter_map(|job| {
             let (index, started) = (job.index()?, job.allocation()?.started);
-            Some(News { tasks: Indices::single(index), ..News::of_start(parent, Some(started)) })
+            Some(ParentNews { tasks: Indices::single(index), ..ParentNews::of_start(parent, Some(started)) })
         });
-        News::of_ended_tasks(array, &among, &unfinished).into_iter().chain(started).collect()
+        ParentNews::of_ended_tasks(array, &among, &unfinished).into_iter().chain(started).collect()
     }
 
-    fn news_of_whole(&self, parent: JobId, ended: &EndedParents) -> Option<News> {
+    fn news_of_whole(&self, parent: JobId, ended: &EndedParents) -> Option<ParentNews> {
         match (self.array(parent), self.jobs.get(parent)) {
             (Some(_), _) if self.jobs.has_unstarted_tasks(parent) => None,
-            (Some(array), _) => Some(News::of_start(parent, array.started)),
-            (None, Some(job)) => Some(News::of_start(parent, Some(job.allocation()?.started))),
-            (None, None) => News::of_array_end(ended.0.get(&parent)?),
+            (Some(array), _) => Some(ParentNews::of_start(parent, array.started)),
+            (None, Some(job)) => Some(ParentNews::of_start(parent, Some(job.allocation()?.started))),
+            (None, None) => ParentNews::of_array_end(ended.0.get(&parent)?),
         }
     }
 
@@ -178,24 +183,24 @@ impl State {
         if let Some(array) = self.array_mut(job.submission_id()) {
             array.started = Some(now);
         }
-        self.tell_of(&job, News::of_start(id, Some(now)));
+        self.tell_of(&job, ParentNews::of_start(id, Some(now)));
     }
 
     pub(super) fn tell_of_end(&mut self, job: &JobRecord, outcome: &Outcome) {
         let started = job.allocation().map(|allocation| allocation.started);
-        self.tell_of(job, News::of_end(job.id, &job.name, outcome, started));
+        self.tell_of(job, ParentNews::of_end(job.id, &job.name, outcome, started));
     }
 
     pub(super) fn tell_of_array_end(&mut self, array: &ArraySummary) {
-        self.publish(News::of_array_end(array).expect("an array ends with a task, which gives it an outcome"));
+        self.publish(ParentNews::of_array_end(array).expect("an array ends with a task, which gives it an outcome"));
     }
 
     /// A task is known both by its index in the array and by its own id.
-    fn tell_of(&mut self, job: &JobRecord, news: News) {
+    fn tell_of(&mut self, job: &JobRecord, news: ParentNews) {
         if let Some(part) = &job.array {
-            self.publish(News { parent: part.array_id, tasks: part.indices(), ..news.clone() });
+            self.publish(ParentNews { parent: part.array_id, tasks: part.indices(), ..news.clone() });
             if !self.jobs.has_unstarted_tasks(part.array_id) {
-                self.publish(News::of_start(part.array_id, Some(self.now())));
+                self.publish(ParentNews::of_start(part.array_id, Some(self.now())));
             }
         }
         if job.array.is_none() || job.submission_id() != job.id {
@@ -203,17 +208,17 @@ impl State {
         }
     }
 
-    fn publish(&mut self, news: News) {
+    fn publish(&mut self, news: ParentNews) {
         if self.next_listener(&news).is_some() {
-            self.news.push_back(News { cause: self.in_words_if_old_level(news.cause), ..news });
+            self.news.push_back(ParentNews { cause: self.in_words_if_old_level(news.cause), ..news });
         }
     }
 
-    fn next_listener(&self, news: &News) -> Option<(Watch, JobId)> {
+    fn next_listener(&self, news: &ParentNews) -> Option<(Awaited, JobId)> {
         let from = |watch| self.jobs.next_dependent(news.parent, news.heard.max((watch, JobId::MIN)));
-        let (Some(first), Some(last)) = (news.tasks.first(), news.tasks.last()) else { return from(Watch::Whole) };
-        let of_any_task = from(Watch::AnyTask).filter(|(watch, _)| *watch == Watch::AnyTask);
-        of_any_task.or_else(|| from(Watch::Task(first)).filter(|(watch, _)| *watch <= Watch::Task(last)))
+        let (Some(first), Some(last)) = (news.tasks.first(), news.tasks.last()) else { return from(Awaited::Whole) };
+        let of_any_task = from(Awaited::AnyTask).filter(|(watch, _)| *watch == Awaited::AnyTask);
+        of_any_task.or_else(|| from(Awaited::Task(first)).filter(|(watch, _)| *watch <= Awaited::Task(last)))
     }
 
     pub(crate) fn spread_news(&mut self, budget: usize) {
@@ -222,18 +227,18 @@ impl State {
             if let Some(heard @ (_, child)) = self.next_listener(&news) {
                 let split_off = self.hear(child, &news);
                 [child].into_iter().chain(split_off).for_each(|id| self.meet_singleton_or_cancel(id));
-                self.news.push_front(News { heard, ..news });
+                self.news.push_front(ParentNews { heard, ..news });
             }
         }
     }
 
     /// Decides the conditions that the news decides. If it does so for only some of the record's tasks, these get a
     /// new record, whose id is returned.
-    fn hear(&mut self, id: JobId, news: &News) -> Option<JobId> {
+    fn hear(&mut self, id: JobId, news: &ParentNews) -> Option<JobId> {
         // Earlier news may have split off the last of its tasks.
         let job = self.jobs.get(id)?;
         let waits = job.waits.as_ref()?;
-        let watches_any_task = |rank| Watch::of(waits.condition(rank), job.array.as_ref()) == Watch::AnyTask;
+        let watches_any_task = |rank| Awaited::of(waits.condition(rank), job.array.as_ref()) == Awaited::AnyTask;
         let splits = !news.tasks.is_empty()
             && news.succeeded.is_some()
             && waits.open_on(news.parent, true, None..=None).into_iter().any(watches_any_task);
@@ -246,7 +251,7 @@ impl State {
         part
     }
 
-    fn decide(&mut self, id: JobId, news: &News) {
+    fn decide(&mut self, id: JobId, news: &ParentNews) {
         let (job, now) = (self.jobs.known(id), self.now());
         let waits = job.waits.as_ref().expect("only a job with conditions hears news");
         let concerned = news.concerns(job).into_iter().map(|rank| (rank, waits.condition(rank)));
@@ -274,7 +279,7 @@ impl State {
     /// Meets `singleton` if it is the job's turn, and cancels the job if it can never run.
     pub(super) fn meet_singleton_or_cancel(&mut self, id: JobId) {
         // Judging another record may have ended this one.
-        let Some(job) = self.jobs.get(id).filter(|job| job.phase == Phase::Pending).cloned() else { return };
+        let Some(job) = self.jobs.get(id).filter(|job| job.phase == JobPhase::Pending).cloned() else { return };
         let Some(waits) = &job.waits else { return };
         let singletons: Vec<_> = waits.open_singletons().map(|rank| (rank, true)).collect();
         if !singletons.is_empty() && self.singleton_in_the_way(&job).is_none() {

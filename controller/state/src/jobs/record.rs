@@ -16,7 +16,7 @@ pub struct JobRecord {
     pub class: Arc<Class>,
     pub name: Arc<str>,
     pub kind: JobKind,
-    pub phase: Phase,
+    pub phase: JobPhase,
     pub nice: i32,
     pub hold: Hold,
     pub hold_cause: HoldCause,
@@ -46,7 +46,7 @@ pub struct Class {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Phase {
+pub enum JobPhase {
     /// Part of a submission that has not been activated.
     Staged,
     Pending,
@@ -84,13 +84,13 @@ impl JobRecord {
     }
 
     pub fn is_running(&self) -> bool {
-        matches!(self.phase, Phase::Running(_))
+        matches!(self.phase, JobPhase::Running(_))
     }
 
     pub fn allocation(&self) -> Option<&Allocation> {
         match &self.phase {
-            Phase::Running(allocation) => Some(allocation),
-            Phase::Staged | Phase::Pending => None,
+            JobPhase::Running(allocation) => Some(allocation),
+            JobPhase::Staged | JobPhase::Pending => None,
         }
     }
 
@@ -109,7 +109,7 @@ impl JobRecord {
 
     /// Whether nothing about the job itself keeps it from starting.
     pub fn is_ready(&self) -> bool {
-        self.phase == Phase::Pending
+        self.phase == JobPhase::Pending
             && self.hold == Hold::None
             && self.not_before.is_none()
             && self.dependency_state() == ConditionState::Met

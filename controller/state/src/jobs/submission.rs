@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rota_model::{ArraySummary, Caller, Dependencies, Hold, HoldCause, JobId, JobRef, Moment, Seconds};
 
 use super::dependencies::EndedParents;
-use super::{Class, JobRecord, Phase, SweepKind, Waits};
+use super::{Class, JobPhase, JobRecord, SweepKind, Waits};
 use crate::State;
 use crate::command::{Asked, Once, Submit};
 use crate::indexing::Indexing;
@@ -94,7 +94,7 @@ impl State {
             if record.waits.is_some() {
                 waiting.push(record.id);
             } else if is_whole {
-                record.phase = Phase::Pending;
+                record.phase = JobPhase::Pending;
             }
             self.arrays.extend(array.map(|array| (array.id, Arc::new(array))));
             self.add_record(record);
@@ -139,7 +139,7 @@ impl State {
             class: class.clone(),
             name: job.name.into(),
             kind: job.kind,
-            phase: Phase::Staged,
+            phase: JobPhase::Staged,
             nice: job.nice,
             hold: if job.hold { Hold::User } else { Hold::None },
             hold_cause: HoldCause::Request,
@@ -176,7 +176,7 @@ impl State {
     /// Puts a staged job or array into the queue.
     pub(crate) fn activate(&mut self, submitted: JobId) {
         for id in self.staged_records(submitted) {
-            self.edit_job(id, |job| job.phase = Phase::Pending);
+            self.edit_job(id, |job| job.phase = JobPhase::Pending);
             self.meet_singleton_or_cancel(id);
         }
     }
@@ -192,7 +192,7 @@ impl State {
 
     fn staged_records(&self, submitted: JobId) -> Vec<JobId> {
         let whole = JobRef::whole(submitted);
-        self.records_of(&whole).filter(|job| job.phase == Phase::Staged).map(|job| job.id).collect()
+        self.records_of(&whole).filter(|job| job.phase == JobPhase::Staged).map(|job| job.id).collect()
     }
 
     /// Whether the id belongs to a submission that has not taken effect, and may never.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use rota_model::{ArrayPart, JobId, Moment, Uid};
 
-use super::waits::{Rank, Watch};
+use super::waits::{Awaited, Rank};
 use super::{Class, JobRecord};
 use crate::indexing::Indexing;
 
@@ -49,7 +49,7 @@ pub struct JobTable {
     /// (array, whether running): how many records.
     task_records: OrdMap<(JobId, bool), u64>,
     /// (parent, what of it, child, which of its conditions), for open conditions.
-    dependents: OrdSet<(JobId, Watch, JobId, Rank)>,
+    dependents: OrdSet<(JobId, Awaited, JobId, Rank)>,
     /// (name, owner, submission, record), for `singleton` and for cancelling by name.
     namesakes: OrdSet<(Arc<str>, Uid, JobId, JobId)>,
 }
@@ -133,7 +133,7 @@ impl JobTable {
     fn index_condition(&mut self, job: &JobRecord, rank: Rank, indexing: Indexing) {
         let condition = job.waits.as_ref().expect("a rank is of a condition").condition(rank);
         if let Some(parent) = condition.parent() {
-            indexing.in_set(&mut self.dependents, (parent, Watch::of(condition, job.array.as_ref()), job.id, rank));
+            indexing.in_set(&mut self.dependents, (parent, Awaited::of(condition, job.array.as_ref()), job.id, rank));
         }
     }
 
@@ -197,7 +197,7 @@ impl JobTable {
     }
 
     /// The first job after `after` that waits for something of `parent`.
-    pub fn next_dependent(&self, parent: JobId, after: (Watch, JobId)) -> Option<(Watch, JobId)> {
+    pub fn next_dependent(&self, parent: JobId, after: (Awaited, JobId)) -> Option<(Awaited, JobId)> {
         let later = (Bound::Excluded((parent, after.0, after.1, Rank::MAX)), Bound::Unbounded);
         let &(found, watch, child, _) = self.dependents.range(later).next()?;
         (found == parent).then_some((watch, child))

@@ -137,14 +137,14 @@ impl Waits {
 
 /// What of its parent a condition waits for. The order lets news of some tasks skip the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Watch {
+pub enum Awaited {
     Whole,
     /// `aftercorr`, for a record of several tasks.
     AnyTask,
     Task(u32),
 }
 
-impl Watch {
+impl Awaited {
     /// `own` is what the waiting job is of an array.
     pub fn of(condition: &Condition, own: Option<&ArrayPart>) -> Self {
         match (condition.index, condition.kind, own) {

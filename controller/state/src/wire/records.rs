@@ -10,7 +10,7 @@ use rota_proto::{Done, convert_message, convert_structs};
 use super::Details;
 use crate::accounting::Charge;
 use crate::attempts::Steps;
-use crate::jobs::{ArrayChange, News, Staging, Sweep, SweepKind, Watch};
+use crate::jobs::{ArrayChange, Awaited, ParentNews, Staging, Sweep, SweepKind};
 use crate::site::KeptConfig;
 use crate::*;
 
@@ -29,11 +29,11 @@ convert_structs! {
     Quarter = log::Quarter { start: start_ms, tallies }
 }
 
-pub fn phase(phase: &Phase) -> log::Phase {
+pub fn phase(phase: &JobPhase) -> log::Phase {
     match phase {
-        Phase::Staged => log::Phase::Staged,
-        Phase::Pending => log::Phase::Pending,
-        Phase::Running(_) => log::Phase::Running,
+        JobPhase::Staged => log::Phase::Staged,
+        JobPhase::Pending => log::Phase::Pending,
+        JobPhase::Running(_) => log::Phase::Running,
     }
 }
 
@@ -65,9 +65,9 @@ pub fn store_job(job: &JobRecord) -> log::StoredJob {
 /// The allocation of a job that runs is in its attempt's record.
 pub fn read_job(stored: log::StoredJob, allocation: Option<Arc<Allocation>>) -> Result<JobRecord, Malformed> {
     let phase = match stored.phase() {
-        log::Phase::Staged => Phase::Staged,
-        log::Phase::Pending => Phase::Pending,
-        log::Phase::Running => Phase::Running(allocation.ok_or(Malformed::Missing("attempt"))?),
+        log::Phase::Staged => JobPhase::Staged,
+        log::Phase::Pending => JobPhase::Pending,
+        log::Phase::Running => JobPhase::Running(allocation.ok_or(Malformed::Missing("attempt"))?),
     };
     let hash = |hash: &[u8]| Hash::try_from(hash).ok();
     Ok(JobRecord {
@@ -203,13 +203,13 @@ impl Convert<log::ArrayChange> for ArrayChange {
     }
 }
 
-impl Convert<log::News> for News {
+impl Convert<log::News> for ParentNews {
     fn read(wire: log::News) -> Result<Self, Malformed> {
         let log::News { parent, indices, started_ms, succeeded, cause, facts, heard_watch, heard_job } = wire;
         let watch = match heard_watch {
-            0 => Watch::Whole,
-            1 => Watch::AnyTask,
-            task => Watch::Task((task - 2) as u32),
+            0 => Awaited::Whole,
+            1 => Awaited::AnyTask,
+            task => Awaited::Task((task - 2) as u32),
         };
         let (cause, heard) = (from_words_or_facts(cause, facts)?, (watch, JobId(heard_job)));
         Ok(Self { parent: JobId(parent), tasks: read(indices)?, started: read(started_ms)?, succeeded, cause, heard })
@@ -218,16 +218,16 @@ impl Convert<log::News> for News {
     fn write(self, form: Form) -> log::News {
         let Self { parent: JobId(parent), tasks, started, succeeded, cause, heard: (watch, JobId(heard_job)) } = self;
         let heard_watch = match watch {
-            Watch::Whole => 0,
-            Watch::AnyTask => 1,
-            Watch::Task(index) => u64::from(index) + 2,
+            Awaited::Whole => 0,
+            Awaited::AnyTask => 1,
+            Awaited::Task(index) => u64::from(index) + 2,
         };
         let (cause, facts) = into_words_or_facts(cause, form);
         let (indices, started_ms) = (tasks.write(form), started.write(form));
         log::News { parent, indices, started_ms, succeeded, cause, facts, heard_watch, heard_job }
     }
 }
-convert_message!(News = log::News);
+convert_message!(ParentNews = log::News);
 
 pub fn store_charge(payer: &Payer, charge: &Charge) -> log::Charge {
     let (account, uid) = match payer {

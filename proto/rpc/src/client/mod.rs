@@ -17,7 +17,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 pub use self::retry::{CallError, UNREACHED};
 use self::retry::{Outage, WARN_AFTER};
-pub use self::watch::Watch;
+pub use self::watch::JobWatch;
 use crate::rota_client::RotaClient;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);

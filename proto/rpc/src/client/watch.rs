@@ -8,19 +8,19 @@ use super::retry::Outage;
 use super::{CallError, Client};
 
 /// After each reconnection, every job's present state comes once more.
-pub struct Watch {
+pub struct JobWatch {
     client: Client,
     request: WatchJobsRequest,
     stream: Option<Streaming<wire::JobProgress>>,
 }
 
 impl Client {
-    pub fn watch(&self, jobs: Vec<JobRef>) -> Watch {
-        Watch { client: self.clone(), request: WatchJobsRequest { jobs: convert::write(jobs) }, stream: None }
+    pub fn watch(&self, jobs: Vec<JobRef>) -> JobWatch {
+        JobWatch { client: self.clone(), request: WatchJobsRequest { jobs: convert::write(jobs) }, stream: None }
     }
 }
 
-impl Watch {
+impl JobWatch {
     /// The next change, or `None` once all the jobs have ended. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Result<Option<JobProgress>, CallError> {
         if let Some(stream) = &mut self.stream {

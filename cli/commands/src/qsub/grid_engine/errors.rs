@@ -5,14 +5,15 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use rota_dialects::flags;
-use rota_dialects::flags::{Flag, Style, Syntax};
+use rota_dialects::flags::{CommandSyntax, Flag, Style};
 use rota_model::{Job, JobChange, JobFilter};
 
 use crate::cluster::{Ended, reference, report};
 use crate::qsub::{Server, probe, syntax};
 use crate::{caller, console, users};
 
-const SYNTAX: Syntax<Options> = syntax("qmod", Style::GridEngine, "JOB...", "Clears jobs' error state.", &[OPTIONS]);
+const SYNTAX: CommandSyntax<Options> =
+    syntax("qmod", Style::GridEngine, "JOB...", "Clears jobs' error state.", &[OPTIONS]);
 
 const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-cj", "clears the error state of these jobs" => { o.clears = true };

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use rota_dialects::flags;
-use rota_dialects::flags::{Flag, Style, Syntax};
+use rota_dialects::flags::{CommandSyntax, Flag, Style};
 use rota_model::units::{GIB, MIB};
 use rota_model::{Bytes, JobFilter, JobState, Node, NodeList, Uid};
 use serde::Serialize;
@@ -17,7 +17,8 @@ use crate::facts::NodeFacts;
 use crate::qsub::{syntax, xml};
 use crate::{caller, console, users};
 
-pub(in crate::qsub) const SYNTAX: Syntax<Options> = syntax("qhost", Style::GridEngine, "", "Lists nodes.", &[OPTIONS]);
+pub(in crate::qsub) const SYNTAX: CommandSyntax<Options> =
+    syntax("qhost", Style::GridEngine, "", "Lists nodes.", &[OPTIONS]);
 
 const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-h HOSTS", "only these" => { o.hosts.push(v.string()) };

@@ -17,7 +17,7 @@ pub use errors::qmod;
 pub(super) use hosts::SYNTAX as QHOST;
 pub use hosts::qhost;
 use rota_dialects::flags;
-use rota_dialects::flags::{Flag, Style, Syntax};
+use rota_dialects::flags::{CommandSyntax, Flag, Style};
 use rota_model::text::printable;
 use rota_model::{ArrayTasks, Job, JobFilter, JobState, Moment, Node, hostlist};
 use serde::Serialize;
@@ -28,7 +28,7 @@ use crate::cluster::Ended;
 use crate::facts::{JobFacts, NodeFacts};
 use crate::{caller, clock, console, users};
 
-pub(super) const QSTAT: Syntax<Options> = syntax("qstat", Style::GridEngine, "", "Lists your jobs.", &[OPTIONS]);
+pub(super) const QSTAT: CommandSyntax<Options> = syntax("qstat", Style::GridEngine, "", "Lists your jobs.", &[OPTIONS]);
 
 const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-u USERS", "these users' jobs; * is everyone's" => { o.users.extend(v.list()) };

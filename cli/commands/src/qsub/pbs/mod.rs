@@ -18,7 +18,7 @@ use listed_job::ListedJob;
 pub(super) use nodes::SYNTAX as PBSNODES;
 pub use nodes::pbsnodes;
 use rota_dialects::flags;
-use rota_dialects::flags::{Flag, Style, Syntax};
+use rota_dialects::flags::{CommandSyntax, Flag, Style};
 use rota_dialects::qsub::ids;
 use rota_dialects::spelling::{choose, items};
 use rota_model::text::printable;
@@ -34,7 +34,7 @@ use crate::{caller, clock, console, users};
 pub const UNKNOWN_JOB: u8 = 153;
 pub const FINISHED: u8 = 35;
 
-pub(super) fn qstat_syntax(dialect: Dialect) -> Syntax<Options> {
+pub(super) fn qstat_syntax(dialect: Dialect) -> CommandSyntax<Options> {
     let tables: &[_] = if dialect == Dialect::PbsPro { &[PBS_PRO, OPTIONS] } else { &[TORQUE, OPTIONS] };
     syntax("qstat", Style::Pbs, "[JOB|QUEUE|@SERVER...]", "Lists jobs, queues or the server.", tables)
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use rota_dialects::flags;
-use rota_dialects::flags::{Flag, Style, Syntax};
+use rota_dialects::flags::{CommandSyntax, Flag, Style};
 use rota_dialects::spelling::choose;
 use rota_model::text::printable;
 use rota_model::{Bytes, Dialect, JobId, Node, NodeChange, hostlist};
@@ -19,7 +19,7 @@ use crate::facts::NodeFacts;
 use crate::qsub::{Server, probe, syntax};
 use crate::{caller, console};
 
-pub(in crate::qsub) const SYNTAX: Syntax<Options> =
+pub(in crate::qsub) const SYNTAX: CommandSyntax<Options> =
     syntax("pbsnodes", Style::Pbs, "[NODE|:FEATURE...]", "Lists nodes, or takes them out of service.", &[OPTIONS]);
 
 const OPTIONS: &[Flag<Options>] = flags! { |o, v|

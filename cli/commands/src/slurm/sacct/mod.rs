@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use fields::{Row, Units, is_shown_as_requeued};
 use layout::Layout;
-use rota_dialects::flags::{Answer, Flag, Syntax};
+use rota_dialects::flags::{Answer, CommandSyntax, Flag};
 use rota_dialects::moment::{self, Tense};
 use rota_dialects::quantity::number;
 use rota_dialects::spelling::{choose, items};
@@ -28,7 +28,7 @@ use crate::cluster::{Cluster, Ended, Extras};
 use crate::facts::JobFacts;
 use crate::{clock, console, users};
 
-pub(super) const SYNTAX: Syntax<Options> =
+pub(super) const SYNTAX: CommandSyntax<Options> =
     syntax(("sacct", "SACCT"), "", "Lists jobs and steps, also those that have ended.", &[OPTIONS]);
 
 const DEFAULT: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";

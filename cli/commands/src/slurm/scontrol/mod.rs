@@ -14,7 +14,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::signal::{SigSet, Signal};
 use rota_dialects::array::{job_ref, split_ids};
 use rota_dialects::flags;
-use rota_dialects::flags::{Flag, Syntax};
+use rota_dialects::flags::{CommandSyntax, Flag};
 use rota_model::{JobChange, JobFilter, JobRef, JobState, RequeueJob};
 use rota_proto::Role;
 
@@ -23,7 +23,7 @@ use crate::cluster::{Cluster, Ended, reference};
 use crate::facts::JobFacts;
 use crate::{console, users};
 
-pub(super) const SYNTAX: Syntax<Options> = syntax(
+pub(super) const SYNTAX: CommandSyntax<Options> = syntax(
     ("scontrol", "SCONTROL"),
     "COMMAND",
     "Shows and changes jobs, nodes, partitions and reservations.",

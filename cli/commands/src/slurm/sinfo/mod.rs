@@ -10,7 +10,7 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use fields::Row;
 use rota_dialects::flags;
-use rota_dialects::flags::{Flag, Syntax};
+use rota_dialects::flags::{CommandSyntax, Flag};
 use rota_dialects::quantity::positive;
 use rota_model::{Node, NodeList, Partition, Reservation, hostlist};
 
@@ -20,7 +20,8 @@ use crate::cluster::Cluster;
 use crate::console;
 use crate::facts::NodeFacts;
 
-pub(super) const SYNTAX: Syntax<Options> = syntax(("sinfo", "SINFO"), "", "Lists partitions and nodes.", &[OPTIONS]);
+pub(super) const SYNTAX: CommandSyntax<Options> =
+    syntax(("sinfo", "SINFO"), "", "Lists partitions and nodes.", &[OPTIONS]);
 
 const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-p, --partition=LIST" in "*_PARTITION", "only these partitions" => { o.partitions = v.list() };

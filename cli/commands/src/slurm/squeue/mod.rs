@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use rota_dialects::flags;
-use rota_dialects::flags::{Flag, Syntax};
+use rota_dialects::flags::{CommandSyntax, Flag};
 use rota_dialects::quantity::positive;
 use rota_dialects::spelling::items;
 use rota_dialects::states::StateList;
@@ -22,7 +22,7 @@ use crate::cluster::{Cluster, Ended};
 use crate::facts::JobFacts;
 use crate::{output, users};
 
-pub(super) const SYNTAX: Syntax<Options> =
+pub(super) const SYNTAX: CommandSyntax<Options> =
     syntax(("squeue", "SQUEUE"), "", "Lists pending and running jobs.", &[OPTIONS]);
 
 const OPTIONS: &[Flag<Options>] = flags! { |o, v|
