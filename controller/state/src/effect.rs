@@ -2,11 +2,9 @@
 //!
 //! An effect holds pointers into the state, so whatever is slow about it happens outside `apply`.
 
-use std::sync::Arc;
+use rota_model::{Job, JobId, Moment, Outcome};
 
-use rota_model::{ArraySummary, Job, JobId, Moment, Outcome};
-
-use crate::{EventPage, JobView, Quarter, State};
+use crate::{Archived, EndedAttempt, JobView};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
@@ -20,33 +18,6 @@ pub enum Effect {
     Mail(Box<Notice>),
     /// Keep the state as of this entry under this number.
     Audit(u64),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Archived {
-    Job(EndedAttempt),
-    /// One after which its job went back to the queue.
-    EarlierAttempt(EndedAttempt),
-    /// It follows the last of its tasks.
-    Array(Arc<ArraySummary>),
-    Events(EventPage),
-    Quarter(Quarter),
-}
-
-/// A job as it was when an attempt ended, or when it was cancelled without one.
-#[derive(Clone, Debug, PartialEq)]
-pub struct EndedAttempt {
-    pub view: JobView,
-    pub outcome: Outcome,
-    pub ended: Moment,
-}
-
-impl EndedAttempt {
-    pub fn show(&self) -> Job {
-        let steps = self.view.attempt.iter().flat_map(|attempt| attempt.steps.closed(self.ended)).collect();
-        let outcome = self.outcome.clone();
-        Job { state: outcome.state, outcome: Some(outcome), ended: Some(self.ended), steps, ..self.view.show() }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,13 +54,5 @@ impl Notice {
             return None;
         }
         Some((occasion, job))
-    }
-}
-
-impl State {
-    pub(crate) fn archive(&mut self, entry: Archived) {
-        let (position, time) = (self.header.history_length, self.now());
-        self.effects.push(Effect::Archive { position, time, entry: entry.into() });
-        self.header_mut().history_length += 1;
     }
 }

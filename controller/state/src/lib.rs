@@ -8,6 +8,7 @@
 
 mod accounting;
 mod apply;
+mod archive;
 mod attempts;
 mod check;
 pub mod command;
@@ -31,8 +32,9 @@ use rota_model::config::InForce;
 use rota_model::{ArraySummary, Config, JobId, Moment, Reservation, Rotation, Seconds};
 
 pub use crate::accounting::{EventPage, Journal, Payer, QUARTER, Quarter, Totals, WAIT_BUCKETS, tally_of};
+pub use crate::archive::{Archived, EndedAttempt};
 pub use crate::attempts::{Attempt, AttemptState, Ending, RunTime};
-pub use crate::effect::{Archived, Effect, EndedAttempt, Notice, Occasion};
+pub use crate::effect::{Effect, Notice, Occasion};
 pub use crate::jobs::{Class, Hash, JobPhase, JobRecord, JobView, Place, Queue, Waits};
 pub use crate::nodes::{Ledger, Load, NodeId, NodeRecord, NodeStatus};
 pub use crate::refused::{JobRefused, Refused};

@@ -4,6 +4,7 @@
 
 mod commands;
 mod config;
+mod details;
 mod history;
 mod packing;
 mod records;
@@ -15,7 +16,8 @@ use rota_model::Request;
 use rota_proto::convert::{Convert, store};
 
 pub use self::config::WrittenConfig;
-pub use self::packing::{AdmittedJob, Details, Packer, UnpackedJob};
+pub use self::details::Details;
+pub use self::packing::{AdmittedJob, Packer, UnpackedJob};
 pub use self::records::{phase, progress};
 pub use self::replies::{read_reply, write_reply};
 pub use self::snapshot::Restorer;

@@ -1,0 +1,42 @@
+//! What leaves the state for the history.
+
+use std::sync::Arc;
+
+use rota_model::{ArraySummary, Job, Moment, Outcome};
+
+use crate::{Effect, EventPage, JobView, Quarter, State};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Archived {
+    Job(EndedAttempt),
+    /// One after which its job went back to the queue.
+    EarlierAttempt(EndedAttempt),
+    /// It follows the last of its tasks.
+    Array(Arc<ArraySummary>),
+    Events(EventPage),
+    Quarter(Quarter),
+}
+
+/// A job as it was when an attempt ended, or when it was cancelled without one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EndedAttempt {
+    pub view: JobView,
+    pub outcome: Outcome,
+    pub ended: Moment,
+}
+
+impl EndedAttempt {
+    pub fn show(&self) -> Job {
+        let steps = self.view.attempt.iter().flat_map(|attempt| attempt.steps.closed(self.ended)).collect();
+        let outcome = self.outcome.clone();
+        Job { state: outcome.state, outcome: Some(outcome), ended: Some(self.ended), steps, ..self.view.show() }
+    }
+}
+
+impl State {
+    pub(crate) fn archive(&mut self, entry: Archived) {
+        let (position, time) = (self.header.history_length, self.now());
+        self.effects.push(Effect::Archive { position, time, entry: entry.into() });
+        self.header_mut().history_length += 1;
+    }
+}
