@@ -81,15 +81,12 @@ impl Service {
     pub async fn cancel_matching(&self, claim: &Claim, request: CancelMatchingRequest) -> Result {
         let caller = self.user(claim).await?;
         let no_filter = || Error::Invalid("the request has no filter; to cancel every job, give an empty one".into());
-        let mut filter = request.filter.ok_or_else(no_filter)?;
+        let filter = request.filter.ok_or_else(no_filter)?;
         check_size(filter.encoded_len(), MAX_FILTER_BYTES)?;
         if !filter.jobs.is_empty() {
             return Err(Error::Invalid("a filter for cancelling names no jobs; cancel those with ChangeJobs".into()));
         }
         let once = once(&caller, request.idempotency.as_ref(), [filter.encode_to_vec()])?;
-        if !super::listing::drop_unknown_states(&mut filter) {
-            return Ok(());
-        }
         let cancel = CancelMatching { caller: caller.clone(), filter: read(filter)? };
         self.intake.commit(&caller, once, Action::CancelMatching(cancel)).await?;
         Ok(())

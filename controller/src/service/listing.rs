@@ -60,14 +60,6 @@ impl Page {
     }
 }
 
-/// Tells whether a job can still match. The commands of release 0.2 send -1 for a state that no job is ever in, which
-/// would be read as pending.
-pub(super) fn drop_unknown_states(filter: &mut rota_proto::JobFilter) -> bool {
-    let takes_any = filter.states.is_empty();
-    filter.states.retain(|&state| rota_proto::JobState::try_from(state).is_ok());
-    takes_any || !filter.states.is_empty()
-}
-
 /// The pages are messages, since their size is what bounds them.
 pub fn list(
     state: Arc<State>,
@@ -79,7 +71,6 @@ pub fn list(
     let recently = recently_ended.then(|| Moment::now() - RECENTLY);
     let ended_since = ended_since_ms.map(Moment::from_millis).into_iter().chain(recently).min();
     let mut filter = filter.unwrap_or_default();
-    let may_match = drop_unknown_states(&mut filter);
     let mut references = filter.jobs.drain(..).map(read_reference).collect::<Result<Vec<_>>>()?;
     references.sort_by_key(|reference| reference.id);
 
@@ -91,7 +82,6 @@ pub fn list(
     } else if ended_since.is_some() {
         sources.extend(references.into_iter().map(|reference| Source::NamedInHistory { reference, from: 0 }));
     }
-    sources.retain(|_| may_match);
     let (filter, ended_since, named) = (read(filter)?, ended_since.unwrap_or(Moment::NEVER), HashSet::new());
     let listing =
         Listing { state, replica, caller, filter, ended_since, with_steps, with_earlier_attempts, sources, named };

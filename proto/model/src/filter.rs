@@ -30,6 +30,8 @@ pub struct JobFilter {
     /// `None` matches the jobs without an account.
     pub accounts: Vec<Option<AccountName>>,
     pub states: Vec<JobState>,
+    /// Beside those, it lists a state that no job is ever in.
+    pub has_unknown_state: bool,
     pub nodes: Vec<String>,
     pub reservations: Vec<String>,
     pub qos: Vec<String>,
@@ -40,10 +42,14 @@ impl JobFilter {
     pub fn admits(&self, job: &Job) -> bool {
         let spec = &job.spec;
         self.admits_class(job.user.uid, &spec.account, &spec.request, job.partitions())
-            && any(&self.states, [&job.state])
+            && self.admits_state(job.state)
             && any(&self.names, [&spec.name])
             && any(&self.qos, [&spec.qos])
             && any(&self.nodes, job.nodes())
+    }
+
+    pub fn admits_state(&self, state: JobState) -> bool {
+        self.states.contains(&state) || (self.states.is_empty() && !self.has_unknown_state)
     }
 
     /// The same for the fields that alike jobs share.

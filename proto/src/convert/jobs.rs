@@ -65,7 +65,6 @@ convert_structs! {
     Explanation = wire::Explanation { job, cause, details, remedies }
 
     JobRef = wire::JobRef { id, indices }
-    JobFilter = wire::JobFilter { jobs, uids, names, partitions, accounts, states, nodes, reservations, qos }
     JobUpdate = wire::JobUpdate {
         name, comment, account, nice, begin: begin_ms, requeue, throttle, dependencies, mail, request,
         time_limit: time_limit_seconds, stdout, stderr,
@@ -202,3 +201,38 @@ mod tests {
         assert!(Share::try_from(wire::Share { cpus: vec![u32::MAX], ..wire::Share::default() }).is_err());
     }
 }
+
+/// What the commands of release 0.2 send for a state that no job is ever in.
+const UNKNOWN_STATE: i32 = -1;
+
+/// Elsewhere an unknown state reads as pending, which here would list or cancel the wrong jobs.
+impl Convert<wire::JobFilter> for JobFilter {
+    fn read(filter: wire::JobFilter) -> Result<Self, Malformed> {
+        let wire::JobFilter { jobs, uids, names, partitions, accounts, states, nodes, reservations, qos } = filter;
+        let (known, unknown): (Vec<_>, Vec<_>) =
+            states.into_iter().partition(|&state| wire::JobState::try_from(state).is_ok());
+        Ok(Self {
+            jobs: read(jobs)?,
+            uids: read(uids)?,
+            names,
+            partitions: read(partitions)?,
+            accounts: read(accounts)?,
+            states: read(known)?,
+            has_unknown_state: !unknown.is_empty(),
+            nodes,
+            reservations,
+            qos,
+        })
+    }
+
+    fn write(self, form: Form) -> wire::JobFilter {
+        let Self { jobs, uids, names, partitions, accounts, states, has_unknown_state, nodes, reservations, qos } =
+            self;
+        let mut states: Vec<i32> = states.write(form);
+        states.extend(has_unknown_state.then_some(UNKNOWN_STATE));
+        let (jobs, uids) = (jobs.write(form), uids.write(form));
+        let (partitions, accounts) = (partitions.write(form), accounts.write(form));
+        wire::JobFilter { jobs, uids, names, partitions, accounts, states, nodes, reservations, qos }
+    }
+}
+convert_message!(JobFilter = wire::JobFilter);

@@ -62,7 +62,7 @@ async fn a_filter_for_an_unknown_state_takes_no_job() {
     let mut api = Client::with_socket(cluster.socket()).stub();
     let filter = Some(JobFilter { states: vec![-1], ..JobFilter::default() });
     let request = ListJobsRequest { filter: filter.clone(), ..ListJobsRequest::default() };
-    assert_eq!(api.list_jobs(request).await.unwrap().into_inner().message().await.unwrap(), None);
+    assert_eq!(api.list_jobs(request).await.unwrap().into_inner().message().await.unwrap().unwrap().jobs, []);
     let idempotency = Some(IdempotencyKey::generate().idempotency());
     api.cancel_matching(CancelMatchingRequest { idempotency, filter }).await.unwrap();
     let no_filter = api.cancel_matching(CancelMatchingRequest::default()).await.unwrap_err();

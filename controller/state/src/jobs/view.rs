@@ -85,10 +85,10 @@ impl State {
     pub fn passes(&self, filter: &JobFilter, job: &JobRecord) -> bool {
         let allocation = job.allocation();
         let partitions = allocation.map_or(&job.request().partitions[..], |it| std::slice::from_ref(&it.partition));
-        let state = || self.attempt_of(job).map_or(JobState::Pending, |attempt| attempt.job_state());
+        let state = self.attempt_of(job).map_or(JobState::Pending, |attempt| attempt.job_state());
         let mut nodes = allocation.into_iter().flat_map(Allocation::nodes);
         filter.admits_class(job.uid(), &job.class.account, job.request(), partitions)
-            && (filter.states.is_empty() || filter.states.contains(&state()))
+            && filter.admits_state(state)
             && (filter.names.is_empty() || filter.names.iter().any(|name| **name == *job.name))
             && (filter.nodes.is_empty() || nodes.any(|node| filter.nodes.contains(node)))
             && (filter.qos.is_empty() || filter.qos.contains(&job.details.read().qos))

@@ -64,6 +64,7 @@ actions! {
 convert_structs! {
     Found = log::Found { cluster_id, level, format, config, half_life: half_life_seconds }
     Submit = log::Submit { caller, config_revision, max_jobs, total, offset, jobs, classes, files, ended_parents }
+    CancelMatching = log::CancelMatching { caller, filter }
     Plan = log::Plan { starts, promised }
     Start = log::Start { job, attempt, index, allocation, request_hash, time_limit: time_limit_seconds }
     StartStep = log::StartStep { id, step }
@@ -79,22 +80,6 @@ convert_structs! {
     Join = log::Join { host, hash, public_key }
     Target = log::Target { job, change }
 }
-
-impl Convert<log::CancelMatching> for CancelMatching {
-    fn read(log::CancelMatching { caller, mut filter }: log::CancelMatching) -> Result<Self, Malformed> {
-        // Release 0.2 logs -1 for a state that no job is ever in. Like this one, it matches no unfinished job.
-        let states = filter.iter_mut().flat_map(|filter| &mut filter.states);
-        for unknown in states.filter(|state| rota_proto::JobState::try_from(**state).is_err()) {
-            *unknown = rota_proto::JobState::Completed.into();
-        }
-        Ok(Self { caller: read(caller)?, filter: read(filter)? })
-    }
-
-    fn write(self, form: Form) -> log::CancelMatching {
-        log::CancelMatching { caller: self.caller.write(form), filter: self.filter.write(form) }
-    }
-}
-convert_message!(CancelMatching = log::CancelMatching);
 
 impl Convert<log::Once> for Once {
     fn read(log::Once { key_high, key_low, fingerprint, age_ms }: log::Once) -> Result<Self, Malformed> {
