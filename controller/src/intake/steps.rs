@@ -66,7 +66,7 @@ fn next_action(state: &State, caller: &Caller, id: JobId, wanted: &StepRequest, 
         return Err(Refusal::already_ended(format!("job {id} is ending")).into());
     }
     if let Some(started) = state.earlier_reply(once)? {
-        let step = state.step(id, started.id as u32).cloned();
+        let step = state.step(id, started.made.step()).cloned();
         let step = step.ok_or_else(|| Refusal::already_ended(format!("job {id} was requeued")))?;
         return Ok(NextAction::Answer((state.show(job), step).into()));
     }

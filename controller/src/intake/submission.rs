@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use prost::Message;
 use ring::digest::{SHA256, digest};
-use rota_model::{Bytes, Caller, JobKind, JobSpec, Mail};
+use rota_model::{Bytes, Caller, JobId, JobKind, JobSpec, Mail};
 use rota_proto::convert::read;
 use rota_proto::{NewJob, SubmitReply, SubmitRequest};
 use rota_scheduler::Admission;
@@ -57,7 +57,8 @@ impl Intake {
             if is_current {
                 state = self.consensus.read().await?;
             }
-            let reply = |first_id, warnings| SubmitReply { first_id, warnings, cluster: state.config().name.clone() };
+            let reply =
+                |JobId(first_id), warnings| SubmitReply { first_id, warnings, cluster: state.config().name.clone() };
             let (view, replica, submitted) = (state.clone(), self.consensus.replica.clone(), submission.clone());
             // A later try relies on no stored file, since the loss of one may be why the first failed.
             let sends_every_file = is_current;
@@ -65,20 +66,19 @@ impl Intake {
             let Admitted { parts, warnings } = match run_here_if_light(is_light, admit).await {
                 Ok(admitted) => admitted,
                 Err(_) if !is_current => continue,
-                Err(refusal) => match state.earlier_reply(&once)? {
+                Err(refusal) => match state.earlier_reply(&once)?.and_then(|earlier| earlier.made.first_job()) {
                     // It was accepted under an earlier configuration.
-                    Some(accepted) => return Ok(reply(accepted.id, Vec::new())),
+                    Some(first) => return Ok(reply(first, Vec::new())),
                     None => return Err(refusal),
                 },
             };
             if submission.is_dry_run {
-                return Ok(reply(0, warnings));
+                return Ok(reply(JobId(0), warnings));
             }
             for part in parts {
-                match self.try_commit(caller, once, Action::Submit(part)).await? {
-                    Some(accepted) if accepted.id > 0 => return Ok(reply(accepted.id, warnings)),
-                    Some(_staged) => {}
-                    None => break,
+                let Some(accepted) = self.try_commit(caller, once, Action::Submit(part)).await? else { break };
+                if let Some(first) = accepted.made.first_job() {
+                    return Ok(reply(first, warnings));
                 }
             }
         }

@@ -78,7 +78,8 @@ impl Service {
         certify(&host)?;
 
         let mut replies = self.consensus.commit(vec![Command::from(Action::Join(join.clone())).encode()]).await?;
-        host.joined_ms = replies.pop().ok_or_else(|| Error::Internal("the leader gave no reply".into()))??.id;
+        let accepted = replies.pop().ok_or_else(|| Error::Internal("the leader gave no reply".into()))??;
+        host.joined_ms = accepted.made.joined().as_millis();
         tracing::info!(host = host.name, grants = ?host.grants, "a host has joined");
         Ok(JoinReply {
             certificate: certify(&host)?,

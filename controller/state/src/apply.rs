@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rota_model::Moment;
 
-use crate::command::{Accepted, Action, Command, Entry, Reply};
+use crate::command::{Accepted, Action, Command, Entry, Made, Reply};
 use crate::{Effect, Refused, State};
 
 /// How much deferred work follows any entry, and how much a `Sweep` command does. A unit is about one job.
@@ -45,14 +45,14 @@ impl State {
         match action {
             Action::Found(found) => self.found(found)?,
             Action::Submit(submit) => match self.submit(once.unwrap_or_default(), submit)? {
-                Some(first) => reply.id = first.0,
+                Some(first) => reply.made = Made::Jobs { first },
                 // The parts that are still to come have the same key.
-                None => return Ok(reply),
+                None => return Ok(Accepted { made: Made::Staged, ..reply }),
             },
             Action::ChangeJobs(change) => reply.job_refusals = self.change_jobs(change),
             Action::CancelMatching(cancel) => self.cancel_matching(cancel),
             Action::Plan(plan) => reply.job_refusals = self.follow_plan(plan),
-            Action::StartStep(start) => reply.id = self.start_step(start)?.into(),
+            Action::StartStep(start) => reply.made = Made::Step(self.start_step(start)?),
 
             Action::Hello(hello) => self.greet_node(hello)?,
             Action::Report(report) => self.take_report(report),
@@ -66,7 +66,7 @@ impl State {
             Action::CreateToken(token) => self.create_token(token)?,
             Action::RevokeTokens(revoke) => self.revoke_tokens(revoke),
             Action::Invite(invite) => self.invite(invite)?,
-            Action::Join(join) => reply.id = self.join(&join)?.as_millis(),
+            Action::Join(join) => reply.made = Made::Host { joined: self.join(&join)? },
             Action::RemoveHosts(remove) => self.remove_hosts(remove)?,
             Action::RemoveController(removal) => self.void(removal),
             Action::Rotate(rotation) => self.rotate(rotation)?,

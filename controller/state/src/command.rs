@@ -74,10 +74,56 @@ pub type Reply = Result<Accepted, Refused>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Accepted {
-    /// The first job's id, the step's, or the time for a host's certificate. 0 while a submission lacks parts.
-    pub id: u64,
+    pub made: Made,
     /// The jobs that were left as they are, by their position in the command.
     pub job_refusals: Vec<(u32, JobRefused)>,
+}
+
+/// What a command has brought about, where its sender must know.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Made {
+    #[default]
+    Nothing,
+    /// A part of a submission that lacks others.
+    Staged,
+    Jobs {
+        first: JobId,
+    },
+    Step(u32),
+    /// The time goes into the host's certificate.
+    Host {
+        joined: Moment,
+    },
+    /// One of the above, from a receipt or from another controller. Only its command says which.
+    Number(u64),
+}
+
+impl Made {
+    /// As messages carry it.
+    pub(crate) fn number(self) -> u64 {
+        match self {
+            Self::Nothing | Self::Staged => 0,
+            Self::Jobs { first } => first.0,
+            Self::Step(step) => step.into(),
+            Self::Host { joined } => joined.as_millis(),
+            Self::Number(number) => number,
+        }
+    }
+
+    /// For a `Submit`. `None` while the submission lacks parts.
+    pub fn first_job(self) -> Option<JobId> {
+        Some(JobId(self.number())).filter(|&first| first != JobId(0))
+    }
+
+    /// For a `StartStep`.
+    pub fn step(self) -> u32 {
+        self.number() as u32
+    }
+
+    /// For a `Join`.
+    pub fn joined(self) -> Moment {
+        Moment::from_millis(self.number())
+    }
 }
 
 /// A hash of a user and of their idempotency key.

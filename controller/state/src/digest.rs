@@ -33,7 +33,7 @@ impl Digest {
             Ok(accepted) => {
                 let refusals = accepted.job_refusals.iter();
                 let refusals = refusals.flat_map(|(position, refused)| [u64::from(*position), refused.kind() as u64]);
-                self.of_word(accepted.id).of_words(refusals)
+                self.of_word(accepted.made.number()).of_words(refusals)
             }
             Err(refused) => self.of_words([u64::MAX, refused.kind() as u64]),
         }

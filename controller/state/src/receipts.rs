@@ -5,7 +5,7 @@ use std::time::Duration;
 use imbl::{OrdMap, Vector};
 
 use crate::State;
-use crate::command::{Accepted, Key, Once};
+use crate::command::{Accepted, Key, Made, Once};
 use crate::refused::{Refused, Result};
 
 const KEPT_FOR: Duration = Duration::from_hours(24);
@@ -73,7 +73,7 @@ impl State {
     }
 
     pub(crate) fn keep_receipt(&mut self, once: &Once, reply: &Accepted) {
-        let reply = self.in_words_if_old_level(reply.clone());
+        let reply = self.in_words_if_old_level(Accepted { made: Made::Number(reply.made.number()), ..reply.clone() });
         self.receipts.push(Receipt { key: once.key, fingerprint: once.fingerprint, given: self.header.steady, reply });
     }
 

@@ -92,7 +92,7 @@ impl World {
         }
         let accepted = replies.remove(0).unwrap();
         assert_eq!(accepted.job_refusals, []);
-        accepted.id
+        accepted.made.first_job().unwrap_or_default().0
     }
 
     fn boot(&mut self, node: &str, boot_id: &str) {

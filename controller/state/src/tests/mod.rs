@@ -19,7 +19,7 @@ use rota_proto::{LEVELS, log};
 
 use self::commands::{founded, founded_at, run, run_once, submission};
 use self::random::Dice;
-use crate::command::{Action, Command, Entry, Key, Once, Submit};
+use crate::command::{Action, Command, Entry, Key, Made, Once, Submit};
 use crate::{Archived, Effect, Refused, Restorer, State};
 
 fn restored(state: &State) -> State {
@@ -100,7 +100,7 @@ proptest! {
     fn bytes_that_are_no_command_change_no_job(command in prop::collection::vec(any::<u8>(), 0..64)) {
         let mut state = founded();
         let submit = Action::Submit(submission(&state, 1000, vec![JobSpec::default()]));
-        let id = JobId(run(&mut state, submit).unwrap().id);
+        let id = run(&mut state, submit).unwrap().made.first_job().unwrap();
         let before = state.job(id).cloned().unwrap();
         state.apply(Entry { time: state.now(), commands: vec![Command::decode(command.into())] });
         prop_assert_eq!((state.check(), state.job(id)), (Ok(()), Some(&before)));
@@ -125,8 +125,8 @@ fn a_key_makes_one_job_and_serves_one_request() {
     let mut state = founded();
     let submit = Action::Submit(submission(&state, 1000, vec![JobSpec::default()]));
     let tries = [KEY, Once { age: Duration::from_secs(5), ..KEY }];
-    let ids = tries.map(|once| run_once(&mut state, once, submit.clone()).unwrap().id);
-    assert_eq!((ids, state.jobs().count()), ([1, 1], 1));
+    let ids = tries.map(|once| run_once(&mut state, once, submit.clone()).unwrap().made.first_job());
+    assert_eq!((ids, state.jobs().count()), ([Some(JobId(1)); 2], 1));
     assert_eq!(run_once(&mut state, Once { fingerprint: 4, ..KEY }, submit), Err(Refused::KeyWasUsed));
 }
 
@@ -155,5 +155,8 @@ fn a_submission_in_parts_is_all_or_nothing() {
     let mut abandoned = state.clone();
     (0..40).for_each(|_| drop(run(&mut abandoned, Action::Sweep)));
     assert_eq!((abandoned.jobs.len(), abandoned.has_file(Uid(1000), [0; 32])), (0, false));
-    assert_eq!((run_once(&mut state, KEY, second).unwrap().id, state.jobs().count()), (1, 4));
+    assert_eq!(
+        (run_once(&mut state, KEY, second).unwrap().made, state.jobs().count()),
+        (Made::Jobs { first: JobId(1) }, 4)
+    );
 }

@@ -4,16 +4,20 @@ use rota_model::{JobRefusal, Refusal};
 use rota_proto::convert::{Convert, Form, Malformed, read, write};
 use rota_proto::{convert_variants, log};
 
-use crate::command::{Accepted, Key, Reply};
+use crate::command::{Accepted, Key, Made, Reply};
 use crate::receipts::Receipt;
 use crate::{JobRefused, Refused};
 
 /// Its refusals become words here.
 pub fn write_reply(reply: Reply) -> log::Reply {
     match reply {
-        Ok(Accepted { id, job_refusals }) => {
+        Ok(Accepted { made, job_refusals }) => {
             let worded = |(position, refused): (_, JobRefused)| write(JobRefusal { position, refusal: refused.into() });
-            log::Reply { refusal: None, id, job_refusals: job_refusals.into_iter().map(worded).collect() }
+            log::Reply {
+                refusal: None,
+                id: made.number(),
+                job_refusals: job_refusals.into_iter().map(worded).collect(),
+            }
         }
         Err(refused) => log::Reply { refusal: write(Refusal::from(refused)), ..log::Reply::default() },
     }
@@ -22,7 +26,7 @@ pub fn write_reply(reply: Reply) -> log::Reply {
 pub fn read_reply(log::Reply { refusal, id, job_refusals }: log::Reply) -> Reply {
     match read(refusal)? {
         Some(refusal) => Err(Refused::Worded(refusal)),
-        None => Ok(Accepted { id, job_refusals: read_worded(job_refusals)? }),
+        None => Ok(Accepted { made: Made::Number(id), job_refusals: read_worded(job_refusals)? }),
     }
 }
 
@@ -72,14 +76,15 @@ impl Convert<log::Receipt> for Receipt {
             key: Key(key_high, key_low),
             fingerprint,
             given: read(steady_ms)?,
-            reply: Accepted { id, job_refusals },
+            reply: Accepted { made: Made::Number(id), job_refusals },
         })
     }
 
     fn write(self, form: Form) -> log::Receipt {
-        let Self { key: Key(key_high, key_low), fingerprint, given, reply: Accepted { id, job_refusals: all } } = self;
+        let Self { key: Key(key_high, key_low), fingerprint, given, reply } = self;
+        let id = reply.made.number();
         let (mut job_refusals, mut refused_jobs) = (Vec::new(), Vec::new());
-        for (position, refused) in all {
+        for (position, refused) in reply.job_refusals {
             match refused {
                 JobRefused::Worded { refusal } => job_refusals.push(JobRefusal { position, refusal }.write(form)),
                 refused => refused_jobs.push(log::JobRefused { position, ..refused.write(form) }),
