@@ -62,7 +62,7 @@ impl Controller {
         packer.add(spec, Some([EMPTY_FILE; 2]));
         let files = vec![File { hash: EMPTY_FILE, content: Default::default() }];
         let submit = Submit { files, ..packer.take(caller.clone(), self.state.header().config_revision) };
-        Ok(JobId(self.decide(Action::Submit(submit))?.id))
+        Ok(self.decide(Action::Submit(submit))?.made.first_job().expect("a submission of one part is whole"))
     }
 
     /// Runs passes until one starts nothing. Gives the attempts that have started, each with its number of CPUs.
