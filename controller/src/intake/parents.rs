@@ -129,7 +129,7 @@ pub fn would_wait_for_itself(state: &State, job: &JobRef, dependencies: &Depende
             if own.contains(&record.id) && !is_parted {
                 return true;
             }
-            due.extend(record.open_conditions().filter_map(awaited));
+            due.extend(state.open_conditions(record).into_iter().filter_map(awaited));
         }
     }
     false

@@ -86,9 +86,17 @@ impl State {
         self.expire_receipts(budget);
         self.expire_reservations();
         self.expire_stagings();
-        self.continue_array_changes(budget);
         self.continue_sweeps(budget);
-        self.spread_news(budget);
+        // In turns, since each makes work for the others, as when a failure runs down a chain of jobs.
+        let mut steps_walked = 0;
+        for _ in 0..budget {
+            self.deliver_news();
+            self.deliver_news_to_lists();
+            if steps_walked < budget {
+                steps_walked += self.walk_on();
+            }
+        }
+        self.drop_unused_lists(budget);
         self.fire_timers(budget);
     }
 
@@ -102,9 +110,14 @@ impl State {
         }
     }
 
+    pub(crate) fn has_deferred_work(&self) -> bool {
+        let has_news = !self.deliveries.is_empty() || !self.list_deliveries.is_empty();
+        has_news || !self.sweeps.is_empty() || !self.walks.is_empty() || self.jobs.lists.has_unused()
+    }
+
     /// When the leader should next propose a `Sweep`. It is `Moment::EPOCH` while work is waiting.
     pub fn next_work(&self) -> Option<Moment> {
-        if !self.sweeps.is_empty() || !self.array_changes.is_empty() || !self.news.is_empty() {
+        if self.has_deferred_work() {
             return Some(Moment::EPOCH);
         }
         let ends = self.reservations().filter_map(|reservation| reservation.end);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rota_model::{JobId, LoanPhase};
+use rota_model::{JobId, JobRef, LoanPhase};
 
 use crate::{JobPhase, JobRecord, Restorer, State};
 
@@ -22,6 +22,13 @@ impl State {
         self.jobs.from(JobId::MIN).try_for_each(|job| self.check_job(job))?;
         for &id in self.arrays.keys() {
             ensure!(self.jobs.has_tasks(id), "array {id} has no tasks");
+        }
+        for (&id, ended) in &self.ended_tasks {
+            let array = self.array(id).ok_or(format!("the ended tasks of array {id} have outlived it"))?;
+            let cancelled: u64 = array.failed_groups.iter().map(|group| group.len()).sum();
+            let unfinished: u64 = self.records_of(&JobRef::whole(id)).map(|job| job.count()).sum();
+            let tasks = ended.succeeded.len() + ended.failed_alone.len() + cancelled + unfinished;
+            ensure!(tasks == array.indices.len() || self.is_being_discarded(id), "array {id} has lost a task");
         }
         Ok(())
     }
@@ -69,10 +76,14 @@ impl State {
             return Ok(());
         }
         ensure!(job.phase != JobPhase::Staged, "job {id} would stay staged for ever");
-        for parent in job.open_conditions().filter_map(|condition| condition.parent()) {
-            let will_hear = self.is_unfinished(parent) || self.news.iter().any(|news| news.parent == parent);
-            ensure!(will_hear, "job {id} would wait for job {parent} for ever");
+        if self.has_deferred_work() {
+            return Ok(());
         }
+        for parent in self.open_conditions(job).iter().filter_map(|condition| condition.parent()) {
+            ensure!(self.is_unfinished(parent), "job {id} would wait for job {parent} for ever");
+        }
+        let told = job.waits.as_ref().and_then(|waits| waits.shared).map(|shared| shared.verdict);
+        ensure!(told == self.list_of(job).map(|list| list.common.state()), "job {id} would never hear from its list");
         Ok(())
     }
 }

@@ -96,7 +96,8 @@ impl State {
     fn digest(&self, first_new_job: JobId, replies: &[Reply]) -> Digest {
         let header = &self.header;
         let counts = [header.last_job_id.0, header.history_length, header.config_revision, self.journal.next()];
-        let mut digest = Digest(header.digest).of_word(header.now.as_millis()).of_words(counts);
+        let mut digest =
+            Digest(header.digest).of_word(header.now.as_millis()).of_words(counts).of_word(header.last_list.0);
         digest = replies.iter().fold(digest, Digest::of_reply);
 
         let (mut jobs, mut nodes) = (BTreeSet::new(), BTreeSet::new());

@@ -2,6 +2,8 @@
 
 use imbl::{OrdMap, OrdSet};
 
+use crate::visits::count_visit;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Indexing {
     Add,
@@ -10,6 +12,7 @@ pub enum Indexing {
 
 impl Indexing {
     pub fn in_set<T: Ord + Clone>(self, set: &mut OrdSet<T>, item: T) {
+        count_visit();
         match self {
             Self::Add => set.insert(item),
             Self::Remove => set.remove(&item),

@@ -22,6 +22,7 @@ mod receipts;
 mod refused;
 mod site;
 mod validation;
+mod visits;
 mod wire;
 
 use std::sync::Arc;
@@ -55,6 +56,8 @@ pub struct State {
 
     jobs: jobs::JobTable,
     arrays: OrdMap<JobId, Arc<ArraySummary>>,
+    /// By array, for those that were submitted since the upgrade to level 3.
+    ended_tasks: OrdMap<JobId, jobs::EndedTasks>,
     files: jobs::Files,
     ledger: Ledger,
     charges: accounting::Charges,
@@ -65,8 +68,9 @@ pub struct State {
     stagings: OrdMap<command::Key, jobs::Staging>,
     /// Work that is too much for one entry. Later entries do it, in order.
     sweeps: Vector<jobs::Sweep>,
-    array_changes: Vector<jobs::ArrayChange>,
-    news: Vector<jobs::ParentNews>,
+    walks: jobs::Walks,
+    deliveries: Vector<jobs::Delivery>,
+    list_deliveries: Vector<jobs::ListDelivery>,
 
     /// Empty between entries.
     effects: Vec<Effect>,
@@ -97,6 +101,8 @@ pub struct Header {
     pub digest: u64,
     /// How many sweeps have begun that cancel by a filter.
     pub cancel_sweeps: u64,
+    /// The latest shared list of conditions.
+    pub(crate) last_list: jobs::ListId,
     /// Of past use, as it came with the configuration.
     pub half_life: Option<Seconds>,
 }
@@ -117,6 +123,7 @@ impl Default for Header {
             epoch: 0,
             digest: 0,
             cancel_sweeps: 0,
+            last_list: jobs::ListId(0),
             half_life: None,
         }
     }

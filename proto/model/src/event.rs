@@ -21,7 +21,7 @@ pub struct Event {
     /// It is about `jobs` jobs or arrays, with consecutive ids from this one.
     pub first_job: JobId,
     pub jobs: u32,
-    /// Tasks of that array, such as `3` or `1-9:2`. Empty for all of it.
+    /// Tasks of that array, such as `3` or `1-9:2`. Empty for all of it. Many ranges are abridged, as in `1,4,...,99`.
     pub tasks: String,
     /// A host list.
     pub nodes: String,

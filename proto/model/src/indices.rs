@@ -85,6 +85,11 @@ impl IndexRange {
         if cut.step > self.step { cut.clip(self.first.into(), self.last.into()) } else { Some(self) }
     }
 
+    /// The indices that must be looked at one by one to divide it by `cut`.
+    fn to_pick_from(self, cut: Self) -> Option<Self> {
+        self.clip(cut.first.into(), cut.last.into()).filter(|both| !both.lies_on(cut))?.candidates(cut)
+    }
+
     fn pick_out(self, cut: Self, inside: &mut Vec<Self>, outside: &mut Vec<Self>) {
         let candidates = self.candidates(cut).into_iter().flat_map(Self::iter);
         let mut done = 0;
@@ -168,12 +173,63 @@ impl Indices {
         Some(ranges.next()?.clip(index.into(), u64::MAX)?.first)
     }
 
+    pub fn insert(&mut self, index: u32) {
+        let single = IndexRange::single(index);
+        let around = self.reaching_into(single).next();
+        around.into_iter().for_each(|range| self.remove(range));
+        let below = around.and_then(|range| range.clip(0, index.checked_sub(1)?.into()));
+        let above = around.and_then(|range| range.clip(u64::from(index) + 1, u64::MAX));
+        for piece in [below, Some(single), above].into_iter().flatten() {
+            self.add(piece);
+        }
+        self.join_up(above.unwrap_or(single).last, u32::MAX);
+    }
+
+    /// As many of `wanted`, from the index `from` on, as can be split off in about `steps`, which it counts down. A step
+    /// is a range, or an index that is picked out. Unless that is all, it also gives the index from which to go on.
+    pub fn affordable_part(&self, wanted: &Self, from: u32, steps: &mut usize) -> (Self, Option<u32>) {
+        let mut part = Self::default();
+        let own_span = self.first().zip(self.last()).map(|(first, last)| IndexRange { first, last, step: 1 });
+        let Some(span) = own_span.and_then(|span| span.clip(from.into(), u64::MAX)) else { return (part, None) };
+        for cut in wanted.reaching_into(span).filter_map(|cut| cut.clip(span.first.into(), span.last.into())) {
+            let stop = self.where_steps_run_out(cut, steps);
+            let piece = cut.clip(0, stop.unwrap_or(cut.last).into()).expect("it stops within the cut");
+            // Joined into a stride, pieces would reach into ranges that have not been counted.
+            part.ranges.insert(piece.first, piece);
+            part.count += piece.len();
+            if let Some(stop) = stop {
+                return (part, stop.checked_add(1));
+            }
+        }
+        (part, None)
+    }
+
+    fn where_steps_run_out(&self, cut: IndexRange, steps: &mut usize) -> Option<u32> {
+        *steps = steps.saturating_sub(1);
+        for range in self.reaching_into(cut) {
+            let picks = range.to_pick_from(cut);
+            let first_unpaid = picks.and_then(|picks| picks.iter().nth(*steps));
+            *steps = steps.saturating_sub(1 + picks.map_or(0, IndexRange::len) as usize);
+            if *steps == 0 {
+                return Some(first_unpaid.unwrap_or(range.last.min(cut.last)));
+            }
+        }
+        (*steps == 0).then_some(cut.last)
+    }
+
+    /// As it is displayed, but with only the first `most` ranges and the last index, as in `1,3,...,99`.
+    pub fn abridged(&self, most: usize) -> String {
+        let mut written: Vec<_> = self.ranges().take(most).map(|range| range.to_string()).collect();
+        if self.ranges.len() > most {
+            written.push("...".into());
+            written.extend(self.last().map(|last| last.to_string()));
+        }
+        written.join(",")
+    }
+
     /// How many indices `split` must look at one by one, where the steps of `wanted` do not fit its own.
     pub fn cost_of_split(&self, wanted: &Self) -> u64 {
-        let cost = |range: IndexRange, cut: IndexRange| {
-            let both = range.clip(cut.first.into(), cut.last.into()).filter(|both| !both.lies_on(cut))?;
-            Some(both.candidates(cut)?.len())
-        };
+        let cost = |range: IndexRange, cut| range.to_pick_from(cut).map(IndexRange::len);
         let touched = self.touched_by(wanted).into_iter();
         touched.flat_map(|range| wanted.reaching_into(range).filter_map(move |cut| cost(range, cut))).sum()
     }
@@ -264,12 +320,18 @@ impl FromIterator<u32> for Indices {
 /// As in `1,3,8-10,20-30:5`.
 impl fmt::Display for Indices {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let written = self.ranges().map(|IndexRange { first, last, step }| match step {
-            _ if first == last => first.to_string(),
-            1 => format!("{first}-{last}"),
-            _ => format!("{first}-{last}:{step}"),
-        });
-        f.pad(&written.collect::<Vec<_>>().join(","))
+        f.pad(&self.abridged(usize::MAX))
+    }
+}
+
+impl fmt::Display for IndexRange {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { first, last, step } = self;
+        match step {
+            _ if first == last => write!(f, "{first}"),
+            1 => write!(f, "{first}-{last}"),
+            _ => write!(f, "{first}-{last}:{step}"),
+        }
     }
 }
 
@@ -315,6 +377,32 @@ mod tests {
             prop_assert!(inside.iter().eq(left.intersection(&right).copied()));
             prop_assert!(outside.iter().eq(left.difference(&right).copied()));
             prop_assert_eq!([mine.len(), inside.len() + outside.len()], [left.len() as u64; 2]);
+        }
+
+        #[test]
+        fn indices_can_be_inserted_in_any_order(inserted in prop::collection::vec(0..40u32, 0..40)) {
+            let (mut indices, mut set) = (Indices::default(), BTreeSet::new());
+            for index in inserted {
+                indices.insert(index);
+                set.insert(index);
+                prop_assert!(indices.iter().eq(set.iter().copied()));
+                prop_assert_eq!(&indices, &Indices::new(&indices.ranges().collect::<Vec<_>>()).unwrap());
+            }
+        }
+
+        #[test]
+        fn splitting_in_parts_takes_each_wanted_index_once(left in ranges(), right in ranges(), steps in 0..6usize) {
+            let (mut rest, wanted) = (Indices::new(&left).unwrap(), Indices::new(&right).unwrap());
+            let (mut from, mut taken) = (Some(0), Vec::new());
+            while let Some(index) = from {
+                let part;
+                (part, from) = rest.affordable_part(&wanted, index, &mut steps.clone());
+                prop_assert!(rest.cost_of_split(&part) <= steps as u64 + 1);
+                let (inside, outside) = rest.split(&part);
+                taken.extend(inside.iter());
+                rest = outside;
+            }
+            prop_assert!(taken.iter().eq(model(&left).intersection(&model(&right))));
         }
 
         #[test]

@@ -38,8 +38,8 @@ pub fn describe(state: &State, now: Moment, job: &JobRecord, not_ready: NotReady
             Cause::DependencyNeverMet { failure: failure.into() }.to_string()
         }
         NotReady::DependencyOpen => {
-            let open: Vec<_> = job.open_conditions().collect();
-            let any = job.waits.as_ref().is_some_and(|waits| waits.dependencies().any) && open.len() > 1;
+            let open = state.open_conditions(job);
+            let any = job.waits.as_ref().is_some_and(|waits| waits.is_any()) && open.len() > 1;
             let awaited = listed(open.iter().map(|condition| awaited(state, job, condition)));
             let parents = open.iter().filter_map(|condition| state.job(condition.job)).take(JOBS_NAMED);
             let details = parents.map(|parent| {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use imbl::Vector;
 use rota_model::{Allocation, Detail, Event, EventKind, Outcome, hostlist};
 
-use crate::jobs::Staging;
+use crate::jobs::{SHORT_LIST, Staging};
+use crate::previous_release::Since3;
 use crate::{Archived, JobRecord, State};
 
 /// The upper bounds of the histogram of waits. One more bucket has the rest.
@@ -77,11 +78,6 @@ impl Journal {
     }
 }
 
-/// Makes `event` one about a job, or about the tasks that it stands for.
-pub fn about(job: &JobRecord, event: Event) -> Event {
-    about_tasks(job, job.array.as_ref().map(|part| part.indices().to_string()).unwrap_or_default(), event)
-}
-
 /// Makes `event` one about these tasks of the array that `job` belongs to.
 pub fn about_tasks(job: &JobRecord, tasks: String, event: Event) -> Event {
     Event { owner: job.class.user.name.clone(), first_job: job.submission_id(), jobs: 1, tasks, ..event }
@@ -95,6 +91,12 @@ fn count(counts: &mut Vec<u64>, position: usize, more: u64) {
 impl State {
     pub fn journal(&self) -> &Journal {
         &self.journal
+    }
+
+    /// Makes `event` one about a job, or about the tasks that it stands for.
+    pub(crate) fn about(&self, job: &JobRecord, event: Event) -> Event {
+        let most = if self.does(Since3::LongListsAreKeptOnce) { SHORT_LIST } else { usize::MAX };
+        about_tasks(job, job.array.as_ref().map(|part| part.indices().abridged(most)).unwrap_or_default(), event)
     }
 
     pub(crate) fn note(&mut self, mut event: Event) {
@@ -120,7 +122,7 @@ impl State {
     pub(crate) fn note_submission(&mut self, staging: &Staging, user: &str, job: Option<&JobRecord>) {
         self.journal.totals.submitted += staging.tasks;
         self.note(match (staging.total, job) {
-            (1, Some(job)) => about(job, Event::new(EventKind::JobSubmitted, user, Detail::text(&*job.name))),
+            (1, Some(job)) => self.about(job, Event::new(EventKind::JobSubmitted, user, Detail::text(&*job.name))),
             (count, _) => {
                 let event = Event::new(EventKind::JobSubmitted, user, Some(Detail::JobCount { count }));
                 Event { owner: user.into(), first_job: staging.first_id, jobs: count, ..event }
@@ -142,6 +144,6 @@ impl State {
     pub(crate) fn note_end(&mut self, job: &JobRecord, outcome: &Outcome) {
         count(&mut self.journal.totals.ended, outcome.state as usize, job.count());
         let detail = Some(Detail::JobEnded { outcome: outcome.clone() });
-        self.note(about(job, Event::new(EventKind::JobEnded, "", detail)));
+        self.note(self.about(job, Event::new(EventKind::JobEnded, "", detail)));
     }
 }

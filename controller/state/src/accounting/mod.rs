@@ -5,5 +5,5 @@ mod journal;
 mod tallies;
 
 pub use self::charges::{Charge, Charges, Payer};
-pub use self::journal::{EventPage, Journal, Totals, WAIT_BUCKETS, about, about_tasks};
+pub use self::journal::{EventPage, Journal, Totals, WAIT_BUCKETS, about_tasks};
 pub use self::tallies::{QUARTER, Quarter, Tallies, tally_of};

@@ -5,7 +5,6 @@ use rota_model::{
 };
 
 use super::{AttemptState, Ending, RunTime};
-use crate::accounting::about;
 use crate::previous_release::Since3;
 use crate::{Archived, Effect, EndedAttempt, JobPhase, Notice, State};
 
@@ -49,7 +48,7 @@ impl State {
     fn queue_again(&mut self, id: JobId, ending: &Ending, RequeueJob { hold }: RequeueJob) {
         let view = self.view(id);
         let detail = ending.outcome.cause.clone().map(|cause| Detail::Because { cause });
-        self.note(about(&view.record, Event::new(EventKind::JobQueuedAgain, "", detail)));
+        self.note(self.about(&view.record, Event::new(EventKind::JobQueuedAgain, "", detail)));
         if view.record.wants_mail {
             self.effects.push(Effect::Mail(Notice::Requeued(view.clone()).into()));
         }

@@ -1,17 +1,24 @@
 //! Arrays: one record stands for many tasks, and is split when they part ways.
 
 use std::iter::successors;
-use std::ops::Bound;
 use std::sync::Arc;
 
 use rota_model::{ArraySummary, ArrayTasks, Indices, JobId, JobRef, JobState, Outcome};
 
-use super::{JobRecord, SHORT_LIST, TaskKey};
+use super::{JobRecord, SHORT_LIST};
 use crate::State;
 use crate::previous_release::Since3;
 
+/// Which of an array's tasks have ended, in a form that a new dependent can be told without a search. The summary has
+/// those that were cancelled together.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct EndedTasks {
+    pub succeeded: Indices,
+    pub failed_alone: Indices,
+}
+
 impl JobRecord {
-    fn has_task_among(&self, wanted: &Indices) -> bool {
+    pub(super) fn has_task_among(&self, wanted: &Indices) -> bool {
         self.array.as_ref().is_some_and(|part| match &part.tasks {
             ArrayTasks::One(index) => wanted.contains(*index),
             ArrayTasks::Group(indices) => !indices.split(wanted).0.is_empty(),
@@ -27,6 +34,18 @@ impl State {
 
     pub(crate) fn array_mut(&mut self, id: JobId) -> Option<&mut ArraySummary> {
         self.arrays.get_mut(&id).map(Arc::make_mut)
+    }
+
+    pub(super) fn add_array(&mut self, array: ArraySummary) {
+        if self.does(Since3::ListsAreShared) {
+            self.ended_tasks.insert(array.id, EndedTasks::default());
+        }
+        self.arrays.insert(array.id, array.into());
+    }
+
+    pub(super) fn remove_array(&mut self, id: JobId) -> Option<Arc<ArraySummary>> {
+        self.ended_tasks.remove(&id);
+        self.arrays.remove(&id)
     }
 
     pub fn running_tasks(&self, array: JobId) -> u64 {
@@ -45,27 +64,15 @@ impl State {
 
     /// The records of the unfinished jobs that `reference` names, or names a part of.
     pub fn records_of<'a>(&'a self, reference: &JobRef) -> impl Iterator<Item = &'a Arc<JobRecord>> + use<'a> {
-        self.records_after(reference, None)
-    }
-
-    /// Those of them that come after a record of the array.
-    pub(crate) fn records_after<'a>(
-        &'a self,
-        reference: &JobRef,
-        after: Option<TaskKey>,
-    ) -> impl Iterator<Item = &'a Arc<JobRecord>> + use<'a> {
         let JobRef { id, indices: wanted } = reference.clone();
-        let is_plain = after.is_none() && wanted.is_empty() && !self.arrays.contains_key(&id);
+        let is_plain = wanted.is_empty() && !self.arrays.contains_key(&id);
         let plain = if is_plain { self.jobs.get(id) } else { None };
 
-        let from = after.map_or(Bound::Unbounded, Bound::Excluded);
-        let groups = self.jobs.of_array(id, (from, Bound::Unbounded)).take_while(|job| job.index().is_none());
-        let groups = groups.filter({
+        let groups = self.jobs.task_groups(id).filter({
             let wanted = wanted.clone();
             move |job| wanted.is_empty() || job.has_task_among(&wanted)
         });
-        let first_index = after.and_then(|(index, _)| index).map_or(Some(0), |index| index.checked_add(1));
-        let first = first_index.and_then(|index| self.next_single_task(id, &wanted, index));
+        let first = self.next_single_task(id, &wanted, 0);
         let singles = successors(first, move |task| self.next_single_task(id, &wanted, task.index()?.checked_add(1)?));
         plain.into_iter().chain(groups).chain(singles)
     }
@@ -73,7 +80,7 @@ impl State {
     /// The first wanted task from `index` on that has a record to itself. It leaps over the gaps on either side.
     fn next_single_task(&self, array: JobId, wanted: &Indices, mut index: u32) -> Option<&Arc<JobRecord>> {
         loop {
-            let task = self.jobs.of_array(array, (Some(index), JobId::MIN)..).next()?;
+            let task = self.jobs.of_array(array, (Some(index), JobId::MIN)).next()?;
             let found = task.index()?;
             index = if wanted.is_empty() { found } else { wanted.first_from(found)? };
             if index == found {
@@ -133,6 +140,12 @@ impl State {
     /// Adds the end of some tasks to the summary of their array.
     pub(crate) fn add_end_to_summary(&mut self, tasks: &JobRecord, outcome: &Outcome) {
         let Some(part) = &tasks.array else { return };
+        if let (Some(index), Some(ended)) = (part.index(), self.ended_tasks.get_mut(&part.array_id)) {
+            match outcome.state {
+                JobState::Completed => ended.succeeded.insert(index),
+                _ => ended.failed_alone.insert(index),
+            }
+        }
         let array = self.array_mut(part.array_id).expect("an array outlasts its tasks");
         if array.outcome.as_ref().is_none_or(|worst| outcome.exit_status() > worst.exit_status()) {
             array.outcome = Some(outcome.clone());

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use rota_model::{
     Caller, Cause, Detail, Event, EventKind, Hold, HoldCause, JobChange, JobId, JobKind, JobRef, JobState,
 };
-use rota_model::{JobUpdate, Moment, Outcome, Requeue, Signal, TimeLimit};
+use rota_model::{Dependencies, Indices, JobUpdate, Moment, Outcome, Requeue, Signal, TimeLimit};
 
 use super::dependencies::EndedParents;
 use super::sweeps::cancelled_by;
-use super::{ArrayChange, JobRecord, Waits};
-use crate::accounting::{about, about_tasks};
+use super::{Errand, JobRecord, ListId, Waits};
+use crate::accounting::about_tasks;
 use crate::command::{ChangeJobs, Target};
 use crate::previous_release::Since3;
 use crate::refused::JobRefused;
@@ -18,8 +18,14 @@ use crate::{Effect, State};
 
 type Result<T = ()> = std::result::Result<T, JobRefused>;
 
-/// The most records of one array that a change reaches in its own entry.
-const RECORDS_AT_ONCE: usize = 256;
+/// A change that has been accepted.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Change {
+    pub caller: Arc<Caller>,
+    pub target: Target,
+    /// It has the new dependencies, unless each record is to keep them itself.
+    pub list: Option<ListId>,
+}
 
 impl State {
     pub(crate) fn change_jobs(&mut self, command: ChangeJobs) -> Vec<(u32, JobRefused)> {
@@ -53,15 +59,11 @@ impl State {
         }
     }
 
-    /// `apply` looks only at the first records of a large array, and accepts the change. So intake asks this first.
+    /// `apply` accepts a change to a large array without a look at its records. So intake asks this first.
     pub fn allows_for_any_task(&self, target: &Target, caller: &Caller) -> Result {
-        if sets_dependencies(&target.change) {
-            return Ok(());
-        }
-        let no_parents = EndedParents::default();
         let mut first_refusal = None;
         for job in self.records_for(caller, &target.job)? {
-            let Err(refusal) = self.allows(job, &target.change, caller, &no_parents) else { return Ok(()) };
+            let Err(refusal) = self.allows(job, &target.change, caller) else { return Ok(()) };
             first_refusal.get_or_insert(refusal);
         }
         first_refusal.map_or(Ok(()), Err)
@@ -69,34 +71,37 @@ impl State {
 
     /// Of an array, it changes the tasks that allow it, and is refused only if none does.
     fn change_target(&mut self, target: Target, caller: &Arc<Caller>, ended_parents: &EndedParents) -> Result {
-        // New dependencies cannot wait, since a parent could end in the meantime and leave no trace in the state.
-        // Nor may they overtake the changes that do.
-        let may_wait = self.does(Since3::ArrayChangesAreDeferred) && !sets_dependencies(&target.change);
-        let array = self.records_for(caller, &target.job)?.next().map_or(target.job.id, |job| job.submission_id());
-        while !may_wait && self.is_being_changed(array) {
-            self.continue_array_changes(RECORDS_AT_ONCE);
-        }
-        let most = if may_wait { RECORDS_AT_ONCE } else { usize::MAX };
-        let mut records = self.records_for(caller, &target.job)?;
-        let first_records: Vec<_> = records.by_ref().take(most).cloned().collect();
-        let has_more = records.next().is_some();
-        drop(records);
+        let is_small = self.fits_one_entry(&target.job);
+        // Of a large array, one record is enough to tell whose it is.
+        let (named, most) = if is_small { (&target.job, usize::MAX) } else { (&JobRef::whole(target.job.id), 1) };
+        let records: Vec<_> = self.records_for(caller, named)?.take(most).cloned().collect();
+        let (first, dependencies) = (&records[0], new_dependencies(&target.change));
 
-        let verdicts = first_records.iter().map(|job| self.allows(job, &target.change, caller, ended_parents));
+        let has_parents = dependencies.map_or(Ok(()), |it| self.require_parents(it, ended_parents));
+        let verdicts = records.iter().map(|job| self.allows(job, &target.change, caller).and(has_parents.clone()));
         let verdicts: Vec<_> = verdicts.collect();
-        if !has_more && verdicts.iter().all(Result::is_err) {
+        if is_small && verdicts.iter().all(Result::is_err) {
             return verdicts.into_iter().collect();
         }
-        self.note_change(&first_records[0], &target, caller);
-        if has_more || self.is_being_changed(array) {
-            let (caller, target) = (caller.clone(), target.into());
-            self.array_changes.push_back(ArrayChange { array, caller, target, reached: None });
+        has_parents?;
+        self.note_change(first, &target, caller);
+
+        let (array, is_array) = (first.submission_id(), first.array.is_some());
+        let must_wait = !is_small || self.is_being_changed(array);
+        // A parent could end before the change reaches a record, so a list hears of it in the meantime.
+        let waits = dependencies.cloned().and_then(Waits::new);
+        let waits = waits.filter(|waits| must_wait || self.needs_shared_list(waits, is_array));
+        let list = waits.map(|waits| self.add_shared_list(&waits, is_array));
+        list.into_iter().for_each(|list| self.catch_up_list(list, ended_parents));
+        let change = Change { caller: caller.clone(), target, list };
+        if must_wait {
+            self.walks.begin(Errand::Change { array, change: change.into() });
             return Ok(());
         }
-        for (job, _) in first_records.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_ok()) {
+        for (job, _) in records.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_ok()) {
             // A change to one record can end another, whose dependency it makes impossible.
             if self.jobs.get(job.id).is_some() {
-                self.change_record(job.id, &target, caller, ended_parents);
+                self.change_record(job.id, &change.target.job.indices, &change, ended_parents);
             }
         }
         Ok(())
@@ -119,17 +124,11 @@ impl State {
         let event = Event::new(kind, &caller.user.name, detail);
         self.note(match first.submission_id() == job.id {
             true => about_tasks(first, job.indices.to_string(), event),
-            false => about(first, event),
+            false => self.about(first, event),
         });
     }
 
-    pub(super) fn allows(
-        &self,
-        record: &JobRecord,
-        change: &JobChange,
-        caller: &Caller,
-        ended: &EndedParents,
-    ) -> Result {
+    pub(super) fn allows(&self, record: &JobRecord, change: &JobChange, caller: &Caller) -> Result {
         let job = record.id;
         match change {
             JobChange::Cancel => Ok(()),
@@ -138,10 +137,7 @@ impl State {
                 Err(JobRefused::HeldByAdministrator { job })
             }
             JobChange::Hold | JobChange::Release => Ok(()),
-            JobChange::Update(update) => {
-                allows_update(record, update, caller)?;
-                update.dependencies.iter().try_for_each(|dependencies| self.require_parents(dependencies, ended))
-            }
+            JobChange::Update(update) => allows_update(record, update, caller),
             JobChange::Requeue(_) if record.kind != JobKind::Batch => Err(JobRefused::HasNoScript { job }),
             JobChange::Requeue(_) if record.requeue == Requeue::Never => Err(JobRefused::NeverRequeued { job }),
             JobChange::Finish(_) if record.kind == JobKind::Batch => Err(JobRefused::EndsWithScript { job }),
@@ -158,8 +154,10 @@ impl State {
         }
     }
 
-    pub(super) fn change_record(&mut self, id: JobId, target: &Target, caller: &Caller, ended_parents: &EndedParents) {
-        let id = self.split_off(id, &target.job.indices).unwrap_or(id);
+    /// It changes those of the record's tasks that are among `tasks`, or all if that is empty.
+    pub(super) fn change_record(&mut self, id: JobId, tasks: &Indices, change: &Change, ended_parents: &EndedParents) {
+        let Change { caller, target, list } = change;
+        let id = self.split_off(id, tasks).unwrap_or(id);
         let job = self.jobs.known(id).clone();
         let attempt = job.attempt();
         match &target.change {
@@ -180,7 +178,7 @@ impl State {
             JobChange::CancelStep(step) => self.stop_step(attempt, *step, cancelled_by(caller)),
             JobChange::Finish(outcome) if job.is_running() => self.stop(attempt, outcome.clone().made_final()),
             JobChange::Finish(_) => self.cancel(id, caller),
-            JobChange::Update(update) => self.update(&job, update, ended_parents),
+            JobChange::Update(update) => self.update(&job, update, *list, ended_parents),
         }
     }
 
@@ -202,10 +200,18 @@ impl State {
         }
     }
 
-    fn update(&mut self, before: &JobRecord, update: &JobUpdate, ended_parents: &EndedParents) {
+    fn update(&mut self, before: &JobRecord, update: &JobUpdate, list: Option<ListId>, ended_parents: &EndedParents) {
         let (id, now) = (before.id, self.now());
         self.spare_from_earlier_sweeps(id);
-        self.edit_job(id, |job| edit(job, update, now));
+        let waits = match (list, &update.dependencies) {
+            (Some(list), _) => Some(self.jobs.lists.known(list).waits_of_new_member().into()),
+            (None, Some(dependencies)) => Waits::new(dependencies.clone()).map(Arc::new),
+            (None, None) => before.waits.clone(),
+        };
+        self.edit_job(id, |job| {
+            job.waits = waits;
+            edit(job, update, now);
+        });
         if let (Some(throttle), Some(array)) = (update.throttle, self.array_mut(before.submission_id())) {
             array.throttle = throttle;
         }
@@ -213,7 +219,9 @@ impl State {
             let class = self.jobs.known(id).class.clone();
             self.edit_attempt(before.attempt(), |attempt| attempt.class = class);
         }
-        if update.dependencies.is_some() || !self.does(Since3::OnlyNewConditionsCatchUp) {
+        if list.is_some() {
+            self.tell_verdict(id);
+        } else if update.dependencies.is_some() || !self.does(Since3::OnlyNewConditionsCatchUp) {
             self.catch_up(id, ended_parents);
         } else {
             // Under another name, it may be the singleton's turn.
@@ -235,8 +243,11 @@ impl State {
     }
 }
 
-fn sets_dependencies(change: &JobChange) -> bool {
-    matches!(change, JobChange::Update(update) if update.dependencies.is_some())
+fn new_dependencies(change: &JobChange) -> Option<&Dependencies> {
+    match change {
+        JobChange::Update(update) => update.dependencies.as_ref(),
+        _ => None,
+    }
 }
 
 fn allows_update(job: &JobRecord, update: &JobUpdate, caller: &Caller) -> Result {
@@ -274,7 +285,6 @@ fn edit(job: &mut JobRecord, update: &JobUpdate, now: Moment) {
     set(&mut job.nice, update.nice);
     set(&mut job.requeue, update.requeue);
     set(&mut job.not_before, update.begin.map(|begin| begin.filter(|&begin| begin > now)));
-    set(&mut job.waits, update.dependencies.clone().map(|dependencies| Waits::new(dependencies).map(Arc::new)));
     job.wants_mail |= update.mail.is_some();
     job.details = job.details.updated(update);
 }

@@ -1,97 +1,23 @@
 //! Dependencies: news of a job's start or end travels to the conditions that wait for it.
+//!
+//! A job keeps a short list of conditions itself, and is indexed under each parent. Others are in `shared_lists.rs`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rota_model::{ArraySummary, Cause, Condition, ConditionKind, ConditionState, Dependencies, Indices, JobId, JobRef};
-use rota_model::{JobState, Moment, Outcome, Uid};
+use rota_model::{ArraySummary, Cause, Condition, ConditionState, Dependencies, JobId, JobRef, JobState, Outcome, Uid};
 
-use super::waits::{Awaited, Rank};
-use super::{JobPhase, JobRecord};
+use super::waits::Awaited;
+use super::{Errand, JobPhase, JobRecord, ParentNews};
 use crate::State;
-use crate::previous_release::Since3;
 use crate::refused::JobRefused;
 
-/// Something that happened to a job, on its way to the jobs that depend on it.
+/// News on its way to the jobs that keep their own conditions.
 #[derive(Clone, Debug, PartialEq)]
-pub struct ParentNews {
-    pub parent: JobId,
-    /// Empty for the whole job or array.
-    pub tasks: Indices,
-    pub started: Option<Moment>,
-    /// `None` if it has only started.
-    pub succeeded: Option<bool>,
-    /// For a job that can now never run.
-    pub cause: Option<Cause>,
+pub struct Delivery {
+    pub news: ParentNews,
     /// The last dependent that has heard it.
     pub heard: (Awaited, JobId),
-}
-
-impl ParentNews {
-    fn of_start(parent: JobId, started: Option<Moment>) -> Self {
-        let heard = (Awaited::Whole, JobId::MIN);
-        Self { parent, tasks: Indices::default(), started, succeeded: None, cause: None, heard }
-    }
-
-    fn of_end(job: JobId, name: &str, outcome: &Outcome, started: Option<Moment>) -> Self {
-        let inherited = outcome.cause.as_ref().and_then(Cause::first_failure);
-        let cause = inherited.unwrap_or_else(|| Cause::ParentEnded { job, name: name.into(), state: outcome.state });
-        let succeeded = Some(outcome.state == JobState::Completed);
-        Self { succeeded, cause: (!cause.is_empty()).then_some(cause), ..Self::of_start(job, started) }
-    }
-
-    fn of_array_end(array: &ArraySummary) -> Option<Self> {
-        Some(Self::of_end(array.id, &array.name, array.outcome.as_ref()?, array.started))
-    }
-
-    /// Of those among an array's tasks that have ended: first the ones that failed, then the others.
-    fn of_ended_tasks(array: &ArraySummary, among: &Indices, unfinished: &[&Arc<JobRecord>]) -> Vec<Self> {
-        let failed_alone = among.ranges().flat_map(|range| array.failed_tasks.range(range.first..=range.last));
-        let mut failed = vec![failed_alone.copied().filter(|&index| among.contains(index)).collect()];
-        let is_all = among.len() == array.indices.len();
-        failed
-            .extend(array.failed_groups.iter().map(|group| if is_all { group.clone() } else { group.split(among).0 }));
-        let mut not_succeeded: Vec<Indices> = vec![unfinished.iter().filter_map(|job| job.index()).collect()];
-        let groups = unfinished.iter().filter(|job| job.index().is_none()).flat_map(|job| &job.array);
-        not_succeeded.extend(groups.map(|part| part.indices()).chain(failed.clone()));
-        let succeeded = not_succeeded.iter().fold(among.clone(), |rest, other| rest.split(other).1);
-
-        let outcomes = failed.into_iter().map(|tasks| (tasks, false)).chain([(succeeded, true)]);
-        let news = outcomes.filter(|(tasks, _)| !tasks.is_empty()).map(|(tasks, succeeded)| {
-            let (job, name) = (array.id, array.name.clone());
-            let cause = match succeeded {
-                true => Cause::ParentTaskSucceeded { job, name },
-                false => Cause::ParentTaskFailed { job, name },
-            };
-            Self { tasks, succeeded: Some(succeeded), cause: Some(cause), ..Self::of_start(job, array.started) }
-        });
-        news.collect()
-    }
-
-    /// The open conditions of `job` that it is about.
-    fn concerns(&self, job: &JobRecord) -> Vec<Rank> {
-        let Some(waits) = &job.waits else { return Vec::new() };
-        let open_on = |tasks| waits.open_on(self.parent, self.succeeded.is_some(), tasks);
-        if self.tasks.is_empty() {
-            return open_on(None..=Some(u32::MAX));
-        }
-        let covers_the_job = || job.array.as_ref().is_some_and(|own| own.indices().split(&self.tasks).1.is_empty());
-        let mut ranks = open_on(None..=None);
-        ranks.retain(|&rank| waits.condition(rank).kind == ConditionKind::AfterCorresponding && covers_the_job());
-        let named = open_on(self.tasks.first()..=self.tasks.last()).into_iter();
-        ranks.extend(named.filter(|&rank| waits.condition(rank).index.is_some_and(|index| self.tasks.contains(index))));
-        ranks
-    }
-
-    /// For a condition that it concerns.
-    fn meets(&self, condition: &Condition) -> bool {
-        match condition.kind {
-            ConditionKind::After | ConditionKind::AfterAny | ConditionKind::Singleton => true,
-            ConditionKind::AfterCorresponding if condition.after_any_outcome => true,
-            ConditionKind::AfterOk | ConditionKind::AfterCorresponding => self.succeeded == Some(true),
-            ConditionKind::AfterNotOk => self.succeeded == Some(false),
-        }
-    }
 }
 
 /// The parents that intake has found in the history, and has put into the command.
@@ -122,23 +48,25 @@ impl State {
         }
     }
 
-    /// Tells a job with new conditions what has already happened to its parents.
+    /// In the order in which they were written.
+    pub fn open_conditions(&self, job: &JobRecord) -> Vec<Condition> {
+        let common = self.list_of(job).map(|list| &list.common);
+        let conditions = job.waits.iter().flat_map(|waits| waits.dependencies(common).conditions);
+        conditions.filter(|condition| condition.state == ConditionState::Open).collect()
+    }
+
+    /// Tells a job with new conditions of its own what has already happened to its parents.
     pub(super) fn catch_up(&mut self, id: JobId, ended: &EndedParents) {
         let job = self.jobs.known(id).clone();
-        let watch = |condition: Condition| Some((condition.parent()?, Awaited::of(&condition, job.array.as_ref())));
-        let watches: Vec<_> = job.open_conditions().filter_map(watch).collect();
-        let sorted: BTreeSet<_> = watches.iter().copied().collect();
         let (mut records, mut asked) = (vec![id], BTreeSet::new());
-        for (parent, watch) in watches {
+        for condition in self.open_conditions(&job) {
+            let Some(parent) = condition.parent() else { continue };
+            let is_on_tasks = Awaited::of(&condition, job.array.as_ref()) != Awaited::Whole;
             // The news of an array's tasks is needed once, however many of them the job names.
-            if !asked.insert((parent, watch == Awaited::Whole)) {
+            if !asked.insert((parent, is_on_tasks)) {
                 continue;
             }
-            let on_tasks = sorted.range((parent, Awaited::AnyTask)..=(parent, Awaited::Task(u32::MAX)));
-            let mut news = match watch {
-                Awaited::Whole => Vec::new(),
-                _ => self.news_of_tasks(parent, on_tasks.map(|&(_, watch)| watch), ended),
-            };
+            let mut news = if is_on_tasks { self.news_of_tasks(parent, ended) } else { Vec::new() };
             news.extend(self.news_of_whole(parent, ended));
             for news in news {
                 let split_off: Vec<_> = records.iter().filter_map(|&id| self.hear(id, &news)).collect();
@@ -148,28 +76,16 @@ impl State {
         records.into_iter().for_each(|id| self.meet_singleton_or_cancel(id));
     }
 
-    fn news_of_tasks(
-        &self,
-        parent: JobId,
-        watches: impl Iterator<Item = Awaited>,
-        ended: &EndedParents,
-    ) -> Vec<ParentNews> {
-        let Some(array) = self.array(parent).or_else(|| ended.0.get(&parent)) else { return Vec::new() };
-        let named = watches.map(|watch| if let Awaited::Task(index) = watch { Some(index) } else { None });
-        let named = named.collect::<Option<Indices>>().filter(|_| self.does(Since3::NewsIsOfNamedTasks));
-        let among = named.map_or_else(|| array.indices.clone(), |named| array.indices.split(&named).0);
-        if among.is_empty() {
-            return Vec::new();
-        }
-        let unfinished: Vec<_> = self.records_of(&JobRef { id: parent, indices: among.clone() }).collect();
-        let started = unfinished.iter().filter_map(|job| {
-            let (index, started) = (job.index()?, job.allocation()?.started);
-            Some(ParentNews { tasks: Indices::single(index), ..ParentNews::of_start(parent, Some(started)) })
-        });
-        ParentNews::of_ended_tasks(array, &among, &unfinished).into_iter().chain(started).collect()
+    /// It costs as much as the array's records and failures.
+    pub(super) fn news_of_tasks(&self, parent: JobId, ended: &EndedParents) -> Vec<ParentNews> {
+        let array = self.array(parent).or_else(|| ended.0.get(&parent));
+        let Some(array) = array.filter(|array| !array.indices.is_empty()) else { return Vec::new() };
+        let unfinished: Vec<_> = self.records_of(&JobRef { id: parent, indices: array.indices.clone() }).collect();
+        let started = unfinished.iter().filter_map(|job| ParentNews::of_running_task(job));
+        ParentNews::of_ended_tasks(array, &unfinished).into_iter().chain(started).collect()
     }
 
-    fn news_of_whole(&self, parent: JobId, ended: &EndedParents) -> Option<ParentNews> {
+    pub(super) fn news_of_whole(&self, parent: JobId, ended: &EndedParents) -> Option<ParentNews> {
         match (self.array(parent), self.jobs.get(parent)) {
             (Some(_), _) if self.jobs.has_unstarted_tasks(parent) => None,
             (Some(array), _) => Some(ParentNews::of_start(parent, array.started)),
@@ -209,27 +125,31 @@ impl State {
     }
 
     fn publish(&mut self, news: ParentNews) {
-        if self.next_listener(&news).is_some() {
-            self.news.push_back(ParentNews { cause: self.in_words_if_old_level(news.cause), ..news });
+        self.publish_to_lists(&news);
+        let mut delivery = Delivery { news, heard: (Awaited::Whole, JobId::MIN) };
+        if self.next_dependent(&delivery).is_some() {
+            delivery.news.cause = self.in_words_if_old_level(delivery.news.cause);
+            self.deliveries.push_back(delivery);
         }
     }
 
-    fn next_listener(&self, news: &ParentNews) -> Option<(Awaited, JobId)> {
-        let from = |watch| self.jobs.next_dependent(news.parent, news.heard.max((watch, JobId::MIN)));
-        let (Some(first), Some(last)) = (news.tasks.first(), news.tasks.last()) else { return from(Awaited::Whole) };
-        let of_any_task = from(Awaited::AnyTask).filter(|(watch, _)| *watch == Awaited::AnyTask);
-        of_any_task.or_else(|| from(Awaited::Task(first)).filter(|(watch, _)| *watch <= Awaited::Task(last)))
+    fn next_dependent(&self, Delivery { news, heard }: &Delivery) -> Option<(Awaited, JobId)> {
+        news.first_concerned(|awaited| self.jobs.next_dependent(news.parent, (*heard).max((awaited, JobId::MIN))))
     }
 
-    pub(crate) fn spread_news(&mut self, budget: usize) {
-        for _ in 0..budget {
-            let Some(news) = self.news.pop_front() else { return };
-            if let Some(heard @ (_, child)) = self.next_listener(&news) {
-                let split_off = self.hear(child, &news);
-                [child].into_iter().chain(split_off).for_each(|id| self.meet_singleton_or_cancel(id));
-                self.news.push_front(ParentNews { heard, ..news });
-            }
+    /// Tells the oldest news to one more dependent.
+    pub(crate) fn deliver_news(&mut self) {
+        if let Some(delivery) = self.deliveries.pop_front()
+            && let Some(heard @ (_, child)) = self.next_dependent(&delivery)
+        {
+            self.hear_and_judge(child, &delivery.news);
+            self.deliveries.push_front(Delivery { heard, ..delivery });
         }
+    }
+
+    pub(super) fn hear_and_judge(&mut self, id: JobId, news: &ParentNews) {
+        let split_off = self.hear(id, news);
+        [id].into_iter().chain(split_off).for_each(|id| self.meet_singleton_or_cancel(id));
     }
 
     /// Decides the conditions that the news decides. If it does so for only some of the record's tasks, these get a
@@ -258,9 +178,7 @@ impl State {
         let (mut verdicts, mut not_before) = (Vec::new(), job.not_before);
         for (rank, condition) in concerned {
             verdicts.push((rank, news.meets(condition)));
-            if condition.kind == ConditionKind::After {
-                not_before = not_before.max(Some(news.started.unwrap_or(now) + condition.delay));
-            }
+            not_before = not_before.max(news.delays_until(condition, now));
         }
         let is_first_failure = waits.broken_by.is_none() && verdicts.iter().any(|&(_, is_met)| !is_met);
         let cause = if is_first_failure { self.in_words_if_old_level(news.cause.clone()) } else { None };
@@ -301,10 +219,18 @@ impl State {
 
     pub(super) fn call_next_singleton(&mut self, uid: Uid, name: &Arc<str>) {
         let Some((oldest, id)) = self.jobs.namesakes(uid, name).next() else { return };
-        if self.jobs.known(id).waits.iter().any(|waits| waits.open_singletons().next().is_some()) {
+        let first = self.jobs.known(id);
+        if first.waits.iter().all(|waits| waits.open_singletons().next().is_none()) {
+            return;
+        }
+        if self.fits_one_entry(&JobRef::whole(oldest)) {
             let records = self.jobs.namesakes(uid, name).take_while(|(submission, _)| *submission == oldest);
             let records: Vec<_> = records.map(|(_, id)| id).collect();
             records.into_iter().for_each(|id| self.meet_singleton_or_cancel(id));
+        } else if first.phase != JobPhase::Staged {
+            self.walks.begin(Errand::Singleton { array: oldest });
+            // So that the next call finds nothing to do.
+            self.meet_singleton_or_cancel(id);
         }
     }
 }

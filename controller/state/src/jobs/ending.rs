@@ -30,7 +30,7 @@ impl State {
         if self.arrays.contains_key(&submission) {
             self.add_end_to_summary(&job, &outcome);
         }
-        let ended_array = if self.jobs.has_tasks(submission) { None } else { self.arrays.remove(&submission) };
+        let ended_array = if self.jobs.has_tasks(submission) { None } else { self.remove_array(submission) };
         if job.wants_mail {
             let worst = ended_array.as_ref().and_then(|array| array.outcome.clone());
             self.effects.push(Effect::Mail(Notice::Ended(ended, worst).into()));

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use rota_model::{
-    AccountName, Allocation, ArrayPart, ArrayTasks, AttemptId, Condition, ConditionState, Hold, HoldCause,
-};
+use rota_model::{AccountName, Allocation, ArrayPart, ArrayTasks, AttemptId, ConditionState, Hold, HoldCause};
 use rota_model::{Indices, JobId, JobKind, Moment, Request, Requeue, Uid, User};
 
-use super::{Hash, Waits};
+use super::{Hash, ListId, TaskKey, Waits};
 use crate::wire::Details;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -94,13 +92,13 @@ impl JobRecord {
         }
     }
 
-    /// In the order in which they were written.
-    pub fn conditions(&self) -> impl Iterator<Item = Condition> {
-        self.waits.iter().flat_map(|waits| waits.conditions())
+    pub(crate) fn task_key(&self) -> TaskKey {
+        (self.index(), self.id)
     }
 
-    pub fn open_conditions(&self) -> impl Iterator<Item = Condition> {
-        self.conditions().filter(|condition| condition.state == ConditionState::Open)
+    /// The shared list that has some of its conditions.
+    pub(crate) fn list(&self) -> Option<ListId> {
+        Some(self.waits.as_ref()?.shared?.list)
     }
 
     pub fn dependency_state(&self) -> ConditionState {

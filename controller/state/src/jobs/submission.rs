@@ -90,16 +90,29 @@ impl State {
             for (hash, content) in record.files.iter().flatten().filter_map(|hash| files.get_key_value(hash)) {
                 self.files.add(user.uid, *hash, content);
             }
+            let is_array = array.is_some();
+            if let Some(waits) = record.waits.as_mut().filter(|waits| self.needs_shared_list(waits, is_array)) {
+                let list = self.add_shared_list(waits, is_array);
+                *waits = self.jobs.lists.known(list).waits_of_new_member().into();
+            }
             // A job with dependencies must not be judged before it has heard of all its parents.
             if record.waits.is_some() {
                 waiting.push(record.id);
             } else if is_whole {
                 record.phase = JobPhase::Pending;
             }
-            self.arrays.extend(array.map(|array| (array.id, Arc::new(array))));
+            array.into_iter().for_each(|array| self.add_array(array));
             self.add_record(record);
         }
-        waiting.iter().for_each(|&id| self.catch_up(id, &ended_parents));
+        for &id in &waiting {
+            match self.jobs.known(id).list() {
+                Some(list) => {
+                    self.catch_up_list(list, &ended_parents);
+                    self.tell_verdict(id);
+                }
+                None => self.catch_up(id, &ended_parents),
+            }
+        }
 
         if is_whole {
             waiting.iter().for_each(|&id| self.activate(id));
@@ -187,7 +200,7 @@ impl State {
             let job = self.remove_record(id);
             self.call_next_singleton(job.uid(), &job.name);
         }
-        self.arrays.remove(&submitted);
+        self.remove_array(submitted);
     }
 
     fn staged_records(&self, submitted: JobId) -> Vec<JobId> {

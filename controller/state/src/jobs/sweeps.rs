@@ -134,7 +134,7 @@ impl State {
         cancel.caller.may_act_for(job.uid()) && self.passes(&cancel.filter, job)
     }
 
-    pub(super) fn is_being_discarded(&self, id: JobId) -> bool {
+    pub(crate) fn is_being_discarded(&self, id: JobId) -> bool {
         let discards =
             |sweep: &Sweep| sweep.kind == SweepKind::Discard && (sweep.first_id..=sweep.last_id).contains(&id);
         self.sweeps.iter().any(discards)

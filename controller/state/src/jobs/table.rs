@@ -1,14 +1,15 @@
 //! The table of unfinished jobs, and its indexes. Every index entry follows from one job's record alone.
 
-use std::ops::{Bound, RangeBounds};
+use std::ops::Bound;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use rota_model::{ArrayPart, JobId, Moment, Uid};
 
 use super::waits::{Awaited, Rank};
-use super::{Class, JobRecord};
+use super::{Class, JobRecord, SharedLists};
 use crate::indexing::Indexing;
+use crate::visits::count_visit;
 
 /// A job's place among its owner's jobs: lower goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +37,8 @@ pub type Queue = OrdSet<Place>;
 
 /// A record's place in its array: its index and its id. Records of several tasks have no index, and so come first.
 pub type TaskKey = (Option<u32>, JobId);
+pub const FIRST_KEY: TaskKey = (None, JobId::MIN);
+pub const LAST_KEY: TaskKey = (Some(u32::MAX), JobId::MAX);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JobTable {
@@ -48,14 +51,16 @@ pub struct JobTable {
     tasks: OrdSet<(JobId, TaskKey)>,
     /// (array, whether running): how many records.
     task_records: OrdMap<(JobId, bool), u64>,
-    /// (parent, what of it, child, which of its conditions), for open conditions.
+    /// (parent, what of it, child, which of its conditions), for the open conditions of jobs without a shared list.
     dependents: OrdSet<(JobId, Awaited, JobId, Rank)>,
+    pub(crate) lists: SharedLists,
     /// (name, owner, submission, record), for `singleton` and for cancelling by name.
     namesakes: OrdSet<(Arc<str>, Uid, JobId, JobId)>,
 }
 
 impl JobTable {
     pub fn get(&self, id: JobId) -> Option<&Arc<JobRecord>> {
+        count_visit();
         self.by_id.get(&id)
     }
 
@@ -69,7 +74,7 @@ impl JobTable {
     }
 
     pub fn from(&self, id: JobId) -> impl Iterator<Item = &Arc<JobRecord>> {
-        self.by_id.range(id..).map(|(_, job)| job)
+        self.by_id.range(id..).map(|(_, job)| job).inspect(|_| count_visit())
     }
 
     pub fn insert(&mut self, job: JobRecord) {
@@ -123,16 +128,18 @@ impl JobTable {
         job
     }
 
-    /// Apart from the other indexes, since a job may wait for thousands and most changes leave them as they are.
+    /// Apart from the other indexes, since most changes leave a job's conditions as they are.
     fn index_open_conditions(&mut self, job: &JobRecord, indexing: Indexing) {
-        for rank in job.waits.iter().flat_map(|waits| waits.open()) {
+        for rank in job.waits.iter().filter(|waits| waits.shared.is_none()).flat_map(|waits| waits.open()) {
             self.index_condition(job, rank, indexing);
         }
     }
 
     fn index_condition(&mut self, job: &JobRecord, rank: Rank, indexing: Indexing) {
         let condition = job.waits.as_ref().expect("a rank is of a condition").condition(rank);
-        if let Some(parent) = condition.parent() {
+        if let Some(parent) = condition.parent()
+            && job.list().is_none()
+        {
             indexing.in_set(&mut self.dependents, (parent, Awaited::of(condition, job.array.as_ref()), job.id, rank));
         }
     }
@@ -140,6 +147,9 @@ impl JobTable {
     fn index(&mut self, job: &JobRecord, indexing: Indexing) {
         indexing.in_count(&mut self.classes, job.class.clone(), 1);
         indexing.in_set(&mut self.namesakes, (job.name.clone(), job.uid(), job.submission_id(), job.id));
+        if let Some(list) = job.list() {
+            self.lists.index_member(list, job.task_key(), indexing);
+        }
         if job.is_ready() {
             let queue = self.ready.entry(job.class.clone()).or_default();
             indexing.in_set(queue, Place::of(job));
@@ -151,7 +161,7 @@ impl JobTable {
             indexing.in_set(&mut self.timers, (due, job.id));
         }
         if let Some(part) = &job.array {
-            indexing.in_set(&mut self.tasks, (part.array_id, (part.index(), job.id)));
+            indexing.in_set(&mut self.tasks, (part.array_id, job.task_key()));
             indexing.in_count(&mut self.task_records, (part.array_id, job.is_running()), 1);
         }
     }
@@ -164,24 +174,19 @@ impl JobTable {
         self.timers.get_min().copied()
     }
 
-    /// The array's records within `keys`, in that order.
-    pub fn of_array<K: RangeBounds<TaskKey>>(
-        &self,
-        array: JobId,
-        keys: K,
-    ) -> impl Iterator<Item = &Arc<JobRecord>> + use<'_, K> {
-        let bound = |bound: Bound<&TaskKey>, outermost: TaskKey| match bound {
-            Bound::Unbounded => Bound::Included((array, outermost)),
-            bound => bound.map(|&key| (array, key)),
-        };
-        let low = bound(keys.start_bound(), (None, JobId::MIN));
-        let high = bound(keys.end_bound(), (Some(u32::MAX), JobId::MAX));
-        self.tasks.range((low, high)).map(|&(_, (_, id))| self.known(id))
+    /// The array's records from `first` on.
+    pub fn of_array(&self, array: JobId, first: TaskKey) -> impl Iterator<Item = &Arc<JobRecord>> {
+        self.tasks.range((array, first)..=(array, LAST_KEY)).map(|&(_, (_, id))| self.known(id))
     }
 
     /// The array's records that are not one task each.
     pub fn task_groups(&self, array: JobId) -> impl Iterator<Item = &Arc<JobRecord>> {
-        self.of_array(array, ..=(None, JobId::MAX))
+        self.of_array(array, FIRST_KEY).take_while(|job| job.index().is_none())
+    }
+
+    /// The task's record, if it has one to itself.
+    pub fn single_task(&self, array: JobId, index: u32) -> Option<&Arc<JobRecord>> {
+        self.of_array(array, (Some(index), JobId::MIN)).next().filter(|task| task.index() == Some(index))
     }
 
     pub fn running_records(&self, array: JobId) -> u64 {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rota_model::{Allocation, ArrayOutline, ArrayPart, ArraySummary, Job, JobFilter, JobId, JobSpec, JobState};
 
 use super::sweeps::Marked;
-use super::{Class, JobRecord, Place, Queue};
+use super::{Class, JobRecord, Place, Queue, SharedList};
 use crate::{Attempt, State};
 
 /// All that is needed to show a job, later and without the state.
@@ -15,20 +15,21 @@ pub struct JobView {
     pub record: Arc<JobRecord>,
     pub attempt: Option<Arc<Attempt>>,
     array: Option<Arc<ArraySummary>>,
+    list: Option<Arc<SharedList>>,
 }
 
 impl JobView {
     pub fn show(&self) -> Job {
-        show(&self.record, self.attempt.as_deref(), self.array.as_deref())
+        show(&self.record, self.attempt.as_deref(), self.array.as_deref(), self.list.as_deref())
     }
 }
 
-fn show(job: &JobRecord, attempt: Option<&Attempt>, array: Option<&ArraySummary>) -> Job {
+fn show(job: &JobRecord, attempt: Option<&Attempt>, array: Option<&ArraySummary>, list: Option<&SharedList>) -> Job {
     let spec = JobSpec {
         name: job.name.to_string(),
         account: job.class.account.clone(),
         request: job.class.request.clone(),
-        dependencies: job.waits.as_ref().map(|waits| waits.dependencies()),
+        dependencies: job.waits.as_ref().map(|waits| waits.dependencies(list.map(|list| &list.common))),
         nice: job.nice,
         requeue: job.requeue,
         ..job.details.read()
@@ -72,13 +73,18 @@ impl State {
 
     /// The job without its steps, and without the reason why it waits.
     pub fn show(&self, job: &JobRecord) -> Job {
-        show(job, self.attempt_of(job).map(Arc::as_ref), self.array(job.submission_id()))
+        show(
+            job,
+            self.attempt_of(job).map(Arc::as_ref),
+            self.array(job.submission_id()),
+            self.list_of(job).map(Arc::as_ref),
+        )
     }
 
     pub(crate) fn view(&self, id: JobId) -> JobView {
         let record = self.jobs.known(id).clone();
         let (attempt, array) = (self.attempt_of(&record).cloned(), self.arrays.get(&record.submission_id()).cloned());
-        JobView { record, attempt, array }
+        JobView { list: self.list_of(&record).cloned(), record, attempt, array }
     }
 
     /// The same as `JobFilter::admits`, without the cost of showing the job.

@@ -6,14 +6,28 @@ use std::sync::Arc;
 use imbl::OrdSet;
 use rota_model::{ArrayPart, Cause, Condition, ConditionKind, ConditionState, Dependencies, JobId};
 
+use super::ListId;
+use crate::visits::count_visit;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Waits {
     list: Arc<List>,
-    /// These two hold ranks. A condition that is in neither is met.
+    /// How many of the list's conditions it answers for: all, unless the list is shared.
+    kept: usize,
+    /// These two hold ranks. One that it answers for, and that is in neither, is met.
     open: OrdSet<Rank>,
     failed: OrdSet<Rank>,
     /// The first failure that made a condition fail.
     pub broken_by: Option<Cause>,
+    pub(crate) shared: Option<ListMembership>,
+}
+
+/// What a job knows of the shared list that answers for the rest of its conditions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ListMembership {
+    pub list: ListId,
+    /// Of those conditions together, as the job was last told.
+    pub verdict: ConditionState,
 }
 
 /// What never changes. The parts of an array share it.
@@ -48,30 +62,45 @@ impl Waits {
                 ConditionState::Met => {}
             }
         }
-        let list = Arc::new(List { by_rank, any, keep_if_unsatisfiable });
-        (!list.by_rank.is_empty()).then_some(Self { list, open, failed, broken_by: None })
+        let (kept, list) = (by_rank.len(), Arc::new(List { by_rank, any, keep_if_unsatisfiable }));
+        (kept > 0).then_some(Self { list, kept, open, failed, broken_by: None, shared: None })
     }
 
-    pub fn dependencies(&self) -> Dependencies {
-        let List { any, keep_if_unsatisfiable, .. } = *self.list;
-        Dependencies { conditions: self.conditions(), any, keep_if_unsatisfiable }
+    /// The part of it that answers for the chosen conditions.
+    pub(crate) fn part(&self, is_chosen: impl Fn(&Condition) -> bool) -> Self {
+        let chosen = |ranks: &OrdSet<Rank>| ranks.iter().copied().filter(|&it| is_chosen(self.condition(it))).collect();
+        let kept = self.list.by_rank.iter().filter(|(condition, _)| is_chosen(condition)).count();
+        Self { kept, open: chosen(&self.open), failed: chosen(&self.failed), ..self.clone() }
+    }
+
+    /// `rest` is the part that answers for the other conditions, if there is one.
+    pub(crate) fn dependencies(&self, rest: Option<&Self>) -> Dependencies {
+        let mut conditions = vec![Condition::default(); self.count()];
+        for (rank, &(condition, position)) in (0..).zip(&self.list.by_rank) {
+            let state = match (self.state_of(rank), rest) {
+                (ConditionState::Met, Some(rest)) => rest.state_of(rank),
+                (state, _) => state,
+            };
+            conditions[position as usize] = Condition { state, ..condition };
+        }
+        Dependencies { conditions, any: self.list.any, keep_if_unsatisfiable: self.list.keep_if_unsatisfiable }
+    }
+
+    pub(crate) fn state_of(&self, rank: Rank) -> ConditionState {
+        match (self.open.contains(&rank), self.failed.contains(&rank)) {
+            (true, _) => ConditionState::Open,
+            (_, true) => ConditionState::Failed,
+            _ => ConditionState::Met,
+        }
+    }
+
+    /// Whether one condition is enough.
+    pub fn is_any(&self) -> bool {
+        self.list.any
     }
 
     pub fn keep_if_unsatisfiable(&self) -> Option<bool> {
         self.list.keep_if_unsatisfiable
-    }
-
-    pub(crate) fn conditions(&self) -> Vec<Condition> {
-        let mut conditions = vec![Condition::default(); self.count()];
-        for (rank, &(condition, position)) in (0..).zip(&self.list.by_rank) {
-            let state = match (self.open.contains(&rank), self.failed.contains(&rank)) {
-                (true, _) => ConditionState::Open,
-                (_, true) => ConditionState::Failed,
-                _ => ConditionState::Met,
-            };
-            conditions[position as usize] = Condition { state, ..condition };
-        }
-        conditions
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -84,22 +113,36 @@ impl Waits {
 
     /// Of all the conditions together.
     pub fn state(&self) -> ConditionState {
-        let met = self.count() - self.open.len() - self.failed.len();
+        let verdict = self.shared.map(|shared| shared.verdict);
+        let some_are_met = self.kept > self.open.len() + self.failed.len() || verdict == Some(ConditionState::Met);
+        let some_have_failed = !self.failed.is_empty() || verdict == Some(ConditionState::Failed);
         match self.list.any {
-            true if met > 0 => ConditionState::Met,
-            false if !self.failed.is_empty() => ConditionState::Failed,
-            _ if !self.open.is_empty() => ConditionState::Open,
+            true if some_are_met => ConditionState::Met,
+            false if some_have_failed => ConditionState::Failed,
+            _ if !self.open.is_empty() || verdict == Some(ConditionState::Open) => ConditionState::Open,
             true => ConditionState::Failed,
             false => ConditionState::Met,
         }
     }
 
     pub(crate) fn condition(&self, rank: Rank) -> &Condition {
+        count_visit();
         &self.list.by_rank[rank as usize].0
     }
 
     pub(crate) fn open(&self) -> impl Iterator<Item = Rank> {
         self.open.iter().copied()
+    }
+
+    pub(crate) fn failed(&self) -> impl Iterator<Item = Rank> {
+        self.failed.iter().copied()
+    }
+
+    /// The first open condition on `parent` from a rank on.
+    pub(crate) fn next_open_on(&self, parent: JobId, from: Rank) -> Option<Rank> {
+        let first = self.list.by_rank.partition_point(|(condition, _)| condition.parent() < Some(parent)) as Rank;
+        let rank = *self.open.range(first.max(from)..).next()?;
+        (self.condition(rank).parent() == Some(parent)).then_some(rank)
     }
 
     pub(crate) fn open_singletons(&self) -> impl Iterator<Item = Rank> {

@@ -61,7 +61,7 @@ impl Digest {
             .of_bytes(job.name.as_bytes())
             .of_bytes(job.details.as_bytes());
         digest = job.files.iter().flatten().fold(digest, |digest, hash| digest.of_bytes(hash));
-        digest = job.waits.iter().fold(digest, |digest, waits| digest.of::<log::Waits>(waits.clone()));
+        digest = job.waits.iter().fold(digest, |digest, waits| digest.of_message(&wire::store_waits(waits)));
         job.array.iter().fold(digest, |digest, part| digest.of::<rota_proto::ArrayPart>(part.clone()))
     }
 }

@@ -31,14 +31,14 @@ pub enum Since3 {
     AnyNodeRestartsAJob,
     /// A step has run out of memory if any of its tasks has, whatever the others exit with.
     OutOfMemoryOutranks,
-    /// An array's tasks get no copy of a long list of indices or conditions.
+    /// An array's tasks and events get no copy of a long list of indices or conditions.
     LongListsAreKeptOnce,
-    /// A job that names some tasks of an array hears only of those.
-    NewsIsOfNamedTasks,
+    /// Conditions that are many, or are on tasks, are kept once for all the records that wait on them.
+    ListsAreShared,
     /// An update that leaves a job's conditions alone does not look at its parents again.
     OnlyNewConditionsCatchUp,
-    /// A change to very many tasks is spread over entries.
-    ArrayChangesAreDeferred,
+    /// Work on very many of an array's records or ranges is spread over entries.
+    ArraysAreWalked,
     /// A sweep spares jobs that came to match its filter after it began.
     SweepsAreNumbered,
     /// Cancelling by name uses the index of names, and no sweep.

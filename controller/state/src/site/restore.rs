@@ -25,7 +25,9 @@ impl State {
             self.ledger.edit_status(node, |status| _ = status.drain.get_or_insert_with(|| drain.clone()));
         }
         // A release that was under way would undo the holds.
-        self.continue_array_changes(usize::MAX);
+        while !self.walks.is_empty() {
+            self.walk_on();
+        }
         // Any job may have run since, even one that was held. For a running one, the hold counts if it is requeued.
         let jobs: Vec<_> = self.jobs.from(JobId::MIN).map(|job| job.id).collect();
         let cause = if self.does(Since3::RestoreIsAHoldCause) { HoldCause::Restore } else { HoldCause::Request };

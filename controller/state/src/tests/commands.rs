@@ -20,6 +20,13 @@ pub fn run_once(state: &mut State, once: Once, action: Action) -> Reply {
     state.apply(Entry { time: state.now() + STEP, commands }).0.remove(0)
 }
 
+/// Sweeps until no work is left, with the clock standing still.
+pub fn settle(state: &mut State) {
+    while state.has_deferred_work() {
+        state.apply(Entry { time: state.now(), commands: vec![Ok(Action::Sweep.into())] });
+    }
+}
+
 pub fn founded() -> State {
     founded_at(*rota_proto::LEVELS.end())
 }

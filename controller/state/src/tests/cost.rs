@@ -1,13 +1,15 @@
 //! No entry's work grows with the size of a job's list, array or steps.
 //!
 //! Work is counted as the bytes that an entry allocates. The state's maps are persistent and a reader holds the last
-//! view, so that covers everything that it copies, collects, encodes or changes.
+//! view, so that covers everything that it copies, collects, encodes or changes. A search allocates nothing, so the
+//! records, conditions and index entries that it visits are counted too.
 
 use rota_model::*;
 
 use super::commands::*;
 use super::{action_kind, assert_has_every_action};
 use crate::command::{Action, CancelMatching, Entry};
+use crate::visits::VISITS;
 use crate::{Effect, State};
 
 /// Above every count at which an entry leaves the rest to later ones.
@@ -18,6 +20,18 @@ const PARTED: JobId = JobId(2);
 const WAITING: JobId = JobId(3);
 const WITH_STEPS: AttemptId = AttemptId { job: JobId(4), attempt: 0 };
 const ONCE_WAITED: JobId = JobId(5);
+/// Each of its records has two tasks.
+const IN_PAIRS: JobId = JobId(6);
+/// It waits for each task of `SCATTERED`, and for the corresponding ones of `IN_PAIRS`.
+const WAITING_ARRAY: JobId = JobId(7);
+/// It waits for the corresponding tasks of very many arrays.
+const AFTER_MANY_ARRAYS: JobId = JobId(8);
+const NAMESAKE: JobId = JobId(9);
+/// Its tasks have parted, and wait for `NAMESAKE`.
+const SINGLETON: JobId = JobId(10);
+const UNBROKEN: JobId = JobId(11);
+/// Very many of its tasks have failed, one by one.
+const UNDER_WAY: JobId = JobId(12);
 
 /// Indices among which no three are evenly spaced.
 fn scattered(size: u32) -> impl Iterator<Item = u32> {
@@ -28,10 +42,29 @@ fn cluster(size: u32) -> State {
     let mut state = founded();
     let on_each_task = after(ConditionKind::AfterOk, scattered(size).map(|index| (SCATTERED, Some(index))));
     let on_its_start = after(ConditionKind::After, (0..size).map(|_| (WITH_STEPS.job, None)));
+    let mut on_tasks_too = on_each_task.clone();
+    let corresponding = |parent| after(ConditionKind::AfterCorresponding, [(parent, None)]);
+    on_tasks_too.as_mut().unwrap().conditions.extend(corresponding(IN_PAIRS).unwrap().conditions);
+    let many_arrays = (0..size).map(|n| (UNDER_WAY.plus(1 + u64::from(n)), None));
+    let mut on_many_arrays = after(ConditionKind::AfterCorresponding, many_arrays);
+    for condition in &mut on_many_arrays.as_mut().unwrap().conditions {
+        (condition.job, condition.in_submission) = (JobId(condition.job.0 - AFTER_MANY_ARRAYS.0), true);
+    }
+    let in_turn = after(ConditionKind::Singleton, [(JobId(0), None)]);
+    let mut later = vec![
+        JobSpec { dependencies: on_many_arrays, ..array(0..10) },
+        JobSpec { name: "turns".into(), ..JobSpec::default() },
+        JobSpec { name: "turns".into(), dependencies: in_turn, ..array(0..size) },
+        array(0..10 * size),
+        array(0..10 * size),
+    ];
+    later.extend((0..size).map(|_| array(0..2)));
     let batches = [
         vec![array(scattered(size)), array(0..size)],
         vec![JobSpec { dependencies: on_each_task, ..JobSpec::default() }, JobSpec::default()],
-        vec![JobSpec { dependencies: on_its_start, ..array(0..10) }],
+        vec![JobSpec { dependencies: on_its_start, ..array(0..10) }, array(0..2 * size)],
+        vec![JobSpec { dependencies: on_tasks_too, ..array(0..10) }],
+        later,
     ];
     for specs in batches {
         accept(&mut state, |state| Action::Submit(submission(state, 1000, specs)));
@@ -39,8 +72,15 @@ fn cluster(size: u32) -> State {
     accept(&mut state, |state| plan(start(state, WITH_STEPS.job, "n1", 0)));
     for index in 0..size {
         accept(&mut state, |_| change(1000, JobRef::task(PARTED, index), JobChange::Hold));
+        accept(&mut state, |_| change(1000, JobRef::task(SINGLETON, index), JobChange::Hold));
         accept(&mut state, |state| step(state, WITH_STEPS, true));
+        // By a change, each pair would cost a walk past all the others.
+        state.split_off(IN_PAIRS, &[2 * index, 2 * index + 1].into_iter().collect());
     }
+    for index in scattered(2 * size) {
+        accept(&mut state, |_| change(1000, JobRef::task(UNDER_WAY, index), JobChange::Cancel));
+    }
+    settle(&mut state);
     state
 }
 
@@ -56,6 +96,9 @@ type Turns = fn(&State, usize) -> Option<Action>;
 fn cases() -> Vec<(&'static str, Turns)> {
     fn whole(id: JobId, how: JobChange) -> Action {
         change(1000, JobRef::whole(id), how)
+    }
+    fn then_sweeps(turn: usize, action: Action) -> Option<Action> {
+        [action, Action::Sweep].into_iter().nth(turn)
     }
     fn latest(state: &State) -> AttemptId {
         AttemptId { job: state.header().last_job_id, attempt: 0 }
@@ -100,6 +143,47 @@ fn cases() -> Vec<(&'static str, Turns)> {
                 .chain([Action::Sweep])
                 .nth(turn)
         }),
+        ("a job ends while it waits for very many", |_, turn| then_sweeps(turn, whole(WAITING, JobChange::Cancel))),
+        ("a task parts from an array that waits for very many", |_, turn| {
+            [WAITING_ARRAY, AFTER_MANY_ARRAYS]
+                .map(|id| change(1000, JobRef::task(id, 3), JobChange::Hold))
+                .into_iter()
+                .nth(turn)
+        }),
+        ("news of its corresponding task parts one from such an array", |state, turn| match turn {
+            0 => Some(plan(start(state, UNDER_WAY.plus(1), "n2", 0))),
+            1 => Some(exit("n2", latest(state), 0)),
+            _ => None,
+        }),
+        ("an array is submitted after the corresponding tasks of one that is under way", |state, turn| {
+            let parents = [PARTED, UNDER_WAY, IN_PAIRS].map(|parent| (parent, None));
+            let dependencies = after(ConditionKind::AfterCorresponding, parents);
+            let spec = JobSpec { dependencies, ..state.show(state.job(UNBROKEN)?).spec };
+            then_sweeps(turn, Action::Submit(submission(state, 1000, vec![spec])))
+        }),
+        ("an array whose tasks have parted gets new dependencies, behind another change", |_, turn| {
+            let dependencies = after(ConditionKind::AfterOk, [(WAITING, None)]);
+            let update = JobChange::Update(JobUpdate { dependencies, ..JobUpdate::default() }.into());
+            [whole(PARTED, rename()), whole(PARTED, update)].into_iter().nth(turn)
+        }),
+        ("it is the turn of such an array", |_, turn| then_sweeps(turn, whole(NAMESAKE, JobChange::Cancel))),
+        ("a task is named among very many records of several", |_, turn| {
+            then_sweeps(turn, change(1000, JobRef::task(IN_PAIRS, 7), JobChange::Hold))
+        }),
+        ("a job is submitted that waits for such a task", |state, turn| {
+            let spec =
+                JobSpec { dependencies: after(ConditionKind::AfterOk, [(IN_PAIRS, Some(7))]), ..JobSpec::default() };
+            then_sweeps(turn, Action::Submit(submission(state, 1000, vec![spec])))
+        }),
+        ("a step picks out very many tasks", |_, turn| {
+            let indices = Indices::new(&[IndexRange { first: 0, last: u32::MAX, step: 3 }]).unwrap();
+            then_sweeps(turn, change(1000, JobRef { id: UNBROKEN, indices }, JobChange::Hold))
+        }),
+        ("one range names very many of a list's", |_, turn| {
+            let indices = Indices::new(&[IndexRange { first: 1, last: u32::MAX, step: 1 }]).unwrap();
+            (turn == 0).then(|| change(1000, JobRef { id: SCATTERED, indices }, JobChange::Hold))
+        }),
+        ("the waiting tasks of a list are cancelled", |_, turn| then_sweeps(turn, whole(SCATTERED, JobChange::Cancel))),
         ("jobs are cancelled by a filter", |_, turn| {
             let filter = JobFilter { nodes: vec!["n1".into()], ..JobFilter::default() };
             [Action::CancelMatching(CancelMatching { caller: caller(1000), filter }), Action::Sweep]
@@ -120,28 +204,44 @@ fn cases() -> Vec<(&'static str, Turns)> {
     ]
 }
 
-/// The bytes allocated, and the effects, which the controller must deal with one by one.
-fn work_of(state: &mut State, action: Action) -> (u64, Vec<Effect>) {
+struct Work {
+    bytes: u64,
+    visits: u64,
+    /// The controller must deal with them one by one.
+    effects: Vec<Effect>,
+}
+
+fn work_of(state: &mut State, action: Action) -> Work {
     let (_view, mut effects) = (state.clone(), Vec::new());
     let entry = Entry { time: state.now(), commands: vec![Ok(action.into())] };
+    VISITS.set(0);
     let allocated = allocation_counter::measure(|| effects = state.apply(entry).1);
-    (allocated.bytes_total, effects)
+    Work { bytes: allocated.bytes_total, visits: VISITS.get(), effects }
 }
 
 #[test]
 fn ten_times_the_size_is_no_more_work_for_any_action() {
     let (small, large, mut kinds) = (cluster(SMALL), cluster(10 * SMALL), Vec::new());
+    let mut grown = Vec::new();
     for (case, action_for) in cases() {
         let (mut small, mut large) = (small.clone(), large.clone());
         for turn in 0.. {
             let (Some(action), Some(same)) = (action_for(&small, turn), action_for(&large, turn)) else { break };
             kinds.push(action_kind(&action));
-            let ((few_bytes, few_effects), (bytes, effects)) = (work_of(&mut small, action), work_of(&mut large, same));
+            let (little, much) = (work_of(&mut small, action), work_of(&mut large, same));
             // Trees are a level deeper, and a page of events may fill up.
-            assert!(bytes < 2 * few_bytes + 4096, "{case}, turn {turn}: {few_bytes} bytes, then {bytes}");
-            assert!(effects.len() < 2 * few_effects.len() + 4, "{case}, turn {turn}: {} effects", effects.len());
+            for (what, little, much, slack) in [
+                ("bytes", little.bytes, much.bytes, 4096),
+                ("visits", little.visits, much.visits, 8),
+                ("effects", little.effects.len() as u64, much.effects.len() as u64, 4),
+            ] {
+                if much >= 2 * little + slack {
+                    grown.push(format!("{case}, turn {turn}: {little} {what}, then {much}"));
+                }
+            }
         }
     }
+    assert!(grown.is_empty(), "{grown:#?}");
     assert_has_every_action(&kinds);
 }
 
@@ -162,7 +262,7 @@ fn a_task_takes_the_same_room_in_the_history_however_long_its_arrays_lists_are()
         } else {
             change(1000, JobRef::task(id, second), JobChange::Cancel)
         };
-        let entries = work_of(&mut state, end).1.into_iter().filter_map(|effect| match effect {
+        let entries = work_of(&mut state, end).effects.into_iter().filter_map(|effect| match effect {
             Effect::Archive { time, entry, .. } => Some(prost::Message::encoded_len(&entry.to_stored(time))),
             _ => None,
         });
@@ -174,4 +274,19 @@ fn a_task_takes_the_same_room_in_the_history_however_long_its_arrays_lists_are()
             assert!(0 < small && large < small + 8, "{changes:?}: {small} bytes, then {large}");
         }
     }
+}
+
+#[test]
+fn a_snapshot_has_a_long_list_once_however_many_records_wait_on_it() {
+    let bytes = |state: &State| state.records().map(|record| record.encoded_len()).sum::<usize>();
+    let growth = |size| {
+        let mut state = cluster(size);
+        let before = bytes(&state);
+        for id in [WAITING_ARRAY, AFTER_MANY_ARRAYS] {
+            accept(&mut state, |_| change(1000, JobRef::task(id, 3), JobChange::Hold));
+        }
+        bytes(&state) - before
+    };
+    let [small, large] = [20, 200].map(growth);
+    assert!(large < small + 32, "{small} bytes, then {large}");
 }

@@ -2,6 +2,7 @@
 
 mod commands;
 mod cost;
+mod dependencies;
 mod previous_release;
 mod random;
 mod stories;

@@ -3,7 +3,9 @@
 //! Every feature level's data is read here into the same types, so there is one `apply`.
 
 mod commands;
+mod conditions;
 mod config;
+mod deferred;
 mod details;
 mod history;
 mod packing;
@@ -15,6 +17,7 @@ use prost::Message;
 use rota_model::Request;
 use rota_proto::convert::{Convert, store};
 
+pub use self::conditions::store_waits;
 pub use self::config::WrittenConfig;
 pub use self::details::Details;
 pub use self::packing::{AdmittedJob, Packer, UnpackedJob};

@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use rota_model::{Allocation, HoldCause, JobId, Uid};
-use rota_proto::convert::{Convert, Form, Malformed, from_words_or_facts, into_words_or_facts, read, store};
-use rota_proto::log::{self, sweep};
-use rota_proto::{Done, convert_message, convert_structs};
+use rota_proto::convert::{Malformed, read, store};
+use rota_proto::{convert_structs, log};
 
 use super::Details;
+use super::conditions::{read_waits, store_waits};
 use crate::accounting::Charge;
 use crate::attempts::Steps;
-use crate::jobs::{ArrayChange, Awaited, ParentNews, Staging, Sweep, SweepKind};
+use crate::jobs::{SharedLists, Staging};
 use crate::site::KeptConfig;
 use crate::*;
 
 convert_structs! {
     Header = log::Header {
         cluster_id, level, format, config_revision, last_job_id, history_length, now: now_ms, steady: steady_ms,
-        horizon: horizon_ms, promised, epoch, digest, cancel_sweeps, half_life: half_life_seconds,
+        horizon: horizon_ms, promised, epoch, digest, cancel_sweeps, last_list, half_life: half_life_seconds,
     }
     Class = log::Class { user, account, request, origin }
     NodeStatus = log::NodeStatus { name, liveness, drain, facts, loan, sharing, reclaimed: reclaimed_ms }
@@ -55,7 +55,7 @@ pub fn store_job(job: &JobRecord) -> log::StoredJob {
         not_before_ms: store(job.not_before),
         restarts: job.restarts,
         phase: phase(&job.phase).into(),
-        waits: store(job.waits.clone()),
+        waits: job.waits.as_deref().map(store_waits),
         array: store(job.array.clone()),
         wants_mail: job.wants_mail,
         first_sweep: job.first_sweep,
@@ -63,7 +63,11 @@ pub fn store_job(job: &JobRecord) -> log::StoredJob {
 }
 
 /// The allocation of a job that runs is in its attempt's record.
-pub fn read_job(stored: log::StoredJob, allocation: Option<Arc<Allocation>>) -> Result<JobRecord, Malformed> {
+pub fn read_job(
+    stored: log::StoredJob,
+    allocation: Option<Arc<Allocation>>,
+    lists: &SharedLists,
+) -> Result<JobRecord, Malformed> {
     let phase = match stored.phase() {
         log::Phase::Staged => JobPhase::Staged,
         log::Phase::Pending => JobPhase::Pending,
@@ -83,27 +87,13 @@ pub fn read_job(stored: log::StoredJob, allocation: Option<Arc<Allocation>>) -> 
         submitted: read(stored.submitted_ms)?,
         not_before: read(stored.not_before_ms)?,
         restarts: stored.restarts,
-        waits: read(stored.waits)?,
+        waits: stored.waits.map(|waits| read_waits(waits, lists)).transpose()?.map(Arc::new),
         array: read(stored.array)?,
         wants_mail: stored.wants_mail,
         first_sweep: stored.first_sweep,
         files: hash(&stored.script).zip(hash(&stored.environment)).map(Into::into),
         details: Details(stored.details.into()),
     })
-}
-
-impl Convert<log::Waits> for Waits {
-    fn read(log::Waits { dependencies, broken_by, cause }: log::Waits) -> Result<Self, Malformed> {
-        let mut waits = Self::new(read(dependencies)?).ok_or(Malformed::Missing("conditions"))?;
-        waits.broken_by = from_words_or_facts(broken_by, cause)?;
-        Ok(waits)
-    }
-
-    fn write(self, form: Form) -> log::Waits {
-        let dependencies = self.dependencies().write(form);
-        let (broken_by, cause) = into_words_or_facts(self.broken_by, form);
-        log::Waits { dependencies, broken_by, cause }
-    }
 }
 
 pub fn store_attempt(attempt: &Attempt) -> log::StoredAttempt {
@@ -167,67 +157,6 @@ pub fn read_attempt(stored: log::StoredAttempt) -> Result<Attempt, Malformed> {
         steps: Steps::new(progress.step_count, progress.live_steps.into()),
     })
 }
-
-impl Convert<log::Sweep> for Sweep {
-    fn read(log::Sweep { first_id, last_id, next_id, kind, number }: log::Sweep) -> Result<Self, Malformed> {
-        let kind = match kind.ok_or(Malformed::Missing("kind"))? {
-            sweep::Kind::Activate(_) => SweepKind::Activate,
-            sweep::Kind::Discard(_) => SweepKind::Discard,
-            sweep::Kind::Cancel(cancel) => SweepKind::Cancel(read(cancel)?),
-        };
-        Ok(Self { first_id: JobId(first_id), last_id: JobId(last_id), next_id: JobId(next_id), kind, number })
-    }
-
-    fn write(self, form: Form) -> log::Sweep {
-        let Self { first_id: JobId(first_id), last_id: JobId(last_id), next_id: JobId(next_id), kind, number } = self;
-        let kind = Some(match kind {
-            SweepKind::Activate => sweep::Kind::Activate(Done {}),
-            SweepKind::Discard => sweep::Kind::Discard(Done {}),
-            SweepKind::Cancel(cancel) => sweep::Kind::Cancel(cancel.write(form)),
-        });
-        log::Sweep { first_id, last_id, next_id, kind, number }
-    }
-}
-
-impl Convert<log::ArrayChange> for ArrayChange {
-    fn read(wire: log::ArrayChange) -> Result<Self, Malformed> {
-        let log::ArrayChange { array, caller, target, reached_index, reached_id } = wire;
-        let reached = reached_id.map(|id| (reached_index, JobId(id)));
-        Ok(Self { array: JobId(array), caller: read(caller)?, target: read(target)?, reached })
-    }
-
-    fn write(self, form: Form) -> log::ArrayChange {
-        let Self { array: JobId(array), caller, target, reached } = self;
-        let (reached_index, reached_id) = (reached.and_then(|(index, _)| index), reached.map(|(_, id)| id.0));
-        log::ArrayChange { array, caller: caller.write(form), target: target.write(form), reached_index, reached_id }
-    }
-}
-
-impl Convert<log::News> for ParentNews {
-    fn read(wire: log::News) -> Result<Self, Malformed> {
-        let log::News { parent, indices, started_ms, succeeded, cause, facts, heard_watch, heard_job } = wire;
-        let watch = match heard_watch {
-            0 => Awaited::Whole,
-            1 => Awaited::AnyTask,
-            task => Awaited::Task((task - 2) as u32),
-        };
-        let (cause, heard) = (from_words_or_facts(cause, facts)?, (watch, JobId(heard_job)));
-        Ok(Self { parent: JobId(parent), tasks: read(indices)?, started: read(started_ms)?, succeeded, cause, heard })
-    }
-
-    fn write(self, form: Form) -> log::News {
-        let Self { parent: JobId(parent), tasks, started, succeeded, cause, heard: (watch, JobId(heard_job)) } = self;
-        let heard_watch = match watch {
-            Awaited::Whole => 0,
-            Awaited::AnyTask => 1,
-            Awaited::Task(index) => u64::from(index) + 2,
-        };
-        let (cause, facts) = into_words_or_facts(cause, form);
-        let (indices, started_ms) = (tasks.write(form), started.write(form));
-        log::News { parent, indices, started_ms, succeeded, cause, facts, heard_watch, heard_job }
-    }
-}
-convert_message!(ParentNews = log::News);
 
 pub fn store_charge(payer: &Payer, charge: &Charge) -> log::Charge {
     let (account, uid) = match payer {

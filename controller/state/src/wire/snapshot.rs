@@ -8,6 +8,7 @@ use rota_proto::convert::{Malformed, read, store};
 use rota_proto::log::record::Record;
 use rota_proto::log::{self, StoredFile, StoredJob, StoredStep};
 
+use super::conditions::{read_ended_tasks, store_ended_tasks};
 use super::records::{read_attempt, read_charge, read_job, store_attempt, store_charge, store_job};
 use crate::command::{File, Token};
 use crate::jobs::Staging;
@@ -30,13 +31,14 @@ impl State {
             .chain(self.reservations().cloned().map(store).map(Record::Reservation))
             .chain(files)
             .chain(self.arrays.values().cloned().map(store).map(Record::Array))
+            .chain(self.jobs.lists.iter().cloned().map(store).map(Record::SharedList))
             .chain(self.jobs.from(JobId::MIN).map(|job| Record::Job(store_job(job))))
             .chain(self.ledger.attempts().map(|attempt| Record::Attempt(store_attempt(attempt))))
             .chain(steps)
             .chain(self.receipts.iter().cloned().map(store).map(Record::Receipt))
             .chain(self.stagings.values().copied().map(store).map(Record::Staging))
             .chain(self.sweeps.iter().cloned().map(store).map(Record::Sweep))
-            .chain(self.news.iter().cloned().map(store).map(Record::News))
+            .chain(self.deliveries.iter().cloned().map(store).map(Record::News))
             .chain(self.charges.iter().map(|(payer, charge)| Record::Charge(store_charge(payer, charge))))
             .chain(self.tokens.values().cloned().map(store).map(Record::Token))
             .chain(self.hosts.invitations.values().cloned().map(store).map(Record::Invitation))
@@ -45,7 +47,9 @@ impl State {
             .chain([Record::Quarter(store(self.open_quarter()))])
             .chain(self.kept_configs.iter().cloned().map(store).map(Record::KeptConfig))
             .chain(self.rotation().cloned().map(store).map(Record::Rotation))
-            .chain(self.array_changes.iter().cloned().map(store).map(Record::ArrayChange))
+            .chain(self.walks.iter().cloned().map(store).map(Record::Walk))
+            .chain(self.list_deliveries.iter().cloned().map(store).map(Record::ListNews))
+            .chain(self.ended_tasks.iter().map(|(&id, ended)| Record::EndedTasks(store_ended_tasks(id, ended.clone()))))
     }
 }
 
@@ -84,13 +88,13 @@ impl Restorer {
                 state.arrays.insert(array.id, array);
             }
             Record::Job(job) if job.phase() == log::Phase::Running => _ = self.running.insert(JobId(job.id), job),
-            Record::Job(job) => state.add_record(read_job(job, None)?),
+            Record::Job(job) => state.add_record(read_job(job, None, &state.jobs.lists)?),
             Record::Attempt(attempt) => {
                 let attempt = read_attempt(attempt)?;
                 if !attempt.is_abandoned() {
                     let job = self.running.remove(&attempt.id.job).filter(|job| job.restarts == attempt.id.attempt);
-                    state
-                        .add_record(read_job(job.ok_or(Malformed::Missing("job"))?, Some(attempt.allocation.clone()))?);
+                    let job = job.ok_or(Malformed::Missing("job"))?;
+                    state.add_record(read_job(job, Some(attempt.allocation.clone()), &state.jobs.lists)?);
                 }
                 state.ledger.insert(attempt);
             }
@@ -104,8 +108,11 @@ impl Restorer {
                 state.stagings.insert(staging.once.key, staging);
             }
             Record::Sweep(sweep) => state.sweeps.push_back(read(sweep)?),
-            Record::ArrayChange(change) => state.array_changes.push_back(read(change)?),
-            Record::News(news) => state.news.push_back(read(news)?),
+            Record::SharedList(list) => state.jobs.lists.insert(read(list)?),
+            Record::EndedTasks(ended) => state.ended_tasks.extend([read_ended_tasks(ended)?]),
+            Record::Walk(walk) => state.walks.push(read(walk)?),
+            Record::ListNews(news) => state.list_deliveries.push_back(read(news)?),
+            Record::News(news) => state.deliveries.push_back(read(news)?),
             Record::Charge(charge) => state.charges.extend([read_charge(charge)?]),
             Record::Token(token) => {
                 let token: Token = read(token)?;
