@@ -21,6 +21,8 @@ pub struct Schedule {
     /// For each of the log's jobs.
     pub starts: Vec<Option<Started>>,
     pub left_out: LeftOut,
+    /// Of the cluster.
+    pub cpus: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +43,7 @@ pub fn replay(log: &Log, cluster: &Cluster, on_job: impl FnMut()) -> Result<Sche
         submitted: 0,
         pending: BTreeMap::new(),
         ends: BinaryHeap::new(),
-        schedule: Schedule { starts: vec![None; log.jobs.len()], left_out: LeftOut::default() },
+        schedule: Schedule { starts: vec![None; log.jobs.len()], left_out: LeftOut::default(), cpus: cluster.cpus() },
         on_job,
     };
     while let Some(now) = engine.next_event() {

@@ -1,14 +1,15 @@
 //! The Standard Workload Format of the Parallel Workloads Archive: comments after `;`, and 18 numbers for each job.
 
-use std::collections::HashMap;
-use std::io::{self, Write};
+mod writing;
+
+use std::collections::HashSet;
 
 use rota_model::request::MEMORY;
 use rota_model::units::KIB;
 use rota_model::{Demand, Moment, Request, Scope, Seconds, TaskGroup, TimeLimit};
 
-use super::{Log, LoggedJob};
-use crate::Schedule;
+pub use self::writing::{write_swf, write_swf_gzipped};
+use super::{LONGEST, Log, LoggedJob};
 use crate::left_out::Why;
 
 const FIELDS: usize = 18;
@@ -20,6 +21,7 @@ const ALLOCATED_PROCESSORS: usize = 4;
 const PROCESSORS: usize = 7;
 const LIMIT: usize = 8;
 const KIB_PER_PROCESSOR: usize = 9;
+const STATUS: usize = 10;
 const USER: usize = 11;
 const GROUP: usize = 12;
 const EXECUTABLE: usize = 13;
@@ -29,27 +31,51 @@ const PARTITION: usize = 15;
 /// Where the times of a log without `UnixStartTime` count from. The state gives the epoch itself other meanings.
 const UNDATED: Moment = Moment::from_millis(Seconds::days(10_957).as_millis());
 
+/// Some logs write no limit as a very large one.
+const LONGEST_LIMIT: Seconds = Seconds::days(10 * 365);
+
 #[derive(Debug)]
 pub struct Source {
-    pub max_procs: Option<u64>,
     pub max_nodes: Option<u64>,
+    pub is_dated: bool,
     text: String,
 }
 
 /// Negative numbers are unknown.
 type Record = [Option<u64>; FIELDS];
 
+pub fn is_swf(text: &str) -> bool {
+    text.lines().any(|line| record(line).is_some()) || header(text, "MaxProcs").is_some()
+}
+
 pub fn read(text: String) -> Log {
-    let mut log = Log::default();
-    let origin = header(&text, "UnixStartTime").map_or(UNDATED, |seconds| Moment::EPOCH + Seconds(seconds));
+    let mut log = Log { cpus: header(&text, "MaxProcs"), ..Log::default() };
+    let start = header(&text, "UnixStartTime").map(Seconds).filter(|&start| start <= LONGEST);
+    let origin = start.map_or(UNDATED, |start| Moment::EPOCH + start);
+    let mut whole_jobs = HashSet::new();
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !is_comment(line)) {
-        match record(line).ok_or(Why::Unreadable).and_then(|record| job(&mut log, &record, origin, number)) {
+        let job = match record(line) {
+            None => Err(Why::Unreadable),
+            // A job that was swapped out has a line for the whole, and then one for each part.
+            Some(record) if is_part(&record) && whole_jobs.contains(&record[NUMBER]) => Err(Why::Repeated),
+            Some(record) => {
+                if !is_part(&record) {
+                    whole_jobs.insert(record[NUMBER]);
+                }
+                job(&mut log, &record, origin, number)
+            }
+        };
+        match job {
             Ok(job) => log.jobs.push(job),
             Err(why) => log.left_out.add(why, format_args!("line {number}"), None),
         }
     }
-    log.swf = Some(Source { max_procs: header(&text, "MaxProcs"), max_nodes: header(&text, "MaxNodes"), text });
+    log.swf = Some(Source { max_nodes: header(&text, "MaxNodes"), is_dated: start.is_some(), text });
     log
+}
+
+fn is_part(record: &Record) -> bool {
+    matches!(record[STATUS], Some(2..=4))
 }
 
 fn is_comment(line: &str) -> bool {
@@ -71,7 +97,7 @@ fn record(line: &str) -> Option<Record> {
         let number: f64 = words.next()?.parse().ok().filter(|number: &f64| number.is_finite())?;
         *field = (number >= 0.0).then_some(number as u64);
     }
-    Some(record)
+    [SUBMIT, WAIT, RUN].iter().all(|&field| record[field] <= Some(LONGEST.0)).then_some(record)
 }
 
 fn job(log: &mut Log, record: &Record, origin: Moment, line: usize) -> Result<LoggedJob, Why> {
@@ -80,12 +106,14 @@ fn job(log: &mut Log, record: &Record, origin: Moment, line: usize) -> Result<Lo
     let submitted = origin + Seconds(record[SUBMIT].ok_or(Why::NoSubmitTime)?);
     let ran = Seconds(record[RUN].ok_or(Why::NeverRan)?);
     let processors = positive(PROCESSORS).or(positive(ALLOCATED_PROCESSORS)).ok_or(Why::NoCpus)?;
+    let tasks = u32::try_from(processors).map_err(|_| Why::Unreadable)?;
+    let limit = positive(LIMIT).map(Seconds).filter(|&limit| limit <= LONGEST_LIMIT);
     let memory = positive(KIB_PER_PROCESSOR).map(|kib| Demand::new(MEMORY, kib.saturating_mul(KIB), Scope::Cpu));
     let request = Request {
-        groups: vec![TaskGroup { tasks: processors.try_into().unwrap_or(u32::MAX), ..TaskGroup::default() }],
+        groups: vec![TaskGroup { tasks, ..TaskGroup::default() }],
         demands: memory.into_iter().collect(),
         partitions: name(PARTITION).or(name(QUEUE)).into_iter().map(Into::into).collect(),
-        time_limit: positive(LIMIT).map_or(TimeLimit::Unstated, |limit| TimeLimit::Of(Seconds(limit))),
+        time_limit: limit.map_or(TimeLimit::Unstated, TimeLimit::Of),
         ..Request::default()
     };
     Ok(LoggedJob {
@@ -97,25 +125,7 @@ fn job(log: &mut Log, record: &Record, origin: Moment, line: usize) -> Result<Lo
         submitted,
         started: record[WAIT].map(|wait| submitted + Seconds(wait)),
         ran,
+        cpus: processors,
         line,
     })
-}
-
-/// The log with the waits of `schedule`. A job that was left out has a wait of -1.
-pub fn write_swf(log: &Log, schedule: &Schedule, out: &mut impl Write) -> io::Result<()> {
-    let Some(source) = &log.swf else { return Ok(()) };
-    let starts = log.jobs.iter().zip(&schedule.starts);
-    let waits: HashMap<_, _> =
-        starts.filter_map(|(job, start)| Some((job.line, (start.as_ref()?.at - job.submitted).as_secs()))).collect();
-    for (number, line) in (1..).zip(source.text.lines()) {
-        if is_comment(line) || record(line).is_none() {
-            writeln!(out, "{line}")?;
-            continue;
-        }
-        let wait = waits.get(&number).map_or("-1".into(), u64::to_string);
-        let mut words: Vec<_> = line.split_whitespace().collect();
-        words[WAIT] = &wait;
-        writeln!(out, "{}", words.join(" "))?;
-    }
-    Ok(())
 }
