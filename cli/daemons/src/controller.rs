@@ -9,7 +9,7 @@ use rota_host::{DATA_FOLDER, options};
 use rota_transport::Grant;
 use tokio::runtime::Runtime;
 
-use crate::{process, store, systemd};
+use crate::{process, replay, store, systemd};
 
 /// Run a controller
 #[derive(Parser)]
@@ -20,10 +20,11 @@ struct Arguments {
 }
 
 pub fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|first| first == rota_host::store::SUBCOMMAND) {
-        return store::main();
+    match std::env::args_os().nth(1).unwrap_or_default().to_str() {
+        Some(rota_host::store::SUBCOMMAND) => store::main(),
+        Some(rota_host::replay::SUBCOMMAND) => replay::main(),
+        _ => process::exit_code(run(Arguments::parse().options)),
     }
-    process::exit_code(run(Arguments::parse().options))
 }
 
 fn run(options: options::Controller) -> Result<()> {

@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod controller;
 mod process;
+mod replay;
 mod store;
 mod systemd;
 mod telemetry;

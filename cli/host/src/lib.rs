@@ -4,6 +4,7 @@ pub mod links;
 pub mod local_lock;
 pub mod options;
 pub mod pid_file;
+pub mod replay;
 pub mod store;
 
 pub const CONTROLLER_DIR: &str = "/var/lib/rota-controller";

@@ -5,6 +5,7 @@ mod grid_engine;
 mod import;
 mod native;
 mod pbs;
+mod replay;
 mod scripts;
 mod slurm;
 

@@ -8,6 +8,7 @@ mod loans;
 mod logs;
 mod nodes;
 mod period;
+mod replay;
 pub mod reservations;
 mod show;
 mod usage;
@@ -60,6 +61,8 @@ pub enum Command {
     Events(events::Events),
     /// Sum up CPU, GPU and memory hours, and how much of them was used
     Usage(usage::Usage),
+    /// Run a log of jobs through the scheduler, without a cluster, and compare the waits
+    Replay(replay::Replay),
     /// Print a link that signs you in to the cluster's web page
     Web(web::Web),
     /// List nodes, or lend them to another scheduler
@@ -102,6 +105,7 @@ impl Command {
             Self::Update(passed) => changes::update(passed.arguments),
             Self::Events(events) => succeeded(events.run()),
             Self::Usage(usage) => succeeded(usage.run()),
+            Self::Replay(replay) => succeeded(replay.run()),
             Self::Web(web) => succeeded(web.run()),
             Self::Nodes(nodes) => succeeded(nodes.run()),
             Self::Partitions(reading) => succeeded(nodes::partitions(reading)),
