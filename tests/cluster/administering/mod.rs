@@ -2,7 +2,7 @@
 
 mod programs;
 
-use crate::harness::{Cluster, Options};
+use crate::harness::{Cluster, Options, assert_mentions};
 
 const SITE: &str = r#"
 nodes = [{ names = "n[1-2]", cpus = 2, memory = "4G" }]
@@ -12,11 +12,6 @@ accounts = { physics = { max_jobs = 5 } }
 
 fn site() -> Cluster {
     Options::toml(SITE).start()
-}
-
-#[track_caller]
-fn assert_mentions(text: impl AsRef<str>, part: &str) {
-    assert!(text.as_ref().contains(part), "{part:?} is not in: {}", text.as_ref());
 }
 
 #[test]

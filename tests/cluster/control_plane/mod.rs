@@ -11,14 +11,9 @@ mod upgrade;
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, Options, eventually};
+use crate::harness::{Cluster, Options, assert_mentions, eventually};
 
 const UNTIL_GO: &str = "until [ -e go ]; do sleep 0.05; done";
-
-#[track_caller]
-fn assert_mentions(text: impl AsRef<str>, part: &str) {
-    assert!(text.as_ref().contains(part), "{part:?} is not in: {}", text.as_ref());
-}
 
 fn three_controllers(settings: &str) -> Cluster {
     let nodes =

@@ -21,7 +21,7 @@ use rota_system::Program;
 use rota_transport::Credentials;
 use tempfile::TempDir;
 
-pub use self::shell::{Running, Shell, eventually};
+pub use self::shell::{Running, Shell, assert_mentions, eventually};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_rota");
 

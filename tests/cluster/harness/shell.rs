@@ -168,3 +168,8 @@ impl Drop for Running {
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(bytes)).into()
 }
+
+#[track_caller]
+pub fn assert_mentions(text: impl AsRef<str>, wanted: &str) {
+    assert!(text.as_ref().contains(wanted), "{:?} lacks {wanted:?}", text.as_ref());
+}

@@ -16,7 +16,7 @@ mod starting;
 mod steps;
 mod terminal;
 
-use crate::harness::{Cluster, Shell, eventually};
+use crate::harness::{Cluster, Shell, assert_mentions, eventually};
 
 const ONE_NODE: &str = "DefMemPerCPU=500\nNodeName=n1 CPUs=8 RealMemory=8000";
 const TWO_NODES: &str = "DefMemPerCPU=500\nNodeName=n[1-2] CPUs=4 RealMemory=8000";
@@ -72,9 +72,4 @@ fn qsub(shell: &Shell, dialect: &str, options: &str, script: &str) -> String {
 fn is_alive(shell: &Shell, file: &str) -> bool {
     eventually(|| shell.read(file).is_empty(), false);
     rota_system::process::tree::start_time(nix::unistd::Pid::from_raw(shell.read(file).parse().unwrap())).is_some()
-}
-
-#[track_caller]
-fn assert_mentions(text: impl AsRef<str>, wanted: &str) {
-    assert!(text.as_ref().contains(wanted), "{:?} lacks {wanted:?}", text.as_ref());
 }
