@@ -21,6 +21,11 @@ pub fn advance() {
     NOW.set(Moment::now());
 }
 
+/// Makes the listing one of another moment, from which its elapsed times then count.
+pub fn set(moment: Moment) {
+    NOW.set(moment);
+}
+
 pub fn local(moment: Moment) -> ZonedDateTime {
     static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
     timestamp(moment).to_zoned_datetime(ZONE.clone())

@@ -12,10 +12,10 @@ use rota_model::{
 use rota_proto::convert::{read, write};
 use rota_proto::{
     ApplyConfigRequest, CancelMatchingRequest, ChangeJobsRequest, ChangeLoansRequest, ChangeNodesRequest,
-    ChangeReservationRequest, ClusterStatus, ClusterStatusRequest, GetConfigRequest, GetUsageRequest, ListJobsRequest,
-    ListNodesRequest, NEW_LEVEL,
+    ChangeReservationRequest, ClusterStatus, ClusterStatusRequest, ExplainAtRequest, GetConfigRequest, GetUsageRequest,
+    JobList, ListJobsAtRequest, ListJobsRequest, ListNodesAtRequest, ListNodesRequest, NEW_LEVEL,
 };
-use rota_rpc::{Client, IdempotencyKey};
+use rota_rpc::{CallError, Client, IdempotencyKey};
 use tokio::runtime::Runtime;
 
 use crate::{console, progress, users};
@@ -132,12 +132,23 @@ impl Cluster {
             stale: self.stale,
         };
         let lists = self.client.collect(|mut stub| async move { stub.list_jobs(request.clone()).await });
-        let lists = self.block_on(lists)?;
-        let mut jobs = Vec::with_capacity(lists.iter().map(|list| list.jobs.len()).sum());
-        for list in lists {
-            jobs.extend(read::<Vec<Job>, _>(list.jobs)?);
-        }
-        Ok(jobs)
+        read_jobs(self.block_on(lists)?)
+    }
+
+    pub fn jobs_at(&self, filter: JobFilter, at: Moment) -> Result<Vec<Job>> {
+        let request = &ListJobsAtRequest { at_ms: at.as_millis(), filter: write(filter), stale: self.stale };
+        let lists = self.client.collect(|mut stub| async move { stub.list_jobs_at(request.clone()).await });
+        read_jobs(of_the_past(self.block_on(lists))?)
+    }
+
+    pub fn nodes_at(&self, at: Moment) -> Result<NodeList> {
+        let request = ListNodesAtRequest { at_ms: at.as_millis(), stale: self.stale };
+        Ok(of_the_past(call!(self.list_nodes_at(request)))?.try_into()?)
+    }
+
+    pub fn explain_at(&self, job: &JobRef, at: Moment) -> Result<Explanation> {
+        let request = ExplainAtRequest { at_ms: at.as_millis(), job: write(job.clone()) };
+        Ok(of_the_past(call!(self.explain_at(request.clone())))?.try_into()?)
     }
 
     /// Returns when all the jobs have ended, with the outcome of each.
@@ -279,6 +290,22 @@ impl Cluster {
         ensure!(is_meant, "there is no cluster {}; this one is {own}", names.join(", "));
         Ok(Some(own))
     }
+}
+
+fn read_jobs(lists: Vec<JobList>) -> Result<Vec<Job>> {
+    let mut jobs = Vec::with_capacity(lists.iter().map(|list| list.jobs.len()).sum());
+    for list in lists {
+        jobs.extend(read::<Vec<Job>, _>(list.jobs)?);
+    }
+    Ok(jobs)
+}
+
+fn of_the_past<T>(answer: Result<T, CallError>) -> Result<T> {
+    ensure!(
+        !answer.as_ref().is_err_and(|error| error.code() == tonic::Code::Unimplemented),
+        "--at needs release 0.3, and a controller of an earlier one answered; see `rota upgrade status`"
+    );
+    Ok(answer?)
 }
 
 /// Names exactly the tasks that `job` stands for.

@@ -133,6 +133,23 @@ impl Rota for Api {
         Ok(Response::new(UsageReply { tallies: write(tallies) }))
     }
 
+    type ListJobsAtStream = Answers<JobList>;
+
+    #[instrument(skip_all)]
+    async fn list_jobs_at(&self, request: Request<ListJobsAtRequest>) -> Answer<Self::ListJobsAtStream> {
+        stream(self.0.list_jobs_at(&claim(&request)?, request.into_inner()).await)
+    }
+
+    #[instrument(skip_all)]
+    async fn list_nodes_at(&self, request: Request<ListNodesAtRequest>) -> Answer<NodeList> {
+        answer(self.0.list_nodes_at(&claim(&request)?, request.into_inner()).await)
+    }
+
+    #[instrument(skip_all)]
+    async fn explain_at(&self, request: Request<ExplainAtRequest>) -> Answer<Explanation> {
+        answer(self.0.explain_at(&claim(&request)?, request.into_inner()).await)
+    }
+
     #[instrument(skip_all)]
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Answer<NodeList> {
         answer(self.0.list_nodes(&claim(&request)?, request.into_inner()).await)

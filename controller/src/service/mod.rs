@@ -12,6 +12,7 @@ mod jobs;
 mod listing;
 mod lookup;
 mod nodes;
+mod past;
 mod rights;
 mod search;
 mod tokens;

@@ -23,14 +23,14 @@ use super::history_index::*;
 /// Entries are stamped by the leader of the day, and two leaders' clocks may differ by this much.
 pub const CLOCK_SLACK: Seconds = Seconds(60);
 const BYTES_PER_PIECE: usize = 16 << 10;
-const SPANS_PER_BATCH: usize = 4096;
+const PIECES_PER_BATCH: usize = 256;
 
 fn decode(piece: &HistoryPiece) -> io::Result<Vec<HistoryEntry>> {
     piece.entries.iter().map(|entry| Ok(HistoryEntry::decode(&entry[..])?)).collect()
 }
 
 pub struct History {
-    database: Database,
+    pub(super) database: Database,
     /// The position after the last stored entry.
     end: Mutex<u64>,
 }
@@ -44,24 +44,25 @@ impl History {
             return Err(database.damaged(format!("it has {length} entries, and had {synced_length}")));
         }
         let history = Self { database, end: length.into() };
-        history.complete_spans(length)?;
+        history.complete_indexes(length)?;
         Ok(history)
     }
 
-    /// The last release does not keep the index of spans, so what it has stored is added here.
-    fn complete_spans(&self, length: u64) -> io::Result<()> {
-        let complete_below = self.database.get(SPANS_COMPLETE_BELOW)?.unwrap_or(0);
-        for first in (complete_below..length).step_by(SPANS_PER_BATCH) {
+    /// Indexes what the last release has stored.
+    fn complete_indexes(&self, length: u64) -> io::Result<()> {
+        let complete_below = self.database.get(COMPLETE_BELOW)?.unwrap_or(0);
+        let mut pieces = self.database.scan::<HistoryPiece>(entry_keys(complete_below..length)).peekable();
+        while pieces.peek().is_some() {
             let mut batch = Batch::default();
-            for stored in self.entries(first..length).take(SPANS_PER_BATCH) {
-                let (position, entry) = stored?;
-                if let Some((key, started_ms)) = span(position, &entry) {
-                    batch.put(key, &started_ms)?;
-                }
+            for stored in pieces.by_ref().take(PIECES_PER_BATCH) {
+                let (_, piece) = stored?;
+                let keys = index(piece.first_position, &decode(&piece)?).into_iter();
+                let mut new_keys = keys.filter(|(key, _)| NEW_INDEXES.contains(&key.0));
+                new_keys.try_for_each(|(key, value)| batch.put(key, &value))?;
             }
             self.database.write(batch)?;
         }
-        if complete_below == length { Ok(()) } else { self.put(SPANS_COMPLETE_BELOW, length) }
+        if complete_below == length { Ok(()) } else { self.put(COMPLETE_BELOW, length) }
     }
 
     fn put(&self, key: Key, value: u64) -> io::Result<()> {
@@ -112,7 +113,7 @@ impl History {
 
     pub fn sync(&self) -> io::Result<()> {
         let end = *self.end.lock().unwrap_or_else(PoisonError::into_inner);
-        self.put(SPANS_COMPLETE_BELOW, end)?;
+        self.put(COMPLETE_BELOW, end)?;
         self.database.sync()
     }
 
@@ -174,7 +175,7 @@ impl History {
 
     /// The attempts that began before `quarter`, which is the start of one, and ended in it or later.
     pub fn attempts_across(&self, quarter: Moment, length: u64) -> impl Iterator<Item = io::Result<(u64, Job)>> {
-        let candidates = spans_near(quarter).flat_map(|keys| self.database.scan::<u64>(keys));
+        let candidates = keys_near(SPANS, quarter).flat_map(|keys| self.database.scan::<u64>(keys));
         let read = move |(Key(_, _, position), started_ms): (Key, u64)| match started_ms < quarter.as_millis() {
             true => Ok(self.value_at(position, length, into_attempt)?.map(|job| (position, job))),
             false => Ok(None),

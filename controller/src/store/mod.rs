@@ -17,6 +17,7 @@ pub mod founding;
 mod frames;
 mod history;
 mod history_index;
+mod history_moments;
 pub mod level;
 mod log;
 mod mark;
@@ -25,6 +26,7 @@ mod released;
 pub mod rolled_back;
 mod sled;
 mod snapshots;
+mod subjects;
 #[cfg(test)]
 mod tests;
 
@@ -37,6 +39,7 @@ pub use self::history::{CLOCK_SLACK, History};
 pub use self::log::Log;
 pub use self::sled::Sled;
 pub use self::snapshots::{Snapshots, read_snapshot, write_snapshot};
+pub use self::subjects::Subject;
 
 /// The error for stored data that is not what was written.
 fn damaged(path: &Path, what: impl Display) -> io::Error {

@@ -1,6 +1,7 @@
 //! What is stored comes back whole, and damage is found and named.
 
 use std::fs;
+use std::ops::Range;
 use std::path::Path;
 
 use prost::Message;
@@ -18,7 +19,7 @@ use tempfile::TempDir;
 use super::database::{Batch, Database};
 use super::disk::Disk;
 use super::history_index::entry_keys;
-use super::{History, Log, Sled, Snapshots, founding};
+use super::{History, Log, Sled, Snapshots, Subject, founding};
 
 fn sled() -> std::sync::Arc<dyn Disk> {
     std::sync::Arc::new(Sled)
@@ -191,6 +192,32 @@ fn spans_that_the_last_release_has_stored_are_indexed_when_the_history_opens() {
     let later = copy(dir.path());
     let history = History::open(&Sled, later.path(), 1).unwrap();
     assert_eq!([1, 2, 9, 10].map(|at| history.attempts_across(hour(at), 1).count()), [0, 1, 1, 0]);
+    assert_eq!([0, 9].map(|at| history.unfinished_at(hour(at), 1).unwrap().len()), [1, 1]);
+}
+
+#[test]
+fn the_jobs_of_a_moment_are_found_without_reading_the_others() {
+    let dir = folder();
+    let history = History::open(&Sled, dir.path(), 0).unwrap();
+    // One ends every hour, after two of waiting and one of running. Number 900 has waited from the beginning.
+    for id in 0..1000 {
+        let (partition, started) = ("main".into(), hour(id + 2));
+        let allocation = Some(Allocation { partition, started, shares: Vec::new(), licences: [].into() });
+        let submitted = hour(if id == 900 { 0 } else { id });
+        let job = Job { submitted, allocation, ended: Some(hour(id + 3)), ..job_of_root(id) };
+        history.add([(id, ended_at(hour(id + 3), history_entry::Entry::Job(job.into())))]).unwrap();
+    }
+    let moment = hour(100) + Seconds(1000);
+    let positions = |found: std::io::Result<Vec<Range<u64>>>| Vec::from_iter(found.unwrap().into_iter().flatten());
+    assert_eq!(positions(history.running_at(moment, 1000)), [98]);
+    // The index knows lengths only within a factor of two, so it also gives two that were submitted later.
+    assert_eq!(positions(history.unfinished_at(moment, 1000)), [98, 99, 100, 101, 102, 900]);
+    assert_eq!(positions(history.unfinished_at(moment, 100)), [98, 99]);
+
+    assert_eq!(history.expired_before(1000).unwrap(), None);
+    history.expire(hour(500), 1000).unwrap();
+    assert_eq!(history.expired_before(1000).unwrap(), Some(hour(500)));
+    assert_eq!(positions(history.unfinished_at(moment, 1000)), [900]);
 }
 
 #[test]
@@ -199,7 +226,8 @@ fn events_and_use_are_found_by_time_and_kind_until_they_expire() {
     let history = History::open(&Sled, dir.path(), 0).unwrap();
     let of_hour = |at: u64| {
         let kind = if at == 6 { EventKind::NodeLost } else { EventKind::JobEnded };
-        let event = |number| Event { number, time: hour(at), ..Event::new(kind, "", None) }.into();
+        let event =
+            |number| Event { number, time: hour(at), nodes: "n[1-2]".into(), ..Event::new(kind, "", None) }.into();
         let page = EventList { events: (3 * at..3 * at + 3).map(event).collect(), next: 3 * at + 3 };
         let quarter = Quarter { start_ms: hour(at).as_millis(), tallies: Vec::new() };
         [history_entry::Entry::Events(page), history_entry::Entry::Quarter(quarter)]
@@ -214,7 +242,11 @@ fn events_and_use_are_found_by_time_and_kind_until_they_expire() {
     assert_eq!([0, 4, 20].map(|at| history.event_at(hour(at), 30).unwrap()), [0, 12, 30]);
     assert_eq!((pages(4..12, false), pages(0..30, true)), (vec![6, 9, 12], vec![21]));
     assert_eq!((hours(20), hours(8)), (vec![2, 3, 4, 5], vec![2, 3]));
+    let last_of_n2 = |below| history.last_event_about(&Subject::Liveness("n2".into()), below).unwrap();
+    assert_eq!([18, 20, 30].map(last_of_n2), [None, Some(19), Some(20)]);
 
     history.expire(hour(4), 20).unwrap();
     assert_eq!((pages(0..18, false), hours(20)), (vec![15, 18], vec![4, 5]));
+    history.expire(hour(8), 20).unwrap();
+    assert_eq!(last_of_n2(30), None);
 }

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use crate::units::counted;
 use crate::{
-    BitSet, Cause, JobId, JobState, JobUpdate, Loan, Moment, Outcome, RotationPhase, Seconds, Sharing, Shortfall,
+    BitSet, Cause, JobId, JobState, JobUpdate, Loan, Moment, Outcome, Reservation, RotationPhase, Seconds, Sharing,
+    Shortfall,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -183,6 +184,10 @@ pub enum Detail {
     RotationReached {
         phase: RotationPhase,
     },
+    /// Without its nodes, which the event has.
+    Reserved {
+        reservation: Reservation,
+    },
 }
 
 impl Detail {
@@ -222,6 +227,7 @@ impl Detail {
             Self::Shared { sharing } => format!("shared with {}, for {} at a time", sharing.borrower, sharing.hold),
             Self::NoLongerShared {} => "no longer shared".into(),
             Self::Revision { revision } => format!("revision {revision}"),
+            Self::Reserved { reservation } => reservation.name.clone(),
             Self::ValidFor { lifetime } => format!("valid for {lifetime}"),
             Self::RotationReached { phase } => match phase {
                 RotationPhase::Trusting => "hosts learn of a new authority".into(),

@@ -41,6 +41,7 @@ convert_variants!(Detail = wire::Detail, wire::DetailKind {
     Revision { revision },
     ValidFor { lifetime },
     RotationReached { phase },
+    Reserved { reservation },
 });
 
 convert_structs! {

@@ -2,6 +2,7 @@
 
 mod events;
 mod http;
+mod past;
 mod traces;
 mod usage;
 

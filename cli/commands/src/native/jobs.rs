@@ -4,15 +4,15 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use rota_dialects::spelling::items;
 use rota_dialects::states::{self, StateList};
-use rota_model::{AccountName, Job, JobFilter, JobState, Reason, Seconds, hostlist};
+use rota_model::{AccountName, Job, JobFilter, JobState, Moment, Reason, Seconds, hostlist};
 
-use super::period::past_moment;
+use super::period::{past_moment, past_point};
 use super::{Reading, job_refs};
 use crate::cluster::{Cluster, Ended};
 use crate::facts::JobFacts;
-use crate::json;
 use crate::output::{Column, local_time, words};
 use crate::users;
+use crate::{clock, json};
 
 /// Which jobs a command is about.
 #[derive(Args)]
@@ -70,6 +70,9 @@ pub struct Jobs {
     /// Also those that ended in the last five minutes
     #[arg(short, long)]
     all: bool,
+    /// Those that waited or ran at a past time, such as 03:10 or 2030-01-20T03:10, or a length ago, such as 2h
+    #[arg(long, value_name = "TIME", value_parser = past_point, conflicts_with = "all")]
+    at: Option<Moment>,
     #[command(flatten)]
     reading: Reading,
 }
@@ -116,7 +119,14 @@ impl Jobs {
         let Some(filter) = self.selection.filter()? else { return self.reading.output.list(&[], QUEUE, json::job) };
         let wants_ended = self.all || !filter.jobs.is_empty() || filter.states.iter().any(|state| state.has_ended());
         let ended = if wants_ended { Ended::Recently } else { Ended::None };
-        let mut jobs = Cluster::connect_to_read(self.reading.stale)?.jobs(filter, ended)?;
+        let cluster = Cluster::connect_to_read(self.reading.stale)?;
+        let mut jobs = match self.at {
+            Some(at) => {
+                clock::set(at);
+                cluster.jobs_at(filter, at)?
+            }
+            None => cluster.jobs(filter, ended)?,
+        };
         jobs.sort_by_cached_key(|job| (job.submission_id(), job.indices().first()));
         self.reading.output.list(&jobs, QUEUE, json::job)
     }

@@ -4,9 +4,10 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use rota_dialects::config::PARTITION_STATES;
 use rota_dialects::spelling::word_for;
-use rota_model::{Licence, Node, NodeChange, Partition, Seconds, hostlist};
+use rota_model::{Licence, Moment, Node, NodeChange, Partition, Seconds, hostlist};
 use serde::Serialize;
 
+use super::period::past_point;
 use super::{Reading, loans};
 use crate::cluster::{Cluster, choose_nodes};
 use crate::facts::NodeFacts;
@@ -21,6 +22,9 @@ pub struct Nodes {
     /// Only these, such as n[1-4]
     #[arg(value_name = "HOSTS")]
     names: Vec<String>,
+    /// As they were at a past time, such as 03:10 or 2030-01-20T03:10, or a length ago, such as 2h
+    #[arg(long, value_name = "TIME", value_parser = past_point)]
+    at: Option<Moment>,
     #[command(flatten)]
     reading: Reading,
 }
@@ -74,9 +78,11 @@ impl Nodes {
     pub fn run(self) -> Result<()> {
         if let Some(change) = self.change {
             ensure!(self.names.is_empty(), "name the nodes after lend, reclaim or share");
+            ensure!(self.at.is_none(), "--at is for listing nodes, and not for changing them");
             return change.run(self.reading.output);
         }
-        let nodes = Cluster::connect_to_read(self.reading.stale)?.nodes()?.nodes;
+        let cluster = Cluster::connect_to_read(self.reading.stale)?;
+        let nodes = self.at.map_or_else(|| cluster.nodes(), |at| cluster.nodes_at(at))?.nodes;
         self.reading.output.list(&choose_nodes(nodes, &self.names)?, NODES, json::node)
     }
 }

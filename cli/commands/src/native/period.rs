@@ -16,3 +16,8 @@ pub fn past_moment(text: &str) -> Result<Moment> {
             .with_context(|| format!("{text:?} is neither a length such as 7d, nor a time, nor all")),
     }
 }
+
+/// The same for `--at`, where `03:10:30` is a time of day and not a length.
+pub fn past_point(text: &str) -> Result<Moment> {
+    moment::slurm(text, &clock::local(clock::now()), Tense::Past).or_else(|_| past_moment(text))
+}

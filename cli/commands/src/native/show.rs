@@ -7,10 +7,11 @@ use rota_dialects::array::job_ref;
 use rota_dialects::{dependency, summary};
 use rota_model::text::printable;
 use rota_model::units::counted;
-use rota_model::{AppliedLimit, Bytes, Job, JobKind, JobState, LimitOrigin, Outcome, Seconds, Share, hostlist};
+use rota_model::{AppliedLimit, Bytes, Job, JobKind, JobState, LimitOrigin, Moment, Outcome, Seconds, Share, hostlist};
 use serde::Serialize;
 
 use super::jobs::{reason, state};
+use super::period::past_point;
 use super::{Reading, job_refs};
 use crate::cluster::Cluster;
 use crate::console;
@@ -31,6 +32,9 @@ pub struct Show {
 pub struct Why {
     /// An id, such as 7 or 7_3
     job: String,
+    /// What it did at a past time, such as 03:10 or 2030-01-20T03:10, or a length ago, such as 2h
+    #[arg(long, value_name = "TIME", value_parser = past_point)]
+    at: Option<Moment>,
     #[command(flatten)]
     output: Output,
 }
@@ -64,13 +68,16 @@ struct ExplanationJson<'a> {
 
 impl Why {
     pub fn run(self) -> Result<()> {
-        let why = Cluster::connect()?.explain(&job_ref(&self.job)?)?;
+        let (cluster, reference) = (Cluster::connect()?, job_ref(&self.job)?);
+        let why = self.at.map_or_else(|| cluster.explain(&reference), |at| cluster.explain_at(&reference, at))?;
         let job = &why.job;
-        let heading = format!("job {} ({}): {}", job.label(), state(job), printable(&why.cause));
+        let state = if self.at.is_some_and(|at| job.submitted > at) { "NOT_SUBMITTED" } else { job.state.name() };
+        let when = self.at.map(|at| format!(" at {}", local_time(at))).unwrap_or_default();
+        let heading = format!("job {} ({}{when}): {}", job.label(), words(state), printable(&why.cause));
         let lines = why.details.iter().chain(&why.remedies).map(|line| format!("\n  {}", printable(line)));
         let as_json = ExplanationJson {
             id: job.id.0,
-            state: job.state.name(),
+            state,
             cause: &why.cause,
             details: &why.details,
             remedies: &why.remedies,

@@ -44,7 +44,7 @@ pub struct NodeStatus {
 }
 
 impl NodeStatus {
-    pub(super) fn never_seen(name: String) -> Self {
+    pub fn never_seen(name: String) -> Self {
         let liveness = Liveness::Unknown;
         Self { name, liveness, drain: None, facts: None, loan: None, sharing: None, reclaimed: None }
     }

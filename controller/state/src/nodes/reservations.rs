@@ -38,7 +38,9 @@ impl State {
                 self.reservations.remove(&name).ok_or(Refused::NoSuchReservation(name))?,
             ),
         };
-        self.note_nodes(&reservation.nodes, Event::new(kind, &by, Detail::text(&reservation.name)));
+        let detail =
+            Detail::Reserved { reservation: Reservation { nodes: Vec::new(), ..Reservation::clone(&reservation) } };
+        self.note_nodes(&reservation.nodes, Event::new(kind, &by, Some(detail)));
         Ok(())
     }
 

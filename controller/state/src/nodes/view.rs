@@ -1,11 +1,25 @@
 //! Nodes as readers see them.
 
-use rota_model::{Drain, Licence, Moment, Node, NodeList, Partition};
+use rota_model::{Config, Drain, Licence, Moment, Node, NodeList, Partition, Reservation};
 
-use super::{NodeId, NodeRecord};
+use super::{NodeId, NodeRecord, NodeStatus};
 use crate::State;
 
 impl State {
+    /// A cluster that has only these, and no jobs. It serves to show nodes as they once were.
+    pub fn of_nodes(config: Config, statuses: Vec<NodeStatus>, reservations: Vec<Reservation>) -> Self {
+        let mut state = Self::default();
+        state.ledger = state.ledger.reconfigured(&config);
+        state.config = config.into();
+        for status in statuses {
+            if let Some(id) = state.ledger.node_id(&status.name) {
+                state.ledger.edit_status(id, |unseen| *unseen = status);
+            }
+        }
+        state.reservations.extend(reservations.into_iter().map(|it| (it.name.clone(), it)));
+        state
+    }
+
     pub fn show_nodes(&self, now: Moment) -> NodeList {
         let (config, mut partitions) = (self.config(), Vec::new());
         let mut nodes: Vec<_> = self.ledger.nodes().map(NodeRecord::show).collect();
