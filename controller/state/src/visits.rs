@@ -1,4 +1,4 @@
-//! Counts the records, conditions and index entries that are looked at, for the test of cost. It does nothing elsewhere.
+//! Counts the records, conditions and index entries that are looked at. Only the test of cost has the counter.
 
 #[cfg(test)]
 thread_local! {

@@ -40,7 +40,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
         8 => (parent(), 0..5u32, 0..2).prop_map(|(parent, index, code)| Move::Advance(parent, index, code)),
         1 => (parent(), tasks()).prop_map(|(parent, tasks)| Move::Cancel(parent, tasks)),
         1 => tasks().prop_map(Move::Hold),
-        3 => (prop::option::of(tasks()), dependencies).prop_map(|(tasks, dependencies)| Move::Depend(tasks, dependencies)),
+        3 => (prop::option::of(tasks()), dependencies).prop_map(|(tasks, new)| Move::Depend(tasks, new)),
     ];
     prop::collection::vec(one, 1..40)
 }

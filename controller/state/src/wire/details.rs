@@ -1,4 +1,4 @@
-//! The fields of a queued job that neither `apply` nor the scheduler reads. Encoded, they take a fraction of the memory.
+//! The fields of a queued job that neither `apply` nor the scheduler reads. Encoded, they take far less memory.
 
 use std::sync::Arc;
 
