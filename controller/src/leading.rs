@@ -1,22 +1,19 @@
 //! What a controller does while it leads. All of it follows from the state, so a new leader just begins.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use rota_model::{Detail, Event, EventKind, Moment};
 use rota_proto::log::Found;
-use rota_state::command::{Action, Plan};
+use rota_state::command::Action;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::agents::AgentRegistry;
 use crate::raft::{Consensus, Leader};
+use crate::scheduling::{PASS_INTERVAL, schedule};
 use crate::{blocking, rotation, traces};
-
-/// Time alone can free a job, as when a reservation begins.
-const PASS_INTERVAL: Duration = Duration::from_secs(1);
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(20);
 
 pub async fn lead_when_elected(
     consensus: Arc<Consensus>,
@@ -67,41 +64,6 @@ async fn lead(
         () = agents.watch_heartbeats() => Ok(()),
         never = rotation::drive(consensus, &agents) => match never {},
         never = consensus.finish_member_change() => match never {},
-    }
-}
-
-async fn schedule(consensus: &Consensus, registry: &AgentRegistry) -> Result<()> {
-    let (mut views, mut absences) = (consensus.replica.views(), registry.absent());
-    loop {
-        let (state, absent) = (views.borrow_and_update().state.clone(), absences.borrow_and_update().clone());
-        let (began, promised) = (Instant::now(), state.header().promised.clone());
-        let has_queue = state.queues().next().is_some();
-        let (now, view) = (Moment::now(), state.clone());
-        let plan = match has_queue {
-            true => blocking::run(move || rota_scheduler::plan(&view, now, &absent)).await?,
-            false => Plan::default(),
-        };
-        let starts = plan.starts.len();
-        if starts > 0 || plan.promised != promised {
-            let spans = traces::placements(&state, &plan, now);
-            let Some(Ok(reply)) = consensus.decide(Action::Plan(plan)).await else { continue };
-            traces::placed(spans, &reply);
-            if starts > 0 && reply.job_refusals.len() == starts {
-                tracing::debug!(cause = %reply.job_refusals[0].1, "the ledger refused a whole plan");
-                sleep(PAUSE_AFTER_FAILURE).await;
-            }
-            continue;
-        }
-        drop(state);
-        // During a burst, passes that start nothing get at most a third of a core.
-        if began.elapsed() > Duration::from_micros(200) {
-            sleep(began.elapsed() * 2).await;
-        }
-        tokio::select! {
-            changed = views.changed() => changed?,
-            changed = absences.changed() => changed?,
-            () = sleep(PASS_INTERVAL) => {}
-        }
     }
 }
 

@@ -7,6 +7,7 @@ use rota_model::JobId;
 use rota_state::State;
 use tokio::sync::{Notify, watch};
 
+use crate::forecasts::Forecasts;
 use crate::store::History;
 
 /// The state as of one entry of the log. It never changes, and holds nobody up.
@@ -26,6 +27,7 @@ pub enum Topic {
 
 pub struct Replica {
     pub history: History,
+    pub forecasts: Arc<Forecasts>,
     view: watch::Sender<View>,
     listeners: Mutex<HashMap<Topic, Vec<Listener>>>,
 }
@@ -45,7 +47,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Replica {
     pub fn new(history: History, view: View) -> Self {
-        Self { history, view: watch::Sender::new(view), listeners: Mutex::default() }
+        Self { history, forecasts: Arc::default(), view: watch::Sender::new(view), listeners: Mutex::default() }
     }
 
     /// It may lag behind the cluster.

@@ -39,6 +39,8 @@ pub enum Ended {
 pub struct Extras {
     pub steps: bool,
     pub earlier_attempts: bool,
+    /// Waits for a forecast that has even the latest jobs.
+    pub whole_forecast: bool,
 }
 
 pub struct RevisedConfig {
@@ -129,6 +131,7 @@ impl Cluster {
             recently_ended: ended == Ended::Recently,
             with_steps: extras.steps,
             with_earlier_attempts: extras.earlier_attempts,
+            with_whole_forecast: extras.whole_forecast,
             stale: self.stale,
         };
         let lists = self.client.collect(|mut stub| async move { stub.list_jobs(request.clone()).await });

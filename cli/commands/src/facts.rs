@@ -151,10 +151,12 @@ impl JobFacts for Job {
     fn each_task(&self) -> Box<dyn Iterator<Item = Job> + '_> {
         match &self.array {
             Some(ArrayPart { array_id, tasks: ArrayTasks::Group(indices) }) => {
-                let blank = Job { array: None, ..self.clone() };
+                let blank = Job { array: None, turns: Vec::new(), ..self.clone() };
                 Box::new(indices.iter().map(move |index| {
                     let part = ArrayPart { array_id: *array_id, tasks: ArrayTasks::One(index) };
-                    Job { array: Some(part), ..blank.clone() }
+                    let mut task = Job { array: Some(part), ..blank.clone() };
+                    task.show_turn(self.turn_of(index));
+                    task
                 }))
             }
             _ => Box::new(std::iter::once(self.clone())),

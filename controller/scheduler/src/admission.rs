@@ -7,16 +7,17 @@ use rota_model::features::Features;
 use rota_model::request::{GPU, MEMORY};
 use rota_model::units::counted;
 use rota_model::{AccountName, Bytes, Caller, Demand, Indices, JobKind, JobSpec, Partition, PartitionState, Refusal};
-use rota_model::{Request, Requeue, Scope, Seconds, TimeLimit, User};
-use rota_state::{Class, Load, State};
+use rota_model::{Amounts, Request, Requeue, Scope, Seconds, TimeLimit, User};
+use rota_state::{Class, State};
 
 use crate::explain::{impossibility, remedies};
 use crate::query::Query;
-use crate::stages::choose_nodes::fits_when_empty;
 use crate::stages::choose_nodes::shortage::Impossibility;
+use crate::stages::choose_nodes::{choose_when_empty, fits_when_empty};
 use crate::stages::filter_nodes::candidates;
 use crate::stages::may_run::access::{check_reservation_length, check_reservation_rights, choose_account};
-use crate::stages::may_run::limits::{Use, excess};
+use crate::stages::may_run::limits::limited_payers;
+use crate::stages::may_run::{Denial, Wanted, check_against};
 use crate::words::{Syntax, listed};
 
 const MAX_NAME_BYTES: usize = 1024;
@@ -96,17 +97,40 @@ fn complete(state: &State, syntax: &Syntax, owner: &User, spec: &mut JobSpec) ->
         request: spec.request.clone(),
         origin: String::new(),
     };
-    // A limit of 0 is how an administrator pauses someone, whose jobs then wait.
-    if let Some(over) = excess(state, &class, Use::least_of(&class), |_| Load::default()).filter(|over| over.limit > 0)
-    {
-        let (wanted, owner, setting) = (counted(over.wanted, over.of.noun()), over.owner(&class), over.of.setting());
-        return Err(Refusal::invalid(format!(
-            "job asks for {wanted}, and {owner} may use {} at once ({setting})",
-            over.limit
-        )));
-    }
+    check_limits(state, &class)?;
     warnings.extend(multiplied_memory(state, syntax, &spec.request));
     Ok(warnings)
+}
+
+/// Refuses a job that would pass a limit, or the licences, even if it ran alone.
+fn check_limits(state: &State, class: &Class) -> Result<(), Refusal> {
+    let query = Query::new(state, &class.request);
+    let alone = |wanted| match check_against(class, &query, wanted, |_| Amounts::default()) {
+        // A limit of 0 is how an administrator pauses someone, whose jobs then wait.
+        Err(Denial::Limit(excess)) if excess.limit == 0 => Ok(()),
+        verdict => verdict,
+    };
+    let refusal = |how: &str, denial| match denial {
+        Denial::Limit(over) => {
+            let (wanted, owner, setting) = (counted(over.wanted, over.of.noun()), over.owner(class), over.of.setting());
+            Refusal::invalid(format!("job {how} {wanted}, and {owner} may use {} at once ({setting})", over.limit))
+        }
+        _ => Refusal::invalid(format!("job {how} more licences than the cluster has")),
+    };
+    alone(Wanted::least(&query)).map_err(|denial| refusal("asks for", denial))?;
+    if !query.needs_licences() && limited_payers(state, class).next().is_none() {
+        return Ok(());
+    }
+    // Whole nodes, and amounts for each node, can make it larger than it asks to be.
+    let mut objection = None;
+    for partition in &class.request.partitions {
+        match choose_when_empty(&query, partition, |placement| alone(Wanted::placed(&query, placement))) {
+            Some(Err(denial)) => objection = Some(denial),
+            // Without any placement, the nodes have yet to report their size.
+            Some(Ok(_)) | None => return Ok(()),
+        }
+    }
+    objection.map_or(Ok(()), |denial| Err(refusal("would get, on the nodes that it needs,", denial)))
 }
 
 /// Sites bill from listings with one job to a line and `|` between fields, so these names must not break either.

@@ -1,13 +1,14 @@
 //! The scheduling policy: a view of the state and a time in, a plan out.
 //!
-//! A `pass` takes the queue through the `stages`. They share a job's `query`, the `timeline` of what is free, and the
-//! `loads` of users and accounts. `admission` and `explain` ask the same stages and only word what these say, so they
-//! cannot disagree with a pass.
+//! A `pass` takes the queue through the `stages`. They share a job's `query`, and the `timeline` of what is in use.
+//! `admission` and `explain` ask the same stages and only word what these say, and a `forecast` runs passes on a copy of
+//! the state. So none of them can disagree with a pass.
 
 mod admission;
 mod explain;
-mod loads;
+mod forecast;
 mod pass;
+mod prediction;
 mod query;
 mod sharing;
 mod stages;
@@ -17,7 +18,8 @@ mod words;
 
 pub use crate::admission::{Admission, admit};
 pub use crate::explain::{Survey, explain, explain_ended};
-pub use crate::pass::plan;
+pub use crate::forecast::Forecast;
+pub use crate::pass::{Leftovers, keep_within_limits, plan, plan_with_leftovers};
 pub use crate::sharing::share;
 pub use crate::steps::lay_out_step;
 pub use crate::words::Syntax;

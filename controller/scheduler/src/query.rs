@@ -9,6 +9,7 @@ use rota_state::{Class, NodeId, NodeRecord, State};
 
 use crate::timeline;
 
+#[derive(Clone)]
 pub struct Query<'a> {
     pub state: &'a State,
     /// Without its licences, which no node gives.
@@ -77,8 +78,44 @@ impl<'a> Query<'a> {
     /// Whether the node has the features and the name that this task group asks for.
     pub fn suits(&self, group: usize, node: &NodeRecord) -> bool {
         let hosts = &self.request.task_groups()[group].hosts;
-        self.features[group].are_met_by(&node.group.features)
+        self.has_features(group, node)
             && (hosts.is_empty() || hosts.iter().any(|pattern| hostlist::matches(pattern, node.name())))
+    }
+
+    pub fn has_features(&self, group: usize, node: &NodeRecord) -> bool {
+        self.features[group].are_met_by(&node.group.features)
+    }
+
+    /// Whether the nodes that it names are all that it can have.
+    pub fn names_all_its_nodes(&self) -> bool {
+        matches!(self.request.task_groups(), [only] if self.required.len() as u64 >= *only.node_counts().end())
+    }
+
+    /// The most tasks among which its totals are shared out.
+    pub fn most_tasks(&self) -> u64 {
+        match self.request.task_groups() {
+            [only] if only.tasks == 0 => only.node_counts().end() * u64::from(only.tasks_per_node.max(1)),
+            _ => self.request.least().tasks,
+        }
+    }
+
+    /// By how many nodes and then tasks it may exceed its least.
+    pub fn most_growth(&self) -> u64 {
+        let [only] = self.request.task_groups() else { return 0 };
+        let (least_nodes, most_nodes) = only.node_counts().into_inner();
+        most_nodes.saturating_sub(least_nodes) + u64::from(only.max_tasks.saturating_sub(only.tasks))
+    }
+
+    /// The same with narrower ranges.
+    pub fn grown_by_at_most(&self, growth: u64) -> Self {
+        let mut narrower = self.clone();
+        if let [only] = &mut narrower.request.groups[..] {
+            let (least_nodes, most_nodes) = only.node_counts().into_inner();
+            let more_nodes = growth.min(most_nodes.saturating_sub(least_nodes));
+            only.max_nodes = (least_nodes + more_nodes) as u32;
+            only.max_tasks = only.max_tasks.min(only.tasks.saturating_add((growth - more_nodes) as u32));
+        }
+        narrower
     }
 
     /// The most nodes that the partition lets one job have.
@@ -92,6 +129,10 @@ impl<'a> Query<'a> {
         let starts_jobs = |it: &Partition| matches!(it.state, PartitionState::Up | PartitionState::Drain);
         let names = self.request.partitions.iter();
         names.filter(move |name| self.state.config().partition(name).is_some_and(starts_jobs))
+    }
+
+    pub fn needs_licences(&self) -> bool {
+        !self.licences.is_empty()
     }
 
     pub fn licences(&self, whole_job: Portion) -> Amounts {

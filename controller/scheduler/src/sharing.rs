@@ -7,7 +7,7 @@ use rota_model::{Loan, LoanChange, LoanPhase, Moment};
 use rota_state::command::ChangeLoans;
 use rota_state::{NodeId, NodeRecord, State};
 
-use crate::pass::{Pass, Stop};
+use crate::pass::{Obstruction, Pass};
 use crate::stages::filter_nodes::NodeFilter;
 use crate::timeline::Pool;
 
@@ -23,7 +23,7 @@ pub fn share(state: &State, now: Moment, absent: &OrdSet<String>, wanted: &BTree
     let mut passes = vec![pass_with(&|_| false)];
     // The second pass supposes that all shared nodes are back, which shows those that the queue needs. The third leaves
     // out the ones that are slow to come back, so that others are reclaimed in their place.
-    if passes[0].blocked.iter().any(|blocked| blocked.stop == Stop::NoRoom) {
+    if passes[0].blocked.iter().any(|blocked| blocked.obstruction == Obstruction::NoRoom) {
         let is_slow = |node: &NodeRecord| {
             let is_late = |loan: &Loan| loan.phase == LoanPhase::Closing && !is_held(node, now);
             node.status.loan.as_ref().is_some_and(|loan| loan.problem.is_some() || is_late(loan))
@@ -34,7 +34,7 @@ pub fn share(state: &State, now: Moment, absent: &OrdSet<String>, wanted: &BTree
     let mut changes = BTreeMap::<_, Vec<String>>::new();
     for (position, node) in state.ledger().nodes().enumerate().filter(|(_, node)| !is_held(node, now)) {
         let Some(sharing) = &node.status.sharing else { continue };
-        let is_claimed = passes.iter().any(|pass| !pass.timeline.claims(Pool::Node(NodeId(position))).is_empty());
+        let is_claimed = passes.iter().any(|pass| !pass.timeline.claims(&Pool::Node(NodeId(position))).is_empty());
         // The borrower's jobs may take any time to end, so a reservation counts from when it is made.
         let is_needed = is_claimed || state.reservations().any(|reservation| reservation.has_node(node.name()));
         let lends = match &node.status.loan {

@@ -1,14 +1,18 @@
-//! What each node has free from now on: running jobs give back, and reserved jobs take.
+//! What is in use from now on: running jobs give back, and reserved jobs take.
 
-use std::collections::BTreeMap;
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::time::Duration;
 
 use rota_model::{Amounts, JobId, Moment, Request, Seconds};
-use rota_state::{Attempt, NodeId, State};
+use rota_state::{Attempt, NodeId, Payer, State};
+
+use crate::stages::may_run::limits::Use;
 
 /// A job without a time limit counts as running for a century. So of two such jobs the earlier
 /// ends first, and neither is backfilled where it could be in the way.
-const CENTURY: Seconds = Seconds::days(100 * 365);
+pub const CENTURY: Seconds = Seconds::days(100 * 365);
 /// From one moment to the next.
 pub const TICK: Duration = Duration::from_millis(1);
 
@@ -17,10 +21,12 @@ pub fn end(request: &Request, start: Moment) -> Moment {
 }
 
 /// Something that jobs draw on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pool {
     Node(NodeId),
     Licences,
+    /// What a user or an account may run at once.
+    Limits(Payer),
 }
 
 /// An amount that a job holds, or will, for a time.
@@ -32,6 +38,33 @@ pub struct Claim {
     pub amounts: Amounts,
 }
 
+/// What running jobs hold of one pool.
+pub struct Holders {
+    /// The first to end comes first.
+    pub claims: Vec<Claim>,
+    /// For each claim, the sum of it and of those after it.
+    sums: Vec<Amounts>,
+}
+
+impl Holders {
+    fn new(mut claims: Vec<Claim>) -> Self {
+        claims.sort_by_key(|claim| claim.until);
+        let mut sum = Amounts::default();
+        let mut sums = Vec::with_capacity(claims.len());
+        for claim in claims.iter().rev() {
+            sum.add(&claim.amounts);
+            sums.push(sum.clone());
+        }
+        sums.reverse();
+        Self { claims, sums }
+    }
+
+    fn held_at(&self, moment: Moment) -> Amounts {
+        let ended = self.claims.partition_point(|claim| claim.until <= moment);
+        self.sums.get(ended).cloned().unwrap_or_default()
+    }
+}
+
 pub struct Timeline<'a> {
     state: &'a State,
     pub now: Moment,
@@ -39,24 +72,41 @@ pub struct Timeline<'a> {
     claims: BTreeMap<Pool, Vec<Claim>>,
     /// The nodes of those claims, in their order.
     claimed: Vec<NodeId>,
+    /// When reservations begin, both this pass's and the administrators'.
+    later_starts: BTreeSet<Moment>,
+    /// These two are read from the ledger when they are first needed.
+    holders: RefCell<BTreeMap<Pool, Rc<Holders>>>,
+    attempts_of_payers: OnceCell<BTreeMap<Payer, Vec<&'a Attempt>>>,
 }
 
 impl<'a> Timeline<'a> {
     pub fn new(state: &'a State, now: Moment) -> Self {
-        Self { state, now, claims: BTreeMap::new(), claimed: Vec::new() }
+        let later_starts = state.reservations().map(|it| it.start).filter(|&start| start > now).collect();
+        let (claims, claimed, holders, attempts_of_payers) = Default::default();
+        Self { state, now, claims, claimed, later_starts, holders, attempts_of_payers }
     }
 
     pub fn claim(&mut self, pool: Pool, claim: Claim) {
-        if claim.amounts != Amounts::default() {
-            self.claims.entry(pool).or_default().push(claim);
-            if let Pool::Node(id) = pool {
-                self.claimed.push(id);
-            }
+        if claim.amounts == Amounts::default() {
+            return;
         }
+        if claim.from > self.now {
+            self.later_starts.insert(claim.from);
+        }
+        if let Pool::Node(id) = pool {
+            self.claimed.push(id);
+        }
+        self.claims.entry(pool).or_default().push(claim);
     }
 
-    pub fn claims(&self, pool: Pool) -> &[Claim] {
-        self.claims.get(&pool).map_or(&[], Vec::as_slice)
+    pub fn claims(&self, pool: &Pool) -> &[Claim] {
+        self.claims.get(pool).map_or(&[], Vec::as_slice)
+    }
+
+    /// The claims that begin after now.
+    pub fn reserved(&self) -> impl Iterator<Item = (&Pool, &Claim)> {
+        let all = self.claims.iter().flat_map(|(pool, claims)| claims.iter().map(move |claim| (pool, claim)));
+        all.filter(|(_, claim)| claim.from > self.now)
     }
 
     /// A node for each claim on one so far, oldest first.
@@ -64,73 +114,103 @@ impl<'a> Timeline<'a> {
         &self.claimed
     }
 
-    /// What running jobs hold of a pool.
-    pub fn holders(&self, pool: Pool) -> Vec<Claim> {
-        let ledger = self.state.ledger();
-        let claim = |attempt: &Attempt, amounts| {
-            let from = attempt.allocation.started;
-            let until = if attempt.is_abandoned() {
-                from + CENTURY
-            } else if attempt.is_stopping() {
-                self.now
-            } else {
-                end(&attempt.class.request, from)
-            };
-            // One that is overdue still holds what it has.
-            Claim { job: attempt.id.job, from, until: until.max(self.now + TICK), amounts }
-        };
-        match pool {
-            Pool::Node(id) => {
-                let node = ledger.node(id);
-                let shares = node.attempts.iter().filter_map(|(id, &position)| Some((ledger.attempt(*id)?, position)));
-                shares.map(|(attempt, i)| claim(attempt, node.amounts_of(&attempt.allocation.shares[i]))).collect()
-            }
-            Pool::Licences => {
-                let holders = ledger.attempts().filter(|attempt| !attempt.allocation.licences.is_empty());
-                let amounts = |it: &Attempt| Amounts { counters: it.allocation.licences.clone(), ..Amounts::default() };
-                holders.map(|attempt| claim(attempt, amounts(attempt))).collect()
-            }
-        }
+    /// The last start of a reservation before `until`. Periods that share it run into the same reservations.
+    pub fn last_start_before(&self, until: Moment) -> Option<Moment> {
+        self.later_starts.range(..until).next_back().copied()
     }
 
-    pub fn free_now(&self, pool: Pool) -> Amounts {
-        match pool {
-            Pool::Node(id) => self.state.ledger().node(id).free.clone(),
-            Pool::Licences => {
-                let mut free = Amounts::default();
-                for (name, total) in &self.state.config().licences {
-                    free.add_counter(name, total.saturating_sub(self.state.ledger().licences_used(name)));
-                }
-                free
-            }
-        }
+    pub fn holders(&self, pool: &Pool) -> Rc<Holders> {
+        let mut known = self.holders.borrow_mut();
+        known.entry(pool.clone()).or_insert_with(|| Rc::new(Holders::new(self.read_holders(pool)))).clone()
     }
 
-    /// The least that a pool has free at any moment of a period.
-    pub fn free_during(&self, pool: Pool, from: Moment, until: Moment) -> Amounts {
+    /// Visits what running jobs hold of a pool, and then what this pass has claimed.
+    pub fn for_each_claim(&self, pool: &Pool, visit: impl FnMut(&Claim)) {
+        self.holders(pool).claims.iter().chain(self.claims(pool)).for_each(visit);
+    }
+
+    /// The most of a pool that is in use at any moment of a period.
+    pub fn peak_use(&self, pool: &Pool, from: Moment, until: Moment) -> Amounts {
         let claims = self.claims(pool);
-        let later = claims.iter().map(|claim| claim.from).filter(|&start| from < start && start < until);
-        let mut later = later.peekable();
-        let holders = if from > self.now || later.peek().is_some() { self.holders(pool) } else { Vec::new() };
-        let free_at = |moment: Moment| {
-            let mut free = self.free_now(pool);
-            holders.iter().filter(|it| it.until <= moment).for_each(|it| free.add(&it.amounts));
-            let covering = claims.iter().filter(|it| it.from <= moment && moment < it.until);
-            covering.for_each(|it| free.subtract(&it.amounts));
-            free
+        let use_at = |moment: Moment| {
+            let mut used = if moment == self.now { self.used_now(pool) } else { self.holders(pool).held_at(moment) };
+            claims.iter().filter(|it| it.from <= moment && moment < it.until).for_each(|it| used.add(&it.amounts));
+            used
         };
-        let mut least = free_at(from);
-        later.for_each(|moment| least.limit_to(&free_at(moment)));
-        least
+        let mut peak = use_at(from);
+        for claim in claims.iter().filter(|claim| from < claim.from && claim.from < until) {
+            peak.raise_to(&use_at(claim.from));
+        }
+        peak
     }
 
-    /// Whether these licences are free for the whole period.
-    pub fn has_licences(&self, needed: &Amounts, from: Moment, until: Moment) -> bool {
-        needed.counters.is_empty() || self.free_during(Pool::Licences, from, until).covers(needed)
+    /// The least that a node has free at any moment of a period.
+    pub fn free_during(&self, node: NodeId, from: Moment, until: Moment) -> Amounts {
+        let mut free = self.state.ledger().node(node).size.clone();
+        free.subtract(&self.peak_use(&Pool::Node(node), from, until));
+        free
     }
 
     /// Whether a moment comes without waiting for a job that has no time limit.
     pub fn is_foreseeable(&self, moment: Moment) -> bool {
         moment < self.now + CENTURY.duration() / 2
+    }
+
+    fn used_now(&self, pool: &Pool) -> Amounts {
+        let ledger = self.state.ledger();
+        match pool {
+            Pool::Node(id) => ledger.node(*id).used.clone(),
+            Pool::Licences => {
+                let mut used = Amounts::default();
+                self.state.config().licences.keys().for_each(|name| used.add_counter(name, ledger.licences_used(name)));
+                used
+            }
+            Pool::Limits(payer) => Use::from(ledger.load(payer)).into(),
+        }
+    }
+
+    fn read_holders(&self, pool: &Pool) -> Vec<Claim> {
+        let ledger = self.state.ledger();
+        match pool {
+            Pool::Node(id) => {
+                let node = ledger.node(*id);
+                let shares = node.attempts.iter().filter_map(|(id, &position)| Some((ledger.attempt(*id)?, position)));
+                shares
+                    .map(|(it, position)| self.held_by(it, node.amounts_of(&it.allocation.shares[position])))
+                    .collect()
+            }
+            Pool::Licences => {
+                let holders = ledger.attempts().filter(|attempt| !attempt.allocation.licences.is_empty());
+                let amounts = |it: &Attempt| Amounts { counters: it.allocation.licences.clone(), ..Amounts::default() };
+                holders.map(|attempt| self.held_by(attempt, amounts(attempt))).collect()
+            }
+            Pool::Limits(payer) => {
+                let attempts = self.attempts_of_payers().get(payer).into_iter().flatten();
+                attempts.map(|attempt| self.held_by(attempt, Use::of(&attempt.allocation).into())).collect()
+            }
+        }
+    }
+
+    fn attempts_of_payers(&self) -> &BTreeMap<Payer, Vec<&'a Attempt>> {
+        self.attempts_of_payers.get_or_init(|| {
+            let mut by_payer = BTreeMap::<_, Vec<_>>::new();
+            for attempt in self.state.ledger().attempts().filter(|attempt| !attempt.is_abandoned()) {
+                Payer::all_of(&attempt.class).for_each(|payer| by_payer.entry(payer).or_default().push(&**attempt));
+            }
+            by_payer
+        })
+    }
+
+    fn held_by(&self, attempt: &Attempt, amounts: Amounts) -> Claim {
+        let from = attempt.allocation.started;
+        let until = if attempt.is_abandoned() {
+            from + CENTURY
+        } else if attempt.is_stopping() {
+            self.now
+        } else {
+            end(&attempt.class.request, from)
+        };
+        // One that is past its limit still holds what it has.
+        Claim { job: attempt.id.job, from, until: until.max(self.now + TICK), amounts }
     }
 }

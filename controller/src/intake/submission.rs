@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use prost::Message;
 use ring::digest::{SHA256, digest};
-use rota_model::{Bytes, Caller, JobId, JobKind, JobSpec, Mail};
+use rota_model::{Bytes, Caller, JobId, JobKind, JobSpec, Mail, Moment, Turn};
 use rota_proto::convert::read;
 use rota_proto::{NewJob, SubmitReply, SubmitRequest};
-use rota_scheduler::Admission;
-use rota_state::command::{Action, File, Once, Submit};
+use rota_scheduler::{Admission, Forecast};
+use rota_state::command::{Action, Command, Entry, File, Once, Submit};
 use rota_state::{Hash, Packer, State};
 
 use super::parents::{Parents, job_in_a_cycle};
@@ -57,8 +57,8 @@ impl Intake {
             if is_current {
                 state = self.consensus.read().await?;
             }
-            let reply =
-                |JobId(first_id), warnings| SubmitReply { first_id, warnings, cluster: state.config().name.clone() };
+            let cluster = || state.config().name.clone();
+            let reply = |JobId(first_id), warnings| SubmitReply { first_id, warnings, cluster: cluster(), turn: None };
             let (view, replica, submitted) = (state.clone(), self.consensus.replica.clone(), submission.clone());
             // A later try relies on no stored file, since the loss of one may be why the first failed.
             let sends_every_file = is_current;
@@ -73,7 +73,9 @@ impl Intake {
                 },
             };
             if submission.is_dry_run {
-                return Ok(reply(JobId(0), warnings));
+                let view = state.clone();
+                let turn = readers::run(move || Ok(turn_if_submitted(&view, once, parts))).await?;
+                return Ok(SubmitReply { turn: turn.map(Into::into), ..reply(JobId(0), warnings) });
             }
             for part in parts {
                 let Some(accepted) = self.try_commit(caller, once, Action::Submit(part)).await? else { break };
@@ -84,6 +86,18 @@ impl Intake {
         }
         Err(Unavailable::StateKeptChanging.into())
     }
+}
+
+/// Submits to a copy of the state, and makes a forecast for that.
+fn turn_if_submitted(state: &State, once: Once, parts: Vec<Submit>) -> Option<Turn> {
+    let (mut copy, now, mut first) = (state.clone(), Moment::now(), None);
+    for part in parts {
+        let mut action = Action::Submit(part);
+        copy.prepare(&mut action, now).ok()?;
+        let commands = vec![Ok(Command { once: Some(once), action })];
+        first = copy.apply(Entry { time: now, commands }).0.pop()?.ok()?.made.first_job();
+    }
+    Forecast::turn_of(&copy, now, first?)
 }
 
 async fn run_here_if_light<T: Send + 'static>(

@@ -69,7 +69,7 @@ impl Service {
         let caller = self.reader(claim).await?;
         let reference = read_reference(reference)?;
         let (state, replica) = (self.consensus.read().await?, self.consensus.replica.clone());
-        readers::run(move || lookup::explain(&state, &replica.history, &caller, &reference)).await
+        readers::run(move || lookup::explain(&state, &replica, &caller, &reference)).await
     }
 
     /// Gives the refusals, for those of the jobs that were not changed.

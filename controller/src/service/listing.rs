@@ -2,14 +2,14 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures::{Stream, stream};
 use prost::Message;
 use rota_model::{AttemptId, Caller, Job, JobFilter, JobId, JobRef, Moment, Seconds};
 use rota_proto::convert::read;
 use rota_proto::{JobList, ListJobsRequest};
-use rota_scheduler::Survey;
+use rota_scheduler::{Forecast, Survey};
 use rota_state::State;
 
 use super::identity::hide_from;
@@ -44,6 +44,10 @@ struct Listing {
     sources: VecDeque<Source>,
     /// Two references may name one job.
     named: HashSet<(AttemptId, String)>,
+    survey: Survey,
+    wants_whole_forecast: bool,
+    /// Fetched for the first job that waits.
+    forecast: OnceLock<Arc<Forecast>>,
 }
 
 #[derive(Default)]
@@ -83,8 +87,20 @@ pub fn list(
         sources.extend(references.into_iter().map(|reference| Source::NamedInHistory { reference, from: 0 }));
     }
     let (filter, ended_since, named) = (read(filter)?, ended_since.unwrap_or(Moment::NEVER), HashSet::new());
-    let listing =
-        Listing { state, replica, caller, filter, ended_since, with_steps, with_earlier_attempts, sources, named };
+    let listing = Listing {
+        survey: Survey::new(&state, Moment::now()),
+        wants_whole_forecast: request.with_whole_forecast,
+        forecast: OnceLock::new(),
+        state,
+        replica,
+        caller,
+        filter,
+        ended_since,
+        with_steps,
+        with_earlier_attempts,
+        sources,
+        named,
+    };
     Ok(stream::try_unfold((listing, true), async |(mut listing, is_first)| {
         if listing.sources.is_empty() {
             return Ok(None);
@@ -100,9 +116,8 @@ pub fn list(
 impl Listing {
     fn next_page(&mut self) -> io::Result<Vec<rota_proto::Job>> {
         let (state, mut page) = (self.state.clone(), Page::default());
-        let survey = Survey::new(&state, Moment::now());
         while let Some(source) = self.sources.pop_front() {
-            if let Some(rest) = self.read(source, &state, &survey, &mut page)? {
+            if let Some(rest) = self.read(source, &state, &mut page)? {
                 self.sources.push_front(rest);
                 break;
             }
@@ -111,7 +126,7 @@ impl Listing {
     }
 
     /// Gives what is left of the source if the page fills up.
-    fn read(&mut self, source: Source, state: &State, survey: &Survey, page: &mut Page) -> io::Result<Option<Source>> {
+    fn read(&mut self, source: Source, state: &State, page: &mut Page) -> io::Result<Option<Source>> {
         let (replica, length) = (self.replica.clone(), state.header().history_length);
         match source {
             Source::Queue { from } => {
@@ -124,7 +139,7 @@ impl Listing {
                         None => state.passes(&self.filter, job),
                     };
                     if is_wanted {
-                        self.add(survey.show(job), page);
+                        self.add(self.survey.show(job), page);
                     }
                 }
             }
@@ -136,7 +151,7 @@ impl Listing {
                     if !page.count_and_check_room() {
                         return Ok(Some(Source::Named { reference, from: job.id }));
                     }
-                    narrowed(survey.show(job), &reference.indices)
+                    narrowed(self.survey.show(job), &reference.indices)
                         .into_iter()
                         .for_each(|job| self.add_named(job, page));
                 }
@@ -171,6 +186,14 @@ impl Listing {
         Ok(None)
     }
 
+    fn forecast(&self) -> &Forecast {
+        let (forecasts, state) = (&self.replica.forecasts, &self.state);
+        self.forecast.get_or_init(|| match self.wants_whole_forecast {
+            true => forecasts.with(state, state.header().last_job_id),
+            false => forecasts.at_hand(state),
+        })
+    }
+
     fn add_named(&mut self, job: Job, page: &mut Page) {
         if self.named.insert((job.attempt(), job.label())) {
             self.add(job, page);
@@ -187,6 +210,9 @@ impl Listing {
             job.steps.clear();
         } else if !job.state.has_ended() {
             job.steps.extend(self.state.steps_of(job.id).cloned());
+        }
+        if job.is_in_line() {
+            self.forecast().fill_in(&mut job, Moment::now());
         }
         hide_from(&self.caller, &mut job);
         let job = rota_proto::Job::from(job);

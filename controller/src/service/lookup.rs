@@ -3,10 +3,12 @@
 use std::io;
 
 use rota_model::{ArrayTasks, Caller, Explanation, Indices, Job, JobId, JobRef, Moment, Outcome};
+use rota_scheduler::Survey;
 use rota_state::State;
 
 use super::identity::hide_from;
 use crate::error::{Error, Result};
+use crate::replica::Replica;
 use crate::store::History;
 use crate::syntax::SYNTAX;
 
@@ -68,19 +70,27 @@ pub fn unknown(state: &State, JobRef { id, indices }: &JobRef) -> Error {
     })
 }
 
-pub fn explain(state: &State, history: &History, caller: &Caller, reference: &JobRef) -> Result<Explanation> {
+pub fn explain(state: &State, replica: &Replica, caller: &Caller, reference: &JobRef) -> Result<Explanation> {
+    let now = Moment::now();
+    let named = |job| narrowed(job, &reference.indices).ok_or_else(|| unknown(state, reference));
     // Of an array, the tasks that wait are of most interest, and then the worst of those that ended.
     let unfinished = state.records_of(reference).min_by_key(|job| job.is_running());
-    let explanation = match unfinished {
-        Some(job) if state.is_unfinished(reference.id) => rota_scheduler::explain(state, &SYNTAX, Moment::now(), job),
+    let mut explanation = match unfinished {
+        Some(job) if state.is_unfinished(reference.id) => {
+            let mut shown = named(Survey::new(state, now).show(job))?;
+            if shown.is_in_line() {
+                replica.forecasts.with(state, job.submission_id()).fill_in(&mut shown, now);
+            }
+            rota_scheduler::explain(state, &SYNTAX, now, job, shown)
+        }
         _ => {
-            let worst = ended(state, history, reference, 0)?.try_fold(None, |worst: Option<Job>, stored| {
-                stored.map(|(_, job)| [job].into_iter().chain(worst).max_by_key(exit_status))
-            })?;
-            rota_scheduler::explain_ended(worst.ok_or_else(|| unknown(state, reference))?, Moment::now())
+            let worst =
+                ended(state, &replica.history, reference, 0)?.try_fold(None, |worst: Option<Job>, stored| {
+                    stored.map(|(_, job)| [job].into_iter().chain(worst).max_by_key(exit_status))
+                })?;
+            rota_scheduler::explain_ended(worst.ok_or_else(|| unknown(state, reference))?, now)
         }
     };
-    let mut job = narrowed(explanation.job, &reference.indices).ok_or_else(|| unknown(state, reference))?;
-    hide_from(caller, &mut job);
-    Ok(Explanation { job, ..explanation })
+    hide_from(caller, &mut explanation.job);
+    Ok(explanation)
 }

@@ -62,6 +62,6 @@ impl Viewer {
     }
 
     pub fn explain(&self, reference: &JobRef) -> Result<Explanation> {
-        lookup::explain(&self.state, &self.replica.history, &self.caller, reference)
+        lookup::explain(&self.state, &self.replica, &self.caller, reference)
     }
 }

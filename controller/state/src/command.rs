@@ -221,6 +221,8 @@ pub struct Start {
     pub request_hash: u64,
     /// For a job whose time limit follows its partition: that partition's.
     pub time_limit: Option<Seconds>,
+    /// If it was its owner's turn: from when another of their jobs may be overdue.
+    pub overdue_from: Option<Moment>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

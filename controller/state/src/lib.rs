@@ -32,7 +32,7 @@ use imbl::{OrdMap, Vector};
 use rota_model::config::InForce;
 use rota_model::{ArraySummary, Config, JobId, Moment, Reservation, Rotation, Seconds};
 
-pub use crate::accounting::{EventPage, Journal, Payer, QUARTER, Quarter, Totals, WAIT_BUCKETS, tally_of};
+pub use crate::accounting::{EventPage, Journal, Payer, QUARTER, Quarter, Run, Totals, WAIT_BUCKETS, tally_of};
 pub use crate::archive::{Archived, EndedAttempt};
 pub use crate::attempts::{Attempt, AttemptState, Ending, RunTime};
 pub use crate::effect::{Effect, Notice, Occasion};

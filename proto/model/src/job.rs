@@ -1,7 +1,7 @@
 //! A job as the cluster shows it, in the queue or in the history.
 
 use crate::{Allocation, AppliedLimit, ArrayOutline, ArrayPart, AttemptId, Indices, JobId, JobSpec, Moment, Outcome};
-use crate::{PartitionName, Share, Step, Usage, User};
+use crate::{PartitionName, Share, Step, Turn, Usage, User};
 
 /// An array is one of these for the tasks that have not started, and one for each other task.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,8 +30,11 @@ pub struct Job {
     pub steps: Vec<Step>,
     pub usage: Option<Usage>,
     pub limits: Vec<AppliedLimit>,
-    /// For a pending job for which nodes are being kept.
+    /// For a pending job, or the first of the tasks that it stands for, as far as a forecast tells.
     pub expected_start: Option<Moment>,
+    pub place_in_line: Option<u64>,
+    /// The same for some more of those tasks. [`Self::turn_of`] fills in the others.
+    pub turns: Vec<Turn>,
     /// For a pending job that is free to start: higher goes first.
     pub priority: u32,
 }
@@ -59,6 +62,8 @@ impl Job {
             usage: None,
             limits: Vec::new(),
             expected_start: None,
+            place_in_line: None,
+            turns: Vec::new(),
             priority: 0,
         }
     }

@@ -32,6 +32,7 @@ mod tally;
 pub mod text;
 mod time;
 pub mod trace;
+mod turn;
 pub mod units;
 mod user;
 
@@ -62,6 +63,7 @@ pub use crate::spec::{JobKind, JobSpec, Mail, Requeue, WarningSignal};
 pub use crate::step::{Distribution, Step, StepRequest, StepShare};
 pub use crate::tally::Tally;
 pub use crate::time::{Moment, Seconds};
+pub use crate::turn::Turn;
 pub use crate::units::Bytes;
 pub use crate::user::{Caller, User, UserAccount};
 

@@ -45,7 +45,9 @@ convert_structs! {
     Job = wire::Job {
         id, user, spec, state, hold, hold_cause, reason, submitted: submitted_ms, restarts, allocation, outcome,
         ended: ended_ms, was_requeued, array, outline, steps, usage, limits, expected_start: expected_start_ms, priority,
+        place_in_line, turns,
     }
+    Turn = wire::Turn { index, place, start: start_ms }
     Usage = wire::Usage {
         peak_memory: peak_memory_bytes, user_cpu: user_cpu_ms, system_cpu: system_cpu_ms,
         peak_task_memory: peak_task_memory_bytes,

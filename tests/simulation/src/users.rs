@@ -179,6 +179,7 @@ impl Users {
             allocation: Allocation { partition: "main".into(), started: Moment::EPOCH, shares, licences },
             request_hash: rota_state::request_hash(&job.spec.request),
             time_limit: None,
+            overdue_from: None,
         };
         let plan = Command::from(Action::Plan(Plan { starts: vec![start], promised: Vec::new() })).encode();
         for member in controller.controllers() {

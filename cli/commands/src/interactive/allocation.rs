@@ -16,6 +16,7 @@ use tokio::time::timeout;
 
 use super::signals::Signals;
 use crate::console;
+use crate::submit::outlook;
 
 /// A job that starts within this time is not announced as waiting.
 const TELL_AFTER: Duration = Duration::from_millis(500);
@@ -87,8 +88,8 @@ impl Allocation {
 
 /// For `--test-only`.
 pub async fn check(client: &Client, spec: JobSpec) -> Result<ExitCode> {
-    send(client, &SubmitRequest { dry_run: true, ..submission(spec) }, IdempotencyKey::generate()).await?;
-    console::note("the cluster would accept this job");
+    let reply = send(client, &SubmitRequest { dry_run: true, ..submission(spec) }, IdempotencyKey::generate()).await?;
+    console::note(format_args!("the cluster would accept this job{}", outlook(convert::read(reply.turn)?)));
     Ok(ExitCode::SUCCESS)
 }
 

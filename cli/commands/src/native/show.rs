@@ -64,6 +64,7 @@ struct ExplanationJson<'a> {
     details: &'a [String],
     remedies: &'a [String],
     expected_start: Option<String>,
+    place_in_line: Option<u64>,
 }
 
 impl Why {
@@ -82,6 +83,7 @@ impl Why {
             details: &why.details,
             remedies: &why.remedies,
             expected_start: json::time(job.expected_start),
+            place_in_line: job.place_in_line,
         };
         self.output.done(heading + &lines.collect::<String>(), as_json)
     }
@@ -111,6 +113,7 @@ fn details(job: &Job) -> Vec<(&'static str, String)> {
         ("restarts", when(job.restarts > 0, job.restarts.to_string())),
         ("submitted", local_time(job.submitted)),
         ("not before", local_time(spec.begin)),
+        ("place in line", job.place_in_line.map(|place| place.to_string()).unwrap_or_default()),
         ("expected start", local_time(job.expected_start)),
         ("started", local_time(job.started())),
         ("ended", local_time(job.ended)),

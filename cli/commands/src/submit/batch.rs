@@ -6,13 +6,14 @@ use std::process::ExitCode;
 use anyhow::Result;
 use rota_dialects::slurm::{Options, Tool};
 use rota_model::units::counted;
-use rota_model::{JobId, JobRef};
+use rota_model::{JobId, JobRef, Turn};
+use rota_proto::convert::read;
 use serde::Serialize;
 
 use super::script::{LazyConfig, read_job};
-use super::{bulk, key, send};
+use super::{bulk, key, outlook, send};
 use crate::cluster::{Cluster, worst_status};
-use crate::{caller, console, output};
+use crate::{caller, console, json, output};
 
 pub fn sbatch(arguments: Vec<OsString>) -> Result<ExitCode> {
     run(Tool::Sbatch, arguments)
@@ -20,8 +21,16 @@ pub fn sbatch(arguments: Vec<OsString>) -> Result<ExitCode> {
 
 #[derive(Serialize)]
 struct SubmittedJson<'a> {
-    id: Option<u64>,
+    id: u64,
     warnings: &'a [String],
+}
+
+#[derive(Serialize)]
+struct TestedJson<'a> {
+    id: (),
+    warnings: &'a [String],
+    expected_start: Option<String>,
+    place_in_line: Option<u64>,
 }
 
 pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
@@ -40,13 +49,17 @@ pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
     let id = JobId(reply.first_id);
     match (&options.batch, named) {
         (batch, _) if options.test_only => {
-            console::note(format_args!("the cluster would accept this job of {}", counted(least.cpus, "CPU")));
+            let turn: Option<Turn> = read(reply.turn)?;
+            let cpus = counted(least.cpus, "CPU");
+            console::note(format_args!("the cluster would accept this job of {cpus}{}", outlook(turn)));
             if batch.json {
-                output::print_json(&SubmittedJson { id: None, warnings: &reply.warnings })?;
+                let (expected_start, place_in_line) =
+                    (json::time(turn.and_then(|it| it.start)), turn.map(|it| it.place));
+                output::print_json(&TestedJson { id: (), warnings: &reply.warnings, expected_start, place_in_line })?;
             }
             return Ok(ExitCode::SUCCESS);
         }
-        (batch, _) if batch.json => output::print_json(&SubmittedJson { id: Some(id.0), warnings: &reply.warnings })?,
+        (batch, _) if batch.json => output::print_json(&SubmittedJson { id: id.0, warnings: &reply.warnings })?,
         (batch, Some(name)) if batch.parsable => console::say(format_args!("{id};{name}"))?,
         (batch, None) if batch.parsable => console::say(id)?,
         _ if options.quiet => {}

@@ -10,11 +10,22 @@ use std::collections::HashMap;
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use rota_dialects::Submission;
-use rota_model::JobKind;
+use rota_model::{JobKind, Turn};
 use rota_proto::{LEVELS, NewJob, SubmitReply, SubmitRequest};
 use rota_rpc::{Client, IdempotencyKey};
 
-use crate::{console, progress};
+use crate::{console, output, progress};
+
+/// What `--test-only` says of a job that would be accepted, after the words for that.
+pub fn outlook(turn: Option<Turn>) -> String {
+    match turn {
+        None => String::new(),
+        Some(Turn { place, start: None, .. }) => format!("; it would be number {place} in line"),
+        Some(Turn { place, start, .. }) => {
+            format!("; it would be number {place} in line, and is expected to start at {}", output::local_time(start))
+        }
+    }
+}
 
 /// Submits all of `jobs` or none, and prints their warnings and the cluster's.
 pub async fn send(

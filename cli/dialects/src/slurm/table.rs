@@ -95,7 +95,7 @@ pub const SBATCH: Table = flags! { |o, v|
         => { o.keep_if_unsatisfiable = Some(!yes_or_no(v)?) };
     "-W, --wait" in "*_WAIT", "returns when the job ends, with its exit code" => { o.batch.wait = true };
     "--parsable", "prints the id alone" => { o.batch.parsable = true };
-    "--test-only", "checks the request, and submits nothing" => { o.test_only = true };
+    "--test-only", "checks the request, says when it would start, and submits nothing" => { o.test_only = true };
     "--ignore-pbs" in "*_IGNORE_PBS", "reads no #PBS or #$ directives" => { o.batch.ignore_others = true };
     "--idempotency-key=KEY", "repeats a submission whose outcome is unknown, with the key that it printed"
         => { o.batch.key = Some(v.string()) };
@@ -145,7 +145,7 @@ pub const SRUN: Table = flags! { |o, v|
         => { o.run.set_cpu_bind(v, &mut o.warnings)? };
     "--quit-on-interrupt", "the first Ctrl-C ends the tasks" => { o.run.quit_on_interrupt = true };
     "-X, --disable-status", "the same" => { o.run.quit_on_interrupt = true };
-    "--test-only", "checks the request, and runs nothing" => { o.test_only = true };
+    "--test-only", "checks the request, says when it would start, and runs nothing" => { o.test_only = true };
     "--external-launcher", "a step for another launcher's daemons: as --overlap" => { o.run.overlap = true };
     "-T, --threads=N", "there is no pool of threads to size" => (Ignored);
     "--msg-timeout=SECONDS", "calls are retried until they get through" => (Ignored);

@@ -1,38 +1,39 @@
-//! The one-word reason, the priority and the expected start of every waiting job, from a single pass.
+//! The one-word reason and the priority of every waiting job, from a single pass.
 
-use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
 
 use rota_model::{Hold, Job, JobId, Moment, Reason};
 use rota_state::{Class, JobRecord, State};
 
-use crate::pass::{Pass, Prospect, Stop};
+use crate::pass::{Obstruction, Pass, Prospect};
 use crate::stages::classes::NotReady;
 use crate::stages::filter_nodes::NodeFilter;
 
 const TOP_PRIORITY: u32 = 1_000_000;
 
-pub struct Survey<'a> {
-    state: &'a State,
+pub struct Survey {
+    state: State,
+    now: Moment,
     /// Made only if a job that is free to start is shown.
-    findings: LazyCell<Findings<'a>, Box<dyn FnOnce() -> Findings<'a> + 'a>>,
+    findings: OnceLock<Findings>,
 }
 
-struct Findings<'a> {
+struct Findings {
     starting: BTreeSet<JobId>,
-    blocked: BTreeMap<&'a Class, Finding>,
+    /// By the address of the class.
+    blocked: BTreeMap<usize, Finding>,
 }
 
 struct Finding {
     first: JobId,
     reason: Reason,
-    expected_start: Option<Moment>,
     position: u32,
 }
 
-impl<'a> Survey<'a> {
-    pub fn new(state: &'a State, now: Moment) -> Self {
-        Self { state, findings: LazyCell::new(Box::new(move || Findings::new(state, now))) }
+impl Survey {
+    pub fn new(state: &State, now: Moment) -> Self {
+        Self { state: state.clone(), now, findings: OnceLock::new() }
     }
 
     /// The job, with the reason why it waits.
@@ -40,7 +41,7 @@ impl<'a> Survey<'a> {
         let mut shown = self.state.show(job);
         if let Some(outcome) = self.state.cancellation_of(job) {
             (shown.state, shown.ended, shown.outcome) = (outcome.state, Some(self.state.header().now), Some(outcome));
-        } else if let Some(not_ready) = NotReady::of(self.state, job) {
+        } else if let Some(not_ready) = NotReady::of(&self.state, job) {
             shown.reason = not_ready.reason();
             shown.expected_start = if let NotReady::BeginTime { at } = not_ready { Some(at) } else { None };
             shown.priority = u32::from(job.hold == Hold::None);
@@ -51,21 +52,22 @@ impl<'a> Survey<'a> {
     }
 
     fn add_findings(&self, job: &JobRecord, shown: &mut Job) {
-        let finding = self.findings.blocked.get(&*job.class);
+        let findings = self.findings.get_or_init(|| Findings::new(&self.state, self.now));
+        let finding = findings.blocked.get(&address(&job.class));
         let is_first = finding.is_some_and(|finding| finding.first == job.id);
         shown.reason = match finding.map_or(Reason::Priority, |finding| finding.reason) {
-            _ if self.findings.starting.contains(&job.id) => Reason::None,
+            _ if findings.starting.contains(&job.id) => Reason::None,
             Reason::Resources if !is_first => Reason::Priority,
             reason => reason,
         };
-        shown.expected_start = finding.filter(|_| is_first).and_then(|it| it.expected_start);
         let ahead = finding.map_or(TOP_PRIORITY / 2, |finding| finding.position + u32::from(!is_first));
-        shown.priority = if shown.reason == Reason::None { TOP_PRIORITY } else { TOP_PRIORITY - 1 - ahead };
+        shown.priority =
+            if shown.reason == Reason::None { TOP_PRIORITY } else { (TOP_PRIORITY - 1).saturating_sub(ahead).max(2) };
     }
 }
 
-impl<'a> Findings<'a> {
-    fn new(state: &'a State, now: Moment) -> Self {
+impl Findings {
+    fn new(state: &State, now: Moment) -> Self {
         let mut pass = Pass::new(state, now, NodeFilter::default());
         pass.run(None);
         // Only the first job that waits for a partition waits for resources. The others wait behind it.
@@ -73,9 +75,9 @@ impl<'a> Findings<'a> {
         let mut blocked = BTreeMap::new();
         for (position, it) in (0..).zip(&pass.blocked) {
             let partitions = &it.job.request().partitions;
-            let reason = match &it.stop {
-                Stop::Denied(denial) => denial.reason(),
-                Stop::NoRoom => match pass.prospect(it.job) {
+            let reason = match &it.obstruction {
+                Obstruction::Denied(denial) => denial.reason(),
+                Obstruction::NoRoom => match pass.prospect(it.job) {
                     Prospect::JobsMustEnd if partitions.iter().all(|name| contested.contains(name)) => Reason::Priority,
                     Prospect::JobsMustEnd => Reason::Resources,
                     Prospect::NodesMustReturn => Reason::NodesUnavailable,
@@ -85,9 +87,14 @@ impl<'a> Findings<'a> {
             if reason == Reason::Resources {
                 contested.extend(partitions);
             }
-            let finding = Finding { first: it.job.id, reason, expected_start: it.expected_start, position };
-            blocked.insert(&*it.job.class, finding);
+            let finding = Finding { first: it.job.id, reason, position };
+            blocked.insert(address(&it.job.class), finding);
         }
         Self { starting: pass.plan.starts.iter().map(|start| start.job).collect(), blocked }
     }
+}
+
+/// A state has one copy of each class.
+fn address(class: &Arc<Class>) -> usize {
+    Arc::as_ptr(class).addr()
 }

@@ -2,60 +2,74 @@
 
 use std::collections::BTreeMap;
 
+use rota_model::request::GPU;
 use rota_model::units::counted;
-use rota_model::{Explanation, Moment, Request, Seconds, hostlist};
+use rota_model::{Amounts, ArrayPart, Explanation, Job, Moment, Request, Seconds, hostlist};
 use rota_state::{Class, JobRecord, State};
 
 use super::ended::explain_ended;
 use super::not_ready;
 use super::remedies::remedies;
 use super::shortage::{impossibility, shortage};
-use super::survey::Survey;
-use crate::pass::{NodeWait, Pass, Stop};
+use crate::pass::{NodeWait, Obstruction, Pass};
 use crate::query::Query;
 use crate::stages::classes::NotReady;
 use crate::stages::filter_nodes::{Closed, NodeFilter};
+use crate::stages::may_run::limits::{Excess, Use};
 use crate::stages::may_run::{Denial, LicenceShortage};
 use crate::timeline::{Claim, Pool};
-use crate::words::{JOBS_NAMED, Syntax, from_now, listed};
+use crate::words::{JOBS_NAMED, Syntax, amount_of, from_now, listed};
 
-pub fn explain(state: &State, syntax: &Syntax, now: Moment, job: &JobRecord) -> Explanation {
-    let shown = Survey::new(state, now).show(job);
+/// `shown` is the job, or some of its tasks, with its reason and its forecast.
+pub fn explain(state: &State, syntax: &Syntax, now: Moment, job: &JobRecord, shown: Job) -> Explanation {
     if shown.allocation.is_some() || shown.state.has_ended() {
         return explain_ended(shown, now);
     }
     let mut explanation = Explanation { job: shown, cause: String::new(), details: Vec::new(), remedies: Vec::new() };
     if let Some(not_ready) = NotReady::of(state, job) {
         (explanation.cause, explanation.details) = not_ready::describe(state, now, job, not_ready);
-        return explanation;
+    } else {
+        let mut pass = Pass::new(state, now, NodeFilter::default());
+        pass.run(Some(job));
+        let trial = Trial { pass: &pass, job, query: Query::of_class(state, &job.class) };
+        let is_a_later_task = explanation.job.indices().first() != job.array.as_ref().and_then(ArrayPart::first);
+        match pass.try_now(&job.class, &trial.query) {
+            Ok(_) if is_a_later_task => explanation.cause = "earlier tasks of its array go first".into(),
+            Ok(_) => return Explanation { cause: "it is about to start".into(), ..explanation },
+            Err(obstruction) => trial.explain(&obstruction, syntax, &mut explanation),
+        }
     }
-    let mut pass = Pass::new(state, now, NodeFilter::default());
-    pass.run(Some(job));
-    let turn = Turn { pass: &pass, job, query: Query::of_class(state, &job.class) };
-    match pass.try_now(&job.class, &turn.query) {
-        Ok(_) => explanation.cause = "it is about to start".into(),
-        Err(stop) => turn.explain(&stop, syntax, &mut explanation),
+    explanation.details.extend(outlook(&explanation.job, now));
+    if state.header().promised.contains(&job.id) {
+        explanation.details.push("its place is promised, so no later job can delay it".into());
     }
     explanation
 }
 
+fn outlook(job: &Job, now: Moment) -> Option<String> {
+    let place = match job.place_in_line? {
+        1 => "it is next in line".into(),
+        place => format!("it is number {place} in line"),
+    };
+    Some(match job.expected_start {
+        Some(start) => format!("{place}, and expected to start in {}", from_now(start, now)),
+        None => format!("{place}, and its start cannot be foreseen"),
+    })
+}
+
 /// A pass, stopped where it comes to the job.
-struct Turn<'a> {
+struct Trial<'a> {
     pass: &'a Pass<'a>,
     job: &'a JobRecord,
     query: Query<'a>,
 }
 
-impl Turn<'_> {
-    fn explain(&self, stop: &Stop, syntax: &Syntax, explanation: &mut Explanation) {
-        explanation.cause = match stop {
-            Stop::Denied(denial) => self.denial(denial, &mut explanation.details),
-            Stop::NoRoom => self.no_room(&mut explanation.details),
+impl Trial<'_> {
+    fn explain(&self, obstruction: &Obstruction, syntax: &Syntax, explanation: &mut Explanation) {
+        explanation.cause = match obstruction {
+            Obstruction::Denied(denial) => self.denial(denial, &mut explanation.details),
+            Obstruction::NoRoom => self.no_room(&mut explanation.details),
         };
-        if stop.waits_for_resources() {
-            let is_reserved = explanation.job.expected_start.is_some();
-            explanation.details.extend(self.expected_start(is_reserved));
-        }
         let state = self.pass.state;
         let starts_now = |changed: &Request| {
             let class = Class { request: changed.clone(), ..Class::clone(&self.job.class) };
@@ -78,14 +92,7 @@ impl Turn<'_> {
                  other",
                 self.until(*end)
             ),
-            Denial::Limit(excess) => format!(
-                "{} has {} running and may have {} ({}); the job needs {} more",
-                excess.owner(&self.job.class),
-                counted(excess.running, excess.of.noun()),
-                excess.limit,
-                excess.of.setting(),
-                excess.wanted
-            ),
+            Denial::Limit(excess) => self.limit(excess),
             Denial::Licences(shortages) => {
                 let causes: Vec<_> = shortages.iter().map(|shortage| self.licence(shortage, details)).collect();
                 causes.join("; ")
@@ -93,10 +100,23 @@ impl Turn<'_> {
         }
     }
 
+    fn limit(&self, excess: &Excess) -> String {
+        let (timeline, noun) = (&self.pass.timeline, excess.of.noun());
+        let used_now = timeline.peak_use(&Pool::Limits(excess.payer.clone()), timeline.now, timeline.now);
+        let running = Use::from(&used_now).amount(excess.of);
+        let (owner, setting) = (excess.owner(&self.job.class), excess.of.setting());
+        let Excess { limit, wanted, in_use, .. } = *excess;
+        let cause = format!("{owner} has {} running and may have {limit} ({setting})", counted(running, noun));
+        if running.saturating_add(wanted) > limit {
+            return format!("{cause}; the job needs {wanted} more");
+        }
+        format!("{cause}; the job needs {wanted} more, and {in_use} are reserved for a job that is ahead of it")
+    }
+
     fn licence(&self, LicenceShortage { name, needed, free }: &LicenceShortage, details: &mut Vec<String>) -> String {
         let timeline = &self.pass.timeline;
-        let holders = timeline.holders(Pool::Licences);
-        let claims = holders.iter().chain(timeline.claims(Pool::Licences));
+        let holders = timeline.holders(&Pool::Licences);
+        let claims = holders.claims.iter().chain(timeline.claims(&Pool::Licences));
         for claim in claims.filter(|claim| claim.amounts.counter(name) > 0).take(JOBS_NAMED) {
             details.push(self.in_the_way(claim, &format!("{} {name}", claim.amounts.counter(name))));
         }
@@ -147,17 +167,25 @@ impl Turn<'_> {
     }
 
     fn obstacles(&self) -> Vec<String> {
-        let obstacles = self.pass.obstacles(&self.query);
+        let obstacles = self.pass.obstacles(self.job, &self.query);
         let mut lines = Vec::new();
         for obstacle in obstacles.iter().take(JOBS_NAMED) {
-            let (cpus, memory) = (counted(obstacle.claim.amounts.cpus, "CPU"), obstacle.claim.amounts.memory);
             let nodes = hostlist::fold(obstacle.nodes.iter().map(|&id| self.query.node(id).name()));
-            lines.push(self.in_the_way(&obstacle.claim, &format!("{cpus} and {memory} on {nodes}")));
+            lines.push(self.in_the_way(&obstacle.claim, &format!("{} on {nodes}", self.held(&obstacle.claim.amounts))));
         }
         if obstacles.len() > JOBS_NAMED {
             lines.push(format!("and {}", counted(obstacles.len() - JOBS_NAMED, "other job")));
         }
         lines
+    }
+
+    /// CPUs and memory, after whatever else of it the job asks for too.
+    fn held(&self, amounts: &Amounts) -> String {
+        let is_wanted =
+            |name: &str| self.query.request.all_demands().any(|it| it.resource == name || (name == GPU && it.is_gpu()));
+        let counters = amounts.counters.iter().filter(|(name, _)| !name.starts_with("gpu:") && is_wanted(name));
+        let counters: String = counters.map(|(name, &amount)| amount_of(name, amount) + ", ").collect();
+        format!("{counters}{} and {}", counted(amounts.cpus, "CPU"), amounts.memory)
     }
 
     fn in_the_way(&self, claim: &Claim, what: &str) -> String {
@@ -170,17 +198,6 @@ impl Turn<'_> {
         } else {
             format!("{job} holds {what}, with no time limit")
         }
-    }
-
-    fn expected_start(&self, is_reserved: bool) -> Option<String> {
-        let (start, _) = self.pass.earliest(&self.query)?;
-        Some(if !self.pass.timeline.is_foreseeable(start) {
-            "its start cannot be foreseen, since a job in its way has no time limit".into()
-        } else if is_reserved {
-            format!("expected to start in {}, or sooner if jobs end early", self.until(start))
-        } else {
-            format!("there is room for it in {}, unless jobs that are ahead of it take that", self.until(start))
-        })
     }
 
     fn until(&self, moment: Moment) -> Seconds {

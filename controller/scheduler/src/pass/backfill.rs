@@ -1,93 +1,147 @@
 //! Reserves a later start for a job that does not fit now. Jobs behind it then start only where they do not delay it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use rota_model::{Moment, PartitionName};
+use rota_state::{Class, JobRecord, NodeId, Payer};
 
-use rota_model::{JobId, Moment};
-use rota_state::JobRecord;
-
-use super::{Pass, Stop};
+use super::{Obstruction, Pass};
 use crate::query::Query;
 use crate::stages::choose_nodes::Placement;
-use crate::stages::filter_nodes::candidates;
+use crate::stages::filter_nodes::reach;
+use crate::stages::may_run::limits::limited_payers;
+use crate::stages::may_run::{Denial, Wanted};
 use crate::timeline::{Claim, Pool};
 
-/// Up to so many moments are each tried for a reservation. Beyond, they are bisected.
-const MOMENTS_TRIED_IN_TURN: usize = 32;
+/// So many jobs after those with a reservation are looked at for a promise. The rest move up as these start.
+const PROMISE_DEPTH: u64 = 8;
+
+/// Something that blocked jobs wait for. Each has its own count of reservations, so that no job goes without one
+/// because of jobs that wait for something else.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Contest {
+    /// The nodes of a partition that are like this one, within an administrator's reservation or outside all.
+    NodesLike(NodeId, PartitionName, String),
+    NamedNode(NodeId),
+    HostPatterns(Vec<String>),
+    Licence(String),
+    Limits(Payer),
+}
+
+/// When and where a job has room, if those in its way run to their limits.
+pub struct Opening {
+    pub from: Moment,
+    pub placement: Placement,
+}
 
 impl Pass<'_> {
-    /// Gives the job's start, unless it gets no reservation, or waits for a job without a time limit.
-    pub(super) fn reserve(
-        &mut self,
+    pub(super) fn reserve(&mut self, job: &JobRecord, query: &Query, obstruction: &Obstruction, was_promised: bool) {
+        let contests = self.contests_of(job, query, obstruction, was_promised);
+        let Some(ahead) = contests.iter().map(|it| self.contestants.get(it).copied().unwrap_or(0)).min() else {
+            return;
+        };
+        let depth = self.state.settings().backfill_reservations;
+        let is_worth_a_look = ahead < depth || (ahead < depth + PROMISE_DEPTH && self.may_jump_the_queue(job));
+        if !was_promised && !is_worth_a_look {
+            self.ranking.add_blocked(job);
+            return;
+        }
+        let Some(opening) = self.earliest(&job.class, query) else { return };
+        contests.into_iter().for_each(|contest| *self.contestants.entry(contest).or_default() += 1);
+
+        // Nodes must not stand idle for a licence or a limit that may never come back.
+        let may_hold_nodes = *obstruction == Obstruction::NoRoom || self.timeline.is_foreseeable(opening.from);
+        let is_promised = was_promised || self.earns_a_promise(job, query, obstruction, &opening, ahead == 0);
+        self.ranking.add_blocked(job);
+        if is_promised {
+            self.promise(job);
+        } else if ahead >= depth {
+            return;
+        }
+        let Opening { from, placement } = opening;
+        self.claim_pools(job, query, Wanted::placed(query, &placement), from);
+        let waits_for_a_limit = matches!(obstruction, Obstruction::Denied(Denial::Limit(_)));
+        if may_hold_nodes && (is_promised || !waits_for_a_limit) {
+            for (id, amounts) in placement.needs(query) {
+                self.timeline.claim(Pool::Node(id), Claim { job: job.id, from, until: query.end(from), amounts });
+            }
+        }
+    }
+
+    /// None if no job's end would help, or if no later job can take what it waits for.
+    fn contests_of(
+        &self,
         job: &JobRecord,
         query: &Query,
-        stop: &Stop,
+        obstruction: &Obstruction,
         was_promised: bool,
-    ) -> Option<Moment> {
-        if !stop.waits_for_resources() || self.backfill_reservations >= self.state.settings().backfill_reservations {
-            return None;
+    ) -> Vec<Contest> {
+        match obstruction {
+            Obstruction::NoRoom => self.contests_for_nodes(query),
+            Obstruction::Denied(Denial::Licences(short)) => {
+                short.iter().map(|licence| Contest::Licence(licence.name.clone())).collect()
+            }
+            // Most jobs that wait for a limit start when any one of their owner's ends, and need no reservation.
+            Obstruction::Denied(Denial::Limit(excess))
+                if excess.wanted <= excess.limit
+                    && (was_promised || self.is_long_overdue(job) || self.outweighs_a_holder(excess)) =>
+            {
+                vec![Contest::Limits(excess.payer.clone())]
+            }
+            Obstruction::Denied(_) => Vec::new(),
         }
-        let (from, placement) = self.earliest(query)?;
-        let is_foreseeable = self.timeline.is_foreseeable(from);
-        let claim = |amounts| Claim { job: job.id, from, until: query.end(from), amounts };
-        self.backfill_reservations += 1;
-        self.timeline.claim(Pool::Licences, claim(query.licences(placement.whole(query))));
-        // Nodes must not stand idle for a licence that may never come back.
-        let waits_for_licences = *stop != Stop::NoRoom;
-        if waits_for_licences && !is_foreseeable {
-            return None;
-        }
-        let is_owners_first =
-            self.blocked.iter().all(|ahead| ahead.job.uid() != job.uid() || ahead.stop != Stop::NoRoom);
-        if was_promised || (is_owners_first && job.nice <= 0 && self.could_starve(query, &placement, from)) {
-            self.plan.promised.push(job.id);
-        }
-        for (id, need) in placement.needs(query) {
-            self.timeline.claim(Pool::Node(id), claim(need));
-        }
-        is_foreseeable.then_some(from)
     }
 
-    /// The first moment after now at which the job has room, and where, if jobs run to their limits.
-    pub fn earliest(&self, query: &Query) -> Option<(Moment, Placement)> {
-        let chances = query.open_partitions().filter_map(|partition| self.earliest_in(query, partition));
-        chances.min_by_key(|(start, _)| *start)
+    fn contests_for_nodes(&self, query: &Query) -> Vec<Contest> {
+        let mut contests = Vec::new();
+        for partition in query.open_partitions() {
+            let capacity = self.capacity(query, partition);
+            if capacity.may_hold(query) {
+                let contest =
+                    |example| Contest::NodesLike(example, partition.clone(), query.request.reservation.clone());
+                contests.extend(capacity.kinds_for(query).map(contest));
+            }
+        }
+        let hosts: Vec<_> = query.request.groups.iter().flat_map(|group| &group.hosts).cloned().collect();
+        if contests.is_empty() || (query.required.is_empty() && hosts.is_empty()) {
+            contests
+        } else if query.required.is_empty() {
+            vec![Contest::HostPatterns(hosts)]
+        } else {
+            query.required.iter().flatten().map(|&id| Contest::NamedNode(id)).collect()
+        }
     }
 
-    fn earliest_in(&self, query: &Query, partition: &str) -> Option<(Moment, Placement)> {
-        let moments = self.moments_of_release(query, partition);
-        let place_at = |&moment: &Moment| Some((moment, self.place(query, partition, moment)?));
-        let too_early = match moments.len() {
-            ..=MOMENTS_TRIED_IN_TURN => 0,
-            _ => moments.partition_point(|moment| place_at(moment).is_none()),
-        };
-        moments[too_early..].iter().take(MOMENTS_TRIED_IN_TURN).find_map(place_at)
+    /// The first after now.
+    pub fn earliest(&self, class: &Class, query: &Query) -> Option<Opening> {
+        let openings = query.open_partitions().filter_map(|partition| self.earliest_in(class, query, partition));
+        openings.min_by_key(|opening| opening.from)
+    }
+
+    fn earliest_in(&self, class: &Class, query: &Query, partition: &str) -> Option<Opening> {
+        let open_at =
+            |&from: &Moment| Some(Opening { from, placement: self.place_later(class, query, partition, from)? });
+        // Room only grows with time, until the job would run into one more reservation. So each such stretch is bisected.
+        let last_start = |&from: &Moment| self.timeline.last_start_before(query.end(from));
+        let moments = self.moments_of_release(class, query, partition);
+        moments.chunk_by(|a, b| last_start(a) == last_start(b)).find_map(|stretch| {
+            let (last, earlier) = stretch.split_last()?;
+            let at_last = open_at(last)?;
+            let too_early = earlier.partition_point(|moment| open_at(moment).is_none());
+            Some(earlier.get(too_early).and_then(open_at).unwrap_or(at_last))
+        })
     }
 
     /// When something that the job could use comes free, in order.
-    fn moments_of_release(&self, query: &Query, partition: &str) -> Vec<Moment> {
-        let timeline = &self.timeline;
-        let needs_licences = !query.licences(query.request.least()).counters.is_empty();
-        let nodes = candidates(query, partition).map(|(id, _)| Pool::Node(id));
-        let mut moments = BTreeSet::new();
-        for pool in nodes.chain(needs_licences.then_some(Pool::Licences)) {
-            moments.extend(timeline.holders(pool).iter().chain(timeline.claims(pool)).map(|claim| claim.until));
+    fn moments_of_release(&self, class: &Class, query: &Query, partition: &str) -> Vec<Moment> {
+        let nodes = reach(query, partition).map(|(id, _)| Pool::Node(id));
+        let licences = query.needs_licences().then_some(Pool::Licences);
+        let mut moments = Vec::new();
+        for pool in nodes.chain(licences).chain(limited_payers(self.state, class).map(Pool::Limits)) {
+            self.timeline.for_each_claim(&pool, |claim| moments.push(claim.until));
         }
-        moments.extend(self.state.reservations().filter_map(|it| it.end).filter(|&end| end > timeline.now));
-        moments.into_iter().collect()
-    }
-
-    /// Whether it needs more CPUs than the end of any one job frees. Small jobs that rank higher could then take each
-    /// piece as it comes free, so the job is promised its place.
-    fn could_starve(&self, query: &Query, placement: &Placement, from: Moment) -> bool {
-        let mut cpus_freed_by = BTreeMap::<JobId, u64>::new();
-        for pool in placement.0.keys().map(|&id| Pool::Node(id)) {
-            for holder in self.timeline.holders(pool).iter().chain(self.timeline.claims(pool)) {
-                if holder.until <= from {
-                    *cpus_freed_by.entry(holder.job).or_default() += holder.amounts.cpus;
-                }
-            }
-        }
-        let needed = placement.needs(query).map(|(_, need)| need.cpus).sum();
-        cpus_freed_by.values().max().is_some_and(|&largest| largest < needed)
+        moments.extend(self.state.reservations().filter_map(|it| it.end));
+        moments.retain(|&moment| moment > self.timeline.now);
+        moments.sort_unstable();
+        moments.dedup();
+        moments
     }
 }

@@ -6,10 +6,11 @@ use rota_model::JobId;
 use rota_state::{JobRecord, NodeId, NodeRecord};
 
 use super::Pass;
+use super::backfill::Opening;
 use crate::query::Query;
 use crate::stages::choose_nodes::shortage::{Impossibility, Shortage};
 use crate::stages::choose_nodes::{choose, fits_when_empty};
-use crate::stages::filter_nodes::{Closed, candidates};
+use crate::stages::filter_nodes::{Closed, candidates, reach};
 use crate::timeline::{Claim, Pool, TICK};
 
 /// What would have to happen for a job to find room.
@@ -62,7 +63,7 @@ impl<'a> Pass<'a> {
                 let now = self.timeline.now;
                 let mut offers = self.filter.offers(&self.timeline, query, partition, now);
                 for offer in &mut offers {
-                    offer.free = self.timeline.free_during(Pool::Node(offer.node), now, now + TICK);
+                    offer.free = self.timeline.free_during(offer.node, now, now + TICK);
                 }
                 match choose(query, partition, offers.clone()) {
                     Some(_) => NodeWait::WouldDelayAnother,
@@ -75,24 +76,23 @@ impl<'a> Pass<'a> {
     /// The nodes that suit the job, and were filtered out. If it names all of its nodes, only those.
     pub fn closed_nodes(&self, job: &JobRecord, partition: &str) -> Vec<(&'a NodeRecord, Closed<'a>)> {
         let query = Query::new(self.state, job.request());
-        let names_all = query.required.len() as u64 >= *query.request.task_groups()[0].node_counts().end();
-        let nodes = candidates(&query, partition).filter(|(id, _)| !names_all || query.requires(*id));
+        let nodes = reach(&query, partition);
         nodes.filter_map(|(_, node)| Some((node, Closed::of(&query, job.uid(), node, self.timeline.now)?))).collect()
     }
 
     /// The jobs on the nodes where this one is expected to run, that must be gone by then. They come by id.
-    pub fn obstacles(&self, query: &Query) -> Vec<Obstacle> {
-        let Some((start, placement)) = self.earliest(query) else { return Vec::new() };
+    pub fn obstacles(&self, job: &JobRecord, query: &Query) -> Vec<Obstacle> {
+        let Some(Opening { from, placement }) = self.earliest(&job.class, query) else { return Vec::new() };
         let mut by_job = BTreeMap::<JobId, Obstacle>::new();
         for &id in placement.0.keys() {
-            let holders = self.timeline.holders(Pool::Node(id));
-            let claims = holders.iter().chain(self.timeline.claims(Pool::Node(id)));
-            for claim in claims.filter(|claim| claim.until <= start) {
-                let nothing = Claim { amounts: Default::default(), ..*claim };
-                let obstacle = by_job.entry(claim.job).or_insert(Obstacle { claim: nothing, nodes: Vec::new() });
-                obstacle.claim.amounts.add(&claim.amounts);
-                obstacle.nodes.push(id);
-            }
+            self.timeline.for_each_claim(&Pool::Node(id), |claim| {
+                if claim.until <= from {
+                    let nothing = Claim { amounts: Default::default(), ..*claim };
+                    let obstacle = by_job.entry(claim.job).or_insert(Obstacle { claim: nothing, nodes: Vec::new() });
+                    obstacle.claim.amounts.add(&claim.amounts);
+                    obstacle.nodes.push(id);
+                }
+            });
         }
         by_job.into_values().collect()
     }

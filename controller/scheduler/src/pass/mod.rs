@@ -1,45 +1,50 @@
 //! One pass over the queue: takes each job through the stages, starts what fits, and reserves for the first jobs that
 //! do not.
 //!
-//! One failed fit dismisses a whole class, so a pass costs what it starts, not what is queued.
+//! It comes to every class. One failed fit dismisses a whole class, and most classes fail without a look at the nodes.
 
+mod arrivals;
 mod backfill;
 mod diagnosis;
+mod placing;
+mod promises;
 
 use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+use std::sync::Arc;
 
 use imbl::OrdSet;
-use rota_model::{Allocation, Amounts, Moment, Partition};
+use rota_model::{Allocation, Moment, Partition, PartitionName, Uid};
 use rota_state::command::{Plan, Start};
-use rota_state::{Class, JobRecord, State, request_hash};
+use rota_state::{JobRecord, Place, State, request_hash};
 
+pub use self::arrivals::{Leftovers, keep_within_limits, plan_with_leftovers};
+use self::backfill::Contest;
 pub use self::diagnosis::{NodeWait, Prospect};
-use crate::loads::Loads;
+use self::placing::Caches;
 use crate::query::Query;
-use crate::stages::choose_nodes::{self, Placement, SortedOffers};
 use crate::stages::classes::Classes;
 use crate::stages::filter_nodes::NodeFilter;
 use crate::stages::fit::Fitter;
-use crate::stages::may_run::limits::Use;
-use crate::stages::may_run::{self, Denial};
-use crate::stages::order::Order;
+use crate::stages::may_run::limits::limited_payers;
+use crate::stages::may_run::{Denial, Wanted};
+use crate::stages::order::{Order, Ranking};
 use crate::timeline::{Claim, Pool, Timeline};
 
-/// These keep a plan within one log entry, and a pass short.
+/// This keeps a plan within one log entry. A plan that starts anything is followed by another pass at once.
 const MOST_SHARES: usize = 2048;
-const MOST_BLOCKED: usize = 1000;
-const MOST_SKIPPED: usize = 10_000;
 
 /// What to start now. `absent` names the nodes whose agents the leader cannot reach.
 pub fn plan(state: &State, now: Moment, absent: &OrdSet<String>) -> Plan {
-    let mut pass = Pass::new(state, now, NodeFilter { absent: absent.clone(), ..NodeFilter::default() });
+    let mut pass = Pass::new(state, now, NodeFilter::without(absent));
     pass.run(None);
     pass.plan
 }
 
 /// What stopped a job whose turn it was.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Stop {
+pub enum Obstruction {
     Denied(Denial),
     /// No nodes could be chosen. [`Pass::node_wait`] has the numbers, which take more work.
     NoRoom,
@@ -48,8 +53,7 @@ pub enum Stop {
 /// The first job of a class that did not start.
 pub struct Blocked<'a> {
     pub job: &'a JobRecord,
-    pub stop: Stop,
-    pub expected_start: Option<Moment>,
+    pub obstruction: Obstruction,
 }
 
 pub struct Pass<'a> {
@@ -59,14 +63,17 @@ pub struct Pass<'a> {
     /// In the order of the queue.
     pub blocked: Vec<Blocked<'a>>,
     classes: Classes<'a>,
-    loads: Loads<'a>,
+    ranking: Ranking<'a>,
     filter: NodeFilter<'a>,
-    /// Only a cache, so trying a job needs no more than a shared reference to the pass.
-    sorted_offers: RefCell<SortedOffers>,
+    caches: RefCell<Caches>,
     fitter: Fitter,
-    /// How many shares of nodes the plan has, and how many jobs have a reserved start.
+    /// How many shares of nodes the plan has.
     shares: usize,
-    backfill_reservations: u64,
+    /// How many blocked jobs have been given a later start, by what they wait for.
+    contestants: BTreeMap<Contest, u64>,
+    /// The users who have a job that starts, and those who have one with a promise in some partitions.
+    started_owners: BTreeSet<Uid>,
+    promised_owners: BTreeSet<(Uid, Vec<PartitionName>)>,
 }
 
 impl<'a> Pass<'a> {
@@ -77,76 +84,58 @@ impl<'a> Pass<'a> {
             plan: Plan::default(),
             blocked: Vec::new(),
             classes: Classes::new(state),
-            loads: Loads::new(state),
+            ranking: Ranking::new(state, now),
             filter,
-            sorted_offers: RefCell::default(),
+            caches: RefCell::default(),
             fitter: Fitter::default(),
             shares: 0,
-            backfill_reservations: 0,
+            contestants: BTreeMap::new(),
+            started_owners: BTreeSet::new(),
+            promised_owners: BTreeSet::new(),
         }
     }
 
-    /// Goes through the queue, or through the part of it that is ahead of `until`.
+    /// Goes through the queue. With `until`, it stops when that job's turn has come, or its class is blocked.
     pub fn run(&mut self, until: Option<&JobRecord>) {
         let state = self.state;
+        let mut order = Order::new(state, self.classes.queues(), &mut self.ranking);
         // Jobs that were promised their place go before the order.
         for job in state.header().promised.iter().filter_map(|&id| state.job(id)) {
-            if until.is_some_and(|last| last.id == job.id) {
+            if self.has_reached(until, job) {
                 return;
             }
             if job.is_ready() && self.classes.has_task_to_start(job) {
                 self.start_or_block(job, true);
             }
         }
-        let promised_and_blocked: Vec<_> = self.blocked.iter().map(|blocked| &blocked.job.class).collect();
-        let mut order = Order::new(state, self.timeline.now, &self.classes, &self.loads);
-        let mut skipped = 0;
-        while self.shares < MOST_SHARES && self.blocked.len() < MOST_BLOCKED && skipped < MOST_SKIPPED {
-            if until.is_some_and(|last| order.has_reached(&self.loads, last)) {
+        let promised_and_blocked: BTreeSet<_> = self.blocked.iter().map(|it| Arc::as_ptr(&it.job.class)).collect();
+        while let Some(job) = order.next(&self.ranking) {
+            if self.is_full() || self.has_reached(until, job) {
                 return;
             }
-            let Some(job) = order.next(&self.loads) else { return };
-            if promised_and_blocked.contains(&&job.class) {
+            if promised_and_blocked.contains(&Arc::as_ptr(&job.class)) {
                 continue;
             }
-            if !self.classes.has_task_to_start(job) {
-                skipped += 1;
-                order.advance(&self.loads);
+            if self.classes.has_task_to_start(job) && !self.start_or_block(job, false) {
                 continue;
             }
-            let has_started = self.start_or_block(job, false);
-            if has_started && self.classes.has_task_to_start(job) {
-                order.repeat(&self.loads);
-            } else if has_started {
-                order.advance(&self.loads);
-            }
+            let place = Place::of(job);
+            order.resume(if self.classes.has_task_to_start(job) {
+                Bound::Included(place)
+            } else if self.classes.is_throttled(job) {
+                Bound::Excluded(place.end_of(job.submission_id()))
+            } else {
+                Bound::Excluded(place)
+            });
         }
     }
 
-    /// What a job of this class would get if it started now. It changes nothing.
-    pub fn try_now(&self, class: &Class, query: &Query) -> Result<Allocation, Stop> {
-        let now = self.timeline.now;
-        let partitions = may_run::check(class, query, &self.loads, &self.timeline).map_err(Stop::Denied)?;
-        let placed = partitions.into_iter().find_map(|name| Some((name, self.place(query, name, now)?)));
-        let (partition, placement) = placed.ok_or(Stop::NoRoom)?;
-        let allocation = self.fitter.allocate(query, &placement, partition, now);
-        // A job with a range of tasks, or with whole nodes, can get more than the least that it asks for.
-        may_run::check_limits(class, query, &self.loads, Use::of(&allocation)).map_err(Stop::Denied)?;
-        Ok(allocation)
+    fn has_reached(&self, until: Option<&JobRecord>, next: &JobRecord) -> bool {
+        until.is_some_and(|last| last.id == next.id || self.blocked.last().is_some_and(|it| it.job.class == last.class))
     }
 
-    /// Filters the nodes and chooses among them, for a start at `from`.
-    fn place(&self, query: &Query, partition: &str, from: Moment) -> Option<Placement> {
-        let Self { filter, timeline, .. } = self;
-        let placement = if from == timeline.now {
-            let choose = |offers: &[_]| choose_nodes::choose_from_sorted(query, partition, offers);
-            self.sorted_offers.borrow_mut().choose(filter, timeline, query, partition, choose)?
-        } else {
-            choose_nodes::choose(query, partition, filter.offers(timeline, query, partition, from))?
-        };
-        // Licences may be asked for by the task or the node, so only now is their number known.
-        let licences = query.licences(placement.whole(query));
-        timeline.has_licences(&licences, from, query.end(from)).then_some(placement)
+    fn is_full(&self) -> bool {
+        self.shares >= MOST_SHARES
     }
 
     /// Gives whether it started.
@@ -157,9 +146,9 @@ impl<'a> Pass<'a> {
                 self.start(job, &query, allocation);
                 true
             }
-            Err(stop) => {
-                let expected_start = self.reserve(job, &query, &stop, was_promised);
-                self.blocked.push(Blocked { job, stop, expected_start });
+            Err(obstruction) => {
+                self.reserve(job, &query, &obstruction, was_promised);
+                self.blocked.push(Blocked { job, obstruction });
                 false
             }
         }
@@ -167,17 +156,16 @@ impl<'a> Pass<'a> {
 
     fn start(&mut self, job: &JobRecord, query: &Query, allocation: Allocation) {
         let (from, until) = (self.timeline.now, query.end(self.timeline.now));
-        let claim = |amounts| Claim { job: job.id, from, until, amounts };
         for share in &allocation.shares {
             if let Some(id) = self.state.ledger().node_id(&share.node) {
                 self.fitter.record(id, share);
-                self.timeline.claim(Pool::Node(id), claim(query.node(id).amounts_of(share)));
+                let amounts = query.node(id).amounts_of(share);
+                self.timeline.claim(Pool::Node(id), Claim { job: job.id, from, until, amounts });
             }
         }
-        let licences = Amounts { counters: allocation.licences.clone(), ..Amounts::default() };
-        self.timeline.claim(Pool::Licences, claim(licences));
-        self.loads.add(&job.class, &allocation);
+        self.claim_pools(job, query, Wanted::allocated(&allocation), from);
         self.shares += allocation.shares.len();
+        self.started_owners.insert(job.uid());
         let time_limit = match job.request().time_follows_partition {
             true => self.state.config().partition(&allocation.partition).and_then(Partition::implied_time_limit),
             false => None,
@@ -186,16 +174,19 @@ impl<'a> Pass<'a> {
             job: job.id,
             attempt: job.restarts,
             index: self.classes.take_task(job),
+            overdue_from: self.ranking.add_start(job, &allocation),
             allocation,
             request_hash: request_hash(job.request()),
             time_limit,
         });
     }
-}
 
-impl Stop {
-    /// Whether it ends when other jobs do.
-    pub fn waits_for_resources(&self) -> bool {
-        matches!(self, Self::NoRoom | Self::Denied(Denial::Licences(_)))
+    /// Claims what the job takes beside its nodes.
+    fn claim_pools(&mut self, job: &JobRecord, query: &Query, wanted: Wanted, from: Moment) {
+        let claim = |amounts| Claim { job: job.id, from, until: query.end(from), amounts };
+        self.timeline.claim(Pool::Licences, claim(wanted.licences));
+        for payer in limited_payers(self.state, &job.class) {
+            self.timeline.claim(Pool::Limits(payer), claim(wanted.of_limits.into()));
+        }
     }
 }

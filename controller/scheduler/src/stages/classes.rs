@@ -76,20 +76,22 @@ impl<'a> Classes<'a> {
         Self { state, started: BTreeMap::new(), started_of_array: BTreeMap::new() }
     }
 
-    pub fn queues(&self) -> Vec<(&'a Arc<Class>, &'a Queue)> {
-        self.state.queues().collect()
+    pub fn queues(&self) -> impl Iterator<Item = (&'a Arc<Class>, &'a Queue)> + use<'a> {
+        self.state.queues()
     }
 
     /// Whether a queued job has a task left that only the cluster keeps waiting.
     pub fn has_task_to_start(&self, job: &JobRecord) -> bool {
-        let has_task = match &job.array {
-            Some(part) => {
-                let started = self.started_of_array.get(&part.array_id).copied().unwrap_or(0);
-                (self.started_of(job) as u64) < part.count() && started < self.state.room_in(part.array_id)
-            }
-            None => self.started_of(job) == 0,
-        };
-        has_task && self.state.attempt_in_the_way(job).is_none() && self.state.canceller_of(job).is_none()
+        (self.started_of(job) as u64) < job.count()
+            && !self.is_throttled(job)
+            && self.state.attempt_in_the_way(job).is_none()
+            && self.state.canceller_of(job).is_none()
+    }
+
+    /// Whether its array may start no more tasks.
+    pub fn is_throttled(&self, job: &JobRecord) -> bool {
+        let started = |array| self.started_of_array.get(&array).copied().unwrap_or(0);
+        job.array.as_ref().is_some_and(|part| started(part.array_id) >= self.state.room_in(part.array_id))
     }
 
     /// Counts the job's next task as started. Gives its index, if it is of an array.

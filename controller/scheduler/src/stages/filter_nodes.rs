@@ -7,7 +7,7 @@ use rota_model::{Amounts, Drain, Liveness, Loan, Moment, Reservation, Uid};
 use rota_state::{NodeId, NodeRecord};
 
 use crate::query::Query;
-use crate::timeline::{Pool, Timeline};
+use crate::timeline::Timeline;
 
 /// What one node has for the job.
 #[derive(Clone, Debug)]
@@ -58,11 +58,26 @@ pub struct NodeFilter<'a> {
 }
 
 impl NodeFilter<'_> {
+    pub fn without(absent: &OrdSet<String>) -> Self {
+        Self { absent: absent.clone(), ..Self::default() }
+    }
+
     /// For a job that starts at `from` and runs to its time limit.
     pub fn offers(&self, timeline: &Timeline, query: &Query, partition: &str, from: Moment) -> Vec<Offer> {
-        let open = candidates(query, partition).filter(|(_, node)| self.is_open(query, node, from));
+        let open = reach(query, partition).filter(|(_, node)| self.is_open(query, node, from));
         let until = query.end(from);
-        open.map(|(node, _)| Offer { node, free: timeline.free_during(Pool::Node(node), from, until) }).collect()
+        open.map(|(node, _)| Offer { node, free: timeline.free_during(node, from, until) }).collect()
+    }
+
+    /// The partition's nodes that are open to the job, whether or not they suit it.
+    pub fn open_members<'q>(
+        &self,
+        query: &Query<'q>,
+        partition: &str,
+        from: Moment,
+    ) -> impl Iterator<Item = (NodeId, &'q NodeRecord)> {
+        let members = query.state.ledger().partition(partition);
+        within_reservation(query, members).filter(move |(_, node)| self.is_open(query, node, from))
     }
 
     pub fn is_open(&self, query: &Query, node: &NodeRecord, from: Moment) -> bool {
@@ -73,14 +88,35 @@ impl NodeFilter<'_> {
 
 /// The partition's nodes on which some of the job could run, whatever their size and state.
 pub fn candidates<'a>(query: &Query<'a>, partition: &str) -> impl Iterator<Item = (NodeId, &'a NodeRecord)> {
-    let own = query.state.reservation(&query.request.reservation).ok();
+    suitable(query, query.state.ledger().partition(partition))
+}
+
+/// The same, or of those only the ones that the job names, if it can have no others.
+pub fn reach<'a>(query: &Query<'a>, partition: &str) -> impl Iterator<Item = (NodeId, &'a NodeRecord)> {
+    let members = query.state.ledger().partition(partition);
+    let (unnamed, named) =
+        if query.names_all_its_nodes() { (&[][..], &query.required[..]) } else { (members, &[][..]) };
+    let named = named.iter().flatten().filter(|id| members.binary_search(id).is_ok());
+    suitable(query, unnamed.iter().chain(named))
+}
+
+fn suitable<'a, 'n>(
+    query: &Query<'a>,
+    nodes: impl IntoIterator<Item = &'n NodeId>,
+) -> impl Iterator<Item = (NodeId, &'a NodeRecord)> {
     let groups = query.request.task_groups().len();
-    let members = query.state.ledger().partition(partition).iter().map(|&id| (id, query.node(id)));
-    members.filter(move |(id, node)| {
-        !query.excludes(*id)
-            && own.is_none_or(|reservation| reservation.has_node(node.name()))
-            && (0..groups).any(|group| query.suits(group, node))
-    })
+    let nodes = within_reservation(query, nodes);
+    nodes.filter(move |(id, node)| !query.excludes(*id) && (0..groups).any(|group| query.suits(group, node)))
+}
+
+fn within_reservation<'a, 'n>(
+    query: &Query<'a>,
+    nodes: impl IntoIterator<Item = &'n NodeId>,
+) -> impl Iterator<Item = (NodeId, &'a NodeRecord)> {
+    let name = &query.request.reservation;
+    let own = if name.is_empty() { None } else { query.state.reservation(name).ok() };
+    let nodes = nodes.into_iter().map(|&id| (id, query.node(id)));
+    nodes.filter(move |(_, node)| own.is_none_or(|reservation| reservation.has_node(node.name())))
 }
 
 /// The advance reservation that keeps a job off a node if it starts then.

@@ -21,8 +21,7 @@ struct Taken {
 
 impl Fitter {
     pub fn allocate(&self, query: &Query, placement: &Placement, partition: &PartitionName, now: Moment) -> Allocation {
-        let mut needs: Vec<_> = placement.needs(query).collect();
-        give_back_surplus_gpus(query, placement, &mut needs);
+        let needs = exact_needs(query, placement);
         let mut shares: Vec<_> =
             needs.iter().map(|(id, need)| self.share(*id, query.node(*id), need, placement)).collect();
         // The script runs on the first node, which users expect to be of their first group.
@@ -54,6 +53,13 @@ impl Fitter {
             counters,
         }
     }
+}
+
+/// What a placement takes of each node, once no more GPUs are counted than the job asks for.
+pub fn exact_needs(query: &Query, placement: &Placement) -> Vec<(NodeId, Amounts)> {
+    let mut needs: Vec<_> = placement.needs(query).collect();
+    give_back_surplus_gpus(query, placement, &mut needs);
+    needs
 }
 
 /// Those of a named type first, then any. Too few if `free` lacks them.

@@ -77,7 +77,7 @@ fn a_shortage_is_counted_and_the_remedy_works() {
     assert_snapshot!(world.why(id), @"
     needs 3 more nodes with 29G free; 2 have it
     job 1 of bob holds 3 CPUs and 48G on n[1-3] for up to 1h 30m
-    expected to start in 1h 30m, or sooner if jobs end early
+    it is next in line, and expected to start in 1h 30m
     With --mem=16G it would start now
     With 2 nodes it would start now
     ");
@@ -101,12 +101,17 @@ fn each_other_cause_is_named() {
     ];
     assert_snapshot!(jobs.map(|id| format!("{}: {}\n", world.status(id), world.why(id))).concat(), @"
     USER_LIMIT: user bob has 3 CPUs running and may have 4 (max_cpus); the job needs 2 more
+    it is number 2 in line, and expected to start in 1h
     With 1 task it would start now
     HELD_BY_USER: it is held; `rota release 3` lets it start
     BEGIN_TIME: it may not begin for another 2h
+    it is number 3 in line, and expected to start in 2h
     DEPENDENCY: it waits for job 1 to succeed
     job 1 is running
+    it is next in line, and expected to start in 1h
     ARRAY_THROTTLE: its array runs 2 tasks, which is as many as its throttle allows
+    it is number 4 in line, and expected to start in 1d
     NODES_UNAVAILABLE: nodes that it needs are not available (g1: drained by root, fan)
+    it is next in line, and its start cannot be foreseen
     ");
 }

@@ -1,12 +1,17 @@
 //! Stories of a cluster and its jobs, played through the real state machine with a clock of their own.
 
 mod access;
+mod arrivals;
 mod brute_force;
 mod cancelling;
 mod explanations;
+mod forecasts;
+mod order;
 mod placement;
 mod policy;
+mod progress;
 mod sharing;
+mod stalls;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,7 +22,7 @@ use rota_model::*;
 use rota_state::command::*;
 use rota_state::{Archived, Effect, Packer, State};
 
-use crate::{Survey, Syntax, admit, explain, explain_ended, plan};
+use crate::{Forecast, Survey, Syntax, admit, explain, explain_ended, plan};
 
 const SYNTAX: Syntax = Syntax {
     memory_option: memory_option::write,
@@ -148,12 +153,25 @@ impl World {
 
     /// Its nodes report the job's processes gone.
     fn exit(&mut self, id: JobId, exit_code: i32) {
-        let job = self.job(id);
+        let job = self.state.show(self.state.job(id).unwrap());
         for node in job.nodes() {
             let report = Report::Ended(job.attempt(), Ended::new(Outcome::of_exit(exit_code, 0)));
             self.must(Action::Report(NodeReport { node: node.clone(), report }));
         }
         self.schedule();
+    }
+
+    /// Goes on to the first end, where each job runs to its time limit. Gives that job.
+    fn run_to_next_end(&mut self) -> Job {
+        let end = |job: &Job| job.started().unwrap() + job.spec.request.time_limit.length().unwrap();
+        let first = self.running().into_iter().min_by_key(end).expect("a job runs");
+        self.now = self.now.max(end(&first));
+        self.exit(first.id, 0);
+        first
+    }
+
+    fn is_waiting(&self, id: JobId) -> bool {
+        self.state.job(id).is_some_and(|job| !job.is_running())
     }
 
     fn change(&mut self, id: JobId, change: JobChange) {
@@ -166,6 +184,12 @@ impl World {
     fn job(&self, id: JobId) -> Job {
         let unfinished = self.state.job(id).map(|job| Survey::new(&self.state, self.now).show(job));
         unfinished.unwrap_or_else(|| self.ended[&id].clone())
+    }
+
+    fn job_with_forecast(&self, id: JobId) -> Job {
+        let mut job = self.job(id);
+        Forecast::new(&self.state, self.now).fill_in(&mut job, self.now);
+        job
     }
 
     fn running(&self) -> Vec<Job> {
@@ -189,7 +213,7 @@ impl World {
 
     fn why(&self, id: JobId) -> String {
         let Explanation { cause, details, remedies, .. } = match self.state.job(id) {
-            Some(job) => explain(&self.state, &SYNTAX, self.now, job),
+            Some(job) => explain(&self.state, &SYNTAX, self.now, job, self.job_with_forecast(id)),
             None => explain_ended(self.job(id), self.now),
         };
         [vec![cause], details, remedies].concat().join("\n")

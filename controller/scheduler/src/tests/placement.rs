@@ -34,7 +34,7 @@ fn memory_per_task_is_kept_on_unequal_nodes() {
     assert_snapshot!(world.why(third), @"
     needs room for 24 tasks of 1 CPU and 3700M each; there is room for 13
     job 1 of ada holds 24 CPUs and 86.7G on compute-0-[0-3] for up to 6h
-    expected to start in 6h, or sooner if jobs end early
+    it is next in line, and expected to start in 6h
     With --mem=1996M/task it would start now
     With 13 tasks it would start now
     ");
@@ -78,7 +78,7 @@ fn memory_and_licences_per_job_are_not_multiplied() {
     needs 1 matlab licence; 0 of 2 are free for it
     job 1 of ada holds 1 matlab, with no time limit
     job 2 of ada holds 1 matlab, with no time limit
-    its start cannot be foreseen, since a job in its way has no time limit
+    it is next in line, and its start cannot be foreseen
     ");
     assert_snapshot!(world.refusal("-c 10 --mem-per-cpu=40G"), @"job asks for 400G on one node (10 CPUs x 40G); the largest has 64G. With --mem-per-cpu=6G it would fit");
 }

@@ -69,18 +69,18 @@ fn nice_goes_before_age() {
 #[test]
 fn a_wide_job_starts_when_its_reservation_says() {
     let mut world = World::new("NodeName=n[1-2] CPUs=2 RealMemory=2048");
+    world.submit("-N 1 -n 2 -t 15");
     world.submit("-N 1 -n 2 -t 30");
-    world.submit("-N 1 -n 2 -t 60");
     let wide = world.submit("-N 2 -n 4 -t 10");
-    let promised = world.job(wide).expected_start.unwrap();
-    assert_eq!(promised, world.now + minutes(60));
+    let promised = world.job_with_forecast(wide).expected_start.unwrap();
+    assert_eq!(promised, world.now + minutes(30));
 
     // Bob has used nothing, so fair-share alone would give him each CPU as it comes free.
     let mut backfilled = 0;
     while world.status(wide) != "RUNNING" {
         assert!(world.now < promised, "{}", world.why(wide));
-        world.submit_as("bob", "-t 20");
-        world.now = world.now + minutes(10);
+        world.submit_as("bob", "-t 10");
+        world.now = world.now + minutes(5);
         for job in world.running() {
             if job.started().unwrap() + job.spec.request.time_limit.length().unwrap() <= world.now {
                 backfilled += usize::from(job.user.name == "bob");
@@ -114,7 +114,7 @@ fn only_jobs_that_end_in_time_start_before_maintenance() {
     let [long, short] = ["-t 61", "-t 60"].map(|options| world.submit(options));
     let inside = world.submit_as("root", "--reservation=m -t 5");
     assert_eq!([long, short, inside].map(|id| world.status(id)), ["NODES_UNAVAILABLE", "RUNNING", "RESERVATION"]);
-    assert_eq!(world.job(long).expected_start, Some(end));
+    assert_eq!(world.job_with_forecast(long).expected_start, Some(end));
     world.wait(60);
     assert_eq!([long, inside].map(|id| world.status(id)), ["NODES_UNAVAILABLE", "RUNNING"]);
     world.wait(60);

@@ -76,7 +76,7 @@ function row(job, now) {
 }
 
 function showJob(answer) {
-  const { job, cause, details, remedies, expected_start: expected, restarts, comment, trace } = answer;
+  const { job, cause, details, remedies, expected_start: expected, place_in_line: place, restarts, comment, trace } = answer;
   const facts = {
     User: job.user,
     Account: job.account,
@@ -86,6 +86,7 @@ function showJob(answer) {
       job.gpus && `${job.gpus} GPU${job.gpus === 1 ? "" : "s"}`].filter(Boolean).join(", "),
     "Time limit": job.limit ? duration(job.limit) : "none",
     Submitted: clock(job.submitted),
+    "Place in line": place && count(place),
     "Expected start": expected && clock(expected),
     Started: job.started && clock(job.started),
     Ended: job.ended && clock(job.ended),

@@ -1,15 +1,18 @@
-//! Past use of the cluster by users and accounts, fading with a half-life.
+//! What the order needs to know of each user's and account's past: their use, which fades with a half-life, and how
+//! long their last jobs ran.
 
 use std::time::Duration;
 
 use imbl::OrdMap;
-use rota_model::{AccountName, Moment, Uid};
+use rota_model::{AccountName, Moment, Seconds, Uid};
 
-use crate::{Attempt, Class, State};
+use crate::previous_release::Since3;
+use crate::{Attempt, Class, JobRecord, State};
 
 /// Use fades in steps, each by 2^(-1/16) in 32-bit fixed point. Floating point could differ between replicas.
 const STEPS_PER_HALF_LIFE: u64 = 16;
 const STEP_FACTOR: u128 = 4_112_874_773;
+const RUNS_KEPT: usize = 8;
 
 /// Who is charged for a job, and whose limits hold for it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,10 +27,29 @@ impl Payer {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Charge {
     pub cpu_ms: u64,
+    /// The part of it since the payer last had no job, waiting or running.
+    pub spell_cpu_ms: u64,
+    /// When the last attempt ended.
     pub as_of: Moment,
+    /// Of a user, the latest first.
+    pub last_runs: Vec<Run>,
+    /// Of a user: none of their jobs is overdue before this.
+    pub overdue_from: Option<Moment>,
+}
+
+impl Charge {
+    const NONE: Self =
+        Self { cpu_ms: 0, spell_cpu_ms: 0, as_of: Moment::EPOCH, last_runs: Vec::new(), overdue_from: None };
+}
+
+/// How long an attempt ran, and how long it could have.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Run {
+    pub length: Duration,
+    pub limit: Option<Seconds>,
 }
 
 pub type Charges = OrdMap<Payer, Charge>;
@@ -35,18 +57,70 @@ pub type Charges = OrdMap<Payer, Charge>;
 impl State {
     /// The CPU milliseconds of ended attempts, as far as they still count at `now`.
     pub fn past_use(&self, payer: &Payer, now: Moment) -> u64 {
-        let Some(charge) = self.charges.get(payer) else { return 0 };
+        self.charges.get(payer).map_or(0, |charge| self.faded(charge.cpu_ms, charge.as_of, now))
+    }
+
+    /// The part of that since the payer last had no job. One of theirs has waited since `waiting_since`.
+    pub fn past_use_in_spell(&self, payer: &Payer, waiting_since: Moment, now: Moment) -> u64 {
+        match self.charges.get(payer) {
+            Some(charge) if self.is_at_old_level() => self.faded(charge.cpu_ms, charge.as_of, now),
+            Some(charge) if self.has_run_since(payer, waiting_since) => {
+                self.faded(charge.spell_cpu_ms, charge.as_of, now)
+            }
+            _ => 0,
+        }
+    }
+
+    pub fn has_run_since(&self, payer: &Payer, moment: Moment) -> bool {
+        self.ledger.load(payer).jobs > 0 || self.charges.get(payer).is_some_and(|charge| charge.as_of >= moment)
+    }
+
+    /// The latest first.
+    pub fn last_runs(&self, uid: Uid) -> &[Run] {
+        self.charges.get(&Payer::User(uid)).map_or(&[], |charge| &charge.last_runs)
+    }
+
+    pub fn overdue_from(&self, uid: Uid) -> Option<Moment> {
+        self.charges.get(&Payer::User(uid))?.overdue_from
+    }
+
+    fn faded(&self, cpu_ms: u64, as_of: Moment, now: Moment) -> u64 {
         let step_ms = (self.half_life().as_millis() / STEPS_PER_HALF_LIFE).max(1);
-        let steps = (now.as_millis() / step_ms).saturating_sub(charge.as_of.as_millis() / step_ms);
-        let halved = charge.cpu_ms >> (steps / STEPS_PER_HALF_LIFE).min(63);
+        let steps = (now.as_millis() / step_ms).saturating_sub(as_of.as_millis() / step_ms);
+        let halved = cpu_ms >> (steps / STEPS_PER_HALF_LIFE).min(63);
         (0..steps % STEPS_PER_HALF_LIFE).fold(halved, |left, _| ((u128::from(left) * STEP_FACTOR) >> 32) as u64)
     }
 
+    /// For a job that is about to enter the ledger.
+    pub(crate) fn charge_start(&mut self, job: &JobRecord, overdue_from: Option<Moment>) {
+        if !self.does(Since3::ChargesKeepSpellsAndRuns) {
+            return;
+        }
+        for payer in Payer::all_of(&job.class) {
+            if !self.has_run_since(&payer, job.submitted)
+                && let Some(charge) = self.charges.get_mut(&payer)
+            {
+                charge.spell_cpu_ms = 0;
+            }
+        }
+        if overdue_from.is_some() {
+            self.charges.entry(Payer::User(job.uid())).or_insert(Charge::NONE).overdue_from = overdue_from;
+        }
+    }
+
     pub(crate) fn charge(&mut self, attempt: &Attempt, ran: Duration) {
-        let cpu_ms = attempt.allocation.cpus().saturating_mul(ran.as_millis() as u64);
+        let (cpu_ms, now) = (attempt.allocation.cpus().saturating_mul(ran.as_millis() as u64), self.now());
         for payer in Payer::all_of(&attempt.class) {
-            let cpu_ms = self.past_use(&payer, self.now()).saturating_add(cpu_ms);
-            self.charges.insert(payer, Charge { cpu_ms, as_of: self.now() });
+            let mut charge = self.charges.get(&payer).cloned().unwrap_or(Charge::NONE);
+            charge.cpu_ms = self.faded(charge.cpu_ms, charge.as_of, now).saturating_add(cpu_ms);
+            if self.does(Since3::ChargesKeepSpellsAndRuns) {
+                charge.spell_cpu_ms = self.faded(charge.spell_cpu_ms, charge.as_of, now).saturating_add(cpu_ms);
+                if matches!(payer, Payer::User(_)) {
+                    charge.last_runs.truncate(RUNS_KEPT - 1);
+                    charge.last_runs.insert(0, Run { length: ran, limit: attempt.class.request.time_limit.length() });
+                }
+            }
+            self.charges.insert(payer, Charge { as_of: now, ..charge });
         }
     }
 }

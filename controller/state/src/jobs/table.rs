@@ -27,7 +27,7 @@ impl Place {
     }
 
     /// The last place that a job of the same nice value can have, if it was submitted no later than `submission`.
-    pub(super) fn end_of(self, submission: JobId) -> Self {
+    pub fn end_of(self, submission: JobId) -> Self {
         Self { submission, first_index: Some(u32::MAX), id: JobId::MAX, ..self }
     }
 }
@@ -166,7 +166,7 @@ impl JobTable {
         }
     }
 
-    pub fn queues(&self) -> impl Iterator<Item = (&Arc<Class>, &Queue)> {
+    pub fn queues(&self) -> impl ExactSizeIterator<Item = (&Arc<Class>, &Queue)> {
         self.ready.iter()
     }
 

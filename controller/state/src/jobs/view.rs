@@ -101,7 +101,7 @@ impl State {
     }
 
     /// The ready jobs, by class.
-    pub fn queues(&self) -> impl Iterator<Item = (&Arc<Class>, &Queue)> {
+    pub fn queues(&self) -> impl ExactSizeIterator<Item = (&Arc<Class>, &Queue)> {
         self.jobs.queues()
     }
 
@@ -115,6 +115,11 @@ impl State {
                 Some(Marked::ClassUpTo(submission)) => place.end_of(submission),
             });
         }
+    }
+
+    /// It may say no too early while a silent node holds an attempt that its job has left behind.
+    pub fn has_jobs_that_wait(&self) -> bool {
+        self.queues().len() > 0 || self.jobs.len() > self.ledger.attempt_count()
     }
 
     /// How many jobs wait and how many run, with an array counted by its tasks.

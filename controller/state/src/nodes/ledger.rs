@@ -105,6 +105,10 @@ impl Ledger {
         self.attempts.values()
     }
 
+    pub fn attempt_count(&self) -> usize {
+        self.attempts.len()
+    }
+
     /// An attempt of the same job before `id` that has not been shown dead.
     pub fn attempt_before(&self, id: AttemptId) -> Option<&Arc<Attempt>> {
         self.attempts.range(AttemptId { attempt: 0, ..id }..id).next().map(|(_, attempt)| attempt)

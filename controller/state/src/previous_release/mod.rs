@@ -44,6 +44,8 @@ pub enum Since3 {
     /// Cancelling by name uses the index of names, and no sweep.
     CancelByNameIsDirect,
     RequeueKeepsAnAdministratorsHold,
+    /// A charge tells its payer's present spell apart, and keeps a user's last runs.
+    ChargesKeepSpellsAndRuns,
     ConfigRevisionsAreKept,
     RestoreIsAHoldCause,
 }

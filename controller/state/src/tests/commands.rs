@@ -108,6 +108,7 @@ pub fn start(state: &State, id: JobId, node: &str, cpu: u32) -> Start {
         allocation: Allocation { partition, started: Moment::EPOCH, shares: vec![share], licences },
         request_hash: request_hash(job.request()),
         time_limit: None,
+        overdue_from: Some(job.submitted),
     }
 }
 

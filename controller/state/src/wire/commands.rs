@@ -66,7 +66,9 @@ convert_structs! {
     Submit = log::Submit { caller, config_revision, max_jobs, total, offset, jobs, classes, files, ended_parents }
     CancelMatching = log::CancelMatching { caller, filter }
     Plan = log::Plan { starts, promised }
-    Start = log::Start { job, attempt, index, allocation, request_hash, time_limit: time_limit_seconds }
+    Start = log::Start {
+        job, attempt, index, allocation, request_hash, time_limit: time_limit_seconds, overdue_from: overdue_from_ms,
+    }
     StartStep = log::StartStep { id, step }
     NodeHello = log::NodeHello { node, facts }
     NodeReport = log::NodeReport { node, report }

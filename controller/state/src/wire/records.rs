@@ -19,6 +19,7 @@ convert_structs! {
         cluster_id, level, format, config_revision, last_job_id, history_length, now: now_ms, steady: steady_ms,
         horizon: horizon_ms, promised, epoch, digest, cancel_sweeps, last_list, half_life: half_life_seconds,
     }
+    Run = log::Run { length: length_ms, limit: limit_seconds }
     Class = log::Class { user, account, request, origin }
     NodeStatus = log::NodeStatus { name, liveness, drain, facts, loan, sharing, reclaimed: reclaimed_ms }
     Staging = log::Staging { once, first_id, total, received, touched: touched_ms, tasks }
@@ -163,10 +164,14 @@ pub fn store_charge(payer: &Payer, charge: &Charge) -> log::Charge {
         Payer::User(uid) => (String::new(), Some(uid.0)),
         Payer::Account(account) => (account.to_string(), None),
     };
-    log::Charge { account, uid, cpu_ms: charge.cpu_ms, as_of_ms: store(charge.as_of) }
+    let Charge { cpu_ms, spell_cpu_ms, as_of, last_runs, overdue_from } = charge.clone();
+    let (as_of_ms, last_runs, overdue_from_ms) = (store(as_of), store(last_runs), store(overdue_from));
+    log::Charge { account, uid, cpu_ms, spell_cpu_ms, as_of_ms, last_runs, overdue_from_ms }
 }
 
-pub fn read_charge(log::Charge { account, uid, cpu_ms, as_of_ms }: log::Charge) -> Result<(Payer, Charge), Malformed> {
+pub fn read_charge(charge: log::Charge) -> Result<(Payer, Charge), Malformed> {
+    let log::Charge { account, uid, cpu_ms, spell_cpu_ms, as_of_ms, last_runs, overdue_from_ms } = charge;
     let payer = uid.map_or_else(|| Payer::Account(account.into()), |uid| Payer::User(Uid(uid)));
-    Ok((payer, Charge { cpu_ms, as_of: read(as_of_ms)? }))
+    let (as_of, last_runs, overdue_from) = (read(as_of_ms)?, read(last_runs)?, read(overdue_from_ms)?);
+    Ok((payer, Charge { cpu_ms, spell_cpu_ms, as_of, last_runs, overdue_from }))
 }

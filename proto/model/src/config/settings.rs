@@ -38,8 +38,8 @@ settings! {
     kill_wait: Seconds = Seconds(30);
     history: Seconds = Seconds::days(400);
     fair_share_half_life: Seconds = Seconds::days(7);
-    /// How many blocked jobs get a reservation.
-    backfill_reservations: u64 = 8;
+    /// How many of the blocked jobs that want the same nodes get a reservation.
+    backfill_reservations: u64 = 2;
     max_jobs: u64 = 10_000_000;
     max_array_tasks: u64 = 10_000_000;
     max_script: Bytes = Bytes(4 * MIB);

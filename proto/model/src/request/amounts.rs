@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::GPU;
 use crate::Bytes;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Amounts {
     pub cpus: u64,
     pub memory: Bytes,
@@ -53,6 +53,15 @@ impl Amounts {
     /// Keeps the smaller of each amount.
     pub fn limit_to(&mut self, other: &Self) {
         self.combine(other, u64::min);
+    }
+
+    /// Keeps the larger of each amount.
+    pub fn raise_to(&mut self, other: &Self) {
+        self.cpus = self.cpus.max(other.cpus);
+        self.memory = self.memory.max(other.memory);
+        for (name, &amount) in &other.counters {
+            self.add_counter(name, amount.saturating_sub(self.counter(name)));
+        }
     }
 
     fn combine(&mut self, other: &Self, operation: fn(u64, u64) -> u64) {

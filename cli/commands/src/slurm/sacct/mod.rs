@@ -198,8 +198,11 @@ impl Options {
             filter.uids.push(users::own_uid());
         }
         let ended = Ended::Since(*window.start());
-        let mut jobs =
-            cluster.jobs_with(filter, ended, Extras { steps: !self.no_steps, earlier_attempts: self.duplicates })?;
+        let mut jobs = cluster.jobs_with(
+            filter,
+            ended,
+            Extras { steps: !self.no_steps, earlier_attempts: self.duplicates, ..Extras::default() },
+        )?;
         jobs.retain(|job| job.submitted <= *window.end() && self.has_state(job, window) && self.admits(job));
         jobs.sort_by_cached_key(|job| (job.submission_id(), job.indices().first(), job.restarts));
         if self.truncate {

@@ -18,7 +18,7 @@ use rota_model::{AccountName, Job, JobFilter, JobRef, JobState, PartitionName, h
 use super::format::{Format, Layout, sort};
 use super::steps::{JobStep, Target};
 use super::{announce, parse, repeat, syntax};
-use crate::cluster::{Cluster, Ended};
+use crate::cluster::{Cluster, Ended, Extras};
 use crate::facts::JobFacts;
 use crate::{output, users};
 
@@ -121,7 +121,7 @@ impl Options {
         } else if self.steps {
             cluster.jobs_with_steps(filter, ended)?
         } else {
-            cluster.jobs(filter, ended)?
+            cluster.jobs_with(filter, ended, Extras { whole_forecast: self.start, ..Extras::default() })?
         };
         // Tools learn from this error that a job has long left the queue.
         if let Some(only) = only

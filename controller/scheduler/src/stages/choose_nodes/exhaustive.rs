@@ -16,10 +16,27 @@ const MOST_DEPTH: usize = 512;
 pub fn place(query: &Query, offers: &[Offer], most_nodes: u64) -> Option<Placement> {
     let groups = query.request.task_groups();
     let left = groups.iter().map(|group| Left { tasks: group.least_tasks(), nodes_used: 0 }).collect();
-    let offers = &offers[..offers.len().min(MOST_DEPTH / groups.len())];
+    let offers = &best_for_each_group(query, offers);
     let (placed, dead_ends) = Default::default();
     let mut search = Search { query, offers, most_nodes, left, placed, dead_ends, steps: 0 };
     search.fill_node(0).then_some(search.placed)
+}
+
+/// As many offers as the search can take. Each group brings its own, or nodes that suit only one could crowd out the
+/// rest.
+fn best_for_each_group(query: &Query, offers: &[Offer]) -> Vec<Offer> {
+    let groups = query.request.task_groups().len();
+    if offers.len() * groups <= MOST_DEPTH {
+        return offers.to_vec();
+    }
+    let (nothing, of_tasks) = (vec![0; groups], query.request.least().tasks);
+    let mut chosen = BTreeSet::new();
+    for group in 0..groups {
+        let is_useful = |&i: &usize| !chosen.contains(&i) && room(query, &offers[i], group, &nothing, of_tasks) > 0;
+        let best: Vec<_> = (0..offers.len()).filter(is_useful).take(MOST_DEPTH.div_ceil(groups * groups)).collect();
+        chosen.extend(best);
+    }
+    chosen.into_iter().take(MOST_DEPTH / groups).map(|i| offers[i].clone()).collect()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

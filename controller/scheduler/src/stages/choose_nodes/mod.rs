@@ -2,19 +2,22 @@
 //!
 //! It takes the fewest nodes, and among those the best by `Preference`.
 
+mod allowed;
 mod exhaustive;
 mod greedy;
 mod placement;
 mod preference;
 pub mod shortage;
+mod vacancies;
 
 use rota_model::Arrangement;
 use rota_state::NodeRecord;
 
+pub use self::allowed::choose_allowed;
 pub use self::greedy::spread;
-pub use self::placement::{Placement, largest};
-pub use self::preference::SortedOffers;
-use self::preference::sort_best_first;
+pub use self::placement::{Placement, largest, room};
+pub use self::preference::{SortedOffers, sort_best_first};
+pub use self::vacancies::Vacancies;
 use super::filter_nodes::{Offer, candidates};
 use crate::query::Query;
 
@@ -26,7 +29,7 @@ pub fn choose(query: &Query, partition: &str, mut offers: Vec<Offer>) -> Option<
     choose_from_sorted(query, partition, &offers)
 }
 
-pub fn choose_from_sorted(query: &Query, partition: &str, offers: &[Offer]) -> Option<Placement> {
+fn choose_from_sorted(query: &Query, partition: &str, offers: &[Offer]) -> Option<Placement> {
     // The nodes that the job names come first.
     if offers.iter().take_while(|offer| query.requires(offer.node)).count() < query.required.len() {
         return None;
@@ -52,6 +55,20 @@ pub fn fits_when_empty(query: &Query, partition: &str, is_usable: impl Fn(&NodeR
         choose(query, partition, usable.take(count).map(Offer::when_empty).collect()).is_some()
     };
     fits_the_first(NODES_TRIED_FIRST) || fits_the_first(usize::MAX)
+}
+
+/// [`choose_allowed`] among all of the partition's nodes, were they empty.
+pub fn choose_when_empty<E>(
+    query: &Query,
+    partition: &str,
+    check: impl Fn(&Placement) -> Result<(), E>,
+) -> Option<Result<Placement, E>> {
+    let on_the_first = |count| {
+        let mut offers: Vec<_> = candidates(query, partition).take(count).map(Offer::when_empty).collect();
+        sort_best_first(query, &mut offers);
+        choose_allowed(query, partition, &offers, &check)
+    };
+    on_the_first(NODES_TRIED_FIRST).filter(Result::is_ok).or_else(|| on_the_first(usize::MAX))
 }
 
 fn on_one_node(query: &Query, offers: &[Offer]) -> Option<Placement> {

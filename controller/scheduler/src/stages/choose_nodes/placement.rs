@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rota_model::request::{Amounts, Portion};
-use rota_state::NodeId;
+use rota_state::{NodeId, NodeRecord};
 
 use crate::query::Query;
 use crate::stages::filter_nodes::Offer;
@@ -44,7 +44,13 @@ pub fn largest(most: u64, mut holds: impl FnMut(u64) -> bool) -> u64 {
 
 /// How many tasks of a group an offer has room for, beside the job's tasks that are there.
 pub fn room(query: &Query, offer: &Offer, group: usize, beside: &[u32], of_tasks: u64) -> u64 {
-    let (node, wanted) = (query.node(offer.node), &query.request.task_groups()[group]);
+    let node = query.node(offer.node);
+    if query.suits(group, node) { room_in(query, node, &offer.free, group, beside, of_tasks) } else { 0 }
+}
+
+/// The same for a node that is taken to suit the group.
+pub fn room_in(query: &Query, node: &NodeRecord, free: &Amounts, group: usize, beside: &[u32], of_tasks: u64) -> u64 {
+    let wanted = &query.request.task_groups()[group];
     let most = match (wanted.tasks, wanted.tasks_per_node) {
         (0, per_node) => per_node.max(1),
         (tasks, 0) => tasks.max(wanted.max_tasks),
@@ -53,7 +59,7 @@ pub fn room(query: &Query, offer: &Offer, group: usize, beside: &[u32], of_tasks
     let mut tasks = beside.to_vec();
     let fits = |count| {
         tasks[group] = count as u32;
-        offer.free.covers(&query.need(&tasks, of_tasks, node))
+        free.covers(&query.need(&tasks, of_tasks, node))
     };
-    if query.suits(group, node) { largest(u64::from(most).min(offer.free.cpus / wanted.task_cpus()), fits) } else { 0 }
+    largest(u64::from(most).min(free.cpus / wanted.task_cpus()), fits)
 }

@@ -8,7 +8,7 @@ use rota_state::NodeId;
 
 use crate::query::Query;
 use crate::stages::filter_nodes::{NodeFilter, Offer};
-use crate::timeline::{Pool, Timeline};
+use crate::timeline::Timeline;
 
 const LISTS_KEPT: usize = 64;
 /// After more claims than this, sorting anew costs less than moving each offer.
@@ -49,7 +49,7 @@ pub fn sort_best_first(query: &Query, offers: &mut Vec<Offer>) {
 /// The offers for a start now, by request and partition. With them, the next job of a class need not look at every
 /// node again.
 #[derive(Default)]
-pub struct SortedOffers(BTreeMap<(Request, String), List>);
+pub struct SortedOffers(BTreeMap<Request, BTreeMap<String, List>>);
 
 struct List {
     offers: Vec<Offer>,
@@ -68,8 +68,8 @@ impl SortedOffers {
         partition: &str,
         choose: impl FnOnce(&[Offer]) -> Option<T>,
     ) -> Option<T> {
-        let (key, claimed) = ((query.request.clone(), partition.into()), timeline.claimed_nodes());
-        let offers = match self.0.remove(&key) {
+        let claimed = timeline.claimed_nodes();
+        let offers = match self.0.get_mut(&query.request).and_then(|lists| lists.remove(partition)) {
             Some(List { mut offers, claims_seen }) if claimed.len() - claims_seen <= MOST_MOVES => {
                 claimed[claims_seen..].iter().for_each(|&node| revise(timeline, query, &mut offers, node));
                 offers
@@ -81,8 +81,9 @@ impl SortedOffers {
             }
         };
         let chosen = choose(&offers)?;
-        if self.0.len() < LISTS_KEPT {
-            self.0.insert(key, List { offers, claims_seen: claimed.len() });
+        if self.0.len() < LISTS_KEPT || self.0.contains_key(&query.request) {
+            let list = List { offers, claims_seen: claimed.len() };
+            self.0.entry(query.request.clone()).or_default().insert(partition.into(), list);
         }
         Some(chosen)
     }
@@ -91,7 +92,7 @@ impl SortedOffers {
 /// A claim only takes away, so the node's offer can only move ahead, or go.
 fn revise(timeline: &Timeline, query: &Query, offers: &mut Vec<Offer>, node: NodeId) {
     let Some(from) = offers.iter().position(|offer| offer.node == node) else { return };
-    offers[from].free = timeline.free_during(Pool::Node(node), timeline.now, query.end(timeline.now));
+    offers[from].free = timeline.free_during(node, timeline.now, query.end(timeline.now));
     if offers[from].free.cpus == 0 {
         offers.remove(from);
     } else {

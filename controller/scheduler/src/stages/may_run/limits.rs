@@ -1,8 +1,11 @@
 //! What the configuration entitles users and accounts to.
 
 use rota_model::request::GPU;
-use rota_model::{Allocation, Entitlement};
+use rota_model::{AccountName, Allocation, Amounts, Entitlement};
 use rota_state::{Class, Load, Payer, State};
+
+/// The counter for jobs, where a `Use` is kept as `Amounts`.
+const JOBS: &str = "jobs";
 
 /// What a limit counts.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -13,6 +16,16 @@ pub enum Limited {
 }
 
 impl Limited {
+    const ALL: [Self; 3] = [Self::Jobs, Self::Cpus, Self::Gpus];
+
+    fn limit(self, state: &State, class: &Class, payer: &Payer) -> Option<u64> {
+        match self {
+            Self::Jobs => entitled(state, class, payer, |it| it.max_jobs),
+            Self::Cpus => entitled(state, class, payer, |it| it.max_cpus),
+            Self::Gpus => entitled(state, class, payer, |it| it.max_gpus),
+        }
+    }
+
     pub fn noun(self) -> &'static str {
         match self {
             Self::Jobs => "job",
@@ -30,20 +43,50 @@ impl Limited {
     }
 }
 
-/// What one job takes of the things that are limited.
-#[derive(Clone, Copy)]
+/// What jobs take of the things that are limited.
+#[derive(Clone, Copy, Default)]
 pub struct Use {
+    jobs: u64,
     cpus: u64,
     gpus: u64,
 }
 
 impl Use {
-    pub fn least_of(class: &Class) -> Self {
-        Self { cpus: class.request.least().cpus, gpus: class.request.least_total(GPU).unwrap_or(0) }
+    pub fn of_one_job(cpus: u64, gpus: u64) -> Self {
+        Self { jobs: 1, cpus, gpus }
     }
 
     pub fn of(allocation: &Allocation) -> Self {
-        Self { cpus: allocation.cpus(), gpus: allocation.gpus() }
+        Self::of_one_job(allocation.cpus(), allocation.gpus())
+    }
+
+    pub fn amount(self, of: Limited) -> u64 {
+        match of {
+            Limited::Jobs => self.jobs,
+            Limited::Cpus => self.cpus,
+            Limited::Gpus => self.gpus,
+        }
+    }
+}
+
+impl From<Load> for Use {
+    fn from(Load { jobs, cpus, gpus, .. }: Load) -> Self {
+        Self { jobs, cpus, gpus }
+    }
+}
+
+impl From<&Amounts> for Use {
+    fn from(amounts: &Amounts) -> Self {
+        Self { jobs: amounts.counter(JOBS), cpus: amounts.cpus, gpus: amounts.counter(GPU) }
+    }
+}
+
+impl From<Use> for Amounts {
+    fn from(Use { jobs, cpus, gpus }: Use) -> Self {
+        let mut amounts = Self { cpus, ..Self::default() };
+        amounts.add_counter(JOBS, jobs);
+        amounts.add_counter(GPU, gpus);
+        amounts
     }
 }
 
@@ -53,7 +96,8 @@ pub struct Excess {
     pub payer: Payer,
     pub of: Limited,
     pub limit: u64,
-    pub running: u64,
+    /// With what is reserved for jobs that are ahead.
+    pub in_use: u64,
     pub wanted: u64,
 }
 
@@ -67,7 +111,7 @@ impl Excess {
 }
 
 /// The payer's own value of a field, or else the one for everybody.
-pub fn entitled<T>(state: &State, class: &Class, payer: &Payer, field: fn(&Entitlement) -> Option<T>) -> Option<T> {
+fn entitled<T>(state: &State, class: &Class, payer: &Payer, field: fn(&Entitlement) -> Option<T>) -> Option<T> {
     let config = state.config();
     let own = match payer {
         Payer::User(_) => config.users.get(&class.user.name),
@@ -79,19 +123,28 @@ pub fn entitled<T>(state: &State, class: &Class, payer: &Payer, field: fn(&Entit
     })
 }
 
+pub fn declared_account<'c>(state: &State, class: &'c Class) -> Option<&'c AccountName> {
+    class.account.as_ref().filter(|account| state.config().declared_account(account).is_some())
+}
+
+pub fn shares(state: &State, class: &Class, payer: &Payer) -> u64 {
+    entitled(state, class, payer, |it| it.shares).unwrap_or(1).max(1).into()
+}
+
+/// Those of its account and its user that have any limit.
+pub fn limited_payers(state: &State, class: &Class) -> impl Iterator<Item = Payer> {
+    Payer::all_of(class).filter(|payer| Limited::ALL.iter().any(|of| of.limit(state, class, payer).is_some()))
+}
+
 /// The first limit of its account or its user that one more job of this class would exceed.
-pub fn excess(state: &State, class: &Class, job: Use, load_of: impl Fn(&Payer) -> Load) -> Option<Excess> {
-    for payer in Payer::all_of(class) {
-        let load = load_of(&payer);
-        let limits = [
-            (Limited::Jobs, entitled(state, class, &payer, |it| it.max_jobs), load.jobs, 1),
-            (Limited::Cpus, entitled(state, class, &payer, |it| it.max_cpus), load.cpus, job.cpus),
-            (Limited::Gpus, entitled(state, class, &payer, |it| it.max_gpus), load.gpus, job.gpus),
-        ];
-        for (of, limit, running, wanted) in limits {
-            let Some(limit) = limit else { continue };
-            if wanted > 0 && running.saturating_add(wanted) > limit {
-                return Some(Excess { payer, of, limit, running, wanted });
+pub fn excess(state: &State, class: &Class, job: Use, use_of: impl Fn(&Payer) -> Use) -> Option<Excess> {
+    for payer in limited_payers(state, class) {
+        let used = use_of(&payer);
+        for of in Limited::ALL {
+            let Some(limit) = of.limit(state, class, &payer) else { continue };
+            let (in_use, wanted) = (used.amount(of), job.amount(of));
+            if wanted > 0 && in_use.saturating_add(wanted) > limit {
+                return Some(Excess { payer, of, limit, in_use, wanted });
             }
         }
     }

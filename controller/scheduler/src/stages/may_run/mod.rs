@@ -5,11 +5,13 @@
 pub mod access;
 pub mod limits;
 
-use rota_model::{Moment, PartitionName, Reason};
+use rota_model::request::GPU;
+use rota_model::{Allocation, Amounts, Moment, Reason};
 use rota_state::{Class, Payer};
 
-use self::limits::{Excess, Use, excess};
-use crate::loads::Loads;
+use self::limits::{Excess, Use, excess, limited_payers};
+use super::choose_nodes::Placement;
+use super::fit::exact_needs;
 use crate::query::Query;
 use crate::timeline::{Pool, Timeline};
 
@@ -50,28 +52,74 @@ impl Denial {
     }
 }
 
-/// Gives the partitions in which the job may start, in the order in which it names them.
-pub fn check<'s>(
-    class: &Class,
-    query: &'s Query,
-    loads: &Loads,
-    timeline: &Timeline,
-) -> Result<Vec<&'s PartitionName>, Denial> {
-    let partitions: Vec<_> = query.open_partitions().collect();
-    if partitions.is_empty() {
+/// What a job takes beside its nodes.
+pub struct Wanted {
+    pub of_limits: Use,
+    pub licences: Amounts,
+}
+
+impl Wanted {
+    pub fn least(query: &Query) -> Self {
+        let (least, gpus) = (query.request.least(), query.request.least_total(GPU).unwrap_or(0));
+        Self { of_limits: Use::of_one_job(least.cpus, gpus), licences: query.licences(least) }
+    }
+
+    pub fn placed(query: &Query, placement: &Placement) -> Self {
+        let needs = exact_needs(query, placement);
+        let sum = |of: fn(&Amounts) -> u64| needs.iter().map(|(_, need)| of(need)).sum();
+        let of_limits = Use::of_one_job(sum(|need| need.cpus), sum(|need| need.counter(GPU)));
+        Self { of_limits, licences: query.licences(placement.whole(query)) }
+    }
+
+    pub fn allocated(allocation: &Allocation) -> Self {
+        let licences = Amounts { counters: allocation.licences.clone(), ..Amounts::default() };
+        Self { of_limits: Use::of(allocation), licences }
+    }
+}
+
+/// For a start now, at its smallest.
+pub fn check(class: &Class, query: &Query, timeline: &Timeline) -> Result<(), Denial> {
+    if query.open_partitions().next().is_none() {
         return Err(Denial::PartitionDown);
     }
     check_reservation(query, timeline.now)?;
-    check_limits(class, query, loads, Use::least_of(class))?;
-    check_licences(query, timeline)?;
-    Ok(partitions)
+    check_pools(class, query, timeline, || Wanted::least(query), timeline.now)
 }
 
-pub fn check_limits(class: &Class, query: &Query, loads: &Loads, wanted: Use) -> Result<(), Denial> {
-    match excess(query.state, class, wanted, |payer| loads.of(payer)) {
-        Some(excess) => Err(Denial::Limit(excess)),
-        None => Ok(()),
+/// Whether the limits and the licences have room for a job that starts at `from`, and runs to its time limit.
+pub fn check_pools(
+    class: &Class,
+    query: &Query,
+    timeline: &Timeline,
+    wanted: impl FnOnce() -> Wanted,
+    from: Moment,
+) -> Result<(), Denial> {
+    if !query.needs_licences() && limited_payers(query.state, class).next().is_none() {
+        return Ok(());
     }
+    check_against(class, query, wanted(), |pool| timeline.peak_use(pool, from, query.end(from)))
+}
+
+/// The same, where so much of each pool is in use.
+pub fn check_against(
+    class: &Class,
+    query: &Query,
+    wanted: Wanted,
+    used: impl Fn(&Pool) -> Amounts,
+) -> Result<(), Denial> {
+    let use_of = |payer: &Payer| Use::from(&used(&Pool::Limits(payer.clone())));
+    if let Some(excess) = excess(query.state, class, wanted.of_limits, use_of) {
+        return Err(Denial::Limit(excess));
+    }
+    if wanted.licences.counters.is_empty() {
+        return Ok(());
+    }
+    let (totals, used) = (&query.state.config().licences, used(&Pool::Licences));
+    let free = |name: &str| totals.get(name).map_or(0, |total| total.saturating_sub(used.counter(name)));
+    let all =
+        wanted.licences.counters.into_iter().map(|(name, needed)| LicenceShortage { free: free(&name), name, needed });
+    let short: Vec<_> = all.filter(|licence| licence.free < licence.needed).collect();
+    if short.is_empty() { Ok(()) } else { Err(Denial::Licences(short)) }
 }
 
 fn check_reservation(query: &Query, now: Moment) -> Result<(), Denial> {
@@ -84,16 +132,4 @@ fn check_reservation(query: &Query, now: Moment) -> Result<(), Denial> {
         Ok(own) if !own.has_time_for(&query.request, now) => Err(Denial::ReservationTooShort { end: own.until() }),
         Ok(_) => Ok(()),
     }
-}
-
-fn check_licences(query: &Query, timeline: &Timeline) -> Result<(), Denial> {
-    let needed = query.licences(query.request.least());
-    if needed.counters.is_empty() {
-        return Ok(());
-    }
-    let free = timeline.free_during(Pool::Licences, timeline.now, query.end(timeline.now));
-    let all =
-        needed.counters.into_iter().map(|(name, needed)| LicenceShortage { free: free.counter(&name), name, needed });
-    let short: Vec<_> = all.filter(|licence| licence.free < licence.needed).collect();
-    if short.is_empty() { Ok(()) } else { Err(Denial::Licences(short)) }
 }

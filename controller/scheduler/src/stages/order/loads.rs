@@ -15,6 +15,10 @@ impl<'a> Loads<'a> {
         Self { state, changed: BTreeMap::new() }
     }
 
+    pub fn have_changed(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
     pub fn of(&self, payer: &Payer) -> Load {
         self.changed.get(payer).copied().unwrap_or_else(|| self.state.ledger().load(payer))
     }

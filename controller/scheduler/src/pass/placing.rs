@@ -1,0 +1,112 @@
+//! Takes one job through the stages, for a start now or at a later moment. It changes nothing but caches.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use rota_model::{Allocation, Moment, PartitionName};
+use rota_state::Class;
+
+use super::{Obstruction, Pass};
+use crate::query::Query;
+use crate::stages::choose_nodes::{Placement, SortedOffers, Vacancies, choose_allowed, room, sort_best_first};
+use crate::stages::filter_nodes::Offer;
+use crate::stages::may_run::{self, Denial, Wanted};
+use crate::timeline::CENTURY;
+
+#[derive(Default)]
+pub struct Caches {
+    sorted_offers: SortedOffers,
+    /// With how many of the timeline's claims they reflect. Claims only take away, so older ones still err toward yes.
+    vacancies: BTreeMap<View, (Vacancies, usize)>,
+    /// By partition and reservation.
+    capacities: BTreeMap<(PartitionName, String), Rc<Vacancies>>,
+}
+
+/// Jobs that share this get the same offer from each node.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct View {
+    partition: PartitionName,
+    reservation: String,
+    last_start: Option<Moment>,
+}
+
+impl Pass<'_> {
+    /// What a job of this class would get if it started now.
+    pub fn try_now(&self, class: &Class, query: &Query) -> Result<Allocation, Obstruction> {
+        let now = self.timeline.now;
+        may_run::check(class, query, &self.timeline).map_err(Obstruction::Denied)?;
+        let mut obstruction = Obstruction::NoRoom;
+        for partition in query.open_partitions() {
+            match self.place_now(class, query, partition) {
+                Some(Ok(placement)) => return Ok(self.fitter.allocate(query, &placement, partition, now)),
+                Some(Err(denial)) => obstruction = Obstruction::Denied(denial),
+                None => {}
+            }
+        }
+        Err(obstruction)
+    }
+
+    pub(super) fn place_later(&self, class: &Class, query: &Query, partition: &str, from: Moment) -> Option<Placement> {
+        may_run::check_pools(class, query, &self.timeline, || Wanted::least(query), from).ok()?;
+        let mut offers = self.filter.offers(&self.timeline, query, partition, from);
+        sort_best_first(query, &mut offers);
+        self.choose(class, query, partition, &offers, from)?.ok()
+    }
+
+    /// The nodes that are in service for such a job, as if they were empty.
+    pub(super) fn capacity(&self, query: &Query, partition: &PartitionName) -> Rc<Vacancies> {
+        let key = (partition.clone(), query.request.reservation.clone());
+        let measure = || {
+            let open = self.filter.open_members(query, partition, self.timeline.now + CENTURY);
+            Rc::new(Vacancies::new(self.state, open.map(Offer::when_empty)))
+        };
+        self.caches.borrow_mut().capacities.entry(key).or_insert_with(measure).clone()
+    }
+
+    fn place_now(&self, class: &Class, query: &Query, partition: &PartitionName) -> Option<Result<Placement, Denial>> {
+        let Self { filter, timeline, .. } = self;
+        let (now, until) = (timeline.now, query.end(timeline.now));
+        let (reservation, last_start) = (query.request.reservation.clone(), timeline.last_start_before(until));
+        let view = View { partition: partition.clone(), reservation, last_start };
+        let Caches { sorted_offers, vacancies, .. } = &mut *self.caches.borrow_mut();
+        let known = vacancies.get(&view);
+        if known.is_some_and(|(vacancies, _)| !vacancies.may_hold(query)) || self.names_a_full_node(query) {
+            return None;
+        }
+        let choose = |offers: &[Offer]| self.choose(class, query, partition, offers, now);
+        let chosen = sorted_offers.choose(filter, timeline, query, partition, choose);
+        // Where one job has found no room, many more may follow.
+        let claims = timeline.claimed_nodes().len();
+        if chosen.is_none() && known.is_none_or(|&(_, claims_seen)| claims_seen < claims) {
+            let open = filter.open_members(query, partition, now);
+            let offers = open.map(|(node, _)| Offer { node, free: timeline.free_during(node, now, until) });
+            vacancies.insert(view, (Vacancies::new(self.state, offers), claims));
+        }
+        chosen
+    }
+
+    fn names_a_full_node(&self, query: &Query) -> bool {
+        let now = self.timeline.now;
+        let is_full = |&node| {
+            let offer = Offer { node, free: self.timeline.free_during(node, now, query.end(now)) };
+            room(query, &offer, 0, &[0], query.most_tasks()) == 0
+        };
+        query.request.task_groups().len() == 1 && query.required.iter().flatten().any(is_full)
+    }
+
+    /// A range, whole nodes, or licences for each node make the job's size depend on its nodes. So the limits are asked
+    /// again.
+    fn choose(
+        &self,
+        class: &Class,
+        query: &Query,
+        partition: &str,
+        offers: &[Offer],
+        from: Moment,
+    ) -> Option<Result<Placement, Denial>> {
+        let check = |placement: &Placement| {
+            may_run::check_pools(class, query, &self.timeline, || Wanted::placed(query, placement), from)
+        };
+        choose_allowed(query, partition, offers, check)
+    }
+}

@@ -1,0 +1,67 @@
+//! Between two passes, a new job gets what the last pass has left, and no more.
+
+use rota_model::{Ended, JobId, Outcome, Report};
+use rota_state::command::{Action, NodeReport};
+
+use super::{World, spec};
+use crate::{Leftovers, keep_within_limits, plan, plan_with_leftovers};
+
+/// n1 is full. n2 has one CPU left for an hour, after which a job has reserved it.
+fn after_a_pass() -> (World, Leftovers) {
+    let mut world = World::with("NodeName=n[1-2] CPUs=4 RealMemory=4096", "[users.bob]\nmax_jobs = 1");
+    for options in ["-c 4 -t 600", "-c 3 -t 60", "-c 4 -t 60"] {
+        world.submit(options);
+    }
+    let (_, leftovers) = plan_with_leftovers(&world.state, world.now, &Default::default());
+    (world, leftovers)
+}
+
+fn arrives_and_starts(world: &mut World, leftovers: &mut Leftovers, options: &str) -> bool {
+    let id = world.enqueue("bob", spec(options)).unwrap();
+    let plan = leftovers.plan_arrivals(&world.state, world.now, &Default::default());
+    world.must(Action::Plan(plan));
+    !world.is_waiting(id)
+}
+
+fn end_without_a_pass(world: &mut World, id: JobId) {
+    let job = world.job(id);
+    let report = Report::Ended(job.attempt(), Ended::new(Outcome::of_exit(0, 0)));
+    world.must(Action::Report(NodeReport { node: job.shares()[0].node.clone(), report }));
+}
+
+#[test]
+fn jobs_that_fit_start_one_after_another_without_a_pass() {
+    let (mut world, mut leftovers) = after_a_pass();
+    for id in 4..7 {
+        assert!(arrives_and_starts(&mut world, &mut leftovers, "-t 30"));
+        end_without_a_pass(&mut world, JobId(id));
+    }
+    assert!(!leftovers.needs_a_pass());
+}
+
+#[test]
+fn a_new_job_delays_no_reservation() {
+    let (mut world, mut leftovers) = after_a_pass();
+    assert!(!arrives_and_starts(&mut world, &mut leftovers, "-t 61"));
+    assert!(leftovers.needs_a_pass());
+}
+
+#[test]
+fn what_a_job_gives_back_is_kept_for_the_queue() {
+    let (mut world, mut leftovers) = after_a_pass();
+    end_without_a_pass(&mut world, JobId(1));
+    assert!(!arrives_and_starts(&mut world, &mut leftovers, "-c 2 -t 30"));
+    assert!(leftovers.needs_a_pass());
+}
+
+#[test]
+fn a_pass_and_an_arrival_do_not_both_use_the_last_of_a_limit() {
+    let (mut world, mut leftovers) = after_a_pass();
+    end_without_a_pass(&mut world, JobId(1));
+    assert!(!arrives_and_starts(&mut world, &mut leftovers, "-c 4 -t 30"));
+    let mut slow = plan(&world.state, world.now, &Default::default());
+    assert_eq!(slow.starts[0].job, JobId(4));
+    assert!(arrives_and_starts(&mut world, &mut leftovers, "-t 30"));
+    keep_within_limits(&mut slow, &world.state, world.now);
+    assert!(slow.starts.iter().all(|start| start.job != JobId(4)));
+}
