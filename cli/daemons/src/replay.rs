@@ -34,7 +34,7 @@ fn run() -> Result<()> {
 
     let (bar, mut replays) = (progress_bar(log.job_count() * clusters.len())?, Vec::new());
     for (Setup { name, .. }, cluster) in request.setups.into_iter().zip(clusters) {
-        let schedule = rota_replay::replay(&log, &cluster, || bar.inc(1))?;
+        let schedule = rota_replay::replay(&log, &cluster, request.forecasts, || bar.inc(1))?;
         replays.push(Replayed { name, cluster, schedule });
     }
     drop(bar);

@@ -15,6 +15,7 @@ pub struct Request {
     pub source: Source,
     /// One, or two to compare.
     pub setups: Vec<Setup>,
+    pub forecasts: bool,
     pub json: bool,
     pub output: Option<OsString>,
     pub html: Option<OsString>,

@@ -48,6 +48,9 @@ pub struct Replay {
     /// Write the report as a web page with charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Also report how far forecasts were from the starts, which takes many times as long
+    #[arg(long)]
+    forecasts: bool,
     #[command(flatten)]
     format: Output,
 }
@@ -77,7 +80,11 @@ impl Replay {
         let mut setups = vec![setup(first_name, config)];
         setups.extend(self.against.map(|path| setup(path.display().to_string(), against)));
         let (output, html) = (self.output.map(Into::into), self.html.map(Into::into));
-        hand_over(&program, &Request { source, setups, json: self.format.json, output, html }, jobs)
+        hand_over(
+            &program,
+            &Request { source, setups, forecasts: self.forecasts, json: self.format.json, output, html },
+            jobs,
+        )
     }
 
     /// A log that is overwritten has lost its real waits for good.

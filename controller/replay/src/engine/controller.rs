@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail};
 use rota_dialects::memory_option;
 use rota_model::{AttemptId, Caller, Config, Ended, JobId, JobSpec, JobState, Moment, NodeFacts, Outcome};
 use rota_model::{Reason, Refusal, Report};
-use rota_scheduler::{Admission, Survey, Syntax};
+use rota_scheduler::{Admission, Forecast, Survey, Syntax};
 use rota_state::command::{Accepted, Action, Entry, File, Found, NodeHello, NodeReport, Plan, Submit};
 use rota_state::{Hash, Packer, State};
 
@@ -103,6 +103,16 @@ impl Controller {
         let commands = attempt.allocation.nodes().map(report).collect();
         let (replies, _) = self.state.apply(Entry { time: self.now, commands });
         Ok(replies.into_iter().try_for_each(|reply| reply.map(drop))?)
+    }
+
+    pub fn expected_starts(&self, jobs: impl Iterator<Item = JobId>) -> Vec<Option<Moment>> {
+        let forecast = Forecast::new(&self.state, self.now);
+        let start_of = |id| {
+            let mut job = self.state.show(self.state.job(id)?);
+            forecast.fill_in(&mut job, self.now);
+            job.expected_start
+        };
+        jobs.map(start_of).collect()
     }
 
     /// Of every job in the queue.

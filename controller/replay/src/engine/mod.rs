@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
 
 use anyhow::Result;
-use rota_model::{AttemptId, Caller, JobId, Moment, Uid, User};
+use rota_model::{AttemptId, Caller, JobId, Moment, Seconds, Uid, User};
 
 use self::controller::Controller;
 use crate::Cluster;
@@ -15,11 +15,15 @@ use crate::left_out::{LeftOut, Why};
 use crate::logs::Log;
 
 const FIRST_UID: u32 = 1000;
+/// A forecast costs as much as replaying the queue, so not every job of a burst gets one.
+const BETWEEN_FORECASTS: Seconds = Seconds(60);
 
 #[derive(Debug)]
 pub struct Schedule {
     /// For each of the log's jobs.
     pub starts: Vec<Option<Started>>,
+    /// By the position in the log: the start that a job was told when it was submitted.
+    pub forecasts: BTreeMap<usize, Moment>,
     pub left_out: LeftOut,
     /// Of the cluster.
     pub cpus: u64,
@@ -33,7 +37,7 @@ pub struct Started {
 }
 
 /// `on_job` is called as each job starts or is left out.
-pub fn replay(log: &Log, cluster: &Cluster, on_job: impl FnMut()) -> Result<Schedule> {
+pub fn replay(log: &Log, cluster: &Cluster, with_forecasts: bool, on_job: impl FnMut()) -> Result<Schedule> {
     let first = log.jobs.first().map_or(Moment::EPOCH, |job| job.submitted);
     let mut engine = Engine {
         log,
@@ -43,14 +47,24 @@ pub fn replay(log: &Log, cluster: &Cluster, on_job: impl FnMut()) -> Result<Sche
         submitted: 0,
         pending: BTreeMap::new(),
         ends: BinaryHeap::new(),
-        schedule: Schedule { starts: vec![None; log.jobs.len()], left_out: LeftOut::default(), cpus: cluster.cpus() },
+        schedule: Schedule {
+            starts: vec![None; log.jobs.len()],
+            forecasts: BTreeMap::new(),
+            left_out: LeftOut::default(),
+            cpus: cluster.cpus(),
+        },
         on_job,
     };
+    let mut next_forecast = if with_forecasts { first } else { Moment::NEVER };
     while let Some(now) = engine.next_event() {
         engine.controller.advance_to(now)?;
         engine.end_jobs(now)?;
+        let earlier = engine.submitted;
         engine.submit_jobs(now);
         engine.start_jobs(now)?;
+        if now >= next_forecast && engine.forecast_from(earlier) {
+            next_forecast = now + BETWEEN_FORECASTS;
+        }
     }
     engine.give_up_on_pending();
     Ok(engine.schedule)
@@ -110,6 +124,17 @@ impl<F: FnMut()> Engine<'_, F> {
             (self.on_job)();
         }
         Ok(())
+    }
+
+    /// Keeps a forecast for the waiting jobs from this position of the log on. Gives whether there are any.
+    fn forecast_from(&mut self, first: usize) -> bool {
+        let new: Vec<_> = self.pending.iter().rev().take_while(|&(_, &position)| position >= first).collect();
+        if !new.is_empty() {
+            let starts = self.controller.expected_starts(new.iter().map(|&(&id, _)| id));
+            let known = new.iter().zip(starts).filter_map(|(&(_, &position), start)| Some((position, start?)));
+            self.schedule.forecasts.extend(known);
+        }
+        !new.is_empty()
     }
 
     fn give_up_on_pending(&mut self) {

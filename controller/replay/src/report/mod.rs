@@ -2,6 +2,7 @@
 
 mod charts;
 mod figures;
+mod forecasts;
 mod groups;
 mod html;
 mod table;
@@ -15,6 +16,7 @@ use rota_model::units::counted;
 use serde::Serialize;
 
 use self::figures::{Figures, Ran, Runs};
+use self::forecasts::ForecastErrors;
 use self::groups::Groups;
 use self::timeline::Timeline;
 use crate::left_out::{LeftOut, Why};
@@ -59,6 +61,8 @@ struct Summary {
     left_out: Vec<Omission>,
     notes: Vec<String>,
     overall: Figures,
+    /// Only if they were asked for.
+    forecasts: Option<ForecastErrors>,
     /// Every schedule has the same groups, in the same order.
     by_user: Vec<Group>,
     by_account: Vec<Group>,
@@ -131,6 +135,7 @@ impl Report {
             left_out: replay.map(|replay| omissions(&replay.schedule.left_out)).unwrap_or_default(),
             notes: replay.map(|replay| replay.cluster.notes.clone()).unwrap_or_default(),
             overall: runs.overall(),
+            forecasts: replay.and_then(|replay| ForecastErrors::of(log, &replay.schedule)),
             by_user: users.figures(&runs),
             by_account: accounts.figures(&runs),
             by_partition: partitions.figures(&runs),

@@ -64,7 +64,9 @@ impl Report {
     pub(super) fn remarks(&self) -> Vec<Remark> {
         let mut remarks = remarks("", &self.left_out, &self.notes);
         for schedule in &self.schedules {
-            remarks.extend(self::remarks(&format!("{}: ", schedule.name), &schedule.left_out, &schedule.notes));
+            let notes: Vec<_> =
+                schedule.notes.iter().cloned().chain(schedule.forecasts.iter().map(|it| it.sentence())).collect();
+            remarks.extend(self::remarks(&format!("{}: ", schedule.name), &schedule.left_out, &notes));
         }
         remarks
     }

@@ -28,7 +28,7 @@ fn replayed(name: &str, log: &Log, toml: &str) -> Replayed {
         _ => Cluster::configured(from_toml(toml.as_bytes()).unwrap(), log).unwrap(),
     };
     let mut calls = 0;
-    let schedule = replay(log, &cluster, || calls += 1).unwrap();
+    let schedule = replay(log, &cluster, false, || calls += 1).unwrap();
     assert_eq!(calls, log.job_count());
     Replayed { name: name.into(), cluster, schedule }
 }

@@ -82,3 +82,16 @@ fn a_node_of_unknown_size_is_an_error() {
     let error = Cluster::configured(config, &log(JOBS)).err().unwrap();
     assert_eq!(error.to_string(), "node n1 has no agent here to count its CPUs; state them");
 }
+
+#[test]
+fn forecasts_are_compared_with_the_starts() {
+    // The second job is told that the first may run to its limit. The third is told what the first took.
+    let log =
+        log(&swf("MaxProcs: 1", &[swf_job(0, 600, 1, 3600), swf_job(120, 600, 1, 3600), swf_job(900, 60, 1, 3600)]));
+    let cluster = Cluster::of_log(&log).unwrap();
+    let schedule = replay(&log, &cluster, true, || ()).unwrap();
+    let report = text(&Report::new("log", &log, &[Replayed { name: "replay".into(), cluster, schedule }]));
+    let expected = "replay: Forecasts for 2 of the jobs that had to wait were off by 0s in the median, and by 50.0m at the 90th \
+        percentile. Those jobs waited 5.0m in the median, 50% of them between half and twice as long as forecast, and 0% longer.";
+    assert!(report.contains(expected), "{report}");
+}
