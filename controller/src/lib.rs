@@ -44,7 +44,6 @@ use crate::replica::Replica;
 use crate::service::Service;
 pub use crate::store::disk;
 use crate::store::{Sled, founding};
-pub use crate::syntax::SYNTAX;
 
 const HISTORY_EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 

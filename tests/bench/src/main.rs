@@ -1,11 +1,12 @@
-//! The workloads that need rota's own API, agent or scheduler. Each prints its figures as one JSON object.
+//! The workloads that need rota's own API or agent. Each prints its figures as one JSON object.
 //!
-//! All but `policy` run inside `rota local --slurm-conf tests/bench/bench.conf`, and check that the work was done.
+//! They run inside `rota local --slurm-conf tests/bench/bench.conf`, and check that the work was done.
 
+mod blocked;
 mod cluster;
 mod depth;
 mod intake;
-mod policy;
+mod pretenders;
 mod width;
 
 use anyhow::Result;
@@ -45,10 +46,10 @@ enum Workload {
         #[arg(default_value_t = 10_000)]
         nodes: usize,
     },
-    /// A mix of wide and narrow jobs through the pure scheduler, and first come, first served
-    Policy {
-        #[arg(default_value_t = 1)]
-        seed: u64,
+    /// A job that fits, behind distinct requests that do not, on 1,000 nodes
+    Blocked {
+        #[arg(default_value_t = 100_000)]
+        requests: u64,
     },
 }
 
@@ -62,7 +63,7 @@ async fn main() -> Result<()> {
         Workload::Depth { jobs } => depth::queue(jobs).await,
         Workload::History { jobs } => depth::history(jobs).await,
         Workload::Width { nodes } => tokio::task::LocalSet::new().run_until(width::measure(nodes)).await,
-        Workload::Policy { seed } => policy::compare(seed),
+        Workload::Blocked { requests } => tokio::task::LocalSet::new().run_until(blocked::measure(requests)).await,
     };
     println!("{}", figures?);
     Ok(())
