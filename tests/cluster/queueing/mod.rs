@@ -1,6 +1,9 @@
 //! Queueing, where it takes a whole cluster: the history, restarts, and large submissions.
 //! The policy itself is tested in the scheduler's crate.
 
+mod forecasts;
+mod stalls;
+
 use std::collections::BTreeSet;
 
 use rota_model::{JobId, JobRef};
