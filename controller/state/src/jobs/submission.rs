@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rota_model::{ArraySummary, Caller, Dependencies, Hold, HoldCause, JobId, JobRef, Moment, Seconds};
 
 use super::dependencies::EndedParents;
-use super::{Class, JobPhase, JobRecord, SweepKind, Waits};
+use super::{Class, Errand, JobPhase, JobRecord, SweepKind, Waits};
 use crate::State;
 use crate::command::{Asked, Once, Submit};
 use crate::indexing::Indexing;
@@ -186,26 +186,37 @@ impl State {
         first
     }
 
-    /// Puts a staged job or array into the queue.
+    /// Puts a staged job or array into the queue. News for `aftercorr` may have split it while it was staged.
     pub(crate) fn activate(&mut self, submitted: JobId) {
-        for id in self.staged_records(submitted) {
-            self.edit_job(id, |job| job.phase = JobPhase::Pending);
-            self.meet_singleton_or_cancel(id);
+        if !self.fits_one_entry(&JobRef::whole(submitted)) {
+            return self.walks.begin(Errand::Activate { array: submitted });
+        }
+        for id in self.staged_records(submitted).collect::<Vec<_>>() {
+            self.activate_record(id);
         }
     }
 
-    /// Drops a staged job or array whose submission was never completed.
-    pub(crate) fn discard(&mut self, submitted: JobId) {
-        for id in self.staged_records(submitted) {
+    pub(super) fn activate_record(&mut self, id: JobId) {
+        self.edit_job(id, |job| job.phase = JobPhase::Pending);
+        self.meet_singleton_or_cancel(id);
+    }
+
+    /// Drops a staged job, or a record of an array, whose submission was never completed. Gives whether that was all.
+    pub(crate) fn discard(&mut self, submitted: JobId) -> bool {
+        let at_once = if self.does(Since3::ArraysAreWalked) { 1 } else { usize::MAX };
+        for id in self.staged_records(submitted).take(at_once).collect::<Vec<_>>() {
             let job = self.remove_record(id);
             self.call_next_singleton(job.uid(), &job.name);
         }
-        self.remove_array(submitted);
+        let is_done = self.staged_records(submitted).next().is_none();
+        if is_done {
+            self.remove_array(submitted);
+        }
+        is_done
     }
 
-    fn staged_records(&self, submitted: JobId) -> Vec<JobId> {
-        let whole = JobRef::whole(submitted);
-        self.records_of(&whole).filter(|job| job.phase == JobPhase::Staged).map(|job| job.id).collect()
+    fn staged_records(&self, submitted: JobId) -> impl Iterator<Item = JobId> {
+        self.records_of(&JobRef::whole(submitted)).filter(|job| job.phase == JobPhase::Staged).map(|job| job.id)
     }
 
     /// Whether the id belongs to a submission that has not taken effect, and may never.

@@ -143,14 +143,14 @@ impl State {
     pub(crate) fn continue_sweeps(&mut self, budget: usize) {
         for _ in 0..budget {
             let Some(mut sweep) = self.sweeps.pop_front() else { return };
-            if let Some(swept) = self.sweep_one(&sweep) {
-                sweep.next_id = swept.plus(1);
+            if let Some(next_id) = self.sweep_one(&sweep) {
+                sweep.next_id = next_id;
                 self.sweeps.push_front(sweep);
             }
         }
     }
 
-    /// Gives the id that it has dealt with, or `None` if the sweep is over.
+    /// Gives the id with which it goes on, or `None` if the sweep is over.
     fn sweep_one(&mut self, sweep: &Sweep) -> Option<JobId> {
         let mut id = sweep.next_id;
         match &sweep.kind {
@@ -164,8 +164,12 @@ impl State {
             }
             _ if id > sweep.last_id => return None,
             SweepKind::Activate => self.activate(id),
-            SweepKind::Discard => self.discard(id),
+            SweepKind::Discard => {
+                if !self.discard(id) {
+                    return Some(id);
+                }
+            }
         }
-        Some(id)
+        Some(id.plus(1))
     }
 }

@@ -8,7 +8,7 @@ use rota_model::{ArrayTasks, Indices, JobId, JobRef};
 use super::changes::Change;
 use super::dependencies::EndedParents;
 use super::table::FIRST_KEY;
-use super::{JobRecord, ListId, ParentNews, TaskKey};
+use super::{JobPhase, JobRecord, ListId, ParentNews, TaskKey};
 use crate::State;
 use crate::indexing::Indexing;
 use crate::previous_release::Since3;
@@ -41,6 +41,10 @@ pub enum Errand {
     /// The list's common conditions are met, or never can be.
     Verdict {
         list: ListId,
+    },
+    /// The array's submission is complete.
+    Activate {
+        array: JobId,
     },
     /// It is the array's turn.
     Singleton {
@@ -139,7 +143,7 @@ impl State {
             Errand::Change { change, .. } => (Route::Job(change.target.job.id), change.target.job.indices.clone()),
             Errand::News { list, news } => (Route::Members(*list), news.tasks.clone()),
             Errand::Verdict { list } => (Route::Members(*list), Indices::default()),
-            Errand::Singleton { array } => (Route::Job(*array), Indices::default()),
+            Errand::Activate { array } | Errand::Singleton { array } => (Route::Job(*array), Indices::default()),
         };
         let mut steps = STEPS_AT_ONCE;
         match self.advance(route, &wanted, next, &mut steps) {
@@ -161,6 +165,8 @@ impl State {
             }
             Errand::News { news, .. } => self.hear_and_judge(job.id, &ParentNews { tasks, ..news.clone() }),
             Errand::Verdict { .. } => self.tell_verdict(job.id),
+            Errand::Activate { .. } if job.phase == JobPhase::Staged => self.activate_record(job.id),
+            Errand::Activate { .. } => {}
             Errand::Singleton { .. } => self.meet_singleton_or_cancel(job.id),
         }
     }

@@ -4,11 +4,13 @@
 //! view, so that covers everything that it copies, collects, encodes or changes. A search allocates nothing, so the
 //! records, conditions and index entries that it visits are counted too.
 
+use std::time::Duration;
+
 use rota_model::*;
 
 use super::commands::*;
 use super::{action_kind, assert_has_every_action};
-use crate::command::{Action, CancelMatching, Entry};
+use crate::command::{Action, CancelMatching, Command, Entry, Key, Once, Submit};
 use crate::visits::VISITS;
 use crate::{Effect, State};
 
@@ -243,6 +245,36 @@ fn ten_times_the_size_is_no_more_work_for_any_action() {
     }
     assert!(grown.is_empty(), "{grown:#?}");
     assert_has_every_action(&kinds);
+}
+
+#[test]
+fn an_array_that_was_split_while_staged_is_activated_or_discarded_in_parts() {
+    let most_bytes = |size: u32, is_completed: bool| {
+        let mut state = founded();
+        let once = Some(Once { key: Key(1, 1), fingerprint: 1, age: Duration::ZERO });
+        let part = |state: &mut State, offset, spec| {
+            let action = Action::Submit(Submit { total: 2, offset, ..submission(state, 1000, vec![spec]) });
+            state.apply(Entry { time: state.now(), commands: vec![Ok(Command { once, action })] }).0.remove(0).unwrap();
+        };
+        part(&mut state, 0, array(0..size));
+        (1..size).for_each(|index| _ = state.split_off(JobId(1), &Indices::single(index)));
+        if is_completed {
+            part(&mut state, 1, JobSpec::default());
+        } else {
+            state.header_mut().now = state.next_work().unwrap();
+        }
+        let mut most = 0;
+        while state.next_work().is_some() {
+            most = work_of(&mut state, Action::Sweep).bytes.max(most);
+        }
+        assert_eq!(state.jobs().filter(|job| job.is_ready()).count() as u32, if is_completed { size + 1 } else { 0 });
+        state.check().unwrap();
+        most
+    };
+    for is_completed in [true, false] {
+        let [small, large] = [2 * SMALL, 20 * SMALL].map(|size| most_bytes(size, is_completed));
+        assert!(large < 2 * small, "{small} bytes, then {large}");
+    }
 }
 
 #[test]

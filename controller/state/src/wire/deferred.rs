@@ -38,6 +38,7 @@ impl Convert<log::Walk> for Walk {
             }
             walk::Errand::News(walk::Hearing { list, news }) => Errand::News { list: ListId(list), news: read(news)? },
             walk::Errand::VerdictOfList(list) => Errand::Verdict { list: ListId(list) },
+            walk::Errand::ActivateArray(array) => Errand::Activate { array: JobId(array) },
             walk::Errand::SingletonArray(array) => Errand::Singleton { array: JobId(array) },
         };
         Ok(Self { errand, next: Position { record: (record_index, JobId(record_id)), index } })
@@ -52,6 +53,7 @@ impl Convert<log::Walk> for Walk {
             }
             Errand::News { list, news } => walk::Errand::News(walk::Hearing { list: list.0, news: news.write(form) }),
             Errand::Verdict { list } => walk::Errand::VerdictOfList(list.0),
+            Errand::Activate { array } => walk::Errand::ActivateArray(array.0),
             Errand::Singleton { array } => walk::Errand::SingletonArray(array.0),
         });
         let Position { record: (record_index, JobId(record_id)), index } = self.next;
