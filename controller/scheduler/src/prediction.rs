@@ -17,11 +17,11 @@ pub fn recent_run(state: &State, class: &Class) -> Duration {
     class.request.time_limit.length().map_or(guess, |limit| guess.min(limit.duration()))
 }
 
-/// For a forecast: the mean of the last runs with the same time limit, or else that limit. A short test must not make
-/// a long job look short.
+/// For a forecast: the mean of the last whole runs with the same time limit, or else that limit. Neither a short test
+/// nor a cancelled job must make a long one look short.
 pub fn likely_run(state: &State, class: &Class) -> Option<Duration> {
     let limit = class.request.time_limit.length();
-    let alike = state.last_runs(class.user.uid).iter().filter(|run| run.limit == limit);
+    let alike = state.last_runs(class.user.uid).iter().filter(|run| run.is_whole && run.limit == limit);
     mean(alike.take(LIKE_RUNS).map(|run| run.length)).or(limit.map(Seconds::duration))
 }
 

@@ -163,6 +163,17 @@ impl Indices {
         self.ranges().flat_map(IndexRange::iter)
     }
 
+    /// The one after so many others. It costs as much as the ranges before it.
+    pub fn nth(&self, mut position: u64) -> Option<u32> {
+        for range in self.ranges() {
+            if position < range.len() {
+                return Some(range.first + position as u32 * range.step);
+            }
+            position -= range.len();
+        }
+        None
+    }
+
     pub fn contains(&self, index: u32) -> bool {
         self.ranges.get_prev(&index).is_some_and(|(_, range)| range.contains(index))
     }

@@ -34,7 +34,13 @@ struct Line<'a> {
 }
 
 pub fn add_the_rest(rehearsal: &Rehearsal, turns: &mut Turns) {
-    for (partition, backlog) in backlogs(rehearsal) {
+    let ledger = rehearsal.state.ledger();
+    for (partition, mut backlog) in backlogs(rehearsal) {
+        // Its jobs wait for a time or for other jobs, and will then have all of it.
+        if backlog.busy_cpus == 0.0 {
+            let nodes = ledger.partition(partition).iter().map(|&id| ledger.node(id));
+            backlog.busy_cpus = nodes.filter(|node| node.takes_jobs()).map(|node| node.size.cpus as f64).sum();
+        }
         let started = turns.started.get(partition).copied().unwrap_or(0);
         let work_done = Progress::new(backlog.lines.values().map(|line| (line.length(), line.work)));
         let jobs_done = Progress::new(backlog.lines.values().map(|line| (line.length(), line.count)));
@@ -93,13 +99,10 @@ fn work_of(rehearsal: &Rehearsal, job: &JobRecord) -> f64 {
 /// Some of the record's tasks, the first and the last among them, each with its position.
 fn samples(job: &JobRecord) -> Vec<(u64, Option<u32>)> {
     let Some(part) = &job.array else { return vec![(0, None)] };
-    let (indices, last) = (part.indices(), part.count() - 1);
-    let all = (0..).zip(indices.iter().map(Some));
-    let mut samples: Vec<_> = all.step_by(part.count().div_ceil(SAMPLES) as usize).collect();
-    if samples.last().is_some_and(|&(position, _)| position < last) {
-        samples.push((last, indices.last()));
-    }
-    samples
+    let (indices, count) = (part.indices(), part.count());
+    let mut positions: Vec<_> = (0..count).step_by(count.div_ceil(SAMPLES) as usize).chain([count - 1]).collect();
+    positions.dedup();
+    positions.into_iter().map(|position| (position, indices.nth(position))).collect()
 }
 
 /// By the job's begin time, and its array's throttle.

@@ -48,7 +48,7 @@ impl Forecast {
             estimate::add_the_rest(&rehearsal, &mut turns);
         }
         turns.list.sort_by_key(|&(submission, turn)| (submission, turn.index));
-        Self { turns: without_the_obvious(&turns.list), last_job: state.header().last_job_id }
+        Self { turns: first_and_last_of_each_wave(&turns.list), last_job: state.header().last_job_id }
     }
 
     pub fn knows(&self, submission: JobId) -> bool {
@@ -88,7 +88,7 @@ impl Turns {
 }
 
 /// Of the tasks of an array that start together, the first and the last are enough.
-fn without_the_obvious(turns: &[(JobId, Turn)]) -> Vec<(JobId, Turn)> {
+fn first_and_last_of_each_wave(turns: &[(JobId, Turn)]) -> Vec<(JobId, Turn)> {
     let waves = turns.chunk_by(|(a, of_a), (b, of_b)| a == b && of_a.start == of_b.start);
     waves.flat_map(|wave| wave.first().into_iter().chain(wave[1..].last())).copied().collect()
 }

@@ -15,7 +15,7 @@ use crate::prediction::likely_run;
 /// In units of about a microsecond. It is counted and not timed, so that a forecast follows from the state alone.
 const MOST_EFFORT: usize = 400_000;
 const EFFORT_OF_ENTRY: usize = 20;
-const EFFORT_OF_SWEEP: usize = 5_000;
+const EFFORT_OF_DEFERRED_WORK: usize = 5_000;
 const EFFORT_PER_CLASS: usize = 3;
 const EFFORT_PER_NODE: usize = 2;
 const EFFORT_PER_SHARE: usize = 15;
@@ -51,9 +51,10 @@ impl<'a> Rehearsal<'a> {
 
     /// Gives whether it has stopped because `last` has started.
     pub fn play(&mut self, turns: &mut Turns, last: Option<JobId>) -> bool {
-        while self.effort < MOST_EFFORT {
-            if self.state.next_work().is_some_and(|due| due <= self.now) {
-                self.effort += EFFORT_OF_SWEEP;
+        // It stops where all that can start has, since the estimate goes on from what is then running.
+        while self.effort < 2 * MOST_EFFORT {
+            if let Some(due) = self.state.next_work().filter(|&due| due <= self.now) {
+                self.effort += if due == Moment::EPOCH { EFFORT_OF_DEFERRED_WORK } else { 0 };
                 self.apply([Action::Sweep]);
                 continue;
             }
@@ -61,6 +62,9 @@ impl<'a> Rehearsal<'a> {
             let is_settled = self.start_jobs(turns);
             if turns.list[known..].iter().any(|&(submission, _)| Some(submission) == last) {
                 return true;
+            }
+            if is_settled && self.effort >= MOST_EFFORT {
+                break;
             }
             if is_settled && !self.advance() {
                 self.is_stuck = true;

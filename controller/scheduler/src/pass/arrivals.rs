@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use imbl::OrdSet;
 use rota_model::{Amounts, JobId, Moment};
 use rota_state::command::{Plan, Start};
-use rota_state::{NodeId, State};
+use rota_state::{NodeId, Payer, State};
 
 use super::Pass;
 use crate::query::Query;
@@ -24,6 +24,8 @@ pub struct Leftovers {
     /// For each node. It is `None` for one that was out of service.
     free: Vec<Option<Amounts>>,
     reserved: Vec<(Pool, Claim)>,
+    /// The licences and limits that queued jobs wait for. New jobs get none of these.
+    awaited: BTreeSet<Pool>,
     config_revision: u64,
     classes: usize,
     /// The last job that has had its turn.
@@ -43,6 +45,7 @@ pub fn plan_with_leftovers(state: &State, now: Moment, absent: &OrdSet<String>) 
         // A pass whose plan is full has not come to every job, and so leaves nothing.
         free: if pass.is_full() { Vec::new() } else { free.collect() },
         reserved: pass.timeline.reserved().map(|(pool, claim)| (pool.clone(), claim.clone())).collect(),
+        awaited: pass.blocked.iter().filter_map(|blocked| blocked.obstruction.pool()).collect(),
         config_revision: state.header().config_revision,
         classes: state.queues().len(),
         last_job: state.header().last_job_id,
@@ -67,8 +70,14 @@ impl Leftovers {
         }
         let mut blocked = BTreeSet::new();
         for job in arrivals {
+            let query = Query::of_class(state, &job.class);
+            let mut pools =
+                Payer::all_of(&job.class).map(Pool::Limits).chain(query.needs_licences().then_some(Pool::Licences));
+            if pools.any(|pool| self.awaited.contains(&pool)) {
+                self.needs_a_pass = true;
+                continue;
+            }
             while !pass.is_full() && !blocked.contains(&job.class) && pass.classes.has_task_to_start(job) {
-                let query = Query::of_class(state, &job.class);
                 match pass.try_now(&job.class, &query) {
                     Ok(allocation) => pass.start(job, &query, allocation),
                     Err(_) => _ = blocked.insert(&job.class),

@@ -17,7 +17,7 @@ const PROMISE_DEPTH: u64 = 8;
 /// Something that blocked jobs wait for. Each has its own count of reservations, so that no job goes without one
 /// because of jobs that wait for something else.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub enum Contest {
+pub enum Bottleneck {
     /// The nodes of a partition that are like this one, within an administrator's reservation or outside all.
     NodesLike(NodeId, PartitionName, String),
     NamedNode(NodeId),
@@ -32,10 +32,10 @@ pub struct Opening {
     pub placement: Placement,
 }
 
-impl Pass<'_> {
-    pub(super) fn reserve(&mut self, job: &JobRecord, query: &Query, obstruction: &Obstruction, was_promised: bool) {
-        let contests = self.contests_of(job, query, obstruction, was_promised);
-        let Some(ahead) = contests.iter().map(|it| self.contestants.get(it).copied().unwrap_or(0)).min() else {
+impl<'a> Pass<'a> {
+    pub(super) fn reserve(&mut self, job: &'a JobRecord, query: &Query, obstruction: &Obstruction, was_promised: bool) {
+        let bottlenecks = self.bottlenecks_of(job, query, obstruction, was_promised);
+        let Some(ahead) = bottlenecks.iter().map(|it| self.reserved_for.get(it).copied().unwrap_or(0)).min() else {
             return;
         };
         let depth = self.state.settings().backfill_reservations;
@@ -45,7 +45,7 @@ impl Pass<'_> {
             return;
         }
         let Some(opening) = self.earliest(&job.class, query) else { return };
-        contests.into_iter().for_each(|contest| *self.contestants.entry(contest).or_default() += 1);
+        bottlenecks.into_iter().for_each(|bottleneck| *self.reserved_for.entry(bottleneck).or_default() += 1);
 
         // Nodes must not stand idle for a licence or a limit that may never come back.
         let may_hold_nodes = *obstruction == Obstruction::NoRoom || self.timeline.is_foreseeable(opening.from);
@@ -67,46 +67,49 @@ impl Pass<'_> {
     }
 
     /// None if no job's end would help, or if no later job can take what it waits for.
-    fn contests_of(
+    fn bottlenecks_of(
         &self,
         job: &JobRecord,
         query: &Query,
         obstruction: &Obstruction,
         was_promised: bool,
-    ) -> Vec<Contest> {
+    ) -> Vec<Bottleneck> {
         match obstruction {
-            Obstruction::NoRoom => self.contests_for_nodes(query),
+            Obstruction::NoRoom => self.bottlenecks_for_nodes(query),
             Obstruction::Denied(Denial::Licences(short)) => {
-                short.iter().map(|licence| Contest::Licence(licence.name.clone())).collect()
+                short.iter().map(|licence| Bottleneck::Licence(licence.name.clone())).collect()
             }
             // Most jobs that wait for a limit start when any one of their owner's ends, and need no reservation.
             Obstruction::Denied(Denial::Limit(excess))
                 if excess.wanted <= excess.limit
                     && (was_promised || self.is_long_overdue(job) || self.outweighs_a_holder(excess)) =>
             {
-                vec![Contest::Limits(excess.payer.clone())]
+                vec![Bottleneck::Limits(excess.payer.clone())]
             }
             Obstruction::Denied(_) => Vec::new(),
         }
     }
 
-    fn contests_for_nodes(&self, query: &Query) -> Vec<Contest> {
-        let mut contests = Vec::new();
+    fn bottlenecks_for_nodes(&self, query: &Query) -> Vec<Bottleneck> {
+        let mut bottlenecks = Vec::new();
+        if query.required.iter().any(|id| id.is_none_or(|id| !self.filter.is_in_service(query.node(id)))) {
+            return bottlenecks;
+        }
         for partition in query.open_partitions() {
             let capacity = self.capacity(query, partition);
             if capacity.may_hold(query) {
-                let contest =
-                    |example| Contest::NodesLike(example, partition.clone(), query.request.reservation.clone());
-                contests.extend(capacity.kinds_for(query).map(contest));
+                let bottleneck =
+                    |example| Bottleneck::NodesLike(example, partition.clone(), query.request.reservation.clone());
+                bottlenecks.extend(capacity.kinds_for(query).map(bottleneck));
             }
         }
         let hosts: Vec<_> = query.request.groups.iter().flat_map(|group| &group.hosts).cloned().collect();
-        if contests.is_empty() || (query.required.is_empty() && hosts.is_empty()) {
-            contests
+        if bottlenecks.is_empty() || (query.required.is_empty() && hosts.is_empty()) {
+            bottlenecks
         } else if query.required.is_empty() {
-            vec![Contest::HostPatterns(hosts)]
+            vec![Bottleneck::HostPatterns(hosts)]
         } else {
-            query.required.iter().flatten().map(|&id| Contest::NamedNode(id)).collect()
+            query.required.iter().flatten().map(|&id| Bottleneck::NamedNode(id)).collect()
         }
     }
 

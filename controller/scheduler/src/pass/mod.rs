@@ -20,7 +20,7 @@ use rota_state::command::{Plan, Start};
 use rota_state::{JobRecord, Place, State, request_hash};
 
 pub use self::arrivals::{Leftovers, keep_within_limits, plan_with_leftovers};
-use self::backfill::Contest;
+use self::backfill::Bottleneck;
 pub use self::diagnosis::{NodeWait, Prospect};
 use self::placing::Caches;
 use crate::query::Query;
@@ -70,10 +70,10 @@ pub struct Pass<'a> {
     /// How many shares of nodes the plan has.
     shares: usize,
     /// How many blocked jobs have been given a later start, by what they wait for.
-    contestants: BTreeMap<Contest, u64>,
-    /// The users who have a job that starts, and those who have one with a promise in some partitions.
+    reserved_for: BTreeMap<Bottleneck, u64>,
+    /// The users who have a job that starts, and those who have one with a promise in a partition.
     started_owners: BTreeSet<Uid>,
-    promised_owners: BTreeSet<(Uid, Vec<PartitionName>)>,
+    promised_owners: BTreeSet<(Uid, PartitionName)>,
 }
 
 impl<'a> Pass<'a> {
@@ -89,7 +89,7 @@ impl<'a> Pass<'a> {
             caches: RefCell::default(),
             fitter: Fitter::default(),
             shares: 0,
-            contestants: BTreeMap::new(),
+            reserved_for: BTreeMap::new(),
             started_owners: BTreeSet::new(),
             promised_owners: BTreeSet::new(),
         }
@@ -154,7 +154,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn start(&mut self, job: &JobRecord, query: &Query, allocation: Allocation) {
+    fn start(&mut self, job: &'a JobRecord, query: &Query, allocation: Allocation) {
         let (from, until) = (self.timeline.now, query.end(self.timeline.now));
         for share in &allocation.shares {
             if let Some(id) = self.state.ledger().node_id(&share.node) {
@@ -187,6 +187,17 @@ impl<'a> Pass<'a> {
         self.timeline.claim(Pool::Licences, claim(wanted.licences));
         for payer in limited_payers(self.state, &job.class) {
             self.timeline.claim(Pool::Limits(payer), claim(wanted.of_limits.into()));
+        }
+    }
+}
+
+impl Obstruction {
+    /// The licences or the limits that it is.
+    fn pool(&self) -> Option<Pool> {
+        match self {
+            Self::Denied(Denial::Licences(_)) => Some(Pool::Licences),
+            Self::Denied(Denial::Limit(excess)) => Some(Pool::Limits(excess.payer.clone())),
+            Self::Denied(_) | Self::NoRoom => None,
         }
     }
 }

@@ -9,9 +9,8 @@ use rota_state::Class;
 use super::{Obstruction, Pass};
 use crate::query::Query;
 use crate::stages::choose_nodes::{Placement, SortedOffers, Vacancies, choose_allowed, room, sort_best_first};
-use crate::stages::filter_nodes::Offer;
+use crate::stages::filter_nodes::{Offer, members};
 use crate::stages::may_run::{self, Denial, Wanted};
-use crate::timeline::CENTURY;
 
 #[derive(Default)]
 pub struct Caches {
@@ -57,7 +56,8 @@ impl Pass<'_> {
     pub(super) fn capacity(&self, query: &Query, partition: &PartitionName) -> Rc<Vacancies> {
         let key = (partition.clone(), query.request.reservation.clone());
         let measure = || {
-            let open = self.filter.open_members(query, partition, self.timeline.now + CENTURY);
+            let open =
+                members(query, partition).filter(|(_, node)| self.filter.may_open(query, node, self.timeline.now));
             Rc::new(Vacancies::new(self.state, open.map(Offer::when_empty)))
         };
         self.caches.borrow_mut().capacities.entry(key).or_insert_with(measure).clone()
@@ -78,7 +78,7 @@ impl Pass<'_> {
         // Where one job has found no room, many more may follow.
         let claims = timeline.claimed_nodes().len();
         if chosen.is_none() && known.is_none_or(|&(_, claims_seen)| claims_seen < claims) {
-            let open = filter.open_members(query, partition, now);
+            let open = members(query, partition).filter(|(_, node)| filter.is_open(query, node, now));
             let offers = open.map(|(node, _)| Offer { node, free: timeline.free_during(node, now, until) });
             vacancies.insert(view, (Vacancies::new(self.state, offers), claims));
         }

@@ -72,7 +72,7 @@ impl Pass<'_> {
 
     pub(super) fn promise(&mut self, job: &JobRecord) {
         self.plan.promised.push(job.id);
-        self.promised_owners.insert((job.uid(), job.request().partitions.clone()));
+        self.promised_owners.extend(job.request().partitions.iter().map(|name| (job.uid(), name.clone())));
     }
 
     pub(super) fn is_long_overdue(&self, job: &JobRecord) -> bool {
@@ -93,7 +93,7 @@ impl Pass<'_> {
 
     /// A user has one at a time in a partition.
     fn has_a_promise(&self, job: &JobRecord) -> bool {
-        self.promised_owners.contains(&(job.uid(), job.request().partitions.clone()))
+        job.request().partitions.iter().any(|name| self.promised_owners.contains(&(job.uid(), name.clone())))
     }
 
     /// Whether nothing of its owner's has run while it waited. One who keeps the queue full must wait for their turn.

@@ -102,7 +102,7 @@ impl<'a> Classes<'a> {
         *self.started_of_array.entry(part.array_id).or_default() += 1;
         match &part.tasks {
             ArrayTasks::One(index) => Some(*index),
-            ArrayTasks::Group(indices) => indices.iter().nth(earlier),
+            ArrayTasks::Group(indices) => indices.nth(earlier as u64),
         }
     }
 

@@ -7,7 +7,7 @@ use rota_model::{Amounts, Drain, Liveness, Loan, Moment, Reservation, Uid};
 use rota_state::{NodeId, NodeRecord};
 
 use crate::query::Query;
-use crate::timeline::Timeline;
+use crate::timeline::{CENTURY, Timeline};
 
 /// What one node has for the job.
 #[derive(Clone, Debug)]
@@ -69,21 +69,23 @@ impl NodeFilter<'_> {
         open.map(|(node, _)| Offer { node, free: timeline.free_during(node, from, until) }).collect()
     }
 
-    /// The partition's nodes that are open to the job, whether or not they suit it.
-    pub fn open_members<'q>(
-        &self,
-        query: &Query<'q>,
-        partition: &str,
-        from: Moment,
-    ) -> impl Iterator<Item = (NodeId, &'q NodeRecord)> {
-        let members = query.state.ledger().partition(partition);
-        within_reservation(query, members).filter(move |(_, node)| self.is_open(query, node, from))
+    pub fn is_open(&self, query: &Query, node: &NodeRecord, from: Moment) -> bool {
+        self.is_in_service(node) && reservation_against(query, node, from).is_none()
     }
 
-    pub fn is_open(&self, query: &Query, node: &NodeRecord, from: Moment) -> bool {
-        let is_in_service = node.takes_jobs() || self.supposed_back.contains(node.name());
-        is_in_service && !self.absent.contains(node.name()) && reservation_against(query, node, from).is_none()
+    /// Whether no reservation has closed the node for good, so that some job could still start there.
+    pub fn may_open(&self, query: &Query, node: &NodeRecord, now: Moment) -> bool {
+        self.is_in_service(node) && reservation_against(query, node, now + CENTURY).is_none_or(|it| it.start > now)
     }
+
+    pub fn is_in_service(&self, node: &NodeRecord) -> bool {
+        (node.takes_jobs() || self.supposed_back.contains(node.name())) && !self.absent.contains(node.name())
+    }
+}
+
+/// The partition's nodes, or those of them in the job's reservation, whether or not they suit it.
+pub fn members<'a>(query: &Query<'a>, partition: &str) -> impl Iterator<Item = (NodeId, &'a NodeRecord)> {
+    within_reservation(query, query.state.ledger().partition(partition))
 }
 
 /// The partition's nodes on which some of the job could run, whatever their size and state.

@@ -65,3 +65,12 @@ fn a_pass_and_an_arrival_do_not_both_use_the_last_of_a_limit() {
     keep_within_limits(&mut slow, &world.state, world.now);
     assert!(slow.starts.iter().all(|start| start.job != JobId(4)));
 }
+
+#[test]
+fn a_limit_that_comes_free_is_kept_for_the_queue() {
+    let mut world = World::with("NodeName=n[1-2] CPUs=4 RealMemory=4096", "[users.bob]\nmax_jobs = 1");
+    let [first, _second] = [(); 2].map(|()| world.submit_as("bob", "-t 30"));
+    let (_, mut leftovers) = plan_with_leftovers(&world.state, world.now, &Default::default());
+    end_without_a_pass(&mut world, first);
+    assert!(!arrives_and_starts(&mut world, &mut leftovers, "-t 20"));
+}

@@ -83,3 +83,23 @@ fn beyond_what_can_be_played_through_the_work_ahead_tells() {
         assert!(ratios.iter().all(|ratio| (0.95..1.05).contains(ratio)), "task {index}: {ratios:?}");
     }
 }
+
+#[test]
+fn a_job_that_failed_at_once_teaches_nothing() {
+    let mut world = World::new("NodeName=n1 CPUs=1 RealMemory=1024");
+    let jobs = [(); 3].map(|()| world.submit("-t 600"));
+    world.exit(jobs[0], 1);
+    assert_eq!(outlook(&world, jobs[2], None), (Some(1), Some(hours(10))));
+}
+
+#[test]
+fn the_last_of_very_many_waves_or_begin_times_still_gets_its_start() {
+    let mut world = World::new("NodeName=n1 CPUs=8 RealMemory=8192");
+    let last =
+        (1..=200).map(|hour| world.enqueue("ada", spec(&format!("--begin=now+{hour}hours -t 5"))).unwrap()).last();
+    assert_eq!(outlook(&world, last.unwrap(), None), (Some(200), Some(hours(200))));
+
+    let mut world = World::new("NodeName=n1 CPUs=8 RealMemory=8192");
+    let array = world.submit("--array=1-24000 -t 10");
+    assert_eq!(outlook(&world, array, Some(24_000)).1.map(|wait| (wait.0 + 1800) / 3600), Some(500));
+}

@@ -21,14 +21,18 @@ fn adas_part(world: &mut World, hours: u64) -> f64 {
 
 #[test]
 fn two_users_get_their_shares_however_they_cut_up_their_work() {
-    let cuts =
-        [("-n 8 -t 120", "-t 60"), ("-n 4 -t 240", "-n 2 -t 30"), ("-t 600", "-n 8 -t 10"), ("-n 8 -t 10", "-t 45")];
-    for ((adas, bobs), shares) in cuts.into_iter().flat_map(|cut| [(cut, 1), (cut, 3)]) {
+    // Each lasts for so many hours, which is long enough for the jobs of both to be old.
+    let cuts = [
+        ("-n 8 -t 120", "-t 240", 120),
+        ("-n 4 -t 240", "-n 2 -t 90", 120),
+        ("-t 600", "-n 8 -t 60", 240),
+        ("-n 8 -t 12:00:00", "-t 3-0", 1440),
+    ];
+    for ((adas, bobs, hours), shares) in cuts.into_iter().flat_map(|cut| [(cut, 1), (cut, 3)]) {
         let mut world = World::with(EIGHT_CPUS, &format!("[users.bob]\nshares = {shares}"));
         world.submit_as("bob", &format!("{bobs} --array=1-9999"));
         world.submit_as("ada", &format!("{adas} --array=1-9999"));
-        // Long enough for the jobs of both to be old.
-        let part = adas_part(&mut world, 120) * f64::from(1 + shares);
+        let part = adas_part(&mut world, hours) * f64::from(1 + shares);
         assert!((0.9..1.1).contains(&part), "{adas} against {bobs} with {shares} shares: {part}");
     }
 }
@@ -73,4 +77,20 @@ fn a_job_that_has_waited_two_days_goes_before_those_of_lighter_users() {
         world.run_to_next_end();
     }
     assert_eq!(Seconds::from(world.now - submitted), minutes(50 * 60));
+}
+
+#[test]
+fn its_owners_jobs_in_another_partition_do_not_keep_a_job_from_being_overdue() {
+    let cluster = "NodeName=n[1-2] CPUs=4 RealMemory=4096
+        PartitionName=main Nodes=n1 Default=YES\nPartitionName=other Nodes=n2";
+    for elsewhere in ["-t 300 --array=1-9999", "-n 4 -t 40-0 --array=1-2"] {
+        let mut world = World::with(cluster, "[users.bob]\nshares = 100000");
+        world.submit(&format!("-p other {elsewhere}"));
+        world.submit_as("bob", "-t 300 --array=1-9999");
+        let (wide, submitted) = (world.submit("-n 4 -t 600"), world.now);
+        while world.is_waiting(wide) {
+            world.run_to_next_end();
+        }
+        assert_eq!(Seconds::from(world.now - submitted), minutes(50 * 60), "{elsewhere}");
+    }
 }

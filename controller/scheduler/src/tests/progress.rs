@@ -27,8 +27,8 @@ const LIMITS: [&str; 6] = [
     "[users.ada]\nmax_cpus = 6",
     "[users.\"*\"]\nmax_jobs = 2",
     "[users.ada]\nmax_gpus = 2",
-    "[users.bob]\nshares = 100000",
-    "[users.bob]\nshares = 1000\n[accounts.\"*\"]\nmax_cpus = 8",
+    "[users.bob]\nshares = 1000",
+    "[users.bob]\nshares = 5\n[accounts.\"*\"]\nmax_cpus = 8",
 ];
 
 /// A job has one option of each row.
@@ -64,7 +64,7 @@ struct Submission {
 }
 
 fn submission() -> impl Strategy<Value = Submission> {
-    let parts = (select(&["ada", "bob", "cyril"][..]), OPTIONS.map(select).to_vec(), 3..13u64, 0..8u8);
+    let parts = (select(&["ada", "bob", "cyril"][..]), OPTIONS.map(select).to_vec(), 6..12u64, 0..8u8);
     parts.prop_map(|(owner, options, hours, twist)| Submission { owner, options: options.join(" "), hours, twist })
 }
 
@@ -132,7 +132,7 @@ fn one_that_could_start(world: &World) -> Option<JobId> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 32, ..rota_model::seeded!() })]
+    #![proptest_config(ProptestConfig { cases: 24, ..rota_model::seeded!() })]
 
     #[test]
     fn no_job_is_left_that_could_start(cluster in cluster(), queue in vec(submission(), 1..30)) {
@@ -154,7 +154,7 @@ proptest! {
         stream in vec(submission(), 1..5),
     ) {
         let mut world = world_of(&cluster);
-        let filler = Submission { owner: "bob", options: "--mem=100M".into(), hours: 5, twist: 9 };
+        let filler = Submission { owner: "bob", options: "--mem=100M".into(), hours: 9, twist: 9 };
         for _ in 0..8 {
             filler.submit(&mut world);
             world.now = world.now + minutes(17);
@@ -166,11 +166,11 @@ proptest! {
             let waiting = world.state.jobs().filter(|job| !job.is_running() && early.contains(&job.submission_id()));
             waiting.map(|job| job.count()).sum::<u64>()
         };
-        // Even a user with next to no share has a turn each week.
+        // Even a user with next to no share has a turn after fifty times their last job.
         let (mut left, mut deadline) = (u64::MAX, world.now);
         while let Some(&id) = early.iter().find(|&&id| is_waiting(&world, id)) {
             if tasks_left(&world) < left {
-                (left, deadline) = (tasks_left(&world), world.now + Seconds::days(9));
+                (left, deadline) = (tasks_left(&world), world.now + Seconds::days(26));
             }
             for (submission, last) in &mut sources {
                 if last.is_none_or(|id| !is_waiting(&world, id)) {

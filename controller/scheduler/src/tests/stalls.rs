@@ -1,6 +1,7 @@
 //! A job that could start does start, whatever else is queued.
 
-use rota_model::JobId;
+use rota_model::{JobId, Reservation, ReservationChange, Seconds};
+use rota_state::command::{Action, ChangeReservation};
 
 use super::{World, minutes, spec};
 
@@ -87,7 +88,7 @@ fn a_job_without_a_time_limit_is_promised_its_place_once_fleeting_jobs_have_pass
     let wide = world.submit("-c 4");
     for _ in 0..8 {
         assert!(world.is_waiting(wide));
-        world.now = world.now + rota_model::Seconds(1);
+        world.now = world.now + Seconds(1);
         world.exit(world.running()[0].id, 0);
     }
     assert_eq!(world.status(wide), "RUNNING");
@@ -146,4 +147,15 @@ fn a_job_that_waits_for_gpus_is_told_who_holds_them() {
         "{}",
         world.why(id)
     );
+}
+
+#[test]
+fn a_reservation_that_is_far_off_and_has_no_end_changes_nothing_now() {
+    let mut world = World::new("NodeName=n1 CPUs=4 RealMemory=4096");
+    let far_off =
+        Reservation { nodes: vec!["n1".into()], start: world.now + Seconds::days(30), ..Reservation::named("r") };
+    let change = ReservationChange::Create(Reservation { maintenance: true, ..far_off });
+    world.must(Action::ChangeReservation(ChangeReservation { by: "root".into(), change }));
+    let jobs = ["-t 10", "-c 4 -t 10", "-t 600"].map(|options| world.submit(options));
+    assert_eq!(jobs.map(|id| world.status(id)), ["RUNNING", "RESOURCES", "PRIORITY"]);
 }

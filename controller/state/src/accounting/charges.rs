@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use imbl::OrdMap;
-use rota_model::{AccountName, Moment, Seconds, Uid};
+use rota_model::{AccountName, JobState, Moment, PartitionName, Seconds, Uid};
 
 use crate::previous_release::Since3;
 use crate::{Attempt, Class, JobRecord, State};
@@ -36,13 +36,13 @@ pub struct Charge {
     pub as_of: Moment,
     /// Of a user, the latest first.
     pub last_runs: Vec<Run>,
-    /// Of a user: none of their jobs is overdue before this.
-    pub overdue_from: Option<Moment>,
+    /// Of a user, for each account and partition in which they have run.
+    pub overdue_from: Vec<OverdueFrom>,
 }
 
 impl Charge {
     const NONE: Self =
-        Self { cpu_ms: 0, spell_cpu_ms: 0, as_of: Moment::EPOCH, last_runs: Vec::new(), overdue_from: None };
+        Self { cpu_ms: 0, spell_cpu_ms: 0, as_of: Moment::EPOCH, last_runs: Vec::new(), overdue_from: Vec::new() };
 }
 
 /// How long an attempt ran, and how long it could have.
@@ -50,6 +50,16 @@ impl Charge {
 pub struct Run {
     pub length: Duration,
     pub limit: Option<Seconds>,
+    /// It succeeded, or reached its limit.
+    pub is_whole: bool,
+}
+
+/// No job of a user's for this account and partition is overdue before that moment.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OverdueFrom {
+    pub account: Option<AccountName>,
+    pub partition: PartitionName,
+    pub from: Moment,
 }
 
 pub type Charges = OrdMap<Payer, Charge>;
@@ -80,8 +90,15 @@ impl State {
         self.charges.get(&Payer::User(uid)).map_or(&[], |charge| &charge.last_runs)
     }
 
-    pub fn overdue_from(&self, uid: Uid) -> Option<Moment> {
-        self.charges.get(&Payer::User(uid))?.overdue_from
+    pub fn overdue_from(&self, class: &Class, partition: &str) -> Option<Moment> {
+        let known = &self.charges.get(&Payer::User(class.user.uid))?.overdue_from;
+        let account = self.declared_account(class);
+        known.iter().find(|it| it.account.as_ref() == account && *it.partition == *partition).map(|it| it.from)
+    }
+
+    /// Any other is only a label.
+    pub fn declared_account<'c>(&self, class: &'c Class) -> Option<&'c AccountName> {
+        class.account.as_ref().filter(|account| self.config().declared_account(account).is_some())
     }
 
     fn faded(&self, cpu_ms: u64, as_of: Moment, now: Moment) -> u64 {
@@ -92,7 +109,7 @@ impl State {
     }
 
     /// For a job that is about to enter the ledger.
-    pub(crate) fn charge_start(&mut self, job: &JobRecord, overdue_from: Option<Moment>) {
+    pub(crate) fn charge_start(&mut self, job: &JobRecord, partition: &PartitionName, overdue_from: Option<Moment>) {
         if !self.does(Since3::ChargesKeepSpellsAndRuns) {
             return;
         }
@@ -103,12 +120,15 @@ impl State {
                 charge.spell_cpu_ms = 0;
             }
         }
-        if overdue_from.is_some() {
-            self.charges.entry(Payer::User(job.uid())).or_insert(Charge::NONE).overdue_from = overdue_from;
+        if let Some(from) = overdue_from {
+            let account = self.declared_account(&job.class).cloned();
+            let known = &mut self.charges.entry(Payer::User(job.uid())).or_insert(Charge::NONE).overdue_from;
+            known.retain(|it| it.account != account || it.partition != *partition);
+            known.push(OverdueFrom { account, partition: partition.clone(), from });
         }
     }
 
-    pub(crate) fn charge(&mut self, attempt: &Attempt, ran: Duration) {
+    pub(crate) fn charge(&mut self, attempt: &Attempt, ran: Duration, ended_as: JobState) {
         let (cpu_ms, now) = (attempt.allocation.cpus().saturating_mul(ran.as_millis() as u64), self.now());
         for payer in Payer::all_of(&attempt.class) {
             let mut charge = self.charges.get(&payer).cloned().unwrap_or(Charge::NONE);
@@ -117,7 +137,9 @@ impl State {
                 charge.spell_cpu_ms = self.faded(charge.spell_cpu_ms, charge.as_of, now).saturating_add(cpu_ms);
                 if matches!(payer, Payer::User(_)) {
                     charge.last_runs.truncate(RUNS_KEPT - 1);
-                    charge.last_runs.insert(0, Run { length: ran, limit: attempt.class.request.time_limit.length() });
+                    let is_whole = matches!(ended_as, JobState::Completed | JobState::Timeout);
+                    let limit = attempt.class.request.time_limit.length();
+                    charge.last_runs.insert(0, Run { length: ran, limit, is_whole });
                 }
             }
             self.charges.insert(payer, Charge { as_of: now, ..charge });

@@ -31,7 +31,7 @@ impl State {
         let id = start.index.map_or(job.id, |index| self.split_off_task(job.id, index));
         let attempt = AttemptId { job: id, attempt: start.attempt };
         self.note_start(&job, start.index, &allocation);
-        self.charge_start(&job, start.overdue_from);
+        self.charge_start(&job, &allocation.partition, start.overdue_from);
         let class = with_time_limit(job.class.clone(), start.time_limit);
         self.ledger.insert(Attempt::new(attempt, class.clone(), allocation.clone()));
         self.edit_job(id, |job| (job.phase, job.class) = (JobPhase::Running(allocation), class));

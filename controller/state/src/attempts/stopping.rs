@@ -35,7 +35,7 @@ impl State {
         }
         if let AttemptState::Stopping(run_time, ending) = &attempt.state {
             let ran = run_time.at(self.now());
-            self.charge(&attempt, ran);
+            self.charge(&attempt, ran, ending.outcome.state);
             self.tally(&attempt, ran);
             match ending.requeue {
                 Some(requeue) => self.queue_again(id.job, ending, requeue),

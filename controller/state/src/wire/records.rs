@@ -8,7 +8,7 @@ use rota_proto::{convert_structs, log};
 
 use super::Details;
 use super::conditions::{read_waits, store_waits};
-use crate::accounting::Charge;
+use crate::accounting::{Charge, OverdueFrom};
 use crate::attempts::Steps;
 use crate::jobs::{SharedLists, Staging};
 use crate::site::KeptConfig;
@@ -19,7 +19,8 @@ convert_structs! {
         cluster_id, level, format, config_revision, last_job_id, history_length, now: now_ms, steady: steady_ms,
         horizon: horizon_ms, promised, epoch, digest, cancel_sweeps, last_list, half_life: half_life_seconds,
     }
-    Run = log::Run { length: length_ms, limit: limit_seconds }
+    Run = log::Run { length: length_ms, limit: limit_seconds, is_whole }
+    OverdueFrom = log::OverdueFrom { account, partition, from: from_ms }
     Class = log::Class { user, account, request, origin }
     NodeStatus = log::NodeStatus { name, liveness, drain, facts, loan, sharing, reclaimed: reclaimed_ms }
     Staging = log::Staging { once, first_id, total, received, touched: touched_ms, tasks }
@@ -165,13 +166,13 @@ pub fn store_charge(payer: &Payer, charge: &Charge) -> log::Charge {
         Payer::Account(account) => (account.to_string(), None),
     };
     let Charge { cpu_ms, spell_cpu_ms, as_of, last_runs, overdue_from } = charge.clone();
-    let (as_of_ms, last_runs, overdue_from_ms) = (store(as_of), store(last_runs), store(overdue_from));
-    log::Charge { account, uid, cpu_ms, spell_cpu_ms, as_of_ms, last_runs, overdue_from_ms }
+    let (as_of_ms, last_runs, overdue_from) = (store(as_of), store(last_runs), store(overdue_from));
+    log::Charge { account, uid, cpu_ms, spell_cpu_ms, as_of_ms, last_runs, overdue_from }
 }
 
 pub fn read_charge(charge: log::Charge) -> Result<(Payer, Charge), Malformed> {
-    let log::Charge { account, uid, cpu_ms, spell_cpu_ms, as_of_ms, last_runs, overdue_from_ms } = charge;
+    let log::Charge { account, uid, cpu_ms, spell_cpu_ms, as_of_ms, last_runs, overdue_from } = charge;
     let payer = uid.map_or_else(|| Payer::Account(account.into()), |uid| Payer::User(Uid(uid)));
-    let (as_of, last_runs, overdue_from) = (read(as_of_ms)?, read(last_runs)?, read(overdue_from_ms)?);
+    let (as_of, last_runs, overdue_from) = (read(as_of_ms)?, read(last_runs)?, read(overdue_from)?);
     Ok((payer, Charge { cpu_ms, spell_cpu_ms, as_of, last_runs, overdue_from }))
 }

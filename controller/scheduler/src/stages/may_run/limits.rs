@@ -1,7 +1,7 @@
 //! What the configuration entitles users and accounts to.
 
 use rota_model::request::GPU;
-use rota_model::{AccountName, Allocation, Amounts, Entitlement};
+use rota_model::{Allocation, Amounts, Entitlement};
 use rota_state::{Class, Load, Payer, State};
 
 /// The counter for jobs, where a `Use` is kept as `Amounts`.
@@ -121,10 +121,6 @@ fn entitled<T>(state: &State, class: &Class, payer: &Payer, field: fn(&Entitleme
         Payer::User(_) => config.users.get("*").and_then(field),
         Payer::Account(_) => config.accounts.get("*").and_then(field),
     })
-}
-
-pub fn declared_account<'c>(state: &State, class: &'c Class) -> Option<&'c AccountName> {
-    class.account.as_ref().filter(|account| state.config().declared_account(account).is_some())
 }
 
 pub fn shares(state: &State, class: &Class, payer: &Payer) -> u64 {

@@ -11,24 +11,26 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Bound;
 use std::sync::Arc;
 
+use rota_model::PartitionName;
 use rota_state::{Class, JobRecord, Place, Queue, State};
 
 pub use self::overdue::OVERDUE;
 use self::rank::Rank;
 pub use self::rank::Ranking;
-use super::may_run::limits::declared_account;
 
 /// Hands out the first job of each class, and the next one only if asked to.
 pub struct Order<'a> {
     state: &'a State,
     queues: Vec<&'a Queue>,
     /// For each user and account, the first job of each of their classes that has yet to be handed out.
-    lines: Vec<BinaryHeap<Reverse<Head>>>,
+    lines: Vec<Line>,
     /// The lines that are not empty, apart from that of `last`.
     turns: BinaryHeap<Reverse<(Rank, usize)>>,
     /// The job that was last handed out, with its line.
     last: Option<(Head, usize)>,
 }
+
+type Line = BinaryHeap<Reverse<Head>>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Head {
@@ -43,14 +45,14 @@ impl<'a> Order<'a> {
         classes: impl Iterator<Item = (&'a Arc<Class>, &'a Queue)>,
         ranking: &mut Ranking<'a>,
     ) -> Self {
-        let (mut queues, mut lines) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        let (mut queues, mut by_owner) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (class, queue) in classes {
             let Some(place) = state.next_in(queue, Bound::Unbounded) else { continue };
-            let owner = (class.user.uid, declared_account(state, class));
-            lines.entry(owner).or_default().push(Reverse(Head { place, queue: queues.len() }));
+            let owner = (class.user.uid, state.declared_account(class));
+            by_owner.entry(owner).or_default().push((Head { place, queue: queues.len() }, &class.request.partitions));
             queues.push(queue);
         }
-        let lines = lines.into_values().map(BinaryHeap::from).collect();
+        let lines = by_owner.into_values().flat_map(|heads| lines_of(state, heads, ranking)).collect();
         let mut order = Self { state, queues, lines, turns: BinaryHeap::new(), last: None };
         for line in 0..order.lines.len() {
             ranking.add_waiting(order.first_of(line).expect("a line begins with a job"));
@@ -92,4 +94,16 @@ impl<'a> Order<'a> {
             self.turns.push(Reverse((ranking.rank(job), line)));
         }
     }
+}
+
+/// An owner's jobs stand in one line. Once one is old enough to be overdue they have a line for each partition, or it
+/// could be kept back by a job for other nodes.
+fn lines_of(state: &State, heads: Vec<(Head, &Vec<PartitionName>)>, ranking: &Ranking) -> Vec<Line> {
+    let is_old = |(head, _): &(Head, _)| state.job(head.place.id).is_some_and(|job| ranking.is_old(job));
+    let is_split = heads.iter().any(|(_, partitions)| *partitions != heads[0].1) && heads.iter().any(is_old);
+    let mut lines = BTreeMap::<_, Vec<_>>::new();
+    for (head, partitions) in heads {
+        lines.entry(partitions.first().filter(|_| is_split)).or_default().push(Reverse(head));
+    }
+    lines.into_values().map(Line::from).collect()
 }

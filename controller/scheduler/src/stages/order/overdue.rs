@@ -6,26 +6,30 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use rota_model::{AccountName, Moment, Seconds, Uid};
+use rota_model::{AccountName, Moment, PartitionName, Seconds, Uid};
 use rota_state::{Class, JobRecord, Payer, State};
 
-use crate::prediction::recent_run;
-use crate::stages::may_run::limits::{declared_account, shares};
+use crate::prediction::{likely_run, recent_run};
+use crate::stages::may_run::limits::shares;
 
 pub const OVERDUE: Seconds = Seconds::days(2);
-/// However many turns a user has taken, their jobs may be overdue again after the first of these. Where their share would
-/// not have paid by then for what they run, it takes longer, up to the second.
-const USUAL_RESPITE: Seconds = Seconds(12 * 3600);
-const LONGEST_RESPITE: Seconds = Seconds::days(7);
+/// However many turns a user has taken, their jobs may be overdue again after this, unless that would give them more
+/// than their share.
+const USUAL_PAUSE: Seconds = Seconds(12 * 3600);
+/// Whatever the shares, a user's turn is due after so many times the length of their last job.
+const MOST_TURNS_BETWEEN: f64 = 50.0;
+
+/// Turns are counted apart for each user, declared account and partition.
+type Taker<'a> = (Uid, Option<&'a AccountName>, PartitionName);
 
 pub struct Ageing<'a> {
     state: &'a State,
     now: Moment,
     /// As this pass has moved it.
-    overdue_from: BTreeMap<Uid, Moment>,
-    /// The users whose turn it has been, with a job that must wait for others to end. Their later jobs are only backfilled:
+    overdue_from: BTreeMap<Taker<'a>, Moment>,
+    /// Those whose turn it has been, with a job that must wait for others to end. Their later jobs are only backfilled:
     /// these are not overdue, and take no turn.
-    blocked: BTreeSet<Uid>,
+    blocked: BTreeSet<Taker<'a>>,
     /// The first job of each line.
     waiting: Vec<&'a JobRecord>,
     rivals: OnceCell<Rivals<'a>>,
@@ -57,60 +61,68 @@ impl<'a> Ageing<'a> {
         self.waiting.push(job);
     }
 
-    pub fn add_blocked(&mut self, job: &JobRecord) {
-        self.blocked.insert(job.uid());
+    pub fn add_blocked(&mut self, job: &'a JobRecord) {
+        for partition in &job.request().partitions {
+            self.blocked.insert(self.taker(job, partition));
+        }
     }
 
     /// No job is overdue while the cluster's level does not store whose turns were taken.
     pub fn overdue_since(&self, job: &JobRecord) -> Option<Moment> {
-        if !self.is_old(job) || self.blocked.contains(&job.uid()) || self.state.is_at_old_level() {
+        let partitions = &job.request().partitions;
+        let is_behind_its_own = |partition| self.blocked.contains(&self.taker(job, partition));
+        if !self.is_old(job) || partitions.iter().any(is_behind_its_own) || self.state.is_at_old_level() {
             return None;
         }
-        let since = (job.submitted + OVERDUE).max(self.overdue_from(job.uid()));
+        let since = partitions.iter().map(|it| self.overdue_from(job, it)).fold(job.submitted + OVERDUE, Moment::max);
         (since <= self.now).then_some(since)
     }
 
     /// Gives the moment from which the owner's other jobs may be overdue. They now have `own_cpus` running.
-    pub fn take_turn(&mut self, job: &JobRecord, partition: &str, own_cpus: u64) -> Option<Moment> {
-        if self.blocked.contains(&job.uid()) {
+    pub fn take_turn(&mut self, job: &'a JobRecord, partition: &PartitionName, own_cpus: u64) -> Option<Moment> {
+        let taker = self.taker(job, partition);
+        if self.blocked.contains(&taker) {
             return None;
         }
-        // With the whole partition for each job, and one such turn in each round, the owner would get their share.
-        let round = recent_run(self.state, &job.class).mul_f64(self.turns_in_a_round(job));
-        let mut respite = USUAL_RESPITE.duration();
-        if round > respite {
+        // If each job took the whole partition, one of them in this time would be the owner's share.
+        let run = likely_run(self.state, &job.class).unwrap_or_else(|| recent_run(self.state, &job.class));
+        let fair_interval = run.mul_f64(self.turns_between(job));
+        let mut longest_pause = USUAL_PAUSE.duration();
+        if fair_interval > longest_pause {
             let ledger = self.state.ledger();
             let cpus: u64 = ledger.partition(partition).iter().map(|&id| ledger.node(id).size.cpus).sum();
-            respite =
-                respite.max(round.mul_f64(own_cpus.min(cpus) as f64 / cpus as f64)).min(LONGEST_RESPITE.duration());
+            longest_pause = longest_pause.max(fair_interval.mul_f64(own_cpus.min(cpus) as f64 / cpus as f64));
         }
-        let next = (self.overdue_from(job.uid()).max(job.submitted) + round).min(self.now + respite);
-        self.overdue_from.insert(job.uid(), next);
+        let next = (self.overdue_from(job, partition).max(job.submitted) + fair_interval).min(self.now + longest_pause);
+        self.overdue_from.insert(taker, next);
         Some(next)
     }
 
-    fn overdue_from(&self, uid: Uid) -> Moment {
-        self.overdue_from.get(&uid).copied().or_else(|| self.state.overdue_from(uid)).unwrap_or(Moment::EPOCH)
+    fn taker<'j>(&self, job: &'j JobRecord, partition: &PartitionName) -> Taker<'j> {
+        (job.uid(), self.state.declared_account(&job.class), partition.clone())
     }
 
-    fn is_old(&self, job: &JobRecord) -> bool {
+    fn overdue_from(&self, job: &JobRecord, partition: &PartitionName) -> Moment {
+        let in_this_pass = self.overdue_from.get(&self.taker(job, partition)).copied();
+        in_this_pass.or_else(|| self.state.overdue_from(&job.class, partition)).unwrap_or(Moment::EPOCH)
+    }
+
+    pub fn is_old(&self, job: &JobRecord) -> bool {
         job.submitted + OVERDUE <= self.now
     }
 
-    /// A round has the turns of all who have waited long, and of one more, by their shares.
-    fn turns_in_a_round(&self, job: &JobRecord) -> f64 {
-        /// Keeps the product with a run time within range, whatever the shares.
-        const MOST: f64 = 1000.0;
+    /// From one of the owner's turns to the next: those of all who have waited long, and of one more, by their shares.
+    fn turns_between(&self, job: &JobRecord) -> f64 {
         let rivals = self.rivals.get_or_init(|| self.count_rivals());
         let own = self.share_of(&job.class, rivals);
         let all = rivals.old.max(own) + rivals.largest_of_the_rest.max(own);
-        (all / own).min(MOST)
+        (all / own).min(MOST_TURNS_BETWEEN)
     }
 
     fn count_rivals(&self) -> Rivals<'a> {
         let mut rivals = Rivals::default();
         for job in &self.waiting {
-            if let Some(account) = declared_account(self.state, &job.class) {
+            if let Some(account) = self.state.declared_account(&job.class) {
                 *rivals.in_account.entry(account).or_default() +=
                     shares(self.state, &job.class, &Payer::User(job.uid()));
             }
@@ -128,7 +140,7 @@ impl<'a> Ageing<'a> {
 
     fn share_of(&self, class: &Class, rivals: &Rivals) -> f64 {
         let own = shares(self.state, class, &Payer::User(class.user.uid));
-        let Some(account) = declared_account(self.state, class) else { return own as f64 };
+        let Some(account) = self.state.declared_account(class) else { return own as f64 };
         let of_all_users = rivals.in_account.get(account).map_or(own, |&sum| sum.max(own));
         shares(self.state, class, &Payer::Account(account.clone())) as f64 * own as f64 / of_all_users as f64
     }

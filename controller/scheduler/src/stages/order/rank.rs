@@ -6,7 +6,7 @@ use rota_state::{JobRecord, Payer, Place, State};
 use super::loads::Loads;
 use super::overdue::Ageing;
 use crate::prediction::recent_run;
-use crate::stages::may_run::limits::{declared_account, shares};
+use crate::stages::may_run::limits::shares;
 
 /// Every running CPU counts for this much more, so that users take turns from their first job on.
 const HEAD_START_MS: u128 = 60_000;
@@ -44,12 +44,16 @@ impl<'a> Ranking<'a> {
     pub fn rank(&self, job: &JobRecord) -> Rank {
         let size = u128::from(job.request().least().cpus) * recent_run(self.state, &job.class).as_millis();
         let user_cost = self.cost(job, size, &Payer::User(job.uid()));
-        let account_cost = match declared_account(self.state, &job.class) {
+        let account_cost = match self.state.declared_account(&job.class) {
             Some(account) => self.cost(job, size, &Payer::Account(account.clone())),
             None => user_cost,
         };
         let overdue_since = self.ageing.overdue_since(job).unwrap_or(Moment::NEVER);
         Rank { boost: job.nice.min(0), overdue_since, account_cost, user_cost, place: Place::of(job) }
+    }
+
+    pub fn is_old(&self, job: &JobRecord) -> bool {
+        self.ageing.is_old(job)
     }
 
     pub fn is_overdue(&self, job: &JobRecord) -> bool {
@@ -62,12 +66,12 @@ impl<'a> Ranking<'a> {
     }
 
     /// Takes note of a job that must wait for others to end.
-    pub fn add_blocked(&mut self, job: &JobRecord) {
+    pub fn add_blocked(&mut self, job: &'a JobRecord) {
         self.ageing.add_blocked(job);
     }
 
     /// Gives [`rota_state::command::Start::overdue_from`].
-    pub fn add_start(&mut self, job: &JobRecord, allocation: &Allocation) -> Option<Moment> {
+    pub fn add_start(&mut self, job: &'a JobRecord, allocation: &Allocation) -> Option<Moment> {
         self.loads.add(&job.class, allocation);
         let own_cpus = self.loads.of(&Payer::User(job.uid())).cpus;
         self.ageing.take_turn(job, &allocation.partition, own_cpus)
@@ -90,6 +94,8 @@ impl<'a> Ranking<'a> {
         let shares = u128::from(shares(self.state, &job.class, payer));
         // Or all who have used nothing would tie, whatever they ask for.
         let all_use = all_use.max(1);
-        all_use.saturating_mul(use_in_spell + size * SIZE_WEIGHT) / (shares * shares)
+        // Unlike a sum, this soon forgets the smaller of the two.
+        let use_or_size = (use_in_spell as f64).hypot((size * SIZE_WEIGHT) as f64) as u128;
+        all_use.saturating_mul(use_or_size) / (shares * shares)
     }
 }
