@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use rota_model::{Amounts, JobId, Moment, Request, Seconds};
+use rota_model::{Amounts, JobId, Moment, Request, Seconds, Uid};
 use rota_state::{Attempt, NodeId, Payer, State};
 
 use crate::stages::may_run::limits::Use;
@@ -33,6 +33,7 @@ pub enum Pool {
 #[derive(Clone, Debug)]
 pub struct Claim {
     pub job: JobId,
+    pub owner: Uid,
     pub from: Moment,
     pub until: Moment,
     pub amounts: Amounts,
@@ -124,6 +125,17 @@ impl<'a> Timeline<'a> {
         known.entry(pool.clone()).or_insert_with(|| Rc::new(Holders::new(self.read_holders(pool)))).clone()
     }
 
+    /// What one user's running jobs, and those that start now, give back of a node by a moment.
+    pub fn given_back_by(&self, owner: Uid, node: NodeId, moment: Moment) -> Amounts {
+        let mut sum = Amounts::default();
+        self.for_each_claim(&Pool::Node(node), |claim| {
+            if claim.owner == owner && claim.from <= self.now && claim.until <= moment {
+                sum.add(&claim.amounts);
+            }
+        });
+        sum
+    }
+
     /// Visits what running jobs hold of a pool, and then what this pass has claimed.
     pub fn for_each_claim(&self, pool: &Pool, visit: impl FnMut(&Claim)) {
         self.holders(pool).claims.iter().chain(self.claims(pool)).for_each(visit);
@@ -211,6 +223,6 @@ impl<'a> Timeline<'a> {
             end(&attempt.class.request, from)
         };
         // One that is past its limit still holds what it has.
-        Claim { job: attempt.id.job, from, until: until.max(self.now + TICK), amounts }
+        Claim { job: attempt.id.job, owner: attempt.class.user.uid, from, until: until.max(self.now + TICK), amounts }
     }
 }

@@ -1,9 +1,9 @@
 //! Reserves a later start for a job that does not fit now. Jobs behind it then start only where they do not delay it.
 
-use rota_model::{Moment, PartitionName};
+use rota_model::{Moment, PartitionName, Uid};
 use rota_state::{Class, JobRecord, NodeId, Payer};
 
-use super::{Obstruction, Pass};
+use super::{Obstruction, Pass, Standing};
 use crate::query::Query;
 use crate::stages::choose_nodes::Placement;
 use crate::stages::filter_nodes::reach;
@@ -33,7 +33,8 @@ pub struct Opening {
 }
 
 impl<'a> Pass<'a> {
-    pub(super) fn reserve(&mut self, job: &'a JobRecord, query: &Query, obstruction: &Obstruction, was_promised: bool) {
+    pub(super) fn reserve(&mut self, job: &'a JobRecord, query: &Query, obstruction: &Obstruction, standing: Standing) {
+        let was_promised = standing == Standing::Promised;
         let bottlenecks = self.bottlenecks_of(job, query, obstruction, was_promised);
         let Some(ahead) = bottlenecks.iter().map(|it| self.reserved_for.get(it).copied().unwrap_or(0)).min() else {
             return;
@@ -56,13 +57,37 @@ impl<'a> Pass<'a> {
         } else if ahead >= depth {
             return;
         }
-        let Opening { from, placement } = opening;
-        self.claim_pools(job, query, Wanted::placed(query, &placement), from);
+        let Opening { from, ref placement } = opening;
+        self.claim_pools(job, query, Wanted::placed(query, placement), from);
         let waits_for_a_limit = matches!(obstruction, Obstruction::Denied(Denial::Limit(_)));
         if may_hold_nodes && (is_promised || !waits_for_a_limit) {
             for (id, amounts) in placement.needs(query) {
-                self.timeline.claim(Pool::Node(id), Claim { job: job.id, from, until: query.end(from), amounts });
+                self.timeline.claim(
+                    Pool::Node(id),
+                    Claim { job: job.id, owner: job.uid(), from, until: query.end(from), amounts },
+                );
             }
+        }
+        if ahead == 0 && standing == Standing::BeforeMore && *obstruction == Obstruction::NoRoom {
+            self.reserve_growth(job, query, &opening);
+        }
+    }
+
+    /// A user whose jobs take each other's places would never get more, since others could take each smaller piece that
+    /// comes free. So the first in line also reserves room beside all that they have.
+    fn reserve_growth(&mut self, job: &JobRecord, query: &Query, opening: &Opening) {
+        let given_back = |pass: &Self, node, by| pass.timeline.given_back_by(job.uid(), node, by);
+        let is_smallest = query.request.least().cpus == 1 && query.request.all_demands().all(|it| it.is_default);
+        if is_smallest || opening.placement.0.keys().all(|&node| given_back(self, node, opening.from).cpus == 0) {
+            return;
+        }
+        let Some(Opening { from, placement }) = self.earliest_beside(Some(job.uid()), &job.class, query) else {
+            return;
+        };
+        for (node, mut amounts) in placement.needs(query) {
+            amounts.add(&given_back(self, node, from));
+            let claim = Claim { job: job.id, owner: job.uid(), from, until: query.end(from), amounts };
+            self.timeline.claim(Pool::Node(node), claim);
         }
     }
 
@@ -115,13 +140,20 @@ impl<'a> Pass<'a> {
 
     /// The first after now.
     pub fn earliest(&self, class: &Class, query: &Query) -> Option<Opening> {
-        let openings = query.open_partitions().filter_map(|partition| self.earliest_in(class, query, partition));
+        self.earliest_beside(None, class, query)
+    }
+
+    /// The same if `keeper` gives nothing back.
+    fn earliest_beside(&self, keeper: Option<Uid>, class: &Class, query: &Query) -> Option<Opening> {
+        let openings =
+            query.open_partitions().filter_map(|partition| self.earliest_in(keeper, class, query, partition));
         openings.min_by_key(|opening| opening.from)
     }
 
-    fn earliest_in(&self, class: &Class, query: &Query, partition: &str) -> Option<Opening> {
-        let open_at =
-            |&from: &Moment| Some(Opening { from, placement: self.place_later(class, query, partition, from)? });
+    fn earliest_in(&self, keeper: Option<Uid>, class: &Class, query: &Query, partition: &str) -> Option<Opening> {
+        let open_at = |&from: &Moment| {
+            Some(Opening { from, placement: self.place_later(keeper, class, query, partition, from)? })
+        };
         // Room only grows with time, until the job would run into one more reservation. So each such stretch is bisected.
         let last_start = |&from: &Moment| self.timeline.last_start_before(query.end(from));
         let moments = self.moments_of_release(class, query, partition);

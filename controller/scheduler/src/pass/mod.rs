@@ -50,6 +50,15 @@ pub enum Obstruction {
     NoRoom,
 }
 
+/// Where a job stands when its turn comes.
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    Promised,
+    /// Its owner has more jobs waiting.
+    BeforeMore,
+    Last,
+}
+
 /// The first job of a class that did not start.
 pub struct Blocked<'a> {
     pub job: &'a JobRecord,
@@ -105,7 +114,7 @@ impl<'a> Pass<'a> {
                 return;
             }
             if job.is_ready() && self.classes.has_task_to_start(job) {
-                self.start_or_block(job, true);
+                self.start_or_block(job, Standing::Promised);
             }
         }
         let promised_and_blocked: BTreeSet<_> = self.blocked.iter().map(|it| Arc::as_ptr(&it.job.class)).collect();
@@ -116,7 +125,9 @@ impl<'a> Pass<'a> {
             if promised_and_blocked.contains(&Arc::as_ptr(&job.class)) {
                 continue;
             }
-            if self.classes.has_task_to_start(job) && !self.start_or_block(job, false) {
+            let standing =
+                if job.count() > 1 || order.has_more_in_line() { Standing::BeforeMore } else { Standing::Last };
+            if self.classes.has_task_to_start(job) && !self.start_or_block(job, standing) {
                 continue;
             }
             let place = Place::of(job);
@@ -139,7 +150,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Gives whether it started.
-    fn start_or_block(&mut self, job: &'a JobRecord, was_promised: bool) -> bool {
+    fn start_or_block(&mut self, job: &'a JobRecord, standing: Standing) -> bool {
         let query = Query::of_class(self.state, &job.class);
         match self.try_now(&job.class, &query) {
             Ok(allocation) => {
@@ -147,7 +158,7 @@ impl<'a> Pass<'a> {
                 true
             }
             Err(obstruction) => {
-                self.reserve(job, &query, &obstruction, was_promised);
+                self.reserve(job, &query, &obstruction, standing);
                 self.blocked.push(Blocked { job, obstruction });
                 false
             }
@@ -160,7 +171,7 @@ impl<'a> Pass<'a> {
             if let Some(id) = self.state.ledger().node_id(&share.node) {
                 self.fitter.record(id, share);
                 let amounts = query.node(id).amounts_of(share);
-                self.timeline.claim(Pool::Node(id), Claim { job: job.id, from, until, amounts });
+                self.timeline.claim(Pool::Node(id), Claim { job: job.id, owner: job.uid(), from, until, amounts });
             }
         }
         self.claim_pools(job, query, Wanted::allocated(&allocation), from);
@@ -183,7 +194,7 @@ impl<'a> Pass<'a> {
 
     /// Claims what the job takes beside its nodes.
     fn claim_pools(&mut self, job: &JobRecord, query: &Query, wanted: Wanted, from: Moment) {
-        let claim = |amounts| Claim { job: job.id, from, until: query.end(from), amounts };
+        let claim = |amounts| Claim { job: job.id, owner: job.uid(), from, until: query.end(from), amounts };
         self.timeline.claim(Pool::Licences, claim(wanted.licences));
         for payer in limited_payers(self.state, &job.class) {
             self.timeline.claim(Pool::Limits(payer), claim(wanted.of_limits.into()));

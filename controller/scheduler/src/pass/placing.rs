@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use rota_model::{Allocation, Moment, PartitionName};
+use rota_model::{Allocation, Moment, PartitionName, Uid};
 use rota_state::Class;
 
 use super::{Obstruction, Pass};
@@ -45,9 +45,20 @@ impl Pass<'_> {
         Err(obstruction)
     }
 
-    pub(super) fn place_later(&self, class: &Class, query: &Query, partition: &str, from: Moment) -> Option<Placement> {
+    /// What `keeper` holds now does not count as free.
+    pub(super) fn place_later(
+        &self,
+        keeper: Option<Uid>,
+        class: &Class,
+        query: &Query,
+        partition: &str,
+        from: Moment,
+    ) -> Option<Placement> {
         may_run::check_pools(class, query, &self.timeline, || Wanted::least(query), from).ok()?;
         let mut offers = self.filter.offers(&self.timeline, query, partition, from);
+        if let Some(keeper) = keeper {
+            offers.iter_mut().for_each(|it| it.free.subtract(&self.timeline.given_back_by(keeper, it.node, from)));
+        }
         sort_best_first(query, &mut offers);
         self.choose(class, query, partition, &offers, from)?.ok()
     }

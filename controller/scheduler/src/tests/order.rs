@@ -94,3 +94,16 @@ fn its_owners_jobs_in_another_partition_do_not_keep_a_job_from_being_overdue() {
         assert_eq!(Seconds::from(world.now - submitted), minutes(50 * 60), "{elsewhere}");
     }
 }
+
+#[test]
+fn short_wide_jobs_win_their_share_from_long_narrow_ones_that_end_one_by_one() {
+    let mut world = World::new("NodeName=n1 CPUs=16 RealMemory=16384");
+    // Each of Bob's ends after two of Ada's, so that no two of his come free together.
+    for limit in 0..14 {
+        world.submit_as("bob", &format!("-t {}", 45 + 40 * limit));
+    }
+    world.submit("-n 2 -t 20 --array=1-9999");
+    world.submit_as("bob", "-t 600 --array=1-9999");
+    let part = adas_part(&mut world, 60);
+    assert!((0.45..0.6).contains(&part), "{part}");
+}

@@ -85,6 +85,13 @@ impl<'a> Order<'a> {
         }
     }
 
+    /// Whether the last job's owner has others waiting.
+    pub fn has_more_in_line(&self) -> bool {
+        self.last.is_some_and(|(Head { place, queue }, line)| {
+            !self.lines[line].is_empty() || self.state.next_in(self.queues[queue], Bound::Excluded(place)).is_some()
+        })
+    }
+
     fn first_of(&self, line: usize) -> Option<&'a Arc<JobRecord>> {
         self.state.job(self.lines[line].peek()?.0.place.id)
     }
