@@ -1,8 +1,8 @@
 //! The scheduling policy: a view of the state and a time in, a plan out.
 //!
 //! A `pass` takes the queue through the `stages`. They share a job's `query`, and the `timeline` of what is in use.
-//! `admission` and `explain` ask the same stages and only word what these say, and a `forecast` runs passes on a copy of
-//! the state. So none of them can disagree with a pass.
+//! `admission` and `explain` ask the same stages and only word what these say, and a `forecast` runs passes on a copy
+//! of the state. So none of them can disagree with a pass.
 
 mod admission;
 mod explain;

@@ -1,4 +1,5 @@
-//! Guesses how long a job will run, from its owner's last jobs. No guess stops a job, or decides what may be backfilled.
+//! Guesses how long a job will run, from its owner's last jobs. No guess stops a job, or decides what may be
+//! backfilled.
 
 use std::time::Duration;
 

@@ -196,8 +196,9 @@ impl Indices {
         self.join_up(above.unwrap_or(single).last, u32::MAX);
     }
 
-    /// As many of `wanted`, from the index `from` on, as can be split off in about `steps`, which it counts down. A step
-    /// is a range, or an index that is picked out. Unless that is all, it also gives the index from which to go on.
+    /// As many of `wanted`, from the index `from` on, as can be split off in about `steps`, which it counts down. A
+    /// step is a range, or an index that is picked out. Unless that is all, it also gives the index from which to go
+    /// on.
     pub fn affordable_part(&self, wanted: &Self, from: u32, steps: &mut usize) -> (Self, Option<u32>) {
         let mut part = Self::default();
         let own_span = self.first().zip(self.last()).map(|(first, last)| IndexRange { first, last, step: 1 });

@@ -88,7 +88,7 @@ tables! {
             "a batch job runs again after its node has failed, unless it says `--no-requeue`";
         history: Option<Time>, r#"`"400d"`"#, "how long jobs that have ended are kept";
         fair_share_half_life: Option<Time>, r#"`"7d"`"#, "how fast past use is forgotten";
-        backfill_reservations: Option<u64>, "2", "how many of the blocked jobs that want the same nodes get a reservation";
+        backfill_reservations: Option<u64>, "2", "how many blocked jobs that want the same nodes get a reservation";
         max_jobs: Option<u64>, "10,000,000", "unfinished jobs";
         max_array_tasks: Option<u64>, "10,000,000", "tasks in one array";
         max_script: Option<Size>, r#"`"4M"`"#, r#"up to `"16M"`"#;

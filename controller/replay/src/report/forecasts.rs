@@ -47,9 +47,9 @@ impl ForecastErrors {
         let [median, p90, waited] =
             [self.median_error_seconds, self.p90_error_seconds, self.median_wait_seconds].map(Some).map(wait);
         format!(
-            "Forecasts for {} of the jobs that had to wait were off by {median} in the median, and by {p90} at the 90th \
-             percentile. Those jobs waited {waited} in the median, {:.0}% of them between half and twice as long as \
-             forecast, and {:.0}% longer.",
+            "Forecasts for {} of the jobs that had to wait were off by {median} in the median, and by {p90} at the \
+             90th percentile. Those jobs waited {waited} in the median, {:.0}% of them between half and twice as long \
+             as forecast, and {:.0}% longer.",
             self.jobs,
             self.within_a_factor_of_two * 100.0,
             self.more_than_twice_as_long * 100.0

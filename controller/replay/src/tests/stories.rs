@@ -91,7 +91,8 @@ fn forecasts_are_compared_with_the_starts() {
     let cluster = Cluster::of_log(&log).unwrap();
     let schedule = replay(&log, &cluster, true, || ()).unwrap();
     let report = text(&Report::new("log", &log, &[Replayed { name: "replay".into(), cluster, schedule }]));
-    let expected = "replay: Forecasts for 2 of the jobs that had to wait were off by 0s in the median, and by 50.0m at the 90th \
-        percentile. Those jobs waited 5.0m in the median, 50% of them between half and twice as long as forecast, and 0% longer.";
+    let expected = "replay: Forecasts for 2 of the jobs that had to wait were off by 0s in the median, and by 50.0m at \
+        the 90th percentile. Those jobs waited 5.0m in the median, 50% of them between half and twice as long as \
+        forecast, and 0% longer.";
     assert!(report.contains(expected), "{report}");
 }

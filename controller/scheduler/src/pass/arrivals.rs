@@ -1,7 +1,7 @@
 //! Starts new jobs between two passes, where the queue is so long that a pass takes time.
 //!
-//! When a pass is over, no queued job can use what it has left. So a new job may have that at once, and overtakes nobody.
-//! What running jobs give back is for the next pass to hand out.
+//! When a pass is over, no queued job can use what it has left. So a new job may have that at once, and overtakes
+//! nobody. What running jobs give back is for the next pass to hand out.
 
 use std::collections::BTreeSet;
 

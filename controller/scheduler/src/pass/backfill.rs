@@ -62,10 +62,8 @@ impl<'a> Pass<'a> {
         let waits_for_a_limit = matches!(obstruction, Obstruction::Denied(Denial::Limit(_)));
         if may_hold_nodes && (is_promised || !waits_for_a_limit) {
             for (id, amounts) in placement.needs(query) {
-                self.timeline.claim(
-                    Pool::Node(id),
-                    Claim { job: job.id, owner: job.uid(), from, until: query.end(from), amounts },
-                );
+                let claim = Claim { job: job.id, owner: job.uid(), from, until: query.end(from), amounts };
+                self.timeline.claim(Pool::Node(id), claim);
             }
         }
         if ahead == 0 && standing == Standing::BeforeMore && *obstruction == Obstruction::NoRoom {
@@ -154,7 +152,8 @@ impl<'a> Pass<'a> {
         let open_at = |&from: &Moment| {
             Some(Opening { from, placement: self.place_later(keeper, class, query, partition, from)? })
         };
-        // Room only grows with time, until the job would run into one more reservation. So each such stretch is bisected.
+        // Room only grows with time, until the job would run into one more reservation. So each such stretch is
+        // bisected.
         let last_start = |&from: &Moment| self.timeline.last_start_before(query.end(from));
         let moments = self.moments_of_release(class, query, partition);
         moments.chunk_by(|a, b| last_start(a) == last_start(b)).find_map(|stretch| {

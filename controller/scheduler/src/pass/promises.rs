@@ -1,7 +1,8 @@
 //! Which blocked jobs are promised their place, and so go before the order until they start.
 //!
 //! The order changes all the time, and a reservation with it. So a job that needs several others to end could lose each
-//! piece as it comes free. But nodes stand idle for a promise, so it is made only where it costs little, or is long due.
+//! piece as it comes free. But nodes stand idle for a promise, so it is made only where it costs little, or is long
+//! due.
 
 use std::collections::BTreeMap;
 

@@ -4,7 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use rota_model::request::GPU;
-use rota_model::{Demand, JobId, JobSpec, Scope, Seconds, TaskGroup};
+use rota_model::{Demand, JobId, JobRef, JobSpec, Scope, Seconds, TaskGroup};
 use rota_state::JobRecord;
 
 use super::{World, minutes, spec};
@@ -142,8 +142,7 @@ proptest! {
             if i % 3 == 2 && !world.running().is_empty() {
                 world.run_to_next_end();
             }
-            if let Some(id) = one_that_could_start(&world) {
- panic!("job {id} could start: {:?}\n{}", world.job(id).spec.request, world.why(id)); }
+            prop_assert_eq!(one_that_could_start(&world).map(|id| world.why(id)), None);
         }
     }
 
@@ -160,7 +159,7 @@ proptest! {
             world.now = world.now + minutes(17);
         }
         let early: Vec<_> = queue.iter().filter_map(|submission| submission.submit(&mut world)).collect();
-        let is_waiting = |world: &World, id| world.state.jobs().any(|job| job.submission_id() == id && !job.is_running());
+        let is_waiting = |world: &World, id| world.state.records_of(&JobRef::whole(id)).any(|job| !job.is_running());
         let mut sources: Vec<_> = stream.iter().chain([&filler; 3]).map(|submission| (submission, None)).collect();
         let tasks_left = |world: &World| {
             let waiting = world.state.jobs().filter(|job| !job.is_running() && early.contains(&job.submission_id()));
