@@ -12,6 +12,7 @@ use rota_state::command::{Action, ChangeJobs, Target};
 use tokio::time::timeout;
 
 use super::once::for_command;
+use super::once::identity;
 use super::parents::{Parents, would_wait_for_itself};
 use super::submission::check_mail;
 use super::{Intake, once};
@@ -33,10 +34,12 @@ const ARRAY_PATIENCE: Duration = Duration::from_secs(10);
 impl Intake {
     pub async fn change_jobs(&self, caller: &Caller, request: ChangeJobsRequest) -> Result<Vec<JobRefusal>> {
         let ChangeJobsRequest { idempotency, jobs, change } = request;
-        let encoded_change = change.as_ref().map(Message::encode_to_vec).unwrap_or_default();
+        let state = self.consensus.replica.state();
+        let size = change.as_ref().map_or(0, Message::encoded_len);
+        let encoded_change = change.as_ref().map(|it| identity(&state, "rota.v1.JobChange", it)).unwrap_or_default();
         let change = read(change)?;
-        check(&self.consensus.replica.state(), caller, &change, encoded_change.len())?;
-        let largest = encoded_change.len() + jobs.iter().map(Message::encoded_len).max().unwrap_or_default();
+        check(&state, caller, &change, size)?;
+        let largest = size + jobs.iter().map(Message::encoded_len).max().unwrap_or_default();
         let once = once(caller, idempotency.as_ref(), jobs.iter().map(Message::encode_to_vec).chain([encoded_change]))?;
         let jobs = jobs.into_iter().map(read_reference).collect::<Result<Vec<_>>>()?;
 

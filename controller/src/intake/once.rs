@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use prost::Message;
 use ring::digest::{Context, SHA256};
 use rota_model::Caller;
-use rota_proto::Idempotency;
+use rota_proto::{Idempotency, released};
+use rota_state::State;
 use rota_state::command::{Key, Once};
 
 use crate::error::{Error, Result};
@@ -25,6 +27,12 @@ pub fn once<P: AsRef<[u8]>>(
     }
     let [high, low] = hash([&caller.user.uid.0.to_be_bytes()[..], key]);
     Ok(Once { key: Key(high, low), fingerprint: hash(request)[0], age: Duration::from_millis(*age_ms) })
+}
+
+/// What makes the message with this full name the same as another. A retry may come to a controller of the last
+/// release, which sees none of the newer fields, so they count only once the upgrade is finalized.
+pub fn identity(state: &State, name: &str, message: &impl Message) -> Vec<u8> {
+    if state.is_at_old_level() { released::encode(name, message) } else { message.encode_to_vec() }
 }
 
 /// For a request that takes several commands. Number 0 keeps the key.

@@ -8,6 +8,7 @@ use rota_proto::StartStepRequest;
 use rota_state::State;
 use rota_state::command::{Action, Once, StartStep};
 
+use super::once::identity;
 use super::{Intake, once};
 use crate::error::Result;
 use crate::replica::Topic;
@@ -23,7 +24,8 @@ impl Intake {
         if wanted.encoded_len() > MAX_REQUEST_BYTES {
             return Err(Refusal::over_limit(format!("a step's request has at most {MAX_REQUEST_BYTES} bytes")).into());
         }
-        let once = once(caller, request.idempotency.as_ref(), [id.0.to_be_bytes().into(), wanted.encode_to_vec()])?;
+        let step = identity(&self.consensus.replica.state(), "rota.v1.StepRequest", &wanted);
+        let once = once(caller, request.idempotency.as_ref(), [id.0.to_be_bytes().into(), step])?;
         let wanted = wanted.try_into()?;
         let mut changes = self.consensus.replica.subscribe(vec![Topic::Job(id)]);
         // The first try goes by this controller's own view. A refusal or a wait is checked against a current one.

@@ -12,6 +12,7 @@ use rota_scheduler::{Admission, Forecast};
 use rota_state::command::{Action, Command, Entry, File, Once, Submit};
 use rota_state::{Hash, Packer, State};
 
+use super::once::identity;
 use super::parents::{Parents, job_in_a_cycle};
 use super::{Intake, TRIES, once};
 use crate::error::{Error, Result, Unavailable};
@@ -48,10 +49,11 @@ struct Admitted {
 impl Intake {
     pub async fn submit(&self, caller: Caller, request: SubmitRequest) -> Result<SubmitReply> {
         let is_light = request.jobs.len() == 1 && request.encoded_len() < LIGHT_BYTES;
-        let submission = Arc::new(run_here_if_light(is_light, || Submission::new(caller, request)).await?);
-        let (caller, once) = (&submission.caller, submission.once);
         // The first try goes by this controller's own view, which spares it a question to the leader.
         let mut state = self.consensus.replica.state();
+        let view = state.clone();
+        let submission = Arc::new(run_here_if_light(is_light, move || Submission::new(&view, caller, request)).await?);
+        let (caller, once) = (&submission.caller, submission.once);
         for tries in 0..TRIES {
             let is_current = tries > 0 || submission.is_dry_run;
             if is_current {
@@ -108,7 +110,7 @@ async fn run_here_if_light<T: Send + 'static>(
 }
 
 impl Submission {
-    fn new(caller: Caller, request: SubmitRequest) -> Result<Self> {
+    fn new(state: &State, caller: Caller, request: SubmitRequest) -> Result<Self> {
         let SubmitRequest { idempotency, jobs, files, dry_run: is_dry_run, level } = request;
         if jobs.is_empty() {
             return Err(Error::Invalid("the submission has no job".into()));
@@ -116,11 +118,12 @@ impl Submission {
         let hash = |content: &[u8]| Hash::try_from(digest(&SHA256, content).as_ref()).expect("a SHA-256 has 32 bytes");
         let files: Vec<_> = files.into_iter().map(|content| File { hash: hash(&content), content }).collect();
         // Not the environment: a command that is run again with the same key may well have another.
-        let identity = |job: &NewJob| {
+        let identity_of = |job: &NewJob| {
             let script = files.get(job.script as usize).map(|file| file.hash.into());
-            [job.spec.as_ref().map(Message::encode_to_vec), script].map(Option::unwrap_or_default)
+            [job.spec.as_ref().map(|spec| identity(state, "rota.v1.JobSpec", spec)), script]
+                .map(Option::unwrap_or_default)
         };
-        let once = once(&caller, idempotency.as_ref(), jobs.iter().flat_map(identity))?;
+        let once = once(&caller, idempotency.as_ref(), jobs.iter().flat_map(identity_of))?;
         let file_positions = jobs.iter().map(|job| [job.script, job.environment]).collect();
         let mut sizes = jobs.iter().map(|job| job.spec.as_ref().map_or(0, Message::encoded_len)).enumerate();
         let too_large = sizes.find(|&(_, size)| size > MAX_SPEC_BYTES);

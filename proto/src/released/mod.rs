@@ -34,6 +34,11 @@ pub fn has_all_of(name: &str, message: &impl Message) -> bool {
     keep_released(name, &encoded).is_ok_and(|kept| kept == encoded)
 }
 
+/// The message with this full name, as the last release would encode it after reading it.
+pub fn encode(name: &str, message: &impl Message) -> Vec<u8> {
+    keep_released(name, &message.encode_to_vec()).expect("a message that was just encoded can be read")
+}
+
 impl Config {
     /// Whether the last release would read all of it.
     pub fn is_released(&self) -> bool {
@@ -48,8 +53,7 @@ impl NodeFacts {
 }
 
 fn as_released<M: Message + Default>(name: &str, message: &M) -> M {
-    let kept = keep_released(name, &message.encode_to_vec()).and_then(|kept| M::decode(&kept[..]));
-    kept.expect("a message that was just encoded can be read")
+    M::decode(&encode(name, message)[..]).expect("a message that was just encoded can be read")
 }
 
 fn keep_released(name: &str, mut rest: &[u8]) -> Result<Vec<u8>, DecodeError> {
