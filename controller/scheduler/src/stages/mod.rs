@@ -3,7 +3,7 @@
 //! | stage | what it gives | why it stops a job |
 //! |---|---|---|
 //! | `classes` | the ready jobs, grouped by what they ask | `NotReady` |
-//! | `may_run` | the partitions in which a job may start | `Denial` |
+//! | `may_run` | the jobs that limits, licences and reservations let start | `Denial` |
 //! | `order` | whose turn it is | a `Rank` behind another's |
 //! | `filter_nodes` | an `Offer` of each node that is open to the job | `Closed`, for each other node |
 //! | `choose_nodes` | a `Placement` of its tasks on some of those | `Shortage`, or `Impossibility` |
