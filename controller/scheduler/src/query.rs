@@ -21,6 +21,8 @@ pub struct Query<'a> {
     pub required: Vec<Option<NodeId>>,
     excluded: Vec<NodeId>,
     ignores_memory: bool,
+    /// Set while several groups are tried on fewer nodes.
+    node_cap: u64,
 }
 
 impl<'a> Query<'a> {
@@ -40,7 +42,7 @@ impl<'a> Query<'a> {
         let partitions: Vec<_> = request.partitions.iter().filter_map(|name| state.config().partition(name)).collect();
         request.exclusive |= partitions.iter().any(|partition| partition.exclusive);
         let ignores_memory = !partitions.is_empty() && partitions.iter().all(|partition| partition.ignores_memory);
-        Self { state, licences, features, required, excluded, request, ignores_memory }
+        Self { state, licences, features, required, excluded, request, ignores_memory, node_cap: u64::MAX }
     }
 
     /// What the job takes of `node`, as [`Request::need`] says. Memory that is not scheduled only has to exist.
@@ -99,9 +101,9 @@ impl<'a> Query<'a> {
         }
     }
 
-    /// By how many nodes and then tasks it may exceed its least.
+    /// By how many nodes and then tasks it may exceed its least. Several groups may spread from one node on.
     pub fn most_growth(&self) -> u64 {
-        let [only] = self.request.task_groups() else { return 0 };
+        let [only] = self.request.task_groups() else { return self.request.least().tasks - 1 };
         let (least_nodes, most_nodes) = only.node_counts().into_inner();
         most_nodes.saturating_sub(least_nodes) + u64::from(only.max_tasks.saturating_sub(only.tasks))
     }
@@ -114,6 +116,8 @@ impl<'a> Query<'a> {
             let more_nodes = growth.min(most_nodes.saturating_sub(least_nodes));
             only.max_nodes = (least_nodes + more_nodes) as u32;
             only.max_tasks = only.max_tasks.min(only.tasks.saturating_add((growth - more_nodes) as u32));
+        } else {
+            narrower.node_cap = 1 + growth;
         }
         narrower
     }
@@ -121,7 +125,7 @@ impl<'a> Query<'a> {
     /// The most nodes that the partition lets one job have.
     pub fn most_nodes(&self, partition: &str) -> u64 {
         let limit = self.state.config().partition(partition).map_or(0, |partition| partition.max_nodes);
-        if limit == 0 { u64::MAX } else { limit.into() }
+        if limit == 0 { self.node_cap } else { self.node_cap.min(limit.into()) }
     }
 
     /// The partitions that it names, apart from those that start no jobs.

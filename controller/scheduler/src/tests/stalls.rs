@@ -159,3 +159,14 @@ fn a_reservation_that_is_far_off_and_has_no_end_changes_nothing_now() {
     let jobs = ["-t 10", "-c 4 -t 10", "-t 600"].map(|options| world.submit(options));
     assert_eq!(jobs.map(|id| world.status(id)), ["RUNNING", "RESOURCES", "PRIORITY"]);
 }
+
+#[test]
+fn groups_share_a_node_where_two_would_pass_a_limit() {
+    let cluster = "NodeName=n1 CPUs=2 RealMemory=8192 Gres=gpu:2\nNodeName=n2 CPUs=8 RealMemory=8192 Gres=gpu:2";
+    let mut world = World::with(cluster, "[users.ada]\nmax_gpus = 1");
+    let mut spec = spec("-c 2 --gres=gpu:1");
+    spec.request.groups.push(Default::default());
+    let id = world.enqueue("ada", spec).unwrap();
+    world.schedule();
+    assert_eq!(Vec::from_iter(world.job(id).nodes()), ["n2"]);
+}

@@ -5,7 +5,7 @@
 pub mod access;
 pub mod limits;
 
-use rota_model::request::GPU;
+use rota_model::request::{GPU, demanded};
 use rota_model::{Allocation, Amounts, Moment, Reason};
 use rota_state::{Class, Payer};
 
@@ -60,7 +60,13 @@ pub struct Wanted {
 
 impl Wanted {
     pub fn least(query: &Query) -> Self {
-        let (least, gpus) = (query.request.least(), query.request.least_total(GPU).unwrap_or(0));
+        let request = &query.request;
+        let (mut least, mut gpus) = (request.least(), request.least_total(GPU).unwrap_or(0));
+        // Groups may share a node, and then need only once what is asked for each node.
+        if request.groups.len() > 1 {
+            least.nodes = 1;
+            gpus = demanded(&request.demands, least, &Amounts::default()).counter(GPU);
+        }
         Self { of_limits: Use::of_one_job(least.cpus, gpus), licences: query.licences(least) }
     }
 
