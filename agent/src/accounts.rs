@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::unistd::{self, Gid, Uid};
 use rota_model::{Seconds, User, UserAccount};
+use rota_system::groups::if_found;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
@@ -128,14 +129,6 @@ fn is_same_user(entry: &unistd::User, submitter: &User) -> nix::Result<bool> {
 /// This may ask a directory server.
 pub fn entry_of(uid: u32) -> nix::Result<Option<unistd::User>> {
     if_found(unistd::User::from_uid(Uid::from_raw(uid)))
-}
-
-/// Some directories answer with an error where there is no such user.
-fn if_found(answer: nix::Result<Option<unistd::User>>) -> nix::Result<Option<unistd::User>> {
-    match answer {
-        Err(Errno::ENOENT | Errno::ESRCH) => Ok(None),
-        answer => answer,
-    }
 }
 
 /// The primary group of the submission stands, as after `newgrp`, if it is still one of the user's.

@@ -181,8 +181,7 @@ mod tests {
 
     fn assignment(job: u64, boot_id: &str) -> Assignment {
         let shares = vec![Share { node: "n1".into(), boot_id: boot_id.into(), ..Share::default() }];
-        let allocation =
-            Allocation { partition: "main".into(), started: Moment::EPOCH, shares, licences: BTreeMap::new() };
+        let allocation = Allocation::new("main", Moment::EPOCH, shares);
         let user = User { uid: Uid(1000), gid: 1000, groups: Vec::new(), name: "alice".into() };
         Assignment {
             id: id(job),

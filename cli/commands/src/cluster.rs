@@ -246,14 +246,15 @@ impl Cluster {
     }
 
     pub fn config_at(&self, revision: u64) -> Result<RevisedConfig> {
-        let request = GetConfigRequest { stale: self.stale, revision: Some(revision), with_history: false };
+        let request = GetConfigRequest { stale: self.stale, revision: Some(revision), ..Default::default() };
         let reply = call!(self.get_config(request))?;
         ensure!(reply.revision == revision, "a controller of the last release answered, and keeps no revisions");
         Ok(RevisedConfig { config: read(reply.config)?, revision })
     }
 
     pub fn config_history(&self) -> Result<Vec<ConfigRevision>> {
-        let request = GetConfigRequest { stale: self.stale, revision: None, with_history: true };
+        let request =
+            GetConfigRequest { stale: self.stale, with_history: true, without_directory: true, revision: None };
         Ok(read(call!(self.get_config(request))?.history)?)
     }
 
@@ -275,7 +276,7 @@ impl Cluster {
                  see `rota upgrade status`"
             );
         }
-        let request = ApplyConfigRequest { config: Some(config), if_revision };
+        let request = ApplyConfigRequest { config: Some(config), if_revision, level: NEW_LEVEL, ..Default::default() };
         Ok(call!(self.apply_config(request.clone())).map(drop)?)
     }
 

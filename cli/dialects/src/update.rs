@@ -15,7 +15,7 @@ pub fn between(before: &JobSpec, after: &JobSpec) -> Result<JobUpdate> {
     for (what, is_the_same) in [
         ("the indices of an array", indices(before) == indices(after)),
         ("the warning signal", before.warning == after.warning),
-        ("the QOS or wckey", (&before.qos, &before.wckey) == (&after.qos, &after.wckey)),
+        ("the wckey", before.wckey == after.wckey),
         ("the extra text", before.extra == after.extra),
         ("how the script is started", without_output(old) == without_output(new)),
     ] {
@@ -23,7 +23,8 @@ pub fn between(before: &JobSpec, after: &JobSpec) -> Result<JobUpdate> {
     }
     ensure!(before.hold == after.hold, "a hold is not part of a change; use `rota hold` or `rota release`");
 
-    let without_time = |request: &Request| Request { time_limit: TimeLimit::Unstated, ..request.clone() };
+    let without_time =
+        |request: &Request| Request { time_limit: TimeLimit::Unstated, min_time: None, ..request.clone() };
     let is_reshaped = without_time(&before.request) != without_time(&after.request);
     let throttle = |spec: &JobSpec| spec.array.as_ref().map_or(0, |array| array.throttle);
     let dependencies = |spec: &JobSpec| spec.dependencies.clone().unwrap_or_default();
@@ -41,5 +42,9 @@ pub fn between(before: &JobSpec, after: &JobSpec) -> Result<JobUpdate> {
         time_limit: changed(&before.request.time_limit, &after.request.time_limit).unwrap_or(TimeLimit::Unstated),
         stdout: changed(&old.stdout, &new.stdout),
         stderr: changed(&old.stderr, &new.stderr),
+        qos: changed(&before.qos, &after.qos),
+        min_time: changed(&before.request.min_time, &after.request.min_time),
+        priority: None,
+        top: false,
     })
 }

@@ -91,7 +91,7 @@ impl Cluster {
 
     /// Where none is declared, any name is taken as a label.
     fn takes_account(&self, name: &AccountName) -> bool {
-        self.config.declared_account(name).is_some() || self.config.declared_accounts().next().is_none()
+        self.config.directory.account(name).is_some() || !self.config.directory.has_accounts()
     }
 
     fn note_unknown_names(&mut self, log: &Log) {

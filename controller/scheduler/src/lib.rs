@@ -5,6 +5,7 @@
 //! of the state. So none of them can disagree with a pass.
 
 mod admission;
+mod billing;
 mod explain;
 mod forecast;
 mod pass;
@@ -16,11 +17,12 @@ mod steps;
 mod timeline;
 mod words;
 
-pub use crate::admission::{Admission, admit};
-pub use crate::explain::{Survey, explain, explain_ended};
+pub use crate::admission::{Admission, QueueBounds, admit};
+pub use crate::explain::{Survey, explain, explain_ended, limit_reached};
 pub use crate::forecast::Forecast;
 pub use crate::pass::{Leftovers, keep_within_limits, plan, plan_with_leftovers};
 pub use crate::sharing::share;
+pub use crate::stages::order::standings;
 pub use crate::steps::lay_out_step;
 pub use crate::words::Syntax;
 

@@ -3,11 +3,17 @@
 use std::collections::BTreeMap;
 
 use rota_model::features::Features;
+use rota_model::policy::{Extent, Qos, QosFlag, Resource, Resources};
 use rota_model::request::Portion;
 use rota_model::{Amounts, Bytes, Demand, Moment, Partition, PartitionName, PartitionState, Request, hostlist};
+use rota_model::{Seconds, TimeLimit};
 use rota_state::{Class, NodeId, NodeRecord, State};
 
+use crate::stages::may_run::rules::{Rule, implied_time, rules};
 use crate::timeline;
+
+/// A time limit is cut in whole minutes.
+pub const MINUTE: Seconds = Seconds(60);
 
 #[derive(Clone)]
 pub struct Query<'a> {
@@ -20,7 +26,14 @@ pub struct Query<'a> {
     /// `None` stands for a node that has left the configuration.
     pub required: Vec<Option<NodeId>>,
     excluded: Vec<NodeId>,
-    ignores_memory: bool,
+    pub ignores_memory: bool,
+    pub qos: Option<&'a Qos>,
+    /// For each of its partitions that has any. Only [`Self::of_class`] knows them.
+    rules: Vec<(PartitionName, Vec<Rule>)>,
+    /// The most that it may have of one node, in any of its partitions.
+    node_limits: Vec<(Resource, u64)>,
+    /// Set while a pass is at the partitions of one tier.
+    pub tier: Option<u32>,
     /// Set while several groups are tried on fewer nodes.
     node_cap: u64,
 }
@@ -42,7 +55,20 @@ impl<'a> Query<'a> {
         let partitions: Vec<_> = request.partitions.iter().filter_map(|name| state.config().partition(name)).collect();
         request.exclusive |= partitions.iter().any(|partition| partition.exclusive);
         let ignores_memory = !partitions.is_empty() && partitions.iter().all(|partition| partition.ignores_memory);
-        Self { state, licences, features, required, excluded, request, ignores_memory, node_cap: u64::MAX }
+        Self {
+            state,
+            licences,
+            features,
+            required,
+            excluded,
+            ignores_memory,
+            qos: state.rulebook().qos(&request),
+            request,
+            rules: Vec::new(),
+            node_limits: Vec::new(),
+            tier: None,
+            node_cap: u64::MAX,
+        }
     }
 
     /// What the job takes of `node`, as [`Request::need`] says. Memory that is not scheduled only has to exist.
@@ -51,18 +77,81 @@ impl<'a> Query<'a> {
         if self.ignores_memory && need.memory <= node.size.memory {
             need.memory = Bytes(0);
         }
+        let unconsumed = &self.state.config().policy.unconsumed;
+        need.counters.retain(|name, amount| !unconsumed.contains(name) || *amount > node.size.counter(name));
+        // So its tasks spread over more nodes. For a single task that is too large, the limit itself is named.
+        if !self.node_limits.is_empty() && tasks.iter().sum::<u32>() > 1 {
+            let taken = Resources::of_node(need.clone());
+            if self.node_limits.iter().any(|(resource, most)| taken.get(resource) > *most) {
+                need.cpus = u64::MAX;
+            }
+        }
         need
     }
 
-    /// Its request, away from the nodes on which its owner has no account.
+    /// Its request, under its limits, and away from the nodes on which its owner has no account.
     pub fn of_class(state: &'a State, class: &Class) -> Self {
-        let mut closed = state.ledger().nodes_without(class.user.uid).map(|node| node.name().to_owned()).peekable();
-        if closed.peek().is_none() {
-            return Self::new(state, &class.request);
+        let mut query = Self::new(state, &class.request);
+        for node in state.ledger().nodes_without(class.user.uid) {
+            query.request.excluded_nodes.push(node.name().into());
+            query.excluded.extend(state.ledger().node_id(node.name()));
         }
-        let mut request = class.request.clone();
-        request.excluded_nodes.extend(closed);
-        Self::new(state, &request)
+        query.excluded.sort();
+        let partitions = class.request.partitions.iter().filter_map(|name| state.config().partition(name));
+        let all_rules = partitions.map(|partition| (partition.name.clone(), rules(state.rulebook(), class, partition)));
+        query.rules = all_rules.filter(|(_, rules)| !rules.is_empty()).collect();
+        query.node_limits = query.loosest_node_limits();
+        query
+    }
+
+    fn loosest_node_limits(&self) -> Vec<(Resource, u64)> {
+        let Request { partitions, exclusive, .. } = &self.request;
+        let takes_whole_nodes = *exclusive || self.request.all_demands().any(|demand| demand.whole_node);
+        let in_partition = |name: &PartitionName| self.rules(name).iter().filter(|rule| rule.extent == Extent::PerNode);
+        let loosest = |resource: &Resource| {
+            let strictest = |name| in_partition(name).filter(|it| it.resource == *resource).map(|it| it.limit).min();
+            partitions.iter().map(|name| strictest(name).unwrap_or(u64::MAX)).max()
+        };
+        let limited = partitions.iter().take(1).filter(|_| !takes_whole_nodes).flat_map(in_partition);
+        limited.filter_map(|rule| Some((rule.resource.clone(), loosest(&rule.resource)?))).collect()
+    }
+
+    pub fn rules(&self, partition: &str) -> &[Rule] {
+        self.rules.iter().find(|(name, _)| **name == *partition).map_or(&[], |(_, rules)| rules)
+    }
+
+    pub fn all_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().flat_map(|(_, rules)| rules)
+    }
+
+    pub fn has_flag(&self, flag: QosFlag) -> bool {
+        self.qos.is_some_and(|qos| qos.has(flag))
+    }
+
+    /// The time limit with which it would start there.
+    pub fn time_in(&self, partition: &str) -> Option<Seconds> {
+        let followed = self.state.config().partition(partition).filter(|_| self.request.time_follows_partition);
+        let implied = followed.and_then(|followed| implied_time(followed, self.rules(partition)));
+        self.request.time_limit.length().into_iter().chain(implied).min()
+    }
+
+    /// The shortest limit with which it may start, if that can be shorter than its own.
+    pub fn least_time(&self) -> Option<Seconds> {
+        let must_get_a_limit =
+            || self.request.time_limit.length().is_none() && self.all_rules().any(|rule| rule.extent.is_in_minutes());
+        self.request.min_time.or_else(|| must_get_a_limit().then_some(MINUTE))
+    }
+
+    pub fn with_rules(&self, is_kept: impl Fn(&Rule) -> bool) -> Self {
+        let mut freer = self.clone();
+        freer.rules.iter_mut().for_each(|(_, rules)| rules.retain(&is_kept));
+        freer
+    }
+
+    pub fn with_time_limit(&self, limit: Seconds) -> Self {
+        let mut shorter = self.clone();
+        shorter.request.time_limit = TimeLimit::Of(limit);
+        shorter
     }
 
     pub fn node(&self, id: NodeId) -> &'a NodeRecord {
@@ -125,14 +214,19 @@ impl<'a> Query<'a> {
     /// The most nodes that the partition lets one job have.
     pub fn most_nodes(&self, partition: &str) -> u64 {
         let limit = self.state.config().partition(partition).map_or(0, |partition| partition.max_nodes);
-        if limit == 0 { self.node_cap } else { self.node_cap.min(limit.into()) }
+        if limit == 0 || self.has_flag(QosFlag::OverPartitionMaxNodes) {
+            self.node_cap
+        } else {
+            self.node_cap.min(limit.into())
+        }
     }
 
     /// The partitions that it names, apart from those that start no jobs.
     pub fn open_partitions(&self) -> impl Iterator<Item = &PartitionName> {
         let starts_jobs = |it: &Partition| matches!(it.state, PartitionState::Up | PartitionState::Drain);
+        let is_open = move |it: &Partition| starts_jobs(it) && self.tier.is_none_or(|tier| it.policy.tier() == tier);
         let names = self.request.partitions.iter();
-        names.filter(move |name| self.state.config().partition(name).is_some_and(starts_jobs))
+        names.filter(move |name| self.state.config().partition(name).is_some_and(is_open))
     }
 
     pub fn needs_licences(&self) -> bool {

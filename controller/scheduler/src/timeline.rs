@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
+use rota_model::policy::{Resource, Resources};
 use rota_model::{Amounts, JobId, Moment, Request, Seconds, Uid};
 use rota_state::{Attempt, NodeId, Payer, State};
 
-use crate::stages::may_run::limits::Use;
+use crate::stages::may_run::limits::as_amounts;
 
 /// A job without a time limit counts as running for a century. So of two such jobs the earlier
 /// ends first, and neither is backfilled where it could be in the way.
@@ -25,7 +26,7 @@ pub fn end(request: &Request, start: Moment) -> Moment {
 pub enum Pool {
     Node(NodeId),
     Licences,
-    /// What a user or an account may run at once.
+    /// What a payer may run at once.
     Limits(Payer),
 }
 
@@ -71,6 +72,10 @@ pub struct Timeline<'a> {
     pub now: Moment,
     /// This pass's starts and reservations. What already runs is read from the ledger.
     claims: BTreeMap<Pool, Vec<Claim>>,
+    /// The sum of those that begin now. Thousands of starts may draw on one pool.
+    started: BTreeMap<Pool, Amounts>,
+    /// What this pass's starts take of budgets, in seconds.
+    booked: BTreeMap<Payer, Resources>,
     /// The nodes of those claims, in their order.
     claimed: Vec<NodeId>,
     /// When reservations begin, both this pass's and the administrators'.
@@ -83,8 +88,8 @@ pub struct Timeline<'a> {
 impl<'a> Timeline<'a> {
     pub fn new(state: &'a State, now: Moment) -> Self {
         let later_starts = state.reservations().map(|it| it.start).filter(|&start| start > now).collect();
-        let (claims, claimed, holders, attempts_of_payers) = Default::default();
-        Self { state, now, claims, claimed, later_starts, holders, attempts_of_payers }
+        let (claims, started, booked, claimed, holders, attempts_of_payers) = Default::default();
+        Self { state, now, claims, started, booked, claimed, later_starts, holders, attempts_of_payers }
     }
 
     pub fn claim(&mut self, pool: Pool, claim: Claim) {
@@ -93,11 +98,28 @@ impl<'a> Timeline<'a> {
         }
         if claim.from > self.now {
             self.later_starts.insert(claim.from);
+        } else {
+            self.started.entry(pool.clone()).or_default().add(&claim.amounts);
         }
         if let Pool::Node(id) = pool {
             self.claimed.push(id);
         }
         self.claims.entry(pool).or_default().push(claim);
+    }
+
+    pub fn book(&mut self, payer: Payer, cost: &Resources) {
+        self.booked.entry(payer).or_default().add(cost);
+    }
+
+    /// What ended jobs have taken of a budget, in seconds.
+    pub fn spent(&self, payer: &Payer, resource: &Resource) -> u64 {
+        self.state.spent(payer, self.now).get(resource).div_ceil(1000)
+    }
+
+    /// What running jobs, and those that start now, would take of it if each ran to its time limit.
+    pub fn booked(&self, payer: &Payer, resource: &Resource) -> u64 {
+        let all = self.state.load(payer).map(|load| &load.booked).into_iter().chain(self.booked.get(payer));
+        all.map(|booked| booked.get(resource)).fold(0, u64::saturating_add)
     }
 
     pub fn claims(&self, pool: &Pool) -> &[Claim] {
@@ -145,7 +167,12 @@ impl<'a> Timeline<'a> {
     pub fn peak_use(&self, pool: &Pool, from: Moment, until: Moment) -> Amounts {
         let claims = self.claims(pool);
         let use_at = |moment: Moment| {
-            let mut used = if moment == self.now { self.used_now(pool) } else { self.holders(pool).held_at(moment) };
+            if moment == self.now {
+                let mut used = self.used_now(pool);
+                self.started.get(pool).into_iter().for_each(|started| used.add(started));
+                return used;
+            }
+            let mut used = self.holders(pool).held_at(moment);
             claims.iter().filter(|it| it.from <= moment && moment < it.until).for_each(|it| used.add(&it.amounts));
             used
         };
@@ -177,7 +204,7 @@ impl<'a> Timeline<'a> {
                 self.state.config().licences.keys().for_each(|name| used.add_counter(name, ledger.licences_used(name)));
                 used
             }
-            Pool::Limits(payer) => Use::from(ledger.load(payer)).into(),
+            Pool::Limits(payer) => self.state.load(payer).map(|load| as_amounts(&load.held)).unwrap_or_default(),
         }
     }
 
@@ -198,7 +225,7 @@ impl<'a> Timeline<'a> {
             }
             Pool::Limits(payer) => {
                 let attempts = self.attempts_of_payers().get(payer).into_iter().flatten();
-                attempts.map(|attempt| self.held_by(attempt, Use::of(&attempt.allocation).into())).collect()
+                attempts.map(|attempt| self.held_by(attempt, as_amounts(&attempt.allocation.resources()))).collect()
             }
         }
     }
@@ -207,7 +234,9 @@ impl<'a> Timeline<'a> {
         self.attempts_of_payers.get_or_init(|| {
             let mut by_payer = BTreeMap::<_, Vec<_>>::new();
             for attempt in self.state.ledger().attempts().filter(|attempt| !attempt.is_abandoned()) {
-                Payer::all_of(&attempt.class).for_each(|payer| by_payer.entry(payer).or_default().push(&**attempt));
+                let payers =
+                    self.state.rulebook().payers(&attempt.class, std::slice::from_ref(&attempt.allocation.partition));
+                payers.into_iter().for_each(|payer| by_payer.entry(payer).or_default().push(&**attempt));
             }
             by_payer
         })

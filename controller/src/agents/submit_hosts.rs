@@ -36,11 +36,8 @@ impl SubmitHosts {
         let endings = orphans.take(JOBS_PER_SEARCH).map(|job| {
             let cause = format!("{}, where its command ran, fell silent", job.class.origin);
             let change = JobChange::Finish(Outcome::because(JobState::NodeFail, cause));
-            ChangeJobs {
-                caller: Caller { user: job.class.user.clone(), is_administrator: false, origin: String::new() },
-                targets: vec![Some(Target { job: JobRef::whole(job.id), change })],
-                ended_parents: Vec::new(),
-            }
+            let target = Target { job: JobRef::whole(job.id), change };
+            ChangeJobs::new(Caller::new(job.class.user.clone()), vec![Some(target)])
         });
         endings.collect()
     }

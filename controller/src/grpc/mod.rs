@@ -176,6 +176,21 @@ impl Rota for Api {
     }
 
     #[instrument(skip_all)]
+    async fn list_directory(&self, request: Request<ListDirectoryRequest>) -> Answer<RecordList> {
+        answer(self.0.list_directory(&claim(&request)?, request.into_inner()).await)
+    }
+
+    #[instrument(skip_all)]
+    async fn change_directory(&self, request: Request<ChangeDirectoryRequest>) -> Answer<Done> {
+        done(self.0.change_directory(&claim(&request)?, request.into_inner()).await)
+    }
+
+    #[instrument(skip_all)]
+    async fn list_standings(&self, request: Request<Done>) -> Answer<StandingList> {
+        Ok(Response::new(StandingList { standings: write(self.0.standings(&claim(&request)?).await?) }))
+    }
+
+    #[instrument(skip_all)]
     async fn change_reservation(&self, request: Request<ChangeReservationRequest>) -> Answer<Done> {
         done(self.0.change_reservation(&claim(&request)?, request.into_inner()).await)
     }

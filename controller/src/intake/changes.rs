@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use prost::Message;
-use rota_model::{Caller, JobChange, JobRef, JobRefusal, JobUpdate, Refusal, TimeLimit};
-use rota_proto::ChangeJobsRequest;
+use rota_model::{Caller, JobChange, JobRef, JobRefusal, JobSpec, JobUpdate, Refusal, Request, TimeLimit};
 use rota_proto::convert::read;
+use rota_proto::{ChangeJobsRequest, NEW_LEVEL};
+use rota_scheduler::{Admission, QueueBounds};
 use rota_state::State;
 use rota_state::command::{Action, ChangeJobs, Target};
 use tokio::time::timeout;
@@ -47,7 +48,7 @@ impl Intake {
         let mut refusals = Vec::new();
         for (number, jobs) in jobs.chunks(per_command).enumerate() {
             let targets = jobs.iter().map(|job| Some(Target { job: job.clone(), change: change.clone() })).collect();
-            let command = ChangeJobs { caller: caller.clone(), targets, ended_parents: Vec::new() };
+            let command = ChangeJobs::new(caller.clone(), targets);
             let (command, mut not_admitted) = self.admit_targets(command).await?;
             let reply = self.try_commit(caller, for_command(once, number), Action::ChangeJobs(command)).await?;
             for (position, refused) in reply.ok_or(Unavailable::StateKeptChanging)?.job_refusals {
@@ -85,17 +86,18 @@ impl Intake {
         let (state, replica) = (self.consensus.read().await?, self.consensus.replica.clone());
         readers::run(move || {
             let (mut parents, mut refusals) = (Parents::new(&state, &replica.history), BTreeMap::new());
+            let mut bounds = QueueBounds::default();
             for (position, place) in (0..).zip(&mut command.targets) {
                 let Some(target) = place else { continue };
                 if let JobChange::Update(update) = &mut target.change {
                     update.dependencies.iter_mut().try_for_each(|dependencies| parents.check(dependencies, &[]))?;
                 }
-                if let Err(refusal) = admit(&state, &command.caller, target) {
+                if let Err(refusal) = admit(&state, &command.caller, target, &mut bounds) {
                     refusals.insert(position, refusal);
                     *place = None;
                 }
             }
-            command.ended_parents = parents.take_ended();
+            (command.ended_parents, command.bounds) = (parents.take_ended(), bounds.to_vec());
             Ok((command, refusals))
         })
         .await
@@ -118,12 +120,25 @@ fn check(state: &State, caller: &Caller, change: &JobChange, bytes: usize) -> Re
         JobChange::Update(update) if update.name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) => {
             invalid(format!("a job's name has at most {MAX_NAME_BYTES} bytes"))
         }
-        JobChange::Update(update) if matches!(update.nice, Some(..0)) && !caller.is_administrator => {
-            Err(Error::Forbidden("only an administrator gives a job a negative nice value".into()))
-        }
-        JobChange::Update(update) => update.mail.iter().try_for_each(|mail| check_mail(state, mail).map(drop)),
+        JobChange::Update(update) => check_update(state, caller, update),
         _ => Ok(()),
     }
+}
+
+fn check_update(state: &State, caller: &Caller, update: &JobUpdate) -> Result {
+    if update.qos.is_some() || update.priority.is_some() || update.top || update.min_time.is_some() {
+        state.require_level(NEW_LEVEL, "changing a job's QOS, priority or least time")?;
+    }
+    // Under weights, the top of a user's jobs is also ahead of other users'.
+    let raises = [
+        (matches!(update.nice, Some(..0)), "gives a job a negative nice value"),
+        (update.priority.is_some(), "sets a job's priority; a nice value lowers your own"),
+        (update.top && state.config().policy.weights.is_some(), "moves a job to the top where priority has weights"),
+    ];
+    if let Some((_, what)) = raises.iter().find(|(is_asked, _)| *is_asked && !caller.is_operator()) {
+        return Err(Error::Forbidden(format!("only an administrator {what}")));
+    }
+    update.mail.iter().try_for_each(|mail| check_mail(state, mail).map(drop))
 }
 
 /// `apply` alone can judge any other.
@@ -131,49 +146,74 @@ fn needs_admission(state: &State, Target { job, change }: &Target) -> bool {
     matches!(change, JobChange::Update(_)) || job.indices.len() > 1 || state.array(job.id).is_some()
 }
 
-fn admit(state: &State, caller: &Caller, target: &mut Target) -> Result<(), Refusal> {
+fn admit(state: &State, caller: &Caller, target: &mut Target, bounds: &mut QueueBounds) -> Result<(), Refusal> {
     let (id, picked) = (target.job.id, state.cost_of_naming(&target.job));
     if picked > MAX_PICKED_TASKS {
         return Err(Refusal::invalid(format!(
             "that step picks {picked} tasks out of job {id}, and the limit is {MAX_PICKED_TASKS}; name them in parts"
         )));
     }
+    let mut moved = QueueBounds::default();
     if let JobChange::Update(update) = &mut target.change {
-        admit_update(state, caller, &target.job, update)?;
+        moved = admit_update(state, caller, &target.job, update)?;
     }
-    Ok(state.allows_for_any_task(target, caller)?)
+    state.allows_for_any_task(target, caller)?;
+    bounds.add(&moved, 1);
+    Ok(())
 }
 
-fn admit_update(state: &State, caller: &Caller, reference: &JobRef, update: &mut JobUpdate) -> Result<(), Refusal> {
+/// Gives the bounds of the payers to which the jobs move.
+fn admit_update(
+    state: &State,
+    caller: &Caller,
+    reference: &JobRef,
+    update: &mut JobUpdate,
+) -> Result<QueueBounds, Refusal> {
     let records = state.records_for(caller, reference)?;
+    // These say which files the job writes as its owner, since a path may hold its name.
+    if update.stdout.is_some() || update.stderr.is_some() || update.name.is_some() {
+        state.own_record(caller, reference)?;
+    }
     if update.dependencies.as_ref().is_some_and(|it| would_wait_for_itself(state, reference, it)) {
         return Err(Refusal::invalid(format!("job {} would wait for itself", reference.id)));
     }
-    if update.request.is_none() && update.account.is_none() && update.time_limit == TimeLimit::Unstated {
-        return Ok(());
+    let moves_it = update.request.is_some() || update.account.is_some() || update.qos.is_some();
+    let (mut admitted, mut bounds) = (None, QueueBounds::default());
+    if !moves_it && update.time_limit == TimeLimit::Unstated && update.min_time.is_none() {
+        return Ok(bounds);
     }
-    let mut admitted = None;
     for job in records.filter(|job| !job.is_running()) {
-        let mut spec = state.show(job).spec;
-        spec.request = update.request.clone().unwrap_or(spec.request);
-        spec.request.state_time_limit(update.time_limit);
-        spec.account = update.account.clone().unwrap_or(spec.account);
-        // Neither is being changed. An administrator may have set `nice`, and a task may lack its array's indices.
-        (spec.nice, spec.array) = (0, None);
-        rota_scheduler::admit(state, &SYNTAX, caller, &job.class.user, &mut spec)?;
+        let mut spec = updated(state.show(job).spec, update);
+        let mut admission = Admission::new(state, &SYNTAX, caller, &job.class.user);
+        admission.admit(&mut spec)?;
+        let present = state.rulebook().payers(&job.class, &job.request().partitions);
+        let named = if reference.indices.is_empty() { u64::MAX } else { reference.indices.len() };
+        bounds.add(&admission.take_bounds().without(&present), job.count().min(named));
         admitted = Some(spec);
     }
     match admitted {
-        Some(spec) => {
-            if update.request.is_some() {
-                update.request = Some(spec.request);
-            }
-            if update.account.is_some() {
-                update.account = Some(spec.account);
-            }
-            Ok(())
+        Some(spec) if moves_it => {
+            update.qos = (update.qos.is_some() || spec.request.terms.qos.is_some()).then_some(spec.qos);
+            update.account = update.account.take().and(Some(spec.account));
+            update.request = update.request.take().and(Some(spec.request));
+            Ok(bounds)
         }
-        None if update.request.is_none() && update.account.is_none() => Ok(()),
-        None => Err(Refusal::wrong_state(format!("job {} has started, so that cannot change", reference.id))),
+        None if moves_it => {
+            Err(Refusal::wrong_state(format!("job {} has started, so that cannot change", reference.id)))
+        }
+        _ => Ok(bounds),
     }
+}
+
+/// The job as it is to be admitted.
+fn updated(mut spec: JobSpec, update: &JobUpdate) -> JobSpec {
+    if let Some(request) = &update.request {
+        spec.request = Request { terms: spec.request.terms, ..request.clone() };
+    }
+    spec.request.state_time_limit(update.time_limit);
+    spec.request.min_time = update.min_time.unwrap_or(spec.request.min_time);
+    spec.account = update.account.clone().unwrap_or(spec.account);
+    spec.qos = update.qos.clone().unwrap_or(spec.qos);
+    // Neither is being changed. An administrator may have set `nice`, and a task may lack its array's indices.
+    JobSpec { nice: 0, array: None, ..spec }
 }

@@ -61,7 +61,7 @@ enum NextAction {
 }
 
 fn next_action(state: &State, caller: &Caller, id: JobId, wanted: &StepRequest, once: &Once) -> Result<NextAction> {
-    drop(state.records_for(caller, &JobRef::whole(id))?);
+    state.own_record(caller, &JobRef::whole(id))?;
     let running = state.job(id).and_then(|job| Some((job, state.attempt_of(job)?)));
     let (job, attempt) = running.ok_or_else(|| Refusal::wrong_state(format!("job {id} is not running")))?;
     if attempt.is_stopping() {

@@ -8,7 +8,7 @@ use ring::digest::{SHA256, digest};
 use rota_model::{Bytes, Caller, JobId, JobKind, JobSpec, Mail, Moment, Turn};
 use rota_proto::convert::read;
 use rota_proto::{NewJob, SubmitReply, SubmitRequest};
-use rota_scheduler::{Admission, Forecast};
+use rota_scheduler::{Admission, Forecast, QueueBounds};
 use rota_state::command::{Action, Command, Entry, File, Once, Submit};
 use rota_state::{Hash, Packer, State};
 
@@ -62,9 +62,7 @@ impl Intake {
             let cluster = || state.config().name.clone();
             let reply = |JobId(first_id), warnings| SubmitReply { first_id, warnings, cluster: cluster(), turn: None };
             let (view, replica, submitted) = (state.clone(), self.consensus.replica.clone(), submission.clone());
-            // A later try relies on no stored file, since the loss of one may be why the first failed.
-            let sends_every_file = is_current;
-            let admit = move || submitted.admit(&view, &replica.history, sends_every_file);
+            let admit = move || submitted.admit(&view, &replica.history, is_current);
             let Admitted { parts, warnings } = match run_here_if_light(is_light, admit).await {
                 Ok(admitted) => admitted,
                 Err(_) if !is_current => continue,
@@ -75,6 +73,7 @@ impl Intake {
                 },
             };
             if submission.is_dry_run {
+                state.check_bounds(&parts[0].bounds, &caller.user.name)?;
                 let view = state.clone();
                 let turn = readers::run(move || Ok(turn_if_submitted(&view, once, parts))).await?;
                 return Ok(SubmitReply { turn: turn.map(Into::into), ..reply(JobId(0), warnings) });
@@ -139,7 +138,8 @@ impl Submission {
         Ok(Self { caller, once, specs, file_positions, files, level, is_dry_run })
     }
 
-    fn admit(&self, state: &State, history: &History, sends_every_file: bool) -> Result<Admitted> {
+    /// A try by a current state relies on no stored file, since the loss of one may be why the first failed.
+    fn admit(&self, state: &State, history: &History, is_current: bool) -> Result<Admitted> {
         let (needed, level) = (self.level, state.header().level);
         if needed > level || !state.is_founded() {
             return Err(Error::WrongState(format!(
@@ -150,11 +150,12 @@ impl Submission {
         let (mut parents, mut sent, mut warnings) = (Parents::new(state, history), BTreeSet::new(), Vec::new());
         let mut admission = Admission::new(state, &SYNTAX, &self.caller, user);
         let (mut parts, mut packer, mut files, mut file_bytes) = (Vec::new(), Packer::default(), Vec::new(), 0);
+        let mut bounds = Vec::new();
         for position in 0..total {
             let admitted = self.admit_job(state, position, &mut admission, &mut parents, &mut warnings);
             let (spec, its_files) = admitted.map_err(|refusal| in_job(&self.specs, position, refusal))?;
             for &file in its_files.iter().flatten() {
-                if sent.insert(file.hash) && (sends_every_file || !state.has_file(user.uid, file.hash)) {
+                if sent.insert(file.hash) && (is_current || !state.has_file(user.uid, file.hash)) {
                     file_bytes += file.content.len();
                     files.push(file.clone());
                 }
@@ -163,7 +164,9 @@ impl Submission {
             let is_full = packer.count() == JOBS_PER_PART || packer.bytes() + file_bytes >= BYTES_PER_PART;
             if is_full || position + 1 == total {
                 file_bytes = 0;
+                bounds.push(admission.take_bounds());
                 parts.push(Submit {
+                    was_current: is_current,
                     total: total as u32,
                     offset: (position + 1 - packer.count()) as u32,
                     ended_parents: parents.take_ended(),
@@ -171,6 +174,11 @@ impl Submission {
                     ..packer.take(self.caller.clone(), state.header().config_revision)
                 });
             }
+        }
+        let mut from_here_on = QueueBounds::default();
+        for (part, bounds) in parts.iter_mut().zip(bounds).rev() {
+            from_here_on.add(&bounds, 1);
+            part.bounds = from_here_on.to_vec();
         }
         Ok(Admitted { parts, warnings })
     }

@@ -14,6 +14,7 @@ use rota_proto::convert::read;
 use rota_state::{EventPage, State};
 use tokio::time::{sleep, timeout};
 
+use super::privacy::Privacy;
 use super::watching::PROVE_CURRENT_AFTER;
 use super::{Claim, MAX_FILTER_BYTES, Service, check_size};
 use crate::error::Result;
@@ -113,7 +114,7 @@ impl EventReader {
         let mut events = Vec::new();
         for event in all.filter(|event| (first..next).contains(&event.number)) {
             self.is_past_the_end |= event.time - CLOCK_SLACK > filter.period.end;
-            if filter.admits(event) {
+            if filter.admits(event) && (Privacy { state: &self.state, caller: &filter.caller }).shows_event(event) {
                 events.push(event.clone().into());
             }
         }
@@ -131,10 +132,9 @@ impl Filter {
     }
 
     fn admits(&self, event: &Event) -> bool {
-        let Self { caller, period, kinds, users, jobs, nodes } = self;
+        let Self { period, kinds, users, jobs, nodes, .. } = self;
         let first_job = jobs.get(jobs.partition_point(|&id| id < event.first_job));
-        (event.is_public() || caller.is_administrator || caller.user.name == event.owner)
-            && period.contains(&event.time)
+        period.contains(&event.time)
             && (kinds.is_empty() || kinds.contains(&event.kind))
             && (users.is_empty() || users.contains(&event.by) || users.contains(&event.owner))
             && (jobs.is_empty() || first_job.is_some_and(|id| event.job_ids().contains(id)))

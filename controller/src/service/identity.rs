@@ -1,6 +1,7 @@
 //! Who is calling: a user whom a host vouches for, or the holder of a token.
 
-use rota_model::{Caller, Job, Moment, Uid, User};
+use rota_model::policy::AdminLevel;
+use rota_model::{Caller, Moment, Uid, User};
 use rota_state::{State, command};
 use rota_transport::{Grant, Host, Token};
 
@@ -16,14 +17,22 @@ pub enum Claim {
     Token(Token),
 }
 
+/// A verified user, whose rights have yet to be looked up.
+pub(super) struct Identity {
+    pub user: User,
+    /// The host that vouched. Empty for a token.
+    pub origin: String,
+    /// The most that this host or token lets them be.
+    pub ceiling: AdminLevel,
+}
+
 impl Claim {
-    pub(super) fn verify(&self, state: &State) -> Result<Caller> {
+    pub(super) fn verify(&self, state: &State) -> Result<Identity> {
         match self {
             Self::Vouched(host, user) => vouched(state, host, user),
             Self::Token(token) => {
-                let known = known_token(state, token)?;
-                let is_administrator = known.caller.is_administrator && is_administrator(state, &known.caller.user);
-                Ok(Caller { user: known.caller.user.clone(), is_administrator, origin: String::new() })
+                let holder = &known_token(state, token)?.caller;
+                Ok(Identity { user: holder.user.clone(), origin: String::new(), ceiling: holder.admin_level() })
             }
         }
     }
@@ -59,16 +68,12 @@ pub fn known_token<'a>(state: &'a State, token: &Token) -> Result<&'a command::T
     known.ok_or_else(|| Error::Unauthenticated("the token has expired, was revoked, or is not this cluster's".into()))
 }
 
-pub fn is_administrator(state: &State, user: &User) -> bool {
-    user.uid == Uid::ROOT || state.config().administrators.contains(&user.name)
-}
-
 fn without_rights(host: &Host, name: String) -> Caller {
     let user = User { uid: Uid(NO_UID), gid: NO_UID, groups: Vec::new(), name };
-    Caller { user, is_administrator: false, origin: host.name.clone() }
+    Caller { origin: host.name.clone(), ..Caller::new(user) }
 }
 
-fn vouched(state: &State, host: &Host, user: &User) -> Result<Caller> {
+fn vouched(state: &State, host: &Host, user: &User) -> Result<Identity> {
     let refuse = |why: String| Error::Forbidden(format!("{} {why}", host.name));
     let is_in_root_group = user.gid == 0 || user.groups.contains(&0);
     let user = match user.uid {
@@ -86,8 +91,8 @@ fn vouched(state: &State, host: &Host, user: &User) -> Result<Caller> {
         })?,
         _ => return Err(refuse("may not speak for users; its certificate lacks the grant \"login\"".into())),
     };
-    let is_administrator = host.has(Grant::Admin) && is_administrator(state, &user);
-    Ok(Caller { user, is_administrator, origin: host.name.clone() })
+    let ceiling = if host.has(Grant::Admin) { AdminLevel::Administrator } else { AdminLevel::None };
+    Ok(Identity { user, origin: host.name.clone(), ceiling })
 }
 
 /// The owner of the job from which `calling` calls. Several jobs of one user are told apart by their group.
@@ -102,12 +107,4 @@ fn owner_on(state: &State, node: &str, calling: &User) -> Option<User> {
         return Some(User { gid: calling.gid, ..owner.clone() });
     }
     owners.first().copied().cloned()
-}
-
-/// A job's arguments can hold secrets, as its script can, and a mail address is personal.
-pub fn hide_from(caller: &Caller, job: &mut Job) {
-    if !caller.may_act_for(job.user.uid) {
-        job.spec.launch.arguments.clear();
-        job.spec.mail.iter_mut().for_each(|mail| mail.to.clear());
-    }
 }

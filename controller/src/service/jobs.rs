@@ -12,6 +12,7 @@ use rota_proto::{
 use rota_proto::{SubmitReply, SubmitRequest};
 use rota_state::command::{Action, CancelMatching};
 
+use super::privacy::Privacy;
 use super::{Claim, MAX_FILTER_BYTES, Service, check_size, listing, lookup, usage, watching};
 use crate::error::{Error, Result};
 use crate::intake::{once, read_reference};
@@ -61,7 +62,7 @@ impl Service {
         let caller = self.user(claim).await?;
         let reference = read_reference(reference)?;
         let state = self.consensus.read().await?;
-        let files = state.records_for(&caller, &reference)?.next().and_then(|job| state.files_of(job));
+        let files = state.own_record(&caller, &reference).map(|job| state.files_of(job))?;
         files.ok_or_else(|| Error::WrongState(format!("job {} has no script", reference.id)))
     }
 
@@ -98,10 +99,15 @@ impl Service {
     }
 
     pub async fn usage(&self, claim: &Claim, request: GetUsageRequest) -> Result<Vec<Tally>> {
-        self.reader(claim).await?;
+        let caller = self.reader(claim).await?;
         let (state, replica) = (self.state(request.stale).await?, self.consensus.replica.clone());
         let until = read::<Option<Moment>, _>(request.until_ms)?.unwrap_or(Moment::NEVER);
         let period = Moment::from_millis(request.since_ms)..until;
-        readers::run(move || Ok(usage::sum(&state, &replica.history, period, Moment::now())?)).await
+        readers::run(move || {
+            let mut tallies = usage::sum(&state, &replica.history, period, Moment::now())?;
+            tallies.retain(|tally| Privacy { state: &state, caller: &caller }.shows_tally(tally));
+            Ok(tallies)
+        })
+        .await
     }
 }

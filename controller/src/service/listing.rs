@@ -12,8 +12,8 @@ use rota_proto::{JobList, ListJobsRequest};
 use rota_scheduler::{Forecast, Survey};
 use rota_state::State;
 
-use super::identity::hide_from;
 use super::lookup::{ended_attempts, narrowed};
+use super::privacy::Privacy;
 use crate::error::Result;
 use crate::intake::read_reference;
 use crate::replica::Replica;
@@ -200,7 +200,8 @@ impl Listing {
         }
     }
 
-    fn add(&self, mut job: Job, page: &mut Page) {
+    fn add(&self, job: Job, page: &mut Page) {
+        let Some(mut job) = (Privacy { state: &self.state, caller: &self.caller }).job(job) else { return };
         // Even the queue has ended jobs: those that are marked as cancelled, until they are swept.
         let is_too_old = job.state.has_ended() && job.ended.unwrap_or(Moment::EPOCH) < self.ended_since;
         if is_too_old || (job.was_requeued && !self.with_earlier_attempts) || !self.filter.admits(&job) {
@@ -214,7 +215,6 @@ impl Listing {
         if job.is_in_line() {
             self.forecast().fill_in(&mut job, Moment::now());
         }
-        hide_from(&self.caller, &mut job);
         let job = rota_proto::Job::from(job);
         page.bytes += job.encoded_len();
         page.jobs.push(job);

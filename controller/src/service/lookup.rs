@@ -6,7 +6,7 @@ use rota_model::{ArrayTasks, Caller, Explanation, Indices, Job, JobId, JobRef, M
 use rota_scheduler::Survey;
 use rota_state::State;
 
-use super::identity::hide_from;
+use super::privacy::Privacy;
 use crate::error::{Error, Result};
 use crate::replica::Replica;
 use crate::store::History;
@@ -75,7 +75,7 @@ pub fn explain(state: &State, replica: &Replica, caller: &Caller, reference: &Jo
     let named = |job| narrowed(job, &reference.indices).ok_or_else(|| unknown(state, reference));
     // Of an array, the tasks that wait are of most interest, and then the worst of those that ended.
     let unfinished = state.records_of(reference).min_by_key(|job| job.is_running());
-    let mut explanation = match unfinished {
+    let explanation = match unfinished {
         Some(job) if state.is_unfinished(reference.id) => {
             let mut shown = named(Survey::new(state, now).show(job))?;
             if shown.is_in_line() {
@@ -91,6 +91,6 @@ pub fn explain(state: &State, replica: &Replica, caller: &Caller, reference: &Jo
             rota_scheduler::explain_ended(worst.ok_or_else(|| unknown(state, reference))?, now)
         }
     };
-    hide_from(caller, &mut explanation.job);
-    Ok(explanation)
+    let job = Privacy { state, caller }.job(explanation.job).ok_or_else(|| unknown(state, reference))?;
+    Ok(Explanation { job, ..explanation })
 }

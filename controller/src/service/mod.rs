@@ -5,6 +5,8 @@
 
 mod cluster;
 mod configuration;
+mod delegation;
+mod directory;
 mod events;
 mod hosts;
 mod identity;
@@ -13,6 +15,7 @@ mod listing;
 mod lookup;
 mod nodes;
 mod past;
+mod privacy;
 mod rights;
 mod search;
 mod tokens;

@@ -6,20 +6,22 @@ use rota_proto::{ChangeLoansRequest, ChangeNodesRequest, LOANS_LEVEL, ListNodesR
 use rota_state::State;
 use rota_state::command::{Action, ChangeLoans, ChangeNodes};
 
+use super::privacy::Privacy;
 use super::{Claim, Service};
 use crate::error::{Error, Result};
 use crate::readers;
 
 impl Service {
     pub async fn list_nodes(&self, claim: &Claim, request: ListNodesRequest) -> Result<NodeList> {
-        self.reader(claim).await?;
+        let caller = self.reader(claim).await?;
         let state = self.state(request.stale).await?;
-        readers::run(move || Ok(state.show_nodes(Moment::now()))).await
+        readers::run(move || Ok(Privacy { state: &state, caller: &caller }.nodes(state.show_nodes(Moment::now()))))
+            .await
     }
 
     pub async fn change_nodes(&self, claim: &Claim, request: ChangeNodesRequest) -> Result {
         let (nodes, change) = (request.nodes, read(request.action)?);
-        let caller = self.administrator_or_node(claim, &nodes, &change).await?;
+        let caller = self.operator_or_node(claim, &nodes, &change).await?;
         self.commit(&caller, Action::ChangeNodes(ChangeNodes { caller: caller.clone(), nodes, change })).await
     }
 
@@ -33,8 +35,8 @@ impl Service {
     }
 
     /// A node may drain and resume itself, since health checks and epilogs run as root there.
-    async fn administrator_or_node(&self, claim: &Claim, nodes: &[String], change: &NodeChange) -> Result<Caller> {
-        match (self.administrator(claim, "changes nodes").await, claim.as_node()) {
+    async fn operator_or_node(&self, claim: &Claim, nodes: &[String], change: &NodeChange) -> Result<Caller> {
+        match (self.operator(claim, "changes nodes").await, claim.as_node()) {
             (Err(Error::Forbidden(_)), Some(node)) => {
                 check_own_change(&self.local_state(), &node.origin, nodes, change)?;
                 Ok(node)

@@ -4,8 +4,8 @@ use std::io;
 
 use rota_model::{AccountName, Allocation, Job, JobId, Moment, PartitionName, User};
 use rota_scheduler::Survey;
-use rota_state::State;
 
+use super::privacy::Privacy;
 use crate::store::History;
 
 pub const JOBS_PER_PAGE: usize = 25;
@@ -56,36 +56,44 @@ impl Search {
         Self { words: text.split_whitespace().take(MAX_WORDS).map(word).collect(), among, skip: skip.min(MOST_COUNTED) }
     }
 
-    pub(super) fn run(&self, state: &State, history: &History) -> io::Result<Found> {
+    pub(super) fn run(&self, privacy: Privacy, history: &History) -> io::Result<Found> {
         match self.among {
-            SearchedJobs::Ended => self.in_history(history, state.header().history_length),
-            _ => Ok(self.in_queue(state)),
+            SearchedJobs::Ended => self.in_history(privacy, history),
+            _ => Ok(self.in_queue(privacy)),
         }
     }
 
     /// Those that run come first.
-    fn in_queue(&self, state: &State) -> Found {
+    fn in_queue(&self, privacy: Privacy) -> Found {
+        let state = privacy.state;
         let attempts = state.ledger().attempts().filter(|attempt| !attempt.is_abandoned());
         let running =
             (self.among != SearchedJobs::Pending).then(|| attempts.filter_map(|attempt| state.job(attempt.id.job)));
         let pending = (self.among != SearchedJobs::Running).then(|| state.jobs().filter(|job| !job.is_running()));
         let matching = running.into_iter().flatten().chain(pending.into_iter().flatten()).filter(|job| {
             let facts = facts(&job.class.user, &job.class.account, &job.request().partitions, job.allocation());
-            self.matches([job.id, job.submission_id()], &job.name, facts)
+            privacy.shows_job(job.uid(), job.class.account.as_deref())
+                && self.matches([job.id, job.submission_id()], &job.name, facts)
         });
         let matching: Vec<_> = matching.take(MOST_COUNTED).collect();
         let survey = Survey::new(state, Moment::now());
-        let jobs = matching.iter().skip(self.skip).take(JOBS_PER_PAGE).map(|job| survey.show(job)).collect();
+        let jobs = matching
+            .iter()
+            .skip(self.skip)
+            .take(JOBS_PER_PAGE)
+            .filter_map(|job| privacy.job(survey.show(job)))
+            .collect();
         Found { jobs, count: matching.len(), may_be_more: matching.len() == MOST_COUNTED }
     }
 
     /// The latest come first. It reads no further than it must to tell that there is another page.
-    fn in_history(&self, history: &History, length: u64) -> io::Result<Found> {
+    fn in_history(&self, privacy: Privacy, history: &History) -> io::Result<Found> {
+        let length = privacy.state.header().history_length;
         let (mut end, mut matching) = (length, Vec::new());
         while end > length.saturating_sub(HISTORY_SEARCHED) && matching.len() <= self.skip + JOBS_PER_PAGE {
             let start = end.saturating_sub(HISTORY_STRIDE);
             let stride: Vec<_> = history.jobs(start..end).collect::<io::Result<_>>()?;
-            matching.extend(stride.into_iter().rev().map(|(_, job)| job).filter(|job| {
+            matching.extend(stride.into_iter().rev().filter_map(|(_, job)| privacy.job(job)).filter(|job| {
                 let facts = facts(&job.user, &job.spec.account, &job.spec.request.partitions, job.allocation.as_ref());
                 self.matches([job.id, job.submission_id()], &job.spec.name, facts)
             }));

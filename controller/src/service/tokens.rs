@@ -1,14 +1,15 @@
 //! The calls about tokens and keys to the web page. The cluster keeps only their digests.
 
 use ring::digest::{SHA256, digest};
-use rota_model::{Caller, Moment, Seconds, Uid, User};
+use rota_model::{Caller, Moment, Rights, Seconds, Uid, User};
 use rota_proto::convert::{read, write};
 use rota_proto::{CreateTokenReply, CreateTokenRequest, ListedToken, RevokeTokensRequest, TokenList};
 use rota_state::State;
 use rota_state::command::{self, Action, RevokeTokens};
 use rota_transport::Token;
 
-use super::identity::is_administrator;
+use super::identity::Identity;
+use super::rights::with_rights;
 use super::{Claim, Service};
 use crate::error::{Error, Result};
 
@@ -54,7 +55,8 @@ impl Service {
             return Err(Error::Forbidden("only root makes a token for root, or for a member of its group".into()));
         }
         let state = self.local_state();
-        let is_administrator = caller.is_administrator && is_administrator(&state, &user);
+        let identity = Identity { user: user.clone(), origin: String::new(), ceiling: caller.admin_level() };
+        let Caller { is_administrator, rights: Rights { is_operator, .. }, .. } = with_rights(&state, identity).await?;
         // A node looks a user's groups up when a job starts, and grants group 0 only where it was vouched for.
         // The last release's agents take them all from the job.
         if !state.is_at_old_level() {
@@ -67,7 +69,8 @@ impl Service {
             let token = Token::generate(&self.credentials, self.consensus.members());
             (token.to_string(), token.digest())
         };
-        let holder = Caller { user, is_administrator, origin: String::new() };
+        let holder =
+            Caller { is_administrator, rights: Rights { is_operator, ..Rights::default() }, ..Caller::new(user) };
         let by = caller.user.name.clone();
         self.commit(&caller, Action::CreateToken(command::Token { hash, caller: holder, expires, by })).await?;
         Ok(CreateTokenReply { token, expires_ms: write(expires) })
@@ -83,5 +86,5 @@ fn web_key_digest(key: &str) -> Vec<u8> {
 pub fn web_caller(state: &State, key: &str) -> Result<Caller> {
     let known = state.token(&web_key_digest(key)).filter(|known| known.expires > Moment::now());
     let known = known.ok_or_else(|| Error::Unauthenticated("the link has expired, or is not this cluster's".into()))?;
-    Ok(Caller { user: known.caller.user.clone(), is_administrator: false, origin: String::new() })
+    Ok(Caller::new(known.caller.user.clone()))
 }

@@ -100,7 +100,7 @@ mod tests {
     fn entries(id: u64, run: Range<Moment>) -> [HistoryEntry; 2] {
         let user = User { uid: Uid(1000), gid: 1000, groups: Vec::new(), name: "alice".into() };
         let shares = vec![Share { cpus: BitSet::first_n(1), ..Share::default() }];
-        let allocation = Allocation { partition: "main".into(), started: run.start, shares, licences: BTreeMap::new() };
+        let allocation = Allocation::new("main", run.start, shares);
         let tally = Tally { user: user.name.clone(), ..tally_of(&allocation, None, None, run.end - run.start) };
         let pending = Job::pending(JobId(id), user, JobSpec::default(), run.start);
         let job = Job { allocation: Some(allocation), ended: Some(run.end), ..pending };

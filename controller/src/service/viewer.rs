@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use rota_model::{Caller, Event, Explanation, JobRef};
+use rota_model::{Caller, Event, Explanation, JobRef, Moment, Node};
 use rota_state::State;
 use tokio::time::timeout;
 
 use super::cluster::READY_PATIENCE;
-use super::identity::hide_from;
+use super::privacy::Privacy;
 use super::search::{Found, Search};
 use super::{Service, lookup, tokens};
 use crate::error::{Error, Result};
@@ -52,13 +52,19 @@ impl Viewer {
         let earlier = self.replica.history.pages(last_page, false).next().transpose()?;
         let earlier = earlier.iter().flat_map(|page| &page.events).map(Arc::as_ref);
         let events = journal.recent().rev().chain(earlier.rev());
-        Ok(events.filter(|event| event.is_public()).take(count).cloned().collect())
+        Ok(events.filter(|event| event.is_public() && self.privacy().shows_event(event)).take(count).cloned().collect())
     }
 
     pub fn search_jobs(&self, search: &Search) -> Result<Found> {
-        let mut found = search.run(&self.state, &self.replica.history)?;
-        found.jobs.iter_mut().for_each(|job| hide_from(&self.caller, job));
-        Ok(found)
+        Ok(search.run(self.privacy(), &self.replica.history)?)
+    }
+
+    pub fn nodes(&self) -> Vec<Node> {
+        self.privacy().nodes(self.state.show_nodes(Moment::now())).nodes
+    }
+
+    fn privacy(&self) -> Privacy<'_> {
+        Privacy { state: &self.state, caller: &self.caller }
     }
 
     pub fn explain(&self, reference: &JobRef) -> Result<Explanation> {

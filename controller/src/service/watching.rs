@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
+use rota_model::policy::Private;
 use rota_model::{AttemptId, Caller, Job, JobProgress, JobRef, JobState, Outcome, Step};
 use rota_state::{JobRecord, State};
 
-use super::identity::hide_from;
 use super::lookup::{ended, exit_status, narrowed, unknown};
+use super::privacy::Privacy;
 use crate::error::Result;
 use crate::raft::Consensus;
 use crate::readers;
@@ -70,7 +71,11 @@ impl Watcher {
                 let Some(watched) = self.unfinished.get_mut(&position) else { continue };
                 let mut progress =
                     JobProgress { position: position as u32, ..watched.progress(&state, &replica.history)? };
-                progress.job.iter_mut().for_each(|job| hide_from(&self.caller, job));
+                let privacy = Privacy { state: &state, caller: &self.caller };
+                if watched.sent.is_none() && !watched.is_shown(privacy, &progress, &replica.history)? {
+                    return Err(unknown(&state, &watched.reference));
+                }
+                progress.job = progress.job.and_then(|job| privacy.job(job));
                 if watched.sent.as_ref() == Some(&progress) {
                     continue;
                 }
@@ -87,6 +92,19 @@ impl Watcher {
 }
 
 impl Watched {
+    fn is_shown(&self, privacy: Privacy, progress: &JobProgress, history: &History) -> Result<bool> {
+        let state = privacy.state;
+        Ok(match (&progress.job, state.records_of(&JobRef::whole(self.reference.id)).next()) {
+            _ if !privacy.hides(Private::Jobs) => true,
+            (Some(job), _) => privacy.shows_job(job.user.uid, job.spec.account.as_deref()),
+            (None, Some(job)) => privacy.shows_job(job.uid(), job.class.account.as_deref()),
+            (None, None) => {
+                let array = history.array(self.reference.id, state.header().history_length)?;
+                array.is_some_and(|array| privacy.shows_job(array.owner, None))
+            }
+        })
+    }
+
     fn progress(&mut self, state: &State, history: &History) -> Result<JobProgress> {
         let (id, length) = (self.reference.id, state.header().history_length);
         let wanted = self.reference.indices.clone();

@@ -182,7 +182,7 @@ fn the_history_is_found_by_id_array_and_time_until_it_expires() {
 #[test]
 fn spans_that_the_last_release_has_stored_are_indexed_when_the_history_opens() {
     let dir = folder();
-    let allocation = Allocation { partition: "main".into(), started: hour(1), shares: Vec::new(), licences: [].into() };
+    let allocation = Allocation::new("main", hour(1), Vec::new());
     let job = Job { allocation: Some(allocation), ended: Some(hour(9)), ..job_of_root(1) };
     let entries = vec![ended_at(hour(9), history_entry::Entry::Job(job.into())).encode_to_vec()];
     let (database, mut batch) = (Database::open(&Sled, &dir.path().join("history")).unwrap(), Batch::default());
@@ -201,8 +201,8 @@ fn the_jobs_of_a_moment_are_found_without_reading_the_others() {
     let history = History::open(&Sled, dir.path(), 0).unwrap();
     // One ends every hour, after two of waiting and one of running. Number 900 has waited from the beginning.
     for id in 0..1000 {
-        let (partition, started) = ("main".into(), hour(id + 2));
-        let allocation = Some(Allocation { partition, started, shares: Vec::new(), licences: [].into() });
+        let started = hour(id + 2);
+        let allocation = Some(Allocation::new("main", started, Vec::new()));
         let submitted = hour(if id == 900 { 0 } else { id });
         let job = Job { submitted, allocation, ended: Some(hour(id + 3)), ..job_of_root(id) };
         history.add([(id, ended_at(hour(id + 3), history_entry::Entry::Job(job.into())))]).unwrap();

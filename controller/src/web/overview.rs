@@ -1,7 +1,7 @@
 //! The page's data about the cluster as a whole: controllers, nodes and the latest events.
 
 use rota_model::text::printable;
-use rota_model::{Event, Moment, Node};
+use rota_model::{Event, Node};
 use rota_proto::{ClusterStatus, Member};
 use serde::Serialize;
 
@@ -78,7 +78,7 @@ pub fn cluster(viewer: &Viewer) -> Result<Overview> {
         user: viewer.user_name().into(),
         stale: viewer.is_stale,
         now: Sample::of(state),
-        nodes: state.show_nodes(Moment::now()).nodes.iter().map(node_row).collect(),
+        nodes: viewer.nodes().iter().map(node_row).collect(),
         events: viewer.latest_events(EVENTS_SHOWN)?.iter().map(event_row).collect(),
     })
 }

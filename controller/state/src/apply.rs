@@ -23,6 +23,7 @@ impl State {
 
         let replies: Vec<_> = entry.commands.into_iter().map(|command| self.run_once(command?)).collect();
         self.do_deferred_work(WORK_PER_ENTRY + replies.len());
+        self.count_queued();
         self.advance_digest(first_new_job, &replies);
         (replies, std::mem::take(&mut self.effects))
     }
@@ -40,6 +41,7 @@ impl State {
             return Err(Refused::NotFounded);
         }
         self.translate(&mut action)?;
+        self.count_queued();
 
         let mut reply = Accepted::default();
         match action {
@@ -49,7 +51,7 @@ impl State {
                 // The parts that are still to come have the same key.
                 None => return Ok(Accepted { made: Made::Staged, ..reply }),
             },
-            Action::ChangeJobs(change) => reply.job_refusals = self.change_jobs(change),
+            Action::ChangeJobs(change) => reply.job_refusals = self.change_jobs(change)?,
             Action::CancelMatching(cancel) => self.cancel_matching(cancel),
             Action::Plan(plan) => reply.job_refusals = self.follow_plan(plan),
             Action::StartStep(start) => reply.made = Made::Step(self.start_step(start)?),
@@ -63,6 +65,7 @@ impl State {
             Action::ChangeReservation(change) => self.change_reservation(change)?,
 
             Action::ApplyConfig(change) => self.apply_config(change)?,
+            Action::ChangeDirectory(change) => self.change_directory(change)?,
             Action::CreateToken(token) => self.create_token(token)?,
             Action::RevokeTokens(revoke) => self.revoke_tokens(revoke),
             Action::Invite(invite) => self.invite(invite)?,
@@ -73,7 +76,7 @@ impl State {
 
             Action::Note(event) => self.note(event),
             Action::Audit(number) => self.effects.push(Effect::Audit(number)),
-            Action::RaiseLevel(level) => self.header_mut().level = level.max(self.header.level),
+            Action::RaiseLevel(level) => self.set_level(level.max(self.header.level)),
             Action::Sweep => self.do_deferred_work(WORK_PER_SWEEP),
         }
         if let Some(once) = once {

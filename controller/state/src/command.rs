@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use rota_model::policy::{Edit, UsageReset};
 use rota_model::{
     AccountName, Allocation, ArraySummary, AttemptId, Caller, Event, HostId, JobChange, JobFilter, JobId,
 };
 use rota_model::{JobRef, Liveness, LoanChange, LoanReport, Moment, NodeChange, NodeFacts, Removal, Report, Request};
 use rota_model::{ReservationChange, Rotation, Seconds, Step};
 
-use crate::{AdmittedJob, Hash, JobRefused, Refused, WrittenConfig};
+use crate::{AdmittedJob, Hash, JobRefused, Payer, Refused, WrittenConfig};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
@@ -50,6 +51,7 @@ pub enum Action {
     ChangeReservation(ChangeReservation),
 
     ApplyConfig(ApplyConfig),
+    ChangeDirectory(ChangeDirectory),
     CreateToken(Token),
     RevokeTokens(RevokeTokens),
     Invite(Invite),
@@ -155,8 +157,14 @@ pub struct Submit {
     pub caller: Caller,
     /// The configuration under which the jobs were admitted.
     pub config_revision: u64,
-    /// The most unfinished jobs that the cluster may have. `State::prepare` sets it.
+    /// That revision was the latest when they were, so a later change to the directory does not void it.
+    pub was_current: bool,
+    /// The most unfinished jobs that the cluster may have, and how many of those are not for this user.
+    /// `State::prepare` sets both.
     pub max_jobs: Option<u64>,
+    pub kept_for_others: u64,
+    /// They count the jobs of this part and of those after it.
+    pub bounds: Vec<QueueBound>,
     /// How many jobs the submission has, and how many come before this part.
     pub total: u32,
     pub offset: u32,
@@ -167,6 +175,14 @@ pub struct Submit {
     pub files: Vec<File>,
     /// Jobs depended on that are in the history, which `apply` never reads.
     pub ended_parents: Vec<ArraySummary>,
+}
+
+/// A command is refused if the payer's jobs that wait or run, with so many more, would pass the limit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueueBound {
+    pub payer: Payer,
+    pub more: u64,
+    pub limit: u64,
 }
 
 /// A class without its user, who is the caller.
@@ -188,6 +204,14 @@ pub struct ChangeJobs {
     /// One that intake has refused is `None`, so that a retry has the same positions.
     pub targets: Vec<Option<Target>>,
     pub ended_parents: Vec<ArraySummary>,
+    /// For the payers to which jobs move.
+    pub bounds: Vec<QueueBound>,
+}
+
+impl ChangeJobs {
+    pub fn new(caller: Caller, targets: Vec<Option<Target>>) -> Self {
+        Self { caller, targets, ended_parents: Vec::new(), bounds: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -221,6 +245,8 @@ pub struct Start {
     pub request_hash: u64,
     /// For a job whose time limit follows its partition: that partition's.
     pub time_limit: Option<Seconds>,
+    /// It starts with this shorter time limit.
+    pub cut_to: Option<Seconds>,
     /// If it was its owner's turn: from when another of their jobs may be overdue.
     pub overdue_from: Option<Moment>,
 }
@@ -285,8 +311,24 @@ pub struct ApplyConfig {
     pub config: WrittenConfig,
     /// It is refused if another change came first.
     pub if_revision: Option<u64>,
+    /// The directory stays as it is, and a change to that does not count as another.
+    pub keeps_directory: bool,
     /// Of past use. `State::prepare` sets it.
     pub half_life: Option<Seconds>,
+}
+
+impl ApplyConfig {
+    pub fn new(by: &str, config: WrittenConfig) -> Self {
+        Self { by: by.into(), config, if_revision: None, keeps_directory: false, half_life: None }
+    }
+}
+
+/// It makes all of its changes, or none.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ChangeDirectory {
+    pub by: String,
+    pub edits: Vec<Edit>,
+    pub resets: Vec<UsageReset>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -32,14 +32,16 @@ use imbl::{OrdMap, Vector};
 use rota_model::config::InForce;
 use rota_model::{ArraySummary, Config, JobId, Moment, Reservation, Rotation, Seconds};
 
-pub use crate::accounting::{EventPage, Journal, Payer, QUARTER, Quarter, Run, Totals, WAIT_BUCKETS, tally_of};
+pub use crate::accounting::{
+    EventPage, Journal, Load, Part, Payer, QUARTER, Quarter, Run, Totals, WAIT_BUCKETS, tally_of,
+};
 pub use crate::archive::{Archived, EndedAttempt};
 pub use crate::attempts::{Attempt, AttemptState, Ending, RunTime};
 pub use crate::effect::{Effect, Notice, Occasion};
 pub use crate::jobs::{Class, Hash, JobPhase, JobRecord, JobView, Place, Queue, Waits};
-pub use crate::nodes::{Ledger, Load, NodeId, NodeRecord, NodeStatus};
+pub use crate::nodes::{Ledger, NodeId, NodeRecord, NodeStatus};
 pub use crate::refused::{JobRefused, Refused};
-pub use crate::site::Invitation;
+pub use crate::site::{Invitation, Rulebook};
 pub use crate::wire::{AdmittedJob, Packer, Restorer, WrittenConfig, read_reply, request_hash, write_reply};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -60,6 +62,7 @@ pub struct State {
     ended_tasks: OrdMap<JobId, jobs::EndedTasks>,
     files: jobs::Files,
     ledger: Ledger,
+    loads: accounting::Loads,
     charges: accounting::Charges,
     tallies: accounting::Tallies,
     journal: Journal,
@@ -84,6 +87,8 @@ pub struct Header {
     pub level: u32,
     pub format: u32,
     pub config_revision: u64,
+    /// How many of the latest revisions have changed only the directory.
+    pub directory_changes: u64,
     pub last_job_id: JobId,
     /// How many entries the history has had.
     pub history_length: u64,
@@ -114,6 +119,7 @@ impl Default for Header {
             level: 0,
             format: 0,
             config_revision: 0,
+            directory_changes: 0,
             last_job_id: JobId(0),
             history_length: 0,
             now: Moment::EPOCH,
@@ -138,6 +144,7 @@ impl State {
         !self.header.cluster_id.is_empty()
     }
 
+    /// Without its directory, which [`Self::directory`] gives.
     pub fn config(&self) -> &Config {
         self.config.parsed()
     }

@@ -3,6 +3,8 @@
 use rota_model::units::counted;
 use rota_model::{JobId, Refusal, RefusalKind};
 
+use crate::command::QueueBound;
+
 pub(crate) type Result<T = (), E = Refused> = std::result::Result<T, E>;
 
 /// Why a whole command has changed nothing.
@@ -48,6 +50,16 @@ pub enum Refused {
         "the cluster has {jobs} unfinished jobs, and {more} more would pass its limit of {limit} (setting max_jobs)"
     )]
     TooManyJobs { jobs: u64, more: u32, limit: u64 },
+    #[error(
+        "the cluster has {jobs} unfinished jobs and may have {limit} (setting max_jobs), of which the last {kept} are \
+         kept for users who have few; wait for some of yours to end"
+    )]
+    KeptForOthers { jobs: u64, limit: u64, kept: u64 },
+    #[error(
+        "{} has {} waiting or running, and {} more would pass its limit of {}",
+        .bound.payer.in_words(.user), counted(*.queued, "job"), .bound.more, .bound.limit
+    )]
+    TooManyQueued { bound: QueueBound, queued: u64, user: String },
 
     #[error("the job is no longer running")]
     NoLongerRunning,
@@ -82,6 +94,10 @@ pub enum Refused {
     NodeInUse(String),
     #[error("node {0} is being lent or reclaimed; let that finish or, if it is gone, reclaim it with --force")]
     NodeChangingHands(String),
+    #[error("{0} has changed meanwhile; look at it again")]
+    RecordChanged(String),
+    #[error("{record} has {} waiting or running; cancel them, or let them end", counted(*.jobs, "job"))]
+    RecordInUse { record: String, jobs: u64 },
     #[error("there is no revision {revision}; the cluster keeps {first} to {last}")]
     NoSuchRevision { revision: u64, first: u64, last: u64 },
 
@@ -121,6 +137,8 @@ impl Refused {
             LentToAnother { .. } | NodeChangingHands(_) => RefusalKind::WrongState,
             TooManyJobs { .. } | TooManySteps { .. } | TooManyTokens { .. } => RefusalKind::OverLimit,
             TooManyReservations(_) | TooManyInvitations(_) | TooManyRemovals(_) => RefusalKind::OverLimit,
+            KeptForOthers { .. } | TooManyQueued { .. } => RefusalKind::OverLimit,
+            RecordChanged(_) | RecordInUse { .. } => RefusalKind::WrongState,
             OutcomeUnknown => RefusalKind::OutcomeUnknown,
             NotFounded | ChangedDuringSubmission | FileGone | NoLongerRunning | StepDoesNotFit => {
                 RefusalKind::LookAgain

@@ -3,11 +3,12 @@
 //! `apply` relies on none of this for safety. So it can change without a new feature level.
 
 use rota_model::config::check_name;
+use rota_model::policy::Edit;
 use rota_model::{Moment, NodeChange, Refusal, ReservationChange};
 use rota_proto::NEW_LEVEL;
 
-use crate::command::{Action, ApplyConfig, ChangeReservation, Found};
-use crate::{NodeRecord, State};
+use crate::command::{Action, ApplyConfig, ChangeDirectory, ChangeReservation, Found, Submit};
+use crate::{NodeRecord, Payer, State};
 
 impl State {
     pub fn prepare(&self, action: &mut Action, now: Moment) -> Result<(), Refusal> {
@@ -19,7 +20,7 @@ impl State {
             | Action::ApplyConfig(ApplyConfig { config, half_life, .. }) => {
                 *half_life = Some(config.parsed().settings.in_force().fair_share_half_life);
             }
-            Action::Submit(submit) => submit.max_jobs = Some(self.settings().max_jobs),
+            Action::Submit(submit) => self.bound_the_queue(submit),
             Action::ChangeReservation(ChangeReservation { change, .. }) => begin_now_if_unstated(change, now),
             _ => {}
         }
@@ -28,8 +29,16 @@ impl State {
 
     pub(crate) fn validate(&self, action: &Action) -> Result<(), Refusal> {
         match action {
+            Action::ApplyConfig(ApplyConfig { config, keeps_directory: true, .. }) => {
+                let config = config.parsed();
+                config.validate().map_err(Refusal::invalid)?;
+                self.directory().records().try_for_each(|it| config.validate_against(&it)).map_err(Refusal::invalid)
+            }
             Action::Found(Found { config, .. }) | Action::ApplyConfig(ApplyConfig { config, .. }) => {
-                config.parsed().validate().map_err(Refusal::invalid)
+                config.whole().validate().map_err(Refusal::invalid)
+            }
+            Action::ChangeDirectory(ChangeDirectory { edits, .. }) => {
+                edits.iter().try_for_each(|edit| self.validate_edit(edit)).map_err(Refusal::invalid)
             }
             Action::ChangeReservation(ChangeReservation { change: ReservationChange::Create(reservation), .. }) => {
                 check_name("reservation", &reservation.name).map_err(Refusal::invalid)
@@ -41,6 +50,21 @@ impl State {
             Action::ChangeNodes(change) if change.change == NodeChange::Resume => self.validate_resume(&change.nodes),
             _ => Ok(()),
         }
+    }
+
+    /// The last tenth of the queue is for users who have at most a hundredth, so that nobody fills it for everyone.
+    fn bound_the_queue(&self, submit: &mut Submit) {
+        let max_jobs = self.settings().max_jobs;
+        let own = self.queued(&Payer::User(submit.caller.user.uid)) + u64::from(submit.total);
+        let has_few = own <= (max_jobs / 100).max(1) || submit.caller.is_administrator;
+        (submit.max_jobs, submit.kept_for_others) = (Some(max_jobs), if has_few { 0 } else { max_jobs / 10 });
+    }
+
+    fn validate_edit(&self, edit: &Edit) -> Result<(), String> {
+        if let Edit::Add(record) = edit {
+            record.validate_name()?;
+        }
+        edit.after().map_or(Ok(()), |record| record.validate().and_then(|()| self.config().validate_against(record)))
     }
 
     /// A resume that lifts no drain would leave the administrator believing that the nodes take jobs again.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::policy::{BILLING_PARTS, Billing, FULL_USAGE, Resource, Resources};
+use crate::units::MIB;
 use crate::{BitSet, Bytes, Moment, PartitionName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,6 +13,10 @@ pub struct Allocation {
     /// The script runs on the first.
     pub shares: Vec<Share>,
     pub licences: BTreeMap<String, u64>,
+    /// How many of its GPUs are of each type, named as in `gpu:a100`.
+    pub typed_gpus: BTreeMap<String, u64>,
+    /// `None` is one unit for each CPU.
+    pub billing: Option<Billing>,
 }
 
 /// What an allocation holds of one node.
@@ -29,6 +35,33 @@ pub struct Share {
 }
 
 impl Allocation {
+    /// Of these shares alone, and billed by its CPUs.
+    pub fn new(partition: impl Into<PartitionName>, started: Moment, shares: Vec<Share>) -> Self {
+        let (licences, typed_gpus) = Default::default();
+        Self { partition: partition.into(), started, shares, licences, typed_gpus, billing: None }
+    }
+
+    pub fn billing(&self) -> Billing {
+        self.billing.unwrap_or_else(|| Billing { units: self.cpus() * BILLING_PARTS, usage_factor: FULL_USAGE })
+    }
+
+    /// All that it holds.
+    pub fn resources(&self) -> Resources {
+        let mut all = Resources {
+            jobs: 1,
+            cpus: self.cpus(),
+            memory_mib: self.shares.iter().map(|share| share.memory.0.div_ceil(MIB)).sum(),
+            nodes: self.shares.len() as u64,
+            billing: self.billing().units,
+            named: self.typed_gpus.clone(),
+        };
+        if self.gpus() > 0 {
+            all.set(Resource::gpus(), self.gpus());
+        }
+        self.shares.iter().map(|share| &share.counters).chain([&self.licences]).for_each(|it| all.add_named(it));
+        all
+    }
+
     pub fn cpus(&self) -> u64 {
         self.shares.iter().map(|share| share.cpus.len() as u64).sum()
     }

@@ -1,6 +1,6 @@
 //! What users do to jobs that they have submitted.
 
-use crate::{AccountName, BitSet, Dependencies, Mail, Moment, Outcome, Request, Requeue, TimeLimit};
+use crate::{AccountName, BitSet, Dependencies, Mail, Moment, Outcome, Request, Requeue, Seconds, TimeLimit};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum JobChange {
@@ -58,11 +58,18 @@ pub struct JobUpdate {
     /// For a pending job: patterns, as in `Launch`.
     pub stdout: Option<Vec<u8>>,
     pub stderr: Option<Vec<u8>>,
+    /// For a pending job. An empty name is its owner's default.
+    pub qos: Option<String>,
+    /// Only an operator sets it. With 0, the priority is worked out again.
+    pub priority: Option<u32>,
+    /// Puts it before its owner's other jobs.
+    pub top: bool,
+    pub min_time: Option<Option<Seconds>>,
 }
 
 impl JobUpdate {
     /// Events store positions in this list, so new fields go at its end.
-    fn fields(&self) -> [(&'static str, bool); 12] {
+    fn fields(&self) -> [(&'static str, bool); 16] {
         [
             ("name", self.name.is_some()),
             ("comment", self.comment.is_some()),
@@ -76,6 +83,10 @@ impl JobUpdate {
             ("request", self.request.is_some()),
             ("time limit", self.time_limit != TimeLimit::Unstated),
             ("output", self.stdout.is_some() || self.stderr.is_some()),
+            ("QOS", self.qos.is_some()),
+            ("priority", self.priority.is_some()),
+            ("top", self.top),
+            ("least time", self.min_time.is_some()),
         ]
     }
 

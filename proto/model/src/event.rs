@@ -111,6 +111,8 @@ kinds! {
     /// A step in lending it or reclaiming it.
     NodeLoan = "node_loan",
     ConfigApplied = "config_applied",
+    /// Accounts, users or QOS have changed, or their past use was reset.
+    DirectoryChanged = "directory_changed",
     ReservationCreated = "reservation_created",
     ReservationUpdated = "reservation_updated",
     ReservationDeleted = "reservation_deleted",

@@ -1,5 +1,6 @@
 //! A job as the cluster shows it, in the queue or in the history.
 
+use crate::policy::{Factors, LimitReached};
 use crate::{Allocation, AppliedLimit, ArrayOutline, ArrayPart, AttemptId, Indices, JobId, JobSpec, Moment, Outcome};
 use crate::{PartitionName, Share, Step, Turn, Usage, User};
 
@@ -14,6 +15,8 @@ pub struct Job {
     pub hold_cause: HoldCause,
     /// Why a pending job waits.
     pub reason: Reason,
+    /// Where that is a limit.
+    pub limit: Option<LimitReached>,
     pub submitted: Moment,
     /// How often it went back to the queue. This also numbers its attempts.
     pub restarts: u32,
@@ -37,6 +40,8 @@ pub struct Job {
     pub turns: Vec<Turn>,
     /// For a pending job that is free to start: higher goes first.
     pub priority: u32,
+    /// What that follows from, where the site has weights.
+    pub factors: Option<Factors>,
 }
 
 impl Job {
@@ -50,6 +55,7 @@ impl Job {
             hold: Hold::None,
             hold_cause: HoldCause::Request,
             reason: Reason::None,
+            limit: None,
             submitted,
             restarts: 0,
             allocation: None,
@@ -65,6 +71,7 @@ impl Job {
             place_in_line: None,
             turns: Vec::new(),
             priority: 0,
+            factors: None,
         }
     }
 
@@ -220,6 +227,16 @@ pub enum Reason {
     Impossible,
     /// Its owner may release it, once sure that it has not run since the backup.
     HeldAfterRestore,
+    QosLimit,
+    PartitionLimit,
+    /// Its owner may no longer charge its account.
+    InvalidAccount,
+    /// Its QOS, or its partition's, does not exist.
+    InvalidQos,
+    /// Its partition no longer admits its owner, its account or its QOS.
+    UserNotAllowed,
+    AccountNotAllowed,
+    QosNotAllowed,
 }
 
 impl Reason {
@@ -244,6 +261,13 @@ impl Reason {
             Self::EarlierAttempt => "earlier_attempt",
             Self::Impossible => "impossible",
             Self::HeldAfterRestore => "held_after_restore",
+            Self::QosLimit => "qos_limit",
+            Self::PartitionLimit => "partition_limit",
+            Self::InvalidAccount => "invalid_account",
+            Self::InvalidQos => "invalid_qos",
+            Self::UserNotAllowed => "user_not_allowed",
+            Self::AccountNotAllowed => "account_not_allowed",
+            Self::QosNotAllowed => "qos_not_allowed",
         }
     }
 }

@@ -23,6 +23,7 @@ mod loan;
 mod node;
 mod outcome;
 pub mod output;
+pub mod policy;
 mod refusal;
 pub mod request;
 mod reservation;
@@ -42,7 +43,7 @@ pub use crate::assignment::{Assignment, Ended, JobFiles, NumberedSignal, Report,
 pub use crate::bits::BitSet;
 pub use crate::cause::Cause;
 pub use crate::change::{JobChange, JobUpdate, RequeueJob, Signal, SignalTarget};
-pub use crate::config::{Config, ConfigRevision, Entitlement, NodeGroup, Partition, PartitionState};
+pub use crate::config::{Config, ConfigRevision, NodeGroup, Partition, PartitionState};
 pub use crate::config::{ParallelEnvironment, Qsub, Settings, SiteResource, SlotRule};
 pub use crate::dependency::{Condition, ConditionKind, ConditionState, Dependencies};
 pub use crate::event::{Detail, Event, EventKind};
@@ -57,7 +58,7 @@ pub use crate::node::{Confinement, Drain, Hardware, Licence, Liveness, Node, Nod
 pub use crate::node::{Device, Shape, Shortfall};
 pub use crate::outcome::{Outcome, Usage};
 pub use crate::refusal::{JobRefusal, Refusal, RefusalKind};
-pub use crate::request::{Amounts, Arrangement, Demand, Request, Scope, TaskGroup, TimeLimit};
+pub use crate::request::{Amounts, Arrangement, Demand, JobTerms, Request, Scope, TaskGroup, TimeLimit};
 pub use crate::reservation::{Reservation, ReservationChange};
 pub use crate::spec::{JobKind, JobSpec, Mail, Requeue, WarningSignal};
 pub use crate::step::{Distribution, Step, StepRequest, StepShare};
@@ -65,7 +66,7 @@ pub use crate::tally::Tally;
 pub use crate::time::{Moment, Seconds};
 pub use crate::turn::Turn;
 pub use crate::units::Bytes;
-pub use crate::user::{Caller, User, UserAccount};
+pub use crate::user::{Caller, Rights, User, UserAccount};
 
 /// The configuration of every property test: the same cases on each run, unless
 /// `PROPTEST_RNG_SEED` names others.

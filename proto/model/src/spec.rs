@@ -20,8 +20,9 @@ pub struct JobSpec {
     pub array: Option<ArraySpec>,
     pub warning: Option<WarningSignal>,
     pub mail: Option<Mail>,
-    /// These three are recorded and shown. No policy reads them.
+    /// Only a label, unless the site declares some.
     pub qos: String,
+    /// These two are recorded and shown. No policy reads them.
     pub wckey: String,
     pub extra: String,
 }

@@ -23,9 +23,16 @@ pub struct Tally {
     /// The part of what was allocated that belongs to attempts which still run, and whose use is not yet known.
     pub running_cpu_ms: u64,
     pub running_memory_mib_seconds: u64,
+    /// What was billed, less `cpu_ms`. So use from before billing began counts by its CPUs.
+    pub surcharge_ms: i64,
 }
 
 impl Tally {
+    /// In milliseconds of one billing unit.
+    pub fn billed_ms(&self) -> u64 {
+        self.cpu_ms.saturating_add_signed(self.surcharge_ms)
+    }
+
     /// This and the next leave the user and the account as they are.
     pub fn add(&mut self, other: &Self) {
         self.combine(other, u64::saturating_add);
@@ -46,6 +53,7 @@ impl Tally {
     }
 
     fn combine(&mut self, other: &Self, operation: impl Fn(u64, u64) -> u64) {
+        let billed_ms = operation(self.billed_ms(), other.billed_ms());
         let sums = [
             (&mut self.attempts, other.attempts),
             (&mut self.cpu_ms, other.cpu_ms),
@@ -59,5 +67,11 @@ impl Tally {
             (&mut self.running_memory_mib_seconds, other.running_memory_mib_seconds),
         ];
         sums.into_iter().for_each(|(sum, other)| *sum = operation(*sum, other));
+        self.set_billed_ms(billed_ms);
+    }
+
+    pub fn set_billed_ms(&mut self, billed_ms: u64) {
+        let difference = i128::from(billed_ms) - i128::from(self.cpu_ms);
+        self.surcharge_ms = difference.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
     }
 }

@@ -49,7 +49,7 @@ convert_structs! {
     JobRefusal = wire::JobRefusal { position, refusal }
     Tally = wire::Tally {
         user, account, attempts, cpu_ms, gpu_ms, memory_mib_seconds, used_cpu_ms, used_memory_mib_seconds, limit_ms,
-        used_limit_ms, running_cpu_ms, running_memory_mib_seconds,
+        used_limit_ms, running_cpu_ms, running_memory_mib_seconds, surcharge_ms,
     }
 }
 
@@ -62,7 +62,7 @@ convert_enums! {
         JobSignalled, JobUpdated, NodeUp, NodeSilent, NodeLost, NodeDrained, NodeResumed, NodeDeclaredDead, NodeLoan,
         ConfigApplied, ReservationCreated, ReservationUpdated, ReservationDeleted, TokenCreated, TokenRevoked,
         HostInvited, HostJoined, HostRemoved, AuthorityRotation, ControllerElected, ControllerChanged,
-        ControllerDiffers,
+        ControllerDiffers, DirectoryChanged,
     }
 }
 

@@ -2,21 +2,17 @@
 
 use rota_model::*;
 
+use super::directory::Written;
 use super::{Convert, Form, Malformed, read};
 use crate::generated::change_reservation_request::Action;
 use crate::{convert_enums, convert_message, convert_structs, generated as wire};
 
 convert_structs! {
-    Config = wire::Config {
-        name, nodes, partitions, licences, administrators, default_memory, users, accounts, settings or default,
-        qsub or default,
-    }
     NodeGroup = wire::NodeGroup { names, cpus, memory: memory_bytes, features, gpus, counters, drain }
     Partition = wire::Partition {
         name, nodes, all_nodes, is_default, state, default_time: default_time_seconds, max_time: max_time_seconds,
-        max_nodes, default_memory, exclusive, ignores_memory,
+        max_nodes, default_memory, exclusive, ignores_memory, policy,
     }
-    Entitlement = wire::Entitlement { shares, max_jobs, max_cpus, max_gpus, members, is_closed }
     Settings = wire::Settings {
         node_timeout: node_timeout_seconds, kill_wait: kill_wait_seconds, history: history_seconds,
         fair_share_half_life: fair_share_half_life_seconds, backfill_reservations, max_jobs, max_array_tasks,
@@ -34,6 +30,42 @@ convert_enums! {
     PartitionState = wire::PartitionState { Up, Down, Drain, Inactive }
     SlotRule = wire::SlotRule { FillUp, OneHost, RoundRobin, Fixed }
 }
+
+impl Convert<wire::Config> for Config {
+    fn read(wire: wire::Config) -> Result<Self, Malformed> {
+        Ok(Self {
+            name: wire.name,
+            nodes: read(wire.nodes)?,
+            partitions: read(wire.partitions)?,
+            licences: wire.licences,
+            administrators: wire.administrators,
+            default_memory: read(wire.default_memory)?,
+            directory: read(Written { users: wire.users, accounts: wire.accounts, directory: wire.directory })?,
+            policy: read(wire.policy)?,
+            settings: read(wire.settings.unwrap_or_default())?,
+            qsub: read(wire.qsub.unwrap_or_default())?,
+        })
+    }
+
+    fn write(self, form: Form) -> wire::Config {
+        let Written { users, accounts, directory } = self.directory.write(form);
+        wire::Config {
+            name: self.name,
+            nodes: self.nodes.write(form),
+            partitions: self.partitions.write(form),
+            licences: self.licences,
+            administrators: self.administrators,
+            default_memory: self.default_memory.write(form),
+            users,
+            accounts,
+            directory,
+            policy: self.policy.write(form),
+            settings: self.settings.write(form),
+            qsub: self.qsub.write(form),
+        }
+    }
+}
+convert_message!(Config = wire::Config);
 
 impl Convert<wire::ChangeReservationRequest> for ReservationChange {
     fn read(wire: wire::ChangeReservationRequest) -> Result<Self, Malformed> {

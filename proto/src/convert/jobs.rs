@@ -6,19 +6,20 @@ use super::causes::drop_facts;
 use super::{Convert, Form, Malformed, read};
 use crate::generated::job_change::Action;
 use crate::generated::{Done, log};
-use crate::{convert_enums, convert_message, convert_structs, generated as wire};
+use crate::{convert_enums, convert_message, convert_optional_structs, convert_structs, generated as wire};
 
 convert_structs! {
     User = wire::User { uid, gid, groups, name }
     UserAccount = wire::Account { user, home, shell }
-    Caller = log::Caller { user, is_administrator, origin }
+    Caller = log::Caller { user, is_administrator, origin, rights }
     JobSpec = wire::JobSpec {
         name, request or default, launch or default, kind, account, comment, nice, begin: begin_ms, hold, requeue,
         dependencies, array, warning, mail, qos, wckey, extra,
     }
     Request = wire::Request {
         groups, demands, partitions, required_nodes, excluded_nodes, time_limit: time_limit_seconds, reservation,
-        exclusive, arrangement, time_follows_partition, min_cpus_per_node, cpus_per_gpu,
+        exclusive, arrangement, time_follows_partition, min_cpus_per_node, cpus_per_gpu, min_time: min_time_seconds,
+        terms,
     }
     TaskGroup = wire::TaskGroup {
         tasks, max_tasks, cpus_per_task, min_nodes, max_nodes, tasks_per_node, features, demands, hosts, spread,
@@ -45,14 +46,14 @@ convert_structs! {
     Job = wire::Job {
         id, user, spec, state, hold, hold_cause, reason, submitted: submitted_ms, restarts, allocation, outcome,
         ended: ended_ms, was_requeued, array, outline, steps, usage, limits, expected_start: expected_start_ms, priority,
-        place_in_line, turns,
+        place_in_line, turns, limit, factors,
     }
     Turn = wire::Turn { index, place, start: start_ms }
     Usage = wire::Usage {
         peak_memory: peak_memory_bytes, user_cpu: user_cpu_ms, system_cpu: system_cpu_ms,
         peak_task_memory: peak_task_memory_bytes,
     }
-    Allocation = wire::Allocation { partition, started: started_ms, shares, licences }
+    Allocation = wire::Allocation { partition, started: started_ms, shares, licences, typed_gpus, billing }
     Share = wire::Share { node, boot_id, tasks, cpus, gpus, memory: memory_bytes, counters }
     Step = wire::Step {
         id, name, state, shares, cpus_per_task, overlap, origin, started: started_ms, ended: ended_ms, outcome, usage,
@@ -69,10 +70,15 @@ convert_structs! {
     JobRef = wire::JobRef { id, indices }
     JobUpdate = wire::JobUpdate {
         name, comment, account, nice, begin: begin_ms, requeue, throttle, dependencies, mail, request,
-        time_limit: time_limit_seconds, stdout, stderr,
+        time_limit: time_limit_seconds, stdout, stderr, qos, priority, top, min_time: min_time_seconds,
     }
     RequeueJob = wire::RequeueJob { hold }
     Signal = wire::Signal { number, target, step }
+}
+
+convert_optional_structs! {
+    Rights = log::Rights { is_operator, coordinates, groups }
+    JobTerms = wire::JobTerms { qos, groups, priority, topped: topped_ms }
 }
 
 convert_enums! {
@@ -94,7 +100,8 @@ convert_enums! {
     Reason = wire::Reason {
         None, Resources, Priority, Dependency, DependencyNeverSatisfied, HeldByUser, HeldByAdministrator, BeginTime,
         ArrayThrottle, Licences, PartitionDown, NodesUnavailable, Reservation, UserLimit, AccountLimit, EarlierAttempt,
-        Impossible, HeldAfterRestore,
+        Impossible, HeldAfterRestore, QosLimit, PartitionLimit, InvalidAccount, InvalidQos, UserNotAllowed,
+        AccountNotAllowed, QosNotAllowed,
     }
 }
 

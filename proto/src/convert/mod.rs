@@ -5,8 +5,10 @@
 
 mod causes;
 mod config;
+mod directory;
 mod jobs;
 mod nodes;
+mod policy;
 mod tables;
 mod values;
 

@@ -1,4 +1,4 @@
-//! The four kinds of row in the tables of conversions.
+//! The kinds of row in the tables of conversions.
 
 /// Pairs a struct with a message: `Model = Message { field, field: its_name_in_the_message, ... }`.
 /// `field or default` lets the message leave that field out.
@@ -6,6 +6,7 @@
 macro_rules! convert_structs {
     ($($model:ty = $($wire:ident)::+ { $($field:ident $(: $name:ident)? $(or $default:ident)?),* $(,)? })+) => {$(
         $crate::convert_structs!(@one $model, [$($wire)::+], $([$field [$($name)? $field] $($default)?])*);
+        $crate::convert_message!($model = $($wire)::+);
     )+};
     (@one $model:ty, [$wire:ty], $([$field:ident [$name:ident $($same:ident)?] $($default:ident)?])*) => {
         impl $crate::convert::Convert<$wire> for $model {
@@ -18,8 +19,25 @@ macro_rules! convert_structs {
                 Wire { $($name: $crate::convert::Convert::write(self.$field, form)),* }
             }
         }
-        $crate::convert_message!($model = $wire);
     };
+}
+
+/// The same for a struct whose default is an absent message, so that earlier releases see nothing new until it is used.
+#[macro_export]
+macro_rules! convert_optional_structs {
+    ($($model:ty = $($wire:ident)::+ { $($field:ident $(: $name:ident)?),* $(,)? })+) => {$(
+        $crate::convert_structs!(@one $model, [$($wire)::+], $([$field [$($name)? $field]])*);
+
+        impl $crate::convert::Convert<Option<$($wire)::+>> for $model {
+            fn read(wire: Option<$($wire)::+>) -> Result<Self, $crate::convert::Malformed> {
+                wire.map_or_else(|| Ok(Self::default()), $crate::convert::read)
+            }
+
+            fn write(self, form: $crate::convert::Form) -> Option<$($wire)::+> {
+                (self != Self::default()).then(|| $crate::convert::Convert::<$($wire)::+>::write(self, form))
+            }
+        }
+    )+};
 }
 
 /// Completes a pair whose `Convert` is there: the model also converts with `into` and `try_into`, and from a field.

@@ -1,10 +1,11 @@
 //! Numbers, names and collections. Where a field has no way to be absent, 0 or an empty string stands for that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::config::MAX_CPUS_PER_NODE;
+use rota_model::policy::Resource;
 use rota_model::{
     AccountName, BitSet, Bytes, IndexRange, Indices, JobId, Moment, PartitionName, Seconds, TimeLimit, Uid,
 };
@@ -34,7 +35,7 @@ macro_rules! unchanged {
     };
 }
 
-unchanged!(bool, u8, u32, u64, i32, String, bytes::Bytes);
+unchanged!(bool, u8, u32, u64, i32, i64, f64, String, bytes::Bytes);
 
 values! {
     JobId = u64, JobId, |id| id.0;
@@ -45,6 +46,7 @@ values! {
     Duration = u64, Duration::from_millis, |length| length.as_millis().try_into().unwrap_or(u64::MAX);
     PartitionName = String, String::into, |name| name.to_string();
     AccountName = String, String::into, |name| name.to_string();
+    Resource = String, |name| Resource::named(&name), |resource| resource.to_string();
     Option<Moment> = u64, |millis| (millis > 0).then_some(Moment::from_millis(millis)), |moment| moment.map_or(0, Moment::as_millis);
     Option<Seconds> = u64, |seconds| (seconds > 0).then_some(Seconds(seconds)), |seconds| seconds.unwrap_or_default().0;
     Option<String> = String, |text| (!text.is_empty()).then_some(text), Option::unwrap_or_default;
@@ -100,6 +102,16 @@ impl<M: Convert<W>, W> Convert<Option<W>> for Option<M> {
 }
 
 impl<M: Convert<W>, W> Convert<Vec<W>> for Vec<M> {
+    fn read(wire: Vec<W>) -> Result<Self, Malformed> {
+        wire.into_iter().map(M::read).collect()
+    }
+
+    fn write(self, form: Form) -> Vec<W> {
+        self.into_iter().map(|model| model.write(form)).collect()
+    }
+}
+
+impl<M: Convert<W> + Ord, W> Convert<Vec<W>> for BTreeSet<M> {
     fn read(wire: Vec<W>) -> Result<Self, Malformed> {
         wire.into_iter().map(M::read).collect()
     }

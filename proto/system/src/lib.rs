@@ -1,5 +1,6 @@
 //! What rota's programs ask of Linux, and how they find each other.
 
+pub mod groups;
 pub mod machine;
 pub mod process;
 mod program;

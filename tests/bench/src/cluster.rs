@@ -93,7 +93,11 @@ pub async fn edit_config(client: &Client, edit: impl FnOnce(&mut Config)) -> Res
     edit(&mut config);
     Ok(client
         .stub()
-        .apply_config(ApplyConfigRequest { config: Some(config.into()), if_revision: None })
+        .apply_config(ApplyConfigRequest {
+            config: Some(config.into()),
+            level: rota_proto::NEW_LEVEL,
+            ..Default::default()
+        })
         .await
         .map(drop)?)
 }

@@ -100,6 +100,13 @@ pub fn reason(job: &Job) -> &'static str {
         (_, Reason::Reservation) => "Reservation",
         (_, Reason::UserLimit) => "AssocJobLimit",
         (_, Reason::AccountLimit) => "AssocGrpJobsLimit",
+        (_, Reason::QosLimit) => "QOSResourceLimit",
+        (_, Reason::PartitionLimit) => "PartitionConfig",
+        (_, Reason::InvalidAccount) => "InvalidAccount",
+        (_, Reason::InvalidQos) => "InvalidQOS",
+        (_, Reason::UserNotAllowed) => "PartitionConfig",
+        (_, Reason::AccountNotAllowed) => "AccountNotAllowed",
+        (_, Reason::QosNotAllowed) => "QOSNotAllowed",
         (_, Reason::EarlierAttempt) => "Cleaning",
         (_, Reason::Impossible) => "BadConstraints",
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::limit_tables::LimitsTable;
 use super::values::*;
 
 macro_rules! tables {
@@ -34,7 +35,7 @@ macro_rules! tables {
 tables! {
     File, "The cluster", "" {
         name: Option<String>, r#"`"rota"`"#, "also the server in PBS's job ids";
-        administrators: Option<Vec<String>>, "", "user names; root always is one";
+        administrators: Option<Vec<String>>, "", "users and `@groups`; root always is one";
         default_memory: Option<DefaultMemory>, "the CPUs' share of the node",
             r#"for jobs that name none, with a scope: `"2G/cpu"`, `"8G/node"`"#;
         nodes: Option<Vec<NodesTable>>, "", "see below";
@@ -42,8 +43,10 @@ tables! {
         #[serde(alias = "licenses")]
         licences: Option<BTreeMap<String, u64>>, "",
             "a table of names and counts, shared by the whole cluster; `licenses` works too";
-        users: Option<BTreeMap<String, EntitlementTable>>, "", "see below";
-        accounts: Option<BTreeMap<String, EntitlementTable>>, "", "see below";
+        policy: Option<PolicyTable>, "", "see below";
+        qos: Option<BTreeMap<String, QosTable>>, "", "see below";
+        accounts: Option<BTreeMap<String, AccountTable>>, "", "see below";
+        users: Option<BTreeMap<String, UserTable>>, "", "see below";
         settings: Option<SettingsTable>, "", "see below";
         qsub: Option<QsubTable>, "", "see below";
     }
@@ -72,14 +75,111 @@ tables! {
         exclusive: Option<bool>, "`false`", "every job takes whole nodes";
         schedule_memory: Option<bool>, "`true`",
             "with `false`, memory is neither reserved nor limited, and a request only keeps a job off smaller nodes";
+        min_nodes: Option<u32>, "1", "for one job";
+        max_memory: Option<DefaultMemory>, "the cluster's",
+            r#"above `"4G/cpu"` a job gets more CPUs, and above `"64G/node"` it is refused"#;
+        cpus_per_gpu: Option<u32>, "", "for jobs with GPUs that name no CPUs";
+        memory_per_gpu: Option<Size>, "", "for jobs with GPUs that name no memory";
+        hidden: Option<bool>, "`false`", "it is listed only on request";
+        tier: Option<u32>, "1", "the jobs of a higher tier go first, whatever their priority";
+        priority: Option<u32>, "1", "for the weight `partition`";
+        allow_users: Option<Vec<String>>, "all", "users and `@groups`";
+        deny_users: Option<Vec<String>>, "", "";
+        allow_accounts: Option<Vec<String>>, "all", "with those below them";
+        deny_accounts: Option<Vec<String>>, "", "";
+        allow_qos: Option<Vec<String>>, "all", "";
+        deny_qos: Option<Vec<String>>, "", "";
+        qos: Option<String>, "", "its jobs also count toward the limits of this QOS";
+        billing: Option<BillingText>, "the cluster's", "";
+        oversubscribe: Option<OversubscribeWord>, "",
+            r#"`"yes:2"` or `"force:2"`: only shown, and each CPU still goes to one job"#;
+        preemption: Option<PreemptionTable>, "the cluster's", "how its own jobs give way";
+        limits: Option<LimitsTable>, "none", "see [Limits](site-policy.md#limits)";
     }
-    EntitlementTable, "`[users.NAME]` and `[accounts.NAME]`",
-    r#"`"*"` stands for each one that is not named. See [the policy](policy.md)."# {
-        shares: Option<u32>, "1", "the weight in fair-share";
-        max_jobs: Option<u64>, "none", "what may run at once";
-        max_cpus: Option<u64>, "none", "what may run at once";
-        max_gpus: Option<u64>, "none", "what may run at once";
-        members: Option<Vec<String>>, "everyone", "of an account: who may charge it; with `[]`, nobody";
+    AccountTable, "`[accounts.NAME]`",
+    r#"`"*"` gives the values that other accounts do not state, and `root` is the top of the tree. See
+[Accounts](site-policy.md#accounts)."# {
+        parent: Option<String>, "`root`", "";
+        description: Option<String>, "", "";
+        organization: Option<String>, "", "";
+        members: Option<Vec<String>>, "", "the users and `@groups` who may charge it";
+        open: Option<bool>, "`true` if it has no `members` key, no members and no accounts below it",
+            "everyone may charge it";
+        shares: Option<SharesValue>, "1", r#"the weight in fair-share, or `"parent"` or `"last"`"#;
+        priority: Option<u32>, "0", "for the weight `association`";
+        qos: Option<Vec<String>>, "those above it", r#"that may be used: `["normal", "high"]`, or `["+high", "-long"]`"#;
+        default_qos: Option<String>, "that above it", "";
+        max_jobs: Option<u64>, "none", "short for `limits.running.jobs`";
+        max_cpus: Option<u64>, "none", "short for `limits.running.cpus`";
+        max_gpus: Option<u64>, "none", "short for `limits.running.gpus`";
+        limits: Option<LimitsTable>, "none", "see [Limits](site-policy.md#limits)";
+    }
+    UserTable, "`[users.NAME]`",
+    r#"`"@NAME"` is for each user of that Unix group, and `"*"` gives the values that nothing else states."# {
+        default_account: Option<String>, "the first that lists them", "";
+        role: Option<RoleWord>, r#"`"user"`"#, r#"or `"operator"`, `"administrator"`"#;
+        coordinates: Option<Vec<String>>, "", "the accounts that they manage, with all below those";
+        shares: Option<SharesValue>, "1", "the weight in fair-share, in each of their accounts";
+        priority: Option<u32>, "their account's", "as for an account";
+        qos: Option<Vec<String>>, "their account's", "as for an account";
+        default_qos: Option<String>, "their account's", "";
+        max_jobs: Option<u64>, "none", "as for an account";
+        max_cpus: Option<u64>, "none", "as for an account";
+        max_gpus: Option<u64>, "none", "as for an account";
+        limits: Option<LimitsTable>, "none", "over all of their jobs, in whichever account";
+        memberships: Option<Vec<MembershipTable>>, "", "see below";
+    }
+    MembershipTable, "`[[users.NAME.memberships]]`",
+    "This makes the user a member of the account, as `members` does, with values of their own there." {
+        account: String, "", "";
+        partition: Option<String>, "all", "it holds only in this one";
+        shares: Option<SharesValue>, "the user's", "";
+        priority: Option<u32>, "the user's", "";
+        qos: Option<Vec<String>>, "the user's", "";
+        default_qos: Option<String>, "the user's", "";
+        limits: Option<LimitsTable>, "none", "over their jobs in this account";
+    }
+    QosTable, "`[qos.NAME]`", "Once there is any, `normal` exists too. See [QOS](site-policy.md#qos)." {
+        description: Option<String>, "", "";
+        priority: Option<u32>, "0", "the jobs of a higher one go first";
+        usage_factor: Option<f64>, "1", "fair-share and budgets count its jobs so many times";
+        flags: Option<Vec<FlagWord>>, "", "see [QOS](site-policy.md#qos)";
+        preempts: Option<Vec<String>>, "", r#"the QOS whose jobs give way to its own, with `preempt_by = "qos"`"#;
+        preemption: Option<PreemptionTable>, "the cluster's", "how its own jobs give way";
+        limits: Option<LimitsTable>, "none", "";
+    }
+    PolicyTable, "`[policy]`", "See [Site policy](site-policy.md)." {
+        require_account: Option<bool>, "`false`", "a user who is in no account cannot submit";
+        private: Option<Vec<PrivateWord>>, "", "what users see only if it is [their own](site-policy.md#privacy)";
+        billing: Option<BillingText>, "the largest share of a node", r#"weights, as in `"cpu=1,memory=0.25G,gpu=8"`"#;
+        bill_largest: Option<bool>, "`false`", "of a job's CPUs, memory and GPUs, only what weighs most is billed";
+        budgets_fade: Option<bool>, "`false`", "what is spent of a budget fades as past use does";
+        usage_period: Option<PeriodWord>, "none",
+            r#"past use is forgotten each `"day"`, `"week"`, `"month"`, `"quarter"` or `"year"`, in UTC"#;
+        max_memory: Option<DefaultMemory>, "none", "for the partitions that state none";
+        unconsumed: Option<Vec<String>>, "", "counters of nodes that a job may need, and does not use up";
+        submit_filter: Option<String>, "none", "a program that may change or refuse each job";
+        submit_filter_timeout: Option<Time>, r#"`"5s"`"#, "for its answer about one job";
+        preempt_by: Option<PreemptByWord>, r#"`"nothing"`"#, r#"or `"tier"`, `"qos"`"#;
+        preemption: Option<PreemptionTable>, "", "for the partitions and QOS that state none";
+        weights: Option<WeightsTable>, "the default order", "see below";
+    }
+    PreemptionTable, "`preemption`", "This table says how the jobs of the cluster, a partition or a QOS give way." {
+        mode: Option<PreemptModeWord>, r#"`"off"`"#, r#"or `"requeue"`, `"cancel"`, `"suspend"`"#;
+        grace: Option<Time>, r#"`"0s"`"#, "from the warning to the end";
+        min_run: Option<Time>, r#"`"0s"`"#, "a job is safe until it has run for so long";
+    }
+    WeightsTable, "`[policy.weights]`",
+    "A job's [priority](site-policy.md#priority) is the sum of each weight times a factor from 0 to 1." {
+        age: Option<u32>, "0", "";
+        fair_share: Option<u32>, "0", "";
+        job_size: Option<u32>, "0", "";
+        partition: Option<u32>, "0", "";
+        qos: Option<u32>, "0", "";
+        association: Option<u32>, "0", "";
+        max_age: Option<Time>, r#"`"7d"`"#, "the wait at which the factor of age reaches 1";
+        favour_small: Option<bool>, "`false`", "the factor of size falls with the size";
+        resources: Option<BTreeMap<String, u32>>, "", "for the job's part of its partition: `{ gpus = 1000 }`";
     }
     SettingsTable, "`[settings]`", "" {
         node_timeout: Option<Time>, r#"`"5m"`"#, "how long a silent node keeps its jobs";

@@ -1,6 +1,9 @@
 //! The written forms of a cluster's configuration: `rota.toml`, and what rota reads of a `slurm.conf`.
 
+mod directory_tables;
 mod keys;
+mod limit_tables;
+mod policy_tables;
 mod revision;
 mod rota_toml;
 mod slurm_conf;
@@ -14,7 +17,7 @@ pub use keys::REFERENCE;
 pub use revision::{revision_line, revision_of};
 pub use rota_toml::{from_toml, to_toml};
 pub use slurm_conf::{Imported, from_slurm_conf};
-pub use values::{DIALECTS, PARTITION_STATES};
+pub use values::{ADMIN_LEVELS, DIALECTS, PARTITION_STATES, PERIODS, PREEMPT_MODES, PRIVATE, QOS_FLAGS};
 
 const DEFAULT_NAME: &str = "rota";
 

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Error, Result, ensure};
+use rota_model::policy::{Access, PartitionPolicy};
 use rota_model::{
-    Bytes, Config, Entitlement, NodeGroup, ParallelEnvironment, Partition, PartitionState, Qsub, Settings,
-    SiteResource, SlotRule,
+    Bytes, Config, NodeGroup, ParallelEnvironment, Partition, PartitionState, Qsub, Settings, SiteResource, SlotRule,
 };
 
+use super::directory_tables::DirectoryTables;
 use super::keys::*;
+use super::limit_tables::LimitsTable;
 use super::values::*;
 use super::{DEFAULT_NAME, parse_toml, require_content};
 
@@ -16,7 +18,7 @@ const ALL_NODES: &str = "ALL";
 
 pub fn from_toml(file: &[u8]) -> Result<Config> {
     require_content(file)?;
-    let config = Config::from(parse_toml::<File>(file)?);
+    let config = Config::try_from(parse_toml::<File>(file)?)?;
     for (name, environment) in &config.qsub.environments {
         let is_fixed = environment.rule == SlotRule::Fixed;
         let problem = "slots_per_host goes with the rule \"fixed\", and must be at least 1";
@@ -31,7 +33,7 @@ pub fn to_toml(config: &Config) -> String {
 }
 
 /// Leaves a default out of the file.
-fn stated<T: Default + PartialEq>(value: T) -> Option<T> {
+pub(super) fn stated<T: Default + PartialEq>(value: T) -> Option<T> {
     (value != T::default()).then_some(value)
 }
 
@@ -55,34 +57,47 @@ macro_rules! conversions {
         }
     };
 }
+pub(super) use conversions;
 
-conversions!(File <=> Config:
-    |file| Self {
-        name: file.name.unwrap_or_else(|| DEFAULT_NAME.into()),
-        administrators: file.administrators.unwrap_or_default(),
-        default_memory: file.default_memory.map(|it| it.0),
-        nodes: file.nodes.into_iter().flatten().map(Into::into).collect(),
-        partitions: file.partitions.into_iter().flatten().map(Into::into).collect(),
-        licences: file.licences.unwrap_or_default(),
-        users: each(file.users.unwrap_or_default()),
-        accounts: file.accounts.into_iter().flatten().map(|(name, table)| (name.into(), table.into())).collect(),
-        settings: file.settings.map(Into::into).unwrap_or_default(),
-        qsub: file.qsub.map(Into::into).unwrap_or_default(),
-    },
-    |config| Self {
-        name: Some(config.name),
-        administrators: stated(config.administrators),
-        default_memory: config.default_memory.map(DefaultMemory),
-        nodes: stated(config.nodes).map(|groups| groups.into_iter().map(Into::into).collect()),
-        partitions: stated(config.partitions).map(|all| all.into_iter().map(Into::into).collect()),
-        licences: stated(config.licences),
-        users: stated(config.users).map(each),
-        accounts: stated(config.accounts)
-            .map(|all| all.into_iter().map(|(name, account)| (name.to_string(), account.into())).collect()),
-        settings: stated(config.settings).map(Into::into),
-        qsub: stated(config.qsub).map(Into::into),
-    },
-);
+impl TryFrom<File> for Config {
+    type Error = Error;
+
+    fn try_from(file: File) -> Result<Self> {
+        let (accounts, users) = (file.accounts.unwrap_or_default(), file.users.unwrap_or_default());
+        Ok(Self {
+            name: file.name.unwrap_or_else(|| DEFAULT_NAME.into()),
+            administrators: file.administrators.unwrap_or_default(),
+            default_memory: file.default_memory.map(|it| it.0),
+            nodes: file.nodes.into_iter().flatten().map(Into::into).collect(),
+            partitions: file.partitions.into_iter().flatten().map(Into::into).collect(),
+            licences: file.licences.unwrap_or_default(),
+            directory: DirectoryTables { accounts, users, qos: file.qos.unwrap_or_default() }.read()?,
+            policy: file.policy.map(Into::into).unwrap_or_default(),
+            settings: file.settings.map(Into::into).unwrap_or_default(),
+            qsub: file.qsub.map(Into::into).unwrap_or_default(),
+        })
+    }
+}
+
+impl From<Config> for File {
+    fn from(config: Config) -> Self {
+        let DirectoryTables { accounts, users, qos } = DirectoryTables::of(&config.directory);
+        Self {
+            name: Some(config.name),
+            administrators: stated(config.administrators),
+            default_memory: config.default_memory.map(DefaultMemory),
+            nodes: stated(config.nodes).map(|groups| groups.into_iter().map(Into::into).collect()),
+            partitions: stated(config.partitions).map(|all| all.into_iter().map(Into::into).collect()),
+            licences: stated(config.licences),
+            policy: stated(config.policy).map(Into::into),
+            qos: (!qos.is_empty()).then_some(qos),
+            accounts: (!accounts.is_empty()).then_some(accounts),
+            users: (!users.is_empty()).then_some(users),
+            settings: stated(config.settings).map(Into::into),
+            qsub: stated(config.qsub).map(Into::into),
+        }
+    }
+}
 
 conversions!(NodesTable <=> NodeGroup:
     |table| Self {
@@ -120,6 +135,23 @@ conversions!(PartitionTable <=> Partition:
             default_memory: table.default_memory.map(|it| it.0),
             exclusive: table.exclusive.unwrap_or(false),
             ignores_memory: table.schedule_memory == Some(false),
+            policy: PartitionPolicy {
+                tier: table.tier,
+                priority: table.priority,
+                users: access(table.allow_users, table.deny_users),
+                accounts: access(table.allow_accounts, table.deny_accounts),
+                qos: access(table.allow_qos, table.deny_qos),
+                limits_from: table.qos.and_then(stated),
+                limits: table.limits.map(|it| it.0).unwrap_or_default(),
+                is_hidden: table.hidden.unwrap_or(false),
+                min_nodes: table.min_nodes.unwrap_or(0),
+                max_memory: table.max_memory.map(|it| it.0),
+                cpus_per_gpu: table.cpus_per_gpu.unwrap_or(0),
+                memory_per_gpu: table.memory_per_gpu.map_or(Bytes(0), |it| it.0),
+                billing: table.billing.map(|it| it.0),
+                preemption: table.preemption.map(Into::into).unwrap_or_default(),
+                oversubscription: table.oversubscribe.map(|it| it.0),
+            },
         }
     },
     |partition| Self {
@@ -133,21 +165,35 @@ conversions!(PartitionTable <=> Partition:
         default_memory: partition.default_memory.map(DefaultMemory),
         exclusive: stated(partition.exclusive),
         schedule_memory: partition.ignores_memory.then_some(false),
+        min_nodes: stated(partition.policy.min_nodes),
+        max_memory: partition.policy.max_memory.map(DefaultMemory),
+        cpus_per_gpu: stated(partition.policy.cpus_per_gpu),
+        memory_per_gpu: stated(partition.policy.memory_per_gpu).map(Size),
+        hidden: stated(partition.policy.is_hidden),
+        tier: partition.policy.tier,
+        priority: partition.policy.priority,
+        allow_users: partition.policy.users.is_restricted.then_some(partition.policy.users.allowed),
+        deny_users: stated(partition.policy.users.denied),
+        allow_accounts: partition.policy.accounts.is_restricted.then_some(partition.policy.accounts.allowed),
+        deny_accounts: stated(partition.policy.accounts.denied),
+        allow_qos: partition.policy.qos.is_restricted.then_some(partition.policy.qos.allowed),
+        deny_qos: stated(partition.policy.qos.denied),
+        qos: partition.policy.limits_from,
+        billing: partition.policy.billing.map(BillingText),
+        oversubscribe: partition.policy.oversubscription.map(OversubscribeWord),
+        preemption: stated(partition.policy.preemption).map(Into::into),
+        limits: stated(partition.policy.limits).map(LimitsTable),
     },
 );
 
-conversions!(EntitlementTable <=> Entitlement:
-    |table| {
-        let EntitlementTable { shares, max_jobs, max_cpus, max_gpus, members } = table;
-        let is_closed = members.as_ref().is_some_and(Vec::is_empty);
-        Self { shares, max_jobs, max_cpus, max_gpus, members: members.unwrap_or_default(), is_closed }
-    },
-    |entitlement| {
-        let Entitlement { shares, max_jobs, max_cpus, max_gpus, members, is_closed } = entitlement;
-        let members = if is_closed { Some(members) } else { stated(members) };
-        Self { shares, max_jobs, max_cpus, max_gpus, members }
-    },
-);
+/// No list allows all, and an empty one allows none.
+fn access(allowed: Option<Vec<String>>, denied: Option<Vec<String>>) -> Access {
+    Access {
+        is_restricted: allowed.is_some(),
+        allowed: allowed.unwrap_or_default(),
+        denied: denied.unwrap_or_default(),
+    }
+}
 
 conversions!(SettingsTable <=> Settings:
     |table| Self {

@@ -1,6 +1,8 @@
 //! The values of `rota.toml` that are written as text: sizes, times, host lists and words.
 
 use anyhow::{Result, bail, ensure};
+use rota_model::policy::{AdminLevel, BillingWeights, Oversubscription, Period, PreemptBy, PreemptMode, Private};
+use rota_model::policy::{QosFlag, Shares};
 use rota_model::request::MEMORY;
 use rota_model::{Bytes, Demand, Dialect, PartitionState, Scope, Seconds, SlotRule, hostlist};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -27,6 +29,45 @@ const SLOT_RULES: &[(&str, SlotRule)] = &[
     ("round_robin", SlotRule::RoundRobin),
     ("fixed", SlotRule::Fixed),
 ];
+pub const ADMIN_LEVELS: &[(&str, AdminLevel)] =
+    &[("user", AdminLevel::None), ("operator", AdminLevel::Operator), ("administrator", AdminLevel::Administrator)];
+pub const QOS_FLAGS: &[(&str, QosFlag)] = &[
+    ("deny_on_limit", QosFlag::DenyOnLimit),
+    ("over_partition_qos", QosFlag::OverPartitionQos),
+    ("over_partition_time", QosFlag::OverPartitionTime),
+    ("over_partition_min_nodes", QosFlag::OverPartitionMinNodes),
+    ("over_partition_max_nodes", QosFlag::OverPartitionMaxNodes),
+    ("no_decay", QosFlag::NoDecay),
+    ("requires_reservation", QosFlag::RequiresReservation),
+    ("no_reserve", QosFlag::NoReserve),
+];
+pub const PRIVATE: &[(&str, Private)] = &[
+    ("jobs", Private::Jobs),
+    ("usage", Private::Usage),
+    ("accounts", Private::Accounts),
+    ("users", Private::Users),
+    ("nodes", Private::Nodes),
+    ("partitions", Private::Partitions),
+    ("reservations", Private::Reservations),
+    ("events", Private::Events),
+];
+pub const PERIODS: &[(&str, Period)] = &[
+    ("day", Period::Day),
+    ("week", Period::Week),
+    ("month", Period::Month),
+    ("quarter", Period::Quarter),
+    ("year", Period::Year),
+];
+pub const PREEMPT_MODES: &[(&str, PreemptMode)] = &[
+    ("off", PreemptMode::Off),
+    ("requeue", PreemptMode::Requeue),
+    ("cancel", PreemptMode::Cancel),
+    ("suspend", PreemptMode::Suspend),
+];
+const PREEMPT_BY: &[(&str, PreemptBy)] =
+    &[("nothing", PreemptBy::Nothing), ("tier", PreemptBy::Tier), ("qos", PreemptBy::Qos)];
+const SHARES: &[(&str, Shares)] = &[("parent", Shares::Parent), ("last", Shares::Last)];
+const OVERSUBSCRIPTIONS: &[(&str, bool)] = &[("yes", false), ("force", true)];
 
 /// One row for each kind of value: how it is read, and how it is written.
 macro_rules! written {
@@ -63,10 +104,44 @@ written! {
     StateWord(PartitionState) = |text| choose(text, PARTITION_STATES), |&it| word_for(it, PARTITION_STATES).into();
     RuleWord(SlotRule) = |text| choose(text, SLOT_RULES), |&it| word_for(it, SLOT_RULES).into();
     DialectWord(Dialect) = |text| choose(text, &DIALECTS[1..]), |&it| word_for(it, DIALECTS).into();
+    RoleWord(AdminLevel) = |text| choose(text, ADMIN_LEVELS), |&it| word_for(it, ADMIN_LEVELS).into();
+    FlagWord(QosFlag) = |text| choose(text, QOS_FLAGS), |&it| word_for(it, QOS_FLAGS).into();
+    PrivateWord(Private) = |text| choose(text, PRIVATE), |&it| word_for(it, PRIVATE).into();
+    PeriodWord(Period) = |text| choose(text, PERIODS), |&it| word_for(it, PERIODS).into();
+    PreemptByWord(PreemptBy) = |text| choose(text, PREEMPT_BY), |&it| word_for(it, PREEMPT_BY).into();
+    PreemptModeWord(PreemptMode) = |text| choose(text, PREEMPT_MODES), |&it| word_for(it, PREEMPT_MODES).into();
+    BillingText(BillingWeights) = |text| text.parse().map_err(anyhow::Error::msg), BillingWeights::to_string;
+    OversubscribeWord(Oversubscription) = oversubscription,
+        |it| format!("{}:{}", word_for(it.is_forced, OVERSUBSCRIPTIONS), it.jobs);
+}
+
+/// A number, or a word.
+pub struct SharesValue(pub Shares);
+
+impl<'de> Deserialize<'de> for SharesValue {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = as_text(toml::Value::deserialize(deserializer)?);
+        let shares = choose(&text, SHARES).or_else(|_| quantity::number(&text).map(Shares::Weight));
+        shares.map(Self).map_err(de::Error::custom)
+    }
+}
+
+impl Serialize for SharesValue {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Shares::Weight(weight) => serializer.serialize_u32(weight),
+            word => serializer.serialize_str(word_for(word, SHARES)),
+        }
+    }
+}
+
+fn oversubscription(text: &str) -> Result<Oversubscription> {
+    let Some((word, jobs)) = text.split_once(':') else { bail!("{text:?} needs a count, as in \"yes:2\"") };
+    Ok(Oversubscription { is_forced: choose(word, OVERSUBSCRIPTIONS)?, jobs: quantity::positive(jobs)? })
 }
 
 /// `gpus = 2` is as good as `gpus = "2"`, and a list as good as its items with commas.
-fn as_text(value: toml::Value) -> String {
+pub fn as_text(value: toml::Value) -> String {
     match value {
         toml::Value::String(text) => text,
         toml::Value::Array(items) => items.into_iter().map(as_text).collect::<Vec<_>>().join(","),
@@ -74,7 +149,7 @@ fn as_text(value: toml::Value) -> String {
     }
 }
 
-fn size(text: &str) -> Result<u64> {
+pub fn size(text: &str) -> Result<u64> {
     ensure!(text.trim().parse::<f64>().is_err(), "{text} needs a unit, as in \"{text}M\" or \"{text}G\"");
     quantity::size(text, Units::Slurm)
 }

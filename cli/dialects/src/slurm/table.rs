@@ -20,6 +20,8 @@ pub const JOB: Table = flags! { |o, v|
     "-t, --time=TIME" in "*_TIMELIMIT",
         "time limit: MINUTES, M:S, H:M:S or D-H[:M[:S]], rounded up to minutes; or exact, with units, as in 90s"
         => { o.request.time_limit = TimeLimit::new(time::slurm(v)?) };
+    "--time-min=TIME", "to start sooner, the job takes a shorter time limit, down to this"
+        => { o.request.min_time = TimeLimit::new(time::slurm(v)?).length() };
     "-n, --ntasks=N" in "*_NTASKS", "number of tasks" => { o.group().tasks = positive(v)? };
     "-c, --cpus-per-task=N", "CPUs of each task" => { o.set_cpus_per_task(positive(v)?) };
     "-N, --nodes=MIN[-MAX]" in "*_NNODES", "number of nodes; a range takes as many as are free, or with --gpus few"
@@ -53,7 +55,7 @@ pub const JOB: Table = flags! { |o, v|
         => { o.set_distribution(v)? };
     "--reservation=NAME" in "*_RESERVATION", "runs in this reservation" => { o.request.reservation = v.string() };
     "-A, --account=NAME" in "*_ACCOUNT", "the account to charge" => { o.spec.account = AccountName::new(v) };
-    "-q, --qos=NAME" in "*_QOS", "recorded and shown; no policy reads it" => { o.spec.qos = v.string() };
+    "-q, --qos=NAME" in "*_QOS", "the quality of service; only a label unless the site declares some" => { o.spec.qos = v.string() };
     "--wckey=KEY" in "*_WCKEY", "recorded and shown; no policy reads it" => { o.spec.wckey = v.string() };
     "--comment=TEXT", "a note on the job" => { o.spec.comment = v.string() };
     "--extra=TEXT", "another note, which scontrol shows" => { o.spec.extra = v.string() };
@@ -175,7 +177,6 @@ pub const SALLOC: Table = flags! { |o, v|
 
 pub const UNSUPPORTED: Table = flags! { |o, v|
     "--use-min-nodes", "a range takes as many nodes as are free" => (Ignored);
-    "--time-min=TIME", "the job always gets its whole time limit" => (Ignored);
     "--priority=N", "the order follows fair-share, age and --nice" => (Ignored);
     "--prefer=FEATURES", "features are required or not; use --constraint" => (Ignored);
     "--tmp=SIZE", "rota does not count disk space; a site can declare a counter for it" => (Ignored);

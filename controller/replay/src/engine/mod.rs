@@ -151,5 +151,5 @@ impl<F: FnMut()> Engine<'_, F> {
 
 fn caller(name: &str, uid: u32) -> Caller {
     let user = User { uid: Uid(uid), gid: uid, groups: Vec::new(), name: name.into() };
-    Caller { user, is_administrator: false, origin: String::new() }
+    Caller::new(user)
 }

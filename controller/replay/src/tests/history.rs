@@ -13,8 +13,7 @@ fn at(seconds: u64) -> Moment {
 fn job(id: u64, spec: JobSpec, started: u64, ended: u64) -> Job {
     let user = User { uid: Uid(1), gid: 1, groups: Vec::new(), name: "ada".into() };
     let shares = vec![Share { cpus: BitSet::first_n(2), ..Share::default() }];
-    let allocation =
-        Allocation { partition: "main".into(), started: at(started), shares, licences: Default::default() };
+    let allocation = Allocation::new("main", at(started), shares);
     Job { allocation: Some(allocation), ended: Some(at(ended)), ..Job::pending(JobId(id), user, spec, at(100)) }
 }
 

@@ -1,23 +1,25 @@
 //! Admission: fills in the defaults, and refuses what could never run, with the arithmetic.
 
-use std::collections::BTreeSet;
+mod defaults;
+mod limits;
+mod partitions;
+mod rights;
+
 use std::collections::btree_map::{BTreeMap, Entry};
 
 use rota_model::features::Features;
+use rota_model::policy::Person;
 use rota_model::request::{GPU, MEMORY};
 use rota_model::units::counted;
-use rota_model::{AccountName, Bytes, Caller, Demand, Indices, JobKind, JobSpec, Partition, PartitionState, Refusal};
-use rota_model::{Amounts, Request, Requeue, Scope, Seconds, TimeLimit, User};
+use rota_model::{AccountName, Bytes, Caller, Demand, Indices, JobKind, JobSpec, JobTerms, Refusal};
+use rota_model::{Request, Requeue, Scope, Seconds, User};
 use rota_state::{Class, State};
 
-use crate::explain::{impossibility, remedies};
+pub use self::limits::QueueBounds;
+use self::limits::{budget_warning, check_limits};
+use self::partitions::choose_partitions;
+use self::rights::{check_reservation_length, check_reservation_rights, choose_account, choose_qos, is_exempt};
 use crate::query::Query;
-use crate::stages::choose_nodes::shortage::Impossibility;
-use crate::stages::choose_nodes::{choose_when_empty, fits_when_empty};
-use crate::stages::filter_nodes::candidates;
-use crate::stages::may_run::access::{check_reservation_length, check_reservation_rights, choose_account};
-use crate::stages::may_run::limits::limited_payers;
-use crate::stages::may_run::{Denial, Wanted, check_against};
 use crate::words::{Syntax, listed};
 
 const MAX_NAME_BYTES: usize = 1024;
@@ -45,92 +47,90 @@ pub struct Admission<'a> {
     syntax: &'a Syntax,
     caller: &'a Caller,
     owner: &'a User,
-    /// By request and account.
-    completed: BTreeMap<(Request, Option<AccountName>), Request>,
+    /// By request, account and QOS, as they were asked for.
+    completed: BTreeMap<(Request, Option<AccountName>, String), (Class, QueueBounds)>,
+    bounds: QueueBounds,
 }
 
 impl<'a> Admission<'a> {
     pub fn new(state: &'a State, syntax: &'a Syntax, caller: &'a Caller, owner: &'a User) -> Self {
-        Self { state, syntax, caller, owner, completed: BTreeMap::new() }
+        Self { state, syntax, caller, owner, completed: BTreeMap::new(), bounds: QueueBounds::default() }
     }
 
-    /// Only the first job with a request gets its warnings.
+    /// Only the first job with a request gets its warnings. For another user's job, the request has their groups.
     pub fn admit(&mut self, spec: &mut JobSpec) -> Result<Vec<String>, Refusal> {
-        check_sizes(self.state, spec)?;
+        let Self { state, syntax, caller, owner, .. } = *self;
+        let tasks = check_sizes(state, spec)?;
         check_labels(spec)?;
-        if spec.nice < 0 && !self.caller.is_administrator {
+        if spec.nice < 0 && !caller.is_operator() {
             return Err(Refusal::forbidden("only an administrator gives a job a negative nice value"));
         }
-        choose_account(self.state.config(), self.caller, self.owner, spec)?;
-        check_reservation_rights(self.state, self.caller, self.owner, spec)?;
         let is_unstated = spec.requeue == Requeue::OnRequest && spec.kind == JobKind::Batch;
-        if is_unstated && self.state.config().settings.requeue == Some(true) {
+        if is_unstated && state.config().settings.requeue == Some(true) {
             spec.requeue = Requeue::AfterNodeFailure;
         }
-        match self.completed.entry((std::mem::take(&mut spec.request), spec.account.clone())) {
-            Entry::Occupied(known) => {
-                spec.request = known.get().clone();
-                Ok(Vec::new())
-            }
+        let mut request = std::mem::take(&mut spec.request);
+        let groups = if caller.user.uid == owner.uid { caller.rights.groups.clone() } else { request.terms.groups };
+        request.terms = JobTerms { groups, ..JobTerms::default() };
+
+        let mut warnings = Vec::new();
+        let (class, bounds) = match self.completed.entry((request, spec.account.take(), spec.qos.clone())) {
+            Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                spec.request = new.key().0.clone();
-                let warnings = complete(self.state, self.syntax, self.owner, spec)?;
-                new.insert(spec.request.clone());
-                Ok(warnings)
+                let (request, account, qos) = new.key().clone();
+                let mut class = Class { user: owner.clone(), account, request, origin: String::new() };
+                settle_rights(state, caller, &mut class, &qos)?;
+                let bounds = complete(state, syntax, &mut class, &mut warnings)?;
+                new.insert((class, bounds))
             }
+        };
+        (spec.request, spec.account) = (class.request.clone(), class.account.clone());
+        if let Some(qos) = &class.request.terms.qos {
+            spec.qos.clone_from(qos);
         }
+        self.bounds.add(bounds, tasks.max(1));
+        Ok(warnings)
+    }
+
+    /// For the jobs since the last call. `apply` compares them, since several controllers may admit at once.
+    pub fn take_bounds(&mut self) -> QueueBounds {
+        std::mem::take(&mut self.bounds)
     }
 }
 
-fn complete(state: &State, syntax: &Syntax, owner: &User, spec: &mut JobSpec) -> Result<Vec<String>, Refusal> {
-    let mut warnings = Vec::new();
-    let request = &mut spec.request;
+fn settle_rights(state: &State, caller: &Caller, class: &mut Class, qos: &str) -> Result<(), Refusal> {
+    let book = state.rulebook();
+    let owner = Person { name: &class.user.name, groups: &class.request.terms.groups };
+    class.account = choose_account(book, owner, is_exempt(book, caller, &class.user, owner), class.account.as_ref())?;
+    class.request.terms.qos = choose_qos(book, caller, class, qos)?;
+    check_reservation_rights(state, caller, class)
+}
+
+fn complete(
+    state: &State,
+    syntax: &Syntax,
+    class: &mut Class,
+    warnings: &mut Vec<String>,
+) -> Result<QueueBounds, Refusal> {
+    let request = &mut class.request;
     check_names(state, request)?;
-    reconcile_counts(request, &mut warnings)?;
+    reconcile_counts(request, warnings)?;
     hoist_licences(state, request);
-    choose_partitions(state, syntax, request, &mut warnings)?;
-    check_reservation_length(state, spec)?;
-
-    let class = Class {
-        user: owner.clone(),
-        account: spec.account.clone(),
-        request: spec.request.clone(),
-        origin: String::new(),
-    };
-    check_limits(state, &class)?;
-    warnings.extend(multiplied_memory(state, syntax, &spec.request));
-    Ok(warnings)
-}
-
-/// Refuses a job that would pass a limit, or the licences, even if it ran alone.
-fn check_limits(state: &State, class: &Class) -> Result<(), Refusal> {
-    let query = Query::new(state, &class.request);
-    let alone = |wanted| match check_against(class, &query, wanted, |_| Amounts::default()) {
-        // A limit of 0 is how an administrator pauses someone, whose jobs then wait.
-        Err(Denial::Limit(excess)) if excess.limit == 0 => Ok(()),
-        verdict => verdict,
-    };
-    let refusal = |how: &str, denial| match denial {
-        Denial::Limit(over) => {
-            let (wanted, owner, setting) = (counted(over.wanted, over.of.noun()), over.owner(class), over.of.setting());
-            Refusal::invalid(format!("job {how} {wanted}, and {owner} may use {} at once ({setting})", over.limit))
-        }
-        _ => Refusal::invalid(format!("job {how} more licences than the cluster has")),
-    };
-    alone(Wanted::least(&query)).map_err(|denial| refusal("asks for", denial))?;
-    if !query.needs_licences() && limited_payers(state, class).next().is_none() {
-        return Ok(());
+    if state.is_at_old_level() && request.min_time.take().is_some() {
+        warnings.push("until the cluster's upgrade is finalized, a job always gets its whole time limit".into());
     }
-    // Whole nodes, and amounts for each node, can make it larger than it asks to be.
-    let mut objection = None;
-    for partition in &class.request.partitions {
-        match choose_when_empty(&query, partition, |placement| alone(Wanted::placed(&query, placement))) {
-            Some(Err(denial)) => objection = Some(denial),
-            // Without any placement, the nodes have yet to report their size.
-            Some(Ok(_)) | None => return Ok(()),
-        }
+    choose_partitions(state, syntax, class, warnings)?;
+    if let (Some(least), Some(limit)) = (class.request.min_time, class.request.time_limit.length())
+        && least > limit
+    {
+        return Err(Refusal::invalid(format!("job needs at least {least}, and its time limit is {limit}")));
     }
-    objection.map_or(Ok(()), |denial| Err(refusal("would get, on the nodes that it needs,", denial)))
+    check_reservation_length(state, &class.request)?;
+
+    let query = Query::of_class(state, class);
+    check_limits(class, &query)?;
+    warnings.extend(multiplied_memory(state, syntax, &class.request).into_iter().chain(budget_warning(class, &query)));
+    Ok(QueueBounds::of_one_job(&query))
 }
 
 /// Sites bill from listings with one job to a line and `|` between fields, so these names must not break either.
@@ -143,7 +143,8 @@ fn check_labels(spec: &JobSpec) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn check_sizes(state: &State, spec: &JobSpec) -> Result<(), Refusal> {
+/// Gives how many tasks an array has.
+fn check_sizes(state: &State, spec: &JobSpec) -> Result<u64, Refusal> {
     let request = &spec.request;
     let ranges = spec.array.as_ref().map_or(&[][..], |array| &array.ranges);
     let most_tasks = request.groups.iter().map(|group| group.max_tasks.into()).fold(request.least().tasks, u64::max);
@@ -161,7 +162,7 @@ fn check_sizes(state: &State, spec: &JobSpec) -> Result<(), Refusal> {
         ("array ranges", ranges.len(), MAX_ARRAY_RANGES),
         (
             "seconds as its time limit",
-            request.time_limit.length().map_or(0, |limit| limit.0 as usize),
+            request.time_limit.length().max(request.min_time).map_or(0, |limit| limit.0 as usize),
             MAX_TIME.0 as usize,
         ),
     ];
@@ -176,7 +177,7 @@ fn check_sizes(state: &State, spec: &JobSpec) -> Result<(), Refusal> {
         (Some(_), limit) if tasks > limit => Err(Refusal::over_limit(format!(
             "array has {tasks} tasks, and the limit is {limit} (setting max_array_tasks)"
         ))),
-        _ => Ok(()),
+        _ => Ok(tasks),
     }
 }
 
@@ -258,136 +259,6 @@ fn hoist_licences(state: &State, request: &mut Request) {
             request.groups.iter_mut().for_each(|group| group.demands.retain(|demand| demand.resource != *name));
             request.demands.push(Demand::new(name, total, Scope::Job));
         }
-    }
-}
-
-/// Keeps the partitions in which the job can run. The first of them gives the default memory.
-fn choose_partitions(
-    state: &State,
-    syntax: &Syntax,
-    request: &mut Request,
-    warnings: &mut Vec<String>,
-) -> Result<(), Refusal> {
-    let config = state.config();
-    let asked: Vec<_> = match &request.partitions[..] {
-        [] => vec![config.default_partition().ok_or_else(|| {
-            let known = listed(config.partitions.iter().map(|partition| &partition.name));
-            Refusal::invalid(format!("there is no default partition; name one of {known}"))
-        })?],
-        names => names.iter().filter_map(|name| config.partition(name)).collect(),
-    };
-    if request.time_follows_partition {
-        request.time_limit = TimeLimit::Unstated;
-    }
-    request.time_follows_partition = request.time_limit == TimeLimit::Unstated;
-    let mut accepted: Option<Request> = None;
-    let mut objections = Vec::new();
-    for partition in asked {
-        let mut candidate = accepted.clone().unwrap_or_else(|| with_defaults(state, request, partition));
-        candidate.partitions = vec![partition.name.clone()];
-        match (objection(state, syntax, &candidate, partition), &mut accepted) {
-            (Some(objection), _) => objections.push((partition, objection)),
-            (None, Some(accepted)) => accepted.partitions.push(partition.name.clone()),
-            (None, None) => accepted = Some(candidate),
-        }
-    }
-    let by_partition =
-        objections.iter().map(|(partition, objection)| format!("in partition {}, {objection}", partition.name));
-    *request = match (accepted, &objections[..]) {
-        (Some(accepted), _) => accepted,
-        (None, [(_, only)]) => return Err(Refusal::invalid(only)),
-        (None, _) => return Err(Refusal::invalid(by_partition.collect::<Vec<_>>().join("; "))),
-    };
-    warnings.extend(by_partition);
-    if request.time_follows_partition {
-        let defaults =
-            request.partitions.iter().filter_map(|name| config.partition(name)).map(Partition::implied_time_limit);
-        let defaults: BTreeSet<_> = defaults.collect();
-        let longest = if defaults.contains(&None) { None } else { defaults.last().copied().flatten() };
-        request.time_limit = longest.map_or(TimeLimit::Unlimited, TimeLimit::Of);
-        request.time_follows_partition = defaults.len() > 1;
-    }
-    Ok(())
-}
-
-fn with_defaults(state: &State, asked: &Request, partition: &Partition) -> Request {
-    let mut request = asked.clone();
-    if request.time_limit == TimeLimit::Unstated {
-        request.time_limit = partition.implied_time_limit().map_or(TimeLimit::Unlimited, TimeLimit::Of);
-    }
-    request.demands.retain(|demand| !demand.is_default);
-    if request.all_demands().all(|demand| demand.resource != MEMORY) {
-        let default = partition.default_memory.as_ref().or(state.config().default_memory.as_ref());
-        request.demands.extend(default.map(|it| Demand { resource: MEMORY.into(), is_default: true, ..it.clone() }));
-    }
-    // A job that asks only for a total of GPUs takes as many nodes as it must.
-    let total = request.demands.iter().find(|demand| demand.is_gpu() && demand.scope == Scope::Job);
-    if let (Some(total), [group]) = (total, &mut request.groups[..])
-        && (group.tasks, group.min_nodes, group.max_nodes) == (0, 0, 0)
-    {
-        let nodes = state.ledger().partition(&partition.name).iter().map(|&id| state.ledger().node(id));
-        let most = nodes.map(|node| node.size.counter(&total.resource)).max().unwrap_or(0);
-        if (1..total.amount).contains(&most) {
-            group.min_nodes = total.amount.div_ceil(most).min(MAX_TASKS) as u32;
-        }
-    }
-    if state.is_at_old_level() {
-        request.imply_enough_cpus_per_task();
-    } else {
-        request.imply_cpus_per_task();
-    }
-    request
-}
-
-fn objection(state: &State, syntax: &Syntax, request: &Request, partition: &Partition) -> Option<String> {
-    if matches!(partition.state, PartitionState::Drain | PartitionState::Inactive) {
-        return Some(format!("partition {} takes no new jobs", partition.name));
-    }
-    let query = Query::new(state, request);
-    // A node whose agent has yet to report its size may be large enough for anything.
-    let is_unmeasured =
-        || candidates(&query, &partition.name).any(|(_, node)| node.size.cpus == 0 || node.size.memory == Bytes(0));
-    let problem = match over_partition_limit(&query, partition) {
-        Some(problem) => problem,
-        None if fits_when_empty(&query, &partition.name, |_| true) || is_unmeasured() => return None,
-        None => impossibility(&query, &partition.name, &Impossibility::of(&query, &partition.name)),
-    };
-    let could_run = |changed: &Request| {
-        let query = Query::new(state, changed);
-        let partitions = changed.partitions.iter().filter_map(|name| state.config().partition(name));
-        let mut open =
-            partitions.filter(|it| it.state == PartitionState::Up && over_partition_limit(&query, it).is_none());
-        open.any(|partition| fits_when_empty(&query, &partition.name, |_| true))
-    };
-    Some(match remedies(state, syntax, request, could_run).first() {
-        Some(remedy) => format!("{problem}. {}", remedy.for_refusal(syntax)),
-        None => problem,
-    })
-}
-
-fn over_partition_limit(query: &Query, partition: &Partition) -> Option<String> {
-    let (request, name) = (&query.request, &partition.name);
-    let licences = query.licences(request.least()).counters;
-    let total = |name: &str| query.state.config().licences.get(name).copied().unwrap_or(0);
-    if let Some(most_time) = partition.max_time
-        && !request.time_follows_partition
-        && request.time_limit.length().is_none_or(|limit| limit > most_time)
-    {
-        let asked = request.time_limit.length().map_or("unlimited time".into(), |limit| limit.to_string());
-        Some(format!("job asks for {asked}, and partition {name} allows {most_time}"))
-    } else if request.groups.len() == 1 && request.least().nodes > query.most_nodes(name) {
-        Some(format!(
-            "job asks for {} nodes, and partition {name} allows {}",
-            request.least().nodes,
-            partition.max_nodes
-        ))
-    } else {
-        let (name, count) = licences.iter().find(|(name, count)| **count > total(name))?;
-        Some(format!(
-            "job asks for {}, and the cluster has {}",
-            counted(*count, &format!("{name} licence")),
-            total(name)
-        ))
     }
 }
 

@@ -4,6 +4,7 @@
 //! and only the leader knows which agents are connected, so they go by the state alone.
 
 mod ended;
+mod limits;
 mod not_ready;
 mod remedies;
 mod shortage;
@@ -11,6 +12,7 @@ mod survey;
 mod waiting;
 
 pub use self::ended::explain_ended;
+pub use self::limits::{limit_reached, never_within};
 pub use self::remedies::remedies;
 pub use self::shortage::impossibility;
 pub use self::survey::Survey;

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use rota_model::policy::Private;
 use rota_model::request::GPU;
 use rota_model::units::counted;
 use rota_model::{Amounts, ArrayPart, Explanation, Job, Moment, Request, Seconds, hostlist};
 use rota_state::{Class, JobRecord, State};
 
 use super::ended::explain_ended;
+use super::limits::waiting_for;
 use super::not_ready;
 use super::remedies::remedies;
 use super::shortage::{impossibility, shortage};
@@ -15,7 +17,6 @@ use crate::pass::{NodeWait, Obstruction, Pass};
 use crate::query::Query;
 use crate::stages::classes::NotReady;
 use crate::stages::filter_nodes::{Closed, NodeFilter};
-use crate::stages::may_run::limits::{Excess, Use};
 use crate::stages::may_run::{Denial, LicenceShortage};
 use crate::timeline::{Claim, Pool};
 use crate::words::{JOBS_NAMED, Syntax, amount_of, from_now, listed};
@@ -31,9 +32,9 @@ pub fn explain(state: &State, syntax: &Syntax, now: Moment, job: &JobRecord, sho
     } else {
         let mut pass = Pass::new(state, now, NodeFilter::default());
         pass.run(Some(job));
-        let trial = Trial { pass: &pass, job, query: Query::of_class(state, &job.class) };
+        let mut trial = Trial { pass: &pass, job, query: Query::of_class(state, &job.class) };
         let is_a_later_task = explanation.job.indices().first() != job.array.as_ref().and_then(ArrayPart::first);
-        match pass.try_now(&job.class, &trial.query) {
+        match pass.try_longest(&job.class, &mut trial.query) {
             Ok(_) if is_a_later_task => explanation.cause = "earlier tasks of its array go first".into(),
             Ok(_) => return Explanation { cause: "it is about to start".into(), ..explanation },
             Err(obstruction) => trial.explain(&obstruction, syntax, &mut explanation),
@@ -92,25 +93,15 @@ impl Trial<'_> {
                  other",
                 self.until(*end)
             ),
-            Denial::Limit(excess) => self.limit(excess),
+            Denial::Barred(barred) => format!("a rule has changed: {}", barred.in_words(&self.job.class)),
+            Denial::Limit(excess) => {
+                waiting_for(&self.pass.timeline, self.pass.state.rulebook(), excess, &self.job.class.user.name, details)
+            }
             Denial::Licences(shortages) => {
                 let causes: Vec<_> = shortages.iter().map(|shortage| self.licence(shortage, details)).collect();
                 causes.join("; ")
             }
         }
-    }
-
-    fn limit(&self, excess: &Excess) -> String {
-        let (timeline, noun) = (&self.pass.timeline, excess.of.noun());
-        let used_now = timeline.peak_use(&Pool::Limits(excess.payer.clone()), timeline.now, timeline.now);
-        let running = Use::from(&used_now).amount(excess.of);
-        let (owner, setting) = (excess.owner(&self.job.class), excess.of.setting());
-        let Excess { limit, wanted, in_use, .. } = *excess;
-        let cause = format!("{owner} has {} running and may have {limit} ({setting})", counted(running, noun));
-        if running.saturating_add(wanted) > limit {
-            return format!("{cause}; the job needs {wanted} more");
-        }
-        format!("{cause}; the job needs {wanted} more, and {in_use} are reserved for a job that is ahead of it")
     }
 
     fn licence(&self, LicenceShortage { name, needed, free }: &LicenceShortage, details: &mut Vec<String>) -> String {
@@ -190,7 +181,9 @@ impl Trial<'_> {
 
     fn in_the_way(&self, claim: &Claim, what: &str) -> String {
         let owner = self.pass.state.job(claim.job).map_or("a silent node", |job| &job.class.user.name);
-        let job = format!("job {} of {owner}", claim.job);
+        let is_private =
+            self.pass.state.config().policy.private.contains(&Private::Jobs) && claim.owner != self.job.uid();
+        let job = if is_private { "another user's job".into() } else { format!("job {} of {owner}", claim.job) };
         if claim.from > self.pass.timeline.now {
             format!("{job} is ahead of it, and has reserved {what}")
         } else if self.pass.timeline.is_foreseeable(claim.until) {

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rota_model::{ConditionState, Hold, Moment, PartitionName, Uid};
-use rota_state::{JobRecord, Payer};
+use rota_state::JobRecord;
 
 use super::Turns;
 use super::rehearsal::Rehearsal;
-use crate::stages::may_run::limits::shares;
+use crate::stages::order::weight_of_owner;
 
 /// So many tasks of a record get an estimate of their own.
 const SAMPLES: u64 = 16;
@@ -82,7 +82,7 @@ fn backlogs<'a>(rehearsal: &'a Rehearsal) -> BTreeMap<&'a PartitionName, Backlog
         let Some(partition) = job.request().partitions.first() else { continue };
         let line = backlogs.entry(partition).or_default().lines.entry(job.uid()).or_default();
         if line.jobs.is_empty() {
-            line.shares = shares(state, &job.class, &Payer::User(job.uid())) as f64;
+            line.shares = weight_of_owner(state, &job.class) as f64;
         }
         line.jobs.push(job);
         line.work += job.count() as f64 * work_of(rehearsal, job);

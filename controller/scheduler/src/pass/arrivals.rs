@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use imbl::OrdSet;
 use rota_model::{Amounts, JobId, Moment};
 use rota_state::command::{Plan, Start};
-use rota_state::{NodeId, Payer, State};
+use rota_state::{NodeId, State};
 
 use super::Pass;
 use crate::query::Query;
@@ -71,14 +71,16 @@ impl Leftovers {
         let mut blocked = BTreeSet::new();
         for job in arrivals {
             let query = Query::of_class(state, &job.class);
+            let payers = state.rulebook().payers(&job.class, &job.request().partitions);
             let mut pools =
-                Payer::all_of(&job.class).map(Pool::Limits).chain(query.needs_licences().then_some(Pool::Licences));
+                payers.into_iter().map(Pool::Limits).chain(query.needs_licences().then_some(Pool::Licences));
             if pools.any(|pool| self.awaited.contains(&pool)) {
                 self.needs_a_pass = true;
                 continue;
             }
             while !pass.is_full() && !blocked.contains(&job.class) && pass.classes.has_task_to_start(job) {
-                match pass.try_now(&job.class, &query) {
+                let mut query = query.clone();
+                match pass.try_longest(&job.class, &mut query) {
                     Ok(allocation) => pass.start(job, &query, allocation),
                     Err(_) => _ = blocked.insert(&job.class),
                 }
@@ -110,12 +112,14 @@ impl Leftovers {
 /// refuses those whose nodes or licences are gone.
 pub fn keep_within_limits(plan: &mut Plan, state: &State, now: Moment) {
     let mut pass = Pass::new(state, now, NodeFilter::default());
-    plan.starts.retain(|Start { job, allocation, .. }| {
+    plan.starts.retain(|Start { job, allocation, cut_to, .. }| {
         let Some(job) = state.job(*job) else { return false };
-        let (query, wanted) = (Query::new(state, job.request()), || Wanted::allocated(allocation));
-        let is_allowed = check_pools(&job.class, &query, &pass.timeline, wanted, now).is_ok();
+        let query = Query::of_class(state, &job.class);
+        let query = cut_to.map(|limit| query.with_time_limit(limit)).unwrap_or(query);
+        let (partition, wanted) = (&allocation.partition, || Wanted::allocated(state, allocation));
+        let is_allowed = check_pools(&query, partition, &pass.timeline, wanted, now).is_ok();
         if is_allowed {
-            pass.claim_pools(job, &query, wanted(), now);
+            pass.claim_pools(job, &query, partition, wanted, now);
         }
         is_allowed
     });

@@ -1,5 +1,6 @@
 //! Reserves a later start for a job that does not fit now. Jobs behind it then start only where they do not delay it.
 
+use rota_model::policy::QosFlag;
 use rota_model::{Moment, PartitionName, Uid};
 use rota_state::{Class, JobRecord, NodeId, Payer};
 
@@ -7,7 +8,6 @@ use super::{Obstruction, Pass, Standing};
 use crate::query::Query;
 use crate::stages::choose_nodes::Placement;
 use crate::stages::filter_nodes::reach;
-use crate::stages::may_run::limits::limited_payers;
 use crate::stages::may_run::{Denial, Wanted};
 use crate::timeline::{Claim, Pool};
 
@@ -29,6 +29,7 @@ pub enum Bottleneck {
 /// When and where a job has room, if those in its way run to their limits.
 pub struct Opening {
     pub from: Moment,
+    pub partition: PartitionName,
     pub placement: Placement,
 }
 
@@ -41,7 +42,7 @@ impl<'a> Pass<'a> {
         };
         let depth = self.state.settings().backfill_reservations;
         let is_worth_a_look = ahead < depth || (ahead < depth + PROMISE_DEPTH && self.may_jump_the_queue(job));
-        if !was_promised && !is_worth_a_look {
+        if (!was_promised && !is_worth_a_look) || query.has_flag(QosFlag::NoReserve) {
             self.ranking.add_blocked(job);
             return;
         }
@@ -57,8 +58,8 @@ impl<'a> Pass<'a> {
         } else if ahead >= depth {
             return;
         }
-        let Opening { from, ref placement } = opening;
-        self.claim_pools(job, query, Wanted::placed(query, placement), from);
+        let Opening { from, ref partition, ref placement } = opening;
+        self.claim_pools(job, query, partition, || Wanted::placed(query, partition, placement), from);
         let waits_for_a_limit = matches!(obstruction, Obstruction::Denied(Denial::Limit(_)));
         if may_hold_nodes && (is_promised || !waits_for_a_limit) {
             for (id, amounts) in placement.needs(query) {
@@ -79,7 +80,7 @@ impl<'a> Pass<'a> {
         if is_smallest || opening.placement.0.keys().all(|&node| given_back(self, node, opening.from).cpus == 0) {
             return;
         }
-        let Some(Opening { from, placement }) = self.earliest_beside(Some(job.uid()), &job.class, query) else {
+        let Some(Opening { from, placement, .. }) = self.earliest_beside(Some(job.uid()), &job.class, query) else {
             return;
         };
         for (node, mut amounts) in placement.needs(query) {
@@ -104,10 +105,11 @@ impl<'a> Pass<'a> {
             }
             // Most jobs that wait for a limit start when any one of their owner's ends, and need no reservation.
             Obstruction::Denied(Denial::Limit(excess))
-                if excess.wanted <= excess.limit
+                if excess.rule.extent.is_running()
+                    && excess.wanted <= excess.rule.limit
                     && (was_promised || self.is_long_overdue(job) || self.outweighs_a_holder(excess)) =>
             {
-                vec![Bottleneck::Limits(excess.payer.clone())]
+                vec![Bottleneck::Limits(excess.rule.payer.clone())]
             }
             Obstruction::Denied(_) => Vec::new(),
         }
@@ -148,14 +150,21 @@ impl<'a> Pass<'a> {
         openings.min_by_key(|opening| opening.from)
     }
 
-    fn earliest_in(&self, keeper: Option<Uid>, class: &Class, query: &Query, partition: &str) -> Option<Opening> {
+    fn earliest_in(
+        &self,
+        keeper: Option<Uid>,
+        class: &Class,
+        query: &Query,
+        partition: &PartitionName,
+    ) -> Option<Opening> {
         let open_at = |&from: &Moment| {
-            Some(Opening { from, placement: self.place_later(keeper, class, query, partition, from)? })
+            let placement = self.place_later(keeper, class, query, partition, from)?;
+            Some(Opening { from, partition: partition.clone(), placement })
         };
         // Room only grows with time, until the job would run into one more reservation. So each such stretch is
         // bisected.
         let last_start = |&from: &Moment| self.timeline.last_start_before(query.end(from));
-        let moments = self.moments_of_release(class, query, partition);
+        let moments = self.moments_of_release(query, partition);
         moments.chunk_by(|a, b| last_start(a) == last_start(b)).find_map(|stretch| {
             let (last, earlier) = stretch.split_last()?;
             let at_last = open_at(last)?;
@@ -165,11 +174,12 @@ impl<'a> Pass<'a> {
     }
 
     /// When something that the job could use comes free, in order.
-    fn moments_of_release(&self, class: &Class, query: &Query, partition: &str) -> Vec<Moment> {
+    fn moments_of_release(&self, query: &Query, partition: &str) -> Vec<Moment> {
         let nodes = reach(query, partition).map(|(id, _)| Pool::Node(id));
         let licences = query.needs_licences().then_some(Pool::Licences);
         let mut moments = Vec::new();
-        for pool in nodes.chain(licences).chain(limited_payers(self.state, class).map(Pool::Limits)) {
+        let limits = query.rules(partition).iter().filter(|rule| rule.extent.is_running());
+        for pool in nodes.chain(licences).chain(limits.map(|rule| Pool::Limits(rule.payer.clone()))) {
             self.timeline.for_each_claim(&pool, |claim| moments.push(claim.until));
         }
         moments.extend(self.state.reservations().filter_map(|it| it.end));

@@ -82,7 +82,7 @@ impl<'a> Pass<'a> {
 
     /// The jobs on the nodes where this one is expected to run, that must be gone by then. They come by id.
     pub fn obstacles(&self, job: &JobRecord, query: &Query) -> Vec<Obstacle> {
-        let Some(Opening { from, placement }) = self.earliest(&job.class, query) else { return Vec::new() };
+        let Some(Opening { from, placement, .. }) = self.earliest(&job.class, query) else { return Vec::new() };
         let mut by_job = BTreeMap::<JobId, Obstacle>::new();
         for &id in placement.0.keys() {
             self.timeline.for_each_claim(&Pool::Node(id), |claim| {

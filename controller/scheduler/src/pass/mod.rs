@@ -8,6 +8,7 @@ mod backfill;
 mod diagnosis;
 mod placing;
 mod promises;
+mod shortening;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,19 +16,19 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use imbl::OrdSet;
-use rota_model::{Allocation, Moment, Partition, PartitionName, Uid};
+use rota_model::{Allocation, Moment, PartitionName, Uid};
 use rota_state::command::{Plan, Start};
-use rota_state::{JobRecord, Place, State, request_hash};
+use rota_state::{Class, JobRecord, Place, Queue, State, request_hash};
 
 pub use self::arrivals::{Leftovers, keep_within_limits, plan_with_leftovers};
 use self::backfill::Bottleneck;
 pub use self::diagnosis::{NodeWait, Prospect};
 use self::placing::Caches;
 use crate::query::Query;
-use crate::stages::classes::Classes;
+use crate::stages::classes::{Classes, tiers_of};
 use crate::stages::filter_nodes::NodeFilter;
 use crate::stages::fit::Fitter;
-use crate::stages::may_run::limits::limited_payers;
+use crate::stages::may_run::limits::as_amounts;
 use crate::stages::may_run::{Denial, Wanted};
 use crate::stages::order::{Order, Ranking};
 use crate::timeline::{Claim, Pool, Timeline};
@@ -106,20 +107,33 @@ impl<'a> Pass<'a> {
 
     /// Goes through the queue. With `until`, it stops when that job's turn has come, or its class is blocked.
     pub fn run(&mut self, until: Option<&JobRecord>) {
-        let state = self.state;
-        let mut order = Order::new(state, self.classes.queues(), &mut self.ranking);
+        let last_tier = until.and_then(|job| tiers_of(self.state, &job.class).min()).unwrap_or(0);
+        for (tier, classes) in self.classes.by_tier().take_while(|&(tier, _)| tier >= last_tier) {
+            self.run_tier(tier, classes, until.filter(|_| tier == last_tier));
+        }
+    }
+
+    fn run_tier(&mut self, tier: u32, classes: Vec<(&'a Arc<Class>, &'a Queue)>, until: Option<&JobRecord>) {
+        let (state, blocked_before) = (self.state, self.blocked.len());
+        let mut order = Order::new(state, tier, classes, &mut self.ranking);
+        let has_reached = |pass: &Self, next: &JobRecord| {
+            let latest = pass.blocked[blocked_before..].last();
+            until.is_some_and(|last| last.id == next.id || latest.is_some_and(|it| it.job.class == last.class))
+        };
         // Jobs that were promised their place go before the order.
-        for job in state.header().promised.iter().filter_map(|&id| state.job(id)) {
-            if self.has_reached(until, job) {
+        let promised = state.header().promised.iter().filter_map(|&id| state.job(id));
+        for job in promised.filter(|job| tiers_of(state, &job.class).any(|of_job| of_job == tier)) {
+            if has_reached(self, job) {
                 return;
             }
             if job.is_ready() && self.classes.has_task_to_start(job) {
-                self.start_or_block(job, Standing::Promised);
+                self.start_or_block(job, tier, Standing::Promised);
             }
         }
-        let promised_and_blocked: BTreeSet<_> = self.blocked.iter().map(|it| Arc::as_ptr(&it.job.class)).collect();
+        let promised_and_blocked: BTreeSet<_> =
+            self.blocked[blocked_before..].iter().map(|it| Arc::as_ptr(&it.job.class)).collect();
         while let Some(job) = order.next(&self.ranking) {
-            if self.is_full() || self.has_reached(until, job) {
+            if self.is_full() || has_reached(self, job) {
                 return;
             }
             if promised_and_blocked.contains(&Arc::as_ptr(&job.class)) {
@@ -127,7 +141,7 @@ impl<'a> Pass<'a> {
             }
             let standing =
                 if job.count() > 1 || order.has_more_in_line() { Standing::BeforeMore } else { Standing::Last };
-            if self.classes.has_task_to_start(job) && !self.start_or_block(job, standing) {
+            if self.classes.has_task_to_start(job) && !self.start_or_block(job, tier, standing) {
                 continue;
             }
             let place = Place::of(job);
@@ -141,18 +155,15 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn has_reached(&self, until: Option<&JobRecord>, next: &JobRecord) -> bool {
-        until.is_some_and(|last| last.id == next.id || self.blocked.last().is_some_and(|it| it.job.class == last.class))
-    }
-
     fn is_full(&self) -> bool {
         self.shares >= MOST_SHARES
     }
 
     /// Gives whether it started.
-    fn start_or_block(&mut self, job: &'a JobRecord, standing: Standing) -> bool {
-        let query = Query::of_class(self.state, &job.class);
-        match self.try_now(&job.class, &query) {
+    fn start_or_block(&mut self, job: &'a JobRecord, tier: u32, standing: Standing) -> bool {
+        let mut query = Query::of_class(self.state, &job.class);
+        query.tier = Some(tier);
+        match self.try_longest(&job.class, &mut query) {
             Ok(allocation) => {
                 self.start(job, &query, allocation);
                 true
@@ -174,13 +185,11 @@ impl<'a> Pass<'a> {
                 self.timeline.claim(Pool::Node(id), Claim { job: job.id, owner: job.uid(), from, until, amounts });
             }
         }
-        self.claim_pools(job, query, Wanted::allocated(&allocation), from);
+        self.claim_pools(job, query, &allocation.partition, || Wanted::allocated(query.state, &allocation), from);
         self.shares += allocation.shares.len();
         self.started_owners.insert(job.uid());
-        let time_limit = match job.request().time_follows_partition {
-            true => self.state.config().partition(&allocation.partition).and_then(Partition::implied_time_limit),
-            false => None,
-        };
+        let time_limit = query.time_in(&allocation.partition).filter(|_| job.request().time_follows_partition);
+        let cut_to = query.request.time_limit.length().filter(|_| query.request.time_limit != job.request().time_limit);
         self.plan.starts.push(Start {
             job: job.id,
             attempt: job.restarts,
@@ -189,15 +198,34 @@ impl<'a> Pass<'a> {
             allocation,
             request_hash: request_hash(job.request()),
             time_limit,
+            cut_to,
         });
     }
 
-    /// Claims what the job takes beside its nodes.
-    fn claim_pools(&mut self, job: &JobRecord, query: &Query, wanted: Wanted, from: Moment) {
+    /// Claims what the job takes beside its nodes. It counts also toward limits from which it is free itself.
+    fn claim_pools(
+        &mut self,
+        job: &JobRecord,
+        query: &Query,
+        partition: &PartitionName,
+        wanted: impl FnOnce() -> Wanted,
+        from: Moment,
+    ) {
+        let book = self.state.rulebook();
+        let may_be_limited = !book.directory.is_empty() || !query.rules(partition).is_empty();
+        if !may_be_limited && !query.needs_licences() {
+            return;
+        }
+        let wanted = wanted();
         let claim = |amounts| Claim { job: job.id, owner: job.uid(), from, until: query.end(from), amounts };
+        let (amounts, cost) =
+            (as_amounts(&wanted.resources), wanted.cost(query.time_in(partition).unwrap_or_default()));
         self.timeline.claim(Pool::Licences, claim(wanted.licences));
-        for payer in limited_payers(self.state, &job.class) {
-            self.timeline.claim(Pool::Limits(payer), claim(wanted.of_limits.into()));
+        for payer in book.payers(&job.class, std::slice::from_ref(partition)).into_iter().filter(|_| may_be_limited) {
+            if from == self.timeline.now {
+                self.timeline.book(payer.clone(), &cost);
+            }
+            self.timeline.claim(Pool::Limits(payer), claim(amounts.clone()));
         }
     }
 }
@@ -207,7 +235,7 @@ impl Obstruction {
     fn pool(&self) -> Option<Pool> {
         match self {
             Self::Denied(Denial::Licences(_)) => Some(Pool::Licences),
-            Self::Denied(Denial::Limit(excess)) => Some(Pool::Limits(excess.payer.clone())),
+            Self::Denied(Denial::Limit(excess)) => Some(Pool::Limits(excess.rule.payer.clone())),
             Self::Denied(_) | Self::NoRoom => None,
         }
     }

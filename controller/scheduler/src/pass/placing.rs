@@ -33,16 +33,29 @@ impl Pass<'_> {
     /// What a job of this class would get if it started now.
     pub fn try_now(&self, class: &Class, query: &Query) -> Result<Allocation, Obstruction> {
         let now = self.timeline.now;
-        may_run::check(class, query, &self.timeline).map_err(Obstruction::Denied)?;
-        let mut obstruction = Obstruction::NoRoom;
+        may_run::check(query, now).map_err(Obstruction::Denied)?;
+        let mut obstruction = None;
         for partition in query.open_partitions() {
-            match self.place_now(class, query, partition) {
-                Some(Ok(placement)) => return Ok(self.fitter.allocate(query, &placement, partition, now)),
-                Some(Err(denial)) => obstruction = Obstruction::Denied(denial),
-                None => {}
+            match self.try_in(class, query, partition) {
+                Ok(allocation) => return Ok(allocation),
+                // Where it may run, it has room sooner or later.
+                Err(Obstruction::NoRoom) => obstruction = Some(Obstruction::NoRoom),
+                Err(denied) => _ = obstruction.get_or_insert(denied),
             }
         }
-        Err(obstruction)
+        Err(obstruction.unwrap_or(Obstruction::NoRoom))
+    }
+
+    fn try_in(&self, class: &Class, query: &Query, partition: &PartitionName) -> Result<Allocation, Obstruction> {
+        let Self { timeline, state, .. } = self;
+        may_run::check_in(class, query, partition, timeline, timeline.now).map_err(Obstruction::Denied)?;
+        let placement = self.place_now(query, partition).ok_or(Obstruction::NoRoom)?.map_err(Obstruction::Denied)?;
+        let allocation = self.fitter.allocate(query, &placement, partition, timeline.now);
+        if !allocation.typed_gpus.is_empty() {
+            let wanted = || Wanted::allocated(state, &allocation);
+            may_run::check_pools(query, partition, timeline, wanted, timeline.now).map_err(Obstruction::Denied)?;
+        }
+        Ok(allocation)
     }
 
     /// What `keeper` holds now does not count as free.
@@ -51,16 +64,16 @@ impl Pass<'_> {
         keeper: Option<Uid>,
         class: &Class,
         query: &Query,
-        partition: &str,
+        partition: &PartitionName,
         from: Moment,
     ) -> Option<Placement> {
-        may_run::check_pools(class, query, &self.timeline, || Wanted::least(query), from).ok()?;
+        may_run::check_in(class, query, partition, &self.timeline, from).ok()?;
         let mut offers = self.filter.offers(&self.timeline, query, partition, from);
         if let Some(keeper) = keeper {
             offers.iter_mut().for_each(|it| it.free.subtract(&self.timeline.given_back_by(keeper, it.node, from)));
         }
         sort_best_first(query, &mut offers);
-        self.choose(class, query, partition, &offers, from)?.ok()
+        self.choose(query, partition, &offers, from)?.ok()
     }
 
     /// The nodes that are in service for such a job, as if they were empty.
@@ -74,7 +87,7 @@ impl Pass<'_> {
         self.caches.borrow_mut().capacities.entry(key).or_insert_with(measure).clone()
     }
 
-    fn place_now(&self, class: &Class, query: &Query, partition: &PartitionName) -> Option<Result<Placement, Denial>> {
+    fn place_now(&self, query: &Query, partition: &PartitionName) -> Option<Result<Placement, Denial>> {
         let Self { filter, timeline, .. } = self;
         let (now, until) = (timeline.now, query.end(timeline.now));
         let (reservation, last_start) = (query.request.reservation.clone(), timeline.last_start_before(until));
@@ -84,7 +97,7 @@ impl Pass<'_> {
         if known.is_some_and(|(vacancies, _)| !vacancies.may_hold(query)) || self.names_a_full_node(query) {
             return None;
         }
-        let choose = |offers: &[Offer]| self.choose(class, query, partition, offers, now);
+        let choose = |offers: &[Offer]| self.choose(query, partition, offers, now);
         let chosen = sorted_offers.choose(filter, timeline, query, partition, choose);
         // Where one job has found no room, many more may follow.
         let claims = timeline.claimed_nodes().len();
@@ -109,14 +122,13 @@ impl Pass<'_> {
     /// again.
     fn choose(
         &self,
-        class: &Class,
         query: &Query,
         partition: &str,
         offers: &[Offer],
         from: Moment,
     ) -> Option<Result<Placement, Denial>> {
         let check = |placement: &Placement| {
-            may_run::check_pools(class, query, &self.timeline, || Wanted::placed(query, placement), from)
+            may_run::check_pools(query, partition, &self.timeline, || Wanted::placed(query, partition, placement), from)
         };
         choose_allowed(query, partition, offers, check)
     }

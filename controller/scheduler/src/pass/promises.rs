@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use rota_model::policy::Resources;
 use rota_model::{Amounts, JobId, Moment, Seconds};
 use rota_state::{JobRecord, Payer};
 
@@ -13,8 +14,8 @@ use super::backfill::Opening;
 use super::{Obstruction, Pass};
 use crate::prediction::recent_run;
 use crate::query::Query;
-use crate::stages::may_run::limits::{Excess, Use};
-use crate::stages::may_run::{Denial, Wanted};
+use crate::stages::may_run::Denial;
+use crate::stages::may_run::limits::{Excess, as_amounts, counted_in};
 use crate::stages::order::OVERDUE;
 use crate::timeline::Pool;
 
@@ -72,7 +73,10 @@ impl Pass<'_> {
     }
 
     pub(super) fn promise(&mut self, job: &JobRecord) {
-        self.plan.promised.push(job.id);
+        // A job may wait in several tiers.
+        if !self.plan.promised.contains(&job.id) {
+            self.plan.promised.push(job.id);
+        }
         self.promised_owners.extend(job.request().partitions.iter().map(|name| (job.uid(), name.clone())));
     }
 
@@ -86,8 +90,8 @@ impl Pass<'_> {
             return false;
         }
         let mut outweighs = false;
-        self.timeline.for_each_claim(&Pool::Limits(excess.payer.clone()), |claim| {
-            outweighs |= Use::from(&claim.amounts).amount(excess.of) < excess.wanted;
+        self.timeline.for_each_claim(&Pool::Limits(excess.rule.payer.clone()), |claim| {
+            outweighs |= counted_in(&claim.amounts, &excess.rule.resource) < excess.wanted;
         });
         outweighs
     }
@@ -106,12 +110,12 @@ impl Pass<'_> {
 
 /// The pools that keep a job waiting, and what it needs of them in all.
 fn waited_for(query: &Query, obstruction: &Obstruction, opening: &Opening) -> (Vec<Pool>, Amounts) {
-    let wanted = || Wanted::placed(query, &opening.placement);
     match obstruction {
         Obstruction::Denied(Denial::Limit(excess)) => {
-            (vec![Pool::Limits(excess.payer.clone())], wanted().of_limits.into())
+            let needed = Resources::from_iter([(excess.rule.resource.clone(), excess.wanted)]);
+            (vec![Pool::Limits(excess.rule.payer.clone())], as_amounts(&needed))
         }
-        Obstruction::Denied(_) => (vec![Pool::Licences], wanted().licences),
+        Obstruction::Denied(_) => (vec![Pool::Licences], query.licences(opening.placement.whole(query))),
         Obstruction::NoRoom => {
             let mut needed = Amounts::default();
             opening.placement.needs(query).for_each(|(_, need)| needed.add(&need));

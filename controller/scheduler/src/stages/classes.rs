@@ -63,6 +63,11 @@ impl NotReady {
     }
 }
 
+/// One for each of its partitions. One that has left the configuration has the lowest.
+pub fn tiers_of(state: &State, class: &Class) -> impl Iterator<Item = u32> {
+    class.request.partitions.iter().map(|name| state.config().partition(name).map_or(0, |it| it.policy.tier()))
+}
+
 /// The state's queues of ready jobs, less what this pass has started.
 pub struct Classes<'a> {
     state: &'a State,
@@ -76,8 +81,18 @@ impl<'a> Classes<'a> {
         Self { state, started: BTreeMap::new(), started_of_array: BTreeMap::new() }
     }
 
-    pub fn queues(&self) -> impl Iterator<Item = (&'a Arc<Class>, &'a Queue)> + use<'a> {
-        self.state.queues()
+    /// The highest tier comes first. A class with partitions in several is in each of them.
+    pub fn by_tier(&self) -> impl Iterator<Item = (u32, Vec<(&'a Arc<Class>, &'a Queue)>)> + use<'a> {
+        let mut by_tier = BTreeMap::<_, Vec<_>>::new();
+        for (class, queue) in self.state.queues() {
+            for tier in tiers_of(self.state, class) {
+                let classes = by_tier.entry(tier).or_default();
+                if classes.last().is_none_or(|&(last, _)| !Arc::ptr_eq(last, class)) {
+                    classes.push((class, queue));
+                }
+            }
+        }
+        by_tier.into_iter().rev()
     }
 
     /// Whether a queued job has a task left that only the cluster keeps waiting.

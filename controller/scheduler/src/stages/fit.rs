@@ -7,6 +7,7 @@ use rota_model::{Allocation, Amounts, BitSet, Demand, Moment, PartitionName, Sco
 use rota_state::{NodeId, NodeRecord};
 
 use super::choose_nodes::Placement;
+use crate::billing::price;
 use crate::query::Query;
 
 /// Remembers the CPUs and GPUs that this pass has handed out, of which the ledger does not know yet.
@@ -27,7 +28,21 @@ impl Fitter {
         // The script runs on the first node, which users expect to be of their first group.
         shares.sort_by_key(|share| share.tasks.iter().position(|&tasks| tasks > 0));
         let licences = query.licences(placement.whole(query)).counters;
-        Allocation { partition: partition.clone(), started: now, shares, licences }
+        let parts = shares.iter().filter_map(|share| {
+            let id = query.state.ledger().node_id(&share.node)?;
+            Some((id, query.node(id).amounts_of(share)))
+        });
+        let parts: Vec<_> = parts.collect();
+        let billing = price(query, partition, &parts, &licences);
+        let mut allocation = Allocation { licences, ..Allocation::new(partition.clone(), now, shares) };
+        for (name, count) in parts.into_iter().flat_map(|(_, part)| part.counters).filter(|it| it.0.starts_with("gpu:"))
+        {
+            *allocation.typed_gpus.entry(name).or_default() += count;
+        }
+        if billing != allocation.billing() {
+            allocation.billing = Some(billing);
+        }
+        allocation
     }
 
     pub fn record(&mut self, id: NodeId, share: &Share) {

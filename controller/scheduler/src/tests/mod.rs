@@ -43,7 +43,7 @@ fn minutes(count: u64) -> Seconds {
 fn user(name: &str) -> Caller {
     let uid = if name == "root" { 0 } else { name.bytes().map(u32::from).sum() };
     let user = User { uid: Uid(uid), gid: uid, name: name.into(), groups: Vec::new() };
-    Caller { user, is_administrator: uid == 0, origin: "login".into() }
+    Caller { is_administrator: uid == 0, origin: "login".into(), ..Caller::new(user) }
 }
 
 /// What `sbatch` makes of these options.
@@ -67,8 +67,7 @@ impl World {
             from_slurm_conf(format!("JobRequeue=0\n{lines}\n{main}").as_bytes(), |_| unreachable!()).unwrap().config;
         if !toml.is_empty() {
             let frame = "[[nodes]]\nnames = \"n\"\n[[partitions]]\nname = \"p\"\nnodes = \"n\"";
-            Config { users: config.users, accounts: config.accounts, .. } =
-                from_toml(format!("{toml}\n{frame}").as_bytes()).unwrap();
+            config.directory = from_toml(format!("{toml}\n{frame}").as_bytes()).unwrap().directory;
         }
         let now = Moment::from_millis(rota_dialects::Caller::example().now.as_millisecond() as u64);
         let mut world = Self { state: State::default(), now, ended: BTreeMap::new() };
@@ -176,7 +175,7 @@ impl World {
 
     fn change(&mut self, id: JobId, change: JobChange) {
         let target = Some(Target { job: JobRef::whole(id), change });
-        let change = ChangeJobs { caller: user("root"), targets: vec![target], ended_parents: Vec::new() };
+        let change = ChangeJobs::new(user("root"), vec![target]);
         self.must(Action::ChangeJobs(change));
         self.schedule();
     }

@@ -114,8 +114,14 @@ fn could_start(pass: &Pass, job: &JobRecord) -> bool {
         {
             let some = offers.iter().enumerate().filter(|(i, _)| chosen >> i & 1 == 1).map(|(_, offer)| offer.clone());
             if let Some(placement) = choose(&query.grown_by_at_most(growth), partition, some.collect())
-                && check_pools(&job.class, &query, &timeline, || Wanted::placed(&query, &placement), timeline.now)
-                    .is_ok()
+                && check_pools(
+                    &query,
+                    partition,
+                    &timeline,
+                    || Wanted::placed(&query, partition, &placement),
+                    timeline.now,
+                )
+                .is_ok()
             {
                 return true;
             }

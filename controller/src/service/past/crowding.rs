@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use rota_model::request::{GPU, MEMORY};
 use rota_model::units::counted;
-use rota_model::{Allocation, Bytes, Entitlement, Job, Liveness, Node, Partition, PartitionState, hostlist};
+use rota_model::{Allocation, Bytes, Job, Liveness, Node, Partition, PartitionState, hostlist};
+use rota_state::Rulebook;
 
 use super::nodes::Cluster;
 
@@ -47,17 +48,8 @@ impl Cluster {
     }
 
     fn reached_limit(&self, job: &Job) -> Option<String> {
-        let (config, user) = (self.config.as_ref()?, &job.user);
-        let of_account = job.spec.account.as_ref().and_then(|account| {
-            let running = self.running.iter().filter(|other| other.spec.account == job.spec.account);
-            let entitlements = [config.accounts.get(account), config.accounts.get("*")];
-            Some(format!("account {account} {}", excess(job, entitlements, running)?))
-        });
-        of_account.or_else(|| {
-            let running = self.running.iter().filter(|other| other.user.uid == user.uid);
-            let entitlements = [config.users.get(&user.name), config.users.get("*")];
-            Some(format!("user {} {}", user.name, excess(job, entitlements, running)?))
-        })
+        let config = self.config.as_ref()?;
+        rota_scheduler::limit_reached(Rulebook { config, directory: &config.directory }, job, &self.running)
     }
 
     fn missing_licence(&self, job: &Job) -> Option<String> {
@@ -86,30 +78,6 @@ impl Cluster {
         }
         lines
     }
-}
-
-/// `entitlements` are the owner's own, and then those for everybody.
-fn excess<'a>(
-    job: &Job,
-    entitlements: [Option<&Entitlement>; 2],
-    running: impl Iterator<Item = &'a Job>,
-) -> Option<String> {
-    let limit = |field: fn(&Entitlement) -> Option<u64>| entitlements.into_iter().flatten().find_map(field);
-    let held: Vec<_> = running.filter_map(|job| job.allocation.as_ref()).collect();
-    let (cpus, gpus) = (held.iter().map(|it| it.cpus()).sum(), held.iter().map(|it| it.gpus()).sum());
-    let request = &job.spec.request;
-    let limits = [
-        ("max_jobs", "job", limit(|it| it.max_jobs), held.len() as u64, 1),
-        ("max_cpus", "CPU", limit(|it| it.max_cpus), cpus, request.least().cpus),
-        ("max_gpus", "GPU", limit(|it| it.max_gpus), gpus, request.least_total(GPU).unwrap_or(0)),
-    ];
-    limits.into_iter().find_map(|(setting, noun, limit, used, wanted): (_, _, _, u64, u64)| {
-        let limit = limit.filter(|&limit| wanted > 0 && used.saturating_add(wanted) > limit)?;
-        Some(format!(
-            "had {} running, and {wanted} more would have passed its {setting} of {limit}",
-            counted(used, noun)
-        ))
-    })
 }
 
 /// Why the job could not have this node, as in `drained: a fan`.

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use futures::{Stream, TryStreamExt, stream};
 use prost::Message;
+use rota_model::policy::Private;
 use rota_model::{Caller, Explanation, Job, JobFilter, Moment, NodeList, Seconds};
 use rota_proto::convert::read;
 use rota_proto::{ExplainAtRequest, JobList, ListJobsAtRequest, ListNodesAtRequest};
@@ -19,7 +20,8 @@ use rota_state::State;
 
 use self::events::Events;
 use self::jobs::{Scan, WaitingTasks};
-use super::identity::hide_from;
+use super::lookup::unknown;
+use super::privacy::Privacy;
 use super::{Claim, Service};
 use crate::error::{Error, Result};
 use crate::intake::read_reference;
@@ -107,18 +109,30 @@ impl Service {
     }
 
     pub async fn list_nodes_at(&self, claim: &Claim, request: ListNodesAtRequest) -> Result<NodeList> {
-        self.reader(claim).await?;
+        let caller = self.reader(claim).await?;
         let past = self.past(request.at_ms, request.stale).await?;
-        readers::run(move || Ok(nodes::Cluster::of(&past, &Events::new(&past)?)?.list)).await
+        readers::run(move || {
+            let list = nodes::Cluster::of(&past, &Events::new(&past)?)?.list;
+            Ok(Privacy { state: &past.state, caller: &caller }.nodes(list))
+        })
+        .await
     }
 
     pub async fn explain_at(&self, claim: &Claim, request: ExplainAtRequest) -> Result<Explanation> {
         let caller = self.reader(claim).await?;
         let reference = read_reference(request.job.unwrap_or_default())?;
         let past = self.past(request.at_ms, false).await?;
-        let mut explanation = readers::run(move || why::explain(&past, &reference)).await?;
-        hide_from(&caller, &mut explanation.job);
-        Ok(explanation)
+        readers::run(move || {
+            let (mut explanation, privacy) =
+                (why::explain(&past, &reference)?, Privacy { state: &past.state, caller: &caller });
+            // They tell who held which nodes.
+            if [Private::Jobs, Private::Nodes, Private::Reservations].into_iter().any(|topic| privacy.hides(topic)) {
+                explanation.details.clear();
+            }
+            let job = privacy.job(explanation.job).ok_or_else(|| unknown(&past.state, &reference))?;
+            Ok(Explanation { job, ..explanation })
+        })
+        .await
     }
 }
 
@@ -143,12 +157,12 @@ impl Listing {
     /// Even an empty list is sent, which tells the caller that the search goes on.
     fn as_lists(&self, jobs: Vec<Job>) -> Vec<JobList> {
         let (mut lists, mut list, mut bytes) = (Vec::new(), JobList::default(), 0);
-        for mut job in jobs {
+        let privacy = Privacy { state: &self.past.state, caller: &self.caller };
+        for job in jobs.into_iter().filter_map(|job| privacy.job(job)) {
             if bytes > LIST_BYTES {
                 lists.push(std::mem::take(&mut list));
                 bytes = 0;
             }
-            hide_from(&self.caller, &mut job);
             bytes += list.jobs.push_mut(job.into()).encoded_len();
         }
         lists.push(list);

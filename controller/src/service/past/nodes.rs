@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
+use std::sync::Arc;
 
 use rota_model::{Cause, Config, Detail, Drain, Event, EventKind, Job, JobFilter, JobState, Liveness, Loan, LoanPhase};
 use rota_model::{Moment, NodeList, Reservation, hostlist};
@@ -22,8 +23,7 @@ pub struct Cluster {
 impl Cluster {
     pub fn of(past: &Past, events: &Events) -> io::Result<Self> {
         let state = &past.state;
-        let revision = state.header().config_revision.saturating_sub(events.all_after(&Subject::Config)?.len() as u64);
-        let config = state.config_at(revision).ok();
+        let config = state.config_at(revision_then(state, &events.all_after(&Subject::Config)?)).ok();
         let oldest_kept = || state.config_at(state.config_history().first()?.revision).ok();
         let nearest = config.clone().or_else(oldest_kept).unwrap_or_else(|| state.config().clone());
         let is_whole = past.history().expired_before(past.history_length())?.is_none();
@@ -36,6 +36,19 @@ impl Cluster {
         running.sort_by_key(|job| job.id);
         allocate(&mut list, &running);
         Ok(Self { list, running, config })
+    }
+}
+
+/// The one that the first of these later configurations replaced. Events from before level 3 do not say their number.
+fn revision_then(state: &State, later: &[Arc<Event>]) -> u64 {
+    let header = state.header();
+    let numbered = (1..).zip(later).find_map(|(back, event)| match event.detail {
+        Some(Detail::Revision { revision }) => Some(revision.saturating_sub(back)),
+        _ => None,
+    });
+    match later.len() as u64 {
+        0 => header.config_revision,
+        count => numbered.unwrap_or((header.config_revision - header.directory_changes).saturating_sub(count)),
     }
 }
 

@@ -1,11 +1,14 @@
-//! What the order needs to know of each user's and account's past: their use, which fades with a half-life, and how
-//! long their last jobs ran.
+//! Each payer's past: their use, which fades with a half-life, what they have spent of budgets, and how long a user's
+//! last jobs ran.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use imbl::OrdMap;
+use rota_model::policy::{BILLING_PARTS, QosFlag, Resources, UsageReset};
 use rota_model::{AccountName, JobState, Moment, PartitionName, Seconds, Uid};
 
+use super::{Part, Payer};
 use crate::previous_release::Since3;
 use crate::{Attempt, Class, JobRecord, State};
 
@@ -14,24 +17,14 @@ const STEPS_PER_HALF_LIFE: u64 = 16;
 const STEP_FACTOR: u128 = 4_112_874_773;
 const RUNS_KEPT: usize = 8;
 
-/// Who is charged for a job, and whose limits hold for it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Payer {
-    User(Uid),
-    Account(AccountName),
-}
-
-impl Payer {
-    pub fn all_of(class: &Class) -> impl Iterator<Item = Self> + use<> {
-        class.account.clone().map(Self::Account).into_iter().chain([Self::User(class.user.uid)])
-    }
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Charge {
-    pub cpu_ms: u64,
+    /// In milliseconds of one billing unit.
+    pub billed_ms: u64,
     /// The part of it since the payer last had no job, waiting or running.
-    pub spell_cpu_ms: u64,
+    pub spell_billed_ms: u64,
+    /// Of budgets: each resource, times milliseconds.
+    pub spent: Resources,
     /// When the last attempt ended.
     pub as_of: Moment,
     /// Of a user, the latest first.
@@ -40,9 +33,11 @@ pub struct Charge {
     pub overdue_from: Vec<OverdueFrom>,
 }
 
-impl Charge {
-    const NONE: Self =
-        Self { cpu_ms: 0, spell_cpu_ms: 0, as_of: Moment::EPOCH, last_runs: Vec::new(), overdue_from: Vec::new() };
+impl Default for Charge {
+    fn default() -> Self {
+        let (spent, last_runs, overdue_from) = Default::default();
+        Self { billed_ms: 0, spell_billed_ms: 0, spent, as_of: Moment::EPOCH, last_runs, overdue_from }
+    }
 }
 
 /// How long an attempt ran, and how long it could have.
@@ -62,27 +57,27 @@ pub struct OverdueFrom {
     pub from: Moment,
 }
 
-pub type Charges = OrdMap<Payer, Charge>;
+pub type Charges = OrdMap<Payer, Arc<Charge>>;
 
 impl State {
-    /// The CPU milliseconds of ended attempts, as far as they still count at `now`.
+    /// What ended attempts were billed, in milliseconds of one unit, as far as it still counts at `now`.
     pub fn past_use(&self, payer: &Payer, now: Moment) -> u64 {
-        self.charges.get(payer).map_or(0, |charge| self.faded(charge.cpu_ms, charge.as_of, now))
+        self.charges.get(payer).map_or(0, |charge| self.faded(charge.billed_ms, charge.as_of, now))
     }
 
     /// The part of that since the payer last had no job. One of theirs has waited since `waiting_since`.
     pub fn past_use_in_spell(&self, payer: &Payer, waiting_since: Moment, now: Moment) -> u64 {
         match self.charges.get(payer) {
-            Some(charge) if self.is_at_old_level() => self.faded(charge.cpu_ms, charge.as_of, now),
+            Some(charge) if self.is_at_old_level() => self.faded(charge.billed_ms, charge.as_of, now),
             Some(charge) if self.has_run_since(payer, waiting_since) => {
-                self.faded(charge.spell_cpu_ms, charge.as_of, now)
+                self.faded(charge.spell_billed_ms, charge.as_of, now)
             }
             _ => 0,
         }
     }
 
     pub fn has_run_since(&self, payer: &Payer, moment: Moment) -> bool {
-        self.ledger.load(payer).jobs > 0 || self.charges.get(payer).is_some_and(|charge| charge.as_of >= moment)
+        self.load(payer).is_some() || self.charges.get(payer).is_some_and(|charge| charge.as_of >= moment)
     }
 
     /// The latest first.
@@ -92,20 +87,51 @@ impl State {
 
     pub fn overdue_from(&self, class: &Class, partition: &str) -> Option<Moment> {
         let known = &self.charges.get(&Payer::User(class.user.uid))?.overdue_from;
-        let account = self.declared_account(class);
+        let account = self.rulebook().declared_account(class);
         known.iter().find(|it| it.account.as_ref() == account && *it.partition == *partition).map(|it| it.from)
     }
 
-    /// Any other is only a label.
-    pub fn declared_account<'c>(&self, class: &'c Class) -> Option<&'c AccountName> {
-        class.account.as_ref().filter(|account| self.config().declared_account(account).is_some())
+    /// What the payer's ended attempts have taken of a budget, in milliseconds.
+    pub fn spent(&self, payer: &Payer, now: Moment) -> Resources {
+        let Some(charge) = self.charges.get(payer).filter(|charge| !self.is_forgotten(charge.as_of, now)) else {
+            return Resources::default();
+        };
+        let never_fades = matches!(payer, Payer::Qos(name, _) if self.directory().qos(name).is_some_and(|it| it.has(QosFlag::NoDecay)));
+        if self.config().policy.budgets_fade && !never_fades {
+            return charge.spent.clone().map(|amount| self.faded(amount, charge.as_of, now));
+        }
+        charge.spent.clone()
     }
 
-    fn faded(&self, cpu_ms: u64, as_of: Moment, now: Moment) -> u64 {
+    fn is_forgotten(&self, as_of: Moment, now: Moment) -> bool {
+        self.config().policy.usage_period.is_some_and(|period| as_of < period.start(now))
+    }
+
+    fn faded(&self, amount: u64, as_of: Moment, now: Moment) -> u64 {
+        if self.is_forgotten(as_of, now) {
+            return 0;
+        }
         let step_ms = (self.half_life().as_millis() / STEPS_PER_HALF_LIFE).max(1);
         let steps = (now.as_millis() / step_ms).saturating_sub(as_of.as_millis() / step_ms);
-        let halved = cpu_ms >> (steps / STEPS_PER_HALF_LIFE).min(63);
+        let halved = amount >> (steps / STEPS_PER_HALF_LIFE).min(63);
         (0..steps % STEPS_PER_HALF_LIFE).fold(halved, |left, _| ((u128::from(left) * STEP_FACTOR) >> 32) as u64)
+    }
+
+    /// Those of a job's payers that compete in fair-share, or can have a budget.
+    fn charged_payers(&self, class: &Class, partition: &PartitionName) -> Vec<Payer> {
+        let mut payers = self.rulebook().payers(class, std::slice::from_ref(partition));
+        payers.retain(|payer| match payer {
+            Payer::User(_) => true,
+            Payer::Account(account) if class.account.as_ref() == Some(account) => true,
+            _ if !self.does(Since3::ChargesFollowThePolicy) => false,
+            Payer::Account(_) => true,
+            Payer::Member(account, _, None) => self.directory().account(account).is_some(),
+            Payer::Member(account, _, Some(_)) => {
+                self.directory().membership(class.owner(), account, partition).is_some_and(|it| it.partition.is_some())
+            }
+            Payer::Qos(_, part) | Payer::Partition(_, part) => *part == Part::All,
+        });
+        payers
     }
 
     /// For a job that is about to enter the ledger.
@@ -113,28 +139,36 @@ impl State {
         if !self.does(Since3::ChargesKeepSpellsAndRuns) {
             return;
         }
-        for payer in Payer::all_of(&job.class) {
+        for payer in self.charged_payers(&job.class, partition) {
             if !self.has_run_since(&payer, job.submitted)
                 && let Some(charge) = self.charges.get_mut(&payer)
             {
-                charge.spell_cpu_ms = 0;
+                Arc::make_mut(charge).spell_billed_ms = 0;
             }
         }
         if let Some(from) = overdue_from {
-            let account = self.declared_account(&job.class).cloned();
-            let known = &mut self.charges.entry(Payer::User(job.uid())).or_insert(Charge::NONE).overdue_from;
+            let account = self.rulebook().declared_account(&job.class).cloned();
+            let known = &mut Arc::make_mut(self.charges.entry(Payer::User(job.uid())).or_default()).overdue_from;
             known.retain(|it| it.account != account || it.partition != *partition);
             known.push(OverdueFrom { account, partition: partition.clone(), from });
         }
     }
 
     pub(crate) fn charge(&mut self, attempt: &Attempt, ran: Duration, ended_as: JobState) {
-        let (cpu_ms, now) = (attempt.allocation.cpus().saturating_mul(ran.as_millis() as u64), self.now());
-        for payer in Payer::all_of(&attempt.class) {
-            let mut charge = self.charges.get(&payer).cloned().unwrap_or(Charge::NONE);
-            charge.cpu_ms = self.faded(charge.cpu_ms, charge.as_of, now).saturating_add(cpu_ms);
+        let (allocation, now) = (&attempt.allocation, self.now());
+        let billing = allocation.billing();
+        let spent = allocation.resources().map(|amount| billing.weigh(amount, ran.as_millis() as u64));
+        let billed_ms = spent.billing / BILLING_PARTS;
+        for payer in self.charged_payers(&attempt.class, &allocation.partition) {
+            let mut charge = self.charges.get(&payer).map(|it| Charge::clone(it)).unwrap_or_default();
+            charge.billed_ms = self.faded(charge.billed_ms, charge.as_of, now).saturating_add(billed_ms);
+            if self.does(Since3::ChargesFollowThePolicy) {
+                charge.spent = self.spent(&payer, now);
+                charge.spent.add(&spent);
+            }
             if self.does(Since3::ChargesKeepSpellsAndRuns) {
-                charge.spell_cpu_ms = self.faded(charge.spell_cpu_ms, charge.as_of, now).saturating_add(cpu_ms);
+                charge.spell_billed_ms =
+                    self.faded(charge.spell_billed_ms, charge.as_of, now).saturating_add(billed_ms);
                 if matches!(payer, Payer::User(_)) {
                     charge.last_runs.truncate(RUNS_KEPT - 1);
                     let is_whole = matches!(ended_as, JobState::Completed | JobState::Timeout);
@@ -142,7 +176,21 @@ impl State {
                     charge.last_runs.insert(0, Run { length: ran, limit, is_whole });
                 }
             }
-            self.charges.insert(payer, Charge { as_of: now, ..charge });
+            self.charges.insert(payer, Charge { as_of: now, ..charge }.into());
         }
+    }
+
+    pub(crate) fn reset_use(&mut self, reset: &UsageReset) {
+        let members = |account: &AccountName, only: Option<&str>| -> Vec<Payer> {
+            let later = self.charges.range(Payer::member(account, only.unwrap_or_default())..).map(|(payer, _)| payer);
+            let is_meant = |payer: &&Payer| matches!(payer, Payer::Member(of, user, _) if of == account && only.is_none_or(|only| *only == **user));
+            later.take_while(is_meant).cloned().collect()
+        };
+        let payers = match reset {
+            UsageReset::Account { account } => [members(account, None), vec![Payer::Account(account.clone())]].concat(),
+            UsageReset::Member { account, user } => members(account, Some(user)),
+            UsageReset::Qos { qos } => vec![Payer::Qos(qos.as_str().into(), Part::All)],
+        };
+        payers.iter().for_each(|payer| _ = self.charges.remove(payer));
     }
 }

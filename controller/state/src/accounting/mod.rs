@@ -1,9 +1,13 @@
-//! What the state records of the past: events, sums for reports, and the fading use that fair-share reads.
+//! What the state records of use: what runs and waits, what fades, sums for reports, and events.
 
 mod charges;
 mod journal;
+mod loads;
+mod payers;
 mod tallies;
 
-pub use self::charges::{Charge, Charges, OverdueFrom, Payer, Run};
+pub use self::charges::{Charge, Charges, OverdueFrom, Run};
 pub use self::journal::{EventPage, Journal, Totals, WAIT_BUCKETS, about_tasks};
+pub use self::loads::{Load, Loads};
+pub use self::payers::{Part, Payer};
 pub use self::tallies::{QUARTER, Quarter, Tallies, tally_of};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use imbl::OrdMap;
+use rota_model::policy::BILLING_PARTS;
 use rota_model::units::MIB;
 use rota_model::{AccountName, Allocation, Moment, Seconds, Tally, Usage};
 
@@ -78,7 +79,7 @@ pub fn tally_of(allocation: &Allocation, usage: Option<Usage>, limit: Option<Sec
     let (ran_ms, usage) = (ran.as_millis() as u64, usage.unwrap_or_default());
     let largest_share = allocation.shares.iter().map(|share| share.memory).max().unwrap_or_default();
     let memory_mib_seconds = scaled(allocation.memory().0, ran_ms, MIB * 1000);
-    Tally {
+    let mut tally = Tally {
         attempts: 1,
         cpu_ms: allocation.cpus().saturating_mul(ran_ms),
         gpu_ms: allocation.gpus().saturating_mul(ran_ms),
@@ -88,5 +89,7 @@ pub fn tally_of(allocation: &Allocation, usage: Option<Usage>, limit: Option<Sec
         limit_ms: limit.map_or(0, Seconds::as_millis),
         used_limit_ms: if limit.is_some() { ran_ms } else { 0 },
         ..Tally::default()
-    }
+    };
+    tally.set_billed_ms(scaled(allocation.billing().units, ran_ms, BILLING_PARTS));
+    tally
 }

@@ -6,6 +6,7 @@ use rota_model::{Allocation, AttemptId, Indices, JobId, Requeue, Seconds, TimeLi
 
 use super::Attempt;
 use crate::command::{Plan, Start};
+use crate::indexing::Indexing;
 use crate::{Class, Effect, JobPhase, JobRecord, JobRefused, Notice, State, request_hash};
 
 impl State {
@@ -32,7 +33,9 @@ impl State {
         let attempt = AttemptId { job: id, attempt: start.attempt };
         self.note_start(&job, start.index, &allocation);
         self.charge_start(&job, &allocation.partition, start.overdue_from);
-        let class = with_time_limit(job.class.clone(), start.time_limit);
+        let of_partition = start.time_limit.filter(|_| job.request().time_follows_partition);
+        let class = [of_partition, start.cut_to].into_iter().flatten().fold(job.class.clone(), with_time_limit);
+        self.index_load(&class, &allocation, Indexing::Add);
         self.ledger.insert(Attempt::new(attempt, class.clone(), allocation.clone()));
         self.edit_job(id, |job| (job.phase, job.class) = (JobPhase::Running(allocation), class));
         self.tell_nodes(attempt);
@@ -74,13 +77,9 @@ impl State {
     }
 }
 
-/// A time limit that follows the partition only ever shrinks, so the plan that placed the job holds.
-fn with_time_limit(mut class: Arc<Class>, of_partition: Option<Seconds>) -> Arc<Class> {
-    if class.request.time_follows_partition
-        && let Some(limit) = of_partition
-    {
-        let limit = class.request.time_limit.length().map_or(limit, |planned| planned.min(limit));
-        Arc::make_mut(&mut class).request.time_limit = TimeLimit::Of(limit);
-    }
+/// It only ever shrinks, so the plan that placed the job holds.
+fn with_time_limit(mut class: Arc<Class>, limit: Seconds) -> Arc<Class> {
+    let limit = class.request.time_limit.length().map_or(limit, |planned| planned.min(limit));
+    Arc::make_mut(&mut class).request.time_limit = TimeLimit::Of(limit);
     class
 }

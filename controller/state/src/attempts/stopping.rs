@@ -5,6 +5,7 @@ use rota_model::{
 };
 
 use super::{AttemptState, Ending, RunTime};
+use crate::indexing::Indexing;
 use crate::previous_release::Since3;
 use crate::{Archived, Effect, EndedAttempt, JobPhase, Notice, State};
 
@@ -35,6 +36,7 @@ impl State {
         }
         if let AttemptState::Stopping(run_time, ending) = &attempt.state {
             let ran = run_time.at(self.now());
+            self.index_load(&attempt.class, &attempt.allocation, Indexing::Remove);
             self.charge(&attempt, ran, ending.outcome.state);
             self.tally(&attempt, ran);
             match ending.requeue {

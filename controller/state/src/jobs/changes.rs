@@ -5,18 +5,19 @@ use std::sync::Arc;
 use rota_model::{
     Caller, Cause, Detail, Event, EventKind, Hold, HoldCause, JobChange, JobId, JobKind, JobRef, JobState,
 };
-use rota_model::{Dependencies, Indices, JobUpdate, Moment, Outcome, Requeue, Signal, TimeLimit};
+use rota_model::{Dependencies, Indices, JobTerms, JobUpdate, Moment, Outcome, Requeue, Signal, TimeLimit};
 
 use super::dependencies::EndedParents;
 use super::sweeps::cancelled_by;
 use super::{Errand, JobRecord, ListId, Waits};
 use crate::accounting::about_tasks;
 use crate::command::{ChangeJobs, Target};
+use crate::indexing::Indexing;
 use crate::previous_release::Since3;
-use crate::refused::JobRefused;
+use crate::refused::{JobRefused, Refused};
 use crate::{Effect, State};
 
-type Result<T = ()> = std::result::Result<T, JobRefused>;
+type Result<T = (), E = JobRefused> = std::result::Result<T, E>;
 
 /// A change that has been accepted.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,17 +29,23 @@ pub struct Change {
 }
 
 impl State {
-    pub(crate) fn change_jobs(&mut self, command: ChangeJobs) -> Vec<(u32, JobRefused)> {
+    pub(crate) fn change_jobs(&mut self, command: ChangeJobs) -> Result<Vec<(u32, JobRefused)>, Refused> {
+        let first = command.targets.iter().flatten().find_map(|target| self.records_of(&target.job).next());
+        self.check_bounds(&command.bounds, first.map_or("", |job| &job.class.user.name))?;
         let (caller, ended_parents) = (Arc::new(command.caller), EndedParents::new(command.ended_parents));
         let refusals = (0..).zip(command.targets).filter_map(|(position, target)| {
             let target = target.ok_or(JobRefused::NotNamed {});
             let verdict = target.and_then(|target| self.change_target(target, &caller, &ended_parents));
             Some((position, verdict.err()?))
         });
-        refusals.collect()
+        Ok(refusals.collect())
     }
 
-    /// The unfinished records that `reference` names, if there are any and they are the caller's.
+    pub(super) fn may_manage(&self, caller: &Caller, job: &JobRecord) -> bool {
+        self.rulebook().may_manage(caller, job.uid(), job.class.account.as_deref())
+    }
+
+    /// The unfinished records that `reference` names, if there are any and the caller may manage them.
     pub fn records_for<'a>(
         &'a self,
         caller: &Caller,
@@ -52,11 +59,20 @@ impl State {
             }
             None if self.is_unfinished(job) => Err(JobRefused::NoSuchTask { job }),
             None => Err(JobRefused::AlreadyEnded { job }),
-            Some(first) if !caller.may_act_for(first.uid()) => {
+            Some(first) if !self.may_manage(caller, first) => {
                 Err(JobRefused::NotOwner { job, name: first.class.user.name.clone() })
             }
             Some(_) => Ok(records),
         }
+    }
+
+    /// The first of those, if the caller may also read its script and run steps in it.
+    pub fn own_record(&self, caller: &Caller, reference: &JobRef) -> Result<&Arc<JobRecord>> {
+        let first = self.records_for(caller, reference)?.next().expect("without a record it is refused");
+        if !caller.may_act_for(first.uid()) {
+            return Err(JobRefused::NotOwner { job: reference.id, name: first.class.user.name.clone() });
+        }
+        Ok(first)
     }
 
     /// `apply` accepts a change to a large array without a look at its records. So intake asks this first.
@@ -131,9 +147,13 @@ impl State {
     pub(super) fn allows(&self, record: &JobRecord, change: &JobChange, caller: &Caller) -> Result {
         let job = record.id;
         match change {
+            // The tasks of an array may have moved to different accounts.
+            _ if !self.may_manage(caller, record) => {
+                Err(JobRefused::NotOwner { job, name: record.class.user.name.clone() })
+            }
             JobChange::Cancel => Ok(()),
             _ if self.canceller_of(record).is_some() => Err(JobRefused::Cancelled { job }),
-            JobChange::Release if record.hold == Hold::Administrator && !caller.is_administrator => {
+            JobChange::Release if record.hold == Hold::Administrator && !caller.is_operator() => {
                 Err(JobRefused::HeldByAdministrator { job })
             }
             JobChange::Hold | JobChange::Release => Ok(()),
@@ -163,7 +183,11 @@ impl State {
         match &target.change {
             JobChange::Cancel => self.cancel(id, caller),
             JobChange::Hold => {
-                let hold = if caller.user.uid == job.uid() { Hold::User } else { Hold::Administrator };
+                let hold = if caller.user.uid == job.uid() || !caller.is_operator() {
+                    Hold::User
+                } else {
+                    Hold::Administrator
+                };
                 self.edit_job(id, |job| job.hold = job.hold.max(hold));
             }
             JobChange::Release => {
@@ -208,15 +232,21 @@ impl State {
             (None, Some(dependencies)) => Waits::new(dependencies.clone()).map(Arc::new),
             (None, None) => before.waits.clone(),
         };
+        let qos = update.qos.clone().filter(|_| self.directory().has_qos());
         self.edit_job(id, |job| {
             job.waits = waits;
             edit(job, update, now);
+            if qos.is_some() {
+                Arc::make_mut(&mut job.class).request.terms.qos = qos;
+            }
         });
         if let (Some(throttle), Some(array)) = (update.throttle, self.array_mut(before.submission_id())) {
             array.throttle = throttle;
         }
-        if before.is_running() {
+        if let Some(allocation) = before.allocation() {
             let class = self.jobs.known(id).class.clone();
+            self.index_load(&before.class, allocation, Indexing::Remove);
+            self.index_load(&class, allocation, Indexing::Add);
             self.edit_attempt(before.attempt(), |attempt| attempt.class = class);
         }
         if list.is_some() {
@@ -251,9 +281,9 @@ fn new_dependencies(change: &JobChange) -> Option<&Dependencies> {
 }
 
 fn allows_update(job: &JobRecord, update: &JobUpdate, caller: &Caller) -> Result {
-    let JobUpdate { account, begin, dependencies, request, stdout, stderr, .. } = update;
+    let JobUpdate { account, begin, dependencies, request, stdout, stderr, qos, .. } = update;
     let shapes_the_start = account.is_some() || begin.is_some() || dependencies.is_some() || request.is_some();
-    if job.is_running() && (shapes_the_start || stdout.is_some() || stderr.is_some()) {
+    if job.is_running() && (shapes_the_start || qos.is_some() || stdout.is_some() || stderr.is_some()) {
         return Err(JobRefused::AlreadyStarted { job: job.id });
     }
     let gives_more_time = match (job.request().time_limit, update.time_limit) {
@@ -261,7 +291,7 @@ fn allows_update(job: &JobRecord, update: &JobUpdate, caller: &Caller) -> Result
         (TimeLimit::Of(old), TimeLimit::Of(new)) => new > old,
         _ => false,
     };
-    if job.is_running() && gives_more_time && !caller.is_administrator {
+    if job.is_running() && gives_more_time && !caller.is_operator() {
         return Err(JobRefused::MoreTime {});
     }
     if update.throttle.is_some() && job.array.is_none() {
@@ -278,7 +308,11 @@ fn edit(job: &mut JobRecord, update: &JobUpdate, now: Moment) {
     }
     let class = Arc::make_mut(&mut job.class);
     set(&mut class.account, update.account.clone());
+    let JobTerms { priority, topped, .. } = class.request.terms;
     set(&mut class.request, update.request.clone());
+    set(&mut class.request.min_time, update.min_time);
+    class.request.terms.priority = update.priority.or(priority).filter(|&priority| priority > 0);
+    class.request.terms.topped = if update.top { Some(now) } else { topped };
     class.request.state_time_limit(update.time_limit);
 
     set(&mut job.name, update.name.as_deref().map(Arc::from));

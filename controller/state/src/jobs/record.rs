@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rota_model::policy::Person;
 use rota_model::{AccountName, Allocation, ArrayPart, ArrayTasks, AttemptId, ConditionState, Hold, HoldCause};
 use rota_model::{Indices, JobId, JobKind, Moment, Request, Requeue, Uid, User};
 
@@ -41,6 +42,12 @@ pub struct Class {
     pub request: Request,
     /// The host from which they were submitted. Empty for a token.
     pub origin: String,
+}
+
+impl Class {
+    pub fn owner(&self) -> Person<'_> {
+        Person { name: &self.user.name, groups: &self.request.terms.groups }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -131,15 +131,25 @@ impl State {
         let begun = self.stagings.get(&once.key).copied();
         let staging = begun.unwrap_or(Staging { once, first_id, total, received: 0, touched, tasks: 0 });
         let (jobs, limit) = (self.jobs.len() as u64, submit.max_jobs.unwrap_or(u64::MAX));
+        let is_of_this_config = match submit.was_current {
+            true => self.has_same_config_as(submit.config_revision),
+            false => submit.config_revision == self.header.config_revision,
+        };
         if staging.once.fingerprint != once.fingerprint || staging.total != total {
             Err(Refused::KeyInUse)
         } else if submit.jobs.is_empty() || u64::from(submit.offset) + submit.jobs.len() as u64 > total.into() {
             Err(Refused::Miscounted)
-        } else if submit.offset > staging.received || submit.config_revision != self.header.config_revision {
+        } else if submit.offset > staging.received || !is_of_this_config {
             Err(Refused::ChangedDuringSubmission)
         } else if begun.is_none() && jobs + u64::from(total) > limit {
             Err(Refused::TooManyJobs { jobs, more: total, limit })
+        } else if begun.is_none() && jobs + u64::from(total) > limit.saturating_sub(submit.kept_for_others) {
+            Err(Refused::KeptForOthers { jobs, limit, kept: submit.kept_for_others })
         } else {
+            // The counts already have a part that is sent again.
+            if submit.offset as usize + submit.jobs.len() > staging.received as usize {
+                self.check_bounds(&submit.bounds, &submit.caller.user.name)?;
+            }
             Ok(Staging { touched, ..staging })
         }
     }

@@ -131,7 +131,7 @@ impl State {
     }
 
     fn matches(&self, cancel: &CancelMatching, job: &JobRecord) -> bool {
-        cancel.caller.may_act_for(job.uid()) && self.passes(&cancel.filter, job)
+        self.may_manage(&cancel.caller, job) && self.passes(&cancel.filter, job)
     }
 
     pub(crate) fn is_being_discarded(&self, id: JobId) -> bool {

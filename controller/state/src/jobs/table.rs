@@ -43,8 +43,10 @@ pub const LAST_KEY: TaskKey = (Some(u32::MAX), JobId::MAX);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JobTable {
     by_id: OrdMap<JobId, Arc<JobRecord>>,
-    /// One copy of each class, and how many jobs share it.
+    /// One copy of each class, and how many jobs share it, with an array counted by its tasks.
     classes: OrdMap<Arc<Class>, u64>,
+    /// By how much those counts have changed. Empty between entries.
+    changed_counts: Vec<(Arc<Class>, i64)>,
     ready: OrdMap<Arc<Class>, Queue>,
     timers: OrdSet<(Moment, JobId)>,
     /// By array.
@@ -145,7 +147,7 @@ impl JobTable {
     }
 
     fn index(&mut self, job: &JobRecord, indexing: Indexing) {
-        indexing.in_count(&mut self.classes, job.class.clone(), 1);
+        self.count_in_class(job, indexing);
         indexing.in_set(&mut self.namesakes, (job.name.clone(), job.uid(), job.submission_id(), job.id));
         if let Some(list) = job.list() {
             self.lists.index_member(list, job.task_key(), indexing);
@@ -164,6 +166,23 @@ impl JobTable {
             indexing.in_set(&mut self.tasks, (part.array_id, job.task_key()));
             indexing.in_count(&mut self.task_records, (part.array_id, job.is_running()), 1);
         }
+    }
+
+    fn count_in_class(&mut self, job: &JobRecord, indexing: Indexing) {
+        indexing.in_count(&mut self.classes, job.class.clone(), job.count());
+        let earlier = self.changed_counts.pop_if(|(class, _)| Arc::ptr_eq(class, &job.class)).map_or(0, |(_, by)| by);
+        let by = if indexing == Indexing::Add { earlier + job.count() as i64 } else { earlier - job.count() as i64 };
+        if by != 0 {
+            self.changed_counts.push((job.class.clone(), by));
+        }
+    }
+
+    pub fn classes(&self) -> &OrdMap<Arc<Class>, u64> {
+        &self.classes
+    }
+
+    pub fn take_changed_counts(&mut self) -> Vec<(Arc<Class>, i64)> {
+        std::mem::take(&mut self.changed_counts)
     }
 
     pub fn queues(&self) -> impl ExactSizeIterator<Item = (&Arc<Class>, &Queue)> {

@@ -100,6 +100,11 @@ impl State {
             && (filter.qos.is_empty() || filter.qos.contains(&job.details.read().qos))
     }
 
+    /// Of all unfinished jobs.
+    pub fn classes(&self) -> impl Iterator<Item = &Arc<Class>> {
+        self.jobs.classes().keys()
+    }
+
     /// The ready jobs, by class.
     pub fn queues(&self) -> impl ExactSizeIterator<Item = (&Arc<Class>, &Queue)> {
         self.jobs.queues()

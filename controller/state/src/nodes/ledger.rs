@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet, Vector};
 use rota_model::hostlist::natural_order;
-use rota_model::{Allocation, AttemptId, Config, JobId, Moment, NodeGroup, PartitionName, Uid};
+use rota_model::{Allocation, AttemptId, Config, JobId, NodeGroup, PartitionName, Uid};
 
 use super::{NodeRecord, NodeStatus};
 use crate::indexing::Indexing;
-use crate::{Attempt, JobRefused, Payer};
+use crate::{Attempt, JobRefused};
 
 /// A node's position in natural order. It holds for one configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +24,6 @@ pub struct Ledger {
     layout: Arc<Layout>,
     attempts: OrdMap<AttemptId, Arc<Attempt>>,
     licences: OrdMap<String, u64>,
-    loads: OrdMap<Payer, Load>,
     /// Each uid, with the nodes whose facts say that it has no account there.
     unknown_users: OrdSet<(Uid, NodeId)>,
 }
@@ -33,38 +32,6 @@ pub struct Ledger {
 struct Layout {
     ids: BTreeMap<String, NodeId>,
     partitions: BTreeMap<PartitionName, Vec<NodeId>>,
-}
-
-/// What one user or account has running.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Load {
-    pub jobs: u64,
-    pub cpus: u64,
-    pub gpus: u64,
-    /// The sum of every CPU's start time, from which the use so far follows.
-    start_sum_ms: u128,
-}
-
-impl Load {
-    pub fn cpu_ms(&self, now: Moment) -> u128 {
-        (u128::from(self.cpus) * u128::from(now.as_millis())).saturating_sub(self.start_sum_ms)
-    }
-
-    pub fn add(&mut self, allocation: &Allocation) {
-        self.index(allocation, Indexing::Add);
-    }
-
-    fn index(&mut self, allocation: &Allocation, indexing: Indexing) {
-        let (cpus, gpus) = (allocation.cpus(), allocation.gpus());
-        let start_sum = u128::from(cpus) * u128::from(allocation.started.as_millis());
-        self.start_sum_ms = match indexing {
-            Indexing::Add => self.start_sum_ms + start_sum,
-            Indexing::Remove => self.start_sum_ms - start_sum,
-        };
-        self.jobs = indexing.applied_to(self.jobs, 1);
-        self.cpus = indexing.applied_to(self.cpus, cpus);
-        self.gpus = indexing.applied_to(self.gpus, gpus);
-    }
 }
 
 impl Ledger {
@@ -128,10 +95,6 @@ impl Ledger {
         self.licences.get(name).copied().unwrap_or(0)
     }
 
-    pub fn load(&self, payer: &Payer) -> Load {
-        self.loads.get(payer).copied().unwrap_or_default()
-    }
-
     /// The same nodes and attempts under another configuration.
     pub(crate) fn reconfigured(&self, config: &Config) -> Self {
         let mut nodes = Vec::new();
@@ -191,9 +154,6 @@ impl Ledger {
             self.index_share(&attempt, position, Indexing::Add);
         }
         self.index_licences(&attempt, Indexing::Add);
-        if !attempt.is_abandoned() {
-            self.index_load(&attempt, Indexing::Add);
-        }
         self.attempts.insert(attempt.id, Arc::new(attempt));
     }
 
@@ -210,9 +170,6 @@ impl Ledger {
     /// Parts an attempt from its job, and drops it once no node holds any of it.
     pub(crate) fn remove_or_abandon(&mut self, id: AttemptId) {
         let attempt = self.known(id).clone();
-        if !attempt.is_abandoned() {
-            self.index_load(&attempt, Indexing::Remove);
-        }
         if attempt.held_shares().next().is_some() {
             self.attempt_mut(id).abandon();
         } else {
@@ -238,18 +195,6 @@ impl Ledger {
     fn index_licences(&mut self, attempt: &Attempt, indexing: Indexing) {
         for (name, &count) in &attempt.allocation.licences {
             indexing.in_count(&mut self.licences, name.clone(), count);
-        }
-    }
-
-    fn index_load(&mut self, attempt: &Attempt, indexing: Indexing) {
-        for payer in Payer::all_of(&attempt.class) {
-            let mut load = self.load(&payer);
-            load.index(&attempt.allocation, indexing);
-            if load.jobs == 0 {
-                self.loads.remove(&payer);
-            } else {
-                self.loads.insert(payer, load);
-            }
         }
     }
 }

@@ -7,6 +7,6 @@ mod record;
 mod reservations;
 mod view;
 
-pub use self::ledger::{Ledger, Load, NodeId};
+pub use self::ledger::{Ledger, NodeId};
 pub use self::record::{NodeRecord, NodeStatus};
 pub use self::reservations::MAX_RESERVATIONS;

@@ -46,6 +46,10 @@ pub enum Since3 {
     RequeueKeepsAnAdministratorsHold,
     /// A charge tells its payer's present spell apart, and keeps a user's last runs.
     ChargesKeepSpellsAndRuns,
+    /// Charges are also for the accounts above a job's, for members, QOS and partitions, and count toward budgets.
+    ChargesFollowThePolicy,
+    /// The directory has records of its own in a snapshot.
+    DirectoryIsKeptApart,
     ConfigRevisionsAreKept,
     RestoreIsAHoldCause,
 }
@@ -65,7 +69,7 @@ impl State {
     pub(crate) fn level_has(&self, action: &Action) -> bool {
         match action {
             Action::ChangeLoans(_) | Action::LoanReport(_) => self.header.level >= LOANS_LEVEL,
-            Action::Rotate(_) => self.header.level >= NEW_LEVEL,
+            Action::Rotate(_) | Action::ChangeDirectory(_) => self.header.level >= NEW_LEVEL,
             _ => true,
         }
     }

@@ -1,29 +1,44 @@
 //! The cluster's founding, and changes of its configuration.
 
-use rota_model::{Detail, Event, EventKind, Loan, LoanPhase};
+use rota_model::{Detail, Event, EventKind, Loan, LoanPhase, Partition};
 
 use crate::command::{ApplyConfig, Found};
+use crate::previous_release::Since3;
 use crate::refused::{Refused, Result};
-use crate::{Ledger, NodeRecord, State};
+use crate::{Ledger, NodeRecord, State, WrittenConfig};
 
 impl State {
     pub(crate) fn found(&mut self, Found { cluster_id, level, format, config, half_life }: Found) -> Result {
         if self.is_founded() {
             return Err(Refused::AlreadyFounded);
         }
-        self.apply_config(ApplyConfig { by: String::new(), config, if_revision: None, half_life })?;
+        self.apply_config(ApplyConfig { half_life, ..ApplyConfig::new("", config) })?;
         let header = self.header_mut();
-        (header.cluster_id, header.level, header.format) = (cluster_id, level, format);
+        (header.cluster_id, header.format) = (cluster_id, format);
+        self.set_level(level);
         self.keep_config("", Some(self.now()));
         Ok(())
     }
 
-    pub(crate) fn apply_config(&mut self, ApplyConfig { by, config, if_revision, half_life }: ApplyConfig) -> Result {
+    pub(crate) fn set_level(&mut self, level: u32) {
+        self.header_mut().level = level;
+        self.config = self.as_kept(self.config.clone());
+    }
+
+    fn as_kept(&self, config: WrittenConfig) -> WrittenConfig {
+        if self.does(Since3::DirectoryIsKeptApart) { config.parted() } else { config }
+    }
+
+    pub(crate) fn apply_config(&mut self, change: ApplyConfig) -> Result {
+        let ApplyConfig { by, config, if_revision, keeps_directory, half_life } = change;
+        let directory = if keeps_directory { self.directory() } else { config.directory() };
+        let config = self.as_kept(config.with_directory(directory.clone()));
         // This also makes a retry succeed.
         if config == self.config {
             return Ok(());
         }
-        if if_revision.is_some_and(|revision| revision != self.header.config_revision) {
+        let is_present = |revision| revision == self.header.config_revision;
+        if !if_revision.is_none_or(|it| is_present(it) || (keeps_directory && self.has_same_config_as(it))) {
             return Err(Refused::ConfigChanged);
         }
         let ledger = self.ledger.reconfigured(config.parsed());
@@ -36,10 +51,15 @@ impl State {
         // The revision that goes may be from before any was kept.
         self.keep_config("", None);
         let before = std::mem::replace(&mut self.ledger, ledger);
+        let has_same_payers = count_alike(&self.config, &config);
         self.config = config;
+        if !has_same_payers {
+            self.count_loads_anew();
+        }
         self.drain_as_configured(&before, &by);
         let header = self.header_mut();
         header.config_revision += 1;
+        header.directory_changes = 0;
         header.half_life = half_life;
         let revision = header.config_revision;
         self.keep_config(&by, Some(self.now()));
@@ -68,6 +88,18 @@ impl State {
             }
         }
     }
+}
+
+/// Whether every job has the same payers under both.
+fn count_alike(one: &WrittenConfig, other: &WrittenConfig) -> bool {
+    let tree = |config: &WrittenConfig| -> Vec<_> {
+        config.directory().accounts().map(|account| (account.name.clone(), account.parent.clone())).collect()
+    };
+    let counting = |Partition { name, policy, .. }: &Partition| {
+        (name.clone(), policy.limits_from.clone(), policy.limits.is_empty())
+    };
+    let partitions = |config: &WrittenConfig| -> Vec<_> { config.parsed().partitions.iter().map(counting).collect() };
+    tree(one) == tree(other) && partitions(one) == partitions(other)
 }
 
 fn keeps_its_jobs(before: &NodeRecord, after: &Ledger) -> bool {

@@ -36,6 +36,7 @@ impl State {
         }
         let attempts: Vec<_> = self.ledger.attempts().map(|attempt| attempt.id).collect();
         attempts.into_iter().for_each(|id| self.edit_attempt(id, |attempt| attempt.is_restored = true));
+        self.count_queued();
         self.effects.clear();
     }
 }

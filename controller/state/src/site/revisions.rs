@@ -22,7 +22,7 @@ impl State {
     /// Oldest first. The last is the present one.
     pub fn config_history(&self) -> Vec<ConfigRevision> {
         let mut history: Vec<_> = self.kept_configs.iter().map(|kept| kept.about.clone()).collect();
-        if history.is_empty() {
+        if history.last().is_none_or(|last| last.revision != self.header.config_revision) {
             history.push(ConfigRevision { revision: self.header.config_revision, applied: None, by: String::new() });
         }
         history
@@ -31,7 +31,7 @@ impl State {
     pub fn config_at(&self, revision: u64) -> Result<Config> {
         let last = self.header.config_revision;
         if revision == last {
-            return Ok(self.config().clone());
+            return Ok(self.config.whole());
         }
         let first = self.kept_configs.front().map_or(last, |kept| kept.about.revision);
         let kept = self.kept_configs.iter().find(|kept| kept.about.revision == revision);
@@ -46,7 +46,7 @@ impl State {
             return;
         }
         let about = ConfigRevision { revision, applied, by: by.into() };
-        self.kept_configs.push_back(KeptConfig { about, config: self.config.encoded().clone() }.into());
+        self.kept_configs.push_back(KeptConfig { about, config: self.config.encode_whole() }.into());
 
         let mut bytes: usize = self.kept_configs.iter().map(|kept| kept.config.len()).sum();
         while self.kept_configs.len() > MOST_REVISIONS || (bytes > MOST_BYTES && self.kept_configs.len() > 1) {

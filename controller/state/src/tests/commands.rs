@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rota_model::policy::{Account, Edit, Record};
 use rota_model::*;
 
 use crate::command::*;
@@ -54,7 +55,11 @@ pub fn config(cpus: u32) -> Config {
 }
 
 pub fn apply_config(config: Config) -> Action {
-    Action::ApplyConfig(ApplyConfig { by: "root".into(), config: config.into(), if_revision: None, half_life: None })
+    Action::ApplyConfig(ApplyConfig::new("root", config.into()))
+}
+
+pub fn change_directory(edits: Vec<Edit>) -> Action {
+    Action::ChangeDirectory(ChangeDirectory { by: "root".into(), edits, resets: Vec::new() })
 }
 
 pub fn hello(node: &str, boot: u32) -> Action {
@@ -66,7 +71,7 @@ pub fn hello(node: &str, boot: u32) -> Action {
 pub fn caller(uid: u32) -> Caller {
     let name = ["root", "alice", "bob"][uid.saturating_sub(999) as usize].into();
     let user = User { uid: Uid(uid), gid: uid, groups: Vec::new(), name };
-    Caller { user, is_administrator: uid == 0, origin: String::new() }
+    Caller { is_administrator: uid == 0, ..Caller::new(user) }
 }
 
 pub fn submission(state: &State, uid: u32, specs: Vec<JobSpec>) -> Submit {
@@ -91,7 +96,7 @@ pub fn after(kind: ConditionKind, parents: impl IntoIterator<Item = (JobId, Opti
 
 pub fn change(uid: u32, job: JobRef, change: JobChange) -> Action {
     let targets = vec![Some(Target { job, change })];
-    Action::ChangeJobs(ChangeJobs { caller: caller(uid), targets, ended_parents: Vec::new() })
+    Action::ChangeJobs(ChangeJobs::new(caller(uid), targets))
 }
 
 /// Gives the job, or the first of its tasks, one CPU of a node.
@@ -100,14 +105,14 @@ pub fn start(state: &State, id: JobId, node: &str, cpu: u32) -> Start {
     let boot_id = state.ledger().node_named(node).unwrap().boot_id().into();
     let share =
         Share { node: node.into(), boot_id, tasks: vec![1], cpus: [cpu].into_iter().collect(), ..Share::default() };
-    let (partition, licences) = ("main".into(), Default::default());
     Start {
         job: id,
         attempt: job.restarts,
         index: job.array.as_ref().and_then(ArrayPart::first),
-        allocation: Allocation { partition, started: Moment::EPOCH, shares: vec![share], licences },
+        allocation: Allocation::new("main", Moment::EPOCH, vec![share]),
         request_hash: request_hash(job.request()),
         time_limit: None,
+        cut_to: None,
         overdue_from: Some(job.submitted),
     }
 }
@@ -162,6 +167,7 @@ pub fn administration() -> Vec<Action> {
         silence("n3", Liveness::Silent),
         Action::ChangeReservation(ChangeReservation { by: root(), change: ReservationChange::Create(reservation) }),
         apply_config(Config { administrators: vec!["bob".into()], ..config(4) }),
+        change_directory(vec![Edit::Add(Record::Account(Account::named("lab")))]),
         Action::CreateToken(Token { hash: hash(), caller: caller(1000), expires, by: root() }),
         Action::RevokeTokens(RevokeTokens { caller: caller(0), hashes: vec![hash()] }),
         Action::Invite(Invite {

@@ -77,6 +77,7 @@ proptest! {
             if state.stagings.is_empty() && state.sweeps.is_empty() {
                 prop_assert_eq!(totals.submitted, pending + running + totals.ended.iter().sum::<u64>());
             }
+            prop_assert_eq!(state.directory().validate(), Ok(()));
             prop_assert!(state.ledger().licences_used("matlab") <= 2);
         }
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rota_model::policy::{Account, Billing, Edit, Membership, Qos, Record, UsageReset, UserRecord};
 use rota_model::*;
 use rota_proto::{LEVELS, log, released};
 
@@ -64,6 +65,7 @@ impl Dice {
         let action = match self.below(50) {
             // Or all nodes would soon be out of service, and nothing would run.
             _ if !record.takes_jobs() && self.one_in(3) => back_into_service(record),
+            _ if !state.is_at_old_level() && self.one_in(10) => self.directory(state),
             0..=7 => Action::Submit(self.submit(state, uid)),
             8..=17 => {
                 Action::Plan(Plan { starts: (0..2).filter_map(|_| self.start(state)).collect(), promised: Vec::new() })
@@ -72,7 +74,10 @@ impl Dice {
             25..=32 => {
                 let target = Target { job: self.reference(state), change: self.change(state) };
                 let targets = vec![(!self.one_in(20)).then_some(target)];
-                Action::ChangeJobs(ChangeJobs { caller: caller(uid), targets, ended_parents: self.ended(state) })
+                Action::ChangeJobs(ChangeJobs {
+                    ended_parents: self.ended(state),
+                    ..ChangeJobs::new(caller(uid), targets)
+                })
             }
             33 | 34 => hello(&node, self.below(4) / 3),
             35 => commands::silence(&node, self.one_of([Liveness::Silent, Liveness::Lost])),
@@ -94,6 +99,23 @@ impl Dice {
             _ => Action::Sweep,
         };
         Command { once, action }
+    }
+
+    /// One edit, which may well name what does not exist, or close a cycle.
+    fn directory(&mut self, state: &State) -> Action {
+        let [account, other] = [(); 2].map(|()| AccountName::from(self.one_of(["lab", "lab", "faculty", "team"])));
+        let record = match self.below(4) {
+            0 => Record::Qos(Qos::named("high")),
+            1 => Record::User(UserRecord { memberships: vec![Membership::of(account)], ..UserRecord::named("alice") }),
+            _ => Record::Account(Account { parent: self.one_in(2).then_some(other), ..Account::named(account) }),
+        };
+        let edit = match state.directory().record(record.name()) {
+            Some(before) if self.one_in(4) => Edit::Remove(before),
+            Some(before) if !self.one_in(8) => Edit::Replace { before, after: record },
+            _ => Edit::Add(record),
+        };
+        let resets = Vec::from_iter(self.one_in(6).then(|| UsageReset::Account { account: "lab".into() }));
+        Action::ChangeDirectory(ChangeDirectory { by: "root".into(), edits: vec![edit], resets })
     }
 
     fn filter(&mut self) -> JobFilter {
@@ -251,6 +273,7 @@ impl Dice {
             nice: self.one_in(2).then_some(5),
             throttle: self.one_in(6).then_some(1),
             stdout: self.one_in(6).then(|| "out".into()),
+            qos: (!state.is_at_old_level() && self.one_in(4)).then(|| "high".into()),
             ..JobUpdate::default()
         };
         let requeue = JobChange::Requeue(RequeueJob { hold: self.one_in(3) });
@@ -273,6 +296,10 @@ impl Dice {
         start.allocation.shares = shares.collect();
         start.allocation.licences.extend(self.one_in(3).then(|| ("matlab".into(), 1)));
         start.index = job.array.as_ref().and_then(|part| self.pick(part.indices().iter()));
+        if !state.is_at_old_level() && self.one_in(3) {
+            start.allocation.billing = Some(Billing { units: 2500, usage_factor: 500 });
+            start.cut_to = self.one_in(2).then_some(Seconds(30));
+        }
         Some(start)
     }
 

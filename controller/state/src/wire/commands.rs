@@ -58,16 +58,22 @@ macro_rules! actions {
 actions! {
     Found, Submit, ChangeJobs, CancelMatching, Plan, StartStep, Hello, Report, Silence, ChangeNodes, ChangeLoans,
     LoanReport, ChangeReservation, ApplyConfig, CreateToken, RevokeTokens, Invite, Join, RemoveHosts, RemoveController,
-    Rotate, Note, Audit, RaiseLevel,
+    Rotate, Note, Audit, RaiseLevel, ChangeDirectory,
 }
 
 convert_structs! {
     Found = log::Found { cluster_id, level, format, config, half_life: half_life_seconds }
-    Submit = log::Submit { caller, config_revision, max_jobs, total, offset, jobs, classes, files, ended_parents }
+    Submit = log::Submit {
+        caller, config_revision, was_current, max_jobs, kept_for_others, bounds, total, offset, jobs, classes, files,
+        ended_parents,
+    }
+    QueueBound = log::QueueBound { payer, more, limit }
+    ChangeDirectory = log::ChangeDirectory { by, edits, resets }
     CancelMatching = log::CancelMatching { caller, filter }
     Plan = log::Plan { starts, promised }
     Start = log::Start {
         job, attempt, index, allocation, request_hash, time_limit: time_limit_seconds, overdue_from: overdue_from_ms,
+        cut_to: cut_to_seconds,
     }
     StartStep = log::StartStep { id, step }
     NodeHello = log::NodeHello { node, facts }
@@ -107,14 +113,15 @@ impl Convert<log::File> for File {
 convert_message!(File = log::File);
 
 impl Convert<log::ChangeJobs> for ChangeJobs {
-    fn read(log::ChangeJobs { caller, targets, ended_parents }: log::ChangeJobs) -> Result<Self, Malformed> {
+    fn read(log::ChangeJobs { caller, targets, ended_parents, bounds }: log::ChangeJobs) -> Result<Self, Malformed> {
         let targets = targets.into_iter().map(|target| Target::read(target).ok()).collect();
-        Ok(Self { caller: read(caller)?, targets, ended_parents: read(ended_parents)? })
+        Ok(Self { caller: read(caller)?, targets, ended_parents: read(ended_parents)?, bounds: read(bounds)? })
     }
 
     fn write(self, form: Form) -> log::ChangeJobs {
         let targets = self.targets.into_iter().map(|target| target.write(form).unwrap_or_default()).collect();
-        log::ChangeJobs { caller: self.caller.write(form), targets, ended_parents: self.ended_parents.write(form) }
+        let (ended_parents, bounds) = (self.ended_parents.write(form), self.bounds.write(form));
+        log::ChangeJobs { caller: self.caller.write(form), targets, ended_parents, bounds }
     }
 }
 
@@ -145,14 +152,21 @@ impl Convert<log::ChangeLoans> for ChangeLoans {
 
 impl Convert<log::ApplyConfig> for ApplyConfig {
     fn read(log::ApplyConfig { by, request, half_life_seconds }: log::ApplyConfig) -> Result<Self, Malformed> {
-        let ApplyConfigRequest { config, if_revision } = request.ok_or(Malformed::NoChange)?;
+        let ApplyConfigRequest { config, if_revision, keeps_directory, .. } = request.ok_or(Malformed::NoChange)?;
         // Release 0.2 lets a request without one into the log, and then finds it invalid.
-        Ok(Self { by, config: read(config.unwrap_or_default())?, if_revision, half_life: read(half_life_seconds)? })
+        Ok(Self {
+            by,
+            config: read(config.unwrap_or_default())?,
+            if_revision,
+            keeps_directory,
+            half_life: read(half_life_seconds)?,
+        })
     }
 
     fn write(self, form: Form) -> log::ApplyConfig {
-        let Self { by, config, if_revision, half_life } = self;
-        let request = Some(ApplyConfigRequest { config: config.write(form), if_revision });
+        let Self { by, config, if_revision, keeps_directory, half_life } = self;
+        let request =
+            Some(ApplyConfigRequest { config: config.write(form), if_revision, keeps_directory, ..Default::default() });
         log::ApplyConfig { by, request, half_life_seconds: half_life.write(form) }
     }
 }

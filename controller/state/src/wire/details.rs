@@ -27,6 +27,7 @@ impl Details {
     pub fn updated(&self, update: &JobUpdate) -> Self {
         let mut spec = self.decode();
         spec.comment = update.comment.clone().unwrap_or(spec.comment);
+        spec.qos = update.qos.clone().unwrap_or(spec.qos);
         spec.begin_ms = update.begin.map_or(spec.begin_ms, store);
         spec.mail = update.mail.clone().map(store).or(spec.mail);
         let launch = spec.launch.get_or_insert_default();

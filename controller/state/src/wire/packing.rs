@@ -58,7 +58,10 @@ impl Packer {
         Submit {
             caller,
             config_revision,
+            was_current: false,
             max_jobs: None,
+            kept_for_others: 0,
+            bounds: Vec::new(),
             total: jobs.len() as u32,
             offset: 0,
             jobs,

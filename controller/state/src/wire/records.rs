@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rota_model::{Allocation, HoldCause, JobId, Uid};
-use rota_proto::convert::{Malformed, read, store};
-use rota_proto::{convert_structs, log};
+use rota_proto::convert::{Convert, Form, Malformed, read, store};
+use rota_proto::{convert_message, convert_structs, log};
 
 use super::Details;
 use super::conditions::{read_waits, store_waits};
@@ -18,6 +18,7 @@ convert_structs! {
     Header = log::Header {
         cluster_id, level, format, config_revision, last_job_id, history_length, now: now_ms, steady: steady_ms,
         horizon: horizon_ms, promised, epoch, digest, cancel_sweeps, last_list, half_life: half_life_seconds,
+        directory_changes,
     }
     Run = log::Run { length: length_ms, limit: limit_seconds, is_whole }
     OverdueFrom = log::OverdueFrom { account, partition, from: from_ms }
@@ -161,18 +162,61 @@ pub fn read_attempt(stored: log::StoredAttempt) -> Result<Attempt, Malformed> {
 }
 
 pub fn store_charge(payer: &Payer, charge: &Charge) -> log::Charge {
-    let (account, uid) = match payer {
-        Payer::User(uid) => (String::new(), Some(uid.0)),
-        Payer::Account(account) => (account.to_string(), None),
+    let (account, uid, payer) = match payer {
+        Payer::User(uid) => (String::new(), Some(uid.0), None),
+        Payer::Account(account) => (account.to_string(), None, None),
+        other => (String::new(), None, store(other.clone())),
     };
-    let Charge { cpu_ms, spell_cpu_ms, as_of, last_runs, overdue_from } = charge.clone();
-    let (as_of_ms, last_runs, overdue_from) = (store(as_of), store(last_runs), store(overdue_from));
-    log::Charge { account, uid, cpu_ms, spell_cpu_ms, as_of_ms, last_runs, overdue_from }
+    let Charge { billed_ms: cpu_ms, spell_billed_ms: spell_cpu_ms, spent, as_of, last_runs, overdue_from } =
+        charge.clone();
+    let (spent, as_of_ms, last_runs, overdue_from) =
+        (store(spent), store(as_of), store(last_runs), store(overdue_from));
+    log::Charge { account, uid, payer, cpu_ms, spell_cpu_ms, spent, as_of_ms, last_runs, overdue_from }
 }
 
-pub fn read_charge(charge: log::Charge) -> Result<(Payer, Charge), Malformed> {
-    let log::Charge { account, uid, cpu_ms, spell_cpu_ms, as_of_ms, last_runs, overdue_from } = charge;
-    let payer = uid.map_or_else(|| Payer::Account(account.into()), |uid| Payer::User(Uid(uid)));
-    let (as_of, last_runs, overdue_from) = (read(as_of_ms)?, read(last_runs)?, read(overdue_from)?);
-    Ok((payer, Charge { cpu_ms, spell_cpu_ms, as_of, last_runs, overdue_from }))
+pub fn read_charge(charge: log::Charge) -> Result<(Payer, Arc<Charge>), Malformed> {
+    let log::Charge { account, uid, payer, cpu_ms, spell_cpu_ms, spent, as_of_ms, last_runs, overdue_from } = charge;
+    let payer = read::<Option<Payer>, _>(payer)?.or(uid.map(|uid| Payer::User(Uid(uid))));
+    let (spent, as_of, last_runs, overdue_from) =
+        (read(spent)?, read(as_of_ms)?, read(last_runs)?, read(overdue_from)?);
+    let charge = Charge { billed_ms: cpu_ms, spell_billed_ms: spell_cpu_ms, spent, as_of, last_runs, overdue_from };
+    Ok((payer.unwrap_or_else(|| Payer::Account(account.into())), charge.into()))
 }
+
+impl Convert<log::Payer> for Payer {
+    fn read(log::Payer { uid, account, member, qos, partition }: log::Payer) -> Result<Self, Malformed> {
+        let part = match (uid, account) {
+            (Some(uid), _) => Part::User(Uid(uid)),
+            (None, Some(account)) => Part::Account(account.into()),
+            (None, None) => Part::All,
+        };
+        Ok(match (part, member, qos, read(partition)?) {
+            (Part::Account(account), Some(user), _, partition) => Self::Member(account, user.into(), partition),
+            (part, _, Some(qos), _) => Self::Qos(qos.into(), part),
+            (part, _, _, Some(partition)) => Self::Partition(partition, part),
+            (Part::User(uid), ..) => Self::User(uid),
+            (Part::Account(account), ..) => Self::Account(account),
+            (Part::All, ..) => return Err(Malformed::Missing("payer")),
+        })
+    }
+
+    fn write(self, form: Form) -> log::Payer {
+        let of = |part| match part {
+            Part::All => log::Payer::default(),
+            Part::User(Uid(uid)) => log::Payer { uid: Some(uid), ..Default::default() },
+            Part::Account(account) => log::Payer { account: Some(account.to_string()), ..Default::default() },
+        };
+        match self {
+            Self::User(uid) => of(Part::User(uid)),
+            Self::Account(account) => of(Part::Account(account)),
+            Self::Member(account, user, partition) => log::Payer {
+                member: Some(user.to_string()),
+                partition: partition.write(form),
+                ..of(Part::Account(account))
+            },
+            Self::Qos(name, part) => log::Payer { qos: Some(name.to_string()), ..of(part) },
+            Self::Partition(name, part) => log::Payer { partition: Some(name.to_string()), ..of(part) },
+        }
+    }
+}
+convert_message!(Payer = log::Payer);

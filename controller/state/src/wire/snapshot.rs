@@ -12,6 +12,7 @@ use super::conditions::{read_ended_tasks, store_ended_tasks};
 use super::records::{read_attempt, read_charge, read_job, store_attempt, store_charge, store_job};
 use crate::command::{File, Token};
 use crate::jobs::Staging;
+use crate::previous_release::Since3;
 use crate::{Invitation, NodeStatus, Quarter, State};
 
 impl State {
@@ -25,8 +26,10 @@ impl State {
                 .iter()
                 .map(|step| Record::Step(StoredStep { job: attempt.id.job.0, step: store(step.clone()) }))
         });
+        let directory = self.does(Since3::DirectoryIsKeptApart).then(|| self.directory().records());
         [Record::Header(store(self.header.clone())), Record::Config(store(self.config.clone()))]
             .into_iter()
+            .chain(directory.into_iter().flatten().map(store).map(Record::Directory))
             .chain(self.ledger.nodes().map(|node| Record::Node(store(node.status.clone()))))
             .chain(self.reservations().cloned().map(store).map(Record::Reservation))
             .chain(files)
@@ -70,6 +73,7 @@ impl Restorer {
                 state.config = read(config)?;
                 state.ledger = state.ledger.reconfigured(state.config());
             }
+            Record::Directory(record) => state.config.directory_mut().put(read(record)?),
             Record::Node(status) => {
                 let status: NodeStatus = read(status)?;
                 let id = state.ledger.node_id(&status.name).ok_or(Malformed::Has("a node that is not configured"))?;
@@ -135,7 +139,8 @@ impl Restorer {
         Ok(())
     }
 
-    pub fn finish(self) -> Result<State, Malformed> {
+    pub fn finish(mut self) -> Result<State, Malformed> {
+        self.state.count_loads_anew();
         if self.running.is_empty() { Ok(self.state) } else { Err(Malformed::Missing("attempt")) }
     }
 }

@@ -17,7 +17,7 @@ fn job(dialect: Dialect, ranks_per_task: u32) -> Job {
     let launch = Launch { dialect, parallel_environment: "mpi".into(), ..Launch::default() };
     let request = Request { groups: vec![group], ..Request::default() };
     let shares = vec![share("n1", 2, vec![3]), share("n2", 1, vec![])];
-    let allocation = Allocation { partition: "main".into(), started: Moment::EPOCH, shares, licences: BTreeMap::new() };
+    let allocation = Allocation::new("main", Moment::EPOCH, shares);
     let user = User { uid: Uid(1000), gid: 1000, groups: Vec::new(), name: "alice".into() };
     let spec = JobSpec { request, launch, ..JobSpec::default() };
     Job { allocation: Some(allocation), ..Job::pending(JobId(7), user, spec, Moment::EPOCH) }

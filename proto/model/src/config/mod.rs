@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 pub use self::qsub::{ParallelEnvironment, Qsub, SiteResource, SlotRule};
 pub use self::settings::{InForce, Settings};
 pub use self::validation::{MAX_CPUS_PER_NODE, MAX_NODES, check_name};
-use crate::{AccountName, Bytes, Demand, Moment, PartitionName, Seconds};
+use crate::policy::{Directory, PartitionPolicy, Policy};
+use crate::{Bytes, Demand, Moment, PartitionName, Seconds};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Config {
@@ -17,13 +18,12 @@ pub struct Config {
     pub nodes: Vec<NodeGroup>,
     pub partitions: Vec<Partition>,
     pub licences: BTreeMap<String, u64>,
-    /// User names. Root is always one. Their powers need a host with the `admin` grant.
+    /// Users and groups. Root is always one. Their powers need a host with the `admin` grant.
     pub administrators: Vec<String>,
     /// For jobs that name no memory. Without it, they get their CPUs' share of the node.
     pub default_memory: Option<Demand>,
-    /// By name. In these two, `*` stands for each one that is not named.
-    pub users: BTreeMap<String, Entitlement>,
-    pub accounts: BTreeMap<AccountName, Entitlement>,
+    pub directory: Directory,
+    pub policy: Policy,
     pub settings: Settings,
     pub qsub: Qsub,
 }
@@ -39,15 +39,6 @@ impl Config {
             [only] => Some(only),
             all => all.iter().find(|partition| partition.is_default),
         }
-    }
-
-    /// `*` gives the values for others, and is no account itself.
-    pub fn declared_accounts(&self) -> impl Iterator<Item = (&AccountName, &Entitlement)> {
-        self.accounts.iter().filter(|(name, _)| name.as_str() != "*")
-    }
-
-    pub fn declared_account(&self, name: &str) -> Option<&Entitlement> {
-        if name == "*" { None } else { self.accounts.get(name) }
     }
 
     pub fn node_names(&self) -> impl Iterator<Item = &String> {
@@ -86,6 +77,7 @@ pub struct Partition {
     pub exclusive: bool,
     /// Memory is neither reserved nor limited. A job's demand only keeps it off smaller nodes.
     pub ignores_memory: bool,
+    pub policy: PartitionPolicy,
 }
 
 impl Partition {
@@ -103,6 +95,7 @@ impl Partition {
             default_memory: None,
             exclusive: false,
             ignores_memory: false,
+            policy: PartitionPolicy::default(),
         }
     }
 
@@ -121,27 +114,6 @@ pub enum PartitionState {
     /// Starts jobs, and accepts none.
     Drain,
     Inactive,
-}
-
-/// What a user or an account may have.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Entitlement {
-    /// Its weight in fair-share. `None` is 1.
-    pub shares: Option<u32>,
-    /// On what runs at once.
-    pub max_jobs: Option<u64>,
-    pub max_cpus: Option<u64>,
-    pub max_gpus: Option<u64>,
-    /// Of an account: the users who may charge it. None means all, unless it is closed.
-    pub members: Vec<String>,
-    pub is_closed: bool,
-}
-
-impl Entitlement {
-    /// Whether `user` may charge this account.
-    pub fn admits(&self, user: &String) -> bool {
-        self.members.contains(user) || (self.members.is_empty() && !self.is_closed)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use crate::policy::{BillingWeights, Holder, Limits, Record, Resource};
 use crate::request::{GPU, MEMORY};
-use crate::{Config, NodeGroup, Partition};
+use crate::{Config, Demand, NodeGroup, Partition, Scope};
 
 pub const MAX_NODES: usize = 100_000;
 pub const MAX_CPUS_PER_NODE: u32 = 16_384;
@@ -25,12 +26,63 @@ impl Config {
             return Err(format!("partitions: both {} and {} are the default; choose one", first.name, second.name));
         }
         self.licences.keys().try_for_each(|name| check_resource_name("licences", name))?;
-        let users = self.users.iter().map(|(name, user)| (name.as_str(), user));
-        let accounts = self.accounts.iter().map(|(name, account)| (name.as_str(), account));
-        if let Some((name, _)) = users.chain(accounts).find(|(_, entitlement)| entitlement.shares == Some(0)) {
-            return Err(format!("shares of {name}: must be at least 1; to stop its jobs, set max_jobs = 0"));
-        }
+        self.directory.validate()?;
+        self.directory.records().try_for_each(|record| self.validate_against(&record))?;
+        self.validate_policy()?;
         self.validate_settings()
+    }
+
+    /// A misspelt resource would limit nothing, and a misspelt partition would admit nobody.
+    pub fn validate_against(&self, record: &Record) -> Result<(), String> {
+        let check = |limits: &Limits| self.require_resources(limits.iter().map(|(_, resource, _)| resource));
+        let verdict = match record {
+            Record::Account(account) => check(&account.entitlement.limits),
+            Record::Qos(qos) => check(&qos.limits),
+            Record::User(user) => {
+                let mut partitions = user.memberships.iter().flat_map(|it| &it.partition);
+                match partitions.find(|name| self.partition(name).is_none()) {
+                    Some(name) => Err(format!("there is no partition {name:?}")),
+                    None => user.entitlements().try_for_each(|it| check(&it.limits)),
+                }
+            }
+        };
+        verdict.map_err(|problem| format!("{}: {problem}", record.name()))
+    }
+
+    fn require_resources<'a>(&self, mut resources: impl Iterator<Item = &'a Resource>) -> Result<(), String> {
+        let exists = |name: &str| match name.strip_prefix("gpu:") {
+            Some(kind) => self.nodes.iter().any(|group| group.gpus.iter().any(|known| known == kind)),
+            None if name == GPU || self.licences.contains_key(name) => true,
+            None => self.nodes.iter().any(|group| group.counters.contains_key(name)),
+        };
+        match resources.find(|resource| matches!(resource, Resource::Named(name) if !exists(name))) {
+            Some(unknown) => Err(format!("the cluster has no resource {:?}", unknown.to_string())),
+            None => Ok(()),
+        }
+    }
+
+    fn validate_policy(&self) -> Result<(), String> {
+        let policy = &self.policy;
+        let weighed = policy.weights.iter().flat_map(|weights| weights.resources.keys());
+        let billed = policy.billing.iter().flat_map(BillingWeights::resources);
+        self.require_resources(weighed.chain(billed)).map_err(|problem| format!("policy: {problem}"))?;
+        validate_max_memory(policy.max_memory.as_ref()).map_err(|problem| format!("policy: {problem}"))?;
+        for partition in &self.partitions {
+            let name = &partition.name;
+            self.validate_rules_of(partition).map_err(|problem| format!("partition {name}: {problem}"))?;
+        }
+        Ok(())
+    }
+
+    fn validate_rules_of(&self, partition: &Partition) -> Result<(), String> {
+        let policy = &partition.policy;
+        if (1..policy.min_nodes).contains(&partition.max_nodes) {
+            return Err("its min_nodes is above its max_nodes".into());
+        }
+        policy.limits.validate(Holder::Partition)?;
+        validate_max_memory(policy.max_memory.as_ref())?;
+        let limited = policy.limits.iter().map(|(_, resource, _)| resource);
+        self.require_resources(limited.chain(policy.billing.iter().flat_map(BillingWeights::resources)))
     }
 
     fn validate_nodes(&self, group: &NodeGroup) -> Result<(), String> {
@@ -81,6 +133,15 @@ fn validate_partition(partition: &Partition, nodes: &BTreeSet<&str>) -> Result<(
         return Err(format!("partition {name}: its default time is above its maximum"));
     }
     Ok(())
+}
+
+fn validate_max_memory(most: Option<&Demand>) -> Result<(), String> {
+    match most {
+        Some(most) if most.amount == 0 || !matches!(most.scope, Scope::Cpu | Scope::Node) => {
+            Err("max_memory is above 0, and for each CPU or each node".into())
+        }
+        _ => Ok(()),
+    }
 }
 
 fn distinct_names<'a>(key: &str, names: impl Iterator<Item = &'a str>) -> Result<BTreeSet<&'a str>, String> {

@@ -5,7 +5,7 @@ mod need;
 
 pub use self::amounts::Amounts;
 pub use self::need::{Portion, demanded};
-use crate::{PartitionName, Seconds};
+use crate::{Moment, PartitionName, Seconds};
 
 pub const MEMORY: &str = "memory";
 pub const GPU: &str = "gpu";
@@ -34,6 +34,22 @@ pub struct Request {
     /// Each node gives at least so many CPUs, and so many for each GPU, whatever its tasks need.
     pub min_cpus_per_node: u32,
     pub cpus_per_gpu: u32,
+    /// To start sooner, it takes a shorter time limit, down to this.
+    pub min_time: Option<Seconds>,
+    pub terms: JobTerms,
+}
+
+/// What the cluster has settled about a job. A user's own values are dropped.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobTerms {
+    /// `None` where a QOS is only a label.
+    pub qos: Option<String>,
+    /// Those of its owner's groups that some rule named when it was admitted.
+    pub groups: Vec<String>,
+    /// As an operator has set it.
+    pub priority: Option<u32>,
+    /// When it was put before its owner's other jobs.
+    pub topped: Option<Moment>,
 }
 
 impl Request {

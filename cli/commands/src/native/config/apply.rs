@@ -7,7 +7,7 @@ use clap::Args;
 use rota_dialects::config::{revision_line, to_toml};
 use rota_model::text::printable;
 use rota_model::units::counted;
-use rota_model::{Config, Settings};
+use rota_model::{AccountName, Config, Settings};
 use serde::Serialize;
 use similar::TextDiff;
 
@@ -163,8 +163,8 @@ impl Change {
             ));
         }
         let removals = [
-            ("these accounts go, with their members and limits", missing(old.accounts.keys(), new.accounts.keys())),
-            ("the shares and limits of these users go", missing(old.users.keys(), new.users.keys())),
+            ("these accounts go, with their members and limits", missing(accounts(old), accounts(new))),
+            ("the shares and limits of these users go", missing(users(old), users(new))),
             ("these administrators go", missing(old.administrators.iter(), new.administrators.iter())),
         ];
         for (what, names) in removals.into_iter().filter(|(_, names)| !names.is_empty()) {
@@ -172,6 +172,14 @@ impl Change {
         }
         Ok(losses)
     }
+}
+
+fn accounts(config: &Config) -> impl Iterator<Item = &AccountName> {
+    config.directory.accounts().map(|account| &account.name)
+}
+
+fn users(config: &Config) -> impl Iterator<Item = &String> {
+    config.directory.users().map(|user| &user.name)
 }
 
 fn missing<'a, T: AsRef<str> + Ord + 'a>(
@@ -189,8 +197,7 @@ fn beyond_slurm_conf(present: &Config, imported: &Config) -> Vec<&'static str> {
         (history, certificate_lifetime, max_processes, snapshot_entries)
     };
     let parts = [
-        ("accounts", present.accounts != imported.accounts),
-        ("users", present.users != imported.users),
+        ("accounts, users", present.directory != imported.directory),
         ("administrators", present.administrators != imported.administrators),
         ("qsub settings", present.qsub != imported.qsub),
         ("settings", own_settings(present) != own_settings(imported)),

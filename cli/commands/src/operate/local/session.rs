@@ -95,7 +95,8 @@ impl Session {
             && resumes
         {
             self.check_names(&config)?;
-            let request = &ApplyConfigRequest { config: Some(config.into()), if_revision: None };
+            let request =
+                &ApplyConfigRequest { config: Some(config.into()), level: rota_proto::NEW_LEVEL, ..Default::default() };
             client.call(|mut stub| async move { stub.apply_config(request.clone()).await }).await?;
         }
         let list = || client.call(|mut stub| async move { stub.list_nodes(ListNodesRequest::default()).await });

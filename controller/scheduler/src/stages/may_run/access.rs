@@ -1,59 +1,112 @@
-//! Who may charge an account, and who may use a reservation.
+//! Who may charge an account, and who may use a partition.
 
-use rota_model::{AccountName, Caller, Config, JobSpec, Refusal, Seconds, User};
-use rota_state::State;
+use rota_model::policy::{AdminLevel, GROUP_MARK};
+use rota_model::{AccountName, Partition, PartitionName, Reason};
+use rota_state::{Class, Rulebook};
 
-use crate::words::listed;
+/// How far a job's record of its owner's groups can be trusted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Groups {
+    Current,
+    /// It lacks those that no rule named at the time, so a rule that allows some group lets the job be.
+    AsAdmitted,
+}
 
-/// A job that names no account is charged to the first that lists its owner, so that it dodges no limit.
-pub fn choose_account(config: &Config, caller: &Caller, owner: &User, spec: &mut JobSpec) -> Result<(), Refusal> {
-    let mut declared = config.declared_accounts().peekable();
-    let Some(name) = &spec.account else {
-        let own = declared.find(|(_, account)| account.members.contains(&owner.name));
-        spec.account = own.map(|(name, _)| name.clone());
-        return Ok(());
-    };
-    if declared.peek().is_none() {
-        return Ok(());
+/// Why a job may not run in a partition, whatever is free.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Barred {
+    NoAccount,
+    NotMember(AccountName),
+    /// Their memberships of it are for other partitions.
+    MemberElsewhere(AccountName, PartitionName),
+    NoSuchQos(String),
+    NoPartitionQos(PartitionName, String),
+    User(PartitionName),
+    Account(PartitionName),
+    Qos(PartitionName),
+}
+
+impl Barred {
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::NoAccount | Self::NotMember(_) | Self::MemberElsewhere(..) => Reason::InvalidAccount,
+            Self::NoSuchQos(_) | Self::NoPartitionQos(..) => Reason::InvalidQos,
+            Self::User(_) => Reason::UserNotAllowed,
+            Self::Account(_) => Reason::AccountNotAllowed,
+            Self::Qos(_) => Reason::QosNotAllowed,
+        }
     }
-    let user = &owner.name;
-    match config.declared_account(name) {
-        Some(account) if account.admits(user) || caller.is_administrator => Ok(()),
-        Some(_) => Err(Refusal::forbidden(format!("{user} is not a member of account {name}"))),
-        None => {
-            let open = listed(declared.filter(|(_, account)| account.admits(user)).map(|(name, _)| name));
-            Err(Refusal::invalid(format!("there is no account {name:?}; {user} may charge {open}")))
+
+    pub fn in_words(&self, class: &Class) -> String {
+        let user = &class.user.name;
+        let named = |what: &str, name: Option<&str>| match name {
+            Some(name) => format!("{what} {name}"),
+            None => format!("jobs with no {what}"),
+        };
+        match self {
+            Self::NoAccount => format!("{user} is in no account, and this cluster needs one; ask an administrator"),
+            Self::NotMember(account) => format!("{user} is not a member of account {account}"),
+            Self::MemberElsewhere(account, name) => {
+                format!("{user} may not charge account {account} in partition {name}")
+            }
+            Self::NoSuchQos(qos) => format!("there is no QOS {qos:?}"),
+            Self::NoPartitionQos(name, qos) => {
+                format!("partition {name} has the limits of QOS {qos}, which does not exist")
+            }
+            Self::User(name) => format!("partition {name} is not for {user}"),
+            Self::Account(name) => {
+                format!("partition {name} is not for {}", named("account", class.account.as_deref()))
+            }
+            Self::Qos(name) => {
+                format!("partition {name} is not for {}", named("QOS", class.request.terms.qos.as_deref()))
+            }
         }
     }
 }
 
-pub fn check_reservation_rights(state: &State, caller: &Caller, owner: &User, spec: &JobSpec) -> Result<(), Refusal> {
-    let name = &spec.request.reservation;
-    if name.is_empty() {
-        return Ok(());
+/// An administrator's own jobs need no membership, and pass a partition's rules for users.
+pub fn check_access(book: Rulebook, class: &Class, partition: &Partition, groups: Groups) -> Result<(), Barred> {
+    let (directory, policy, name) = (book.directory, &partition.policy, || partition.name.clone());
+    let is_exempt = || book.admin_level(class.user.uid, class.owner()) == AdminLevel::Administrator;
+    check_membership(book, class, partition, groups)
+        .or_else(|barred| if is_exempt() { Ok(()) } else { Err(barred) })?;
+
+    let (own_qos, users) = (class.request.terms.qos.as_ref(), &policy.users);
+    let may_be_in_a_group =
+        || groups == Groups::AsAdmitted && users.allowed.iter().any(|it| it.starts_with(GROUP_MARK));
+    let is_denied = || class.owner().is_among(&users.denied);
+    let admits_user = users.admits(|names| class.owner().is_among(names)) || (may_be_in_a_group() && !is_denied());
+    // A label is within nothing, since anyone can write it.
+    let is_within = |top: &String| class.account.as_ref().is_some_and(|account| directory.is_within(account, top));
+
+    if let Some(qos) = own_qos.filter(|qos| directory.qos(qos).is_none()) {
+        Err(Barred::NoSuchQos(qos.clone()))
+    } else if let Some(qos) = policy.limits_from.as_ref().filter(|qos| directory.qos(qos).is_none()) {
+        Err(Barred::NoPartitionQos(name(), qos.clone()))
+    } else if !admits_user && !is_exempt() {
+        Err(Barred::User(name()))
+    } else if !policy.accounts.admits(|names| names.iter().any(is_within)) {
+        Err(Barred::Account(name()))
+    } else if !policy.qos.admits(|names| own_qos.is_some_and(|qos| names.contains(qos))) {
+        Err(Barred::Qos(name()))
+    } else {
+        Ok(())
     }
-    let reservation = state.reservation(name)?;
-    // An account that is not declared is a label, which anyone can write.
-    let is_declared = |account: &AccountName| state.config().declared_account(account).is_some();
-    let is_for_account = spec.account.as_ref().is_some_and(|it| reservation.accounts.contains(it) && is_declared(it));
-    if caller.is_administrator || is_for_account || reservation.users.contains(&owner.name) {
-        return Ok(());
-    }
-    Err(Refusal::forbidden(format!("reservation {name} is not for {}", owner.name)))
 }
 
-/// Refuses a job whose time limit is longer than what is left of its reservation.
-pub fn check_reservation_length(state: &State, spec: &JobSpec) -> Result<(), Refusal> {
-    let request = &spec.request;
-    let Ok(reservation) = state.reservation(&request.reservation) else { return Ok(()) };
-    let start = reservation.start.max(state.header().now);
-    if reservation.has_time_for(request, start) {
-        return Ok(());
+fn check_membership(book: Rulebook, class: &Class, partition: &Partition, groups: Groups) -> Result<(), Barred> {
+    let directory = book.directory;
+    let Some(account) = class.account.as_ref().and_then(|name| directory.account(name)) else {
+        return if book.config.policy.requires_account { Err(Barred::NoAccount) } else { Ok(()) };
+    };
+    let name = &account.name;
+    if account.is_open || directory.membership(class.owner(), name, &partition.name).is_some() {
+        Ok(())
+    } else if directory.admits(class.owner(), account) {
+        Err(Barred::MemberElsewhere(name.clone(), partition.name.clone()))
+    } else if groups == Groups::AsAdmitted && directory.has_group_as_member(name) {
+        Ok(())
+    } else {
+        Err(Barred::NotMember(name.clone()))
     }
-    let limit = request.time_limit.length().unwrap_or_default();
-    let left = Seconds::from(reservation.until() - start);
-    Err(Refusal::invalid(format!(
-        "job has a time limit of {limit}, and reservation {} has at most {left} left; ask for less time",
-        reservation.name
-    )))
 }

@@ -1,148 +1,172 @@
-//! What the configuration entitles users and accounts to.
+//! Whether a job keeps within its limits.
 
-use rota_model::request::GPU;
-use rota_model::{Allocation, Amounts, Entitlement};
-use rota_state::{Class, Load, Payer, State};
+use rota_model::policy::{Billing, Extent, Resource, Resources};
+use rota_model::request::{MEMORY, Portion, demanded};
+use rota_model::{Allocation, Amounts, Bytes, Moment, Seconds};
+use rota_state::State;
 
-/// The counter for jobs, where a `Use` is kept as `Amounts`.
-const JOBS: &str = "jobs";
+use super::rules::Rule;
+use crate::billing::{least_price, price};
+use crate::query::Query;
+use crate::stages::choose_nodes::Placement;
+use crate::stages::fit::exact_needs;
+use crate::timeline::{CENTURY, Pool, Timeline};
 
-/// What a limit counts.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Limited {
-    Jobs,
-    Cpus,
-    Gpus,
+/// What a job takes, as limits and licences count it.
+pub struct Wanted {
+    pub resources: Resources,
+    /// The most of each that it has on one node.
+    of_one_node: Resources,
+    billing: Billing,
+    pub licences: Amounts,
+    /// Otherwise it may take more, once it is placed.
+    is_exact: bool,
 }
 
-impl Limited {
-    const ALL: [Self; 3] = [Self::Jobs, Self::Cpus, Self::Gpus];
+impl Wanted {
+    pub fn least(query: &Query, partition: &str) -> Self {
+        let request = &query.request;
+        let (whole, of_one_node) = match request.task_groups() {
+            [only] => {
+                let (whole, per_node) = (request.least(), only.tasks_per_node.max(1).into());
+                let tasks = if only.tasks == 0 { per_node } else { whole.tasks.div_ceil(*only.node_counts().end()) };
+                let fullest = Portion { tasks, cpus: tasks * only.task_cpus(), nodes: 1, of_tasks: query.most_tasks() };
+                (whole, least_of(query, fullest))
+            }
+            // Groups may share a node, and then need only once what is asked for each node.
+            _ => (Portion { nodes: 1, ..request.least() }, Resources::default()),
+        };
+        let (mut resources, licences) = (least_of(query, whole), query.licences(whole));
+        let billing = least_price(query, partition, &resources, &licences.counters);
+        resources.add_named(&licences.counters);
+        let resources = Resources { jobs: 1, nodes: whole.nodes, billing: billing.units, ..resources };
+        Self { resources, of_one_node, billing, licences, is_exact: false }
+    }
 
-    fn limit(self, state: &State, class: &Class, payer: &Payer) -> Option<u64> {
-        match self {
-            Self::Jobs => entitled(state, class, payer, |it| it.max_jobs),
-            Self::Cpus => entitled(state, class, payer, |it| it.max_cpus),
-            Self::Gpus => entitled(state, class, payer, |it| it.max_gpus),
+    pub fn placed(query: &Query, partition: &str, placement: &Placement) -> Self {
+        let needs = exact_needs(query, placement);
+        let licences = query.licences(placement.whole(query));
+        let billing = price(query, partition, &needs, &licences.counters);
+        Self::of_parts(needs.into_iter().map(|(_, need)| need), billing, licences)
+    }
+
+    /// Only this knows the types of GPUs that the job did not ask for by type.
+    pub fn allocated(state: &State, allocation: &Allocation) -> Self {
+        let shares = allocation.shares.iter();
+        let parts = shares.filter_map(|share| Some(state.ledger().node_named(&share.node)?.amounts_of(share)));
+        Self::of_parts(
+            parts,
+            allocation.billing(),
+            Amounts { counters: allocation.licences.clone(), ..Amounts::default() },
+        )
+    }
+
+    fn of_parts(parts: impl Iterator<Item = Amounts>, billing: Billing, licences: Amounts) -> Self {
+        let mut resources = Resources { jobs: 1, billing: billing.units, ..Resources::default() };
+        let mut of_one_node = Resources::default();
+        for part in parts.map(Resources::of_node) {
+            resources.add(&part);
+            of_one_node.raise_to(&part);
+        }
+        resources.add_named(&licences.counters);
+        Self { resources, of_one_node, billing, licences, is_exact: true }
+    }
+
+    /// What it would take of a budget in so much time.
+    pub fn cost(&self, Seconds(time): Seconds) -> Resources {
+        self.resources.clone().map(|amount| self.billing.weigh(amount, time))
+    }
+
+    /// In the rule's own units.
+    fn toward(&self, rule: &Rule, Seconds(time): Seconds) -> u64 {
+        let amount = self.resources.get(&rule.resource);
+        match rule.extent {
+            _ if rule.resource == Resource::Time => time,
+            Extent::PerNode => self.of_one_node.get(&rule.resource),
+            Extent::MinutesPerJob | Extent::RunningMinutes => amount.saturating_mul(time),
+            Extent::Budget => self.billing.weigh(amount, time),
+            _ => amount,
         }
     }
-
-    pub fn noun(self) -> &'static str {
-        match self {
-            Self::Jobs => "job",
-            Self::Cpus => "CPU",
-            Self::Gpus => "GPU",
-        }
-    }
-
-    pub fn setting(self) -> &'static str {
-        match self {
-            Self::Jobs => "max_jobs",
-            Self::Cpus => "max_cpus",
-            Self::Gpus => "max_gpus",
-        }
-    }
 }
 
-/// What jobs take of the things that are limited.
-#[derive(Clone, Copy, Default)]
-pub struct Use {
-    jobs: u64,
-    cpus: u64,
-    gpus: u64,
+/// What some of its tasks are sure to take, on whichever nodes.
+fn least_of(query: &Query, portion: Portion) -> Resources {
+    let (request, any_size) = (&query.request, &Amounts::default());
+    let mut least = Amounts { cpus: portion.cpus, ..demanded(&request.demands, portion, any_size) };
+    if let [only] = request.task_groups() {
+        least.raise_to(&demanded(&only.demands, portion, any_size));
+    }
+    if query.ignores_memory || request.all_demands().any(|demand| demand.resource == MEMORY && demand.is_default) {
+        least.memory = Bytes(0);
+    }
+    least.counters.retain(|name, _| !query.state.config().policy.unconsumed.contains(name));
+    Resources { nodes: portion.nodes, ..Resources::of_node(least) }
 }
 
-impl Use {
-    pub fn of_one_job(cpus: u64, gpus: u64) -> Self {
-        Self { jobs: 1, cpus, gpus }
-    }
-
-    pub fn of(allocation: &Allocation) -> Self {
-        Self::of_one_job(allocation.cpus(), allocation.gpus())
-    }
-
-    pub fn amount(self, of: Limited) -> u64 {
-        match of {
-            Limited::Jobs => self.jobs,
-            Limited::Cpus => self.cpus,
-            Limited::Gpus => self.gpus,
-        }
-    }
-}
-
-impl From<Load> for Use {
-    fn from(Load { jobs, cpus, gpus, .. }: Load) -> Self {
-        Self { jobs, cpus, gpus }
-    }
-}
-
-impl From<&Amounts> for Use {
-    fn from(amounts: &Amounts) -> Self {
-        Self { jobs: amounts.counter(JOBS), cpus: amounts.cpus, gpus: amounts.counter(GPU) }
-    }
-}
-
-impl From<Use> for Amounts {
-    fn from(Use { jobs, cpus, gpus }: Use) -> Self {
-        let mut amounts = Self { cpus, ..Self::default() };
-        amounts.add_counter(JOBS, jobs);
-        amounts.add_counter(GPU, gpus);
-        amounts
-    }
-}
-
-/// A limit that a job would exceed.
+/// A limit that a job would not keep. The amounts are in the rule's units.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Excess {
-    pub payer: Payer,
-    pub of: Limited,
-    pub limit: u64,
+    pub rule: Rule,
     /// With what is reserved for jobs that are ahead.
     pub in_use: u64,
     pub wanted: u64,
 }
 
-impl Excess {
-    pub fn owner(&self, class: &Class) -> String {
-        match &self.payer {
-            Payer::User(_) => format!("user {}", class.user.name),
-            Payer::Account(account) => format!("account {account}"),
-        }
-    }
-}
-
-/// The payer's own value of a field, or else the one for everybody.
-fn entitled<T>(state: &State, class: &Class, payer: &Payer, field: fn(&Entitlement) -> Option<T>) -> Option<T> {
-    let config = state.config();
-    let own = match payer {
-        Payer::User(_) => config.users.get(&class.user.name),
-        Payer::Account(account) => config.accounts.get(account),
-    };
-    own.and_then(field).or_else(|| match payer {
-        Payer::User(_) => config.users.get("*").and_then(field),
-        Payer::Account(_) => config.accounts.get("*").and_then(field),
+/// The first rule that the job would break. The queue is bounded when a job enters it, and not here.
+pub fn excess(query: &Query, partition: &str, wanted: &Wanted, in_use: impl Fn(&Rule) -> u64) -> Option<Excess> {
+    let time = query.time_in(partition).unwrap_or(CENTURY);
+    query.rules(partition).iter().filter(|rule| !rule.extent.is_queued()).find_map(|rule| {
+        let amount = wanted.toward(rule, time);
+        let in_use = if rule.extent.is_of_one_job() || amount == 0 { 0 } else { in_use(rule) };
+        let breaks_it = match rule.extent {
+            Extent::LeastPerJob => wanted.is_exact && amount < rule.limit,
+            _ => amount > 0 && in_use.saturating_add(amount) > rule.limit,
+        };
+        breaks_it.then(|| Excess { rule: rule.clone(), in_use, wanted: amount })
     })
 }
 
-pub fn shares(state: &State, class: &Class, payer: &Payer) -> u64 {
-    entitled(state, class, payer, |it| it.shares).unwrap_or(1).max(1).into()
-}
-
-/// Those of its account and its user that have any limit.
-pub fn limited_payers(state: &State, class: &Class) -> impl Iterator<Item = Payer> {
-    Payer::all_of(class).filter(|payer| Limited::ALL.iter().any(|of| of.limit(state, class, payer).is_some()))
-}
-
-/// The first limit of its account or its user that one more job of this class would exceed.
-pub fn excess(state: &State, class: &Class, job: Use, use_of: impl Fn(&Payer) -> Use) -> Option<Excess> {
-    for payer in limited_payers(state, class) {
-        let used = use_of(&payer);
-        for of in Limited::ALL {
-            let Some(limit) = of.limit(state, class, &payer) else { continue };
-            let (in_use, wanted) = (used.amount(of), job.amount(of));
-            if wanted > 0 && in_use.saturating_add(wanted) > limit {
-                return Some(Excess { payer, of, limit, in_use, wanted });
-            }
+/// What other jobs take of a rule during a period.
+pub fn in_use(timeline: &Timeline, rule: &Rule, from: Moment, until: Moment) -> u64 {
+    let pool = Pool::Limits(rule.payer.clone());
+    match rule.extent {
+        Extent::Budget => {
+            timeline.spent(&rule.payer, &rule.resource).saturating_add(timeline.booked(&rule.payer, &rule.resource))
         }
+        Extent::RunningMinutes => {
+            let mut sum = 0u64;
+            timeline.for_each_claim(&pool, |claim| {
+                let left = (claim.until - claim.from.max(from)).as_secs();
+                sum = sum.saturating_add(counted_in(&claim.amounts, &rule.resource).saturating_mul(left));
+            });
+            sum
+        }
+        _ => counted_in(&timeline.peak_use(&pool, from, until), &rule.resource),
     }
-    None
+}
+
+// A timeline knows only `Amounts`, so the other resources are counters there, under names that no site can give.
+const JOBS: &str = "#jobs";
+const NODES: &str = "#nodes";
+const BILLING: &str = "#billing";
+
+pub fn as_amounts(resources: &Resources) -> Amounts {
+    let Resources { jobs, cpus, memory_mib, nodes, billing, named } = resources.clone();
+    let mut amounts = Amounts { cpus, memory: Bytes(memory_mib), counters: named };
+    [(JOBS, jobs), (NODES, nodes), (BILLING, billing)].into_iter().for_each(|(name, it)| amounts.add_counter(name, it));
+    amounts
+}
+
+/// Reads what [`as_amounts`] has made.
+pub fn counted_in(amounts: &Amounts, resource: &Resource) -> u64 {
+    match resource {
+        Resource::Jobs => amounts.counter(JOBS),
+        Resource::Time => 0,
+        Resource::Cpus => amounts.cpus,
+        Resource::Memory => amounts.memory.0,
+        Resource::Nodes => amounts.counter(NODES),
+        Resource::Billing => amounts.counter(BILLING),
+        Resource::Named(name) => amounts.counter(name),
+    }
 }

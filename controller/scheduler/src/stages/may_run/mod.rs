@@ -1,17 +1,18 @@
 //! The second stage: whether a job may start now, whatever the nodes have free.
 //!
-//! `access` is checked once, when the job is admitted. The rest changes with time, and is checked in every pass.
+//! Admission asks the same of a job by itself, so a job that waits here does so for other jobs or for a changed rule.
 
 pub mod access;
 pub mod limits;
+pub mod rules;
 
-use rota_model::request::{GPU, demanded};
-use rota_model::{Allocation, Amounts, Moment, Reason};
-use rota_state::{Class, Payer};
+use rota_model::policy::Holder;
+use rota_model::{Amounts, Moment, PartitionName, Reason};
+use rota_state::Class;
 
-use self::limits::{Excess, Use, excess, limited_payers};
-use super::choose_nodes::Placement;
-use super::fit::exact_needs;
+use self::access::{Barred, Groups, check_access};
+pub use self::limits::Wanted;
+use self::limits::{Excess, excess, in_use};
 use crate::query::Query;
 use crate::timeline::{Pool, Timeline};
 
@@ -26,7 +27,8 @@ pub enum Denial {
     ReservationTooShort {
         end: Moment,
     },
-    Limit(Excess),
+    Barred(Barred),
+    Limit(Box<Excess>),
     Licences(Vec<LicenceShortage>),
 }
 
@@ -45,85 +47,65 @@ impl Denial {
             Self::ReservationGone | Self::ReservationNotBegun { .. } | Self::ReservationTooShort { .. } => {
                 Reason::Reservation
             }
-            Self::Limit(Excess { payer: Payer::User(_), .. }) => Reason::UserLimit,
-            Self::Limit(Excess { payer: Payer::Account(_), .. }) => Reason::AccountLimit,
+            Self::Barred(barred) => barred.reason(),
+            Self::Limit(excess) => match excess.rule.payer.holder() {
+                Holder::User => Reason::UserLimit,
+                Holder::Account => Reason::AccountLimit,
+                Holder::Qos => Reason::QosLimit,
+                Holder::Partition => Reason::PartitionLimit,
+            },
             Self::Licences(_) => Reason::Licences,
         }
     }
 }
 
-/// What a job takes beside its nodes.
-pub struct Wanted {
-    pub of_limits: Use,
-    pub licences: Amounts,
-}
-
-impl Wanted {
-    pub fn least(query: &Query) -> Self {
-        let request = &query.request;
-        let (mut least, mut gpus) = (request.least(), request.least_total(GPU).unwrap_or(0));
-        // Groups may share a node, and then need only once what is asked for each node.
-        if request.groups.len() > 1 {
-            least.nodes = 1;
-            gpus = demanded(&request.demands, least, &Amounts::default()).counter(GPU);
-        }
-        Self { of_limits: Use::of_one_job(least.cpus, gpus), licences: query.licences(least) }
-    }
-
-    pub fn placed(query: &Query, placement: &Placement) -> Self {
-        let needs = exact_needs(query, placement);
-        let sum = |of: fn(&Amounts) -> u64| needs.iter().map(|(_, need)| of(need)).sum();
-        let of_limits = Use::of_one_job(sum(|need| need.cpus), sum(|need| need.counter(GPU)));
-        Self { of_limits, licences: query.licences(placement.whole(query)) }
-    }
-
-    pub fn allocated(allocation: &Allocation) -> Self {
-        let licences = Amounts { counters: allocation.licences.clone(), ..Amounts::default() };
-        Self { of_limits: Use::of(allocation), licences }
-    }
-}
-
-/// For a start now, at its smallest.
-pub fn check(class: &Class, query: &Query, timeline: &Timeline) -> Result<(), Denial> {
+/// What holds for all of its partitions.
+pub fn check(query: &Query, now: Moment) -> Result<(), Denial> {
     if query.open_partitions().next().is_none() {
         return Err(Denial::PartitionDown);
     }
-    check_reservation(query, timeline.now)?;
-    check_pools(class, query, timeline, || Wanted::least(query), timeline.now)
+    check_reservation(query, now)
+}
+
+/// For a start in this partition at `from`, at its smallest.
+pub fn check_in(
+    class: &Class,
+    query: &Query,
+    partition: &PartitionName,
+    timeline: &Timeline,
+    from: Moment,
+) -> Result<(), Denial> {
+    if let Some(found) = query.state.config().partition(partition) {
+        check_access(query.state.rulebook(), class, found, Groups::AsAdmitted).map_err(Denial::Barred)?;
+    }
+    check_pools(query, partition, timeline, || Wanted::least(query, partition), from)
 }
 
 /// Whether the limits and the licences have room for a job that starts at `from`, and runs to its time limit.
 pub fn check_pools(
-    class: &Class,
     query: &Query,
+    partition: &str,
     timeline: &Timeline,
     wanted: impl FnOnce() -> Wanted,
     from: Moment,
 ) -> Result<(), Denial> {
-    if !query.needs_licences() && limited_payers(query.state, class).next().is_none() {
+    if !query.needs_licences() && query.rules(partition).is_empty() {
         return Ok(());
     }
-    check_against(class, query, wanted(), |pool| timeline.peak_use(pool, from, query.end(from)))
+    let (wanted, until) = (wanted(), query.end(from));
+    if let Some(excess) = excess(query, partition, &wanted, |rule| in_use(timeline, rule, from, until)) {
+        return Err(Denial::Limit(excess.into()));
+    }
+    check_licences(query, wanted.licences, || timeline.peak_use(&Pool::Licences, from, until))
 }
 
-/// The same, where so much of each pool is in use.
-pub fn check_against(
-    class: &Class,
-    query: &Query,
-    wanted: Wanted,
-    used: impl Fn(&Pool) -> Amounts,
-) -> Result<(), Denial> {
-    let use_of = |payer: &Payer| Use::from(&used(&Pool::Limits(payer.clone())));
-    if let Some(excess) = excess(query.state, class, wanted.of_limits, use_of) {
-        return Err(Denial::Limit(excess));
-    }
-    if wanted.licences.counters.is_empty() {
+pub fn check_licences(query: &Query, wanted: Amounts, used: impl FnOnce() -> Amounts) -> Result<(), Denial> {
+    if wanted.counters.is_empty() {
         return Ok(());
     }
-    let (totals, used) = (&query.state.config().licences, used(&Pool::Licences));
+    let (totals, used) = (&query.state.config().licences, used());
     let free = |name: &str| totals.get(name).map_or(0, |total| total.saturating_sub(used.counter(name)));
-    let all =
-        wanted.licences.counters.into_iter().map(|(name, needed)| LicenceShortage { free: free(&name), name, needed });
+    let all = wanted.counters.into_iter().map(|(name, needed)| LicenceShortage { free: free(&name), name, needed });
     let short: Vec<_> = all.filter(|licence| licence.free < licence.needed).collect();
     if short.is_empty() { Ok(()) } else { Err(Denial::Licences(short)) }
 }

@@ -6,11 +6,11 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
+use rota_model::policy::{ROOT_ACCOUNT, Weights};
 use rota_model::{AccountName, Moment, PartitionName, Seconds, Uid};
-use rota_state::{Class, JobRecord, Payer, State};
+use rota_state::{Class, JobRecord, State};
 
 use crate::prediction::{likely_run, recent_run};
-use crate::stages::may_run::limits::shares;
 
 pub const OVERDUE: Seconds = Seconds::days(2);
 /// However many turns a user has taken, their jobs may be overdue again after this, unless that would give them more
@@ -25,6 +25,8 @@ type Taker<'a> = (Uid, Option<&'a AccountName>, PartitionName);
 pub struct Ageing<'a> {
     state: &'a State,
     now: Moment,
+    /// A site's own weight for age gets its full time first.
+    patience: Seconds,
     /// As this pass has moved it.
     overdue_from: BTreeMap<Taker<'a>, Moment>,
     /// Those whose turn it has been, with a job that must wait for others to end. Their later jobs are only backfilled:
@@ -38,7 +40,7 @@ pub struct Ageing<'a> {
 /// The shares of those who wait.
 #[derive(Default)]
 struct Rivals<'a> {
-    /// The sum over each account's users.
+    /// The sum over the users of each account directly under the root.
     in_account: BTreeMap<&'a AccountName, u64>,
     /// The sum over the lines that have waited long enough to be overdue.
     old: f64,
@@ -50,6 +52,7 @@ impl<'a> Ageing<'a> {
         Self {
             state,
             now,
+            patience: state.config().policy.weights.as_ref().map(Weights::max_age).unwrap_or_default().max(OVERDUE),
             overdue_from: BTreeMap::new(),
             blocked: BTreeSet::new(),
             waiting: Vec::new(),
@@ -59,6 +62,7 @@ impl<'a> Ageing<'a> {
 
     pub fn add_waiting(&mut self, job: &'a JobRecord) {
         self.waiting.push(job);
+        self.rivals.take();
     }
 
     pub fn add_blocked(&mut self, job: &'a JobRecord) {
@@ -74,7 +78,8 @@ impl<'a> Ageing<'a> {
         if !self.is_old(job) || partitions.iter().any(is_behind_its_own) || self.state.is_at_old_level() {
             return None;
         }
-        let since = partitions.iter().map(|it| self.overdue_from(job, it)).fold(job.submitted + OVERDUE, Moment::max);
+        let since =
+            partitions.iter().map(|it| self.overdue_from(job, it)).fold(job.submitted + self.patience, Moment::max);
         (since <= self.now).then_some(since)
     }
 
@@ -99,7 +104,7 @@ impl<'a> Ageing<'a> {
     }
 
     fn taker<'j>(&self, job: &'j JobRecord, partition: &PartitionName) -> Taker<'j> {
-        (job.uid(), self.state.declared_account(&job.class), partition.clone())
+        (job.uid(), self.state.rulebook().declared_account(&job.class), partition.clone())
     }
 
     fn overdue_from(&self, job: &JobRecord, partition: &PartitionName) -> Moment {
@@ -108,7 +113,7 @@ impl<'a> Ageing<'a> {
     }
 
     pub fn is_old(&self, job: &JobRecord) -> bool {
-        job.submitted + OVERDUE <= self.now
+        job.submitted + self.patience <= self.now
     }
 
     /// From one of the owner's turns to the next: those of all who have waited long, and of one more, by their shares.
@@ -122,9 +127,8 @@ impl<'a> Ageing<'a> {
     fn count_rivals(&self) -> Rivals<'a> {
         let mut rivals = Rivals::default();
         for job in &self.waiting {
-            if let Some(account) = self.state.declared_account(&job.class) {
-                *rivals.in_account.entry(account).or_default() +=
-                    shares(self.state, &job.class, &Payer::User(job.uid()));
+            if let Some(account) = self.top_account(&job.class) {
+                *rivals.in_account.entry(account).or_default() += weight_of_owner(self.state, &job.class);
             }
         }
         for job in &self.waiting {
@@ -139,9 +143,20 @@ impl<'a> Ageing<'a> {
     }
 
     fn share_of(&self, class: &Class, rivals: &Rivals) -> f64 {
-        let own = shares(self.state, class, &Payer::User(class.user.uid));
-        let Some(account) = self.state.declared_account(class) else { return own as f64 };
+        let own = weight_of_owner(self.state, class);
+        let Some(account) = self.top_account(class) else { return own as f64 };
         let of_all_users = rivals.in_account.get(account).map_or(own, |&sum| sum.max(own));
-        shares(self.state, class, &Payer::Account(account.clone())) as f64 * own as f64 / of_all_users as f64
+        let of_account = self.state.directory().shares_of_account(account).weight().max(1);
+        f64::from(of_account) * own as f64 / of_all_users as f64
     }
+
+    fn top_account(&self, class: &Class) -> Option<&'a AccountName> {
+        let lineage = self.state.directory().lineage(class.account.as_ref()?);
+        lineage.map(|account| &account.name).filter(|name| ***name != *ROOT_ACCOUNT).last()
+    }
+}
+
+/// Their shares, as a number from 1.
+pub fn weight_of_owner(state: &State, class: &Class) -> u64 {
+    state.directory().shares_of_user(class.owner(), class.account.as_deref()).weight().max(1).into()
 }

@@ -1,31 +1,43 @@
 //! How the jobs of different users compare.
 
-use rota_model::{Allocation, Moment};
-use rota_state::{JobRecord, Payer, Place, State};
+use std::cmp::Reverse;
+
+use rota_model::policy::{ROOT_ACCOUNT, Shares};
+use rota_model::{AccountName, Allocation, Moment};
+use rota_state::{Class, JobRecord, Payer, Place, State};
 
 use super::loads::Loads;
 use super::overdue::Ageing;
+use super::weighted::Weighing;
 use crate::prediction::recent_run;
-use crate::stages::may_run::limits::shares;
 
-/// Every running CPU counts for this much more, so that users take turns from their first job on.
-const HEAD_START_MS: u128 = 60_000;
 /// A job's own size decides until its owner has been given about so many like it. Then only use does.
 const SIZE_WEIGHT: u128 = 4;
+/// In the default order, priorities are shown counting down from this. One that is set by hand goes before all others
+/// if it is as high, and else after them.
+pub const TOP_PRIORITY: u32 = 1_000_000;
 
 /// The criteria of the order, the weightiest first. The lower rank goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
+    by_hand: Reverse<u32>,
     /// A negative nice value, which only administrators give. Otherwise 0.
     boost: i32,
     /// `Moment::NEVER` for a job that is not overdue.
     overdue_since: Moment,
-    /// A user without a declared account competes as an account of their own, or else each new label would put them
-    /// first.
-    account_cost: u128,
-    user_cost: u128,
+    /// By the site's weights, or else that of its QOS.
+    priority: Reverse<u32>,
+    /// Of its user or of an account above them, whichever is compared with its siblings in the tree.
+    cost: u128,
     /// The nice value, and then the age.
-    place: Place,
+    pub place: Place,
+}
+
+impl Rank {
+    /// For a job that has nobody to compete with.
+    pub fn alone(place: Place) -> Self {
+        Self { by_hand: Reverse(0), boost: 0, overdue_since: Moment::NEVER, priority: Reverse(0), cost: 0, place }
+    }
 }
 
 /// Ranks jobs by the state, and by what this pass has started.
@@ -34,22 +46,60 @@ pub struct Ranking<'a> {
     now: Moment,
     loads: Loads<'a>,
     ageing: Ageing<'a>,
+    /// Set where the site has weights.
+    pub weighing: Option<Weighing<'a>>,
 }
 
 impl<'a> Ranking<'a> {
     pub fn new(state: &'a State, now: Moment) -> Self {
-        Self { state, now, loads: Loads::new(state), ageing: Ageing::new(state, now) }
+        let (loads, ageing, weighing) = (Loads::new(state), Ageing::new(state, now), Weighing::new(state, now));
+        Self { state, now, loads, ageing, weighing }
     }
 
-    pub fn rank(&self, job: &JobRecord) -> Rank {
-        let size = u128::from(job.request().least().cpus) * recent_run(self.state, &job.class).as_millis();
-        let user_cost = self.cost(job, size, &Payer::User(job.uid()));
-        let account_cost = match self.state.declared_account(&job.class) {
-            Some(account) => self.cost(job, size, &Payer::Account(account.clone())),
-            None => user_cost,
-        };
+    /// Among the lines of its account. `tier` is that of the partitions for which it competes.
+    pub fn rank(&self, job: &JobRecord, tier: u32) -> Rank {
         let overdue_since = self.ageing.overdue_since(job).unwrap_or(Moment::NEVER);
-        Rank { boost: job.nice.min(0), overdue_since, account_cost, user_cost, place: Place::of(job) }
+        let rank = Rank { overdue_since, ..Rank::alone(Place::of(job)) };
+        if let Some(weighing) = &self.weighing {
+            return Rank { priority: Reverse(weighing.priority(job, tier)), ..rank };
+        }
+        let (book, class) = (self.state.rulebook(), &job.class);
+        let account = book.declared_account(class);
+        // A user without a declared account competes as an account of their own, or else each new label would put them
+        // first. The last release keeps no member's use.
+        let payer = match account {
+            Some(account) if !self.state.is_at_old_level() => Payer::member(account, &class.user.name),
+            _ => Payer::User(job.uid()),
+        };
+        let (by_hand, priority) = self.stated_priorities(class);
+        let cost =
+            self.cost(job, &payer, book.directory.shares_of_user(class.owner(), account.map(AccountName::as_str)));
+        Rank { by_hand: Reverse(by_hand), boost: job.nice.min(0), priority: Reverse(priority), cost, ..rank }
+    }
+
+    /// Among its siblings, where `best` is the rank of the job within it whose turn it is.
+    pub fn rank_of_account(&self, account: &AccountName, best: Rank) -> Rank {
+        let job = self.state.job(best.place.id).expect("a rank is of a queued job");
+        let shares = self.state.directory().shares_of_account(account);
+        Rank { cost: self.cost(job, &Payer::Account(account.clone()), shares), ..best }
+    }
+
+    /// The accounts through which a class competes, from the top down. Under weights its priority says all.
+    pub fn path(&self, class: &Class) -> Vec<&'a AccountName> {
+        let directory = self.state.directory();
+        let Some(account) = class.account.as_ref().filter(|_| self.weighing.is_none()) else { return Vec::new() };
+        let names = directory.lineage(account).map(|account| &account.name);
+        let competes =
+            |name: &&AccountName| ***name != *ROOT_ACCOUNT && directory.shares_of_account(name) != Shares::Parent;
+        let mut path: Vec<_> = names.filter(competes).collect();
+        path.reverse();
+        path
+    }
+
+    /// That by hand, and that of its QOS. A user's jobs that have these alike stand in one line.
+    pub fn stated_priorities(&self, class: &Class) -> (u32, u32) {
+        let of_qos = self.state.rulebook().qos(&class.request).map_or(0, |qos| qos.priority);
+        (class.request.terms.priority.unwrap_or(TOP_PRIORITY - 1), of_qos)
     }
 
     pub fn is_old(&self, job: &JobRecord) -> bool {
@@ -73,8 +123,7 @@ impl<'a> Ranking<'a> {
     /// Gives [`rota_state::command::Start::overdue_from`].
     pub fn add_start(&mut self, job: &'a JobRecord, allocation: &Allocation) -> Option<Moment> {
         self.loads.add(&job.class, allocation);
-        let own_cpus = self.loads.of(&Payer::User(job.uid())).cpus;
-        self.ageing.take_turn(job, &allocation.partition, own_cpus)
+        self.ageing.take_turn(job, &allocation.partition, self.loads.cpus_of(job.uid()))
     }
 
     /// Whether a rank from the beginning of the pass may be out of date.
@@ -82,16 +131,20 @@ impl<'a> Ranking<'a> {
         self.loads.have_changed()
     }
 
-    /// The payer's use, times their use since they last had no job. Both are per share, in milliseconds of one CPU.
+    /// The payer's use, times their use since they last had no job. Both are per share, in milliseconds of one unit.
     ///
     /// The job's size counts toward the second. So among those who come and go, small jobs go first. For those who keep
     /// the queue full, the two factors are nearly one number, and each gets their share.
-    fn cost(&self, job: &JobRecord, size: u128, payer: &Payer) -> u128 {
-        let load = self.loads.of(payer);
-        let running = load.cpu_ms(self.now) + u128::from(load.cpus) * HEAD_START_MS;
+    fn cost(&self, job: &JobRecord, payer: &Payer, shares: Shares) -> u128 {
+        let shares = match shares {
+            Shares::Weight(weight) => u128::from(weight.max(1)),
+            Shares::Parent => return 0,
+            Shares::Last => return u128::MAX,
+        };
+        let size = u128::from(job.request().least().cpus) * recent_run(self.state, &job.class).as_millis();
+        let running = self.loads.use_of(payer, self.now);
         let all_use = running + u128::from(self.state.past_use(payer, self.now));
         let use_in_spell = running + u128::from(self.state.past_use_in_spell(payer, job.submitted, self.now));
-        let shares = u128::from(shares(self.state, &job.class, payer));
         // Or all who have used nothing would tie, whatever they ask for.
         let all_use = all_use.max(1);
         // Unlike a sum, this soon forgets the smaller of the two.

@@ -1,0 +1,104 @@
+//! Settles a job's account and QOS, and its right to a reservation.
+
+use rota_model::policy::{AdminLevel, NORMAL_QOS, Person, QosFlag, ROOT_ACCOUNT};
+use rota_model::{AccountName, Caller, Refusal, Request, Seconds, User};
+use rota_state::{Class, Rulebook, State};
+
+use crate::words::listed;
+
+/// Whether the job's owner has an administrator's freedom. An operator who changes their job does not lend them any.
+pub fn is_exempt(book: Rulebook, caller: &Caller, owner: &User, person: Person) -> bool {
+    match caller.user.uid == owner.uid {
+        true => caller.is_administrator,
+        false => book.admin_level(owner.uid, person) == AdminLevel::Administrator,
+    }
+}
+
+/// A job that names no account is charged to its owner's default, so that it dodges no limit.
+pub fn choose_account(
+    book: Rulebook,
+    owner: Person,
+    is_exempt: bool,
+    asked: Option<&AccountName>,
+) -> Result<Option<AccountName>, Refusal> {
+    let (directory, user) = (book.directory, owner.name);
+    let Some(name) = asked else {
+        let needs_root = is_exempt && book.config.policy.requires_account && directory.has_accounts();
+        return Ok(directory.default_account(owner).cloned().or_else(|| needs_root.then(|| ROOT_ACCOUNT.into())));
+    };
+    if !directory.has_accounts() {
+        return Ok(Some(name.clone()));
+    }
+    match directory.account(name).or_else(|| directory.account(&name.to_lowercase())) {
+        Some(account) if is_exempt || directory.admits(owner, account) => Ok(Some(account.name.clone())),
+        Some(account) => Err(Refusal::forbidden(format!("{user} is not a member of account {}", account.name))),
+        None => {
+            let declared = directory.accounts().filter(|account| directory.account(&account.name).is_some());
+            let open = listed(declared.filter(|account| directory.admits(owner, account)).map(|account| &account.name));
+            Err(Refusal::invalid(format!("there is no account {name:?}; {user} may charge {open}")))
+        }
+    }
+}
+
+/// `None` where a QOS is only a label. The job's first partition says which membership counts.
+pub fn choose_qos(book: Rulebook, caller: &Caller, class: &Class, asked: &str) -> Result<Option<String>, Refusal> {
+    let (directory, user) = (book.directory, &class.user.name);
+    if !directory.has_qos() {
+        return Ok(None);
+    }
+    let first = class.request.partitions.first().or(book.config.default_partition().map(|it| &it.name));
+    let entitlements = directory.entitlements(class.owner(), class.account.as_deref(), first.map_or("", |it| it));
+    let allowed = entitlements.allowed_qos();
+    let name = match asked {
+        "" => {
+            let only = allowed.first().copied().filter(|_| allowed.len() == 1);
+            entitlements.default_qos().filter(|name| allowed.contains(name)).or(only).unwrap_or(NORMAL_QOS)
+        }
+        asked => asked,
+    };
+    let choices = || listed(&allowed);
+    let Some(qos) = directory.qos(name).or_else(|| directory.qos(&name.to_lowercase())) else {
+        return Err(Refusal::invalid(format!("there is no QOS {name:?}; {user} may use {}", choices())));
+    };
+    if !allowed.contains(&*qos.name) && !caller.is_operator() {
+        let within = class.account.as_ref().map(|account| format!(" in account {account}")).unwrap_or_default();
+        return Err(Refusal::forbidden(format!("{user} may not use QOS {name}{within}; name one of {}", choices())));
+    }
+    if qos.has(QosFlag::RequiresReservation) && class.request.reservation.is_empty() {
+        return Err(Refusal::invalid(format!("QOS {name} is only for jobs in a reservation")));
+    }
+    Ok(Some(qos.name.clone()))
+}
+
+pub fn check_reservation_rights(state: &State, caller: &Caller, class: &Class) -> Result<(), Refusal> {
+    let name = &class.request.reservation;
+    if name.is_empty() {
+        return Ok(());
+    }
+    let reservation = state.reservation(name)?;
+    // An account that is not declared is a label, which anyone can write.
+    let is_within = |top: &AccountName| class.account.as_ref().is_some_and(|it| state.directory().is_within(it, top));
+    if caller.is_administrator
+        || reservation.accounts.iter().any(is_within)
+        || class.owner().is_among(&reservation.users)
+    {
+        return Ok(());
+    }
+    Err(Refusal::forbidden(format!("reservation {name} is not for {}", class.user.name)))
+}
+
+/// Refuses a job whose time limit is longer than what is left of its reservation.
+pub fn check_reservation_length(state: &State, request: &Request) -> Result<(), Refusal> {
+    let Ok(reservation) = state.reservation(&request.reservation) else { return Ok(()) };
+    let start = reservation.start.max(state.header().now);
+    let may_be_cut_to_fit = request.min_time.is_some_and(|least| start + least <= reservation.until());
+    if reservation.has_time_for(request, start) || may_be_cut_to_fit {
+        return Ok(());
+    }
+    let limit = request.time_limit.length().unwrap_or_default();
+    let left = Seconds::from(reservation.until() - start);
+    Err(Refusal::invalid(format!(
+        "job has a time limit of {limit}, and reservation {} has at most {left} left; ask for less time",
+        reservation.name
+    )))
+}
