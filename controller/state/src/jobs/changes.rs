@@ -30,7 +30,8 @@ pub struct Change {
 
 impl State {
     pub(crate) fn change_jobs(&mut self, command: ChangeJobs) -> Result<Vec<(u32, JobRefused)>, Refused> {
-        let first = command.targets.iter().flatten().find_map(|target| self.records_of(&target.job).next());
+        let first =
+            command.targets.iter().flatten().find_map(|target| self.records_of(&JobRef::whole(target.job.id)).next());
         self.check_bounds(&command.bounds, first.map_or("", |job| &job.class.user.name))?;
         let (caller, ended_parents) = (Arc::new(command.caller), EndedParents::new(command.ended_parents));
         let refusals = (0..).zip(command.targets).filter_map(|(position, target)| {

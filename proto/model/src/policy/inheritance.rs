@@ -43,10 +43,9 @@ impl Directory {
 
     /// The stated one, or else the first that lists them.
     pub fn default_account<'a>(&'a self, person: Person<'a>) -> Option<&'a AccountName> {
-        self.records_of(person).find_map(|record| record.default_account.as_ref()).or_else(|| {
-            let first = self.records_of(person).find_map(|record| record.memberships.first());
-            first.map(|it| &it.account).or(self.user(OTHERS)?.default_account.as_ref())
-        })
+        let stated = self.records_of(person).find_map(|record| record.default_account.as_ref());
+        let first = || self.records_of(person).find_map(|record| record.memberships.first()).map(|it| &it.account);
+        stated.or_else(first).or_else(|| self.user(OTHERS)?.default_account.as_ref())
     }
 
     /// What is stated for the user in whichever account, the nearest first.
