@@ -43,6 +43,7 @@ const LINKS: &[Link] = &[
     Link { name: "sinfo", run: slurm::sinfo },
     Link { name: "scontrol", run: slurm::scontrol },
     Link { name: "sacct", run: slurm::sacct },
+    Link { name: "sacctmgr", run: slurm::sacctmgr },
     Link { name: "qsub", run: qsub::qsub },
     Link { name: "qstat", run: qsub::qstat },
     Link { name: "qdel", run: qsub::qdel },

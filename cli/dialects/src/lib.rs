@@ -4,6 +4,7 @@
 //! knows how jobs are scheduled. Every error is a message for the person who wrote the text; print
 //! it with `{:#}`.
 
+pub mod accounting;
 pub mod array;
 pub mod bulk;
 mod caller;

@@ -26,6 +26,12 @@ pub fn with_units(text: &str) -> Result<Seconds> {
 
 /// Slurm's six forms, which are rounded up to minutes, or an exact time with units. 0 is no limit.
 pub fn slurm(text: &str) -> Result<Seconds> {
+    let Seconds(seconds) = slurm_to_the_second(text)?;
+    let has_units = text.trim_end().ends_with(char::is_alphabetic);
+    Ok(Seconds(if has_units { seconds } else { seconds.next_multiple_of(60) }))
+}
+
+pub fn slurm_to_the_second(text: &str) -> Result<Seconds> {
     let text = text.trim();
     let has_units = text.ends_with(char::is_alphabetic);
     let seconds = match text.split_once('-') {
@@ -36,7 +42,6 @@ pub fn slurm(text: &str) -> Result<Seconds> {
         None if text.matches(':').count() < 2 => sum(text.split(':'), &[60, 1]),
         None => sum(text.split(':'), &[3600, 60, 1]),
     };
-    let seconds = if has_units { seconds } else { seconds.map(|seconds| seconds.next_multiple_of(60)) };
     seconds.map(Seconds).with_context(|| {
         format!("{text:?} is not a length of time; write MINUTES, MINUTES:SECONDS, H:M:S, DAYS-HOURS or DAYS-H:M:S")
     })

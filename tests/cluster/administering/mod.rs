@@ -20,7 +20,8 @@ fn a_stale_file_undoes_no_newer_change() {
     cluster.run("rota config show | sed 's/max_jobs = 5/max_jobs = 6/' >edited.toml");
     cluster.run("scontrol update PartitionName=main State=DOWN");
     assert_mentions(cluster.refused("rota config apply --yes edited.toml"), "the file is from revision 1");
-    assert_mentions(cluster.run("rota config apply --dry-run edited.toml"), "-state = \"down\"");
+    assert_mentions(cluster.refused("rota config apply --dry-run edited.toml"), "the file is from revision 1");
+    assert_mentions(cluster.run("rota config apply --dry-run --if-revision 2 edited.toml"), "-state = \"down\"");
     assert_eq!(cluster.run("sinfo -ho %a"), "down");
     assert_mentions(cluster.refused("rota config apply --if-revision 1 edited.toml"), "it is at revision 2");
     cluster.run("rota config apply --if-revision 2 edited.toml");
@@ -45,11 +46,11 @@ fn earlier_revisions_are_shown_and_restored() {
 fn a_slurm_conf_does_not_wipe_the_accounts() {
     let cluster = site();
     cluster.write("slurm.conf", "NodeName=n[1-2] CPUs=2 RealMemory=4096\nPartitionName=main Nodes=ALL\n");
-    assert_mentions(cluster.refused("rota config apply -y --slurm-conf slurm.conf"), "would remove the accounts");
-    let unasked = cluster.refused("rota config apply --if-revision 1 --slurm-conf slurm.conf");
-    assert_mentions(unasked, "these accounts go, with their members and limits: physics");
+    cluster.run("rota config apply -y --if-revision 1 --slurm-conf slurm.conf");
     assert_mentions(cluster.run("rota config show"), "physics");
-    cluster.run("rota config apply --yes --if-revision 1 --slurm-conf slurm.conf");
+    cluster.write("site.cfg", "Account - 'arts'");
+    let unasked = cluster.refused("rota config apply --if-revision 2 --slurm-conf slurm.conf --dump site.cfg");
+    assert_mentions(unasked, "these accounts go, with their members and limits: physics");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use crate::harness::Cluster;
 const SITE: &str = "NodeName=n1 CPUs=4 RealMemory=8000
 NodeName=n2 CPUs=4 RealMemory=8000 State=DRAIN Reason=repair
 PartitionName=main Nodes=ALL Default=YES
-PartitionName=lab Nodes=n1 AllowGroups=games
+PartitionName=lab Nodes=n1 AllocNodes=head
 PartitionName=whole Nodes=n1 OverSubscribe=EXCLUSIVE";
 
 #[test]
@@ -17,7 +17,7 @@ fn an_import_opens_no_partition_and_says_so_first() {
     let import = cluster.try_run("rota config import slurm.conf");
     for text in [import.stdout, import.stderr] {
         let first = text.lines().next().unwrap();
-        assert!(first.contains("partition lab is closed") && first.ends_with("AllowGroups=games"), "{text}");
+        assert!(first.contains("partition lab is closed") && first.ends_with("AllocNodes=head"), "{text}");
     }
 }
 
@@ -45,4 +45,30 @@ fn where_memory_is_not_scheduled_no_job_has_a_limit() {
     cluster.write("go", "");
     jobs.iter().for_each(|job| cluster.await_state(job, "COMPLETED"));
     assert!(cluster.refused("sbatch --mem=50M --wrap true").contains("the largest has 40M"));
+}
+
+#[test]
+fn an_import_follows_wildcards_and_writes_the_hooks() {
+    let cluster = Cluster::start(SITE);
+    cluster.run("mkdir conf.d prolog.d; cd prolog.d; for it in a b; do printf '#!/bin/sh\necho %s' $it >$it; chmod +x $it; done");
+    cluster.write("conf.d/1.conf", "NodeName=n1 Weight=5");
+    cluster.write("conf.d/2.conf", "PartitionName=p Nodes=n1\nJobSubmitPlugins=lua");
+    cluster.write("conf.d/2.conf.old", "not a setting");
+    cluster.write("slurm.conf", "Include conf.d/*.conf\nProlog=prolog.d/*");
+    let lists = [
+        "# Left out, and this changes who may run what:\n#   conf.d/2.conf, line 2: JobSubmitPlugins=lua: every",
+        "# Left out, and this does not matter:\n#   conf.d/1.conf, line 1: Weight\n",
+    ];
+    let text = cluster.run("rota config import slurm.conf --hooks made");
+    assert!(lists.iter().all(|list| text.contains(list)), "{text}");
+    assert_eq!(cluster.run("made/prolog"), "b\na");
+}
+
+#[test]
+fn a_dry_run_predicts_a_refusal() {
+    let cluster = Cluster::start(SITE);
+    cluster.await_state(&cluster.submit("-w n1 --wrap 'sleep 600'"), "RUNNING");
+    cluster.write("slurm.conf", "NodeName=n2 CPUs=4 RealMemory=8000\nPartitionName=main Nodes=ALL");
+    let apply = |option| cluster.refused(format!("rota config apply {option} --if-revision 1 --slurm-conf slurm.conf"));
+    assert_eq!(apply("--dry-run"), apply("--yes"));
 }

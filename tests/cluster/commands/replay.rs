@@ -41,7 +41,7 @@ fn a_log_is_replayed_without_a_cluster() {
     let report = |arguments| serde_json::from_str::<Value>(&replay(dir, arguments).unwrap()).unwrap();
     assert_eq!(sides(&report("--json - < jobs.swf"), "/overall/longest_wait_seconds"), json!([500, 90]));
 
-    let slurm_conf = "NodeName=n[1-2] CPUs=4 RealMemory=100\nPartitionName=p Nodes=ALL AllowGroups=staff";
+    let slurm_conf = "NodeName=n[1-2] CPUs=4 RealMemory=100\nPartitionName=p Nodes=ALL AllocNodes=head";
     fs::write(dir.join("slurm.conf"), slurm_conf).unwrap();
     let compared = report("jobs.swf --json --against <(cat slurm.conf)");
     assert_eq!(sides(&compared, "/cpus"), json!([4, 8]));

@@ -6,14 +6,14 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 use rota_dialects::array::label;
 use rota_model::{
-    Config, ConfigRevision, Explanation, Job, JobChange, JobFiles, JobFilter, JobId, JobRef, JobRefusal, JobState,
-    JobUpdate, LoanChange, Moment, Node, NodeChange, NodeList, Outcome, Refusal, ReservationChange, hostlist,
+    Explanation, Job, JobChange, JobFiles, JobFilter, JobId, JobRef, JobRefusal, JobState, JobUpdate, LoanChange,
+    Moment, Node, NodeChange, NodeList, Outcome, Refusal, ReservationChange, hostlist,
 };
 use rota_proto::convert::{read, write};
 use rota_proto::{
-    ApplyConfigRequest, CancelMatchingRequest, ChangeJobsRequest, ChangeLoansRequest, ChangeNodesRequest,
-    ChangeReservationRequest, ClusterStatus, ClusterStatusRequest, ExplainAtRequest, GetConfigRequest, GetUsageRequest,
-    JobList, ListJobsAtRequest, ListJobsRequest, ListNodesAtRequest, ListNodesRequest, NEW_LEVEL,
+    CancelMatchingRequest, ChangeJobsRequest, ChangeLoansRequest, ChangeNodesRequest, ChangeReservationRequest,
+    ClusterStatus, ClusterStatusRequest, ExplainAtRequest, JobList, ListJobsAtRequest, ListJobsRequest,
+    ListNodesAtRequest, ListNodesRequest,
 };
 use rota_rpc::{CallError, Client, IdempotencyKey};
 use tokio::runtime::Runtime;
@@ -43,11 +43,6 @@ pub struct Extras {
     pub whole_forecast: bool,
 }
 
-pub struct RevisedConfig {
-    pub config: Config,
-    pub revision: u64,
-}
-
 /// Makes one call, again until it is answered. The request is built anew for each try.
 macro_rules! call {
     ($cluster:ident.$method:ident($request:expr)) => {{
@@ -58,6 +53,13 @@ macro_rules! call {
         $cluster.block_on($cluster.client.call(attempt)).map(tonic::Response::into_inner)
     }};
 }
+
+// After the macro, which they use.
+mod configuration;
+mod directory;
+
+pub use self::configuration::{RevisedConfig, Terms};
+pub use self::directory::{Excerpt, everything, spellings};
 
 impl Cluster {
     /// Starts no thread, and connects on the first call.
@@ -141,17 +143,17 @@ impl Cluster {
     pub fn jobs_at(&self, filter: JobFilter, at: Moment) -> Result<Vec<Job>> {
         let request = &ListJobsAtRequest { at_ms: at.as_millis(), filter: write(filter), stale: self.stale };
         let lists = self.client.collect(|mut stub| async move { stub.list_jobs_at(request.clone()).await });
-        read_jobs(of_the_past(self.block_on(lists))?)
+        read_jobs(since_this_release("--at", self.block_on(lists))?)
     }
 
     pub fn nodes_at(&self, at: Moment) -> Result<NodeList> {
         let request = ListNodesAtRequest { at_ms: at.as_millis(), stale: self.stale };
-        Ok(of_the_past(call!(self.list_nodes_at(request)))?.try_into()?)
+        Ok(since_this_release("--at", call!(self.list_nodes_at(request)))?.try_into()?)
     }
 
     pub fn explain_at(&self, job: &JobRef, at: Moment) -> Result<Explanation> {
         let request = ExplainAtRequest { at_ms: at.as_millis(), job: write(job.clone()) };
-        Ok(of_the_past(call!(self.explain_at(request.clone())))?.try_into()?)
+        Ok(since_this_release("--at", call!(self.explain_at(request.clone())))?.try_into()?)
     }
 
     /// Returns when all the jobs have ended, with the outcome of each.
@@ -236,50 +238,6 @@ impl Cluster {
         Ok(call!(self.change_reservation(request.clone())).map(drop)?)
     }
 
-    pub fn config(&self) -> Result<Config> {
-        Ok(self.config_with_revision()?.config)
-    }
-
-    pub fn config_with_revision(&self) -> Result<RevisedConfig> {
-        let reply = call!(self.get_config(GetConfigRequest { stale: self.stale, ..Default::default() }))?;
-        Ok(RevisedConfig { config: read(reply.config)?, revision: reply.revision })
-    }
-
-    pub fn config_at(&self, revision: u64) -> Result<RevisedConfig> {
-        let request = GetConfigRequest { stale: self.stale, revision: Some(revision), ..Default::default() };
-        let reply = call!(self.get_config(request))?;
-        ensure!(reply.revision == revision, "a controller of the last release answered, and keeps no revisions");
-        Ok(RevisedConfig { config: read(reply.config)?, revision })
-    }
-
-    pub fn config_history(&self) -> Result<Vec<ConfigRevision>> {
-        let request =
-            GetConfigRequest { stale: self.stale, with_history: true, without_directory: true, revision: None };
-        Ok(read(call!(self.get_config(request))?.history)?)
-    }
-
-    pub fn attempts_before(&self, until: Moment) -> Result<u64> {
-        // An end of 0 would be none.
-        let until_ms = until.as_millis().max(1);
-        let usage = call!(self.get_usage(GetUsageRequest { since_ms: 0, until_ms, stale: self.stale }))?;
-        Ok(usage.tallies.iter().map(|tally| tally.attempts).sum())
-    }
-
-    pub fn apply_config(&self, config: Config, if_revision: Option<u64>) -> Result<()> {
-        let config = rota_proto::Config::from(config);
-        // A controller of the last release would drop the new keys without a word.
-        if !config.is_released() {
-            let level = self.status()?.level;
-            ensure!(
-                level >= NEW_LEVEL,
-                "the configuration has keys that need feature level {NEW_LEVEL}, and the cluster is at level {level}; \
-                 see `rota upgrade status`"
-            );
-        }
-        let request = ApplyConfigRequest { config: Some(config), if_revision, level: NEW_LEVEL, ..Default::default() };
-        Ok(call!(self.apply_config(request.clone())).map(drop)?)
-    }
-
     pub fn status(&self) -> Result<ClusterStatus> {
         Ok(call!(self.get_cluster_status(ClusterStatusRequest {}))?)
     }
@@ -304,10 +262,10 @@ fn read_jobs(lists: Vec<JobList>) -> Result<Vec<Job>> {
     Ok(jobs)
 }
 
-fn of_the_past<T>(answer: Result<T, CallError>) -> Result<T> {
+fn since_this_release<T>(what: &str, answer: Result<T, CallError>) -> Result<T> {
     ensure!(
         !answer.as_ref().is_err_and(|error| error.code() == tonic::Code::Unimplemented),
-        "--at needs release 0.3, and a controller of an earlier one answered; see `rota upgrade status`"
+        "{what} needs release 0.3, and a controller of an earlier one answered; see `rota upgrade status`"
     );
     Ok(answer?)
 }

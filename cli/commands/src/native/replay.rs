@@ -67,7 +67,7 @@ impl Replay {
                 let cluster = Cluster::connect()?;
                 let nodes = cluster.nodes()?.nodes;
                 if config.is_none() {
-                    config = Some(with_measured_nodes(cluster.config()?, &nodes));
+                    config = Some(with_measured_nodes(cluster.whole_config()?.config, &nodes));
                 }
                 (Source::History { cpus: nodes.iter().map(|node| u64::from(node.cpus)).sum() }, self.jobs(&cluster)?)
             }

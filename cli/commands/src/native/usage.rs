@@ -7,7 +7,6 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use rota_model::text::printable;
 use rota_model::{Moment, Tally};
-use rota_proto::{GetUsageRequest, convert};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -79,11 +78,7 @@ struct UsageJson<'a> {
 impl Usage {
     pub fn run(self) -> Result<()> {
         ensure!(self.until.is_none_or(|until| until > self.since), "--until must be after --since, 30d by default");
-        let (since_ms, until_ms, stale) = (self.since.as_millis(), convert::write(self.until), self.reading.stale);
-        let cluster = Cluster::connect_to_read(stale)?;
-        let request = GetUsageRequest { since_ms, until_ms, stale };
-        let reply = cluster.block_on(cluster.client().call(|mut stub| async move { stub.get_usage(request).await }))?;
-        let rows = self.rows(convert::read(reply.into_inner().tallies)?);
+        let rows = self.rows(Cluster::connect_to_read(self.reading.stale)?.usage(self.since, self.until)?);
         if self.csv {
             let as_value = |row: &Tally| serde_json::to_value(self.as_json(row));
             let values = rows.iter().map(as_value).collect::<Result<Vec<_>, _>>()?;

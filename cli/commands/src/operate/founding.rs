@@ -17,25 +17,32 @@ use rota_transport::{Authority, Grant, Host};
 
 use super::host_names::HostNames;
 use super::programs::Store;
-use crate::config_file::{read_slurm_conf, read_toml};
+use crate::config_file::{Dumps, import, read_toml};
 use crate::console;
 
 pub const AUTHORITY_FOLDER: &str = "ca";
 
 #[derive(Args)]
-#[group(multiple = false)]
 pub struct ConfigSource {
     /// The cluster's configuration, as rota.toml
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["slurm_conf", "paths"])]
     config: Option<PathBuf>,
     /// Import the configuration from a slurm.conf
     #[arg(long, value_name = "FILE")]
     slurm_conf: Option<PathBuf>,
+    #[command(flatten)]
+    dumps: Dumps,
 }
 
 impl ConfigSource {
     pub fn read(&self) -> Result<Option<Config>> {
-        self.config.as_deref().map(read_toml).or_else(|| self.slurm_conf.as_deref().map(read_slurm_conf)).transpose()
+        let imported = |path| Ok(import(path, &self.dumps)?.config);
+        self.config.as_deref().map(read_toml).or_else(|| self.slurm_conf.as_deref().map(imported)).transpose()
+    }
+
+    /// A `slurm.conf` by itself says nothing of accounts, users and QOS.
+    pub fn keeps_directory(&self) -> bool {
+        self.slurm_conf.is_some() && self.dumps.paths.is_empty()
     }
 }
 

@@ -5,18 +5,21 @@ mod nodes;
 #[cfg(test)]
 mod reference;
 mod sacct;
+mod sacctmgr;
 mod scancel;
 mod scontrol;
 mod sinfo;
 mod squeue;
 mod steps;
+mod table;
 mod terms;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use rota_dialects::flags::{CommandSyntax, Flag, Style};
 pub use sacct::sacct;
+pub use sacctmgr::sacctmgr;
 pub use scancel::scancel;
 pub use scontrol::scontrol;
 pub use sinfo::sinfo;
@@ -32,6 +35,21 @@ const fn syntax<T>(
     tables: &'static [&'static [Flag<T>]],
 ) -> CommandSyntax<T> {
     CommandSyntax { name, operands, about, style: Style::Slurm, runs_a_program: false, variable_prefix, tables }
+}
+
+/// The choice with that name in any letter case, else the first that begins so.
+fn abbreviated<T>(word: &str, choices: impl Iterator<Item = (&'static str, T)> + Clone) -> Result<T> {
+    let begins = |name: &str| name.get(..word.len().max(1)).is_some_and(|it| it.eq_ignore_ascii_case(word));
+    let found = choices.clone().filter(|(name, _)| begins(name)).min_by_key(|(name, _)| name.len() != word.len());
+    let names = || choices.map(|(name, _)| name).collect::<Vec<_>>().join(", ");
+    found.map(|(_, choice)| choice).ok_or_else(|| anyhow!("{word:?} is not one of {}", names()))
+}
+
+/// Each command has its name, its operands and what it does.
+fn help_with_commands<T, Run>(syntax: &CommandSyntax<T>, commands: &[(&str, &str, &str, Run)]) -> String {
+    let lines =
+        commands.iter().map(|(name, operands, help, _)| format!("\n  {:31} {help}", format!("{name} {operands}")));
+    format!("{}\n\nCommands:{}", syntax.help(), lines.collect::<String>())
 }
 
 /// The lines above a listing's headings.

@@ -1,5 +1,6 @@
 //! The tables of `docs/slurm.md`.
 
+use rota_dialects::config::partition_keys::PARTITION_KEYS;
 use rota_dialects::flags::CommandSyntax;
 use rota_dialects::slurm::Tool;
 
@@ -30,7 +31,7 @@ fn scontrol_commands() -> String {
         ("`show` takes", code_list(show::ENTITIES.iter().map(|it| it.0))),
         ("`update JobId=` takes", code_list(update::JOB_KEYS.iter().map(|it| it.0).chain(["Requeue", "Priority=0"]))),
         ("`update NodeName=` takes", code_list(["State", "Reason"])),
-        ("`PartitionName=` takes", code_list(update::PARTITION_KEYS.iter().map(|it| it.0))),
+        ("`PartitionName=` takes", code_list(["Nodes"].into_iter().chain(PARTITION_KEYS.iter().map(|it| it.0)))),
         ("`ReservationName=` takes", code_list(update::RESERVATION_KEYS.iter().map(|it| it.0))),
     ];
     let keys: String = keys.iter().map(|(what, keys)| format!("- {what} {keys}.\n")).collect();

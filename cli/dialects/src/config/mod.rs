@@ -3,6 +3,7 @@
 mod directory_tables;
 mod keys;
 mod limit_tables;
+pub mod partition_keys;
 mod policy_tables;
 mod revision;
 mod rota_toml;
@@ -16,7 +17,7 @@ use bstr::ByteSlice;
 pub use keys::REFERENCE;
 pub use revision::{revision_line, revision_of};
 pub use rota_toml::{from_toml, to_toml};
-pub use slurm_conf::{Imported, from_slurm_conf};
+pub use slurm_conf::{Hooks, Imported, NamedFile, Omission, from_slurm_conf};
 pub use values::{ADMIN_LEVELS, DIALECTS, PARTITION_STATES, PERIODS, PREEMPT_MODES, PRIVATE, QOS_FLAGS};
 
 const DEFAULT_NAME: &str = "rota";
@@ -27,13 +28,29 @@ pub fn text_of(file: &[u8]) -> Result<String> {
         let line = file[..error.valid_up_to()].find_iter("\n").count() + 1;
         anyhow!("line {line} is not UTF-8; save the file in that encoding")
     })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(with_plain_lines(text))
+}
+
+/// The same for Slurm's files, whose comments may be in any encoding. What is not UTF-8 or UTF-16 becomes U+FFFD.
+pub fn lenient_text_of(file: &[u8]) -> String {
+    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
+    };
+    with_plain_lines(&match file {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        _ => file.to_str_lossy().into(),
+    })
+}
+
+fn with_plain_lines(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// A failed export leaves an empty file, and applying that would remove every node.
 fn require_content(file: &[u8]) -> Result<()> {
     let is_content = |line: &str| !line.trim().is_empty() && !line.trim().starts_with('#');
-    ensure!(text_of(file)?.lines().any(is_content), "the file has no settings");
+    ensure!(lenient_text_of(file).lines().any(is_content), "the file has no settings");
     Ok(())
 }
 

@@ -23,10 +23,16 @@ PartitionName=main Nodes=ALL \
 PartitionName=short Nodes=fast,g1 MaxTime=60 DefaultTime=10 State=DOWN
 "#;
 
-fn import(text: &str) -> Result<Imported> {
-    from_slurm_conf(text.as_bytes(), |path| match path {
-        "gpus.conf" => Ok(b"NodeName=g1 CPUs=6 Gres=gpu:a100:2(S:0,1),gpu:t4,scratch:1K".into()),
-        "loop.conf" => Ok(b"Include loop.conf".into()),
+fn import(file: impl AsRef<[u8]>) -> Result<Imported> {
+    import_with(file, &[])
+}
+
+fn import_with(file: impl AsRef<[u8]>, dumps: &[&str]) -> Result<Imported> {
+    let named = |name: &str, text: &str| NamedFile { name: name.into(), content: text.into() };
+    let dumps: Vec<_> = dumps.iter().map(|text| named("dump", text)).collect();
+    from_slurm_conf(file.as_ref(), &dumps, &mut |path| match path {
+        "gpus.conf" => Ok(vec![named(path, "NodeName=g1 CPUs=6 Gres=gpu:a100:2(S:0,1),gpu:t4,scratch:1K Port=1")]),
+        "loop.conf" => Ok(vec![named(path, "Include loop.conf")]),
         _ => bail!("no such file"),
     })
 }
@@ -45,7 +51,7 @@ fn toml_survives_a_round_trip() {
 #[test]
 fn files_saved_on_windows_read_the_same() {
     assert_eq!(from_toml(as_saved_on_windows(SAMPLE).as_bytes()).unwrap(), from_toml(SAMPLE.as_bytes()).unwrap());
-    assert_eq!(import(&as_saved_on_windows(SLURM_CONF)).unwrap().config, import(SLURM_CONF).unwrap().config);
+    assert_eq!(import(as_saved_on_windows(SLURM_CONF)).unwrap().config, import(SLURM_CONF).unwrap().config);
 }
 
 #[test]
@@ -59,14 +65,15 @@ fn a_mistake_in_toml_is_named_with_its_line() {
 #[test]
 fn a_slurm_conf_is_imported() {
     let imported = import(SLURM_CONF).unwrap();
-    assert_eq!(imported.unused_keys, ["SlurmctldHost", "Weight"]);
+    let harmless: Vec<_> = imported.harmless().map(Omission::to_string).collect();
+    assert_eq!(harmless, ["line 3: SlurmctldHost", "line 7: Weight", "gpus.conf, line 1: Port"]);
     insta::assert_snapshot!(to_toml(&imported.config));
 }
 
 /// The partitions that `lines` close, on a node of 4 CPUs and 8000M.
 fn closed(lines: &str) -> String {
     let imported =
-        import(&format!("NodeName=n1 CPUs=4 RealMemory=8000\nPartitionName=DEFAULT Nodes=n1\n{lines}")).unwrap();
+        import(format!("NodeName=n1 CPUs=4 RealMemory=8000\nPartitionName=DEFAULT Nodes=n1\n{lines}")).unwrap();
     let inactive = imported.config.partitions.iter().filter(|it| it.state == PartitionState::Inactive);
     assert!(inactive.map(|it| it.name.as_str()).eq(imported.closed.iter().map(|it| &it.0)));
     imported.closed.iter().map(|(name, rules)| format!("{name}:{}", rules.join(" "))).collect::<Vec<_>>().join("; ")
@@ -74,9 +81,8 @@ fn closed(lines: &str) -> String {
 
 #[test]
 fn a_rule_that_rota_cannot_enforce_closes_its_partition() {
-    let restricting = "AllowGroups=lab AllowAccounts=a AllowQos=q DenyAccounts=a DenyQos=q AllocNodes=head RootOnly=YES \
-        ReqResv=yes ExclusiveUser=YES DisableRootJobs=YES QOS=debug MinNodes=2 MaxCPUsPerNode=3 MaxMemPerCPU=2000 \
-        MaxMemPerNode=7999 MaxTime=0 MaxTime=0:00 MaxNodes=0 allowgroups=lab AllowGroup=lab";
+    let restricting = "AllocNodes=head ReqResv=yes ExclusiveUser=YES MaxCPUsPerSocket=3 MaxCPUsPerNode=0 MaxTime=0 \
+        MaxTime=0:00 MaxNodes=0 AllowGroup=lab";
     for rule in restricting.split(' ') {
         assert_eq!(closed(&format!("PartitionName=a\nPartitionName=b {rule}")), format!("b:{rule}"));
     }
@@ -86,28 +92,77 @@ fn a_rule_that_rota_cannot_enforce_closes_its_partition() {
         assert_eq!(closed(&format!("PartitionName=a {rule}")), "", "{rule}");
     }
     assert_eq!(
-        closed("PartitionName=DEFAULT AllowGroups=x\nPartitionName=a\nPartitionName=b AllowGroups=ALL"),
-        "a:AllowGroups=x"
+        closed("PartitionName=DEFAULT ReqResv=YES\nPartitionName=a\nPartitionName=b ReqResv=NO"),
+        "a:ReqResv=YES"
+    );
+    let limited =
+        "NodeName=n2 CPUs=4\nPartitionName=DEFAULT MaxCPUsPerNode=3\nPartitionName=a\nPartitionName=b Nodes=ALL";
+    assert_eq!(closed(limited), "b:MaxCPUsPerNode=3");
+}
+
+#[test]
+fn a_rule_of_the_cluster_closes_each_partition() {
+    let with = |line: &str| closed(&format!("PartitionName=a\nPartitionName=b\n{line}"));
+    for rule in ["AccountingStorageEnforce=limits,wckeys", "JobSubmitPlugins=lua", "MCSPlugin=mcs/group"] {
+        assert_eq!(with(rule), format!("a:{rule}; b:{rule}"));
+    }
+    assert_eq!(with("AccountingStorageEnforce=safe,qos\nJobSubmitPlugins=all_partitions\nMaxMemPerCPU=0"), "");
+}
+
+const POLICY: &str = r#"AccountingStorageEnforce=associations,limits,qos
+PrivateData=jobs,user,cloud
+PriorityWeightAge=100 PriorityWeightFairshare=1000 PriorityWeightTRES=CPU=5,GRES/gpu=9,GRES/fpga=2
+PriorityDecayHalfLife=14-0 PriorityMaxAge=2-0 PriorityUsageResetPeriod=MONTHLY PriorityFlags=MAX_TRES,NO_FAIR_TREE
+PreemptType=preempt/partition_prio PreemptMode=SUSPEND,GANG PreemptExemptTime=0:30
+MaxMemPerCPU=2000 DefCpuPerGPU=2 DefMemPerGPU=4G DisableRootJobs=YES
+Prolog=/etc/slurm/prolog.d/* TaskProlog=/bin/task HealthCheckInterval=60 AccountingStoragePass=secret
+NodeName=n[1-2] CPUs=8 Gres=gpu:2,bandwidth:lustre:no_consume:4
+NodeSet=every Nodes=ALL
+PartitionName=lab Nodes=every AllowGroups=lab,staff AllowAccounts=Physics DenyQos=low Priority=5 PriorityTier=9 QOS=part
+PartitionName=spot Nodes=n1 Hidden=YES PreemptMode=CANCEL GraceTime=10 MinNodes=1 MaxCPUsPerNode=6 OverSubscribe=YES \
+    DefCpuPerGPU=0 DisableRootJobs=NO RootOnly=YES MaxMemPerNode=8G TRESBillingWeights="CPU=2,Mem=0.5G,BB/x=1"
+"#;
+
+fn report(imported: &Imported) -> String {
+    let lines = imported.grave().chain(imported.harmless()).map(|it| format!("# {it}\n"));
+    lines.chain(imported.hooks.scripts().map(|it| it.1)).collect::<String>() + &to_toml(&imported.config)
+}
+
+#[test]
+fn a_sites_policy_is_imported() {
+    let imported = import(POLICY).unwrap();
+    assert_eq!(from_toml(to_toml(&imported.config).as_bytes()).unwrap(), imported.config);
+    insta::assert_snapshot!(report(&imported));
+}
+
+#[test]
+fn budgets_fade_unless_the_half_life_is_0() {
+    let read = |line| import(format!("AccountingStorageEnforce=limits\n{line}")).unwrap().config;
+    assert!(read("").policy.budgets_fade);
+    let lasting = read("PriorityDecayHalfLife=0");
+    assert_eq!(
+        (lasting.policy.budgets_fade, lasting.settings.fair_share_half_life),
+        (false, Some(Seconds::days(3650)))
     );
 }
 
 #[test]
-fn a_rule_of_the_cluster_closes_each_partition_that_it_concerns() {
-    let with =
-        |line: &str| closed(&format!("PartitionName=a\nPartitionName=b MaxMemPerNode=8000 PriorityTier=2\n{line}"));
-    for rule in
-        ["AccountingStorageEnforce=limits", "JobSubmitPlugins=lua", "DisableRootJobs=YES", "MCSPlugin=mcs/group"]
-    {
-        assert_eq!(with(rule), format!("a:{rule}; b:{rule}"));
-    }
-    assert_eq!(with("MaxMemPerCPU=1000"), "a:MaxMemPerCPU=1000");
-    assert_eq!(with("PreemptType=preempt/partition_prio\nPreemptMode=REQUEUE"), "a:PreemptMode=REQUEUE");
-    assert_eq!(with("AccountingStorageEnforce=none\nJobSubmitPlugins=all_partitions\nMaxMemPerCPU=0"), "");
+fn a_qos_whose_limits_no_dump_has_starts_no_job() {
+    let dump = "Cluster - 'c':QOS='normal'\nAccount - 'lab':QOS='+high':GrpTRES=gres/fpga=1\nParent - 'lab'\n\
+                User - 'ada':DefaultAccount='lab':Partition='gone'\nUser - 'bo'";
+    let imported = import_with("NodeName=n1", &[dump, "Name|MaxWall\nnormal|01:00:00"]).unwrap();
+    insta::assert_snapshot!(report(&imported));
+}
+
+#[test]
+fn only_a_comment_may_be_in_another_encoding() {
+    assert_eq!(import(b"# caf\xe9\nNodeName=n1 # \x95\x5c\n").unwrap().config, import("NodeName=n1").unwrap().config);
+    assert!(import(b"\nNodeName=n1 Features=caf\xe9").err().unwrap().to_string().starts_with("line 2 is not UTF-8"));
 }
 
 #[test]
 fn of_two_keys_for_one_thing_slurms_choice_counts() {
-    let node = |keys: &str| import(&format!("NodeName=n1 {keys}")).unwrap().config.nodes.remove(0);
+    let node = |keys: &str| import(format!("NodeName=n1 {keys}")).unwrap().config.nodes.remove(0);
     let sixteen = "Sockets=2 CoresPerSocket=4 ThreadsPerCore=2";
     for (keys, cpus) in [
         ("CPUs=96 Procs=48", 96),
@@ -128,7 +183,7 @@ fn of_two_keys_for_one_thing_slurms_choice_counts() {
 
 #[test]
 fn jobs_are_requeued_unless_the_site_says_otherwise() {
-    let requeues = |line| import(&format!("NodeName=n1\n{line}")).unwrap().config.settings.requeue == Some(true);
+    let requeues = |line| import(format!("NodeName=n1\n{line}")).unwrap().config.settings.requeue == Some(true);
     assert_eq!(["", "JobRequeue=1", "JobRequeue=0"].map(requeues), [true, true, false]);
 }
 
@@ -147,7 +202,7 @@ fn nodes_that_are_out_of_service_stay_so() {
 fn how_a_site_allocates_nodes_and_memory_is_kept() {
     let read = |line: &str, keys: &str| {
         let config =
-            import(&format!("NodeName=n1 RealMemory=8\nPartitionName=p Nodes=n1 {keys}\n{line}")).unwrap().config;
+            import(format!("NodeName=n1 RealMemory=8\nPartitionName=p Nodes=n1 {keys}\n{line}")).unwrap().config;
         assert_eq!(from_toml(to_toml(&config).as_bytes()).unwrap(), config);
         let partition = &config.partitions[0];
         (partition.exclusive, partition.ignores_memory, partition.default_memory.as_ref().map(|it| it.amount >> 20))
@@ -175,9 +230,9 @@ proptest! {
 
     #[test]
     fn whatever_is_imported_can_be_written(
-        text in r#"((NodeName=n|PartitionName=p)[12]( (CPUs|Gres|Nodes|MaxTime|Sockets|State|CpuSpecList)=(gpu|[n12:,"é\\\[\]-]){0,3}){0,2}\n){0,3}"#
+        text in r#"((NodeName=n|PartitionName=p)[12]( (CPUs|Gres|Nodes|MaxTime|Sockets|State|CpuSpecList|AllowGroups|DenyQos|Priority|OverSubscribe|MaxCPUsPerNode|GraceTime)=(gpu|yes|ALL|[n12:,"é\\\[\]-]){0,3}){0,2}\n){0,3}"#
     ) {
-        if let Ok(Imported { config, .. }) = import(&text) {
+        if let Ok(Imported { config, .. }) = import(text) {
             prop_assert_eq!(from_toml(to_toml(&config).as_bytes()).unwrap(), config);
         }
     }
@@ -185,7 +240,7 @@ proptest! {
 
 #[test]
 fn old_line_ends_are_read_and_an_empty_file_is_refused() {
-    let import = |file: &str| from_slurm_conf(file.as_bytes(), |_| Ok(Vec::new())).map(|imported| imported.config);
+    let import = |file: &str| import(file).map(|imported| imported.config);
     assert_eq!(import("# nodes\rNodeName=n1\r").unwrap(), import("NodeName=n1\n").unwrap());
     assert!(import("# nothing\n").is_err() && from_toml(b"\n").is_err());
 }

@@ -5,14 +5,15 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use rota_dialects::config::{revision_line, to_toml};
+use rota_model::policy::{Extent, Resource};
 use rota_model::text::printable;
 use rota_model::units::counted;
-use rota_model::{AccountName, Config, Settings};
+use rota_model::{AccountName, Config, Moment, Partition, Settings};
 use serde::Serialize;
 use similar::TextDiff;
 
 use super::{Origin, Source};
-use crate::cluster::{Cluster, RevisedConfig};
+use crate::cluster::{Cluster, RevisedConfig, Terms};
 use crate::output::Output;
 use crate::{clock, consent, console};
 
@@ -39,7 +40,7 @@ pub struct Restore {
 
 #[derive(Args)]
 struct Caution {
-    /// Only show the difference
+    /// Only show the difference, and fail if it would be refused
     #[arg(short = 'n', long)]
     dry_run: bool,
     /// Do not ask. Without a terminal, a change that loses records, accounts, users or administrators needs this
@@ -52,6 +53,7 @@ struct Change {
     cluster: Cluster,
     present: RevisedConfig,
     config: Config,
+    keeps_directory: bool,
     difference: String,
     output: Output,
 }
@@ -59,8 +61,9 @@ struct Change {
 impl Apply {
     pub fn run(self) -> Result<()> {
         let (config, origin) = self.source.read()?;
-        let change = Change::show(Cluster::connect()?, config, self.source.output)?;
-        if !change.difference.is_empty() && !self.caution.dry_run {
+        let keeps_directory = matches!(origin, Origin::SlurmConf { has_dumps: false });
+        let change = Change::show(Cluster::connect()?, config, keeps_directory, self.source.output)?;
+        if !change.difference.is_empty() {
             change.refuse_if_stale(&origin, self.if_revision)?;
         }
         let next_line = revision_line(change.present.revision + 1);
@@ -75,7 +78,7 @@ impl Restore {
     pub fn run(self) -> Result<()> {
         let cluster = Cluster::connect()?;
         let config = cluster.config_at(self.revision)?.config;
-        Change::show(cluster, config, self.output)?.make(&self.caution).map(drop)
+        Change::show(cluster, config, false, self.output)?.make(&self.caution).map(drop)
     }
 }
 
@@ -89,15 +92,18 @@ struct AppliedJson<'a> {
 }
 
 impl Change {
-    fn show(cluster: Cluster, config: Config, output: Output) -> Result<Self> {
-        let present = cluster.config_with_revision()?;
+    fn show(cluster: Cluster, mut config: Config, keeps_directory: bool, output: Output) -> Result<Self> {
+        let present = cluster.whole_config()?;
+        if keeps_directory {
+            config.directory = present.config.directory.clone();
+        }
         let (old, new) = (to_toml(&present.config), to_toml(&config));
         let heading = format!("revision {}", present.revision);
         let difference = TextDiff::from_lines(&old, &new).unified_diff().header(&heading, "new").to_string();
         if !output.json && !difference.is_empty() {
             console::say(difference.lines().map(printable).collect::<Vec<_>>().join("\n"))?;
         }
-        Ok(Self { cluster, present, config, difference, output })
+        Ok(Self { cluster, present, config, keeps_directory, difference, output })
     }
 
     fn refuse_if_stale(&self, origin: &Origin, if_revision: Option<u64>) -> Result<()> {
@@ -112,7 +118,7 @@ impl Change {
                 "the file is from revision {shown}, and would undo what was changed up to revision {present}; \
                  edit a new `rota config show`, or give --if-revision {present} to apply it as it is"
             ),
-            (None, Origin::SlurmConf) => {
+            (None, Origin::SlurmConf { .. }) => {
                 let dropped = beyond_slurm_conf(&self.present.config, &self.config);
                 if !dropped.is_empty() {
                     bail!(
@@ -133,12 +139,13 @@ impl Change {
         let losses = self.losses()?;
         losses.iter().for_each(console::warn);
         let applies = !caution.dry_run && !self.difference.is_empty();
-        if applies {
-            if !caution.yes && (!losses.is_empty() || (consent::can_ask() && !self.output.json)) {
-                consent::require("Apply this?", "nothing was applied")?;
-            }
+        if applies && !caution.yes && (!losses.is_empty() || (consent::can_ask() && !self.output.json)) {
+            consent::require("Apply this?", "nothing was applied")?;
+        }
+        if !self.difference.is_empty() {
             // What was shown is what changes, even if another administrator is at work.
-            self.cluster.apply_config(self.config, Some(self.present.revision))?;
+            let (revision, keeps_directory) = (self.present.revision, self.keeps_directory);
+            self.cluster.apply_config(self.config, Terms { revision, keeps_directory, dry_run: caution.dry_run })?;
         }
         let done = if applies {
             format!("applied: {} in {}", counted(nodes, "node"), counted(partitions, "partition"))
@@ -156,7 +163,8 @@ impl Change {
         let (old, new, mut losses) = (&self.present.config, &self.config, Vec::new());
         let [kept, to_keep] = [old, new].map(|config| config.settings.in_force().history);
         if to_keep < kept {
-            let runs = counted(self.cluster.attempts_before(clock::now() - to_keep)?, "job run");
+            let older = self.cluster.usage(Moment::EPOCH, Some(clock::now() - to_keep))?;
+            let runs = counted(older.iter().map(|tally| tally.attempts).sum::<u64>(), "job run");
             losses.push(format!(
                 "history shrinks from {} to {}, so older jobs, events and use are deleted for good: about {runs} now",
                 kept, to_keep
@@ -197,10 +205,20 @@ fn beyond_slurm_conf(present: &Config, imported: &Config) -> Vec<&'static str> {
         (history, certificate_lifetime, max_processes, snapshot_entries)
     };
     let parts = [
-        ("accounts, users", present.directory != imported.directory),
+        ("submit filter", present.policy.submit_filter.is_some()),
+        ("partitions' limits and rules for users", present.partitions.iter().any(has_rules_beyond_slurm)),
         ("administrators", present.administrators != imported.administrators),
         ("qsub settings", present.qsub != imported.qsub),
         ("settings", own_settings(present) != own_settings(imported)),
     ];
     parts.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name).collect()
+}
+
+/// `MaxCPUsPerNode` and `DisableRootJobs` are all that Slurm has of these.
+fn has_rules_beyond_slurm(partition: &Partition) -> bool {
+    let is_slurms = |extent, resource: &Resource| {
+        *resource == Resource::Cpus && matches!(extent, Extent::PerNode | Extent::Running)
+    };
+    partition.policy.limits.iter().any(|(extent, resource, _)| !is_slurms(extent, resource))
+        || partition.policy.users.denied.iter().any(|name| name != "root")
 }

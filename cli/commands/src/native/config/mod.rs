@@ -1,21 +1,21 @@
 //! `rota config`.
 
 mod apply;
+mod import;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use rota_dialects::config::{Imported, from_toml, revision_line, to_toml};
-use rota_model::text::printable;
+use rota_dialects::config::{from_toml, revision_line, to_toml};
 use rota_model::{Config, ConfigRevision};
 use serde::Serialize;
 
 use self::apply::{Apply, Restore};
+use self::import::Import;
 use super::Reading;
 use crate::cluster::Cluster;
-use crate::config_file::{import, read, read_slurm_conf};
+use crate::config_file::{Dumps, import, read};
 use crate::json;
 use crate::output::{Column, Output, local_time};
 
@@ -37,13 +37,8 @@ pub enum Command {
     Restore(Restore),
     /// Check a file without a cluster, and print it as rota.toml
     Check(Source),
-    /// Print a slurm.conf as rota.toml, with a list of what is left out
-    Import {
-        /// Its Include lines are followed
-        file: PathBuf,
-        #[command(flatten)]
-        output: Output,
-    },
+    /// Print a slurm.conf as rota.toml, with lists of what is left out
+    Import(Import),
 }
 
 const HISTORY_COLUMNS: &[Column<ConfigRevision>] =
@@ -52,11 +47,13 @@ const HISTORY_COLUMNS: &[Column<ConfigRevision>] =
 #[derive(Args)]
 pub struct Source {
     /// A rota.toml, or - for stdin
-    #[arg(required_unless_present = "slurm_conf", conflicts_with = "slurm_conf")]
+    #[arg(required_unless_present = "slurm_conf", conflicts_with_all = ["slurm_conf", "paths"])]
     file: Option<PathBuf>,
     /// Import a slurm.conf in its place
     #[arg(long, value_name = "FILE")]
     slurm_conf: Option<PathBuf>,
+    #[command(flatten)]
+    dumps: Dumps,
     #[command(flatten)]
     output: Output,
 }
@@ -68,19 +65,12 @@ struct RevisionJson<'a> {
     by: &'a str,
 }
 
-#[derive(Serialize)]
-struct ImportJson<'a> {
-    closed: BTreeMap<String, Vec<String>>,
-    config: serde_json::Value,
-    left_out: &'a [String],
-}
-
 impl Command {
     pub fn run(self) -> Result<()> {
         match self {
             Self::Show { revision, reading } => {
                 let cluster = Cluster::connect_to_read(reading.stale)?;
-                let reply = revision.map_or_else(|| cluster.config_with_revision(), |it| cluster.config_at(it))?;
+                let reply = revision.map_or_else(|| cluster.whole_config(), |it| cluster.config_at(it))?;
                 print(reading.output, &reply.config, Some(reply.revision))
             }
             Self::History(reading) => {
@@ -94,21 +84,7 @@ impl Command {
             Self::Restore(restore) => restore.run(),
             Self::Check(source) => print(source.output, &source.read()?.0, None),
             Self::Apply(apply) => apply.run(),
-            Self::Import { file, output } => {
-                let imported = import(&file)?;
-                let closures: String = imported.closures().map(|it| format!("# {}\n", printable(&it))).collect();
-                let Imported { config, closed, unused_keys } = imported;
-                let (text, keys) =
-                    (to_toml(&config), unused_keys.iter().map(|key| format!("#   {}\n", printable(key))));
-                let heading =
-                    (!unused_keys.is_empty()).then(|| "# Left out. What they set does not hold in rota:\n".to_owned());
-                let as_json = ImportJson {
-                    closed: BTreeMap::from_iter(closed),
-                    config: toml::from_str(&text)?,
-                    left_out: &unused_keys,
-                };
-                output.done(closures + &heading.into_iter().chain(keys).collect::<String>() + text.trim_end(), as_json)
-            }
+            Self::Import(import) => import.run(),
         }
     }
 }
@@ -117,13 +93,18 @@ impl Command {
 enum Origin {
     /// With the revision that `show` wrote into it.
     Toml(Option<u64>),
-    SlurmConf,
+    SlurmConf {
+        has_dumps: bool,
+    },
 }
 
 impl Source {
     fn read(&self) -> Result<(Config, Origin)> {
         if let Some(path) = &self.slurm_conf {
-            return Ok((read_slurm_conf(path)?, Origin::SlurmConf));
+            return Ok((
+                import(path, &self.dumps)?.config,
+                Origin::SlurmConf { has_dumps: !self.dumps.paths.is_empty() },
+            ));
         }
         let path = self.file.as_deref().unwrap_or(Path::new("-"));
         let file = read(path)?;

@@ -87,7 +87,7 @@ impl Local {
         let mut session = Session::new(dir.clone())?;
         let result = async {
             tokio::select! {
-                started = session.start(self.controllers, config) => started?,
+                started = session.start(self.controllers, config, self.source.keeps_directory()) => started?,
                 number = interrupts.next() => return Ok(128 + number as u8),
             }
             if self.command.is_empty() {

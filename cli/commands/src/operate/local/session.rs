@@ -15,7 +15,7 @@ use nix::unistd::{Pid, Uid, User};
 use rota_host::{links, pid_file};
 
 use rota_model::{Bytes, Config, Liveness, Moment, Node, Seconds, hostlist};
-use rota_proto::{ApplyConfigRequest, Controller, ListNodesRequest, convert};
+use rota_proto::{ApplyConfigRequest, Controller, GetConfigRequest, ListNodesRequest, convert};
 use rota_rpc::Client;
 use rota_system::process::{self, Reaped, tree};
 use rota_transport::{Authority, Credentials, Grant, Host};
@@ -68,7 +68,12 @@ impl Session {
     }
 
     /// Returns once every node is up.
-    pub async fn start(&mut self, controllers: Option<usize>, config: Option<Config>) -> Result<()> {
+    pub async fn start(
+        &mut self,
+        controllers: Option<usize>,
+        config: Option<Config>,
+        keeps_directory: bool,
+    ) -> Result<()> {
         let dir = self.daemons.dir.clone();
         let resumes = dir.join(AUTHORITY_FOLDER).exists();
         let config = config.map(adapt).transpose()?;
@@ -91,10 +96,14 @@ impl Session {
         }
 
         let client = Client::with_socket(self.daemons.login_socket());
-        if let Some(config) = config
+        if let Some(mut config) = config
             && resumes
         {
             self.check_names(&config)?;
+            if keeps_directory {
+                let present = client.call(|mut stub| async move { stub.get_config(GetConfigRequest::default()).await });
+                config.directory = convert::read::<Config, _>(present.await?.into_inner().config)?.directory;
+            }
             let request =
                 &ApplyConfigRequest { config: Some(config.into()), level: rota_proto::NEW_LEVEL, ..Default::default() };
             client.call(|mut stub| async move { stub.apply_config(request.clone()).await }).await?;

@@ -4,7 +4,6 @@ pub(super) mod fields;
 mod layout;
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::ops::RangeInclusive;
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -12,7 +11,6 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use fields::{Row, Units, is_shown_as_requeued};
-use layout::Layout;
 use rota_dialects::flags::{Answer, CommandSyntax, Flag};
 use rota_dialects::moment::{self, Tense};
 use rota_dialects::quantity::number;
@@ -22,11 +20,12 @@ use rota_dialects::{flags, time};
 use rota_model::{AccountName, Job, JobFilter, JobState, Moment, Seconds, Uid, hostlist};
 
 use super::steps::{JobStep, Target};
+use super::table::Look;
 use super::{parse, syntax, terms};
 
 use crate::cluster::{Cluster, Ended, Extras};
 use crate::facts::JobFacts;
-use crate::{clock, console, users};
+use crate::{clock, users};
 
 pub(super) const SYNTAX: CommandSyntax<Options> =
     syntax(("sacct", "SACCT"), "", "Lists jobs and steps, also those that have ended.", &[OPTIONS]);
@@ -67,10 +66,10 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-b, --brief", "id, state and exit code" => { o.formats.push(BRIEF.into()) };
     "-l, --long", "sizes and use too" => { o.formats.push(LONG.into()) };
     "-e, --helpformat", "lists the fields" => { list_fields()? };
-    "-n, --noheader", "no lines of headings" => { o.no_header = true };
-    "-p, --parsable", "ends each field with a |" => { o.delimits_the_last = Some(true) };
-    "-P, --parsable2", "puts a | between fields" => { o.delimits_the_last = Some(false) };
-    "--delimiter=TEXT", "in place of the |" => { o.delimiter = Some(v.string()) };
+    "-n, --noheader", "no lines of headings" => { o.look.no_header = true };
+    "-p, --parsable", "ends each field with a |" => { o.look.delimits_the_last = Some(true) };
+    "-P, --parsable2", "puts a | between fields" => { o.look.delimits_the_last = Some(false) };
+    "--delimiter=TEXT", "in place of the |" => { o.look.delimiter = Some(v.string()) };
     "--units=K|M|G|T|P", "the unit of memory"
         => { o.units = Units::Fixed(choose(v, &[("K", 'K'), ("M", 'M'), ("G", 'G'), ("T", 'T'), ("P", 'P')])?) };
     "--noconvert", "memory in K and M" => { o.units = Units::Recorded };
@@ -108,9 +107,7 @@ pub(super) struct Options {
     unfold: bool,
     truncate: bool,
     formats: Vec<String>,
-    no_header: bool,
-    delimits_the_last: Option<bool>,
-    delimiter: Option<String>,
+    look: Look,
     units: Units,
     clusters: Vec<String>,
     stale: bool,
@@ -126,7 +123,7 @@ fn range(text: &str) -> Result<RangeInclusive<u64>> {
 }
 
 fn list_fields() -> Result<()> {
-    let mut names: Vec<_> = layout::all_columns().map(|column| format!("{:20}", column.name)).collect();
+    let mut names: Vec<_> = layout::all_columns().map(|column| format!("{:20}", column.names)).collect();
     names.sort_by_key(|name| name.to_lowercase());
     bail!(Answer(names.chunks(4).map(|line| line.concat()).collect::<Vec<_>>().join("\n")))
 }
@@ -134,32 +131,25 @@ fn list_fields() -> Result<()> {
 pub fn sacct(arguments: Vec<OsString>) -> Result<ExitCode> {
     let (options, operands) = parse(&SYNTAX, arguments)?;
     ensure!(operands.is_empty(), "{:?} is not an option; name jobs with -j", operands[0]);
-    let (layout, targets) = (options.layout()?, Target::list(&options.ids)?);
+    let (columns, targets) = (layout::columns(&options.format())?, Target::list(&options.ids)?);
     let window = options.window()?;
     let cluster = Cluster::connect_to_read(options.stale)?;
     cluster.require_named(&options.clusters)?;
-    let needs_name = layout.columns.iter().any(|column| column.name == "Cluster");
+    let needs_name = columns.iter().any(|column| column.names == "Cluster");
     let name: Rc<str> = if needs_name { cluster.config()?.name.into() } else { "".into() };
     let jobs = options.jobs(&cluster, &targets, &window)?;
 
-    let mut out = console::stdout();
-    if !options.no_header {
-        layout.header(&mut out)?;
-    }
     let only_steps = !targets.is_empty() && targets.iter().all(|it| it.step.is_some()) && !options.no_steps;
-    for record in jobs {
-        let each = if options.unfold { record.each_task() } else { Box::new(std::iter::once(record.clone())) };
-        for job in each.map(Rc::new) {
-            let row = |step| Row { job: job.clone(), step, cluster: name.clone(), units: options.units };
-            if !only_steps {
-                layout.row(&mut out, &row(None))?;
-            }
-            for step in JobStep::all_of(&job).filter(|step| !options.no_steps && step.is_among(&targets)) {
-                layout.row(&mut out, &row(Some(step)))?;
-            }
-        }
-    }
-    out.flush()?;
+    let rows_of = |job: Rc<Job>| {
+        let steps = JobStep::all_of(&job).filter(|step| !options.no_steps && step.is_among(&targets));
+        let lines = (!only_steps).then_some(None).into_iter().chain(steps.map(Some));
+        lines
+            .map(|step| Row { job: job.clone(), step, cluster: name.clone(), units: options.units })
+            .collect::<Vec<_>>()
+    };
+    let each =
+        jobs.iter().flat_map(|it| if options.unfold { it.each_task() } else { Box::new(std::iter::once(it.clone())) });
+    options.look.print(&columns, each.map(Rc::new).flat_map(rows_of))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -172,13 +162,11 @@ impl Options {
         Ok(())
     }
 
-    fn layout(&self) -> Result<Layout> {
-        let format = match &self.formats[..] {
+    fn format(&self) -> String {
+        match &self.formats[..] {
             [] => std::env::var("SACCT_FORMAT").ok().filter(|it| !it.is_empty()).unwrap_or(DEFAULT.into()),
             formats => formats.join(","),
-        };
-        let delimiter = self.delimits_the_last.map(|last| (self.delimiter.clone().unwrap_or("|".into()), last));
-        Ok(Layout { columns: layout::columns(&format)?, delimiter })
+        }
     }
 
     /// Times are given in seconds, so the last one counts whole.

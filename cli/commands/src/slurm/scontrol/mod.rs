@@ -1,5 +1,6 @@
 //! `scontrol`.
 
+mod partitions;
 mod records;
 pub(super) mod show;
 pub(super) mod update;
@@ -18,7 +19,7 @@ use rota_dialects::flags::{CommandSyntax, Flag};
 use rota_model::{JobChange, JobFilter, JobRef, JobState, RequeueJob};
 use rota_proto::Role;
 
-use super::{parse, syntax};
+use super::{abbreviated, help_with_commands, parse, syntax};
 use crate::cluster::{Cluster, Ended, reference};
 use crate::facts::JobFacts;
 use crate::{console, users};
@@ -95,14 +96,6 @@ pub fn scontrol(arguments: Vec<OsString>) -> Result<ExitCode> {
     }
     let run = abbreviated(command, COMMANDS.iter().map(|&(name, _, _, run)| (name, run)))?;
     run(&Session { options, cluster: OnceCell::new() }, operands).map(|()| ExitCode::SUCCESS)
-}
-
-/// The choice with that name in any letter case, else the first that begins so.
-fn abbreviated<T>(word: &str, choices: impl Iterator<Item = (&'static str, T)> + Clone) -> Result<T> {
-    let begins = |name: &str| name.get(..word.len().max(1)).is_some_and(|it| it.eq_ignore_ascii_case(word));
-    let found = choices.clone().filter(|(name, _)| begins(name)).min_by_key(|(name, _)| name.len() != word.len());
-    let names = || choices.map(|(name, _)| name).collect::<Vec<_>>().join(", ");
-    found.map(|(_, choice)| choice).ok_or_else(|| anyhow!("{word:?} is not one of {}", names()))
 }
 
 impl Session {
@@ -200,7 +193,5 @@ fn ping(session: &Session, _: &[String]) -> Result<()> {
 }
 
 fn help(_: &Session, _: &[String]) -> Result<()> {
-    let lines =
-        COMMANDS.iter().map(|(name, operands, help, _)| format!("\n  {:32}{help}", format!("{name} {operands}")));
-    Ok(console::say(format_args!("{}\n\nCommands:{}", SYNTAX.help(), lines.collect::<String>()))?)
+    Ok(console::say(help_with_commands(&SYNTAX, COMMANDS))?)
 }

@@ -3,19 +3,15 @@
 use anyhow::{Context, Result, bail, ensure};
 use bstr::BString;
 use rota_dialects::array::{job_ref, split_ids};
-use rota_dialects::config::PARTITION_STATES;
 use rota_dialects::moment::{self, Tense};
 use rota_dialects::quantity::number;
-use rota_dialects::slurm::{Options, resources};
+use rota_dialects::slurm::Options;
 use rota_dialects::spelling::{choose, items, yes_or_no};
 use rota_dialects::time;
-use rota_model::{
-    AccountName, Config, JobChange, Moment, NodeChange, Partition, Reservation, ReservationChange, Scope, Seconds,
-    TimeLimit,
-};
+use rota_model::{AccountName, JobChange, Moment, NodeChange, Reservation, ReservationChange, Seconds, TimeLimit};
 
 use super::show::named;
-use super::{Session, abbreviated};
+use super::{Session, abbreviated, partitions};
 use crate::cluster::Cluster;
 use crate::facts::NodeFacts;
 use crate::native::reservations::{jobs_in_the_way, named_or_all};
@@ -67,17 +63,6 @@ macro_rules! keys {
     };
 }
 
-pub const PARTITION_KEYS: &[(&str, Set<Partition>)] = keys! { |it, value, cluster|
-    "State" => it.state = choose(value, PARTITION_STATES)?;
-    "Nodes" => (it.nodes, it.all_nodes) = (named_or_all(cluster, value)?, false);
-    "Default" => it.is_default = yes_or_no(value)?;
-    "DefaultTime" => it.default_time = length(value)?;
-    "MaxTime" => it.max_time = maximum(value, time::slurm)?;
-    "MaxNodes" => it.max_nodes = maximum(value, number)?.unwrap_or(0);
-    "DefMemPerCPU" => it.default_memory = Some(resources::memory(value, "", Scope::Cpu)?).filter(|it| it.amount > 0);
-    "DefMemPerNode" => it.default_memory = Some(resources::memory(value, "", Scope::Node)?).filter(|it| it.amount > 0);
-};
-
 /// In the order in which they are applied.
 pub const RESERVATION_KEYS: &[(&str, Set<Reservation>)] = keys! { |it, value, cluster|
     "StartTime" => move_start(it, future(value)?);
@@ -93,16 +78,6 @@ pub const RESERVATION_KEYS: &[(&str, Set<Reservation>)] = keys! { |it, value, cl
 /// `None` for one without an end.
 fn length(text: &str) -> Result<Option<Seconds>> {
     Ok(TimeLimit::new(time::slurm(text)?).length())
-}
-
-/// `None` is no limit. To Slurm, 0 is a limit that no job meets, which rota cannot store.
-fn maximum<T: Default + PartialEq>(text: &str, read: fn(&str) -> Result<T>) -> Result<Option<T>> {
-    if time::is_unlimited(text) {
-        return Ok(None);
-    }
-    let limit = read(text)?;
-    ensure!(limit != T::default(), "a limit of 0 would let no job run; write State=DOWN for that, or UNLIMITED");
-    Ok(Some(limit))
 }
 
 /// The `Key=value` words of one command.
@@ -161,12 +136,7 @@ pub fn update(session: &Session, words: &[String]) -> Result<()> {
         cluster.change_reservation(ReservationChange::Update(reservation))?;
         session.tell("Reservation updated.")
     } else if let Some(name) = pairs.take("PartitionName", 4) {
-        edit_config(cluster, |config| {
-            let mut partition = named(&config.partitions, Some(name), |it| &it.name, "partition")?[0].clone();
-            pairs.apply(PARTITION_KEYS, &mut partition, cluster)?;
-            put_partition(config, partition);
-            Ok(())
-        })
+        partitions::update(cluster, name, &pairs.0)
     } else if let Some(names) = pairs.take("NodeName", 4).or_else(|| pairs.take("Nodes", 5)) {
         update_nodes(cluster, names, pairs)
     } else {
@@ -231,13 +201,7 @@ pub fn create(session: &Session, words: &[String]) -> Result<()> {
         cluster.change_reservation(ReservationChange::Create(reservation.clone()))?;
         session.tell(&format!("Reservation created: {}", reservation.name))
     } else if let Some(name) = pairs.take("PartitionName", 4) {
-        edit_config(cluster, |config| {
-            ensure!(config.partition(name).is_none(), "there is already a partition {name}");
-            let mut partition = Partition::named(name);
-            pairs.apply(PARTITION_KEYS, &mut partition, cluster)?;
-            put_partition(config, partition);
-            Ok(())
-        })
+        partitions::create(cluster, name, &pairs.0)
     } else {
         bail!("name what to create, with ReservationName= or PartitionName=")
     }
@@ -250,29 +214,7 @@ pub fn delete(session: &Session, words: &[String]) -> Result<()> {
     }
     let name =
         pairs.take("PartitionName", 4).context("name what to delete, with ReservationName= or PartitionName=")?;
-    edit_config(cluster, |config| {
-        named(&config.partitions, Some(name), |it| &it.name, "partition")?;
-        config.partitions.retain(|it| it.name.as_str() != name);
-        Ok(())
-    })
-}
-
-/// Refused if another change comes between the reading and the writing.
-fn edit_config(cluster: &Cluster, edit: impl FnOnce(&mut Config) -> Result<()>) -> Result<()> {
-    let reply = cluster.config_with_revision()?;
-    let mut config = reply.config;
-    edit(&mut config)?;
-    cluster.apply_config(config, Some(reply.revision))
-}
-
-fn put_partition(config: &mut Config, partition: Partition) {
-    for other in &mut config.partitions {
-        other.is_default &= !partition.is_default;
-    }
-    match config.partitions.iter_mut().find(|it| it.name == partition.name) {
-        Some(old) => *old = partition,
-        None => config.partitions.push(partition),
-    }
+    partitions::delete(cluster, name)
 }
 
 fn future(text: &str) -> Result<Moment> {

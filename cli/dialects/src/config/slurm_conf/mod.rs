@@ -1,8 +1,13 @@
-//! Imports a `slurm.conf`: nodes, partitions, GRES, licences and defaults.
+//! Imports a `slurm.conf`, with the dumps of its accounts.
 //!
 //! Where two keys say the same, the one that Slurm heeds counts, whatever their order.
 
+mod cluster;
+mod dumps;
+mod hooks;
 mod nodes;
+mod omissions;
+mod partitions;
 mod rules;
 mod syntax;
 
@@ -10,26 +15,29 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Error, Result, ensure};
 use rota_model::config::MAX_NODES;
-use rota_model::request::MEMORY;
-use rota_model::{Config, Demand, Partition, PartitionState, Scope, Seconds, Settings, hostlist};
+use rota_model::{Config, Partition, PartitionState, hostlist};
 
-use self::rules::Rules;
-use self::syntax::{Keys, Pair, logical_lines, pairs};
-use super::values::PARTITION_STATES;
-use super::{DEFAULT_NAME, require_content, text_of};
-use crate::quantity::{self, Units, number};
-use crate::spelling::{choose, items, yes_or_no};
-use crate::time;
+pub use self::hooks::Hooks;
+pub use self::omissions::Omission;
+use self::syntax::{Keys, Pair, Place, logical_lines, pairs};
+use super::{DEFAULT_NAME, lenient_text_of, require_content};
 
 /// Bounds `Include`, also where files include each other.
 const MAX_INCLUDES: usize = 256;
 
+pub struct NamedFile {
+    pub name: String,
+    pub content: Vec<u8>,
+}
+
+#[derive(Default)]
 pub struct Imported {
     pub config: Config,
     /// The partitions that were made inactive, each with the rules of it that rota cannot enforce.
     pub closed: Vec<(String, Vec<String>)>,
-    /// The keys that rota has no use for, as the file spells them.
-    pub unused_keys: Vec<String>,
+    /// By file and line.
+    pub omissions: Vec<Omission>,
+    pub hooks: Hooks,
 }
 
 impl Imported {
@@ -39,14 +47,26 @@ impl Imported {
             format!("partition {name} is closed (state \"inactive\"), since rota cannot enforce {}", rules.join(" "))
         })
     }
+
+    /// What is left out and changes who may run what.
+    pub fn grave(&self) -> impl Iterator<Item = &Omission> {
+        self.omissions.iter().filter(|it| it.consequence.is_some())
+    }
+
+    pub fn harmless(&self) -> impl Iterator<Item = &Omission> {
+        self.omissions.iter().filter(|it| it.consequence.is_none())
+    }
 }
 
-/// `include` is given the path of each `Include` line as written, and returns that file.
-pub fn from_slurm_conf(file: &[u8], mut include: impl FnMut(&str) -> Result<Vec<u8>>) -> Result<Imported> {
+/// It is given the path of an `Include` line as written, and returns the files that it matches.
+type Include<'a> = &'a mut dyn FnMut(&str) -> Result<Vec<NamedFile>>;
+
+/// `dumps` are from `sacctmgr dump`, or from `sacctmgr -P show qos`.
+pub fn from_slurm_conf(file: &[u8], dumps: &[NamedFile], include: Include) -> Result<Imported> {
     require_content(file)?;
     let mut importer = Importer::default();
-    importer.read(file, &mut include)?;
-    importer.finish()
+    importer.read("", file, include)?;
+    importer.finish(dumps)
 }
 
 #[derive(Default)]
@@ -58,40 +78,49 @@ struct Importer {
     /// What is left of each partition's keys.
     partitions: Vec<Keys>,
     /// The named nodes and the feature of each `NodeSet`.
-    node_sets: BTreeMap<String, (Vec<String>, String)>,
+    node_sets: BTreeMap<String, (Vec<String>, Option<String>)>,
     /// The reasons of the nodes that `DownNodes` names.
     down_nodes: BTreeMap<String, Option<String>>,
-    /// By the key in lower case.
-    unused: BTreeMap<String, String>,
+    omissions: Vec<Omission>,
+    hooks: Hooks,
     includes: usize,
     nodes: usize,
 }
 
 impl Importer {
-    fn read(&mut self, file: &[u8], include: &mut dyn FnMut(&str) -> Result<Vec<u8>>) -> Result<()> {
-        for (number, line) in logical_lines(&text_of(file)?) {
+    fn read(&mut self, name: &str, file: &[u8], include: Include) -> Result<()> {
+        for (number, line) in logical_lines(&lenient_text_of(file)) {
+            let is_text = !line.contains(char::REPLACEMENT_CHARACTER);
+            ensure!(is_text, "line {number} is not UTF-8; only a comment may be in another encoding");
             let result = match line.split_once(char::is_whitespace) {
-                Some((word, path)) if word.eq_ignore_ascii_case("include") => {
-                    self.includes += 1;
-                    ensure!(self.includes <= MAX_INCLUDES, "more than {MAX_INCLUDES} files are included");
-                    let cluster = self.cluster.get("clustername").unwrap_or(DEFAULT_NAME);
-                    let path = &path.trim().trim_matches('"').replace("%c", cluster);
-                    let result = include(path).and_then(|file| self.read(&file, include));
-                    // A loop of includes would name each of its rounds.
-                    if self.includes > MAX_INCLUDES {
-                        return result;
-                    }
-                    result.with_context(|| path.to_owned())
-                }
-                _ => pairs(&line).and_then(|pairs| self.line(&pairs)),
+                Some((word, path)) if word.eq_ignore_ascii_case("include") => self.include(path, include),
+                _ => pairs(&line, &Place { file: name.into(), line: number }).and_then(|pairs| self.line(&pairs)),
             };
+            // A loop of includes would name each of its rounds.
+            if self.includes > MAX_INCLUDES {
+                return result;
+            }
             result.with_context(|| format!("line {number}"))?;
         }
         Ok(())
     }
 
+    fn include(&mut self, path: &str, include: Include) -> Result<()> {
+        let path = path.trim().trim_matches('"').replace("%c", self.cluster.get("clustername").unwrap_or(DEFAULT_NAME));
+        for NamedFile { name, content } in include(&path).context(path)? {
+            self.includes += 1;
+            ensure!(self.includes <= MAX_INCLUDES, "more than {MAX_INCLUDES} files are included");
+            let result = self.read(&name, &content, include);
+            if self.includes > MAX_INCLUDES {
+                return result;
+            }
+            result.context(name)?;
+        }
+        Ok(())
+    }
+
     fn line(&mut self, pairs: &[Pair]) -> Result<()> {
-        let [(key, name), rest @ ..] = pairs else { return Ok(()) };
+        let [Pair { key, value: name, .. }, rest @ ..] = pairs else { return Ok(()) };
         match (&*key.to_lowercase(), name.eq_ignore_ascii_case("default")) {
             ("nodename", true) => self.node_defaults = self.node_keys(rest),
             ("partitionname", true) => self.partition_defaults.add(rest),
@@ -101,8 +130,10 @@ impl Importer {
             ("downnodes", _) => self.down_nodes(name, rest)?,
             _ => {
                 // The cluster's keys are read at the end. This gives a mistake in one its line.
-                read_cluster(&mut Config::default(), &mut keys_of(pairs))?;
-                self.cluster.add(pairs);
+                cluster::read(&mut Config::default(), &mut keys_of(pairs))?;
+                partitions::inherit(&mut Partition::named(""), &mut Keys::default(), pairs)?;
+                let others: Vec<_> = pairs.iter().filter(|pair| !self.hooks.take(pair)).cloned().collect();
+                self.cluster.add(&others);
             }
         }
         Ok(())
@@ -110,7 +141,7 @@ impl Importer {
 
     fn node_keys(&self, pairs: &[Pair]) -> Keys {
         let mut keys = self.node_defaults.clone();
-        if pairs.iter().any(|(key, _)| key.eq_ignore_ascii_case("features")) {
+        if pairs.iter().any(|pair| pair.key.eq_ignore_ascii_case("features")) {
             keys.remove("feature");
         }
         keys.add(pairs);
@@ -118,7 +149,7 @@ impl Importer {
     }
 
     fn nodes(&mut self, names: &str, mut keys: Keys) -> Result<()> {
-        let group = nodes::read(names, &mut keys)?;
+        let group = nodes::read(names, &mut keys, &mut self.config.policy.unconsumed)?;
         self.nodes += group.names.len();
         ensure!(self.nodes <= MAX_NODES, "there are more than {MAX_NODES} nodes");
         self.config.nodes.push(group);
@@ -138,26 +169,7 @@ impl Importer {
     fn partition(&mut self, name: &str, pairs: &[Pair]) -> Result<()> {
         let mut keys = self.partition_defaults.clone();
         keys.add(pairs);
-        let mut partition = Partition::named(name);
-        partition.nodes = keys.take("nodes", |list| Ok(hostlist::expand(list)?))?.unwrap_or_default();
-        if partition.nodes.iter().any(|name| name.eq_ignore_ascii_case("all")) {
-            (partition.nodes, partition.all_nodes) = (Vec::new(), true);
-        }
-        partition.is_default = keys.take("default", yes_or_no)?.unwrap_or(false);
-        partition.state = keys.take("state", |word| choose(word, PARTITION_STATES))?.unwrap_or_default();
-        partition.max_time = maximum(&mut keys, "maxtime", time::slurm)?;
-        partition.max_nodes = maximum(&mut keys, "maxnodes", number)?.unwrap_or(0);
-        let default_time =
-            |text: &str| if text.eq_ignore_ascii_case("none") { Ok(Seconds(0)) } else { time::slurm(text) };
-        let default_time = keys.take("defaulttime", default_time)?.filter(|&time| time > Seconds(0));
-        partition.default_time = default_time.map(|time| time.min(partition.max_time.unwrap_or(time)));
-        partition.default_memory = default_memory(&mut keys)?;
-        let sharing = keys.remove("oversubscribe").or(keys.remove("shared"));
-        match sharing {
-            Some((_, value)) if value.eq_ignore_ascii_case("exclusive") => partition.exclusive = true,
-            Some((_, value)) if value.eq_ignore_ascii_case("no") => {}
-            other => self.leave_out(&keys_of(other.as_slice())),
-        }
+        let partition = partitions::read(name, &mut keys, &mut self.omissions)?;
         // In Slurm, the last partition that claims to be the default is.
         for earlier in &mut self.config.partitions {
             earlier.is_default &= !partition.is_default;
@@ -170,58 +182,66 @@ impl Importer {
     fn node_set(&mut self, name: &str, pairs: &[Pair]) -> Result<()> {
         let mut keys = keys_of(pairs);
         let nodes = keys.take("nodes", |list| Ok(hostlist::expand(list)?))?.unwrap_or_default();
-        let feature = keys.remove("feature").unwrap_or_default().1;
-        self.node_sets.insert(name.into(), (nodes, feature));
+        self.node_sets.insert(name.into(), (nodes, keys.remove("feature").map(|pair| pair.value)));
         self.leave_out(&keys);
         Ok(())
     }
 
     fn leave_out(&mut self, keys: &Keys) {
-        for (name, (key, _)) in keys.iter() {
-            self.unused.entry(name.into()).or_insert_with(|| key.clone());
-        }
+        self.omissions.extend(keys.iter().map(|(_, pair)| Omission::harmless(pair)));
     }
 
-    fn finish(mut self) -> Result<Imported> {
-        read_cluster(&mut self.config, &mut self.cluster)?;
+    fn finish(mut self, dumps: &[NamedFile]) -> Result<Imported> {
+        cluster::read(&mut self.config, &mut self.cluster)?;
         let groups = std::mem::take(&mut self.config.nodes);
         self.config.nodes = nodes::with_drains(groups, std::mem::take(&mut self.down_nodes))?;
         self.resolve_node_sets();
-        self.read_selection();
+        let inherited = partitions::take_inherited(&mut self.cluster);
+        for (partition, keys) in self.config.partitions.iter_mut().zip(&mut self.partitions) {
+            partitions::inherit(partition, keys, &inherited)?;
+        }
+        partitions::read_selection(&mut self.config, &mut self.cluster, &mut self.partitions);
+        partitions::drop_idle_weights(&mut self.config);
+        let closed = self.close_partitions();
+        self.omissions.extend(dumps::read(dumps, &mut self.config)?);
+        self.settle_accounting();
         self.config.validate().map_err(Error::msg)?;
 
-        let rules = Rules::new(&self.config, &self.cluster, &self.partitions);
-        let unenforced: Vec<_> = (0..self.partitions.len()).map(|position| rules.unenforced(position)).collect();
-        let mut closed = Vec::new();
-        for (partition, rules) in self.config.partitions.iter_mut().zip(unenforced).filter(|it| !it.1.is_empty()) {
-            partition.state = PartitionState::Inactive;
-            closed.push((partition.name.to_string(), rules));
-        }
-        for keys in std::mem::take(&mut self.partitions).into_iter().chain([std::mem::take(&mut self.cluster)]) {
-            self.leave_out(&keys);
-        }
-        Ok(Imported { config: self.config, closed, unused_keys: self.unused.into_values().collect() })
+        self.omissions.extend(self.cluster.iter().map(|(_, pair)| Omission::of_cluster(pair)));
+        self.omissions.sort();
+        self.omissions.dedup();
+        Ok(Imported { config: self.config, closed, omissions: self.omissions, hooks: self.hooks })
     }
 
-    /// Whether jobs share nodes, and whether memory is scheduled. A file that says neither gets rota's own way.
-    fn read_selection(&mut self) {
-        let value = |keys: &mut Keys, name| keys.remove(name).map(|(_, value)| value.to_lowercase());
-        let plugin = value(&mut self.cluster, "selecttype").unwrap_or_default();
-        let is_linear = plugin.ends_with("linear");
-        // Without parameters, the plugins that share nodes take CR_Core_Memory.
-        let of_plugin = plugin.contains("cons_").then_some(true);
-        let of_cluster =
-            value(&mut self.cluster, "selecttypeparameters").as_deref().and_then(schedules_memory).or(of_plugin);
-        let largest = self.config.nodes.iter().map(|group| group.memory.0).max().unwrap_or(0);
-        let has_default = self.config.default_memory.is_some() || self.cluster.get("defmempergpu").is_some();
-        for (partition, keys) in self.config.partitions.iter_mut().zip(&mut self.partitions) {
-            let stated = value(keys, "selecttypeparameters").as_deref().and_then(schedules_memory).or(of_cluster);
-            partition.exclusive |= is_linear;
-            partition.ignores_memory = stated.map_or(is_linear, |schedules| !schedules);
-            // Without a default, Slurm gives a job that names no memory all of its node's.
-            if stated == Some(true) && !has_default && keys.get("defmempergpu").is_none() && largest > 0 {
-                partition.default_memory.get_or_insert(Demand::new(MEMORY, largest, Scope::Node));
+    fn close_partitions(&mut self) -> Vec<(String, Vec<String>)> {
+        let (mut closed, of_cluster) = (Vec::new(), rules::of_cluster(&mut self.cluster));
+        for (partition, keys) in self.config.partitions.iter_mut().zip(&self.partitions) {
+            let own = rules::of_partition(partition, keys, &self.config.nodes);
+            let closing = own.iter().chain(&of_cluster).filter(|it| it.consequence.is_some());
+            let rules: Vec<_> = closing.map(|it| it.text.clone()).collect();
+            if !rules.is_empty() {
+                partition.state = PartitionState::Inactive;
+                closed.push((partition.name.to_string(), rules));
             }
+            self.omissions.extend(own);
+        }
+        self.omissions.extend(of_cluster);
+        closed
+    }
+
+    /// A site that counts use as Slurm does keeps Slurm's price. Any other gets rota's.
+    fn settle_accounting(&mut self) {
+        let Config { policy, directory, partitions, .. } = &mut self.config;
+        let has_accounts = policy.requires_account || !directory.is_empty();
+        policy.budgets_fade &= has_accounts;
+        if has_accounts || policy.weights.is_some() || partitions.iter().any(|it| it.policy.billing.is_some()) {
+            policy.billing = "cpu=1".parse().ok();
+        }
+        let enforced = self.cluster.remove("accountingstorageenforce");
+        if let Some(pair) = enforced.filter(|_| policy.requires_account && !directory.has_accounts()) {
+            let consequence = "the accounts are in no slurm.conf, and a user without one cannot submit; give a dump, or \
+                               use `sacctmgr load`";
+            self.omissions.push(Omission::grave(&pair, consequence));
         }
     }
 
@@ -229,7 +249,7 @@ impl Importer {
         let groups = &self.config.nodes;
         let members = |name: &String| match self.node_sets.get(name) {
             Some((named, feature)) => {
-                let featured = groups.iter().filter(|group| group.features.contains(feature));
+                let featured = groups.iter().filter(|group| feature.iter().any(|it| group.features.contains(it)));
                 named.iter().chain(featured.flat_map(|group| &group.names)).cloned().collect()
             }
             None => vec![name.clone()],
@@ -237,6 +257,9 @@ impl Importer {
         for partition in &mut self.config.partitions {
             let mut seen = BTreeSet::new();
             partition.nodes = partition.nodes.iter().flat_map(members).filter(|it| seen.insert(it.clone())).collect();
+            if partition.nodes.iter().any(|name| name.eq_ignore_ascii_case("all")) {
+                (partition.nodes, partition.all_nodes) = (Vec::new(), true);
+            }
         }
     }
 }
@@ -245,57 +268,4 @@ fn keys_of(pairs: &[Pair]) -> Keys {
     let mut keys = Keys::default();
     keys.add(pairs);
     keys
-}
-
-/// `None` if the parameters, in lower case, do not say what is allocated.
-fn schedules_memory(parameters: &str) -> Option<bool> {
-    items(parameters).find_map(|word| match word {
-        "cr_cpu" | "cr_core" | "cr_socket" => Some(false),
-        _ => word.ends_with("_memory").then_some(true),
-    })
-}
-
-/// `None` is no limit. Slurm's limit of 0 lets nothing run, so it stays among the keys, as a rule that closes.
-fn maximum<T: Default + PartialEq>(keys: &mut Keys, name: &str, read: fn(&str) -> Result<T>) -> Result<Option<T>> {
-    if keys.get(name).is_some_and(|text| !time::is_unlimited(text) && read(text).is_ok_and(|it| it == T::default())) {
-        return Ok(None);
-    }
-    Ok(keys.take(name, |text| if time::is_unlimited(text) { Ok(None) } else { read(text).map(Some) })?.flatten())
-}
-
-fn read_cluster(config: &mut Config, keys: &mut Keys) -> Result<()> {
-    config.name = keys.remove("clustername").map_or(DEFAULT_NAME.into(), |(_, name)| name);
-    config.default_memory = default_memory(keys)?;
-    config.licences = keys.take("licenses", licences)?.unwrap_or_default();
-    config.settings = Settings {
-        kill_wait: keys.take("killwait", number)?.map(Seconds),
-        node_timeout: maximum(keys, "slurmdtimeout", number)?.map(Seconds),
-        mail_program: keys.remove("mailprog").map(|(_, program)| program).filter(|program| !program.is_empty()),
-        max_jobs: keys.take("maxjobcount", number)?,
-        max_array_tasks: keys.take("maxarraysize", number::<u64>)?.map(|tasks| tasks.max(1)),
-        // Slurm requeues unless it is told not to, and rota only if it is told to.
-        requeue: keys.take("jobrequeue", yes_or_no)?.unwrap_or(true).then_some(true),
-        ..Settings::default()
-    };
-    // The nodes' own lines say as much.
-    keys.remove("grestypes");
-    Ok(())
-}
-
-fn licences(list: &str) -> Result<BTreeMap<String, u64>> {
-    let mut licences = BTreeMap::<String, u64>::new();
-    for item in items(list) {
-        let (name, count) = item.split_once([':', '*']).unwrap_or((item, "1"));
-        let total = licences.entry(name.into()).or_default();
-        *total = total.saturating_add(number(count)?);
-    }
-    Ok(licences)
-}
-
-fn default_memory(keys: &mut Keys) -> Result<Option<Demand>> {
-    let mut read = |name, scope| {
-        let bytes = |text: &str| if time::is_unlimited(text) { Ok(0) } else { quantity::size(text, Units::Slurm) };
-        anyhow::Ok(keys.take(name, bytes)?.filter(|&bytes| bytes > 0).map(|bytes| Demand::new(MEMORY, bytes, scope)))
-    };
-    Ok(read("defmempernode", Scope::Node)?.or(read("defmempercpu", Scope::Cpu)?))
 }

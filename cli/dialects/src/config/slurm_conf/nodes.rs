@@ -16,7 +16,8 @@ use crate::spelling::items;
 /// Any other state keeps a node out of service.
 const IN_SERVICE: [&str; 8] = ["unknown", "idle", "cloud", "up", "busy", "alloc", "allocated", "mixed"];
 
-pub fn read(names: &str, keys: &mut Keys) -> Result<NodeGroup> {
+/// Adds the names of its `no_consume` GRES to `unconsumed`.
+pub fn read(names: &str, keys: &mut Keys, unconsumed: &mut BTreeSet<String>) -> Result<NodeGroup> {
     let mut group = NodeGroup { names: hostlist::expand(names)?, cpus: cpus(keys)?, ..NodeGroup::default() };
     let size = |text: &str| quantity::size(text, Units::Slurm);
     if let Some(memory) = keys.take("realmemory", size)? {
@@ -26,7 +27,7 @@ pub fn read(names: &str, keys: &mut Keys) -> Result<NodeGroup> {
     }
     let list = |text: &str| Ok(items(text).map(String::from).collect());
     group.features = keys.take("feature", list)?.or(keys.take("features", list)?).unwrap_or_default();
-    keys.take("gres", |list| set_gres(&mut group, list))?;
+    keys.take("gres", |list| set_gres(&mut group, list, unconsumed))?;
     group.drain = drain_reason(keys, "UNKNOWN");
     Ok(group)
 }
@@ -59,7 +60,7 @@ fn cpus(keys: &mut Keys) -> Result<u32> {
 
 /// `None` for a node that is in service.
 pub fn drain_reason(keys: &mut Keys, usual_state: &str) -> Option<String> {
-    let [state, reason] = ["state", "reason"].map(|name| keys.remove(name).map(|(_, value)| value));
+    let [state, reason] = ["state", "reason"].map(|name| keys.remove(name).map(|pair| pair.value));
     let state = state.unwrap_or(usual_state.into());
     if IN_SERVICE.iter().any(|it| it.eq_ignore_ascii_case(&state)) {
         return None;
@@ -81,12 +82,12 @@ pub fn with_drains(groups: Vec<NodeGroup>, mut reasons: BTreeMap<String, Option<
     Ok(split)
 }
 
-/// `NAME[:TYPE][:COUNT],...`
-fn set_gres(group: &mut NodeGroup, list: &str) -> Result<()> {
+/// `NAME[:TYPE][:no_consume][:COUNT],...`. A GPU always goes to one job.
+fn set_gres(group: &mut NodeGroup, list: &str, unconsumed: &mut BTreeSet<String>) -> Result<()> {
     for item in items(list).filter(|item| !item.contains(')') || item.contains('(')) {
         // What is in parentheses names sockets.
         let mut fields: Vec<_> = item.split('(').next().unwrap_or(item).split(':').collect();
-        ensure!(!fields.contains(&"no_consume"), "{item} is not counted; make it a feature");
+        let is_unconsumed = fields.extract_if(1.., |field| field.eq_ignore_ascii_case("no_consume")).count() > 0;
         let count = match fields[..] {
             [_, .., last] => quantity::amount(last, Units::Pbs).ok(),
             _ => None,
@@ -98,6 +99,7 @@ fn set_gres(group: &mut NodeGroup, list: &str) -> Result<()> {
         } else {
             let counter = group.counters.entry(fields[0].into()).or_default();
             *counter = counter.saturating_add(count.unwrap_or(1));
+            unconsumed.extend(is_unconsumed.then(|| fields[0].into()));
         }
     }
     Ok(())

@@ -1,10 +1,35 @@
 //! The lines of a `slurm.conf`, and the keys on them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use anyhow::{Context, Result, anyhow};
 
-pub type Pair = (String, String);
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    /// Empty for the `slurm.conf` itself.
+    pub file: String,
+    pub line: usize,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{}line {}", self.file, if self.file.is_empty() { "" } else { ", " }, self.line)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Pair {
+    pub key: String,
+    pub value: String,
+    pub place: Place,
+}
+
+impl fmt::Display for Pair {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}={}", self.key, self.value)
+    }
+}
 
 /// The keys of one record that are still to be read, by their names in lower case.
 #[derive(Clone, Default)]
@@ -13,11 +38,11 @@ pub struct Keys(BTreeMap<String, Pair>);
 impl Keys {
     /// Later keys replace earlier ones.
     pub fn add(&mut self, pairs: &[Pair]) {
-        self.0.extend(pairs.iter().map(|pair| (pair.0.to_lowercase(), pair.clone())));
+        self.0.extend(pairs.iter().map(|pair| (pair.key.to_lowercase(), pair.clone())));
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|(_, value)| value.as_str())
+        self.0.get(name).map(|pair| pair.value.as_str())
     }
 
     pub fn remove(&mut self, name: &str) -> Option<Pair> {
@@ -26,7 +51,13 @@ impl Keys {
 
     /// Reads a key, which then counts as used.
     pub fn take<T>(&mut self, name: &str, read: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
-        self.remove(name).map(|(key, value)| read(&value).context(key)).transpose()
+        let value = self.peek(name, read);
+        self.remove(name);
+        value
+    }
+
+    pub fn peek<T>(&self, name: &str, read: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+        self.0.get(name).map(|pair| read(&pair.value).with_context(|| pair.key.clone())).transpose()
     }
 
     /// Each one's name in lower case, and the pair as it was written.
@@ -53,7 +84,7 @@ pub fn logical_lines(text: &str) -> Vec<(usize, String)> {
 }
 
 /// `Key=value Key = "a value"`.
-pub fn pairs(mut rest: &str) -> Result<Vec<Pair>> {
+pub fn pairs(mut rest: &str, place: &Place) -> Result<Vec<Pair>> {
     let mut pairs = Vec::new();
     while !rest.trim().is_empty() {
         let split = rest.split_once('=').filter(|(key, _)| key.split_whitespace().count() == 1);
@@ -66,7 +97,7 @@ pub fn pairs(mut rest: &str) -> Result<Vec<Pair>> {
                 value_and_rest => value_and_rest,
             },
         };
-        pairs.push((key.trim().into(), value.trim().into()));
+        pairs.push(Pair { key: key.trim().into(), value: value.trim().into(), place: place.clone() });
         rest = after;
     }
     Ok(pairs)

@@ -1,0 +1,152 @@
+//! The directory as Slurm sees it: an association for each account, and one for each user in each of theirs.
+
+use rota_dialects::accounting::settings::ADMIN_LEVELS;
+use rota_dialects::accounting::tree;
+use rota_dialects::spelling::choose;
+use rota_model::policy::{Account, Directory, Entitlement, Entitlements, Limits, Membership, OTHERS, ROOT_ACCOUNT};
+use rota_model::policy::{Extent, Record, Shares, UserRecord, parent_of};
+
+use super::query::{Query, admits};
+
+#[derive(Clone, Copy)]
+pub struct Association<'a> {
+    pub directory: &'a Directory,
+    pub account: &'a Account,
+    pub member: Option<(&'a UserRecord, &'a Membership)>,
+}
+
+/// Puts in what Slurm always has, so that it is listed. Such a copy must not be sent back.
+pub fn with_implicit_records(mut directory: Directory) -> anyhow::Result<Directory> {
+    directory.put(Record::Account(tree::account(&directory, ROOT_ACCOUNT)?));
+    if directory.user("root").is_none() {
+        directory.put(Record::User(tree::implicit_root()));
+    }
+    Ok(directory)
+}
+
+impl<'a> Association<'a> {
+    /// Each account comes before its members, and those before the accounts below it.
+    pub fn all(directory: &'a Directory) -> Vec<Self> {
+        let accounts =
+            directory.account(ROOT_ACCOUNT).into_iter().flat_map(|root| tree::subtree(directory, root.clone()));
+        accounts
+            .filter_map(|(account, _)| directory.account(&account.name))
+            .flat_map(|it| Self::within(directory, it))
+            .collect()
+    }
+
+    /// The account's own, and its members'.
+    pub fn within(directory: &'a Directory, account: &'a Account) -> impl Iterator<Item = Self> {
+        let members = directory.members(&account.name).filter(|user| user.name != OTHERS);
+        let members =
+            members.flat_map(|user| user.memberships_of(&account.name).iter().map(move |it| Some((user, it))));
+        [None].into_iter().chain(members).map(move |member| Self { directory, account, member })
+    }
+
+    pub fn of_user(directory: &'a Directory, user: &'a UserRecord) -> impl Iterator<Item = Self> {
+        let of = move |it: &'a Membership| {
+            Some(Self { directory, account: directory.account(&it.account)?, member: Some((user, it)) })
+        };
+        user.memberships.iter().filter_map(of)
+    }
+
+    pub fn partition(self) -> &'a str {
+        self.member.and_then(|(_, it)| it.partition.as_deref()).unwrap_or_default()
+    }
+
+    /// Only an account has one.
+    pub fn parent(self) -> &'a str {
+        parent_of(self.account).filter(|_| self.member.is_none()).unwrap_or_default()
+    }
+
+    /// How many associations are above it.
+    pub fn depth(self) -> usize {
+        self.directory.lineage(&self.account.name).count() - usize::from(self.member.is_none())
+    }
+
+    pub fn own(self) -> &'a Entitlement {
+        self.member.map_or(&self.account.entitlement, |(_, it)| &it.entitlement)
+    }
+
+    pub fn shares(self) -> Shares {
+        match self.member {
+            Some((user, it)) => it.entitlement.shares.or(user.entitlement.shares).unwrap_or_default(),
+            None => self.directory.shares_of_account(&self.account.name),
+        }
+    }
+
+    /// Its own values, and those that are handed down to it.
+    pub fn entitlements(self) -> Entitlements<'a> {
+        let of_member = self.member.into_iter().flat_map(|(user, it)| [&it.entitlement, &user.entitlement]);
+        Entitlements(of_member.chain(self.directory.handed_down(&self.account.name)).collect())
+    }
+
+    pub fn limits_in_force(self) -> Limits {
+        let is_handed_down =
+            |extent: Extent| extent.is_of_one_job() || matches!(extent, Extent::RunningPerUser | Extent::QueuedPerUser);
+        let handed_down = self.entitlements().0.into_iter().rev().flat_map(|it| it.limits.iter());
+        let all = handed_down.filter(|limit| is_handed_down(limit.0)).chain(self.own().limits.iter());
+        all.map(|(extent, resource, amount)| (extent, resource.clone(), amount)).collect()
+    }
+}
+
+/// How `sacctmgr` names an association that it changes.
+pub fn label(cluster: &str, account: &str, user: &str, partition: &str) -> String {
+    let part =
+        |letter, name: &str, width| if name.is_empty() { String::new() } else { format!("{letter} = {name:width$} ") };
+    let parts = [part('C', cluster, 10), part('A', account, 20), part('U', user, 9), part('P', partition, 0)];
+    parts.concat().trim_end().into()
+}
+
+impl Query {
+    pub fn selects_account(&self, directory: &Directory, account: &Account) -> bool {
+        let mut lineage = directory.lineage(&account.name).take(if self.with_subaccounts { usize::MAX } else { 1 });
+        lineage.any(|it| admits(&self.accounts, &it.name))
+            && admits(&self.parents, parent_of(account).unwrap_or_default())
+            && admits(&self.descriptions, &account.description)
+            && admits(&self.organizations, &account.organization)
+    }
+
+    pub fn selects_user(&self, user: &UserRecord) -> bool {
+        let has_level = |word: &String| choose(word, ADMIN_LEVELS).is_ok_and(|level| level == user.admin_level);
+        user.name != OTHERS
+            && self.users.as_ref().is_none_or(|names| names.contains(&user.name))
+            && admits(&self.default_accounts, default_account(user))
+            && self.admin_levels.as_ref().is_none_or(|words| words.iter().any(has_level))
+    }
+
+    pub fn selects(&self, it: Association) -> bool {
+        let has_qos = || it.entitlements().allowed_qos().into_iter().any(|name| admits(&self.qos, name));
+        self.selects_account(it.directory, it.account)
+            && it.member.map_or(admits(&self.users, ""), |(user, _)| self.selects_user(user))
+            && admits(&self.partitions, it.partition())
+            && (self.qos.is_none() || has_qos())
+            && (self.default_qos.is_none()
+                || admits(&self.default_qos, it.entitlements().default_qos().unwrap_or_default()))
+    }
+
+    /// Whether it says more than which users are meant.
+    pub fn narrows_memberships(&self) -> bool {
+        let conditions = [&self.accounts, &self.partitions, &self.qos, &self.default_qos, &self.parents];
+        conditions.into_iter().chain([&self.descriptions, &self.organizations]).any(Option::is_some)
+    }
+
+    /// Each user that it selects, with the positions of the memberships that it does.
+    pub fn selected_users(&self, directory: &Directory) -> Vec<(UserRecord, Vec<usize>)> {
+        let with_positions = |user: &UserRecord| {
+            let positions = Association::of_user(directory, user).enumerate().filter(|(_, it)| self.selects(*it));
+            (user.clone(), positions.map(|(position, _)| position).collect::<Vec<_>>())
+        };
+        let users = directory.users().filter(|user| self.selects_user(user)).map(with_positions);
+        users.filter(|(_, positions)| !positions.is_empty() || !self.narrows_memberships()).collect()
+    }
+
+    pub fn selected_accounts(&self, directory: &Directory) -> Vec<Account> {
+        let own = Association::all(directory).into_iter().filter(|it| it.member.is_none());
+        own.filter(|it| self.selects(*it)).map(|it| it.account.clone()).collect()
+    }
+}
+
+pub fn default_account(user: &UserRecord) -> &str {
+    user.default_account.as_ref().or(user.memberships.first().map(|it| &it.account)).map_or("", |name| name)
+}

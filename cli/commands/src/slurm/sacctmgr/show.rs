@@ -1,0 +1,119 @@
+//! `sacctmgr show`.
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail, ensure};
+use rota_dialects::accounting::tres;
+use rota_model::Config;
+use rota_model::policy::{Directory, ROOT_ACCOUNT, Resource};
+
+use super::Session;
+use super::associations::{Association, with_implicit_records};
+use super::fields::{self, Row};
+use super::modify::selected_qos;
+use super::query::{Entity, Query, Verb, admits};
+use crate::cluster::Excerpt;
+use crate::slurm::table::{choose, columns};
+
+const ACCOUNT: &str = "Account,Description,Organization";
+const OF_ACCOUNT: &str = ",Cluster,ParentName,User,Share,Priority,GrpJobs,GrpNodes,GrpCPUs,GrpMem,GrpSubmit,GrpWall,\
+                          GrpCPUMins,MaxJobs,MaxNodes,MaxCPUs,MaxSubmit,MaxWall,MaxCPUMins,QOS,DefaultQOS";
+const USER: &str = "User,DefaultAccount,AdminLevel";
+const OF_USER: &str =
+    ",Cluster,Account,Partition,Share,Priority,MaxJobs,MaxNodes,MaxCPUs,MaxSubmit,MaxWall,MaxCPUMins,QOS,DefaultQOS";
+const ASSOCIATION: &str = "Cluster,Account,User,Partition,Share,Priority,GrpJobs,GrpTRES,GrpSubmit,GrpWall,GrpTRESMins,\
+                           MaxJobs,MaxTRES,MaxTRESPerNode,MaxSubmit,MaxWall,MaxTRESMins,QOS,DefaultQOS,GrpTRESRunMins";
+const QOS: &str = "Name,Priority,GraceTime,Preempt,PreemptExemptTime,PreemptMode,Flags,UsageThres,UsageFactor,GrpTRES,\
+                   GrpTRESMins,GrpTRESRunMins,GrpJobs,GrpSubmit,GrpWall,MaxTRES,MaxTRESPerNode,MaxTRESMins,MaxWall,\
+                   MaxTRESPU,MaxJobsPU,MaxSubmitPU,MaxTRESPA,MaxTRESRunMinsPA,MaxTRESRunMinsPU,MaxJobsPA,MaxSubmitPA,\
+                   MinTRES";
+const CLUSTER: &str = "Cluster,ControlHost,ControlPort,RPC,Share,GrpJobs,GrpTRES,GrpSubmit,MaxJobs,MaxTRES,MaxSubmit,\
+                       MaxWall,QOS,DefaultQOS";
+
+pub fn show(session: &Session, words: &[String]) -> Result<ExitCode> {
+    let (entity, mut query) = Query::parse(Verb::Show, words)?;
+    ensure!(query.settings.is_empty(), "show takes conditions, and no `set`");
+    query.with_associations |= session.options.with_associations;
+    let mut config = session.cluster.config()?;
+    let part = |is_wanted: bool, fields: &'static str| if is_wanted { fields } else { "" };
+    let coordinators = part(query.with_coordinators, ",Coordinators");
+    let (usual, excerpt) = match entity {
+        Entity::Account => (
+            [ACCOUNT, part(query.with_associations, OF_ACCOUNT), coordinators].concat(),
+            query.excerpt(query.with_associations),
+        ),
+        Entity::User => ([USER, coordinators, part(query.with_associations, OF_USER)].concat(), query.excerpt(true)),
+        Entity::Association => (ASSOCIATION.into(), query.excerpt(true)),
+        Entity::Qos => (QOS.into(), Excerpt::default()),
+        Entity::Cluster => (CLUSTER.into(), Excerpt { accounts: vec![ROOT_ACCOUNT.into()], ..Excerpt::default() }),
+        Entity::Tres => return show_tres(session, &query, &config),
+        Entity::Coordinator => bail!("coordinators are listed with: show account WithCoord"),
+    };
+    let excerpt = if query.with_coordinators { crate::cluster::everything() } else { excerpt };
+    config.directory = with_implicit_records(session.cluster.directory(&excerpt)?)?;
+    let qos = selected_qos(&query, &config.directory)?;
+    let format = query.format.as_ref().map_or(usual, |names| names.join(","));
+    let columns = choose(&format, || fields::all(&config, &query))?;
+    let rows = match entity {
+        _ if !query.is_for(&config.name) => Vec::new(),
+        Entity::Account => accounts(&config.directory, &query),
+        Entity::User => users(&config.directory, &query),
+        Entity::Qos => {
+            qos.iter().map(|it| Row { qos: Some(it), limits: it.limits.clone(), ..Row::default() }).collect()
+        }
+        Entity::Cluster => {
+            Association::all(&config.directory).into_iter().take(1).map(|it| Row::of(it, &query)).collect()
+        }
+        _ => rows(Association::all(&config.directory), &query).collect(),
+    };
+    session.options.look.print(&columns, rows).map(|()| ExitCode::SUCCESS)
+}
+
+fn rows<'a>(all: impl IntoIterator<Item = Association<'a>>, query: &Query) -> impl Iterator<Item = Row<'a>> {
+    all.into_iter().filter(|it| query.selects(*it)).map(|it| Row::of(it, query))
+}
+
+fn accounts<'a>(directory: &'a Directory, query: &Query) -> Vec<Row<'a>> {
+    let mut listed = Vec::new();
+    for account in directory.accounts().filter(|account| query.selects_account(directory, account)) {
+        let selected = rows(Association::within(directory, account), query);
+        match query.with_associations {
+            true => listed.extend(selected.map(|row| Row { account: Some(account), ..row })),
+            false => listed.extend(selected.take(1).map(|_| Row { account: Some(account), ..Row::default() })),
+        }
+    }
+    listed
+}
+
+fn users<'a>(directory: &'a Directory, query: &Query) -> Vec<Row<'a>> {
+    let mut listed = Vec::new();
+    for user in directory.users().filter(|user| query.selects_user(user)) {
+        let selected: Vec<_> = rows(Association::of_user(directory, user), query).collect();
+        if query.with_associations && !selected.is_empty() {
+            listed.extend(selected.into_iter().map(|row| Row { user: Some(user), ..row }));
+        } else if !selected.is_empty() || !query.narrows_memberships() {
+            listed.push(Row { user: Some(user), ..Row::default() });
+        }
+    }
+    listed
+}
+
+/// The ids are Slurm's for its own four. The others change with the configuration.
+fn show_tres(session: &Session, query: &Query, config: &Config) -> Result<ExitCode> {
+    let row = |(resource, id): (Resource, u32)| {
+        let whole = tres::name(&resource, |name| config.licences.contains_key(name));
+        let (kind, name) = whole.split_once('/').unwrap_or((&whole, ""));
+        (kind.to_owned(), name.to_owned(), id)
+    };
+    let all = || {
+        columns! { |row: (String, String, u32)|
+            "Type", "Type", 8 => row.0;
+            "Name", "Name", 15 => row.1;
+            "ID", "ID", 6 => row.2;
+        }
+    };
+    let format = query.format.as_ref().map_or("Type,Name,ID".into(), |names| names.join(","));
+    let rows = tres::known(config).into_iter().zip([1, 2, 4, 5].into_iter().chain(1001..)).map(row);
+    let rows = rows.filter(|row| admits(&query.qos, &row.1));
+    session.options.look.print(&choose(&format, all)?, rows).map(|()| ExitCode::SUCCESS)
+}
