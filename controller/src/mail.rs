@@ -56,7 +56,7 @@ fn messages(program: &str, occasion: Occasion, job: &Job) -> Vec<Message> {
         (Occasion::Began, _) if mail.on_begin => "began".into(),
         (Occasion::Requeued, _) if mail.on_requeue => "was requeued".into(),
         (Occasion::Ended, Some(outcome)) if mail.on_end || (mail.on_fail && job.state != JobState::Completed) => {
-            let ran = job.ended.zip(job.started()).map(|(ended, started)| Seconds::from(ended - started));
+            let ran = job.ended.and_then(|ended| job.run_time(ended)).map(Seconds::from);
             let time = ran.map(|ran| format!(" after {ran}")).unwrap_or_default();
             format!("ended as {}{time}, with exit status {}", job.state.name(), outcome.exit_status())
         }

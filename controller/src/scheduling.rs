@@ -57,7 +57,7 @@ impl Scheduler<'_> {
     /// Gives whether it had anything to commit, and how long it took.
     async fn pass(&mut self, state: &Arc<State>, absent: &OrdSet<String>) -> Result<(bool, Duration)> {
         let now = Moment::now();
-        if state.queues().len() == 0 {
+        if !state.has_work_for_a_pass() {
             self.leftovers = None;
             return Ok((self.commit(state, Plan::default(), now).await, Duration::ZERO));
         }
@@ -117,14 +117,14 @@ impl Scheduler<'_> {
 
     /// Gives whether the plan had anything to commit.
     async fn commit(&self, state: &State, plan: Plan, now: Moment) -> bool {
-        let starts = plan.starts.len();
-        if starts == 0 && plan.promised == state.header().promised {
+        let decisions = plan.decisions();
+        if !plan.changes(state) {
             return false;
         }
         let spans = traces::placements(state, &plan, now);
         let Some(Ok(reply)) = self.consensus.decide(Action::Plan(plan)).await else { return true };
         traces::placed(spans, &reply);
-        if starts > 0 && reply.job_refusals.len() == starts && !self.has_started_arrivals {
+        if decisions > 0 && reply.job_refusals.len() == decisions && !self.has_started_arrivals {
             tracing::debug!(cause = %reply.job_refusals[0].1, "the ledger refused a whole plan");
             sleep(PAUSE_AFTER_FAILURE).await;
         }

@@ -38,6 +38,8 @@ struct Held {
     /// Its start, and then its end in place of that.
     latest: Option<Report>,
     steps: BTreeMap<u32, StepEnded>,
+    /// The number of the last suspension that it has followed.
+    suspension: Option<u64>,
     dropping: bool,
 }
 
@@ -92,6 +94,7 @@ impl AttemptTable {
         let was_dying = held.is_dying();
         match report.clone() {
             Report::StepEnded(_, ended) => drop(held.steps.insert(ended.step, ended)),
+            Report::Suspended(_, number) => held.suspension = Some(number),
             report => held.latest = Some(report),
         }
         if !held.dropping {
@@ -113,7 +116,8 @@ impl AttemptTable {
 
     fn reports(&self) -> impl Iterator<Item = Report> {
         self.attempts.iter().filter(|(_, held)| !held.dropping).flat_map(|(&id, held)| {
-            held.steps.values().map(move |ended| Report::StepEnded(id, ended.clone())).chain(held.latest.clone())
+            let steps = held.steps.values().map(move |ended| Report::StepEnded(id, ended.clone()));
+            steps.chain(held.suspension.map(|number| Report::Suspended(id, number))).chain(held.latest.clone())
         })
     }
 

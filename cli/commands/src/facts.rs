@@ -36,7 +36,9 @@ pub trait JobFacts {
     fn size(&self) -> Size;
     fn asked(&self) -> Size;
 
+    /// Without the time for which it was suspended.
     fn elapsed(&self) -> Seconds;
+    fn time_spent_suspended(&self) -> Seconds;
     /// From its submission until it left the queue, or until now.
     fn waited(&self) -> Seconds;
     /// When it ended, or else when its time limit will end it.
@@ -75,7 +77,13 @@ impl JobFacts for Job {
     }
 
     fn elapsed(&self) -> Seconds {
-        self.started().map_or(Seconds(0), |started| seconds_between(started, self.ended))
+        // While it is suspended its clock stands still, which whole seconds of both would not show.
+        let end = self.suspension.as_ref().map(|suspension| suspension.since).or(self.ended);
+        self.started().map_or(Seconds(0), |started| seconds_between(started + self.suspended, end))
+    }
+
+    fn time_spent_suspended(&self) -> Seconds {
+        self.time_suspended(clock::now()).into()
     }
 
     fn waited(&self) -> Seconds {
@@ -85,7 +93,7 @@ impl JobFacts for Job {
     fn end(&self) -> Option<Moment> {
         let start = if self.state == JobState::Pending { self.expected_start } else { self.started() };
         match start.zip(self.time_limit()) {
-            Some((start, limit)) if !self.state.has_ended() => Some(start + limit),
+            Some((start, limit)) if !self.state.has_ended() => Some(start + self.time_suspended(clock::now()) + limit),
             _ => self.ended,
         }
     }

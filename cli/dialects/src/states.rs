@@ -15,12 +15,15 @@ const CODES: &[(&str, JobState)] = &[
     ("TO", JobState::Timeout),
     ("OOM", JobState::OutOfMemory),
     ("NF", JobState::NodeFail),
+    ("S", JobState::Suspended),
+    ("PR", JobState::Preempted),
+    ("DL", JobState::Deadline),
 ];
 
 /// Slurm's other states. No job is ever in one, but tools ask for them.
-const NEVER: &str = "BF BOOT_FAIL CF CONFIGURING DL DEADLINE PR PREEMPTED RD RESV_DEL_HOLD RF REQUEUE_FED RH \
+const NEVER: &str = "BF BOOT_FAIL CF CONFIGURING RD RESV_DEL_HOLD RF REQUEUE_FED RH \
                      REQUEUE_HOLD RS RESIZING RV REVOKED SI SIGNALING SE SPECIAL_EXIT SO STAGE_OUT \
-                     ST STOPPED S SUSPENDED";
+                     ST STOPPED";
 
 pub const REQUEUED: &str = "REQUEUED";
 

@@ -73,7 +73,8 @@ impl Cluster {
             Request { partitions: self.partitions(job), ..Request::clone(&job.request) }
         };
         let account = job.account.clone().filter(|account| self.takes_account(account));
-        JobSpec { name: job.name.clone(), account, request, ..JobSpec::default() }
+        let qos = job.request.terms.qos.clone().filter(|name| self.takes_qos(name)).unwrap_or_default();
+        JobSpec { name: job.name.clone(), account, qos, request, ..JobSpec::default() }
     }
 
     /// Those of its own that the cluster has, else the default, else all.
@@ -94,6 +95,10 @@ impl Cluster {
         self.config.directory.account(name).is_some() || !self.config.directory.has_accounts()
     }
 
+    fn takes_qos(&self, name: &str) -> bool {
+        self.config.directory.qos(name).is_some() || !self.config.directory.has_qos()
+    }
+
     fn note_unknown_names(&mut self, log: &Log) {
         let partitions = log.jobs.iter().map(|job| &job.request.partitions);
         let unknown = partitions.filter(|names| !names.iter().any(|name| self.has_partition(name)));
@@ -105,7 +110,10 @@ impl Cluster {
 
         let unknown = log.jobs.iter().filter_map(|job| job.account.as_ref()).filter(|name| !self.takes_account(name));
         let of_accounts = note("account", unknown.map(AccountName::as_str), "submitted without one");
-        self.notes.extend(of_partitions.into_iter().chain(of_accounts));
+
+        let unknown = log.jobs.iter().filter_map(|job| job.request.terms.qos.as_deref());
+        let of_qos = note("QOS", unknown.filter(|name| !self.takes_qos(name)), "submitted without one");
+        self.notes.extend([of_partitions, of_accounts, of_qos].into_iter().flatten());
     }
 }
 

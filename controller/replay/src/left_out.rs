@@ -18,6 +18,8 @@ pub enum Why {
     Refused,
     /// It was still queued when nothing more could happen.
     NeverStarted,
+    Preempted,
+    TooLate,
 }
 
 impl Why {
@@ -31,6 +33,8 @@ impl Why {
             Self::NoCpus => "the number of CPUs is unknown",
             Self::Refused => "refused at submission",
             Self::NeverStarted => "still queued at the end",
+            Self::Preempted => "preempted, and not requeued",
+            Self::TooLate => "it could no longer have ended by its deadline",
         }
     }
 }

@@ -6,6 +6,7 @@
 
 mod admission;
 mod billing;
+mod deadline;
 mod explain;
 mod forecast;
 mod pass;
@@ -18,11 +19,13 @@ mod timeline;
 mod words;
 
 pub use crate::admission::{Admission, QueueBounds, admit};
+pub use crate::deadline::check_deadline;
 pub use crate::explain::{Survey, explain, explain_ended, limit_reached};
 pub use crate::forecast::Forecast;
 pub use crate::pass::{Leftovers, keep_within_limits, plan, plan_with_leftovers};
 pub use crate::sharing::share;
 pub use crate::stages::order::standings;
+pub use crate::stages::victims::next_end_of_protection;
 pub use crate::steps::lay_out_step;
 pub use crate::words::Syntax;
 

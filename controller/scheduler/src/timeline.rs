@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rota_model::policy::{Resource, Resources};
 use rota_model::{Amounts, JobId, Moment, Request, Seconds, Uid};
-use rota_state::{Attempt, NodeId, Payer, State};
+use rota_state::{Attempt, AttemptState, NodeId, Payer, State};
 
 use crate::stages::may_run::limits::as_amounts;
 
@@ -105,6 +105,17 @@ impl<'a> Timeline<'a> {
             self.claimed.push(id);
         }
         self.claims.entry(pool).or_default().push(claim);
+    }
+
+    /// Notes that a running job gives these amounts of a node back by a moment.
+    pub fn cut_short(&mut self, node: NodeId, job: JobId, amounts: &Amounts, by: Moment) {
+        let mut claims = self.holders(&Pool::Node(node)).claims.clone();
+        if let Some(claim) = claims.iter_mut().find(|claim| claim.job == job && claim.amounts.covers(amounts)) {
+            claim.amounts.subtract(amounts);
+            let given_back = Claim { until: by.min(claim.until), amounts: amounts.clone(), ..*claim };
+            claims.push(given_back);
+        }
+        self.holders.get_mut().insert(Pool::Node(node), Rc::new(Holders::new(claims)));
     }
 
     pub fn book(&mut self, payer: Payer, cost: &Resources) {
@@ -214,9 +225,16 @@ impl<'a> Timeline<'a> {
             Pool::Node(id) => {
                 let node = ledger.node(*id);
                 let shares = node.attempts.iter().filter_map(|(id, &position)| Some((ledger.attempt(*id)?, position)));
-                shares
-                    .map(|(it, position)| self.held_by(it, node.amounts_of(&it.allocation.shares[position])))
-                    .collect()
+                let mut claims = Vec::new();
+                for (attempt, position) in shares {
+                    let mut claim = self.held_by(attempt, node.amounts_of(&attempt.held_of(position)));
+                    if attempt.suspension().is_some() && claim.amounts.cpus > 0 {
+                        let cpus = Amounts { cpus: std::mem::take(&mut claim.amounts.cpus), ..Amounts::default() };
+                        claims.push(Claim { until: self.now + TICK, amounts: cpus, ..claim });
+                    }
+                    claims.push(claim);
+                }
+                claims
             }
             Pool::Licences => {
                 let holders = ledger.attempts().filter(|attempt| !attempt.allocation.licences.is_empty());
@@ -243,15 +261,40 @@ impl<'a> Timeline<'a> {
     }
 
     fn held_by(&self, attempt: &Attempt, amounts: Amounts) -> Claim {
-        let from = attempt.allocation.started;
-        let until = if attempt.is_abandoned() {
-            from + CENTURY
-        } else if attempt.is_stopping() {
-            self.now
-        } else {
-            end(&attempt.class.request, from)
+        let (from, until) = (attempt.allocation.started, self.end_of(attempt));
+        Claim { job: attempt.id.job, owner: attempt.class.user.uid, from, until, amounts }
+    }
+
+    /// When an attempt ends at the latest.
+    pub fn end_of(&self, attempt: &Attempt) -> Moment {
+        let (request, started) = (&attempt.class.request, attempt.allocation.started);
+        let until = match &attempt.state {
+            AttemptState::Running(_) => end(request, started + attempt.suspended),
+            AttemptState::Warned(_, grace) => end(request, started + attempt.suspended).min(grace.until),
+            AttemptState::Suspended(ran, suspension) if suspension.by.is_none() => {
+                end(request, self.resumption_of(attempt)) - *ran
+            }
+            AttemptState::Suspended(..) | AttemptState::Abandoned(_) => started + CENTURY,
+            AttemptState::Stopping(..) => self.now,
         };
         // One that is past its limit still holds what it has.
-        Claim { job: attempt.id.job, owner: attempt.class.user.uid, from, until: until.max(self.now + TICK), amounts }
+        until.max(self.now + TICK)
+    }
+
+    /// When the jobs that run on a suspended attempt's CPUs have ended.
+    pub fn resumption_of(&self, attempt: &Attempt) -> Moment {
+        self.users_of_cpus(attempt).map(|other| self.end_of(other)).fold(self.now + TICK, Moment::max)
+    }
+
+    /// The attempts that run on the CPUs of one that is suspended.
+    pub fn users_of_cpus(&self, attempt: &Attempt) -> impl Iterator<Item = &'a Attempt> {
+        let ledger = self.state.ledger();
+        attempt.held_shares().flat_map(move |(_, share)| {
+            let others = ledger.node_named(&share.node).into_iter().flat_map(|node| &node.attempts);
+            others.filter_map(move |(&id, &position)| {
+                let other = ledger.attempt(id).filter(|other| other.suspension().is_none())?;
+                (!other.held_of(position).cpus.is_disjoint(&share.cpus)).then_some(&**other)
+            })
+        })
     }
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use prost::Message;
-use rota_model::{Caller, JobChange, JobRef, JobRefusal, JobSpec, JobUpdate, Refusal, Request, TimeLimit};
+use rota_model::{Caller, JobChange, JobRef, JobRefusal, JobSpec, JobUpdate, Moment, Refusal, Request, TimeLimit};
 use rota_proto::convert::read;
 use rota_proto::{ChangeJobsRequest, NEW_LEVEL};
-use rota_scheduler::{Admission, QueueBounds};
+use rota_scheduler::{Admission, QueueBounds, check_deadline};
 use rota_state::State;
 use rota_state::command::{Action, ChangeJobs, Target};
 use tokio::time::timeout;
@@ -121,6 +121,7 @@ fn check(state: &State, caller: &Caller, change: &JobChange, bytes: usize) -> Re
             invalid(format!("a job's name has at most {MAX_NAME_BYTES} bytes"))
         }
         JobChange::Update(update) => check_update(state, caller, update),
+        JobChange::Suspend | JobChange::Resume => Ok(state.require_level(NEW_LEVEL, "suspending a job")?),
         _ => Ok(()),
     }
 }
@@ -186,6 +187,7 @@ fn admit_update(
         let mut spec = updated(state.show(job).spec, update);
         let mut admission = Admission::new(state, &SYNTAX, caller, &job.class.user);
         admission.admit(&mut spec)?;
+        check_deadline(state, &spec, Moment::now())?;
         let present = state.rulebook().payers(&job.class, &job.request().partitions);
         let named = if reference.indices.is_empty() { u64::MAX } else { reference.indices.len() };
         bounds.add(&admission.take_bounds().without(&present), job.count().min(named));
@@ -212,6 +214,7 @@ fn updated(mut spec: JobSpec, update: &JobUpdate) -> JobSpec {
     }
     spec.request.state_time_limit(update.time_limit);
     spec.request.min_time = update.min_time.unwrap_or(spec.request.min_time);
+    spec.begin = update.begin.unwrap_or(spec.begin);
     spec.account = update.account.clone().unwrap_or(spec.account);
     spec.qos = update.qos.clone().unwrap_or(spec.qos);
     // Neither is being changed. An administrator may have set `nice`, and a task may lack its array's indices.

@@ -8,7 +8,7 @@ use ring::digest::{SHA256, digest};
 use rota_model::{Bytes, Caller, JobId, JobKind, JobSpec, Mail, Moment, Turn};
 use rota_proto::convert::read;
 use rota_proto::{NewJob, SubmitReply, SubmitRequest};
-use rota_scheduler::{Admission, Forecast, QueueBounds};
+use rota_scheduler::{Admission, Forecast, QueueBounds, check_deadline};
 use rota_state::command::{Action, Command, Entry, File, Once, Submit};
 use rota_state::{Hash, Packer, State};
 
@@ -199,6 +199,7 @@ impl Submission {
                 warnings.push(warning);
             }
         }
+        check_deadline(state, &spec, Moment::now())?;
         spec.dependencies.iter_mut().try_for_each(|dependencies| parents.check(dependencies, &self.specs))?;
         if spec.kind != JobKind::Batch {
             return Ok((spec, None));

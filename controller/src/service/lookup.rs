@@ -75,22 +75,21 @@ pub fn explain(state: &State, replica: &Replica, caller: &Caller, reference: &Jo
     let named = |job| narrowed(job, &reference.indices).ok_or_else(|| unknown(state, reference));
     // Of an array, the tasks that wait are of most interest, and then the worst of those that ended.
     let unfinished = state.records_of(reference).min_by_key(|job| job.is_running());
-    let explanation = match unfinished {
+    let visible = |job| Privacy { state, caller }.job(job).ok_or_else(|| unknown(state, reference));
+    Ok(match unfinished {
         Some(job) if state.is_unfinished(reference.id) => {
             let mut shown = named(Survey::new(state, now).show(job))?;
             if shown.is_in_line() {
                 replica.forecasts.with(state, job.submission_id()).fill_in(&mut shown, now);
             }
-            rota_scheduler::explain(state, &SYNTAX, now, job, shown)
+            rota_scheduler::explain(state, &SYNTAX, now, job, visible(shown)?)
         }
         _ => {
             let worst =
                 ended(state, &replica.history, reference, 0)?.try_fold(None, |worst: Option<Job>, stored| {
                     stored.map(|(_, job)| [job].into_iter().chain(worst).max_by_key(exit_status))
                 })?;
-            rota_scheduler::explain_ended(worst.ok_or_else(|| unknown(state, reference))?, now)
+            rota_scheduler::explain_ended(visible(worst.ok_or_else(|| unknown(state, reference))?)?, now)
         }
-    };
-    let job = Privacy { state, caller }.job(explanation.job).ok_or_else(|| unknown(state, reference))?;
-    Ok(Explanation { job, ..explanation })
+    })
 }

@@ -28,6 +28,9 @@ impl Privacy<'_> {
             job.spec.launch.arguments.clear();
             job.spec.mail.iter_mut().for_each(|mail| mail.to.clear());
         }
+        if let Some(preempted) = job.preempted.as_mut().filter(|_| self.hides(Private::Jobs)) {
+            preempted.user.take_if(|user| *user != self.caller.user.name);
+        }
         self.shows_job(job.user.uid, job.spec.account.as_deref()).then_some(job)
     }
 

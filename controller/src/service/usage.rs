@@ -61,10 +61,10 @@ impl Sums {
     fn cut_ended(&mut self, job: &Job, period: &Range<Moment>, summed: &Range<Moment>) {
         let (Some(allocation), Some(ended)) = (&job.allocation, job.ended) else { return };
         let Some(inside) = overlap(allocation.started..ended, period) else { return };
-        let ran = ended - allocation.started;
+        let ran = job.run_time(ended).unwrap_or_default();
         let whole = tally_of(allocation, job.usage, job.spec.request.time_limit.length(), ran);
         let sum = self.of(&job.user.name, &job.spec.account);
-        sum.add(&whole.clone().prorated(inside, ran));
+        sum.add(&whole.clone().prorated(inside, ended - allocation.started));
         if summed.contains(&ended) {
             sum.subtract(&whole);
         }

@@ -85,7 +85,9 @@ impl Metrics {
         let totals = &state.journal().totals;
         let (pending, running) = state.census();
         self.counter("replica_mismatches", "Times that controllers' states were found to differ", totals.mismatches);
-        self.gauges("jobs", "Unfinished jobs and array tasks", "state", [("pending", pending), ("running", running)]);
+        let suspended = state.ledger().suspended().count() as u64;
+        let unfinished = [("pending", pending), ("running", running - suspended), ("suspended", suspended)];
+        self.gauges("jobs", "Unfinished jobs and array tasks", "state", unfinished);
         self.counter("jobs_submitted", "Jobs and array tasks that were accepted", totals.submitted);
         self.counter("jobs_started", "Attempts that were started", totals.started);
 

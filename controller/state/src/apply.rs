@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rota_model::Moment;
+use rota_model::{Cause, JobId, JobState, Moment, Outcome};
 
 use crate::command::{Accepted, Action, Command, Entry, Made, Reply};
 use crate::{Effect, Refused, State};
@@ -103,13 +103,27 @@ impl State {
         self.fire_timers(budget);
     }
 
-    /// Lets jobs start whose begin time has come.
+    /// For begin times, deadlines and grace times.
     fn fire_timers(&mut self, budget: usize) {
+        let now = self.now();
         for _ in 0..budget {
-            match self.jobs.next_timer() {
-                Some((due, id)) if due <= self.now() => self.edit_job(id, |job| job.not_before = None),
-                _ => break,
+            if let Some((_, id)) = self.ledger.next_grace_end().filter(|&(due, _)| due <= now) {
+                self.end_grace(id);
+            } else if let Some((_, id)) = self.jobs.next_timer().filter(|&(due, _)| due <= now) {
+                self.fire_timer_of(id);
+            } else {
+                break;
             }
+        }
+    }
+
+    fn fire_timer_of(&mut self, id: JobId) {
+        let job = self.jobs.known(id);
+        if job.too_late().is_some_and(|late| late <= self.now()) {
+            let missed = Outcome::because(JobState::Deadline, Cause::DeadlineMissed {});
+            self.end_job(id, self.cancellation_of(job).unwrap_or(missed));
+        } else {
+            self.edit_job(id, |job| job.not_before = None);
         }
     }
 
@@ -124,6 +138,7 @@ impl State {
             return Some(Moment::EPOCH);
         }
         let ends = self.reservations().filter_map(|reservation| reservation.end);
-        ends.chain(self.jobs.next_timer().map(|(due, _)| due)).chain(self.next_staging_expiry()).min()
+        let timers = [self.jobs.next_timer().map(|(due, _)| due), self.ledger.next_grace_end().map(|(due, _)| due)];
+        ends.chain(timers.into_iter().flatten()).chain(self.next_staging_expiry()).min()
     }
 }

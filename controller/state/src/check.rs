@@ -51,12 +51,17 @@ impl State {
         for attempt in self.ledger.attempts() {
             let id = attempt.id;
             ensure!(attempt.held_shares().next().is_some(), "{id:?} holds nothing");
-            for (_, share) in attempt.held_shares() {
+            let may_be_paused = attempt.suspension().is_some() || attempt.is_stopping();
+            ensure!(may_be_paused || attempt.paused.is_empty(), "{id:?} runs without its CPUs");
+            for (position, share) in attempt.held_shares() {
                 let node = self.ledger.node_named(&share.node).ok_or(format!("{id:?} is on an unknown node"))?;
                 ensure!(node.boot_id() == share.boot_id, "{id:?} has outlived a boot");
                 let phase = node.status.loan.as_ref().map(|loan| loan.phase);
                 ensure!(!matches!(phase, Some(LoanPhase::Opening | LoanPhase::Lent)), "{id:?} is on a lent node");
-                ensure!(share.cpus.iter().all(|cpu| cpus.insert((&share.node, cpu))), "{id:?} shares a CPU");
+                ensure!(
+                    attempt.held_of(position).cpus.iter().all(|cpu| cpus.insert((&share.node, cpu))),
+                    "{id:?} shares a CPU"
+                );
                 ensure!(share.gpus.iter().all(|gpu| gpus.insert((&share.node, gpu))), "{id:?} shares a GPU");
             }
             let has_job = self.jobs.get(id.job).is_some_and(|job| job.is_running() && job.attempt() == id);

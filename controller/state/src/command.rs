@@ -8,9 +8,9 @@ use rota_model::{
     AccountName, Allocation, ArraySummary, AttemptId, Caller, Event, HostId, JobChange, JobFilter, JobId,
 };
 use rota_model::{JobRef, Liveness, LoanChange, LoanReport, Moment, NodeChange, NodeFacts, Removal, Report, Request};
-use rota_model::{ReservationChange, Rotation, Seconds, Step};
+use rota_model::{ReservationChange, Rotation, Seconds, Signal, Step};
 
-use crate::{AdmittedJob, Hash, JobRefused, Payer, Refused, WrittenConfig};
+use crate::{AdmittedJob, Hash, JobRefused, Payer, Refused, State, WrittenConfig};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
@@ -226,12 +226,65 @@ pub struct CancelMatching {
     pub filter: JobFilter,
 }
 
-/// The scheduler's decisions. Each start is checked against the ledger.
+/// The scheduler's decisions. Each is checked against the ledger. A reply counts starts, then resumes, then takeovers.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     pub starts: Vec<Start>,
     /// Blocked jobs that keep their place while nodes are emptied for them.
     pub promised: Vec<JobId>,
+    /// Suspended attempts that go on.
+    pub resumes: Vec<AttemptId>,
+    pub takeovers: Vec<Takeover>,
+    /// The numbers of the preemptors that wait no longer.
+    pub settled: Vec<u64>,
+}
+
+impl Plan {
+    /// How many of its parts can be refused.
+    pub fn decisions(&self) -> usize {
+        self.starts.len() + self.resumes.len() + self.takeovers.len()
+    }
+
+    pub fn changes(&self, state: &State) -> bool {
+        self.decisions() > 0 || !self.settled.is_empty() || self.promised != state.header().promised
+    }
+}
+
+/// It takes effect whole, and only if the preemptor's allocation is free once all that is leaving has left.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Takeover {
+    pub preemptor: Preemptor,
+    /// None, if others are leaving anyway.
+    pub victims: Vec<Victim>,
+}
+
+/// A job, or one task of an array, that waits for others to give way, and what it then gets.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Preemptor {
+    /// `apply` gives it.
+    pub number: u64,
+    pub job: JobId,
+    pub request_hash: u64,
+    pub allocation: Allocation,
+    /// It starts with this shorter time limit.
+    pub cut_to: Option<Seconds>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Victim {
+    pub id: AttemptId,
+    pub fate: Fate,
+    /// A job that is to be suspended gets none.
+    pub grace: Option<Seconds>,
+    /// Sent as the grace time begins.
+    pub warning: Option<Signal>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Cancel,
+    Requeue,
+    Suspend,
 }
 
 #[derive(Clone, Debug, PartialEq)]

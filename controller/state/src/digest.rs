@@ -57,6 +57,9 @@ impl Digest {
     fn of_attempt(self, attempt: &Attempt) -> Self {
         let counts = [attempt.revision, attempt.released.len() as u64, attempt.steps.count.into()];
         let digest = self.of_word(attempt.allocation.started.as_millis()).of_words(counts);
+        let digest = digest
+            .of_words(attempt.suspension().map(|it| it.number))
+            .of_words(attempt.grace().map(|it| it.until.as_millis()));
         attempt
             .ending()
             .map_or(digest, |ending| digest.of_outcome(&ending.outcome).of_word(ending.requeue.is_some().into()))
@@ -98,6 +101,7 @@ impl State {
         let counts = [header.last_job_id.0, header.history_length, header.config_revision, self.journal.next()];
         let mut digest =
             Digest(header.digest).of_word(header.now.as_millis()).of_words(counts).of_word(header.last_list.0);
+        digest = digest.of_words(header.preemptors.last().map(|last| last.number));
         digest = replies.iter().fold(digest, Digest::of_reply);
 
         let (mut jobs, mut nodes) = (BTreeSet::new(), BTreeSet::new());

@@ -36,7 +36,7 @@ pub use crate::accounting::{
     EventPage, Journal, Load, Part, Payer, QUARTER, Quarter, Run, Totals, WAIT_BUCKETS, tally_of,
 };
 pub use crate::archive::{Archived, EndedAttempt};
-pub use crate::attempts::{Attempt, AttemptState, Ending, RunTime};
+pub use crate::attempts::{Attempt, AttemptState, Ending, Grace, RunTime};
 pub use crate::effect::{Effect, Notice, Occasion};
 pub use crate::jobs::{Class, Hash, JobPhase, JobRecord, JobView, Place, Queue, Waits};
 pub use crate::nodes::{Ledger, NodeId, NodeRecord, NodeStatus};
@@ -100,6 +100,8 @@ pub struct Header {
     pub horizon: Option<Duration>,
     /// Blocked jobs that keep their place while nodes are emptied for them.
     pub promised: Vec<JobId>,
+    /// The jobs for which others are giving way, oldest first.
+    pub preemptors: Arc<Vec<Arc<command::Preemptor>>>,
     /// 0 until a backup is restored, and then the time of that, in milliseconds.
     pub epoch: u64,
     /// Of everything that entries have changed so far.
@@ -126,6 +128,7 @@ impl Default for Header {
             steady: Duration::ZERO,
             horizon: None,
             promised: Vec::new(),
+            preemptors: Arc::default(),
             epoch: 0,
             digest: 0,
             cancel_sweeps: 0,

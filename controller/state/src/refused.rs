@@ -188,8 +188,14 @@ pub enum JobRefused {
     NotAnArray { job: JobId },
     #[error("job {job} has just ended")]
     ParentJustEnded { job: JobId },
+    #[error("only an operator suspends and resumes jobs")]
+    OnlyOperatorsSuspend {},
+    #[error("job {job} is not suspended")]
+    NotSuspended { job: JobId },
+    #[error("job {job} is being ended")]
+    BeingEnded { job: JobId },
 
-    // The rest are for the starts of a plan.
+    // The rest are for the parts of a plan.
     #[error("job {job} has changed")]
     Changed { job: JobId },
     #[error("it has no nodes")]
@@ -218,9 +224,13 @@ impl JobRefused {
             NotNamed {} | NotAnArray { .. } => RefusalKind::Invalid,
             NoSuchJob { .. } | NoSuchStep { .. } => RefusalKind::NotFound,
             NoSuchTask { .. } | AlreadyEnded { .. } | Cancelled { .. } | StepEnded { .. } => RefusalKind::AlreadyEnded,
-            NotOwner { .. } | HeldByAdministrator { .. } | MoreTime {} => RefusalKind::Forbidden,
+            NotOwner { .. } | HeldByAdministrator { .. } | MoreTime {} | OnlyOperatorsSuspend {} => {
+                RefusalKind::Forbidden
+            }
             HasNoScript { .. } | NeverRequeued { .. } | EndsWithScript { .. } => RefusalKind::WrongState,
-            NotRunning { .. } | AlreadyStarted { .. } => RefusalKind::WrongState,
+            NotRunning { .. } | AlreadyStarted { .. } | NotSuspended { .. } | BeingEnded { .. } => {
+                RefusalKind::WrongState
+            }
             ParentJustEnded { .. } | Changed { .. } | NoNodes {} | LicencesTaken { .. } => RefusalKind::LookAgain,
             UnknownNode { .. } | NodeNamedTwice { .. } | NodeOutOfService { .. } => RefusalKind::LookAgain,
             CpusTaken { .. } | GpusTaken { .. } | NodeFull { .. } => RefusalKind::LookAgain,

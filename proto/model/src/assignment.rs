@@ -54,6 +54,8 @@ pub enum Report {
     Started(AttemptId, Vec<AppliedLimit>),
     Ended(AttemptId, Ended),
     StepEnded(AttemptId, StepEnded),
+    /// Its processes on this node are stopped, for the suspension with this number.
+    Suspended(AttemptId, u64),
     /// The health check has failed, for this reason.
     Fault(String),
 }
@@ -61,7 +63,7 @@ pub enum Report {
 impl Report {
     pub fn attempt(&self) -> Option<AttemptId> {
         match self {
-            Self::Started(id, _) | Self::Ended(id, _) | Self::StepEnded(id, _) => Some(*id),
+            Self::Started(id, _) | Self::Ended(id, _) | Self::StepEnded(id, _) | Self::Suspended(id, _) => Some(*id),
             Self::Fault(_) => None,
         }
     }

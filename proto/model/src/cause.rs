@@ -57,6 +57,10 @@ pub enum Cause {
     },
     HostRemoved {},
     RestoredFromBackup {},
+    Preempted {
+        job: JobId,
+    },
+    DeadlineMissed {},
 }
 
 impl Cause {
@@ -121,6 +125,8 @@ impl fmt::Display for Cause {
             Self::NodeTakenDown { user, node, reason } => write!(f, "{user} took node {node} down: {reason}"),
             Self::HostRemoved {} => f.write_str(HOST_REMOVED),
             Self::RestoredFromBackup {} => f.write_str("restored from a backup, which lacks later drains"),
+            Self::Preempted { job } => write!(f, "preempted by job {job}"),
+            Self::DeadlineMissed {} => f.write_str("it could no longer have ended by its deadline"),
         }
     }
 }

@@ -13,6 +13,9 @@ pub enum JobChange {
     CancelStep(u32),
     /// Ends an allocation that has no script, with its command's exit status.
     Finish(Outcome),
+    Suspend,
+    /// A suspended job goes on as soon as its CPUs are free.
+    Resume,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -102,6 +102,10 @@ kinds! {
     JobRequeued = "job_requeued",
     JobSignalled = "job_signalled",
     JobUpdated = "job_updated",
+    JobSuspended = "job_suspended",
+    JobResumed = "job_resumed",
+    /// It must give way to another job.
+    JobPreempted = "job_preempted",
     NodeUp = "node_up",
     NodeSilent = "node_silent",
     NodeLost = "node_lost",

@@ -1,8 +1,10 @@
 //! A job as the cluster shows it, in the queue or in the history.
 
+use std::time::Duration;
+
 use crate::policy::{Factors, LimitReached};
 use crate::{Allocation, AppliedLimit, ArrayOutline, ArrayPart, AttemptId, Indices, JobId, JobSpec, Moment, Outcome};
-use crate::{PartitionName, Share, Step, Turn, Usage, User};
+use crate::{PartitionName, Preempted, Share, Step, Suspension, Turn, Usage, User};
 
 /// An array is one of these for the tasks that have not started, and one for each other task.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +44,10 @@ pub struct Job {
     pub priority: u32,
     /// What that follows from, where the site has weights.
     pub factors: Option<Factors>,
+    pub suspension: Option<Suspension>,
+    /// The length of this attempt's suspensions that are over.
+    pub suspended: Duration,
+    pub preempted: Option<Preempted>,
 }
 
 impl Job {
@@ -72,6 +78,9 @@ impl Job {
             turns: Vec::new(),
             priority: 0,
             factors: None,
+            suspension: None,
+            suspended: Duration::ZERO,
+            preempted: None,
         }
     }
 
@@ -113,6 +122,16 @@ impl Job {
         self.allocation.as_ref().map(|allocation| allocation.started)
     }
 
+    /// For how long this attempt has been suspended in all.
+    pub fn time_suspended(&self, now: Moment) -> Duration {
+        self.suspended + self.suspension.as_ref().map_or(Duration::ZERO, |it| self.ended.unwrap_or(now) - it.since)
+    }
+
+    /// Without the time for which it was suspended.
+    pub fn run_time(&self, now: Moment) -> Option<Duration> {
+        Some((self.ended.unwrap_or(now) - self.started()?).saturating_sub(self.time_suspended(now)))
+    }
+
     /// Whether its script's exit code has put it back in the queue, to wait until it is released.
     pub fn is_held_by_exit_code(&self) -> bool {
         self.state == JobState::Pending && self.hold_cause == HoldCause::ExitCode
@@ -148,10 +167,15 @@ pub enum JobState {
     Timeout,
     OutOfMemory,
     NodeFail,
+    Suspended,
+    Preempted,
+    /// It could no longer have ended by its deadline.
+    Deadline,
 }
 
 impl JobState {
-    pub const ALL: [Self; 9] = [
+    /// Positions in it are stored, so new states go at its end.
+    pub const ALL: [Self; 12] = [
         Self::Pending,
         Self::Running,
         Self::Completing,
@@ -161,10 +185,13 @@ impl JobState {
         Self::Timeout,
         Self::OutOfMemory,
         Self::NodeFail,
+        Self::Suspended,
+        Self::Preempted,
+        Self::Deadline,
     ];
 
     pub fn has_ended(self) -> bool {
-        !matches!(self, Self::Pending | Self::Running | Self::Completing)
+        !matches!(self, Self::Pending | Self::Running | Self::Suspended | Self::Completing)
     }
 
     pub fn name(self) -> &'static str {
@@ -178,6 +205,9 @@ impl JobState {
             Self::Timeout => "TIMEOUT",
             Self::OutOfMemory => "OUT_OF_MEMORY",
             Self::NodeFail => "NODE_FAIL",
+            Self::Suspended => "SUSPENDED",
+            Self::Preempted => "PREEMPTED",
+            Self::Deadline => "DEADLINE",
         }
     }
 }

@@ -20,6 +20,8 @@ convert_variants!(Cause = wire::Cause, wire::CauseKind {
     NodeTakenDown { user, node, reason },
     HostRemoved {},
     RestoredFromBackup {},
+    Preempted { job },
+    DeadlineMissed {},
 });
 
 convert_variants!(Detail = wire::Detail, wire::DetailKind {
@@ -62,7 +64,7 @@ convert_enums! {
         JobSignalled, JobUpdated, NodeUp, NodeSilent, NodeLost, NodeDrained, NodeResumed, NodeDeclaredDead, NodeLoan,
         ConfigApplied, ReservationCreated, ReservationUpdated, ReservationDeleted, TokenCreated, TokenRevoked,
         HostInvited, HostJoined, HostRemoved, AuthorityRotation, ControllerElected, ControllerChanged,
-        ControllerDiffers, DirectoryChanged,
+        ControllerDiffers, DirectoryChanged, JobSuspended, JobResumed, JobPreempted,
     }
 }
 

@@ -19,7 +19,7 @@ convert_structs! {
     Request = wire::Request {
         groups, demands, partitions, required_nodes, excluded_nodes, time_limit: time_limit_seconds, reservation,
         exclusive, arrangement, time_follows_partition, min_cpus_per_node, cpus_per_gpu, min_time: min_time_seconds,
-        terms,
+        terms, deadline: deadline_ms,
     }
     TaskGroup = wire::TaskGroup {
         tasks, max_tasks, cpus_per_task, min_nodes, max_nodes, tasks_per_node, features, demands, hosts, spread,
@@ -46,8 +46,10 @@ convert_structs! {
     Job = wire::Job {
         id, user, spec, state, hold, hold_cause, reason, submitted: submitted_ms, restarts, allocation, outcome,
         ended: ended_ms, was_requeued, array, outline, steps, usage, limits, expected_start: expected_start_ms, priority,
-        place_in_line, turns, limit, factors,
+        place_in_line, turns, limit, factors, suspension, suspended: suspended_ms, preempted,
     }
+    Suspension = wire::Suspension { number, since: since_ms, by }
+    Preempted = wire::Preempted { job, user, at: at_ms }
     Turn = wire::Turn { index, place, start: start_ms }
     Usage = wire::Usage {
         peak_memory: peak_memory_bytes, user_cpu: user_cpu_ms, system_cpu: system_cpu_ms,
@@ -93,7 +95,8 @@ convert_enums! {
     SignalTarget = wire::SignalTarget { Steps, Script, All }
     Distribution = wire::Distribution { Block, Cyclic, Arbitrary }
     JobState = wire::JobState {
-        Pending, Running, Completing, Completed, Failed, Cancelled, Timeout, OutOfMemory, NodeFail,
+        Pending, Running, Completing, Completed, Failed, Cancelled, Timeout, OutOfMemory, NodeFail, Suspended, Preempted,
+        Deadline,
     }
     Hold = wire::Hold { None, User, Administrator }
     HoldCause = wire::HoldCause { Request, Restore, ExitCode }
@@ -167,6 +170,8 @@ impl Convert<wire::JobChange> for JobChange {
             Action::Cancel(_) => Self::Cancel,
             Action::Hold(_) => Self::Hold,
             Action::Release(_) => Self::Release,
+            Action::Suspend(_) => Self::Suspend,
+            Action::Resume(_) => Self::Resume,
             Action::Requeue(requeue) => Self::Requeue(read(requeue)?),
             Action::Signal(signal) => Self::Signal(read(signal)?),
             Action::Update(update) => Self::Update(Box::new(read(update)?)),
@@ -183,6 +188,8 @@ impl Convert<wire::JobChange> for JobChange {
             Self::Cancel => Action::Cancel(Done {}),
             Self::Hold => Action::Hold(Done {}),
             Self::Release => Action::Release(Done {}),
+            Self::Suspend => Action::Suspend(Done {}),
+            Self::Resume => Action::Resume(Done {}),
             Self::Requeue(requeue) => Action::Requeue(requeue.write(form)),
             Self::Signal(signal) => Action::Signal(signal.write(form)),
             Self::Update(update) => Action::Update((*update).write(form)),

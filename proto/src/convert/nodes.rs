@@ -62,6 +62,7 @@ impl Convert<wire::Report> for Report {
                 ended.outcome.iter_mut().for_each(drop_facts);
                 Self::StepEnded(read(id)?, read(ended)?)
             }
+            report::Event::Suspended(number) => Self::Suspended(read(id)?, number),
             report::Event::Fault(fault) => Self::Fault(fault),
         })
     }
@@ -72,6 +73,7 @@ impl Convert<wire::Report> for Report {
             Self::Started(_, limits) => report::Event::Started(wire::Started { limits: limits.write(form) }),
             Self::Ended(_, ended) => report::Event::Ended(ended.write(form)),
             Self::StepEnded(_, ended) => report::Event::StepEnded(ended.write(form)),
+            Self::Suspended(_, number) => report::Event::Suspended(number),
             Self::Fault(fault) => report::Event::Fault(fault),
         };
         wire::Report { id, event: Some(event) }

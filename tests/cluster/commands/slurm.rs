@@ -9,7 +9,7 @@ fn what_is_not_implemented_is_refused_or_warned_of() {
     assert!(cluster.refused("sbatch --container=x --wrap true").contains("--container is not supported"));
     let ran = cluster.try_run("sbatch --parsable --hold --hint=nomultithread --wrap true");
     assert!(ran.stderr.starts_with("sbatch: warning: --hint is ignored") && cluster.state(&ran.stdout) == "PENDING");
-    assert!(cluster.refused("scontrol suspend 1").contains("not supported"));
+    assert!(cluster.refused("scontrol reconfigure").contains("not supported"));
     assert!(cluster.refused("sacct -nu root -o Account%256 '|' tail -1").starts_with("sacct: error"));
 }
 

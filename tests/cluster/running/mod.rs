@@ -8,6 +8,7 @@ mod grid_engine;
 mod hooks;
 mod identity;
 mod interactive;
+mod interruptions;
 mod loans;
 mod login;
 mod memory;

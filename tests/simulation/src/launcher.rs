@@ -21,6 +21,8 @@ pub struct Boot {
     pub id: u64,
     term: Term,
     records: BTreeMap<AttemptId, Rc<Run>>,
+    /// The number of each attempt's suspension, and when its supervisor follows that.
+    suspensions: BTreeMap<AttemptId, (u64, u64)>,
     borrower: Borrower,
 }
 
@@ -37,17 +39,29 @@ pub struct SimulatedLauncher {
     checker: Rc<Checker>,
     reported: BTreeSet<AttemptId>,
     dismissed: BTreeSet<AttemptId>,
+    reported_suspensions: BTreeSet<(AttemptId, u64)>,
     /// The phase in hand, and when the hook runs next.
     loan: Option<(Loan, u64)>,
 }
 
 impl SimulatedLauncher {
     pub fn new(node: Host, boot: Rc<RefCell<Boot>>, checker: Rc<Checker>) -> Self {
-        Self { node, boot, checker, reported: BTreeSet::new(), dismissed: BTreeSet::new(), loan: None }
+        let (reported, dismissed, reported_suspensions) = Default::default();
+        Self { node, boot, checker, reported, dismissed, reported_suspensions, loan: None }
     }
 
     fn kill(&self, id: AttemptId) -> bool {
+        self.boot.borrow_mut().suspensions.remove(&id);
         self.boot.borrow().records.get(&id).inspect(|run| run.end_by(now_ms() + within(0..400))).is_some()
+    }
+
+    fn follow_suspension(&mut self) -> Option<NodeNews> {
+        let boot = self.boot.borrow();
+        let is_news = |id, (number, due_ms)| due_ms <= now_ms() && !self.reported_suspensions.contains(&(id, number));
+        let (&id, &(number, _)) = boot.suspensions.iter().find(|&(&id, &suspension)| is_news(id, suspension))?;
+        self.reported_suspensions.insert((id, number));
+        boot.records.get(&id)?.suspend();
+        Some(NodeNews::Report(Report::Suspended(id, number)))
     }
 
     fn run_hook(&mut self) -> Option<NodeNews> {
@@ -98,12 +112,23 @@ impl Launcher for SimulatedLauncher {
         }
         let run = self.checker.witness_start(self.node, &assignment);
         self.boot.borrow_mut().records.insert(assignment.id, run);
+        self.instruct(assignment);
         Ok(())
     }
 
     fn instruct(&mut self, assignment: Assignment) {
+        self.checker.witness_order(&assignment);
         if assignment.stop.is_some() {
             self.kill(assignment.id);
+            return;
+        }
+        let Boot { records, suspensions, .. } = &mut *self.boot.borrow_mut();
+        match assignment.job.and_then(|job| job.suspension) {
+            Some(it) => _ = suspensions.insert(assignment.id, (it.number, now_ms() + within(0..300))),
+            None => {
+                suspensions.remove(&assignment.id);
+                records.get(&assignment.id).into_iter().for_each(|run| self.checker.witness_resumption(run));
+            }
         }
     }
 
@@ -123,7 +148,7 @@ impl Launcher for SimulatedLauncher {
 
     async fn news(&mut self) -> NodeNews {
         loop {
-            match self.look().or_else(|| self.run_hook()) {
+            match self.look().or_else(|| self.follow_suspension()).or_else(|| self.run_hook()) {
                 Some(news) => return news,
                 None => tokio::time::sleep(Duration::from_millis(10)).await,
             }

@@ -79,7 +79,7 @@ fn run(first: u64, count: u64) -> Result<()> {
     };
     ensure!(play(first)? == play(first)?, "seed {first} does not replay exactly");
 
-    let (next, totals) = (AtomicU64::new(first), [(); 3].map(|()| AtomicU64::new(0)));
+    let (next, totals) = (AtomicU64::new(first), [(); 4].map(|()| AtomicU64::new(0)));
     let work = || -> Result<()> {
         while let seed = next.fetch_add(1, Relaxed)
             && seed < first + count
@@ -94,7 +94,9 @@ fn run(first: u64, count: u64) -> Result<()> {
         let workers: Vec<_> = (0..std::thread::available_parallelism()?.get()).map(|_| scope.spawn(work)).collect();
         workers.into_iter().try_for_each(|worker| worker.join().unwrap())
     })?;
-    let [jobs, starts, faults] = totals.map(AtomicU64::into_inner);
-    println!("ok: {count} seeds, with {jobs} acknowledged jobs, {starts} starts and {faults} faults");
+    let [jobs, starts, faults, preemptors] = totals.map(AtomicU64::into_inner);
+    println!(
+        "ok: {count} seeds, with {jobs} acknowledged jobs, {starts} starts, {preemptors} preemptors and {faults} faults"
+    );
     Ok(())
 }

@@ -18,7 +18,7 @@ use rota_state::command::{Action, Command, Plan, Start};
 use rota_transport::{Credentials, caller};
 use tokio::time::sleep;
 
-use crate::checker::Checker;
+use crate::checker::{Checker, PARTITIONS};
 use crate::host::Host;
 use crate::seeded::{now_ms, one_in, pick, within};
 
@@ -71,6 +71,11 @@ impl Users {
             if let Some(earlier) = previous.filter(|_| one_in(6)) {
                 let change = pick(&[|| JobChange::Cancel, || JobChange::Requeue(RequeueJob::default())]);
                 self.change(earlier, change()).await?;
+            }
+            if let Some(earlier) = previous.filter(|_| one_in(6)) {
+                self.change(earlier, JobChange::Suspend).await?;
+                sleep(Duration::from_millis(within(0..600))).await;
+                self.change(earlier, JobChange::Resume).await?;
             }
             previous = Some(id);
         }
@@ -182,7 +187,7 @@ impl Users {
             time_limit: None,
             overdue_from: None,
         };
-        let plan = Command::from(Action::Plan(Plan { starts: vec![start], promised: Vec::new() })).encode();
+        let plan = Command::from(Action::Plan(Plan { starts: vec![start], ..Plan::default() })).encode();
         for member in controller.controllers() {
             let mut stub = PeersClient::new(controller.controller_channel(&member)?);
             let Ok(described) = stub.describe(routed(0, Done {})).await else { continue };
@@ -222,12 +227,13 @@ fn random_job(name: String, previous: Option<JobId>) -> JobSpec {
     let mut demands = vec![Demand::new("memory", within(1..6), Scope::Node)];
     demands.extend(one_in(5).then(|| Demand::new("gpu", 1, Scope::Node)));
     demands.extend(one_in(3).then(|| Demand::new("matlab", 1, Scope::Job)));
+    let partitions = vec![if one_in(3) { "main" } else { pick(&PARTITIONS).0 }.into()];
     let after =
         |job| Dependencies { conditions: vec![Condition { job, ..Condition::default() }], ..Default::default() };
     JobSpec {
         name,
-        request: Request { groups: vec![group], demands, ..Request::default() },
-        comment: if one_in(12) { within(1000..6000) } else { within(0..300) }.to_string(),
+        request: Request { groups: vec![group], demands, partitions, ..Request::default() },
+        comment: if one_in(8) { within(1000..6000) } else { within(0..300) }.to_string(),
         requeue: if one_in(4) { Requeue::OnNodeFailure } else { Requeue::OnRequest },
         array: one_in(6)
             .then(|| ArraySpec { ranges: vec![IndexRange { first: 1, last: 3, step: 1 }], throttle: pick(&[0, 2]) }),

@@ -9,12 +9,13 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use futures::FutureExt;
 use rota_agent::link::{self, Controllers};
+use rota_model::policy::{PartitionPolicy, Policy, PreemptBy, PreemptMode, Preemption};
 use rota_model::{Config, NodeFacts, NodeGroup, Partition, Seconds, Settings};
 use rota_proto::{Controller, LEVELS};
 use rota_transport::{Authority, Credentials, Grant};
 use tokio::task::JoinHandle;
 
-use crate::checker::{Checker, LICENCES, NODE_MEMORY};
+use crate::checker::{Checker, LICENCES, NODE_MEMORY, PARTITIONS};
 use crate::disk::SimulatedDisk;
 use crate::host::{CONTROLLERS, Host, NODES, USERS};
 use crate::launcher::{Boot, SimulatedLauncher};
@@ -52,11 +53,18 @@ fn config() -> Config {
     Config {
         name: "simulation".into(),
         nodes: vec![NodeGroup { names, cpus: 3, memory: NODE_MEMORY, gpus: vec![String::new()], ..Default::default() }],
-        partitions: vec![Partition { all_nodes: true, ..Partition::named("main") }],
+        partitions: PARTITIONS.map(partition).into(),
+        policy: Policy { preempt_by: PreemptBy::Tier, ..Policy::default() },
         licences: [("matlab".into(), LICENCES)].into(),
         settings,
         ..Config::default()
     }
+}
+
+fn partition((name, tier, mode, grace): (&str, u32, PreemptMode, u64)) -> Partition {
+    let preemption = Preemption { mode: Some(mode), grace: (grace > 0).then_some(Seconds(grace)), min_run: None };
+    let policy = PartitionPolicy { tier: Some(tier), preemption, ..PartitionPolicy::default() };
+    Partition { all_nodes: true, is_default: name == "main", policy, ..Partition::named(name) }
 }
 
 pub fn controller(host: Host) -> Controller {

@@ -5,6 +5,7 @@
 mod control_socket;
 mod login;
 mod memory;
+mod pause;
 mod script;
 mod steps;
 mod supervisor;

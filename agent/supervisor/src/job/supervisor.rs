@@ -15,6 +15,7 @@ use rota_system::process::{self, Reaped, limits, tree};
 
 use super::control_socket::ControlSocket;
 use super::memory::Memory;
+use super::pause::Pause;
 use super::script::{self, Script};
 use super::steps::Steps;
 use crate::Instruction;
@@ -61,6 +62,7 @@ pub struct Supervisor<'a> {
     fault: Option<String>,
     steps: Steps,
     memory: Memory,
+    pause: Pause,
     /// Why the job was ended, unless it ended by itself. The first cause stands.
     verdict: Option<Outcome>,
     signals_delivered: u64,
@@ -83,6 +85,7 @@ impl<'a> Supervisor<'a> {
             exit: None,
             fault: None,
             steps: Steps::default(),
+            pause: Pause::default(),
             verdict: None,
             signals_delivered: 0,
             warned_of: None,
@@ -148,6 +151,9 @@ impl<'a> Supervisor<'a> {
             for ended in self.steps.take_ends(is_new_agent) {
                 control.report(Report::StepEnded(id, ended));
             }
+            if let Some(number) = self.pause.take_news(is_new_agent) {
+                control.report(Report::Suspended(id, number));
+            }
             control.answer_tunnels(|request| self.steps.admit(&self.attempt, request));
 
             let mut interests: Vec<_> = control.interests().chain(self.steps.interests()).collect();
@@ -165,7 +171,8 @@ impl<'a> Supervisor<'a> {
             self.verdict = Some(Outcome::because(JobState::Cancelled, stop.why.clone()));
             let mut requesters = if instruction.requesters.is_empty() { Vec::new() } else { tree::descendants(&[]) };
             requesters.retain(|pid| instruction.requesters.contains(&pid.as_raw()));
-            let wait = if requesters.is_empty() { Duration::ZERO } else { LONGEST_WAIT_FOR_REQUESTERS };
+            let wait =
+                if requesters.is_empty() || self.pause.is_on() { Duration::ZERO } else { LONGEST_WAIT_FOR_REQUESTERS };
             self.phase = AttemptPhase::AwaitingRequesters { requesters, until: Instant::now() + wait };
         }
         if let Some(job) = assignment.job.take() {
@@ -175,6 +182,13 @@ impl<'a> Supervisor<'a> {
     }
 
     fn follow_assignment(&mut self) {
+        if matches!(self.phase, AttemptPhase::Running) {
+            self.pause.follow(self.attempt.job().suspension.as_ref().map(|suspension| suspension.number));
+        }
+        // New steps and signals wait until the job goes on.
+        if self.pause.is_on() {
+            return;
+        }
         if self.runs_script && !self.attempt.job().steps.is_empty() {
             self.memory.measure_script_apart(&self.attempt);
         }
@@ -238,6 +252,7 @@ impl<'a> Supervisor<'a> {
         if Instant::now() < self.next_tick {
             return;
         }
+        self.pause.enforce();
         self.memory.check(&mut self.attempt, &mut self.steps);
         self.notice_stop_of_all_jobs();
         if record.was_removed() {
@@ -261,6 +276,7 @@ impl<'a> Supervisor<'a> {
         let now = Instant::now();
         match &mut self.phase {
             AttemptPhase::Running if self.exit.is_some() => self.stop_steps("its job's script has ended"),
+            AttemptPhase::Running if self.pause.is_on() => return now + TICK,
             AttemptPhase::Running => return self.watch_time_limit(now),
             AttemptPhase::AwaitingRequesters { until, .. } if now >= *until => self.terminate(self.stop_signal()),
             AttemptPhase::AwaitingRequesters { requesters, until } => {
@@ -289,7 +305,7 @@ impl<'a> Supervisor<'a> {
     fn watch_time_limit(&mut self, now: Instant) -> Instant {
         let spec = &self.attempt.job().spec;
         let Some(limit) = spec.request.time_limit.length().map(Seconds::duration) else { return now + TICK };
-        let elapsed = now - self.began;
+        let elapsed = (now - self.began).saturating_sub(self.pause.earlier);
         let lag = if self.runs_script || spec.kind != JobKind::Batch { Duration::ZERO } else { SCRIPT_LEAD };
         let left = limit.saturating_add(lag).saturating_sub(elapsed);
         if left.is_zero() {
@@ -319,12 +335,19 @@ impl<'a> Supervisor<'a> {
     fn terminate(&mut self, signal: i32) {
         let why = self.verdict.as_ref().map(Outcome::message).unwrap_or_default();
         self.stop_steps(&why);
-        tree::terminate_descendants(&self.steps.runners(), signal);
+        if !self.pause.is_on() {
+            tree::terminate_descendants(&self.steps.runners(), signal);
+        }
     }
 
     fn stop_steps(&mut self, why: &str) {
         self.steps.stop_all(why);
         self.steps.follow(&self.attempt);
+        // Another job may have its CPUs, so it gets no time to save its work.
+        if self.pause.is_on() {
+            self.phase = AttemptPhase::Killing;
+            return;
+        }
         let slack = if self.steps.runners().is_empty() { Duration::ZERO } else { STEP_RUNNERS_SLACK };
         let wait = self.attempt.assignment.kill_wait.duration() + slack;
         self.phase = AttemptPhase::Terminating { kill_at: Instant::now() + wait };

@@ -163,7 +163,8 @@ impl Cluster {
         let (line, mut running) = (progress::bar("ended", jobs.len()), 0);
         while let Some(progress) = self.block_on(watch.next())? {
             if let Some(outcome) = outcomes.get_mut(progress.position as usize) {
-                let runs = |state| u64::from(matches!(state, JobState::Running | JobState::Completing));
+                let runs =
+                    |state| u64::from(matches!(state, JobState::Running | JobState::Suspended | JobState::Completing));
                 running = running + runs(progress.state) - runs(outcome.state);
                 line.inc(u64::from(progress.state.has_ended() && !outcome.state.has_ended()));
                 line.set_message(format!("and {running} running "));

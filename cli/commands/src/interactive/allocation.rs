@@ -140,7 +140,7 @@ async fn await_start(client: &Client, id: JobId, patience: Patience) -> Result<J
         let mut watch = client.watch(vec![JobRef::whole(id)]);
         while let Some(progress) = watch.next().await? {
             match progress.state {
-                JobState::Pending => {}
+                JobState::Pending | JobState::Suspended => {}
                 JobState::Running => return progress.job.context("the cluster's answer lacks the job"),
                 state => bail!("job {id} has ended as {}", ending(state, progress.outcome.as_ref())),
             }

@@ -83,7 +83,7 @@ async fn await_revocation(client: &Client, id: JobId) -> String {
     let mut watch = client.watch(vec![JobRef::whole(id)]);
     loop {
         match watch.next().await {
-            Ok(Some(progress)) if progress.state == JobState::Running => {}
+            Ok(Some(progress)) if matches!(progress.state, JobState::Running | JobState::Suspended) => {}
             Ok(Some(progress)) => return allocation::ending(progress.state, progress.outcome.as_ref()),
             // The job runs on without its controllers.
             Err(rota_rpc::CallError::GaveUp { .. }) => {}

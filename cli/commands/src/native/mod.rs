@@ -54,6 +54,11 @@ pub enum Command {
     Release(changes::Targets),
     /// Stop running jobs, and put them back in the queue
     Requeue(changes::Requeue),
+    /// Stop the processes of running jobs, and lend out their CPUs
+    Suspend(changes::Targets),
+    /// Let suspended jobs go on, as soon as their CPUs are free
+    #[command(alias = "continue")]
+    Unsuspend(changes::Targets),
     /// Change jobs, with the options of `rota submit`
     #[command(disable_help_flag = true)]
     Update(Passed),
@@ -102,6 +107,8 @@ impl Command {
             Self::Hold(targets) => targets.change(JobChange::Hold),
             Self::Release(targets) => targets.change(JobChange::Release),
             Self::Requeue(requeue) => requeue.run(),
+            Self::Suspend(targets) => targets.change(JobChange::Suspend),
+            Self::Unsuspend(targets) => targets.change(JobChange::Resume),
             Self::Update(passed) => changes::update(passed.arguments),
             Self::Events(events) => succeeded(events.run()),
             Self::Usage(usage) => succeeded(usage.run()),

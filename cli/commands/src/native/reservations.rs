@@ -128,7 +128,7 @@ pub fn jobs_in_the_way(
     earlier: Option<&Reservation>,
 ) -> Result<Option<String>> {
     const NAMED: usize = 10;
-    let filter = JobFilter { states: vec![JobState::Running], ..JobFilter::default() };
+    let filter = JobFilter { states: vec![JobState::Running, JobState::Suspended], ..JobFilter::default() };
     let mut jobs = cluster.jobs(filter, Ended::None)?;
     let [wanted_nodes, earlier_nodes]: [BTreeSet<_>; 2] =
         [Some(wanted), earlier].map(|it| it.iter().flat_map(|it| &it.nodes).collect());
@@ -158,7 +158,7 @@ fn reaches_into(job: &Job, reservation: &Reservation, nodes: &BTreeSet<&String>)
 }
 
 fn latest_end(job: &Job) -> Option<Moment> {
-    Some(job.started()? + job.spec.request.time_limit.length()?)
+    Some(job.started()? + job.time_suspended(clock::now()) + job.spec.request.time_limit.length()?)
 }
 
 /// A host list, or `ALL`.

@@ -113,11 +113,13 @@ fn details(job: &Job) -> Vec<(&'static str, String)> {
         ("restarts", when(job.restarts > 0, job.restarts.to_string())),
         ("submitted", local_time(job.submitted)),
         ("not before", local_time(spec.begin)),
+        ("deadline", local_time(spec.request.deadline)),
         ("place in line", job.place_in_line.map(|place| place.to_string()).unwrap_or_default()),
         ("expected start", local_time(job.expected_start)),
         ("started", local_time(job.started())),
         ("ended", local_time(job.ended)),
         ("ran for", when(job.allocation.is_some(), job.elapsed().to_string())),
+        ("suspended for", when(job.time_spent_suspended() > Seconds(0), job.time_spent_suspended().to_string())),
     ];
     details.extend(summary::of_request(&spec.request));
     details.extend(job.shares().iter().map(|it| ("has", share(it))));

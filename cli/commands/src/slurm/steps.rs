@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use rota_dialects::array::{job_ref, split_ids};
 use rota_model::{Bytes, Job, JobKind, JobRef, JobState, Seconds, Step, StepShare, hostlist};
 
-use crate::facts::{Size, seconds_between};
+use crate::facts::{JobFacts, Size, seconds_between};
 
 const BATCH: &str = "batch";
 
@@ -22,7 +22,7 @@ impl JobStep {
         let start = job.shares().first().zip(job.started()).filter(|_| job.spec.kind == JobKind::Batch);
         let script = start.map(|(share, started)| {
             let state = match job.state {
-                JobState::Timeout | JobState::NodeFail => JobState::Cancelled,
+                JobState::Timeout | JobState::NodeFail | JobState::Preempted => JobState::Cancelled,
                 JobState::Completing => JobState::Running,
                 state => state,
             };
@@ -55,7 +55,7 @@ impl JobStep {
     }
 
     pub fn elapsed(&self) -> Seconds {
-        seconds_between(self.step.started, self.step.ended)
+        if self.is_batch { self.job.elapsed() } else { seconds_between(self.step.started, self.step.ended) }
     }
 
     pub fn size(&self) -> Size {

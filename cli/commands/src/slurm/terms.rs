@@ -83,6 +83,7 @@ pub fn reason(job: &Job) -> &'static str {
         (JobState::Failed, _) => "NonZeroExitCode",
         (JobState::Timeout, _) => "TimeLimit",
         (JobState::OutOfMemory, _) => "OutOfMemory",
+        (JobState::Deadline, _) => "DeadLine",
         (JobState::NodeFail, _) => "NodeDown",
         (_, Reason::None) => "None",
         (_, Reason::Resources) => "Resources",

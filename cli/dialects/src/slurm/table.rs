@@ -63,6 +63,8 @@ pub const JOB: Table = flags! { |o, v|
         => { o.spec.nice = if v.is_empty() { 100 } else { number(v)? } };
     "-b, --begin=TIME", "starts no earlier than now+1hour, 16:00, tomorrow or 2030-01-20T12:34"
         => { o.spec.begin = Some(moment::slurm(v, &o.caller.local_time(), Tense::Future)?) };
+    "--deadline=TIME", "the job is removed once it can no longer end by then"
+        => { o.request.deadline = Some(moment::slurm(v, &o.caller.local_time(), Tense::Future)?) };
     "-H, --hold", "waits until released" => { o.spec.hold = true };
     "-d, --dependency=LIST", "after, afterok, afternotok, afterany or aftercorr, each with :ID, or singleton"
         => { o.spec.dependencies = Some(dependency::parse(v, &o.siblings)?) };
@@ -210,7 +212,6 @@ pub const UNSUPPORTED: Table = flags! { |o, v|
     "--cluster-constraint=FEATURES", "there is one cluster" => (Ignored);
     "--x11[=WHERE]", "rota does not forward X11" => (Ignored);
     "--gpus-per-socket=N", "rota does not count sockets; use --gpus-per-node" => (Refused);
-    "--deadline=TIME", "no job is removed for being late; use --time and --begin" => (Refused);
     "--container=BUNDLE", "start the container from the script" => (Refused);
     "--bb=SPECIFICATION", "there are no burst buffers" => (Refused);
     "--bbf=FILE", "there are no burst buffers" => (Refused);

@@ -2,13 +2,15 @@
 //!
 //! Only this file calls the state and the scheduler.
 
+use std::sync::Arc;
+
 use anyhow::{Result, anyhow, bail};
 use rota_dialects::memory_option;
 use rota_model::{AttemptId, Caller, Config, Ended, JobId, JobSpec, JobState, Moment, NodeFacts, Outcome};
 use rota_model::{Reason, Refusal, Report};
-use rota_scheduler::{Admission, Forecast, Survey, Syntax};
+use rota_scheduler::{Admission, Forecast, Survey, Syntax, next_end_of_protection};
 use rota_state::command::{Accepted, Action, Entry, File, Found, NodeHello, NodeReport, Plan, Submit};
-use rota_state::{Hash, Packer, State};
+use rota_state::{Attempt, Hash, Packer, State};
 
 const SYNTAX: Syntax = Syntax {
     memory_option: memory_option::write,
@@ -18,6 +20,14 @@ const SYNTAX: Syntax = Syntax {
 
 /// Stands for every job's script and environment.
 const EMPTY_FILE: Hash = [0; 32];
+
+/// What a plan has done.
+#[derive(Default)]
+pub struct Decided {
+    /// Attempts that have started, or go on.
+    pub running: Vec<AttemptId>,
+    pub preempted: Vec<AttemptId>,
+}
 
 pub struct Controller {
     state: State,
@@ -45,62 +55,71 @@ impl Controller {
 
     /// When time alone next changes something.
     pub fn next_timer(&self) -> Option<Moment> {
-        self.state.next_work().map(|due| due.max(self.now))
+        self.state
+            .next_work()
+            .into_iter()
+            .chain(next_end_of_protection(&self.state, self.now))
+            .min()
+            .map(|due| due.max(self.now))
     }
 
     pub fn advance_to(&mut self, now: Moment) -> Result<()> {
         self.now = now;
-        while self.next_timer() == Some(now) {
+        while self.state.next_work().is_some_and(|due| due <= now) {
             self.decide(Action::Sweep)?;
         }
         Ok(())
     }
 
     pub fn submit(&mut self, caller: &Caller, mut spec: JobSpec) -> Result<JobId, Refusal> {
-        Admission::new(&self.state, &SYNTAX, caller, &caller.user).admit(&mut spec)?;
+        let mut admission = Admission::new(&self.state, &SYNTAX, caller, &caller.user);
+        admission.admit(&mut spec)?;
+        let bounds = admission.take_bounds().to_vec();
         let mut packer = Packer::default();
         packer.add(spec, Some([EMPTY_FILE; 2]));
         let files = vec![File { hash: EMPTY_FILE, content: Default::default() }];
-        let submit = Submit { files, ..packer.take(caller.clone(), self.state.header().config_revision) };
+        let submit = Submit { files, bounds, ..packer.take(caller.clone(), self.state.header().config_revision) };
         Ok(self.decide(Action::Submit(submit))?.made.first_job().expect("a submission of one part is whole"))
     }
 
-    /// Runs passes until one starts nothing. Gives the attempts that have started, each with its number of CPUs.
-    pub fn schedule(&mut self) -> Result<Vec<(AttemptId, u64)>> {
-        let mut started = Vec::new();
-        loop {
-            let plan = self.plan();
-            if plan.starts.is_empty() && plan.promised == self.state.header().promised {
-                return Ok(started);
-            }
-            let is_last = plan.starts.is_empty();
-            for start in &plan.starts {
-                started.push((AttemptId { job: start.job, attempt: start.attempt }, start.allocation.cpus()));
-            }
-            if let Some((_, refused)) = self.decide(Action::Plan(plan))?.job_refusals.first() {
-                bail!("the ledger has refused a start that the scheduler planned: {refused}");
-            }
-            if is_last {
-                return Ok(started);
-            }
+    /// Runs one pass. Gives `None` if it has left everything as it is, apart from its promises.
+    pub fn schedule(&mut self) -> Result<Option<Decided>> {
+        let plan = match self.state.has_work_for_a_pass() {
+            true => rota_scheduler::plan(&self.state, self.now, &Default::default()),
+            false => Plan::default(),
+        };
+        if !plan.changes(&self.state) {
+            return Ok(None);
         }
+        let started = plan.starts.iter().map(|start| AttemptId { job: start.job, attempt: start.attempt });
+        let victims = plan.takeovers.iter().flat_map(|takeover| &takeover.victims);
+        let decided = (plan.decisions() > 0).then(|| Decided {
+            running: started.chain(plan.resumes.iter().copied()).collect(),
+            preempted: victims.map(|victim| victim.id).collect(),
+        });
+        if let Some((_, refused)) = self.decide(Action::Plan(plan))?.job_refusals.first() {
+            bail!("the ledger has refused what the scheduler planned: {refused}");
+        }
+        Ok(decided)
     }
 
-    fn plan(&mut self) -> Plan {
-        if self.state.queues().next().is_none() {
-            return Plan::default();
-        }
-        rota_scheduler::plan(&self.state, self.now, &Default::default())
+    pub fn attempt(&self, id: AttemptId) -> Result<&Attempt> {
+        self.state.ledger().attempt(id).map(Arc::as_ref).ok_or_else(|| anyhow!("job {} has ended early", id.job))
+    }
+
+    pub fn has_job(&self, id: JobId) -> bool {
+        self.state.job(id).is_some()
     }
 
     /// Each of the attempt's nodes reports that its processes are gone.
     pub fn report_end(&mut self, id: AttemptId) -> Result<()> {
-        let attempt = self.state.ledger().attempt(id).ok_or_else(|| anyhow!("job {} has ended early", id.job))?;
-        let report = |node: &String| {
-            let report = Report::Ended(id, Ended::new(Outcome::new(JobState::Completed)));
-            Ok(Action::Report(NodeReport { node: node.clone(), report }).into())
-        };
-        let commands = attempt.allocation.nodes().map(report).collect();
+        self.report(id, &Report::Ended(id, Ended::new(Outcome::new(JobState::Completed))))
+    }
+
+    /// From each of the attempt's nodes.
+    pub fn report(&mut self, id: AttemptId, report: &Report) -> Result<()> {
+        let from = |node: &String| Ok(Action::Report(NodeReport { node: node.clone(), report: report.clone() }).into());
+        let commands = self.attempt(id)?.allocation.nodes().map(from).collect();
         let (replies, _) = self.state.apply(Entry { time: self.now, commands });
         Ok(replies.into_iter().try_for_each(|reply| reply.map(drop))?)
     }

@@ -1,13 +1,14 @@
 //! Moves virtual time from event to event, and plays the users and the nodes: it submits each job when the log did,
 //! and reports its end once it has run as long as it did there.
+//!
+//! A job that is preempted and requeued runs again from its beginning.
 
 mod controller;
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
-use rota_model::{AttemptId, Caller, JobId, Moment, Seconds, Uid, User};
+use rota_model::{AttemptId, Caller, JobId, Moment, Report, Seconds, Uid, User};
 
 use self::controller::Controller;
 use crate::Cluster;
@@ -31,12 +32,13 @@ pub struct Schedule {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Started {
+    /// Of its last run, and later by the time for which that was suspended. So its wait is all that it lost.
     pub at: Moment,
     /// More than it asked for, where it gets whole nodes.
     pub cpus: u64,
 }
 
-/// `on_job` is called as each job starts or is left out.
+/// `on_job` is called as each job ends or is left out.
 pub fn replay(log: &Log, cluster: &Cluster, with_forecasts: bool, on_job: impl FnMut()) -> Result<Schedule> {
     let first = log.jobs.first().map_or(Moment::EPOCH, |job| job.submitted);
     let mut engine = Engine {
@@ -46,7 +48,9 @@ pub fn replay(log: &Log, cluster: &Cluster, with_forecasts: bool, on_job: impl F
         users: HashMap::new(),
         submitted: 0,
         pending: BTreeMap::new(),
-        ends: BinaryHeap::new(),
+        running: BTreeMap::new(),
+        ends: BTreeSet::new(),
+        preempted: BTreeSet::new(),
         schedule: Schedule {
             starts: vec![None; log.jobs.len()],
             forecasts: BTreeMap::new(),
@@ -61,7 +65,7 @@ pub fn replay(log: &Log, cluster: &Cluster, with_forecasts: bool, on_job: impl F
         engine.end_jobs(now)?;
         let earlier = engine.submitted;
         engine.submit_jobs(now);
-        engine.start_jobs(now)?;
+        engine.start_jobs()?;
         if now >= next_forecast && engine.forecast_from(earlier) {
             next_forecast = now + BETWEEN_FORECASTS;
         }
@@ -80,7 +84,11 @@ struct Engine<'a, F> {
     submitted: usize,
     /// Each with its position in the log.
     pending: BTreeMap<JobId, usize>,
-    ends: BinaryHeap<Reverse<(Moment, AttemptId)>>,
+    running: BTreeMap<AttemptId, usize>,
+    /// Of those that are not suspended.
+    ends: BTreeSet<(Moment, AttemptId)>,
+    /// They have been told to give way, and have yet to.
+    preempted: BTreeSet<AttemptId>,
     schedule: Schedule,
     on_job: F,
 }
@@ -88,16 +96,52 @@ struct Engine<'a, F> {
 impl<F: FnMut()> Engine<'_, F> {
     fn next_event(&self) -> Option<Moment> {
         let submission = self.log.jobs.get(self.submitted).map(|job| job.submitted);
-        let end = self.ends.peek().map(|&Reverse((at, _))| at);
+        let end = self.ends.first().map(|&(at, _)| at);
         [submission, end, self.controller.next_timer()].into_iter().flatten().min()
     }
 
     fn end_jobs(&mut self, now: Moment) -> Result<()> {
-        while let Some(&Reverse((at, attempt))) = self.ends.peek()
+        while let Some(&(at, attempt)) = self.ends.first()
             && at <= now
         {
-            self.ends.pop();
-            self.controller.report_end(attempt)?;
+            self.end(attempt)?;
+        }
+        self.give_way()
+    }
+
+    /// When it will have run as long as in the log, unless it is suspended before.
+    fn end_of(&self, id: AttemptId) -> Result<Moment> {
+        let attempt = self.controller.attempt(id)?;
+        Ok(attempt.allocation.started + attempt.suspended + self.log.jobs[self.running[&id]].ran)
+    }
+
+    fn end(&mut self, id: AttemptId) -> Result<()> {
+        self.ends.remove(&(self.end_of(id)?, id));
+        let position = self.running.remove(&id).expect("only an attempt that has started ends");
+        self.controller.report_end(id)?;
+        if !self.preempted.remove(&id) {
+            (self.on_job)();
+            return Ok(());
+        }
+        self.schedule.starts[position] = None;
+        match self.controller.has_job(id.job) {
+            true => _ = self.pending.insert(id.job, position),
+            false => self.leave_out(position, Why::Preempted, None),
+        }
+        Ok(())
+    }
+
+    /// Nodes stop or suspend a job as soon as they are told.
+    fn give_way(&mut self) -> Result<()> {
+        for id in self.preempted.clone() {
+            let attempt = self.controller.attempt(id)?;
+            if let Some(number) = attempt.suspension().map(|suspension| suspension.number) {
+                self.ends.remove(&(self.end_of(id)?, id));
+                self.preempted.remove(&id);
+                self.controller.report(id, &Report::Suspended(id, number))?;
+            } else if attempt.is_stopping() {
+                self.end(id)?;
+            }
         }
         Ok(())
     }
@@ -108,20 +152,26 @@ impl<F: FnMut()> Engine<'_, F> {
         {
             let uid = FIRST_UID + self.users.len() as u32;
             let caller = self.users.entry(&job.user).or_insert_with(|| caller(&job.user, uid));
+            caller.rights.groups.clone_from(&job.request.terms.groups);
             match self.controller.submit(caller, self.cluster.spec(job)) {
                 Ok(id) => _ = self.pending.insert(id, self.submitted),
-                Err(refusal) => self.leave_out(self.submitted, Why::Refused, refusal.message),
+                Err(refusal) => self.leave_out(self.submitted, Why::Refused, Some(refusal.message)),
             }
             self.submitted += 1;
         }
     }
 
-    fn start_jobs(&mut self, now: Moment) -> Result<()> {
-        for (attempt, cpus) in self.controller.schedule()? {
-            let position = self.pending.remove(&attempt.job).expect("only a job that was submitted starts, and once");
-            self.schedule.starts[position] = Some(Started { at: now, cpus });
-            self.ends.push(Reverse((now + self.log.jobs[position].ran, attempt)));
-            (self.on_job)();
+    fn start_jobs(&mut self) -> Result<()> {
+        while let Some(decided) = self.controller.schedule()? {
+            for id in decided.running {
+                self.running.extend(self.pending.remove(&id.job).map(|position| (id, position)));
+                let attempt = self.controller.attempt(id)?;
+                let (at, cpus) = (attempt.allocation.started + attempt.suspended, attempt.allocation.cpus());
+                self.schedule.starts[self.running[&id]] = Some(Started { at, cpus });
+                self.ends.insert((self.end_of(id)?, id));
+            }
+            self.preempted.extend(decided.preempted);
+            self.give_way()?;
         }
         Ok(())
     }
@@ -138,13 +188,17 @@ impl<F: FnMut()> Engine<'_, F> {
     }
 
     fn give_up_on_pending(&mut self) {
-        for (id, reason) in self.controller.reasons_to_wait() {
-            self.leave_out(self.pending[&id], Why::NeverStarted, reason.name().replace('_', " "));
+        let reasons: BTreeMap<_, _> = self.controller.reasons_to_wait().into_iter().collect();
+        for (id, position) in std::mem::take(&mut self.pending) {
+            match reasons.get(&id) {
+                Some(reason) => self.leave_out(position, Why::NeverStarted, Some(reason.name().replace('_', " "))),
+                None => self.leave_out(position, Why::TooLate, None),
+            }
         }
     }
 
-    fn leave_out(&mut self, position: usize, why: Why, cause: String) {
-        self.schedule.left_out.add(why, format_args!("job {}", self.log.jobs[position].id), Some(cause));
+    fn leave_out(&mut self, position: usize, why: Why, cause: Option<String>) {
+        self.schedule.left_out.add(why, format_args!("job {}", self.log.jobs[position].id), cause);
         (self.on_job)();
     }
 }

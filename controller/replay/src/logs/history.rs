@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use rota_model::{Condition, ConditionKind, Job, JobId, Moment, Request, Seconds, TimeLimit};
+use rota_model::{Condition, ConditionKind, Job, JobId, JobTerms, Moment, Request, Seconds, TimeLimit};
 
 use super::{Log, LoggedJob};
 use crate::left_out::Why;
@@ -27,7 +27,7 @@ pub fn read(jobs: &[Job]) -> Log {
             request: log.shared(request(job)),
             submitted: in_seconds(submitted).min(started),
             started: Some(started),
-            ran: Seconds::from(in_seconds(ended) - started),
+            ran: Seconds::from(in_seconds(ended - job.suspended) - started),
             cpus: allocation.cpus(),
             line: position + 1,
         };
@@ -45,7 +45,9 @@ fn in_seconds(moment: Moment) -> Moment {
 fn request(job: &Job) -> Request {
     let asked = &job.spec.request;
     let time_limit = asked.time_limit.length().map_or(TimeLimit::Unstated, TimeLimit::Of);
-    Request { reservation: String::new(), time_limit, ..asked.clone() }
+    // Where a QOS was only a label, the replay's configuration may declare it.
+    let terms = JobTerms { qos: Some(job.spec.qos.clone()).filter(|name| !name.is_empty()), ..asked.terms.clone() };
+    Request { reservation: String::new(), time_limit, terms, ..asked.clone() }
 }
 
 /// When each job or array, and each task of an array, last started and ended.

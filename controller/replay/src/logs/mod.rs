@@ -37,6 +37,7 @@ pub struct LoggedJob {
     pub name: String,
     pub user: String,
     pub account: Option<AccountName>,
+    /// Its terms have its QOS and its user's groups.
     pub request: Arc<Request>,
     /// When it became free to start, if that was later than its submission.
     pub submitted: Moment,

@@ -1,6 +1,7 @@
 //! Logs made here, read and replayed.
 
 mod history;
+mod policy;
 mod sacct;
 mod stories;
 mod swf;

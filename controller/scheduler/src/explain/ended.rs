@@ -3,14 +3,21 @@
 use rota_model::units::counted;
 use rota_model::{Allocation, Bytes, Explanation, Job, JobState, Moment, Outcome, Seconds, hostlist};
 
+use super::preemption::who_took_its_place;
+
 pub fn explain_ended(job: Job, now: Moment) -> Explanation {
-    let details = job.allocation.iter().flat_map(|allocation| use_against_request(&job, allocation, now)).collect();
+    let used = job.allocation.iter().flat_map(|allocation| use_against_request(&job, allocation, now));
+    let details = who_took_its_place(&job, now).into_iter().chain(used).collect();
     Explanation { cause: cause(&job), details, remedies: Vec::new(), job }
 }
 
 fn cause(job: &Job) -> String {
     let nodes = hostlist::fold(job.nodes());
     match (job.state, &job.outcome) {
+        (JobState::Suspended, _) => match job.suspension.as_ref().and_then(|suspension| suspension.by.as_ref()) {
+            Some(operator) => format!("{operator} has suspended it on {nodes}"),
+            None => format!("it is suspended on {nodes}, and goes on when its CPUs are free"),
+        },
         (JobState::Running, _) | (_, None) => format!("it is running on {nodes}"),
         (JobState::Completing, Some(outcome)) => {
             format!("{}; its last processes on {nodes} are being ended", ending(outcome))
@@ -32,12 +39,15 @@ fn ending(outcome: &Outcome) -> String {
 }
 
 fn use_against_request(job: &Job, allocation: &Allocation, now: Moment) -> Vec<String> {
-    let ran = job.ended.unwrap_or(now) - allocation.started;
+    let ran = job.run_time(now).unwrap_or_default();
     let time = Seconds::from(ran);
     let mut lines = vec![match job.spec.request.time_limit.length() {
         Some(limit) => format!("time: {time} of {limit} ({}%)", percent(time.0, limit.0)),
         None => format!("time: {time}, with no limit"),
     }];
+    if !job.time_suspended(now).is_zero() {
+        lines.push(format!("suspended: {}", Seconds::from(job.time_suspended(now))));
+    }
     if job.state.has_ended() {
         let usage = job.usage.unwrap_or_default();
         let peak = usage.peak_memory;

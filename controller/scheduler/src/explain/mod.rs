@@ -6,6 +6,7 @@
 mod ended;
 mod limits;
 mod not_ready;
+mod preemption;
 mod remedies;
 mod shortage;
 mod survey;

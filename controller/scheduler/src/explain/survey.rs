@@ -31,6 +31,8 @@ struct Weighed {
 
 struct Findings {
     starting: BTreeSet<JobId>,
+    /// Others are giving way to these.
+    preemptors: BTreeSet<JobId>,
     /// By the address of the class.
     blocked: BTreeMap<usize, Finding>,
 }
@@ -91,6 +93,7 @@ impl Survey {
         let is_first = finding.is_some_and(|finding| finding.first == job.id);
         shown.reason = match finding.map_or(Reason::Priority, |finding| finding.reason) {
             _ if findings.starting.contains(&job.id) => Reason::None,
+            _ if findings.preemptors.contains(&job.id) => Reason::Resources,
             Reason::Resources if !is_first => Reason::Priority,
             reason => reason,
         };
@@ -133,7 +136,8 @@ impl Findings {
                 *known = finding();
             }
         }
-        Self { starting: pass.plan.starts.iter().map(|start| start.job).collect(), blocked }
+        let preemptors = pass.preemption.waiting.keys().copied().collect();
+        Self { preemptors, starting: pass.plan.starts.iter().map(|start| start.job).collect(), blocked }
     }
 }
 

@@ -11,6 +11,7 @@ use rota_state::{Class, JobRecord, State};
 use super::ended::explain_ended;
 use super::limits::waiting_for;
 use super::not_ready;
+use super::preemption::{interruption, protected_victim, waiting_for_victims, who_took_its_place};
 use super::remedies::remedies;
 use super::shortage::{impossibility, shortage};
 use crate::pass::{NodeWait, Obstruction, Pass};
@@ -24,7 +25,9 @@ use crate::words::{JOBS_NAMED, Syntax, amount_of, from_now, listed};
 /// `shown` is the job, or some of its tasks, with its reason and its forecast.
 pub fn explain(state: &State, syntax: &Syntax, now: Moment, job: &JobRecord, shown: Job) -> Explanation {
     if shown.allocation.is_some() || shown.state.has_ended() {
-        return explain_ended(shown, now);
+        let mut explanation = explain_ended(shown, now);
+        explanation.details.splice(..0, state.attempt_of(job).into_iter().flat_map(|it| interruption(state, it, now)));
+        return explanation;
     }
     let mut explanation = Explanation { job: shown, cause: String::new(), details: Vec::new(), remedies: Vec::new() };
     if let Some(not_ready) = NotReady::of(state, job) {
@@ -32,14 +35,24 @@ pub fn explain(state: &State, syntax: &Syntax, now: Moment, job: &JobRecord, sho
     } else {
         let mut pass = Pass::new(state, now, NodeFilter::default());
         pass.run(Some(job));
-        let mut trial = Trial { pass: &pass, job, query: Query::of_class(state, &job.class) };
+        let mut query = Query::of_class(state, &job.class);
         let is_a_later_task = explanation.job.indices().first() != job.array.as_ref().and_then(ArrayPart::first);
-        match pass.try_longest(&job.class, &mut trial.query) {
+        match pass.try_longest(&job.class, &mut query) {
+            _ if let Some(shares) = pass.preemption.waiting.get(&job.id) => {
+                (explanation.cause, explanation.details) = waiting_for_victims(state, job, shares, now);
+            }
+            _ if pass.plan.starts.iter().any(|start| start.job == job.id) && job.count() == 1 => {
+                return Explanation { cause: "it is about to start".into(), ..explanation };
+            }
             Ok(_) if is_a_later_task => explanation.cause = "earlier tasks of its array go first".into(),
             Ok(_) => return Explanation { cause: "it is about to start".into(), ..explanation },
-            Err(obstruction) => trial.explain(&obstruction, syntax, &mut explanation),
+            Err(Obstruction::NoRoom) if pass.preempt(job, &query) => {
+                explanation.cause = "other jobs are about to give way to it".into();
+            }
+            Err(obstruction) => Trial { pass: &pass, job, query }.explain(&obstruction, syntax, &mut explanation),
         }
     }
+    explanation.details.extend(who_took_its_place(&explanation.job, now));
     explanation.details.extend(outlook(&explanation.job, now));
     if state.header().promised.contains(&job.id) {
         explanation.details.push("its place is promised, so no later job can delay it".into());
@@ -93,6 +106,7 @@ impl Trial<'_> {
                  other",
                 self.until(*end)
             ),
+            Denial::TooLate => "it can no longer end by its deadline".into(),
             Denial::Barred(barred) => format!("a rule has changed: {}", barred.in_words(&self.job.class)),
             Denial::Limit(excess) => {
                 waiting_for(&self.pass.timeline, self.pass.state.rulebook(), excess, &self.job.class.user.name, details)
@@ -130,6 +144,7 @@ impl Trial<'_> {
             NodeWait::Short(what) => shortage(query, &what),
         };
         details.extend(self.obstacles());
+        details.extend(protected_victim(query, self.job, partition, self.pass.timeline.now));
         details.extend(self.closed_nodes(partition));
         cause
     }

@@ -48,6 +48,8 @@ impl Forecast {
             estimate::add_the_rest(&rehearsal, &mut turns);
         }
         turns.list.sort_by_key(|&(submission, turn)| (submission, turn.index));
+        // A job that is preempted in the rehearsal starts twice.
+        turns.list.dedup_by_key(|&mut (submission, turn)| (submission, turn.index));
         Self { turns: first_and_last_of_each_wave(&turns.list), last_job: state.header().last_job_id }
     }
 

@@ -1,7 +1,7 @@
 //! Plays the queue forward on a copy of the state. Each job runs as long as is likely, and succeeds.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::time::Duration;
 
 use rota_model::{AttemptId, Ended, JobId, JobState, Moment, Outcome, Report};
@@ -11,6 +11,7 @@ use rota_state::{Attempt, Class, State};
 use super::{HORIZON, Turns};
 use crate::pass::plan;
 use crate::prediction::likely_run;
+use crate::stages::victims::next_end_of_protection;
 
 /// In units of about a microsecond. It is counted and not timed, so that a forecast follows from the state alone.
 const MOST_EFFORT: usize = 400_000;
@@ -45,7 +46,7 @@ impl<'a> Rehearsal<'a> {
         let now = now.max(state.header().now);
         let mut rehearsal =
             Self { original: state, state: state.clone(), now, ends: BinaryHeap::new(), is_stuck: false, effort: 0 };
-        state.ledger().attempts().filter(|it| !it.is_abandoned()).for_each(|it| rehearsal.expect_end(it));
+        state.ledger().attempts().filter(|it| !it.is_abandoned()).for_each(|it| rehearsal.play_nodes_of(it));
         rehearsal
     }
 
@@ -81,7 +82,7 @@ impl<'a> Rehearsal<'a> {
     /// Gives whether another pass would start nothing.
     fn start_jobs(&mut self, turns: &mut Turns) -> bool {
         let (classes, ledger) = (self.state.queues().len(), self.state.ledger());
-        if classes == 0 {
+        if !self.state.has_work_for_a_pass() {
             return true;
         }
         self.effort += classes * EFFORT_PER_CLASS + ledger.node_count() * EFFORT_PER_NODE + ledger.attempt_count();
@@ -96,6 +97,14 @@ impl<'a> Rehearsal<'a> {
             attempts.push(job.attempt());
             self.effort += start.allocation.shares.len() * EFFORT_PER_SHARE;
         }
+        let victims = plan.takeovers.iter().flat_map(|takeover| &takeover.victims).map(|victim| victim.id);
+        let interrupted: BTreeSet<_> = victims.chain(plan.resumes.iter().copied()).collect();
+        if !interrupted.is_empty() {
+            self.ends.retain(|Reverse(end)| !interrupted.contains(&end.attempt));
+        }
+        attempts.extend(interrupted);
+        let is_settled = plan.decisions() == 0;
+        self.effort += plan.takeovers.len() * (ledger.node_count() * EFFORT_PER_NODE + ledger.attempt_count());
         let first_new = JobId(self.state.header().last_job_id.0 + 1);
         self.apply([Action::Plan(plan)]);
         // A task gets an id of its own as it starts, unless it is the last of its record.
@@ -103,12 +112,20 @@ impl<'a> Rehearsal<'a> {
         attempts.sort();
         attempts.dedup();
         let state = self.state.clone();
-        attempts.iter().filter_map(|&id| state.ledger().attempt(id)).for_each(|attempt| self.expect_end(attempt));
-        attempts.is_empty()
+        attempts.iter().filter_map(|&id| state.ledger().attempt(id)).for_each(|attempt| self.play_nodes_of(attempt));
+        is_settled
+    }
+
+    fn play_nodes_of(&mut self, attempt: &Attempt) {
+        let Some(suspension) = attempt.suspension() else { return self.expect_end(attempt) };
+        let report = Report::Suspended(attempt.id, suspension.number);
+        let nodes = attempt.allocation.nodes().cloned();
+        self.apply(nodes.map(|node| Action::Report(NodeReport { node, report: report.clone() })));
     }
 
     fn expect_end(&mut self, attempt: &Attempt) {
-        let (started, limit) = (attempt.allocation.started, attempt.class.request.time_limit.length());
+        let (started, limit) =
+            (attempt.allocation.started + attempt.suspended, attempt.class.request.time_limit.length());
         let elapsed = self.now - started;
         let at = match likely_run(self.original, &attempt.class) {
             _ if attempt.is_stopping() => self.now,
@@ -117,7 +134,8 @@ impl<'a> Rehearsal<'a> {
             // It has outrun the guess, and so is likely to run as long again.
             Some(_) => self.now + elapsed,
         };
-        let at = limit.map_or(at, |limit| at.min(started + limit)).max(self.now);
+        let latest = limit.map(|limit| started + limit).into_iter().chain(attempt.grace().map(|grace| grace.until));
+        let at = latest.fold(at, Moment::min).max(self.now);
         self.ends.push(Reverse(End { at, attempt: attempt.id, at_the_latest: at + (at - self.now) / LATENESS }));
     }
 
@@ -127,7 +145,8 @@ impl<'a> Rehearsal<'a> {
             return false;
         }
         let reservations = self.state.reservations().map(|it| it.start).filter(|&start| start > self.now);
-        let timer = reservations.chain(self.state.next_work()).min();
+        let timer =
+            reservations.chain(self.state.next_work()).chain(next_end_of_protection(&self.state, self.now)).min();
         let (mut reports, mut latest) = (Vec::new(), timer.unwrap_or(Moment::NEVER));
         while let Some(Reverse(end)) = self.ends.peek().filter(|Reverse(end)| end.at <= latest) {
             (self.now, latest) = (end.at.max(self.now), end.at_the_latest.min(latest));

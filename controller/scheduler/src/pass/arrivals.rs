@@ -4,10 +4,11 @@
 //! nobody. What running jobs give back is for the next pass to hand out.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use imbl::OrdSet;
-use rota_model::{Amounts, JobId, Moment};
-use rota_state::command::{Plan, Start};
+use rota_model::{Allocation, Amounts, JobId, Moment, Seconds};
+use rota_state::command::{Plan, Preemptor, Start, Takeover};
 use rota_state::{NodeId, State};
 
 use super::Pass;
@@ -66,6 +67,10 @@ impl Leftovers {
         let mut pass = Pass::new(state, now, NodeFilter::without(&absent.clone().union(freed)));
         pass.plan.promised = state.header().promised.clone();
         if !arrivals.is_empty() {
+            pass.keep_places(state.header().preemptors.iter().map(Arc::as_ref).collect());
+            pass.keep_cpus_of_suspended();
+            // With the nodes that were freed, they are for the next pass to judge.
+            pass.plan.settled.clear();
             self.reserved.iter().for_each(|(pool, claim)| pass.timeline.claim(pool.clone(), claim.clone()));
         }
         let mut blocked = BTreeSet::new();
@@ -108,11 +113,11 @@ impl Leftovers {
     }
 }
 
-/// Drops the starts that would now pass a limit, from a plan that was made while arrivals started. The ledger itself
+/// Drops the starts and takeovers that would now pass a limit, from a plan that was made while arrivals started. The ledger itself
 /// refuses those whose nodes or licences are gone.
 pub fn keep_within_limits(plan: &mut Plan, state: &State, now: Moment) {
     let mut pass = Pass::new(state, now, NodeFilter::default());
-    plan.starts.retain(|Start { job, allocation, cut_to, .. }| {
+    let mut is_allowed = |job: &JobId, allocation: &Allocation, cut_to: &Option<Seconds>| {
         let Some(job) = state.job(*job) else { return false };
         let query = Query::of_class(state, &job.class);
         let query = cut_to.map(|limit| query.with_time_limit(limit)).unwrap_or(query);
@@ -122,5 +127,9 @@ pub fn keep_within_limits(plan: &mut Plan, state: &State, now: Moment) {
             pass.claim_pools(job, &query, partition, wanted, now);
         }
         is_allowed
+    };
+    plan.starts.retain(|Start { job, allocation, cut_to, .. }| is_allowed(job, allocation, cut_to));
+    plan.takeovers.retain(|Takeover { preemptor: Preemptor { job, allocation, cut_to, .. }, .. }| {
+        is_allowed(job, allocation, cut_to)
     });
 }

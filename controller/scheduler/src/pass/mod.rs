@@ -7,7 +7,10 @@ mod arrivals;
 mod backfill;
 mod diagnosis;
 mod placing;
+mod preempting;
+mod preemptors;
 mod promises;
+mod resuming;
 mod shortening;
 
 use std::cell::RefCell;
@@ -24,6 +27,8 @@ pub use self::arrivals::{Leftovers, keep_within_limits, plan_with_leftovers};
 use self::backfill::Bottleneck;
 pub use self::diagnosis::{NodeWait, Prospect};
 use self::placing::Caches;
+use self::preempting::Preemptions;
+use self::resuming::Resumer;
 use crate::query::Query;
 use crate::stages::classes::{Classes, tiers_of};
 use crate::stages::filter_nodes::NodeFilter;
@@ -31,6 +36,7 @@ use crate::stages::fit::Fitter;
 use crate::stages::may_run::limits::as_amounts;
 use crate::stages::may_run::{Denial, Wanted};
 use crate::stages::order::{Order, Ranking};
+use crate::stages::victims::rounds;
 use crate::timeline::{Claim, Pool, Timeline};
 
 /// This keeps a plan within one log entry. A plan that starts anything is followed by another pass at once.
@@ -72,6 +78,8 @@ pub struct Pass<'a> {
     pub plan: Plan,
     /// In the order of the queue.
     pub blocked: Vec<Blocked<'a>>,
+    pub preemption: Preemptions<'a>,
+    resumers: Vec<Resumer<'a>>,
     classes: Classes<'a>,
     ranking: Ranking<'a>,
     filter: NodeFilter<'a>,
@@ -93,6 +101,8 @@ impl<'a> Pass<'a> {
             timeline: Timeline::new(state, now),
             plan: Plan::default(),
             blocked: Vec::new(),
+            preemption: Preemptions::default(),
+            resumers: Vec::new(),
             classes: Classes::new(state),
             ranking: Ranking::new(state, now),
             filter,
@@ -107,22 +117,35 @@ impl<'a> Pass<'a> {
 
     /// Goes through the queue. With `until`, it stops when that job's turn has come, or its class is blocked.
     pub fn run(&mut self, until: Option<&JobRecord>) {
+        self.serve_preemptors();
         let last_tier = until.and_then(|job| tiers_of(self.state, &job.class).min()).unwrap_or(0);
         for (tier, classes) in self.classes.by_tier().take_while(|&(tier, _)| tier >= last_tier) {
-            self.run_tier(tier, classes, until.filter(|_| tier == last_tier));
+            let until = until.filter(|_| tier == last_tier);
+            for classes in rounds(self.state, classes) {
+                let is_last = until.is_some_and(|job| classes.iter().any(|(class, _)| **class == job.class));
+                self.run_tier(tier, classes, until);
+                if is_last {
+                    return;
+                }
+            }
         }
+        self.resume_suspended();
     }
 
     fn run_tier(&mut self, tier: u32, classes: Vec<(&'a Arc<Class>, &'a Queue)>, until: Option<&JobRecord>) {
         let (state, blocked_before) = (self.state, self.blocked.len());
+        let promised = state.header().promised.iter().filter_map(|&id| state.job(id));
+        // The classes are sorted, as the state has them.
+        let is_among_them =
+            |job: &&Arc<JobRecord>| classes.binary_search_by(|(class, _)| class.cmp(&&job.class)).is_ok();
+        let promised: Vec<_> = promised.filter(is_among_them).collect();
         let mut order = Order::new(state, tier, classes, &mut self.ranking);
         let has_reached = |pass: &Self, next: &JobRecord| {
             let latest = pass.blocked[blocked_before..].last();
             until.is_some_and(|last| last.id == next.id || latest.is_some_and(|it| it.job.class == last.class))
         };
         // Jobs that were promised their place go before the order.
-        let promised = state.header().promised.iter().filter_map(|&id| state.job(id));
-        for job in promised.filter(|job| tiers_of(state, &job.class).any(|of_job| of_job == tier)) {
+        for job in promised {
             if has_reached(self, job) {
                 return;
             }
@@ -156,10 +179,10 @@ impl<'a> Pass<'a> {
     }
 
     fn is_full(&self) -> bool {
-        self.shares >= MOST_SHARES
+        self.shares >= MOST_SHARES || self.preemption.is_spent()
     }
 
-    /// Gives whether it started.
+    /// Gives whether it starts, now or once others have given way.
     fn start_or_block(&mut self, job: &'a JobRecord, tier: u32, standing: Standing) -> bool {
         let mut query = Query::of_class(self.state, &job.class);
         query.tier = Some(tier);
@@ -168,6 +191,7 @@ impl<'a> Pass<'a> {
                 self.start(job, &query, allocation);
                 true
             }
+            Err(Obstruction::NoRoom) if self.preempt(job, &query) => true,
             Err(obstruction) => {
                 self.reserve(job, &query, &obstruction, standing);
                 self.blocked.push(Blocked { job, obstruction });
@@ -177,6 +201,11 @@ impl<'a> Pass<'a> {
     }
 
     fn start(&mut self, job: &'a JobRecord, query: &Query, allocation: Allocation) {
+        self.start_task(job, query, allocation, None);
+    }
+
+    /// `preemptor` is the number of one whose place this pass has kept, and which so has its task already.
+    fn start_task(&mut self, job: &'a JobRecord, query: &Query, allocation: Allocation, preemptor: Option<u64>) {
         let (from, until) = (self.timeline.now, query.end(self.timeline.now));
         for share in &allocation.shares {
             if let Some(id) = self.state.ledger().node_id(&share.node) {
@@ -193,7 +222,7 @@ impl<'a> Pass<'a> {
         self.plan.starts.push(Start {
             job: job.id,
             attempt: job.restarts,
-            index: self.classes.take_task(job),
+            index: preemptor.map_or_else(|| self.classes.take_task(job), |number| self.preemption.tasks[&number]),
             overdue_from: self.ranking.add_start(job, &allocation),
             allocation,
             request_hash: request_hash(job.request()),

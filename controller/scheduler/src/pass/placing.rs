@@ -120,7 +120,7 @@ impl Pass<'_> {
 
     /// A range, whole nodes, or licences for each node make the job's size depend on its nodes. So the limits are asked
     /// again.
-    fn choose(
+    pub(super) fn choose(
         &self,
         query: &Query,
         partition: &str,

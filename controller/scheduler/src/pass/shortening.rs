@@ -1,6 +1,6 @@
-//! Cuts a job's time limit so that it can start: down to its least time, or to what is left of a budget.
+//! Cuts a job's time limit so that it can start: down to its least time, to its deadline, or to what is left of a budget.
 
-use rota_model::{Allocation, Seconds};
+use rota_model::{Allocation, Moment, Seconds};
 use rota_state::Class;
 
 use super::{Obstruction, Pass};
@@ -14,6 +14,7 @@ const LONGEST_CUT: Seconds = Seconds::days(365);
 impl Pass<'_> {
     /// [`Self::try_now`] with the longest time limit that the job can have. `query` is left with that limit.
     pub fn try_longest(&self, class: &Class, query: &mut Query) -> Result<Allocation, Obstruction> {
+        cut_to_deadline(query, self.timeline.now);
         let mut verdict = self.try_now(class, query);
         let Some(least) = query.least_time() else { return verdict };
         while let Some(affordable) =
@@ -32,6 +33,16 @@ impl Pass<'_> {
         let spare = query.request.time_limit.length().unwrap_or(LONGEST_CUT).0.saturating_sub(least.0) / MINUTE.0;
         *query = with_more(largest(spare, |minutes| self.try_now(class, &with_more(minutes)).is_ok()));
         self.try_now(class, query)
+    }
+}
+
+/// For a job that starts then. It does nothing if even its least time would be too long.
+pub(super) fn cut_to_deadline(query: &mut Query, start: Moment) {
+    let Some(deadline) = query.request.deadline.filter(|&deadline| query.end(start) > deadline) else { return };
+    let (Seconds(left), least) =
+        (Seconds::from(deadline - start).min(LONGEST_CUT), query.request.time_before_deadline());
+    if left >= least.0 {
+        *query = query.with_time_limit(Seconds(left - left % MINUTE.0).max(least));
     }
 }
 

@@ -1,4 +1,4 @@
-//! The last stage: fits a placement onto the very CPUs and GPUs of its nodes, which makes it an allocation.
+//! The sixth stage: fits a placement onto the very CPUs and GPUs of its nodes, which makes it an allocation.
 
 use std::collections::{BTreeMap, BinaryHeap};
 
@@ -7,6 +7,7 @@ use rota_model::{Allocation, Amounts, BitSet, Demand, Moment, PartitionName, Sco
 use rota_state::{NodeId, NodeRecord};
 
 use super::choose_nodes::Placement;
+use super::victims::Part;
 use crate::billing::price;
 use crate::query::Query;
 
@@ -22,9 +23,21 @@ struct Taken {
 
 impl Fitter {
     pub fn allocate(&self, query: &Query, placement: &Placement, partition: &PartitionName, now: Moment) -> Allocation {
+        self.allocate_with(query, placement, partition, now, |_| None)
+    }
+
+    /// `vacated` is what other jobs are about to give back of a node. Those CPUs go first, so that free ones stay so.
+    pub fn allocate_with<'p>(
+        &self,
+        query: &Query,
+        placement: &Placement,
+        partition: &PartitionName,
+        now: Moment,
+        vacated: impl Fn(NodeId) -> Option<&'p Part>,
+    ) -> Allocation {
         let needs = exact_needs(query, placement);
         let mut shares: Vec<_> =
-            needs.iter().map(|(id, need)| self.share(*id, query.node(*id), need, placement)).collect();
+            needs.iter().map(|(id, need)| self.share(*id, query.node(*id), need, placement, vacated(*id))).collect();
         // The script runs on the first node, which users expect to be of their first group.
         shares.sort_by_key(|share| share.tasks.iter().position(|&tasks| tasks > 0));
         let licences = query.licences(placement.whole(query)).counters;
@@ -51,18 +64,37 @@ impl Fitter {
         taken.gpus.extend(share.gpus.iter());
     }
 
-    fn share(&self, id: NodeId, node: &NodeRecord, need: &Amounts, placement: &Placement) -> Share {
-        let (mut cpus, mut gpus) = (node.free_cpus(), node.free_gpus());
-        if let Some(taken) = self.0.get(&id) {
-            (cpus, gpus) = (cpus.without(&taken.cpus), gpus.without(&taken.gpus));
+    /// The CPUs and the GPUs that neither the ledger nor this pass has handed out.
+    pub fn free(&self, id: NodeId, node: &NodeRecord) -> (BitSet, BitSet) {
+        let (cpus, gpus) = (node.free_cpus(), node.free_gpus());
+        match self.0.get(&id) {
+            Some(taken) => (cpus.without(&taken.cpus), gpus.without(&taken.gpus)),
+            None => (cpus, gpus),
         }
+    }
+
+    pub fn has_handed_out_any(&self, id: NodeId, cpus: &BitSet) -> bool {
+        self.0.get(&id).is_some_and(|taken| !taken.cpus.is_disjoint(cpus))
+    }
+
+    fn share(
+        &self,
+        id: NodeId,
+        node: &NodeRecord,
+        need: &Amounts,
+        placement: &Placement,
+        vacated: Option<&Part>,
+    ) -> Share {
+        let (cpus, mut gpus) = self.free(id, node);
+        gpus.extend(vacated.iter().flat_map(|part| part.gpus.iter()));
+        let cpus = vacated.iter().flat_map(|part| part.cpus.iter()).chain(cpus.iter());
         let mut counters = need.counters.clone();
         counters.retain(|name, _| name.split(':').next() != Some(GPU));
         Share {
             node: node.name().into(),
             boot_id: node.boot_id().into(),
             tasks: placement.0[&id].clone(),
-            cpus: cpus.iter().take(need.cpus as usize).collect(),
+            cpus: cpus.take(need.cpus as usize).collect(),
             gpus: choose_gpus(&node.shape, &gpus, need),
             memory: need.memory,
             counters,

@@ -9,6 +9,7 @@ mod forecasts;
 mod order;
 mod placement;
 mod policy;
+mod preemption;
 mod progress;
 mod sharing;
 mod stalls;
@@ -64,11 +65,22 @@ impl World {
     fn with(lines: &str, toml: &str) -> Self {
         let main = if lines.contains("PartitionName") { "" } else { "PartitionName=main Nodes=ALL Default=YES" };
         let mut config =
-            from_slurm_conf(format!("JobRequeue=0\n{lines}\n{main}").as_bytes(), |_| unreachable!()).unwrap().config;
+            from_slurm_conf(format!("JobRequeue=0\n{lines}\n{main}").as_bytes(), &[], &mut |_| unreachable!())
+                .unwrap()
+                .config;
         if !toml.is_empty() {
             let frame = "[[nodes]]\nnames = \"n\"\n[[partitions]]\nname = \"p\"\nnodes = \"n\"";
             config.directory = from_toml(format!("{toml}\n{frame}").as_bytes()).unwrap().directory;
         }
+        Self::of(config)
+    }
+
+    /// A whole `rota.toml`.
+    fn from_toml(toml: &str) -> Self {
+        Self::of(from_toml(toml.as_bytes()).unwrap())
+    }
+
+    fn of(config: Config) -> Self {
         let now = Moment::from_millis(rota_dialects::Caller::example().now.as_millisecond() as u64);
         let mut world = Self { state: State::default(), now, ended: BTreeMap::new() };
         world.must(Action::Found(Found {
@@ -137,7 +149,7 @@ impl World {
         self.must(Action::Sweep);
         loop {
             let plan = plan(&self.state, self.now, &Default::default());
-            let is_last = plan.starts.is_empty();
+            let is_last = plan.decisions() == 0;
             self.must(Action::Plan(plan));
             if is_last {
                 return self.state.check().unwrap();

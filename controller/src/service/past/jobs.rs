@@ -23,6 +23,10 @@ pub fn rewound(mut job: Job, at: Moment) -> Job {
     job.state = if job.allocation.is_some() { JobState::Running } else { JobState::Pending };
     (job.outcome, job.ended, job.usage, job.was_requeued) = (None, None, None, false);
     (job.hold, job.hold_cause) = (Hold::None, HoldCause::Request);
+    job.suspension.take_if(|suspension| suspension.since > at);
+    job.preempted.take_if(|preempted| preempted.at > at);
+    // The records do not tell when earlier suspensions were.
+    job.suspended = Default::default();
     job.steps.clear();
     job.limits.retain(|_| job.allocation.is_some());
     job

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use rota_model::policy::{BILLING_PARTS, Resources};
-use rota_model::{Allocation, Moment, Request, Seconds};
+use rota_model::{Allocation, AttemptId, Moment, Request, Seconds};
 
 use super::Payer;
 use crate::command::QueueBound;
 use crate::indexing::Indexing;
 use crate::refused::{Refused, Result};
-use crate::{Class, State};
+use crate::{Attempt, AttemptState, Class, State};
 
 /// A longer time limit books no more, so that sums stay within a number.
 const LONGEST_BOOKING: Seconds = Seconds::days(10 * 365);
@@ -31,8 +31,10 @@ pub struct Load {
     pub booked: Resources,
     /// How fast its use grows, in parts of a billing unit.
     pub rate: u64,
-    /// Each job's rate times its start, from which the use so far follows.
+    /// Each job's rate times its start, from which the use so far follows. A suspension puts the start off.
     start_sum_ms: u128,
+    /// The use so far of the jobs that are suspended.
+    suspended_sum_ms: u128,
 }
 
 impl Load {
@@ -41,13 +43,26 @@ impl Load {
         let Seconds(limit) = request.time_limit.length().unwrap_or_default().min(LONGEST_BOOKING);
         let rate = billing.weigh(billing.units, 1);
         let start_sum_ms = u128::from(rate) * u128::from(allocation.started.as_millis());
-        Self { booked: held.clone().map(|amount| billing.weigh(amount, limit)), held, rate, start_sum_ms }
+        let booked = held.clone().map(|amount| billing.weigh(amount, limit));
+        Self { booked, held, rate, start_sum_ms, suspended_sum_ms: 0 }
+    }
+
+    /// A suspended job still counts toward limits, so that none can keep it from going on.
+    fn of_attempt(attempt: &Attempt) -> Self {
+        let load = Self::of(&attempt.class.request, &attempt.allocation);
+        let rate = u128::from(load.rate);
+        match attempt.state {
+            AttemptState::Suspended(ran, _) => {
+                Self { rate: 0, start_sum_ms: 0, suspended_sum_ms: rate * ran.as_millis(), ..load }
+            }
+            _ => Self { start_sum_ms: load.start_sum_ms + rate * attempt.suspended.as_millis(), ..load },
+        }
     }
 
     /// In milliseconds of one billing unit.
     pub fn use_so_far(&self, now: Moment) -> u128 {
         let in_parts = (u128::from(self.rate) * u128::from(now.as_millis())).saturating_sub(self.start_sum_ms);
-        in_parts / u128::from(BILLING_PARTS)
+        (in_parts + self.suspended_sum_ms) / u128::from(BILLING_PARTS)
     }
 
     fn index(&mut self, job: &Self, indexing: Indexing) {
@@ -56,10 +71,12 @@ impl Load {
             self.held.add(&job.held);
             self.booked.add(&job.booked);
             self.start_sum_ms += job.start_sum_ms;
+            self.suspended_sum_ms += job.suspended_sum_ms;
         } else {
             self.held.subtract(&job.held);
             self.booked.subtract(&job.booked);
             self.start_sum_ms -= job.start_sum_ms;
+            self.suspended_sum_ms -= job.suspended_sum_ms;
         }
     }
 }
@@ -87,10 +104,11 @@ impl State {
         }
     }
 
-    /// For an attempt as it starts, and as it parts from its job.
-    pub(crate) fn index_load(&mut self, class: &Class, allocation: &Allocation, indexing: Indexing) {
-        let job = Load::of(&class.request, allocation);
-        for payer in self.rulebook().payers(class, slice::from_ref(&allocation.partition)) {
+    /// For an attempt as it starts, around a change of its load, and as it parts from its job.
+    pub(crate) fn index_load(&mut self, id: AttemptId, indexing: Indexing) {
+        let attempt = self.ledger.known(id).clone();
+        let job = Load::of_attempt(&attempt);
+        for payer in self.rulebook().payers(&attempt.class, slice::from_ref(&attempt.allocation.partition)) {
             let load = Arc::make_mut(self.loads.running.entry(payer.clone()).or_default());
             load.index(&job, indexing);
             if load.held.jobs == 0 {
@@ -115,7 +133,7 @@ impl State {
             self.index_queued(class, tasks, Indexing::Add);
         }
         for attempt in self.ledger.clone().attempts().filter(|attempt| !attempt.is_abandoned()) {
-            self.index_load(&attempt.class, &attempt.allocation, Indexing::Add);
+            self.index_load(attempt.id, Indexing::Add);
         }
     }
 

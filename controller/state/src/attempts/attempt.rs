@@ -1,10 +1,11 @@
 //! The record of one run of a job.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::{Allocation, AppliedLimit, AttemptId, BitSet, HoldCause, JobState, Moment, NumberedSignal, Outcome};
-use rota_model::{RequeueJob, Share, Signal, Step, Usage};
+use rota_model::{JobId, RequeueJob, Share, Signal, Step, Suspension, Usage};
 
 use super::Steps;
 use crate::Class;
@@ -20,6 +21,10 @@ pub struct Attempt {
     pub state: AttemptState,
     /// The positions of the shares whose nodes have shown the processes gone.
     pub released: BitSet,
+    /// Those whose nodes have reported it suspended. Their CPUs are free for other jobs.
+    pub paused: BitSet,
+    /// The length of its suspensions that are over.
+    pub suspended: Duration,
     pub usage: Option<Usage>,
     pub limits: Vec<AppliedLimit>,
     pub signals: Vec<NumberedSignal>,
@@ -33,10 +38,22 @@ pub struct Attempt {
 #[derive(Clone, Debug, PartialEq)]
 pub enum AttemptState {
     Running(RunTime),
+    /// It has been preempted, and runs on for its grace time.
+    Warned(RunTime, Grace),
+    /// With how long it has run.
+    Suspended(Duration, Suspension),
     /// Its nodes have been told to end it.
     Stopping(RunTime, Ending),
     /// Its job has ended or is queued again. What it still holds is on lost nodes.
     Abandoned(Ending),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Grace {
+    pub until: Moment,
+    /// The preemptor.
+    pub by: JobId,
+    pub requeues: bool,
 }
 
 /// How long an attempt has run: the stretches that are over, and one that goes on.
@@ -71,6 +88,8 @@ impl Attempt {
             state: AttemptState::Running(RunTime { earlier: Duration::ZERO, since: allocation.started }),
             allocation,
             released: BitSet::default(),
+            paused: BitSet::default(),
+            suspended: Duration::ZERO,
             usage: None,
             limits: Vec::new(),
             signals: Vec::new(),
@@ -85,25 +104,45 @@ impl Attempt {
         self.allocation.shares.iter().enumerate().filter(|(position, _)| !self.released.contains(*position as u32))
     }
 
+    /// What the share at this position keeps from other jobs.
+    pub fn held_of(&self, position: usize) -> Cow<'_, Share> {
+        let share = &self.allocation.shares[position];
+        match self.paused.contains(position as u32) {
+            true => Cow::Owned(Share { cpus: BitSet::default(), ..share.clone() }),
+            false => Cow::Borrowed(share),
+        }
+    }
+
+    pub fn suspension(&self) -> Option<&Suspension> {
+        if let AttemptState::Suspended(_, suspension) = &self.state { Some(suspension) } else { None }
+    }
+
+    pub fn grace(&self) -> Option<Grace> {
+        if let AttemptState::Warned(_, grace) = self.state { Some(grace) } else { None }
+    }
+
     /// `None` once it is abandoned, since its job has then been charged.
     pub fn run_time(&self, now: Moment) -> Option<Duration> {
         match &self.state {
-            AttemptState::Running(time) | AttemptState::Stopping(time, _) => Some(time.at(now)),
+            AttemptState::Running(time) | AttemptState::Warned(time, _) | AttemptState::Stopping(time, _) => {
+                Some(time.at(now))
+            }
+            AttemptState::Suspended(ran, _) => Some(*ran),
             AttemptState::Abandoned(_) => None,
         }
     }
 
     pub fn ending(&self) -> Option<&Ending> {
         match &self.state {
-            AttemptState::Running(_) => None,
+            AttemptState::Running(_) | AttemptState::Warned(..) | AttemptState::Suspended(..) => None,
             AttemptState::Stopping(_, ending) | AttemptState::Abandoned(ending) => Some(ending),
         }
     }
 
     pub(crate) fn ending_mut(&mut self) -> &mut Ending {
         match &mut self.state {
-            AttemptState::Running(_) => unreachable!("an attempt is stopped before its ending is changed"),
             AttemptState::Stopping(_, ending) | AttemptState::Abandoned(ending) => ending,
+            _ => unreachable!("an attempt is stopped before its ending is changed"),
         }
     }
 
@@ -117,7 +156,11 @@ impl Attempt {
     }
 
     pub fn job_state(&self) -> JobState {
-        if self.is_stopping() { JobState::Completing } else { JobState::Running }
+        match self.state {
+            AttemptState::Running(_) | AttemptState::Warned(..) => JobState::Running,
+            AttemptState::Suspended(..) => JobState::Suspended,
+            AttemptState::Stopping(..) | AttemptState::Abandoned(_) => JobState::Completing,
+        }
     }
 
     /// How many steps it has started, which is also the id of the next.

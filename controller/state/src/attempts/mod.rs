@@ -1,17 +1,20 @@
-//! The life of an attempt: it starts, is told to stop, and ends when its nodes say so.
+//! The life of an attempt: it starts, may be suspended or preempted, is told to stop, and ends when its nodes say so.
 
 mod attempt;
+mod preempting;
 mod reports;
 mod starting;
 mod steps;
 mod stopping;
+mod suspending;
 
 use std::sync::Arc;
 
 use rota_model::{Assignment, AttemptId, Job, Step, StopOrder};
 
-pub use self::attempt::{Attempt, AttemptState, Ending, RunTime};
+pub use self::attempt::{Attempt, AttemptState, Ending, Grace, RunTime};
 pub use self::steps::Steps;
+use crate::indexing::Indexing;
 use crate::{Effect, JobRecord, State};
 
 impl State {
@@ -23,6 +26,21 @@ impl State {
     /// Changes an attempt in a way that its nodes must hear of.
     pub(crate) fn edit_attempt(&mut self, id: AttemptId, edit: impl FnOnce(&mut Attempt)) {
         edit(self.ledger.attempt_mut(id));
+        self.tell_nodes(id);
+    }
+
+    fn set_attempt_state(&mut self, id: AttemptId, state: AttemptState) {
+        let since = self.ledger.known(id).suspension().map(|suspension| suspension.since);
+        let is_suspended = matches!(state, AttemptState::Suspended(..));
+        if since.is_some() == is_suspended {
+            self.ledger.set_state(id, state);
+        } else {
+            let suspended = since.map(|since| self.now() - since).unwrap_or_default();
+            self.index_load(id, Indexing::Remove);
+            self.ledger.attempt_mut(id).suspended += suspended;
+            self.ledger.set_state(id, state);
+            self.index_load(id, Indexing::Add);
+        }
         self.tell_nodes(id);
     }
 

@@ -16,6 +16,7 @@ impl State {
             (None, _) => {}
             (Some(0), Report::Started(id, limits)) => self.ledger.attempt_mut(id).limits = limits,
             (Some(_), Report::Started(..)) => {}
+            (Some(position), Report::Suspended(id, number)) => self.note_suspended(id, position, number),
             (Some(_), Report::StepEnded(id, ended)) => self.end_step_on(id, &node, ended),
             (Some(position), Report::Ended(id, mut ended)) => {
                 ended.steps.drain(..).for_each(|step| self.end_step_on(id, &node, step));
@@ -36,6 +37,10 @@ impl State {
         let may_run_twice =
             self.does(Since3::AnyNodeRestartsAJob) && batch_job.is_some_and(|job| job.requeue != Requeue::Never);
         let starts_over = ended.unstarted && (runs_script || may_run_twice) && !self.ledger.known(id).is_stopping();
+        // A job that exits after its warning has most likely done so because of it.
+        if matches!(reported.state, JobState::Completed | JobState::Failed) {
+            self.end_grace(id);
+        }
         self.stop(id, reported.clone());
         if starts_over {
             self.edit_attempt(id, |attempt| attempt.ending_mut().requeue = Some(RequeueJob::default()));

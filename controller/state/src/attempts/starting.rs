@@ -20,7 +20,11 @@ impl State {
 
     pub(crate) fn follow_plan(&mut self, plan: Plan) -> Vec<(u32, JobRefused)> {
         self.header_mut().promised = plan.promised;
-        (0..).zip(plan.starts).filter_map(|(position, start)| Some((position, self.start(start).err()?))).collect()
+        self.forget_preemptors(plan.settled);
+        let mut verdicts: Vec<_> = plan.starts.into_iter().map(|start| self.start(start)).collect();
+        verdicts.extend(plan.resumes.into_iter().map(|id| self.resume(id)));
+        verdicts.extend(plan.takeovers.into_iter().map(|takeover| self.take_over(takeover)));
+        (0..).zip(verdicts).filter_map(|(position, verdict)| Some((position, verdict.err()?))).collect()
     }
 
     fn start(&mut self, start: Start) -> Result<(), JobRefused> {
@@ -35,9 +39,9 @@ impl State {
         self.charge_start(&job, &allocation.partition, start.overdue_from);
         let of_partition = start.time_limit.filter(|_| job.request().time_follows_partition);
         let class = [of_partition, start.cut_to].into_iter().flatten().fold(job.class.clone(), with_time_limit);
-        self.index_load(&class, &allocation, Indexing::Add);
         self.ledger.insert(Attempt::new(attempt, class.clone(), allocation.clone()));
-        self.edit_job(id, |job| (job.phase, job.class) = (JobPhase::Running(allocation), class));
+        self.index_load(attempt, Indexing::Add);
+        self.edit_job(id, |job| (job.phase, job.class, job.preempted) = (JobPhase::Running(allocation), class, None));
         self.tell_nodes(attempt);
         self.tell_of_start(id);
         if job.wants_mail {

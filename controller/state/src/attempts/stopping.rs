@@ -12,7 +12,11 @@ use crate::{Archived, Effect, EndedAttempt, JobPhase, Notice, State};
 impl State {
     /// Has the attempt's nodes end it. The first cause stands.
     pub(crate) fn stop(&mut self, id: AttemptId, outcome: Outcome) {
-        let AttemptState::Running(mut run_time) = self.ledger.known(id).state else { return };
+        let mut run_time = match self.ledger.known(id).state {
+            AttemptState::Running(run_time) | AttemptState::Warned(run_time, _) => run_time,
+            AttemptState::Suspended(earlier, _) => RunTime { earlier, since: self.now() },
+            AttemptState::Stopping(..) | AttemptState::Abandoned(_) => return,
+        };
         if self.does(Since3::RunTimeAccumulates) {
             run_time = RunTime { earlier: run_time.at(self.now()), since: self.now() };
         }
@@ -24,7 +28,7 @@ impl State {
             hold_cause: HoldCause::Request,
             is_cancelled: false,
         };
-        self.edit_attempt(id, |attempt| attempt.state = AttemptState::Stopping(run_time, ending));
+        self.set_attempt_state(id, AttemptState::Stopping(run_time, ending));
     }
 
     /// For an attempt that has been stopped. It does nothing while a node that can still answer has yet to.
@@ -36,7 +40,7 @@ impl State {
         }
         if let AttemptState::Stopping(run_time, ending) = &attempt.state {
             let ran = run_time.at(self.now());
-            self.index_load(&attempt.class, &attempt.allocation, Indexing::Remove);
+            self.index_load(id, Indexing::Remove);
             self.charge(&attempt, ran, ending.outcome.state);
             self.tally(&attempt, ran);
             match ending.requeue {

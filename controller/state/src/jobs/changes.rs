@@ -15,7 +15,7 @@ use crate::command::{ChangeJobs, Target};
 use crate::indexing::Indexing;
 use crate::previous_release::Since3;
 use crate::refused::{JobRefused, Refused};
-use crate::{Effect, State};
+use crate::{AttemptState, Effect, State};
 
 type Result<T = (), E = JobRefused> = std::result::Result<T, E>;
 
@@ -135,6 +135,8 @@ impl State {
             JobChange::Update(update) => {
                 (EventKind::JobUpdated, Some(Detail::Updated { fields: update.changed_fields() }))
             }
+            JobChange::Suspend => (EventKind::JobSuspended, None),
+            JobChange::Resume => (EventKind::JobResumed, None),
             // When srun releases its own allocation, only the job's end is recorded.
             JobChange::Finish(_) => return,
         };
@@ -163,7 +165,14 @@ impl State {
             JobChange::Requeue(_) if record.requeue == Requeue::Never => Err(JobRefused::NeverRequeued { job }),
             JobChange::Finish(_) if record.kind == JobKind::Batch => Err(JobRefused::EndsWithScript { job }),
             JobChange::Finish(_) => Ok(()),
+            JobChange::Suspend | JobChange::Resume if !caller.is_operator() => Err(JobRefused::OnlyOperatorsSuspend {}),
             _ if !record.is_running() => Err(JobRefused::NotRunning { job }),
+            JobChange::Suspend | JobChange::Resume => match self.ledger.known(record.attempt()).state {
+                AttemptState::Suspended(..) => Ok(()),
+                AttemptState::Running(_) if *change == JobChange::Suspend => Ok(()),
+                AttemptState::Running(_) => Err(JobRefused::NotSuspended { job }),
+                _ => Err(JobRefused::BeingEnded { job }),
+            },
             &JobChange::CancelStep(step) | &JobChange::Signal(Signal { step: Some(step), .. }) => {
                 match self.step(job, step) {
                     None => Err(JobRefused::NoSuchStep { job, step }),
@@ -203,6 +212,8 @@ impl State {
             JobChange::CancelStep(step) => self.stop_step(attempt, *step, cancelled_by(caller)),
             JobChange::Finish(outcome) if job.is_running() => self.stop(attempt, outcome.clone().made_final()),
             JobChange::Finish(_) => self.cancel(id, caller),
+            JobChange::Suspend => self.suspend(attempt, Some(caller.user.name.clone())),
+            JobChange::Resume => self.let_resume(attempt),
             JobChange::Update(update) => self.update(&job, update, *list, ended_parents),
         }
     }
@@ -244,11 +255,11 @@ impl State {
         if let (Some(throttle), Some(array)) = (update.throttle, self.array_mut(before.submission_id())) {
             array.throttle = throttle;
         }
-        if let Some(allocation) = before.allocation() {
+        if before.is_running() {
             let class = self.jobs.known(id).class.clone();
-            self.index_load(&before.class, allocation, Indexing::Remove);
-            self.index_load(&class, allocation, Indexing::Add);
+            self.index_load(before.attempt(), Indexing::Remove);
             self.edit_attempt(before.attempt(), |attempt| attempt.class = class);
+            self.index_load(before.attempt(), Indexing::Add);
         }
         if list.is_some() {
             self.tell_verdict(id);

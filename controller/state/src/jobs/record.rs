@@ -1,10 +1,11 @@
 //! The record of an unfinished job, or of the tasks of an array that have not parted ways.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rota_model::policy::Person;
 use rota_model::{AccountName, Allocation, ArrayPart, ArrayTasks, AttemptId, ConditionState, Hold, HoldCause};
-use rota_model::{Indices, JobId, JobKind, Moment, Request, Requeue, Uid, User};
+use rota_model::{Indices, JobId, JobKind, Moment, Preempted, Request, Requeue, Uid, User};
 
 use super::{Hash, ListId, TaskKey, Waits};
 use crate::wire::Details;
@@ -26,6 +27,7 @@ pub struct JobRecord {
     pub restarts: u32,
     pub waits: Option<Arc<Waits>>,
     pub array: Option<ArrayPart>,
+    pub preempted: Option<Arc<Preempted>>,
     pub(crate) wants_mail: bool,
     /// The number of the first sweep that may cancel it. Earlier ones began before it was requeued or updated.
     pub(crate) first_sweep: u64,
@@ -97,6 +99,12 @@ impl JobRecord {
             JobPhase::Running(allocation) => Some(allocation),
             JobPhase::Staged | JobPhase::Pending => None,
         }
+    }
+
+    /// When it is too late for its deadline, if it still waits then.
+    pub(crate) fn too_late(&self) -> Option<Moment> {
+        let latest = self.request().latest_start().filter(|_| self.phase == JobPhase::Pending)?;
+        Some(latest + Duration::from_millis(1))
     }
 
     pub(crate) fn task_key(&self) -> TaskKey {

@@ -173,6 +173,7 @@ impl State {
             waits: job.dependencies.and_then(Waits::new).map(Arc::new),
             array: None,
             wants_mail: job.wants_mail,
+            preempted: None,
             first_sweep: 0,
             files: job.files,
             details: job.details,

@@ -159,7 +159,7 @@ impl JobTable {
                 self.ready.remove(&job.class);
             }
         }
-        if let Some(due) = job.not_before {
+        if let Some(due) = job.not_before.into_iter().chain(job.too_late()).min() {
             indexing.in_set(&mut self.timers, (due, job.id));
         }
         if let Some(part) = &job.array {

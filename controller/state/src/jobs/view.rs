@@ -37,6 +37,7 @@ fn show(job: &JobRecord, attempt: Option<&Attempt>, array: Option<&ArraySummary>
     let mut shown = Job::pending(job.id, job.class.user.clone(), spec, job.submitted);
     (shown.hold, shown.hold_cause) = (job.hold, job.hold_cause);
     (shown.restarts, shown.array) = (job.restarts, job.array.clone());
+    shown.preempted = job.preempted.as_deref().cloned();
     if let (Some(spec), Some(array)) = (&mut shown.spec.array, array) {
         spec.throttle = array.throttle;
         // A long list is kept once. The record under the array's own id shows it, but that goes when the last task
@@ -52,6 +53,7 @@ fn show(job: &JobRecord, attempt: Option<&Attempt>, array: Option<&ArraySummary>
         shown.state = attempt.job_state();
         shown.allocation = Some(Allocation::clone(&attempt.allocation));
         shown.outcome = attempt.ending().map(|ending| ending.outcome.clone());
+        (shown.suspension, shown.suspended) = (attempt.suspension().cloned(), attempt.suspended);
         (shown.usage, shown.limits) = (attempt.usage, attempt.limits.clone());
     }
     shown
@@ -120,6 +122,11 @@ impl State {
                 Some(Marked::ClassUpTo(submission)) => place.end_of(submission),
             });
         }
+    }
+
+    /// Whether a pass of the scheduler has anything to decide.
+    pub fn has_work_for_a_pass(&self) -> bool {
+        self.queues().len() > 0 || !self.header.preemptors.is_empty() || self.ledger.suspended().next().is_some()
     }
 
     /// It may say no too early while a silent node holds an attempt that its job has left behind.

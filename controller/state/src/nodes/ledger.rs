@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet, Vector};
 use rota_model::hostlist::natural_order;
-use rota_model::{Allocation, AttemptId, Config, JobId, NodeGroup, PartitionName, Uid};
+use rota_model::{Allocation, AttemptId, Config, JobId, Moment, NodeGroup, PartitionName, Uid};
 
 use super::{NodeRecord, NodeStatus};
 use crate::indexing::Indexing;
-use crate::{Attempt, JobRefused};
+use crate::{Attempt, AttemptState, JobRefused};
 
 /// A node's position in natural order. It holds for one configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +23,8 @@ pub struct Ledger {
     nodes: Vector<Arc<NodeRecord>>,
     layout: Arc<Layout>,
     attempts: OrdMap<AttemptId, Arc<Attempt>>,
+    suspended: OrdSet<AttemptId>,
+    grace_ends: OrdSet<(Moment, AttemptId)>,
     licences: OrdMap<String, u64>,
     /// Each uid, with the nodes whose facts say that it has no account there.
     unknown_users: OrdSet<(Uid, NodeId)>,
@@ -70,6 +72,14 @@ impl Ledger {
 
     pub fn attempts(&self) -> impl Iterator<Item = &Arc<Attempt>> {
         self.attempts.values()
+    }
+
+    pub fn suspended(&self) -> impl Iterator<Item = &Arc<Attempt>> {
+        self.suspended.iter().map(|&id| self.known(id))
+    }
+
+    pub(crate) fn next_grace_end(&self) -> Option<(Moment, AttemptId)> {
+        self.grace_ends.get_min().copied()
     }
 
     pub fn attempt_count(&self) -> usize {
@@ -154,12 +164,44 @@ impl Ledger {
             self.index_share(&attempt, position, Indexing::Add);
         }
         self.index_licences(&attempt, Indexing::Add);
+        self.index_state(&attempt, Indexing::Add);
         self.attempts.insert(attempt.id, Arc::new(attempt));
     }
 
-    /// For changes that leave what it holds as it is.
+    /// For changes that leave its state, and what it holds, as they are.
     pub(crate) fn attempt_mut(&mut self, id: AttemptId) -> &mut Attempt {
         Arc::make_mut(self.attempts.get_mut(&id).expect("only an attempt that exists is changed"))
+    }
+
+    pub(crate) fn set_state(&mut self, id: AttemptId, state: AttemptState) {
+        self.index_state(&self.known(id).clone(), Indexing::Remove);
+        self.attempt_mut(id).state = state;
+        self.index_state(&self.known(id).clone(), Indexing::Add);
+    }
+
+    /// Frees the share's CPUs.
+    pub(crate) fn pause_share(&mut self, id: AttemptId, position: usize) {
+        self.index_share(&self.known(id).clone(), position, Indexing::Remove);
+        self.attempt_mut(id).paused.insert(position as u32);
+        self.index_share(&self.known(id).clone(), position, Indexing::Add);
+    }
+
+    /// Gives a suspended attempt its own CPUs again, if all of them are free.
+    pub(crate) fn take_cpus_back(&mut self, id: AttemptId) -> Result<(), JobRefused> {
+        let before = self.known(id).clone();
+        let positions = || before.paused.iter().map(|position| position as usize);
+        for share in positions().map(|position| &before.allocation.shares[position]) {
+            if self.node_named(&share.node).is_none_or(|node| !share.cpus.is_disjoint(&node.used_cpus)) {
+                return Err(JobRefused::CpusTaken { name: share.node.clone() });
+            }
+        }
+        self.attempt_mut(id).paused = Default::default();
+        let after = self.known(id).clone();
+        for position in positions() {
+            self.index_share(&before, position, Indexing::Remove);
+            self.index_share(&after, position, Indexing::Add);
+        }
+        Ok(())
     }
 
     pub(crate) fn release_share(&mut self, id: AttemptId, position: usize) {
@@ -178,6 +220,14 @@ impl Ledger {
         }
     }
 
+    fn index_state(&mut self, attempt: &Attempt, indexing: Indexing) {
+        match attempt.state {
+            AttemptState::Suspended(..) => indexing.in_set(&mut self.suspended, attempt.id),
+            AttemptState::Warned(_, grace) => indexing.in_set(&mut self.grace_ends, (grace.until, attempt.id)),
+            _ => {}
+        }
+    }
+
     fn index_unknown_users(&mut self, id: NodeId, indexing: Indexing) {
         for &uid in self.nodes[id.0].status.unknown_users() {
             indexing.in_set(&mut self.unknown_users, (uid, id));
@@ -185,7 +235,7 @@ impl Ledger {
     }
 
     fn index_share(&mut self, attempt: &Attempt, position: usize, indexing: Indexing) {
-        let share = &attempt.allocation.shares[position];
+        let share = &*attempt.held_of(position);
         // A proposed configuration may lack the node. It is then refused.
         if let Some(id) = self.node_id(&share.node) {
             Arc::make_mut(&mut self.nodes[id.0]).index_share(attempt.id, position, share, indexing);

@@ -124,15 +124,29 @@ impl NodeRecord {
         }
     }
 
+    /// The same if its jobs gave these parts of it back.
+    pub(crate) fn admit_without(&self, share: &Share, parts: impl Iterator<Item = Share>) -> Result<(), JobRefused> {
+        let mut vacated = self.clone();
+        parts.for_each(|part| vacated.count_share(&part, Indexing::Remove));
+        vacated.admit(share)
+    }
+
     pub(super) fn index_share(&mut self, id: AttemptId, position: usize, share: &Share, indexing: Indexing) {
-        let amounts = self.amounts_of(share);
         if indexing == Indexing::Add {
             self.attempts.insert(id, position);
+        } else {
+            self.attempts.remove(&id);
+        }
+        self.count_share(share, indexing);
+    }
+
+    fn count_share(&mut self, share: &Share, indexing: Indexing) {
+        let amounts = self.amounts_of(share);
+        if indexing == Indexing::Add {
             self.used.add(&amounts);
             self.used_cpus = self.used_cpus.union(&share.cpus);
             self.used_gpus = self.used_gpus.union(&share.gpus);
         } else {
-            self.attempts.remove(&id);
             self.used.subtract(&amounts);
             self.used_cpus = self.used_cpus.without(&share.cpus);
             self.used_gpus = self.used_gpus.without(&share.gpus);

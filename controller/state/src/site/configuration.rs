@@ -103,9 +103,11 @@ fn count_alike(one: &WrittenConfig, other: &WrittenConfig) -> bool {
 }
 
 fn keeps_its_jobs(before: &NodeRecord, after: &Ledger) -> bool {
+    // A suspended job needs its CPUs again.
+    let cpus = || before.attempts.iter().map(|(&id, &position)| &after.known(id).allocation.shares[position].cpus);
     let has_room = |node: &NodeRecord| {
         node.size.covers(&node.used)
-            && node.used_cpus.is_subset(&node.shape.all_cpus())
+            && cpus().all(|cpus| cpus.is_subset(&node.shape.all_cpus()))
             && node.used_gpus.is_subset(&node.shape.all_gpus())
     };
     before.attempts.is_empty()

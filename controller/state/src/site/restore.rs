@@ -13,6 +13,7 @@ impl State {
         // A retry of a call from before now may have taken effect in what was lost.
         header.horizon = Some(header.steady);
         header.promised.clear();
+        header.preemptors = Default::default();
         self.tokens.clear();
         self.hosts.invitations.clear();
 

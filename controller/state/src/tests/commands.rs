@@ -118,7 +118,28 @@ pub fn start(state: &State, id: JobId, node: &str, cpu: u32) -> Start {
 }
 
 pub fn plan(start: Start) -> Action {
-    Action::Plan(Plan { starts: vec![start], promised: Vec::new() })
+    Action::Plan(Plan { starts: vec![start], ..Plan::default() })
+}
+
+/// The preemptor is to get the first CPU of `node`.
+pub fn takeover(state: &State, preemptor: JobId, node: &str, victims: Vec<Victim>) -> Action {
+    let Start { job, request_hash, allocation, .. } = start(state, preemptor, node, 0);
+    let preemptor = Preemptor { number: 0, job, request_hash, allocation, cut_to: None };
+    Action::Plan(Plan { takeovers: vec![Takeover { preemptor, victims }], ..Plan::default() })
+}
+
+pub fn victim(id: AttemptId, fate: Fate, grace: Option<Seconds>) -> Victim {
+    Victim { id, fate, grace, warning: Some(Signal { number: 15, ..Signal::default() }) }
+}
+
+pub fn resume(id: AttemptId) -> Action {
+    Action::Plan(Plan { resumes: vec![id], ..Plan::default() })
+}
+
+/// For the attempt's present suspension, if it has one.
+pub fn suspended(state: &State, node: &str, id: AttemptId) -> Action {
+    let number = state.ledger().attempt(id).and_then(|attempt| attempt.suspension()).map_or(0, |it| it.number);
+    report(node, Report::Suspended(id, number))
 }
 
 /// A step on all of the attempt's CPUs.

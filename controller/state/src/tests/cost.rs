@@ -10,7 +10,7 @@ use rota_model::*;
 
 use super::commands::*;
 use super::{action_kind, assert_has_every_action};
-use crate::command::{Action, CancelMatching, Command, Entry, Key, Once, Submit};
+use crate::command::{Action, CancelMatching, Command, Entry, Fate, Key, Once, Submit};
 use crate::visits::VISITS;
 use crate::{Effect, State};
 
@@ -198,6 +198,20 @@ fn cases() -> Vec<(&'static str, Turns)> {
             2 => Some(whole(WITH_STEPS.job, JobChange::CancelStep(8))),
             3 => Some(exit("n1", WITH_STEPS, 0)),
             _ => None,
+        }),
+        ("it is suspended, goes on, and is preempted by an array", |state, turn| match turn {
+            0 => Some(change(0, JobRef::whole(WITH_STEPS.job), JobChange::Suspend)),
+            1 => Some(suspended(state, "n1", WITH_STEPS)),
+            2 => Some(change(0, JobRef::whole(WITH_STEPS.job), JobChange::Resume)),
+            3 => Some(takeover(state, SCATTERED, "n1", vec![victim(WITH_STEPS, Fate::Suspend, None)])),
+            4 => Some(resume(WITH_STEPS)),
+            5 => Some(takeover(state, SCATTERED, "n1", vec![victim(WITH_STEPS, Fate::Requeue, None)])),
+            6 => Some(exit("n1", WITH_STEPS, 0)),
+            _ => None,
+        }),
+        ("an array misses its deadline", |_, turn| {
+            let request = Some(Request { deadline: Some(Moment::from_millis(1)), ..Request::default() });
+            then_sweeps(turn, whole(SCATTERED, JobChange::Update(JobUpdate { request, ..JobUpdate::default() }.into())))
         }),
         ("its node is lost, and comes back", |_, turn| {
             [silence("n1", Liveness::Lost), hello("n1", 1)].into_iter().nth(turn)

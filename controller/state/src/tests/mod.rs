@@ -3,6 +3,7 @@
 mod commands;
 mod cost;
 mod dependencies;
+mod interruptions;
 mod previous_release;
 mod random;
 mod stories;

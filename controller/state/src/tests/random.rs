@@ -66,9 +66,10 @@ impl Dice {
             // Or all nodes would soon be out of service, and nothing would run.
             _ if !record.takes_jobs() && self.one_in(3) => back_into_service(record),
             _ if !state.is_at_old_level() && self.one_in(10) => self.directory(state),
+            _ if !state.is_at_old_level() && self.one_in(5) => self.interruption(state, uid),
             0..=7 => Action::Submit(self.submit(state, uid)),
             8..=17 => {
-                Action::Plan(Plan { starts: (0..2).filter_map(|_| self.start(state)).collect(), promised: Vec::new() })
+                Action::Plan(Plan { starts: (0..2).filter_map(|_| self.start(state)).collect(), ..Plan::default() })
             }
             18..=24 => self.report(state, node),
             25..=32 => {
@@ -116,6 +117,27 @@ impl Dice {
         };
         let resets = Vec::from_iter(self.one_in(6).then(|| UsageReset::Account { account: "lab".into() }));
         Action::ChangeDirectory(ChangeDirectory { by: "root".into(), edits: vec![edit], resets })
+    }
+
+    /// Some step of a suspension or a preemption, whether or not it is due.
+    fn interruption(&mut self, state: &State, uid: u32) -> Action {
+        let id = self.attempt(state);
+        let node = state.ledger().attempt(id).and_then(|attempt| self.pick(attempt.allocation.nodes()));
+        let node = node.map_or("n1", String::as_str);
+        match (self.below(8), self.pick(state.jobs().filter(|job| !job.is_running()))) {
+            (0, _) => {
+                commands::change(uid, self.reference(state), self.one_of([JobChange::Suspend, JobChange::Resume]))
+            }
+            (1, _) => commands::change(0, JobRef::whole(id.job), self.one_of([JobChange::Suspend, JobChange::Resume])),
+            (2, _) => commands::resume(id),
+            (3, _) => Action::Plan(Plan { settled: vec![self.below(3).into()], ..Plan::default() }),
+            (4 | 5, Some(job)) => {
+                let (fate, grace) = (self.one_of([Fate::Cancel, Fate::Requeue, Fate::Suspend]), self.one_in(2));
+                let victims = vec![commands::victim(id, fate, grace.then_some(Seconds(2))); self.one_of([1, 1, 2, 0])];
+                commands::takeover(state, job.id, node, victims)
+            }
+            _ => commands::suspended(state, node, id),
+        }
     }
 
     fn filter(&mut self) -> JobFilter {
@@ -206,6 +228,7 @@ impl Dice {
             _ => None,
         };
         let follows = Request { time_follows_partition: true, ..Request::default() };
+        let deadline = (!state.is_at_old_level() && self.one_in(6)).then(|| state.now() + Seconds(62));
         JobSpec {
             name: self.below(2).to_string(),
             kind: if array.is_none() && self.one_in(6) { JobKind::Interactive } else { JobKind::Batch },
@@ -214,7 +237,7 @@ impl Dice {
             requeue: self.one_of([OnRequest, Never, OnNodeFailure, AfterNodeFailure]),
             begin: self.one_in(8).then(|| state.now() + Seconds(1)),
             account: self.one_in(3).then(|| "lab".into()),
-            request: if self.one_in(3) { follows } else { Request::default() },
+            request: Request { deadline, ..if self.one_in(3) { follows } else { Request::default() } },
             mail: self.one_in(4).then(Mail::default),
             ..JobSpec::default()
         }

@@ -9,18 +9,18 @@ use super::{action_kind, assert_has_every_action, restored};
 use crate::command::{Action, CancelMatching, Entry, Target};
 use crate::{Archived, Effect, JobRefused, State};
 
-struct Story {
-    state: State,
-    transcript: String,
+pub struct Story {
+    pub state: State,
+    pub transcript: String,
     actions: Vec<Action>,
 }
 
 impl Story {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self { state: founded(), transcript: String::new(), actions: Vec::new() }
     }
 
-    fn tell(&mut self, title: &str, action: Action) {
+    pub fn tell(&mut self, title: &str, action: Action) {
         let (first_event, out) = (self.state.journal().next(), &mut self.transcript);
         self.actions.push(action.clone());
         let entry = Entry { time: self.state.now() + STEP, commands: vec![Ok(action.into())] };
@@ -55,12 +55,12 @@ impl Story {
         }
     }
 
-    fn submit(&mut self, title: &str, spec: JobSpec) -> JobId {
+    pub fn submit(&mut self, title: &str, spec: JobSpec) -> JobId {
         self.tell(title, Action::Submit(submission(&self.state, 1000, vec![spec])));
         self.state.header().last_job_id
     }
 
-    fn start(&mut self, title: &str, id: JobId, node: &str) -> AttemptId {
+    pub fn start(&mut self, title: &str, id: JobId, node: &str) -> AttemptId {
         self.tell(title, plan(start(&self.state, id, node, 0)));
         *self.state.ledger().node_named(node).unwrap().attempts.keys().next().unwrap()
     }

@@ -6,7 +6,7 @@ use rota_model::{Moment, Refusal};
 use rota_proto::convert::{Convert, Form, Malformed, read, store};
 use rota_proto::log::{self, command};
 use rota_proto::{ApplyConfigRequest, ChangeLoansRequest, ChangeNodesRequest, Done, RemoveHostsRequest};
-use rota_proto::{convert_message, convert_structs};
+use rota_proto::{convert_enums, convert_message, convert_structs};
 
 use crate::command::*;
 use crate::{Hash, Refused};
@@ -70,7 +70,10 @@ convert_structs! {
     QueueBound = log::QueueBound { payer, more, limit }
     ChangeDirectory = log::ChangeDirectory { by, edits, resets }
     CancelMatching = log::CancelMatching { caller, filter }
-    Plan = log::Plan { starts, promised }
+    Plan = log::Plan { starts, promised, resumes, takeovers, settled }
+    Takeover = log::Takeover { preemptor, victims }
+    Preemptor = log::Preemptor { number, job, request_hash, allocation, cut_to: cut_to_seconds }
+    Victim = log::Victim { id, fate, grace: grace_seconds, warning }
     Start = log::Start {
         job, attempt, index, allocation, request_hash, time_limit: time_limit_seconds, overdue_from: overdue_from_ms,
         cut_to: cut_to_seconds,
@@ -87,6 +90,10 @@ convert_structs! {
     Terms = log::Terms { hash, grants, expires: expires_ms }
     Join = log::Join { host, hash, public_key }
     Target = log::Target { job, change }
+}
+
+convert_enums! {
+    Fate = log::Fate { Cancel, Requeue, Suspend }
 }
 
 impl Convert<log::Once> for Once {

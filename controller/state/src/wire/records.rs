@@ -18,8 +18,9 @@ convert_structs! {
     Header = log::Header {
         cluster_id, level, format, config_revision, last_job_id, history_length, now: now_ms, steady: steady_ms,
         horizon: horizon_ms, promised, epoch, digest, cancel_sweeps, last_list, half_life: half_life_seconds,
-        directory_changes,
+        directory_changes, preemptors,
     }
+    Grace = log::Grace { until: until_ms, by, requeues }
     Run = log::Run { length: length_ms, limit: limit_seconds, is_whole }
     OverdueFrom = log::OverdueFrom { account, partition, from: from_ms }
     Class = log::Class { user, account, request, origin }
@@ -62,6 +63,7 @@ pub fn store_job(job: &JobRecord) -> log::StoredJob {
         array: store(job.array.clone()),
         wants_mail: job.wants_mail,
         first_sweep: job.first_sweep,
+        preempted: store(job.preempted.clone()),
     }
 }
 
@@ -94,6 +96,7 @@ pub fn read_job(
         array: read(stored.array)?,
         wants_mail: stored.wants_mail,
         first_sweep: stored.first_sweep,
+        preempted: read(stored.preempted)?,
         files: hash(&stored.script).zip(hash(&stored.environment)).map(Into::into),
         details: Details(stored.details.into()),
     })
@@ -107,7 +110,8 @@ pub fn store_attempt(attempt: &Attempt) -> log::StoredAttempt {
 pub fn progress(attempt: &Attempt) -> log::Progress {
     let (ending, shares) = (attempt.ending(), attempt.allocation.shares.len() as u32);
     let run_time = match attempt.state {
-        AttemptState::Running(time) | AttemptState::Stopping(time, _) => Some(time),
+        AttemptState::Running(time) | AttemptState::Warned(time, _) | AttemptState::Stopping(time, _) => Some(time),
+        AttemptState::Suspended(earlier, _) => Some(RunTime { earlier, since: attempt.allocation.started }),
         AttemptState::Abandoned(_) => None,
     };
     log::Progress {
@@ -126,6 +130,10 @@ pub fn progress(attempt: &Attempt) -> log::Progress {
         live_steps: attempt.steps.live.iter().copied().collect(),
         revision: attempt.revision,
         is_restored: attempt.is_restored,
+        suspension: store(attempt.suspension().cloned()),
+        suspended_ms: store(attempt.suspended),
+        paused: attempt.paused.iter().collect(),
+        grace: store(attempt.grace()),
     }
 }
 
@@ -133,7 +141,9 @@ pub fn progress(attempt: &Attempt) -> log::Progress {
 pub fn read_attempt(stored: log::StoredAttempt) -> Result<Attempt, Malformed> {
     let allocation: Arc<Allocation> = read(stored.allocation)?;
     let progress = stored.progress.ok_or(Malformed::Missing("progress"))?;
-    if allocation.shares.len() != progress.released.len() {
+    if allocation.shares.len() != progress.released.len()
+        || progress.paused.iter().any(|&at| at as usize >= allocation.shares.len())
+    {
         return Err(Malformed::Has("progress for other shares than its attempt's"));
     }
     let since = read::<Option<_>, u64>(progress.running_since_ms)?.unwrap_or(allocation.started);
@@ -141,7 +151,11 @@ pub fn read_attempt(stored: log::StoredAttempt) -> Result<Attempt, Malformed> {
     let (requeue, hold_cause) = (read(progress.requeue)?, read(progress.hold_cause)?);
     let ending = |outcome| Ending { outcome, requeue, hold_cause, is_cancelled: progress.is_cancelled };
     let state = match (read(progress.outcome)?, progress.abandoned) {
-        (None, false) => AttemptState::Running(run_time),
+        (None, false) => match (read(progress.suspension)?, read(progress.grace)?) {
+            (Some(suspension), _) => AttemptState::Suspended(run_time.earlier, suspension),
+            (None, Some(grace)) => AttemptState::Warned(run_time, grace),
+            (None, None) => AttemptState::Running(run_time),
+        },
         (Some(outcome), false) => AttemptState::Stopping(run_time, ending(outcome)),
         (Some(outcome), true) => AttemptState::Abandoned(ending(outcome)),
         (None, true) => return Err(Malformed::Missing("outcome")),
@@ -152,6 +166,8 @@ pub fn read_attempt(stored: log::StoredAttempt) -> Result<Attempt, Malformed> {
         allocation,
         state,
         released: (0..).zip(progress.released).filter(|&(_, is_released)| is_released).map(|(at, _)| at).collect(),
+        paused: progress.paused.into_iter().collect(),
+        suspended: read(progress.suspended_ms)?,
         usage: read(progress.usage)?,
         limits: read(progress.limits)?,
         signals: read(progress.signals)?,

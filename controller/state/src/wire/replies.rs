@@ -63,6 +63,9 @@ convert_variants!(JobRefused = log::JobRefused, log::JobRefusedKind {
     GpusTaken { name },
     NodeFull { name },
     LicencesTaken { name },
+    OnlyOperatorsSuspend {},
+    NotSuspended { job },
+    BeingEnded { job },
 });
 
 impl Convert<log::Receipt> for Receipt {

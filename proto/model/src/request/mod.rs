@@ -36,6 +36,8 @@ pub struct Request {
     pub cpus_per_gpu: u32,
     /// To start sooner, it takes a shorter time limit, down to this.
     pub min_time: Option<Seconds>,
+    /// It starts only if its time limit would end by then.
+    pub deadline: Option<Moment>,
     pub terms: JobTerms,
 }
 
@@ -53,6 +55,16 @@ pub struct JobTerms {
 }
 
 impl Request {
+    /// The shortest time limit with which a job with a deadline starts. One without a limit gets what is left.
+    pub fn time_before_deadline(&self) -> Seconds {
+        self.min_time.or(self.time_limit.length()).unwrap_or(Seconds(60))
+    }
+
+    /// After this, it can no longer keep its deadline.
+    pub fn latest_start(&self) -> Option<Moment> {
+        Some(self.deadline? - self.time_before_deadline())
+    }
+
     /// Takes the limit that an update names, if it names one.
     pub fn state_time_limit(&mut self, limit: TimeLimit) {
         if limit != TimeLimit::Unstated {

@@ -38,8 +38,8 @@ pub fn signal_descendants(skipped: &[Pid], number: i32) {
     }
 }
 
-/// Sends the signal that announces their end. They are stopped first, so that none forks a child which misses it.
-pub fn terminate_descendants(skipped: &[Pid], number: i32) {
+/// Gives those that it has stopped, parents first.
+pub fn stop_descendants(skipped: &[Pid]) -> Vec<Pid> {
     let (mut seen, mut stopped) = (BTreeSet::new(), Vec::new());
     for _ in 0..MAX_LISTINGS {
         let new: Vec<_> = descendants(skipped).into_iter().filter(|&pid| seen.insert(pid)).collect();
@@ -51,11 +51,21 @@ pub fn terminate_descendants(skipped: &[Pid], number: i32) {
         }
         stopped.extend(new);
     }
+    stopped
+}
+
+/// Takes parents first, and begins with the children, so that no parent finds its child stopped.
+pub fn continue_all(stopped: &[Pid]) {
+    stopped.iter().rev().for_each(|&pid| super::send_signal(pid, libc::SIGCONT));
+}
+
+/// Sends the signal that announces their end. They are stopped first, so that none forks a child which misses it.
+pub fn terminate_descendants(skipped: &[Pid], number: i32) {
+    let stopped = stop_descendants(skipped);
     for &pid in stopped.iter() {
         super::send_signal(pid, number);
     }
-    // Children first, so that no parent finds its child stopped.
-    stopped.iter().rev().for_each(|&pid| super::send_signal(pid, libc::SIGCONT));
+    continue_all(&stopped);
 }
 
 pub fn pids(list: &str) -> Vec<Pid> {

@@ -244,6 +244,7 @@ fn state(job: &Job) -> &'static str {
         (JobState::Pending, true) => "Rq",
         (JobState::Running, false) => "r",
         (JobState::Running, true) => "Rr",
+        (JobState::Suspended, _) => "s",
         (JobState::Completing, _) if job.outcome.as_ref().is_some_and(|it| it.state == JobState::Cancelled) => "dr",
         (JobState::Completing, _) => "r",
         _ => "z",

@@ -108,6 +108,7 @@ fn letter(job: &Job, dialect: Dialect) -> char {
         (JobState::Pending, Reason::BeginTime) => 'W',
         (JobState::Pending, _) => 'Q',
         (JobState::Running, _) => 'R',
+        (JobState::Suspended, _) => 'S',
         (JobState::Completing, _) => 'E',
         _ if dialect != Dialect::PbsPro => 'C',
         _ if job.array.is_some() => 'X',

@@ -78,7 +78,7 @@ pub const FIELDS: &[Field] = fields! { |row|
     "ElapsedRaw", 10 => row.elapsed().0;
     "Reserved", 10 => row.of_job(|job| slurm_clock(job.waited()));
     "Planned", 10 => row.of_job(|job| slurm_clock(job.waited()));
-    "Suspended", 10 => row.of_job(|_| slurm_clock(Seconds(0)));
+    "Suspended", 10 => row.of_job(|job| slurm_clock(job.time_spent_suspended()));
     "Timelimit", 10 => row.of_job(|job| terms::time_limit(job.time_limit()));
     "TimelimitRaw", 10 => row.of_job(minutes_allowed);
     "NodeList", 15 => or(&row.step.as_ref().map_or_else(|| row.job.node_list(), JobStep::node_list), "None assigned");
@@ -213,7 +213,7 @@ impl Row {
 
 /// As in Slurm, an attempt that a node's failure has ended keeps that state.
 pub fn is_shown_as_requeued(job: &Job) -> bool {
-    job.was_requeued && job.state != JobState::NodeFail
+    job.was_requeued && !matches!(job.state, JobState::NodeFail | JobState::Preempted)
 }
 
 fn minutes_allowed(job: &Job) -> String {

@@ -58,7 +58,7 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
         => { o.least_time = Some(time::slurm(v)?) };
     "-K, --timelimit-max=TIME", "only jobs with at most this limit" => { o.most_time = Some(time::slurm(v)?) };
     "-X, --allocations", "no steps" => { o.no_steps = true };
-    "-D, --duplicates", "a line for each attempt of a job that ran again; the earlier are REQUEUED or NODE_FAIL" =>
+    "-D, --duplicates", "a line for each attempt of a job that ran again; the earlier are REQUEUED, PREEMPTED or NODE_FAIL" =>
         { o.duplicates = true };
     "--array", "a line for each task of an array" => { o.unfold = true };
     "-T, --truncate", "cuts starts and ends to the times of -S and -E" => { o.truncate = true };

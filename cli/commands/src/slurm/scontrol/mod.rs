@@ -59,6 +59,8 @@ pub(super) const COMMANDS: &[(&str, &str, &str, Run)] = &[
     ("release", "JOBS", "lets them start", |it, jobs| it.change(&it.jobs(jobs)?, JobChange::Release)),
     ("requeue", "JOBS", "stops running jobs, and queues them again", |it, jobs| requeue(it, jobs, false)),
     ("requeuehold", "JOBS", "the same, and holds them", |it, jobs| requeue(it, jobs, true)),
+    ("suspend", "JOBS", "stops their processes and lends out their CPUs", suspend),
+    ("resume", "JOBS", "lets them go on", |it, jobs| it.change(&it.jobs(jobs)?, JobChange::Resume)),
     ("write", "batch_script JOB [FILE]", "saves an unfinished job's script; - is stdout", write_script),
     ("wait_job", "JOB", "returns when the job has started", wait_for_start),
     ("completing", "", "lists jobs whose processes are being ended", completing),
@@ -68,8 +70,6 @@ pub(super) const COMMANDS: &[(&str, &str, &str, Run)] = &[
 ];
 
 const ELSEWHERE: &[(&str, &str)] = &[
-    ("suspend", "jobs cannot be suspended; scancel --full --signal=STOP stops one and keeps its resources"),
-    ("resume", "jobs cannot be suspended; for a node, write update NodeName=NAME State=RESUME"),
     ("reconfigure", "the configuration is no file on the controllers; change it with `rota config apply`"),
     ("top", "the order follows fair-share, age and Nice; give your other jobs a higher Nice"),
 ];
@@ -135,6 +135,10 @@ impl Session {
 
 fn hold(session: &Session, jobs: &[String]) -> Result<()> {
     session.change(&session.jobs(jobs)?, JobChange::Hold)
+}
+
+fn suspend(session: &Session, jobs: &[String]) -> Result<()> {
+    session.change(&session.jobs(jobs)?, JobChange::Suspend)
 }
 
 fn requeue(session: &Session, jobs: &[String], hold: bool) -> Result<()> {

@@ -45,12 +45,14 @@ pub fn job(job: &Job, with_details: bool) -> Record {
             "BatchFlag" => u8::from(is_batch), "Reboot" => 0, "ExitCode" => terms::exit_code(job.outcome.as_ref());
         "DerivedExitCode" if with_details => terms::derived_exit_code(job);
         "RunTime" => slurm_clock(job.elapsed()), "TimeLimit" => time_limit(job.time_limit()),
-            "TimeMin" => "N/A";
+            "TimeMin" => request.min_time.map_or("N/A".into(), slurm_clock);
         "SubmitTime" => moment(job.submitted, UNKNOWN), "EligibleTime" => moment(job.eligible(), UNKNOWN);
         "AccrueTime" => moment(job.eligible(), UNKNOWN);
         "StartTime" => moment(terms::start(job), UNKNOWN), "EndTime" => moment(job.end(), UNKNOWN),
-            "Deadline" => "N/A";
-        "SuspendTime" => "None", "SecsPreSuspend" => 0;
+            "Deadline" => moment(request.deadline, "N/A");
+        "PreemptTime" if job.preempted.is_some() => moment(job.preempted.as_ref().map(|it| it.at), "None");
+        "SuspendTime" => moment(job.suspension.as_ref().map(|it| it.since), "None"),
+            "SecsPreSuspend" => job.suspension.as_ref().map_or(0, |_| job.elapsed().0);
         "Partition" => job.partitions().join(","), "AllocNode:Sid" => format!("{}:0", spec.launch.submit_host);
         "ReqNodeList" => nullable(&hostlist::fold(&request.required_nodes)),
             "ExcNodeList" => nullable(&hostlist::fold(&request.excluded_nodes));

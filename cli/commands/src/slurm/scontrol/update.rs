@@ -29,6 +29,7 @@ pub const JOB_KEYS: &[(&str, &str)] = &[
     ("Dependency", "--dependency"),
     ("StartTime", "--begin"),
     ("EligibleTime", "--begin"),
+    ("Deadline", "--deadline"),
     ("Nice", "--nice"),
     ("NumTasks", "--ntasks"),
     ("NumNodes", "--nodes"),

@@ -82,8 +82,8 @@ pub const JOBS: Fields<Job> = fields! { |job|
     "%z SCT", "S:C:T" => "*:*:*";
     "%X CoreSpec", "CORE_SPEC" => NOT_APPLICABLE;
     "%Y SchedNodes", "SCHEDNODES" => NULL;
-    "Deadline", "DEADLINE" => NOT_APPLICABLE;
-    "PreemptTime", "PREEMPT_TIME" => NOT_APPLICABLE;
+    "Deadline", "DEADLINE" => moment(job.spec.request.deadline, NOT_APPLICABLE);
+    "PreemptTime", "PREEMPT_TIME" => moment(job.preempted.as_ref().map(|it| it.at), NOT_APPLICABLE);
     "Cluster", "CLUSTER" => NOT_APPLICABLE;
     "HetJobID", "HET_JOB_ID" => NOT_APPLICABLE;
 };
@@ -117,7 +117,9 @@ fn in_mebibytes(Bytes(bytes): Bytes) -> String {
 
 fn nodes_or_reason(job: &Job) -> String {
     match job.state {
-        JobState::Running | JobState::Completing | JobState::Completed | JobState::Cancelled => job.node_list(),
+        JobState::Running | JobState::Suspended | JobState::Completing | JobState::Completed | JobState::Cancelled => {
+            job.node_list()
+        }
         _ => format!("({})", terms::reason(job)),
     }
 }

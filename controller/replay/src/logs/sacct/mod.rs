@@ -6,8 +6,9 @@ mod values;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
+use rota_model::policy::GROUP_MARK;
 use rota_model::request::{GPU, MEMORY};
-use rota_model::{AccountName, Demand, Moment, Request, Scope, Seconds, TaskGroup, TimeLimit};
+use rota_model::{AccountName, Demand, JobTerms, Moment, Request, Scope, Seconds, TaskGroup, TimeLimit};
 
 pub use self::rows::Header;
 use self::rows::{Column, Row};
@@ -16,7 +17,7 @@ use super::{Log, LoggedJob};
 use crate::left_out::Why;
 
 pub const ADVICE: &str = "run SLURM_TIME_FORMAT=%s sacct -aXDP -S YYYY-MM-DD \
-    -o JobID,User,Account,Partition,Submit,Eligible,Start,End,State,Timelimit,ReqTRES,AllocTRES";
+    -o JobID,User,Group,Account,QOS,Partition,Submit,Eligible,Start,End,State,Timelimit,ReqTRES,AllocTRES";
 
 const CPU_COUNTS: [Column; 3] = [Column::AllocCpus, Column::NCpus, Column::ReqCpus];
 const NODE_COUNTS: [Column; 3] = [Column::AllocNodes, Column::NNodes, Column::ReqNodes];
@@ -161,6 +162,14 @@ fn request(row: &Row) -> Result<Request, Unusable> {
         demands,
         partitions: rota_dialects::spelling::items(row.get(Column::Partition)).map(Into::into).collect(),
         time_limit: limit.filter(|&limit| values::is_a_limit(limit)).map_or(TimeLimit::Unstated, TimeLimit::Of),
+        terms: terms(row),
         ..Request::default()
     })
+}
+
+/// The log knows only the job's own group, of all that its user is in.
+fn terms(row: &Row) -> JobTerms {
+    let stated = |column| Some(row.get(column)).filter(|text| !text.is_empty());
+    let groups = Vec::from_iter(stated(Column::Group).map(|group| format!("{GROUP_MARK}{group}")));
+    JobTerms { qos: stated(Column::Qos).map(Into::into), groups, ..JobTerms::default() }
 }

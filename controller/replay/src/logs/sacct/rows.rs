@@ -16,7 +16,7 @@ macro_rules! columns {
 }
 
 columns! {
-    JobId JobIdRaw Cluster User Uid Account Partition State NodeList
+    JobId JobIdRaw Cluster User Uid Group Account Qos Partition State NodeList
     Submit Eligible Start End Elapsed ElapsedRaw Timelimit TimelimitRaw
     AllocTres ReqTres AllocCpus NCpus ReqCpus AllocNodes NNodes ReqNodes ReqMem
     JobName Comment AdminComment SystemComment Constraints Extra SubmitLine WorkDir StdIn StdOut StdErr

@@ -27,6 +27,8 @@ pub enum Denial {
     ReservationTooShort {
         end: Moment,
     },
+    /// Its time limit would end after its deadline.
+    TooLate,
     Barred(Barred),
     Limit(Box<Excess>),
     Licences(Vec<LicenceShortage>),
@@ -47,6 +49,7 @@ impl Denial {
             Self::ReservationGone | Self::ReservationNotBegun { .. } | Self::ReservationTooShort { .. } => {
                 Reason::Reservation
             }
+            Self::TooLate => Reason::Impossible,
             Self::Barred(barred) => barred.reason(),
             Self::Limit(excess) => match excess.rule.payer.holder() {
                 Holder::User => Reason::UserLimit,
@@ -63,6 +66,9 @@ impl Denial {
 pub fn check(query: &Query, now: Moment) -> Result<(), Denial> {
     if query.open_partitions().next().is_none() {
         return Err(Denial::PartitionDown);
+    }
+    if query.request.deadline.is_some_and(|deadline| query.end(now) > deadline) {
+        return Err(Denial::TooLate);
     }
     check_reservation(query, now)
 }

@@ -1,0 +1,210 @@
+//! Takes a job that has found no room through the stage `victims`, and adds its takeover to the plan.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use rota_model::{Amounts, AttemptId, JobId, Moment, PartitionName, Share};
+use rota_state::command::{Preemptor, Takeover};
+use rota_state::{JobRecord, NodeId, request_hash};
+
+use super::Pass;
+use super::shortening::cut_to_deadline;
+use crate::query::Query;
+use crate::stages::choose_nodes::{Vacancies, sort_best_first};
+use crate::stages::filter_nodes::{Offer, members, reach};
+use crate::stages::may_run::{self, Wanted};
+use crate::stages::victims::{Candidate, Choice, Part, Power, Search, leaving};
+use crate::timeline::{Pool, TICK};
+
+/// Of the shares that preemptors wait for. Further ones preempt as these start.
+const MOST_KEPT_SHARES: usize = 8192;
+/// Of the nodes and candidates that one pass's takeovers have looked at. The next pass follows at once.
+const MOST_EFFORT: usize = 100_000;
+
+/// What a pass knows of preemption so far.
+#[derive(Default)]
+pub struct Preemptions<'a> {
+    /// The shares for which each preemptor waits.
+    pub waiting: BTreeMap<JobId, Vec<Share>>,
+    /// By their numbers, the tasks that the state's preemptors stand for.
+    pub(super) tasks: BTreeMap<u64, Option<u32>>,
+    pub(super) kept_shares: usize,
+    /// For the nodes where this pass has changed it.
+    pub(super) vacated: BTreeMap<NodeId, Vacated>,
+    candidates: BTreeMap<Power<'a>, Rc<Vec<Candidate<'a>>>>,
+    chosen: BTreeSet<AttemptId>,
+    /// If every candidate gave way, by partition and reservation. It errs only toward yes.
+    vacancies: BTreeMap<(Power<'a>, PartitionName, String), Vacancies>,
+    effort: usize,
+}
+
+/// What jobs are about to give back of a node, as far as no preemptor is to get it.
+#[derive(Clone)]
+pub struct Vacated {
+    pub part: Part,
+    pub by: Moment,
+}
+
+impl Preemptions<'_> {
+    pub(super) fn has_chosen(&self, id: AttemptId) -> bool {
+        self.chosen.contains(&id)
+    }
+
+    pub(super) fn is_spent(&self) -> bool {
+        self.effort >= MOST_EFFORT
+    }
+}
+
+impl<'a> Pass<'a> {
+    /// Gives whether others now give way to the job.
+    pub fn preempt(&mut self, job: &'a JobRecord, query: &Query<'a>) -> bool {
+        for partition in query.open_partitions() {
+            let Some(power) = Power::of(self.state, job.request(), partition) else { continue };
+            let candidates = self.candidates(&power);
+            if candidates.is_empty() || self.preemption.kept_shares >= MOST_KEPT_SHARES {
+                continue;
+            }
+            let key = (power, partition.clone(), query.request.reservation.clone());
+            if self.preemption.vacancies.get(&key).is_some_and(|vacancies| !vacancies.may_hold(query)) {
+                continue;
+            }
+            let shortest = query.request.min_time.map(|least| query.with_time_limit(least));
+            if [query].into_iter().chain(&shortest).any(|query| self.take_over(job, query, partition, &candidates)) {
+                return true;
+            }
+            // Where one job has found no room, many more may follow.
+            if !self.preemption.vacancies.contains_key(&key) {
+                let nodes = members(query, partition).map(|(id, _)| (id, self.uses(id, self.timeline.now)));
+                let offers = Search::new(query, self.unchosen(&candidates), nodes).best_offers();
+                self.preemption.vacancies.insert(key, Vacancies::new(self.state, offers.into_iter()));
+            }
+        }
+        false
+    }
+
+    /// The cheapest first. It also has those that are giving way already, whose room the job may be next to get.
+    fn candidates(&mut self, power: &Power<'a>) -> Rc<Vec<Candidate<'a>>> {
+        let Self { state, timeline, resumers, preemption, .. } = self;
+        let find = || {
+            let mut found = Vec::new();
+            for attempt in state.ledger().attempts().filter(|it| !it.is_abandoned() && power.is_over(state, it)) {
+                match Candidate::of(state, attempt, timeline.now, timeline.end_of(attempt)) {
+                    Some(candidate) => found.push(candidate),
+                    None if attempt.is_stopping() || attempt.grace().is_some() => {
+                        found.push(Candidate::undisturbed(attempt, Vec::new()));
+                    }
+                    None => {}
+                }
+            }
+            let suspended = resumers.iter().filter(|it| power.is_over(state, it.attempt));
+            found.extend(suspended.map(|it| Candidate::undisturbed(it.attempt, it.kept.clone())));
+            // Of two that cost the same, the later job gives way.
+            found.sort_by_key(|candidate| (candidate.cost, std::cmp::Reverse(candidate.attempt.id)));
+            Rc::new(found)
+        };
+        preemption.candidates.entry(power.clone()).or_insert_with(find).clone()
+    }
+
+    fn unchosen<'c>(&self, candidates: &'c [Candidate<'a>]) -> Vec<&'c Candidate<'a>> {
+        candidates.iter().filter(|candidate| !self.preemption.has_chosen(candidate.attempt.id)).collect()
+    }
+
+    fn take_over(
+        &mut self,
+        job: &'a JobRecord,
+        query: &Query<'a>,
+        partition: &PartitionName,
+        candidates: &[Candidate<'a>],
+    ) -> bool {
+        let (state, now) = (self.state, self.timeline.now);
+        if may_run::check_in(&job.class, query, partition, &self.timeline, now).is_err() {
+            return false;
+        }
+        let Some(Choice { placement, victims }) = self.choose_victims(query, partition, candidates) else {
+            return false;
+        };
+        let mut vacated: BTreeMap<_, _> = placement.0.keys().map(|&id| (id, self.vacated(id))).collect();
+        for victim in &victims {
+            for (id, part) in &victim.parts {
+                let of_node = vacated.entry(*id).or_insert_with(|| self.vacated(*id));
+                of_node.part.add(part);
+                of_node.by = of_node.by.max(victim.gone_by(now));
+            }
+        }
+        let allocation =
+            self.fitter.allocate_with(query, &placement, partition, now, |id| Some(&vacated.get(&id)?.part));
+
+        // Nobody gives way to a job that would be too late by then, for its deadline or for a reservation.
+        let start = placement.0.keys().map(|id| vacated[id].by).fold(now, Moment::max);
+        let mut then = query.clone();
+        cut_to_deadline(&mut then, start);
+        if may_run::check(&then, start).is_err()
+            || placement.0.keys().any(|&id| !self.filter.is_open(&then, query.node(id), start))
+            || may_run::check_pools(query, partition, &self.timeline, || Wanted::allocated(state, &allocation), now)
+                .is_err()
+        {
+            return false;
+        }
+        for victim in &victims {
+            self.preemption.chosen.insert(victim.attempt.id);
+            for (id, part) in victim.parts.iter().filter(|_| victim.fate.is_some()) {
+                self.timeline.cut_short(*id, victim.attempt.id.job, &part.amounts, victim.gone_by(now));
+            }
+        }
+        let victims = victims.iter().filter_map(|victim| victim.as_victim(state)).collect::<Vec<_>>();
+        self.preemption.vacated.extend(vacated);
+        self.keep_place(job, query, &allocation);
+        self.shares += allocation.shares.len() + victims.len();
+        self.preemption.effort += candidates.len() + state.ledger().partition(partition).len();
+        let cut_to = query.request.time_limit.length().filter(|_| query.request.time_limit != job.request().time_limit);
+        let preemptor =
+            Preemptor { number: 0, job: job.id, request_hash: request_hash(job.request()), allocation, cut_to };
+        self.plan.takeovers.push(Takeover { preemptor, victims });
+        true
+    }
+
+    /// Nobody gives way so that a job with a range of sizes can be larger.
+    fn choose_victims<'c>(
+        &self,
+        query: &Query<'a>,
+        partition: &PartitionName,
+        candidates: &'c [Candidate<'a>],
+    ) -> Option<Choice<'c, 'a>> {
+        let has_range = matches!(query.request.task_groups(), [only]
+            if (1..only.max_nodes).contains(&only.min_nodes) || only.max_tasks > only.tasks);
+        let (smallest, now) = (has_range.then(|| query.grown_by_at_most(0)), self.timeline.now);
+        smallest.iter().chain([query]).find_map(|query| {
+            let open = reach(query, partition).filter(|(_, node)| self.filter.is_open(query, node, now));
+            let nodes = open.map(|(id, _)| (id, self.uses(id, query.end(now))));
+            Search::new(query, self.unchosen(candidates), nodes).run(|mut offers: Vec<Offer>| {
+                sort_best_first(query, &mut offers);
+                self.choose(query, partition, &offers, now)?.ok()
+            })
+        })
+    }
+
+    /// Without what is being vacated: now, and whenever a job that is ahead has reserved to start before `until`.
+    fn uses(&self, id: NodeId, until: Moment) -> Vec<(Moment, Amounts)> {
+        let (pool, now, vacated) = (Pool::Node(id), self.timeline.now, self.vacated(id));
+        let use_at = |moment| (moment, self.timeline.peak_use(&pool, moment, moment + TICK));
+        let mut uses = vec![use_at(now)];
+        uses[0].1.subtract(&vacated.part.amounts);
+        let starts = self.timeline.claims(&pool).iter().filter(|claim| now < claim.from && claim.from < until);
+        let starts: BTreeSet<_> = starts.map(|claim| claim.from.max(vacated.by)).collect();
+        uses.extend(starts.into_iter().map(use_at));
+        uses
+    }
+
+    pub(super) fn vacated(&self, id: NodeId) -> Vacated {
+        if let Some(known) = self.preemption.vacated.get(&id) {
+            return known.clone();
+        }
+        let (ledger, now) = (self.state.ledger(), self.timeline.now);
+        let (node, mut vacated) = (ledger.node(id), Vacated { part: Part::default(), by: now + TICK });
+        for (part, by) in node.attempts.keys().filter_map(|&id| leaving(self.state, node, ledger.attempt(id)?, now)) {
+            vacated.part.add(&part);
+            vacated.by = vacated.by.max(by);
+        }
+        vacated
+    }
+}
