@@ -18,7 +18,7 @@ const SAMPLES: u32 = 101;
 /// While the samples are taken, a running job ends so often.
 const CHURN: Duration = Duration::from_millis(100);
 
-fn job(nodes: u32, cpus: u32, memory: u64, limit: Seconds) -> JobSpec {
+pub fn job(nodes: u32, cpus: u32, memory: u64, limit: Seconds) -> JobSpec {
     let request = Request {
         groups: vec![TaskGroup { min_nodes: nodes, cpus_per_task: cpus, ..TaskGroup::default() }],
         demands: vec![Demand::new(MEMORY, memory, Scope::Node)],
@@ -44,15 +44,19 @@ fn blocked_job(number: u64) -> JobSpec {
     }
 }
 
+fn small_job() -> JobSpec {
+    job(1, 1, GIB, Seconds(60))
+}
+
 /// From the call until the job's node is told to start it.
-async fn time_starts(client: &Client, agents: &Pretenders) -> Result<Samples> {
+pub async fn time_starts(client: &Client, agents: &Pretenders, job: fn() -> JobSpec) -> Result<Samples> {
     let mut times = Vec::new();
     for sample in 0..SAMPLES {
         // Uneven pauses keep the samples from locking on to the scheduler's rhythm.
         tokio::time::sleep(Duration::from_millis(20 + u64::from(sample * 37 % 60))).await;
         let id = Cell::new(0);
         let start = async {
-            id.set(submit(client, [job(1, 1, GIB, Seconds(60))].into_iter()).await?);
+            id.set(submit(client, [job()].into_iter()).await?);
             agents.await_start_of(id.get()).await;
             Ok(())
         };
@@ -79,13 +83,13 @@ pub async fn measure(requests: u64) -> Result<Value> {
     let first_small = submit(&client, (0..NODES).map(|_| job(1, 1, GIB, Seconds(600)))).await?;
     agents.await_starts(NODES).await?;
 
-    let empty = time_starts(&client, &agents).await?;
+    let empty = time_starts(&client, &agents, small_job).await?;
     agents.await_starts(SAMPLES.into()).await?;
     fill(&client, 0..requests, blocked_job).await?;
     await_replicas(&client).await?;
-    let behind = time_starts(&client, &agents).await?;
+    let behind = time_starts(&client, &agents, small_job).await?;
     let with_churn = tokio::select! {
-        samples = time_starts(&client, &agents) => samples?,
+        samples = time_starts(&client, &agents, small_job) => samples?,
         failure = churn(first_small) => failure?,
     };
     let why_ms = ms_of(run(&format!("rota why {}", first_small + NODES + u64::from(SAMPLES) + requests - 1))).await?;

@@ -75,8 +75,7 @@ impl Runs {
         let jobs: Vec<_> = positions.filter_map(|position| self.jobs[position].as_ref()).collect();
         let mut waits: Vec<_> = jobs.iter().map(|job| (job.started - job.submitted).as_secs()).collect();
         waits.sort_unstable();
-        // By the nearest rank, so it is a wait that some job had.
-        let percentile = |percent: usize| Some(waits[(waits.len() * percent).div_ceil(100).checked_sub(1)?]);
+        let percentile = |percent| percentile(&waits, percent);
         let sum = |of: fn(&Ran) -> f64| jobs.iter().fold(0.0, |sum, job| sum + of(job));
         let mean = |sum: f64| (!jobs.is_empty()).then(|| sum / jobs.len() as f64);
         Figures {
@@ -93,4 +92,9 @@ impl Runs {
 
 fn rounded(number: f64) -> f64 {
     (number * 1e4).round() / 1e4
+}
+
+/// By the nearest rank, so it is one of the values.
+pub fn percentile(sorted: &[u64], percent: usize) -> Option<u64> {
+    Some(sorted[(sorted.len() * percent).div_ceil(100).checked_sub(1)?])
 }

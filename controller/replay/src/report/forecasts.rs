@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::figures::percentile;
 use super::words::wait;
 use crate::Schedule;
 use crate::logs::Log;
@@ -29,8 +30,8 @@ impl ForecastErrors {
         }
         let percentile = |percent: usize, of: fn(&(u64, u64)) -> u64| {
             let mut values: Vec<_> = waits.iter().map(of).collect();
-            let rank = (values.len() * percent).div_ceil(100).checked_sub(1)?;
-            Some(*values.select_nth_unstable(rank).1)
+            values.sort_unstable();
+            percentile(&values, percent)
         };
         let share = |holds: fn(&&(u64, u64)) -> bool| waits.iter().filter(holds).count() as f64 / waits.len() as f64;
         Some(Self {
