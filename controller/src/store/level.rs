@@ -1,12 +1,12 @@
 //! The feature level that a folder's data has reached. It is a file of its own, so that a version which cannot work
 //! at that level finds out before it opens anything else.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use rota_proto::Build;
 
-use super::{damaged, naming, sync};
+use super::{damaged, naming, replace_file};
 
 pub struct LevelFile {
     dir: PathBuf,
@@ -29,11 +29,7 @@ impl LevelFile {
         if level <= self.level {
             return Ok(());
         }
-        let mut file = tempfile::NamedTempFile::new_in(&self.dir)?;
-        writeln!(file, "{level}")?;
-        file.as_file().sync_all()?;
-        file.persist(self.dir.join("level"))?;
-        sync(&self.dir)?;
+        replace_file(&self.dir, "level", &format!("{level}\n"))?;
         self.level = level;
         require("the cluster", level)
     }

@@ -32,7 +32,7 @@ mod tests;
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::path::Path;
 
 pub use self::history::{CLOCK_SLACK, History};
@@ -54,6 +54,16 @@ fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
 }
 
 /// Makes a file's content durable, or a folder's list of names.
+/// Durably, and so that no reader or crash ever finds the file empty.
+fn replace_file(dir: &Path, name: &str, content: &str) -> io::Result<()> {
+    let path = dir.join(name);
+    let mut file = tempfile::NamedTempFile::new_in(dir).map_err(naming(&path))?;
+    file.write_all(content.as_bytes())?;
+    file.as_file().sync_all()?;
+    file.persist(&path)?;
+    sync(dir)
+}
+
 fn sync(path: &Path) -> io::Result<()> {
     File::open(path).and_then(|file| file.sync_all()).map_err(naming(path))
 }

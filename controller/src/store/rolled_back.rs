@@ -2,21 +2,15 @@
 //!
 //! Only the leader of the time could tell. After a restart, the controller might meet another, and vote.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
-use super::{naming, sync};
+use super::{naming, replace_file};
 
 const NAME: &str = "rolled-back";
 
 pub fn mark(dir: &Path, cause: &str) -> io::Result<()> {
-    let path = dir.join(NAME);
-    // The next message may mark it again while the controller exits, which must not leave it empty.
-    let mut file = tempfile::NamedTempFile::new_in(dir).map_err(naming(&path))?;
-    file.write_all(cause.as_bytes())?;
-    file.as_file().sync_all()?;
-    file.persist(&path)?;
-    sync(dir)
+    replace_file(dir, NAME, cause)
 }
 
 pub fn refuse_if_marked(dir: &Path) -> io::Result<()> {
