@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rota_model::policy::Private;
 use rota_model::{
     Caller, Cause, Detail, Event, EventKind, Hold, HoldCause, JobChange, JobId, JobKind, JobRef, JobState,
 };
@@ -42,6 +43,14 @@ impl State {
         Ok(refusals.collect())
     }
 
+    fn not_owner(&self, job: JobId, record: &JobRecord) -> JobRefused {
+        let is_private = self.config().policy.private.contains(&Private::Jobs);
+        JobRefused::NotOwner {
+            job,
+            name: if is_private { "another user".into() } else { record.class.user.name.clone() },
+        }
+    }
+
     pub(super) fn may_manage(&self, caller: &Caller, job: &JobRecord) -> bool {
         self.rulebook().may_manage(caller, job.uid(), job.class.account.as_deref())
     }
@@ -60,9 +69,7 @@ impl State {
             }
             None if self.is_unfinished(job) => Err(JobRefused::NoSuchTask { job }),
             None => Err(JobRefused::AlreadyEnded { job }),
-            Some(first) if !self.may_manage(caller, first) => {
-                Err(JobRefused::NotOwner { job, name: first.class.user.name.clone() })
-            }
+            Some(first) if !self.may_manage(caller, first) => Err(self.not_owner(job, first)),
             Some(_) => Ok(records),
         }
     }
@@ -71,7 +78,7 @@ impl State {
     pub fn own_record(&self, caller: &Caller, reference: &JobRef) -> Result<&Arc<JobRecord>> {
         let first = self.records_for(caller, reference)?.next().expect("without a record it is refused");
         if !caller.may_act_for(first.uid()) {
-            return Err(JobRefused::NotOwner { job: reference.id, name: first.class.user.name.clone() });
+            return Err(self.not_owner(reference.id, first));
         }
         Ok(first)
     }
@@ -151,9 +158,7 @@ impl State {
         let job = record.id;
         match change {
             // The tasks of an array may have moved to different accounts.
-            _ if !self.may_manage(caller, record) => {
-                Err(JobRefused::NotOwner { job, name: record.class.user.name.clone() })
-            }
+            _ if !self.may_manage(caller, record) => Err(self.not_owner(job, record)),
             JobChange::Cancel => Ok(()),
             _ if self.canceller_of(record).is_some() => Err(JobRefused::Cancelled { job }),
             JobChange::Release if record.hold == Hold::Administrator && !caller.is_operator() => {
