@@ -137,8 +137,11 @@ impl<'a> Query<'a> {
 
     /// The shortest limit with which it may start, if that can be shorter than its own.
     pub fn least_time(&self) -> Option<Seconds> {
-        let must_get_a_limit =
-            || self.request.time_limit.length().is_none() && self.all_rules().any(|rule| rule.extent.is_in_minutes());
+        let must_get_a_limit = || {
+            self.request.time_limit.length().is_none()
+                && self.all_rules().any(|rule| rule.extent.is_in_minutes())
+                && self.all_rules().all(|rule| rule.resource != Resource::Time)
+        };
         self.request.min_time.or_else(|| must_get_a_limit().then_some(MINUTE))
     }
 
