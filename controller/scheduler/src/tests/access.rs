@@ -3,7 +3,7 @@
 use rota_model::*;
 use rota_state::command::*;
 
-use super::{World, minutes};
+use super::{World, minutes, spec, user};
 
 const ONE_NODE: &str = "NodeName=n1 CPUs=4 RealMemory=4096";
 const ACCOUNTS: &str = r#"
@@ -57,4 +57,65 @@ fn a_job_that_would_outlast_its_reservation_is_refused_or_waits() {
     world.exit(first, 0);
     assert_eq!(world.status(second), "RESERVATION");
     assert!(world.why(second).contains("its reservation r ends in 30m"), "{}", world.why(second));
+}
+
+const CLUB: &str = r#"
+nodes = [{ names = "n1", cpus = 1, memory = "1G" }]
+partitions = [
+  { name = "main", nodes = "n1", default = true },
+  { name = "club", nodes = "n1", allow_users = ["@chess", "bob"], deny_users = ["@banned"] },
+  { name = "owners", nodes = "n1", allow_accounts = ["science"], deny_qos = ["high"] },
+]
+policy.require_account = true
+qos.high = {}
+accounts.science = {}
+accounts.physics = { parent = "science", members = ["ada", "@physics"], qos = ["+high"] }
+accounts.arts = { members = ["bob"] }
+users.dora.memberships = [{ account = "arts", partition = "main" }]
+"#;
+
+fn verdict(world: &mut World, owner: &str, groups: &[&str], options: &str) -> String {
+    let mut caller = user(owner);
+    caller.rights.groups = groups.iter().map(|group| group.to_string()).collect();
+    match world.enqueue_by(caller, spec(options)) {
+        Ok(id) => format!("{} {}", world.job(id).spec.account_name(), world.job(id).spec.qos),
+        Err(refusal) => refusal,
+    }
+}
+
+#[test]
+fn partitions_accounts_and_qos_admit_only_whom_they_name() {
+    let mut world = World::from_toml(CLUB);
+    let tries: [(_, &[&str], _); 14] = [
+        ("ada", &[], "-A Physics -q HIGH"),
+        ("ada", &[], "-p club"),
+        ("ada", &["@chess"], "-p club"),
+        ("bob", &["@banned"], "-p club"),
+        ("ada", &[], "-p owners"),
+        ("ada", &[], "-p owners -q high"),
+        ("bob", &[], "-p owners"),
+        ("bob", &[], "-q high"),
+        ("cyril", &[], ""),
+        ("cyril", &["@physics"], ""),
+        ("@physics", &[], ""),
+        ("dora", &[], ""),
+        ("dora", &["@chess"], "-p club"),
+        ("root", &[], "-p club"),
+    ];
+    let lines = tries.map(|(owner, groups, options)| {
+        format!("{owner} {groups:?} {options}: {}", verdict(&mut world, owner, groups, options))
+    });
+    insta::assert_snapshot!(lines.join("\n"));
+}
+
+#[test]
+fn a_queued_job_waits_once_its_owner_has_left_its_account() {
+    let mut world = World::from_toml(CLUB);
+    let [first, second] = [(); 2].map(|()| world.submit_as("bob", ""));
+    world.change_directory(&CLUB.replace(r#"members = ["bob"]"#, "members = []"));
+    world.exit(first, 0);
+    assert_eq!(world.status(second), "INVALID_ACCOUNT");
+    assert!(world.why(second).starts_with("a rule has changed: bob is not a member of account arts"));
+    world.change_directory(CLUB);
+    assert_eq!(world.status(second), "RUNNING");
 }

@@ -101,6 +101,7 @@ fn each_other_cause_is_named() {
     ];
     assert_snapshot!(jobs.map(|id| format!("{}: {}\n", world.status(id), world.why(id))).concat(), @"
     USER_LIMIT: user bob has 3 CPUs running and may have 4 (max_cpus); the job needs 2 more
+    enough of that is free in 1h at the latest, when job 1 ends
     it is number 2 in line, and expected to start in 1h
     With 1 task it would start now
     HELD_BY_USER: it is held; `rota release 3` lets it start

@@ -2,14 +2,17 @@
 
 mod access;
 mod arrivals;
+mod billing;
 mod brute_force;
 mod cancelling;
 mod explanations;
 mod forecasts;
+mod limits;
 mod order;
 mod placement;
 mod policy;
 mod preemption;
+mod priority;
 mod progress;
 mod sharing;
 mod stalls;
@@ -23,7 +26,7 @@ use rota_model::*;
 use rota_state::command::*;
 use rota_state::{Archived, Effect, Packer, State};
 
-use crate::{Forecast, Survey, Syntax, admit, explain, explain_ended, plan};
+use crate::{Admission, Forecast, Survey, Syntax, explain, explain_ended, plan};
 
 const SYNTAX: Syntax = Syntax {
     memory_option: memory_option::write,
@@ -117,13 +120,19 @@ impl World {
     }
 
     /// Submits, and does not schedule.
-    fn enqueue(&mut self, owner: &str, mut spec: JobSpec) -> Result<JobId, String> {
-        let caller = user(owner);
-        admit(&self.state, &SYNTAX, &caller, &caller.user, &mut spec).map_err(|refusal| refusal.message)?;
+    fn enqueue(&mut self, owner: &str, spec: JobSpec) -> Result<JobId, String> {
+        self.enqueue_by(user(owner), spec)
+    }
+
+    fn enqueue_by(&mut self, caller: Caller, mut spec: JobSpec) -> Result<JobId, String> {
+        let mut admission = Admission::new(&self.state, &SYNTAX, &caller, &caller.user);
+        admission.admit(&mut spec).map_err(|refusal| refusal.message)?;
+        let bounds = admission.take_bounds().to_vec();
+        self.state.check_bounds(&bounds, &caller.user.name).map_err(|refused| refused.to_string())?;
         let (hash, mut packer) = ([0; 32], Packer::default());
         packer.add(spec, Some([hash; 2]));
         let files = vec![File { hash, content: "true".into() }];
-        let submit = Submit { files, ..packer.take(caller, self.state.header().config_revision) };
+        let submit = Submit { files, bounds, ..packer.take(caller, self.state.header().config_revision) };
         Ok(JobId(self.must(Action::Submit(submit))))
     }
 
@@ -189,6 +198,13 @@ impl World {
         let target = Some(Target { job: JobRef::whole(id), change });
         let change = ChangeJobs::new(user("root"), vec![target]);
         self.must(Action::ChangeJobs(change));
+        self.schedule();
+    }
+
+    /// Puts the directory of this `rota.toml` in place, by a change to the records that differ.
+    fn change_directory(&mut self, toml: &str) {
+        let edits = self.state.directory().edits_to(&from_toml(toml.as_bytes()).unwrap().directory);
+        self.must(Action::ChangeDirectory(ChangeDirectory { by: "root".into(), edits, resets: Vec::new() }));
         self.schedule();
     }
 

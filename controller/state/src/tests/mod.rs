@@ -3,6 +3,7 @@
 mod commands;
 mod cost;
 mod dependencies;
+mod directory;
 mod interruptions;
 mod previous_release;
 mod random;
