@@ -6,6 +6,7 @@ mod blocked;
 mod cluster;
 mod depth;
 mod intake;
+mod policy;
 mod pretenders;
 mod width;
 
@@ -51,6 +52,14 @@ enum Workload {
         #[arg(default_value_t = 100_000)]
         requests: u64,
     },
+    /// Submissions and starts beside a deep queue of 10,000 accounts
+    Policy {
+        #[arg(default_value_t = 1_000_000)]
+        jobs: u64,
+        /// The accounts are only labels
+        #[arg(long)]
+        without: bool,
+    },
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -64,6 +73,9 @@ async fn main() -> Result<()> {
         Workload::History { jobs } => depth::history(jobs).await,
         Workload::Width { nodes } => tokio::task::LocalSet::new().run_until(width::measure(nodes)).await,
         Workload::Blocked { requests } => tokio::task::LocalSet::new().run_until(blocked::measure(requests)).await,
+        Workload::Policy { jobs, without } => {
+            tokio::task::LocalSet::new().run_until(policy::measure(jobs, !without)).await
+        }
     };
     println!("{}", figures?);
     Ok(())
