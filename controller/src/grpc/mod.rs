@@ -104,8 +104,7 @@ impl Rota for Api {
 
     #[instrument(skip_all)]
     async fn change_jobs(&self, request: Request<ChangeJobsRequest>) -> Answer<ChangeJobsReply> {
-        let refusals = self.0.change_jobs(&claim(&request)?, request.into_inner()).await?;
-        Ok(Response::new(ChangeJobsReply { refusals: write(refusals) }))
+        Ok(Response::new(self.0.change_jobs(&claim(&request)?, request.into_inner()).await?))
     }
 
     #[instrument(skip_all)]

@@ -1,12 +1,12 @@
 //! Changes to jobs. An update passes the same admission as a submission.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use prost::Message;
 use rota_model::{Caller, JobChange, JobRef, JobRefusal, JobSpec, JobUpdate, Moment, Refusal, Request, TimeLimit};
-use rota_proto::convert::read;
-use rota_proto::{ChangeJobsRequest, NEW_LEVEL};
+use rota_proto::convert::{read, write};
+use rota_proto::{ChangeJobsReply, ChangeJobsRequest, NEW_LEVEL};
 use rota_scheduler::{Admission, QueueBounds, check_deadline};
 use rota_state::State;
 use rota_state::command::{Action, ChangeJobs, Target};
@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::once::for_command;
 use super::once::identity;
 use super::parents::{Parents, would_wait_for_itself};
-use super::submission::check_mail;
+use super::submission::{MAX_WARNINGS, check_mail};
 use super::{Intake, once};
 use crate::error::{Error, Result, Unavailable};
 use crate::readers;
@@ -33,7 +33,7 @@ const BYTES_PER_COMMAND: usize = 1 << 20;
 const ARRAY_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Intake {
-    pub async fn change_jobs(&self, caller: &Caller, request: ChangeJobsRequest) -> Result<Vec<JobRefusal>> {
+    pub async fn change_jobs(&self, caller: &Caller, request: ChangeJobsRequest) -> Result<ChangeJobsReply> {
         let ChangeJobsRequest { idempotency, jobs, change } = request;
         let state = self.consensus.replica.state();
         let size = change.as_ref().map_or(0, Message::encoded_len);
@@ -45,11 +45,11 @@ impl Intake {
         let jobs = jobs.into_iter().map(read_reference).collect::<Result<Vec<_>>>()?;
 
         let per_command = (BYTES_PER_COMMAND / largest.max(1)).clamp(1, TARGETS_PER_COMMAND);
-        let mut refusals = Vec::new();
+        let (mut refusals, mut warnings) = (Vec::new(), BTreeSet::new());
         for (number, jobs) in jobs.chunks(per_command).enumerate() {
             let targets = jobs.iter().map(|job| Some(Target { job: job.clone(), change: change.clone() })).collect();
             let command = ChangeJobs::new(caller.clone(), targets);
-            let (command, mut not_admitted) = self.admit_targets(command).await?;
+            let (command, mut not_admitted) = self.admit_targets(command, &mut warnings).await?;
             let reply = self.try_commit(caller, for_command(once, number), Action::ChangeJobs(command)).await?;
             for (position, refused) in reply.ok_or(Unavailable::StateKeptChanging)?.job_refusals {
                 let refusal = not_admitted.remove(&position).unwrap_or_else(|| refused.into());
@@ -57,7 +57,7 @@ impl Intake {
             }
         }
         drop(timeout(ARRAY_PATIENCE, self.await_array_changes(&jobs)).await);
-        Ok(refusals)
+        Ok(ChangeJobsReply { refusals: write(refusals), warnings: warnings.into_iter().take(MAX_WARNINGS).collect() })
     }
 
     /// So that whoever lists the jobs next finds all of them changed.
@@ -77,15 +77,20 @@ impl Intake {
     }
 
     /// A target that is not admitted keeps its place, emptied, so that a retry has the same positions.
-    async fn admit_targets(&self, mut command: ChangeJobs) -> Result<(ChangeJobs, BTreeMap<u32, Refusal>)> {
+    async fn admit_targets(
+        &self,
+        mut command: ChangeJobs,
+        warnings: &mut BTreeSet<String>,
+    ) -> Result<(ChangeJobs, BTreeMap<u32, Refusal>)> {
         let own_view = self.consensus.replica.state();
         if !command.targets.iter().flatten().any(|target| needs_admission(&own_view, target)) {
             return Ok((command, BTreeMap::new()));
         }
         drop(own_view);
         let (state, replica) = (self.consensus.read().await?, self.consensus.replica.clone());
+        let mut refusals = self.filter_updates(&state, &mut command, warnings).await?;
         readers::run(move || {
-            let (mut parents, mut refusals) = (Parents::new(&state, &replica.history), BTreeMap::new());
+            let mut parents = Parents::new(&state, &replica.history);
             let mut bounds = QueueBounds::default();
             for (position, place) in (0..).zip(&mut command.targets) {
                 let Some(target) = place else { continue };
@@ -171,6 +176,10 @@ fn admit_update(
     update: &mut JobUpdate,
 ) -> Result<QueueBounds, Refusal> {
     let records = state.records_for(caller, reference)?;
+    // The submit filter may have set it.
+    if update.nice.is_some_and(|nice| nice < 0) && !caller.is_operator() {
+        return Err(Refusal::forbidden("only an administrator gives a job a negative nice value"));
+    }
     // These say which files the job writes as its owner, since a path may hold its name.
     if update.stdout.is_some() || update.stderr.is_some() || update.name.is_some() {
         state.own_record(caller, reference)?;
@@ -208,7 +217,7 @@ fn admit_update(
 }
 
 /// The job as it is to be admitted.
-fn updated(mut spec: JobSpec, update: &JobUpdate) -> JobSpec {
+pub fn updated(mut spec: JobSpec, update: &JobUpdate) -> JobSpec {
     if let Some(request) = &update.request {
         spec.request = Request { terms: spec.request.terms, ..request.clone() };
     }

@@ -1,6 +1,8 @@
 //! The way of users' commands into the log: checked against a view, queued by user, and committed in groups.
 
 mod changes;
+mod filter;
+mod filtered_updates;
 mod once;
 mod parents;
 mod shard;
@@ -14,6 +16,7 @@ use rota_model::{Caller, Moment, RefusalKind, Uid};
 use rota_state::command::{Accepted, Action, Command, Once};
 
 pub use self::changes::read_reference;
+use self::filter::SubmitFilter;
 pub use self::once::once;
 pub use self::shard::Shard;
 use crate::error::{Error, Result, Unavailable};
@@ -29,6 +32,7 @@ const MAX_COMMAND_BYTES: usize = 8 << 20;
 pub struct Intake {
     consensus: Arc<Consensus>,
     shards: [Shard<Uid>; SHARDS],
+    filter: SubmitFilter,
 }
 
 impl Intake {
@@ -40,7 +44,7 @@ impl Intake {
                 async move { consensus.commit(commands).await }
             })
         });
-        Self { consensus: consensus.clone(), shards }
+        Self { consensus: consensus.clone(), shards, filter: SubmitFilter::default() }
     }
 
     /// For commands that are not cut into parts, and so have a limit on their size.

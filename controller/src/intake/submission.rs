@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use prost::Message;
 use ring::digest::{SHA256, digest};
-use rota_model::{Bytes, Caller, JobId, JobKind, JobSpec, Mail, Moment, Turn};
+use rota_model::{Bytes, Caller, JobId, JobKind, JobSpec, Mail, Moment, Refusal, Turn};
 use rota_proto::convert::read;
 use rota_proto::{NewJob, SubmitReply, SubmitRequest};
 use rota_scheduler::{Admission, Forecast, QueueBounds, check_deadline};
 use rota_state::command::{Action, Command, Entry, File, Once, Submit};
 use rota_state::{Hash, Packer, State};
 
+use super::filter::{Answer, Question, Verdict};
 use super::once::identity;
 use super::parents::{Parents, job_in_a_cycle};
 use super::{Intake, TRIES, once};
@@ -23,7 +24,7 @@ use crate::{mail, readers};
 const MAX_SPEC_BYTES: usize = 2 << 20;
 const MAX_ENVIRONMENT: Bytes = Bytes(8 << 20);
 const MAX_ADDRESSES: usize = 32;
-const MAX_WARNINGS: usize = 100;
+pub const MAX_WARNINGS: usize = 100;
 const JOBS_PER_PART: usize = 1000;
 const BYTES_PER_PART: usize = 1 << 20;
 /// Below this, handing the work to another thread costs more than doing it.
@@ -54,15 +55,26 @@ impl Intake {
         let view = state.clone();
         let submission = Arc::new(run_here_if_light(is_light, move || Submission::new(&view, caller, request)).await?);
         let (caller, once) = (&submission.caller, submission.once);
+        let (mut filtered_by, mut verdict) = (None, None);
         for tries in 0..TRIES {
             let is_current = tries > 0 || submission.is_dry_run;
             if is_current {
                 state = self.consensus.read().await?;
             }
+            // An entry that was admitted under an earlier configuration is refused, so no new filter is missed.
+            let policy = &state.config().policy;
+            if tries == 0 || filtered_by != policy.submit_filter {
+                let (asked, count) = (submission.clone(), submission.specs.len());
+                let questions =
+                    (0..count).map(move |position| Question::of_submission(&asked.caller, &asked.specs[position]));
+                verdict = self.filter.ask(policy, questions).await?.map(Arc::new);
+                filtered_by.clone_from(&policy.submit_filter);
+            }
             let cluster = || state.config().name.clone();
             let reply = |JobId(first_id), warnings| SubmitReply { first_id, warnings, cluster: cluster(), turn: None };
             let (view, replica, submitted) = (state.clone(), self.consensus.replica.clone(), submission.clone());
-            let admit = move || submitted.admit(&view, &replica.history, is_current);
+            let verdict = verdict.clone();
+            let admit = move || submitted.admit(&view, &replica.history, verdict.as_deref(), is_current);
             let Admitted { parts, warnings } = match run_here_if_light(is_light, admit).await {
                 Ok(admitted) => admitted,
                 Err(_) if !is_current => continue,
@@ -139,20 +151,22 @@ impl Submission {
     }
 
     /// A try by a current state relies on no stored file, since the loss of one may be why the first failed.
-    fn admit(&self, state: &State, history: &History, is_current: bool) -> Result<Admitted> {
+    fn admit(&self, state: &State, history: &History, verdict: Option<&Verdict>, is_current: bool) -> Result<Admitted> {
         let (needed, level) = (self.level, state.header().level);
         if needed > level || !state.is_founded() {
             return Err(Error::WrongState(format!(
                 "the request needs feature level {needed}, and the cluster is at level {level}"
             )));
         }
+        let answers = verdict.map(Result::as_ref).transpose().map_err(Refusal::clone)?;
         let (total, user) = (self.specs.len(), &self.caller.user);
         let (mut parents, mut sent, mut warnings) = (Parents::new(state, history), BTreeSet::new(), Vec::new());
         let mut admission = Admission::new(state, &SYNTAX, &self.caller, user);
         let (mut parts, mut packer, mut files, mut file_bytes) = (Vec::new(), Packer::default(), Vec::new(), 0);
         let mut bounds = Vec::new();
         for position in 0..total {
-            let admitted = self.admit_job(state, position, &mut admission, &mut parents, &mut warnings);
+            let answer = answers.map(|answers| &answers[position]);
+            let admitted = self.admit_job(state, position, answer, &mut admission, &mut parents, &mut warnings);
             let (spec, its_files) = admitted.map_err(|refusal| in_job(&self.specs, position, refusal))?;
             for &file in its_files.iter().flatten() {
                 if sent.insert(file.hash) && (is_current || !state.has_file(user.uid, file.hash)) {
@@ -188,13 +202,15 @@ impl Submission {
         &self,
         state: &State,
         position: usize,
+        answer: Option<&Answer>,
         admission: &mut Admission,
         parents: &mut Parents,
         warnings: &mut Vec<String>,
     ) -> Result<(JobSpec, Option<[&File; 2]>)> {
         let mut spec = self.specs[position].clone();
+        let message = answer.map(|answer| answer.apply_to(&mut spec)).transpose()?.flatten();
         let unmailed = spec.mail.as_ref().map(|mail| check_mail(state, mail)).transpose()?.flatten();
-        for warning in admission.admit(&mut spec)?.into_iter().chain(unmailed) {
+        for warning in message.into_iter().chain(admission.admit(&mut spec)?).chain(unmailed) {
             if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
                 warnings.push(warning);
             }

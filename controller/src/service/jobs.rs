@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use futures::Stream;
 use prost::Message;
-use rota_model::{Explanation, Job, JobFiles, JobId, JobProgress, JobRefusal, Moment, Step, Tally};
+use rota_model::{Explanation, Job, JobFiles, JobId, JobProgress, Moment, Step, Tally};
 use rota_proto::convert::read;
 use rota_proto::{
     CancelMatchingRequest, ChangeJobsRequest, GetUsageRequest, JobList, ListJobsRequest, StartStepRequest,
 };
-use rota_proto::{SubmitReply, SubmitRequest};
+use rota_proto::{ChangeJobsReply, SubmitReply, SubmitRequest};
 use rota_state::command::{Action, CancelMatching};
 
 use super::privacy::Privacy;
@@ -73,8 +73,7 @@ impl Service {
         readers::run(move || lookup::explain(&state, &replica, &caller, &reference)).await
     }
 
-    /// Gives the refusals, for those of the jobs that were not changed.
-    pub async fn change_jobs(&self, claim: &Claim, request: ChangeJobsRequest) -> Result<Vec<JobRefusal>> {
+    pub async fn change_jobs(&self, claim: &Claim, request: ChangeJobsRequest) -> Result<ChangeJobsReply> {
         let caller = self.user(claim).await?;
         self.intake.change_jobs(&caller, request).await
     }

@@ -3,6 +3,7 @@
 
 mod forecasts;
 mod stalls;
+mod submit_filter;
 
 use std::collections::BTreeSet;
 

@@ -193,7 +193,9 @@ impl Cluster {
             let idempotency = || Some(key.idempotency());
             let request =
                 || ChangeJobsRequest { idempotency: idempotency(), jobs: write(jobs.to_vec()), change: change.clone() };
-            let refused: Vec<JobRefusal> = read(call!(self.change_jobs(request()))?.refusals)?;
+            let reply = call!(self.change_jobs(request()))?;
+            reply.warnings.iter().for_each(console::warn);
+            let refused: Vec<JobRefusal> = read(reply.refusals)?;
             refusals.extend(refused.into_iter().map(|it| (number * JOBS_PER_CALL + it.position as usize, it.refusal)));
         }
         Ok(refusals)
