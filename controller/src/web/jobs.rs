@@ -37,6 +37,7 @@ struct JobRow {
     limit: Option<u64>,
     submitted: u64,
     started: Option<u64>,
+    suspended: u64,
     ended: Option<u64>,
 }
 
@@ -121,6 +122,7 @@ fn job_row(job: &Job) -> JobRow {
         limit: request.time_limit.length().map(Seconds::as_millis),
         submitted: job.submitted.as_millis(),
         started: allocation.map(|it| it.started.as_millis()),
+        suspended: job.time_suspended(Moment::now()).as_millis() as u64,
         ended: job.ended.map(Moment::as_millis),
     }
 }

@@ -74,7 +74,8 @@ fn change(syntax: &CommandSyntax<Options>, arguments: Vec<OsString>, action: Job
     }
 
     let is_grid_engine = server.dialect == Dialect::GridEngine;
-    let filter = JobFilter { jobs: jobs.clone(), states: vec![JobState::Running], ..JobFilter::default() };
+    let filter =
+        JobFilter { jobs: jobs.clone(), states: vec![JobState::Running, JobState::Suspended], ..JobFilter::default() };
     let running =
         if is_grid_engine && !jobs.is_empty() { server.cluster.jobs(filter, Ended::None)? } else { Vec::new() };
     let refusals = server.cluster.change(&jobs, action.clone())?;

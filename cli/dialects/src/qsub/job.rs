@@ -148,10 +148,12 @@ impl Options {
                 'b' => mail.on_begin = true,
                 'e' => mail.on_end = true,
                 'j' => mail.per_task = true,
-                // No job is ever suspended, so `s` never applies.
                 'n' | 'p' | 's' | ',' => {}
                 _ => bail!("{letters:?} has letters other than a, b, e, s and n"),
             }
+        }
+        if letters.contains(['s', 'S']) {
+            self.warn(self.line, format_args!("-m s is ignored: no mail is sent when a job is suspended"));
         }
         Ok(())
     }

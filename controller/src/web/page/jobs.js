@@ -60,7 +60,7 @@ const sentence = (text) => text[0].toUpperCase() + text.slice(1);
 
 function row(job, now) {
   const cut = (kind, text) => make(`td.${kind}`, { title: text }, text);
-  const ran = job.started && (job.ended ?? now) - job.started;
+  const ran = job.started && (job.ended ?? now) - job.started - job.suspended;
   const bar = job.limit && !job.ended && meter(ran, job.limit);
   const time = job.started ? [bar, duration(ran)] : !job.ended && make("span.quiet", {}, `waited ${duration(now - job.submitted)}`);
   return make("tr", {},
@@ -117,7 +117,7 @@ function timeline({ job, now, steps, expected_start: expected }) {
     expected > now && { name: "Expected wait", state: "pending.ahead", started: now, ended: expected },
     job.started && { name: "Running", state: job.state, started: job.started, ended: end },
     !job.ended && job.started && job.limit &&
-      { name: "Time left", state: "running.ahead", started: now, ended: job.started + job.limit },
+      { name: "Time left", state: "running.ahead", started: now, ended: job.started + job.suspended + job.limit },
     ...steps.map((step) => ({ ...step, ended: step.ended ?? end })),
   ].filter(Boolean);
   const last = Math.max(...stages.map((stage) => stage.ended));

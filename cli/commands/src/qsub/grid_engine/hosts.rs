@@ -93,7 +93,11 @@ pub fn qhost(arguments: Vec<OsString>) -> Result<ExitCode> {
         console::say(xml::document("qhost", &Hosts { host: nodes.iter().map(host).collect() })?)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let filter = JobFilter { uids: options.uids.clone(), states: vec![JobState::Running], ..JobFilter::default() };
+    let filter = JobFilter {
+        uids: options.uids.clone(),
+        states: vec![JobState::Running, JobState::Suspended],
+        ..JobFilter::default()
+    };
     let jobs = if options.with_jobs { cluster.jobs(filter, Ended::None)? } else { Vec::new() };
 
     let line = |name: &str, cell: &dyn Fn(&Column) -> String| {

@@ -32,7 +32,7 @@ pub(super) const QSTAT: CommandSyntax<Options> = syntax("qstat", Style::GridEngi
 
 const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-u USERS", "these users' jobs; * is everyone's" => { o.users.extend(v.list()) };
-    "-s p|r|h|z|a", "only pending, running, held or recently ended jobs, or all unfinished" => { o.set_states(v)? };
+    "-s p|r|s|h|z|a", "only pending, running, suspended, held or recently ended jobs, or all unfinished" => { o.set_states(v)? };
     "-q QUEUES", "only these partitions; * and ? are wildcards" => { o.queues.extend(v.list()) };
     "-j [JOBS]", "everything about these jobs, and why they wait" => { o.details = true };
     "-f", "by partition and node" => { o.full = true };
@@ -90,7 +90,7 @@ impl Options {
     fn set_states(&mut self, letters: &str) -> Result<()> {
         ensure!(
             letters.chars().all(|it| "prszhuodja".contains(it)),
-            "{letters:?} has letters other than p, r, h, z and a"
+            "{letters:?} has letters other than p, r, s, h, z and a"
         );
         self.states = if letters == "a" { String::new() } else { letters.into() };
         Ok(())
@@ -115,6 +115,7 @@ impl Options {
             JobState::Pending if job.eligible().is_none() => &['p', 'h'][..],
             JobState::Pending => &['p'],
             state if state.has_ended() => &['z'],
+            JobState::Suspended => &['s'],
             _ => &['r'],
         };
         jobs.retain(|job| self.states.is_empty() || self.states.contains(letters(job)));

@@ -46,7 +46,12 @@ impl ListedJob {
     }
 
     fn array(records: &[Job], dialect: Dialect) -> Self {
-        let stage = |job: &Job| (job.state as usize).min(JobState::Completed as usize);
+        let stage = |job: &Job| match job.state {
+            JobState::Pending => 0,
+            JobState::Running | JobState::Suspended => 1,
+            JobState::Completing => 2,
+            _ => 3,
+        };
         let mut counts = [0; 4];
         for job in records.iter() {
             counts[stage(job)] += job.indices().len();

@@ -209,6 +209,7 @@ impl Options {
         let has = |&state: &JobState| match state {
             JobState::Pending if self.since.is_some() => started.unwrap_or(ended) >= *window.start(),
             JobState::Running if self.since.is_some() => started.is_some_and(|started| started <= *window.end()),
+            JobState::Suspended => present == state,
             _ => state == present && !is_requeued && is_in_time,
         };
         self.states.is_empty()
