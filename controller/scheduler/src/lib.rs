@@ -12,6 +12,7 @@ mod forecast;
 mod pass;
 mod prediction;
 mod query;
+mod reserved_cpus;
 mod sharing;
 mod stages;
 mod steps;

@@ -2,11 +2,12 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
 use rota_model::policy::{Resource, Resources};
-use rota_model::{Amounts, JobId, Moment, Request, Seconds, Uid};
+use rota_model::{Amounts, JobId, Moment, Request, Reservation, Seconds, Uid};
 use rota_state::{Attempt, AttemptState, NodeId, Payer, State};
 
 use crate::stages::may_run::limits::as_amounts;
@@ -19,6 +20,12 @@ pub const TICK: Duration = Duration::from_millis(1);
 
 pub fn end(request: &Request, start: Moment) -> Moment {
     start + request.time_limit.length().unwrap_or(CENTURY)
+}
+
+/// Those of the administrators' reservations. Of one that repeats, backfill looks at the next few.
+pub fn occurrences(state: &State, now: Moment) -> impl Iterator<Item = Range<Moment>> {
+    const FORESEEN: usize = 8;
+    state.reservations().flat_map(move |reservation| reservation.occurrences_from(now).take(FORESEEN))
 }
 
 /// Something that jobs draw on.
@@ -80,6 +87,7 @@ pub struct Timeline<'a> {
     claimed: Vec<NodeId>,
     /// When reservations begin, both this pass's and the administrators'.
     later_starts: BTreeSet<Moment>,
+    pub reservations_of_cpus: Vec<&'a Reservation>,
     /// These two are read from the ledger when they are first needed.
     holders: RefCell<BTreeMap<Pool, Rc<Holders>>>,
     attempts_of_payers: OnceCell<BTreeMap<Payer, Vec<&'a Attempt>>>,
@@ -87,9 +95,21 @@ pub struct Timeline<'a> {
 
 impl<'a> Timeline<'a> {
     pub fn new(state: &'a State, now: Moment) -> Self {
-        let later_starts = state.reservations().map(|it| it.start).filter(|&start| start > now).collect();
+        let later_starts = occurrences(state, now).map(|it| it.start).filter(|&start| start > now).collect();
+        let reservations_of_cpus = state.reservations().filter(|it| it.cpus_per_node.is_some()).collect();
         let (claims, started, booked, claimed, holders, attempts_of_payers) = Default::default();
-        Self { state, now, claims, started, booked, claimed, later_starts, holders, attempts_of_payers }
+        Self {
+            state,
+            now,
+            claims,
+            started,
+            booked,
+            claimed,
+            later_starts,
+            reservations_of_cpus,
+            holders,
+            attempts_of_payers,
+        }
     }
 
     pub fn claim(&mut self, pool: Pool, claim: Claim) {

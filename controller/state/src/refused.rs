@@ -87,6 +87,8 @@ pub enum Refused {
     EmptyReservation,
     #[error("node {node} is in reservation {reservation} at that time")]
     NodeReserved { node: String, reservation: String },
+    #[error("node {node} has {} that no other reservation has at that time, not {wanted}", counted(*.left, "CPU"))]
+    TooFewCpusToReserve { node: String, left: u64, wanted: u32 },
 
     #[error("the configuration has changed meanwhile; look at it again")]
     ConfigChanged,
@@ -129,7 +131,9 @@ impl Refused {
             Job(refused) => refused.kind(),
             UnknownCommand | KeyWasUsed | KeyInUse => RefusalKind::Invalid,
             Miscounted | NoRequest | NoScript | NoIndices | NoSuchPosition => RefusalKind::Invalid,
-            ReservationExists(_) | EmptyReservation | NodeReserved { .. } => RefusalKind::Invalid,
+            ReservationExists(_) | EmptyReservation | NodeReserved { .. } | TooFewCpusToReserve { .. } => {
+                RefusalKind::Invalid
+            }
             NoSuchNode(_) | NoSuchReservation(_) | NoSuchRevision { .. } => RefusalKind::NotFound,
             NotInvited(_) | InvitationExpired(_) | InvitationUsed(_) => RefusalKind::Forbidden,
             AlreadyFounded | ConfigChanged | AnotherRotation => RefusalKind::WrongState,

@@ -4,7 +4,7 @@
 
 use rota_model::config::check_name;
 use rota_model::policy::Edit;
-use rota_model::{Moment, NodeChange, Refusal, ReservationChange};
+use rota_model::{Moment, NodeChange, Refusal, Reservation, ReservationChange};
 use rota_proto::NEW_LEVEL;
 
 use crate::command::{Action, ApplyConfig, ChangeDirectory, ChangeReservation, Found, Submit};
@@ -41,7 +41,11 @@ impl State {
                 edits.iter().try_for_each(|edit| self.validate_edit(edit)).map_err(Refusal::invalid)
             }
             Action::ChangeReservation(ChangeReservation { change: ReservationChange::Create(reservation), .. }) => {
-                check_name("reservation", &reservation.name).map_err(Refusal::invalid)
+                check_name("reservation", &reservation.name).map_err(Refusal::invalid)?;
+                self.validate_reservation(reservation)
+            }
+            Action::ChangeReservation(ChangeReservation { change: ReservationChange::Update(reservation), .. }) => {
+                self.validate_reservation(reservation)
             }
             Action::ChangeLoans(loans) => match loans.change.borrower() {
                 Some(borrower) => check_name("the other scheduler", borrower).map_err(Refusal::invalid),
@@ -58,6 +62,24 @@ impl State {
         let own = self.queued(&Payer::User(submit.caller.user.uid)) + u64::from(submit.total);
         let has_few = own <= (max_jobs / 100).max(1) || submit.caller.is_administrator;
         (submit.max_jobs, submit.kept_for_others) = (Some(max_jobs), if has_few { 0 } else { max_jobs / 10 });
+    }
+
+    fn validate_reservation(&self, reservation: &Reservation) -> Result<(), Refusal> {
+        let Reservation { cpus_per_node, repetition, maintenance, start, .. } = *reservation;
+        if cpus_per_node.is_some() || repetition.is_some() {
+            self.require_level(NEW_LEVEL, "a reservation of CPUs, or one that repeats,")?;
+        }
+        if cpus_per_node.is_some_and(|cpus| cpus == 0 || maintenance) {
+            return Err(Refusal::invalid("a reservation of CPUs has at least one, and is not for maintenance"));
+        }
+        match repetition.map(|it| (it.recurrence.name(), it.recurrence.period())) {
+            Some((name, period)) if start == Moment::EPOCH || reservation.until() > start + period => {
+                Err(Refusal::invalid(format!(
+                    "a reservation that repeats {name} needs a start, and lasts at most {period}"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn validate_edit(&self, edit: &Edit) -> Result<(), String> {

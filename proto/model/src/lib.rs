@@ -61,7 +61,7 @@ pub use crate::node::{Device, Shape, Shortfall};
 pub use crate::outcome::{Outcome, Usage};
 pub use crate::refusal::{JobRefusal, Refusal, RefusalKind};
 pub use crate::request::{Amounts, Arrangement, Demand, JobTerms, Request, Scope, TaskGroup, TimeLimit};
-pub use crate::reservation::{Reservation, ReservationChange};
+pub use crate::reservation::{Recurrence, Repetition, Reservation, ReservationChange};
 pub use crate::spec::{JobKind, JobSpec, Mail, Requeue, WarningSignal};
 pub use crate::step::{Distribution, Step, StepRequest, StepShare};
 pub use crate::tally::Tally;

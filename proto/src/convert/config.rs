@@ -23,10 +23,14 @@ convert_structs! {
     ParallelEnvironment = wire::ParallelEnvironment { rule, slots_per_host, scopes }
     SiteResource = wire::SiteResource { means, scope }
     ConfigRevision = wire::ConfigRevision { revision, applied: applied_ms, by }
-    Reservation = wire::Reservation { name, nodes, start: start_ms, end: end_ms, users, accounts, maintenance }
+    Reservation = wire::Reservation {
+        name, nodes, start: start_ms, end: end_ms, users, accounts, maintenance, cpus_per_node, repetition,
+    }
+    Repetition = wire::Repetition { recurrence, utc_offset: utc_offset_seconds }
 }
 
 convert_enums! {
+    Recurrence = wire::Recurrence { Hourly, Daily, Weekly, Weekday, Weekend }
     PartitionState = wire::PartitionState { Up, Down, Drain, Inactive }
     SlotRule = wire::SlotRule { FillUp, OneHost, RoundRobin, Fixed }
 }

@@ -2,6 +2,7 @@
 //! The policy itself is tested in the scheduler's crate.
 
 mod forecasts;
+mod reservations;
 mod stalls;
 mod submit_filter;
 

@@ -1,13 +1,16 @@
 //! `rota reservations`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use rota_dialects::moment::{self, Tense};
+use rota_dialects::spelling::choose;
 use rota_dialects::time;
 use rota_model::units::counted;
-use rota_model::{AccountName, Job, JobFilter, JobState, Moment, Reservation, ReservationChange, hostlist};
+use rota_model::{
+    AccountName, Job, JobFilter, JobState, Moment, Recurrence, Repetition, Reservation, ReservationChange, hostlist,
+};
 use serde::Serialize;
 
 use super::Reading;
@@ -44,7 +47,13 @@ struct Create {
     /// Such as 4h; without it, the reservation lasts until it is deleted
     #[arg(long = "for", value_name = "LENGTH")]
     length: Option<String>,
-    /// Who may run jobs in it
+    /// Reserve only so many CPUs of each node
+    #[arg(long, value_name = "N")]
+    cpus_per_node: Option<u32>,
+    /// hourly, daily, weekly, weekday or weekend
+    #[arg(long, value_name = "WHEN", requires = "length")]
+    repeat: Option<String>,
+    /// Who may run jobs in it: users and @groups
     #[arg(short, long, value_delimiter = ',')]
     users: Vec<String>,
     /// Whose jobs may run in it
@@ -62,7 +71,11 @@ const COLUMNS: &[Column<Reservation>] = &[
     ("RESERVATION", |it| it.name.clone()),
     ("START", |it| local_time(it.start)),
     ("END", |it| local_time(it.end)),
-    ("NODES", |it| hostlist::fold(&it.nodes)),
+    ("REPEATS", |it| it.repetition.map(|it| it.recurrence.name().into()).unwrap_or_default()),
+    ("NODES", |it| match it.cpus_per_node {
+        Some(cpus) => format!("{} of {}", counted(cpus, "CPU"), hostlist::fold(&it.nodes)),
+        None => hostlist::fold(&it.nodes),
+    }),
     ("FOR", |it| {
         let maintenance = it.maintenance.then(|| "maintenance".to_owned());
         maintenance
@@ -108,6 +121,7 @@ impl Create {
     fn reservation(self, cluster: &Cluster) -> Result<Reservation> {
         let start = moment::slurm(&self.start, &clock::local(clock::now()), Tense::Future)?;
         let length = self.length.as_deref().map(time::with_units).transpose()?;
+        let recurrence = self.repeat.map(|word| choose(&word, &Recurrence::NAMES)).transpose()?;
         Ok(Reservation {
             name: self.name,
             nodes: named_or_all(cluster, &self.nodes)?,
@@ -116,8 +130,15 @@ impl Create {
             users: self.users,
             accounts: self.accounts.into_iter().map(Into::into).collect(),
             maintenance: self.maintenance,
+            cpus_per_node: self.cpus_per_node,
+            repetition: recurrence.map(|recurrence| repetition(recurrence, start)),
         })
     }
+}
+
+/// By the offset that this host's clock has at the start.
+pub fn repetition(recurrence: Recurrence, start: Moment) -> Repetition {
+    Repetition { recurrence, utc_offset: clock::local(start).offset().seconds() }
 }
 
 /// Says which running jobs may still be on the nodes when `wanted` starts, apart from those that were in the way of
@@ -130,8 +151,20 @@ pub fn jobs_in_the_way(
     const NAMED: usize = 10;
     let filter = JobFilter { states: vec![JobState::Running, JobState::Suspended], ..JobFilter::default() };
     let mut jobs = cluster.jobs(filter, Ended::None)?;
-    let [wanted_nodes, earlier_nodes]: [BTreeSet<_>; 2] =
+    let [mut wanted_nodes, earlier_nodes]: [BTreeSet<_>; 2] =
         [Some(wanted), earlier].map(|it| it.iter().flat_map(|it| &it.nodes).collect());
+    if let Some(cpus) = wanted.cpus_per_node {
+        let mut taken = BTreeMap::<_, usize>::new();
+        let outside = jobs.iter().filter(|job| job.spec.request.reservation != wanted.name);
+        for share in outside.filter(|job| reaches_into(job, wanted, &wanted_nodes)).flat_map(Job::shares) {
+            *taken.entry(&share.node).or_default() += share.cpus.len();
+        }
+        for node in cluster.nodes()?.nodes {
+            if taken.get(&node.name).is_none_or(|taken| taken + cpus as usize <= node.cpus as usize) {
+                wanted_nodes.remove(&node.name);
+            }
+        }
+    }
     jobs.retain(|job| {
         job.spec.request.reservation != wanted.name
             && reaches_into(job, wanted, &wanted_nodes)
@@ -178,6 +211,8 @@ struct ReservationJson<'a> {
     users: &'a [String],
     accounts: Vec<&'a str>,
     maintenance: bool,
+    cpus_per_node: Option<u32>,
+    repeats: Option<&'static str>,
 }
 
 fn as_json(it: &Reservation) -> ReservationJson<'_> {
@@ -189,5 +224,7 @@ fn as_json(it: &Reservation) -> ReservationJson<'_> {
         users: &it.users,
         accounts: json::names(&it.accounts),
         maintenance: it.maintenance,
+        cpus_per_node: it.cpus_per_node,
+        repeats: it.repetition.map(|it| it.recurrence.name()),
     }
 }

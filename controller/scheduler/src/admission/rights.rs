@@ -1,7 +1,8 @@
 //! Settles a job's account and QOS, and its right to a reservation.
 
 use rota_model::policy::{AdminLevel, NORMAL_QOS, Person, QosFlag, ROOT_ACCOUNT};
-use rota_model::{AccountName, Caller, Refusal, Request, Seconds, User};
+use rota_model::units::counted;
+use rota_model::{AccountName, Caller, Refusal, Request, Seconds, TaskGroup, User};
 use rota_state::{Class, Rulebook, State};
 
 use crate::words::listed;
@@ -87,10 +88,24 @@ pub fn check_reservation_rights(state: &State, caller: &Caller, class: &Class) -
     Err(Refusal::forbidden(format!("reservation {name} is not for {}", class.user.name)))
 }
 
-/// Refuses a job whose time limit is longer than what is left of its reservation.
+/// Refuses a job whose time limit is longer than what is left of its reservation, or that needs more than its CPUs.
 pub fn check_reservation_length(state: &State, request: &Request) -> Result<(), Refusal> {
     let Ok(reservation) = state.reservation(&request.reservation) else { return Ok(()) };
-    let start = reservation.start.max(state.header().now);
+    if let Some(each) = reservation.cpus_per_node.map(u64::from) {
+        let (least, nodes) = (request.least(), reservation.nodes.len() as u64);
+        let has_too_large_a_part = |it: &TaskGroup| {
+            it.task_cpus() * it.least_tasks().div_ceil(nodes.min(*it.node_counts().end()).max(1)) > each
+        };
+        if request.exclusive || least.cpus > each * nodes || request.task_groups().iter().any(has_too_large_a_part) {
+            let (name, each) = (&reservation.name, counted(each, "CPU"));
+            return Err(Refusal::invalid(format!(
+                "reservation {name} has only {each} on each of its nodes; ask for less"
+            )));
+        }
+    }
+    // A job can wait for the next occurrence.
+    let start =
+        if reservation.repetition.is_some() { reservation.start } else { reservation.start.max(state.header().now) };
     let may_be_cut_to_fit = request.min_time.is_some_and(|least| start + least <= reservation.until());
     if reservation.has_time_for(request, start) || may_be_cut_to_fit {
         return Ok(());

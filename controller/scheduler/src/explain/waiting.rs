@@ -17,7 +17,7 @@ use super::shortage::{impossibility, shortage};
 use crate::pass::{NodeWait, Obstruction, Pass};
 use crate::query::Query;
 use crate::stages::classes::NotReady;
-use crate::stages::filter_nodes::{Closed, NodeFilter};
+use crate::stages::filter_nodes::{Closed, NodeFilter, reach};
 use crate::stages::may_run::{Denial, LicenceShortage};
 use crate::timeline::{Claim, Pool};
 use crate::words::{JOBS_NAMED, Syntax, amount_of, from_now, listed};
@@ -146,6 +146,14 @@ impl Trial<'_> {
         details.extend(self.obstacles());
         details.extend(protected_victim(query, self.job, partition, self.pass.timeline.now));
         details.extend(self.closed_nodes(partition));
+        for reservation in &self.pass.timeline.reservations_of_cpus {
+            let nodes = reach(query, partition).map(|(_, node)| node.name()).filter(|name| reservation.has_node(name));
+            let (nodes, now) = (hostlist::fold(nodes), self.pass.timeline.now);
+            if !nodes.is_empty() && reservation.overlaps(now, query.end(now)) {
+                let cpus = counted(reservation.cpus_per_node.unwrap_or(0), "CPU");
+                details.push(format!("{nodes}: {cpus} reserved for {}", reservation.name));
+            }
+        }
         cause
     }
 

@@ -9,7 +9,7 @@ use crate::query::Query;
 use crate::stages::choose_nodes::Placement;
 use crate::stages::filter_nodes::reach;
 use crate::stages::may_run::{Denial, Wanted};
-use crate::timeline::{Claim, Pool};
+use crate::timeline::{Claim, Pool, occurrences};
 
 /// So many jobs after those with a reservation are looked at for a promise. The rest move up as these start.
 const PROMISE_DEPTH: u64 = 8;
@@ -182,7 +182,7 @@ impl<'a> Pass<'a> {
         for pool in nodes.chain(licences).chain(limits.map(|rule| Pool::Limits(rule.payer.clone()))) {
             self.timeline.for_each_claim(&pool, |claim| moments.push(claim.until));
         }
-        moments.extend(self.state.reservations().filter_map(|it| it.end));
+        moments.extend(occurrences(self.state, self.timeline.now).map(|it| it.end).filter(|&end| end < Moment::NEVER));
         moments.retain(|&moment| moment > self.timeline.now);
         moments.sort_unstable();
         moments.dedup();

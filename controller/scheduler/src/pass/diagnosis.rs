@@ -63,7 +63,7 @@ impl<'a> Pass<'a> {
                 let now = self.timeline.now;
                 let mut offers = self.filter.offers(&self.timeline, query, partition, now);
                 for offer in &mut offers {
-                    offer.free = self.timeline.free_during(offer.node, now, now + TICK);
+                    offer.free = self.timeline.free_for(query, offer.node, now, now + TICK);
                 }
                 match choose(query, partition, offers.clone()) {
                     Some(_) => NodeWait::WouldDelayAnother,

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use rota_model::{Amounts, AttemptId, JobId, Moment, PartitionName, Share};
+use rota_model::{Amounts, AttemptId, JobId, Moment, PartitionName, Request, Share};
 use rota_state::command::{Preemptor, Takeover};
-use rota_state::{JobRecord, NodeId, request_hash};
+use rota_state::{Attempt, JobRecord, NodeId, request_hash};
 
 use super::Pass;
 use super::shortening::cut_to_deadline;
@@ -74,8 +74,8 @@ impl<'a> Pass<'a> {
             }
             // Where one job has found no room, many more may follow.
             if !self.preemption.vacancies.contains_key(&key) {
-                let nodes = members(query, partition).map(|(id, _)| (id, self.uses(id, self.timeline.now)));
-                let offers = Search::new(query, self.unchosen(&candidates), nodes).best_offers();
+                let nodes = members(query, partition).map(|(id, _)| (id, self.uses(query, id, self.timeline.now)));
+                let offers = Search::new(query, self.unchosen(query, &candidates), nodes).best_offers();
                 self.preemption.vacancies.insert(key, Vacancies::new(self.state, offers.into_iter()));
             }
         }
@@ -105,8 +105,12 @@ impl<'a> Pass<'a> {
         preemption.candidates.entry(power.clone()).or_insert_with(find).clone()
     }
 
-    fn unchosen<'c>(&self, candidates: &'c [Candidate<'a>]) -> Vec<&'c Candidate<'a>> {
-        candidates.iter().filter(|candidate| !self.preemption.has_chosen(candidate.attempt.id)).collect()
+    /// What a job gives back of a reservation of CPUs is only for jobs within that, and these get no others.
+    fn unchosen<'c>(&self, query: &Query, candidates: &'c [Candidate<'a>]) -> Vec<&'c Candidate<'a>> {
+        let within =
+            |request: &Request| self.timeline.reservations_of_cpus.iter().position(|it| it.name == request.reservation);
+        let is_of_use = |attempt: &Attempt| within(&attempt.class.request) == within(&query.request);
+        candidates.iter().filter(|it| !self.preemption.has_chosen(it.attempt.id) && is_of_use(it.attempt)).collect()
     }
 
     fn take_over(
@@ -175,23 +179,27 @@ impl<'a> Pass<'a> {
         let (smallest, now) = (has_range.then(|| query.grown_by_at_most(0)), self.timeline.now);
         smallest.iter().chain([query]).find_map(|query| {
             let open = reach(query, partition).filter(|(_, node)| self.filter.is_open(query, node, now));
-            let nodes = open.map(|(id, _)| (id, self.uses(id, query.end(now))));
-            Search::new(query, self.unchosen(candidates), nodes).run(|mut offers: Vec<Offer>| {
+            let nodes = open.map(|(id, _)| (id, self.uses(query, id, query.end(now))));
+            Search::new(query, self.unchosen(query, candidates), nodes).run(|mut offers: Vec<Offer>| {
                 sort_best_first(query, &mut offers);
                 self.choose(query, partition, &offers, now)?.ok()
             })
         })
     }
 
-    /// Without what is being vacated: now, and whenever a job that is ahead has reserved to start before `until`.
-    fn uses(&self, id: NodeId, until: Moment) -> Vec<(Moment, Amounts)> {
-        let (pool, now, vacated) = (Pool::Node(id), self.timeline.now, self.vacated(id));
-        let use_at = |moment| (moment, self.timeline.peak_use(&pool, moment, moment + TICK));
-        let mut uses = vec![use_at(now)];
+    /// What the job cannot have, now and whenever that rises before `until`. It can have what is being vacated.
+    fn uses(&self, query: &Query, id: NodeId, until: Moment) -> Vec<(Moment, Amounts)> {
+        let (timeline, vacated) = (&self.timeline, self.vacated(id));
+        let use_at = |moment| {
+            let mut used = timeline.peak_use(&Pool::Node(id), moment, moment + TICK);
+            used.cpus += timeline.withheld(query, id, moment);
+            (moment, used)
+        };
+        let mut uses = vec![use_at(timeline.now)];
         uses[0].1.subtract(&vacated.part.amounts);
-        let starts = self.timeline.claims(&pool).iter().filter(|claim| now < claim.from && claim.from < until);
-        let starts: BTreeSet<_> = starts.map(|claim| claim.from.max(vacated.by)).collect();
-        uses.extend(starts.into_iter().map(use_at));
+        let rises: BTreeSet<_> =
+            timeline.rises_in_use(query, id, timeline.now, until).map(|it| it.max(vacated.by)).collect();
+        uses.extend(rises.into_iter().map(use_at));
         uses
     }
 

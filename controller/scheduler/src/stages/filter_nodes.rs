@@ -66,7 +66,7 @@ impl NodeFilter<'_> {
     pub fn offers(&self, timeline: &Timeline, query: &Query, partition: &str, from: Moment) -> Vec<Offer> {
         let open = reach(query, partition).filter(|(_, node)| self.is_open(query, node, from));
         let until = query.end(from);
-        open.map(|(node, _)| Offer { node, free: timeline.free_during(node, from, until) }).collect()
+        open.map(|(node, _)| Offer { node, free: timeline.free_for(query, node, from, until) }).collect()
     }
 
     pub fn is_open(&self, query: &Query, node: &NodeRecord, from: Moment) -> bool {
@@ -75,7 +75,9 @@ impl NodeFilter<'_> {
 
     /// Whether no reservation has closed the node for good, so that some job could still start there.
     pub fn may_open(&self, query: &Query, node: &NodeRecord, now: Moment) -> bool {
-        self.is_in_service(node) && reservation_against(query, node, now + CENTURY).is_none_or(|it| it.start > now)
+        self.is_in_service(node)
+            && reservation_against(query, node, now + CENTURY)
+                .is_none_or(|it| it.start > now || it.repetition.is_some())
     }
 
     pub fn is_in_service(&self, node: &NodeRecord) -> bool {
@@ -128,6 +130,6 @@ fn reservation_against<'a>(query: &Query<'a>, node: &NodeRecord, from: Moment) -
     if !own.is_empty() && query.state.reservation(own).is_ok_and(|own| own.maintenance) {
         return None;
     }
-    let mut others = query.state.reservations().filter(|other| other.name != *own);
+    let mut others = query.state.reservations().filter(|other| other.name != *own && other.cpus_per_node.is_none());
     others.find(|other| other.overlaps(from, query.end(from)) && other.has_node(node.name()))
 }

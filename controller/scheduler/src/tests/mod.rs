@@ -14,6 +14,7 @@ mod policy;
 mod preemption;
 mod priority;
 mod progress;
+mod reservations;
 mod sharing;
 mod stalls;
 

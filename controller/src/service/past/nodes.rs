@@ -183,15 +183,16 @@ fn reservations(past: &Past, events: &Events) -> io::Result<Vec<Reservation>> {
         by_name.remove(&event.detail_in_words());
         if let Some(Detail::Reserved { reservation }) = &event.detail
             && event.kind != EventKind::ReservationDeleted
-            && reservation.until() > past.at
+            && let Some(reservation) = reservation.as_of(past.at)
         {
             let mut nodes = hostlist::expand(&event.nodes).unwrap_or_default();
             nodes.sort_by(|a, b| hostlist::natural_order(a, b));
-            by_name.insert(reservation.name.clone(), Reservation { nodes, ..reservation.clone() });
+            by_name.insert(reservation.name.clone(), Reservation { nodes, ..reservation });
         }
     }
     let changed: Vec<_> = events.all_after(&Subject::Reservations)?.iter().map(|it| it.detail_in_words()).collect();
-    let unchanged = past.state.reservations().filter(|reservation| !changed.contains(&reservation.name));
+    // One that repeats has moved on since, and its event has given it as it was.
+    let unchanged = past.state.reservations().filter(|it| !changed.contains(&it.name) && it.repetition.is_none());
     by_name.extend(unchanged.map(|reservation| (reservation.name.clone(), reservation.clone())));
     Ok(by_name.into_values().collect())
 }

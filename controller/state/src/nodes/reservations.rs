@@ -48,24 +48,41 @@ impl State {
         self.require_nodes(&new.nodes)?;
         new.nodes.sort_by(|a, b| natural_order(a, b));
         new.nodes.dedup();
-        if new.nodes.is_empty() || new.until() <= new.start.max(self.now()) {
-            return Err(Refused::EmptyReservation);
-        }
+        let new = new.as_of(self.now()).filter(|new| !new.nodes.is_empty() && new.start < new.until());
+        let new = new.ok_or(Refused::EmptyReservation)?;
         let is_rival = |other: &&Reservation| other.name != new.name && !other.maintenance && !new.maintenance;
-        for other in self.reservations().filter(is_rival).filter(|other| other.overlaps(new.start, new.until())) {
+        let rivals: Vec<_> = self.reservations().filter(is_rival).filter(|other| other.coincides_with(&new)).collect();
+        let takes_whole_nodes = |other: &&&Reservation| other.cpus_per_node.is_none() || new.cpus_per_node.is_none();
+        for other in rivals.iter().filter(takes_whole_nodes) {
             if let Some(node) = new.nodes.iter().find(|node| other.has_node(node)) {
                 return Err(Refused::NodeReserved { node: node.clone(), reservation: other.name.clone() });
             }
         }
+        new.cpus_per_node.map_or(Ok(()), |cpus| self.require_unreserved_cpus(&new.nodes, cpus, &rivals))?;
         let new = Arc::new(new);
         self.reservations.insert(new.name.clone(), new.clone());
         Ok(new)
     }
 
+    fn require_unreserved_cpus(&self, nodes: &[String], wanted: u32, rivals: &[&Reservation]) -> Result {
+        for node in nodes.iter().filter_map(|name| self.ledger.node_named(name)) {
+            let reserved = rivals.iter().filter(|other| other.has_node(node.name())).filter_map(|it| it.cpus_per_node);
+            let left = node.size.cpus.saturating_sub(reserved.map(u64::from).sum());
+            if left < wanted.into() {
+                return Err(Refused::TooFewCpusToReserve { node: node.name().into(), left, wanted });
+            }
+        }
+        Ok(())
+    }
+
+    /// One that repeats moves on to its next occurrence.
     pub(crate) fn expire_reservations(&mut self) {
         let over = self.reservations().filter(|reservation| reservation.until() <= self.now());
-        for name in over.map(|reservation| reservation.name.clone()).collect::<Vec<_>>() {
-            self.reservations.remove(&name);
+        for (name, next) in over.map(|it| (it.name.clone(), it.as_of(self.now()))).collect::<Vec<_>>() {
+            match next {
+                Some(next) => self.reservations.insert(name, next.into()),
+                None => self.reservations.remove(&name),
+            };
         }
     }
 }

@@ -30,7 +30,7 @@ impl State {
             let is_default = config.default_partition().is_some_and(|default| default.name == partition.name);
             partitions.push(Partition { nodes: names, is_default, ..partition.clone() });
         }
-        for reservation in self.reservations().filter(|reservation| reservation.holds_at(now)) {
+        for reservation in self.reservations().filter(|it| it.holds_at(now) && it.cpus_per_node.is_none()) {
             for NodeId(i) in reservation.nodes.iter().filter_map(|name| self.ledger.node_id(name)) {
                 nodes[i].reservations.push(reservation.name.clone());
                 nodes[i].in_maintenance |= reservation.maintenance;

@@ -158,7 +158,12 @@ impl Dice {
             1 => {
                 use ReservationChange::*;
                 let name = self.one_of(["a", "b", "-"]);
-                let wanted = Reservation { nodes: vec![node], end: Some(expires), ..Reservation::named(name) };
+                let mut wanted = Reservation { nodes: vec![node], end: Some(expires), ..Reservation::named(name) };
+                if !state.is_at_old_level() {
+                    let recurrence = self.one_of(Recurrence::NAMES).1;
+                    wanted.repetition = self.one_in(2).then_some(Repetition { recurrence, utc_offset: -3600 });
+                    wanted.cpus_per_node = self.one_in(2).then(|| self.below(5));
+                }
                 let change = self.one_of([Create(wanted.clone()), Update(wanted), Delete(name.into())]);
                 Action::ChangeReservation(ChangeReservation { by, change })
             }

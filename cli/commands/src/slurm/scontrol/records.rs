@@ -2,6 +2,7 @@
 
 use rota_dialects::flags::SLURM_VERSION;
 use rota_dialects::time::slurm_clock;
+use rota_model::policy::GROUP_MARK;
 use rota_model::{
     Bytes, Config, Demand, Job, JobKind, Licence, Mail, Node, Partition, Reservation, Scope, Share, hostlist,
 };
@@ -179,15 +180,21 @@ pub fn partition(it: &Partition, all: &[Node]) -> Record {
 }
 
 pub fn reservation(it: &Reservation, all: &[Node]) -> Record {
-    let size = total(&it.nodes, all);
+    let mut size = total(&it.nodes, all);
+    size.cpus = it.cpus_per_node.map_or(size.cpus, |each| u64::from(each) * size.nodes);
+    let repeats = it.repetition.map(|it| it.recurrence.name().to_uppercase());
+    let flags: Vec<_> =
+        it.maintenance.then_some("MAINT").into_iter().chain(repeats.as_deref()).chain(["SPEC_NODES"]).collect();
+    let (groups, users): (Vec<_>, Vec<_>) =
+        it.users.iter().map(String::as_str).partition(|name| name.starts_with(GROUP_MARK));
     record! {
         "ReservationName" => it.name, "StartTime" => moment(it.start, UNKNOWN),
             "EndTime" => moment(it.end, UNKNOWN), "Duration" => nodes::reservation_length(it);
         "Nodes" => hostlist::fold(&it.nodes), "NodeCnt" => size.nodes, "CoreCnt" => size.cpus,
-            "Flags" => if it.maintenance { "MAINT,SPEC_NODES" } else { "SPEC_NODES" };
+            "Flags" => flags.join(",");
         "TRES" => format!("cpu={}", size.cpus);
-        "Users" => nullable(&it.users.join(",")), "Accounts" => nullable(&it.accounts.join(",")),
-            "State" => nodes::reservation_state(it);
+        "Users" => nullable(&users.join(",")), "Groups" => nullable(&groups.join(",").replace(GROUP_MARK, "")),
+            "Accounts" => nullable(&it.accounts.join(",")), "State" => nodes::reservation_state(it);
     }
 }
 

@@ -8,13 +8,17 @@ use rota_dialects::quantity::number;
 use rota_dialects::slurm::Options;
 use rota_dialects::spelling::{choose, items, yes_or_no};
 use rota_dialects::time;
-use rota_model::{AccountName, JobChange, Moment, NodeChange, Reservation, ReservationChange, Seconds, TimeLimit};
+use rota_model::policy::GROUP_MARK;
+use rota_model::{
+    AccountName, JobChange, Moment, Node, NodeChange, NodeList, Recurrence, Reservation, ReservationChange, Seconds,
+    TimeLimit,
+};
 
 use super::show::named;
 use super::{Session, abbreviated, partitions};
 use crate::cluster::Cluster;
 use crate::facts::NodeFacts;
-use crate::native::reservations::{jobs_in_the_way, named_or_all};
+use crate::native::reservations::{jobs_in_the_way, named_or_all, repetition};
 
 use crate::{caller, clock, console};
 
@@ -69,11 +73,13 @@ pub const RESERVATION_KEYS: &[(&str, Set<Reservation>)] = keys! { |it, value, cl
     "StartTime" => move_start(it, future(value)?);
     "EndTime" => it.end = Some(future(value)?);
     "Duration" => it.end = length(value)?.map(|length| it.start + length);
+    "Flags" => set_flags(it, value)?;
     "Nodes" => it.nodes = named_or_all(cluster, value)?;
     "NodeCnt" => it.nodes = spare_nodes(cluster, it, number(value)?)?;
-    "Users" => it.users = items(value).map(String::from).collect();
+    "CoreCnt" => reserve_cpus(cluster, it, number(value)?)?;
+    "Users" => set_users(it, "", value);
+    "Groups" => set_users(it, &GROUP_MARK.to_string(), value);
     "Accounts" => it.accounts = items(value).map(Into::into).collect();
-    "Flags" => it.maintenance = is_maintenance(value)?;
 };
 
 /// `None` for one without an end.
@@ -191,7 +197,9 @@ pub fn create(session: &Session, words: &[String]) -> Result<()> {
         pairs.apply(RESERVATION_KEYS, &mut reservation, cluster)?;
         if reservation.name.is_empty() {
             let account = reservation.accounts.first().map(AccountName::as_str);
-            let stem = account.or(reservation.users.first().map(String::as_str)).unwrap_or("reservation");
+            let stem = account
+                .or(reservation.users.first().map(|name| name.trim_start_matches(GROUP_MARK)))
+                .unwrap_or("reservation");
             let taken = cluster.nodes()?.reservations;
             let mut names = (1..=taken.len() + 1).map(|number| format!("{stem}_{number}"));
             reservation.name = names.find(|name| taken.iter().all(|it| it.name != *name)).unwrap_or_default();
@@ -231,7 +239,7 @@ fn move_start(reservation: &mut Reservation, start: Moment) {
 /// Nodes in service that no other reservation has at that time, the least busy first.
 fn spare_nodes(cluster: &Cluster, wanted: &Reservation, count: usize) -> Result<Vec<String>> {
     let mut list = cluster.nodes()?;
-    list.reservations.retain(|it| it.name != wanted.name && it.overlaps(wanted.start, wanted.until()));
+    list.reservations.retain(|it| it.name != wanted.name && it.coincides_with(wanted));
     list.nodes.retain(|node| node.takes_jobs() && !list.reservations.iter().any(|it| it.has_node(&node.name)));
     ensure!(list.nodes.len() >= count, "only {} nodes are free of reservations and in service", list.nodes.len());
     list.nodes.sort_by_key(|node| node.jobs.len());
@@ -247,9 +255,58 @@ fn require_free_nodes(cluster: &Cluster, wanted: &Reservation, earlier: Option<&
     }
 }
 
-fn is_maintenance(flags: &str) -> Result<bool> {
-    let known = [("MAINT", true), ("MAINTENANCE", true), ("IGNORE_JOBS", false), ("SPEC_NODES", false)];
-    items(flags).try_fold(false, |any, flag| Ok(any | choose(flag, &known)?))
+/// Replaces either the users or the groups, which are among them with their mark.
+fn set_users(reservation: &mut Reservation, mark: &str, names: &str) {
+    reservation.users.retain(|name| name.starts_with(GROUP_MARK) == mark.is_empty());
+    reservation.users.extend(items(names).map(|name| format!("{mark}{name}")));
+}
+
+/// Without nodes, it takes the first that has so many.
+fn reserve_cpus(cluster: &Cluster, reservation: &mut Reservation, total: u32) -> Result<()> {
+    if reservation.nodes.is_empty() {
+        let NodeList { nodes, reservations, .. } = cluster.nodes()?;
+        let rivals: Vec<_> = reservations.iter().filter(|other| other.coincides_with(reservation)).collect();
+        let has_them = |node: &&Node| {
+            let reserved =
+                rivals.iter().filter(|it| it.has_node(&node.name)).map(|it| it.cpus_per_node.unwrap_or(node.cpus));
+            node.takes_jobs() && reserved.fold(total, u32::saturating_add) <= node.cpus
+        };
+        let node = nodes.iter().filter(has_them).min_by_key(|node| node.used_cpus);
+        reservation.nodes.push(node.context("no node has so many to spare; give Nodes or NodeCnt too")?.name.clone());
+    }
+    let nodes = reservation.nodes.len() as u32;
+    ensure!(total.is_multiple_of(nodes), "{total} cores cannot be divided evenly among {nodes} nodes");
+    reservation.cpus_per_node = Some(total / nodes);
+    Ok(())
+}
+
+/// Flags are added to those that it has, and one with a `-` is taken away.
+fn set_flags(reservation: &mut Reservation, flags: &str) -> Result<()> {
+    #[derive(Clone, Copy, PartialEq)]
+    enum Flag {
+        Maintenance,
+        Repeats(Recurrence),
+        Moot,
+    }
+    let others = [
+        ("MAINT", Flag::Maintenance),
+        ("MAINTENANCE", Flag::Maintenance),
+        ("IGNORE_JOBS", Flag::Moot),
+        ("SPEC_NODES", Flag::Moot),
+    ];
+    let known: Vec<_> =
+        others.into_iter().chain(Recurrence::NAMES.map(|(name, it)| (name, Flag::Repeats(it)))).collect();
+    for flag in items(flags) {
+        match (choose(flag.trim_start_matches(['+', '-']), &known)?, !flag.starts_with('-')) {
+            (Flag::Maintenance, is_set) => reservation.maintenance = is_set,
+            (Flag::Repeats(recurrence), true) => {
+                reservation.repetition = Some(repetition(recurrence, reservation.start))
+            }
+            (Flag::Repeats(recurrence), false) => _ = reservation.repetition.take_if(|it| it.recurrence == recurrence),
+            (Flag::Moot, _) => {}
+        }
+    }
+    Ok(())
 }
 
 impl Session {

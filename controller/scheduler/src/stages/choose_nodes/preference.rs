@@ -92,7 +92,7 @@ impl SortedOffers {
 /// A claim only takes away, so the node's offer can only move ahead, or go.
 fn revise(timeline: &Timeline, query: &Query, offers: &mut Vec<Offer>, node: NodeId) {
     let Some(from) = offers.iter().position(|offer| offer.node == node) else { return };
-    offers[from].free = timeline.free_during(node, timeline.now, query.end(timeline.now));
+    offers[from].free = timeline.free_for(query, node, timeline.now, query.end(timeline.now));
     if offers[from].free.cpus == 0 {
         offers.remove(from);
     } else {
