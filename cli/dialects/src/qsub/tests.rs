@@ -236,7 +236,7 @@ fn forms_that_real_scripts_use() {
     let request = &job.spec.request;
     assert_eq!((&*job.spec.name, job.spec.nice, request.time_limit.length()), ("two words", 1, Some(Seconds(120))));
     assert_eq!((&*request.groups[0].hosts[0], request.least_total(MEMORY)), ("n*", Some(GIB.div_ceil(10))));
-    assert_eq!((request.partitions.len(), job.warnings.len()), (2, 0));
+    assert_eq!((request.partitions.len(), job.warnings.len()), (2, 1));
     assert_eq!(read("#$ -l h='!n1&!*3'").spec.request.excluded_nodes, ["n1", "n3"]);
     assert_eq!(
         qsub("-l h_rt=35 job.sh", "#$ -l h_rt=60\n").unwrap().spec.request.time_limit.length(),
