@@ -118,6 +118,7 @@ impl<'a> Pass<'a> {
     /// Goes through the queue. With `until`, it stops when that job's turn has come, or its class is blocked.
     pub fn run(&mut self, until: Option<&JobRecord>) {
         self.serve_preemptors();
+        self.keep_cpus_of_suspended();
         let last_tier = until.and_then(|job| tiers_of(self.state, &job.class).min()).unwrap_or(0);
         for (tier, classes) in self.classes.by_tier().take_while(|&(tier, _)| tier >= last_tier) {
             let until = until.filter(|_| tier == last_tier);
@@ -129,6 +130,7 @@ impl<'a> Pass<'a> {
                 }
             }
         }
+        self.start_preemptors_elsewhere();
         self.resume_suspended();
     }
 
@@ -201,11 +203,11 @@ impl<'a> Pass<'a> {
     }
 
     fn start(&mut self, job: &'a JobRecord, query: &Query, allocation: Allocation) {
-        self.start_task(job, query, allocation, None);
+        let index = self.classes.take_task(job);
+        self.start_task(job, query, allocation, index);
     }
 
-    /// `preemptor` is the number of one whose place this pass has kept, and which so has its task already.
-    fn start_task(&mut self, job: &'a JobRecord, query: &Query, allocation: Allocation, preemptor: Option<u64>) {
+    fn start_task(&mut self, job: &'a JobRecord, query: &Query, allocation: Allocation, index: Option<u32>) {
         let (from, until) = (self.timeline.now, query.end(self.timeline.now));
         for share in &allocation.shares {
             if let Some(id) = self.state.ledger().node_id(&share.node) {
@@ -222,7 +224,7 @@ impl<'a> Pass<'a> {
         self.plan.starts.push(Start {
             job: job.id,
             attempt: job.restarts,
-            index: preemptor.map_or_else(|| self.classes.take_task(job), |number| self.preemption.tasks[&number]),
+            index,
             overdue_from: self.ranking.add_start(job, &allocation),
             allocation,
             request_hash: request_hash(job.request()),

@@ -23,7 +23,7 @@ pub struct Caches {
 
 /// Jobs that share this get the same offer from each node.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct View {
+pub struct View {
     partition: PartitionName,
     reservation: String,
     last_start: Option<Moment>,
@@ -69,6 +69,7 @@ impl Pass<'_> {
     ) -> Option<Placement> {
         may_run::check_in(class, query, partition, &self.timeline, from).ok()?;
         let mut offers = self.filter.offers(&self.timeline, query, partition, from);
+        self.add_preemptible(&mut offers, query, partition, from);
         if let Some(keeper) = keeper {
             offers.iter_mut().for_each(|it| it.free.subtract(&self.timeline.given_back_by(keeper, it.node, from)));
         }
@@ -87,11 +88,15 @@ impl Pass<'_> {
         self.caches.borrow_mut().capacities.entry(key).or_insert_with(measure).clone()
     }
 
+    pub(super) fn view(&self, query: &Query, partition: &PartitionName) -> View {
+        let last_start = self.timeline.last_start_before(query.end(self.timeline.now));
+        View { partition: partition.clone(), reservation: query.request.reservation.clone(), last_start }
+    }
+
     fn place_now(&self, query: &Query, partition: &PartitionName) -> Option<Result<Placement, Denial>> {
         let Self { filter, timeline, .. } = self;
         let (now, until) = (timeline.now, query.end(timeline.now));
-        let (reservation, last_start) = (query.request.reservation.clone(), timeline.last_start_before(until));
-        let view = View { partition: partition.clone(), reservation, last_start };
+        let view = self.view(query, partition);
         let Caches { sorted_offers, vacancies, .. } = &mut *self.caches.borrow_mut();
         let known = vacancies.get(&view);
         if known.is_some_and(|(vacancies, _)| !vacancies.may_hold(query)) || self.names_a_full_node(query) {

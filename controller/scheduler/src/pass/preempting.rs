@@ -8,6 +8,7 @@ use rota_state::command::{Preemptor, Takeover};
 use rota_state::{Attempt, JobRecord, NodeId, request_hash};
 
 use super::Pass;
+use super::placing::View;
 use super::shortening::cut_to_deadline;
 use crate::query::Query;
 use crate::stages::choose_nodes::{Vacancies, sort_best_first};
@@ -26,15 +27,15 @@ const MOST_EFFORT: usize = 100_000;
 pub struct Preemptions<'a> {
     /// The shares for which each preemptor waits.
     pub waiting: BTreeMap<JobId, Vec<Share>>,
-    /// By their numbers, the tasks that the state's preemptors stand for.
-    pub(super) tasks: BTreeMap<u64, Option<u32>>,
+    /// The state's preemptors that go on waiting: each one's number, job and task.
+    pub(super) kept: Vec<(u64, &'a JobRecord, Option<u32>)>,
     pub(super) kept_shares: usize,
     /// For the nodes where this pass has changed it.
     pub(super) vacated: BTreeMap<NodeId, Vacated>,
     candidates: BTreeMap<Power<'a>, Rc<Vec<Candidate<'a>>>>,
     chosen: BTreeSet<AttemptId>,
-    /// If every candidate gave way, by partition and reservation. It errs only toward yes.
-    vacancies: BTreeMap<(Power<'a>, PartitionName, String), Vacancies>,
+    /// If every candidate gave way, with how many of the timeline's claims they reflect. They err only toward yes.
+    vacancies: BTreeMap<(Power<'a>, View), (Vacancies, usize)>,
     effort: usize,
 }
 
@@ -64,22 +65,39 @@ impl<'a> Pass<'a> {
             if candidates.is_empty() || self.preemption.kept_shares >= MOST_KEPT_SHARES {
                 continue;
             }
-            let key = (power, partition.clone(), query.request.reservation.clone());
-            if self.preemption.vacancies.get(&key).is_some_and(|vacancies| !vacancies.may_hold(query)) {
+            let shortest = query.request.min_time.map(|least| query.with_time_limit(least));
+            let easiest = shortest.as_ref().unwrap_or(query);
+            let key = (power, self.view(easiest, partition));
+            if self.preemption.vacancies.get(&key).is_some_and(|(vacancies, _)| !vacancies.may_hold(query)) {
                 continue;
             }
-            let shortest = query.request.min_time.map(|least| query.with_time_limit(least));
             if [query].into_iter().chain(&shortest).any(|query| self.take_over(job, query, partition, &candidates)) {
                 return true;
             }
             // Where one job has found no room, many more may follow.
-            if !self.preemption.vacancies.contains_key(&key) {
-                let nodes = members(query, partition).map(|(id, _)| (id, self.uses(query, id, self.timeline.now)));
+            let (claims, now) = (self.timeline.claimed_nodes().len(), self.timeline.now);
+            if self.preemption.vacancies.get(&key).is_none_or(|&(_, claims_seen)| claims_seen < claims) {
+                let open = members(query, partition).filter(|(_, node)| self.filter.is_open(easiest, node, now));
+                let nodes = open.map(|(id, _)| (id, self.uses(easiest, id, easiest.end(now))));
                 let offers = Search::new(query, self.unchosen(query, &candidates), nodes).best_offers();
-                self.preemption.vacancies.insert(key, Vacancies::new(self.state, offers.into_iter()));
+                self.preemption.vacancies.insert(key, (Vacancies::new(self.state, offers.into_iter()), claims));
             }
         }
         false
+    }
+
+    /// Adds what the job could take by preempting then. Without that, it would reserve for when its victims end by
+    /// themselves, and later jobs could keep the rest from it until then. `offers` are by node.
+    pub(super) fn add_preemptible(&self, offers: &mut [Offer], query: &Query, partition: &str, from: Moment) {
+        let power = Power::of(self.state, &query.request, partition);
+        let Some(candidates) = power.and_then(|power| self.preemption.candidates.get(&power)) else { return };
+        let still_there = self.unchosen(query, candidates).into_iter().filter(|candidate| candidate.until > from);
+        for (id, part) in still_there.flat_map(|candidate| &candidate.parts) {
+            if let Ok(position) = offers.binary_search_by_key(id, |offer| offer.node) {
+                offers[position].free.add(&part.amounts);
+                offers[position].free.limit_to(&query.node(*id).size);
+            }
+        }
     }
 
     /// The cheapest first. It also has those that are giving way already, whose room the job may be next to get.

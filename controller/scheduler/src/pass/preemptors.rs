@@ -27,34 +27,33 @@ impl<'a> Pass<'a> {
                 _ => waiting.push(&**preemptor),
             }
         }
-        let kept = self.keep_places(waiting);
-        self.keep_cpus_of_suspended();
-        // Other nodes may have come free meanwhile.
-        for (number, job) in kept {
+        self.keep_places(waiting);
+    }
+
+    /// Other nodes may have come free meanwhile. It comes after the queue, since they have no claim on those.
+    pub(super) fn start_preemptors_elsewhere(&mut self) {
+        for (number, job, index) in std::mem::take(&mut self.preemption.kept) {
             let mut query = Query::of_class(self.state, &job.class);
             if !self.is_full()
                 && let Ok(allocation) = self.try_longest(&job.class, &mut query)
             {
-                self.start_task(job, &query, allocation, Some(number));
+                self.start_task(job, &query, allocation, index);
                 self.plan.settled.push(number);
             }
         }
     }
 
-    /// Gives those whose places it has kept. The others wait in the queue again.
-    pub(super) fn keep_places(&mut self, preemptors: Vec<&Preemptor>) -> Vec<(u64, &'a JobRecord)> {
-        let mut kept = Vec::new();
+    /// One whose place cannot be kept waits in the queue again.
+    pub(super) fn keep_places(&mut self, preemptors: Vec<&Preemptor>) {
         for preemptor in preemptors {
             match self.still_entitled(preemptor) {
                 Some((job, query)) if preemptor.allocation.shares.iter().all(|share| self.is_being_vacated(share)) => {
                     let index = self.keep_place(job, &query, &preemptor.allocation);
-                    self.preemption.tasks.insert(preemptor.number, index);
-                    kept.push((preemptor.number, job));
+                    self.preemption.kept.push((preemptor.number, job, index));
                 }
                 _ => self.plan.settled.push(preemptor.number),
             }
         }
-        kept
     }
 
     /// Whether it could start with its allocation, were that free.

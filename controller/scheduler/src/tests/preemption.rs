@@ -146,6 +146,32 @@ fn a_preemptor_starts_elsewhere_if_it_can_and_one_that_is_cancelled_keeps_nothin
 }
 
 #[test]
+fn a_preemptor_leaves_alone_what_a_job_ahead_has_reserved() {
+    let mut world = tiers("n[1-2]", "");
+    world.submit("-p grace -w n1 -c4");
+    let first = world.submit("-w n2 -c2 -t60");
+    let wide = world.submit("-w n2 -c4 -t60");
+    let preemptor = world.submit("-c2 -t600");
+    world.wait(1);
+    assert!(world.is_waiting(preemptor));
+    world.exit(first, 0);
+    assert_eq!(world.status(wide), "RUNNING");
+}
+
+#[test]
+fn a_wide_job_reserves_for_when_it_can_preempt_the_rest() {
+    let mut world = tiers("n[1-2]", "");
+    let endless = world.submit("-p spot -w n1 -c4");
+    let first = world.submit("-w n2 -c2 -t60");
+    let wide = world.submit("-N2 -c4 -t60");
+    let later = world.submit("-c2 -t120");
+    assert_eq!((&*world.status(endless), world.is_waiting(later)), ("RUNNING", true));
+    world.exit(first, 0);
+    world.obey();
+    assert_eq!(world.statuses([endless, wide]), "PREEMPTED RUNNING");
+}
+
+#[test]
 fn a_job_is_safe_for_its_least_run_time_and_the_forecast_knows() {
     let mut world = tiers("n1", "");
     let low = world.submit("-p safe -c4 -t600");
