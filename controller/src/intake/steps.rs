@@ -41,9 +41,10 @@ impl Intake {
                 _ if !is_current => is_current = true,
                 Err(refusal) => return Err(refusal),
                 Ok(NextAction::Wait) if request.immediate => {
-                    return Err(
-                        Refusal::wrong_state(format!("other steps of job {id} hold what this one needs")).into()
-                    );
+                    return Err(Refusal::wrong_state(format!(
+                        "job {id} is suspended, or its other steps hold what this one needs"
+                    ))
+                    .into());
                 }
                 Ok(NextAction::Wait) => {
                     drop(state);
@@ -71,6 +72,9 @@ fn next_action(state: &State, caller: &Caller, id: JobId, wanted: &StepRequest, 
         let step = state.step(id, started.made.step()).cloned();
         let step = step.ok_or_else(|| Refusal::already_ended(format!("job {id} was requeued")))?;
         return Ok(NextAction::Answer((state.show(job), step).into()));
+    }
+    if attempt.suspension().is_some() {
+        return Ok(NextAction::Wait);
     }
     Ok(rota_scheduler::lay_out_step(state, &SYNTAX, attempt, wanted)?.map_or(NextAction::Wait, |step| {
         let step = Step { origin: caller.origin.clone(), ..step };

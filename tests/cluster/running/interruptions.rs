@@ -75,6 +75,23 @@ fn a_preemptor_gets_its_place_from_the_next_leader() {
 }
 
 #[test]
+#[ignore = "needs root, and mount namespaces"]
+fn where_jobs_are_private_a_victim_does_not_learn_who_took_its_place() {
+    let cluster = Options::toml(&TIERS.replace("policy = {", r#"policy = { private = ["jobs"],"#)).shared().start();
+    let (owner, other) = (cluster.as_user(1), cluster.as_user(2));
+    let victim = start(&owner, "-p pause -w n1 -c2 --mem=1G", &format!("touch ready; {GATE}"));
+    assert_mentions(owner.refused(format!("rota suspend {victim}")), "only an operator");
+    let preemptor = other.submit(format!("-o /dev/null -w n1 --mem=1G --wrap '{GATE}'"));
+    cluster.await_state(&preemptor, "RUNNING");
+
+    let why = format!("rota why {victim}");
+    assert_mentions(cluster.run(&why), &format!("job {preemptor} of bin took its place"));
+    let told = owner.run(&why);
+    assert_mentions(&told, &format!("job {preemptor} took its place"));
+    assert!(!told.contains("bin"), "{told}");
+}
+
+#[test]
 fn a_deadline_is_refused_changed_and_missed() {
     let cluster = Cluster::start(ONE_NODE);
     assert_mentions(cluster.refused("sbatch -t120 --deadline=now+1hour --wrap true"), "job needs 2h, and has ");
