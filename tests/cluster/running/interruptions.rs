@@ -75,7 +75,7 @@ fn a_preemptor_gets_its_place_from_the_next_leader() {
 }
 
 #[test]
-#[ignore = "needs root, and mount namespaces"]
+#[ignore = "needs root"]
 fn where_jobs_are_private_a_victim_does_not_learn_who_took_its_place() {
     let cluster = Options::toml(&TIERS.replace("policy = {", r#"policy = { private = ["jobs"],"#)).shared().start();
     let (owner, other) = (cluster.as_user(1), cluster.as_user(2));

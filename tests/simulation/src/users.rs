@@ -227,13 +227,16 @@ fn random_job(name: String, previous: Option<JobId>) -> JobSpec {
     let mut demands = vec![Demand::new("memory", within(1..6), Scope::Node)];
     demands.extend(one_in(5).then(|| Demand::new("gpu", 1, Scope::Node)));
     demands.extend(one_in(3).then(|| Demand::new("matlab", 1, Scope::Job)));
-    let partitions = vec![if one_in(3) { "main" } else { pick(&PARTITIONS).0 }.into()];
+    let partition = if one_in(3) { "main" } else { pick(&PARTITIONS).0 };
+    // Jobs that give way must last long enough to be in the way.
+    let is_long = one_in(if ["main", "low"].contains(&partition) { 12 } else { 2 });
+    let partitions = vec![partition.into()];
     let after =
         |job| Dependencies { conditions: vec![Condition { job, ..Condition::default() }], ..Default::default() };
     JobSpec {
         name,
         request: Request { groups: vec![group], demands, partitions, ..Request::default() },
-        comment: if one_in(8) { within(1000..6000) } else { within(0..300) }.to_string(),
+        comment: if is_long { within(1000..4000) } else { within(0..300) }.to_string(),
         requeue: if one_in(4) { Requeue::OnNodeFailure } else { Requeue::OnRequest },
         array: one_in(6)
             .then(|| ArraySpec { ranges: vec![IndexRange { first: 1, last: 3, step: 1 }], throttle: pick(&[0, 2]) }),
