@@ -64,7 +64,7 @@ impl Barred {
     }
 }
 
-/// An administrator's own jobs need no membership, and pass a partition's rules for users.
+/// An administrator's own jobs need no membership, and need not be on a partition's list of allowed users.
 pub fn check_access(book: Rulebook, class: &Class, partition: &Partition, groups: Groups) -> Result<(), Barred> {
     let (directory, policy, name) = (book.directory, &partition.policy, || partition.name.clone());
     let is_exempt = || book.admin_level(class.user.uid, class.owner()) == AdminLevel::Administrator;
@@ -83,7 +83,7 @@ pub fn check_access(book: Rulebook, class: &Class, partition: &Partition, groups
         Err(Barred::NoSuchQos(qos.clone()))
     } else if let Some(qos) = policy.limits_from.as_ref().filter(|qos| directory.qos(qos).is_none()) {
         Err(Barred::NoPartitionQos(name(), qos.clone()))
-    } else if !admits_user && !is_exempt() {
+    } else if is_denied() || (!admits_user && !is_exempt()) {
         Err(Barred::User(name()))
     } else if !policy.accounts.admits(|names| names.iter().any(is_within)) {
         Err(Barred::Account(name()))
