@@ -45,6 +45,7 @@ test-scenarios: build
 test-compat: build
 	target/release/rota local --slurm-conf tests/compat/cluster.conf -- tests/compat/run
 	target/release/rota local --controllers 1 --slurm-conf tests/compat/shapes/cluster.conf -- tests/compat/shapes/run
+	tests/compat/site/run target/release/rota
 
 test-mpi: build
 	tests/clients/run mpi

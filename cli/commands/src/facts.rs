@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use rota_model::output::{Writer, expand};
+use rota_model::policy::{BILLING_PARTS, Resource, Resources};
 use rota_model::request::{GPU, MEMORY};
+use rota_model::units::MIB;
 use rota_model::{
     Arrangement, ArrayPart, ArrayTasks, BitSet, Bytes, Confinement, Indices, Job, JobState, Liveness, Moment, Node,
     Outcome, Request, Seconds, Usage,
@@ -25,6 +27,20 @@ pub struct Size {
     pub memory: Option<Bytes>,
 }
 
+impl Size {
+    /// Billed by its CPUs.
+    pub fn resources(self) -> Resources {
+        let amounts = [
+            (Resource::Cpus, self.cpus),
+            (Resource::Memory, self.memory.map_or(0, |bytes| bytes.0.div_ceil(MIB))),
+            (Resource::Nodes, self.nodes),
+            (Resource::Billing, self.cpus.saturating_mul(BILLING_PARTS)),
+            (Resource::gpus(), self.gpus),
+        ];
+        amounts.into_iter().collect()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
     In,
@@ -35,6 +51,9 @@ pub enum Stream {
 pub trait JobFacts {
     fn size(&self) -> Size;
     fn asked(&self) -> Size;
+    /// The same two with billing, types of GPUs, counters and licences. A job's price is known once it has started.
+    fn resources(&self) -> Resources;
+    fn asked_resources(&self) -> Resources;
 
     /// Without the time for which it was suspended.
     fn elapsed(&self) -> Seconds;
@@ -74,6 +93,18 @@ impl JobFacts for Job {
         let (request, least) = (&self.spec.request, self.spec.request.least());
         let (gpus, memory) = (request.least_total(GPU).unwrap_or(0), request.least_total(MEMORY).map(Bytes));
         Size { nodes: least.nodes, tasks: least.tasks, cpus: least.cpus, gpus, memory }
+    }
+
+    fn resources(&self) -> Resources {
+        self.allocation.as_ref().map_or_else(|| self.asked_resources(), |allocation| allocation.resources())
+    }
+
+    fn asked_resources(&self) -> Resources {
+        let (request, mut all) = (&self.spec.request, self.asked().resources());
+        for name in request.all_demands().map(|demand| &demand.resource).filter(|name| *name != MEMORY) {
+            all.set(Resource::Named(name.clone()), request.least_total(name).unwrap_or(0));
+        }
+        Resources { billing: self.allocation.as_ref().map_or(all.billing, |it| it.billing().units), ..all }
     }
 
     fn elapsed(&self) -> Seconds {

@@ -8,6 +8,7 @@ use rota_dialects::config::DIALECTS;
 use rota_dialects::dependency;
 use rota_dialects::quantity::scope_name;
 use rota_dialects::spelling::word_for;
+use rota_model::policy::{BILLING_PARTS, Factors};
 use rota_model::{
     Demand, Job, JobState, LimitOrigin, Liveness, Loan, LoanPhase, Moment, Node, Outcome, Reason, Request, Share,
     Sharing, Step, TaskGroup, Usage,
@@ -53,6 +54,7 @@ pub struct JobJson<'a> {
     user: &'a str,
     uid: u32,
     account: Option<&'a str>,
+    qos: Option<&'a String>,
     comment: Option<&'a String>,
     state: &'static str,
     reason: Option<String>,
@@ -76,6 +78,9 @@ pub struct JobJson<'a> {
     restarts: u32,
     trace_id: String,
     nice: i32,
+    priority: Option<&'a u32>,
+    factors: Option<BTreeMap<String, f64>>,
+    billing_units: Option<f64>,
     dependencies: Vec<String>,
     outcome: Option<OutcomeJson<'a>>,
     usage: Option<UsageJson>,
@@ -113,6 +118,7 @@ pub fn job(job: &Job) -> JobJson<'_> {
         user: &job.user.name,
         uid: job.user.uid.0,
         account: spec.account.as_deref(),
+        qos: stated(&spec.qos),
         comment: stated(&spec.comment),
         state: job.state.name(),
         reason: (job.reason != Reason::None).then(|| job.reason.name().to_uppercase()),
@@ -136,6 +142,9 @@ pub fn job(job: &Job) -> JobJson<'_> {
         restarts: job.restarts,
         trace_id: format!("{:032x}", job.trace().trace),
         nice: spec.nice,
+        priority: stated(&job.priority),
+        factors: job.factors.as_ref().map(factors),
+        billing_units: job.allocation.as_ref().map(|it| it.billing().units as f64 / BILLING_PARTS as f64),
         dependencies: spec.conditions().iter().map(dependency::write).collect(),
         outcome: if job.state == JobState::Pending { None } else { job.outcome.as_ref().map(outcome) },
         usage: job.usage.as_ref().map(usage),
@@ -150,6 +159,20 @@ pub fn job(job: &Job) -> JobJson<'_> {
         limits: limits.collect(),
         steps: job.steps.iter().map(step).collect::<Vec<_>>(),
     }
+}
+
+/// Each by the name of its weight.
+pub fn factors(it: &Factors) -> BTreeMap<String, f64> {
+    let own = [
+        ("age", it.age),
+        ("fair_share", it.fair_share),
+        ("job_size", it.job_size),
+        ("partition", it.partition),
+        ("qos", it.qos),
+        ("association", it.association),
+    ];
+    let of_resources = it.resources.iter().map(|(resource, &factor)| (resource.to_string(), factor));
+    own.into_iter().map(|(name, factor)| (name.into(), factor)).chain(of_resources).collect()
 }
 
 #[derive(Serialize)]

@@ -19,6 +19,7 @@ mod reference;
 mod slurm;
 mod submit;
 mod users;
+mod visibility;
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -44,6 +45,9 @@ const LINKS: &[Link] = &[
     Link { name: "scontrol", run: slurm::scontrol },
     Link { name: "sacct", run: slurm::sacct },
     Link { name: "sacctmgr", run: slurm::sacctmgr },
+    Link { name: "sshare", run: slurm::sshare },
+    Link { name: "sprio", run: slurm::sprio },
+    Link { name: "sreport", run: slurm::sreport },
     Link { name: "qsub", run: qsub::qsub },
     Link { name: "qstat", run: qsub::qstat },
     Link { name: "qdel", run: qsub::qdel },

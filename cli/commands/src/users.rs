@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result};
 use nix::unistd::{Group, User};
 use rota_model::Uid;
+use rota_model::policy::GROUP_MARK;
 
 pub fn own_uid() -> Uid {
     Uid(nix::unistd::getuid().as_raw())
@@ -35,4 +36,16 @@ pub fn group_name(gid: u32) -> String {
 
 pub fn own_name() -> String {
     User::from_uid(own_uid().0.into()).ok().flatten().map_or_else(|| own_uid().to_string(), |user| user.name)
+}
+
+/// The caller's, each with its mark.
+pub fn own_groups() -> Vec<String> {
+    let gids = nix::unistd::getgroups().unwrap_or_default().into_iter().chain([nix::unistd::getgid()]);
+    gids.map(|gid| format!("{GROUP_MARK}{}", group_name(gid.as_raw()))).collect()
+}
+
+/// Empty where this host knows none.
+pub fn full_name(user: &str) -> String {
+    let entry = User::from_name(user).ok().flatten().map(|it| it.gecos.to_string_lossy().into_owned());
+    entry.unwrap_or_default().split(',').next().unwrap_or_default().into()
 }

@@ -1,10 +1,12 @@
 //! The commands, as users type them. Slurm's have their recorded cases in `tests/compat` too.
 
+mod accounts;
 mod check;
 mod grid_engine;
 mod import;
 mod native;
 mod pbs;
+mod policy;
 mod replay;
 mod scripts;
 mod slurm;

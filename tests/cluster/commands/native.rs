@@ -122,7 +122,7 @@ fn an_imported_configuration_is_compared_before_it_is_applied() {
         json(&cluster, "rota config import --json etc/slurm.conf")["left_out"],
         serde_json::json!(["SlurmUser"])
     );
-    assert!(cluster.run("rota config import etc/slurm.conf | tee rota.toml").contains("#   SlurmUser\n"));
+    assert!(cluster.run("rota config import etc/slurm.conf | tee rota.toml").contains(": SlurmUser\n"));
 
     let shown = cluster.run("rota config apply --dry-run rota.toml");
     assert!(shown.contains("\n-solver = 2\n+solver = 3\n") && shown.ends_with("not applied"), "{shown}");

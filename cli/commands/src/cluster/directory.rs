@@ -1,10 +1,10 @@
 //! The calls about accounts, users and QOS, and about what they have used.
 
 use anyhow::Result;
-use rota_model::policy::{Directory, UsageReset};
+use rota_model::policy::{Directory, Standing, UsageReset};
 use rota_model::{Moment, Tally};
 use rota_proto::convert::{read, write};
-use rota_proto::{ChangeDirectoryRequest, GetUsageRequest, ListDirectoryRequest};
+use rota_proto::{ChangeDirectoryRequest, Done, GetUsageRequest, ListDirectoryRequest};
 use tonic::Code;
 
 use super::{Cluster, since_this_release};
@@ -46,6 +46,10 @@ impl Cluster {
             let present = may_be_stale.then(|| self.directory(excerpt)).transpose()?;
             (before, retries) = (present.filter(|present| *present != before).ok_or(error)?, retries + 1);
         }
+    }
+
+    pub fn standings(&self) -> Result<Vec<Standing>> {
+        Ok(read(since_this_release("this command", call!(self.list_standings(Done {})))?.standings)?)
     }
 
     /// For each user in each account. No end is now.

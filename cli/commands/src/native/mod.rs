@@ -2,6 +2,7 @@
 
 mod changes;
 mod config;
+mod directory;
 mod events;
 mod jobs;
 mod loans;
@@ -73,7 +74,7 @@ pub enum Command {
     /// List nodes, or lend them to another scheduler
     Nodes(nodes::Nodes),
     /// List partitions
-    Partitions(Reading),
+    Partitions(nodes::Partitions),
     /// List licences
     #[command(alias = "licenses")]
     Licences(Reading),
@@ -86,6 +87,12 @@ pub enum Command {
     /// List, create or delete reservations
     #[command(alias = "reservation")]
     Reservations(reservations::Reservations),
+    /// List the tree of accounts, with their shares, use and limits, or change it
+    Accounts(directory::Accounts),
+    /// List or change users' accounts, roles and limits
+    Users(directory::Users),
+    /// List or change the QOS
+    Qos(directory::AllQos),
     /// Show, check or replace the cluster's configuration
     #[command(subcommand)]
     Config(config::Command),
@@ -115,12 +122,15 @@ impl Command {
             Self::Replay(replay) => succeeded(replay.run()),
             Self::Web(web) => succeeded(web.run()),
             Self::Nodes(nodes) => succeeded(nodes.run()),
-            Self::Partitions(reading) => succeeded(nodes::partitions(reading)),
+            Self::Partitions(partitions) => succeeded(partitions.run()),
             Self::Licences(reading) => succeeded(nodes::licences(reading)),
             Self::Drain(drain) => succeeded(drain.run()),
             Self::Resume(named) => succeeded(named.resume()),
             Self::DeclareDead(named) => succeeded(named.declare_dead()),
             Self::Reservations(reservations) => succeeded(reservations.run()),
+            Self::Accounts(accounts) => succeeded(accounts.run()),
+            Self::Users(users) => succeeded(users.run()),
+            Self::Qos(qos) => succeeded(qos.run()),
             Self::Config(command) => succeeded(command.run()),
         }
     }

@@ -13,6 +13,7 @@ use crate::cluster::{Cluster, choose_nodes};
 use crate::facts::NodeFacts;
 use crate::json;
 use crate::output::{Column, Output};
+use crate::visibility::Shown;
 
 #[derive(Args)]
 #[command(disable_help_subcommand = true)]
@@ -91,23 +92,40 @@ impl Nodes {
 struct PartitionJson<'a> {
     name: &'a str,
     is_default: bool,
+    is_hidden: bool,
     state: &'static str,
+    tier: u32,
     default_time_seconds: Option<u64>,
     max_time_seconds: Option<u64>,
     max_nodes: Option<u64>,
     nodes: &'a [String],
 }
 
-pub fn partitions(reading: Reading) -> Result<()> {
-    reading.output.list(&Cluster::connect_to_read(reading.stale)?.nodes()?.partitions, PARTITIONS, |it| PartitionJson {
-        name: &it.name,
-        is_default: it.is_default,
-        state: word_for(it.state, PARTITION_STATES),
-        default_time_seconds: it.default_time.map(|time| time.0),
-        max_time_seconds: it.max_time.map(|time| time.0),
-        max_nodes: (it.max_nodes > 0).then_some(it.max_nodes.into()),
-        nodes: &it.nodes,
-    })
+#[derive(Args)]
+pub struct Partitions {
+    /// Also those that are hidden, or closed to you
+    #[arg(short, long)]
+    all: bool,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Partitions {
+    pub fn run(self) -> Result<()> {
+        let mut partitions = Cluster::connect_to_read(self.reading.stale)?.nodes()?.partitions;
+        partitions.retain(|it| self.all || Shown::Open.includes(it));
+        self.reading.output.list(&partitions, PARTITIONS, |it| PartitionJson {
+            name: &it.name,
+            is_default: it.is_default,
+            is_hidden: it.policy.is_hidden,
+            state: word_for(it.state, PARTITION_STATES),
+            tier: it.policy.tier(),
+            default_time_seconds: it.default_time.map(|time| time.0),
+            max_time_seconds: it.max_time.map(|time| time.0),
+            max_nodes: (it.max_nodes > 0).then_some(it.max_nodes.into()),
+            nodes: &it.nodes,
+        })
+    }
 }
 
 #[derive(Serialize)]

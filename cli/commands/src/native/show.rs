@@ -5,6 +5,7 @@ use bstr::ByteSlice;
 use clap::Args;
 use rota_dialects::array::job_ref;
 use rota_dialects::{dependency, summary};
+use rota_model::policy::{Factors, Resource};
 use rota_model::text::printable;
 use rota_model::units::counted;
 use rota_model::{AppliedLimit, Bytes, Job, JobKind, JobState, LimitOrigin, Moment, Outcome, Seconds, Share, hostlist};
@@ -99,6 +100,7 @@ fn details(job: &Job) -> Vec<(&'static str, String)> {
         ("name", spec.name.clone()),
         ("user", job.user.name.clone()),
         ("account", spec.account_name().into()),
+        ("QOS", spec.qos.clone()),
         ("comment", spec.comment.clone()),
         ("state", state(job)),
         ("waits for", reason(job)),
@@ -114,6 +116,7 @@ fn details(job: &Job) -> Vec<(&'static str, String)> {
         ("submitted", local_time(job.submitted)),
         ("not before", local_time(spec.begin)),
         ("deadline", local_time(spec.request.deadline)),
+        ("priority", job.factors.as_ref().map(|it| priority(job.priority, it)).unwrap_or_default()),
         ("place in line", job.place_in_line.map(|place| place.to_string()).unwrap_or_default()),
         ("expected start", local_time(job.expected_start)),
         ("started", local_time(job.started())),
@@ -124,6 +127,10 @@ fn details(job: &Job) -> Vec<(&'static str, String)> {
     details.extend(summary::of_request(&spec.request));
     details.extend(job.shares().iter().map(|it| ("has", share(it))));
     details.extend([
+        (
+            "billed",
+            job.allocation.as_ref().map(|it| Resource::Billing.in_words(it.billing().units)).unwrap_or_default(),
+        ),
         ("peak memory", when(usage.peak_memory > Bytes(0), usage.peak_memory.to_string())),
         ("CPU time", when(job.usage.is_some(), Seconds::from(usage.cpu()).to_string())),
         ("command", command.collect::<Vec<_>>().join(" ")),
@@ -139,6 +146,11 @@ fn details(job: &Job) -> Vec<(&'static str, String)> {
     }));
     details.extend(job.limits.iter().map(|it| ("limit", limit(it))));
     details
+}
+
+fn priority(priority: u32, factors: &Factors) -> String {
+    let each = json::factors(factors).into_iter().filter(|it| it.1 > 0.0).map(|(name, it)| format!("; {name} {it:.2}"));
+    format!("{priority}{}", each.collect::<String>())
 }
 
 fn outcome(outcome: &Outcome) -> String {

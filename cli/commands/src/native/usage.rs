@@ -57,6 +57,7 @@ const FIGURES: &[Column<Tally>] = &[
     ("CPU USED", |it| percent(it.used_cpu_ms, measured_cpu(it))),
     ("MEMORY USED", |it| percent(it.used_memory_mib_seconds, measured_memory(it))),
     ("TIME USED", |it| percent(it.used_limit_ms, it.limit_ms)),
+    ("BILLED HOURS", |it| format!("{:.2}", it.billed_ms() as f64 / HOUR_MS)),
 ];
 
 /// A payer by whom the rows are not grouped is left out. An account of null is none.
@@ -73,6 +74,7 @@ struct UsageJson<'a> {
     cpu_used: Option<f64>,
     memory_used: Option<f64>,
     time_used: Option<f64>,
+    billed_hours: Option<f64>,
 }
 
 impl Usage {
@@ -125,6 +127,7 @@ impl Usage {
             cpu_used: over(row.used_cpu_ms, measured_cpu(row) as f64),
             memory_used: over(row.used_memory_mib_seconds, measured_memory(row) as f64),
             time_used: over(row.used_limit_ms, row.limit_ms as f64),
+            billed_hours: over(row.billed_ms(), HOUR_MS),
         }
     }
 }

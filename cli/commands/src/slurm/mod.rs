@@ -1,6 +1,7 @@
 //! Slurm's commands for looking at and changing what is queued.
 
 mod format;
+mod limit_reasons;
 mod nodes;
 #[cfg(test)]
 mod reference;
@@ -9,10 +10,14 @@ mod sacctmgr;
 mod scancel;
 mod scontrol;
 mod sinfo;
+mod sprio;
 mod squeue;
+mod sreport;
+mod sshare;
 mod steps;
 mod table;
 mod terms;
+mod tres;
 
 use std::time::Duration;
 
@@ -23,7 +28,10 @@ pub use sacctmgr::sacctmgr;
 pub use scancel::scancel;
 pub use scontrol::scontrol;
 pub use sinfo::sinfo;
+pub use sprio::sprio;
 pub use squeue::squeue;
+pub use sreport::sreport;
+pub use sshare::sshare;
 
 use crate::caller::parse;
 use crate::{clock, console};

@@ -1,10 +1,12 @@
 //! Nodes and partitions in the words of Slurm's listings.
 
-use rota_dialects::config::PARTITION_STATES;
+use rota_dialects::config::partition_keys::is_root_only;
+use rota_dialects::config::{PARTITION_STATES, PREEMPT_MODES};
 use rota_dialects::spelling::word_for;
+use rota_model::policy::{BILLING_PARTS, Extent, GROUP_MARK, Policy, PreemptMode, Preemption, Resource, Resources};
 use rota_model::request::GPU;
 use rota_model::units::MIB;
-use rota_model::{BitSet, Bytes, Liveness, Node, Partition, Reservation, Seconds};
+use rota_model::{BitSet, Bytes, Liveness, Node, Partition, Reservation, Seconds, hostlist};
 
 use super::format::Cell;
 use super::terms::{NOT_APPLICABLE, nullable, or, time_limit};
@@ -97,6 +99,60 @@ pub fn partition_state(partition: &Partition) -> &'static str {
 
 pub fn max_nodes(partition: &Partition) -> Option<u32> {
     (partition.max_nodes > 0).then_some(partition.max_nodes)
+}
+
+pub fn max_cpus_per_node(partition: &Partition) -> String {
+    partition.policy.limits.get(Extent::PerNode, Resource::Cpus).map_or("UNLIMITED".into(), |cpus| cpus.to_string())
+}
+
+/// Those who may use it, if not all. Slurm knows only groups here, so a user is written as in `user:ada`.
+pub fn groups(partition: &Partition) -> Option<String> {
+    let users = &partition.policy.users;
+    let name = |name: &String| name.strip_prefix(GROUP_MARK).map_or_else(|| format!("user:{name}"), String::from);
+    let names: Vec<_> = users.allowed.iter().map(name).collect();
+    (users.is_restricted && !is_root_only(users)).then(|| nullable(&names.join(",")))
+}
+
+pub fn sharing(partition: &Partition) -> String {
+    match partition.policy.oversubscription {
+        _ if partition.exclusive => "EXCLUSIVE".into(),
+        Some(it) => format!("{}:{}", if it.is_forced { "FORCE" } else { "YES" }, it.jobs),
+        None => "NO".into(),
+    }
+}
+
+pub fn preempt_mode(preemption: Preemption) -> String {
+    word_for(preemption.mode.unwrap_or(PreemptMode::Off), PREEMPT_MODES).to_uppercase()
+}
+
+/// `all` is in natural order.
+pub fn named<'a>(names: &'a [String], all: &'a [Node]) -> impl Iterator<Item = &'a Node> {
+    let position = |name: &String| all.binary_search_by(|it| hostlist::natural_order(&it.name, name)).ok();
+    names.iter().filter_map(position).map(|position| &all[position])
+}
+
+/// What these nodes have together, and what a job would pay for all of it.
+pub fn capacity<'a>(
+    nodes: impl IntoIterator<Item = &'a Node>,
+    partition: Option<&Partition>,
+    policy: &Policy,
+) -> Resources {
+    let mut all = Resources::default();
+    for node in nodes {
+        let (cpus, memory_mib, named) = (node.cpus.into(), mebibytes(node.memory), node.counters.clone());
+        let mut own = Resources { cpus, memory_mib, nodes: 1, named, ..Resources::default() };
+        own.set(Resource::gpus(), node.gpus.len() as u64);
+        for (kind, numbers) in node.gpus_by_type().into_iter().filter(|(kind, _)| !kind.is_empty()) {
+            own.set(Resource::Named(format!("{GPU}:{kind}")), numbers.len() as u64);
+        }
+        all.add(&own);
+    }
+    let billing = match partition.and_then(|it| it.policy.billing.as_ref()).or(policy.billing.as_ref()) {
+        Some(weights) if policy.bills_largest => weights.largest(&all),
+        Some(weights) => weights.sum(&all),
+        None => all.cpus * BILLING_PARTS,
+    };
+    Resources { billing, ..all }
 }
 
 pub fn reservation_state(reservation: &Reservation) -> &'static str {

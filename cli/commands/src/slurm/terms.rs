@@ -8,8 +8,9 @@ use rota_model::units::MIB;
 use rota_model::{Bytes, Demand, Hold, Job, JobState, Moment, Outcome, Reason, Scope, Seconds, TaskGroup};
 
 use super::format::Cell;
+use super::limit_reasons;
 use crate::clock;
-use crate::facts::{JobFacts, Size};
+use crate::facts::JobFacts;
 
 pub const NULL: &str = "(null)";
 pub const NOT_APPLICABLE: &str = "N/A";
@@ -61,13 +62,6 @@ pub fn scaled(amount: u64, units: &str) -> String {
     format!("{amount:.*}{}", if amount.fract() == 0.0 { 0 } else { 2 }, &units[..1])
 }
 
-/// `cpu=2,mem=1G,node=1,billing=2`.
-pub fn tres(size: Size) -> String {
-    let memory = size.memory.map(|bytes| format!(",mem={}", memory(bytes))).unwrap_or_default();
-    let gpus = if size.gpus > 0 { format!(",gres/gpu={}", size.gpus) } else { String::new() };
-    format!("cpu={0}{memory},node={1},billing={0}{gpus}", size.cpus, size.nodes)
-}
-
 pub fn exit_code(outcome: Option<&Outcome>) -> String {
     let Some(outcome) = outcome else { return "0:0".into() };
     format!("{}:{}", if outcome.signal == 0 { outcome.exit_code } else { 0 }, outcome.signal)
@@ -77,7 +71,14 @@ pub fn state(job: &Job) -> &'static str {
     if job.is_held_by_exit_code() { "SPECIAL_EXIT" } else { job.state.name() }
 }
 
-pub fn reason(job: &Job) -> &'static str {
+pub fn reason(job: &Job) -> String {
+    match &job.limit {
+        Some(limit) if job.state == JobState::Pending => limit_reasons::name(limit, |name| has_licence(job, name)),
+        _ => plain_reason(job).into(),
+    }
+}
+
+fn plain_reason(job: &Job) -> &'static str {
     match (job.state, job.reason) {
         (JobState::Failed, _) if job.outcome.as_ref().is_some_and(|outcome| outcome.signal != 0) => "JobLaunchFailure",
         (JobState::Failed, _) => "NonZeroExitCode",
@@ -170,6 +171,10 @@ fn as_written(demand: &Demand) -> String {
         1 if demand.amount_is_implied => demand.resource.clone(),
         amount => format!("{}:{amount}", demand.resource),
     }
+}
+
+pub fn has_licence(job: &Job, name: &str) -> bool {
+    job.spec.request.all_demands().any(|demand| demand.resource == name && is_licence(job, demand))
 }
 
 fn is_licence(job: &Job, demand: &Demand) -> bool {

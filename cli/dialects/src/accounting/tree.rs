@@ -20,6 +20,11 @@ pub fn qos(directory: &Directory, name: &str) -> Result<Qos> {
     found.or_else(normal).with_context(|| format!("there is no QOS {name:?}"))
 }
 
+/// Empty for a user without any.
+pub fn default_account(user: &UserRecord) -> &str {
+    user.default_account.as_ref().or(user.memberships.first().map(|it| &it.account)).map_or("", |name| name)
+}
+
 /// What Slurm says of root holds without a record.
 pub fn implicit_root() -> UserRecord {
     UserRecord {

@@ -28,10 +28,9 @@ impl TryFrom<Tables> for LimitsTable {
 }
 
 fn read(tables: Tables) -> Result<Limits> {
-    let extents: Vec<_> = Extent::ALL.iter().map(|&extent| (extent.key(), extent)).collect();
     let mut limits = Limits::default();
     for (key, amounts) in tables {
-        let extent = choose(&key, &extents)?;
+        let extent = extent(&key)?;
         for (name, value) in amounts {
             let resource = Resource::named(&name);
             let amount = amount(&resource, &as_text(value)).with_context(|| format!("{key}.{name}"))?;
@@ -39,6 +38,34 @@ fn read(tables: Tables) -> Result<Limits> {
         }
     }
     Ok(limits)
+}
+
+fn extent(key: &str) -> Result<Extent> {
+    choose(key, &Extent::ALL.iter().map(|&extent| (extent.key(), extent)).collect::<Vec<_>>())
+}
+
+/// From `running.cpus=64`. The amount `none` lifts the limit.
+pub fn set_limit(limits: &mut Limits, text: &str) -> Result<()> {
+    let parts = text.split_once('=').and_then(|(key, value)| Some((key.split_once('.')?, value)));
+    let ((key, name), value) = parts.with_context(|| format!("{text:?} is not a limit, such as running.cpus=64"))?;
+    let resource = Resource::named(name);
+    let amount = (value != "none").then(|| amount(&resource, value)).transpose().context(text.to_owned())?;
+    limits.set(extent(key)?, resource, amount);
+    Ok(())
+}
+
+/// As [`set_limit`] reads it.
+pub fn limit_in_words(extent: Extent, resource: &Resource, amount: u64) -> String {
+    format!("{}.{resource}={}", extent.key(), as_text(written(resource, amount)))
+}
+
+fn written(resource: &Resource, amount: u64) -> Value {
+    match resource {
+        Resource::Time => Seconds(amount).to_string().into(),
+        Resource::Memory if amount == 0 => "0M".into(),
+        Resource::Memory => quantity::exact_size(amount.saturating_mul(MIB)).into(),
+        _ => Value::Integer(amount.try_into().unwrap_or(i64::MAX)),
+    }
 }
 
 fn amount(resource: &Resource, text: &str) -> Result<u64> {
@@ -53,13 +80,7 @@ impl From<LimitsTable> for Tables {
     fn from(LimitsTable(limits): LimitsTable) -> Self {
         let mut tables = Self::new();
         for (extent, resource, amount) in limits.iter() {
-            let value = match resource {
-                Resource::Time => Seconds(amount).to_string().into(),
-                Resource::Memory if amount == 0 => "0M".into(),
-                Resource::Memory => quantity::exact_size(amount.saturating_mul(MIB)).into(),
-                _ => Value::Integer(amount.try_into().unwrap_or(i64::MAX)),
-            };
-            tables.entry(extent.key().into()).or_default().insert(resource.to_string(), value);
+            tables.entry(extent.key().into()).or_default().insert(resource.to_string(), written(resource, amount));
         }
         tables
     }

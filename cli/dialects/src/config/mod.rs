@@ -15,10 +15,11 @@ mod values;
 use anyhow::{Result, anyhow, ensure};
 use bstr::ByteSlice;
 pub use keys::REFERENCE;
+pub use limit_tables::{limit_in_words, set_limit};
 pub use revision::{revision_line, revision_of};
 pub use rota_toml::{from_toml, to_toml};
 pub use slurm_conf::{Hooks, Imported, NamedFile, Omission, from_slurm_conf};
-pub use values::{ADMIN_LEVELS, DIALECTS, PARTITION_STATES, PERIODS, PREEMPT_MODES, PRIVATE, QOS_FLAGS};
+pub use values::{ADMIN_LEVELS, DIALECTS, PARTITION_STATES, PERIODS, PREEMPT_MODES, PRIVATE, QOS_FLAGS, USAGE_PERIODS};
 
 const DEFAULT_NAME: &str = "rota";
 

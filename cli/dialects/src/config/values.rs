@@ -58,6 +58,16 @@ pub const PERIODS: &[(&str, Period)] = &[
     ("quarter", Period::Quarter),
     ("year", Period::Year),
 ];
+/// As `slurm.conf` has them.
+pub const USAGE_PERIODS: &[(&str, Option<Period>)] = &[
+    ("NONE", None),
+    ("NOW", None),
+    ("DAILY", Some(Period::Day)),
+    ("WEEKLY", Some(Period::Week)),
+    ("MONTHLY", Some(Period::Month)),
+    ("QUARTERLY", Some(Period::Quarter)),
+    ("YEARLY", Some(Period::Year)),
+];
 pub const PREEMPT_MODES: &[(&str, PreemptMode)] = &[
     ("off", PreemptMode::Off),
     ("requeue", PreemptMode::Requeue),

@@ -13,6 +13,9 @@ pub(super) const UPDATE: &[Flag<Options>] = flags! { |o, v|
     "-t, --time=[+|-]TIME", "the time limit, or how much to add or take away" => { o.change_time(v)? };
     "--throttle=N", "how many tasks of an array run at once; 0 is no limit"
         => { o.spec.array.get_or_insert_default().throttle = number(v)? };
+    "--priority=N", "for an operator: sets the priority outright; with 0, it is worked out again"
+        => { o.priority = Some(number(v)?) };
+    "--top", "puts it before its owner's other jobs" => { o.top = true };
     "--json", "prints JSON" => { o.batch.json = true };
 };
 
@@ -30,7 +33,7 @@ impl Options {
             dependencies.keep_if_unsatisfiable =
                 stated.or(spec.dependencies.as_ref().and_then(|it| it.keep_if_unsatisfiable));
         }
-        update::between(spec, &after)
+        Ok(JobUpdate { priority: options.priority, top: options.top, ..update::between(spec, &after)? })
     }
 
     /// Without a job, as when only the operands are wanted, there is nothing to count from.

@@ -91,6 +91,9 @@ pub struct Options {
     source: u32,
     /// `spec` is that of a job that exists.
     is_amending: bool,
+    /// These two are only for a job that exists.
+    priority: Option<u32>,
+    top: bool,
     spec: JobSpec,
     request: Request,
     launch: Launch,
@@ -131,6 +134,8 @@ impl Options {
             siblings,
             source: 0,
             is_amending: false,
+            priority: None,
+            top: false,
             spec: JobSpec::default(),
             request: Request::default(),
             launch: Launch { work_dir: caller.directory.to_vec(), ..caller.launch(Dialect::Slurm) },

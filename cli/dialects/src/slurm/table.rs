@@ -179,7 +179,7 @@ pub const SALLOC: Table = flags! { |o, v|
 
 pub const UNSUPPORTED: Table = flags! { |o, v|
     "--use-min-nodes", "a range takes as many nodes as are free" => (Ignored);
-    "--priority=N", "the order follows fair-share, age and --nice" => (Ignored);
+    "--priority=N", "an operator sets it afterwards, with rota update --priority" => (Ignored);
     "--prefer=FEATURES", "features are required or not; use --constraint" => (Ignored);
     "--tmp=SIZE", "rota does not count disk space; a site can declare a counter for it" => (Ignored);
     "-s, --oversubscribe", "a CPU is never given to two jobs; steps share with --overlap" => (Ignored);

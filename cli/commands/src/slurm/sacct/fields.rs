@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rota_dialects::states::REQUEUED;
 use rota_dialects::time::slurm_clock;
+use rota_model::policy::Resources;
 use rota_model::units::KIB;
 use rota_model::{Bytes, Job, JobState, Moment, Outcome, Seconds, Usage};
 
@@ -12,6 +13,7 @@ use crate::facts::{JobFacts, Size, Stream};
 use crate::slurm::format::Cell;
 use crate::slurm::steps::JobStep;
 use crate::slurm::terms::{self, moment, or};
+use crate::slurm::tres;
 use crate::users;
 
 const UNKNOWN: &str = "Unknown";
@@ -54,7 +56,7 @@ pub const FIELDS: &[Field] = fields! { |row|
     "State", 10 => row.state();
     "ExitCode", 8 => row.exit_code();
     "DerivedExitCode", 15 => row.of_job(terms::derived_exit_code);
-    "Reason", 22 => row.of_job(|job| if job.state.has_ended() { "None" } else { terms::reason(job) });
+    "Reason", 22 => row.of_job(|job| if job.state.has_ended() { "None".into() } else { terms::reason(job) });
     "User", 9 => row.of_job(|job| &job.user.name);
     "UID", 6 => row.of_job(|job| job.user.uid);
     "Group", 9 => row.of_job(|job| users::group_name(job.user.gid));
@@ -90,8 +92,8 @@ pub const FIELDS: &[Field] = fields! { |row|
     "ReqCPUS", 8 => row.asked().cpus;
     "NTasks", 8 => row.of_step(|step| step.size().tasks);
     "ReqMem", 10 => row.of_job(|job| row.granted(job.asked().memory.or(job.size().memory).unwrap_or_default()));
-    "AllocTRES", 10 => row.held().map(|size| row.tres(size)).unwrap_or_default();
-    "ReqTRES", 10 => row.of_job(|job| row.tres(job.asked()));
+    "AllocTRES", 10 => row.held().map(|_| row.tres(row.resources())).unwrap_or_default();
+    "ReqTRES", 10 => row.of_job(|job| row.tres(job.asked_resources()));
     "CPUTime", 10 => slurm_clock(row.cpu_time_held());
     "CPUTimeRAW", 10 => row.cpu_time_held().0;
     "TotalCPU", 10 => cpu_time(row.usage().cpu());
@@ -199,11 +201,16 @@ impl Row {
         }
     }
 
-    fn tres(&self, size: Size) -> String {
-        let billing = if self.step.is_none() { format!("billing={},", size.cpus) } else { String::new() };
-        let gpus = if size.gpus > 0 { format!(",gres/gpu={}", size.gpus) } else { String::new() };
-        let memory = size.memory.map(|bytes| format!(",mem={}", self.granted(bytes))).unwrap_or_default();
-        format!("{billing}cpu={}{gpus}{memory},node={}", size.cpus, size.nodes)
+    /// A step is not billed.
+    fn resources(&self) -> Resources {
+        self.step.as_ref().map_or_else(|| self.job.resources(), |it| Resources { billing: 0, ..it.size().resources() })
+    }
+
+    fn tres(&self, resources: Resources) -> String {
+        let mut items =
+            tres::items(&resources, |name| terms::has_licence(&self.job, name), |bytes| self.granted(bytes));
+        items.sort();
+        items.join(",")
     }
 
     fn usage_as_tres(&self, memory: Bytes) -> String {

@@ -111,7 +111,7 @@ impl Query {
         let has_level = |word: &String| choose(word, ADMIN_LEVELS).is_ok_and(|level| level == user.admin_level);
         user.name != OTHERS
             && self.users.as_ref().is_none_or(|names| names.contains(&user.name))
-            && admits(&self.default_accounts, default_account(user))
+            && admits(&self.default_accounts, tree::default_account(user))
             && self.admin_levels.as_ref().is_none_or(|words| words.iter().any(has_level))
     }
 
@@ -145,8 +145,4 @@ impl Query {
         let own = Association::all(directory).into_iter().filter(|it| it.member.is_none());
         own.filter(|it| self.selects(*it)).map(|it| it.account.clone()).collect()
     }
-}
-
-pub fn default_account(user: &UserRecord) -> &str {
-    user.default_account.as_ref().or(user.memberships.first().map(|it| &it.account)).map_or("", |name| name)
 }

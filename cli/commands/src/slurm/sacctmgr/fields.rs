@@ -11,7 +11,7 @@ use rota_dialects::time::slurm_clock;
 use rota_model::Config;
 use rota_model::policy::{Account, Directory, FULL_USAGE, Limits, Qos, UserRecord};
 
-use super::associations::{Association, default_account};
+use super::associations::Association;
 use super::query::Query;
 use crate::slurm::table::{Column, columns};
 
@@ -57,6 +57,7 @@ impl<'a> Row<'a> {
 
     fn qos_list(&self, is_raw: bool) -> Option<String> {
         let association = self.association?;
+        let is_raw = is_raw && association.own().qos != Default::default();
         Some(if is_raw {
             write_qos_list(&association.own().qos)
         } else {
@@ -87,6 +88,7 @@ fn joined<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
 /// Fields of Slurm's for what rota does not have, with their widths.
 pub const EMPTY: &[(&str, i32)] = &[
     ("ID", 6),
+    ("QOSRaw", 10),
     ("LFT", 6),
     ("RGT", 6),
     ("Lineage", 20),
@@ -118,7 +120,7 @@ pub fn all<'a>(config: &'a Config, query: &'a Query) -> Vec<Column<'a, Row<'a>>>
         "Description", "Descr", 20
             => text(row.qos.map(|it| &it.description).or(row.any_account().map(|it| &it.description)));
         "Organization", "Org", 20 => text(row.any_account().map(|it| &it.organization));
-        "DefaultAccount DefAccount", "Def Acct", 10 => text(row.any_user().map(default_account));
+        "DefaultAccount DefAccount", "Def Acct", 10 => text(row.any_user().map(tree::default_account));
         "AdminLevel", "Admin", 9 => text(row.any_user().map(|it| word_for(it.admin_level, ADMIN_LEVELS)));
         "Coordinators", "Coord Accounts", 20 => row.coordination(&config.directory);
         "Shares Fairshare", "Share", 9 => text(row.association.map(|it| write_shares(it.shares())));

@@ -1,7 +1,7 @@
 //! `sacctmgr`. A change reads the records that it concerns, edits a copy, and sends the difference.
 
 mod add;
-mod associations;
+pub(super) mod associations;
 mod delete;
 pub(super) mod fields;
 mod files;

@@ -1,6 +1,8 @@
 //! `scontrol`.
 
+mod associations;
 mod partitions;
+mod policy;
 mod records;
 pub(super) mod show;
 pub(super) mod update;
@@ -16,12 +18,13 @@ use nix::sys::signal::{SigSet, Signal};
 use rota_dialects::array::{job_ref, split_ids};
 use rota_dialects::flags;
 use rota_dialects::flags::{CommandSyntax, Flag};
-use rota_model::{JobChange, JobFilter, JobRef, JobState, RequeueJob};
+use rota_model::{JobChange, JobFilter, JobRef, JobState, JobUpdate, RequeueJob};
 use rota_proto::Role;
 
 use super::{abbreviated, help_with_commands, parse, syntax};
 use crate::cluster::{Cluster, Ended, reference};
 use crate::facts::JobFacts;
+use crate::visibility::Shown;
 use crate::{console, users};
 
 pub(super) const SYNTAX: CommandSyntax<Options> = syntax(
@@ -37,8 +40,8 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-Q, --quiet", "prints only records and errors" => { o.quiet = true };
     "-M, --cluster, --clusters=NAME" in "SLURM_CLUSTERS", "must name this cluster" => { o.clusters = v.list() };
     "--stale", "reads one controller's copy, which works without a quorum" => { o.stale = true };
-    "-a, --all", "no partition is hidden" => (Moot);
-    "--hide", "no partition is hidden" => (Moot);
+    "-a, --all", "also partitions that are hidden, or closed to you" => { o.shown = Shown::All };
+    "--hide", "leaves those out, also for root" => { o.shown = Shown::Open };
     "--local", "there is one cluster" => (Moot);
     "--federation", "there is one cluster" => (Moot);
     "-v, --verbose", "there is nothing more to print" => (Ignored);
@@ -61,6 +64,7 @@ pub(super) const COMMANDS: &[(&str, &str, &str, Run)] = &[
     ("requeuehold", "JOBS", "the same, and holds them", |it, jobs| requeue(it, jobs, true)),
     ("suspend", "JOBS", "stops their processes and lends out their CPUs", suspend),
     ("resume", "JOBS", "lets them go on", |it, jobs| it.change(&it.jobs(jobs)?, JobChange::Resume)),
+    ("top", "JOBS", "puts them before their owner's other jobs", top),
     ("write", "batch_script JOB [FILE]", "saves an unfinished job's script; - is stdout", write_script),
     ("wait_job", "JOB", "returns when the job has started", wait_for_start),
     ("completing", "", "lists jobs whose processes are being ended", completing),
@@ -69,10 +73,8 @@ pub(super) const COMMANDS: &[(&str, &str, &str, Run)] = &[
     ("help", "", "lists the commands", help),
 ];
 
-const ELSEWHERE: &[(&str, &str)] = &[
-    ("reconfigure", "the configuration is no file on the controllers; change it with `rota config apply`"),
-    ("top", "the order follows fair-share, age and Nice; give your other jobs a higher Nice"),
-];
+const ELSEWHERE: &[(&str, &str)] =
+    &[("reconfigure", "the configuration is no file on the controllers; change it with `rota config apply`")];
 
 #[derive(Default)]
 pub(super) struct Options {
@@ -81,6 +83,7 @@ pub(super) struct Options {
     quiet: bool,
     clusters: Vec<String>,
     stale: bool,
+    shown: Shown,
 }
 
 pub(super) struct Session {
@@ -145,6 +148,12 @@ fn requeue(session: &Session, jobs: &[String], hold: bool) -> Result<()> {
     // A task that requeues its own job must learn that it worked, not die of the SIGTERM that follows.
     SigSet::from(Signal::SIGTERM).thread_block()?;
     session.change(&session.jobs(jobs)?, JobChange::Requeue(RequeueJob { hold }))
+}
+
+/// The last one to be moved ends up first.
+fn top(session: &Session, jobs: &[String]) -> Result<()> {
+    let change = JobChange::Update(JobUpdate { top: true, ..JobUpdate::default() }.into());
+    session.jobs(jobs)?.into_iter().rev().try_for_each(|job| session.change(&[job], change.clone()))
 }
 
 fn write_script(session: &Session, words: &[String]) -> Result<()> {

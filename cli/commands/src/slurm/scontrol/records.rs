@@ -2,15 +2,15 @@
 
 use rota_dialects::flags::SLURM_VERSION;
 use rota_dialects::time::slurm_clock;
-use rota_model::policy::GROUP_MARK;
-use rota_model::{
-    Bytes, Config, Demand, Job, JobKind, Licence, Mail, Node, Partition, Reservation, Scope, Share, hostlist,
-};
+use rota_model::policy::{GROUP_MARK, Policy};
+use rota_model::{Config, Job, JobKind, Licence, Mail, Node, Reservation, Scope, Share, hostlist};
 
-use crate::facts::{JobFacts, NodeFacts, Size, Stream, ranges};
+use super::policy;
+use crate::facts::{JobFacts, NodeFacts, Stream, ranges};
 use crate::slurm::nodes::{self, mebibytes};
 use crate::slurm::steps::JobStep;
 use crate::slurm::terms::{self, moment, nullable, time_limit};
+use crate::slurm::tres;
 use crate::users;
 
 pub type Record = Vec<String>;
@@ -25,6 +25,7 @@ macro_rules! record {
         lines.into_iter().filter(|line| !line.is_empty()).collect::<Record>()
     }};
 }
+pub(super) use record;
 
 pub fn job(job: &Job, with_details: bool) -> Record {
     let (spec, request, user, size) = (&job.spec, &job.spec.request, &job.user, job.size());
@@ -61,7 +62,7 @@ pub fn job(job: &Job, with_details: bool) -> Record {
         "BatchHost" if job.allocation.is_some() => job.nodes().next().map_or("", String::as_str);
         "NumNodes" => size.nodes, "NumCPUs" => size.cpus, "NumTasks" => size.tasks,
             "CPUs/Task" => terms::group(job).task_cpus(), "ReqB:S:C:T" => "0:0:*:*";
-        "TRES" => terms::tres(size);
+        "TRES" => tres::list_of_job(job, &job.resources());
         "Socks/Node" => "*", "NtasksPerN:B:S:C" => format!("{}:0:*:*", terms::group(job).tasks_per_node),
             "CoreSpec" => "*";
     };
@@ -112,7 +113,7 @@ pub fn step(it: &JobStep) -> Record {
             "TimeLimit" => time_limit(it.job.time_limit());
         "State" => it.step.state.name(), "Partition" => it.job.partitions().join(","), "NodeList" => it.node_list();
         "Nodes" => size.nodes, "CPUs" => size.cpus, "Tasks" => size.tasks, "Name" => it.step.name;
-        "TRES" => terms::tres(size);
+        "TRES" => tres::list(&size.resources());
     }
 }
 
@@ -146,41 +147,8 @@ pub fn node(node: &Node, with_details: bool) -> Record {
     }
 }
 
-/// What these nodes have together.
-fn total(names: &[String], all: &[Node]) -> Size {
-    let found = names.iter().filter_map(|name| all.binary_search_by(|it| hostlist::natural_order(&it.name, name)).ok());
-    let sum = |of: fn(&Node) -> u64| found.clone().map(|position| of(&all[position])).sum();
-    let (cpus, gpus) = (sum(|node| node.cpus.into()), sum(|node| node.gpus.len() as u64));
-    Size { nodes: names.len() as u64, tasks: 0, cpus, gpus, memory: Some(Bytes(sum(|node| node.memory.0))) }
-}
-
-/// The key and the value.
-fn default_memory(demand: Option<&Demand>) -> (&'static str, String) {
-    let key = if demand.is_none_or(|it| it.scope == Scope::Node) { "DefMemPerNode" } else { "DefMemPerCPU" };
-    (key, demand.map_or("UNLIMITED".into(), |it| mebibytes(Bytes(it.amount)).to_string()))
-}
-
-pub fn partition(it: &Partition, all: &[Node]) -> Record {
-    let (size, (memory_key, memory)) = (total(&it.nodes, all), default_memory(it.default_memory.as_ref()));
-    record! {
-        "PartitionName" => it.name;
-        "AllowGroups" => "ALL", "AllowAccounts" => "ALL", "AllowQos" => "ALL";
-        "AllocNodes" => "ALL", "Default" => if it.is_default { "YES" } else { "NO" }, "QoS" => "N/A";
-        "DefaultTime" => it.default_time.map_or("NONE".into(), slurm_clock), "Hidden" => "NO";
-        "MaxNodes" => nodes::max_nodes(it).map_or("UNLIMITED".into(), |it| it.to_string()),
-            "MaxTime" => time_limit(it.max_time), "MinNodes" => 0, "MaxCPUsPerNode" => "UNLIMITED";
-        "Nodes" => nullable(&hostlist::fold(&it.nodes));
-        "PriorityJobFactor" => 1, "PriorityTier" => 1, "RootOnly" => "NO", "ReqResv" => "NO", "OverSubscribe" => "NO";
-        "OverTimeLimit" => "NONE", "PreemptMode" => "OFF";
-        "State" => nodes::partition_state(it).to_uppercase(), "TotalCPUs" => size.cpus, "TotalNodes" => size.nodes;
-        "DefMemPerCPU" if memory_key == "DefMemPerCPU" => memory,
-            "DefMemPerNode" if memory_key == "DefMemPerNode" => memory, "MaxMemPerNode" => "UNLIMITED";
-        "TRES" => terms::tres(size);
-    }
-}
-
 pub fn reservation(it: &Reservation, all: &[Node]) -> Record {
-    let mut size = total(&it.nodes, all);
+    let mut size = nodes::capacity(nodes::named(&it.nodes, all), None, &Policy::default());
     size.cpus = it.cpus_per_node.map_or(size.cpus, |each| u64::from(each) * size.nodes);
     let repeats = it.repetition.map(|it| it.recurrence.name().to_uppercase());
     let flags: Vec<_> =
@@ -207,13 +175,12 @@ pub fn licence(it: &Licence) -> Record {
 }
 
 /// The keys of `slurm.conf` that tools ask about, with what holds here.
-pub fn config(config: &Config) -> Vec<(&'static str, String)> {
+pub fn config(config: &Config) -> Vec<(String, String)> {
     let settings = config.settings.in_force();
     let licences: Vec<_> = config.licences.iter().map(|(name, count)| format!("{name}:{count}")).collect();
     let keeps = config.settings.keep_unsatisfiable_jobs;
-    vec![
+    let own: [(&str, String); _] = [
         ("ClusterName", config.name.clone()),
-        default_memory(config.default_memory.as_ref()),
         ("DependencyParameters", if keeps { terms::NULL } else { "kill_invalid_depend" }.into()),
         ("GresTypes", if config.nodes.iter().all(|it| it.gpus.is_empty()) { terms::NULL } else { "gpu" }.into()),
         ("JobRequeue", u8::from(config.settings.requeue == Some(true)).to_string()),
@@ -224,12 +191,15 @@ pub fn config(config: &Config) -> Vec<(&'static str, String)> {
         ("MaxJobCount", settings.max_jobs.to_string()),
         ("MinJobAge", "300 sec".into()),
         ("MpiDefault", "none".into()),
-        ("PreemptMode", "OFF".into()),
         ("PriorityDecayHalfLife", slurm_clock(settings.fair_share_half_life)),
         ("SchedulerType", "sched/backfill".into()),
         ("SelectType", "select/cons_tres".into()),
         ("SelectTypeParameters", "CR_CPU_MEMORY".into()),
         ("SlurmdTimeout", format!("{} sec", settings.node_timeout.0)),
         ("SLURM_VERSION", SLURM_VERSION.into()),
-    ]
+    ];
+    let mut all: Vec<_> =
+        own.into_iter().map(|(key, value)| (key.into(), value)).chain(policy::settings(config)).collect();
+    all.sort_by_key(|(key, _)| key.to_lowercase().replace('_', "~"));
+    all
 }

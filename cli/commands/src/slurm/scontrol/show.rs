@@ -9,13 +9,15 @@ use rota_model::text::printable;
 use rota_model::{JobFilter, hostlist};
 
 use super::records::{self, Record};
-use super::{Session, abbreviated};
+use super::{Session, abbreviated, associations, policy};
 use crate::cluster::Ended;
 use crate::slurm::steps::{JobStep, Target};
 use crate::slurm::terms::moment;
 use crate::{caller, clock, console};
 
 type Show = fn(&Session, Option<&str>) -> Result<()>;
+
+const ASSOCIATIONS: &str = "assoc_mgr";
 
 pub const ENTITIES: &[(&str, Show)] = &[
     ("jobs", jobs),
@@ -29,6 +31,7 @@ pub const ENTITIES: &[(&str, Show)] = &[
     ("reservationname", reservations),
     ("licenses", licences),
     ("config", config),
+    (ASSOCIATIONS, |session, _| associations::show(session, &[])),
     ("hostnames", hostnames),
     ("hostlist", |_, list| Ok(console::say(hostlist::fold(hosts(list)?))?)),
     ("hostlistsorted", sorted_hostlist),
@@ -36,6 +39,9 @@ pub const ENTITIES: &[(&str, Show)] = &[
 
 pub fn show(session: &Session, words: &[String]) -> Result<()> {
     let (entity, name) = match words {
+        [entity, conditions @ ..] if abbreviated(entity, [(ASSOCIATIONS, ())].into_iter()).is_ok() => {
+            return associations::show(session, conditions);
+        }
         [word] => word.split_once('=').map_or((&**word, None), |(entity, name)| (entity, Some(name))),
         [entity, name] => (&**entity, Some(&**name)),
         _ => bail!("write show ENTITY [NAME], as in: scontrol show job 7"),
@@ -44,7 +50,7 @@ pub fn show(session: &Session, words: &[String]) -> Result<()> {
 }
 
 impl Session {
-    fn print(&self, records: impl IntoIterator<Item = Record>, plural: &str) -> Result<()> {
+    pub(super) fn print(&self, records: impl IntoIterator<Item = Record>, plural: &str) -> Result<()> {
         let (between, after) = if self.options.one_line { (" ", "\n") } else { ("\n   ", "\n\n") };
         let mut out = console::stdout();
         let mut records = records.into_iter().peekable();
@@ -88,7 +94,9 @@ fn nodes(session: &Session, list: Option<&str>) -> Result<()> {
 fn partitions(session: &Session, name: Option<&str>) -> Result<()> {
     let list = session.cluster()?.nodes()?;
     let chosen = named(&list.partitions, name, |it| &it.name, "partition")?;
-    session.print(chosen.iter().map(|it| records::partition(it, &list.nodes)), "partitions")
+    let config = session.cluster()?.config()?;
+    let shown = chosen.iter().filter(|it| name.is_some() || session.options.shown.includes(it));
+    session.print(shown.map(|it| policy::partition(it, &list.nodes, &config)), "partitions")
 }
 
 fn reservations(session: &Session, name: Option<&str>) -> Result<()> {

@@ -29,6 +29,8 @@ pub const JOB_KEYS: &[(&str, &str)] = &[
     ("TimeLimit", "--time"),
     ("Partition", "--partition"),
     ("Account", "--account"),
+    ("QOS", "--qos"),
+    ("TimeMin", "--time-min"),
     ("Comment", "--comment"),
     ("Dependency", "--dependency"),
     ("StartTime", "--begin"),
@@ -154,11 +156,11 @@ pub fn update(session: &Session, words: &[String]) -> Result<()> {
 fn update_jobs(session: &Session, ids: &str, mut pairs: Pairs) -> Result<()> {
     let jobs = split_ids(ids).map(job_ref).collect::<Result<Vec<_>>>()?;
     ensure!(!jobs.is_empty() && !pairs.0.is_empty(), "name a job and a change, as in: update JobId=7 TimeLimit=30");
-    let priority = pairs.take("Priority", 3);
-    ensure!(priority.is_none_or(|it| it == "0"), "the order follows fair-share, age and Nice; Priority=0 holds a job");
+    let priority = pairs.take("Priority", 3).map(number::<u32>).transpose().context("Priority")?;
     let requeue = pairs.take("Requeue", 4).map(yes_or_no).transpose().context("Requeue")?;
     let mut arguments: Vec<BString> =
         Vec::from_iter(requeue.map(|it| if it { "--requeue" } else { "--no-requeue" }.into()));
+    arguments.extend(priority.filter(|&it| it > 0).map(|it| format!("--priority={it}").into()));
     for (written, value) in pairs.0 {
         let key = written.trim_end_matches(['+', '-']);
         arguments
@@ -170,7 +172,8 @@ fn update_jobs(session: &Session, ids: &str, mut pairs: Pairs) -> Result<()> {
             session.cluster()?.amend(job, |job| Options::amend(&caller, &job.spec, &arguments))?;
         }
     }
-    if priority.is_some() { session.change(&jobs, JobChange::Hold) } else { Ok(()) }
+    // To Slurm, a hold is a priority of 0, so any other ends it.
+    priority.map_or(Ok(()), |it| session.change(&jobs, if it == 0 { JobChange::Hold } else { JobChange::Release }))
 }
 
 fn update_nodes(cluster: &Cluster, names: &str, mut pairs: Pairs) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use rota_dialects::config::partition_keys::is_root_only;
 use rota_model::{Node, Partition, Reservation, hostlist};
 
 use crate::facts::NodeFacts;
@@ -22,7 +23,7 @@ pub const NODES: Fields<Row> = fields! { |row|
     "%a Available", "AVAIL" => nodes::partition_state(&row.partition).replace("inactive", "inact");
     "%l Time", "TIMELIMIT" => length(row.partition.max_time, "infinite");
     "%L DefaultTime", "DEFAULTTIME" => length(row.partition.default_time, "n/a");
-    "%s Size", "JOB_SIZE" => nodes::max_nodes(&row.partition).map_or("1-infinite".into(), |it| format!("1-{it}"));
+    "%s Size", "JOB_SIZE" => job_size(&row.partition);
     "%D Nodes", "NODES" => row.nodes.len();
     "%A NodeAI", "NODES(A/I)" => slashed(&row.use_of(|node| (u32::from(!node.jobs.is_empty()), 1))[..2]);
     "%F NodeAIOT", "NODES(A/I/O/T)" => slashed(&row.use_of(|node| (u32::from(!node.jobs.is_empty()), 1)));
@@ -54,14 +55,14 @@ pub const NODES: Fields<Row> = fields! { |row|
     "%O CPUsLoad", "CPU_LOAD" => NOT_APPLICABLE;
     "%d Disk", "TMP_DISK" => "0";
     "%w Weight", "WEIGHT" => "1";
-    "%B MaxCPUsPerNode", "MAX_CPUS_PER_NODE" => "UNLIMITED";
-    "%g Groups", "GROUPS" => "all";
+    "%B MaxCPUsPerNode", "MAX_CPUS_PER_NODE" => nodes::max_cpus_per_node(&row.partition);
+    "%g Groups", "GROUPS" => nodes::groups(&row.partition).unwrap_or("all".into());
     "%S AllocNodes", "ALLOCNODES" => "all";
-    "%r Root", "ROOT" => "no";
-    "%h OverSubscribe", "OVERSUBSCRIBE" => "NO";
-    "%M PreemptMode", "PREEMPT_MODE" => "OFF";
-    "%p PriorityTier", "PRIO_TIER" => "1";
-    "%I PriorityJobFactor", "PRIO_JOB_FACTOR" => "1";
+    "%r Root", "ROOT" => if is_root_only(&row.partition.policy.users) { "yes" } else { "no" };
+    "%h OverSubscribe", "OVERSUBSCRIBE" => nodes::sharing(&row.partition);
+    "%M PreemptMode", "PREEMPT_MODE" => nodes::preempt_mode(row.partition.policy.preemption);
+    "%p PriorityTier", "PRIO_TIER" => row.partition.policy.tier();
+    "%I PriorityJobFactor", "PRIO_JOB_FACTOR" => row.partition.policy.priority();
     "%V Cluster", "CLUSTER" => NOT_APPLICABLE;
 };
 
@@ -104,6 +105,11 @@ impl Row {
         }
         counts
     }
+}
+
+fn job_size(partition: &Partition) -> String {
+    let most = nodes::max_nodes(partition).map_or("infinite".into(), |nodes| nodes.to_string());
+    format!("{}-{most}", partition.policy.min_nodes.max(1))
 }
 
 fn slashed(counts: &[u64]) -> String {

@@ -19,6 +19,7 @@ use super::{announce, nodes, parse, repeat, syntax};
 use crate::cluster::Cluster;
 use crate::console;
 use crate::facts::NodeFacts;
+use crate::visibility::Shown;
 
 pub(super) const SYNTAX: CommandSyntax<Options> =
     syntax(("sinfo", "SINFO"), "", "Lists partitions and nodes.", &[OPTIONS]);
@@ -45,8 +46,8 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-i, --iterate=SECONDS", "prints the list again at this interval" => { o.every_seconds = Some(positive(v)?) };
     "-M, --cluster, --clusters=NAME" in "SLURM_CLUSTERS", "must name this cluster" => { o.clusters = v.list() };
     "--stale", "reads one controller's copy, which works without a quorum" => { o.stale = true };
-    "-a, --all", "no partition is hidden" => (Moot);
-    "--hide", "no partition is hidden" => (Moot);
+    "-a, --all", "also partitions that are hidden, or closed to you" => { o.shown = Shown::All };
+    "--hide", "leaves those out, also for root" => { o.shown = Shown::Open };
     "--noconvert", "memory is always in mebibytes" => (Moot);
     "--local", "there is one cluster" => (Moot);
     "--federation", "there is one cluster" => (Moot);
@@ -74,6 +75,7 @@ pub(super) struct Options {
     every_seconds: Option<u32>,
     clusters: Vec<String>,
     stale: bool,
+    shown: Shown,
 }
 
 fn states(list: &str) -> Result<Vec<Vec<String>>> {
@@ -115,7 +117,11 @@ pub fn sinfo(arguments: Vec<OsString>) -> Result<ExitCode> {
         if !options.no_header {
             announce(options.long || options.every_seconds.is_some(), named.as_deref())?;
         }
-        if options.reservations { options.print_reservations(list.reservations) } else { options.print_nodes(list) }
+        if options.reservations {
+            options.print_reservations(list.reservations)
+        } else {
+            options.print_nodes(&cluster, list)
+        }
     })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -129,7 +135,7 @@ impl Options {
         Ok(layout.fit(&reservations).print(!self.no_header, reservations)?)
     }
 
-    fn print_nodes(&self, list: NodeList) -> Result<()> {
+    fn print_nodes(&self, cluster: &Cluster, mut list: NodeList) -> Result<()> {
         let (format, keys) = match (self.reasons, self.by_node, self.long) {
             _ if self.summary => ("%#P %.5a %.10l %.16F %N", ""),
             (true, _, true) => ("%20E %12U %19H %6t %N", ""),
@@ -140,6 +146,10 @@ impl Options {
             _ => ("%#P %.5a %.10l %.6D %.6t %N", ""),
         };
         let layout = Layout::new(fields::NODES, self.format.as_ref().unwrap_or(&Format::Letters(format.into())))?;
+        if layout.fields().any(|field| field.letter() == Some('M')) {
+            let usual = cluster.config()?.policy.preemption;
+            list.partitions.iter_mut().for_each(|it| it.policy.preemption = it.policy.preemption.or(usual));
+        }
         let separating: Vec<_> = layout.fields().filter(|field| fields::separates(field, self.exact)).collect();
         let rows = sort(fields::NODES, self.sort.as_deref().unwrap_or(keys), self.rows(list, &separating)?)?;
         Ok(layout.fit(&rows).print(!self.no_header, rows)?)
@@ -149,8 +159,10 @@ impl Options {
     fn rows(&self, list: NodeList, separating: &[&Field<Row>]) -> Result<Vec<Row>> {
         let passing = list.nodes.into_iter().filter(|node| self.admits(node));
         let nodes: HashMap<_, _> = passing.map(|node| (node.name.clone(), Rc::new(node))).collect();
-        let is_wanted =
-            |it: &Partition| self.partitions.is_empty() || self.partitions.iter().any(|name| name == it.name.as_str());
+        let is_wanted = |it: &Partition| match &self.partitions[..] {
+            [] => self.shown.includes(it),
+            names => names.iter().any(|name| name == it.name.as_str()),
+        };
         let shows_partitions = separating.iter().any(|field| field.heading == "PARTITION");
         let (mut rows, mut positions) = (Vec::<Row>::new(), HashMap::new());
         for partition in list.partitions.into_iter().filter(is_wanted).map(Rc::new) {

@@ -8,6 +8,7 @@ use crate::facts::{JobFacts, Stream};
 use crate::slurm::format::{Cell, Fields, fields};
 use crate::slurm::steps::JobStep;
 use crate::slurm::terms::{self, NOT_APPLICABLE, NULL, length, moment, nullable, or};
+use crate::slurm::tres;
 use crate::users;
 
 pub const JOBS: Fields<Job> = fields! { |job|
@@ -42,6 +43,7 @@ pub const JOBS: Fields<Job> = fields! { |job|
     "PendingTime", "PENDING_TIME" => job.waited().0;
     "%M TimeUsed", "TIME" => length(Some(job.elapsed()), "").uncut();
     "%l TimeLimit", "TIME_LIMIT" => length(job.time_limit(), "UNLIMITED").uncut();
+    "TimeMin", "TIME_MIN" => length(job.spec.request.min_time, NOT_APPLICABLE);
     "%L TimeLeft", "TIME_LEFT"
         => length(job.time_limit().map(|it| Seconds(it.0.saturating_sub(job.elapsed().0))), "UNLIMITED").uncut();
     "%D NumNodes", "NODES" => job.size().nodes;
@@ -55,7 +57,7 @@ pub const JOBS: Fields<Job> = fields! { |job|
     "%b tres-per-node Gres", "TRES_PER_NODE" => or(&terms::gres(job, Scope::Node), NOT_APPLICABLE);
     "tres-per-job", "TRES_PER_JOB" => or(&terms::gres(job, Scope::Job), NOT_APPLICABLE);
     "tres-per-task", "TRES_PER_TASK" => or(&terms::gres(job, Scope::Task), NOT_APPLICABLE);
-    "tres-alloc Tres", "TRES_ALLOC" => terms::tres(job.size());
+    "tres-alloc Tres", "TRES_ALLOC" => tres::list_of_job(job, &job.resources());
     "%W Licenses", "LICENSES" => nullable(&terms::licences(job));
     "%f Feature", "FEATURES" => nullable(&terms::group(job).features);
     "%h OverSubscribe", "OVER_SUBSCRIBE" => if job.spec.request.exclusive { "NO" } else { "OK" };

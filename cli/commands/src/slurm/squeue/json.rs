@@ -4,7 +4,7 @@ use rota_model::{Job, Moment};
 use serde::Serialize;
 
 use crate::facts::{JobFacts, Stream};
-use crate::slurm::terms;
+use crate::slurm::{terms, tres};
 
 #[derive(Serialize)]
 pub struct Listing<'a> {
@@ -32,7 +32,7 @@ struct JobJson<'a> {
     comment: &'a str,
     partition: String,
     job_state: &'static str,
-    state_reason: &'static str,
+    state_reason: String,
     priority: u32,
     exit_code: i32,
     restart_cnt: u32,
@@ -88,8 +88,8 @@ fn as_json(job: &Job) -> JobJson<'_> {
         node_count: size.nodes,
         tasks: size.tasks,
         cpus: size.cpus,
-        tres_req_str: terms::tres(job.asked()),
-        tres_alloc_str: job.allocation.as_ref().map(|_| terms::tres(size)).unwrap_or_default(),
+        tres_req_str: tres::list_of_job(job, &job.asked_resources()),
+        tres_alloc_str: job.allocation.as_ref().map(|_| tres::list_of_job(job, &job.resources())).unwrap_or_default(),
         command: terms::command(job),
         current_working_directory: job.work_dir().to_string_lossy().into(),
         standard_output: job.path(Stream::Out).to_string_lossy().into(),

@@ -20,6 +20,7 @@ use super::steps::{JobStep, Target};
 use super::{announce, parse, repeat, syntax};
 use crate::cluster::{Cluster, Ended, Extras};
 use crate::facts::JobFacts;
+use crate::visibility::Shown;
 use crate::{output, users};
 
 pub(super) const SYNTAX: CommandSyntax<Options> =
@@ -54,8 +55,8 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "--json", "prints JSON" => { o.json = true };
     "-M, --cluster, --clusters=NAME" in "SLURM_CLUSTERS", "must name this cluster" => { o.clusters = v.list() };
     "--stale", "reads one controller's copy, which works without a quorum" => { o.stale = true };
-    "-a, --all", "no partition is hidden" => (Moot);
-    "--hide", "no partition is hidden" => (Moot);
+    "-a, --all", "also others' jobs in partitions that are hidden, or closed to you" => { o.shown = Shown::All };
+    "--hide", "leaves those out, also for root" => { o.shown = Shown::Open };
     "-P, --priority", "a line for each partition of a pending job" => { o.by_partition = true };
     "--only-job-state", "every listing is cheap" => (Moot);
     "--array-unique", "pending tasks of an array share a line" => (Moot);
@@ -86,6 +87,7 @@ pub(super) struct Options {
     json: bool,
     clusters: Vec<String>,
     stale: bool,
+    shown: Shown,
 }
 
 pub fn squeue(arguments: Vec<OsString>) -> Result<ExitCode> {
@@ -115,6 +117,7 @@ impl Options {
         let ended =
             if self.states.states.iter().any(|state| state.has_ended()) { Ended::Recently } else { Ended::None };
         let only = if let [only] = &named[..] { Some(JobRef::whole(only.id)) } else { None };
+        let lists_any = named.is_empty() && self.filter.partitions.is_empty();
         let filter = JobFilter { jobs: named, states: self.states.states.clone(), ..self.filter.clone() };
         let mut jobs = if self.states.excludes_every_job() {
             Vec::new()
@@ -132,8 +135,22 @@ impl Options {
         }
         let has_licence = |job: &Job| job.spec.request.all_demands().any(|it| self.licences.contains(&it.resource));
         jobs.retain(|job| self.licences.is_empty() || has_licence(job));
+        if lists_any {
+            self.leave_out_hidden(cluster, &mut jobs)?;
+        }
         jobs.sort_by_cached_key(|job| (job.submission_id(), job.indices().first()));
         Ok(jobs)
+    }
+
+    /// A script that waits for its own job must find it, so those always stay.
+    fn leave_out_hidden(&self, cluster: &Cluster, jobs: &mut Vec<Job>) -> Result<()> {
+        let own_uid = users::own_uid();
+        if !self.shown.is_all() && jobs.iter().any(|job| job.user.uid != own_uid) {
+            let partitions = cluster.config()?.partitions.into_iter();
+            let hidden: Vec<_> = partitions.filter(|it| !self.shown.includes(it)).map(|it| it.name).collect();
+            jobs.retain(|job| job.user.uid == own_uid || job.partitions().iter().any(|name| !hidden.contains(name)));
+        }
+        Ok(())
     }
 
     fn print_jobs(&self, jobs: Vec<Job>) -> Result<()> {

@@ -42,11 +42,10 @@ fn account(account: &Account, config: &Config) -> Line {
 }
 
 fn member(user: &UserRecord, membership: &Membership, config: &Config) -> Line {
-    let default = user.default_account.as_ref().or(user.memberships.first().map(|it| &it.account));
     let level = if user.admin_level == AdminLevel::None { "" } else { word_for(user.admin_level, ADMIN_LEVELS) };
     Line::new("User", &user.name)
         .text("Partition", membership.partition.as_deref().unwrap_or_default())
-        .text("DefaultAccount", default.map_or("", |name| name))
+        .text("DefaultAccount", tree::default_account(user))
         .text("AdminLevel", level)
         .text("Coordinator", &user.coordinates.join(","))
         .association(&membership.entitlement, config)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use rota_model::policy::{Period, Policy, PreemptBy, Private, Weights};
+use rota_model::policy::{Policy, PreemptBy, Private, Weights};
 use rota_model::{Config, Demand, Scope, Seconds, Settings};
 
 use super::omissions::has_other_than;
@@ -11,23 +11,13 @@ use super::syntax::Keys;
 use crate::accounting::settings::preempt_mode;
 use crate::accounting::tres;
 use crate::config::partition_keys::set_memory;
-use crate::config::{DEFAULT_NAME, PRIVATE};
+use crate::config::{DEFAULT_NAME, PRIVATE, USAGE_PERIODS};
 use crate::quantity::number;
 use crate::spelling::{choose, items, yes_or_no};
 use crate::time;
 
 /// It stands for Slurm's half-life of 0, with which nothing fades.
 const LONGEST_HALF_LIFE: Seconds = Seconds::days(3650);
-
-const PERIODS: &[(&str, Option<Period>)] = &[
-    ("NONE", None),
-    ("NOW", None),
-    ("DAILY", Some(Period::Day)),
-    ("WEEKLY", Some(Period::Week)),
-    ("MONTHLY", Some(Period::Month)),
-    ("QUARTERLY", Some(Period::Quarter)),
-    ("YEARLY", Some(Period::Year)),
-];
 
 const PREEMPT_TYPES: &[(&str, PreemptBy)] =
     &[("none", PreemptBy::Nothing), ("partition_prio", PreemptBy::Tier), ("qos", PreemptBy::Qos)];
@@ -63,7 +53,7 @@ fn read_policy(policy: &mut Policy, keys: &mut Keys) -> Result<()> {
     policy.requires_account = has_other_than(enforced, "0 none nojobs nosteps");
     policy.private = keys.take("privatedata", private)?.unwrap_or_default();
     policy.max_memory = memory(keys, "maxmempercpu", "maxmempernode")?;
-    policy.usage_period = keys.take("priorityusageresetperiod", |word| choose(word, PERIODS))?.flatten();
+    policy.usage_period = keys.take("priorityusageresetperiod", |word| choose(word, USAGE_PERIODS))?.flatten();
     policy.weights = weights(keys)?;
     let has_max_tres = |flags: &str| Ok(items(flags).any(|flag| flag.eq_ignore_ascii_case("max_tres")));
     policy.bills_largest = take_part(keys, "priorityflags", "max_tres fair_tree", has_max_tres)?.unwrap_or(false);
