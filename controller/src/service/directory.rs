@@ -21,7 +21,8 @@ impl Service {
         let caller = self.reader(claim).await?;
         check_size(request.encoded_len(), MAX_FILTER_BYTES)?;
         readers::run(move || {
-            Ok(Privacy { state: &state, caller: &caller }.directory(select(state.directory(), &request)))
+            Ok(Privacy { state: &state, caller: &caller }
+                .directory(select(state.directory(), &request), &request.users))
         })
         .await
     }

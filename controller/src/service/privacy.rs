@@ -90,7 +90,7 @@ impl Privacy<'_> {
     }
 
     pub fn config(self, mut config: Config) -> Config {
-        config.directory = self.directory(config.directory);
+        config.directory = self.directory(config.directory, &[]);
         if self.hides(Private::Nodes) {
             config.nodes.clear();
             config.partitions.iter_mut().for_each(|partition| partition.nodes.clear());
@@ -101,7 +101,8 @@ impl Privacy<'_> {
         config
     }
 
-    pub fn directory(self, all: Directory) -> Directory {
+    /// A coordinator also sees the users whom they have `named`, or they could not add one who has another account.
+    pub fn directory(self, all: Directory, named: &[String]) -> Directory {
         let (hides_users, hides_accounts) = (self.hides(Private::Users), self.hides(Private::Accounts));
         if !hides_users && !hides_accounts {
             return all;
@@ -111,7 +112,8 @@ impl Privacy<'_> {
         // A user's record names their accounts, so it is private with either.
         let members = all.users().filter(|user| user.memberships.iter().any(|it| is_coordinated(&it.account)));
         let accounts = all.accounts().filter(|it| !hides_accounts || it.is_open || is_coordinated(&it.name));
-        all.excerpt(all.records_of(person).chain(members), accounts.map(|account| account.name.as_str()))
+        let named = named.iter().filter(|_| !self.caller.rights.coordinates.is_empty()).filter_map(|it| all.user(it));
+        all.excerpt(all.records_of(person).chain(members).chain(named), accounts.map(|account| account.name.as_str()))
     }
 
     /// Their records and accounts, with those above them, and those that they coordinate.

@@ -1,7 +1,7 @@
 //! Accounts, users and QOS, through `sacctmgr` and the native commands. `tests/compat/site` has more.
 
 use super::*;
-use crate::harness::assert_mentions;
+use crate::harness::{Options, assert_mentions};
 
 fn site() -> Cluster {
     let cluster = Cluster::start(TWO_NODES);
@@ -19,6 +19,7 @@ fn a_dump_brings_back_what_was_deleted() {
     let cluster = site();
     let listing = "sacctmgr -P show assoc; sacctmgr -P show qos; sacctmgr -P show user withcoord";
     cluster.run("sacctmgr -i add coordinator Account=science Names=ada && sacctmgr dump lab");
+    assert_eq!(cluster.run("sacctmgr -nP show account physics withcoord"), "physics|physics|science|ada");
     let before = cluster.run(listing);
     assert_mentions(&before, "lab|physics|ada||1|||||||5||||1-00:00:00||high,normal||");
     cluster.run("sacctmgr -i delete account science && sacctmgr -i delete qos high");
@@ -106,4 +107,21 @@ fn use_is_reported_up_the_tree_and_can_be_reset() {
 
     cluster.run("sacctmgr -i modify account science set RawUsage=0");
     assert_eq!(cluster.run(has_use), "0");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn where_users_are_private_a_coordinator_still_adds_one_who_has_another_account() {
+    const DAEMON: u32 = 1;
+    let cluster = Options::slurm_conf(&format!("{TWO_NODES}\nPrivateData=users,accounts")).shared().start();
+    cluster.run("sacctmgr -i add account lab,arts && sacctmgr -i add user ada Account=arts");
+    let daemon = cluster.as_user(DAEMON);
+    assert_eq!(daemon.run("sacctmgr -nP show user ada"), "");
+    cluster.run("sacctmgr -i add coordinator Account=lab Names=daemon");
+    assert_eq!(daemon.run("sacctmgr -nP show user format=User"), "daemon\nroot");
+    daemon.run("sacctmgr -i add user ada Account=lab");
+    assert_eq!(
+        cluster.run("sacctmgr -nP show user ada withassoc format=DefaultAccount,Account"),
+        "arts|arts\narts|lab"
+    );
 }
