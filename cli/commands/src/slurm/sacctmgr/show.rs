@@ -49,7 +49,17 @@ pub fn show(session: &Session, words: &[String]) -> Result<ExitCode> {
         Entity::Tres => return show_tres(session, &query, &config),
         Entity::Coordinator => bail!("coordinators are listed with: show account WithCoord"),
     };
-    let excerpt = if query.with_coordinators { crate::cluster::everything() } else { excerpt };
+    let excerpt = match (query.with_coordinators, entity) {
+        (false, _) => excerpt,
+        // A user also coordinates the accounts below theirs, and an account has the coordinators of those above it.
+        (true, Entity::User) => Excerpt { all_accounts: true, ..excerpt },
+        _ if excerpt.all_accounts => Excerpt { all_users: true, ..excerpt },
+        _ => {
+            let found = session.cluster.directory(&excerpt)?;
+            let accounts = found.accounts().map(|it| it.name.to_string()).chain([ROOT_ACCOUNT.into()]).collect();
+            Excerpt { accounts, with_members: true, with_subaccounts: false, ..excerpt }
+        }
+    };
     config.directory = with_implicit_records(session.cluster.directory(&excerpt)?)?;
     let qos = selected_qos(&query, &config.directory)?;
     let format = query.format.as_ref().map_or(usual, |names| names.join(","));
