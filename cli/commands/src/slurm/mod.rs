@@ -55,8 +55,9 @@ fn abbreviated<T>(word: &str, choices: impl Iterator<Item = (&'static str, T)> +
 
 /// Each command has its name, its operands and what it does.
 fn help_with_commands<T, Run>(syntax: &CommandSyntax<T>, commands: &[(&str, &str, &str, Run)]) -> String {
-    let lines =
-        commands.iter().map(|(name, operands, help, _)| format!("\n  {:31} {help}", format!("{name} {operands}")));
+    let usages = commands.iter().map(|(name, operands, help, _)| (format!("{name} {operands}"), help));
+    let width = usages.clone().map(|(usage, _)| usage.len()).max().unwrap_or(0);
+    let lines = usages.map(|(usage, help)| format!("\n  {usage:width$}  {help}"));
     format!("{}\n\nCommands:{}", syntax.help(), lines.collect::<String>())
 }
 
