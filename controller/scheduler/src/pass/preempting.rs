@@ -157,7 +157,7 @@ impl<'a> Pass<'a> {
             self.fitter.allocate_with(query, &placement, partition, now, |id| Some(&vacated.get(&id)?.part));
 
         // Nobody gives way to a job that would be too late by then, for its deadline or for a reservation.
-        let start = placement.0.keys().map(|id| vacated[id].by).fold(now, Moment::max);
+        let start = placement.0.keys().map(|id| vacated[id].by).fold(now, Moment::max) + state.settings().kill_wait;
         let mut then = query.clone();
         cut_to_deadline(&mut then, start);
         if may_run::check(&then, start).is_err()

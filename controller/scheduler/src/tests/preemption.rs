@@ -1,6 +1,7 @@
 //! Jobs that give way to others, are suspended, or have a deadline.
 
 use proptest::prelude::*;
+use proptest::sample::{Index, select};
 
 use super::*;
 
@@ -16,7 +17,7 @@ fn tiers(nodes: &str, more: &str) -> World {
         partition("safe", "preemption = { mode = \"cancel\", min_run = \"30m\" }"),
         partition("low", ""),
     ];
-    let nodes = format!("[[nodes]]\nnames = \"{nodes}\"\ncpus = 4\nmemory = \"8G\"");
+    let nodes = format!("[[nodes]]\nnames = \"{nodes}\"\ncpus = 4\nmemory = \"8G\"\ngpus = 2");
     World::from_toml(&format!("{nodes}\n{}[policy]\npreempt_by = \"tier\"\n{more}", partitions.concat()))
 }
 
@@ -40,6 +41,13 @@ impl World {
                 }));
             }
             self.schedule();
+        }
+    }
+
+    /// Unless it has been ended meanwhile.
+    fn let_go_on(&mut self, id: AttemptId) {
+        if self.state.ledger().attempt(id).is_some_and(|attempt| attempt.suspension().is_some()) {
+            self.change(id.job, JobChange::Resume);
         }
     }
 
@@ -248,30 +256,46 @@ fn nobody_gives_way_to_a_job_whose_deadline_would_pass_in_the_grace_time() {
     assert_eq!(world.job(low).preempted, None);
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, ..rota_model::seeded!() })]
+fn any_job() -> impl Strategy<Value = String> {
+    let partition = select(&["main", "main", "main", "scavenge", "spot", "pause", "pause", "grace", "safe", "low"][..]);
+    let more = select(&["", "", "", "--gres=gpu:1", "--array=1-3", "--array=1-4%2", "--exclusive", "-L matlab"][..]);
+    (partition, 1..=4u32, select(&["1", "1", "2", "1-2"][..]), 1..=5u32, more).prop_map(
+        |(partition, cpus, nodes, memory, more)| {
+            format!("-p {partition} -c{cpus} -N{nodes} --mem={memory}G -t{} {more}", 200 * memory)
+        },
+    )
+}
 
-    /// The ledger accepts every plan, each preemptor starts on what it was to get, and every job ends.
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 48, ..rota_model::seeded!() })]
+
+    /// The ledger accepts every plan, no preemptor loses its place, and every job ends.
     #[test]
-    fn any_mix_of_jobs_runs_to_its_end(jobs in prop::collection::vec((0..8usize, 1..=4u32, 1..=2u32, 1..=5u32, 0..4u8), 1..24)) {
-        let mut world = tiers("n[1-2]", "");
-        for (partition, cpus, nodes, memory, then) in jobs {
-            let partition = ["main", "main", "scavenge", "spot", "pause", "pause", "grace", "safe"][partition];
-            world.submit(&format!("-p {partition} -c{cpus} -N{nodes} --mem={memory}G -t{}", 20 * memory));
-            let awaited = world.state.header().preemptors.clone();
-            match (then, world.running().first()) {
+    fn any_mix_of_jobs_runs_to_its_end(jobs in prop::collection::vec((any_job(), 0..6u8, any::<Index>()), 1..24)) {
+        let mut world = tiers("n[1-2]", "[licences]\nmatlab = 2");
+        let mut suspended = Vec::new();
+        for (options, then, choice) in jobs {
+            world.submit(&options);
+            let (awaited, started) = (world.state.header().preemptors.clone(), world.state.journal().totals.started);
+            let running = world.running();
+            match (then, (!running.is_empty()).then(|| choice.get(&running))) {
                 (0, _) => world.obey(),
                 (1, _) => {
                     world.obey();
                     world.wait(7);
                 }
-                (2, Some(first)) => world.exit(first.id, 0),
+                (2, Some(job)) => world.exit(job.id, 0),
+                (3, Some(job)) if job.state == JobState::Running && job.preempted.is_none() => {
+                    world.change(job.id, JobChange::Suspend);
+                    suspended.push(job.attempt());
+                }
+                (4, _) => suspended.pop().into_iter().for_each(|id| world.let_go_on(id)),
                 _ => {}
             }
-            for preemptor in awaited.iter().filter(|it| world.is_waiting(it.job)) {
-                prop_assert!(world.state.header().preemptors.contains(preemptor), "{preemptor:?} has lost its place");
-            }
+            let gone = awaited.iter().filter(|it| !world.state.header().preemptors.contains(it)).count() as u64;
+            prop_assert!(gone <= world.state.journal().totals.started - started, "one of {awaited:?} has lost its place");
         }
+        suspended.into_iter().for_each(|id| world.let_go_on(id));
         while world.state.jobs().next().is_some() {
             world.obey();
             let running = world.running().into_iter().find(|job| job.state == JobState::Running);

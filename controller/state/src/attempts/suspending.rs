@@ -23,9 +23,10 @@ impl State {
         }
     }
 
-    /// For an attempt that is suspended. If other jobs have its CPUs, a later plan resumes it.
+    /// For an attempt that is suspended. If other jobs have its CPUs, or a preemptor may count on them, a later plan
+    /// resumes it.
     pub(crate) fn let_resume(&mut self, id: AttemptId) {
-        if self.go_on(id).is_err() {
+        if !self.header.preemptors.is_empty() || self.go_on(id).is_err() {
             self.suspend(id, None);
         }
     }
