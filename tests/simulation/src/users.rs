@@ -18,7 +18,7 @@ use rota_state::command::{Action, Command, Plan, Start};
 use rota_transport::{Credentials, caller};
 use tokio::time::sleep;
 
-use crate::checker::{Checker, PARTITIONS};
+use crate::checker::Checker;
 use crate::host::Host;
 use crate::seeded::{now_ms, one_in, pick, within};
 
@@ -223,13 +223,14 @@ fn routed<T>(id: u64, message: T) -> tonic::Request<T> {
 }
 
 fn random_job(name: String, previous: Option<JobId>) -> JobSpec {
-    let group = TaskGroup { min_nodes: pick(&[1, 1, 1, 2]), cpus_per_task: pick(&[1, 1, 2]), ..TaskGroup::default() };
-    let mut demands = vec![Demand::new("memory", within(1..6), Scope::Node)];
+    let partition = pick(&["main", "main", "main", "main", "low", "scavenge", "spot", "pause", "pause"]);
+    // Jobs that give way must be in the way: they are long and wide. One that is suspended keeps its memory.
+    let gives_way = !["main", "low"].contains(&partition);
+    let (cpus_per_task, is_long) = if gives_way { (pick(&[2, 3]), !one_in(3)) } else { (pick(&[1, 1, 2]), one_in(12)) };
+    let group = TaskGroup { min_nodes: pick(&[1, 1, 1, 2]), cpus_per_task, ..TaskGroup::default() };
+    let mut demands = vec![Demand::new("memory", if partition == "pause" { 1 } else { within(1..6) }, Scope::Node)];
     demands.extend(one_in(5).then(|| Demand::new("gpu", 1, Scope::Node)));
     demands.extend(one_in(3).then(|| Demand::new("matlab", 1, Scope::Job)));
-    let partition = if one_in(3) { "main" } else { pick(&PARTITIONS).0 };
-    // Jobs that give way must last long enough to be in the way.
-    let is_long = one_in(if ["main", "low"].contains(&partition) { 12 } else { 2 });
     let partitions = vec![partition.into()];
     let after =
         |job| Dependencies { conditions: vec![Condition { job, ..Condition::default() }], ..Default::default() };
