@@ -1,5 +1,6 @@
 //! An administrator's changes undo nothing unnoticed, and lose nothing unasked.
 
+mod policy;
 mod programs;
 
 use crate::harness::{Cluster, Options, assert_mentions};
