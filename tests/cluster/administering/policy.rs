@@ -32,8 +32,8 @@ fn the_manuals_university_works_as_it_says() {
     let manual = include_str!("../../../docs/site-policy.md");
     let mut example = manual.split("```").skip(1);
     let (cluster, [ada, bob, cyril]) = site(example.next().unwrap().trim_start_matches("toml"));
-    let rows = example.next().unwrap().lines().filter_map(|row| row.split('`').nth(1).filter(|_| row.starts_with('|')));
-    let commands: Vec<_> = rows.map(with_real_users).collect();
+    let table = example.next().unwrap().split("\n\n").find(|paragraph| paragraph.starts_with('|')).unwrap();
+    let commands: Vec<_> = table.lines().filter_map(|row| row.split('`').nth(1)).map(with_real_users).collect();
     let [barred, scavenger, owner, large, over_budget, new_member] = commands.try_into().unwrap();
     let submit = |user: &Shell, command: &str| user.submit(command.trim_start_matches("sbatch"));
 

@@ -173,10 +173,15 @@ impl Trial<'_> {
             Closed::NotResponding => "not responding".into(),
             Closed::Lent(loan) => loan.describe(),
             Closed::UnknownUser => format!("{} has no account there", self.job.class.user.name),
-            Closed::Reserved(other) if other.start > self.pass.timeline.now => {
-                format!("reserved for {} in {}, before it would end", other.name, self.until(other.start))
+            Closed::Reserved(other) => {
+                let is_private = self.query.state.config().policy.private.contains(&Private::Reservations);
+                let name = if is_private { "others" } else { &other.name };
+                if other.start > self.pass.timeline.now {
+                    format!("reserved for {name} in {}, before it would end", self.until(other.start))
+                } else {
+                    format!("reserved for {name}")
+                }
             }
-            Closed::Reserved(other) => format!("reserved for {}", other.name),
         }
     }
 
