@@ -201,6 +201,7 @@ mod tests {
             origin: String::new(),
             level: *LEVELS.end(),
             node_has_gpus: false,
+            mpi: rota_model::Mpi::Auto,
         }
     }
 

@@ -1,6 +1,7 @@
 //! The program `rota-supervisor`: the processes that run a job and its steps on one node.
 //!
-//! They outlive the agent, and have no threads, no network and no keys. The agent shares the public modules with them.
+//! They outlive the agent, and have no keys. But for a step's PMIx server, they have no threads and no network.
+//! The agent shares the public modules with them.
 
 mod attempt;
 pub mod cleanup;
@@ -33,6 +34,8 @@ use crate::spool::Spool;
 enum Command {
     /// Fork a supervisor for each attempt that the agent sends to stdin
     Serve(Box<Settings>),
+    /// Be the PMIx server of a step's tasks on this node, with its files in this folder
+    Pmix { dir: PathBuf },
     /// Do to the jobs of the stopped agents in these folders what a reboot would
     PowerOff { dirs: Vec<PathBuf> },
 }
@@ -40,6 +43,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Serve(settings) => NodeSetup::new(*settings).and_then(|setup| spawner::serve(&setup)),
+        Command::Pmix { dir } => step::serve_pmix(&dir),
         Command::PowerOff { dirs } => dirs.iter().try_for_each(|dir| power_off(dir)),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

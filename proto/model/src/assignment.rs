@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::{AppliedLimit, AttemptId, Job, Moment, Outcome, RequeueJob, Seconds, Signal, Usage};
+use crate::{AppliedLimit, AttemptId, Job, Moment, Mpi, Outcome, RequeueJob, Seconds, Signal, Usage};
 
 /// An attempt that holds a share of a node. It says what should be, and is sent again whenever that changes.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +24,8 @@ pub struct Assignment {
     /// The cluster's feature level.
     pub level: u32,
     pub node_has_gpus: bool,
+    /// For a step that does not say.
+    pub mpi: Mpi,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -151,6 +151,26 @@ fn tasks_on_different_nodes_share_pairs_through_pmi() {
 }
 
 #[test]
+fn a_step_of_several_tasks_is_offered_pmi_unless_it_or_its_site_says_otherwise() {
+    let offered =
+        |cluster: &Cluster, options| cluster.run(format!("srun {options} sh -c 'echo ${{PMI_SIZE-no}}' | uniq"));
+    let cluster = Cluster::start(TWO_NODES);
+    assert_eq!(["-n2", "-n1", "-n2 --mpi=none"].map(|options| offered(&cluster, options)), ["2", "no", "no"]);
+    let nested = cluster.run("srun -n2 sh -c 'srun --overlap -n1 env' | grep -c -e ^PMI_ -e ^PMIX_ || true");
+    assert_eq!(nested, "0");
+    let cluster = Cluster::start(&format!("MpiDefault=none\n{TWO_NODES}"));
+    assert_eq!(["-n2", "-n1 --mpi=pmi2"].map(|options| offered(&cluster, options)), ["no", "1"]);
+}
+
+#[test]
+fn without_a_library_only_a_step_that_asks_for_pmix_fails() {
+    let cluster = Cluster::start(ONE_NODE);
+    cluster.write("libpmix.so.2", "broken");
+    assert_eq!(cluster.run("LD_LIBRARY_PATH=$PWD srun -n2 sh -c 'echo ${PMIX_RANK-no}' 2>&1"), "no\nno");
+    assert_mentions(cluster.refused("LD_LIBRARY_PATH=$PWD srun --mpi=pmix true"), "the node needs OpenPMIx");
+}
+
+#[test]
 fn a_step_can_leave_the_gpus_to_others() {
     let cluster = Cluster::start("NodeName=n1 CPUs=2 RealMemory=1000 Gres=gpu:2");
     let script = "for gres in none gpu:1; do srun -n1 --gres=$gres sh -c 'echo [${CUDA_VISIBLE_DEVICES-all}]'; done";

@@ -15,7 +15,8 @@ use nix::sys::wait::waitpid;
 use nix::unistd::{self, Pid, Uid};
 use rota_launch::environment::{Environment, JobContext, Node, Task};
 use rota_model::output::{self, Writer};
-use rota_model::{AppliedLimit, BitSet, Launch, Step, StepShare};
+use rota_model::{AppliedLimit, BitSet, Launch, Mpi, Step, StepShare};
+use rota_proto::convert::read;
 use rota_proto::cpu_binding::Rule;
 use rota_proto::from_step::Message;
 use rota_proto::task_stream::Route;
@@ -23,6 +24,7 @@ use rota_proto::{StepLaunch, TaskStream};
 use rota_system::process::{self, limits, terminal, user};
 
 use super::lines::Lines;
+use super::pmix::Invitation;
 use super::streams::{Inputs, Outputs};
 use crate::attempt::Attempt;
 use crate::confine;
@@ -72,6 +74,17 @@ impl Plan<'_> {
         self.step.shares.iter().map(|share| share.ranks.len()).sum()
     }
 
+    /// `Auto` stands for both protocols.
+    pub fn mpi(&self) -> Result<Mpi> {
+        let Some(stated) = self.launch.mpi else { return Ok(if self.launch.pmi { Mpi::Pmi } else { Mpi::None }) };
+        Ok(match (read(stated)?, self.attempt.assignment.mpi) {
+            // A program that is started from a terminal would wait for the other ranks.
+            (Mpi::Auto, Mpi::Auto) if self.size() == 1 || self.launch.terminal.is_some() => Mpi::None,
+            (Mpi::Auto, of_site) => of_site,
+            (stated, _) => stated,
+        })
+    }
+
     fn target(&self, stream: &Option<TaskStream>, rank: u32) -> Target {
         match stream.as_ref().and_then(|stream| stream.route.as_ref()) {
             Some(Route::Srun(_)) => Target::Srun,
@@ -111,7 +124,13 @@ impl Plan<'_> {
     }
 
     /// Forks this node's task number `local`, and adds the other ends of its streams to `ends`.
-    pub fn start(&self, local: usize, pmi: Option<UnixStream>, streams: &mut Streams) -> Result<Pid> {
+    pub fn start(
+        &self,
+        local: usize,
+        pmi: Option<UnixStream>,
+        pmix: Option<&Invitation>,
+        streams: &mut Streams,
+    ) -> Result<Pid> {
         let rank = self.share().ranks[local];
         let mut given = TaskFds { pmi: pmi.map(Into::into), ..TaskFds::default() };
         let pipe = || unistd::pipe2(OFlag::O_CLOEXEC).context("cannot make a pipe");
@@ -143,10 +162,10 @@ impl Plan<'_> {
             given.stderr = output(Message::Stderr)?;
         }
         let TaskFds { stdin, stdout, stderr, terminal, pmi } = &given;
-        let keep: Vec<_> =
-            [stdin, stdout, stderr, terminal, pmi].into_iter().flatten().map(AsRawFd::as_raw_fd).collect();
+        let kept = [stdin, stdout, stderr, terminal, pmi].into_iter().flatten().chain(pmix.map(|it| &it.readiness));
+        let keep: Vec<_> = kept.map(AsRawFd::as_raw_fd).collect();
         let child = || {
-            let Err(error) = self.become_task(local, given);
+            let Err(error) = self.become_task(local, given, pmix);
             let _ = writeln!(io::stderr(), "rota: task {rank} on {}: {error:#}", self.share().node);
             // As under Slurm, the code tells a missing program from one that may not be run.
             Ok(error.downcast_ref().and_then(io::Error::raw_os_error).unwrap_or(1) as u8)
@@ -154,7 +173,7 @@ impl Plan<'_> {
         process::fork(&keep, child).context("cannot fork")
     }
 
-    fn become_task(&self, local: usize, mut given: TaskFds) -> Result<Infallible> {
+    fn become_task(&self, local: usize, mut given: TaskFds, pmix: Option<&Invitation>) -> Result<Infallible> {
         let (job, launch, rank) = (self.attempt.job(), &self.circumstances, self.share().ranks[local]);
         given.stderr.as_ref().or(given.terminal.as_ref()).map(unistd::dup2_stderr).transpose()?;
         unistd::setsid()?;
@@ -187,6 +206,9 @@ impl Plan<'_> {
         environment.set("PWD", work_dir);
         if launch.keeps_tmp_dir || job.spec.launch.keeps_tmp_dir {
             environment.create_tmp_dir();
+        }
+        if let Some(pmix) = pmix {
+            environment.add_all(pmix.variables(rank)?);
         }
         if let Some(pmi) = &given.pmi {
             environment.set("PMI_FD", process::keep_across_exec(pmi.as_fd())?.to_string());

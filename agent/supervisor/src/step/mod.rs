@@ -5,6 +5,7 @@
 mod launch;
 mod lines;
 mod pmi;
+mod pmix;
 mod streams;
 mod tasks;
 
@@ -24,6 +25,7 @@ use rota_proto::{FromStep, Packet, StepLaunch, ToShepherd, ToStep, from_step, to
 use rota_system::process::{self, limits, tree};
 
 use self::launch::Plan;
+pub(crate) use self::pmix::serve as serve_pmix;
 use self::tasks::Tasks;
 use crate::attempt::Attempt;
 use crate::confine::memory::{KernelKills, MemoryWatch, killed_at_limit};
@@ -158,7 +160,7 @@ impl StepRunner<'_> {
         self.supervisor.exchange();
         while let Some(ToShepherd { message }) = self.supervisor.receive() {
             match message {
-                Some(to_shepherd::Message::Signal(number)) => tree::signal_descendants(&[], number),
+                Some(to_shepherd::Message::Signal(number)) => self.tasks.iter().for_each(|tasks| tasks.signal(number)),
                 Some(to_shepherd::Message::Stop(why)) => {
                     self.patience = STOPPED_PATIENCE;
                     self.give_up_at = self.give_up_at.map(|at| at.min(Instant::now() + STOPPED_PATIENCE));
@@ -204,7 +206,7 @@ impl StepRunner<'_> {
                 }
             }
             (to_step::Message::Stop(_), _) => self.stop(Outcome::new(JobState::Cancelled), STOP_DELAY),
-            (to_step::Message::Signal(number), _) => tree::signal_descendants(&[], number),
+            (to_step::Message::Signal(number), Some(tasks)) => tasks.signal(number),
             (to_step::Message::Input(piece), Some(tasks)) => {
                 let is_within_window = tasks.streams.inputs.push(piece);
                 if !is_within_window {
@@ -213,6 +215,7 @@ impl StepRunner<'_> {
             }
             (to_step::Message::Resize(size), Some(tasks)) => tasks.resize(size),
             (to_step::Message::Release(pairs), Some(tasks)) => tasks.release(pairs),
+            (to_step::Message::Parcel(parcel), Some(tasks)) => tasks.deliver(&parcel),
             _ => {}
         }
     }

@@ -1,4 +1,4 @@
-//! The running tasks of a step on one node, with their streams and their PMI sockets.
+//! The running tasks of a step on one node, with their streams and their servers of PMI and PMIx.
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -7,13 +7,14 @@ use std::os::unix::process::ExitStatusExt;
 use anyhow::Result;
 use nix::poll::PollFd;
 use nix::unistd::Pid;
-use rota_model::Outcome;
+use rota_model::{Mpi, Outcome};
 use rota_proto::from_step::Message;
-use rota_proto::{Done, PmiPairs, TaskExit, WindowSize};
+use rota_proto::{Done, Parcel, PmiPairs, TaskExit, WindowSize};
 use rota_system::process::{self, Reaped, terminal, tree};
 
 use super::launch::{Plan, Streams};
 use super::pmi::{Effect, Pmi};
+use super::pmix::Pmix;
 use crate::wire::Wire;
 
 pub struct Tasks {
@@ -21,6 +22,9 @@ pub struct Tasks {
     /// By their number on this node.
     tasks: Vec<Task>,
     pmi: Pmi,
+    pmix: Option<Pmix>,
+    /// The tasks that have failed, until `srun` is told that the others would wait for them for ever.
+    failures: Vec<(usize, TaskExit)>,
     /// What `srun` has yet to be told.
     news: Vec<Message>,
 }
@@ -36,16 +40,21 @@ impl Tasks {
     pub fn new(plan: &Plan) -> Self {
         let layout: Vec<_> = plan.step.shares.iter().map(|share| &share.ranks[..]).collect();
         let pmi = Pmi::new(format!("{}.{}", plan.attempt.job().id, plan.step.id), &layout, plan.node_number);
-        Self { streams: Streams::default(), tasks: Vec::new(), pmi, news: Vec::new() }
+        Self { streams: Streams::default(), tasks: Vec::new(), pmi, pmix: None, failures: Vec::new(), news: Vec::new() }
     }
 
     /// After an error, the tasks that did start are still to be stopped.
     pub fn start(&mut self, plan: &Plan) -> Result<()> {
         plan.truncate_files()?;
+        let mpi = plan.mpi()?;
+        let pmix = matches!(mpi, Mpi::Auto | Mpi::Pmix).then(|| Pmix::start(plan, mpi == Mpi::Pmix, &mut self.streams));
+        let invitation;
+        (self.pmix, invitation) = pmix.transpose()?.unzip();
         for (local, &rank) in plan.share().ranks.iter().enumerate() {
-            let (ours, theirs) = plan.launch.pmi.then(UnixStream::pair).transpose()?.unzip();
+            let (ours, theirs) = matches!(mpi, Mpi::Auto | Mpi::Pmi).then(UnixStream::pair).transpose()?.unzip();
             let pmi = ours.map(Wire::new).transpose()?;
-            self.tasks.push(Task { rank, pid: plan.start(local, theirs, &mut self.streams)?, pmi, exit: None });
+            let pid = plan.start(local, theirs, invitation.as_ref(), &mut self.streams)?;
+            self.tasks.push(Task { rank, pid, pmi, exit: None });
         }
         Ok(())
     }
@@ -60,7 +69,8 @@ impl Tasks {
 
     pub fn interests(&self, reads_output: bool) -> impl Iterator<Item = PollFd<'_>> {
         let pmi = self.tasks.iter().filter_map(|task| task.pmi.as_ref()?.interest());
-        pmi.chain(self.streams.inputs.interests()).chain(self.streams.outputs.interests().filter(move |_| reads_output))
+        let outputs = self.streams.outputs.interests().chain(self.pmix.iter().filter_map(Pmix::interest));
+        pmi.chain(self.streams.inputs.interests()).chain(outputs.filter(move |_| reads_output))
     }
 
     /// Collects the processes that have ended, and says whether any is left.
@@ -71,17 +81,16 @@ impl Tasks {
                 Reaped::AllRunning => return true,
                 Reaped::NoChildren => return false,
             };
+            self.pmix.iter_mut().for_each(|pmix| _ = pmix.pid.take_if(|own| *own == pid));
             let Some(local) = self.tasks.iter().position(|task| task.pid == pid && task.exit.is_none()) else {
                 continue;
             };
             let (exit_code, signal) = (status.code().unwrap_or(0), status.signal().unwrap_or(0));
             let exit = TaskExit { rank: self.tasks[local].rank, exit_code, signal };
             self.tasks[local].exit = Some(exit);
-            self.serve_pmi(local);
             self.news.push(Message::Exit(exit));
-            // The other ranks would wait for this one forever.
-            if self.pmi.is_needed(local) && !status.success() {
-                self.news.push(Message::Abort(exit));
+            if !status.success() {
+                self.failures.push((local, exit));
             }
         }
     }
@@ -89,6 +98,11 @@ impl Tasks {
     /// Moves input, output and PMI traffic along. Returns the messages for `srun`.
     pub fn transfer(&mut self, room: usize, is_over: bool) -> Vec<Message> {
         (0..self.tasks.len()).for_each(|local| self.serve_pmi(local));
+        // A server's word that a rank has finalized precedes that rank's exit, so it must have been heard.
+        if room > 0 {
+            self.serve_pmix();
+            self.abort_if_incomplete();
+        }
         let mut messages = self.streams.outputs.collect(room, is_over);
         if is_over {
             // What a task wrote last and the end of its stream are two reads.
@@ -110,10 +124,19 @@ impl Tasks {
         self.carry_out(effects);
     }
 
+    pub fn deliver(&mut self, parcel: &Parcel) {
+        self.pmix.iter_mut().for_each(|pmix| pmix.deliver(parcel));
+    }
+
+    /// The PMIx server is spared, so that it can clean up after them.
+    pub fn signal(&self, number: i32) {
+        tree::signal_descendants(self.pmix.as_ref().and_then(|pmix| pmix.pid).as_slice(), number);
+    }
+
     pub fn terminate(&self) {
         // An interactive shell ignores SIGTERM.
         if self.streams.terminal.is_some() {
-            tree::signal_descendants(&[], libc::SIGHUP);
+            self.signal(libc::SIGHUP);
         }
         tree::terminate_descendants(&[], libc::SIGTERM);
     }
@@ -128,6 +151,25 @@ impl Tasks {
 
     fn exits(&self) -> impl Iterator<Item = Outcome> {
         self.tasks.iter().filter_map(|task| task.exit).map(|exit| Outcome::of_exit(exit.exit_code, exit.signal))
+    }
+
+    fn serve_pmix(&mut self) {
+        let is_wanted = self.any_is_running();
+        let Some(pmix) = &mut self.pmix else { return };
+        self.news.extend(pmix.collect());
+        if !is_wanted {
+            pmix.dismiss();
+        }
+    }
+
+    fn abort_if_incomplete(&mut self) {
+        let is_needed = |&&(local, exit): &&(usize, TaskExit)| {
+            self.pmi.is_needed(local) || self.pmix.as_ref().is_some_and(|pmix| pmix.is_needed(exit.rank))
+        };
+        if let Some(&(_, exit)) = self.failures.iter().find(is_needed) {
+            self.news.push(Message::Abort(exit));
+            self.failures.clear();
+        }
     }
 
     fn serve_pmi(&mut self, local: usize) {

@@ -9,16 +9,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bstr::{BString, ByteSlice};
-use rota_dialects::slurm::{CpuBind, Mpi, MultiProg, Options, Route, RunOptions};
+use rota_dialects::slurm::{CpuBind, MultiProg, Options, Route, RunOptions};
 use rota_dialects::{Caller, Environment};
 use rota_model::output::{self, Writer};
 use rota_model::request::GPU;
 use rota_model::{
-    Demand, Distribution, Job, JobId, JobSpec, Launch, Moment, Scope, Seconds, Step, StepRequest, StepShare, TaskGroup,
-    Uid, User,
+    Demand, Distribution, Job, JobId, JobSpec, Launch, Moment, Mpi, Scope, Seconds, Step, StepRequest, StepShare,
+    TaskGroup, Uid, User,
 };
 use rota_proto::cpu_binding::Rule;
-use rota_proto::{CpuBinding, CpuList, CpuLists, Done, Program, StepLaunch, TaskStream, task_stream};
+use rota_proto::{CpuBinding, CpuList, CpuLists, Done, Program, StepLaunch, TaskStream, convert, task_stream};
 use rota_system::process::terminal;
 
 use crate::console;
@@ -82,7 +82,9 @@ impl Plan {
             label: run.label,
             unbuffered: run.unbuffered,
             terminal,
-            pmi: run.mpi == Mpi::Pmi2,
+            pmi: run.mpi == Mpi::Pmi,
+            mpi: Some(convert::write(run.mpi)),
+            pmix_namespace: format!("rota.{:032x}", rand::random::<u128>()),
             binding: Some(CpuBinding { rule }),
             gpus_per_task: gpus_per_task(&request.demands),
             tasks_per_gpu: group.tasks_per_gpu,

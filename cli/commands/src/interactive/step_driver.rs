@@ -11,11 +11,11 @@ use rota_launch::INPUT_WINDOW;
 use rota_model::{Job, JobState, Outcome, Seconds, Step};
 use rota_proto::convert::Malformed;
 use rota_proto::to_step::Message as Order;
-use rota_proto::{Done, PmiPairs, Route, TaskExit, from_step::Message};
+use rota_proto::{Done, Parcel, PmiPairs, Route, TaskExit, from_step::Message};
 use rota_rpc::Client;
 use rota_system::process::terminal;
 use rota_transport::socket;
-use tokio::sync::mpsc;
+use tokio::sync::mpsc::{self, error::TrySendError};
 use tokio::time::{Instant, sleep_until};
 
 use super::launch::Plan;
@@ -26,6 +26,8 @@ use crate::console;
 
 /// Input has a window of its own, so only a flood of signals for an unreachable node fills this.
 const MAX_ORDERS: usize = 256;
+/// A node may have a parcel waiting from each rank and from each other node, and as many again with its own answers.
+const PARCELS_PER_RANK: usize = 4;
 /// A second Ctrl-C within this time interrupts the tasks.
 const DOUBLE_PRESS: Duration = Duration::from_secs(1);
 
@@ -51,6 +53,10 @@ struct Node {
     reads_input: bool,
     untaken_input: usize,
     at_fence: bool,
+    /// Its ranks have all come as far as their MPI program's first fence.
+    has_joined: bool,
+    /// The first of its tasks to fail.
+    failure: Option<TaskExit>,
     has_finished: bool,
 }
 
@@ -78,8 +84,9 @@ impl<'a> StepDriver<'a> {
         let mut input = step.shares.iter().any(|share| plan.feeds(share)).then(|| streams.read_input());
         let (news, mut events) = streams.write_output();
 
+        let ranks: usize = step.shares.iter().map(|share| share.ranks.len()).sum();
         let connect = |(node, (share, launch)): (usize, (&rota_model::StepShare, _))| {
-            let (sender, orders) = mpsc::channel(MAX_ORDERS);
+            let (sender, orders) = mpsc::channel(MAX_ORDERS + PARCELS_PER_RANK * ranks);
             let _ = sender.try_send(Order::Launch(launch));
             let route = Route { node: share.node.clone(), address: share.address.clone(), attempt, step: step.id };
             tokio::spawn(
@@ -90,6 +97,8 @@ impl<'a> StepDriver<'a> {
                 reads_input: plan.feeds(share),
                 untaken_input: 0,
                 at_fence: false,
+                has_joined: false,
+                failure: None,
                 has_finished: false,
             }
         };
@@ -174,14 +183,13 @@ impl<'a> StepDriver<'a> {
                 self.nodes[node].untaken_input = self.nodes[node].untaken_input.saturating_sub(1);
             }
             Event::Node(node, Message::Exit(exit)) => self.note_exit(node, exit),
-            Event::Node(_, Message::Abort(exit)) => {
-                let message = format!("rank {} has aborted the MPI program", exit.rank);
-                self.stop(
-                    Some(Outcome { cause: Some(message.into()), ..failure(exit) }),
-                    Order::Signal(SIGKILL as i32),
-                );
+            Event::Node(_, Message::Abort(exit)) => self.abort(exit),
+            Event::Node(node, Message::Parcel(parcel)) => {
+                self.note_joined(node);
+                self.pass_on(node, parcel);
             }
             Event::Node(node, Message::Fence(mut pairs)) => {
+                self.note_joined(node);
                 self.fence.pairs.append(&mut pairs.pairs);
                 self.nodes[node].at_fence = true;
                 if self.nodes.iter().all(|node| node.at_fence) {
@@ -200,6 +208,37 @@ impl<'a> StepDriver<'a> {
         }
     }
 
+    fn abort(&mut self, TaskExit { rank, exit_code, signal }: TaskExit) {
+        let cause = Outcome::because(JobState::Failed, format!("rank {rank} has aborted the MPI program"));
+        self.stop(Some(Outcome { exit_code, signal, ..cause }), Order::Signal(SIGKILL as i32));
+    }
+
+    fn pass_on(&mut self, sender: usize, Parcel { nodes, piece }: Parcel) {
+        let order = Order::Parcel(Parcel { nodes: vec![sender as u32], piece });
+        let mut recipients = nodes.iter().filter_map(|&node| self.nodes.get(node as usize));
+        if recipients.any(|node| matches!(node.orders.try_send(order.clone()), Err(TrySendError::Full(_)))) {
+            let cause = Outcome::because(JobState::Failed, "its ranks send more through PMIx than a node takes in");
+            self.stop(Some(Outcome { exit_code: 1, ..cause }), Order::Stop(Done {}));
+        }
+    }
+
+    fn note_joined(&mut self, node: usize) {
+        if !std::mem::replace(&mut self.nodes[node].has_joined, true) {
+            self.abort_if_incomplete();
+        }
+    }
+
+    /// Ranks would wait for ever for one that has failed before it could join them.
+    fn abort_if_incomplete(&mut self) {
+        if let Some(exit) = self.nodes.iter().filter(|node| !node.has_joined).find_map(|node| node.failure)
+            && self.nodes.iter().any(|node| node.has_joined)
+            && !self.is_stopping
+            && self.stop_signals == 0
+        {
+            self.abort(exit);
+        }
+    }
+
     fn note_exit(&mut self, node: usize, exit: TaskExit) {
         let TaskExit { rank, exit_code, signal } = exit;
         let has_failed = (exit_code, signal) != (0, 0);
@@ -215,6 +254,10 @@ impl<'a> StepDriver<'a> {
                 Err(_) => format!("Ended by signal {signal}"),
             };
             console::error(format_args!("{}: task {rank}: {how}", self.step.shares[node].node));
+        }
+        if has_failed && self.nodes[node].failure.is_none() {
+            self.nodes[node].failure = Some(exit);
+            self.abort_if_incomplete();
         }
         if has_failed && self.plan.run.kill_on_bad_exit {
             self.stop(None, Order::Stop(Done {}));
@@ -276,8 +319,4 @@ impl<'a> StepDriver<'a> {
         }
         Ok(())
     }
-}
-
-fn failure(TaskExit { exit_code, signal, .. }: TaskExit) -> Outcome {
-    Outcome { exit_code, signal, ..Outcome::new(JobState::Failed) }
 }

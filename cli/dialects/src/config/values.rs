@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use rota_model::policy::{AdminLevel, BillingWeights, Oversubscription, Period, PreemptBy, PreemptMode, Private};
 use rota_model::policy::{QosFlag, Shares};
 use rota_model::request::MEMORY;
-use rota_model::{Bytes, Demand, Dialect, PartitionState, Scope, Seconds, SlotRule, hostlist};
+use rota_model::{Bytes, Demand, Dialect, Mpi, PartitionState, Scope, Seconds, SlotRule, hostlist};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::quantity::{self, SCOPES, Units};
@@ -76,6 +76,7 @@ pub const PREEMPT_MODES: &[(&str, PreemptMode)] = &[
 ];
 const PREEMPT_BY: &[(&str, PreemptBy)] =
     &[("nothing", PreemptBy::Nothing), ("tier", PreemptBy::Tier), ("qos", PreemptBy::Qos)];
+const MPI: &[(&str, Mpi)] = &[("auto", Mpi::Auto), ("none", Mpi::None), ("pmi2", Mpi::Pmi), ("pmix", Mpi::Pmix)];
 const SHARES: &[(&str, Shares)] = &[("parent", Shares::Parent), ("last", Shares::Last)];
 const OVERSUBSCRIPTIONS: &[(&str, bool)] = &[("yes", false), ("force", true)];
 
@@ -118,6 +119,7 @@ written! {
     FlagWord(QosFlag) = |text| choose(text, QOS_FLAGS), |&it| word_for(it, QOS_FLAGS).into();
     PrivateWord(Private) = |text| choose(text, PRIVATE), |&it| word_for(it, PRIVATE).into();
     PeriodWord(Period) = |text| choose(text, PERIODS), |&it| word_for(it, PERIODS).into();
+    MpiWord(Mpi) = |text| choose(text, MPI), |&it| word_for(it, MPI).into();
     PreemptByWord(PreemptBy) = |text| choose(text, PREEMPT_BY), |&it| word_for(it, PREEMPT_BY).into();
     PreemptModeWord(PreemptMode) = |text| choose(text, PREEMPT_MODES), |&it| word_for(it, PREEMPT_MODES).into();
     BillingText(BillingWeights) = |text| text.parse().map_err(anyhow::Error::msg), BillingWeights::to_string;

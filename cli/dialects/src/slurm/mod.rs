@@ -19,7 +19,7 @@ use bstr::BString;
 pub use job::add_mail_types;
 pub use multi_prog::MultiProg;
 use rota_model::{Dialect, Distribution, JobSpec, Launch, Request, TaskGroup};
-pub use run::{CpuBind, Mpi, Route, RunOptions};
+pub use run::{CpuBind, Route, RunOptions, mpi_named};
 
 use crate::dependency::Siblings;
 use crate::flags::{CommandSyntax, Style};

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use bstr::{BString, ByteSlice};
 use rota_model::config::MAX_CPUS_PER_NODE;
 use rota_model::request::{GPU, MEMORY};
-use rota_model::{Demand, JobId, Scope, Seconds, StepRequest};
+use rota_model::{Demand, JobId, Mpi, Scope, Seconds, StepRequest};
 
 use super::Options;
 use crate::Environment;
@@ -58,13 +58,6 @@ pub enum Route {
     File(BString),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Mpi {
-    #[default]
-    None,
-    Pmi2,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum CpuBind {
     #[default]
@@ -84,15 +77,22 @@ impl Route {
     }
 }
 
-impl Mpi {
-    pub(super) fn parse(name: &str) -> Result<Self> {
-        match &*name.to_ascii_lowercase() {
-            "none" | "openmpi" => Ok(Self::None),
-            "pmi2" | "pmi" => Ok(Self::Pmi2),
-            "list" => bail!(Answer("MPI plugin types are...\n\tnone\n\tpmi2".into())),
-            _ => bail!("{name} is not supported; use pmi2, or start the program with its own mpirun"),
-        }
+/// By the name of Slurm's plugin. Those of PMIx may have its version, as in `pmix_v4`.
+pub fn mpi_named(name: &str) -> Option<Mpi> {
+    match name.to_ascii_lowercase().trim_start_matches("mpi/") {
+        "none" | "openmpi" => Some(Mpi::None),
+        "pmi2" | "pmi" => Some(Mpi::Pmi),
+        name if name == "pmix" || name.starts_with("pmix_v") => Some(Mpi::Pmix),
+        _ => None,
     }
+}
+
+pub(super) fn parse_mpi(name: &str) -> Result<Mpi> {
+    if name.eq_ignore_ascii_case("list") {
+        bail!(Answer("MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix".into()));
+    }
+    let Some(mpi) = mpi_named(name) else { bail!("{name} is not supported; use pmix, pmi2 or none") };
+    Ok(mpi)
 }
 
 impl RunOptions {

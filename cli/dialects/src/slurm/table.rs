@@ -2,7 +2,7 @@
 
 use rota_model::{AccountName, JobId, Requeue, Scope, Seconds, TimeLimit};
 
-use super::run::{Mpi, Route};
+use super::run::{Route, parse_mpi};
 use super::{Options, add_mail_types};
 use crate::flags::Flag;
 use crate::moment::{self, Tense};
@@ -139,7 +139,7 @@ pub const SRUN: Table = flags! { |o, v|
     "--export=LIST" in "SRUN_EXPORT_ENV", "the tasks' variables: ALL, NONE, or NAME and NAME=VALUE"
         => { o.export = Some(v.bytes.into()) };
     "-E, --preserve-env", "keeps the job's SLURM_NTASKS and SLURM_NNODES" => { o.run.preserve_env = true };
-    "--mpi=TYPE" in "*_MPI_TYPE", "none, pmi2, or list" => { o.run.mpi = Mpi::parse(v)? };
+    "--mpi=TYPE" in "*_MPI_TYPE", "pmix, pmi2, none, or list" => { o.run.mpi = parse_mpi(v)? };
     "--multi-prog", "the command is a file that gives each rank its own" => { o.run.multi_prog = true };
     "-K, --kill-on-bad-exit[=0|1]" in "*_KILL_BAD_EXIT", "ends all tasks when one fails"
         => { o.run.kill_on_bad_exit = v.is_empty() || yes_or_no(v)? };

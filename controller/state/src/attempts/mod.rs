@@ -71,6 +71,7 @@ impl State {
             origin: attempt.class.origin.clone(),
             level: self.header.level,
             node_has_gpus: self.ledger.node_named(node).is_some_and(|node| !node.shape.gpus.is_empty()),
+            mpi: self.config().settings.mpi,
         }
     }
 }

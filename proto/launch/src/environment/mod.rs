@@ -78,6 +78,24 @@ const EVERY_JOB: &[Row] = &[
     }),
 ];
 
+/// How the names begin by which a rank finds its MPI program. What a rank submits or starts is no part of that.
+const OF_ONE_RANK: &[&str] = &[
+    "PMI_FD",
+    "PMI_RANK",
+    "PMI_SIZE",
+    "PMI_JOBID",
+    "PMIX_NAMESPACE",
+    "PMIX_RANK",
+    "PMIX_HOSTNAME",
+    "PMIX_VERSION",
+    "PMIX_SERVER_",
+    "PMIX_SYSTEM_TMPDIR",
+    "PMIX_DSTORE_",
+    "PMIX_GDS_MODULE",
+    "PMIX_SECURITY_MODE",
+    "PMIX_BFROP_",
+];
+
 #[derive(Clone, Debug, Default)]
 pub struct Environment(BTreeMap<OsString, OsString>);
 
@@ -175,7 +193,7 @@ impl Environment {
         if !from_own_job && context.job.spec.launch.dialect == Dialect::GridEngine {
             self.set("TMP", tmp_dir.unwrap_or(node.tmp_dir.into()));
         }
-        self.0.retain(|name, _| !["PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_JOBID"].iter().any(|stale| name == stale));
+        self.0.retain(|name, _| !OF_ONE_RANK.iter().any(|start| name.as_bytes().starts_with(start.as_bytes())));
     }
 
     fn describe_in_dialect(&mut self, context: &JobContext) {

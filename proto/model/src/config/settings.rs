@@ -1,7 +1,7 @@
 //! The cluster's settings, with their defaults.
 
 use crate::units::MIB;
-use crate::{Bytes, Seconds};
+use crate::{Bytes, Mpi, Seconds};
 
 macro_rules! settings {
     ($($(#[$doc:meta])* $field:ident: $kind:ty = $default:expr;)+) => {
@@ -15,6 +15,8 @@ macro_rules! settings {
             pub mail_program: Option<String>,
             /// A batch job that does not say otherwise runs again after its node has failed.
             pub requeue: Option<bool>,
+            /// For a step that does not say.
+            pub mpi: Mpi,
         }
 
         /// Every numeric setting, as it applies.

@@ -3,6 +3,7 @@
 
 pub mod bpf;
 pub mod limits;
+pub mod pmix;
 pub mod sockets;
 pub mod terminal;
 pub mod tree;

@@ -31,6 +31,8 @@ pub struct Pmi {
     clients: Vec<Client>,
     pairs: BTreeMap<Vec<u8>, Vec<u8>>,
     unshared: Vec<PmiPair>,
+    /// Some task has sent its `init`.
+    is_used: bool,
     put_bytes: usize,
     /// Version 2's pairs that stay on the node.
     node_pairs: BTreeMap<Vec<u8>, Vec<u8>>,
@@ -40,8 +42,8 @@ pub struct Pmi {
 struct Client {
     rank: u32,
     version: Version,
-    /// Between its `init` and its `finalize`.
-    is_active: bool,
+    /// By its `finalize` or its `abort`.
+    has_left: bool,
     at_fence: bool,
     awaited_key: Option<Vec<u8>>,
 }
@@ -55,6 +57,7 @@ impl Pmi {
             clients: layout[node].iter().map(|&rank| Client { rank, ..Client::default() }).collect(),
             pairs: mapping(layout).map(|value| (MAPPING_KEY.into(), value.into())).into_iter().collect(),
             unshared: Vec::new(),
+            is_used: false,
             put_bytes: 0,
             node_pairs: BTreeMap::new(),
         }
@@ -62,7 +65,7 @@ impl Pmi {
 
     /// Whether the other ranks count on this one.
     pub fn is_needed(&self, task: usize) -> bool {
-        self.clients[task].is_active
+        self.is_used && !self.clients[task].has_left
     }
 
     /// Takes the whole requests out of `incoming`.
@@ -105,7 +108,8 @@ impl Pmi {
             b"init" => {
                 let is_two = request.get("pmi_version") == b"2";
                 let client = &mut self.clients[task];
-                (client.version, client.is_active) = (if is_two { Version::Two } else { Version::One }, true);
+                client.version = if is_two { Version::Two } else { Version::One };
+                (client.has_left, self.is_used) = (false, true);
                 let [major, minor] = if is_two { [b"2", b"0"] } else { [b"1", b"1"] };
                 let fields: [(_, &[u8]); _] = [("pmi_version", major), ("pmi_subversion", minor), ("rc", b"0")];
                 vec![Effect::Reply(task, Version::One.write(b"response_to_init", &fields))]
@@ -146,11 +150,11 @@ impl Pmi {
                 Vec::from_iter(is_last.then(|| Effect::Fence(PmiPairs { pairs: std::mem::take(&mut self.unshared) })))
             }
             b"finalize" => {
-                self.clients[task].is_active = false;
+                self.clients[task].has_left = true;
                 reply("finalize_ack", true, &[])
             }
             b"abort" => {
-                self.clients[task].is_active = false;
+                self.clients[task].has_left = true;
                 vec![Effect::Abort(task, request.get("exitcode").to_str_lossy().parse().unwrap_or(1))]
             }
             // A request to spawn has several lines, of which only the first has a command.

@@ -3,7 +3,7 @@
 use rota_dialects::flags::SLURM_VERSION;
 use rota_dialects::time::slurm_clock;
 use rota_model::policy::{GROUP_MARK, Policy};
-use rota_model::{Config, Job, JobKind, Licence, Mail, Node, Reservation, Scope, Share, hostlist};
+use rota_model::{Config, Job, JobKind, Licence, Mail, Mpi, Node, Reservation, Scope, Share, hostlist};
 
 use super::policy;
 use crate::facts::{JobFacts, NodeFacts, Stream, ranges};
@@ -178,6 +178,11 @@ pub fn licence(it: &Licence) -> Record {
 pub fn config(config: &Config) -> Vec<(String, String)> {
     let settings = config.settings.in_force();
     let licences: Vec<_> = config.licences.iter().map(|(name, count)| format!("{name}:{count}")).collect();
+    let mpi = match config.settings.mpi {
+        Mpi::None => "none",
+        Mpi::Pmi => "pmi2",
+        Mpi::Auto | Mpi::Pmix => "pmix",
+    };
     let keeps = config.settings.keep_unsatisfiable_jobs;
     let own: [(&str, String); _] = [
         ("ClusterName", config.name.clone()),
@@ -190,7 +195,7 @@ pub fn config(config: &Config) -> Vec<(String, String)> {
         ("MaxArraySize", settings.max_array_tasks.to_string()),
         ("MaxJobCount", settings.max_jobs.to_string()),
         ("MinJobAge", "300 sec".into()),
-        ("MpiDefault", "none".into()),
+        ("MpiDefault", mpi.into()),
         ("PriorityDecayHalfLife", slurm_clock(settings.fair_share_half_life)),
         ("SchedulerType", "sched/backfill".into()),
         ("SelectType", "select/cons_tres".into()),

@@ -13,6 +13,7 @@ use crate::accounting::tres;
 use crate::config::partition_keys::set_memory;
 use crate::config::{DEFAULT_NAME, PRIVATE, USAGE_PERIODS};
 use crate::quantity::number;
+use crate::slurm::mpi_named;
 use crate::spelling::{choose, items, yes_or_no};
 use crate::time;
 
@@ -41,6 +42,11 @@ pub fn read(config: &mut Config, keys: &mut Keys) -> Result<()> {
         requeue: keys.take("jobrequeue", yes_or_no)?.unwrap_or(true).then_some(true),
         ..Settings::default()
     };
+    // A plugin that rota lacks stays among the keys.
+    if let Some(mpi) = keys.get("mpidefault").and_then(mpi_named) {
+        config.settings.mpi = mpi;
+        keys.remove("mpidefault");
+    }
     // The nodes' own lines say as much.
     keys.remove("grestypes");
     read_policy(&mut config.policy, keys)?;
