@@ -129,10 +129,11 @@ fn what_is_private_shows_in_no_command() {
     let [ended, running] = ["-W --wrap true", "-n 4 job.sh"].map(|it| ada.submit(format!("-J secret_name {it}")));
     cluster.await_state(&running, "RUNNING");
     cluster.run("scontrol create reservation ReservationName=secret_course StartTime=now+9days Duration=5 Nodes=n1 Users=daemon Flags=IGNORE_JOBS");
-    let waiting = bob.submit("job.sh");
+    let waiting = bob.submit("-t 5 job.sh");
+    let unlimited = bob.submit("job.sh");
     let looking = format!(
         "exec 2>&1; squeue -a; sacct -a; rota jobs --all; rota jobs --all --at now; rota events; rota usage; qstat -f; sshare -a
-         sacctmgr -P show assoc; sacctmgr -P show user; rota config show; scontrol show reservation; rota why {waiting}
+         sacctmgr -P show assoc; sacctmgr -P show user; rota config show; scontrol show reservation; rota why {waiting}; rota why {unlimited}
          for job in {ended} {running}; do rota show $job; rota why $job; rota why $job --at now; done
          rota wait {ended}; scontrol top {running}; true"
     );
@@ -141,7 +142,7 @@ fn what_is_private_shows_in_no_command() {
     for insider in [ada, coordinator] {
         assert_eq!(insider.run("squeue -h -o %j"), "secret_name");
     }
-    assert_eq!(cluster.run("squeue -h | wc -l"), "2");
+    assert_eq!(cluster.run("squeue -h | wc -l"), "3");
 }
 
 fn three_controllers_and_room_for_20_jobs() -> Cluster {
