@@ -131,14 +131,16 @@ fn what_is_private_shows_in_no_command() {
     cluster.run("scontrol create reservation ReservationName=secret_course StartTime=now+9days Duration=5 Nodes=n1 Users=daemon Flags=IGNORE_JOBS");
     let waiting = bob.submit("-t 5 job.sh");
     let unlimited = bob.submit("job.sh");
+    let dependent = bob.submit(format!("--dependency afternotok:{ended} job.sh"));
     let looking = format!(
         "exec 2>&1; squeue -a; sacct -a; rota jobs --all; rota jobs --all --at now; rota events; rota usage; qstat -f; sshare -a
          sacctmgr -P show assoc; sacctmgr -P show user; rota config show; scontrol show reservation; rota why {waiting}; rota why {unlimited}
          for job in {ended} {running}; do rota show $job; rota why $job; rota why $job --at now; done
-         rota wait {ended}; scontrol top {running}; true"
+         rota why {dependent}; rota wait {ended}; scontrol top {running}; true"
     );
     let seen = bob.run(&looking);
     assert!(!seen.contains("secret") && !seen.contains("daemon") && seen.contains("another user's job"), "{seen}");
+    assert_mentions(seen, &format!("job {ended} (private) ended as"));
     for insider in [ada, coordinator] {
         assert_eq!(insider.run("squeue -h -o %j"), "secret_name");
     }

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use rota_model::policy::Private;
 use rota_model::{ArraySummary, Cause, Condition, ConditionState, Dependencies, JobId, JobRef, JobState, Outcome, Uid};
 
 use super::waits::Awaited;
@@ -181,7 +182,7 @@ impl State {
             not_before = not_before.max(news.delays_until(condition, now));
         }
         let is_first_failure = waits.broken_by.is_none() && verdicts.iter().any(|&(_, is_met)| !is_met);
-        let cause = if is_first_failure { self.in_words_if_old_level(news.cause.clone()) } else { None };
+        let cause = if is_first_failure { self.in_words_if_old_level(self.cause_to_tell(news)) } else { None };
 
         self.jobs.close(id, &verdicts);
         self.edit_job(id, |job| {
@@ -192,6 +193,19 @@ impl State {
                 Arc::make_mut(waits).broken_by = Some(cause);
             }
         });
+    }
+
+    /// A job may depend on anyone's, so where jobs are private it does not learn its parent's name.
+    pub(super) fn cause_to_tell(&self, news: &ParentNews) -> Option<Cause> {
+        let mut cause = news.cause.clone()?;
+        if self.config().policy.private.contains(&Private::Jobs)
+            && let Cause::ParentEnded { name, .. }
+            | Cause::ParentTaskSucceeded { name, .. }
+            | Cause::ParentTaskFailed { name, .. } = &mut cause
+        {
+            *name = "private".into();
+        }
+        Some(cause)
     }
 
     /// Meets `singleton` if it is the job's turn, and cancels the job if it can never run.

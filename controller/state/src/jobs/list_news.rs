@@ -130,11 +130,11 @@ impl State {
         if !is_concerned {
             return;
         }
-        let is_met = news.meets(&condition);
+        let (is_met, cause) = (news.meets(&condition), self.cause_to_tell(news));
         let list = self.jobs.lists.close(id, rank, is_met);
         list.not_before = list.not_before.max(news.delays_until(&condition, now));
         if !is_met && list.common.broken_by.is_none() {
-            list.common.broken_by = news.cause.clone();
+            list.common.broken_by = cause;
         }
         if was_open && list.common.state() != ConditionState::Open {
             self.walks.begin(Errand::Verdict { list: id });
