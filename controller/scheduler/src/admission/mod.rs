@@ -18,7 +18,9 @@ use rota_state::{Class, State};
 pub use self::limits::QueueBounds;
 use self::limits::{budget_warning, check_limits};
 use self::partitions::choose_partitions;
-use self::rights::{check_reservation_length, check_reservation_rights, choose_account, choose_qos, is_exempt};
+use self::rights::{
+    check_reservation_length, check_reservation_rights, choose_account, choose_qos, is_exempt, keep_partitions_of_qos,
+};
 use crate::query::Query;
 use crate::words::{Syntax, listed};
 
@@ -80,6 +82,7 @@ impl<'a> Admission<'a> {
                 let (request, account, qos) = new.key().clone();
                 let mut class = Class { user: owner.clone(), account, request, origin: String::new() };
                 settle_rights(state, caller, &mut class, &qos)?;
+                keep_partitions_of_qos(state.rulebook(), caller, &mut class, &mut warnings);
                 let bounds = complete(state, syntax, &mut class, &mut warnings)?;
                 new.insert((class, bounds))
             }

@@ -41,7 +41,7 @@ pub fn choose_account(
     }
 }
 
-/// `None` where a QOS is only a label. The job's first partition says which membership counts.
+/// `None` where a QOS is only a label. The membership for the job's first partition gives the default.
 pub fn choose_qos(book: Rulebook, caller: &Caller, class: &Class, asked: &str) -> Result<Option<String>, Refusal> {
     let (directory, user) = (book.directory, &class.user.name);
     if !directory.has_qos() {
@@ -61,7 +61,8 @@ pub fn choose_qos(book: Rulebook, caller: &Caller, class: &Class, asked: &str) -
     let Some(qos) = directory.qos(name).or_else(|| directory.qos(&name.to_lowercase())) else {
         return Err(Refusal::invalid(format!("there is no QOS {name:?}; {user} may use {}", choices())));
     };
-    if !allowed.contains(&*qos.name) && !caller.is_operator() {
+    let is_allowed_elsewhere = || class.request.partitions.iter().any(|it| may_use_qos(book, class, it, &qos.name));
+    if !allowed.contains(&*qos.name) && !caller.is_operator() && !is_allowed_elsewhere() {
         let within = class.account.as_ref().map(|account| format!(" in account {account}")).unwrap_or_default();
         return Err(Refusal::forbidden(format!("{user} may not use QOS {name}{within}; name one of {}", choices())));
     }
@@ -69,6 +70,21 @@ pub fn choose_qos(book: Rulebook, caller: &Caller, class: &Class, asked: &str) -
         return Err(Refusal::invalid(format!("QOS {name} is only for jobs in a reservation")));
     }
     Ok(Some(qos.name.clone()))
+}
+
+fn may_use_qos(book: Rulebook, class: &Class, partition: &str, qos: &str) -> bool {
+    book.directory.entitlements(class.owner(), class.account.as_deref(), partition).allowed_qos().contains(qos)
+}
+
+/// A membership can grant a QOS in one partition only. `choose_qos` has seen to it that one is left.
+pub fn keep_partitions_of_qos(book: Rulebook, caller: &Caller, class: &mut Class, warnings: &mut Vec<String>) {
+    let Some(qos) = class.request.terms.qos.clone().filter(|_| !caller.is_operator()) else { return };
+    let (barred, kept): (Vec<_>, _) = std::mem::take(&mut class.request.partitions)
+        .into_iter()
+        .partition(|name| book.config.partition(name).is_some() && !may_use_qos(book, class, name, &qos));
+    class.request.partitions = kept;
+    warnings
+        .extend(barred.iter().map(|name| format!("in partition {name}, {} may not use QOS {qos}", class.user.name)));
 }
 
 pub fn check_reservation_rights(state: &State, caller: &Caller, class: &Class) -> Result<(), Refusal> {

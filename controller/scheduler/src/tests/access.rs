@@ -119,3 +119,22 @@ fn a_queued_job_waits_once_its_owner_has_left_its_account() {
     world.change_directory(CLUB);
     assert_eq!(world.status(second), "RUNNING");
 }
+
+#[test]
+fn a_qos_that_is_granted_for_one_partition_is_used_in_no_other() {
+    let mut world = World::from_toml(
+        r#"nodes = [{ names = "n1", cpus = 4, memory = "1G" }]
+        partitions = [{ name = "main", nodes = "n1", default = true }, { name = "other", nodes = "n1" }]
+        qos.high = {}
+        accounts.arts.members = []
+        users.ada.memberships = [
+          { account = "arts", partition = "main", qos = ["+high"] },
+          { account = "arts", partition = "other" },
+        ]"#,
+    );
+    assert_eq!(world.refusal("-p other -q high"), "ada may not use QOS high in account arts; name one of normal");
+    for partitions in ["main,other", "other,main"] {
+        let job = world.submit(&format!("-H -p {partitions} -q high"));
+        assert_eq!(world.job(job).spec.request.partitions, ["main".into()] as [PartitionName; 1]);
+    }
+}
