@@ -196,6 +196,9 @@ fn admit_update(
         let mut spec = updated(state.show(job).spec, update);
         let mut admission = Admission::new(state, &SYNTAX, caller, &job.class.user);
         admission.admit(&mut spec)?;
+        if !state.rulebook().may_manage(caller, job.uid(), spec.account.as_deref()) {
+            return Err(Refusal::forbidden(format!("you do not coordinate account {}", spec.account_name())));
+        }
         check_deadline(state, &spec, Moment::now())?;
         let present = state.rulebook().payers(&job.class, &job.request().partitions);
         let named = if reference.indices.is_empty() { u64::MAX } else { reference.indices.len() };

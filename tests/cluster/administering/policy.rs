@@ -111,6 +111,19 @@ fn a_coordinator_gives_no_more_than_their_account_has() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_coordinator_moves_a_job_only_among_their_own_accounts() {
+    let (_cluster, [coordinator, bob, _]) = site(&format!(
+        "{ONE_NODE}users.ada.coordinates = ['lab']\naccounts.grant.members = ['bob']
+         accounts.lab.members = ['bob']\naccounts.team = {{ parent = 'lab', members = ['bob'] }}"
+    ));
+    let update = format!("scontrol update JobId={} Account", bob.submit("-H -A lab job.sh"));
+    assert_mentions(coordinator.refused(format!("{update}=grant")), "you do not coordinate account grant");
+    coordinator.run(format!("{update}=team"));
+    bob.run(format!("{update}=grant"));
+}
+
+#[test]
+#[ignore = "needs root"]
 fn groups_come_from_the_system_also_for_a_token() {
     let (cluster, [ada, bob, _]) = site(&format!("{ONE_NODE}accounts.chess.members = ['@bin']"));
     assert_mentions(ada.refused("sbatch -p club job.sh"), "partition club is not for daemon");
