@@ -200,9 +200,14 @@ impl Node {
         "never seen",
     ];
 
+    /// `jobs` alone does not say, since it lacks those that are private.
+    pub fn is_empty(&self) -> bool {
+        self.jobs.is_empty() && self.used_cpus == 0 && self.used_memory == Bytes(0)
+    }
+
     /// As commands, metrics and the web page give it.
     pub fn state(&self) -> &'static str {
-        match (self.liveness, self.drain.is_some(), self.jobs.is_empty()) {
+        match (self.liveness, self.drain.is_some(), self.is_empty()) {
             (Liveness::Unknown, ..) => "never seen",
             (Liveness::Silent, ..) => "silent",
             (Liveness::Lost, ..) => "lost",

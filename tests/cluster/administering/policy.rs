@@ -154,6 +154,7 @@ fn what_is_private_shows_in_no_command() {
     let seen = bob.run(&looking);
     assert!(!seen.contains("secret") && !seen.contains("daemon") && seen.contains("another user's job"), "{seen}");
     assert_mentions(seen, &format!("job {ended} (private) ended as"));
+    assert_eq!(bob.run("sinfo -h -p main -o %t"), "alloc");
     for insider in [ada, coordinator] {
         assert_eq!(insider.run("squeue -h -o %j"), "secret_name");
     }

@@ -18,7 +18,7 @@ pub fn conditions(node: &Node) -> Vec<&'static str> {
     let base = match node.liveness {
         Liveness::Unknown => "unknown",
         _ if node.is_down() => "down",
-        _ if node.jobs.is_empty() => "idle",
+        _ if node.is_empty() => "idle",
         _ if node.used_cpus < node.cpus => "mixed",
         _ => "allocated",
     };
@@ -46,7 +46,7 @@ pub const STATES: &[(&str, &str)] = &[
 
 /// The one long word that sums up its conditions.
 pub fn state(node: &Node) -> &'static str {
-    match (&conditions(node)[..], node.jobs.is_empty()) {
+    match (&conditions(node)[..], node.is_empty()) {
         (["idle", "maintenance", ..], _) => "maint",
         ([_, "drain", ..], true) => "drained",
         ([_, "drain", ..], false) => "draining",

@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use rota_model::policy::{Extent, Resource};
+use rota_model::policy::{Extent, Private, Resource};
 use rota_model::{Allocation, Job, Seconds};
 use rota_state::{Class, Payer, Rulebook};
 
@@ -52,11 +52,16 @@ pub fn waiting_for(
             "{cause}; the job needs {needs} more, and {reserved} are reserved for a job that is ahead of it"
         );
     }
-    details.extend(limit_frees(timeline, excess, running));
+    details.extend(limit_frees(timeline, book, excess, running));
     format!("{cause}; the job needs {needs} more")
 }
 
-fn limit_frees(timeline: &Timeline, Excess { rule, wanted, .. }: &Excess, mut running: u64) -> Option<String> {
+fn limit_frees(
+    timeline: &Timeline,
+    book: Rulebook,
+    Excess { rule, wanted, .. }: &Excess,
+    mut running: u64,
+) -> Option<String> {
     if *wanted > rule.limit {
         return Some("it waits until that limit is raised".into());
     } else if !rule.extent.is_running() {
@@ -73,11 +78,12 @@ fn limit_frees(timeline: &Timeline, Excess { rule, wanted, .. }: &Excess, mut ru
         running = running.saturating_sub(amount);
         running + wanted <= rule.limit
     })?;
+    let job = if book.config.policy.private.contains(&Private::Jobs) { "a job".into() } else { format!("job {job}") };
     Some(match timeline.is_foreseeable(until) {
         true => {
-            format!("enough of that is free in {} at the latest, when job {job} ends", from_now(until, timeline.now))
+            format!("enough of that is free in {} at the latest, when {job} ends", from_now(until, timeline.now))
         }
-        false => format!("enough of that is free when job {job} ends, which has no time limit"),
+        false => format!("enough of that is free when {job} ends, which has no time limit"),
     })
 }
 

@@ -165,7 +165,7 @@ impl Options {
             }
         }
         writeln!(out, "queuename                      qtype resv/used/tot. load_avg arch          states")?;
-        for node in nodes.iter().filter(|node| !self.only_busy || !node.jobs.is_empty()) {
+        for node in nodes.iter().filter(|node| !self.only_busy || !node.is_empty()) {
             for partition in node.partitions.iter().filter(|name| self.has_queue(name)) {
                 let (name, used) =
                     (format!("{partition}@{}", node.name), format!("0/{}/{}", node.used_cpus, node.cpus));

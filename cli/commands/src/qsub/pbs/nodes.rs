@@ -56,7 +56,7 @@ const KINDS: &[(&str, Test)] = &[
     ("all", |_| true),
     ("free", |node| node.takes_jobs() && node.used_cpus < node.cpus),
     ("up", Node::takes_jobs),
-    ("active", |node| !node.jobs.is_empty()),
+    ("active", |node| !node.is_empty()),
     ("down", |node| !node.is_up()),
     ("offline", |node| node.drain.is_some()),
 ];

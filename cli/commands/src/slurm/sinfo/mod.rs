@@ -96,7 +96,7 @@ fn is_in(node: &Node, word: &str) -> bool {
     let has = |condition| nodes::conditions(node).contains(&condition);
     match word {
         "all" => true,
-        "alloc" | "allocated" => !node.jobs.is_empty(),
+        "alloc" | "allocated" => !node.is_empty(),
         "mix" => has("mixed"),
         "unk" => has("unknown"),
         "resv" => has("reserved"),
