@@ -96,6 +96,9 @@ impl Trial<'_> {
     fn denial(&self, denial: &Denial, details: &mut Vec<String>) -> String {
         let Request { partitions, reservation, .. } = &self.query.request;
         match denial {
+            Denial::PartitionDown if partitions.iter().all(|it| self.query.state.config().partition(it).is_none()) => {
+                format!("partition {} is gone; cancel the job, or change it", listed(partitions))
+            }
             Denial::PartitionDown => format!("partition {} is down", listed(partitions)),
             Denial::ReservationGone => format!("its reservation {reservation} is gone; cancel the job, or change it"),
             Denial::ReservationNotBegun { start } => {

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 use rota_dialects::config::partition_keys::PARTITION_KEYS;
-use rota_model::{Config, Partition};
+use rota_model::{Config, JobFilter, Partition};
 
 use super::abbreviated;
 use super::show::named;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Ended};
 use crate::native::reservations::named_or_all;
 
 /// A key as it was written, and its value.
@@ -26,6 +26,9 @@ pub fn update(cluster: &Cluster, name: &str, pairs: &[Pair]) -> Result<()> {
 pub fn delete(cluster: &Cluster, name: &str) -> Result<()> {
     cluster.edit_config(|config| {
         let gone = existing(config, name)?;
+        let filter = JobFilter { partitions: vec![gone.name.clone()], ..JobFilter::default() };
+        let is_unused = cluster.jobs(filter, Ended::None)?.is_empty();
+        ensure!(is_unused, "partition {} has jobs; set State=DRAIN, and delete it once they have ended", gone.name);
         config.partitions.retain(|it| it.name != gone.name);
         Ok(())
     })
