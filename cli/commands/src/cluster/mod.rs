@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use rota_dialects::array::label;
 use rota_model::{
     Explanation, Job, JobChange, JobFiles, JobFilter, JobId, JobRef, JobRefusal, JobState, JobUpdate, LoanChange,
-    Moment, Node, NodeChange, NodeList, Outcome, Refusal, ReservationChange, hostlist,
+    Moment, Node, NodeChange, NodeList, Outcome, Refusal, RefusalKind, ReservationChange, hostlist,
 };
 use rota_proto::convert::{read, write};
 use rota_proto::{
@@ -209,10 +209,17 @@ impl Cluster {
         self.fill_in_ranges(&mut records)?;
         let mut refusals = Vec::new();
         for record in &records {
-            refusals.extend(self.change(&[reference(record)], JobChange::Update(edit(record)?.into()))?);
+            let refused = self.change(&[reference(record)], JobChange::Update(edit(record)?.into()))?;
+            refusals.extend(refused.into_iter().map(|(_, refusal)| (record, refusal)));
         }
-        // As with any change to an array, the tasks that allow it are enough.
         ensure!(refusals.len() < records.len(), "{}", refusals[0].1.message);
+        // As with any change to an array, it passes over the tasks for which it comes too late.
+        let is_too_late = |(record, refusal): &&(&Job, Refusal)| {
+            record.allocation.is_some() || matches!(refusal.kind, RefusalKind::WrongState | RefusalKind::NotFound)
+        };
+        if let Some((record, refusal)) = refusals.iter().find(|it| !is_too_late(it)) {
+            bail!("other tasks have changed, but not {}: {}", record.label(), refusal.message);
+        }
         Ok(())
     }
 
