@@ -82,3 +82,10 @@ fn no_job_passes_a_filter_that_fails_and_the_next_finds_it_restarted() {
     assert_mentions(cluster.refused(format!("rota update {job} --time=1h")), "cannot be started");
     assert_eq!(cluster.run("squeue -h -o %j | uniq -c | xargs"), "6 fine");
 }
+
+#[test]
+fn srun_runs_in_what_the_filter_has_left_of_its_job() {
+    let cluster = Options::toml(SITE).start();
+    install(&cluster, &answering(r#"printf '{"id":%d,"set":{"cpus_per_task":2}}\n' $id"#));
+    assert_eq!(cluster.run("srun -c4 printenv SLURM_CPUS_PER_TASK"), "2");
+}

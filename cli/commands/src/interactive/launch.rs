@@ -167,6 +167,15 @@ impl Plan {
         }
     }
 
+    /// For the same step, once it has its job. A submit filter may have made that smaller.
+    pub fn follow_job(&mut self, job: &Job) {
+        let granted = job.spec.request.task_groups()[0].cpus_per_task;
+        if (1..self.request.cpus_per_task).contains(&granted) {
+            self.request.cpus_per_task = granted;
+            self.overrides.set("SLURM_CPUS_PER_TASK", granted.to_string());
+        }
+    }
+
     /// For a step in a job that exists: takes from that what the options leave open.
     pub fn within(&mut self, job: &Job, options: &Options) {
         self.time_limit = options.job_spec().request.time_limit.length();

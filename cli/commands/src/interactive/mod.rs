@@ -53,6 +53,7 @@ pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
             let mut spec = options.job_spec();
             plan.shape_job(&mut spec);
             let allocation = Allocation::acquire(client, spec, patience, &mut signals).await?;
+            plan.follow_job(&allocation.job);
             return run_and_release(client, allocation, plan, &mut signals).await;
         };
         if let Some(skipped) = options.run.relative {
