@@ -197,3 +197,20 @@ fn a_bound_on_the_queue_holds_across_a_failover() {
     assert_eq!((ran.stdout.lines().count(), cluster.run("squeue -hr | wc -l")), (10, "20".into()), "{ran:#?}");
     assert_mentions(ran.stderr, "2 more would pass its limit of 20");
 }
+
+#[test]
+fn an_update_names_the_tasks_that_a_limit_keeps_as_they_are() {
+    let cluster = Options::toml(&format!("{ONE_NODE}qos.small.limits.per_job.cpus = 2")).start();
+    let array = cluster.submit("-H -a 1-3 --wrap true");
+    cluster.run(format!("scontrol update JobId={array}_2 QOS=small"));
+    let complaint = cluster.refused(format!("scontrol update JobId={array} CPUsPerTask=4"));
+    assert_mentions(complaint, &format!("but not {array}_2: job asks for 4 CPUs"));
+}
+
+#[test]
+fn a_partition_with_jobs_is_not_deleted() {
+    let cluster = Options::toml(ONE_NODE).start();
+    let job = cluster.submit("-H --wrap true");
+    assert_mentions(cluster.refused("scontrol delete PartitionName=main"), "partition main has jobs");
+    cluster.run(format!("scancel {job} && scontrol delete PartitionName=main"));
+}
