@@ -202,6 +202,7 @@ mod tests {
             level: *LEVELS.end(),
             node_has_gpus: false,
             mpi: rota_model::Mpi::Auto,
+            het_parts: Vec::new(),
         }
     }
 

@@ -34,8 +34,13 @@ fn range(text: &str) -> Result<IndexRange> {
     Ok(IndexRange { first: index(first)?, last: index(last)?, step: positive(step).context("the step")? })
 }
 
-/// `7`, `7_3`, `7_[1-4,9]` or `7_*`.
+/// `7`, `7_3`, `7_[1-4,9]` or `7_*`, or `7+1` for a part of a heterogeneous job.
 pub fn job_ref(text: &str) -> Result<JobRef> {
+    if let Some((leader, offset)) = text.split_once('+')
+        && let (Ok(leader), Ok(offset)) = (leader.parse(), offset.parse())
+    {
+        return Ok(JobRef::task(JobId(leader), offset));
+    }
     let (id, tasks) = text.split_once('_').unwrap_or((text, "*"));
     let id = id.parse().ok().map(JobId).with_context(|| format!("{text:?} is not a job id"))?;
     let indices = if tasks == "*" {

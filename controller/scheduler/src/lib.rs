@@ -9,6 +9,7 @@ mod billing;
 mod deadline;
 mod explain;
 mod forecast;
+mod heterogeneous;
 mod pass;
 mod prediction;
 mod query;
@@ -19,7 +20,7 @@ mod steps;
 mod timeline;
 mod words;
 
-pub use crate::admission::{Admission, QueueBounds, admit};
+pub use crate::admission::{Admission, QueueBounds, admit, check_together};
 pub use crate::deadline::check_deadline;
 pub use crate::explain::{Survey, explain, explain_ended, limit_reached};
 pub use crate::forecast::Forecast;

@@ -157,6 +157,16 @@ impl<'a> Query<'a> {
         shorter
     }
 
+    pub fn without(&self, nodes: impl Iterator<Item = NodeId>) -> Self {
+        let mut narrower = self.clone();
+        for id in nodes {
+            narrower.request.excluded_nodes.push(self.node(id).name().into());
+            narrower.excluded.push(id);
+        }
+        narrower.excluded.sort();
+        narrower
+    }
+
     pub fn node(&self, id: NodeId) -> &'a NodeRecord {
         self.state.ledger().node(id)
     }

@@ -16,7 +16,7 @@ use super::once::for_command;
 use super::once::identity;
 use super::parents::{Parents, would_wait_for_itself};
 use super::submission::{MAX_WARNINGS, check_mail};
-use super::{Intake, once};
+use super::{Intake, heterogeneous, once};
 use crate::error::{Error, Result, Unavailable};
 use crate::readers;
 use crate::syntax::SYNTAX;
@@ -187,6 +187,7 @@ fn admit_update(
     if update.dependencies.as_ref().is_some_and(|it| would_wait_for_itself(state, reference, it)) {
         return Err(Refusal::invalid(format!("job {} would wait for itself", reference.id)));
     }
+    state.records_of(reference).take(1).try_for_each(|job| heterogeneous::check_dependencies(job, update))?;
     let moves_it = update.request.is_some() || update.account.is_some() || update.qos.is_some();
     let (mut admitted, mut bounds) = (None, QueueBounds::default());
     if !moves_it && update.time_limit == TimeLimit::Unstated && update.min_time.is_none() {
@@ -200,6 +201,7 @@ fn admit_update(
             return Err(Refusal::forbidden(format!("you do not coordinate account {}", spec.account_name())));
         }
         check_deadline(state, &spec, Moment::now())?;
+        heterogeneous::check_changed_part(state, job, &spec)?;
         let present = state.rulebook().payers(&job.class, &job.request().partitions);
         let named = if reference.indices.is_empty() { u64::MAX } else { reference.indices.len() };
         bounds.add(&admission.take_bounds().without(&present), job.count().min(named));

@@ -3,6 +3,7 @@
 mod changes;
 mod filter;
 mod filtered_updates;
+mod heterogeneous;
 mod once;
 mod parents;
 mod shard;

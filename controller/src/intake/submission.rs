@@ -15,7 +15,7 @@ use rota_state::{Hash, Packer, State};
 use super::filter::{Answer, Question, Verdict};
 use super::once::identity;
 use super::parents::{Parents, job_in_a_cycle};
-use super::{Intake, TRIES, once};
+use super::{Intake, TRIES, heterogeneous, once};
 use crate::error::{Error, Result, Unavailable};
 use crate::store::History;
 use crate::syntax::SYNTAX;
@@ -40,6 +40,8 @@ struct Submission {
     /// The feature level that it needs.
     level: u32,
     is_dry_run: bool,
+    /// Its jobs are the parts of one.
+    is_heterogeneous: bool,
 }
 
 struct Admitted {
@@ -122,9 +124,13 @@ async fn run_here_if_light<T: Send + 'static>(
 
 impl Submission {
     fn new(state: &State, caller: Caller, request: SubmitRequest) -> Result<Self> {
-        let SubmitRequest { idempotency, jobs, files, dry_run: is_dry_run, level } = request;
+        let SubmitRequest { idempotency, jobs, files, dry_run: is_dry_run, level, heterogeneous: is_heterogeneous } =
+            request;
         if jobs.is_empty() {
             return Err(Error::Invalid("the submission has no job".into()));
+        }
+        if is_heterogeneous {
+            heterogeneous::check_size(jobs.len(), jobs.iter().map(Message::encoded_len).sum(), MAX_SPEC_BYTES)?;
         }
         let hash = |content: &[u8]| Hash::try_from(digest(&SHA256, content).as_ref()).expect("a SHA-256 has 32 bytes");
         let files: Vec<_> = files.into_iter().map(|content| File { hash: hash(&content), content }).collect();
@@ -147,7 +153,7 @@ impl Submission {
         if let Some(position) = job_in_a_cycle(&specs) {
             return Err(in_job(&specs, position, Error::Invalid("its dependencies lead back to itself".into())));
         }
-        Ok(Self { caller, once, specs, file_positions, files, level, is_dry_run })
+        Ok(Self { caller, once, specs, file_positions, files, level, is_dry_run, is_heterogeneous })
     }
 
     /// A try by a current state relies on no stored file, since the loss of one may be why the first failed.
@@ -159,11 +165,14 @@ impl Submission {
             )));
         }
         let answers = verdict.map(Result::as_ref).transpose().map_err(Refusal::clone)?;
+        if self.is_heterogeneous {
+            heterogeneous::refuse_arrays(&self.specs)?;
+        }
         let (total, user) = (self.specs.len(), &self.caller.user);
         let (mut parents, mut sent, mut warnings) = (Parents::new(state, history), BTreeSet::new(), Vec::new());
         let mut admission = Admission::new(state, &SYNTAX, &self.caller, user);
         let (mut parts, mut packer, mut files, mut file_bytes) = (Vec::new(), Packer::default(), Vec::new(), 0);
-        let mut bounds = Vec::new();
+        let (mut bounds, mut het_parts, mut het_files) = (Vec::new(), Vec::new(), Vec::new());
         for position in 0..total {
             let answer = answers.map(|answers| &answers[position]);
             let admitted = self.admit_job(state, position, answer, &mut admission, &mut parents, &mut warnings);
@@ -174,7 +183,18 @@ impl Submission {
                     files.push(file.clone());
                 }
             }
-            packer.add(spec, its_files.map(|files| files.map(|file| file.hash)));
+            let hashes = its_files.map(|files| files.map(|file| file.hash));
+            if self.is_heterogeneous {
+                het_parts.push(spec);
+                het_files.push(hashes);
+                if position + 1 < total {
+                    continue;
+                }
+                warnings.extend(heterogeneous::join(state, user, &mut het_parts)?);
+                het_parts.drain(..).zip(&het_files).for_each(|(spec, &hashes)| packer.add(spec, hashes));
+            } else {
+                packer.add(spec, hashes);
+            }
             let is_full = packer.count() == JOBS_PER_PART || packer.bytes() + file_bytes >= BYTES_PER_PART;
             if is_full || position + 1 == total {
                 file_bytes = 0;

@@ -12,7 +12,7 @@ use rota_proto::{JobList, ListJobsRequest};
 use rota_scheduler::{Forecast, Survey};
 use rota_state::State;
 
-use super::lookup::{ended_attempts, narrowed};
+use super::lookup::{each_part, ended_attempts, narrowed};
 use super::privacy::Privacy;
 use crate::error::Result;
 use crate::intake::read_reference;
@@ -26,10 +26,24 @@ const EXAMINED_PER_PAGE: usize = 50_000;
 
 /// Where the jobs come from, and how far that has been read.
 enum Source {
-    Queue { from: JobId },
-    Named { reference: JobRef, from: JobId },
-    History { from: Option<u64> },
-    NamedInHistory { reference: JobRef, from: u64 },
+    Queue {
+        from: JobId,
+    },
+    /// It may stand for the parts of a heterogeneous job.
+    Unresolved {
+        reference: JobRef,
+    },
+    Named {
+        reference: JobRef,
+        from: JobId,
+    },
+    History {
+        from: Option<u64>,
+    },
+    NamedInHistory {
+        reference: JobRef,
+        from: u64,
+    },
 }
 
 struct Listing {
@@ -78,13 +92,10 @@ pub fn list(
     let mut references = filter.jobs.drain(..).map(read_reference).collect::<Result<Vec<_>>>()?;
     references.sort_by_key(|reference| reference.id);
 
-    let mut sources: VecDeque<_> =
-        references.iter().map(|it| Source::Named { reference: it.clone(), from: JobId::MIN }).collect();
-    if references.is_empty() {
+    let mut sources: VecDeque<_> = references.into_iter().map(|reference| Source::Unresolved { reference }).collect();
+    if sources.is_empty() {
         sources.push_back(Source::Queue { from: JobId::MIN });
         sources.extend(ended_since.map(|_| Source::History { from: None }));
-    } else if ended_since.is_some() {
-        sources.extend(references.into_iter().map(|reference| Source::NamedInHistory { reference, from: 0 }));
     }
     let (filter, ended_since, named) = (read(filter)?, ended_since.unwrap_or(Moment::NEVER), HashSet::new());
     let listing = Listing {
@@ -142,6 +153,18 @@ impl Listing {
                         self.add(self.survey.show(job), page);
                     }
                 }
+            }
+            Source::Unresolved { reference } => {
+                if !page.count_and_check_room() {
+                    return Ok(Some(Source::Unresolved { reference }));
+                }
+                let parts = each_part(state, &replica.history, reference)?;
+                if self.ended_since < Moment::NEVER {
+                    self.sources
+                        .extend(parts.iter().map(|it| Source::NamedInHistory { reference: it.clone(), from: 0 }));
+                }
+                let named = parts.into_iter().rev().map(|reference| Source::Named { reference, from: JobId::MIN });
+                named.for_each(|source| self.sources.push_front(source));
             }
             Source::Named { reference, from } => {
                 let mut records: Vec<_> = state.records_of(&reference).collect();

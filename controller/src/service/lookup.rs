@@ -44,6 +44,22 @@ pub fn ended_attempts<'a>(
     Ok(attempts.filter_map(move |stored| stored.map(|(at, job)| Some((at, narrowed(job, &wanted)?))).transpose()))
 }
 
+/// The references to each part that `reference` names, if it is of a heterogeneous job. Else it stays as it is.
+pub fn each_part(state: &State, history: &History, reference: JobRef) -> io::Result<Vec<JobRef>> {
+    let part = match state.job(reference.id) {
+        Some(job) => job.het_part(),
+        None => history.job(reference.id, state.header().history_length)?.and_then(|job| job.het_part()),
+    };
+    let ids = part.into_iter().filter(|part| part.is_leader()).flat_map(|part| part.ids_at(&reference.indices));
+    let parts: Vec<_> = ids.map(JobRef::whole).collect();
+    Ok(if parts.is_empty() { vec![reference] } else { parts })
+}
+
+/// The first of those, for a call that is about one job.
+pub fn first_part(state: &State, history: &History, reference: JobRef) -> io::Result<JobRef> {
+    Ok(if reference.indices.is_empty() { reference } else { each_part(state, history, reference)?.swap_remove(0) })
+}
+
 /// A record of several tasks, as far as they are `wanted`. No indices mean all.
 pub fn narrowed(mut job: Job, wanted: &Indices) -> Option<Job> {
     if !wanted.is_empty() {
@@ -71,7 +87,7 @@ pub fn unknown(state: &State, JobRef { id, indices }: &JobRef) -> Error {
 }
 
 pub fn explain(state: &State, replica: &Replica, caller: &Caller, reference: &JobRef) -> Result<Explanation> {
-    let now = Moment::now();
+    let (now, reference) = (Moment::now(), &first_part(state, &replica.history, reference.clone())?);
     let named = |job| narrowed(job, &reference.indices).ok_or_else(|| unknown(state, reference));
     // Of an array, the tasks that wait are of most interest, and then the worst of those that ended.
     let unfinished = state.records_of(reference).min_by_key(|job| job.is_running());

@@ -9,7 +9,7 @@ use rota_model::policy::Private;
 use rota_model::{AttemptId, Caller, Job, JobProgress, JobRef, JobState, Outcome, Step};
 use rota_state::{JobRecord, State};
 
-use super::lookup::{ended, exit_status, narrowed, unknown};
+use super::lookup::{ended, exit_status, first_part, narrowed, unknown};
 use super::privacy::Privacy;
 use crate::error::Result;
 use crate::raft::Consensus;
@@ -42,11 +42,14 @@ pub async fn watch(
     caller: Caller,
     jobs: Vec<JobRef>,
 ) -> Result<impl Stream<Item = Result<JobProgress>>> {
+    let (state, replica) = (consensus.read().await?, consensus.replica.clone());
+    let may_name_a_part = jobs.iter().any(|job| !job.indices.is_empty());
+    let resolve = move || jobs.into_iter().map(|job| Ok(first_part(&state, &replica.history, job)?)).collect();
+    let jobs: Vec<_> = if may_name_a_part { readers::run(resolve).await } else { resolve() }?;
     let changes = consensus.replica.subscribe(jobs.iter().map(|job| Topic::Job(job.id)).collect());
     let all = (0..jobs.len()).collect();
     let unseen = |reference| Watched { reference, sent: None, ends_after: 0, steps_sent: None };
     let unfinished = jobs.into_iter().map(unseen).enumerate().collect();
-    consensus.read().await?;
     let (first, watch) = Watcher { consensus, caller, changes, unfinished }.look_at(all).await?;
     let later = stream::try_unfold(watch, Watcher::next).map_ok(|news| stream::iter(news).map(Ok)).try_flatten();
     Ok(stream::iter(first).map(Ok).chain(later))

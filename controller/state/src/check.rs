@@ -50,7 +50,8 @@ impl State {
         let (mut cpus, mut gpus) = (BTreeSet::new(), BTreeSet::new());
         for attempt in self.ledger.attempts() {
             let id = attempt.id;
-            ensure!(attempt.held_shares().next().is_some(), "{id:?} holds nothing");
+            let holds_some = |&id: &_| self.ledger.known(id).held_shares().next().is_some();
+            ensure!(self.attempts_together(id).iter().any(holds_some), "{id:?} holds nothing");
             let may_be_paused = attempt.suspension().is_some() || attempt.is_stopping();
             ensure!(may_be_paused || attempt.paused.is_empty(), "{id:?} runs without its CPUs");
             for (position, share) in attempt.held_shares() {
@@ -77,6 +78,7 @@ impl State {
         ensure!(job.is_running() == self.ledger.attempt(job.attempt()).is_some(), "job {id} and the ledger disagree");
         ensure!(job.array.is_some() == self.arrays.contains_key(&job.submission_id()), "job {id} has lost its array");
         ensure!(job.array.is_none() || !job.is_running() || job.index().is_some(), "job {id} runs several tasks");
+        ensure!(self.is_in_step_with_its_parts(job), "job {id} has parted from the rest of its job");
         if !self.stagings.is_empty() || !self.sweeps.is_empty() {
             return Ok(());
         }

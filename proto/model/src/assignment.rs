@@ -26,6 +26,8 @@ pub struct Assignment {
     pub node_has_gpus: bool,
     /// For a step that does not say.
     pub mpi: Mpi,
+    /// Every part of a heterogeneous job, for the node that runs its script.
+    pub het_parts: Vec<Job>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use crate::{AccountName, Indices, Job, JobId, JobState, PartitionName, Request, Uid};
 
-/// A job, a whole array, or some of an array's tasks.
+/// A job, a whole array, some of an array's tasks, or the part of a heterogeneous job at an offset.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JobRef {
     pub id: JobId,

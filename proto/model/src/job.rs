@@ -84,8 +84,11 @@ impl Job {
         }
     }
 
-    /// As users write it: `7`, `7_3`, or `7_[4-9%2]` for tasks that wait together.
+    /// As users write it: `7`, `7_3`, `7_[4-9%2]` for tasks that wait together, or `7+1` for a part.
     pub fn label(&self) -> String {
+        if let Some(part) = self.het_part() {
+            return format!("{}+{}", part.leader, part.offset);
+        }
         let Some(part) = &self.array else { return self.id.to_string() };
         match (part.index(), self.spec.array.as_ref().map_or(0, |array| array.throttle)) {
             (Some(index), _) => format!("{}_{index}", part.array_id),

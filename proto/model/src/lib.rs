@@ -13,6 +13,7 @@ mod dependency;
 mod event;
 pub mod features;
 mod filter;
+mod heterogeneous;
 pub mod hostlist;
 mod hosts;
 mod ids;
@@ -50,6 +51,7 @@ pub use crate::config::{ParallelEnvironment, Qsub, Settings, SiteResource, SlotR
 pub use crate::dependency::{Condition, ConditionKind, ConditionState, Dependencies};
 pub use crate::event::{Detail, Event, EventKind};
 pub use crate::filter::{JobFilter, JobRef};
+pub use crate::heterogeneous::{HetPart, MAX_HET_PARTS};
 pub use crate::hosts::{HostId, Removal, Rotation, RotationPhase};
 pub use crate::ids::{AccountName, AttemptId, JobId, PartitionName, Uid};
 pub use crate::indices::{IndexRange, Indices, IndicesError};

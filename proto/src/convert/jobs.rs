@@ -33,6 +33,7 @@ convert_structs! {
         stderr_in_directory, append, umask, limits, shell, login_environment, parallel_environment, keeps_tmp_dir,
         notifies,
     }
+    HetPart = wire::HetPart { leader, offset, count }
     ProcessLimit = wire::ProcessLimit { name, soft, propagate }
     AppliedLimit = wire::AppliedLimit { name, soft, origin }
     Dependencies = wire::Dependencies { conditions, any, keep_if_unsatisfiable }
@@ -80,7 +81,7 @@ convert_structs! {
 
 convert_optional_structs! {
     Rights = log::Rights { is_operator, coordinates, groups }
-    JobTerms = wire::JobTerms { qos, groups, priority, topped: topped_ms }
+    JobTerms = wire::JobTerms { qos, groups, priority, topped: topped_ms, het_part }
 }
 
 convert_enums! {

@@ -5,6 +5,7 @@ mod daemons;
 mod ending;
 mod failures;
 mod grid_engine;
+mod heterogeneous;
 mod hooks;
 mod identity;
 mod interactive;

@@ -193,6 +193,7 @@ fn environment(attempt: &Attempt, submitted: Environment) -> Result<Environment>
         environment.add_login(&attempt.account, attempt.setup.settings.local_dir.as_deref());
     }
     environment.describe(&attempt.context());
+    environment.describe_parts(&attempt.assignment.het_parts);
     if launch.keeps_tmp_dir {
         environment.create_tmp_dir();
     }

@@ -70,6 +70,12 @@ impl Plan<'_> {
         &self.step.shares[self.node_number]
     }
 
+    /// The same on every node of an MPI program.
+    pub fn name(&self) -> String {
+        let own = || format!("{}.{}", self.attempt.job().id, self.step.id);
+        self.launch.world.as_ref().map_or_else(own, |world| world.name.clone())
+    }
+
     pub fn size(&self) -> usize {
         self.step.shares.iter().map(|share| share.ranks.len()).sum()
     }
@@ -214,7 +220,7 @@ impl Plan<'_> {
             environment.set("PMI_FD", process::keep_across_exec(pmi.as_fd())?.to_string());
             environment.set("PMI_RANK", rank.to_string());
             environment.set("PMI_SIZE", self.size().to_string());
-            environment.set("PMI_JOBID", format!("{}.{}", job.id, self.step.id));
+            environment.set("PMI_JOBID", self.name());
         }
 
         let program = self.launch.programs.get(local).or(self.launch.programs.first());

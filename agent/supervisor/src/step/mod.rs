@@ -8,6 +8,7 @@ mod pmi;
 mod pmix;
 mod streams;
 mod tasks;
+mod world;
 
 use std::iter::from_fn;
 use std::os::fd::AsFd;
@@ -225,10 +226,12 @@ impl StepRunner<'_> {
         let wishes = [&self.attempt.job().spec.launch.limits[..], &circumstances.limits].concat();
         let limits = limits::resolve(&wishes)?;
         limits::allow_many_files()?;
+        let own = &self.step.shares[self.node_number];
+        let widened = launch.world.as_ref().map(|world| world::widened(self.step, own, world)).transpose()?;
         let plan = Plan {
             attempt: self.attempt,
-            step: self.step,
-            node_number: self.node_number,
+            step: widened.as_ref().unwrap_or(self.step),
+            node_number: launch.world.as_ref().map_or(self.node_number, |world| world.own as usize),
             launch,
             circumstances,
             limits,

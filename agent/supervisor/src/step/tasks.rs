@@ -39,7 +39,7 @@ struct Task {
 impl Tasks {
     pub fn new(plan: &Plan) -> Self {
         let layout: Vec<_> = plan.step.shares.iter().map(|share| &share.ranks[..]).collect();
-        let pmi = Pmi::new(format!("{}.{}", plan.attempt.job().id, plan.step.id), &layout, plan.node_number);
+        let pmi = Pmi::new(plan.name(), &layout, plan.node_number);
         Self { streams: Streams::default(), tasks: Vec::new(), pmi, pmix: None, failures: Vec::new(), news: Vec::new() }
     }
 

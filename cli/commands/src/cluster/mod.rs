@@ -280,8 +280,11 @@ fn since_this_release<T>(what: &str, answer: Result<T, CallError>) -> Result<T> 
     Ok(answer?)
 }
 
-/// Names exactly the tasks that `job` stands for.
+/// Names exactly the tasks, or the part, that `job` stands for.
 pub fn reference(job: &Job) -> JobRef {
+    if let Some(part) = job.het_part() {
+        return JobRef::task(part.leader, part.offset);
+    }
     JobRef { id: job.submission_id(), indices: job.indices() }
 }
 

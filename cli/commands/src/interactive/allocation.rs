@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use rota_dialects::slurm::Options;
 use rota_model::{Job, JobChange, JobFilter, JobId, JobKind, JobRef, JobSpec, JobState, Outcome, Seconds};
 use rota_proto::{
-    ChangeJobsRequest, LEVELS, ListJobsRequest, NewJob, SubmitReply, SubmitRequest, TieRequest, convert, tie_request,
+    ChangeJobsRequest, ListJobsRequest, NewJob, SubmitReply, SubmitRequest, TieRequest, convert, tie_request,
 };
 use rota_rpc::ties_client::TiesClient;
 use rota_rpc::{Client, IdempotencyKey};
@@ -42,13 +42,20 @@ impl Patience {
 
 pub struct Allocation {
     pub job: Job,
+    /// Every part, if it is heterogeneous.
+    pub parts: Vec<Job>,
     pub cluster: String,
 }
 
 impl Allocation {
-    /// Returns once the job runs. After an error, it is cancelled.
-    pub async fn acquire(client: &Client, spec: JobSpec, patience: Patience, signals: &mut Signals) -> Result<Self> {
-        let (key, request) = (IdempotencyKey::generate(), submission(spec));
+    /// Returns once the job runs. After an error, it is cancelled. Several `specs` are the parts of one job.
+    pub async fn acquire(
+        client: &Client,
+        specs: Vec<JobSpec>,
+        patience: Patience,
+        signals: &mut Signals,
+    ) -> Result<Self> {
+        let (key, request) = (IdempotencyKey::generate(), submission(specs));
         let submit = async {
             let request = SubmitRequest { idempotency: Some(key.idempotency()), ..request.clone() };
             set_watchdog(client, Some(tie_request::Job::Submitting(request.clone()))).await?;
@@ -65,14 +72,15 @@ impl Allocation {
 
         let started = async {
             let started = timeout(patience.at_most.unwrap_or(Duration::MAX), await_start(client, id, patience)).await;
-            started.map_err(|_| anyhow!("job {id} could not start at once, so it is cancelled"))?
+            let job = started.map_err(|_| anyhow!("job {id} could not start at once, so it is cancelled"))??;
+            Ok((if job.het_part().is_some() { look_up_parts(client, id).await? } else { Vec::new() }, job))
         };
         match signals.unless_interrupted(started).await {
-            Ok(job) => {
+            Ok((parts, job)) => {
                 if job.spec.kind == JobKind::Standing {
                     set_watchdog(client, None).await?;
                 }
-                Ok(Self { job, cluster })
+                Ok(Self { job, parts, cluster })
             }
             Err(error) => {
                 end(client, id, JobChange::Cancel, signals).await;
@@ -87,8 +95,8 @@ impl Allocation {
 }
 
 /// For `--test-only`.
-pub async fn check(client: &Client, spec: JobSpec) -> Result<ExitCode> {
-    let reply = send(client, &SubmitRequest { dry_run: true, ..submission(spec) }, IdempotencyKey::generate()).await?;
+pub async fn check(client: &Client, specs: Vec<JobSpec>) -> Result<ExitCode> {
+    let reply = send(client, &SubmitRequest { dry_run: true, ..submission(specs) }, IdempotencyKey::generate()).await?;
     console::note(format_args!("the cluster would accept this job{}", outlook(convert::read(reply.turn)?)));
     Ok(ExitCode::SUCCESS)
 }
@@ -109,6 +117,16 @@ pub async fn look_up(client: &Client, id: JobId) -> Result<Job> {
     Ok(found.await?.with_context(|| format!("there is no job {id}"))?.try_into()?)
 }
 
+/// Every part of the unfinished job with this leader, in order. Any other job is its own only part.
+pub async fn look_up_parts(client: &Client, id: JobId) -> Result<Vec<Job>> {
+    let filter = convert::write(JobFilter { jobs: vec![JobRef::whole(id)], ..JobFilter::default() });
+    let request = &ListJobsRequest { filter, ..ListJobsRequest::default() };
+    let lists = client.collect(|mut stub| async move { stub.list_jobs(request.clone()).await }).await?;
+    let parts: Vec<Job> = convert::read(lists.into_iter().flat_map(|list| list.jobs).collect::<Vec<_>>())?;
+    anyhow::ensure!(!parts.is_empty(), "job {id} is not running");
+    Ok(parts)
+}
+
 /// As in `CANCELLED: cancelled by alice`.
 pub fn ending(state: JobState, outcome: Option<&Outcome>) -> String {
     let Some(outcome) = outcome else { return state.name().into() };
@@ -116,9 +134,10 @@ pub fn ending(state: JobState, outcome: Option<&Outcome>) -> String {
     if outcome.message().is_empty() { state.name().into() } else { format!("{}: {}", state.name(), outcome.message()) }
 }
 
-fn submission(spec: JobSpec) -> SubmitRequest {
-    let jobs = vec![NewJob { spec: convert::write(spec), ..NewJob::default() }];
-    SubmitRequest { jobs, level: *LEVELS.start(), ..SubmitRequest::default() }
+fn submission(specs: Vec<JobSpec>) -> SubmitRequest {
+    let is_heterogeneous = specs.len() > 1;
+    let jobs = specs.into_iter().map(|spec| NewJob { spec: convert::write(spec), ..NewJob::default() });
+    crate::submit::request(jobs.collect(), is_heterogeneous)
 }
 
 async fn send(

@@ -236,7 +236,29 @@ impl Plan {
         OwnFiles { stdin: path(input), stdout: path(output), stderr, append: launch.append }
     }
 
-    pub fn launch_on(&self, share: &StepShare) -> Result<StepLaunch> {
+    /// For each node of the step: the way there, and what it is told.
+    pub fn launches(&self, job: &Job, step: &Step) -> Result<Vec<(rota_proto::Route, StepLaunch)>> {
+        let attempt = Some(job.attempt().into());
+        let route = |share: &StepShare| rota_proto::Route {
+            node: share.node.clone(),
+            address: share.address.clone(),
+            attempt,
+            step: step.id,
+        };
+        step.shares.iter().map(|share| Ok((route(share), self.launch_on(share)?))).collect()
+    }
+
+    /// For tasks that are one program with those of `first`, in a step of their own.
+    pub fn join(&mut self, first: &Self) {
+        let StepLaunch { pmi, mpi, pmix_namespace, .. } = first.launch.clone();
+        (self.launch.pmi, self.launch.mpi, self.launch.pmix_namespace) = (pmi, mpi, pmix_namespace);
+    }
+
+    pub fn set_variable(&mut self, name: &str, value: impl AsRef<[u8]>) {
+        self.overrides.set(name, value.as_ref());
+    }
+
+    fn launch_on(&self, share: &StepShare) -> Result<StepLaunch> {
         let program = |words: Vec<BString>| Program {
             arguments: words.iter().chain(&self.command).map(|it| it.to_vec()).collect(),
         };

@@ -1,6 +1,7 @@
 //! The commands that stay with their job: `srun`, `rota run`, `salloc`, and the shell of `qsub -I`.
 
 mod allocation;
+mod heterogeneous;
 mod launch;
 mod salloc;
 mod signals;
@@ -45,14 +46,17 @@ pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
     cluster.require_named(&options.clusters)?;
     let (client, patience) = (cluster.client(), Patience::of(&options));
     if options.test_only {
-        return cluster.block_on(allocation::check(client, options.job_spec()));
+        return cluster.block_on(allocation::check(client, [vec![options.job_spec()], options.later_specs()].concat()));
+    }
+    if options.parts().count() > 1 || !options.run.het_groups.is_empty() {
+        return cluster.block_on(heterogeneous::run(client, &options, &caller));
     }
     cluster.block_on(async {
         let mut signals = Signals::catch()?;
         let Some(id) = options.run.job_id else {
             let mut spec = options.job_spec();
             plan.shape_job(&mut spec);
-            let allocation = Allocation::acquire(client, spec, patience, &mut signals).await?;
+            let allocation = Allocation::acquire(client, vec![spec], patience, &mut signals).await?;
             plan.follow_job(&allocation.job);
             return run_and_release(client, allocation, plan, &mut signals).await;
         };
@@ -71,7 +75,7 @@ pub fn shell(mut spec: JobSpec, environment: Environment, command: Vec<BString>)
     let cluster = connect_through_agent()?;
     cluster.block_on(async {
         let (client, mut signals) = (cluster.client(), Signals::catch()?);
-        let allocation = Allocation::acquire(client, spec, Patience::default(), &mut signals).await?;
+        let allocation = Allocation::acquire(client, vec![spec], Patience::default(), &mut signals).await?;
         let plan = Plan::of_shell(&allocation.job, &environment, command);
         run_and_release(client, allocation, plan, &mut signals).await
     })

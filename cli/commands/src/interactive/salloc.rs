@@ -26,7 +26,8 @@ pub fn salloc(arguments: Vec<OsString>) -> Result<ExitCode> {
     cluster.require_named(&options.clusters)?;
     cluster.block_on(async {
         let (client, patience, mut signals) = (cluster.client(), Patience::of(&options), Signals::catch()?);
-        let allocation = Allocation::acquire(client, options.job_spec(), patience, &mut signals).await?;
+        let specs = [vec![options.job_spec()], options.later_specs()].concat();
+        let allocation = Allocation::acquire(client, specs, patience, &mut signals).await?;
         let id = allocation.job.id;
         patience.tell(format_args!("Granted job allocation {id}"));
         if options.run.no_shell {
@@ -46,9 +47,10 @@ async fn run_command(
     allocation: &Allocation,
     signals: &mut Signals,
 ) -> Result<Outcome> {
-    let Allocation { job, cluster } = allocation;
+    let Allocation { job, parts, cluster } = allocation;
     let mut environment = Environment::parse(&options.environment()?.encode());
     environment.describe(&JobContext { job, cluster, node: None, task: None });
+    environment.describe_parts(parts);
     let mut words = options.command.iter().map(|word| OsString::from_vec(word.to_vec()));
     let program = words.next().or_else(|| std::env::var_os("SHELL")).unwrap_or("/bin/sh".into());
     let mut command = tokio::process::Command::new(&program);

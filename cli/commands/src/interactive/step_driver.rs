@@ -11,7 +11,7 @@ use rota_launch::INPUT_WINDOW;
 use rota_model::{Job, JobState, Outcome, Seconds, Step};
 use rota_proto::convert::Malformed;
 use rota_proto::to_step::Message as Order;
-use rota_proto::{Done, Parcel, PmiPairs, Route, TaskExit, from_step::Message};
+use rota_proto::{Done, Parcel, PmiPairs, Route, StepLaunch, TaskExit, from_step::Message};
 use rota_rpc::Client;
 use rota_system::process::terminal;
 use rota_transport::socket;
@@ -69,26 +69,35 @@ impl<'a> StepDriver<'a> {
         signals: &mut Signals,
     ) -> Result<Outcome> {
         plan.note_own_address(step);
-        let agent = socket::channel(client.socket().context("there is no agent")?.into());
-        let attempt = Some(job.attempt().into());
-        let launches = step.shares.iter().map(|share| plan.launch_on(share)).collect::<Result<Vec<_>>>();
-        let prepared = launches.and_then(|launches| Ok((launches, Streams::open(&plan.own_files(job, step))?)));
-        let (launches, mut streams) = match prepared {
-            Ok(prepared) => prepared,
+        let launches = plan.launches(job, step);
+        match launches.and_then(|launches| Ok((launches, Streams::open(&plan.own_files(job, step))?))) {
+            Ok((launches, streams)) => Self::drive(client, job, step, plan, launches, streams, signals).await,
             Err(error) => {
                 super::allocation::cancel_step(client, job.id, step.id).await;
-                return Err(error);
+                Err(error)
             }
-        };
+        }
+    }
+
+    /// `launches` has one for each of the step's shares.
+    pub async fn drive(
+        client: &Client,
+        job: &Job,
+        step: &'a Step,
+        plan: Plan,
+        launches: Vec<(Route, StepLaunch)>,
+        mut streams: Streams,
+        signals: &mut Signals,
+    ) -> Result<Outcome> {
+        let agent = socket::channel(client.socket().context("there is no agent")?.into());
         let _raw = plan.has_terminal().then(RawTerminal::enter).transpose()?;
         let mut input = step.shares.iter().any(|share| plan.feeds(share)).then(|| streams.read_input());
         let (news, mut events) = streams.write_output();
 
         let ranks: usize = step.shares.iter().map(|share| share.ranks.len()).sum();
-        let connect = |(node, (share, launch)): (usize, (&rota_model::StepShare, _))| {
+        let connect = |(node, (share, (route, launch))): (usize, (&rota_model::StepShare, _))| {
             let (sender, orders) = mpsc::channel(MAX_ORDERS + PARCELS_PER_RANK * ranks);
             let _ = sender.try_send(Order::Launch(launch));
-            let route = Route { node: share.node.clone(), address: share.address.clone(), attempt, step: step.id };
             tokio::spawn(
                 Tunnel { client: client.clone(), agent: agent.clone(), route, node, orders, news: news.clone() }.keep(),
             );

@@ -101,7 +101,7 @@ impl Tunnel {
             return Some(Outcome::because(JobState::Cancelled, "its job has gone back to the queue"));
         }
         let step = job.steps.iter().find(|step| step.id == self.route.step)?;
-        let has_ended_here = is_absent && step.shares.get(self.node)?.ended;
+        let has_ended_here = is_absent && step.shares.iter().find(|it| it.node == self.route.node)?.ended;
         let outcome = if has_ended_here || job.outcome.is_none() { &step.outcome } else { &job.outcome };
         (has_ended_here || job.state.has_ended()).then(|| outcome.clone().unwrap_or(Outcome::new(JobState::Pending)))
     }

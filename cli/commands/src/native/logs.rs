@@ -52,6 +52,7 @@ impl Logs {
     pub fn run(self) -> Result<()> {
         let cluster = Cluster::connect()?;
         let mut records = cluster.job(&job_ref(&self.job)?)?;
+        records.dedup_by_key(|record| record.leader_id());
         let mut job = records.remove(0);
         let (label, first) = (&self.job, job.indices().first().unwrap_or(0));
         ensure!(

@@ -99,6 +99,9 @@ impl Target {
     }
 
     fn names(&self, job: &Job) -> bool {
+        if let Some(part) = job.het_part().filter(|part| part.leader == self.job.id) {
+            return part.ids_at(&self.job.indices).any(|id| id == job.id);
+        }
         match job.index() {
             Some(index) if !self.job.indices.is_empty() => {
                 self.job.id == job.submission_id() && self.job.indices.contains(index)

@@ -133,6 +133,12 @@ pub fn array_tasks(job: &Job) -> Option<String> {
     Some(job.label().split_once('_')?.1.replace(['[', ']'], ""))
 }
 
+/// `7-9`, for any part of a heterogeneous job.
+pub fn het_ids(job: &Job) -> Option<String> {
+    let part = job.het_part()?;
+    Some(format!("{}-{}", part.leader, part.ids().last()?))
+}
+
 pub fn group(job: &Job) -> &TaskGroup {
     &job.spec.request.task_groups()[0]
 }

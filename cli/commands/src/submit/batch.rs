@@ -11,7 +11,7 @@ use rota_proto::convert::read;
 use serde::Serialize;
 
 use super::script::{LazyConfig, read_job};
-use super::{bulk, key, outlook, send};
+use super::{bulk, key, outlook, send_with_parts};
 use crate::cluster::{Cluster, worst_status};
 use crate::{caller, console, json, output};
 
@@ -42,15 +42,16 @@ pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
     let job = read_job(&caller, &mut options, &LazyConfig::default())?;
     let cluster = Cluster::connect()?;
     let named = cluster.require_named(&options.clusters)?;
-    let least = job.spec.request.least();
+    let later_parts = options.later_specs();
+    let cpus: u64 = later_parts.iter().chain([&job.spec]).map(|spec| spec.request.least().cpus).sum();
     let key = key(options.batch.key.as_deref())?;
-    let reply = cluster.block_on(send(cluster.client(), [job], key, options.test_only))?;
+    let reply = cluster.block_on(send_with_parts(cluster.client(), job, later_parts, key, options.test_only))?;
 
     let id = JobId(reply.first_id);
     match (&options.batch, named) {
         (batch, _) if options.test_only => {
             let turn: Option<Turn> = read(reply.turn)?;
-            let cpus = counted(least.cpus, "CPU");
+            let cpus = counted(cpus, "CPU");
             console::note(format_args!("the cluster would accept this job of {cpus}{}", outlook(turn)));
             if batch.json {
                 let (expected_start, place_in_line) =

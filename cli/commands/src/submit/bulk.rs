@@ -72,7 +72,12 @@ fn pack(caller: &Caller, file: &[u8], arguments: &[BString]) -> Result<(JobBundl
         let words = [&entry.options[..], arguments, &["--".into()], &entry.script].concat();
         let read = || {
             let mut options = Options::parse_among(Tool::Submit, caller, &words, bulk.positions.clone())?;
-            read_job(caller, &mut options, &config)
+            let job = read_job(caller, &mut options, &config)?;
+            anyhow::ensure!(
+                options.later_specs().is_empty(),
+                "a heterogeneous job is submitted by itself, not in bulk"
+            );
+            Ok(job)
         };
         let mut job = read().with_context(|| entry.title.clone())?;
         for warning in &mut job.warnings {

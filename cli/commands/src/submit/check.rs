@@ -44,7 +44,13 @@ impl Check {
         let read = || {
             let proven = is_foreign(&script).then(|| qsub::dialect_of(&caller, &[], Some(&script), config.as_ref()));
             match self.dialect.or(proven.transpose()?).unwrap_or(Dialect::Slurm) {
-                Dialect::Slurm => Options::parse(Tool::Submit, &caller, &words)?.with_script(&script, None),
+                Dialect::Slurm => {
+                    let mut options = Options::parse(Tool::Submit, &caller, &words)?;
+                    let mut job = options.with_script(&script, None)?;
+                    let parts = options.parts().count();
+                    job.warnings.extend((parts > 1).then(|| format!("this is the first of the job's {parts} parts")));
+                    Ok(job)
+                }
                 dialect => qsub::Options::foreign(dialect, &caller, path, &script)?
                     .submission(Some(&script), Site::without_jobs(config.as_ref())),
             }

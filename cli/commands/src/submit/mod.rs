@@ -10,8 +10,8 @@ use std::collections::HashMap;
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use rota_dialects::Submission;
-use rota_model::{JobKind, Turn};
-use rota_proto::{LEVELS, NewJob, SubmitReply, SubmitRequest};
+use rota_model::{JobKind, JobSpec, Turn};
+use rota_proto::{LEVELS, NEW_LEVEL, NewJob, SubmitReply, SubmitRequest};
 use rota_rpc::{Client, IdempotencyKey};
 
 use crate::{console, output, progress};
@@ -41,6 +41,26 @@ pub async fn send(
     bundle.send(client, key, dry_run).await
 }
 
+/// The same for one job, which has `later_parts` if it is heterogeneous.
+pub async fn send_with_parts(
+    client: &Client,
+    job: Submission,
+    later_parts: Vec<JobSpec>,
+    key: IdempotencyKey,
+    dry_run: bool,
+) -> Result<SubmitReply> {
+    let mut bundle = JobBundle { is_heterogeneous: !later_parts.is_empty(), ..JobBundle::default() };
+    bundle.add(job);
+    bundle.jobs.extend(later_parts.into_iter().map(|spec| NewJob { spec: Some(spec.into()), ..NewJob::default() }));
+    bundle.send(client, key, dry_run).await
+}
+
+/// A controller of the last release would drop the field, and queue the parts as jobs of their own.
+pub fn request(jobs: Vec<NewJob>, heterogeneous: bool) -> SubmitRequest {
+    let level = if heterogeneous { NEW_LEVEL } else { *LEVELS.start() };
+    SubmitRequest { jobs, heterogeneous, level, ..SubmitRequest::default() }
+}
+
 /// The key of `--idempotency-key`, or a new one.
 pub fn key(stated: Option<&str>) -> Result<IdempotencyKey> {
     stated.map_or_else(|| Ok(IdempotencyKey::generate()), |text| text.parse().map_err(anyhow::Error::msg))
@@ -53,6 +73,7 @@ struct JobBundle {
     files: Vec<Bytes>,
     positions: HashMap<Bytes, u32>,
     warnings: Vec<String>,
+    is_heterogeneous: bool,
 }
 
 impl JobBundle {
@@ -76,8 +97,7 @@ impl JobBundle {
         warn_of(&self.warnings);
         let line = (self.jobs.len() > 1).then(|| progress::spinner(format!("submitting {} jobs", self.jobs.len())));
         let is_batch = !self.files.is_empty();
-        let request =
-            SubmitRequest { jobs: self.jobs, files: self.files, dry_run, level: *LEVELS.start(), idempotency: None };
+        let request = SubmitRequest { files: self.files, dry_run, ..request(self.jobs, self.is_heterogeneous) };
         let attempt = |mut stub: rota_rpc::Stub| {
             let request = SubmitRequest { idempotency: Some(key.idempotency()), ..request.clone() };
             async move { stub.submit(request).await }

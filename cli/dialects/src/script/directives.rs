@@ -151,7 +151,7 @@ impl Directive {
 
     fn explain_stray(&self, stray: &BString, position: usize) -> String {
         if stray == "hetjob" || stray == "packjob" {
-            return "heterogeneous jobs are not supported; submit each part as a job".into();
+            return format!("{stray} stands alone, on an #SBATCH line between the options of two parts");
         }
         let Some(before) = position.checked_sub(1).map(|at| &self.words[at]) else {
             return format!("{stray:?} is not an option; options start with a dash");

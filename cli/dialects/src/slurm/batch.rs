@@ -3,10 +3,11 @@
 use anyhow::{Result, ensure};
 use bstr::{BStr, BString, ByteSlice};
 
+use super::heterogeneous::is_separator;
 use super::{Options, Tool};
 use crate::Submission;
 use crate::flags::Value;
-use crate::script::{self, Script};
+use crate::script::{self, Directive, Script};
 
 const DISCARD: &[u8] = b"/dev/null";
 
@@ -55,19 +56,28 @@ impl Options {
                 script.directives(prefix, &mut self.warnings)?;
             }
         }
-        for directive in script.directives(script::SLURM, &mut self.warnings)? {
+        let directives = script.directives(script::SLURM, &mut self.warnings)?;
+        let sections: Vec<_> = directives.split(is_separator).collect();
+        self.read_directives(sections[0])?;
+        self.read_call()?;
+        self.read_later_parts(&sections[1..])?;
+        self.submission(script.runnable(), foreign)
+    }
+
+    pub(super) fn read_directives(&mut self, directives: &[Directive]) -> Result<()> {
+        for directive in directives {
             let known = self.warnings.len();
             let warnings = directive.apply(&self.tool.syntax(), self, &[])?;
             self.warnings[known..].iter_mut().for_each(|it| *it = format!("line {}: {it}", directive.line));
             self.warnings.extend(warnings);
             ensure!(self.batch.wrap.is_none(), "line {}: --wrap is for the command line", directive.line);
         }
-        self.read_call()?;
-        self.submission(script.runnable(), foreign)
+        Ok(())
     }
 
     fn submission(&mut self, script: Vec<u8>, foreign: Option<Submission>) -> Result<Submission> {
         self.derive_resources()?;
+        self.finish_later_parts()?;
         self.warnings.dedup();
         let mut environment = self.environment()?;
         if let Some(foreign) = foreign {

@@ -85,12 +85,7 @@ impl Options {
 
     /// Settles what several options decide together.
     pub(super) fn reconcile(&mut self) -> Result<()> {
-        ensure!(self.command.first().is_none_or(|word| word != ":"), "heterogeneous jobs are not supported");
-        let has_parts = self.tool == Tool::Srun && self.command.iter().any(|word| word == ":");
-        ensure!(
-            !has_parts,
-            "a : separates the parts of a heterogeneous step, which is not supported; use --multi-prog"
-        );
+        ensure!(self.run.het_groups.is_empty() || self.run.job_id.is_some(), "--het-group is for a step within a job");
         if self.export.is_some() || self.wants_login_environment {
             self.launch.login_environment =
                 self.wants_login_environment || !(self.exports_all() || self.export_has("NIL"));

@@ -3,6 +3,7 @@
 mod amend;
 mod batch;
 mod gpus;
+mod heterogeneous;
 mod job;
 mod multi_prog;
 pub mod resources;
@@ -104,6 +105,10 @@ pub struct Options {
     wants_login_environment: bool,
     /// Variables that options put in the job's environment.
     variables: Environment,
+    /// What follows a `:` on the command line.
+    next_arguments: Option<Vec<BString>>,
+    /// Of a heterogeneous job or step, of which these options are the first part.
+    later_parts: Vec<Options>,
 }
 
 impl Options {
@@ -116,6 +121,7 @@ impl Options {
     pub fn parse_among(tool: Tool, caller: &Caller, arguments: &[BString], siblings: Arc<Siblings>) -> Result<Self> {
         let mut options = Self::new(tool, caller, arguments, siblings);
         options.read_call()?;
+        options.read_later_parts(&[])?;
         Ok(options)
     }
 
@@ -145,6 +151,8 @@ impl Options {
             export: None,
             wants_login_environment: false,
             variables: Environment::default(),
+            next_arguments: None,
+            later_parts: Vec::new(),
         }
     }
 
@@ -152,7 +160,7 @@ impl Options {
         let (syntax, environment) = (self.tool.syntax(), self.caller.environment.clone());
         self.source += 1;
         if matches!(self.tool, Tool::Srun | Tool::Run) {
-            self.run.job_id = run::present_job(&environment)?;
+            self.run.job_id = self.run.job_id.or(run::present_job(&environment)?);
         }
         // Within a job, the other variables describe that job, from which a step takes its shape anyway.
         let variables =
@@ -163,6 +171,7 @@ impl Options {
         let arguments = self.arguments.clone();
         let parsed = self.tool.syntax().parse(self, &arguments)?;
         self.command = parsed.operands;
+        self.split_off_next_part();
         self.warnings.extend(warnings.into_iter().chain(parsed.warnings));
         self.reconcile()
     }

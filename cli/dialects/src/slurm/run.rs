@@ -18,6 +18,8 @@ pub struct RunOptions {
     pub job_id: Option<JobId>,
     /// The position among the job's nodes of the step's first.
     pub relative: Option<u32>,
+    /// The offsets of the parts of a heterogeneous job in which the step runs.
+    pub het_groups: Vec<u32>,
     /// How long to wait for resources.
     pub immediate: Option<Seconds>,
     pub label: bool,

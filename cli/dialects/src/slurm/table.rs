@@ -121,6 +121,8 @@ pub const SRUN: Table = flags! { |o, v|
     "-m, --distribution=METHOD" in "*_DISTRIBUTION", "ranks over nodes: block, cyclic or arbitrary"
         => { o.set_distribution(v)? };
     "-r, --relative=N", "starts on the job's Nth node, from 0" => { o.run.relative = Some(number(v)?) };
+    "--pack-group, --het-group=LIST", "runs in these parts of a heterogeneous job, counted from 0"
+        => { o.run.het_groups = super::heterogeneous::offsets(v)? };
     "--exact" in "*_EXACT", "takes only its tasks' CPUs" => { o.run.exact = true };
     "--whole" in "*_WHOLE", "takes all that the job has on its nodes" => { o.run.whole = true };
     "--overlap" in "*_OVERLAP", "shares resources with other steps" => { o.run.overlap = true };
@@ -163,7 +165,6 @@ pub const SRUN: Table = flags! { |o, v|
     "--epilog=PROGRAM", "run it after srun" => (Refused);
     "--task-prolog=PROGRAM", "wrap the command in a script that runs it" => (Refused);
     "--task-epilog=PROGRAM", "wrap the command in a script that runs it" => (Refused);
-    "--het-group=LIST", "there are no heterogeneous jobs" => (Refused);
     "-Z, --no-allocate", "every task runs in an allocation" => (Refused);
 };
 

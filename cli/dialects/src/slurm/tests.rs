@@ -240,7 +240,6 @@ fn export_says_whether_tmpdir_is_kept_and_a_login_is_wanted() {
 #[test]
 fn a_step_is_refused_or_warned_where_it_would_be_misread() {
     let srun = |line| Options::parse(Tool::Srun, &caller_with("SLURM_JOB_ID=7"), &words(line));
-    assert!(srun("-n1 ocean : -n2 air").unwrap_err().to_string().contains("heterogeneous"));
     assert!(srun("-C ssd true").unwrap().warnings[0].starts_with("--constraint is ignored"));
     for line in ["--gpus=0 true", "--gres=gpu:0 true", "--gres=none true", "--gpus-per-task=0 true"] {
         assert_eq!(srun(line).unwrap().step_request().demands, [Demand::new("gpu", 0, Scope::Node)], "{line}");

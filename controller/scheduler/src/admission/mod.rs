@@ -1,6 +1,7 @@
 //! Admission: fills in the defaults, and refuses what could never run, with the arithmetic.
 
 mod defaults;
+mod heterogeneous;
 mod limits;
 mod partitions;
 mod rights;
@@ -15,6 +16,7 @@ use rota_model::{AccountName, Bytes, Caller, Demand, Indices, JobKind, JobSpec, 
 use rota_model::{Request, Requeue, Scope, Seconds, User};
 use rota_state::{Class, State};
 
+pub use self::heterogeneous::check_together;
 pub use self::limits::QueueBounds;
 use self::limits::{budget_warning, check_limits};
 use self::partitions::choose_partitions;

@@ -54,7 +54,7 @@ impl Survey {
         let mut shown = self.state.show(job);
         if let Some(outcome) = self.state.cancellation_of(job) {
             (shown.state, shown.ended, shown.outcome) = (outcome.state, Some(self.state.header().now), Some(outcome));
-        } else if let Some(not_ready) = NotReady::of(&self.state, job) {
+        } else if let Some((_, not_ready)) = NotReady::of_any_part(&self.state, job) {
             shown.reason = not_ready.reason();
             shown.expected_start = if let NotReady::BeginTime { at } = not_ready { Some(at) } else { None };
             shown.priority = u32::from(job.hold == Hold::None);
@@ -115,7 +115,7 @@ impl Findings {
             let partitions = &it.job.request().partitions;
             let reason = match &it.obstruction {
                 Obstruction::Denied(denial) => denial.reason(),
-                Obstruction::NoRoom => match pass.prospect(it.job) {
+                Obstruction::NoRoom => match pass.prospect_of_all_parts(it.job) {
                     Prospect::JobsMustEnd if partitions.iter().all(|name| contested.contains(name)) => Reason::Priority,
                     Prospect::JobsMustEnd => Reason::Resources,
                     Prospect::NodesMustReturn => Reason::NodesUnavailable,

@@ -14,6 +14,7 @@ use super::not_ready;
 use super::preemption::{interruption, protected_victim, waiting_for_victims, who_took_its_place};
 use super::remedies::remedies;
 use super::shortage::{impossibility, shortage};
+use crate::heterogeneous::Unseated;
 use crate::pass::{NodeWait, Obstruction, Pass};
 use crate::query::Query;
 use crate::stages::classes::NotReady;
@@ -30,8 +31,10 @@ pub fn explain(state: &State, syntax: &Syntax, now: Moment, job: &JobRecord, sho
         return explanation;
     }
     let mut explanation = Explanation { job: shown, cause: String::new(), details: Vec::new(), remedies: Vec::new() };
-    if let Some(not_ready) = NotReady::of(state, job) {
-        (explanation.cause, explanation.details) = not_ready::describe(state, now, job, not_ready);
+    if let Some((part, not_ready)) = NotReady::of_any_part(state, job) {
+        (explanation.cause, explanation.details) = not_ready::describe(state, now, part, not_ready);
+    } else if job.het_part().is_some() {
+        explain_parts(state, syntax, now, job, &mut explanation);
     } else {
         let mut pass = Pass::new(state, now, NodeFilter::default());
         pass.run(Some(job));
@@ -58,6 +61,31 @@ pub fn explain(state: &State, syntax: &Syntax, now: Moment, job: &JobRecord, sho
         explanation.details.push("its place is promised, so no later job can delay it".into());
     }
     explanation
+}
+
+/// A heterogeneous job waits for the first of its parts that cannot start.
+fn explain_parts(state: &State, syntax: &Syntax, now: Moment, job: &JobRecord, explanation: &mut Explanation) {
+    let parts: Vec<&JobRecord> = state.het_parts(job).map(|part| &**part).collect();
+    let run_until = |last| {
+        let mut pass = Pass::new(state, now, NodeFilter::default());
+        pass.run(last);
+        pass
+    };
+    let last = run_until(None).het_turns.taken.get(&parts[0].id).and_then(|&id| state.job(id));
+    let pass = run_until(Some(last.map_or(job, |last| last)));
+    match pass.seat_now(&parts) {
+        Ok(_) => explanation.cause = "it is about to start".into(),
+        Err(Unseated::Together) => {
+            explanation.cause = "each of its parts has room, but not all at once, since no two share a node".into();
+        }
+        Err(Unseated::Alone(offset, obstruction)) => {
+            let (job, query) = (parts[offset], Query::of_class(state, &parts[offset].class));
+            Trial { pass: &pass, job, query }.explain(&obstruction, syntax, explanation);
+            explanation.cause = format!("part {offset}: {}", explanation.cause);
+            // Each was tried for that part alone.
+            explanation.remedies.clear();
+        }
+    }
 }
 
 fn outlook(job: &Job, now: Moment) -> Option<String> {

@@ -79,7 +79,7 @@ impl Leftovers {
             let payers = state.rulebook().payers(&job.class, &job.request().partitions);
             let mut pools =
                 payers.into_iter().map(Pool::Limits).chain(query.needs_licences().then_some(Pool::Licences));
-            if pools.any(|pool| self.awaited.contains(&pool)) {
+            if job.het_part().is_some() || pools.any(|pool| self.awaited.contains(&pool)) {
                 self.needs_a_pass = true;
                 continue;
             }

@@ -12,7 +12,7 @@ use crate::stages::may_run::{Denial, Wanted};
 use crate::timeline::{Claim, Pool, occurrences};
 
 /// So many jobs after those with a reservation are looked at for a promise. The rest move up as these start.
-const PROMISE_DEPTH: u64 = 8;
+pub(super) const PROMISE_DEPTH: u64 = 8;
 
 /// Something that blocked jobs wait for. Each has its own count of reservations, so that no job goes without one
 /// because of jobs that wait for something else.
@@ -91,7 +91,7 @@ impl<'a> Pass<'a> {
     }
 
     /// None if no job's end would help, or if no later job can take what it waits for.
-    fn bottlenecks_of(
+    pub(super) fn bottlenecks_of(
         &self,
         job: &JobRecord,
         query: &Query,
@@ -174,7 +174,7 @@ impl<'a> Pass<'a> {
     }
 
     /// When something that the job could use comes free, in order.
-    fn moments_of_release(&self, query: &Query, partition: &str) -> Vec<Moment> {
+    pub(super) fn moments_of_release(&self, query: &Query, partition: &str) -> Vec<Moment> {
         let nodes = reach(query, partition).map(|(id, _)| Pool::Node(id));
         let licences = query.needs_licences().then_some(Pool::Licences);
         let mut moments = Vec::new();

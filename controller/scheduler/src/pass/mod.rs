@@ -6,6 +6,7 @@
 mod arrivals;
 mod backfill;
 mod diagnosis;
+mod heterogeneous;
 mod placing;
 mod preempting;
 mod preemptors;
@@ -26,6 +27,7 @@ use rota_state::{Class, JobRecord, Place, Queue, State, request_hash};
 pub use self::arrivals::{Leftovers, keep_within_limits, plan_with_leftovers};
 use self::backfill::Bottleneck;
 pub use self::diagnosis::{NodeWait, Prospect};
+use self::heterogeneous::HetTurns;
 use self::placing::Caches;
 use self::preempting::Preemptions;
 use self::resuming::Resumer;
@@ -79,6 +81,7 @@ pub struct Pass<'a> {
     /// In the order of the queue.
     pub blocked: Vec<Blocked<'a>>,
     pub preemption: Preemptions<'a>,
+    pub het_turns: HetTurns,
     resumers: Vec<Resumer<'a>>,
     classes: Classes<'a>,
     ranking: Ranking<'a>,
@@ -102,6 +105,7 @@ impl<'a> Pass<'a> {
             plan: Plan::default(),
             blocked: Vec::new(),
             preemption: Preemptions::default(),
+            het_turns: HetTurns::default(),
             resumers: Vec::new(),
             classes: Classes::new(state),
             ranking: Ranking::new(state, now),
@@ -186,6 +190,9 @@ impl<'a> Pass<'a> {
 
     /// Gives whether it starts, now or once others have given way.
     fn start_or_block(&mut self, job: &'a JobRecord, tier: u32, standing: Standing) -> bool {
+        if job.het_part().is_some() {
+            return self.start_parts_or_block(job, tier, standing);
+        }
         let mut query = Query::of_class(self.state, &job.class);
         query.tier = Some(tier);
         match self.try_longest(&job.class, &mut query) {

@@ -48,6 +48,12 @@ impl NotReady {
         })
     }
 
+    /// The same, or else that of another part of its job, with whose it is.
+    pub fn of_any_part<'a>(state: &'a State, job: &'a JobRecord) -> Option<(&'a JobRecord, Self)> {
+        let parts = state.het_parts(job).map(Arc::as_ref);
+        [job].into_iter().chain(parts).find_map(|part| Some((part, Self::of(state, part)?)))
+    }
+
     pub fn reason(self) -> Reason {
         match self {
             Self::HeldByUser(HoldCause::Restore) => Reason::HeldAfterRestore,

@@ -7,6 +7,7 @@ mod brute_force;
 mod cancelling;
 mod explanations;
 mod forecasts;
+mod heterogeneous;
 mod limits;
 mod order;
 mod placement;

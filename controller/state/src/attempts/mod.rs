@@ -10,7 +10,7 @@ mod suspending;
 
 use std::sync::Arc;
 
-use rota_model::{Assignment, AttemptId, Job, Step, StopOrder};
+use rota_model::{Assignment, AttemptId, Job, JobKind, Step, StopOrder};
 
 pub use self::attempt::{Attempt, AttemptState, Ending, Grace, RunTime};
 pub use self::steps::Steps;
@@ -60,6 +60,11 @@ impl State {
         });
         let stop = |ending: &Ending| StopOrder { why: ending.outcome.message(), requeue: ending.requeue.is_some() };
         let settings = self.settings();
+        let runs_script =
+            |job: &&Job| job.spec.kind == JobKind::Batch && job.nodes().next().is_some_and(|it| it == node);
+        let parts =
+            job.as_ref().filter(runs_script).into_iter().flat_map(|job| self.het_parts(self.jobs.known(job.id)));
+        let het_parts = parts.map(|part| self.show(part)).collect();
         Assignment {
             id: attempt.id,
             job,
@@ -72,6 +77,7 @@ impl State {
             level: self.header.level,
             node_has_gpus: self.ledger.node_named(node).is_some_and(|node| !node.shape.gpus.is_empty()),
             mpi: self.config().settings.mpi,
+            het_parts,
         }
     }
 }

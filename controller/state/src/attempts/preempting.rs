@@ -68,6 +68,8 @@ impl State {
         self.note(self.about(self.jobs.known(id.job), Event::new(EventKind::JobPreempted, "", detail)));
         self.edit_job(id.job, |job| job.preempted = Some(preempted.clone()));
         match (fate, grace, &self.ledger.known(id).state) {
+            // Another part of its job has just been stopped.
+            (Fate::Suspend, _, AttemptState::Stopping(..)) => {}
             (Fate::Suspend, ..) => self.suspend(id, None),
             (_, Some(grace), &AttemptState::Running(run_time)) => {
                 warning.into_iter().for_each(|signal| self.ledger.attempt_mut(id).add_signal(signal));

@@ -34,12 +34,12 @@ impl State {
         let batch_job = self.jobs.get(id.job).filter(|job| job.files.is_some());
         let runs_script = position == 0 && batch_job.is_some();
         // If another node could not start it, its script may have begun.
-        let may_run_twice =
-            self.does(Since3::AnyNodeRestartsAJob) && batch_job.is_some_and(|job| job.requeue != Requeue::Never);
+        let may_run_twice = self.does(Since3::AnyNodeRestartsAJob)
+            && self.leader_of(id.job).is_some_and(|job| job.files.is_some() && job.requeue != Requeue::Never);
         let starts_over = ended.unstarted && (runs_script || may_run_twice) && !self.ledger.known(id).is_stopping();
         // A job that exits after its warning has most likely done so because of it.
         if matches!(reported.state, JobState::Completed | JobState::Failed) {
-            self.end_grace(id);
+            self.attempts_together(id).into_iter().for_each(|id| self.end_grace(id));
         }
         self.stop(id, reported.clone());
         if starts_over {

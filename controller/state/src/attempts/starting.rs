@@ -21,13 +21,13 @@ impl State {
     pub(crate) fn follow_plan(&mut self, plan: Plan) -> Vec<(u32, JobRefused)> {
         self.header_mut().promised = plan.promised;
         self.forget_preemptors(plan.settled);
-        let mut verdicts: Vec<_> = plan.starts.into_iter().map(|start| self.start(start)).collect();
+        let mut verdicts = self.start_all(plan.starts);
         verdicts.extend(plan.resumes.into_iter().map(|id| self.resume(id)));
         verdicts.extend(plan.takeovers.into_iter().map(|takeover| self.take_over(takeover)));
         (0..).zip(verdicts).filter_map(|(position, verdict)| Some((position, verdict.err()?))).collect()
     }
 
-    fn start(&mut self, start: Start) -> Result<(), JobRefused> {
+    pub(crate) fn start(&mut self, start: Start) -> Result<(), JobRefused> {
         let job = self.jobs.get(start.job).filter(|job| self.may_start(job, &start));
         let job = job.ok_or(JobRefused::Changed { job: start.job })?.clone();
         let allocation = Arc::new(Allocation { started: self.now(), ..start.allocation });
@@ -50,7 +50,7 @@ impl State {
         Ok(())
     }
 
-    fn may_start(&self, job: &JobRecord, start: &Start) -> bool {
+    pub(crate) fn may_start(&self, job: &JobRecord, start: &Start) -> bool {
         let has_the_task = match (&job.array, start.index) {
             (Some(part), Some(index)) => part.contains(index) && self.room_in(part.array_id) > 0,
             (None, None) => true,

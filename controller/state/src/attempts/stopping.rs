@@ -10,8 +10,12 @@ use crate::previous_release::Since3;
 use crate::{Archived, Effect, EndedAttempt, JobPhase, Notice, State};
 
 impl State {
-    /// Has the attempt's nodes end it. The first cause stands.
+    /// Has the attempt's nodes end it, and those of its job's other parts. The first cause stands.
     pub(crate) fn stop(&mut self, id: AttemptId, outcome: Outcome) {
+        self.attempts_together(id).into_iter().for_each(|id| self.stop_one(id, outcome.clone()));
+    }
+
+    fn stop_one(&mut self, id: AttemptId, outcome: Outcome) {
         let mut run_time = match self.ledger.known(id).state {
             AttemptState::Running(run_time) | AttemptState::Warned(run_time, _) => run_time,
             AttemptState::Suspended(earlier, _) => RunTime { earlier, since: self.now() },
@@ -33,18 +37,30 @@ impl State {
 
     /// For an attempt that has been stopped. It does nothing while a node that can still answer has yet to.
     pub(crate) fn finish_if_all_reported(&mut self, id: AttemptId) {
-        let attempt = self.ledger.known(id).clone();
         let is_lost = |name| self.ledger.node_named(name).is_none_or(|node| node.status.liveness == Liveness::Lost);
-        if !attempt.held_shares().all(|(_, share)| is_lost(&share.node)) {
-            return;
+        let attempts = self.attempts_together(id);
+        if attempts.iter().all(|&id| self.ledger.known(id).held_shares().all(|(_, share)| is_lost(&share.node))) {
+            let requeue = self.ending_that_requeues(&attempts).and_then(|it| Some((it.requeue?, it.hold_cause)));
+            attempts.into_iter().for_each(|id| self.finish(id, requeue));
         }
+    }
+
+    /// If one part of a job is to run again, all are.
+    pub(crate) fn ending_that_requeues(&self, attempts: &[AttemptId]) -> Option<&Ending> {
+        attempts.iter().filter_map(|&id| self.ledger.known(id).ending()).find(|ending| ending.requeue.is_some())
+    }
+
+    fn finish(&mut self, id: AttemptId, requeue: Option<(RequeueJob, HoldCause)>) {
+        let attempt = self.ledger.known(id).clone();
         if let AttemptState::Stopping(run_time, ending) = &attempt.state {
             let ran = run_time.at(self.now());
             self.index_load(id, Indexing::Remove);
             self.charge(&attempt, ran, ending.outcome.state);
             self.tally(&attempt, ran);
-            match ending.requeue {
-                Some(requeue) => self.queue_again(id.job, ending, requeue),
+            match requeue {
+                Some((requeue, hold_cause)) => {
+                    self.queue_again(id.job, &Ending { hold_cause, ..ending.clone() }, requeue)
+                }
                 None => self.end_job(id.job, ending.outcome.clone()),
             }
         }

@@ -66,7 +66,7 @@ impl State {
     pub fn records_of<'a>(&'a self, reference: &JobRef) -> impl Iterator<Item = &'a Arc<JobRecord>> + use<'a> {
         let JobRef { id, indices: wanted } = reference.clone();
         let is_plain = wanted.is_empty() && !self.arrays.contains_key(&id);
-        let plain = if is_plain { self.jobs.get(id) } else { None };
+        let plain = if is_plain { self.jobs.get(id) } else { self.het_part_at(id, &wanted) };
 
         let groups = self.jobs.task_groups(id).filter({
             let wanted = wanted.clone();
@@ -75,6 +75,12 @@ impl State {
         let first = self.next_single_task(id, &wanted, 0);
         let singles = successors(first, move |task| self.next_single_task(id, &wanted, task.index()?.checked_add(1)?));
         plain.into_iter().chain(groups).chain(singles)
+    }
+
+    fn het_part_at(&self, leader: JobId, offsets: &Indices) -> Option<&Arc<JobRecord>> {
+        let is_one = offsets.len() == 1 && !self.arrays.contains_key(&leader);
+        let part = is_one.then(|| self.jobs.get(leader))??.het_part().filter(|part| part.is_leader())?;
+        self.jobs.get(part.ids_at(offsets).next()?)
     }
 
     /// The first wanted task from `index` on that has a record to itself. It leaps over the gaps on either side.

@@ -98,7 +98,8 @@ impl State {
         let is_small = self.fits_one_entry(&target.job);
         // Of a large array, one record is enough to tell whose it is.
         let (named, most) = if is_small { (&target.job, usize::MAX) } else { (&JobRef::whole(target.job.id), 1) };
-        let records: Vec<_> = self.records_for(caller, named)?.take(most).cloned().collect();
+        let mut records: Vec<_> = self.records_for(caller, named)?.take(most).cloned().collect();
+        records.extend(self.other_parts_changed(&records[0], &target));
         let (first, dependencies) = (&records[0], new_dependencies(&target.change));
 
         let has_parents = dependencies.map_or(Ok(()), |it| self.require_parents(it, ended_parents));
@@ -148,7 +149,7 @@ impl State {
             JobChange::Finish(_) => return,
         };
         let event = Event::new(kind, &caller.user.name, detail);
-        self.note(match first.submission_id() == job.id {
+        self.note(match first.submission_id() == job.id && first.het_part().is_none() {
             true => about_tasks(first, job.indices.to_string(), event),
             false => self.about(first, event),
         });
@@ -229,15 +230,17 @@ impl State {
         if !job.is_running() {
             return self.end_job(id, outcome);
         }
-        let attempt = job.attempt();
-        self.stop(attempt, outcome.clone());
-        if self.does(Since3::ReportsAmendEndings) {
-            self.ledger.attempt_mut(attempt).ending_mut().is_cancelled = true;
-        }
-        // It may have been stopping in order to run again.
-        if self.ledger.known(attempt).ending().is_some_and(|ending| ending.requeue.is_some()) {
-            self.edit_attempt(attempt, |attempt| attempt.ending_mut().outcome = outcome);
-            self.edit_attempt(attempt, |attempt| attempt.ending_mut().requeue = None);
+        let attempts = self.attempts_together(job.attempt());
+        self.stop(attempts[0], outcome.clone());
+        let was_to_run_again = self.ending_that_requeues(&attempts).is_some();
+        for attempt in attempts {
+            if self.does(Since3::ReportsAmendEndings) {
+                self.ledger.attempt_mut(attempt).ending_mut().is_cancelled = true;
+            }
+            if was_to_run_again {
+                self.edit_attempt(attempt, |attempt| attempt.ending_mut().outcome = outcome.clone());
+                self.edit_attempt(attempt, |attempt| attempt.ending_mut().requeue = None);
+            }
         }
     }
 
@@ -325,11 +328,12 @@ fn edit(job: &mut JobRecord, update: &JobUpdate, now: Moment) {
     }
     let class = Arc::make_mut(&mut job.class);
     set(&mut class.account, update.account.clone());
-    let JobTerms { priority, topped, .. } = class.request.terms;
+    let JobTerms { priority, topped, het_part, .. } = class.request.terms;
     set(&mut class.request, update.request.clone());
     set(&mut class.request.min_time, update.min_time);
     class.request.terms.priority = update.priority.or(priority).filter(|&priority| priority > 0);
     class.request.terms.topped = if update.top { Some(now) } else { topped };
+    class.request.terms.het_part = het_part;
     class.request.state_time_limit(update.time_limit);
 
     set(&mut job.name, update.name.as_deref().map(Arc::from));

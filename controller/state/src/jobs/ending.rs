@@ -11,6 +11,14 @@ use crate::{Archived, Effect, EndedAttempt, Notice, State};
 impl State {
     /// Moves a job to the history, and lets those know who wait for it.
     pub(crate) fn end_job(&mut self, id: JobId, outcome: Outcome) {
+        let job = self.jobs.known(id);
+        match job.het_part().filter(|_| !job.is_running()) {
+            Some(part) => self.end_all_parts(part, &outcome),
+            None => self.end_one_job(id, outcome),
+        }
+    }
+
+    pub(super) fn end_one_job(&mut self, id: JobId, outcome: Outcome) {
         let outcome = self.in_words_if_old_level(outcome);
         let mut view = self.view(id);
         // The history gets a long list only from the record under the array's own id.

@@ -5,6 +5,7 @@ mod changes;
 mod dependencies;
 mod ending;
 mod files;
+mod heterogeneous;
 mod list_news;
 mod news;
 mod record;

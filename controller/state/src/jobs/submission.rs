@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rota_model::{ArraySummary, Caller, Dependencies, Hold, HoldCause, JobId, JobRef, Moment, Seconds};
 
 use super::dependencies::EndedParents;
+use super::heterogeneous::require_whole;
 use super::{Class, Errand, JobPhase, JobRecord, SweepKind, Waits};
 use crate::State;
 use crate::command::{Asked, Once, Submit};
@@ -60,7 +61,10 @@ impl State {
         let Submit { caller, offset, classes, jobs: admitted, files, ended_parents, .. } = submit;
         let is_whole = staging.received == 0 && admitted.len() == staging.total as usize;
         let Caller { user, origin, .. } = &caller;
-        let class = |Asked { account, request }| Class { user: user.clone(), account, request, origin: origin.clone() };
+        let class = |Asked { account, mut request }| {
+            request.terms.het_part.iter_mut().for_each(|part| part.leader = staging.first_id);
+            Class { user: user.clone(), account, request, origin: origin.clone() }
+        };
         let classes: Vec<_> = classes.into_iter().map(|asked| self.jobs.shared(class(asked).into())).collect();
         let files: BTreeMap<_, _> = files.into_iter().map(|file| (file.hash, file.content)).collect();
         let ended_parents = EndedParents::new(ended_parents);
@@ -75,6 +79,7 @@ impl State {
             }
             jobs.push(self.new_job(staging.first_id.plus(position), job, &classes, &staging)?);
         }
+        require_whole(jobs.iter().map(|job| &job.record), staging.total)?;
 
         // From here on, nothing is refused.
         if staging.received == 0 {

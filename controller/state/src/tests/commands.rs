@@ -89,6 +89,11 @@ pub fn array(indices: impl IntoIterator<Item = u32>) -> JobSpec {
     JobSpec { array: Some(ArraySpec { ranges, throttle: 0 }), ..JobSpec::default() }
 }
 
+pub fn het_part(offset: u32, count: u32, mut spec: JobSpec) -> JobSpec {
+    spec.request.terms.het_part = Some(HetPart { leader: JobId(0), offset, count });
+    JobSpec { array: None, kind: if offset == 0 { spec.kind } else { JobKind::Standing }, ..spec }
+}
+
 pub fn after(kind: ConditionKind, parents: impl IntoIterator<Item = (JobId, Option<u32>)>) -> Option<Dependencies> {
     let conditions = parents.into_iter().map(|(job, index)| Condition { kind, job, index, ..Condition::default() });
     Some(Dependencies { conditions: conditions.collect(), ..Dependencies::default() })

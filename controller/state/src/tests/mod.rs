@@ -4,6 +4,7 @@ mod commands;
 mod cost;
 mod dependencies;
 mod directory;
+mod heterogeneous;
 mod interruptions;
 mod previous_release;
 mod random;

@@ -67,6 +67,7 @@ impl Dice {
             _ if !record.takes_jobs() && self.one_in(3) => back_into_service(record),
             _ if !state.is_at_old_level() && self.one_in(10) => self.directory(state),
             _ if !state.is_at_old_level() && self.one_in(5) => self.interruption(state, uid),
+            _ if !state.is_at_old_level() && self.one_in(8) => self.heterogeneous(state, uid),
             0..=7 => Action::Submit(self.submit(state, uid)),
             8..=17 => {
                 Action::Plan(Plan { starts: (0..2).filter_map(|_| self.start(state)).collect(), ..Plan::default() })
@@ -138,6 +139,18 @@ impl Dice {
             }
             _ => commands::suspended(state, node, id),
         }
+    }
+
+    /// Submits a job of two parts, or starts one. Now and then a part is missing.
+    fn heterogeneous(&mut self, state: &State, uid: u32) -> Action {
+        let given = if self.one_in(8) { 1 } else { 2 };
+        let Some(job) = self.pick(state.jobs().filter(|job| job.het_part().is_some() && job.is_ready())) else {
+            let specs = (0..given).map(|offset| commands::het_part(offset, 2, self.spec(state))).collect();
+            return Action::Submit(Submit { ended_parents: self.ended(state), ..submission(state, uid, specs) });
+        };
+        let parts = state.het_parts(job).take(given as usize);
+        let starts = parts.map(|part| commands::start(state, part.id, self.one_of(NODES), self.below(4))).collect();
+        Action::Plan(Plan { starts, ..Plan::default() })
     }
 
     fn filter(&mut self) -> JobFilter {

@@ -1,6 +1,7 @@
 //! The variables through which a job learns about itself. Each is one row in its dialect's table.
 
 mod grid_engine;
+mod heterogeneous;
 mod pbs;
 mod slurm;
 #[cfg(test)]
@@ -61,7 +62,7 @@ pub struct Task<'a> {
 type Row = (&'static str, fn(&JobContext) -> Option<OsString>);
 
 const EVERY_JOB: &[Row] = &[
-    ("ROTA_JOB_ID", |context| text(context.job.id)),
+    ("ROTA_JOB_ID", |context| text(context.job.leader_id())),
     ("ROTA_TMPDIR", |context| Some(context.node?.tmp_dir.into())),
     ("CUDA_VISIBLE_DEVICES", |context| {
         let node = context.node?;
@@ -161,7 +162,7 @@ impl Environment {
 
     /// Sets the variables of `context`, and drops those that describe a job from which it was submitted.
     pub fn describe(&mut self, context: &JobContext) {
-        let from_own_job = context.task.is_some() && self.get("ROTA_JOB_ID").cloned() == text(context.job.id);
+        let from_own_job = context.task.is_some() && self.get("ROTA_JOB_ID").cloned() == text(context.job.leader_id());
         // What the script has made of these is what its steps get.
         let has_own_tmp_dir = from_own_job && self.get("TMPDIR") != self.get("ROTA_TMPDIR");
         if !from_own_job {

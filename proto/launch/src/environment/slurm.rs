@@ -10,7 +10,7 @@ use super::{JobContext, Row, bytes, list, ranks, stated, text};
 
 pub const VARIABLES: &[Row] = &[
     // The job.
-    ("SLURM_JOB_ID SLURM_JOBID", |context| text(context.job.id)),
+    ("SLURM_JOB_ID SLURM_JOBID", |context| text(context.job.leader_id())),
     ("SLURM_JOB_NAME", |context| text(&context.job.spec.name)),
     ("SLURM_JOB_USER", |context| text(&context.job.user.name)),
     ("SLURM_JOB_UID", |context| text(context.job.user.uid)),

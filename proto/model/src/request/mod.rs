@@ -52,6 +52,8 @@ pub struct JobTerms {
     pub priority: Option<u32>,
     /// When it was put before its owner's other jobs.
     pub topped: Option<Moment>,
+    /// With it, each part of a heterogeneous job is a class of its own.
+    pub het_part: Option<crate::HetPart>,
 }
 
 impl Request {

@@ -33,11 +33,13 @@ pub fn job(job: &Job, with_details: bool) -> Record {
     let throttle = spec.array.as_ref().map_or(0, |array| array.throttle);
     let (memory, is_per_cpu) = terms::least_memory(job);
     let gres = |scope| terms::gres(job, scope);
-    let mail = spec.mail.clone().unwrap_or_default();
+    let (mail, part) = (spec.mail.clone().unwrap_or_default(), job.het_part());
     let mut record = record! {
         "JobId" => job.id, "ArrayJobId" if is_array => job.submission_id(),
             "ArrayTaskId" if is_array => terms::array_tasks(job).unwrap_or_default(),
-            "ArrayTaskThrottle" if throttle > 0 => throttle, "JobName" => spec.name;
+            "ArrayTaskThrottle" if throttle > 0 => throttle, "HetJobId" if part.is_some() => job.leader_id(),
+            "HetJobOffset" if part.is_some() => part.map_or(0, |part| part.offset), "JobName" => spec.name;
+        "HetJobIdSet" if part.is_some() => terms::het_ids(job).unwrap_or_default();
         "UserId" => format!("{}({})", user.name, user.uid),
             "GroupId" => format!("{}({})", users::group_name(user.gid), user.gid), "MCS_label" => "N/A";
         "Priority" => terms::priority(job), "Nice" => spec.nice, "Account" => nullable(spec.account_name()),

@@ -87,7 +87,9 @@ pub const JOBS: Fields<Job> = fields! { |job|
     "Deadline", "DEADLINE" => moment(job.spec.request.deadline, NOT_APPLICABLE);
     "PreemptTime", "PREEMPT_TIME" => moment(job.preempted.as_ref().map(|it| it.at), NOT_APPLICABLE);
     "Cluster", "CLUSTER" => NOT_APPLICABLE;
-    "HetJobID", "HET_JOB_ID" => NOT_APPLICABLE;
+    "HetJobID", "HET_JOB_ID" => job.het_part().map_or(NOT_APPLICABLE.into(), |part| part.leader.to_string());
+    "HetJobOffset", "HET_JOB_OFFSET" => job.het_part().map_or(NOT_APPLICABLE.into(), |part| part.offset.to_string());
+    "HetJobIDSet", "HET_JOB_ID_SET" => terms::het_ids(job).unwrap_or(NOT_APPLICABLE.into());
 };
 
 /// For `--noconvert`.

@@ -78,7 +78,7 @@ impl Wanted {
     }
 
     /// In the rule's own units.
-    fn toward(&self, rule: &Rule, Seconds(time): Seconds) -> u64 {
+    pub fn toward(&self, rule: &Rule, Seconds(time): Seconds) -> u64 {
         let amount = self.resources.get(&rule.resource);
         match rule.extent {
             _ if rule.resource == Resource::Time => time,

@@ -80,7 +80,7 @@ pub struct Candidate<'a> {
 impl<'a> Candidate<'a> {
     /// `None` if it is safe, or is giving way already.
     pub fn of(state: &State, attempt: &'a Attempt, now: Moment, until: Moment) -> Option<Self> {
-        let (terms, job) = (terms_of(state, attempt), state.job(attempt.id.job)?);
+        let (terms, job) = (terms_of(state, attempt), state.leader_of(attempt.id.job)?);
         let is_running = matches!(attempt.state, AttemptState::Running(_));
         if !(is_running || attempt.suspension().is_some()) || protected_until(state, attempt, now).is_some() {
             return None;
