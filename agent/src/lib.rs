@@ -8,6 +8,7 @@ mod health;
 mod lender;
 pub mod link;
 mod requesters;
+mod samples;
 mod serve;
 mod spans;
 mod supervisor_client;

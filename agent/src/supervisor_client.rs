@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rota_model::{Assignment, AttemptId, Ended, JobState, LoanOrder, NodeFacts, Outcome, Report, User, UserAccount};
 use rota_proto::to_supervisor::Message;
-use rota_proto::{NEW_LEVEL, ToSupervisor};
+use rota_proto::{NEW_LEVEL, SampleOrder, ToSupervisor};
 use rota_supervisor::outcome::node_fault;
 use rota_supervisor::spawner::Spawner;
 use rota_supervisor::spool::{self, AttemptFolder, Spool};
@@ -27,7 +27,7 @@ use crate::lender::Lender;
 use crate::link::{Launcher, NodeNews, Term};
 use crate::requesters::Requesters;
 use crate::spans::Spans;
-use crate::wire;
+use crate::{samples, wire};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(20);
 
@@ -149,6 +149,14 @@ impl Launcher for Supervisors {
 
     fn lend(&mut self, order: LoanOrder) {
         self.loan.send_replace(order);
+    }
+
+    fn sample(&mut self, order: SampleOrder) {
+        let attempts: Vec<_> = self.instructions.keys().copied().filter(|id| order.jobs.contains(&id.job.0)).collect();
+        let (spool, news) = (self.spool.clone(), self.news.0.clone());
+        tokio::spawn(async move {
+            let _ = news.send(NodeNews::Sample(samples::of_node(&spool, &attempts, &order).await)).await;
+        });
     }
 
     async fn news(&mut self) -> NodeNews {

@@ -14,6 +14,7 @@ mod raft;
 mod readers;
 mod replica;
 mod rotation;
+mod sampling;
 mod scheduling;
 mod service;
 mod store;

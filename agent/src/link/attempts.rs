@@ -82,6 +82,7 @@ impl AttemptTable {
             Some(order::Order::Loan(order)) => self.loan = Some(read(order)?),
             Some(order::Order::Assignment(assignment)) => actions.extend(self.assign(read(assignment)?)),
             Some(order::Order::Forget(id)) => actions.extend(self.forget(read(id)?)),
+            Some(order::Order::Sample(_)) => {}
             Some(order::Order::Heartbeat(_) | order::Order::Directory(_) | order::Order::Certificate(_)) | None => {}
         }
         Ok(actions)

@@ -4,6 +4,7 @@ use std::io;
 
 use anyhow::Result;
 use rota_model::{Assignment, AttemptId, LoanOrder, LoanReport, NodeFacts, Report};
+use rota_proto::{NodeSample, SampleOrder};
 
 use super::Term;
 
@@ -15,6 +16,7 @@ pub enum NodeNews {
     Loan(LoanReport),
     /// Whether the scheduler with which the node is shared has jobs waiting.
     Wanted(bool),
+    Sample(NodeSample),
 }
 
 pub trait Launcher {
@@ -40,6 +42,9 @@ pub trait Launcher {
 
     /// Even an order that is the same as the last is carried out and reported anew.
     fn lend(&mut self, order: LoanOrder);
+
+    /// The answer comes as news. A launcher that starts no process has nothing to measure.
+    fn sample(&mut self, _order: SampleOrder) {}
 
     /// Dropping the future loses nothing.
     fn news(&mut self) -> impl Future<Output = NodeNews>;

@@ -201,6 +201,7 @@ impl<L: Launcher> Link<'_, L> {
                         }
                         NodeNews::Loan(report) => pass_on(Message::LoanReport(report.into())),
                         NodeNews::Wanted(is_wanted) => pass_on(Message::IsWanted(is_wanted)),
+                        NodeNews::Sample(sample) => pass_on(Message::Sample(sample)),
                     }
                 }
                 _ = heartbeats.tick() => {
@@ -227,6 +228,7 @@ impl<L: Launcher> Link<'_, L> {
                 self.learn(welcome.directory.unwrap_or_default(), from);
             }
             Some(order::Order::Directory(directory)) => self.learn(directory, from),
+            Some(order::Order::Sample(order)) => self.launcher.sample(order),
             Some(order::Order::Certificate(pem)) => match self.controllers.credentials.renew(pem) {
                 Ok(()) => {
                     info!("renewed this host's certificate");

@@ -1,5 +1,6 @@
 //! What an agent serves: the API, tunnels and the watchdog on its socket, and on a node tunnels to other agents.
 
+mod local_jobs;
 mod peer;
 mod relay;
 mod tunnels;
@@ -13,6 +14,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use rota_rpc::local_jobs_server::LocalJobsServer;
 use rota_rpc::steps_server::StepsServer;
 use rota_rpc::ties_server::TiesServer;
 use rota_supervisor::spool::{self, Spool};
@@ -22,6 +24,7 @@ use tokio::net::UnixListener;
 use tonic::Status;
 use tonic::transport::Server;
 
+use self::local_jobs::LocalJobs;
 use self::relay::Relay;
 use self::tunnels::Tunnels;
 use self::watchdog::Watchdog;
@@ -48,12 +51,13 @@ impl Services {
     ) -> Result<impl Future<Output = Result<()>> + use<>> {
         let listener = listen(socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
         let watchdog = Watchdog::resume(dir, self.controllers.clone())?;
-        let tunnels = Tunnels::new(self.credentials.clone(), self.spool);
+        let tunnels = Tunnels::new(self.credentials.clone(), self.spool.clone());
         let tunnels = StepsServer::new(tunnels).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let local = Server::builder()
             .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
             .add_service(Relay { controllers: self.controllers.clone(), requesters: self.requesters })
             .add_service(TiesServer::new(watchdog))
+            .add_service(LocalJobsServer::new(LocalJobs(self.spool)))
             .add_service(tunnels.clone())
             .serve_with_incoming(peer::connections(listener));
         let network =

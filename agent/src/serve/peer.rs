@@ -30,7 +30,7 @@ const NAME_KEPT_FOR: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct Peer {
     pub pid: i32,
-    uid: u32,
+    pub uid: u32,
     gid: u32,
     groups: Vec<u32>,
     limits: Arc<UserLimits>,

@@ -1,18 +1,20 @@
 //! Carries packets between `srun` and a step's runner, by way of another agent if the step is not here.
+//!
+//! `sattach` and `sbcast` take the same way, each with its errand.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::sync::{Mutex, PoisonError};
 
 use futures::stream::{self, BoxStream, StreamExt};
-use rota_model::User;
+use rota_model::{Uid, User};
 use rota_proto::convert::read;
 use rota_proto::to_supervisor::Message;
-use rota_proto::{Packet, RefusalKind, Route, ToSupervisor, TunnelRequest, TunnelVerdict};
+use rota_proto::{Packet, RefusalKind, Route, ToSupervisor, TunnelRequest, TunnelVerdict, errand};
 use rota_rpc::steps_client::StepsClient;
 use rota_rpc::steps_server;
 use rota_supervisor::spool::Spool;
-use rota_transport::{Channel, Credentials, Host, caller, is_transient, socket};
+use rota_transport::{Channel, Credentials, Grant, Host, caller, is_transient, socket};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -42,8 +44,8 @@ impl steps_server::Steps for Tunnels {
         let (peer, host) = (Peer::of(request.extensions()), Host::of(&request));
         let (metadata, _, mut from_srun) = request.into_parts();
         let (host, user) = match (&peer, host, caller::vouched(&metadata)) {
-            (Ok(peer), ..) => (own_name.clone(), peer.user().await?),
-            (_, Some(host), Ok(Some(user))) => (host.name, user),
+            (Ok(peer), ..) => (self.credentials.host().clone(), peer.user().await?),
+            (_, Some(host), Ok(Some(user))) => (host, user),
             _ => return Err(Status::unauthenticated("tunnels are for the cluster's own hosts")),
         };
         let route = from_srun.message().await?.and_then(|packet| packet.route);
@@ -51,7 +53,7 @@ impl steps_server::Steps for Tunnels {
 
         let (to_step, unsent) = mpsc::channel(WAITING);
         let from_step = match peer {
-            _ if route.node == *own_name => self.to_runner(route, host, user.uid.0, unsent).await?,
+            _ if route.node == *own_name => self.to_runner(route, host, user.uid, unsent).await?,
             Ok(_) => self.to_node(route, &user, unsent).await?,
             Err(_) => return Err(Status::invalid_argument(format!("this is {own_name}, not {}", route.node))),
         };
@@ -95,25 +97,33 @@ impl Tunnels {
     async fn to_runner(
         &self,
         route: Route,
-        host: String,
-        uid: u32,
+        host: Host,
+        uid: Uid,
         mut unsent: mpsc::Receiver<Packet>,
     ) -> Result<Packets, Status> {
         let attempt = read(route.attempt).map_err(|_| Status::invalid_argument("the tunnel names no job"))?;
         let folder = self.spool.attempt(attempt);
+        let is_from_login_host = host.has(if uid == Uid::ROOT { Grant::Root } else { Grant::Login });
+        let Route { step, errand, .. } = route;
         let ask = async {
             let mut supervisor = socket::connect(&folder.socket()).await?;
-            let request = Message::Tunnel(TunnelRequest { step: route.step, host, uid });
-            wire::send(&mut supervisor, &ToSupervisor { message: Some(request) }).await?;
-            wire::receive::<TunnelVerdict>(&mut supervisor).await
+            let request = TunnelRequest { step, host: host.name, uid: uid.0, errand, is_from_login_host };
+            wire::send(&mut supervisor, &ToSupervisor { message: Some(Message::Tunnel(request)) }).await?;
+            Ok((wire::receive::<TunnelVerdict>(&mut supervisor).await?, supervisor))
         };
-        if let Some(refusal) = ask.await.map_err(absent)?.refusal {
+        let (verdict, supervisor) = ask.await.map_err(absent)?;
+        if let Some(refusal) = verdict.refusal {
             return Err(match refusal.kind() {
                 RefusalKind::Forbidden => Status::permission_denied(refusal.message),
                 _ => Status::not_found(refusal.message),
             });
         }
-        let (reader, mut writer) = socket::connect(&folder.step_socket(route.step)).await.map_err(absent)?.into_split();
+        let connection = match errand.and_then(|errand| errand.kind) {
+            None => socket::connect(&folder.step_socket(step)).await,
+            Some(errand::Kind::Attach(step)) => socket::connect(&folder.attach_socket(step)).await,
+            Some(errand::Kind::WriteFile(_)) => Ok(supervisor),
+        };
+        let (reader, mut writer) = connection.map_err(absent)?.into_split();
         tokio::spawn(async move {
             while let Some(packet) = unsent.recv().await
                 && wire::send(&mut writer, &packet).await.is_ok()

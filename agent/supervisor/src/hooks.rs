@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -58,13 +58,19 @@ impl Hooks {
         self.try_run(command)
     }
 
-    fn try_run(&self, mut command: Command) -> Result<String> {
-        let program = PathBuf::from(command.get_program());
-        for path in [&self.folder, &program] {
+    /// Fails unless only root and this process's user can change the program, and the folder.
+    pub(crate) fn check_safe(&self, program: &Path) -> Result<()> {
+        for path in [&self.folder, program] {
             let found = path.metadata().with_context(|| path.display().to_string())?;
             let is_safe = [0, Uid::effective().as_raw()].contains(&found.uid()) && found.mode() & 0o022 == 0;
             ensure!(is_safe, "{} is not run while other users can change it", path.display());
         }
+        Ok(())
+    }
+
+    fn try_run(&self, mut command: Command) -> Result<String> {
+        let program = PathBuf::from(command.get_program());
+        self.check_safe(&program)?;
         // A file and not a pipe, which a daemon that the program starts would hold open.
         let mut output = File::from(memfd_create("hook", MFdFlags::MFD_CLOEXEC)?);
         command.env("PATH", PATH).current_dir("/").process_group(0);

@@ -14,6 +14,7 @@ pub mod outcome;
 pub mod spawner;
 pub mod spool;
 mod step;
+mod task_hooks;
 pub mod wire;
 
 use std::io::{self, Write};

@@ -79,7 +79,8 @@ impl Spool {
         Ok(ids)
     }
 
-    fn ids(&self) -> io::Result<Vec<AttemptId>> {
+    /// Also those that are only about to start.
+    pub fn ids(&self) -> io::Result<Vec<AttemptId>> {
         let parse = |name: &str| {
             let (job, attempt) = name.split_once('.')?;
             Some(AttemptId { job: JobId(job.parse().ok()?), attempt: attempt.parse().ok()? })
@@ -129,6 +130,10 @@ impl AttemptFolder {
 
     pub fn step_socket(&self, step: u32) -> PathBuf {
         self.0.join(format!("step{step}.sock"))
+    }
+
+    pub fn attach_socket(&self, step: u32) -> PathBuf {
+        self.0.join(format!("attach{step}.sock"))
     }
 
     /// Succeeds once for an attempt. Nothing of the attempt may start before that.

@@ -35,6 +35,12 @@ impl Wire {
         Ok(Self { socket, incoming: Vec::new(), outgoing: VecDeque::new(), closed: false })
     }
 
+    /// What is buffered is lost.
+    pub fn into_blocking(self) -> io::Result<UnixStream> {
+        self.socket.set_nonblocking(false)?;
+        Ok(self.socket)
+    }
+
     /// Whether the peer has hung up. What it sent before can still be received.
     pub fn is_closed(&self) -> bool {
         self.closed

@@ -6,6 +6,7 @@ mod cluster;
 mod config_file;
 mod consent;
 mod console;
+mod errands;
 mod facts;
 mod interactive;
 mod json;
@@ -48,6 +49,10 @@ const LINKS: &[Link] = &[
     Link { name: "sshare", run: slurm::sshare },
     Link { name: "sprio", run: slurm::sprio },
     Link { name: "sreport", run: slurm::sreport },
+    Link { name: "sstat", run: slurm::sstat },
+    Link { name: "seff", run: slurm::seff },
+    Link { name: "sbcast", run: errands::sbcast },
+    Link { name: "sattach", run: errands::sattach },
     Link { name: "qsub", run: qsub::qsub },
     Link { name: "qstat", run: qsub::qstat },
     Link { name: "qdel", run: qsub::qdel },

@@ -6,9 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-pub const NAMES: [&str; 21] = [
+pub const NAMES: [&str; 25] = [
     "sbatch", "srun", "salloc", "squeue", "scancel", "sinfo", "scontrol", "sacct", "sacctmgr", "sshare", "sprio",
-    "sreport", "qsub", "qstat", "qdel", "qhold", "qrls", "qalter", "qmod", "qhost", "pbsnodes",
+    "sreport", "sstat", "seff", "sbcast", "sattach", "qsub", "qstat", "qdel", "qhold", "qrls", "qalter", "qmod",
+    "qhost", "pbsnodes",
 ];
 
 /// Links each command to `binary`. A folder of rota's own also gets `rota`; in any other, only links to a `rota` are replaced.

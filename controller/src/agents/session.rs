@@ -149,6 +149,7 @@ impl Session {
 
         let mut reports = FuturesUnordered::new();
         let mut told_at_level = None;
+        let mut questions = registry.consensus.sampler.connect(&node, facts.max_level);
         loop {
             tokio::select! {
                 message = self.receive() => {
@@ -171,6 +172,8 @@ impl Session {
                             (facts, told_at_level) = (changed, None);
                         }
                         Message::IsWanted(is_wanted) => connection.set_wanted(is_wanted && self.loan.sharing.is_some()),
+                        Message::Sample(sample) if sample.encoded_len() <= MAX_REPORT_BYTES => questions.answer(sample),
+                        Message::Sample(_) => {}
                         _ => return Err(Error::Invalid("the message is a second hello, or too long".into())),
                     }
                     // The facts are told again when they change, and when a new level has room for more of them.
@@ -187,6 +190,7 @@ impl Session {
                 }
                 // The agent sends a report again on its next stream.
                 Some(committed) = reports.next() => drop(committed?),
+                Some(order) = questions.next() => self.send(Kind::Sample(order)).await?,
                 _ = changes.changed() => self.give_orders(connection, &replica.state()).await?,
             }
         }

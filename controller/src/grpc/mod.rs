@@ -132,6 +132,11 @@ impl Rota for Api {
         Ok(Response::new(UsageReply { tallies: write(tallies) }))
     }
 
+    #[instrument(skip_all)]
+    async fn sample_jobs(&self, request: Request<SampleJobsRequest>) -> Answer<JobSamples> {
+        answer(self.0.sample_jobs(&claim(&request)?, request.into_inner()).await)
+    }
+
     type ListJobsAtStream = Answers<JobList>;
 
     #[instrument(skip_all)]

@@ -12,6 +12,7 @@ mod network;
 mod peers;
 mod quorum;
 mod rollback;
+mod samples;
 mod service;
 #[cfg(test)]
 mod tests;
@@ -42,6 +43,7 @@ pub use self::service::service;
 use self::wire::Types;
 use crate::mail::Mailer;
 use crate::replica::Replica;
+use crate::sampling::Sampler;
 use crate::store::disk::Disk;
 use crate::store::{Log, Snapshots, rolled_back};
 
@@ -80,6 +82,8 @@ pub struct Consensus {
     pub logins: watch::Sender<BTreeMap<String, Build>>,
     /// While this controller leads: the hosts that a rotation of the authority waits for, as a host list.
     pub rotation_awaits: watch::Sender<String>,
+    /// It reaches the nodes while this controller leads.
+    pub sampler: Sampler,
     name: String,
     dir: PathBuf,
     raft: Raft<Types, Machine>,
@@ -136,6 +140,7 @@ impl Consensus {
             replica,
             logins: watch::Sender::default(),
             rotation_awaits: watch::Sender::default(),
+            sampler: Sampler::default(),
             name,
             dir: dir.into(),
             raft,

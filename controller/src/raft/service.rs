@@ -9,7 +9,7 @@ use rota_proto::log::{
     AppendReply, AppendRequest, AuthorityKey, Ballot, Description, Digest, LogEntry, LogId, Number, Replies,
     SnapshotPiece, TransferRequest, VoteReply, VoteRequest,
 };
-use rota_proto::{Audit, ChangeMembersRequest, Done};
+use rota_proto::{Audit, ChangeMembersRequest, Done, JobSamples, NodeLoads, SampleJobsRequest};
 use rota_rpc::log::peers_server::{Peers, PeersServer};
 use rota_transport::MAX_MESSAGE_BYTES;
 use tonic::{Request, Response, Status, Streaming};
@@ -115,6 +115,16 @@ impl Peers for PeerService {
     async fn change_members(&self, request: Request<ChangeMembersRequest>) -> Answer<Done> {
         self.0.change_members_as_leader(self.admit_member(request)?).await?;
         Ok(Response::new(Done {}))
+    }
+
+    async fn sample_jobs(&self, request: Request<SampleJobsRequest>) -> Answer<JobSamples> {
+        let request = self.admit_member(request)?;
+        Ok(Response::new(self.0.sampler.jobs(&self.0.replica.state(), request).await))
+    }
+
+    async fn sample_nodes(&self, request: Request<Done>) -> Answer<NodeLoads> {
+        self.admit_member(request)?;
+        Ok(Response::new(self.0.sampler.loads(&self.0.replica.state()).await))
     }
 
     async fn keep_next_key(&self, request: Request<AuthorityKey>) -> Answer<Done> {

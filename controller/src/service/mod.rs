@@ -17,6 +17,7 @@ mod nodes;
 mod past;
 mod privacy;
 mod rights;
+mod samples;
 mod search;
 mod tokens;
 mod upgrade;

@@ -15,8 +15,12 @@ impl Service {
     pub async fn list_nodes(&self, claim: &Claim, request: ListNodesRequest) -> Result<NodeList> {
         let caller = self.reader(claim).await?;
         let state = self.state(request.stale).await?;
-        readers::run(move || Ok(Privacy { state: &state, caller: &caller }.nodes(state.show_nodes(Moment::now()))))
-            .await
+        let list = move || Ok(Privacy { state: &state, caller: &caller }.nodes(state.show_nodes(Moment::now())));
+        let mut list: NodeList = readers::run(list).await?;
+        if request.with_loads {
+            self.add_loads(&mut list.nodes).await;
+        }
+        Ok(list)
     }
 
     pub async fn change_nodes(&self, claim: &Claim, request: ChangeNodesRequest) -> Result {

@@ -19,7 +19,7 @@ pub struct Viewer {
     pub state: Arc<State>,
     /// There is no quorum, so the state is this controller's own copy.
     pub is_stale: bool,
-    caller: Caller,
+    pub(super) caller: Caller,
     replica: Arc<Replica>,
 }
 

@@ -1,8 +1,9 @@
 //! The page's data about jobs: a page of those that match a search, and all about one.
 
+use rota_model::live::JobSample;
 use rota_model::request::{GPU, MEMORY};
 use rota_model::text::printable;
-use rota_model::{Indices, Job, JobId, JobRef, JobState, Moment, Reason, Seconds, Step, hostlist};
+use rota_model::{Indices, Job, JobId, JobRef, JobState, Moment, Reason, Seconds, Step, Usage, hostlist};
 use serde::Serialize;
 
 use crate::error::{Error, Result};
@@ -54,6 +55,33 @@ pub struct JobDetails {
     comment: String,
     trace: String,
     steps: Vec<StepRow>,
+    used: Option<Used>,
+    /// The job, if its nodes can be asked what it uses.
+    #[serde(skip)]
+    pub running: Option<JobId>,
+}
+
+#[derive(Serialize)]
+struct Used {
+    cpu: u64,
+    peak_memory: u64,
+    /// Only while it runs.
+    memory: Option<u64>,
+}
+
+impl Used {
+    fn of(usage: Usage) -> Self {
+        Self { cpu: usage.cpu().as_millis() as u64, peak_memory: usage.peak_memory.0, memory: None }
+    }
+}
+
+impl JobDetails {
+    pub fn with_sample(self, sample: &JobSample) -> Self {
+        if sample.shares.is_empty() {
+            return self;
+        }
+        Self { used: Some(Used { memory: Some(sample.memory().0), ..Used::of(sample.usage()) }), ..self }
+    }
 }
 
 #[derive(Serialize)]
@@ -101,6 +129,8 @@ pub fn details(viewer: &Viewer, label: &str) -> Result<JobDetails> {
         comment: printable(&job.spec.comment).into(),
         trace: format!("{:032x}", job.trace().trace),
         steps: latest_steps.iter().copied().map(step_row).collect(),
+        used: job.usage.map(Used::of),
+        running: matches!(job.state, JobState::Running | JobState::Suspended).then_some(job.id),
     })
 }
 

@@ -25,7 +25,7 @@ pub use self::port::{PlainConnections, split_by_protocol};
 use self::samples::Samples;
 use crate::error::{Error, Result};
 use crate::readers;
-use crate::service::Service;
+use crate::service::{Service, Viewer};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const FILES: &[(&str, &str, &str)] = &[
@@ -102,14 +102,32 @@ impl Web {
 
     async fn data(self: Arc<Self>, topic: String, key: &str, query: Query) -> Result<Response> {
         let viewer = self.service.viewer(key).await?;
-        if topic == "controllers" {
-            return json(&overview::controllers(&self.service.public_status().await, &self.service.controller_name()));
+        match topic.as_str() {
+            "controllers" => {
+                json(&overview::controllers(&self.service.public_status().await, &self.service.controller_name()))
+            }
+            "cluster" => {
+                let (mut nodes, viewer) = readers::run(move || Ok((viewer.nodes(), viewer))).await?;
+                self.service.add_loads(&mut nodes).await;
+                readers::run(move || json(&overview::cluster(&viewer, &nodes)?)).await
+            }
+            "job" => {
+                let read = move || Ok((jobs::details(&viewer, query.text("job"))?, viewer));
+                let (details, viewer) = readers::run(read).await?;
+                let sample = match details.running {
+                    Some(job) => self.service.sample_for(&viewer, job).await,
+                    None => Default::default(),
+                };
+                json(&details.with_sample(&sample))
+            }
+            _ => self.listing(topic, viewer, query).await,
         }
+    }
+
+    async fn listing(self: Arc<Self>, topic: String, viewer: Viewer, query: Query) -> Result<Response> {
         readers::run(move || match topic.as_str() {
-            "cluster" => json(&overview::cluster(&viewer)?),
             "samples" => json(&self.samples.of_last(query.number("seconds"))),
             "jobs" => json(&jobs::search(&viewer, query.text("search"), query.text("state"), query.number("skip"))?),
-            "job" => json(&jobs::details(&viewer, query.text("job"))?),
             _ => Err(Error::NotFound("there is no such data".into())),
         })
         .await

@@ -44,6 +44,8 @@ struct NodeRow {
     memory: [u64; 2],
     gpus: [usize; 2],
     jobs: usize,
+    load: Option<f64>,
+    free_memory: Option<u64>,
     reason: Option<String>,
 }
 
@@ -71,14 +73,14 @@ pub fn controllers(status: &ClusterStatus, own_name: &str) -> Vec<ControllerRow>
     status.members.iter().map(row).collect()
 }
 
-pub fn cluster(viewer: &Viewer) -> Result<Overview> {
+pub fn cluster(viewer: &Viewer, nodes: &[Node]) -> Result<Overview> {
     let state = &viewer.state;
     Ok(Overview {
         name: state.config().name.clone(),
         user: viewer.user_name().into(),
         stale: viewer.is_stale,
         now: Sample::of(state),
-        nodes: viewer.nodes().iter().map(node_row).collect(),
+        nodes: nodes.iter().map(node_row).collect(),
         events: viewer.latest_events(EVENTS_SHOWN)?.iter().map(event_row).collect(),
     })
 }
@@ -92,6 +94,8 @@ fn node_row(node: &Node) -> NodeRow {
         memory: [node.used_memory.0, node.memory.0],
         gpus: [node.used_gpus.len(), node.gpus.len()],
         jobs: node.jobs.len(),
+        load: node.load.map(|it| it.average()),
+        free_memory: node.load.map(|it| it.free_memory.0),
         reason: node.drain.as_ref().map(|drain| printable(&drain.reason.to_string()).into()),
     }
 }

@@ -21,6 +21,7 @@ mod indices;
 mod interruption;
 mod job;
 mod launch;
+pub mod live;
 mod loan;
 mod mpi;
 mod node;

@@ -182,6 +182,8 @@ pub struct Node {
     pub in_maintenance: bool,
     pub loan: Option<Loan>,
     pub sharing: Option<Sharing>,
+    /// Only where it was asked for, and the node has answered.
+    pub load: Option<crate::live::NodeLoad>,
 }
 
 impl Node {

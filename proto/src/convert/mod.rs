@@ -7,6 +7,7 @@ mod causes;
 mod config;
 mod directory;
 mod jobs;
+mod live;
 mod nodes;
 mod policy;
 mod tables;

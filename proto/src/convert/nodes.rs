@@ -11,6 +11,7 @@ convert_structs! {
     Node = wire::Node {
         name, liveness, drain, facts, cpus, memory: memory_bytes, gpus, counters, features, partitions, used_cpus,
         used_memory: used_memory_bytes, used_gpus, used_counters, jobs, reservations, in_maintenance, loan, sharing,
+        load,
     }
     NodeFacts = wire::NodeFacts {
         boot_id, cpus, memory: memory_bytes, confinement, address, version, min_level, max_level, hard_limits, hardware,

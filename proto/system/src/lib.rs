@@ -1,6 +1,7 @@
 //! What rota's programs ask of Linux, and how they find each other.
 
 pub mod groups;
+pub mod load;
 pub mod machine;
 pub mod process;
 mod program;

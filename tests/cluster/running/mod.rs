@@ -3,6 +3,7 @@
 mod accounts;
 mod daemons;
 mod ending;
+mod errands;
 mod failures;
 mod grid_engine;
 mod heterogeneous;
@@ -13,9 +14,11 @@ mod interruptions;
 mod loans;
 mod login;
 mod memory;
+mod samples;
 mod sickness;
 mod starting;
 mod steps;
+mod task_hooks;
 mod terminal;
 
 use crate::harness::{Cluster, Shell, assert_mentions, eventually};

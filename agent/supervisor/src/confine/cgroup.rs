@@ -136,6 +136,11 @@ impl Cgroup {
         }
     }
 
+    /// Without the files that the kernel has only cached.
+    pub fn resident(&self) -> Option<Bytes> {
+        Some(Bytes(self.number("memory.stat", "anon ")? + self.number("memory.stat", "file_mapped ")?))
+    }
+
     fn number(&self, file: &str, prefix: &str) -> Option<u64> {
         fs::read_to_string(self.path.join(file)).ok()?.lines().find_map(|line| line.strip_prefix(prefix)?.parse().ok())
     }

@@ -1,6 +1,7 @@
 //! Measures the memory of a job's processes, and tells why one of them was killed.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use nix::unistd::Pid;
@@ -16,6 +17,8 @@ pub struct MemoryWatch {
     limit: u64,
     peak: u64,
     task_peak: u64,
+    /// By the first process of each task that is still there.
+    peaks: BTreeMap<Pid, u64>,
     next_close_look: Instant,
 }
 
@@ -29,7 +32,7 @@ pub struct Measured {
 
 impl MemoryWatch {
     pub fn new(Bytes(limit): Bytes) -> Self {
-        Self { limit, peak: 0, task_peak: 0, next_close_look: Instant::now() }
+        Self { limit, peak: 0, task_peak: 0, peaks: BTreeMap::new(), next_close_look: Instant::now() }
     }
 
     /// For processes that were measured in another way so far.
@@ -39,6 +42,10 @@ impl MemoryWatch {
 
     pub fn peak(&self) -> Bytes {
         Bytes(self.peak)
+    }
+
+    pub fn peak_of(&self, task: Pid) -> Bytes {
+        Bytes(self.peaks.get(&task).copied().unwrap_or(0))
     }
 
     /// Takes the processes of each task. Gives those that must die for the rest to fit the limit.
@@ -51,7 +58,8 @@ impl MemoryWatch {
         let mut doubt = 0;
         if processes.len() > 1 {
             let began = Instant::now();
-            let may_be_peak = total(&processes) > self.peak || largest_task(&processes) > self.task_peak;
+            let may_be_peak = total(&processes) > self.peak
+                || each_task(&processes).any(|(task, bytes)| bytes > self.peak_of(task).0);
             let is_due = may_be_peak && began >= self.next_close_look;
             if total(&processes) <= limit && !is_due {
                 return Vec::new();
@@ -61,7 +69,9 @@ impl MemoryWatch {
         }
         let resident = total(&processes).saturating_sub(doubt);
         self.peak = self.peak.max(resident);
-        self.task_peak = self.task_peak.max(largest_task(&processes).saturating_sub(doubt));
+        let peak = |(task, bytes): (Pid, u64)| (task, self.peak_of(task).0.max(bytes.saturating_sub(doubt)));
+        self.peaks = each_task(&processes).map(peak).collect();
+        self.task_peak = self.peaks.values().copied().fold(self.task_peak, u64::max);
         largest_first(processes, resident.saturating_sub(limit))
     }
 
@@ -80,8 +90,9 @@ fn total(processes: &[Measured]) -> u64 {
     processes.iter().map(|process| process.bytes).sum()
 }
 
-fn largest_task(processes: &[Measured]) -> u64 {
-    processes.chunk_by(|a, b| a.task == b.task).map(total).max().unwrap_or(0)
+/// Its first process, and the sum of all.
+fn each_task(processes: &[Measured]) -> impl Iterator<Item = (Pid, u64)> {
+    processes.chunk_by(|a, b| a.task == b.task).map(|task| (task[0].pid, total(task)))
 }
 
 /// Leaves each process its part of the pages that it shares.

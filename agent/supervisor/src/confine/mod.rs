@@ -9,7 +9,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
-use rota_model::{Assignment, Share, Usage};
+use rota_model::{Assignment, Bytes, Share, Usage};
+use rota_system::process::counters::Counters;
 use rota_system::process::tree;
 
 use self::cgroup::Cgroup;
@@ -100,5 +101,18 @@ impl Confinement {
     pub fn usage(&self) -> Usage {
         let watched = self.watch.usage();
         self.cgroup.as_ref().map_or(watched, |cgroup| cgroup.usage(watched))
+    }
+
+    /// The same while these processes still run, and what is resident now.
+    pub fn usage_so_far(&self, processes: &[Pid]) -> (Usage, Bytes) {
+        let mut usage = self.usage();
+        let resident = self.cgroup.as_ref().and_then(Cgroup::resident).unwrap_or_else(|| {
+            let running = Counters::of(processes);
+            usage.user_cpu += running.user_cpu;
+            usage.system_cpu += running.system_cpu;
+            // In the sum, a shared page counts for each process. In the peak, it counts once.
+            running.resident.min(usage.peak_memory)
+        });
+        (Usage { peak_memory: usage.peak_memory.max(resident), ..usage }, resident)
     }
 }

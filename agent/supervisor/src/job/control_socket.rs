@@ -1,16 +1,17 @@
-//! The supervisor's socket. Its agent connects there to give instructions, and to ask about tunnels.
+//! The supervisor's socket. Its agent connects there to give instructions, and to ask about tunnels and samples.
 
 use std::io;
 use std::iter::from_fn;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags};
+use rota_model::live::ShareSample;
 use rota_model::{Refusal, Report};
 use rota_proto::convert::write;
 use rota_proto::to_supervisor::Message;
-use rota_proto::{ToSupervisor, TunnelRequest, TunnelVerdict};
+use rota_proto::{ToSupervisor, TunnelRequest, TunnelVerdict, errand};
 use rota_system::process;
 
 use crate::Instruction;
@@ -27,7 +28,8 @@ pub struct ControlSocket {
 
 struct Caller {
     wire: Wire,
-    request: Option<TunnelRequest>,
+    /// What it waits for an answer to.
+    request: Option<Message>,
     since: Instant,
 }
 
@@ -65,7 +67,7 @@ impl ControlSocket {
                     instructions.extend(Instruction::try_from(first));
                     instructions.extend(instructions_on(&mut self.agent));
                 }
-                Some(Message::Tunnel(request)) => self.callers.push(Caller { request: Some(request), ..caller }),
+                Some(request) => self.callers.push(Caller { request: Some(request), ..caller }),
                 None if caller.wire.is_closed() => {}
                 None => self.callers.push(caller),
             }
@@ -73,18 +75,39 @@ impl ControlSocket {
         (instructions, is_new_agent)
     }
 
-    /// Answers the tunnels on which `admit` has a verdict, or which have waited long enough.
-    pub fn answer_tunnels(&mut self, admit: impl Fn(&TunnelRequest) -> Option<Result<(), Refusal>>) {
-        self.callers.retain_mut(|caller| {
-            let Some(request) = &caller.request else { return true };
-            let refusal = match admit(request) {
-                Some(verdict) => verdict.err(),
-                None if caller.since.elapsed() < TUNNEL_PATIENCE => return true,
-                None => Some(Refusal::not_found("the step is not here")),
+    /// Answers the tunnels on which `admit` has a verdict, or which have waited long enough. Gives the connections on
+    /// which a file is about to come.
+    pub fn answer_tunnels(&mut self, admit: impl Fn(&TunnelRequest) -> Option<Result<(), Refusal>>) -> Vec<UnixStream> {
+        let mut with_files = Vec::new();
+        for mut caller in std::mem::take(&mut self.callers) {
+            let Some(Message::Tunnel(request)) = &caller.request else {
+                self.callers.push(caller);
+                continue;
             };
-            caller.wire.send(&TunnelVerdict { refusal: write(refusal) });
-            false
-        });
+            let has_waited = caller.since.elapsed() >= TUNNEL_PATIENCE;
+            let absent = || has_waited.then(|| Err(Refusal::not_found("the step is not here")));
+            let Some(verdict) = admit(request).or_else(absent) else {
+                self.callers.push(caller);
+                continue;
+            };
+            let errand = request.errand.and_then(|errand| errand.kind);
+            let brings_file = verdict.is_ok() && matches!(errand, Some(errand::Kind::WriteFile(_)));
+            caller.wire.send(&TunnelVerdict { refusal: write(verdict.err()) });
+            if brings_file {
+                with_files.extend(caller.wire.into_blocking());
+            }
+        }
+        with_files
+    }
+
+    /// `measure` is told whether to add the tasks. An answer may be long, so its connection stays until it is closed.
+    pub fn answer_samples(&mut self, measure: impl Fn(bool) -> ShareSample) {
+        for caller in &mut self.callers {
+            if let Some(Message::Sample(with_tasks)) = caller.request {
+                caller.request = None;
+                caller.wire.send(&rota_proto::ShareSample::from(measure(with_tasks)));
+            }
+        }
     }
 
     /// An agent that is away gets it when it is back, from the supervisor or from its record.
@@ -97,7 +120,7 @@ fn instructions_on(agent: &mut Wire) -> Vec<Instruction> {
     agent.exchange();
     let instruction = |message: ToSupervisor| match message.message? {
         Message::Instruction(instruction) => instruction.try_into().ok(),
-        Message::Tunnel(_) => None,
+        _ => None,
     };
     from_fn(|| agent.receive()).filter_map(instruction).collect()
 }

@@ -64,8 +64,13 @@ impl Memory {
         attempt.confinement.kernel_kills().since(self.kernel_kills_before, limit, node)
     }
 
+    /// `None` while the script is all that has run.
+    pub fn peak_of_script(&self) -> Option<Bytes> {
+        self.script.as_ref().map(MemoryWatch::peak)
+    }
+
     pub fn usage(&self, attempt: &Attempt) -> Usage {
-        let peak_task_memory = self.script.as_ref().map_or(Bytes(0), MemoryWatch::peak);
+        let peak_task_memory = self.peak_of_script().unwrap_or_default();
         Usage { peak_task_memory, ..attempt.confinement.usage() }
     }
 }

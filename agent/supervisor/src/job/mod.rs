@@ -3,9 +3,11 @@
 //! It is the subreaper of all that the job starts, so it has children for as long as any of that lives.
 
 mod control_socket;
+mod file_copy;
 mod login;
 mod memory;
 mod pause;
+mod sample;
 mod script;
 mod steps;
 mod supervisor;

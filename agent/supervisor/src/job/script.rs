@@ -22,6 +22,7 @@ use rota_system::process::{self, limits, user};
 
 use super::login::{self, Start};
 use crate::attempt::Attempt;
+use crate::task_hooks::{self, TaskEpilog};
 
 /// How long a file system may take over the last line.
 const LAST_LINE_SECONDS: u32 = 30;
@@ -32,6 +33,7 @@ pub struct Script {
     failure: File,
     /// Kept while a login shell stands between this process and the script.
     files: Option<JobFiles>,
+    epilog: Option<TaskEpilog>,
 }
 
 /// Why the child did not get as far as the script.
@@ -91,10 +93,12 @@ impl Script {
 
     fn fork(attempt: &Attempt, files: &JobFiles, limits: &[AppliedLimit], method: StartMethod) -> Result<Self> {
         let (failure, report) = unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
-        let pid = process::fork(&[report.as_raw_fd()], || {
+        let epilog = TaskEpilog::prepare(attempt, b"")?;
+        let keep: Vec<_> = epilog.iter().map(AsRawFd::as_raw_fd).chain([report.as_raw_fd()]).collect();
+        let pid = process::fork(&keep, || {
             let failure = match become_user(attempt) {
                 Ok(()) => {
-                    let Err(error) = become_script(attempt, files, limits, method);
+                    let Err(error) = become_script(attempt, files, limits, method, epilog.as_ref());
                     StartFailure::Job(format!("{error:#}"))
                 }
                 Err(error) => StartFailure::Node(format!("{error:#}")),
@@ -102,7 +106,12 @@ impl Script {
             File::from(report).write_all(&failure.encode())?;
             Ok(1)
         });
-        Ok(Self { pid: pid.context("cannot fork")?, failure: failure.into(), files: None })
+        Ok(Self { pid: pid.context("cannot fork")?, failure: failure.into(), files: None, epilog })
+    }
+
+    /// For a script that has exited. Gives the process that runs its task epilog, if it has one.
+    pub fn start_epilog(self, attempt: &Attempt) -> Option<Pid> {
+        self.epilog?.start(attempt, &[], || Ok(user::open_output(&output_paths(attempt.job()).1, true)?.into()))
     }
 
     /// The error is the node's fault, which kept the script from starting.
@@ -137,6 +146,7 @@ fn become_script(
     files: &JobFiles,
     limits: &[AppliedLimit],
     method: StartMethod,
+    epilog: Option<&TaskEpilog>,
 ) -> Result<Infallible> {
     let (job, path) = (attempt.job(), &script_path(attempt));
     let launch = &job.spec.launch;
@@ -163,6 +173,8 @@ fn become_script(
         Dialect::PbsPro => environment.set("PBS_JOBDIR", &work_dir),
         Dialect::Slurm | Dialect::Torque => {}
     }
+
+    task_hooks::run_prologs(attempt, b"", epilog, &mut environment)?;
 
     let (interpreter, option) = match shebang(&files.script) {
         _ if !launch.shell.is_empty() => (user::path(&launch.shell), None),

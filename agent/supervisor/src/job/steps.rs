@@ -8,12 +8,14 @@ use std::os::unix::net::UnixStream;
 use anyhow::Result;
 use nix::poll::PollFd;
 use nix::unistd::Pid;
+use rota_model::live::StepSample;
 use rota_model::{BitSet, Bytes, JobState, Outcome, Refusal, Share, Step, StepEnded, Uid};
 use rota_proto::to_shepherd::Message;
-use rota_proto::{ToShepherd, TunnelRequest};
+use rota_proto::{FromShepherd, ToShepherd, TunnelRequest, errand, from_shepherd};
 use rota_system::process;
 
 use crate::attempt::Attempt;
+use crate::step::Attached;
 use crate::wire::Wire;
 use crate::{spool, step};
 
@@ -30,6 +32,8 @@ pub struct Steps {
 #[derive(Default)]
 struct LocalStep {
     runner: Option<(Pid, Wire)>,
+    /// As its runner has last told them.
+    tasks: StepSample,
     origin: String,
     has_less_memory: bool,
     assigned: bool,
@@ -53,10 +57,14 @@ impl LocalStep {
     }
 
     fn listen(&mut self) {
-        if let Some((_, wire)) = &mut self.runner {
-            wire.exchange();
-            let told = wire.receive::<rota_proto::StepEnded>().and_then(|ended| ended.try_into().ok());
-            self.ended = self.ended.take().or(told);
+        let Some((_, wire)) = &mut self.runner else { return };
+        wire.exchange();
+        while let Some(FromShepherd { message }) = wire.receive() {
+            match message {
+                Some(from_shepherd::Message::Ended(told)) => self.ended = self.ended.take().or(told.try_into().ok()),
+                Some(from_shepherd::Message::Tasks(told)) => self.tasks = told.try_into().unwrap_or_default(),
+                None => {}
+            }
         }
     }
 }
@@ -115,6 +123,12 @@ impl Steps {
         self.by_id.values().filter_map(|entry| Some(entry.runner.as_ref()?.0)).collect()
     }
 
+    /// The runner and the tasks of each step that has been launched, and has not ended.
+    pub fn running(&self) -> impl Iterator<Item = (Pid, &StepSample)> {
+        let launched = self.by_id.values().filter(|entry| entry.ended.is_none() && !entry.tasks.step.is_empty());
+        launched.filter_map(|entry| Some((entry.runner.as_ref()?.0, &entry.tasks)))
+    }
+
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
         self.by_id.values().filter_map(|entry| entry.runner.as_ref()?.1.interest())
     }
@@ -135,6 +149,7 @@ impl Steps {
             self.memory_kill.get_or_insert_with(|| ended.outcome.message());
         }
         let _ = fs::remove_file(attempt.folder.step_socket(id));
+        let _ = fs::remove_file(attempt.folder.attach_socket(id));
     }
 
     /// The ends that the agent has not been told, or with `again` all that the leader has not.
@@ -153,16 +168,23 @@ impl Steps {
 
     /// Whether the tunnel may go through. `None` if the step has not been assigned here, so far.
     pub fn admit(&self, attempt: &Attempt, request: &TunnelRequest) -> Option<Result<(), Refusal>> {
-        let job = attempt.job();
+        let (job, errand) = (attempt.job(), request.errand.and_then(|errand| errand.kind));
         if Uid(request.uid) != job.user.uid {
-            return Some(Err(Refusal::forbidden(format!("only its owner runs steps in job {}", job.id))));
+            let deed = if errand.is_some() { "reaches into" } else { "runs steps in" };
+            return Some(Err(Refusal::forbidden(format!("only its owner {deed} job {}", job.id))));
         }
-        let entry = self.by_id.get(&request.step)?;
-        if request.host != entry.origin && !job.nodes().any(|node| *node == request.host) {
+        let entry = match errand {
+            None => Some(self.by_id.get(&request.step)?),
+            Some(errand::Kind::Attach(step)) => Some(self.by_id.get(&step)?),
+            Some(errand::Kind::WriteFile(_)) => None,
+        };
+        let has_part = entry.is_some_and(|it| it.origin == request.host) || job.nodes().any(|it| *it == request.host);
+        if !(has_part || errand.is_some() && request.is_from_login_host) {
             return Some(Err(Refusal::forbidden(format!("{} has no part in this step", request.host))));
         }
-        Some(match (&entry.runner, &entry.ended) {
-            (None, Some(ended)) => Err(Refusal::already_ended(ended.outcome.message())),
+        Some(match entry.map(|entry| (&entry.runner, &entry.ended)) {
+            Some((None, Some(ended))) => Err(Refusal::already_ended(ended.outcome.message())),
+            None if self.stopped.is_some() => Err(Refusal::already_ended(format!("job {} is ending", job.id))),
             _ => Ok(()),
         })
     }
@@ -182,8 +204,9 @@ fn ended(step: u32, state: JobState, message: &str) -> StepEnded {
 
 fn start_runner(attempt: &Attempt, step: &Step) -> Result<(Pid, Wire)> {
     let listener = spool::listen(&attempt.folder.step_socket(step.id))?;
+    let attached = Attached::new(spool::listen(&attempt.folder.attach_socket(step.id))?)?;
     let (ours, theirs) = UnixStream::pair()?;
     let wire = Wire::new(ours)?;
-    let keep = [listener.as_raw_fd(), theirs.as_raw_fd()];
-    Ok((process::fork(&keep, || step::run(attempt, step, listener, theirs).map(|()| 0))?, wire))
+    let keep = [listener.as_raw_fd(), attached.listener.as_raw_fd(), theirs.as_raw_fd()];
+    Ok((process::fork(&keep, || step::run(attempt, step, listener, attached, theirs).map(|()| 0))?, wire))
 }

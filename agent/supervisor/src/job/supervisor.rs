@@ -18,6 +18,7 @@ use super::memory::Memory;
 use super::pause::Pause;
 use super::script::{self, Script};
 use super::steps::Steps;
+use super::{file_copy, sample};
 use crate::Instruction;
 use crate::attempt::Attempt;
 use crate::outcome::{judge, node_fault, requeue_asked_by};
@@ -57,6 +58,8 @@ pub struct Supervisor<'a> {
     limits: Vec<AppliedLimit>,
     runs_script: bool,
     script: Option<Script>,
+    /// The process of the script's task epilog, and the exit that counts once that is over.
+    task_epilog: Option<(Pid, Outcome)>,
     exit: Option<Outcome>,
     /// What kept the script from starting, if the node is to blame.
     fault: Option<String>,
@@ -82,6 +85,7 @@ impl<'a> Supervisor<'a> {
             phase: AttemptPhase::Running,
             limits: Vec::new(),
             script: None,
+            task_epilog: None,
             exit: None,
             fault: None,
             steps: Steps::default(),
@@ -154,12 +158,22 @@ impl<'a> Supervisor<'a> {
             if let Some(number) = self.pause.take_news(is_new_agent) {
                 control.report(Report::Suspended(id, number));
             }
-            control.answer_tunnels(|request| self.steps.admit(&self.attempt, request));
+            self.answer_callers(control);
 
             let mut interests: Vec<_> = control.interests().chain(self.steps.interests()).collect();
             interests.push(PollFd::new(signals.as_fd(), PollFlags::POLLIN));
             process::wait_for(&mut interests, wake_at.min(self.next_tick))?;
         }
+    }
+
+    fn answer_callers(&mut self, control: &mut ControlSocket) {
+        for sender in control.answer_tunnels(|request| self.steps.admit(&self.attempt, request)) {
+            file_copy::start(&self.attempt, sender);
+        }
+        control.answer_samples(|with_tasks| {
+            let (share, script) = (sample::of_share(&self.attempt), self.script.as_ref().map(|script| script.pid));
+            if with_tasks { sample::with_tasks(share, script, &self.memory, &self.steps) } else { share }
+        });
     }
 
     fn obey(&mut self, instruction: Instruction) {
@@ -222,7 +236,10 @@ impl<'a> Supervisor<'a> {
             match process::reap() {
                 Reaped::Child(pid, status) => match self.script.take_if(|script| script.pid == pid) {
                     Some(script) => self.script_has_exited(script, status),
-                    None => self.steps.reaped(pid, &self.attempt, self.verdict.as_ref()),
+                    None => match self.task_epilog.take_if(|(epilog, _)| *epilog == pid) {
+                        Some((_, exit)) => self.exit = Some(exit),
+                        None => self.steps.reaped(pid, &self.attempt, self.verdict.as_ref()),
+                    },
                 },
                 Reaped::AllRunning => return true,
                 Reaped::NoChildren => return false,
@@ -245,7 +262,11 @@ impl<'a> Supervisor<'a> {
             }
         }
         self.fault = outcome.as_ref().err().cloned();
-        self.exit = Some(outcome.unwrap_or(Outcome::new(JobState::NodeFail)));
+        let exit = outcome.unwrap_or(Outcome::new(JobState::NodeFail));
+        match script.start_epilog(&self.attempt) {
+            Some(epilog) => self.task_epilog = Some((epilog, exit)),
+            None => self.exit = Some(exit),
+        }
     }
 
     fn tick(&mut self, record: &RecordFile) {

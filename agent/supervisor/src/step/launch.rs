@@ -28,6 +28,7 @@ use super::pmix::Invitation;
 use super::streams::{Inputs, Outputs};
 use crate::attempt::Attempt;
 use crate::confine;
+use crate::task_hooks::{self, TaskEpilog};
 
 /// What this node's tasks of a step have in common.
 pub struct Plan<'a> {
@@ -135,6 +136,7 @@ impl Plan<'_> {
         local: usize,
         pmi: Option<UnixStream>,
         pmix: Option<&Invitation>,
+        epilog: Option<&TaskEpilog>,
         streams: &mut Streams,
     ) -> Result<Pid> {
         let rank = self.share().ranks[local];
@@ -149,7 +151,12 @@ impl Plan<'_> {
                 fchown(&pty.slave, Some(self.attempt.job().user.uid.0), None)?;
             }
             streams.inputs.add(pty.master.try_clone()?, true)?;
-            streams.outputs.add(pty.master.try_clone()?, Lines::new(String::new(), false), Message::Stdout)?;
+            streams.outputs.add_of_task(
+                rank,
+                pty.master.try_clone()?,
+                Lines::new(String::new(), false),
+                Message::Stdout,
+            )?;
             (streams.terminal, given.terminal) = (Some(pty.master), Some(pty.slave));
         } else {
             if let Target::Srun = self.target(&self.launch.stdin, rank) {
@@ -159,7 +166,7 @@ impl Plan<'_> {
             }
             let mut output = |wrap| {
                 let (ours, theirs) = pipe()?;
-                streams.outputs.add(ours, self.lines(rank), wrap)?;
+                streams.outputs.add_of_task(rank, ours, self.lines(rank), wrap)?;
                 anyhow::Ok(Some(theirs))
             };
             if let Target::Srun = self.target(&self.launch.stdout, rank) {
@@ -169,9 +176,9 @@ impl Plan<'_> {
         }
         let TaskFds { stdin, stdout, stderr, terminal, pmi } = &given;
         let kept = [stdin, stdout, stderr, terminal, pmi].into_iter().flatten().chain(pmix.map(|it| &it.readiness));
-        let keep: Vec<_> = kept.map(AsRawFd::as_raw_fd).collect();
+        let keep: Vec<_> = kept.map(AsRawFd::as_raw_fd).chain(epilog.map(AsRawFd::as_raw_fd)).collect();
         let child = || {
-            let Err(error) = self.become_task(local, given, pmix);
+            let Err(error) = self.become_task(local, given, pmix, epilog);
             let _ = writeln!(io::stderr(), "rota: task {rank} on {}: {error:#}", self.share().node);
             // As under Slurm, the code tells a missing program from one that may not be run.
             Ok(error.downcast_ref().and_then(io::Error::raw_os_error).unwrap_or(1) as u8)
@@ -179,7 +186,13 @@ impl Plan<'_> {
         process::fork(&keep, child).context("cannot fork")
     }
 
-    fn become_task(&self, local: usize, mut given: TaskFds, pmix: Option<&Invitation>) -> Result<Infallible> {
+    fn become_task(
+        &self,
+        local: usize,
+        mut given: TaskFds,
+        pmix: Option<&Invitation>,
+        epilog: Option<&TaskEpilog>,
+    ) -> Result<Infallible> {
         let (job, launch, rank) = (self.attempt.job(), &self.circumstances, self.share().ranks[local]);
         given.stderr.as_ref().or(given.terminal.as_ref()).map(unistd::dup2_stderr).transpose()?;
         unistd::setsid()?;
@@ -222,6 +235,7 @@ impl Plan<'_> {
             environment.set("PMI_SIZE", self.size().to_string());
             environment.set("PMI_JOBID", self.name());
         }
+        task_hooks::run_prologs(self.attempt, &self.launch.task_prolog, epilog, &mut environment)?;
 
         let program = self.launch.programs.get(local).or(self.launch.programs.first());
         let words = program.into_iter().flat_map(|program| &program.arguments);

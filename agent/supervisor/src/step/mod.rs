@@ -2,6 +2,7 @@
 //!
 //! The runner is the subreaper of its tasks, and keeps their output until `srun` has confirmed it.
 
+mod attached;
 mod launch;
 mod lines;
 mod pmi;
@@ -20,11 +21,14 @@ use nix::poll::{PollFd, PollFlags};
 use nix::sys::prctl;
 use nix::unistd::Pid;
 use rota_launch::Exchange;
+use rota_model::live::{StepSample, TaskSample};
 use rota_model::{JobState, Launch, Outcome, Step, StepEnded};
 use rota_proto::convert::read;
-use rota_proto::{FromStep, Packet, StepLaunch, ToShepherd, ToStep, from_step, to_shepherd, to_step};
+use rota_proto::{FromShepherd, FromStep, Packet, StepLaunch, ToShepherd, ToStep};
+use rota_proto::{from_shepherd, from_step, to_shepherd, to_step};
 use rota_system::process::{self, limits, tree};
 
+pub(crate) use self::attached::Attached;
 use self::launch::Plan;
 pub(crate) use self::pmix::serve as serve_pmix;
 use self::tasks::Tasks;
@@ -46,7 +50,13 @@ const STOP_DELAY: Duration = Duration::from_millis(200);
 const LINGER: Duration = Duration::from_secs(1);
 const TICK: Duration = Duration::from_millis(250);
 
-pub(crate) fn run(attempt: &Attempt, step: &Step, listener: UnixListener, supervisor: UnixStream) -> Result<()> {
+pub(crate) fn run(
+    attempt: &Attempt,
+    step: &Step,
+    listener: UnixListener,
+    attached: Attached,
+    supervisor: UnixStream,
+) -> Result<()> {
     prctl::set_name(c"rota-shepherd")?;
     prctl::set_child_subreaper(true)?;
     let signals = process::signals_as_events()?;
@@ -61,7 +71,9 @@ pub(crate) fn run(attempt: &Attempt, step: &Step, listener: UnixListener, superv
         exchange: Exchange::default(),
         give_up_at: Some(Instant::now() + LAUNCH_PATIENCE),
         patience: TUNNEL_PATIENCE,
+        attached,
         tasks: None,
+        told_tasks: Vec::new(),
         memory: MemoryWatch::new(step.shares[node_number].memory),
         kernel_kills_before: attempt.confinement.kernel_kills(),
         memory_kill: None,
@@ -79,6 +91,7 @@ pub(crate) fn run(attempt: &Attempt, step: &Step, listener: UnixListener, superv
             runner.exchange.rewind();
         }
         if runner.advance() {
+            runner.attached.finish(runner.ended.unwrap_or(Outcome::new(JobState::Cancelled)));
             return Ok(());
         }
         let mut interests = runner.interests();
@@ -97,7 +110,10 @@ struct StepRunner<'a> {
     /// When `srun` counts as gone, unless a tunnel comes. Unset once it does count as gone.
     give_up_at: Option<Instant>,
     patience: Duration,
+    attached: Attached,
     tasks: Option<Tasks>,
+    /// What the supervisor knows of them.
+    told_tasks: Vec<TaskSample>,
     memory: MemoryWatch,
     kernel_kills_before: KernelKills,
     /// The first kill for memory by this runner or its supervisor, in words.
@@ -118,14 +134,16 @@ impl StepRunner<'_> {
     fn advance(&mut self) -> bool {
         self.read_supervisor();
         self.read_srun();
-        let has_processes = self.tasks.as_mut().is_some_and(Tasks::reap);
+        self.attached.listen(self.tasks.as_mut().map(|tasks| &mut tasks.streams.inputs));
+        let has_processes = self.tasks.as_mut().is_some_and(|tasks| tasks.reap(self.attempt));
         self.run_timers(has_processes);
         if self.ended.is_none() && !has_processes && (self.tasks.is_some() || self.verdict.is_some()) {
             self.conclude();
         }
 
         let (room, is_over) = (self.room(), self.ended.is_some());
-        let mut messages = self.tasks.as_mut().map(|tasks| tasks.transfer(room, is_over)).unwrap_or_default();
+        let copy = |output| self.attached.show(output);
+        let mut messages = self.tasks.as_mut().map(|tasks| tasks.transfer(room, is_over, copy)).unwrap_or_default();
         if !self.has_finished && self.tasks.as_ref().is_none_or(Tasks::is_drained) {
             messages.extend(self.ended.clone().map(|outcome| from_step::Message::Finished(outcome.into())));
             self.has_finished = is_over;
@@ -148,7 +166,8 @@ impl StepRunner<'_> {
     }
 
     fn interests(&self) -> Vec<PollFd<'_>> {
-        let wires = self.tunnel.iter().chain([&self.supervisor]).filter_map(Wire::interest);
+        let wires =
+            self.tunnel.iter().chain([&self.supervisor]).filter_map(Wire::interest).chain(self.attached.interests());
         wires.chain(self.tasks.iter().flat_map(|tasks| tasks.interests(self.room() > 0))).collect()
     }
 
@@ -236,7 +255,19 @@ impl StepRunner<'_> {
             circumstances,
             limits,
         };
-        self.tasks.insert(Tasks::new(&plan)).start(&plan)
+        let started = self.tasks.insert(Tasks::new(&plan)).start(&plan);
+        self.tell_of_tasks();
+        started
+    }
+
+    /// For the supervisor's samples. A supervisor that is behind gets them at a later tick.
+    fn tell_of_tasks(&mut self) {
+        let tasks = self.tasks.as_ref().map(|tasks| tasks.outline(&self.memory)).unwrap_or_default();
+        if tasks != self.told_tasks && self.supervisor.unsent_bytes() == 0 {
+            self.told_tasks = tasks.clone();
+            let step = StepSample { step: self.step.id.to_string(), tasks, ..StepSample::default() };
+            self.supervisor.send(&FromShepherd { message: Some(from_shepherd::Message::Tasks(step.into())) });
+        }
     }
 
     fn lose_srun(&mut self) {
@@ -276,6 +307,7 @@ impl StepRunner<'_> {
             self.next_tick = now + TICK;
             if has_processes {
                 self.check_memory();
+                self.tell_of_tasks();
             }
         }
         if !has_processes {
@@ -305,7 +337,7 @@ impl StepRunner<'_> {
         let outcome = outcome::judge(exit, self.verdict.clone(), memory_kill);
         let usage = Some(self.memory.usage());
         let ended = StepEnded { step: self.step.id, outcome: outcome.clone(), usage };
-        self.supervisor.send(&rota_proto::StepEnded::from(ended));
+        self.supervisor.send(&FromShepherd { message: Some(from_shepherd::Message::Ended(ended.into())) });
         self.ended = Some(outcome);
     }
 }

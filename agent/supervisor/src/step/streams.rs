@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use nix::fcntl::{F_SETFL, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags};
 use rota_launch::INPUT_WINDOW;
+use rota_proto::TaskOutput;
 use rota_proto::from_step::Message;
 
 use super::lines::Lines;
@@ -25,6 +26,8 @@ struct Source {
     file: File,
     lines: Lines,
     wrap: fn(Vec<u8>) -> Message,
+    /// `None` unless it comes from a task.
+    rank: Option<u32>,
 }
 
 /// In turn, so that a task which floods does not silence the others.
@@ -33,7 +36,19 @@ pub struct Outputs(VecDeque<Source>);
 
 impl Outputs {
     pub fn add(&mut self, fd: OwnedFd, lines: Lines, wrap: fn(Vec<u8>) -> Message) -> io::Result<()> {
-        self.0.push_back(Source { file: without_blocking(fd)?, lines, wrap });
+        self.0.push_back(Source { file: without_blocking(fd)?, lines, wrap, rank: None });
+        Ok(())
+    }
+
+    /// The same for a stream that `sattach` is shown too.
+    pub fn add_of_task(
+        &mut self,
+        rank: u32,
+        fd: OwnedFd,
+        lines: Lines,
+        wrap: fn(Vec<u8>) -> Message,
+    ) -> io::Result<()> {
+        self.0.push_back(Source { file: without_blocking(fd)?, lines, wrap, rank: Some(rank) });
         Ok(())
     }
 
@@ -46,12 +61,20 @@ impl Outputs {
     }
 
     /// Reads each stream once, until about `room` bytes are taken. With `is_over`, an empty one has ended.
-    pub fn collect(&mut self, mut room: usize, is_over: bool) -> Vec<Message> {
+    ///
+    /// `copy` gets what the tasks wrote, as they wrote it.
+    pub fn collect(&mut self, mut room: usize, is_over: bool, copy: &mut impl FnMut(TaskOutput)) -> Vec<Message> {
         let (mut messages, mut chunk) = (Vec::new(), [0; CHUNK_BYTES]);
         for _ in 0..self.0.len() {
             let Some(mut source) = self.0.pop_front_if(|_| room > 0) else { break };
             let (bytes, is_open) = match source.file.read(&mut chunk) {
-                Ok(length @ 1..) => (source.lines.feed(&chunk[..length]), true),
+                Ok(length @ 1..) => {
+                    if let Some(rank) = source.rank {
+                        let is_stderr = matches!((source.wrap)(Vec::new()), Message::Stderr(_));
+                        copy(TaskOutput { rank, is_stderr, bytes: chunk[..length].into() });
+                    }
+                    (source.lines.feed(&chunk[..length]), true)
+                }
                 Err(error) if error.kind() == ErrorKind::WouldBlock && !is_over => (Vec::new(), true),
                 _ => (source.lines.finish(), false),
             };
@@ -74,7 +97,13 @@ struct Sink {
 #[derive(Default)]
 pub struct Inputs {
     sinks: Vec<Sink>,
-    waiting: VecDeque<Vec<u8>>,
+    waiting: VecDeque<Piece>,
+}
+
+struct Piece {
+    bytes: Vec<u8>,
+    /// It is from `sattach`, and no part of `srun`'s window.
+    is_foreign: bool,
 }
 
 impl Inputs {
@@ -85,20 +114,28 @@ impl Inputs {
 
     /// An empty piece is the end. False if `srun` has sent more than it may.
     pub fn push(&mut self, piece: Vec<u8>) -> bool {
-        self.waiting.push_back(piece);
-        self.waiting.len() <= INPUT_WINDOW
+        self.waiting.push_back(Piece { bytes: piece, is_foreign: false });
+        self.waiting.iter().filter(|piece| !piece.is_foreign).count() <= INPUT_WINDOW
+    }
+
+    pub fn push_foreign(&mut self, piece: Vec<u8>) {
+        self.waiting.push_back(Piece { bytes: piece, is_foreign: true });
+    }
+
+    pub fn has_foreign_piece(&self) -> bool {
+        self.waiting.iter().any(|piece| piece.is_foreign)
     }
 
     pub fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
-        let length = self.waiting.front().map_or(0, Vec::len);
+        let length = self.waiting.front().map_or(0, |piece| piece.bytes.len());
         let behind = self.sinks.iter().filter(move |sink| sink.taken < length);
         behind.map(|sink| PollFd::new(sink.file.as_fd(), PollFlags::POLLOUT))
     }
 
-    /// Writes what the tasks take now. Returns how many pieces all of them are done with.
+    /// Writes what the tasks take now. Returns how many of `srun`'s pieces all of them are done with.
     pub fn deliver(&mut self) -> usize {
         let mut done = 0;
-        while let Some(piece) = self.waiting.front() {
+        while let Some(Piece { bytes: piece, is_foreign }) = self.waiting.front() {
             self.sinks.retain_mut(|sink| sink.offer(piece));
             if self.sinks.iter().any(|sink| sink.taken < piece.len()) {
                 break;
@@ -106,8 +143,8 @@ impl Inputs {
             for sink in &mut self.sinks {
                 sink.taken = 0;
             }
+            done += usize::from(!is_foreign);
             self.waiting.pop_front();
-            done += 1;
         }
         done
     }

@@ -1,20 +1,26 @@
 //! The running tasks of a step on one node, with their streams and their servers of PMI and PMIx.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 
 use anyhow::Result;
+use nix::fcntl::OFlag;
 use nix::poll::PollFd;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, pipe2};
+use rota_model::live::TaskSample;
 use rota_model::{Mpi, Outcome};
 use rota_proto::from_step::Message;
-use rota_proto::{Done, Parcel, PmiPairs, TaskExit, WindowSize};
+use rota_proto::{Done, Parcel, PmiPairs, TaskExit, TaskOutput, WindowSize};
 use rota_system::process::{self, Reaped, terminal, tree};
 
 use super::launch::{Plan, Streams};
+use super::lines::Lines;
 use super::pmi::{Effect, Pmi};
 use super::pmix::Pmix;
+use crate::attempt::Attempt;
+use crate::confine::memory::MemoryWatch;
+use crate::task_hooks::TaskEpilog;
 use crate::wire::Wire;
 
 pub struct Tasks {
@@ -25,6 +31,8 @@ pub struct Tasks {
     pmix: Option<Pmix>,
     /// The tasks that have failed, until `srun` is told that the others would wait for them for ever.
     failures: Vec<(usize, TaskExit)>,
+    /// The processes that run the epilogs of tasks which have exited.
+    epilogs: Vec<Pid>,
     /// What `srun` has yet to be told.
     news: Vec<Message>,
 }
@@ -34,13 +42,22 @@ struct Task {
     pid: Pid,
     pmi: Option<Wire>,
     exit: Option<TaskExit>,
+    epilog: Option<TaskEpilog>,
 }
 
 impl Tasks {
     pub fn new(plan: &Plan) -> Self {
         let layout: Vec<_> = plan.step.shares.iter().map(|share| &share.ranks[..]).collect();
         let pmi = Pmi::new(plan.name(), &layout, plan.node_number);
-        Self { streams: Streams::default(), tasks: Vec::new(), pmi, pmix: None, failures: Vec::new(), news: Vec::new() }
+        Self {
+            streams: Streams::default(),
+            tasks: Vec::new(),
+            pmi,
+            pmix: None,
+            failures: Vec::new(),
+            epilogs: Vec::new(),
+            news: Vec::new(),
+        }
     }
 
     /// After an error, the tasks that did start are still to be stopped.
@@ -53,14 +70,26 @@ impl Tasks {
         for (local, &rank) in plan.share().ranks.iter().enumerate() {
             let (ours, theirs) = matches!(mpi, Mpi::Auto | Mpi::Pmi).then(UnixStream::pair).transpose()?.unzip();
             let pmi = ours.map(Wire::new).transpose()?;
-            let pid = plan.start(local, theirs, invitation.as_ref(), &mut self.streams)?;
-            self.tasks.push(Task { rank, pid, pmi, exit: None });
+            let epilog = TaskEpilog::prepare(plan.attempt, &plan.launch.task_epilog)?;
+            let pid = plan.start(local, theirs, invitation.as_ref(), epilog.as_ref(), &mut self.streams)?;
+            self.tasks.push(Task { rank, pid, pmi, exit: None, epilog });
         }
         Ok(())
     }
 
+    /// A task lasts until its epilog is over.
     pub fn any_is_running(&self) -> bool {
-        self.tasks.iter().any(|task| task.exit.is_none())
+        self.tasks.iter().any(|task| task.exit.is_none()) || !self.epilogs.is_empty()
+    }
+
+    /// Those that have not exited, each with its own process and the peak of its memory.
+    pub fn outline(&self, memory: &MemoryWatch) -> Vec<TaskSample> {
+        let running = self.tasks.iter().zip(0..).filter(|(task, _)| task.exit.is_none());
+        let outline = |(&Task { rank, pid, .. }, local_number)| {
+            let (pids, peak_memory) = (vec![pid.as_raw()], memory.peak_of(pid));
+            TaskSample { rank, local_number, pids, peak_memory, ..TaskSample::default() }
+        };
+        running.map(outline).collect()
     }
 
     pub fn is_drained(&self) -> bool {
@@ -74,7 +103,7 @@ impl Tasks {
     }
 
     /// Collects the processes that have ended, and says whether any is left.
-    pub fn reap(&mut self) -> bool {
+    pub fn reap(&mut self, attempt: &Attempt) -> bool {
         loop {
             let (pid, status) = match process::reap() {
                 Reaped::Child(pid, status) => (pid, status),
@@ -82,6 +111,7 @@ impl Tasks {
                 Reaped::NoChildren => return false,
             };
             self.pmix.iter_mut().for_each(|pmix| _ = pmix.pid.take_if(|own| *own == pid));
+            self.epilogs.retain(|epilog| *epilog != pid);
             let Some(local) = self.tasks.iter().position(|task| task.pid == pid && task.exit.is_none()) else {
                 continue;
             };
@@ -92,21 +122,30 @@ impl Tasks {
             if !status.success() {
                 self.failures.push((local, exit));
             }
+            let epilog = self.start_epilog(attempt, local);
+            self.epilogs.extend(epilog);
         }
     }
 
+    fn start_epilog(&mut self, attempt: &Attempt, local: usize) -> Option<Pid> {
+        let epilog = self.tasks[local].epilog.take()?;
+        let (ours, theirs) = pipe2(OFlag::O_CLOEXEC).ok()?;
+        self.streams.outputs.add(ours, Lines::new(String::new(), true), Message::Stderr).ok()?;
+        epilog.start(attempt, &[theirs.as_raw_fd()], || Ok(theirs))
+    }
+
     /// Moves input, output and PMI traffic along. Returns the messages for `srun`.
-    pub fn transfer(&mut self, room: usize, is_over: bool) -> Vec<Message> {
+    pub fn transfer(&mut self, room: usize, is_over: bool, mut copy: impl FnMut(TaskOutput)) -> Vec<Message> {
         (0..self.tasks.len()).for_each(|local| self.serve_pmi(local));
         // A server's word that a rank has finalized precedes that rank's exit, so it must have been heard.
         if room > 0 {
             self.serve_pmix();
             self.abort_if_incomplete();
         }
-        let mut messages = self.streams.outputs.collect(room, is_over);
+        let mut messages = self.streams.outputs.collect(room, is_over, &mut copy);
         if is_over {
             // What a task wrote last and the end of its stream are two reads.
-            messages.extend(self.streams.outputs.collect(room, is_over));
+            messages.extend(self.streams.outputs.collect(room, is_over, &mut copy));
         }
         messages.extend(std::iter::repeat_n(Message::InputTaken(Done {}), self.streams.inputs.deliver()));
         messages.append(&mut self.news);

@@ -57,6 +57,7 @@ macro_rules! call {
 // After the macro, which they use.
 mod configuration;
 mod directory;
+mod samples;
 
 pub use self::configuration::{RevisedConfig, Terms};
 pub use self::directory::{Excerpt, everything, spellings};
@@ -230,7 +231,7 @@ impl Cluster {
     }
 
     pub fn nodes(&self) -> Result<NodeList> {
-        Ok(call!(self.list_nodes(ListNodesRequest { stale: self.stale }))?.try_into()?)
+        Ok(call!(self.list_nodes(ListNodesRequest { stale: self.stale, with_loads: false }))?.try_into()?)
     }
 
     pub fn change_nodes(&self, nodes: Vec<String>, change: NodeChange) -> Result<()> {

@@ -88,6 +88,8 @@ impl Plan {
             binding: Some(CpuBinding { rule }),
             gpus_per_task: gpus_per_task(&request.demands),
             tasks_per_gpu: group.tasks_per_gpu,
+            task_prolog: run.task_prolog.to_vec(),
+            task_epilog: run.task_epilog.to_vec(),
             ..StepLaunch::default()
         };
         let mut overrides = Environment::default();
@@ -240,6 +242,7 @@ impl Plan {
     pub fn launches(&self, job: &Job, step: &Step) -> Result<Vec<(rota_proto::Route, StepLaunch)>> {
         let attempt = Some(job.attempt().into());
         let route = |share: &StepShare| rota_proto::Route {
+            errand: None,
             node: share.node.clone(),
             address: share.address.clone(),
             attempt,

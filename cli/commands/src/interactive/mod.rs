@@ -6,7 +6,7 @@ mod launch;
 mod salloc;
 mod signals;
 mod step_driver;
-mod streams;
+pub mod streams;
 mod tunnel;
 
 use std::ffi::OsString;
@@ -44,6 +44,14 @@ pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
     let mut plan = Plan::of_srun(&options, &caller)?;
     let cluster = connect_through_agent()?;
     cluster.require_named(&options.clusters)?;
+    if !options.run.task_prolog.is_empty() || !options.run.task_epilog.is_empty() {
+        // A node of the last release would leave them out.
+        let level = cluster.status()?.level;
+        ensure!(
+            level >= rota_proto::NEW_LEVEL,
+            "task prologs and epilogs need `rota upgrade finalize`, from level {level}"
+        );
+    }
     let (client, patience) = (cluster.client(), Patience::of(&options));
     if options.test_only {
         return cluster.block_on(allocation::check(client, [vec![options.job_spec()], options.later_specs()].concat()));
@@ -81,7 +89,7 @@ pub fn shell(mut spec: JobSpec, environment: Environment, command: Vec<BString>)
     })
 }
 
-fn connect_through_agent() -> Result<Cluster> {
+pub fn connect_through_agent() -> Result<Cluster> {
     let cluster = Cluster::connect()?;
     ensure!(
         cluster.client().socket().is_some(),

@@ -32,7 +32,11 @@ pub struct Streams {
 }
 
 impl Streams {
-    pub fn open(files: &OwnFiles) -> Result<Self> {
+    pub fn inherit() -> Result<Self> {
+        Self::open(&OwnFiles { stdin: None, stdout: None, stderr: None, append: false })
+    }
+
+    pub(super) fn open(files: &OwnFiles) -> Result<Self> {
         let inherit = |fd: BorrowedFd| fd.try_clone_to_owned().map(File::from);
         let input = match &files.stdin {
             Some(path) => Some(File::open(path).with_context(|| format!("cannot read {}", path.display()))?),

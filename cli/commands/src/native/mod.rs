@@ -5,6 +5,7 @@ mod config;
 mod directory;
 mod events;
 mod jobs;
+mod live;
 mod loans;
 mod logs;
 mod nodes;

@@ -5,6 +5,7 @@ use bstr::ByteSlice;
 use clap::Args;
 use rota_dialects::array::job_ref;
 use rota_dialects::{dependency, summary};
+use rota_model::live::JobSample;
 use rota_model::policy::{Factors, Resource};
 use rota_model::text::printable;
 use rota_model::units::counted;
@@ -13,7 +14,7 @@ use serde::Serialize;
 
 use super::jobs::{reason, state};
 use super::period::past_point;
-use super::{Reading, job_refs};
+use super::{Reading, job_refs, live};
 use crate::cluster::Cluster;
 use crate::console;
 use crate::facts::{JobFacts, Stream};
@@ -43,18 +44,27 @@ pub struct Why {
 impl Show {
     pub fn run(self) -> Result<()> {
         let cluster = Cluster::connect_to_read(self.reading.stale)?;
-        let jobs = job_refs(&self.jobs)?.iter().map(|job| cluster.job(job)).collect::<Result<Vec<_>>>()?.concat();
+        let mut jobs = job_refs(&self.jobs)?.iter().map(|job| cluster.job(job)).collect::<Result<Vec<_>>>()?.concat();
+        let samples = cluster.add_live_usage(&mut jobs);
         if self.reading.output.json {
-            return print_json(&jobs.iter().map(json::job).collect::<Vec<_>>());
+            let shown = |job| ShownJson { job: json::job(job), now: samples.get(&job.id).map(live::as_json) };
+            return print_json(&jobs.iter().map(shown).collect::<Vec<_>>());
         }
         for (position, job) in jobs.iter().enumerate() {
             if position > 0 {
                 console::say("")?;
             }
-            print_details(&details(job))?;
+            print_details(&details(job, samples.get(&job.id)))?;
         }
         Ok(())
     }
+}
+
+#[derive(Serialize)]
+struct ShownJson<'a, J> {
+    #[serde(flatten)]
+    job: J,
+    now: Option<Vec<live::ShareJson<'a>>>,
 }
 
 #[derive(Serialize)]
@@ -90,7 +100,7 @@ impl Why {
     }
 }
 
-fn details(job: &Job) -> Vec<(&'static str, String)> {
+fn details(job: &Job, sample: Option<&JobSample>) -> Vec<(&'static str, String)> {
     let (spec, launch, usage) = (&job.spec, &job.spec.launch, job.used());
     let when = |condition: bool, text: String| if condition { text } else { String::new() };
     let path = |stream| when(spec.kind == JobKind::Batch, job.path(stream).display().to_string());
@@ -126,6 +136,7 @@ fn details(job: &Job) -> Vec<(&'static str, String)> {
     ];
     details.extend(summary::of_request(&spec.request));
     details.extend(job.shares().iter().map(|it| ("has", share(it))));
+    details.extend(sample.iter().flat_map(|sample| &sample.shares).map(|it| ("uses", live::in_words(it))));
     details.extend([
         (
             "billed",

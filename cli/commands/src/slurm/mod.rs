@@ -9,12 +9,14 @@ mod sacct;
 mod sacctmgr;
 mod scancel;
 mod scontrol;
+mod seff;
 mod sinfo;
 mod sprio;
 mod squeue;
 mod sreport;
 mod sshare;
-mod steps;
+mod sstat;
+pub mod steps;
 mod table;
 mod terms;
 mod tres;
@@ -27,16 +29,18 @@ pub use sacct::sacct;
 pub use sacctmgr::sacctmgr;
 pub use scancel::scancel;
 pub use scontrol::scontrol;
+pub use seff::seff;
 pub use sinfo::sinfo;
 pub use sprio::sprio;
 pub use squeue::squeue;
 pub use sreport::sreport;
 pub use sshare::sshare;
+pub use sstat::sstat;
 
 use crate::caller::parse;
 use crate::{clock, console};
 
-const fn syntax<T>(
+pub const fn syntax<T>(
     (name, variable_prefix): (&'static str, &'static str),
     operands: &'static str,
     about: &'static str,

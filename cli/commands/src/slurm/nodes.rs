@@ -66,6 +66,14 @@ pub fn mebibytes(Bytes(bytes): Bytes) -> u64 {
     bytes / MIB
 }
 
+pub fn load(node: &Node) -> String {
+    node.load.map_or("N/A".into(), |load| format!("{:.2}", load.average()))
+}
+
+pub fn free_memory(node: &Node) -> String {
+    node.load.map_or("N/A".into(), |load| mebibytes(load.free_memory).to_string())
+}
+
 /// `gpu:a100:2,scratch:800`.
 pub fn gres(node: &Node) -> String {
     let gpus = node.gpus_by_type().into_iter().map(|(kind, numbers)| gpus(kind, numbers.len()));

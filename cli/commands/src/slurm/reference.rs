@@ -12,7 +12,8 @@ use rota_model::policy::{Account, Entitlement, Qos, UserRecord};
 use super::format::Fields;
 use super::sacctmgr::query::{CONDITIONS, MODIFIERS, Query};
 use super::scontrol::{show, update};
-use super::{sacct, sacctmgr, scancel, scontrol, sinfo, sprio, squeue, sreport, sshare};
+use super::{sacct, sacctmgr, scancel, scontrol, seff, sinfo, sprio, squeue, sreport, sshare, sstat};
+use crate::errands;
 use crate::reference::{check, code_list};
 
 fn fields<T>(fields: Fields<T>) -> String {
@@ -118,6 +119,11 @@ fn the_manual_lists_every_option_and_field() {
             ("Commands of scontrol", scontrol_commands()),
             ("Options of sacct", sacct::SYNTAX.reference()),
             ("Fields of sacct", sacct_fields()),
+            ("Options of sstat", sstat::SYNTAX.reference()),
+            ("Fields of sstat", code_list(sstat::field_names()) + "."),
+            ("Options of seff", seff::SYNTAX.reference()),
+            ("Options of sbcast", errands::sbcast::SYNTAX.reference()),
+            ("Options of sattach", errands::sattach::SYNTAX.reference()),
             ("Options of sacctmgr", sacctmgr::SYNTAX.reference()),
             ("Commands of sacctmgr", sacctmgr_commands()),
             ("Limits of sacctmgr", sacctmgr_limits()),

@@ -4,11 +4,10 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use rota_dialects::array::{job_ref, split_ids};
+use rota_model::live::SCRIPT_STEP as BATCH;
 use rota_model::{Bytes, Job, JobKind, JobRef, JobState, Seconds, Step, StepShare, hostlist};
 
 use crate::facts::{JobFacts, Size, seconds_between};
-
-const BATCH: &str = "batch";
 
 #[derive(Clone)]
 pub struct JobStep {
@@ -87,7 +86,7 @@ impl Target {
         lists.iter().flat_map(|list| split_ids(list)).map(Self::parse).collect()
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    pub fn parse(text: &str) -> Result<Self> {
         let Some((job, step)) = text.split_once('.') else { return Ok(Self { job: job_ref(text)?, step: None }) };
         let number = step.parse::<u32>().ok().map(|number| number.to_string());
         let step = number.or([BATCH, "extern", "interactive"].contains(&step).then(|| step.into()));

@@ -38,6 +38,9 @@ pub struct RunOptions {
     /// How long the other tasks may run after the first has exited.
     pub wait: Option<Seconds>,
     pub cpu_bind: CpuBind,
+    /// Programs that run before and after each task. Empty is none.
+    pub task_prolog: BString,
+    pub task_epilog: BString,
     pub quit_on_interrupt: bool,
     pub no_shell: bool,
     pub kill_command: Option<i32>,

@@ -149,6 +149,9 @@ pub const SRUN: Table = flags! { |o, v|
         => { o.run.wait = Some(number(v)?).filter(|&seconds| seconds > 0).map(Seconds) };
     "--cpu-bind=METHOD" in "*_CPU_BIND", "none, cores, threads, rank, map_cpu:LIST or mask_cpu:LIST"
         => { o.run.set_cpu_bind(v, &mut o.warnings)? };
+    "--task-prolog=PROGRAM" in "*_TASK_PROLOG", "runs before each task, and may print export, unset and print lines"
+        => { o.run.task_prolog = v.bytes.into() };
+    "--task-epilog=PROGRAM" in "*_TASK_EPILOG", "runs after each task" => { o.run.task_epilog = v.bytes.into() };
     "--quit-on-interrupt", "the first Ctrl-C ends the tasks" => { o.run.quit_on_interrupt = true };
     "-X, --disable-status", "the same" => { o.run.quit_on_interrupt = true };
     "--test-only", "checks the request, says when it would start, and runs nothing" => { o.test_only = true };
@@ -160,11 +163,9 @@ pub const SRUN: Table = flags! { |o, v|
     "--compress[=TYPE]", "rota copies no programs to nodes" => (Ignored);
     "--send-libs[=yes|no]", "rota copies no programs to nodes" => (Ignored);
     "--bcast-exclude=PATHS", "rota copies no programs to nodes" => (Ignored);
-    "--bcast[=PATH]", "rota copies no programs to nodes" => (Refused);
+    "--bcast[=PATH]", "copy the program with sbcast first" => (Refused);
     "--prolog=PROGRAM", "run it before srun" => (Refused);
     "--epilog=PROGRAM", "run it after srun" => (Refused);
-    "--task-prolog=PROGRAM", "wrap the command in a script that runs it" => (Refused);
-    "--task-epilog=PROGRAM", "wrap the command in a script that runs it" => (Refused);
     "-Z, --no-allocate", "every task runs in an allocation" => (Refused);
 };
 

@@ -67,6 +67,7 @@ function cell(node) {
     `${cpus.join(" of ")} CPUs`,
     `${memory.map(bytes).join(" of ")} memory`,
     gpus[1] > 0 && `${gpus.join(" of ")} GPUs`,
+    node.load !== null && `load ${node.load.toFixed(2)}, ${bytes(node.free_memory)} free`,
     `${node.jobs} ${node.jobs === 1 ? "job" : "jobs"}`,
   ];
   const fill = Math.round(Math.max(...[cpus, memory, gpus].map((amounts) => percent(...amounts))));

@@ -90,6 +90,7 @@ function showJob(answer) {
     "Expected start": expected && clock(expected),
     Started: job.started && clock(job.started),
     Ended: job.ended && clock(job.ended),
+    ...use(answer),
     Restarts: restarts,
     Comment: comment,
     Trace: trace,
@@ -108,6 +109,17 @@ function showJob(answer) {
     make("h3", {}, "Details"),
     make("dl", {}, stated.flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, value)])),
   ]);
+}
+
+/** What it has used, beside what it holds. */
+function use({ job, now, used }) {
+  if (!used || !job.started) return {};
+  const held = ((job.ended ?? now) - job.started - job.suspended) * job.cpus;
+  return {
+    "CPU time": `${duration(used.cpu)}, ${Math.round(percent(used.cpu, held))}% of its CPUs`,
+    "Memory now": used.memory && bytes(used.memory),
+    "Peak memory": used.peak_memory && bytes(used.peak_memory),
+  };
 }
 
 function timeline({ job, now, steps, expected_start: expected }) {

@@ -99,6 +99,7 @@ impl NodeRecord {
             in_maintenance: false,
             loan: status.loan.clone(),
             sharing: status.sharing.clone(),
+            load: None,
         }
     }
 }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub mod bpf;
+pub mod counters;
 pub mod limits;
 pub mod pmix;
 pub mod sockets;

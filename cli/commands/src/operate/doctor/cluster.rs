@@ -33,7 +33,8 @@ pub async fn check(findings: &mut Findings) -> Result<()> {
         ),
     }
 
-    let nodes = client.call(|mut stub| async move { stub.list_nodes(ListNodesRequest { stale: true }).await });
+    let nodes = client
+        .call(|mut stub| async move { stub.list_nodes(ListNodesRequest { stale: true, with_loads: false }).await });
     let nodes: Vec<Node> = convert::read(nodes.await?.into_inner().nodes)?;
     let (up, down): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|it| it.liveness == Liveness::Up);
     let drained = names(up.iter().filter(|node| node.drain.is_some() && node.loan.is_none()));

@@ -28,6 +28,7 @@ pub fn print(server: &Server, operands: &[String], as_xml: bool) -> Result<ExitC
     let mut jobs = if named.is_empty() { Vec::new() } else { server.cluster.jobs(filter, Ended::None)? };
     jobs.sort_by_cached_key(|job| (job.submission_id(), job.indices().first()));
     if !as_xml {
+        server.cluster.add_live_usage(&mut jobs);
         for records in jobs.chunk_by_mut(|a, b| a.submission_id() == b.submission_id()) {
             server.cluster.fill_in_ranges(&mut records[..1])?;
         }

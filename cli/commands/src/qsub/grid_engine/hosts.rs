@@ -48,7 +48,7 @@ const COLUMNS: &[Column] = &[
     ("NSOC", "m_socket", 4, |_| "-".into()),
     ("NCOR", "m_core", 4, |_| "-".into()),
     ("NTHR", "m_thread", 4, |node| node.cpus.to_string()),
-    ("LOAD", "load_avg", 5, |_| "-".into()),
+    ("LOAD", "load_avg", 5, |node| node.load.map_or("-".into(), |load| format!("{:.2}", load.average()))),
     ("MEMTOT", "mem_total", 7, |node| size(node.memory)),
     ("MEMUSE", "mem_used", 7, |node| if node.is_up() { size(node.used_memory) } else { "-".into() }),
     ("SWAPTO", "swap_total", 7, |_| "-".into()),
@@ -84,7 +84,7 @@ pub fn qhost(arguments: Vec<OsString>) -> Result<ExitCode> {
     let (options, operands) = caller::parse(&SYNTAX, arguments)?;
     ensure!(operands.is_empty() || options.with_resources, "{:?} is not an option; name hosts with -h", operands[0]);
     let cluster = Cluster::connect()?;
-    let nodes = crate::cluster::choose_nodes(cluster.nodes()?.nodes, &options.hosts)?;
+    let nodes = crate::cluster::choose_nodes(cluster.nodes_with_loads()?.nodes, &options.hosts)?;
     if options.xml {
         let host = |node: &Node| {
             let values = COLUMNS.iter().map(|(_, name, _, value)| HostValue { name, text: value(node) });

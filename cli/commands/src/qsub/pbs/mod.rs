@@ -134,6 +134,9 @@ pub(super) fn qstat(server: &Server, arguments: Vec<OsString>) -> Result<ExitCod
     for array in entries.iter_mut().filter(|entry| is_full && entry.counts.is_some()) {
         server.cluster.fill_in_ranges(std::slice::from_mut(&mut array.job))?;
     }
+    if is_full || !jobs.is_empty() {
+        server.cluster.add_live_usage(entries.iter_mut().filter(|it| it.counts.is_none()).map(|it| &mut it.job));
+    }
     let each = entries.iter().flat_map(ListedJob::each_task);
     match (is_full, options.is_detailed) {
         (true, _) => {

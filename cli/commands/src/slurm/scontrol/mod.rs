@@ -3,6 +3,7 @@
 mod associations;
 mod partitions;
 mod policy;
+mod processes;
 mod records;
 pub(super) mod show;
 pub(super) mod update;
@@ -67,6 +68,7 @@ pub(super) const COMMANDS: &[(&str, &str, &str, Run)] = &[
     ("top", "JOBS", "puts them before their owner's other jobs", top),
     ("write", "batch_script JOB [FILE]", "saves an unfinished job's script; - is stdout", write_script),
     ("wait_job", "JOB", "returns when the job has started", wait_for_start),
+    ("listpids", "[JOB[.STEP]]", "lists the processes of your jobs on this node; for root, of all", processes::list),
     ("completing", "", "lists jobs whose processes are being ended", completing),
     ("ping", "", "says which controllers answer", ping),
     ("version", "", "prints the version", |_, _| Ok(console::say(SYNTAX.version())?)),

@@ -128,7 +128,7 @@ pub fn node(node: &Node, with_details: bool) -> Record {
     let since = node.drain.as_ref().map(|drain| format!(" [{}@{}]", drain.by, moment(drain.since, UNKNOWN)));
     record! {
         "NodeName" => node.name, "CoresPerSocket" => 1;
-        "CPUAlloc" => node.used_cpus, "CPUEfctv" => node.cpus, "CPUTot" => node.cpus, "CPULoad" => "N/A";
+        "CPUAlloc" => node.used_cpus, "CPUEfctv" => node.cpus, "CPUTot" => node.cpus, "CPULoad" => nodes::load(node);
         "AvailableFeatures" => features;
         "ActiveFeatures" => features;
         "Gres" => nodes::gres(node);
@@ -136,7 +136,7 @@ pub fn node(node: &Node, with_details: bool) -> Record {
         "NodeAddr" => nodes::address(node), "NodeHostName" => node.name,
             "Version" => terms::or(node.version(), "N/A");
         "RealMemory" => mebibytes(node.memory), "AllocMem" => mebibytes(node.used_memory),
-            "FreeMem" => mebibytes(node.memory - node.used_memory), "Sockets" => node.cpus,
+            "FreeMem" => nodes::free_memory(node), "Sockets" => node.cpus,
             "Boards" => 1;
         "State" => nodes::conditions(node).join("+").to_uppercase(), "ThreadsPerCore" => 1, "TmpDisk" => 0,
             "Weight" => 1, "Owner" => "N/A", "MCS_label" => "N/A";

@@ -87,7 +87,8 @@ fn steps(session: &Session, id: Option<&str>) -> Result<()> {
 }
 
 fn nodes(session: &Session, list: Option<&str>) -> Result<()> {
-    let nodes = crate::cluster::choose_nodes(session.cluster()?.nodes()?.nodes, list.map(String::from).as_slice())?;
+    let nodes =
+        crate::cluster::choose_nodes(session.cluster()?.nodes_with_loads()?.nodes, list.map(String::from).as_slice())?;
     session.print(nodes.iter().map(|node| records::node(node, session.options.details)), "nodes")
 }
 

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use rota_dialects::config::partition_keys::is_root_only;
+use rota_model::live::NodeLoad;
 use rota_model::{Node, Partition, Reservation, hostlist};
 
 use crate::facts::NodeFacts;
@@ -41,7 +42,7 @@ pub const NODES: Fields<Row> = fields! { |row|
     "%c CPUs", "CPUS" => row.least(|node| node.cpus.into());
     "%m Memory", "MEMORY" => row.least(|node| mebibytes(node.memory));
     "AllocMem", "ALLOCMEM" => row.first(|node| mebibytes(node.used_memory));
-    "%e FreeMem", "FREE_MEM" => row.least(|node| mebibytes(node.memory - node.used_memory));
+    "%e FreeMem", "FREE_MEM" => row.span(|load| load.free_memory.0, nodes::free_memory);
     "%f Features", "AVAIL_FEATURES" => row.first(|node| nullable(&node.features.join(",")));
     "%b Features_act", "ACTIVE_FEATURES" => row.first(|node| nullable(&node.features.join(",")));
     "%G Gres", "GRES" => row.first(nodes::gres);
@@ -52,7 +53,7 @@ pub const NODES: Fields<Row> = fields! { |row|
     "%Y Cores", "CORES" => "1";
     "%Z Threads", "THREADS" => "1";
     "%z SocketCoreThread", "S:C:T" => format!("{}:1:1", row.least(|node| node.cpus.into()));
-    "%O CPUsLoad", "CPU_LOAD" => NOT_APPLICABLE;
+    "%O CPUsLoad", "CPU_LOAD" => row.span(|load| load.load_hundredths.into(), nodes::load);
     "%d Disk", "TMP_DISK" => "0";
     "%w Weight", "WEIGHT" => "1";
     "%B MaxCPUsPerNode", "MAX_CPUS_PER_NODE" => nodes::max_cpus_per_node(&row.partition);
@@ -78,7 +79,7 @@ pub const RESERVATIONS: Fields<Reservation> = fields! { |it|
 /// Whether nodes that differ in `field` need rows of their own.
 pub fn separates(field: &Field<Row>, exact: bool) -> bool {
     const SUMMED: &str = "DAFCN";
-    const RANGED: &str = "cmeXz";
+    const RANGED: &str = "OcmeXz";
     field.letter().is_none_or(|letter| !SUMMED.contains(letter) && (exact || !RANGED.contains(letter)))
 }
 
@@ -92,6 +93,16 @@ impl Row {
         let values = || self.nodes.iter().map(|node| value(node));
         let least = values().min().unwrap_or(0);
         Cell::ranked(least, format!("{least}{}", if values().any(|it| it > least) { "+" } else { "" }))
+    }
+
+    /// From the least to the most, among the nodes whose load is known.
+    fn span(&self, measure: fn(NodeLoad) -> u64, text: fn(&Node) -> String) -> Cell {
+        let known = || self.nodes.iter().filter_map(|node| Some((measure(node.load?), text(node))));
+        match known().min().zip(known().max()) {
+            None => NOT_APPLICABLE.into(),
+            Some(((least, from), (_, to))) if from == to => Cell::ranked(least, from),
+            Some(((least, from), (_, to))) => Cell::ranked(least, format!("{from}-{to}")),
+        }
     }
 
     /// Allocated, idle, other and total, from what each node uses and has.

@@ -113,7 +113,7 @@ pub fn sinfo(arguments: Vec<OsString>) -> Result<ExitCode> {
     let cluster = Cluster::connect_to_read(options.stale)?;
     let named = cluster.require_named(&options.clusters)?;
     repeat(options.every_seconds, || {
-        let list = cluster.nodes()?;
+        let list = if options.shows_loads()? { cluster.nodes_with_loads()? } else { cluster.nodes()? };
         if !options.no_header {
             announce(options.long || options.every_seconds.is_some(), named.as_deref())?;
         }
@@ -127,6 +127,14 @@ pub fn sinfo(arguments: Vec<OsString>) -> Result<ExitCode> {
 }
 
 impl Options {
+    /// They cost a question to every node.
+    fn shows_loads(&self) -> Result<bool> {
+        let Some(format) = self.format.as_ref().filter(|_| !self.reservations) else { return Ok(false) };
+        let is_shown =
+            Layout::new(fields::NODES, format)?.fields().any(|field| matches!(field.letter(), Some('O' | 'e')));
+        Ok(is_shown || self.sort.as_ref().is_some_and(|keys| keys.contains(['O', 'e'])))
+    }
+
     fn print_reservations(&self, reservations: Vec<Reservation>) -> Result<()> {
         if reservations.is_empty() {
             return Ok(console::say("No reservations in the system")?);

@@ -1,10 +1,16 @@
-//! `Prolog`, `Epilog` and `HealthCheckProgram`. In rota these are files on each node, and not in the configuration.
+//! Prologs, epilogs and `HealthCheckProgram`. In rota these are files on each node, and not in the configuration.
 
 use std::collections::BTreeMap;
 
 use super::syntax::Pair;
 
-const PROGRAMS: &[(&str, &str)] = &[("Prolog", "prolog"), ("Epilog", "epilog"), ("HealthCheckProgram", "health")];
+const PROGRAMS: &[(&str, &str)] = &[
+    ("Prolog", "prolog"),
+    ("Epilog", "epilog"),
+    ("TaskProlog", "task-prolog"),
+    ("TaskEpilog", "task-epilog"),
+    ("HealthCheckProgram", "health"),
+];
 const TIMES: &[(&str, &str)] =
     &[("HealthCheckInterval", "ROTA_AGENT_HEALTH_INTERVAL"), ("PrologEpilogTimeout", "ROTA_AGENT_HOOK_TIMEOUT")];
 

@@ -45,7 +45,7 @@ const CONSEQUENCES: &[(&str, &str, &str)] = &[
     ("CliFilterPlugins", "none", "the commands run no filter; policy.submit_filter can take its place"),
     ("PlugStackConfig", "", "SPANK plugins are not loaded"),
     ("PrologSlurmctld EpilogSlurmctld", "", "no program runs on the controllers for a job"),
-    ("TaskProlog TaskEpilog SrunProlog SrunEpilog", "", "no program runs before or after a task or srun"),
+    ("SrunProlog SrunEpilog", "", "no program runs before or after srun"),
     ("ResvProlog ResvEpilog", "", "no program runs for a reservation"),
     ("UsePAM", "0 no", "PAM is not asked before a job starts"),
     ("JobContainerType NamespaceType", "none", "jobs share the node's /tmp"),
