@@ -31,6 +31,7 @@ pub fn gather(settings: &Settings, boot_id: String, address: &str) -> Result<Nod
         max_level: *LEVELS.end(),
         hard_limits: limits::ceilings()?,
         awaits_health_check: settings.hooks().has("health"),
+        has_reboot_hook: settings.hooks().has(crate::reboot::HOOK),
         ..NodeFacts::default()
     };
     if settings.local_dir.is_none() {

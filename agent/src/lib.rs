@@ -7,6 +7,7 @@ mod facts;
 mod health;
 mod lender;
 pub mod link;
+mod reboot;
 mod requesters;
 mod samples;
 mod serve;

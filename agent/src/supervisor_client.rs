@@ -47,6 +47,8 @@ pub struct Supervisors {
     news: (mpsc::Sender<NodeNews>, mpsc::Receiver<NodeNews>),
     lender: Lender,
     loan: watch::Sender<LoanOrder>,
+    /// The number of the last that was ordered.
+    reboot: watch::Sender<Option<u64>>,
 }
 
 impl Supervisors {
@@ -75,11 +77,14 @@ impl Supervisors {
             news,
             lender,
             loan,
+            reboot: watch::Sender::default(),
         }
     }
 
     /// For a host that is a node.
     pub fn watch_node(&self) {
+        let (hooks, orders) = (self.lender.hooks.clone(), self.reboot.subscribe());
+        tokio::spawn(crate::reboot::serve(hooks, self.facts.clone(), orders, self.news.0.clone()));
         tokio::spawn(self.health.clone().keep_checking(self.facts.clone(), self.news.0.clone()));
         tokio::spawn(self.facts.clone().keep_counting_gpus());
     }
@@ -157,6 +162,10 @@ impl Launcher for Supervisors {
         tokio::spawn(async move {
             let _ = news.send(NodeNews::Sample(samples::of_node(&spool, &attempts, &order).await)).await;
         });
+    }
+
+    fn reboot(&mut self, number: u64) {
+        self.reboot.send_if_modified(|last| last.replace(number) != Some(number));
     }
 
     async fn news(&mut self) -> NodeNews {

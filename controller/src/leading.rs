@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use crate::agents::AgentRegistry;
 use crate::raft::{Consensus, Leader};
 use crate::scheduling::{PASS_INTERVAL, schedule};
-use crate::{blocking, rotation, traces};
+use crate::{blocking, power, rotation, traces};
 
 pub async fn lead_when_elected(
     consensus: Arc<Consensus>,
@@ -60,6 +60,7 @@ async fn lead(
         failure = schedule(consensus, &agents) => failure,
         failure = sweep(consensus) => failure,
         failure = share_nodes(consensus, &agents) => failure,
+        failure = power::manage(consensus, &agents) => failure,
         failure = traces::export_ended_jobs(&consensus.replica, took_over) => failure,
         () = agents.watch_heartbeats() => Ok(()),
         never = rotation::drive(consensus, &agents) => match never {},

@@ -10,6 +10,7 @@ mod grpc;
 mod intake;
 mod leading;
 mod mail;
+mod power;
 mod raft;
 mod readers;
 mod replica;

@@ -17,6 +17,7 @@ pub enum Action {
     Instruct(Assignment),
     /// Kill what is left of it, drop its record, and then call [`AttemptTable::dropped`].
     Drop(AttemptId),
+    Reboot(u64),
 }
 
 pub struct AttemptTable {
@@ -80,6 +81,7 @@ impl AttemptTable {
                 self.loan = Some(LoanOrder::default());
             }
             Some(order::Order::Loan(order)) => self.loan = Some(read(order)?),
+            Some(order::Order::Reboot(number)) => actions.push(Action::Reboot(number)),
             Some(order::Order::Assignment(assignment)) => actions.extend(self.assign(read(assignment)?)),
             Some(order::Order::Forget(id)) => actions.extend(self.forget(read(id)?)),
             Some(order::Order::Sample(_)) => {}

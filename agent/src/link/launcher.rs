@@ -46,6 +46,9 @@ pub trait Launcher {
     /// The answer comes as news. A launcher that starts no process has nothing to measure.
     fn sample(&mut self, _order: SampleOrder) {}
 
+    /// Once for each number, however often it is ordered. A node that is only simulated has nothing to reboot.
+    fn reboot(&mut self, _number: u64) {}
+
     /// Dropping the future loses nothing.
     fn news(&mut self) -> impl Future<Output = NodeNews>;
 }

@@ -171,6 +171,7 @@ impl<L: Launcher> Link<'_, L> {
                     Action::Instruct(assignment) => self.launcher.instruct(assignment),
                     Action::Drop(id) if self.launcher.dismiss(id) => {}
                     Action::Drop(id) => self.table.dropped(id),
+                    Action::Reboot(number) => self.launcher.reboot(number),
                 }
             }
             if std::mem::take(&mut self.must_report_trust) {

@@ -1,4 +1,4 @@
-//! The site's own programs: `prolog` before each job, `epilog` after it, `health` now and then, and
+//! The site's own programs: `prolog` before each job, `epilog` after it, `health` now and then, `reboot`, and
 //! `lend-NAME` for loans.
 
 use std::fs::File;

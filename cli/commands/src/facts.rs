@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use rota_model::PowerPhase;
 use rota_model::output::{Writer, expand};
 use rota_model::policy::{BILLING_PARTS, Resource, Resources};
 use rota_model::request::{GPU, MEMORY};
@@ -223,8 +224,9 @@ pub fn ranges(numbers: &BitSet) -> Indices {
 
 pub trait NodeFacts {
     fn is_up(&self) -> bool;
-    /// Lost, or taken down by an administrator.
+    /// Lost, rebooting, or taken down by an administrator.
     fn is_down(&self) -> bool;
+    /// If need be, it is started for them.
     fn takes_jobs(&self) -> bool;
     /// The numbers of its GPUs, by type.
     fn gpus_by_type(&self) -> BTreeMap<&str, Vec<u32>>;
@@ -241,11 +243,13 @@ impl NodeFacts for Node {
     }
 
     fn is_down(&self) -> bool {
-        self.liveness == Liveness::Lost || self.drain.as_ref().is_some_and(|drain| drain.down)
+        let is_gone =
+            self.power.as_ref().map_or(self.liveness == Liveness::Lost, |it| it.phase == PowerPhase::Rebooting);
+        is_gone || self.drain.as_ref().is_some_and(|drain| drain.down)
     }
 
     fn takes_jobs(&self) -> bool {
-        self.is_up() && self.drain.is_none()
+        (self.is_up() || self.power.is_some()) && !self.is_down() && self.drain.is_none()
     }
 
     fn gpus_by_type(&self) -> BTreeMap<&str, Vec<u32>> {
@@ -266,6 +270,8 @@ impl NodeFacts for Node {
     }
 
     fn trouble(&self) -> Option<String> {
-        self.drain.as_ref().map(|drain| drain.reason.to_string()).or((!self.is_up()).then(|| "Not responding".into()))
+        let drain = self.drain.as_ref().map(|drain| drain.reason.to_string());
+        let request = || self.power_request.as_ref().map(|it| it.reason.clone()).filter(|reason| !reason.is_empty());
+        drain.or_else(request).or((!self.is_up() && self.power.is_none()).then(|| "Not responding".into()))
     }
 }

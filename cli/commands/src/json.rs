@@ -13,6 +13,7 @@ use rota_model::{
     Demand, Job, JobState, LimitOrigin, Liveness, Loan, LoanPhase, Moment, Node, Outcome, Reason, Request, Share,
     Sharing, Step, TaskGroup, Usage,
 };
+use rota_model::{Power, PowerGoal, PowerRequest};
 use serde::Serialize;
 
 use crate::clock;
@@ -360,6 +361,36 @@ fn sharing(sharing: &Sharing) -> SharingJson<'_> {
 }
 
 #[derive(Serialize)]
+struct PowerJson<'a> {
+    phase: &'static str,
+    since: Option<String>,
+    problem: Option<&'a String>,
+}
+
+fn power(power: &Power) -> PowerJson<'_> {
+    PowerJson { phase: power.phase.state(), since: time(power.since), problem: power.problem.as_ref() }
+}
+
+#[derive(Serialize)]
+struct PowerRequestJson<'a> {
+    goal: &'static str,
+    keeps_jobs_off: bool,
+    reason: &'a str,
+    by: &'a str,
+    since: Option<String>,
+}
+
+fn power_request(request: &PowerRequest) -> PowerRequestJson<'_> {
+    let goal = match request.goal {
+        PowerGoal::Reboot => "reboot",
+        PowerGoal::Stop => "off",
+        PowerGoal::Start => "on",
+    };
+    let PowerRequest { reason, by, since, .. } = request;
+    PowerRequestJson { goal, keeps_jobs_off: request.keeps_jobs_off(), reason, by, since: time(*since) }
+}
+
+#[derive(Serialize)]
 struct DrainJson<'a> {
     reason: String,
     by: &'a str,
@@ -374,6 +405,8 @@ pub struct NodeJson<'a> {
     drain: Option<DrainJson<'a>>,
     loan: Option<LoanJson<'a>>,
     sharing: Option<SharingJson<'a>>,
+    power: Option<PowerJson<'a>>,
+    power_request: Option<PowerRequestJson<'a>>,
     cpus: u32,
     used_cpus: u32,
     memory_bytes: u64,
@@ -407,6 +440,8 @@ pub fn node(node: &Node) -> NodeJson<'_> {
         }),
         loan: node.loan.as_ref().map(loan),
         sharing: node.sharing.as_ref().map(sharing),
+        power: node.power.as_ref().map(power),
+        power_request: node.power_request.as_ref().map(power_request),
         cpus: node.cpus,
         used_cpus: node.used_cpus,
         memory_bytes: node.memory.0,

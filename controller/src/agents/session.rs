@@ -9,6 +9,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use prost::Message as _;
 use rota_model::{AttemptId, Ended, JobState, Liveness, LoanChange, LoanOrder, NodeFacts, Outcome, Report};
+use rota_model::{Power, PowerPhase};
 use rota_proto::agent_message::Message;
 use rota_proto::convert::{read, write};
 use rota_proto::order::Order as Kind;
@@ -45,6 +46,8 @@ pub struct Session {
     known: BTreeMap<AttemptId, Option<u64>>,
     /// The latest that the agent was sent.
     loan: LoanOrder,
+    /// The number of the last that the agent was sent.
+    reboot: Option<u64>,
 }
 
 impl Session {
@@ -56,8 +59,8 @@ impl Session {
         orders: mpsc::Sender<Result<Order, Status>>,
     ) -> Self {
         let (host, directory) = (certificate.host.clone(), registry.directory());
-        let (known, loan) = Default::default();
-        Self { host, certificate, credentials, directory, registry, messages, orders, known, loan }
+        let (known, loan, reboot) = Default::default();
+        Self { host, certificate, credentials, directory, registry, messages, orders, known, loan, reboot }
     }
 
     pub async fn run(mut self) -> End {
@@ -233,6 +236,13 @@ impl Session {
             connection.set_wanted(false);
             self.loan = loan.clone();
             self.send(Kind::Loan(loan.into())).await?;
+        }
+        let power = state.ledger().node_named(&self.host.name).and_then(|node| node.status.power.as_ref());
+        if let Some(&Power { phase: PowerPhase::Rebooting, number, .. }) = power
+            && state.config().power.reboot_program.is_none()
+            && self.reboot.replace(number) != Some(number)
+        {
+            self.send(Kind::Reboot(number)).await?;
         }
         Ok(())
     }

@@ -59,8 +59,8 @@ impl Service {
 }
 
 fn has_policy(state: &State) -> bool {
-    let policy =
-        Config { directory: state.directory().clone(), policy: state.config().policy.clone(), ..Config::default() };
+    let (policy, power) = (state.config().policy.clone(), state.config().power.clone());
+    let policy = Config { directory: state.directory().clone(), policy, power, ..Config::default() };
     let has_rules = state.config().partitions.iter().any(|partition| partition.policy != Default::default());
     has_rules || !rota_proto::Config::from(policy).is_released()
 }

@@ -38,7 +38,7 @@ impl Service {
         self.commit(&caller, Action::ChangeLoans(ChangeLoans { by, nodes, change: read(action)?, force })).await
     }
 
-    /// A node may drain and resume itself, since health checks and epilogs run as root there.
+    /// A node may drain, resume and reboot itself, since health checks and epilogs run as root there.
     async fn operator_or_node(&self, claim: &Claim, nodes: &[String], change: &NodeChange) -> Result<Caller> {
         match (self.operator(claim, "changes nodes").await, claim.as_node()) {
             (Err(Error::Forbidden(_)), Some(node)) => {
@@ -54,6 +54,16 @@ fn check_own_change(state: &State, name: &str, nodes: &[String], change: &NodeCh
     if nodes != [name] || *change == NodeChange::DeclareDead {
         return Err(Error::Forbidden(format!(
             "root on the compute node {name} may drain and resume only {name}; the rest is for an administrator"
+        )));
+    }
+    let request = state.ledger().node(state.require_node(name)?).status.power_request.as_ref();
+    if let (NodeChange::Power(_) | NodeChange::CancelReboot, Some(request)) =
+        (change, request.filter(|it| it.by != name))
+    {
+        return Err(Error::Forbidden(format!(
+            "{} has asked for {name} {}, and only an administrator changes that",
+            request.by,
+            request.describe()
         )));
     }
     // It may not replace another's drain either, since it could then lift it.

@@ -93,6 +93,7 @@ impl Privacy<'_> {
         config.directory = self.directory(config.directory, &[]);
         if self.hides(Private::Nodes) {
             config.nodes.clear();
+            config.power.groups.clear();
             config.partitions.iter_mut().for_each(|partition| partition.nodes.clear());
         }
         if self.hides(Private::Partitions) {

@@ -7,11 +7,12 @@ use rota_model::{Detail, Event, EventKind, JobId, hostlist};
 pub enum Subject {
     /// Its holds and updates. A task's are its array's.
     Job(JobId),
-    /// These five are of the named node.
+    /// These six are of the named node.
     Liveness(String),
     Drain(String),
     Shortfall(String),
     Loan(String),
+    Power(String),
     Joining(String),
     Reservations,
     Config,
@@ -33,6 +34,7 @@ impl Subject {
             NodeDrained if matches!(event.detail, Some(Detail::TooLittleHardware { .. })) => Self::Shortfall,
             NodeDrained | NodeResumed => Self::Drain,
             NodeLoan if !is_about_sharing(event) => Self::Loan,
+            NodePower if !is_about_a_request(event) => Self::Power,
             HostJoined => Self::Joining,
             _ => return Vec::new(),
         };
@@ -47,12 +49,17 @@ impl Subject {
             Self::Drain(node) => format!("drain {node}"),
             Self::Shortfall(node) => format!("shortfall {node}"),
             Self::Loan(node) => format!("loan {node}"),
+            Self::Power(node) => format!("power {node}"),
             Self::Joining(node) => format!("joining {node}"),
             Self::Reservations => "reservations".into(),
             Self::Config => "config".into(),
         };
         u64::from_be_bytes(*digest(&SHA256, name.as_bytes()).as_ref().first_chunk().expect("a hash has 32 bytes"))
     }
+}
+
+fn is_about_a_request(event: &Event) -> bool {
+    matches!(event.detail, Some(Detail::PowerRequested { .. } | Detail::PowerRequestCancelled {}))
 }
 
 fn is_about_sharing(event: &Event) -> bool {

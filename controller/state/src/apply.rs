@@ -62,6 +62,7 @@ impl State {
             Action::ChangeNodes(change) => self.change_nodes(change)?,
             Action::ChangeLoans(change) => self.change_loans(change)?,
             Action::LoanReport(report) => self.take_loan_report(report)?,
+            Action::AdvancePower(advance) => self.advance_power(advance),
             Action::ChangeReservation(change) => self.change_reservation(change)?,
 
             Action::ApplyConfig(change) => self.apply_config(change)?,

@@ -59,6 +59,7 @@ impl State {
                 ensure!(node.boot_id() == share.boot_id, "{id:?} has outlived a boot");
                 let phase = node.status.loan.as_ref().map(|loan| loan.phase);
                 ensure!(!matches!(phase, Some(LoanPhase::Opening | LoanPhase::Lent)), "{id:?} is on a lent node");
+                ensure!(node.status.power.is_none() || attempt.is_abandoned(), "{id:?} is on a node that is not on");
                 ensure!(
                     attempt.held_of(position).cpus.iter().all(|cpu| cpus.insert((&share.node, cpu))),
                     "{id:?} shares a CPU"

@@ -48,6 +48,7 @@ pub enum Action {
     ChangeNodes(ChangeNodes),
     ChangeLoans(ChangeLoans),
     LoanReport(NodeLoanReport),
+    AdvancePower(AdvancePower),
     ChangeReservation(ChangeReservation),
 
     ApplyConfig(ApplyConfig),
@@ -350,6 +351,29 @@ pub struct ChangeLoans {
 pub struct NodeLoanReport {
     pub node: String,
     pub report: LoanReport,
+}
+
+/// The leader's step with those of the nodes that can still take it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AdvancePower {
+    pub nodes: Vec<String>,
+    pub step: PowerStep,
+    /// The number of the next event when it was decided. A phase that has begun since is left alone.
+    pub before: u64,
+    /// For a program that has failed.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PowerStep {
+    /// The phase's program has ended.
+    Ran,
+    Stop,
+    Off,
+    Start,
+    Reboot,
+    /// The phase has taken too long.
+    GiveUp,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -74,6 +74,8 @@ impl Digest {
         self.of_bytes(status.name.as_bytes())
             .of_words([status.liveness as u64, status.drain.is_some().into(), node.used.memory.0])
             .of_words(status.loan.iter().flat_map(|loan| [loan.phase as u64, loan.number]))
+            .of_words(status.power.iter().flat_map(|power| [power.phase as u64, power.number]))
+            .of_words(status.power_request.iter().map(|request| request.goal as u64))
             .of_words(node.used_cpus.iter().chain(node.used_gpus.iter()).map(u64::from))
     }
 

@@ -7,7 +7,7 @@ use rota_model::policy::Edit;
 use rota_model::{Moment, NodeChange, Refusal, Reservation, ReservationChange};
 use rota_proto::NEW_LEVEL;
 
-use crate::command::{Action, ApplyConfig, ChangeDirectory, ChangeReservation, Found, Submit};
+use crate::command::{Action, ApplyConfig, ChangeDirectory, ChangeNodes, ChangeReservation, Found, Submit};
 use crate::{NodeRecord, Payer, State};
 
 impl State {
@@ -51,7 +51,12 @@ impl State {
                 Some(borrower) => check_name("the other scheduler", borrower).map_err(Refusal::invalid),
                 None => Ok(()),
             },
-            Action::ChangeNodes(change) if change.change == NodeChange::Resume => self.validate_resume(&change.nodes),
+            Action::ChangeNodes(ChangeNodes { nodes, change, .. }) => match change {
+                NodeChange::Resume => self.validate_resume(nodes),
+                NodeChange::Power(request) => self.validate_power_request(nodes, request),
+                NodeChange::CancelReboot => self.require_level(NEW_LEVEL, "rebooting nodes"),
+                _ => Ok(()),
+            },
             _ => Ok(()),
         }
     }

@@ -61,6 +61,10 @@ pub enum Cause {
         job: JobId,
     },
     DeadlineMissed {},
+    /// The reason is what its program or hook had to say.
+    DidNotComeUp {
+        reason: Box<Cause>,
+    },
 }
 
 impl Cause {
@@ -126,6 +130,8 @@ impl fmt::Display for Cause {
             Self::HostRemoved {} => f.write_str(HOST_REMOVED),
             Self::RestoredFromBackup {} => f.write_str("restored from a backup, which lacks later drains"),
             Self::Preempted { job } => write!(f, "preempted by job {job}"),
+            Self::DidNotComeUp { reason } if reason.is_empty() => f.write_str("it did not come up in time"),
+            Self::DidNotComeUp { reason } => write!(f, "it did not come up in time; {reason}"),
             Self::DeadlineMissed {} => f.write_str("it could no longer have ended by its deadline"),
         }
     }

@@ -8,6 +8,7 @@ use crate::{
     BitSet, Cause, JobId, JobState, JobUpdate, Loan, Moment, Outcome, Reservation, RotationPhase, Seconds, Sharing,
     Shortfall,
 };
+use crate::{Power, PowerRequest};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -114,6 +115,8 @@ kinds! {
     NodeDeclaredDead = "node_declared_dead",
     /// A step in lending it or reclaiming it.
     NodeLoan = "node_loan",
+    /// A step in switching it off, starting it or rebooting it, or a request for that.
+    NodePower = "node_power",
     ConfigApplied = "config_applied",
     /// Accounts, users or QOS have changed, or their past use was reset.
     DirectoryChanged = "directory_changed",
@@ -181,6 +184,16 @@ pub enum Detail {
         sharing: Sharing,
     },
     NoLongerShared {},
+    PowerChanged {
+        power: Power,
+    },
+    PoweredOn {},
+    /// Its agent still answered, long after it should have been off.
+    StayedOn {},
+    PowerRequested {
+        request: PowerRequest,
+    },
+    PowerRequestCancelled {},
     Revision {
         revision: u64,
     },
@@ -232,6 +245,11 @@ impl Detail {
             Self::Reclaimed {} => "reclaimed".into(),
             Self::Shared { sharing } => format!("shared with {}, for {} at a time", sharing.borrower, sharing.hold),
             Self::NoLongerShared {} => "no longer shared".into(),
+            Self::PowerChanged { power } => power.describe(),
+            Self::PoweredOn {} => "on".into(),
+            Self::StayedOn {} => "did not go off, and is in service again".into(),
+            Self::PowerRequested { request } => request.describe(),
+            Self::PowerRequestCancelled {} => "the request is cancelled".into(),
             Self::Revision { revision } => format!("revision {revision}"),
             Self::Reserved { reservation } => reservation.name.clone(),
             Self::ValidFor { lifetime } => format!("valid for {lifetime}"),

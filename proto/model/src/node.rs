@@ -5,6 +5,7 @@ use std::fmt;
 
 use crate::units::{MIB, counted};
 use crate::{Amounts, BitSet, Bytes, Cause, JobId, Loan, Moment, Partition, PartitionName, Reservation, Sharing, Uid};
+use crate::{Power, PowerRequest};
 
 /// What a node offers to jobs. Its CPUs are hardware threads, numbered by socket, then by core.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,6 +79,7 @@ pub struct NodeFacts {
     pub awaits_health_check: bool,
     /// Jobs' owners that have no account there, in order. It gets none of their jobs.
     pub unknown_users: Vec<Uid>,
+    pub has_reboot_hook: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -154,6 +156,9 @@ pub enum NodeChange {
     DeclareDead,
     /// Drains with this reason, and stops the jobs there as if the node had failed.
     Down(String),
+    Power(PowerRequest),
+    /// Of one that has not begun.
+    CancelReboot,
 }
 
 /// A node as the cluster shows it.
@@ -184,10 +189,14 @@ pub struct Node {
     pub sharing: Option<Sharing>,
     /// Only where it was asked for, and the node has answered.
     pub load: Option<crate::live::NodeLoad>,
+    pub power: Option<Power>,
+    pub power_request: Option<PowerRequest>,
+    /// It exists only while it is on.
+    pub is_cloud: bool,
 }
 
 impl Node {
-    pub const STATES: [&str; 12] = [
+    pub const STATES: [&str; 16] = [
         "idle",
         "busy",
         "full",
@@ -197,6 +206,10 @@ impl Node {
         "lending",
         "lent",
         "reclaiming",
+        "stopping",
+        "off",
+        "starting",
+        "rebooting",
         "silent",
         "lost",
         "never seen",
@@ -210,6 +223,7 @@ impl Node {
     /// As commands, metrics and the web page give it.
     pub fn state(&self) -> &'static str {
         match (self.liveness, self.drain.is_some(), self.is_empty()) {
+            _ if let Some(power) = &self.power => power.phase.state(),
             (Liveness::Unknown, ..) => "never seen",
             (Liveness::Silent, ..) => "silent",
             (Liveness::Lost, ..) => "lost",

@@ -22,6 +22,7 @@ convert_variants!(Cause = wire::Cause, wire::CauseKind {
     RestoredFromBackup {},
     Preempted { job },
     DeadlineMissed {},
+    DidNotComeUp { reason },
 });
 
 convert_variants!(Detail = wire::Detail, wire::DetailKind {
@@ -40,6 +41,11 @@ convert_variants!(Detail = wire::Detail, wire::DetailKind {
     Reclaimed {},
     Shared { sharing },
     NoLongerShared {},
+    PowerChanged { power },
+    PoweredOn {},
+    StayedOn {},
+    PowerRequested { request },
+    PowerRequestCancelled {},
     Revision { revision },
     ValidFor { lifetime },
     RotationReached { phase },
@@ -64,7 +70,7 @@ convert_enums! {
         JobSignalled, JobUpdated, NodeUp, NodeSilent, NodeLost, NodeDrained, NodeResumed, NodeDeclaredDead, NodeLoan,
         ConfigApplied, ReservationCreated, ReservationUpdated, ReservationDeleted, TokenCreated, TokenRevoked,
         HostInvited, HostJoined, HostRemoved, AuthorityRotation, ControllerElected, ControllerChanged,
-        ControllerDiffers, DirectoryChanged, JobSuspended, JobResumed, JobPreempted,
+        ControllerDiffers, DirectoryChanged, JobSuspended, JobResumed, JobPreempted, NodePower,
     }
 }
 

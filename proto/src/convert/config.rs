@@ -49,6 +49,7 @@ impl Convert<wire::Config> for Config {
             policy: read(wire.policy)?,
             settings: read(wire.settings.unwrap_or_default())?,
             qsub: read(wire.qsub.unwrap_or_default())?,
+            power: read(wire.power)?,
         })
     }
 
@@ -67,6 +68,7 @@ impl Convert<wire::Config> for Config {
             policy: self.policy.write(form),
             settings: self.settings.write(form),
             qsub: self.qsub.write(form),
+            power: self.power.write(form),
         }
     }
 }

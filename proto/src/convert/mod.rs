@@ -10,6 +10,7 @@ mod jobs;
 mod live;
 mod nodes;
 mod policy;
+mod power;
 mod tables;
 mod values;
 

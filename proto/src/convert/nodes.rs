@@ -12,10 +12,11 @@ convert_structs! {
         name, liveness, drain, facts, cpus, memory: memory_bytes, gpus, counters, features, partitions, used_cpus,
         used_memory: used_memory_bytes, used_gpus, used_counters, jobs, reservations, in_maintenance, loan, sharing,
         load,
+        power, power_request, is_cloud,
     }
     NodeFacts = wire::NodeFacts {
         boot_id, cpus, memory: memory_bytes, confinement, address, version, min_level, max_level, hard_limits, hardware,
-        awaits_health_check, unknown_users,
+        awaits_health_check, unknown_users, has_reboot_hook,
     }
     Hardware = wire::Hardware { gpus, system_memory: system_memory_bytes }
     Shortfall = wire::Shortfall {
@@ -90,15 +91,19 @@ impl Convert<change_nodes_request::Action> for NodeChange {
             change_nodes_request::Action::Resume(_) => Self::Resume,
             change_nodes_request::Action::DeclareDead(_) => Self::DeclareDead,
             change_nodes_request::Action::Down(reason) => Self::Down(reason),
+            change_nodes_request::Action::Power(request) => Self::Power(read(request)?),
+            change_nodes_request::Action::CancelReboot(_) => Self::CancelReboot,
         })
     }
 
-    fn write(self, _: Form) -> change_nodes_request::Action {
+    fn write(self, form: Form) -> change_nodes_request::Action {
         match self {
             Self::Drain(reason) => change_nodes_request::Action::Drain(reason),
             Self::Resume => change_nodes_request::Action::Resume(Done {}),
             Self::DeclareDead => change_nodes_request::Action::DeclareDead(Done {}),
             Self::Down(reason) => change_nodes_request::Action::Down(reason),
+            Self::Power(request) => change_nodes_request::Action::Power(request.write(form)),
+            Self::CancelReboot => change_nodes_request::Action::CancelReboot(Done {}),
         }
     }
 }

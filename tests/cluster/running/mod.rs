@@ -14,6 +14,7 @@ mod interruptions;
 mod loans;
 mod login;
 mod memory;
+mod power;
 mod samples;
 mod sickness;
 mod starting;

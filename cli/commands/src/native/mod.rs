@@ -10,6 +10,7 @@ mod loans;
 mod logs;
 mod nodes;
 mod period;
+mod power;
 mod replay;
 pub mod reservations;
 mod show;
@@ -85,6 +86,9 @@ pub enum Command {
     Resume(nodes::Named),
     /// Give your word that nothing runs on silent nodes, which frees what their jobs held
     DeclareDead(nodes::Named),
+    /// Switch nodes off or on, or reboot them
+    #[command(subcommand)]
+    Power(power::Command),
     /// List, create or delete reservations
     #[command(alias = "reservation")]
     Reservations(reservations::Reservations),
@@ -128,6 +132,7 @@ impl Command {
             Self::Drain(drain) => succeeded(drain.run()),
             Self::Resume(named) => succeeded(named.resume()),
             Self::DeclareDead(named) => succeeded(named.declare_dead()),
+            Self::Power(command) => succeeded(command.run()),
             Self::Reservations(reservations) => succeeded(reservations.run()),
             Self::Accounts(accounts) => succeeded(accounts.run()),
             Self::Users(users) => succeeded(users.run()),

@@ -149,7 +149,7 @@ impl Named {
         self.change(NodeChange::DeclareDead, "declared dead")
     }
 
-    fn change(self, action: NodeChange, done: &str) -> Result<()> {
+    pub fn change(self, action: NodeChange, done: &str) -> Result<()> {
         let names = hostlist::expand(&self.names.join(","))?;
         Cluster::connect()?.change_nodes(names.clone(), action)?;
         self.output.done(format_args!("{} {done}", hostlist::fold(&names)), json::ChangedNodes { nodes: &names })
@@ -171,7 +171,9 @@ fn reason(node: &Node) -> String {
         .sharing
         .as_ref()
         .map(|it| format!("shared with {}; {}", it.borrower, it.problem.as_deref().unwrap_or_default()));
-    drain.or(sharing.map(|words| words.trim_end_matches("; ").into())).unwrap_or_default()
+    let problem = node.power.as_ref().and_then(|power| power.problem.clone());
+    let request = node.power_request.as_ref().map(|request| format!("{} ({})", request.describe(), request.by));
+    drain.or(problem).or(request).or(sharing.map(|words| words.trim_end_matches("; ").into())).unwrap_or_default()
 }
 
 fn time(limit: Option<Seconds>) -> String {

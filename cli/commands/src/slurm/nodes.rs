@@ -7,6 +7,7 @@ use rota_model::policy::{BILLING_PARTS, Extent, GROUP_MARK, Policy, PreemptMode,
 use rota_model::request::GPU;
 use rota_model::units::MIB;
 use rota_model::{BitSet, Bytes, Liveness, Node, Partition, Reservation, Seconds, hostlist};
+use rota_model::{PowerGoal, PowerPhase};
 
 use super::format::Cell;
 use super::terms::{NOT_APPLICABLE, nullable, or, time_limit};
@@ -16,7 +17,7 @@ use crate::facts::{NodeFacts, ranges};
 /// What a node is doing, and then each flag that it carries: `mixed`, `drain`.
 pub fn conditions(node: &Node) -> Vec<&'static str> {
     let base = match node.liveness {
-        Liveness::Unknown => "unknown",
+        Liveness::Unknown if node.power.is_none() => "unknown",
         _ if node.is_down() => "down",
         _ if node.is_empty() => "idle",
         _ if node.used_cpus < node.cpus => "mixed",
@@ -26,9 +27,24 @@ pub fn conditions(node: &Node) -> Vec<&'static str> {
         ("drain", node.drain.as_ref().is_some_and(|drain| !drain.down)),
         ("maintenance", node.in_maintenance),
         ("reserved", !node.reservations.is_empty()),
-        ("not_responding", !node.is_up()),
+        ("cloud", node.is_cloud),
+        ("not_responding", node.power.as_ref().map_or(!node.is_up(), |power| power.phase == PowerPhase::Starting)),
     ];
-    [base].into_iter().chain(flags.into_iter().filter_map(|(flag, holds)| holds.then_some(flag))).collect()
+    let flags = flags.into_iter().filter_map(|(flag, holds)| holds.then_some(flag));
+    [base].into_iter().chain(flags).chain(power_flag(node).map(|(flag, _)| flag)).collect()
+}
+
+/// With its mark in `sinfo`.
+fn power_flag(node: &Node) -> Option<(&'static str, char)> {
+    match (node.power.as_ref().map(|power| power.phase), node.power_request.as_ref().map(|request| request.goal)) {
+        (Some(PowerPhase::Off), _) => Some(("powered_down", '~')),
+        (Some(PowerPhase::Starting), _) => Some(("powering_up", '#')),
+        (Some(PowerPhase::Stopping | PowerPhase::Failing), _) => Some(("powering_down", '%')),
+        (Some(PowerPhase::Rebooting), _) => Some(("reboot_issued", '^')),
+        (None, Some(PowerGoal::Reboot)) => Some(("reboot_requested", '@')),
+        (None, Some(PowerGoal::Stop)) => Some(("power_down", '!')),
+        (None, Some(PowerGoal::Start) | None) => None,
+    }
 }
 
 /// Each state's long and short word, in the order of a listing from its end.
@@ -42,11 +58,13 @@ pub const STATES: &[(&str, &str)] = &[
     ("drained", "drain"),
     ("draining", "drng"),
     ("maint", "maint"),
+    ("reboot", "boot"),
 ];
 
 /// The one long word that sums up its conditions.
 pub fn state(node: &Node) -> &'static str {
     match (&conditions(node)[..], node.is_empty()) {
+        ([.., "reboot_issued"], _) => "reboot",
         (["idle", "maintenance", ..], _) => "maint",
         ([_, "drain", ..], true) => "drained",
         ([_, "drain", ..], false) => "draining",
@@ -55,11 +73,14 @@ pub fn state(node: &Node) -> &'static str {
     }
 }
 
-/// With a `*` if the node does not respond.
+/// With a mark for its power, or a `*` if it does not respond.
 pub fn state_cell(node: &Node, is_short: bool) -> Cell {
     let position = STATES.iter().position(|(long, _)| *long == state(node)).unwrap_or(0);
     let (word, rank) = (if is_short { STATES[position].1 } else { STATES[position].0 }, position as u64);
-    if node.is_up() { Cell::ranked(rank, word) } else { Cell::ranked(rank + STATES.len() as u64, format!("{word}*")) }
+    match power_flag(node).map(|(_, mark)| mark).or((!node.is_up()).then_some('*')) {
+        Some(mark) => Cell::ranked(rank + STATES.len() as u64 * u64::from(mark), format!("{word}{mark}")),
+        None => Cell::ranked(rank, word),
+    }
 }
 
 pub fn mebibytes(Bytes(bytes): Bytes) -> u64 {

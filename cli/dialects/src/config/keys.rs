@@ -48,6 +48,7 @@ tables! {
         accounts: Option<BTreeMap<String, AccountTable>>, "", "see below";
         users: Option<BTreeMap<String, UserTable>>, "", "see below";
         settings: Option<SettingsTable>, "", "see below";
+        power: Option<PowerTable>, "", "see below";
         qsub: Option<QsubTable>, "", "see below";
     }
     NodesTable, "`[[nodes]]`",
@@ -199,6 +200,27 @@ tables! {
             "hosts [renew](security.md#certificates) after a quarter of it";
         keep_unsatisfiable_jobs: Option<bool>, "`false`", "a job whose dependency can never be met stays queued";
         mail_program: Option<String>, "none", "run by the leader as `PROGRAM -s SUBJECT ADDRESS`, without a shell";
+    }
+    PowerTable, "`[power]`", "The leader runs each program as `PROGRAM HOSTLIST`. See [Power](power.md)." {
+        stop_program: Option<String>, "none", "switches nodes off";
+        start_program: Option<String>, "none", "starts them";
+        fail_program: Option<String>, "none", "is told of nodes that did not start";
+        reboot_program: Option<String>, "each node's hook `reboot`", "reboots nodes";
+        idle_time: Option<Time>, "none", "a node that has had no job for so long is switched off";
+        stop_timeout: Option<Time>, r#"`"30s"`"#, "from stopping a node until it may be started again";
+        start_timeout: Option<Time>, r#"`"10m"`"#, "a node that takes longer to start or reboot is drained";
+        stop_rate: Option<u32>, "60", "nodes a minute; 0 is no limit";
+        start_rate: Option<u32>, "300", "the same";
+        nodes: Option<Vec<PowerNodesTable>>, "", "see below";
+    }
+    PowerNodesTable, "`[[power.nodes]]`", "For a node in several of these, the longest time counts." {
+        names: Hosts, "", "a host list";
+        cloud: Option<bool>, "`false`", "they exist only while they are on, and so begin as switched off";
+        always_on: Option<bool>, "`false`", "they are switched off only on request";
+        keep_on: Option<u32>, "0", "so many of them that are in service stay on";
+        idle_time: Option<Time>, "the cluster's", "";
+        stop_timeout: Option<Time>, "the cluster's", "";
+        start_timeout: Option<Time>, "the cluster's", "";
     }
     QsubTable, "`[qsub]`",
     "A suffix such as `/job` overrides the environment's scope, which overrides the resource's." {

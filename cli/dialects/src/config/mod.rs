@@ -5,6 +5,7 @@ mod keys;
 mod limit_tables;
 pub mod partition_keys;
 mod policy_tables;
+mod power_tables;
 mod revision;
 mod rota_toml;
 mod slurm_conf;

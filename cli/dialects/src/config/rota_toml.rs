@@ -75,6 +75,7 @@ impl TryFrom<File> for Config {
             policy: file.policy.map(Into::into).unwrap_or_default(),
             settings: file.settings.map(Into::into).unwrap_or_default(),
             qsub: file.qsub.map(Into::into).unwrap_or_default(),
+            power: file.power.map(Into::into).unwrap_or_default(),
         })
     }
 }
@@ -95,6 +96,7 @@ impl From<Config> for File {
             users: (!users.is_empty()).then_some(users),
             settings: stated(config.settings).map(Into::into),
             qsub: stated(config.qsub).map(Into::into),
+            power: stated(config.power).map(Into::into),
         }
     }
 }

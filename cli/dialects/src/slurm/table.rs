@@ -206,8 +206,8 @@ pub const UNSUPPORTED: Table = flags! { |o, v|
     "--gres-flags=FLAGS", "GPUs are not tied to CPUs" => (Ignored);
     "--cpu-freq=FREQUENCY", "rota sets no clock rates" => (Ignored);
     "--gpu-freq=FREQUENCY", "rota sets no clock rates" => (Ignored);
-    "--power=FLAGS", "rota does not manage power" => (Ignored);
-    "--delay-boot=MINUTES", "rota reboots no nodes" => (Ignored);
+    "--power=FLAGS", "jobs have no cap on their power" => (Ignored);
+    "--delay-boot=MINUTES", "no node is rebooted for a job" => (Ignored);
     "--acctg-freq=INTERVALS", "peak memory and CPU time are always recorded" => (Ignored);
     "--profile=TYPES", "peak memory and CPU time are always recorded" => (Ignored);
     "--mcs-label=LABEL", "there are no security labels" => (Ignored);
@@ -217,7 +217,7 @@ pub const UNSUPPORTED: Table = flags! { |o, v|
     "--container=BUNDLE", "start the container from the script" => (Refused);
     "--bb=SPECIFICATION", "there are no burst buffers" => (Refused);
     "--bbf=FILE", "there are no burst buffers" => (Refused);
-    "--reboot", "rota reboots no nodes" => (Refused);
+    "--reboot", "no node is rebooted for a job; an administrator has scontrol reboot" => (Refused);
     "--uid=USER", "a job runs as its submitter" => (Refused);
     "--gid=GROUP", "a job runs with its submitter's groups; submit it under sg or newgrp" => (Refused);
 };

@@ -16,6 +16,7 @@ use super::remedies::remedies;
 use super::shortage::{impossibility, shortage};
 use crate::heterogeneous::Unseated;
 use crate::pass::{NodeWait, Obstruction, Pass};
+use crate::power::awaited_nodes;
 use crate::query::Query;
 use crate::stages::classes::NotReady;
 use crate::stages::filter_nodes::{Closed, NodeFilter, reach};
@@ -33,6 +34,8 @@ pub fn explain(state: &State, syntax: &Syntax, now: Moment, job: &JobRecord, sho
     let mut explanation = Explanation { job: shown, cause: String::new(), details: Vec::new(), remedies: Vec::new() };
     if let Some((part, not_ready)) = NotReady::of_any_part(state, job) {
         (explanation.cause, explanation.details) = not_ready::describe(state, now, part, not_ready);
+    } else if let Some(cause) = waiting_for_power(state, now, job) {
+        return Explanation { cause, ..explanation };
     } else if job.het_part().is_some() {
         explain_parts(state, syntax, now, job, &mut explanation);
     } else {
@@ -61,6 +64,16 @@ pub fn explain(state: &State, syntax: &Syntax, now: Moment, job: &JobRecord, sho
         explanation.details.push("its place is promised, so no later job can delay it".into());
     }
     explanation
+}
+
+fn waiting_for_power(state: &State, now: Moment, job: &JobRecord) -> Option<String> {
+    let mut by_phase = BTreeMap::<_, Vec<&str>>::new();
+    for node in awaited_nodes(state, now, job) {
+        by_phase.entry(node.power_phase()?).or_default().push(node.name());
+    }
+    let lists = by_phase.iter().map(|(phase, nodes)| format!("{}: {}", hostlist::fold(nodes), phase.describe()));
+    let lists = Vec::from_iter(lists).join("; ");
+    (!lists.is_empty()).then(|| format!("it waits for nodes to come up ({lists})"))
 }
 
 /// A heterogeneous job waits for the first of its parts that cannot start.
@@ -203,6 +216,7 @@ impl Trial<'_> {
             Closed::NeverConnected => "its agent has never connected".into(),
             Closed::NotResponding => "not responding".into(),
             Closed::Lent(loan) => loan.describe(),
+            Closed::NotOn(phase) => phase.describe().into(),
             Closed::UnknownUser => format!("{} has no account there", self.job.class.user.name),
             Closed::Reserved(other) => {
                 let is_private = self.query.state.config().policy.private.contains(&Private::Reservations);

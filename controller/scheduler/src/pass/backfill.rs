@@ -9,7 +9,7 @@ use crate::query::Query;
 use crate::stages::choose_nodes::Placement;
 use crate::stages::filter_nodes::reach;
 use crate::stages::may_run::{Denial, Wanted};
-use crate::timeline::{Claim, Pool, occurrences};
+use crate::timeline::{Claim, Pool, TICK, occurrences};
 
 /// So many jobs after those with a reservation are looked at for a promise. The rest move up as these start.
 pub(super) const PROMISE_DEPTH: u64 = 8;
@@ -117,7 +117,8 @@ impl<'a> Pass<'a> {
 
     fn bottlenecks_for_nodes(&self, query: &Query) -> Vec<Bottleneck> {
         let mut bottlenecks = Vec::new();
-        if query.required.iter().any(|id| id.is_none_or(|id| !self.filter.is_in_service(query.node(id)))) {
+        if query.required.iter().any(|id| id.is_none_or(|id| !self.filter.is_in_service_once_on(query, query.node(id))))
+        {
             return bottlenecks;
         }
         for partition in query.open_partitions() {
@@ -183,6 +184,9 @@ impl<'a> Pass<'a> {
             self.timeline.for_each_claim(&pool, |claim| moments.push(claim.until));
         }
         moments.extend(occurrences(self.state, self.timeline.now).map(|it| it.end).filter(|&end| end < Moment::NEVER));
+        moments.extend(
+            reach(query, partition).any(|(_, node)| self.state.can_come_up(node)).then(|| self.timeline.now + TICK),
+        );
         moments.retain(|&moment| moment > self.timeline.now);
         moments.sort_unstable();
         moments.dedup();

@@ -10,7 +10,7 @@ use super::backfill::Opening;
 use crate::query::Query;
 use crate::stages::choose_nodes::shortage::{Impossibility, Shortage};
 use crate::stages::choose_nodes::{choose, fits_when_empty};
-use crate::stages::filter_nodes::{Closed, candidates, reach};
+use crate::stages::filter_nodes::{Closed, Offer, candidates, reach};
 use crate::timeline::{Claim, Pool, TICK};
 
 /// What would have to happen for a job to find room.
@@ -42,8 +42,9 @@ pub struct Obstacle {
 impl<'a> Pass<'a> {
     pub fn prospect(&self, job: &JobRecord) -> Prospect {
         let query = &Query::new(self.state, job.request());
-        let is_open =
-            |node: &NodeRecord| node.knows_user(job.uid()) && self.filter.is_open(query, node, self.timeline.now);
+        let is_open = |node: &NodeRecord| {
+            node.knows_user(job.uid()) && self.filter.is_open_once_on(query, node, self.timeline.now)
+        };
         // A node whose agent has yet to report its size may be large enough for anything.
         let is_unmeasured = |partition: &str| candidates(query, partition).any(|(_, node)| node.size.cpus == 0);
         if query.open_partitions().any(|partition| fits_when_empty(query, partition, is_open)) {
@@ -71,6 +72,23 @@ impl<'a> Pass<'a> {
                 }
             }
         }
+    }
+
+    /// Whether it would have room if the nodes that can come up were on. No job then gives way to it.
+    pub(super) fn only_waits_for_power(&self, query: &Query) -> bool {
+        let now = self.timeline.now;
+        query.open_partitions().any(|partition| {
+            let offers = || {
+                let open = reach(query, partition).filter(|(_, node)| self.filter.is_open_once_on(query, node, now));
+                let offer = |(id, node)| Offer {
+                    free: self.timeline.free_for(query, id, now, query.end(now)),
+                    ..Offer::when_empty((id, node))
+                };
+                open.map(offer).collect()
+            };
+            let is_awaited = |node: &NodeRecord| self.state.can_come_up(node) && !self.filter.is_in_service(node);
+            reach(query, partition).any(|(_, node)| is_awaited(node)) && choose(query, partition, offers()).is_some()
+        })
     }
 
     /// The nodes that suit the job, and were filtered out. If it names all of its nodes, only those.

@@ -90,6 +90,7 @@ pub struct Pass<'a> {
     fitter: Fitter,
     /// How many shares of nodes the plan has.
     shares: usize,
+    pub most_shares: usize,
     /// How many blocked jobs have been given a later start, by what they wait for.
     reserved_for: BTreeMap<Bottleneck, u64>,
     /// The users who have a job that starts, and those who have one with a promise in a partition.
@@ -113,6 +114,7 @@ impl<'a> Pass<'a> {
             caches: RefCell::default(),
             fitter: Fitter::default(),
             shares: 0,
+            most_shares: MOST_SHARES,
             reserved_for: BTreeMap::new(),
             started_owners: BTreeSet::new(),
             promised_owners: BTreeSet::new(),
@@ -185,7 +187,7 @@ impl<'a> Pass<'a> {
     }
 
     fn is_full(&self) -> bool {
-        self.shares >= MOST_SHARES || self.preemption.is_spent()
+        self.shares >= self.most_shares || self.preemption.is_spent()
     }
 
     /// Gives whether it starts, now or once others have given way.

@@ -71,6 +71,9 @@ impl<'a> Pass<'a> {
             if self.preemption.vacancies.get(&key).is_some_and(|(vacancies, _)| !vacancies.may_hold(query)) {
                 continue;
             }
+            if self.only_waits_for_power(query) {
+                return false;
+            }
             if [query].into_iter().chain(&shortest).any(|query| self.take_over(job, query, partition, &candidates)) {
                 return true;
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use imbl::OrdSet;
-use rota_model::{Amounts, Drain, Liveness, Loan, Moment, Reservation, Uid};
+use rota_model::{Amounts, Drain, Liveness, Loan, Moment, PowerPhase, Reservation, Uid};
 use rota_state::{NodeId, NodeRecord};
 
 use crate::query::Query;
@@ -29,6 +29,7 @@ pub enum Closed<'a> {
     NeverConnected,
     NotResponding,
     Lent(&'a Loan),
+    NotOn(PowerPhase),
     /// The job's owner has no account there.
     UnknownUser,
     Reserved(&'a Reservation),
@@ -39,6 +40,7 @@ impl<'a> Closed<'a> {
     pub fn of(query: &Query<'a>, uid: Uid, node: &'a NodeRecord, now: Moment) -> Option<Self> {
         match (node.drain(), node.status.liveness) {
             (Some(drain), _) => Some(Self::Drained(drain)),
+            (None, _) if let Some(phase) = node.power_phase() => Some(Self::NotOn(phase)),
             (None, Liveness::Unknown) => Some(Self::NeverConnected),
             (None, Liveness::Silent | Liveness::Lost) => Some(Self::NotResponding),
             (None, Liveness::Up) if let Some(loan) = &node.status.loan => Some(Self::Lent(loan)),
@@ -53,7 +55,7 @@ impl<'a> Closed<'a> {
 pub struct NodeFilter<'a> {
     /// Nodes that the leader cannot reach, although the state does not say so yet.
     pub absent: OrdSet<String>,
-    /// Nodes that count as in service although they are lent, to see what the queue would do with them.
+    /// Nodes that count as in service although they are lent or off, to see what the queue would do with them.
     pub supposed_back: BTreeSet<&'a str>,
 }
 
@@ -64,7 +66,8 @@ impl NodeFilter<'_> {
 
     /// For a job that starts at `from` and runs to its time limit.
     pub fn offers(&self, timeline: &Timeline, query: &Query, partition: &str, from: Moment) -> Vec<Offer> {
-        let open = reach(query, partition).filter(|(_, node)| self.is_open(query, node, from));
+        let is_open = if from > timeline.now { Self::is_open_once_on } else { Self::is_open };
+        let open = reach(query, partition).filter(|(_, node)| is_open(self, query, node, from));
         let until = query.end(from);
         open.map(|(node, _)| Offer { node, free: timeline.free_for(query, node, from, until) }).collect()
     }
@@ -73,9 +76,18 @@ impl NodeFilter<'_> {
         self.is_in_service(node) && reservation_against(query, node, from).is_none()
     }
 
+    /// A later start may count on nodes that are off, since they are started for it.
+    pub fn is_open_once_on(&self, query: &Query, node: &NodeRecord, from: Moment) -> bool {
+        self.is_in_service_once_on(query, node) && reservation_against(query, node, from).is_none()
+    }
+
+    pub fn is_in_service_once_on(&self, query: &Query, node: &NodeRecord) -> bool {
+        self.is_in_service(node) || query.state.can_come_up(node)
+    }
+
     /// Whether no reservation has closed the node for good, so that some job could still start there.
     pub fn may_open(&self, query: &Query, node: &NodeRecord, now: Moment) -> bool {
-        self.is_in_service(node)
+        self.is_in_service_once_on(query, node)
             && reservation_against(query, node, now + CENTURY)
                 .is_none_or(|it| it.start > now || it.repetition.is_some())
     }

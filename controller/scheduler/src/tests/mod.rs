@@ -12,6 +12,7 @@ mod limits;
 mod order;
 mod placement;
 mod policy;
+mod power;
 mod preemption;
 mod priority;
 mod progress;

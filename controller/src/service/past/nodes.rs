@@ -94,6 +94,14 @@ fn status(past: &Past, events: &Events, name: &str, is_whole: bool) -> io::Resul
     if has_changed(&loan)? {
         status.loan = events.last_before(&loan)?.and_then(|event| loan_after(&event));
     }
+    let power = Subject::Power(name.into());
+    if has_changed(&power)? {
+        status.power = events.last_before(&power)?.and_then(|event| match &event.detail {
+            Some(Detail::PowerChanged { power }) => Some(power.clone()),
+            _ => None,
+        });
+    }
+    status.power_request.take_if(|request| request.since > past.at);
     // The facts are today's. They make the node unfit only if it was found so before.
     let is_short = node.is_some_and(|node| node.shortfall.is_some());
     let has_become_short = is_short && has_changed(&Subject::Shortfall(name.into()))?;

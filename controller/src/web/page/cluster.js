@@ -4,10 +4,10 @@ import { bytes, clock, count, find, jobLink, make, meter, percent, show } from "
 
 /** The map's colours, and the states that each stands for. */
 const COLOURS = {
-  idle: ["idle"],
+  idle: ["idle", "starting"],
   allocated: ["busy", "full"],
   reserved: ["reserved", "lending", "lent", "reclaiming"],
-  drained: ["draining", "drained"],
+  drained: ["draining", "drained", "stopping", "off", "rebooting"],
   down: ["silent", "lost", "never seen"],
 };
 const colourOf = (node) => Object.keys(COLOURS).find((colour) => COLOURS[colour].includes(node.state));

@@ -2,6 +2,7 @@
 
 use rota_model::config::MAX_CPUS_PER_NODE;
 use rota_model::{Cause, Detail, Drain, Ended, Event, EventKind, JobState, Liveness, NodeChange, Outcome};
+use rota_model::{PowerGoal, PowerPhase, PowerRequest};
 
 use super::NodeId;
 use crate::State;
@@ -29,6 +30,7 @@ impl State {
         if is_new_boot {
             self.free_node(id, Cause::NodeRebooted { node: node.clone() });
         }
+        self.note_power_on(id, &facts);
         self.ledger.edit_status(id, |status| (status.liveness, status.facts) = (Liveness::Up, Some(facts)));
         if !was_short && let Some(shortfall) = self.ledger.node(id).shortfall {
             let detail = Some(Detail::TooLittleHardware { shortfall });
@@ -41,7 +43,8 @@ impl State {
         let before = self.ledger.node(id).status.clone();
         // Only an agent's hello makes a node more alive than it was.
         let liveness = liveness.max(before.liveness).max(Liveness::Silent);
-        if liveness != before.liveness {
+        // Silence is no news of a node that is being stopped or rebooted.
+        if liveness != before.liveness && before.power.is_none() {
             let kind = if liveness == Liveness::Lost { EventKind::NodeLost } else { EventKind::NodeSilent };
             self.note_nodes([&before.name], Event::new(kind, "", None));
         }
@@ -62,9 +65,15 @@ impl State {
             NodeChange::Resume => {
                 self.note_nodes(&nodes, Event::new(EventKind::NodeResumed, by, None));
                 ids.iter().for_each(|&id| self.ledger.edit_status(id, |status| status.drain = None));
+                // A node's own health check must not undo what an administrator has asked for.
+                let is_by_node = nodes == [by.as_str()];
+                let shows_as_drain = |it: &PowerRequest| it.keeps_jobs_off() && (!is_by_node || it.by == *by);
+                self.cancel_power_requests(&ids, by, shows_as_drain);
             }
             NodeChange::Down(reason) => self.take_down(&ids, reason.into(), by),
             NodeChange::DeclareDead => self.declare_dead(&ids, by)?,
+            NodeChange::Power(request) => self.request_power(&ids, request, by),
+            NodeChange::CancelReboot => self.cancel_power_requests(&ids, by, |it| it.goal == PowerGoal::Reboot),
         }
         Ok(())
     }
@@ -97,7 +106,9 @@ impl State {
     pub(crate) fn drain_for_fault(&mut self, node: &str, fault: String) {
         // The node may have left the configuration since it sent the report.
         let Some(id) = self.ledger.node_id(node) else { return };
-        if self.ledger.node(id).status.drain.is_none() && !fault.is_empty() {
+        if self.ledger.node(id).power_phase() == Some(PowerPhase::Rebooting) {
+            self.note_run(&[id], (!fault.is_empty()).then_some(fault));
+        } else if self.ledger.node(id).status.drain.is_none() && !fault.is_empty() {
             self.note_nodes([node], Event::new(EventKind::NodeDrained, "", Detail::text(&fault)));
             let drain = self.new_drain(fault.into(), node);
             self.ledger.edit_status(id, |status| status.drain = Some(drain));
@@ -108,12 +119,12 @@ impl State {
         self.in_words_if_old_level(Drain { reason, by: by.into(), since: Some(self.now()), down: false })
     }
 
-    fn names_of(&self, ids: &[NodeId]) -> Vec<String> {
+    pub(super) fn names_of(&self, ids: &[NodeId]) -> Vec<String> {
         ids.iter().map(|&id| self.ledger.node(id).name().into()).collect()
     }
 
     /// Stops the node's jobs. What they hold there stays held until the node shows them dead.
-    fn fail_jobs_on(&mut self, id: NodeId, cause: Cause) {
+    pub(super) fn fail_jobs_on(&mut self, id: NodeId, cause: Cause) {
         for (attempt, _) in self.ledger.node(id).attempts.clone() {
             self.stop(attempt, Outcome::because(JobState::NodeFail, cause.clone()));
             self.finish_if_all_reported(attempt);

@@ -3,6 +3,7 @@
 mod ledger;
 mod liveness;
 mod loans;
+mod power;
 mod record;
 mod reservations;
 mod view;

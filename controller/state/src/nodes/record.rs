@@ -6,7 +6,7 @@ use imbl::OrdMap;
 use rota_model::{
     Amounts, AttemptId, BitSet, Bytes, Drain, Liveness, Loan, Moment, NodeFacts, NodeGroup, Shape, Share,
 };
-use rota_model::{Sharing, Shortfall, Uid};
+use rota_model::{Power, PowerRequest, Sharing, Shortfall, Uid};
 
 use crate::JobRefused;
 use crate::indexing::Indexing;
@@ -41,12 +41,24 @@ pub struct NodeStatus {
     pub sharing: Option<Sharing>,
     /// When its last loan ended.
     pub reclaimed: Option<Moment>,
+    pub power: Option<Power>,
+    pub power_request: Option<PowerRequest>,
 }
 
 impl NodeStatus {
     pub fn never_seen(name: String) -> Self {
-        let liveness = Liveness::Unknown;
-        Self { name, liveness, drain: None, facts: None, loan: None, sharing: None, reclaimed: None }
+        let (liveness, power, power_request) = (Liveness::Unknown, None, None);
+        Self {
+            name,
+            liveness,
+            drain: None,
+            facts: None,
+            loan: None,
+            sharing: None,
+            reclaimed: None,
+            power,
+            power_request,
+        }
     }
 
     /// Jobs' owners that have no account there.
@@ -83,10 +95,10 @@ impl NodeRecord {
     /// Whether nothing but a loan keeps jobs off it.
     pub fn is_sound(&self) -> bool {
         let is_fit = self.shortfall.is_none() && !self.awaits_health_check();
-        self.status.liveness == Liveness::Up && self.status.drain.is_none() && is_fit
+        self.status.liveness == Liveness::Up && self.status.drain.is_none() && is_fit && !self.is_closed_for_power()
     }
 
-    pub(super) fn awaits_health_check(&self) -> bool {
+    pub fn awaits_health_check(&self) -> bool {
         self.status.facts.as_ref().is_some_and(|facts| facts.awaits_health_check)
     }
 

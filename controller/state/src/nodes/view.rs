@@ -36,6 +36,11 @@ impl State {
                 nodes[i].in_maintenance |= reservation.maintenance;
             }
         }
+        config
+            .power
+            .cloud_nodes()
+            .filter_map(|name| self.ledger.node_id(name))
+            .for_each(|NodeId(i)| nodes[i].is_cloud = true);
         let licence =
             |(name, &total): (&String, _)| Licence { name: name.clone(), total, used: self.ledger.licences_used(name) };
         let licences = config.licences.iter().map(licence).collect();
@@ -48,14 +53,15 @@ impl NodeRecord {
     pub fn unfitness(&self) -> Option<String> {
         match self.shortfall {
             Some(shortfall) => Some(shortfall.to_string()),
-            None => self.awaits_health_check().then(|| "its first health check is running".into()),
+            None => (self.awaits_health_check() && self.status.power.is_none())
+                .then(|| "its first health check is running".into()),
         }
     }
 
     /// A node that is unfit shows as drained by itself.
     pub fn drain(&self) -> Option<Drain> {
         match (self.status.drain.clone(), self.unfitness()) {
-            (drain, None) => drain,
+            (drain, None) => drain.or_else(|| self.drain_for_power()),
             (Some(drain), Some(unfitness)) => {
                 Some(Drain { reason: format!("{}; {unfitness}", drain.reason).into(), ..drain })
             }
@@ -100,6 +106,9 @@ impl NodeRecord {
             loan: status.loan.clone(),
             sharing: status.sharing.clone(),
             load: None,
+            power: status.power.clone(),
+            power_request: status.power_request.clone(),
+            is_cloud: false,
         }
     }
 }

@@ -69,7 +69,7 @@ impl State {
     pub(crate) fn level_has(&self, action: &Action) -> bool {
         match action {
             Action::ChangeLoans(_) | Action::LoanReport(_) => self.header.level >= LOANS_LEVEL,
-            Action::Rotate(_) | Action::ChangeDirectory(_) => self.header.level >= NEW_LEVEL,
+            Action::Rotate(_) | Action::ChangeDirectory(_) | Action::AdvancePower(_) => self.header.level >= NEW_LEVEL,
             _ => true,
         }
     }

@@ -171,6 +171,10 @@ pub fn change_node(node: &str, change: NodeChange) -> Action {
     Action::ChangeNodes(ChangeNodes { caller: caller(0), nodes: vec![node.into()], change })
 }
 
+pub fn advance_power(node: &str, step: PowerStep) -> Action {
+    Action::AdvancePower(AdvancePower { nodes: vec![node.into()], step, before: u64::MAX, problem: None })
+}
+
 pub fn silence(node: &str, liveness: Liveness) -> Action {
     Action::Silence(NodeSilence { node: node.into(), liveness })
 }
@@ -191,6 +195,7 @@ pub fn administration() -> Vec<Action> {
         Action::ChangeLoans(ChangeLoans { by: Some(root()), nodes: vec!["n3".into()], change: lend, force: false }),
         Action::LoanReport(NodeLoanReport { node: "n3".into(), report: problem }),
         silence("n3", Liveness::Silent),
+        advance_power("n2", PowerStep::Stop),
         Action::ChangeReservation(ChangeReservation { by: root(), change: ReservationChange::Create(reservation) }),
         apply_config(Config { administrators: vec!["bob".into()], ..config(4) }),
         change_directory(vec![Edit::Add(Record::Account(Account::named("lab")))]),

@@ -96,6 +96,7 @@ impl Dice {
                 name: self.one_of(["a", "a", "-"]).into(),
                 ..config(2 + self.below(4))
             }),
+            42 if !state.is_at_old_level() => self.power(&node),
             42..=44 => self.loan(state, node),
             45..=48 => self.administration(state, uid, node),
             _ => Action::Sweep,
@@ -205,6 +206,19 @@ impl Dice {
                     by,
                 })
             }
+        }
+    }
+
+    fn power(&mut self, node: &str) -> Action {
+        use PowerStep::*;
+        let goal = self.one_of([PowerGoal::Stop, PowerGoal::Start, PowerGoal::Reboot, PowerGoal::Reboot]);
+        let urgency = self.one_of([Urgency::WhenIdle, Urgency::Soon, Urgency::Now]);
+        let after_reboot = self.one_of([AfterReboot::AsBefore, AfterReboot::Resume, AfterReboot::Down]);
+        let request = PowerRequest { after_reboot, ..PowerRequest::new(goal, urgency, "x".into()) };
+        match self.below(8) {
+            0 => commands::change_node(node, NodeChange::CancelReboot),
+            1..=2 => commands::change_node(node, NodeChange::Power(request)),
+            _ => commands::advance_power(node, self.one_of([Ran, Stop, Off, Start, Reboot, GiveUp])),
         }
     }
 
@@ -378,7 +392,10 @@ fn back_into_service(record: &NodeRecord) -> Action {
             let change = LoanChange::Reclaim(None);
             Action::ChangeLoans(ChangeLoans { by: Some("root".into()), nodes: vec![node], change, force: false })
         }
-        None if record.status.drain.is_some() => commands::change_node(&node, NodeChange::Resume),
+        None if let Some(PowerPhase::Stopping | PowerPhase::Rebooting) = record.power_phase() => {
+            commands::advance_power(&node, PowerStep::GiveUp)
+        }
+        None if record.drain().is_some() => commands::change_node(&node, NodeChange::Resume),
         None => hello(&node, record.boot_id().parse().unwrap()),
     }
 }

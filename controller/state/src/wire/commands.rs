@@ -58,7 +58,7 @@ macro_rules! actions {
 actions! {
     Found, Submit, ChangeJobs, CancelMatching, Plan, StartStep, Hello, Report, Silence, ChangeNodes, ChangeLoans,
     LoanReport, ChangeReservation, ApplyConfig, CreateToken, RevokeTokens, Invite, Join, RemoveHosts, RemoveController,
-    Rotate, Note, Audit, RaiseLevel, ChangeDirectory,
+    Rotate, Note, Audit, RaiseLevel, ChangeDirectory, AdvancePower,
 }
 
 convert_structs! {
@@ -83,6 +83,7 @@ convert_structs! {
     NodeReport = log::NodeReport { node, report }
     NodeSilence = log::NodeSilence { node, liveness }
     NodeLoanReport = log::NodeLoanReport { node, report }
+    AdvancePower = log::AdvancePower { nodes, step, before, problem }
     ChangeReservation = log::ChangeReservation { by, change: request }
     Token = log::Token { hash, caller, expires: expires_ms, by }
     RevokeTokens = log::RevokeTokens { caller, hashes }
@@ -94,6 +95,7 @@ convert_structs! {
 
 convert_enums! {
     Fate = log::Fate { Cancel, Requeue, Suspend }
+    PowerStep = log::PowerStep { Ran, Stop, Off, Start, Reboot, GiveUp }
 }
 
 impl Convert<log::Once> for Once {

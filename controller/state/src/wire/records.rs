@@ -24,7 +24,9 @@ convert_structs! {
     Run = log::Run { length: length_ms, limit: limit_seconds, is_whole }
     OverdueFrom = log::OverdueFrom { account, partition, from: from_ms }
     Class = log::Class { user, account, request, origin }
-    NodeStatus = log::NodeStatus { name, liveness, drain, facts, loan, sharing, reclaimed: reclaimed_ms }
+    NodeStatus = log::NodeStatus {
+        name, liveness, drain, facts, loan, sharing, reclaimed: reclaimed_ms, power, power_request,
+    }
     Staging = log::Staging { once, first_id, total, received, touched: touched_ms, tasks }
     Invitation = log::Invitation { host, terms, joined: joined_ms, public_key }
     KeptConfig = log::KeptConfig { about, config }

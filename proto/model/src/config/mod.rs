@@ -1,11 +1,13 @@
 //! The cluster's configuration. `rota.toml` is its written form.
 
+mod power;
 mod qsub;
 mod settings;
 mod validation;
 
 use std::collections::BTreeMap;
 
+pub use self::power::{PowerConfig, PowerGroup};
 pub use self::qsub::{ParallelEnvironment, Qsub, SiteResource, SlotRule};
 pub use self::settings::{InForce, Settings};
 pub use self::validation::{MAX_CPUS_PER_NODE, MAX_NODES, check_name};
@@ -26,6 +28,7 @@ pub struct Config {
     pub policy: Policy,
     pub settings: Settings,
     pub qsub: Qsub,
+    pub power: PowerConfig,
 }
 
 impl Config {

@@ -29,6 +29,7 @@ impl Config {
         self.directory.validate()?;
         self.directory.records().try_for_each(|record| self.validate_against(&record))?;
         self.validate_policy()?;
+        self.validate_power(&nodes).map_err(|problem| format!("power: {problem}"))?;
         self.validate_settings()
     }
 

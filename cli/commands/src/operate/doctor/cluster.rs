@@ -36,7 +36,9 @@ pub async fn check(findings: &mut Findings) -> Result<()> {
     let nodes = client
         .call(|mut stub| async move { stub.list_nodes(ListNodesRequest { stale: true, with_loads: false }).await });
     let nodes: Vec<Node> = convert::read(nodes.await?.into_inner().nodes)?;
-    let (up, down): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|it| it.liveness == Liveness::Up);
+    let is_empty = nodes.is_empty();
+    let switched_on = nodes.into_iter().filter(|node| node.power.is_none());
+    let (up, down): (Vec<_>, Vec<_>) = switched_on.partition(|it| it.liveness == Liveness::Up);
     let drained = names(up.iter().filter(|node| node.drain.is_some() && node.loan.is_none()));
     if !drained.is_empty() {
         findings.warning("nodes", format!("no job starts on {drained}"), "`rota nodes` says why; then `rota resume`");
@@ -48,7 +50,7 @@ pub async fn check(findings: &mut Findings) -> Result<()> {
     if !stuck.is_empty() {
         findings.warning("loans", format!("the hook fails on {stuck}"), "`rota nodes` says why");
     }
-    if up.is_empty() && down.is_empty() {
+    if is_empty {
         findings.fault("nodes", "the configuration has none".into(), "add them, and run `rota config apply`");
     } else if down.is_empty() {
         findings.ok("nodes", format!("{} up", counted(up.len(), "node")));

@@ -3,6 +3,7 @@
 mod associations;
 mod partitions;
 mod policy;
+mod power;
 mod processes;
 mod records;
 pub(super) mod show;
@@ -66,6 +67,8 @@ pub(super) const COMMANDS: &[(&str, &str, &str, Run)] = &[
     ("suspend", "JOBS", "stops their processes and lends out their CPUs", suspend),
     ("resume", "JOBS", "lets them go on", |it, jobs| it.change(&it.jobs(jobs)?, JobChange::Resume)),
     ("top", "JOBS", "puts them before their owner's other jobs", top),
+    ("reboot", "[ASAP] [nextstate=S] [reason=R] NODES", "reboots them once they are idle", power::reboot),
+    ("cancel_reboot", "NODES", "takes that back, unless it has begun", power::cancel_reboot),
     ("write", "batch_script JOB [FILE]", "saves an unfinished job's script; - is stdout", write_script),
     ("wait_job", "JOB", "returns when the job has started", wait_for_start),
     ("listpids", "[JOB[.STEP]]", "lists the processes of your jobs on this node; for root, of all", processes::list),
@@ -99,6 +102,7 @@ pub fn scontrol(arguments: Vec<OsString>) -> Result<ExitCode> {
     if let Some((name, advice)) = ELSEWHERE.iter().find(|(name, _)| name.eq_ignore_ascii_case(command)) {
         bail!("{name} is not supported: {advice}");
     }
+    let command = if command == "reboot_nodes" { "reboot" } else { command };
     let run = abbreviated(command, COMMANDS.iter().map(|&(name, _, _, run)| (name, run)))?;
     run(&Session { options, cluster: OnceCell::new() }, operands).map(|()| ExitCode::SUCCESS)
 }

@@ -15,7 +15,7 @@ use rota_model::{
 };
 
 use super::show::named;
-use super::{Session, abbreviated, partitions};
+use super::{Session, abbreviated, partitions, power};
 use crate::cluster::Cluster;
 use crate::facts::NodeFacts;
 use crate::native::reservations::{jobs_in_the_way, named_or_all, repetition};
@@ -178,16 +178,27 @@ fn update_jobs(session: &Session, ids: &str, mut pairs: Pairs) -> Result<()> {
 
 fn update_nodes(cluster: &Cluster, names: &str, mut pairs: Pairs) -> Result<()> {
     let (state, reason) = (pairs.take("State", 2), pairs.take("Reason", 2).filter(|it| !it.is_empty()));
+    // Programs that start cloud nodes give these.
+    let of_cloud = ["NodeAddr", "NodeHostName", "InstanceId", "InstanceType"];
+    let unused: Vec<_> = of_cloud.into_iter().filter(|key| pairs.take(key, key.len()).is_some()).collect();
+    if !unused.is_empty() {
+        console::warn(format_args!("{} ignored: a node's agent says where it is", unused.join(", ")));
+    }
     if let Some((key, _)) = pairs.0.first() {
         bail!("a node takes State and Reason here; change {key} with `rota config apply`");
     }
     let names = named_or_all(cluster, names)?;
+    if state.is_none() && reason.is_none() && !unused.is_empty() {
+        return Ok(());
+    }
+    let given_reason = reason;
     let reason = || reason.map(String::from).context("give the reason, as in Reason=\"bad disk\"");
     let action = match &*state.context("give a State: DRAIN, DOWN or RESUME")?.to_uppercase() {
         "DRAIN" | "FAIL" => NodeChange::Drain(reason()?),
         "DOWN" => NodeChange::Down(reason()?),
         "RESUME" | "UNDRAIN" | "IDLE" => NodeChange::Resume,
-        other => bail!("{other:?} is not one of DRAIN, DOWN, RESUME"),
+        other if let Some(change) = power::change_for(other, given_reason) => change,
+        other => bail!("{other:?} is not one of DRAIN, DOWN, RESUME, POWER_UP, POWER_DOWN"),
     };
     cluster.change_nodes(names, action)
 }

@@ -81,7 +81,8 @@ pub(super) struct Options {
 fn states(list: &str) -> Result<Vec<Vec<String>>> {
     /// With Slurm's states that no node is ever in here, since tools ask for them.
     const OTHERS: &str = "all no_respond not_responding maintenance comp completing fail failing future futr planned \
-                          plnd cloud power_down power_up powered_down powering_down powering_up reboot perfctrs npc";
+                          plnd cloud power_down power_up powered_down powering_down powering_up reboot_issued \
+                          reboot_requested perfctrs npc";
     let word = |word: &str| {
         let bare = word.trim().trim_start_matches('~');
         let mut known = nodes::STATES.iter().flat_map(|&(long, short)| [long, short]).chain(OTHERS.split(' '));
@@ -102,6 +103,8 @@ fn is_in(node: &Node, word: &str) -> bool {
         "resv" => has("reserved"),
         "maint" => has("maintenance"),
         "no_respond" => has("not_responding"),
+        "power_up" => has("powering_up"),
+        "boot" => has("reboot_issued"),
         "drng" => nodes::state(node) == "draining",
         _ => word.strip_prefix('~').map_or_else(|| has(word) || nodes::state(node) == word, |it| !is_in(node, it)),
     }

@@ -1,4 +1,5 @@
-//! Prologs, epilogs and `HealthCheckProgram`. In rota these are files on each node, and not in the configuration.
+//! Prologs, epilogs, `HealthCheckProgram` and `RebootProgram`. In rota these are files on each node, and not in the
+//! configuration.
 
 use std::collections::BTreeMap;
 
@@ -38,10 +39,17 @@ impl Hooks {
     /// Each hook's name, and a script that runs its programs until one fails.
     pub fn scripts(&self) -> impl Iterator<Item = (&'static str, String)> {
         self.programs.iter().map(|(&hook, programs)| {
-            let lines: String = programs.iter().map(|path| command(path)).collect();
+            // Sites write arguments after this one, as in `/sbin/shutdown -r now`.
+            let line = |path: &String| if hook == "reboot" { with_arguments(path) } else { command(path) };
+            let lines: String = programs.iter().map(line).collect();
             (hook, format!("#!/bin/sh\n# The programs that slurm.conf names.\nset -e\n{lines}"))
         })
     }
+}
+
+fn with_arguments(line: &str) -> String {
+    let words: Vec<_> = line.split_whitespace().map(|word| format!("'{}'", word.replace('\'', r"'\''"))).collect();
+    words.join(" ") + "\n"
 }
 
 /// Of the programs that a wildcard matches, Slurm runs the last in the alphabet first.

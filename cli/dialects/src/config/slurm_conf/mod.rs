@@ -8,6 +8,7 @@ mod hooks;
 mod nodes;
 mod omissions;
 mod partitions;
+mod power;
 mod rules;
 mod syntax;
 
@@ -81,6 +82,7 @@ struct Importer {
     node_sets: BTreeMap<String, (Vec<String>, Option<String>)>,
     /// The reasons of the nodes that `DownNodes` names.
     down_nodes: BTreeMap<String, Option<String>>,
+    cloud_nodes: Vec<String>,
     omissions: Vec<Omission>,
     hooks: Hooks,
     includes: usize,
@@ -149,9 +151,11 @@ impl Importer {
     }
 
     fn nodes(&mut self, names: &str, mut keys: Keys) -> Result<()> {
+        let state = keys.iter().find(|(name, _)| *name == "state").map(|(_, pair)| pair.clone());
         let group = nodes::read(names, &mut keys, &mut self.config.policy.unconsumed)?;
         self.nodes += group.names.len();
         ensure!(self.nodes <= MAX_NODES, "there are more than {MAX_NODES} nodes");
+        self.note_cloud_nodes(&group, state);
         self.config.nodes.push(group);
         self.leave_out(&keys);
         Ok(())
@@ -196,6 +200,7 @@ impl Importer {
         let groups = std::mem::take(&mut self.config.nodes);
         self.config.nodes = nodes::with_drains(groups, std::mem::take(&mut self.down_nodes))?;
         self.resolve_node_sets();
+        self.read_power()?;
         let inherited = partitions::take_inherited(&mut self.cluster);
         for (partition, keys) in self.config.partitions.iter_mut().zip(&mut self.partitions) {
             partitions::inherit(partition, keys, &inherited)?;
@@ -245,22 +250,24 @@ impl Importer {
         }
     }
 
+    /// The nodes of a `NodeSet`, or else the node of that name.
+    fn members_of(&self, name: &str) -> Vec<String> {
+        let Some((named, feature)) = self.node_sets.get(name) else { return vec![name.into()] };
+        let featured = self.config.nodes.iter().filter(|group| feature.iter().any(|it| group.features.contains(it)));
+        named.iter().chain(featured.flat_map(|group| &group.names)).cloned().collect()
+    }
+
     fn resolve_node_sets(&mut self) {
-        let groups = &self.config.nodes;
-        let members = |name: &String| match self.node_sets.get(name) {
-            Some((named, feature)) => {
-                let featured = groups.iter().filter(|group| feature.iter().any(|it| group.features.contains(it)));
-                named.iter().chain(featured.flat_map(|group| &group.names)).cloned().collect()
-            }
-            None => vec![name.clone()],
-        };
-        for partition in &mut self.config.partitions {
+        let mut partitions = std::mem::take(&mut self.config.partitions);
+        for partition in &mut partitions {
+            let members = |name: &String| self.members_of(name);
             let mut seen = BTreeSet::new();
             partition.nodes = partition.nodes.iter().flat_map(members).filter(|it| seen.insert(it.clone())).collect();
             if partition.nodes.iter().any(|name| name.eq_ignore_ascii_case("all")) {
                 (partition.nodes, partition.all_nodes) = (Vec::new(), true);
             }
         }
+        self.config.partitions = partitions;
     }
 }
 

@@ -62,7 +62,11 @@ const CONSEQUENCES: &[(&str, &str, &str)] = &[
     ("FairShareDampeningFactor", "1", "fair-share is Fair Tree, which has no damping"),
     ("PreemptParameters", "", "the jobs that lose least work give way"),
     ("PreemptMode", "off requeue cancel suspend", "jobs never take turns, nor preempt their own QOS or tier"),
-    ("SuspendProgram ResumeProgram", "", "nodes are not powered down or up"),
+    (
+        "SuspendProgram ResumeProgram",
+        "",
+        "nodes are switched only with a ResumeProgram, and by programs with absolute paths",
+    ),
 ];
 
 /// `usual` has words with spaces between. A plugin's kind, as in `sched/`, does not count.

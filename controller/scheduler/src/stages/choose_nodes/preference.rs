@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rota_model::request::GPU;
-use rota_model::{Bytes, Request};
+use rota_model::{Bytes, PowerPhase, Request};
 use rota_state::NodeId;
 
 use crate::query::Query;
@@ -19,6 +19,8 @@ const MOST_MOVES: usize = 256;
 struct Preference {
     /// The job does not name this node.
     is_optional: bool,
+    /// Where nodes that are not on are offered, those that will be soonest come first.
+    power: Option<PowerPhase>,
     /// The node has GPUs, and the job needs none.
     wastes_gpus: bool,
     /// The tightest fit leaves the large holes for large jobs.
@@ -32,6 +34,7 @@ impl Preference {
         let has_gpus = query.node(offer.node).size.counter(GPU) > 0;
         Self {
             is_optional: !query.requires(offer.node),
+            power: query.node(offer.node).power_phase(),
             wastes_gpus: has_gpus && !query.request.all_demands().any(|demand| demand.is_gpu()),
             free_cpus: offer.free.cpus,
             free_memory: offer.free.memory,
