@@ -2,7 +2,7 @@
 
 .PHONY: build run test lint deb sim sim-replay bench
 .PHONY: test-scenarios test-compat test-mpi test-ecosystem test-cgroup test-watch test-faults test-install
-.PHONY: test-upgrade test-loans
+.PHONY: test-upgrade test-loans test-containers
 
 SEEDS = 1000
 
@@ -64,6 +64,9 @@ test-upgrade:
 
 test-loans: build
 	tests/upgrade/beside-slurm
+
+test-containers: build
+	tests/containers/run
 
 deb: build
 	deploy/package

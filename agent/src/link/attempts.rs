@@ -206,6 +206,7 @@ mod tests {
             node_has_gpus: false,
             mpi: rota_model::Mpi::Auto,
             het_parts: Vec::new(),
+            container_runtime: None,
         }
     }
 

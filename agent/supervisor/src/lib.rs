@@ -6,6 +6,7 @@
 mod attempt;
 pub mod cleanup;
 pub mod confine;
+mod container;
 pub mod hooks;
 mod instruction;
 mod job;

@@ -28,6 +28,7 @@ pub struct Assignment {
     pub mpi: Mpi,
     /// Every part of a heterogeneous job, for the node that runs its script.
     pub het_parts: Vec<Job>,
+    pub container_runtime: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

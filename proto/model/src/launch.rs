@@ -1,5 +1,7 @@
 //! How a job's script is started. Paths and arguments are bytes, and need not be UTF-8.
 
+use crate::Container;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Launch {
     pub dialect: Dialect,
@@ -30,6 +32,7 @@ pub struct Launch {
     pub keeps_tmp_dir: bool,
     /// SIGUSR2 announces its end, in place of SIGTERM.
     pub notifies: bool,
+    pub container: Option<Container>,
 }
 
 /// The scheduler that a job was written for.

@@ -17,7 +17,7 @@ convert_structs! {
         node_timeout: node_timeout_seconds, kill_wait: kill_wait_seconds, history: history_seconds,
         fair_share_half_life: fair_share_half_life_seconds, backfill_reservations, max_jobs, max_array_tasks,
         max_script: max_script_bytes, max_processes, snapshot_entries, keep_unsatisfiable_jobs, mail_program,
-        certificate_lifetime: certificate_lifetime_seconds, requeue, mpi,
+        certificate_lifetime: certificate_lifetime_seconds, requeue, mpi, container_runtime,
     }
     Qsub = wire::Qsub { dialect, environments, resources }
     ParallelEnvironment = wire::ParallelEnvironment { rule, slots_per_host, scopes }

@@ -31,8 +31,12 @@ convert_structs! {
     Launch = wire::Launch {
         dialect, command, arguments, work_dir, submit_dir, submit_host, stdin, stdout, stderr, stdout_in_directory,
         stderr_in_directory, append, umask, limits, shell, login_environment, parallel_environment, keeps_tmp_dir,
-        notifies,
+        notifies, container,
     }
+    Container = wire::Container {
+        image, name, mounts, work_dir, variables, mounts_home, is_writable, appears_as_root, runs_entrypoint,
+    }
+    Mount = wire::Mount { source, target, is_read_only }
     HetPart = wire::HetPart { leader, offset, count }
     ProcessLimit = wire::ProcessLimit { name, soft, propagate }
     AppliedLimit = wire::AppliedLimit { name, soft, origin }

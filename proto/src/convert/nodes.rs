@@ -37,7 +37,7 @@ convert_structs! {
     AttemptId = wire::AttemptId { job, attempt }
     Assignment = wire::Assignment {
         id, job, files, stop, signals, kill_wait: kill_wait_seconds, max_processes, origin, level, node_has_gpus, mpi,
-        het_parts,
+        het_parts, container_runtime,
     }
     StopOrder = wire::Stop { why, requeue }
     NumberedSignal = wire::NumberedSignal { number, signal }

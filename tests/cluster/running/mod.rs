@@ -1,6 +1,7 @@
 //! What happens on the nodes: how jobs and steps start, are confined, end, and outlive failures.
 
 mod accounts;
+mod containers;
 mod daemons;
 mod ending;
 mod errands;

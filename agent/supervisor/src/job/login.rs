@@ -141,6 +141,10 @@ impl Start<'_> {
         Err(environment.execute(self.interpreter.as_os_str(), &arguments)).with_context(|| self.cannot_run())
     }
 
+    pub fn command(&self) -> Vec<OsString> {
+        [self.interpreter.as_os_str()].into_iter().chain(self.words()).map(Into::into).collect()
+    }
+
     /// Replaces this process by a login shell, which in turn becomes the interpreter.
     pub fn after_login(&self, attempt: &Attempt, mut environment: Environment) -> Result<Infallible> {
         if self.interpreter.is_absolute() {

@@ -77,7 +77,8 @@ impl Script {
     /// Does not wait for the child, since the user's files may be slow to open.
     pub fn start(attempt: &Attempt, files: JobFiles, limits: &[AppliedLimit]) -> Result<Self> {
         attempt.give_file(&script_path(attempt), &files.script, 0o700)?;
-        if attempt.job().spec.launch.dialect == Dialect::Slurm {
+        let launch = &attempt.job().spec.launch;
+        if launch.dialect == Dialect::Slurm || launch.container.is_some() {
             return Self::fork(attempt, &files, limits, StartMethod::Direct);
         }
         login::prepare(attempt)?;
@@ -187,7 +188,9 @@ fn become_script(
     if method == StartMethod::AfterFailedLogin {
         login::warn_of_ended_shell();
     }
-    if method == StartMethod::AfterLogin {
+    if let Some(container) = &launch.container {
+        crate::container::execute(attempt, container, &start.command(), Some(path), environment)
+    } else if method == StartMethod::AfterLogin {
         start.after_login(attempt, environment)
     } else {
         start.directly(&environment)

@@ -245,6 +245,9 @@ impl Plan<'_> {
             words = vec![user::path(shell).into(), "-l".into()];
         }
         limits::apply(&self.limits).context("cannot set the process limits")?;
+        if let Some(container) = &launch.container {
+            return crate::container::execute(self.attempt, container, &words, None, environment);
+        }
         let mut error = environment.execute(&words[0], &words[1..]);
         // Like Slurm, and unlike a shell, a step also finds its program in the working directory.
         let here = PathBuf::from(".").join(&words[0]);

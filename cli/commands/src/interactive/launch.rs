@@ -182,6 +182,9 @@ impl Plan {
     pub fn within(&mut self, job: &Job, options: &Options) {
         self.time_limit = options.job_spec().request.time_limit.length();
         self.process.append = self.run.append.unwrap_or(job.spec.launch.append);
+        if let Some(of_job) = &job.spec.launch.container {
+            self.process.container = Some(self.process.container.take().unwrap_or_default().within(of_job));
+        }
         if !self.request.demands.iter().any(|demand| demand.is_gpu()) && self.launch.tasks_per_gpu == 0 {
             self.launch.gpus_per_task = gpus_per_task(&job.spec.request.demands);
             self.launch.tasks_per_gpu = job.spec.request.task_groups()[0].tasks_per_gpu;

@@ -17,7 +17,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bstr::BString;
 use rota_dialects::Environment;
 use rota_dialects::slurm::{Options, Tool};
-use rota_model::{Job, JobId, JobKind, JobSpec, JobState, Outcome, Step, StepRequest};
+use rota_model::{Container, Job, JobId, JobKind, JobSpec, JobState, Outcome, Step, StepRequest};
 use rota_proto::{StartStepRequest, convert};
 use rota_rpc::{CallError, Client, IdempotencyKey};
 use tonic::Code;
@@ -51,6 +51,10 @@ pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
             level >= rota_proto::NEW_LEVEL,
             "task prologs and epilogs need `rota upgrade finalize`, from level {level}"
         );
+    }
+    // No controller sees how a step is launched.
+    if options.run.job_id.is_some() && options.parts().any(|part| part.job_spec().launch.container.is_some()) {
+        ensure!(cluster.config()?.settings.container_runtime.is_some(), Container::NO_RUNTIME);
     }
     let (client, patience) = (cluster.client(), Patience::of(&options));
     if options.test_only {

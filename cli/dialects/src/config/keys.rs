@@ -188,6 +188,7 @@ tables! {
         requeue: Option<bool>, "`false`",
             "a batch job runs again after its node has failed, unless it says `--no-requeue`";
         mpi: Option<MpiWord>, r#"`"auto"`"#, r#"or `"none"`, `"pmi2"`, `"pmix"`: for [steps](running.md#mpi) without `--mpi`"#;
+        container_runtime: Option<String>, "none", r#"such as `"/usr/bin/apptainer"`, on each node: it runs [containers](containers.md)"#;
         history: Option<Time>, r#"`"400d"`"#, "how long jobs that have ended are kept";
         fair_share_half_life: Option<Time>, r#"`"7d"`"#, "how fast past use is forgotten";
         backfill_reservations: Option<u64>, "2", "how many blocked jobs that want the same nodes get a reservation";

@@ -214,6 +214,7 @@ conversions!(SettingsTable <=> Settings:
         certificate_lifetime: table.certificate_lifetime.map(|it| it.0),
         keep_unsatisfiable_jobs: table.keep_unsatisfiable_jobs.unwrap_or(false),
         mail_program: table.mail_program.and_then(stated),
+        container_runtime: table.container_runtime.and_then(stated),
     },
     |settings| Self {
         node_timeout: settings.node_timeout.map(Time),
@@ -231,6 +232,7 @@ conversions!(SettingsTable <=> Settings:
         certificate_lifetime: settings.certificate_lifetime.map(Time),
         keep_unsatisfiable_jobs: stated(settings.keep_unsatisfiable_jobs),
         mail_program: settings.mail_program,
+        container_runtime: settings.container_runtime,
     },
 );
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use bstr::BString;
 use rota_model::request::MEMORY;
-use rota_model::{JobKind, JobSpec, MAX_HET_PARTS, Request};
+use rota_model::{JobKind, JobSpec, Launch, MAX_HET_PARTS, Request};
 
 use super::{Options, RunOptions, Tool};
 use crate::array;
@@ -106,7 +106,7 @@ impl Options {
                 kill_command: run.kill_command,
                 ..RunOptions::default()
             },
-            launch: self.launch.clone(),
+            launch: Launch { container: None, ..self.launch.clone() },
             batch: self.batch.clone(),
             quiet: self.quiet,
             test_only: self.test_only,

@@ -2,6 +2,7 @@
 
 mod amend;
 mod batch;
+mod container;
 mod gpus;
 mod heterogeneous;
 mod job;
@@ -41,6 +42,7 @@ pub enum Tool {
 
 impl Tool {
     pub fn syntax(self) -> CommandSyntax<Options> {
+        use container::CONTAINER;
         use table::*;
         let syntax = |name, operands, about, variable_prefix, tables| CommandSyntax {
             name,
@@ -55,16 +57,16 @@ impl Tool {
         let (submits, runs) = ("Submits a batch script.", "Runs tasks, in the present job or in a new one.");
         let allocates = "Gets an allocation, runs a command or a shell here, and then releases it.";
         match self {
-            Self::Sbatch => syntax("sbatch", script, submits, "SBATCH", &[JOB, SBATCH, UNSUPPORTED]),
-            Self::Submit => syntax("rota submit", script, submits, "", &[JOB, SBATCH, SUBMIT, UNSUPPORTED]),
-            Self::Srun => syntax("srun", command, runs, "SLURM", &[SRUN, JOB, UNSUPPORTED]),
-            Self::Run => syntax("rota run", command, runs, "", &[SRUN, JOB, UNSUPPORTED]),
+            Self::Sbatch => syntax("sbatch", script, submits, "SBATCH", &[JOB, SBATCH, CONTAINER, UNSUPPORTED]),
+            Self::Submit => syntax("rota submit", script, submits, "", &[JOB, SBATCH, SUBMIT, CONTAINER, UNSUPPORTED]),
+            Self::Srun => syntax("srun", command, runs, "SLURM", &[SRUN, JOB, CONTAINER, UNSUPPORTED]),
+            Self::Run => syntax("rota run", command, runs, "", &[SRUN, JOB, CONTAINER, UNSUPPORTED]),
             Self::Update => CommandSyntax {
                 runs_a_program: false,
                 ..syntax("rota update", "JOB...", "Changes jobs.", "", &[amend::UPDATE, JOB, SBATCH, UNSUPPORTED])
             },
             Self::Salloc => {
-                syntax("salloc", "[COMMAND [ARGUMENT...]]", allocates, "SALLOC", &[JOB, SALLOC, UNSUPPORTED])
+                syntax("salloc", "[COMMAND [ARGUMENT...]]", allocates, "SALLOC", &[JOB, SALLOC, CONTAINER, UNSUPPORTED])
             }
         }
     }

@@ -214,7 +214,7 @@ pub const UNSUPPORTED: Table = flags! { |o, v|
     "--cluster-constraint=FEATURES", "there is one cluster" => (Ignored);
     "--x11[=WHERE]", "rota does not forward X11" => (Ignored);
     "--gpus-per-socket=N", "rota does not count sockets; use --gpus-per-node" => (Refused);
-    "--container=BUNDLE", "start the container from the script" => (Refused);
+    "--container=BUNDLE", "OCI bundles are not run; use --container-image" => (Refused);
     "--bb=SPECIFICATION", "there are no burst buffers" => (Refused);
     "--bbf=FILE", "there are no burst buffers" => (Refused);
     "--reboot", "no node is rebooted for a job; an administrator has scontrol reboot" => (Refused);

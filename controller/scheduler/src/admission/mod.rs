@@ -12,7 +12,7 @@ use rota_model::features::Features;
 use rota_model::policy::Person;
 use rota_model::request::{GPU, MEMORY};
 use rota_model::units::counted;
-use rota_model::{AccountName, Bytes, Caller, Demand, Indices, JobKind, JobSpec, JobTerms, Refusal};
+use rota_model::{AccountName, Bytes, Caller, Container, Demand, Indices, JobKind, JobSpec, JobTerms, Refusal};
 use rota_model::{Request, Requeue, Scope, Seconds, User};
 use rota_state::{Class, State};
 
@@ -66,6 +66,7 @@ impl<'a> Admission<'a> {
         let Self { state, syntax, caller, owner, .. } = *self;
         let tasks = check_sizes(state, spec)?;
         check_labels(spec)?;
+        check_container(state, spec)?;
         if spec.nice < 0 && !caller.is_operator() {
             return Err(Refusal::forbidden("only an administrator gives a job a negative nice value"));
         }
@@ -100,6 +101,14 @@ impl<'a> Admission<'a> {
     /// For the jobs since the last call. `apply` compares them, since several controllers may admit at once.
     pub fn take_bounds(&mut self) -> QueueBounds {
         std::mem::take(&mut self.bounds)
+    }
+}
+
+fn check_container(state: &State, spec: &JobSpec) -> Result<(), Refusal> {
+    match &spec.launch.container {
+        Some(_) if state.config().settings.container_runtime.is_none() => Err(Refusal::invalid(Container::NO_RUNTIME)),
+        Some(container) if container.image.is_empty() => Err(Refusal::invalid(Container::NO_IMAGE)),
+        _ => Ok(()),
     }
 }
 

@@ -78,6 +78,7 @@ impl State {
             node_has_gpus: self.ledger.node_named(node).is_some_and(|node| !node.shape.gpus.is_empty()),
             mpi: self.config().settings.mpi,
             het_parts,
+            container_runtime: self.config().settings.container_runtime.clone(),
         }
     }
 }

@@ -17,6 +17,8 @@ macro_rules! settings {
             pub requeue: Option<bool>,
             /// For a step that does not say.
             pub mpi: Mpi,
+            /// On each node. It takes the options of `apptainer`.
+            pub container_runtime: Option<String>,
         }
 
         /// Every numeric setting, as it applies.

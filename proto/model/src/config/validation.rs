@@ -102,6 +102,9 @@ impl Config {
 
     fn validate_settings(&self) -> Result<(), String> {
         const DECADE: u64 = 3650 * 86_400;
+        if let Some(runtime) = self.settings.container_runtime.as_ref().filter(|path| !path.starts_with('/')) {
+            return Err(format!("container_runtime: {runtime:?} is not an absolute path"));
+        }
         let settings = self.settings.in_force();
         let ranges = [
             ("node_timeout", settings.node_timeout.0, 2..=DECADE, " seconds"),

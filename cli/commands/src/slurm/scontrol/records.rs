@@ -80,6 +80,8 @@ pub fn job(job: &Job, with_details: bool) -> Record {
             "Licenses" => nullable(&terms::licences(job)), "Network" => terms::NULL;
         "Command" => terms::command(job);
         "WorkDir" => job.work_dir().display();
+        "Container" if spec.launch.container.is_some()
+            => spec.launch.container.iter().map(|it| String::from_utf8_lossy(&it.image)).collect::<String>();
         "SystemComment" if !job.message().is_empty() => job.message();
         "Comment" if !spec.comment.is_empty() => spec.comment;
         "Extra" if !spec.extra.is_empty() => spec.extra;

@@ -43,7 +43,7 @@ impl fmt::Display for Omission {
 /// Keys, the values with which they change nothing, and what is different with any other.
 const CONSEQUENCES: &[(&str, &str, &str)] = &[
     ("CliFilterPlugins", "none", "the commands run no filter; policy.submit_filter can take its place"),
-    ("PlugStackConfig", "", "SPANK plugins are not loaded"),
+    ("PlugStackConfig", "", "SPANK plugins are not loaded; for pyxis, set container_runtime"),
     ("PrologSlurmctld EpilogSlurmctld", "", "no program runs on the controllers for a job"),
     ("SrunProlog SrunEpilog", "", "no program runs before or after srun"),
     ("ResvProlog ResvEpilog", "", "no program runs for a reservation"),
