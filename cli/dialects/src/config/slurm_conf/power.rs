@@ -35,6 +35,8 @@ impl Importer {
             (power.idle_time, power.stop_timeout) = (times.idle_time, times.stop_timeout);
             power.start_timeout = times.start_timeout.or(Some(RESUME_TIMEOUT));
             power.groups = self.take_power_groups(power.stop_program.is_some())?;
+        } else if power.reboot_program.is_some() || self.hooks.programs.contains_key("reboot") {
+            power.start_timeout = take_resume_timeout(&mut self.cluster)?;
         }
         self.config.power = power;
         Ok(())
@@ -95,9 +97,14 @@ fn take_times(keys: &mut Keys, can_stop: bool) -> Result<PowerGroup> {
         is_always_on: idle_time == Some(None),
         idle_time: idle_time.flatten(),
         stop_timeout: keys.take("suspendtimeout", seconds)?,
-        start_timeout: keys.take("resumetimeout", seconds)?.filter(|&time| time > Seconds(0)),
+        start_timeout: take_resume_timeout(keys)?,
         ..PowerGroup::default()
     })
+}
+
+/// It also bounds a reboot.
+fn take_resume_timeout(keys: &mut Keys) -> Result<Option<Seconds>> {
+    Ok(keys.take("resumetimeout", number)?.filter(|&seconds| seconds > 0).map(Seconds))
 }
 
 /// `a,b[1-9]:2,c`: of the nodes before a count, so many stay on. All do of those after the last count.
@@ -134,5 +141,8 @@ mod tests {
         assert_eq!(Vec::from_iter(imported.omissions.iter().map(|it| &*it.text)), ["State=CLOUD"]);
         let (hook, script) = imported.hooks.scripts().next().unwrap();
         assert_eq!((hook, script.lines().last()), ("reboot", Some("'/sbin/shutdown' '-r' 'now'")));
+
+        let only_reboots = from_slurm_conf(b"RebootProgram=/r\nResumeTimeout=1800", &[], &mut |_| unreachable!());
+        assert_eq!(only_reboots.unwrap().config.power.start_timeout, Some(rota_model::Seconds(1800)));
     }
 }
