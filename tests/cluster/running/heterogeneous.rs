@@ -35,6 +35,7 @@ fn the_parts_wait_together_and_run_again_together() {
     let script = "#!/bin/sh\n#SBATCH -w n1 --requeue -d singleton\n#SBATCH hetjob\n#SBATCH -w n2 -d singleton\n\
                   srun --het-group=1 touch ran.${SLURM_RESTART_COUNT:-0}\n[ -e ran.1 ] || sleep 600";
     cluster.write("job.sh", script);
+    assert_mentions(cluster.run("rota check job.sh | sed -n '/^part /,$p'"), "n2");
     let job = cluster.submit("job.sh");
     assert_eq!(cluster.run(format!("squeue -h -j {job} -o '%i %T' | sort")), "2+0 PENDING\n2+1 PENDING");
     assert_mentions(cluster.run(format!("rota why {job}")), "part 1: needs 1 CPU");

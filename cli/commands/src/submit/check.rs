@@ -46,20 +46,18 @@ impl Check {
             match self.dialect.or(proven.transpose()?).unwrap_or(Dialect::Slurm) {
                 Dialect::Slurm => {
                     let mut options = Options::parse(Tool::Submit, &caller, &words)?;
-                    let mut job = options.with_script(&script, None)?;
-                    let parts = options.parts().count();
-                    job.warnings.extend((parts > 1).then(|| format!("this is the first of the job's {parts} parts")));
-                    Ok(job)
+                    Ok((options.with_script(&script, None)?, options.later_specs()))
                 }
                 dialect => qsub::Options::foreign(dialect, &caller, path, &script)?
-                    .submission(Some(&script), Site::without_jobs(config.as_ref())),
+                    .submission(Some(&script), Site::without_jobs(config.as_ref()))
+                    .map(|job| (job, Vec::new())),
             }
         };
-        let job = read().with_context(|| script_name(path))?;
+        let (job, later_parts) = read().with_context(|| script_name(path))?;
         let limit = config.unwrap_or_default().settings.in_force().max_array_tasks;
         let tasks = array(&job.spec).map_or(0, |indices| indices.len());
         ensure!(tasks <= limit, "the array has {tasks} tasks, and the limit is {limit} (setting max_array_tasks)");
-        if self.output.json { print_json(&job) } else { print_words(&job) }
+        if self.output.json { print_json(&job, &later_parts) } else { print_words(&job, &later_parts) }
     }
 }
 
@@ -67,7 +65,7 @@ fn array(spec: &JobSpec) -> Option<Indices> {
     spec.array.as_ref()?.indices().ok()
 }
 
-fn print_words(Submission { spec, warnings, .. }: &Submission) -> Result<()> {
+fn print_words(Submission { spec, warnings, .. }: &Submission, later_parts: &[JobSpec]) -> Result<()> {
     let (request, launch) = (&spec.request, &spec.launch);
     let mut lines = vec![("dialect", word_for(launch.dialect, DIALECTS).into()), ("name", spec.name.clone())];
     lines.extend(summary::of_request(request));
@@ -90,9 +88,14 @@ fn print_words(Submission { spec, warnings, .. }: &Submission) -> Result<()> {
             conditions.join(if spec.dependencies.as_ref().is_some_and(|it| it.any) { " or " } else { " and " }),
         ),
         ("not before", output::local_time(spec.begin)),
+        ("container", launch.container.as_ref().map(|it| path(&it.image, b"")).unwrap_or_default()),
         ("stdout", path(&launch.stdout, &launch.stdout_in_directory)),
         ("stderr", path(&launch.stderr, &launch.stderr_in_directory)),
     ]);
+    for (offset, part) in (1..).zip(later_parts) {
+        lines.push(("part", offset.to_string()));
+        lines.extend(summary::of_request(&part.request));
+    }
     lines.extend(warnings.iter().map(|warning| ("warning", warning.clone())));
     output::print_details(&lines)
 }
@@ -109,10 +112,12 @@ struct CheckJson<'a> {
     time_limit_seconds: Option<u64>,
     array_tasks: Option<u64>,
     request: json::RequestJson<'a>,
+    /// Of a heterogeneous job. The fields above are of its first part.
+    later_parts: Vec<json::RequestJson<'a>>,
     warnings: &'a [String],
 }
 
-fn print_json(Submission { spec, warnings, .. }: &Submission) -> Result<()> {
+fn print_json(Submission { spec, warnings, .. }: &Submission, later_parts: &[JobSpec]) -> Result<()> {
     let (request, least) = (&spec.request, spec.request.least());
     output::print_json(&CheckJson {
         dialect: word_for(spec.launch.dialect, DIALECTS),
@@ -125,6 +130,7 @@ fn print_json(Submission { spec, warnings, .. }: &Submission) -> Result<()> {
         time_limit_seconds: request.time_limit.length().map(|limit| limit.0),
         array_tasks: array(spec).map(|indices| indices.len()),
         request: json::request(request),
+        later_parts: later_parts.iter().map(|part| json::request(&part.request)).collect(),
         warnings,
     })
 }
