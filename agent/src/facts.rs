@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use nix::sys::statvfs::statvfs;
 use rota_model::units::MIB;
 use rota_model::{Bytes, Confinement, Hardware, NodeFacts};
 use rota_proto::{LEVELS, VERSION};
 use rota_supervisor::Settings;
 use rota_system::machine;
 use rota_system::process::limits;
+use rota_system::processors::Processors;
 use tokio::sync::{Mutex, mpsc};
 
 use crate::link::NodeNews;
@@ -32,12 +34,14 @@ pub fn gather(settings: &Settings, boot_id: String, address: &str) -> Result<Nod
         hard_limits: limits::ceilings()?,
         awaits_health_check: settings.hooks().has("health"),
         has_reboot_hook: settings.hooks().has(crate::reboot::HOOK),
+        tmp_disk: statvfs(&settings.tmp_dir).map_or(Bytes(0), |it| Bytes(it.blocks() * it.fragment_size())),
         ..NodeFacts::default()
     };
     if settings.local_dir.is_none() {
         let (cpus, memory) = machine::size()?;
         (facts.cpus, facts.memory) = (cpus, Bytes(memory));
-        facts.hardware = Some(Hardware { gpus: count_gpus(), system_memory: Bytes(system_memory(memory)) });
+        let topology = Processors::detect()?.topology();
+        facts.hardware = Some(Hardware { gpus: count_gpus(), system_memory: Bytes(system_memory(memory)), topology });
     }
     Ok(facts)
 }

@@ -204,6 +204,7 @@ mod tests {
             origin: String::new(),
             level: *LEVELS.end(),
             node_has_gpus: false,
+            gpu_sockets: Vec::new(),
             mpi: rota_model::Mpi::Auto,
             het_parts: Vec::new(),
             container_runtime: None,

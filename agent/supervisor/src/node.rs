@@ -11,8 +11,8 @@ use clap::Args;
 use rota_model::{AttemptId, User};
 use rota_proto::AttemptRecord;
 use rota_system::process::tree;
+use rota_system::processors::Processors;
 
-use crate::confine::Cpus;
 use crate::hooks::Hooks;
 use crate::spool::Spool;
 
@@ -74,13 +74,14 @@ impl Settings {
 pub struct NodeSetup {
     pub settings: Settings,
     pub spool: Spool,
-    pub cpus: Cpus,
+    /// Empty if jobs are not pinned.
+    pub cpus: Processors,
     pub hooks: Hooks,
 }
 
 impl NodeSetup {
     pub fn new(settings: Settings) -> Result<Self> {
-        let cpus = if settings.local_dir.is_none() { Cpus::detect()? } else { Cpus::default() };
+        let cpus = if settings.local_dir.is_none() { Processors::detect()? } else { Processors::default() };
         Ok(Self { spool: Spool::within(&settings.dir), cpus, hooks: settings.hooks(), settings })
     }
 

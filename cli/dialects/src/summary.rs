@@ -2,7 +2,7 @@
 
 use rota_model::request::{MEMORY, Portion};
 use rota_model::units::counted;
-use rota_model::{Arrangement, Bytes, Demand, Request, Scope, TaskGroup, TimeLimit, hostlist};
+use rota_model::{Arrangement, Bytes, Company, Demand, Request, Scope, TaskGroup, TimeLimit, hostlist};
 
 /// Lines of a label and a text, which is empty where the request says nothing.
 pub fn of_request(request: &Request) -> Vec<(&'static str, String)> {
@@ -18,8 +18,23 @@ pub fn of_request(request: &Request) -> Vec<(&'static str, String)> {
         TimeLimit::Unlimited => "none".into(),
         TimeLimit::Of(length) => length.to_string(),
     };
+    let layout = &request.layout;
+    let counts = [
+        (layout.min_sockets, "sockets per node, at least"),
+        (layout.min_cores_per_socket, "cores per socket, at least"),
+        (layout.threads_per_core, "threads per core"),
+        (layout.tasks_per_core, "tasks per core, at most"),
+        (layout.tasks_per_socket, "tasks per socket, at most"),
+        (layout.gpus_per_socket, "GPUs per socket"),
+        (layout.max_switches, "leaf switches, at most"),
+    ];
+    lines.extend(counts.iter().filter(|it| it.0 > 0).map(|(count, what)| ("layout", format!("{what}: {count}"))));
     let placement = [
         (request.exclusive, "whole nodes"),
+        (layout.company == Company::OfItsOwner, "nodes with no other user"),
+        (layout.company == Company::OnItsCpus, "CPUs that other jobs may share"),
+        (layout.overcommit, "tasks that share their CPUs"),
+        (layout.needs_cores_near_gpus, "only cores near its GPUs"),
         (request.arrangement == Arrangement::Pack, "all on one node"),
         (request.arrangement == Arrangement::Scatter && request.groups.len() > 1, "each group on nodes of its own"),
     ];
@@ -27,6 +42,7 @@ pub fn of_request(request: &Request) -> Vec<(&'static str, String)> {
         ("time limit", time),
         ("partition", request.partitions.join(", ")),
         ("placement", placement.iter().filter(|it| it.0).map(|it| it.1).collect::<Vec<_>>().join(", ")),
+        ("prefers", layout.preferred_features.clone()),
         ("must include", hostlist::fold(&request.required_nodes)),
         ("must avoid", hostlist::fold(&request.excluded_nodes)),
         ("reservation", request.reservation.clone()),

@@ -13,6 +13,7 @@ mod heterogeneous;
 mod pass;
 mod power;
 mod prediction;
+mod private_nodes;
 mod query;
 mod reserved_cpus;
 mod sharing;

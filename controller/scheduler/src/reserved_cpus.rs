@@ -10,7 +10,9 @@ impl Timeline<'_> {
     /// The least that a node has for the job at any moment of a period.
     pub fn free_for(&self, query: &Query, node: NodeId, from: Moment, until: Moment) -> Amounts {
         let mut free = self.free_during(node, from, until);
-        if self.of_cpus_on(query, node).next().is_some() {
+        if self.has_strangers(query, node, from, until) {
+            free.cpus = 0;
+        } else if self.of_cpus_on(query, node).next().is_some() {
             for moment in self.rises_in_use(query, node, from, until).chain([from]) {
                 let unused = self.free_during(node, moment, moment + TICK).cpus;
                 free.cpus = free.cpus.min(unused.saturating_sub(self.withheld(query, node, moment)));

@@ -2,16 +2,15 @@
 
 use std::cmp::Reverse;
 
-use rota_model::request::{GPU, MEMORY, Portion, demanded};
+use rota_model::request::{GPU, Grain, MAX_OVERCOMMITTED_TASKS, MEMORY, Portion, demanded};
 use rota_model::units::counted;
-use rota_model::{Amounts, Bytes, Demand, Distribution, Refusal, Request, Scope, Share, Step, StepRequest, StepShare};
+use rota_model::{Amounts, Bytes, Demand, Distribution, Layout, Refusal, Request, Scope, Share};
+use rota_model::{Step, StepRequest, StepShare};
 use rota_state::{Attempt, NodeRecord, State};
 
 use crate::stages::choose_nodes::{largest, spread};
-use crate::stages::fit::{choose_gpus, gpu_total, trim_to_total};
+use crate::stages::fit::{Slots, Terms, fit_node, gpu_total, trim_to_total};
 use crate::words::Syntax;
-
-const MAX_OVERCOMMITTED_TASKS: u64 = 512;
 
 /// `None` means that other steps are in the way.
 pub fn lay_out_step(
@@ -32,7 +31,15 @@ pub fn lay_out_step(
         demands.extend(job_request.demands.iter().filter(|it| it.is_gpu() && it.scope == Scope::Task).cloned());
     }
     let job_tasks = shares.iter().map(|share| u64::from(share.task_count())).sum();
-    let layout = |cpus_per_task| Layout { state, attempt, request, demands: &demands, cpus_per_task, job_tasks };
+    let own_or = |own: u32, of_job: u32| if own > 0 { own } else { of_job };
+    let cores = Layout {
+        threads_per_core: own_or(request.threads_per_core, job_request.layout.threads_per_core),
+        tasks_per_core: request.tasks_per_core,
+        overcommit: request.overcommit || job_request.layout.overcommit,
+        ..Default::default()
+    };
+    let (demands, cores) = (&demands, &cores);
+    let layout = |cpus_per_task| StepLayout { state, attempt, request, demands, cores, cpus_per_task, job_tasks };
     // The job's CPUs per task are only a default, and yield to a step with more tasks.
     let choices = match request.cpus_per_task {
         0 if request.cpus_per_gpu > 0 => vec![1],
@@ -46,16 +53,18 @@ pub fn lay_out_step(
     Ok(layout.within(&shares.iter().map(left).collect::<Vec<_>>()))
 }
 
-struct Layout<'a> {
+struct StepLayout<'a> {
     state: &'a State,
     attempt: &'a Attempt,
     request: &'a StepRequest,
     demands: &'a [Demand],
+    /// How its tasks lie on cores, by its own options or else the job's.
+    cores: &'a Layout,
     cpus_per_task: u64,
     job_tasks: u64,
 }
 
-impl Layout<'_> {
+impl StepLayout<'_> {
     /// `left` is what the step may have of each of the job's shares.
     fn within(&self, left: &[Share]) -> Option<Step> {
         let counts = self.counts(left)?;
@@ -75,9 +84,13 @@ impl Layout<'_> {
             Some(StepShare { ranks, ..self.share(i, &left[i], demands, tasks, of_tasks)? })
         });
         let shares: Vec<_> = shares.collect::<Option<_>>()?;
-        let with_gpus = shares.iter().map(|share| (share.cpus.len() / share.ranks.len().max(1)) as u64).min();
+        let in_use = |(share, &(i, _)): (&StepShare, &(usize, u64))| {
+            self.job_share(i).in_use(&share.cpus, self.cores.threads_per_core).len() / share.ranks.len().max(1)
+        };
+        let with_gpus = shares.iter().zip(&counts).map(in_use).min().map(|cpus| cpus as u64);
         let cpus_per_task = if self.request.cpus_per_gpu > 0 { with_gpus?.max(1) } else { self.cpus_per_task };
-        Some(Step::planned(self.request.name.clone(), shares, cpus_per_task as u32, self.request.overlap))
+        let step = Step::planned(self.request.name.clone(), shares, cpus_per_task as u32, self.request.overlap);
+        Some(Step { threads_per_core: self.cores.threads_per_core, ..step })
     }
 
     fn job_share(&self, i: usize) -> &Share {
@@ -154,15 +167,16 @@ impl Layout<'_> {
             return held;
         }
         let asked = Request { groups: request.groups.clone(), demands: request.demands.clone(), ..Request::default() };
-        asked.need(&share.tasks, self.job_tasks, &Amounts::default()).counter(GPU).min(held)
+        asked.need(&share.tasks, self.job_tasks, &Amounts::default(), Grain::default()).counter(GPU).min(held)
     }
 
     /// What so many tasks take of one node, if it is there.
     fn share(&self, i: usize, left: &Share, mut demands: Vec<Demand>, tasks: u64, of_tasks: u64) -> Option<StepShare> {
         let (node, whole) = (self.node(i)?, self.job_share(i));
         let mut portion = Portion { tasks, cpus: tasks.saturating_mul(self.cpus_per_task), nodes: 1, of_tasks };
-        if self.request.overcommit && tasks <= MAX_OVERCOMMITTED_TASKS {
-            portion.cpus = portion.cpus.min(self.cpus_per_task.max(whole.cpus.len() as u64));
+        if self.cores.overcommit && tasks <= MAX_OVERCOMMITTED_TASKS {
+            let in_use = whole.in_use(&whole.cpus, self.cores.threads_per_core).len() as u64;
+            portion.cpus = portion.cpus.min(self.cpus_per_task.max(in_use));
         }
         if !demands.iter().any(Demand::is_gpu) {
             demands.push(Demand::new(GPU, self.default_gpus(i), Scope::Node));
@@ -173,7 +187,19 @@ impl Layout<'_> {
             portion.cpus = portion.cpus.max(gpus.saturating_mul(self.request.cpus_per_gpu.into()));
         }
         let mut need = demanded(&demands, portion, &size);
-        need.cpus = if self.request.exact { portion.cpus } else { portion.cpus.max(size.cpus) };
+        // Steps may share a core, unless one leaves some of its threads idle.
+        let (mut free, mut cpus) = (Slots { cpus: left.cpus.clone(), gpus: left.gpus.clone() }, portion.cpus);
+        if let Some(topology) = whole.topology
+            && (topology.threads_in_use(self.cores.threads_per_core) < topology.threads_per_core
+                || self.cores.tasks_per_core > 0)
+        {
+            let of_tasks =
+                if self.cores.overcommit { 0 } else { self.cores.cores_for(tasks, self.cpus_per_task, topology) };
+            let cores = cpus.div_ceil(topology.threads_in_use(self.cores.threads_per_core).into()).max(of_tasks);
+            (free.cpus, cpus) =
+                (topology.whole_cores(&free.cpus), cores.saturating_mul(topology.threads_per_core.into()));
+        }
+        need.cpus = if self.request.exact { cpus } else { cpus.max(size.cpus) };
         // A job without a limit on memory has none to share out.
         if size.memory == Bytes(0) {
             need.memory = Bytes(0);
@@ -182,11 +208,16 @@ impl Layout<'_> {
             counters: need.counters.clone().into_iter().filter(|it| it.0.starts_with(GPU)).collect(),
             ..need
         };
-        node.amounts_of(left).covers(&for_tasks).then(|| StepShare {
+        if !node.amounts_of(left).covers(&for_tasks) {
+            return None;
+        }
+        let terms = Terms { layout: self.cores, tasks, task_cpus: self.cpus_per_task, whole_sockets: false };
+        let Slots { cpus, gpus } = fit_node(&node.shape, &free, &for_tasks, &terms)?;
+        Some(StepShare {
             node: left.node.clone(),
             address: node.status.facts.as_ref().map(|facts| facts.address.clone()).unwrap_or_default(),
-            cpus: left.cpus.iter().take(for_tasks.cpus as usize).collect(),
-            gpus: choose_gpus(&node.shape, &left.gpus, &for_tasks),
+            cpus,
+            gpus,
             memory: for_tasks.memory,
             ..StepShare::default()
         })
@@ -223,6 +254,13 @@ impl Layout<'_> {
             (request.tasks_per_node > 0).then(|| format!("{} per node", counted(request.tasks_per_node, "task"))),
         );
         wanted.extend((request.cpus_per_gpu > 0).then(|| format!("{} per GPU", counted(request.cpus_per_gpu, "CPU"))));
+        let Layout { threads_per_core, tasks_per_core, .. } = *self.cores;
+        wanted.extend(
+            (1..u32::MAX)
+                .contains(&threads_per_core)
+                .then(|| format!("{} per core", counted(threads_per_core, "thread"))),
+        );
+        wanted.extend((tasks_per_core > 0).then(|| format!("{} per core", counted(tasks_per_core, "task"))));
         wanted.extend(self.demands.iter().filter(|it| it.amount > 0 || it.whole_node).map(|it| syntax.demand(it)));
         let memory = allocation.memory();
         format!(

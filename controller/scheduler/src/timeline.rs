@@ -7,9 +7,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rota_model::policy::{Resource, Resources};
-use rota_model::{Amounts, JobId, Moment, Request, Reservation, Seconds, Uid};
-use rota_state::{Attempt, AttemptState, NodeId, Payer, State};
+use rota_model::{Amounts, AttemptId, JobId, Moment, Request, Reservation, Seconds, Uid};
+use rota_state::{Attempt, AttemptState, NodeId, NodeRecord, Payer, State};
 
+use crate::query::is_for_one_user;
 use crate::stages::may_run::limits::as_amounts;
 
 /// A job without a time limit counts as running for a century. So of two such jobs the earlier
@@ -88,6 +89,8 @@ pub struct Timeline<'a> {
     /// When reservations begin, both this pass's and the administrators'.
     later_starts: BTreeSet<Moment>,
     pub reservations_of_cpus: Vec<&'a Reservation>,
+    /// The jobs of those claims that keep other users off their nodes.
+    pub private_jobs: BTreeSet<JobId>,
     /// These two are read from the ledger when they are first needed.
     holders: RefCell<BTreeMap<Pool, Rc<Holders>>>,
     attempts_of_payers: OnceCell<BTreeMap<Payer, Vec<&'a Attempt>>>,
@@ -107,6 +110,7 @@ impl<'a> Timeline<'a> {
             claimed,
             later_starts,
             reservations_of_cpus,
+            private_jobs: BTreeSet::new(),
             holders,
             attempts_of_payers,
         }
@@ -123,6 +127,9 @@ impl<'a> Timeline<'a> {
         }
         if let Pool::Node(id) = pool {
             self.claimed.push(id);
+            if self.state.job(claim.job).is_some_and(|job| is_for_one_user(self.state.config(), job.request())) {
+                self.private_jobs.insert(claim.job);
+            }
         }
         self.claims.entry(pool).or_default().push(claim);
     }
@@ -246,8 +253,13 @@ impl<'a> Timeline<'a> {
                 let node = ledger.node(*id);
                 let shares = node.attempts.iter().filter_map(|(id, &position)| Some((ledger.attempt(*id)?, position)));
                 let mut claims = Vec::new();
+                let last_users = self.last_users_of_shared_cpus(node);
                 for (attempt, position) in shares {
-                    let mut claim = self.held_by(attempt, node.amounts_of(&attempt.held_of(position)));
+                    let held = attempt.held_of(position);
+                    let mut claim = self.held_by(attempt, node.amounts_of(&held));
+                    let is_kept_by_another =
+                        |(cpu, last): (&u32, &AttemptId)| held.cpus.contains(*cpu) && *last != attempt.id;
+                    claim.amounts.cpus -= last_users.iter().filter(|&it| is_kept_by_another(it)).count() as u64;
                     if attempt.suspension().is_some() && claim.amounts.cpus > 0 {
                         let cpus = Amounts { cpus: std::mem::take(&mut claim.amounts.cpus), ..Amounts::default() };
                         claims.push(Claim { until: self.now + TICK, amounts: cpus, ..claim });
@@ -266,6 +278,17 @@ impl<'a> Timeline<'a> {
                 attempts.map(|attempt| self.held_by(attempt, as_amounts(&attempt.allocation.resources()))).collect()
             }
         }
+    }
+
+    /// A CPU that jobs share comes free with the last of them.
+    fn last_users_of_shared_cpus(&self, node: &NodeRecord) -> BTreeMap<u32, AttemptId> {
+        if node.shared_cpus.is_empty() {
+            return BTreeMap::new();
+        }
+        let mut holders: Vec<_> = self.state.ledger().holders(node).collect();
+        holders.sort_by_key(|(attempt, _)| self.end_of(attempt));
+        let uses = holders.iter().flat_map(|(attempt, share)| share.cpus.iter().map(|cpu| (cpu, attempt.id)));
+        uses.filter(|(cpu, _)| node.shared_cpus.contains_key(cpu)).collect()
     }
 
     fn attempts_of_payers(&self) -> &BTreeMap<Payer, Vec<&'a Attempt>> {

@@ -1,6 +1,6 @@
 //! An audit of everything that must hold between two entries.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rota_model::{JobId, JobRef, LoanPhase};
 
@@ -47,7 +47,7 @@ impl State {
     }
 
     fn check_ledger(&self) -> Result<(), String> {
-        let (mut cpus, mut gpus) = (BTreeSet::new(), BTreeSet::new());
+        let (mut cpus, mut gpus) = (BTreeMap::new(), BTreeSet::new());
         for attempt in self.ledger.attempts() {
             let id = attempt.id;
             let holds_some = |&id: &_| self.ledger.known(id).held_shares().next().is_some();
@@ -60,10 +60,12 @@ impl State {
                 let phase = node.status.loan.as_ref().map(|loan| loan.phase);
                 ensure!(!matches!(phase, Some(LoanPhase::Opening | LoanPhase::Lent)), "{id:?} is on a lent node");
                 ensure!(node.status.power.is_none() || attempt.is_abandoned(), "{id:?} is on a node that is not on");
-                ensure!(
-                    attempt.held_of(position).cpus.iter().all(|cpu| cpus.insert((&share.node, cpu))),
-                    "{id:?} shares a CPU"
-                );
+                ensure!(node.shape.topology == share.topology, "{id:?} numbers its CPUs unlike its node");
+                for cpu in attempt.held_of(position).cpus.iter() {
+                    let (jobs, most) = cpus.entry((&share.node, cpu)).or_insert((0, u32::MAX));
+                    (*jobs, *most) = (*jobs + 1, share.jobs_per_cpu.max(1).min(*most));
+                    ensure!(jobs <= most, "{id:?} shares a CPU more often than it may");
+                }
                 ensure!(share.gpus.iter().all(|gpu| gpus.insert((&share.node, gpu))), "{id:?} shares a GPU");
             }
             let has_job = self.jobs.get(id.job).is_some_and(|job| job.is_running() && job.attempt() == id);

@@ -2,6 +2,7 @@
 
 pub mod environment;
 mod exchange;
+pub mod seating;
 
 pub use exchange::Exchange;
 

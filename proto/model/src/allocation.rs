@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::policy::{BILLING_PARTS, Billing, FULL_USAGE, Resource, Resources};
 use crate::units::MIB;
-use crate::{BitSet, Bytes, Moment, PartitionName};
+use crate::{BitSet, Bytes, Moment, PartitionName, Topology};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Allocation {
@@ -26,8 +26,13 @@ pub struct Share {
     pub boot_id: String,
     /// How many tasks of each of the request's groups.
     pub tasks: Vec<u32>,
-    /// Numbered from 0 among those that the node offers.
     pub cpus: BitSet,
+    /// What numbers its CPUs. Without one, they count from 0 in the kernel's order.
+    pub topology: Option<Topology>,
+    /// If above 1, each of its CPUs may have so many jobs of its partition.
+    pub jobs_per_cpu: u32,
+    /// No other user's job may be on the node beside it.
+    pub is_for_one_user: bool,
     pub gpus: BitSet,
     /// 0 is no limit.
     pub memory: Bytes,
@@ -82,5 +87,10 @@ impl Allocation {
 impl Share {
     pub fn task_count(&self) -> u32 {
         self.tasks.iter().sum()
+    }
+
+    /// Those of `cpus` on which a job or a step runs that uses at most so many threads of each core. 0 is all.
+    pub fn in_use(&self, cpus: &BitSet, threads_per_core: u32) -> BitSet {
+        self.topology.map_or_else(|| cpus.clone(), |topology| topology.in_use(cpus, threads_per_core))
     }
 }

@@ -24,6 +24,8 @@ pub struct Assignment {
     /// The cluster's feature level.
     pub level: u32,
     pub node_has_gpus: bool,
+    /// For each of the node's GPUs, the nearest. Empty unless all are known.
+    pub gpu_sockets: Vec<u32>,
     /// For a step that does not say.
     pub mpi: Mpi,
     /// Every part of a heterogeneous job, for the node that runs its script.

@@ -5,6 +5,7 @@
 mod allocation;
 mod array;
 mod assignment;
+pub mod binding;
 mod bits;
 mod cause;
 mod change;
@@ -38,6 +39,7 @@ mod step;
 mod tally;
 pub mod text;
 mod time;
+mod topology;
 pub mod trace;
 mod turn;
 pub mod units;
@@ -49,7 +51,7 @@ pub use crate::assignment::{Assignment, Ended, JobFiles, NumberedSignal, Report,
 pub use crate::bits::BitSet;
 pub use crate::cause::Cause;
 pub use crate::change::{JobChange, JobUpdate, RequeueJob, Signal, SignalTarget};
-pub use crate::config::{Config, ConfigRevision, NodeGroup, Partition, PartitionState};
+pub use crate::config::{Config, ConfigRevision, Network, NodeGroup, Partition, PartitionState, Switch};
 pub use crate::config::{ParallelEnvironment, PowerConfig, PowerGroup, Qsub, Settings, SiteResource, SlotRule};
 pub use crate::container::{Container, Mount};
 pub use crate::dependency::{Condition, ConditionKind, ConditionState, Dependencies};
@@ -69,12 +71,15 @@ pub use crate::node::{Device, Shape, Shortfall};
 pub use crate::outcome::{Outcome, Usage};
 pub use crate::power::{AfterReboot, Power, PowerGoal, PowerPhase, PowerRequest, Urgency};
 pub use crate::refusal::{JobRefusal, Refusal, RefusalKind};
-pub use crate::request::{Amounts, Arrangement, Demand, JobTerms, Request, Scope, TaskGroup, TimeLimit};
+pub use crate::request::{
+    Amounts, Arrangement, Company, Demand, JobTerms, Layout, Request, Scope, TaskGroup, TimeLimit,
+};
 pub use crate::reservation::{Recurrence, Repetition, Reservation, ReservationChange};
 pub use crate::spec::{JobKind, JobSpec, Mail, Requeue, WarningSignal};
 pub use crate::step::{Distribution, Step, StepRequest, StepShare};
 pub use crate::tally::Tally;
 pub use crate::time::{Moment, Seconds};
+pub use crate::topology::Topology;
 pub use crate::turn::Turn;
 pub use crate::units::Bytes;
 pub use crate::user::{Caller, Rights, User, UserAccount};

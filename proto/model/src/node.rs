@@ -4,41 +4,40 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::units::{MIB, counted};
-use crate::{Amounts, BitSet, Bytes, Cause, JobId, Loan, Moment, Partition, PartitionName, Reservation, Sharing, Uid};
-use crate::{Power, PowerRequest};
+use crate::{Amounts, BitSet, Bytes, Cause, JobId, Loan, Moment, Partition, PartitionName, Reservation, Sharing};
+use crate::{Power, PowerRequest, Topology, Uid};
 
-/// What a node offers to jobs. Its CPUs are hardware threads, numbered by socket, then by core.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What a node offers to jobs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Shape {
-    pub sockets: u32,
-    pub cores_per_socket: u32,
-    pub threads_per_core: u32,
+    /// `None` if only the count of its CPUs is known.
+    pub topology: Option<Topology>,
+    /// Without those that the system keeps.
+    pub cpus: BitSet,
     pub memory: Bytes,
+    pub tmp_disk: Bytes,
     /// A GPU's number is its position here.
     pub gpus: Vec<Device>,
     pub counters: BTreeMap<String, u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Device {
     /// Such as `a100`. Empty if the site names none.
     pub kind: String,
-    pub nearest_socket: u32,
+    /// The nearest, if that is known.
+    pub socket: Option<u32>,
+    /// GPUs with the same number are linked directly. 0 is a GPU with no such link.
+    pub island: u32,
 }
 
 impl Shape {
-    /// For a node of which only the counts are known: each CPU is a core of one socket.
-    pub fn flat(cpus: u32, memory: Bytes, gpu_kinds: &[String], counters: BTreeMap<String, u64>) -> Self {
-        let gpus = gpu_kinds.iter().map(|kind| Device { kind: kind.clone(), nearest_socket: 0 }).collect();
-        Self { sockets: 1, cores_per_socket: cpus, threads_per_core: 1, memory, gpus, counters }
-    }
-
     pub fn cpu_count(&self) -> u32 {
-        self.sockets * self.cores_per_socket * self.threads_per_core
+        self.cpus.len() as u32
     }
 
-    pub fn all_cpus(&self) -> BitSet {
-        BitSet::first_n(self.cpu_count())
+    pub fn topology_or_flat(&self) -> Topology {
+        self.topology.unwrap_or(Topology::flat(self.cpu_count()))
     }
 
     pub fn all_gpus(&self) -> BitSet {
@@ -80,6 +79,8 @@ pub struct NodeFacts {
     /// Jobs' owners that have no account there, in order. It gets none of their jobs.
     pub unknown_users: Vec<Uid>,
     pub has_reboot_hook: bool,
+    /// The size of the file system that holds jobs' temporary folders.
+    pub tmp_disk: Bytes,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -87,6 +88,7 @@ pub struct Hardware {
     pub gpus: u32,
     /// What jobs do not get of its memory, unless the configuration gives a size.
     pub system_memory: Bytes,
+    pub topology: Option<Topology>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -171,7 +173,10 @@ pub struct Node {
     /// `None` until its agent has connected.
     pub facts: Option<NodeFacts>,
     pub cpus: u32,
+    pub topology: Option<Topology>,
     pub memory: Bytes,
+    pub tmp_disk: Bytes,
+    pub weight: Option<u32>,
     /// The type of each, by its number.
     pub gpus: Vec<String>,
     pub counters: BTreeMap<String, u64>,
@@ -214,6 +219,10 @@ impl Node {
         "lost",
         "never seen",
     ];
+
+    pub fn topology_or_flat(&self) -> Topology {
+        self.topology.unwrap_or(Topology::flat(self.cpus))
+    }
 
     /// `jobs` alone does not say, since it lacks those that are private.
     pub fn is_empty(&self) -> bool {

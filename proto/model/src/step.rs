@@ -10,6 +10,8 @@ pub struct Step {
     pub state: JobState,
     pub shares: Vec<StepShare>,
     pub cpus_per_task: u32,
+    /// How many threads of each core its tasks run on. 0 is all.
+    pub threads_per_core: u32,
     /// It holds nothing against other steps.
     pub overlap: bool,
     /// The host from which the step was asked for. Empty for a token.
@@ -29,6 +31,7 @@ impl Step {
             state: JobState::Pending,
             shares,
             cpus_per_task,
+            threads_per_core: 0,
             overlap,
             origin: String::new(),
             started: Moment::EPOCH,
@@ -74,6 +77,9 @@ pub struct StepRequest {
     pub overcommit: bool,
     /// It takes at least so many CPUs for each of its GPUs.
     pub cpus_per_gpu: u32,
+    /// As in a job's `Layout`.
+    pub threads_per_core: u32,
+    pub tasks_per_core: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

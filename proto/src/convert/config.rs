@@ -5,10 +5,14 @@ use rota_model::*;
 use super::directory::Written;
 use super::{Convert, Form, Malformed, read};
 use crate::generated::change_reservation_request::Action;
-use crate::{convert_enums, convert_message, convert_structs, generated as wire};
+use crate::{convert_enums, convert_message, convert_optional_structs, convert_structs, generated as wire};
 
 convert_structs! {
-    NodeGroup = wire::NodeGroup { names, cpus, memory: memory_bytes, features, gpus, counters, drain }
+    NodeGroup = wire::NodeGroup {
+        names, cpus, memory: memory_bytes, features, gpus, counters, drain, sockets, threads_per_core,
+        tmp_disk: tmp_disk_bytes, system_cores, system_cpus, weight,
+    }
+    Switch = wire::Switch { name, nodes, switches }
     Partition = wire::Partition {
         name, nodes, all_nodes, is_default, state, default_time: default_time_seconds, max_time: max_time_seconds,
         max_nodes, default_memory, exclusive, ignores_memory, policy,
@@ -29,6 +33,10 @@ convert_structs! {
     Repetition = wire::Repetition { recurrence, utc_offset: utc_offset_seconds }
 }
 
+convert_optional_structs! {
+    Network = wire::Network { switches, block_size, max_wait: max_wait_seconds }
+}
+
 convert_enums! {
     Recurrence = wire::Recurrence { Hourly, Daily, Weekly, Weekday, Weekend }
     PartitionState = wire::PartitionState { Up, Down, Drain, Inactive }
@@ -42,6 +50,7 @@ impl Convert<wire::Config> for Config {
             name: wire.name,
             nodes: read(wire.nodes)?,
             partitions: read(wire.partitions)?,
+            network: read(wire.network)?,
             licences: wire.licences,
             administrators: wire.administrators,
             default_memory: read(wire.default_memory)?,
@@ -59,6 +68,7 @@ impl Convert<wire::Config> for Config {
             name: self.name,
             nodes: self.nodes.write(form),
             partitions: self.partitions.write(form),
+            network: self.network.write(form),
             licences: self.licences,
             administrators: self.administrators,
             default_memory: self.default_memory.write(form),

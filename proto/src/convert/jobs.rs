@@ -19,7 +19,7 @@ convert_structs! {
     Request = wire::Request {
         groups, demands, partitions, required_nodes, excluded_nodes, time_limit: time_limit_seconds, reservation,
         exclusive, arrangement, time_follows_partition, min_cpus_per_node, cpus_per_gpu, min_time: min_time_seconds,
-        terms, deadline: deadline_ms,
+        terms, deadline: deadline_ms, layout,
     }
     TaskGroup = wire::TaskGroup {
         tasks, max_tasks, cpus_per_task, min_nodes, max_nodes, tasks_per_node, features, demands, hosts, spread,
@@ -61,14 +61,17 @@ convert_structs! {
         peak_task_memory: peak_task_memory_bytes,
     }
     Allocation = wire::Allocation { partition, started: started_ms, shares, licences, typed_gpus, billing }
-    Share = wire::Share { node, boot_id, tasks, cpus, gpus, memory: memory_bytes, counters }
+    Share = wire::Share {
+        node, boot_id, tasks, cpus, gpus, memory: memory_bytes, counters, topology, jobs_per_cpu, is_for_one_user,
+    }
     Step = wire::Step {
         id, name, state, shares, cpus_per_task, overlap, origin, started: started_ms, ended: ended_ms, outcome, usage,
+        threads_per_core,
     }
     StepShare = wire::StepShare { node, address, ranks, cpus, gpus, memory: memory_bytes, ended }
     StepRequest = wire::StepRequest {
         name, tasks, min_nodes, max_nodes, tasks_per_node, cpus_per_task, required_nodes, excluded_nodes, demands,
-        distribution, overlap, exact, overcommit, cpus_per_gpu,
+        distribution, overlap, exact, overcommit, cpus_per_gpu, threads_per_core, tasks_per_core,
     }
     JobFiles = wire::JobFiles { script, environment }
     JobProgress = wire::JobProgress { position, state, outcome, job, addresses }
@@ -86,12 +89,18 @@ convert_structs! {
 convert_optional_structs! {
     Rights = log::Rights { is_operator, coordinates, groups }
     JobTerms = wire::JobTerms { qos, groups, priority, topped: topped_ms, het_part }
+    Layout = wire::Layout {
+        min_sockets, min_cores_per_socket, min_tmp_disk: min_tmp_disk_bytes, threads_per_core, tasks_per_core,
+        tasks_per_socket, spreads_over_sockets, gpus_per_socket, needs_cores_near_gpus, overcommit, company,
+        preferred_features, max_switches, switch_wait: switch_wait_seconds,
+    }
 }
 
 convert_enums! {
     JobKind = wire::JobKind { Batch, Interactive, Standing }
     Requeue = wire::Requeue { OnRequest, Never, OnNodeFailure, AfterNodeFailure }
     Arrangement = wire::Arrangement { Free, Scatter, Pack }
+    Company = wire::Company { OnItsNodes, OfItsOwner, OnItsCpus }
     Scope = wire::Scope { Job, Node, Task, Cpu }
     Dialect = wire::Dialect { Slurm, Torque, PbsPro, GridEngine }
     LimitOrigin = wire::LimitOrigin { Node, NodeHard, Submission, Propagated }

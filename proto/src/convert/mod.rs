@@ -3,6 +3,7 @@
 //! Each pair of types is one row of a table, which names every field of both. So a field that is added to one side
 //! does not compile until the other has it too.
 
+mod binding;
 mod causes;
 mod config;
 mod directory;

@@ -11,14 +11,13 @@ convert_structs! {
     Node = wire::Node {
         name, liveness, drain, facts, cpus, memory: memory_bytes, gpus, counters, features, partitions, used_cpus,
         used_memory: used_memory_bytes, used_gpus, used_counters, jobs, reservations, in_maintenance, loan, sharing,
-        load,
-        power, power_request, is_cloud,
+        load, power, power_request, is_cloud, topology, tmp_disk: tmp_disk_bytes, weight,
     }
     NodeFacts = wire::NodeFacts {
         boot_id, cpus, memory: memory_bytes, confinement, address, version, min_level, max_level, hard_limits, hardware,
-        awaits_health_check, unknown_users, has_reboot_hook,
+        awaits_health_check, unknown_users, has_reboot_hook, tmp_disk: tmp_disk_bytes,
     }
-    Hardware = wire::Hardware { gpus, system_memory: system_memory_bytes }
+    Hardware = wire::Hardware { gpus, system_memory: system_memory_bytes, topology }
     Shortfall = wire::Shortfall {
         cpus, declared_cpus, memory: memory_bytes, declared_memory: declared_memory_bytes, gpus, declared_gpus,
     }
@@ -37,7 +36,7 @@ convert_structs! {
     AttemptId = wire::AttemptId { job, attempt }
     Assignment = wire::Assignment {
         id, job, files, stop, signals, kill_wait: kill_wait_seconds, max_processes, origin, level, node_has_gpus, mpi,
-        het_parts, container_runtime,
+        het_parts, container_runtime, gpu_sockets,
     }
     StopOrder = wire::Stop { why, requeue }
     NumberedSignal = wire::NumberedSignal { number, signal }
@@ -50,6 +49,21 @@ convert_enums! {
     Confinement = wire::Confinement { Subreaper, Cgroup }
     LoanPhase = wire::LoanPhase { Emptying, Opening, Lent, Closing }
     RotationPhase = wire::RotationPhase { Trusting, Issuing, Finished }
+}
+
+impl Convert<wire::Topology> for Topology {
+    fn read(wire::Topology { sockets, cores_per_socket, threads_per_core }: wire::Topology) -> Result<Self, Malformed> {
+        let topology = Self { sockets, cores_per_socket, threads_per_core };
+        match topology.checked_cpus() {
+            Some(..=config::MAX_CPUS_PER_NODE) => Ok(topology),
+            _ => Err(Malformed::Has("a node with no CPUs, or with more than a node can have")),
+        }
+    }
+
+    fn write(self, _: Form) -> wire::Topology {
+        let Self { sockets, cores_per_socket, threads_per_core } = self;
+        wire::Topology { sockets, cores_per_socket, threads_per_core }
+    }
 }
 
 impl Convert<wire::Report> for Report {

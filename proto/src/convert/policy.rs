@@ -14,7 +14,7 @@ convert_optional_structs! {
     }
     PartitionPolicy = wire::PartitionPolicy {
         tier, priority, users, accounts, qos, limits_from, limits, is_hidden, min_nodes, max_memory, cpus_per_gpu,
-        memory_per_gpu: memory_per_gpu_bytes, billing, preemption, oversubscription,
+        memory_per_gpu: memory_per_gpu_bytes, billing, preemption, oversubscription, whole_sockets, exclusive_user,
     }
     Access = wire::Access { is_restricted, allowed, denied }
     Preemption = wire::Preemption { mode, grace: grace_seconds, min_run: min_run_seconds }

@@ -4,6 +4,7 @@ pub mod groups;
 pub mod load;
 pub mod machine;
 pub mod process;
+pub mod processors;
 mod program;
 mod short_path;
 

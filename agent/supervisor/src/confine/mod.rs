@@ -9,31 +9,18 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
-use rota_model::{Assignment, Bytes, Share, Usage};
+use rota_model::{Assignment, BitSet, Bytes, Share, Usage};
 use rota_system::process::counters::Counters;
 use rota_system::process::tree;
+use rota_system::processors::{Processor, Processors};
 
 use self::cgroup::Cgroup;
 use self::memory::{KernelKills, Measured, MemoryWatch};
 
-/// The kernel's numbers for the CPUs that the node offers. Empty if jobs are not pinned.
-#[derive(Clone, Default)]
-pub struct Cpus(Vec<u32>);
-
-impl Cpus {
-    /// Those on which this process may run.
-    pub fn detect() -> nix::Result<Self> {
-        rota_system::machine::allowed_cpus().map(Self)
-    }
-
-    pub fn count(&self) -> u32 {
-        self.0.len() as u32
-    }
-
-    /// The kernel's numbers for CPUs as a share counts them. Empty if the node lacks one of them.
-    pub fn translate(&self, cpus: impl IntoIterator<Item = u32>) -> Vec<u32> {
-        cpus.into_iter().map(|cpu| self.0.get(cpu as usize).copied()).collect::<Option<_>>().unwrap_or_default()
-    }
+/// The kernel's numbers for CPUs as a share counts them. Empty if jobs are not pinned, or the node lacks one of them.
+pub fn kernel_numbers(numbered: &[Vec<Processor>], cpus: &BitSet) -> Vec<u32> {
+    let all: Option<Vec<_>> = cpus.iter().map(|cpu| numbered.get(cpu as usize)).collect();
+    all.into_iter().flatten().flatten().map(|processor| processor.number).collect()
 }
 
 /// Pins this process to `cpus`, if there are any.
@@ -54,8 +41,8 @@ pub struct Confinement {
 }
 
 impl Confinement {
-    pub fn new(cgroup: Option<&Path>, share: &Share, cpus: &Cpus, assignment: &Assignment) -> Result<Self> {
-        let cpus = cpus.translate(share.cpus.iter());
+    pub fn new(cgroup: Option<&Path>, share: &Share, cpus: &Processors, assignment: &Assignment) -> Result<Self> {
+        let cpus = kernel_numbers(&cpus.numbered_by(share.topology), &share.cpus);
         let cgroup = cgroup.map(|path| Cgroup::create(path, share, &cpus, assignment)).transpose()?;
         Ok(Self { cgroup, cpus, watch: MemoryWatch::new(share.memory) })
     }
@@ -66,6 +53,11 @@ impl Confinement {
         // A node that runs out of memory then kills in its jobs, and not in the system. Containers may forbid this.
         let _ = std::fs::write("/proc/self/oom_score_adj", "500");
         pin(&self.cpus)
+    }
+
+    /// The kernel's numbers. Empty if jobs are not pinned.
+    pub fn cpus(&self) -> &[u32] {
+        &self.cpus
     }
 
     pub fn has_cgroup(&self) -> bool {

@@ -15,9 +15,8 @@ use nix::sys::wait::waitpid;
 use nix::unistd::{self, Pid, Uid};
 use rota_launch::environment::{Environment, JobContext, Node, Task};
 use rota_model::output::{self, Writer};
-use rota_model::{AppliedLimit, BitSet, Launch, Mpi, Step, StepShare};
+use rota_model::{AppliedLimit, Launch, Mpi, Step, StepShare};
 use rota_proto::convert::read;
-use rota_proto::cpu_binding::Rule;
 use rota_proto::from_step::Message;
 use rota_proto::task_stream::Route;
 use rota_proto::{StepLaunch, TaskStream};
@@ -27,7 +26,6 @@ use super::lines::Lines;
 use super::pmix::Invitation;
 use super::streams::{Inputs, Outputs};
 use crate::attempt::Attempt;
-use crate::confine;
 use crate::task_hooks::{self, TaskEpilog};
 
 /// What this node's tasks of a step have in common.
@@ -199,7 +197,7 @@ impl Plan<'_> {
         self.attempt.confinement.enter()?;
         user::assume(&job.user)?;
         process::reset_signals()?;
-        confine::pin(&self.cpus(local))?;
+        let gpus = self.bind(local)?;
         let work_dir = user::settle_in(&self.attempt.account, launch)?;
         match given.terminal.take() {
             Some(tty) => {
@@ -213,8 +211,7 @@ impl Plan<'_> {
         if launch.login_environment {
             environment.add_login(&self.attempt.account, self.attempt.setup.settings.local_dir.as_deref());
         }
-        let task =
-            Task { step: self.step, node_number: self.node_number, local_number: local, gpus: &self.gpus(local) };
+        let task = Task { step: self.step, node_number: self.node_number, local_number: local, gpus: &gpus };
         let node = Some(Node { keeps_tmp_dir: launch.keeps_tmp_dir, ..self.attempt.node() });
         environment.describe(&JobContext {
             node,
@@ -278,32 +275,6 @@ impl Plan<'_> {
         unistd::dup2_stdout(stdout)?;
         Ok(unistd::dup2_stderr(stderr)?)
     }
-
-    /// The kernel's numbers. Empty leaves the task all of the job's.
-    fn cpus(&self, local: usize) -> Vec<u32> {
-        let (all, offered) = (&self.share().cpus, &self.attempt.setup.cpus);
-        match self.launch.binding.as_ref().and_then(|binding| binding.rule.as_ref()) {
-            _ if offered.count() == 0 => Vec::new(),
-            None => offered.translate(all.iter()),
-            Some(Rule::Job(_)) => Vec::new(),
-            Some(Rule::PerTask(_)) => offered.translate(in_turn(all, self.step.cpus_per_task.max(1), local)),
-            Some(Rule::Lists(it)) => it.lists.iter().cycle().nth(local).map(|it| it.cpus.clone()).unwrap_or_default(),
-        }
-    }
-
-    fn gpus(&self, local: usize) -> Vec<u32> {
-        match (self.launch.gpus_per_task, self.launch.tasks_per_gpu) {
-            (0, 0) => self.share().gpus.iter().collect(),
-            (0, tasks) => in_turn(&self.share().gpus, 1, local / tasks as usize),
-            (count, _) => in_turn(&self.share().gpus, count, local),
-        }
-    }
-}
-
-/// The `count` items that fall to taker number `turn`. They go round again once all are taken.
-fn in_turn(items: &BitSet, count: u32, turn: usize) -> Vec<u32> {
-    let count = items.len().min(count as usize);
-    items.iter().cycle().skip(turn * count % items.len().max(1)).take(count).collect()
 }
 
 /// A pipe whose lines reach `file` with their label, through a process that is no child of the task.
@@ -326,18 +297,4 @@ fn labeller(mut file: File, mut lines: Lines) -> Result<OwnedFd> {
     };
     waitpid(process::fork(&keep, detach)?, None)?;
     Ok(writer)
-}
-
-#[cfg(test)]
-mod tests {
-    fn in_turn(items: &[u32], count: u32, turn: usize) -> Vec<u32> {
-        super::in_turn(&items.iter().copied().collect(), count, turn)
-    }
-
-    #[test]
-    fn tasks_take_their_own_until_they_have_to_share() {
-        assert_eq!([0, 1, 2].map(|task| in_turn(&[4, 5, 6, 7], 2, task)), [[4, 5], [6, 7], [4, 5]]);
-        assert_eq!(in_turn(&[4], 2, 1), [4]);
-        assert!(in_turn(&[], 2, 1).is_empty());
-    }
 }

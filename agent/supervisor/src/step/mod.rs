@@ -3,6 +3,7 @@
 //! The runner is the subreaper of its tasks, and keeps their output until `srun` has confirmed it.
 
 mod attached;
+mod binding;
 mod launch;
 mod lines;
 mod pmi;

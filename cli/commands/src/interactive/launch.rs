@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bstr::{BString, ByteSlice};
-use rota_dialects::slurm::{CpuBind, MultiProg, Options, Route, RunOptions};
+use rota_dialects::slurm::{MultiProg, Options, Route, RunOptions};
 use rota_dialects::{Caller, Environment};
+use rota_model::binding::{Binding, CpuRule};
 use rota_model::output::{self, Writer};
 use rota_model::request::GPU;
 use rota_model::{
@@ -18,7 +19,7 @@ use rota_model::{
     TaskGroup, Uid, User,
 };
 use rota_proto::cpu_binding::Rule;
-use rota_proto::{CpuBinding, CpuList, CpuLists, Done, Program, StepLaunch, TaskStream, convert, task_stream};
+use rota_proto::{CpuBinding, CpuLists, Done, Program, StepLaunch, TaskStream, convert, task_stream};
 use rota_system::process::terminal;
 
 use crate::console;
@@ -66,14 +67,6 @@ impl Plan {
         } else if run.pty {
             (run.input, run.output, run.error) = (Route::Task(0), Route::Task(0), Some(Route::Task(0)));
         }
-        let lists =
-            |sets: &[Vec<u32>]| CpuLists { lists: sets.iter().map(|cpus| CpuList { cpus: cpus.clone() }).collect() };
-        let rule = match &run.cpu_bind {
-            CpuBind::Unstated => None,
-            CpuBind::None => Some(Rule::Job(Done {})),
-            CpuBind::Tasks => Some(Rule::PerTask(Done {})),
-            CpuBind::Sets(sets) => Some(Rule::Lists(lists(sets))),
-        };
         let spec = options.job_spec();
         let group = &spec.request.task_groups()[0];
         let launch = StepLaunch {
@@ -85,7 +78,10 @@ impl Plan {
             pmi: run.mpi == Mpi::Pmi,
             mpi: Some(convert::write(run.mpi)),
             pmix_namespace: format!("rota.{:032x}", rand::random::<u128>()),
-            binding: Some(CpuBinding { rule }),
+            binding: Some(binding(Binding {
+                tasks_per_socket: spec.request.layout.tasks_per_socket,
+                ..run.binding.clone()
+            })),
             gpus_per_task: gpus_per_task(&request.demands),
             tasks_per_gpu: group.tasks_per_gpu,
             task_prolog: run.task_prolog.to_vec(),
@@ -184,6 +180,10 @@ impl Plan {
         self.process.append = self.run.append.unwrap_or(job.spec.launch.append);
         if let Some(of_job) = &job.spec.launch.container {
             self.process.container = Some(self.process.container.take().unwrap_or_default().within(of_job));
+        }
+        let bound = self.launch.binding.iter_mut().flat_map(|binding| &mut binding.tasks);
+        for binding in bound.filter(|binding| binding.tasks_per_socket == 0) {
+            binding.tasks_per_socket = job.spec.request.layout.tasks_per_socket;
         }
         if !self.request.demands.iter().any(|demand| demand.is_gpu()) && self.launch.tasks_per_gpu == 0 {
             self.launch.gpus_per_task = gpus_per_task(&job.spec.request.demands);
@@ -290,6 +290,17 @@ impl Plan {
             ..self.launch.clone()
         })
     }
+}
+
+/// With the nearest that a node of the last release can do.
+fn binding(binding: Binding) -> CpuBinding {
+    let rule = match binding.cpus {
+        CpuRule::None => Some(Rule::Job(Done {})),
+        CpuRule::Threads | CpuRule::Cores => Some(Rule::PerTask(Done {})),
+        CpuRule::CpuLists => Some(Rule::Lists(CpuLists { lists: convert::write(binding.cpu_lists.clone()) })),
+        _ => None,
+    };
+    CpuBinding { rule, tasks: Some(binding.into()) }
 }
 
 fn gpus_per_task(demands: &[Demand]) -> u32 {

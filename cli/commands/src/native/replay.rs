@@ -127,11 +127,16 @@ fn with_measured_nodes(mut config: Config, nodes: &[Node]) -> Config {
     let group = |node: &Node| NodeGroup {
         names: vec![node.name.clone()],
         cpus: node.cpus.max(1),
+        sockets: node.topology.map_or(0, |it| it.sockets),
+        threads_per_core: node.topology.map_or(0, |it| it.threads_per_core),
         memory: node.memory,
+        tmp_disk: node.tmp_disk,
+        weight: node.weight,
         features: node.features.clone(),
         gpus: node.gpus.clone(),
         counters: node.counters.clone(),
         drain: (node.cpus == 0).then(|| "its size is unknown".into()),
+        ..NodeGroup::default()
     };
     config.nodes = nodes.iter().map(group).collect();
     config

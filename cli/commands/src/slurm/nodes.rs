@@ -113,7 +113,13 @@ pub fn gres_used(node: &Node) -> String {
     nullable(&gpus.chain(counters).collect::<Vec<_>>().join(","))
 }
 
-fn gpus(kind: &str, count: usize) -> String {
+/// Some of its GPUs, for each type among them.
+pub fn by_type<'a>(node: &'a Node, some: &BitSet) -> impl Iterator<Item = (&'a str, BitSet)> {
+    let among = |(kind, numbers): (_, Vec<u32>)| (kind, numbers.into_iter().filter(|&it| some.contains(it)).collect());
+    node.gpus_by_type().into_iter().map(among).filter(|(_, numbers): &(_, BitSet)| !numbers.is_empty())
+}
+
+pub fn gpus(kind: &str, count: usize) -> String {
     if kind.is_empty() { format!("{GPU}:{count}") } else { format!("{GPU}:{kind}:{count}") }
 }
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use rota_dialects::time::{short_clock, slurm_clock};
 use rota_model::request::{GPU, MEMORY};
 use rota_model::units::MIB;
-use rota_model::{Bytes, Demand, Hold, Job, JobState, Moment, Outcome, Reason, Scope, Seconds, TaskGroup};
+use rota_model::{Bytes, Company, Demand, Hold, Job, JobState, Moment, Outcome, Reason, Scope, Seconds, TaskGroup};
 
 use super::format::Cell;
 use super::limit_reasons;
@@ -214,4 +214,27 @@ pub fn derived_exit_code(job: &Job) -> String {
 /// As `scontrol` and `sacct` write it.
 pub fn time_limit(seconds: Option<Seconds>) -> String {
     seconds.map_or("UNLIMITED".into(), slurm_clock)
+}
+
+/// For a count that a job may leave open.
+pub fn or_any(count: u32) -> String {
+    if count == 0 { "*".into() } else { count.to_string() }
+}
+
+pub fn tmp_disk(job: &Job) -> String {
+    match job.spec.request.layout.min_tmp_disk {
+        Bytes(0) => "0".into(),
+        size => memory(size).text,
+    }
+}
+
+/// What the job lets other jobs have of its nodes.
+pub fn sharing(job: &Job) -> &'static str {
+    match job.spec.request.layout.company {
+        _ if job.spec.request.exclusive => "NO",
+        Company::OfItsOwner => "USER",
+        _ if job.shares().iter().any(|share| share.jobs_per_cpu > 1) => "YES",
+        Company::OnItsCpus if job.allocation.is_none() => "YES",
+        Company::OnItsCpus | Company::OnItsNodes => "OK",
+    }
 }

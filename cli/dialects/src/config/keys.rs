@@ -40,6 +40,7 @@ tables! {
             r#"for jobs that name none, with a scope: `"2G/cpu"`, `"8G/node"`"#;
         nodes: Option<Vec<NodesTable>>, "", "see below";
         partitions: Option<Vec<PartitionTable>>, "", "see below";
+        network: Option<NetworkTable>, "", "see below";
         #[serde(alias = "licenses")]
         licences: Option<BTreeMap<String, u64>>, "",
             "a table of names and counts, shared by the whole cluster; `licenses` works too";
@@ -54,8 +55,14 @@ tables! {
     NodesTable, "`[[nodes]]`",
     "A cluster may have up to 100,000 nodes, and a node 16,384 CPUs and 1,024 GPUs." {
         names: Hosts, "", "a host list";
-        cpus: Option<u32>, "what the agent detects", "a node that has fewer is drained";
+        cpus: Option<u32>, "what the agent detects", "for jobs; a node that has fewer is drained";
+        sockets: Option<u32>, "what the agent detects", "for `rota local` and `rota replay`, which detect none";
+        threads_per_core: Option<u32>, "what the agent detects", "see [Cores](hardware.md#cores)";
+        system_cores: Option<u32>, "0", "so many cores go to no job: the last of each socket in turn";
+        system_cpus: Option<Numbers>, "", r#"nor do the cores of these CPUs, as in `"0,32"`"#;
         memory: Option<Size>, "what the agent detects, less some for the system", "a node that has less is drained";
+        tmp_disk: Option<Size>, "what the agent detects", "for `--tmp`";
+        weight: Option<u32>, "1", "lighter nodes are filled first";
         features: Option<Vec<String>>, "", "a list of words, which jobs may require";
         gpus: Option<Gpus>, "", r#"`2`, `"a100:4"` or `"a100:2,t4:1"`"#;
         counters: Option<BTreeMap<String, u64>>, "",
@@ -74,6 +81,8 @@ tables! {
         max_nodes: Option<u32>, "none", "for one job";
         default_memory: Option<DefaultMemory>, "the cluster's", "";
         exclusive: Option<bool>, "`false`", "every job takes whole nodes";
+        exclusive_user: Option<bool>, "`false`", "every job shares its nodes only with its owner's";
+        whole_sockets: Option<bool>, "`false`", "every job takes whole sockets, in place of whole cores";
         schedule_memory: Option<bool>, "`true`",
             "with `false`, memory is neither reserved nor limited, and a request only keeps a job off smaller nodes";
         min_nodes: Option<u32>, "1", "for one job";
@@ -93,9 +102,19 @@ tables! {
         qos: Option<String>, "", "its jobs also count toward the limits of this QOS";
         billing: Option<BillingText>, "the cluster's", "";
         oversubscribe: Option<OversubscribeWord>, "",
-            r#"`"yes:2"` or `"force:2"`: only shown, and each CPU still goes to one job"#;
+            r#"so many of its jobs may [share a CPU](hardware.md#sharing): `"yes:2"` for those that ask, or `"force:2"`"#;
         preemption: Option<PreemptionTable>, "the cluster's", "how its own jobs give way";
         limits: Option<LimitsTable>, "none", "see [Limits](site-policy.md#limits)";
+    }
+    NetworkTable, "`[network]`", "See [Networks](hardware.md#networks)." {
+        block_size: Option<u32>, "", "the leaves are blocks of so many nodes, and a job spans no more than it needs";
+        max_wait: Option<Time>, r#"`"5m"`"#, "how long a job may wait for its `--switches`";
+        switches: Option<Vec<SwitchTable>>, "", "see below";
+    }
+    SwitchTable, "`[[network.switches]]`", "A leaf has nodes, and any other switch has switches. There may be 10,000." {
+        name: String, "", "";
+        nodes: Option<Hosts>, "", "a host list";
+        switches: Option<Hosts>, "", "the same, of the switches below it";
     }
     AccountTable, "`[accounts.NAME]`",
     r#"`"*"` gives the values that other accounts do not state, and `root` is the top of the tree. See

@@ -57,6 +57,7 @@ pub const PARTITION_KEYS: &[(&str, SetInPartition)] = keys! { |it, value|
     "TRESBillingWeights" => it.policy.billing = (!value.is_empty()).then(|| value.parse()).transpose().map_err(Error::msg)?;
     "PreemptMode" => it.policy.preemption.mode = preempt_mode(value)?;
     "GraceTime" => it.policy.preemption.grace = Some(Seconds(number(value)?)).filter(|&time| time > Seconds(0));
+    "ExclusiveUser" => it.policy.exclusive_user = yes_or_no(value)?;
     "Shared" => set_sharing(it, value)?;
     "OverSubscribe" => set_sharing(it, value)?;
 };

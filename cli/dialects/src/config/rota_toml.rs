@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Error, Result, ensure};
 use rota_model::policy::{Access, PartitionPolicy};
 use rota_model::{
-    Bytes, Config, NodeGroup, ParallelEnvironment, Partition, PartitionState, Qsub, Settings, SiteResource, SlotRule,
+    Bytes, Config, Network, NodeGroup, ParallelEnvironment, Partition, PartitionState, Qsub, Settings, SiteResource,
+    SlotRule, Switch,
 };
 
 use super::directory_tables::DirectoryTables;
@@ -70,6 +71,7 @@ impl TryFrom<File> for Config {
             default_memory: file.default_memory.map(|it| it.0),
             nodes: file.nodes.into_iter().flatten().map(Into::into).collect(),
             partitions: file.partitions.into_iter().flatten().map(Into::into).collect(),
+            network: file.network.map(Into::into).unwrap_or_default(),
             licences: file.licences.unwrap_or_default(),
             directory: DirectoryTables { accounts, users, qos: file.qos.unwrap_or_default() }.read()?,
             policy: file.policy.map(Into::into).unwrap_or_default(),
@@ -89,6 +91,7 @@ impl From<Config> for File {
             default_memory: config.default_memory.map(DefaultMemory),
             nodes: stated(config.nodes).map(|groups| groups.into_iter().map(Into::into).collect()),
             partitions: stated(config.partitions).map(|all| all.into_iter().map(Into::into).collect()),
+            network: stated(config.network).map(Into::into),
             licences: stated(config.licences),
             policy: stated(config.policy).map(Into::into),
             qos: (!qos.is_empty()).then_some(qos),
@@ -105,7 +108,13 @@ conversions!(NodesTable <=> NodeGroup:
     |table| Self {
         names: table.names.0,
         cpus: table.cpus.unwrap_or(0),
+        sockets: table.sockets.unwrap_or(0),
+        threads_per_core: table.threads_per_core.unwrap_or(0),
+        system_cores: table.system_cores.unwrap_or(0),
+        system_cpus: table.system_cpus.map(|it| it.0).unwrap_or_default(),
         memory: table.memory.map_or(Bytes(0), |it| it.0),
+        tmp_disk: table.tmp_disk.map_or(Bytes(0), |it| it.0),
+        weight: table.weight,
         features: table.features.unwrap_or_default(),
         gpus: table.gpus.map(|it| it.0).unwrap_or_default(),
         counters: table.counters.unwrap_or_default(),
@@ -114,12 +123,40 @@ conversions!(NodesTable <=> NodeGroup:
     |group| Self {
         names: Hosts(group.names),
         cpus: stated(group.cpus),
+        sockets: stated(group.sockets),
+        threads_per_core: stated(group.threads_per_core),
+        system_cores: stated(group.system_cores),
+        system_cpus: stated(group.system_cpus).map(Numbers),
         memory: stated(group.memory).map(Size),
+        tmp_disk: stated(group.tmp_disk).map(Size),
+        weight: group.weight,
         features: stated(group.features),
         gpus: stated(group.gpus).map(Gpus),
         counters: stated(group.counters),
         drain: group.drain,
     },
+);
+
+conversions!(NetworkTable <=> Network:
+    |table| Self {
+        switches: table.switches.into_iter().flatten().map(Into::into).collect(),
+        block_size: table.block_size.unwrap_or(0),
+        max_wait: table.max_wait.map(|it| it.0),
+    },
+    |network| Self {
+        block_size: stated(network.block_size),
+        max_wait: network.max_wait.map(Time),
+        switches: stated(network.switches).map(|all| all.into_iter().map(Into::into).collect()),
+    },
+);
+
+conversions!(SwitchTable <=> Switch:
+    |table| Self {
+        name: table.name,
+        nodes: table.nodes.map(|it| it.0).unwrap_or_default(),
+        switches: table.switches.map(|it| it.0).unwrap_or_default(),
+    },
+    |switch| Self { name: switch.name, nodes: stated(switch.nodes).map(Hosts), switches: stated(switch.switches).map(Hosts) },
 );
 
 conversions!(PartitionTable <=> Partition:
@@ -153,6 +190,8 @@ conversions!(PartitionTable <=> Partition:
                 billing: table.billing.map(|it| it.0),
                 preemption: table.preemption.map(Into::into).unwrap_or_default(),
                 oversubscription: table.oversubscribe.map(|it| it.0),
+                whole_sockets: table.whole_sockets.unwrap_or(false),
+                exclusive_user: table.exclusive_user.unwrap_or(false),
             },
         }
     },
@@ -166,6 +205,8 @@ conversions!(PartitionTable <=> Partition:
         max_nodes: stated(partition.max_nodes),
         default_memory: partition.default_memory.map(DefaultMemory),
         exclusive: stated(partition.exclusive),
+        exclusive_user: stated(partition.policy.exclusive_user),
+        whole_sockets: stated(partition.policy.whole_sockets),
         schedule_memory: partition.ignores_memory.then_some(false),
         min_nodes: stated(partition.policy.min_nodes),
         max_memory: partition.policy.max_memory.map(DefaultMemory),

@@ -66,7 +66,7 @@ fn a_mistake_in_toml_is_named_with_its_line() {
 fn a_slurm_conf_is_imported() {
     let imported = import(SLURM_CONF).unwrap();
     let harmless: Vec<_> = imported.harmless().map(Omission::to_string).collect();
-    assert_eq!(harmless, ["line 3: SlurmctldHost", "line 7: Weight", "gpus.conf, line 1: Port"]);
+    assert_eq!(harmless, ["line 3: SlurmctldHost", "gpus.conf, line 1: Port"]);
     insta::assert_snapshot!(to_toml(&imported.config));
 }
 
@@ -81,7 +81,7 @@ fn closed(lines: &str) -> String {
 
 #[test]
 fn a_rule_that_rota_cannot_enforce_closes_its_partition() {
-    let restricting = "AllocNodes=head ReqResv=yes ExclusiveUser=YES MaxCPUsPerSocket=3 MaxCPUsPerNode=0 MaxTime=0 \
+    let restricting = "AllocNodes=head ReqResv=yes ExclusiveTopo=YES MaxCPUsPerSocket=3 MaxCPUsPerNode=0 MaxTime=0 \
         MaxTime=0:00 MaxNodes=0 AllowGroup=lab";
     for rule in restricting.split(' ') {
         assert_eq!(closed(&format!("PartitionName=a\nPartitionName=b {rule}")), format!("b:{rule}"));

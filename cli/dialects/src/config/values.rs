@@ -1,15 +1,16 @@
 //! The values of `rota.toml` that are written as text: sizes, times, host lists and words.
 
 use anyhow::{Result, bail, ensure};
+use rota_model::config::MAX_CPUS_PER_NODE;
 use rota_model::policy::{AdminLevel, BillingWeights, Oversubscription, Period, PreemptBy, PreemptMode, Private};
 use rota_model::policy::{QosFlag, Shares};
 use rota_model::request::MEMORY;
-use rota_model::{Bytes, Demand, Dialect, Mpi, PartitionState, Scope, Seconds, SlotRule, hostlist};
+use rota_model::{BitSet, Bytes, Demand, Dialect, Indices, Mpi, PartitionState, Scope, Seconds, SlotRule, hostlist};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::quantity::{self, SCOPES, Units};
 use crate::spelling::{choose, items, word_for};
-use crate::time;
+use crate::{array, time};
 
 pub const PARTITION_STATES: &[(&str, PartitionState)] = &[
     ("up", PartitionState::Up),
@@ -108,6 +109,7 @@ written! {
     TimeLimit(Seconds) = |text| if time::is_unlimited(text) { Ok(Seconds(0)) } else { time::with_units(text) },
         Seconds::to_string;
     Hosts(Vec<String>) = |text| Ok(hostlist::expand(text)?), |names| hostlist::fold(names);
+    Numbers(BitSet) = cpu_numbers, |numbers| numbers.iter().collect::<Indices>().to_string();
     Gpus(Vec<String>) = gpus, |gpus| write_gpus(gpus);
     DefaultMemory(Demand) = default_memory,
         |demand| format!("{}/{}", quantity::exact_size(demand.amount), quantity::scope_name(demand.scope));
@@ -145,6 +147,15 @@ impl Serialize for SharesValue {
             word => serializer.serialize_str(word_for(word, SHARES)),
         }
     }
+}
+
+pub fn cpu_numbers(list: &str) -> Result<BitSet> {
+    let numbers = array::indices(list)?;
+    let within = |number: u32| {
+        ensure!(number < MAX_CPUS_PER_NODE, "there is no CPU {number}: a node has at most {MAX_CPUS_PER_NODE}");
+        Ok(number)
+    };
+    numbers.iter().map(within).collect()
 }
 
 fn oversubscription(text: &str) -> Result<Oversubscription> {

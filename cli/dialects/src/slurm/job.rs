@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use bstr::ByteSlice;
 use rota_model::features::Features;
-use rota_model::{Distribution, JobKind, JobSpec, Launch, Mail, hostlist};
+use rota_model::{JobKind, JobSpec, Launch, Mail, hostlist};
 
 use super::{Options, Tool, resources};
 use crate::Environment;
@@ -122,12 +122,8 @@ impl Options {
     }
 
     pub(super) fn set_features(&mut self, expression: &str) -> Result<()> {
-        let plain = expression.replace('[', "(").replace(']', ")");
-        Features::parse(&plain)?;
-        if plain != expression {
-            self.warnings.push(format!("--constraint={expression} is read as {plain}: the job's nodes may differ"));
-        }
-        self.group().features = plain;
+        Features::parse(expression)?;
+        self.group().features = expression.into();
         Ok(())
     }
 
@@ -136,39 +132,6 @@ impl Options {
             return Ok(hostlist::expand(&text_of(&self.caller.read(value.bytes)?)?)?);
         }
         Ok(hostlist::expand(value)?)
-    }
-
-    pub(super) fn set_exclusive(&mut self, kind: &str) -> Result<()> {
-        if choose(kind, &[("user", true), ("mcs", true), ("topo", true)]).is_ok() {
-            self.warnings.push(format!("--exclusive={kind} takes whole nodes for this job alone"));
-        } else if !["", "1", "exclusive"].contains(&kind) {
-            bail!("{kind:?} is not one of user, mcs");
-        }
-        self.request.exclusive = true;
-        Ok(())
-    }
-
-    /// `NODES[:SOCKETS[:CORES]][,pack|nopack]`, of which only the first part counts.
-    pub(super) fn set_distribution(&mut self, value: &Value) -> Result<()> {
-        use Distribution::*;
-        for item in items(value).filter(|item| !item.eq_ignore_ascii_case("nopack")) {
-            let (method, within_nodes) = item.split_once(':').unwrap_or((item, "*"));
-            ensure!(!method.starts_with("plane"), "the plane method is not supported; use block or cyclic");
-            if method.eq_ignore_ascii_case("pack") {
-                self.warnings.push("--distribution=pack is ignored: use --nodes to keep a step on fewer nodes".into());
-                continue;
-            }
-            let methods = [("block", Block), ("cyclic", Cyclic), ("arbitrary", Arbitrary), ("*", Block)];
-            self.distribution = choose(method, &methods)?;
-            // A node's tasks take its CPUs in blocks.
-            if within_nodes.to_ascii_lowercase().contains("cyclic") {
-                self.warnings.push(format!("--distribution={item} is read as {method}: rota counts CPUs, not sockets"));
-            }
-        }
-        if !matches!(self.tool, Tool::Srun | Tool::Run) {
-            self.echo(value);
-        }
-        Ok(())
     }
 
     pub(super) fn propagate(&mut self, list: &str) -> Result<()> {

@@ -2,10 +2,12 @@
 
 mod amend;
 mod batch;
+mod binding;
 mod container;
 mod gpus;
 mod heterogeneous;
 mod job;
+mod layout;
 mod multi_prog;
 pub mod resources;
 mod run;
@@ -21,7 +23,7 @@ use bstr::BString;
 pub use job::add_mail_types;
 pub use multi_prog::MultiProg;
 use rota_model::{Dialect, Distribution, JobSpec, Launch, Request, TaskGroup};
-pub use run::{CpuBind, Route, RunOptions, mpi_named};
+pub use run::{Route, RunOptions, mpi_named};
 
 use crate::dependency::Siblings;
 use crate::flags::{CommandSyntax, Style};
@@ -57,17 +59,35 @@ impl Tool {
         let (submits, runs) = ("Submits a batch script.", "Runs tasks, in the present job or in a new one.");
         let allocates = "Gets an allocation, runs a command or a shell here, and then releases it.";
         match self {
-            Self::Sbatch => syntax("sbatch", script, submits, "SBATCH", &[JOB, SBATCH, CONTAINER, UNSUPPORTED]),
-            Self::Submit => syntax("rota submit", script, submits, "", &[JOB, SBATCH, SUBMIT, CONTAINER, UNSUPPORTED]),
-            Self::Srun => syntax("srun", command, runs, "SLURM", &[SRUN, JOB, CONTAINER, UNSUPPORTED]),
-            Self::Run => syntax("rota run", command, runs, "", &[SRUN, JOB, CONTAINER, UNSUPPORTED]),
+            Self::Sbatch => {
+                syntax("sbatch", script, submits, "SBATCH", &[JOB, LAYOUT, BINDING, SBATCH, CONTAINER, UNSUPPORTED])
+            }
+            Self::Submit => syntax(
+                "rota submit",
+                script,
+                submits,
+                "",
+                &[JOB, LAYOUT, BINDING, SBATCH, SUBMIT, CONTAINER, UNSUPPORTED],
+            ),
+            Self::Srun => syntax("srun", command, runs, "SLURM", &[SRUN, JOB, LAYOUT, BINDING, CONTAINER, UNSUPPORTED]),
+            Self::Run => syntax("rota run", command, runs, "", &[SRUN, JOB, LAYOUT, BINDING, CONTAINER, UNSUPPORTED]),
             Self::Update => CommandSyntax {
                 runs_a_program: false,
-                ..syntax("rota update", "JOB...", "Changes jobs.", "", &[amend::UPDATE, JOB, SBATCH, UNSUPPORTED])
+                ..syntax(
+                    "rota update",
+                    "JOB...",
+                    "Changes jobs.",
+                    "",
+                    &[amend::UPDATE, JOB, LAYOUT, BINDING, SBATCH, UNSUPPORTED],
+                )
             },
-            Self::Salloc => {
-                syntax("salloc", "[COMMAND [ARGUMENT...]]", allocates, "SALLOC", &[JOB, SALLOC, CONTAINER, UNSUPPORTED])
-            }
+            Self::Salloc => syntax(
+                "salloc",
+                "[COMMAND [ARGUMENT...]]",
+                allocates,
+                "SALLOC",
+                &[JOB, LAYOUT, BINDING, SALLOC, CONTAINER, UNSUPPORTED],
+            ),
         }
     }
 }
@@ -165,8 +185,11 @@ impl Options {
             self.run.job_id = self.run.job_id.or(run::present_job(&environment)?);
         }
         // Within a job, the other variables describe that job, from which a step takes its shape anyway.
-        let variables =
-            if self.run.job_id.is_some() { CommandSyntax { tables: &[table::SRUN], ..syntax } } else { syntax };
+        let variables = if self.run.job_id.is_some() {
+            CommandSyntax { tables: &[table::SRUN, table::BINDING], ..syntax }
+        } else {
+            syntax
+        };
         let warnings = variables.read_variables(self, &environment)?;
 
         self.source += 1;

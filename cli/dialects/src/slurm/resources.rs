@@ -18,6 +18,10 @@ pub(super) const ECHOED: &[&str] = &[
     "SLURM_CPUS_PER_GPU",
     "SLURM_MEM_PER_GPU",
     "SLURM_NTASKS_PER_GPU",
+    "SLURM_GPUS_PER_SOCKET",
+    "SLURM_GPU_BIND",
+    "SLURM_TRES_BIND",
+    "SLURM_MEM_BIND",
 ];
 
 /// What can only be worked out once every option is read.
@@ -164,6 +168,7 @@ impl Options {
         if self.keeps_its_resources() {
             return Ok(());
         }
+        self.multiply_gpus_by_sockets()?;
         self.derive_counts_from_gpus()?;
         let (least, is_new_job) = (self.request.least(), self.run.job_id.is_none());
         let gpus = self.request.demands.iter().filter(|it| it.is_gpu()).max_by_key(|it| it.amount_for(least)).cloned();

@@ -2,15 +2,15 @@
 
 use anyhow::{Context, Result, bail};
 use bstr::{BString, ByteSlice};
-use rota_model::config::MAX_CPUS_PER_NODE;
+use rota_model::binding::Binding;
 use rota_model::request::{GPU, MEMORY};
-use rota_model::{Demand, JobId, Mpi, Scope, Seconds, StepRequest};
+use rota_model::{Company, Demand, JobId, Mpi, Scope, Seconds, StepRequest};
 
 use super::Options;
 use crate::Environment;
 use crate::flags::{Answer, Value};
 use crate::quantity::number;
-use crate::spelling::{choose, items};
+use crate::spelling::choose;
 
 #[derive(Clone, Debug, Default)]
 pub struct RunOptions {
@@ -37,7 +37,7 @@ pub struct RunOptions {
     pub kill_on_bad_exit: bool,
     /// How long the other tasks may run after the first has exited.
     pub wait: Option<Seconds>,
-    pub cpu_bind: CpuBind,
+    pub binding: Binding,
     /// Programs that run before and after each task. Empty is none.
     pub task_prolog: BString,
     pub task_epilog: BString,
@@ -48,6 +48,8 @@ pub struct RunOptions {
     pub(super) whole: bool,
     pub(super) overlap: bool,
     pub(super) overcommit: bool,
+    /// Also those that its job leaves idle.
+    pub(super) uses_all_threads: bool,
     /// `--gres=none`, or a count of 0.
     pub(super) no_gpus: bool,
 }
@@ -61,18 +63,6 @@ pub enum Route {
     Task(u32),
     /// A pattern, as in `Launch`.
     File(BString),
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum CpuBind {
-    #[default]
-    Unstated,
-    /// Every task may use all of the step's CPUs on its node.
-    None,
-    /// Each task has its own share of them.
-    Tasks,
-    /// The CPUs of each task of a node, in turn.
-    Sets(Vec<Vec<u32>>),
 }
 
 impl Route {
@@ -105,46 +95,6 @@ impl RunOptions {
         self.immediate = Some(Seconds(if seconds.is_empty() { 1 } else { number::<u32>(seconds)?.into() }));
         Ok(())
     }
-
-    pub(super) fn set_cpu_bind(&mut self, text: &str, warnings: &mut Vec<String>) -> Result<()> {
-        let (words, list) = text.split_once(':').unwrap_or((text, ""));
-        for word in items(words) {
-            match &*word.to_ascii_lowercase() {
-                "q" | "quiet" => {}
-                "v" | "verbose" => warnings.push("--cpu-bind=verbose is ignored: the binding is not reported".into()),
-                "no" | "none" => self.cpu_bind = CpuBind::None,
-                "core" | "cores" | "thread" | "threads" | "rank" => self.cpu_bind = CpuBind::Tasks,
-                "map_cpu" => self.cpu_bind = CpuBind::Sets(cpu_sets(list, |cpu| Ok(vec![number(cpu)?]))?),
-                "mask_cpu" => self.cpu_bind = CpuBind::Sets(cpu_sets(list, cpus_of_mask)?),
-                "socket" | "sockets" | "ldom" | "ldoms" | "boards" | "rank_ldom" | "map_ldom" | "mask_ldom" => {
-                    warnings.push(format!("--cpu-bind={word} is ignored: rota counts CPUs, not sockets"));
-                }
-                _ => bail!("{word:?} is not one of none, cores, threads, rank, map_cpu:LIST, mask_cpu:LIST"),
-            }
-        }
-        Ok(())
-    }
-}
-
-/// An item may be repeated, as in `0x3*2`.
-fn cpu_sets(list: &str, read: fn(&str) -> Result<Vec<u32>>) -> Result<Vec<Vec<u32>>> {
-    let mut sets = Vec::new();
-    for item in items(list).filter(|item| !["quiet", "verbose"].contains(item)) {
-        let (set, times) = item.split_once('*').unwrap_or((item, "1"));
-        let room = MAX_CPUS_PER_NODE as usize - sets.len();
-        sets.extend(std::iter::repeat_n(read(set)?, room.min(number(times)?)));
-    }
-    anyhow::ensure!(!sets.is_empty(), "the list after the : is empty");
-    Ok(sets)
-}
-
-fn cpus_of_mask(mask: &str) -> Result<Vec<u32>> {
-    let mut cpus = Vec::new();
-    for (digit, position) in mask.trim_start_matches("0x").chars().rev().zip(0..MAX_CPUS_PER_NODE / 4) {
-        let bits = digit.to_digit(16).with_context(|| format!("{mask:?} is not a hexadecimal mask"))?;
-        cpus.extend((0..4).filter(|bit| bits >> bit & 1 == 1).map(|bit| position * 4 + bit));
-    }
-    Ok(cpus)
 }
 
 pub(super) fn present_job(environment: &Environment) -> Result<Option<JobId>> {
@@ -158,6 +108,8 @@ impl Options {
         let has_counters = self.request.demands.iter().any(|it| it.resource != MEMORY && !it.is_gpu());
         let options = [
             ("--constraint", !self.group().features.is_empty()),
+            ("--prefer", !self.request.layout.preferred_features.is_empty()),
+            ("--switches", self.request.layout.max_switches > 0),
             ("--mincpus", self.request.min_cpus_per_node > 0),
             ("a licence or a counter", has_counters),
             ("--dependency", self.spec.dependencies.is_some()),
@@ -189,7 +141,12 @@ impl Options {
             excluded_nodes: self.request.excluded_nodes.clone(),
             demands: demands.cloned().chain(no_gpus.then(|| Demand::new(GPU, 0, Scope::Node))).collect(),
             distribution: self.distribution,
-            overlap: self.run.overlap,
+            threads_per_core: match self.request.layout.threads_per_core {
+                0 if self.run.uses_all_threads => u32::MAX,
+                stated => stated,
+            },
+            tasks_per_core: self.request.layout.tasks_per_core,
+            overlap: self.run.overlap || self.request.layout.company == Company::OnItsCpus,
             overcommit: self.run.overcommit,
             exact: is_exact && !self.run.whole,
         }

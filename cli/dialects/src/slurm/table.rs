@@ -1,12 +1,14 @@
 //! Every option of `sbatch`, `srun` and `salloc`.
 
-use rota_model::{AccountName, JobId, Requeue, Scope, Seconds, TimeLimit};
+use rota_model::{AccountName, Bytes, Company, JobId, Requeue, Scope, Seconds, TimeLimit};
 
+use super::binding::{bind_cpus, bind_gpus, bind_memory};
+use super::layout::least_of;
 use super::run::{Route, parse_mpi};
 use super::{Options, add_mail_types};
 use crate::flags::Flag;
 use crate::moment::{self, Tense};
-use crate::quantity::{number, positive};
+use crate::quantity::{Units, number, positive, size};
 use crate::spelling::{choose, items, yes_or_no};
 use crate::{array, dependency, flags, signal, time};
 
@@ -43,15 +45,15 @@ pub const JOB: Table = flags! { |o, v|
     "--gres=NAME[:TYPE][:N][/SCOPE],..." in "*_GRES", "GPUs and the site's counters, per node" => { o.set_gres(v)? };
     "--tres-per-task=LIST", "cpu=N and gres/NAME:N, for each task" => { o.set_per_task(v)? };
     "-L, --licenses=NAME[:N][/SCOPE],...", "licences, per job" => { o.set_licences(v)? };
-    "-C, --constraint=EXPRESSION" in "*_CONSTRAINT", "features of the nodes, joined by &, | and !"
+    "-C, --constraint=EXPRESSION" in "*_CONSTRAINT", "features of the nodes, joined by &, | and !; a*2 counts nodes, and [a|b] is alike on all"
         => { o.set_features(v)? };
     "-w, --nodelist=HOSTS", "nodes that must be part of the job; with a /, a file of them"
         => { o.request.required_nodes = o.hosts(v, v.contains('/'))? };
     "-F, --nodefile=FILE", "a file of such nodes" => { o.request.required_nodes = o.hosts(v, true)? };
     "-x, --exclude=HOSTS", "nodes to keep off" => { o.request.excluded_nodes = o.hosts(v, v.contains('/'))? };
-    "--exclusive[=user]" in "*_EXCLUSIVE", "whole nodes; for a step, only its tasks' CPUs" => { o.set_exclusive(v)? };
+    "--exclusive[=user]" in "*_EXCLUSIVE", "whole nodes, or nodes with no other user; for a step, only its tasks' CPUs" => { o.set_exclusive(v)? };
     "--spread-job" in "*_SPREAD_JOB", "as many nodes as possible" => { o.group().spread = true };
-    "-m, --distribution=METHOD" in "*_DISTRIBUTION", "ranks over nodes: block, cyclic or arbitrary"
+    "-m, --distribution=METHOD" in "*_DISTRIBUTION", "ranks over nodes: block, cyclic or arbitrary; after a :, over sockets: block, cyclic or fcyclic"
         => { o.set_distribution(v)? };
     "--reservation=NAME" in "*_RESERVATION", "runs in this reservation" => { o.request.reservation = v.string() };
     "-A, --account=NAME" in "*_ACCOUNT", "the account to charge" => { o.spec.account = AccountName::new(v) };
@@ -79,6 +81,38 @@ pub const JOB: Table = flags! { |o, v|
     "-M, --cluster, --clusters=NAME" in "*_CLUSTERS", "must name this cluster" => { o.clusters = v.list() };
     "-Q, --quiet", "prints only warnings and errors" => { o.quiet = true };
     "-v, --verbose", "there is nothing more to print" => (Ignored);
+};
+
+/// How a job lies on cores, sockets and switches.
+pub const LAYOUT: Table = flags! { |o, v|
+    "--ntasks-per-core=N" in "*_NTASKS_PER_CORE", "tasks on each core, at most" => { o.request.layout.tasks_per_core = positive(v)? };
+    "--ntasks-per-socket=N", "tasks on each socket, at most" => { o.request.layout.tasks_per_socket = positive(v)? };
+    "--sockets-per-node=N", "only nodes with at least so many" => { o.request.layout.min_sockets = least_of(v)? };
+    "--cores-per-socket=N", "only nodes with at least so many" => { o.request.layout.min_cores_per_socket = least_of(v)? };
+    "-B, --extra-node-info=S[:C[:T]]", "those two, and --threads-per-core; * is any" => { o.set_node_shape(v)? };
+    "--gpus-per-socket=[TYPE:]N" in "*_GPUS_PER_SOCKET", "GPUs on each of --sockets-per-node sockets"
+        => { o.set_gpus(v, Scope::Node)? };
+    "--gres-flags=FLAGS" in "*_GRES_FLAGS", "with enforce-binding, only cores of the GPUs' sockets" => { o.set_gres_flags(v)? };
+    "--tmp=SIZE", "only nodes with at least so much temporary disk"
+        => { o.request.layout.min_tmp_disk = Bytes(size(v, Units::Slurm)?) };
+    "--prefer=EXPRESSION" in "*_PREFER", "features that the job takes if nodes with them are free" => { o.set_preferred(v)? };
+    "--switches=N[@TIME]" in "*_REQ_SWITCH", "waits so long for nodes under at most N leaf switches" => { o.set_switches(v)? };
+    "-O, --overcommit" in "*_OVERCOMMIT", "up to 512 tasks on a node share the CPUs of one"
+        => { o.request.layout.overcommit = true };
+    "-s, --oversubscribe", "shares CPUs with other jobs, where the partition allows it; for a step, as --overlap"
+        => { o.request.layout.company = Company::OnItsCpus };
+};
+
+/// What a job's steps read from its variables too.
+pub const BINDING: Table = flags! { |o, v|
+    "--hint=TYPE" in "*_HINT", "nomultithread or compute_bound, a core for each CPU; multithread; or memory_bound, a socket for each task"
+        => { o.set_hint(v)? };
+    "--threads-per-core=N" in "*_THREADS_PER_CORE", "uses so many threads of each core, and holds the others too"
+        => { o.request.layout.threads_per_core = least_of(v)? };
+    "--mem-bind=METHOD" in "*_MEM_BIND", "none, local, map_mem:LIST or mask_mem:LIST; prefer; verbose" => { o.bind(v, bind_memory)? };
+    "--gpu-bind=METHOD" in "*_GPU_BIND", "none, closest, per_task:N, single:N, map_gpu:LIST or mask_gpu:LIST; verbose"
+        => { o.bind(v, bind_gpus)? };
+    "--tres-bind=gres/gpu:METHOD" in "*_TRES_BIND", "the same" => { o.bind_resources(v)? };
 };
 
 pub const SBATCH: Table = flags! { |o, v|
@@ -118,7 +152,7 @@ pub const SUBMIT: Table = flags! { |o, v|
 pub const SRUN: Table = flags! { |o, v|
     "--jobid=ID", "runs a step in this job" => { o.run.job_id = Some(JobId(number(v)?)) };
     "-c, --cpus-per-task=N" in "SRUN_CPUS_PER_TASK", "CPUs of each task" => { o.set_cpus_per_task(positive(v)?) };
-    "-m, --distribution=METHOD" in "*_DISTRIBUTION", "ranks over nodes: block, cyclic or arbitrary"
+    "-m, --distribution=METHOD" in "*_DISTRIBUTION", "ranks over nodes: block, cyclic or arbitrary; after a :, over sockets: block, cyclic or fcyclic"
         => { o.set_distribution(v)? };
     "-r, --relative=N", "starts on the job's Nth node, from 0" => { o.run.relative = Some(number(v)?) };
     "--pack-group, --het-group=LIST", "runs in these parts of a heterogeneous job, counted from 0"
@@ -147,8 +181,9 @@ pub const SRUN: Table = flags! { |o, v|
         => { o.run.kill_on_bad_exit = v.is_empty() || yes_or_no(v)? };
     "-W, --wait=SECONDS" in "*_WAIT", "ends all tasks this long after the first exits"
         => { o.run.wait = Some(number(v)?).filter(|&seconds| seconds > 0).map(Seconds) };
-    "--cpu-bind=METHOD" in "*_CPU_BIND", "none, cores, threads, rank, map_cpu:LIST or mask_cpu:LIST"
-        => { o.run.set_cpu_bind(v, &mut o.warnings)? };
+    "--cpu-bind=METHOD" in "*_CPU_BIND",
+        "none, threads, cores, sockets, ldoms, rank, map_cpu:LIST, mask_cpu:LIST, map_ldom:LIST or mask_ldom:LIST; verbose"
+        => { o.bind(v, bind_cpus)? };
     "--task-prolog=PROGRAM" in "*_TASK_PROLOG", "runs before each task, and may print export, unset and print lines"
         => { o.run.task_prolog = v.bytes.into() };
     "--task-epilog=PROGRAM" in "*_TASK_EPILOG", "runs after each task" => { o.run.task_epilog = v.bytes.into() };
@@ -182,28 +217,12 @@ pub const SALLOC: Table = flags! { |o, v|
 pub const UNSUPPORTED: Table = flags! { |o, v|
     "--use-min-nodes", "a range takes as many nodes as are free" => (Ignored);
     "--priority=N", "an operator sets it afterwards, with rota update --priority" => (Ignored);
-    "--prefer=FEATURES", "features are required or not; use --constraint" => (Ignored);
-    "--tmp=SIZE", "rota does not count disk space; a site can declare a counter for it" => (Ignored);
-    "-s, --oversubscribe", "a CPU is never given to two jobs; steps share with --overlap" => (Ignored);
-    "-O, --overcommit", "every task of a job gets a CPU; give this option to srun" => (Ignored);
     "-k, --no-kill[=off]", "a job ends when one of its nodes fails" => (Ignored);
-    "--contiguous", "rota knows nothing of the network's layout" => (Ignored);
-    "--switches=N", "rota knows nothing of the network's layout" => (Ignored);
-    "--network=TYPE", "rota knows nothing of the network's layout" => (Ignored);
-    "--hint=TYPE", "rota counts CPUs, not sockets, cores or threads" => (Ignored);
-    "--ntasks-per-core=N", "rota counts CPUs, not sockets, cores or threads" => (Ignored);
-    "--ntasks-per-socket=N", "rota counts CPUs, not sockets, cores or threads" => (Ignored);
-    "--sockets-per-node=N", "rota counts CPUs, not sockets, cores or threads" => (Ignored);
-    "--cores-per-socket=N", "rota counts CPUs, not sockets, cores or threads" => (Ignored);
-    "--threads-per-core=N", "rota counts CPUs, not sockets, cores or threads" => (Ignored);
-    "-B, --extra-node-info=S:C:T", "rota counts CPUs, not sockets, cores or threads" => (Ignored);
-    "-S, --core-spec=N", "no CPUs are set aside for the system" => (Ignored);
-    "--thread-spec=N", "no CPUs are set aside for the system" => (Ignored);
-    "--mem-bind=TYPE", "memory is not bound to NUMA nodes" => (Ignored);
-    "--gpu-bind=TYPE", "tasks get their own GPUs with --gpus-per-task" => (Ignored);
-    "--tres-bind=TYPE", "tasks get their own GPUs with --gpus-per-task" => (Ignored);
+    "--contiguous", "a job's nodes are near in the network, and not by name; see --switches" => (Ignored);
+    "--network=TYPE", "rota sets no network up" => (Ignored);
+    "-S, --core-spec=N", "the site sets cores aside for the system" => (Ignored);
+    "--thread-spec=N", "the site sets cores aside for the system" => (Ignored);
     "--oom-kill-step[=0|1]", "only the process that outgrows the memory is killed" => (Ignored);
-    "--gres-flags=FLAGS", "GPUs are not tied to CPUs" => (Ignored);
     "--cpu-freq=FREQUENCY", "rota sets no clock rates" => (Ignored);
     "--gpu-freq=FREQUENCY", "rota sets no clock rates" => (Ignored);
     "--power=FLAGS", "jobs have no cap on their power" => (Ignored);
@@ -213,7 +232,6 @@ pub const UNSUPPORTED: Table = flags! { |o, v|
     "--mcs-label=LABEL", "there are no security labels" => (Ignored);
     "--cluster-constraint=FEATURES", "there is one cluster" => (Ignored);
     "--x11[=WHERE]", "rota does not forward X11" => (Ignored);
-    "--gpus-per-socket=N", "rota does not count sockets; use --gpus-per-node" => (Refused);
     "--container=BUNDLE", "OCI bundles are not run; use --container-image" => (Refused);
     "--bb=SPECIFICATION", "there are no burst buffers" => (Refused);
     "--bbf=FILE", "there are no burst buffers" => (Refused);

@@ -93,8 +93,7 @@ fn mistakes_are_refused_with_a_hint() {
 #[test]
 fn what_has_no_effect_is_warned_of() {
     assert!(read("#SBATCH -o $HOME/run.log").warnings[0].starts_with("line 2: $HOME stays as written"));
-    assert!(read("#SBATCH --hint=nomultithread").warnings[0].starts_with("line 2: --hint is ignored"));
-    assert!(read("#SBATCH -C [a|b]").warnings[0].contains("is read as (a|b)"));
+    assert!(read("#SBATCH --cpu-freq=high").warnings[0].starts_with("line 2: --cpu-freq is ignored"));
     assert!(read("#SBATCH --mem=100K").warnings[0].contains("under 1 MiB"));
 }
 
@@ -163,7 +162,10 @@ fn a_step_states_only_what_its_own_options_do() {
     let options = Options::parse(Tool::Srun, &caller, &words("-lK --input none -N2 /bin/echo -n")).unwrap();
     let (step, run) = (options.step_request(), &options.run);
     assert_eq!((&*step.name, step.tasks, step.min_nodes, step.demands.len()), ("echo", 0, 2, 0));
-    assert_eq!((run.job_id, &run.input, &run.cpu_bind), (Some(JobId(7)), &Route::None, &CpuBind::None));
+    assert_eq!(
+        (run.job_id, &run.input, run.binding.cpus),
+        (Some(JobId(7)), &Route::None, rota_model::binding::CpuRule::None)
+    );
     assert!(run.label && run.kill_on_bad_exit && options.command == ["/bin/echo", "-n"]);
 }
 
@@ -173,7 +175,7 @@ fn slips_that_slurm_takes_are_taken_with_a_warning() {
         ("--mail-type=START,END", "--mail-type=START is ignored"),
         ("--cpus-per-gpu=4", "--cpus-per-gpu is ignored"),
         ("--distribution=pack", "pack is ignored"),
-        ("--distribution=block:cyclic", "is read as block"),
+        ("--distribution=block:block:fcyclic", "a task fills its cores"),
         ("-N 1 \\", "the backslash at its end is ignored"),
         ("-N 1\\", "the backslash at its end is ignored"),
         ("-N 1\u{a0}", "a no-break space at its end is ignored"),

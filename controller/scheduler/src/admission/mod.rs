@@ -2,13 +2,13 @@
 
 mod defaults;
 mod heterogeneous;
+mod layout;
 mod limits;
 mod partitions;
 mod rights;
 
 use std::collections::btree_map::{BTreeMap, Entry};
 
-use rota_model::features::Features;
 use rota_model::policy::Person;
 use rota_model::request::{GPU, MEMORY};
 use rota_model::units::counted;
@@ -17,6 +17,7 @@ use rota_model::{Request, Requeue, Scope, Seconds, User};
 use rota_state::{Class, State};
 
 pub use self::heterogeneous::check_together;
+use self::layout::{drop_layout_at_old_level, layout_warnings, settle_features};
 pub use self::limits::QueueBounds;
 use self::limits::{budget_warning, check_limits};
 use self::partitions::choose_partitions;
@@ -128,6 +129,8 @@ fn complete(
 ) -> Result<QueueBounds, Refusal> {
     let request = &mut class.request;
     check_names(state, request)?;
+    drop_layout_at_old_level(state, request, warnings);
+    settle_features(state, request, warnings)?;
     reconcile_counts(request, warnings)?;
     hoist_licences(state, request);
     if state.is_at_old_level() && request.min_time.take().is_some() {
@@ -144,6 +147,7 @@ fn complete(
     let query = Query::of_class(state, class);
     check_limits(class, &query)?;
     warnings.extend(multiplied_memory(state, syntax, &class.request).into_iter().chain(budget_warning(class, &query)));
+    warnings.extend(layout_warnings(&query));
     Ok(QueueBounds::of_one_job(&query))
 }
 
@@ -210,13 +214,6 @@ fn check_names(state: &State, request: &mut Request) -> Result<(), Refusal> {
     }
     if let Some(name) = request.partitions.iter().find(|name| config.partition(name).is_none()) {
         return Err(unknown("partition", name, listed(config.partitions.iter().map(|partition| &partition.name))));
-    }
-    let features = || config.nodes.iter().flat_map(|group| &group.features);
-    for group in &request.groups {
-        let expression = Features::parse(&group.features).map_err(|error| Refusal::invalid(error.to_string()))?;
-        if let Some(name) = expression.names().into_iter().find(|name| features().all(|known| known != name)) {
-            return Err(unknown("node feature", name, listed(features())));
-        }
     }
     let gpus = || config.nodes.iter().flat_map(|group| &group.gpus).filter(|kind| !kind.is_empty());
     let counters = || config.nodes.iter().flat_map(|group| group.counters.keys()).chain(config.licences.keys());

@@ -1,11 +1,14 @@
 //! Words what a set of nodes lacks for a job.
 
+use std::collections::BTreeSet;
+
 use rota_model::request::MEMORY;
 use rota_model::units::counted;
-use rota_model::{Bytes, Scope, hostlist};
+use rota_model::{Bytes, Scope, Topology, hostlist};
 
-use crate::query::Query;
+use crate::query::{Lack, Query, Trait};
 use crate::stages::choose_nodes::shortage::{Impossibility, Product, Quantity, Resource, Shortage};
+use crate::stages::filter_nodes::candidates;
 use crate::words::{amount_of, listed};
 
 pub fn shortage(query: &Query, shortage: &Shortage) -> String {
@@ -39,6 +42,36 @@ pub fn impossibility(query: &Query, partition: &str, impossibility: &Impossibili
             format!("job names {}, which it cannot use in partition {partition}{terms}", hostlist::fold(names))
         }
         Impossibility::NoNode => format!("partition {partition} has no node for this job{terms}"),
+        Impossibility::Lack(Lack { of, wanted, found }) => {
+            let amount = |amount: u64| match of {
+                Trait::Sockets => counted(amount, "socket"),
+                Trait::CoresPerSocket => format!("{} per socket", counted(amount, "core")),
+                Trait::ThreadsPerCore => format!("{} per core", counted(amount, "thread")),
+                Trait::TmpDisk => format!("{} of temporary disk", Bytes(amount)),
+            };
+            format!(
+                "job asks for nodes with {}; the best in partition {partition} has {}",
+                amount(*wanted),
+                amount(*found)
+            )
+        }
+        Impossibility::CountedFeatures { names, wanted, found } => {
+            let (nodes, names) = (counted(*wanted, "node"), listed(names));
+            format!("job asks for {nodes} with {names}; in partition {partition}, {}", have_it(*found))
+        }
+        Impossibility::Layout => {
+            let shapes: BTreeSet<_> =
+                candidates(query, partition).filter_map(|(_, node)| node.shape.topology).collect();
+            let shapes = listed(shapes.iter().map(Topology::to_string));
+            let least = query.request.least();
+            let size = format!("{} on {}", counted(least.tasks, "task"), counted(least.nodes, "node"));
+            let sockets = if query.depends_on_sockets() {
+                format!("; its sockets:cores:threads are {shapes}")
+            } else {
+                String::new()
+            };
+            format!("partition {partition} has room for {size}, but not {}{sockets}", layout(query))
+        }
         Impossibility::Room => {
             format!("the nodes of partition {partition} cannot hold {}{terms}", groups_in_words(query))
         }
@@ -46,7 +79,13 @@ pub fn impossibility(query: &Query, partition: &str, impossibility: &Impossibili
             let product = product.as_ref().map(|product| arithmetic(resource, product)).unwrap_or_default();
             let node = named.map_or("the largest", |id| query.node(id).name());
             let (wanted, most) = (quantity(resource, *amount), quantity(resource, *most));
-            format!("job asks for {wanted} on one node{product}; {node} has {most}")
+            let idle_threads = match query.request.layout.threads_per_core {
+                threads @ 1.. if *resource == Resource::Cpus => {
+                    format!(", since it uses {} of each core", counted(threads, "thread"))
+                }
+                _ => String::new(),
+            };
+            format!("job asks for {wanted} on one node{product}{idle_threads}; {node} has {most}")
         }
         Impossibility::TooFewNodes { wanted, found } => {
             format!("job asks for {wanted} nodes; partition {partition} has {found}{terms}")
@@ -64,6 +103,22 @@ pub fn impossibility(query: &Query, partition: &str, impossibility: &Impossibili
             format!("job asks for {tasks} of {each} each; partition {partition} has room for {room}{limit}")
         }
     }
+}
+
+/// What the job asks of sockets, features and switches, to follow "but not".
+pub fn layout(query: &Query) -> String {
+    let (layout, network) = (&query.request.layout, &query.state.config().network);
+    let terms = [
+        (layout.tasks_per_socket > 0, format!("with at most {} on a socket", counted(layout.tasks_per_socket, "task"))),
+        (layout.gpus_per_socket > 0, format!("with {} on each socket", counted(layout.gpus_per_socket, "GPU"))),
+        (layout.needs_cores_near_gpus, "on the sockets of its GPUs".into()),
+        (query.takes_whole_sockets(), "on whole sockets".into()),
+        (query.features_of_job().is_some(), format!("with features {}", query.request.task_groups()[0].features)),
+        (network.block_size > 0, format!("in as few blocks of {} nodes as it needs", network.block_size)),
+        (query.most_switches.is_some(), format!("under at most {} of the leaf switches", layout.max_switches)),
+    ];
+    let stated: Vec<_> = terms.into_iter().filter(|(holds, _)| *holds).map(|(_, words)| words).collect();
+    if stated.is_empty() { "under switches that are joined".into() } else { stated.join(", and ") }
 }
 
 fn quantity(resource: &Resource, amount: u64) -> String {

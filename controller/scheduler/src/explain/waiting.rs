@@ -13,15 +13,15 @@ use super::limits::waiting_for;
 use super::not_ready;
 use super::preemption::{interruption, protected_victim, waiting_for_victims, who_took_its_place};
 use super::remedies::remedies;
-use super::shortage::{impossibility, shortage};
+use super::shortage::{impossibility, layout, shortage};
 use crate::heterogeneous::Unseated;
 use crate::pass::{NodeWait, Obstruction, Pass};
 use crate::power::awaited_nodes;
-use crate::query::Query;
+use crate::query::{Query, holds_out_until};
 use crate::stages::classes::NotReady;
 use crate::stages::filter_nodes::{Closed, NodeFilter, reach};
 use crate::stages::may_run::{Denial, LicenceShortage};
-use crate::timeline::{Claim, Pool};
+use crate::timeline::{Claim, Pool, TICK};
 use crate::words::{JOBS_NAMED, Syntax, amount_of, from_now, listed};
 
 /// `shown` is the job, or some of its tasks, with its reason and its forecast.
@@ -41,7 +41,7 @@ pub fn explain(state: &State, syntax: &Syntax, now: Moment, job: &JobRecord, sho
     } else {
         let mut pass = Pass::new(state, now, NodeFilter::default());
         pass.run(Some(job));
-        let mut query = Query::of_class(state, &job.class);
+        let mut query = Query::of_job(state, job, now);
         let is_a_later_task = explanation.job.indices().first() != job.array.as_ref().and_then(ArrayPart::first);
         match pass.try_longest(&job.class, &mut query) {
             _ if let Some(shares) = pass.preemption.waiting.get(&job.id) => {
@@ -128,7 +128,8 @@ impl Trial<'_> {
         let state = self.pass.state;
         let starts_now = |changed: &Request| {
             let class = Class { request: changed.clone(), ..Class::clone(&self.job.class) };
-            self.pass.try_now(&class, &Query::of_class(state, &class)).is_ok()
+            let query = Query::of_class(state, &class).under_at_most(self.query.most_switches);
+            self.pass.try_now(&class, &query).is_ok()
         };
         let remedies = remedies(state, syntax, self.job.request(), starts_now);
         explanation.remedies = remedies.iter().map(|remedy| remedy.for_waiting(syntax)).collect();
@@ -185,8 +186,13 @@ impl Trial<'_> {
                 return format!("nodes that it needs are not available ({})", self.closed_nodes(partition).join("; "));
             }
             NodeWait::WouldDelayAnother => "there is room for it, but it could delay a job that is ahead of it".into(),
+            NodeWait::Layout => format!("there is room for it, but not {}", layout(query)),
             NodeWait::Short(what) => shortage(query, &what),
         };
+        if let Some(until) = query.most_switches.and(holds_out_until(query.state, self.job)) {
+            details.push(format!("in {} it takes nodes under any switches", self.until(until)));
+        }
+        details.extend(self.kept_for_users(partition));
         details.extend(self.obstacles());
         details.extend(protected_victim(query, self.job, partition, self.pass.timeline.now));
         details.extend(self.closed_nodes(partition));
@@ -199,6 +205,16 @@ impl Trial<'_> {
             }
         }
         cause
+    }
+
+    fn kept_for_users(&self, partition: &str) -> Option<String> {
+        let (query, timeline) = (&self.query, &self.pass.timeline);
+        let kept = reach(query, partition)
+            .filter(|&(id, _)| timeline.has_strangers(query, id, timeline.now, timeline.now + TICK));
+        let nodes = hostlist::fold(kept.map(|(_, node)| node.name()));
+        let rule =
+            if query.is_for_one_user { "it shares nodes with no other user" } else { "kept for one user's jobs" };
+        (!nodes.is_empty()).then(|| format!("{nodes}: {rule}"))
     }
 
     /// A line for each cause, with its nodes.

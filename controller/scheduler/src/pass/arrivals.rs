@@ -75,7 +75,7 @@ impl Leftovers {
         }
         let mut blocked = BTreeSet::new();
         for job in arrivals {
-            let query = Query::of_class(state, &job.class);
+            let query = Query::of_job(state, job, now);
             let payers = state.rulebook().payers(&job.class, &job.request().partitions);
             let mut pools =
                 payers.into_iter().map(Pool::Limits).chain(query.needs_licences().then_some(Pool::Licences));

@@ -62,13 +62,17 @@ impl<'a> Pass<'a> {
         self.claim_pools(job, query, partition, || Wanted::placed(query, partition, placement), from);
         let waits_for_a_limit = matches!(obstruction, Obstruction::Denied(Denial::Limit(_)));
         if may_hold_nodes && (is_promised || !waits_for_a_limit) {
-            for (id, amounts) in placement.needs(query) {
-                let claim = Claim { job: job.id, owner: job.uid(), from, until: query.end(from), amounts };
-                self.timeline.claim(Pool::Node(id), claim);
-            }
+            self.reserve_nodes(job, query, placement, from);
         }
         if ahead == 0 && standing == Standing::BeforeMore && *obstruction == Obstruction::NoRoom {
             self.reserve_growth(job, query, &opening);
+        }
+    }
+
+    pub(super) fn reserve_nodes(&mut self, job: &JobRecord, query: &Query, placement: &Placement, from: Moment) {
+        for (id, amounts) in placement.claims(&query.for_later()) {
+            let claim = Claim { job: job.id, owner: job.uid(), from, until: query.end(from), amounts };
+            self.timeline.claim(Pool::Node(id), claim);
         }
     }
 

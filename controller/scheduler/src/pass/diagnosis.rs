@@ -29,6 +29,8 @@ pub enum NodeWait {
     NodesClosed,
     /// It fits what is free at this moment, but not for as long as its time limit.
     WouldDelayAnother,
+    /// The amounts are free, but not on the sockets, with the features or under the switches that it asks for.
+    Layout,
     Short(Shortage),
 }
 
@@ -66,9 +68,13 @@ impl<'a> Pass<'a> {
                 for offer in &mut offers {
                     offer.free = self.timeline.free_for(query, offer.node, now, now + TICK);
                 }
-                match choose(query, partition, offers.clone()) {
-                    Some(_) => NodeWait::WouldDelayAnother,
-                    None => NodeWait::Short(Shortage::of(query, &offers)),
+                let plain = query.without_layout();
+                if choose(query, partition, self.with_slots(query, &offers).into()).is_some() {
+                    NodeWait::WouldDelayAnother
+                } else if choose(&plain, partition, offers.clone()).is_some() {
+                    NodeWait::Layout
+                } else {
+                    NodeWait::Short(Shortage::of(&plain, &offers))
                 }
             }
         }

@@ -17,7 +17,7 @@ use crate::stages::choose_nodes::Placement;
 use crate::stages::classes::tiers_of;
 use crate::stages::may_run::limits::in_use;
 use crate::stages::may_run::{Denial, Wanted};
-use crate::timeline::{Claim, Pool};
+use crate::timeline::Pool;
 
 /// Of the placements that a pass tries for jobs whose parts stand in each other's way.
 const SPARE_TRIES: usize = 4096;
@@ -111,7 +111,7 @@ impl<'a> Pass<'a> {
             );
             sums.map(|()| seats).map_err(|(offset, denial)| Unseated::Alone(offset, Obstruction::Denied(denial)))
         };
-        let queries: Vec<_> = classes.iter().map(|class| Query::of_class(self.state, class)).collect();
+        let queries: Vec<_> = parts.iter().map(|part| Query::of_job(self.state, part, timeline.now)).collect();
         match seat_all(&queries) {
             // One part's range may have taken what another needs.
             Err(first @ (Unseated::Alone(_, Obstruction::Denied(_)) | Unseated::Together))
@@ -164,9 +164,8 @@ impl<'a> Pass<'a> {
         };
         for (part, Seat { query, partition, wanted, placed, .. }) in parts.iter().zip(seats) {
             self.claim_pools(part, &query, &partition, || wanted, from);
-            for (id, amounts) in placed.needs(&query).filter(|_| holds_nodes) {
-                let claim = Claim { job: part.id, owner: part.uid(), from, until: query.end(from), amounts };
-                self.timeline.claim(Pool::Node(id), claim);
+            if holds_nodes {
+                self.reserve_nodes(part, &query, &placed, from);
             }
         }
     }

@@ -7,6 +7,7 @@ mod arrivals;
 mod backfill;
 mod diagnosis;
 mod heterogeneous;
+mod oversubscribing;
 mod placing;
 mod preempting;
 mod preemptors;
@@ -195,7 +196,7 @@ impl<'a> Pass<'a> {
         if job.het_part().is_some() {
             return self.start_parts_or_block(job, tier, standing);
         }
-        let mut query = Query::of_class(self.state, &job.class);
+        let mut query = Query::of_job(self.state, job, self.timeline.now);
         query.tier = Some(tier);
         match self.try_longest(&job.class, &mut query) {
             Ok(allocation) => {

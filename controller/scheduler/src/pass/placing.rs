@@ -1,11 +1,13 @@
 //! Takes one job through the stages, for a start now or at a later moment. It changes nothing but caches.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use rota_model::{Allocation, Moment, PartitionName, Uid};
 use rota_state::Class;
 
+use super::oversubscribing::Joinable;
 use super::{Obstruction, Pass};
 use crate::query::Query;
 use crate::stages::choose_nodes::{Placement, SortedOffers, Vacancies, choose_allowed, room, sort_best_first};
@@ -19,6 +21,7 @@ pub struct Caches {
     vacancies: BTreeMap<View, (Vacancies, usize)>,
     /// By partition and reservation.
     capacities: BTreeMap<(PartitionName, String), Rc<Vacancies>>,
+    pub(super) joinable: BTreeMap<PartitionName, Rc<Joinable>>,
 }
 
 /// Jobs that share this get the same offer from each node.
@@ -49,9 +52,12 @@ impl Pass<'_> {
     fn try_in(&self, class: &Class, query: &Query, partition: &PartitionName) -> Result<Allocation, Obstruction> {
         let Self { timeline, state, .. } = self;
         may_run::check_in(class, query, partition, timeline, timeline.now).map_err(Obstruction::Denied)?;
-        let placement = self.place_now(query, partition).ok_or(Obstruction::NoRoom)?.map_err(Obstruction::Denied)?;
-        let allocation = self.fitter.allocate(query, &placement, partition, timeline.now);
-        if !allocation.typed_gpus.is_empty() {
+        let allocation = match self.place_now(query, partition).transpose().map_err(Obstruction::Denied)? {
+            Some(placement) => self.fitter.allocate(query, &placement, partition, timeline.now),
+            None => self.oversubscribe(query, partition).transpose().map_err(Obstruction::Denied)?,
+        };
+        let allocation = allocation.ok_or(Obstruction::NoRoom)?;
+        if !allocation.typed_gpus.is_empty() || query.takes_whole_sockets() {
             let wanted = || Wanted::allocated(state, &allocation);
             may_run::check_pools(query, partition, timeline, wanted, timeline.now).map_err(Obstruction::Denied)?;
         }
@@ -68,6 +74,7 @@ impl Pass<'_> {
         from: Moment,
     ) -> Option<Placement> {
         may_run::check_in(class, query, partition, &self.timeline, from).ok()?;
+        let query = &*query.for_later();
         let mut offers = self.filter.offers(&self.timeline, query, partition, from);
         self.add_preemptible(&mut offers, query, partition, from);
         if let Some(keeper) = keeper {
@@ -102,22 +109,31 @@ impl Pass<'_> {
         if known.is_some_and(|(vacancies, _)| !vacancies.may_hold(query)) || self.names_a_full_node(query) {
             return None;
         }
-        let choose = |offers: &[Offer]| self.choose(query, partition, offers, now);
+        let choose = |offers: &[Offer]| self.choose(query, partition, &self.with_slots(query, offers), now);
         let chosen = sorted_offers.choose(filter, timeline, query, partition, choose);
         // Where one job has found no room, many more may follow.
         let claims = timeline.claimed_nodes().len();
         if chosen.is_none() && known.is_none_or(|&(_, claims_seen)| claims_seen < claims) {
             let open = members(query, partition).filter(|(_, node)| filter.is_open(query, node, now));
-            let offers = open.map(|(node, _)| Offer { node, free: timeline.free_during(node, now, until) });
+            let offers = open.map(|(node, _)| Offer::new(node, timeline.free_during(node, now, until)));
             vacancies.insert(view, (Vacancies::new(self.state, offers), claims));
         }
         chosen
     }
 
+    /// For a start now, with what is free of each socket, if that matters to the job.
+    pub(super) fn with_slots<'o>(&self, query: &Query, offers: &'o [Offer]) -> Cow<'o, [Offer]> {
+        if !query.depends_on_sockets() {
+            return offers.into();
+        }
+        let slots = |offer: &Offer| Some(self.fitter.free(offer.node, query.node(offer.node)).into());
+        offers.iter().map(|offer| Offer { slots: slots(offer), ..offer.clone() }).collect()
+    }
+
     fn names_a_full_node(&self, query: &Query) -> bool {
         let now = self.timeline.now;
         let is_full = |&node| {
-            let offer = Offer { node, free: self.timeline.free_during(node, now, query.end(now)) };
+            let offer = Offer::new(node, self.timeline.free_during(node, now, query.end(now)));
             room(query, &offer, 0, &[0], query.most_tasks()) == 0
         };
         query.request.task_groups().len() == 1 && query.required.iter().flatten().any(is_full)

@@ -13,6 +13,7 @@ use super::shortening::cut_to_deadline;
 use crate::query::Query;
 use crate::stages::choose_nodes::{Vacancies, sort_best_first};
 use crate::stages::filter_nodes::{Offer, members, reach};
+use crate::stages::fit::{Slots, Supply, allocate_from};
 use crate::stages::may_run::{self, Wanted};
 use crate::stages::victims::{Candidate, Choice, Part, Power, Search, leaving};
 use crate::timeline::{Pool, TICK};
@@ -74,7 +75,11 @@ impl<'a> Pass<'a> {
             if self.only_waits_for_power(query) {
                 return false;
             }
-            if [query].into_iter().chain(&shortest).any(|query| self.take_over(job, query, partition, &candidates)) {
+            // Victims are chosen by amounts. Where more than those matters, it may take all of a node's.
+            let may_need_all = query.depends_on_sockets() || self.timeline.minds_owners(query);
+            let on_empty_nodes = may_need_all.then(|| easiest.on_empty_nodes());
+            let mut tries = [query].into_iter().chain(&shortest).chain(&on_empty_nodes);
+            if tries.any(|query| self.take_over(job, query, partition, &candidates)) {
                 return true;
             }
             // Where one job has found no room, many more may follow.
@@ -156,8 +161,12 @@ impl<'a> Pass<'a> {
                 of_node.by = of_node.by.max(victim.gone_by(now));
             }
         }
-        let allocation =
-            self.fitter.allocate_with(query, &placement, partition, now, |id| Some(&vacated.get(&id)?.part));
+        // The CPUs that others give back go first, so that free ones stay so.
+        let supply = |id| {
+            let (Slots { cpus, gpus }, part) = (self.fitter.free(id, query.node(id)), &vacated[&id].part);
+            Supply { cpus: vec![part.cpus.clone(), cpus.without(&part.cpus)], gpus: gpus.union(&part.gpus) }
+        };
+        let Some(allocation) = allocate_from(query, &placement, partition, now, supply) else { return false };
 
         // Nobody gives way to a job that would be too late by then, for its deadline or for a reservation.
         let start = placement.0.keys().map(|id| vacated[id].by).fold(now, Moment::max) + state.settings().kill_wait;
@@ -200,7 +209,10 @@ impl<'a> Pass<'a> {
         let (smallest, now) = (has_range.then(|| query.grown_by_at_most(0)), self.timeline.now);
         smallest.iter().chain([query]).find_map(|query| {
             let open = reach(query, partition).filter(|(_, node)| self.filter.is_open(query, node, now));
-            let nodes = open.map(|(id, _)| (id, self.uses(query, id, query.end(now))));
+            let is_barred =
+                |id| !query.needs_empty_nodes && self.timeline.has_strangers(query, id, now, query.end(now));
+            let nodes =
+                open.filter(|&(id, _)| !is_barred(id)).map(|(id, _)| (id, self.uses(query, id, query.end(now))));
             Search::new(query, self.unchosen(query, candidates), nodes).run(|mut offers: Vec<Offer>| {
                 sort_best_first(query, &mut offers);
                 self.choose(query, partition, &offers, now)?.ok()

@@ -10,6 +10,7 @@ use super::Pass;
 use super::shortening::cut_to_deadline;
 use crate::query::Query;
 use crate::stages::filter_nodes::NodeFilter;
+use crate::stages::fit::Slots;
 use crate::stages::may_run::{self, Wanted};
 use crate::stages::victims::Part;
 use crate::timeline::{Claim, Pool, TICK};
@@ -33,7 +34,7 @@ impl<'a> Pass<'a> {
     /// Other nodes may have come free meanwhile. It comes after the queue, since they have no claim on those.
     pub(super) fn start_preemptors_elsewhere(&mut self) {
         for (number, job, index) in std::mem::take(&mut self.preemption.kept) {
-            let mut query = Query::of_class(self.state, &job.class);
+            let mut query = Query::of_job(self.state, job, self.timeline.now);
             if !self.is_full()
                 && let Ok(allocation) = self.try_longest(&job.class, &mut query)
             {
@@ -94,7 +95,7 @@ impl<'a> Pass<'a> {
     /// In what is free, and in `more`.
     fn has_room_for(&self, id: NodeId, share: &Share, more: &Part) -> bool {
         let (node, now) = (self.state.ledger().node(id), self.timeline.now);
-        let (cpus, gpus) = self.fitter.free(id, node);
+        let Slots { cpus, gpus } = self.fitter.free(id, node);
         let mut room = Part { cpus, gpus, amounts: self.timeline.free_during(id, now, now + TICK) };
         room.add(more);
         share.cpus.is_subset(&room.cpus)
@@ -108,7 +109,7 @@ impl<'a> Pass<'a> {
         for share in &allocation.shares {
             let Some(id) = self.state.ledger().node_id(&share.node) else { continue };
             let (node, mut vacated) = (query.node(id), self.vacated(id));
-            let (cpus, gpus) = self.fitter.free(id, node);
+            let Slots { cpus, gpus } = self.fitter.free(id, node);
             let (cpus, gpus) = (share.cpus.without(&cpus), share.gpus.without(&gpus));
             let mut later = Part::of(node, &Share { cpus, gpus, ..share.clone() });
             later.amounts.limit_to(&vacated.part.amounts);

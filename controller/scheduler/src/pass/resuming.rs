@@ -37,7 +37,7 @@ impl Pass<'_> {
             let mut resumer = Resumer { attempt, kept: Vec::new(), has_all: true };
             for (position, share) in attempt.held_shares() {
                 let Some(id) = ledger.node_id(&share.node) else { continue };
-                let taken = share.cpus.without(&self.fitter.free(id, ledger.node(id)).0);
+                let taken = share.cpus.without(&self.fitter.free(id, ledger.node(id)).cpus);
                 let free = share.cpus.without(&taken);
                 let is_spoken_for = self.fitter.has_handed_out_any(id, &share.cpus);
                 resumer.has_all &= !is_spoken_for && (taken.is_empty() || !attempt.paused.contains(position as u32));

@@ -1,11 +1,13 @@
 //! The fourth stage: which of a partition's nodes are open to a job, and what each has for it.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use imbl::OrdSet;
 use rota_model::{Amounts, Drain, Liveness, Loan, Moment, PowerPhase, Reservation, Uid};
 use rota_state::{NodeId, NodeRecord};
 
+use super::fit::Slots;
 use crate::query::Query;
 use crate::timeline::{CENTURY, Timeline};
 
@@ -14,12 +16,18 @@ use crate::timeline::{CENTURY, Timeline};
 pub struct Offer {
     pub node: NodeId,
     pub free: Amounts,
+    /// Which CPUs and GPUs those are, where that matters and is known.
+    pub slots: Option<Rc<Slots>>,
 }
 
 impl Offer {
+    pub fn new(node: NodeId, free: Amounts) -> Self {
+        Self { node, free, slots: None }
+    }
+
     /// What the node would have if no job ran on it.
     pub fn when_empty((id, node): (NodeId, &NodeRecord)) -> Self {
-        Self { node: id, free: node.size.clone() }
+        Self::new(id, node.size.clone())
     }
 }
 
@@ -69,7 +77,7 @@ impl NodeFilter<'_> {
         let is_open = if from > timeline.now { Self::is_open_once_on } else { Self::is_open };
         let open = reach(query, partition).filter(|(_, node)| is_open(self, query, node, from));
         let until = query.end(from);
-        open.map(|(node, _)| Offer { node, free: timeline.free_for(query, node, from, until) }).collect()
+        open.map(|(node, _)| Offer::new(node, timeline.free_for(query, node, from, until))).collect()
     }
 
     pub fn is_open(&self, query: &Query, node: &NodeRecord, from: Moment) -> bool {

@@ -5,10 +5,13 @@ mod arrivals;
 mod billing;
 mod brute_force;
 mod cancelling;
+mod company;
+mod cores;
 mod explanations;
 mod forecasts;
 mod heterogeneous;
 mod limits;
+mod networks;
 mod order;
 mod placement;
 mod policy;
@@ -239,6 +242,15 @@ impl World {
             format!("{}: {tasks} tasks, {cpus} CPUs, {memory}{gpus}\n", share.node)
         };
         self.job(id).shares().iter().map(line).collect()
+    }
+
+    fn nodes(&self, id: JobId) -> String {
+        hostlist::fold(self.job(id).nodes())
+    }
+
+    /// On its first node.
+    fn cpus(&self, id: JobId) -> String {
+        self.job(id).shares().first().map(|it| it.cpus.iter().collect::<Indices>().to_string()).unwrap_or_default()
     }
 
     fn why(&self, id: JobId) -> String {

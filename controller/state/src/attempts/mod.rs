@@ -59,6 +59,7 @@ impl State {
             ..self.show(self.jobs.known(attempt.id.job))
         });
         let stop = |ending: &Ending| StopOrder { why: ending.outcome.message(), requeue: ending.requeue.is_some() };
+        let gpus = || self.ledger.node_named(node).into_iter().flat_map(|node| &node.shape.gpus);
         let settings = self.settings();
         let runs_script =
             |job: &&Job| job.spec.kind == JobKind::Batch && job.nodes().next().is_some_and(|it| it == node);
@@ -76,6 +77,7 @@ impl State {
             origin: attempt.class.origin.clone(),
             level: self.header.level,
             node_has_gpus: self.ledger.node_named(node).is_some_and(|node| !node.shape.gpus.is_empty()),
+            gpu_sockets: gpus().map(|gpu| gpu.socket).collect::<Option<_>>().unwrap_or_default(),
             mpi: self.config().settings.mpi,
             het_parts,
             container_runtime: self.config().settings.container_runtime.clone(),

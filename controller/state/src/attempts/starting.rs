@@ -31,7 +31,7 @@ impl State {
         let job = self.jobs.get(start.job).filter(|job| self.may_start(job, &start));
         let job = job.ok_or(JobRefused::Changed { job: start.job })?.clone();
         let allocation = Arc::new(Allocation { started: self.now(), ..start.allocation });
-        self.ledger.admit(&allocation, &self.config().licences)?;
+        self.ledger.admit(&allocation, job.uid(), &self.config().licences)?;
 
         let id = start.index.map_or(job.id, |index| self.split_off_task(job.id, index));
         let attempt = AttemptId { job: id, attempt: start.attempt };

@@ -104,7 +104,7 @@ impl State {
                 *sum = sum.saturating_add(count);
             }
         }
-        self.ledger.admit(&whole, &self.config().licences)
+        self.ledger.admit(&whole, self.jobs.known(part.leader).uid(), &self.config().licences)
     }
 
     /// For [`Self::check`].

@@ -3,14 +3,15 @@
 //! All use is derived from the attempts, so nothing can leak, and `admit` is the one gate through which anything is
 //! allocated.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet, Vector};
 use rota_model::hostlist::natural_order;
-use rota_model::{Allocation, AttemptId, Config, JobId, Moment, NodeGroup, PartitionName, Uid};
+use rota_model::{Allocation, AttemptId, BitSet, Config, JobId, Moment, NodeGroup, PartitionName, Share, Uid};
 
-use super::{NodeRecord, NodeStatus};
+use super::{NodeRecord, NodeStatus, Switches};
 use crate::indexing::Indexing;
 use crate::{Attempt, AttemptState, JobRefused};
 
@@ -28,12 +29,15 @@ pub struct Ledger {
     licences: OrdMap<String, u64>,
     /// Each uid, with the nodes whose facts say that it has no account there.
     unknown_users: OrdSet<(Uid, NodeId)>,
+    /// How many shares keep other users off their nodes.
+    private_shares: usize,
 }
 
 #[derive(Debug, Default, PartialEq)]
 struct Layout {
     ids: BTreeMap<String, NodeId>,
     partitions: BTreeMap<PartitionName, Vec<NodeId>>,
+    switches: Switches,
 }
 
 impl Ledger {
@@ -59,6 +63,48 @@ impl Ledger {
 
     pub fn partition(&self, name: &str) -> &[NodeId] {
         self.layout.partitions.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn switches(&self) -> &Switches {
+        &self.layout.switches
+    }
+
+    pub fn has_private_shares(&self) -> bool {
+        self.private_shares > 0
+    }
+
+    /// The attempts on a node, each with what it keeps from other jobs there.
+    pub fn holders<'a>(&'a self, node: &'a NodeRecord) -> impl Iterator<Item = (&'a Attempt, Cow<'a, Share>)> {
+        node.attempts.iter().map(|(&id, &position)| (&**self.known(id), self.known(id).held_of(position)))
+    }
+
+    /// The CPUs in use that a job of this partition may share, if it puts up with so many jobs on each.
+    pub fn joinable_cpus(&self, node: &NodeRecord, partition: &PartitionName, jobs_per_cpu: u32) -> BitSet {
+        if jobs_per_cpu < 2 {
+            return BitSet::default();
+        }
+        let mut joinable = node.used_cpus.clone();
+        for (attempt, share) in self.holders(node) {
+            let most =
+                if attempt.allocation.partition == *partition { jobs_per_cpu.min(share.jobs_per_cpu) } else { 1 };
+            let is_full = |cpu: &u32| 1 + node.shared_cpus.get(cpu).copied().unwrap_or(0) >= most;
+            joinable = joinable.without(&share.cpus.iter().filter(is_full).collect());
+        }
+        joinable
+    }
+
+    /// The attempts of other users that cannot be beside a job of this one's. A suspended job has given way.
+    pub fn strangers<'a>(
+        &'a self,
+        node: &'a NodeRecord,
+        user: Uid,
+        is_for_one_user: bool,
+    ) -> impl Iterator<Item = &'a Attempt> {
+        let holders = (is_for_one_user || node.private_shares > 0).then(|| self.holders(node)).into_iter().flatten();
+        let is_in_the_way = move |(attempt, share): &(&Attempt, Cow<Share>)| {
+            attempt.class.user.uid != user && !share.cpus.is_empty() && (is_for_one_user || share.is_for_one_user)
+        };
+        holders.filter(is_in_the_way).map(|(attempt, _)| attempt)
     }
 
     pub fn attempt(&self, id: AttemptId) -> Option<&Arc<Attempt>> {
@@ -125,7 +171,8 @@ impl Ledger {
             };
             (partition.name.clone(), members.into_iter().collect())
         });
-        let layout = Arc::new(Layout { partitions: partitions.collect(), ids });
+        let switches = Switches::new(&config.network, nodes.iter().map(|node| node.name()));
+        let layout = Arc::new(Layout { partitions: partitions.collect(), ids, switches });
         let mut ledger = Self { nodes: nodes.into(), layout, ..Self::default() };
         (0..ledger.node_count()).for_each(|position| ledger.index_unknown_users(NodeId(position), Indexing::Add));
         self.attempts().for_each(|attempt| ledger.insert(Attempt::clone(attempt)));
@@ -140,8 +187,13 @@ impl Ledger {
         self.index_unknown_users(id, Indexing::Add);
     }
 
-    /// Whether all of `allocation` is free, where the cluster has these licences.
-    pub(crate) fn admit(&self, allocation: &Allocation, licences: &BTreeMap<String, u64>) -> Result<(), JobRefused> {
+    /// Whether all of `allocation` is free for this user, where the cluster has these licences.
+    pub(crate) fn admit(
+        &self,
+        allocation: &Allocation,
+        user: Uid,
+        licences: &BTreeMap<String, u64>,
+    ) -> Result<(), JobRefused> {
         let mut seen = BTreeSet::new();
         for share in &allocation.shares {
             let name = &share.node;
@@ -149,7 +201,10 @@ impl Ledger {
             if !seen.insert(name) {
                 return Err(JobRefused::NodeNamedTwice { name: name.clone() });
             }
-            node.admit(share)?;
+            node.admit(share, &self.joinable_cpus(node, &allocation.partition, share.jobs_per_cpu))?;
+            if self.strangers(node, user, share.is_for_one_user).next().is_some() {
+                return Err(JobRefused::NodeFull { name: name.clone() });
+            }
         }
         for (name, &count) in &allocation.licences {
             if count.saturating_add(self.licences_used(name)) > licences.get(name).copied().unwrap_or(0) {
@@ -239,6 +294,10 @@ impl Ledger {
         // A proposed configuration may lack the node. It is then refused.
         if let Some(id) = self.node_id(&share.node) {
             Arc::make_mut(&mut self.nodes[id.0]).index_share(attempt.id, position, share, indexing);
+            match indexing {
+                Indexing::Add => self.private_shares += usize::from(share.is_for_one_user),
+                Indexing::Remove => self.private_shares -= usize::from(share.is_for_one_user),
+            }
         }
     }
 

@@ -1,13 +1,13 @@
 //! The record of one node: its shape, its status, and which of its CPUs and GPUs are taken.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use rota_model::{
-    Amounts, AttemptId, BitSet, Bytes, Drain, Liveness, Loan, Moment, NodeFacts, NodeGroup, Shape, Share,
-};
-use rota_model::{Power, PowerRequest, Sharing, Shortfall, Uid};
+use rota_model::{Amounts, AttemptId, BitSet, Drain, Liveness, Loan, Moment, NodeFacts, NodeGroup, Shape, Share};
+use rota_model::{Power, PowerRequest, Sharing, Shortfall, Topology, Uid};
 
+use super::shape::{shape, shortfall, topology};
 use crate::JobRefused;
 use crate::indexing::Indexing;
 
@@ -25,6 +25,10 @@ pub struct NodeRecord {
     pub used: Amounts,
     pub used_cpus: BitSet,
     pub used_gpus: BitSet,
+    /// The CPUs that have more than one job, each with how many more.
+    pub shared_cpus: BTreeMap<u32, u32>,
+    /// How many of its jobs keep other users' away.
+    pub private_shares: u32,
     /// Each with the position of its share of this node.
     pub attempts: OrdMap<AttemptId, usize>,
 }
@@ -69,10 +73,24 @@ impl NodeStatus {
 
 impl NodeRecord {
     pub(super) fn new(status: Arc<NodeStatus>, group: Arc<NodeGroup>) -> Self {
-        let (shape, shortfall) = (shape(&group, status.facts.as_ref()), shortfall(&group, status.facts.as_ref()));
-        let (size, free) = (shape.amounts(), shape.amounts());
-        let (used, used_cpus, used_gpus, attempts) = Default::default();
-        Self { status, group, shape: shape.into(), shortfall, size, free, used, used_cpus, used_gpus, attempts }
+        let (shape, shortfall, size, free, used, used_cpus, used_gpus) = Default::default();
+        let (shared_cpus, private_shares, attempts) = Default::default();
+        let mut node = Self {
+            status,
+            group,
+            shape,
+            shortfall,
+            size,
+            free,
+            used,
+            used_cpus,
+            used_gpus,
+            shared_cpus,
+            private_shares,
+            attempts,
+        };
+        node.measure();
+        node
     }
 
     pub fn name(&self) -> &str {
@@ -107,7 +125,7 @@ impl NodeRecord {
     }
 
     pub fn free_cpus(&self) -> BitSet {
-        self.shape.all_cpus().without(&self.used_cpus)
+        self.shape.cpus.without(&self.used_cpus)
     }
 
     pub fn free_gpus(&self) -> BitSet {
@@ -121,15 +139,22 @@ impl NodeRecord {
         amounts
     }
 
-    pub(super) fn admit(&self, share: &Share) -> Result<(), JobRefused> {
+    /// The topology that it takes once its jobs, whose CPUs are numbered by another, have ended.
+    pub fn next_topology(&self) -> Option<Topology> {
+        topology(&self.group, self.status.facts.as_ref())
+    }
+
+    /// `joinable` are the CPUs of other jobs that this one may share.
+    pub(super) fn admit(&self, share: &Share, joinable: &BitSet) -> Result<(), JobRefused> {
         let name = || share.node.clone();
-        if !self.takes_jobs() || share.boot_id != self.boot_id() {
+        let own_cpus = share.cpus.without(joinable);
+        if !self.takes_jobs() || share.boot_id != self.boot_id() || share.topology != self.shape.topology {
             Err(JobRefused::NodeOutOfService { name: name() })
-        } else if share.cpus.is_empty() || !share.cpus.is_subset(&self.free_cpus()) {
+        } else if share.cpus.is_empty() || !own_cpus.is_subset(&self.free_cpus()) {
             Err(JobRefused::CpusTaken { name: name() })
         } else if !share.gpus.is_subset(&self.free_gpus()) {
             Err(JobRefused::GpusTaken { name: name() })
-        } else if !self.free.covers(&self.amounts_of(share)) {
+        } else if !self.free.covers(&Amounts { cpus: own_cpus.len() as u64, ..self.amounts_of(share) }) {
             Err(JobRefused::NodeFull { name: name() })
         } else {
             Ok(())
@@ -140,36 +165,56 @@ impl NodeRecord {
     pub(crate) fn admit_without(&self, share: &Share, parts: impl Iterator<Item = Share>) -> Result<(), JobRefused> {
         let mut vacated = self.clone();
         parts.for_each(|part| vacated.count_share(&part, Indexing::Remove));
-        vacated.admit(share)
+        vacated.admit(share, &BitSet::default())
     }
 
     pub(super) fn index_share(&mut self, id: AttemptId, position: usize, share: &Share, indexing: Indexing) {
         if indexing == Indexing::Add {
             self.attempts.insert(id, position);
+            self.private_shares += u32::from(share.is_for_one_user);
         } else {
             self.attempts.remove(&id);
+            self.private_shares -= u32::from(share.is_for_one_user);
         }
         self.count_share(share, indexing);
+        let topology = if self.attempts.is_empty() { self.next_topology() } else { share.topology };
+        if topology != self.shape.topology {
+            self.measure_by(topology);
+        }
     }
 
     fn count_share(&mut self, share: &Share, indexing: Indexing) {
         let amounts = self.amounts_of(share);
         if indexing == Indexing::Add {
             self.used.add(&amounts);
+            if !share.cpus.is_disjoint(&self.used_cpus) {
+                let joined = share.cpus.iter().filter(|&cpu| self.used_cpus.contains(cpu));
+                joined.for_each(|cpu| *self.shared_cpus.entry(cpu).or_default() += 1);
+            }
             self.used_cpus = self.used_cpus.union(&share.cpus);
             self.used_gpus = self.used_gpus.union(&share.gpus);
         } else {
             self.used.subtract(&amounts);
             self.used_cpus = self.used_cpus.without(&share.cpus);
+            self.shared_cpus.retain(|&cpu, more| {
+                self.used_cpus.insert(cpu);
+                *more -= u32::from(share.cpus.contains(cpu));
+                *more > 0
+            });
             self.used_gpus = self.used_gpus.without(&share.gpus);
         }
+        self.used.cpus = self.used_cpus.len() as u64;
         self.count_free();
     }
 
-    /// For when its facts may have changed.
+    /// For when its facts may have changed. Under its jobs, its CPUs keep their numbers.
     pub(super) fn measure(&mut self) {
+        self.measure_by(if self.attempts.is_empty() { self.next_topology() } else { self.shape.topology });
+    }
+
+    fn measure_by(&mut self, topology: Option<Topology>) {
         let facts = self.status.facts.as_ref();
-        (self.shape, self.shortfall) = (shape(&self.group, facts).into(), shortfall(&self.group, facts));
+        (self.shape, self.shortfall) = (shape(&self.group, facts, topology).into(), shortfall(&self.group, facts));
         self.size = self.shape.amounts();
         self.count_free();
     }
@@ -178,30 +223,4 @@ impl NodeRecord {
         self.free = self.size.clone();
         self.free.subtract(&self.used);
     }
-}
-
-/// A size of 0 is one that is not given.
-fn shape(declared: &NodeGroup, facts: Option<&NodeFacts>) -> Shape {
-    fn declared_or<T: Default + PartialEq>(declared: T, found: T) -> T {
-        if declared == T::default() { found } else { declared }
-    }
-    fn smaller<T: Default + Ord + Copy>(declared: T, found: T) -> T {
-        declared_or(declared, found).min(declared_or(found, declared))
-    }
-    let (cpus, memory) = match facts {
-        None => (declared.cpus, declared.memory),
-        Some(&NodeFacts { cpus, memory, hardware: Some(hardware), .. }) => {
-            (declared_or(declared.cpus, cpus), declared_or::<Bytes>(declared.memory, memory - hardware.system_memory))
-        }
-        Some(found) => (smaller(declared.cpus, found.cpus), smaller(declared.memory, found.memory)),
-    };
-    Shape::flat(cpus, memory, &declared.gpus, declared.counters.clone())
-}
-
-fn shortfall(declared: &NodeGroup, facts: Option<&NodeFacts>) -> Option<Shortfall> {
-    let &NodeFacts { cpus, memory, hardware, .. } = facts?;
-    let (declared_cpus, declared_memory, declared_gpus) = (declared.cpus, declared.memory, declared.gpus.len() as u32);
-    let gpus = hardware?.gpus;
-    let is_short = cpus < declared_cpus || memory < declared_memory || gpus < declared_gpus;
-    is_short.then_some(Shortfall { cpus, declared_cpus, memory, declared_memory, gpus, declared_gpus })
 }

@@ -107,11 +107,13 @@ fn keeps_its_jobs(before: &NodeRecord, after: &Ledger) -> bool {
     let cpus = || before.attempts.iter().map(|(&id, &position)| &after.known(id).allocation.shares[position].cpus);
     let has_room = |node: &NodeRecord| {
         node.size.covers(&node.used)
-            && cpus().all(|cpus| cpus.is_subset(&node.shape.all_cpus()))
+            && cpus().all(|cpus| cpus.is_subset(&node.shape.cpus))
             && node.used_gpus.is_subset(&node.shape.all_gpus())
     };
     before.attempts.is_empty()
-        || after.node_named(before.name()).is_some_and(|node| node.size == before.size || has_room(node))
+        || after
+            .node_named(before.name())
+            .is_some_and(|node| (node.size == before.size && node.shape.cpus == before.shape.cpus) || has_room(node))
 }
 
 /// A node that is lent may leave the configuration, since its agent keeps a note of that. One on its way may not.

@@ -4,9 +4,9 @@ use std::ffi::OsString;
 
 use rota_model::request::MEMORY;
 use rota_model::units::MIB;
-use rota_model::{Demand, Dialect, Scope, Share, StepShare, hostlist};
+use rota_model::{BitSet, Demand, Dialect, Scope, Share, StepShare, Topology, hostlist};
 
-use super::{JobContext, Row, bytes, list, ranks, stated, text};
+use super::{JobContext, Row, Task, bytes, list, ranks, stated, text};
 
 pub const VARIABLES: &[Row] = &[
     // The job.
@@ -37,7 +37,7 @@ pub const VARIABLES: &[Row] = &[
     // What it holds.
     ("SLURM_JOB_NODELIST SLURM_NODELIST", |context| text(hostlist::fold(context.job.nodes()))),
     ("SLURM_JOB_NUM_NODES", |context| text(context.shares().len())),
-    ("SLURM_JOB_CPUS_PER_NODE", |context| folded(context.shares().iter().map(|share| share.cpus.len()))),
+    ("SLURM_JOB_CPUS_PER_NODE", |context| folded(context.shares().iter().map(|share| in_use(context, share)))),
     ("SLURM_JOB_LICENSES", |context| {
         list(context.allocation()?.licences.iter().map(|(name, count)| format!("{name}:{count}")))
     }),
@@ -45,6 +45,8 @@ pub const VARIABLES: &[Row] = &[
         let group = context.first_group();
         if has_plain_tasks(context) && !group.tasks_per_node_is_implied { stated(group.tasks_per_node) } else { None }
     }),
+    ("SLURM_NTASKS_PER_SOCKET", |context| stated(context.job.spec.request.layout.tasks_per_socket)),
+    ("SLURM_NTASKS_PER_CORE", |context| stated(context.job.spec.request.layout.tasks_per_core)),
     ("SLURM_MEM_PER_CPU", |context| text(memory(context).filter(|it| is_per_cpu(it))?.amount.div_ceil(MIB))),
     ("SLURM_MEM_PER_NODE", |context| {
         let asked = memory(context).filter(|it| !is_per_cpu(it) && !it.whole_node && it.amount_per_gpu == 0)?;
@@ -74,7 +76,9 @@ pub const VARIABLES: &[Row] = &[
         _ => None,
     }),
     ("SLURM_CPUS_ON_NODE", |context| {
-        text(context.task.map_or(&context.node?.share.cpus, |task| &task.share().cpus).len())
+        let share = context.node?.share;
+        let of_step = |task: Task| share.in_use(&task.share().cpus, task.step.threads_per_core).len();
+        text(context.task.map_or_else(|| in_use(context, share), of_step))
     }),
     ("SLURM_GPUS_ON_NODE", |context| {
         stated(context.task.map_or(&context.node?.share.gpus, |task| &task.share().gpus).len() as u32)
@@ -108,9 +112,24 @@ pub const GPU_OPTIONS: &[Row] = &[
 fn slots(context: &JobContext, share: &Share) -> usize {
     let group = context.first_group();
     let is_slurm = context.job.spec.launch.dialect == Dialect::Slurm;
-    let held = share.cpus.len() / if group.cpus_per_task_is_implied { 1 } else { group.task_cpus() as usize };
+    let held = in_use(context, share) / if group.cpus_per_task_is_implied { 1 } else { group.task_cpus() as usize };
     let is_open = is_slurm && has_plain_tasks(context) && group.tasks == 0 && group.tasks_per_node == 0;
-    (ranks(context.job, share) as usize).max(if is_open { held } else { 0 })
+    (ranks(context.job, share) as usize).max(if is_open { held.min(most_tasks(context, share)) } else { 0 })
+}
+
+/// By the job's limits for each core and each socket.
+fn most_tasks(context: &JobContext, share: &Share) -> usize {
+    let (layout, Some(topology)) = (&context.job.spec.request.layout, share.topology) else { return usize::MAX };
+    let most = |each: u32, part_of: fn(Topology, u32) -> u32| match each {
+        0 => usize::MAX,
+        _ => share.cpus.iter().map(|cpu| part_of(topology, cpu)).collect::<BitSet>().len() * each as usize,
+    };
+    most(layout.tasks_per_core, Topology::core_of).min(most(layout.tasks_per_socket, Topology::socket_of))
+}
+
+/// Without the threads that the job leaves idle.
+fn in_use(context: &JobContext, share: &Share) -> usize {
+    share.in_use(&share.cpus, context.job.spec.request.layout.threads_per_core).len()
 }
 
 /// Whether one count describes all of the job's ranks, as it always does in Slurm.

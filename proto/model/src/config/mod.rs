@@ -1,5 +1,6 @@
 //! The cluster's configuration. `rota.toml` is its written form.
 
+mod network;
 mod power;
 mod qsub;
 mod settings;
@@ -7,18 +8,20 @@ mod validation;
 
 use std::collections::BTreeMap;
 
+pub use self::network::{Network, Switch};
 pub use self::power::{PowerConfig, PowerGroup};
 pub use self::qsub::{ParallelEnvironment, Qsub, SiteResource, SlotRule};
 pub use self::settings::{InForce, Settings};
 pub use self::validation::{MAX_CPUS_PER_NODE, MAX_NODES, check_name};
 use crate::policy::{Directory, PartitionPolicy, Policy};
-use crate::{Bytes, Demand, Moment, PartitionName, Seconds};
+use crate::{BitSet, Bytes, Demand, Moment, PartitionName, Seconds};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Config {
     pub name: String,
     pub nodes: Vec<NodeGroup>,
     pub partitions: Vec<Partition>,
+    pub network: Network,
     pub licences: BTreeMap<String, u64>,
     /// Users and groups. Root is always one. Their powers need a host with the `admin` grant.
     pub administrators: Vec<String>,
@@ -53,15 +56,29 @@ impl Config {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeGroup {
     pub names: Vec<String>,
-    /// For this and the memory, 0 takes what each agent detects.
+    /// Those that jobs may have. For this and the four after it, 0 takes what each agent detects.
     pub cpus: u32,
+    pub sockets: u32,
+    pub threads_per_core: u32,
     pub memory: Bytes,
+    pub tmp_disk: Bytes,
+    /// Jobs get neither so many of its cores, nor the cores of these CPUs.
+    pub system_cores: u32,
+    pub system_cpus: BitSet,
+    /// Lighter nodes are filled first. `None` is 1.
+    pub weight: Option<u32>,
     pub features: Vec<String>,
     /// The type of each GPU, by its number. A type may be empty.
     pub gpus: Vec<String>,
     pub counters: BTreeMap<String, u64>,
     /// The configuration in which this first appears drains the nodes, with it as the reason.
     pub drain: Option<String>,
+}
+
+impl NodeGroup {
+    pub fn weight(&self) -> u32 {
+        self.weight.unwrap_or(1)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

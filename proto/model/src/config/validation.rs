@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::policy::{BillingWeights, Holder, Limits, Record, Resource};
 use crate::request::{GPU, MEMORY};
-use crate::{Config, Demand, NodeGroup, Partition, Scope};
+use crate::{Config, Demand, NodeGroup, Partition, Scope, Topology};
 
 pub const MAX_NODES: usize = 100_000;
 pub const MAX_CPUS_PER_NODE: u32 = 16_384;
@@ -25,6 +25,7 @@ impl Config {
         if let [first, second, ..] = self.partitions.iter().filter(|p| p.is_default).collect::<Vec<_>>()[..] {
             return Err(format!("partitions: both {} and {} are the default; choose one", first.name, second.name));
         }
+        self.network.validate(&nodes)?;
         self.licences.keys().try_for_each(|name| check_resource_name("licences", name))?;
         self.directory.validate()?;
         self.directory.records().try_for_each(|record| self.validate_against(&record))?;
@@ -88,8 +89,15 @@ impl Config {
 
     fn validate_nodes(&self, group: &NodeGroup) -> Result<(), String> {
         let key = format!("node {}", group.names.first().ok_or("nodes: a group has no names")?);
-        if group.cpus > MAX_CPUS_PER_NODE || group.gpus.len() > MAX_GPUS_PER_NODE {
+        let NodeGroup { cpus, sockets, threads_per_core, system_cores, .. } = *group;
+        let most_cpus =
+            || Topology::of(group, None).map_or(cpus, |topology| topology.checked_cpus().unwrap_or(u32::MAX));
+        let is_too_large = [cpus, sockets, threads_per_core, system_cores].iter().any(|&it| it > MAX_CPUS_PER_NODE);
+        if is_too_large || most_cpus() > MAX_CPUS_PER_NODE || group.gpus.len() > MAX_GPUS_PER_NODE {
             return Err(format!("{key}: the limits are {MAX_CPUS_PER_NODE} CPUs and {MAX_GPUS_PER_NODE} GPUs"));
+        }
+        if !cpus.is_multiple_of(threads_per_core.max(1)) {
+            return Err(format!("{key}: {cpus} CPUs are no whole number of cores of {threads_per_core} threads"));
         }
         for name in group.counters.keys() {
             check_resource_name(&key, name)?;

@@ -29,6 +29,10 @@ pub struct PartitionPolicy {
     /// How its own jobs give way.
     pub preemption: Preemption,
     pub oversubscription: Option<Oversubscription>,
+    /// Its jobs get whole sockets, in place of whole cores.
+    pub whole_sockets: bool,
+    /// Each of its jobs shares its nodes only with its owner's.
+    pub exclusive_user: bool,
 }
 
 impl PartitionPolicy {
@@ -63,7 +67,7 @@ impl Access {
     }
 }
 
-/// How many jobs may share a CPU. It is recorded and shown, and each CPU still goes to one job.
+/// How many of a partition's jobs may share a CPU. Memory and GPUs are never shared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Oversubscription {
     pub jobs: u32,

@@ -1,10 +1,12 @@
 //! What a job asks of the cluster. Every dialect translates to this.
 
 mod amounts;
+mod layout;
 mod need;
 
 pub use self::amounts::Amounts;
-pub use self::need::{Portion, demanded};
+pub use self::layout::{Company, Layout, MAX_OVERCOMMITTED_TASKS};
+pub use self::need::{Grain, Portion, demanded};
 use crate::{Moment, PartitionName, Seconds};
 
 pub const MEMORY: &str = "memory";
@@ -38,6 +40,7 @@ pub struct Request {
     pub min_time: Option<Seconds>,
     /// It starts only if its time limit would end by then.
     pub deadline: Option<Moment>,
+    pub layout: Layout,
     pub terms: JobTerms,
 }
 

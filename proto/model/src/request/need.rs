@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 use super::{Amounts, Demand, GPU, MEMORY, Request, Scope, TaskGroup};
-use crate::Bytes;
+use crate::{Bytes, Topology};
 
 /// Some of a job's tasks, and how many the whole job has.
 #[derive(Clone, Copy, Debug)]
@@ -13,6 +13,14 @@ pub struct Portion {
     pub cpus: u64,
     pub nodes: u64,
     pub of_tasks: u64,
+}
+
+/// In what pieces a node gives its CPUs. Without a topology, it gives them one by one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Grain {
+    pub topology: Option<Topology>,
+    /// In place of whole cores.
+    pub whole_sockets: bool,
 }
 
 impl Demand {
@@ -80,7 +88,9 @@ impl Request {
         let sum = |of: fn(&TaskGroup) -> u64| self.task_groups().iter().map(of).fold(0, u64::saturating_add);
         let tasks = sum(TaskGroup::least_tasks);
         let nodes = sum(|group| *group.node_counts().start());
-        let whole = Portion { tasks, cpus: sum(TaskGroup::least_cpus), nodes, of_tasks: tasks };
+        let one_task_on_each = |group: &TaskGroup| group.node_counts().start().saturating_mul(group.task_cpus());
+        let cpus = if self.layout.overcommit { sum(one_task_on_each) } else { sum(TaskGroup::least_cpus) };
+        let whole = Portion { tasks, cpus, nodes, of_tasks: tasks };
         Portion { cpus: self.cpus_for(whole), ..whole }
     }
 
@@ -141,12 +151,13 @@ impl Request {
     /// `of_tasks` tasks. Admission, placement and explanations all ask here, so they cannot disagree.
     ///
     /// Licences belong to no node: take them out of the request first.
-    pub fn need(&self, tasks: &[u32], of_tasks: u64, size: &Amounts) -> Amounts {
+    pub fn need(&self, tasks: &[u32], of_tasks: u64, size: &Amounts, grain: Grain) -> Amounts {
         let mut need = Amounts::default();
         let mut here = Portion { tasks: 0, cpus: 0, nodes: 1, of_tasks };
         let mut names_memory = false;
         for (group, &tasks) in self.task_groups().iter().zip(tasks).filter(|(_, tasks)| **tasks > 0) {
-            let (tasks, cpus) = (u64::from(tasks), group.task_cpus() * u64::from(tasks));
+            let tasks = u64::from(tasks);
+            let cpus = group.task_cpus() * if self.layout.overcommit { 1 } else { tasks };
             let portion = Portion { tasks, cpus, nodes: 1, of_tasks: group.least_tasks() };
             need.add(&demanded(&group.demands, portion, size));
             names_memory |= group.demands.iter().any(|demand| demand.resource == MEMORY);
@@ -154,13 +165,17 @@ impl Request {
             here.cpus = here.cpus.saturating_add(cpus);
         }
         here.cpus = self.cpus_for(here);
-        need.cpus = if self.exclusive { here.cpus.max(size.cpus) } else { here.cpus };
+        let (held, in_use) = self.held_cpus(here, size, grain);
+        need.cpus = held;
 
         let mut shared = demanded(&self.demands, here, size);
+        let all_cpus = Portion { cpus: in_use, ..here };
+        if in_use > here.cpus && !self.exclusive {
+            shared.memory = demanded(&self.demands, all_cpus, size).memory;
+        }
         shared.subtract(&need);
         need.add(&shared);
         let memory = || self.demands.iter().filter(|demand| demand.resource == MEMORY);
-        let all_cpus = Portion { cpus: need.cpus, ..here };
         if !names_memory && memory().all(|demand| demand.is_default) {
             // Nobody asked for a default, so it must never be what keeps a job off a node.
             let configured = memory().map(|_| demanded(&self.demands, all_cpus, size).memory).next();
@@ -177,6 +192,28 @@ impl Request {
             need.memory = need.memory.max(memory_for_gpus(&self.demands, need.counter(GPU)).min(size.memory));
         }
         need
+    }
+
+    /// The CPUs that a node's part of the job keeps from others, and those for which it gets its memory per CPU.
+    fn held_cpus(&self, here: Portion, size: &Amounts, Grain { topology, whole_sockets }: Grain) -> (u64, u64) {
+        let whole_node = if self.exclusive { size.cpus } else { 0 };
+        let Some(node) = topology else { return (here.cpus.max(whole_node), here.cpus.max(whole_node)) };
+        let (threads, in_use) =
+            (node.threads_per_core.into(), node.threads_in_use(self.layout.threads_per_core).into());
+        let of_tasks = match self.task_groups() {
+            [only] if !self.layout.overcommit => self.layout.cores_for(here.tasks, only.task_cpus(), node),
+            _ => 0,
+        };
+        let mut held = here.cpus.div_ceil(in_use).max(of_tasks).saturating_mul(threads).max(whole_node);
+        if whole_sockets && held <= size.cpus {
+            let (each, per_socket) = (u64::from(node.cpus_per_socket()), self.layout.tasks_per_socket);
+            let for_tasks = if per_socket > 0 { here.tasks.div_ceil(per_socket.into()) } else { 0 };
+            let sockets = held.div_ceil(each).max(for_tasks);
+            // The system may keep some of their cores, so this is the least that they have.
+            let kept = u64::from(node.cpus()).saturating_sub(size.cpus);
+            held = held.max((sockets * each).saturating_sub(kept));
+        }
+        (held, held / threads * in_use)
     }
 }
 
@@ -227,40 +264,44 @@ mod tests {
 
     #[test]
     fn each_scope_multiplies_by_its_own_count() {
-        let on_node = |scope| ten_tasks(vec![Demand::new(MEMORY, 10 * GIB, scope)]).need(&[4], 10, &node()).memory.0;
+        let on_node = |scope| {
+            ten_tasks(vec![Demand::new(MEMORY, 10 * GIB, scope)]).need(&[4], 10, &node(), Grain::default()).memory.0
+        };
         assert_eq!([Scope::Job, Scope::Node, Scope::Task, Scope::Cpu].map(|s| on_node(s) / GIB), [4, 10, 40, 80]);
     }
 
     #[test]
     fn the_larger_of_two_demands_counts() {
         let request = ten_tasks(vec![Demand::new(MEMORY, 30 * GIB, Scope::Job), Demand::new(MEMORY, GIB, Scope::Task)]);
-        assert_eq!(request.need(&[5], 10, &node()).memory.0, 15 * GIB);
+        assert_eq!(request.need(&[5], 10, &node(), Grain::default()).memory.0, 15 * GIB);
         assert_eq!(request.least_total(MEMORY), Some(30 * GIB));
     }
 
     #[test]
     fn a_job_without_memory_gets_the_default_or_its_cpus_share() {
-        assert_eq!(ten_tasks(vec![]).need(&[2], 10, &node()).memory.0, 16 * GIB);
+        assert_eq!(ten_tasks(vec![]).need(&[2], 10, &node(), Grain::default()).memory.0, 16 * GIB);
         let default = ten_tasks(vec![Demand { is_default: true, ..Demand::new(MEMORY, 5 * GIB, Scope::Cpu) }]);
-        assert_eq!([2, 8].map(|tasks| default.need(&[tasks], 10, &node()).memory.0 / GIB), [20, 64]);
+        assert_eq!([2, 8].map(|tasks| default.need(&[tasks], 10, &node(), Grain::default()).memory.0 / GIB), [20, 64]);
     }
 
     #[test]
     fn an_exclusive_job_takes_every_cpu_and_gpu() {
-        assert_eq!(Request { exclusive: true, ..ten_tasks(vec![]) }.need(&[1], 10, &node()), node());
+        assert_eq!(Request { exclusive: true, ..ten_tasks(vec![]) }.need(&[1], 10, &node(), Grain::default()), node());
     }
 
     #[test]
     fn cpus_and_memory_for_each_gpu_do_not_depend_on_the_tasks_beside_it() {
         let memory = Demand { amount_per_gpu: 3 * GIB, ..Demand::new(MEMORY, 6 * GIB, Scope::Node) };
         let request = Request { cpus_per_gpu: 6, ..ten_tasks(vec![Demand::new(GPU, 2, Scope::Node), memory]) };
-        let needs = [1, 7].map(|tasks| request.need(&[tasks], 10, &node())).map(|it| (it.cpus, it.memory.0 / GIB));
+        let needs = [1, 7]
+            .map(|tasks| request.need(&[tasks], 10, &node(), Grain::default()))
+            .map(|it| (it.cpus, it.memory.0 / GIB));
         assert_eq!(needs, [(12, 6), (14, 6)]);
     }
 
     #[test]
     fn a_typed_gpu_is_also_a_gpu() {
-        let need = ten_tasks(vec![Demand::new("gpu:a100", 1, Scope::Task)]).need(&[2], 10, &node());
+        let need = ten_tasks(vec![Demand::new("gpu:a100", 1, Scope::Task)]).need(&[2], 10, &node(), Grain::default());
         assert_eq!((need.counter("gpu:a100"), need.counter(GPU)), (2, 2));
     }
 }

@@ -4,6 +4,7 @@
 pub mod bpf;
 pub mod counters;
 pub mod limits;
+pub mod numa;
 pub mod pmix;
 pub mod sockets;
 pub mod terminal;

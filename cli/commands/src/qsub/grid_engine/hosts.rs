@@ -45,8 +45,8 @@ type Column = (&'static str, &'static str, usize, fn(&Node) -> String);
 const COLUMNS: &[Column] = &[
     ("ARCH", "arch_string", 12, |_| "-".into()),
     ("NCPU", "num_proc", 4, |node| node.cpus.to_string()),
-    ("NSOC", "m_socket", 4, |_| "-".into()),
-    ("NCOR", "m_core", 4, |_| "-".into()),
+    ("NSOC", "m_socket", 4, |node| node.topology.map_or("-".into(), |it| it.sockets.to_string())),
+    ("NCOR", "m_core", 4, |node| node.topology.map_or("-".into(), |it| it.cores().to_string())),
     ("NTHR", "m_thread", 4, |node| node.cpus.to_string()),
     ("LOAD", "load_avg", 5, |node| node.load.map_or("-".into(), |load| format!("{:.2}", load.average()))),
     ("MEMTOT", "mem_total", 7, |node| size(node.memory)),

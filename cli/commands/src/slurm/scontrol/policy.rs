@@ -42,7 +42,7 @@ pub fn partition(it: &Partition, all: &[Node], config: &Config) -> Record {
             "DenyQos" if !qos.denied.is_empty() => qos.denied.join(",");
         "AllocNodes" => "ALL", "Default" => yes_or_no(it.is_default), "QoS" => policy.limits_from.as_deref().unwrap_or("N/A");
         "DefaultTime" => it.default_time.map_or("NONE".into(), slurm_clock),
-            "DisableRootJobs" => yes_or_no(denies_root(&policy.users)), "ExclusiveUser" => "NO",
+            "DisableRootJobs" => yes_or_no(denies_root(&policy.users)), "ExclusiveUser" => yes_or_no(policy.exclusive_user),
             "GraceTime" => policy.preemption.or(config.policy.preemption).grace.unwrap_or_default().0,
             "Hidden" => yes_or_no(policy.is_hidden);
         "MaxNodes" => nodes::max_nodes(it).map_or("UNLIMITED".into(), |it| it.to_string()),
@@ -79,7 +79,8 @@ pub fn settings(config: &Config) -> Vec<(String, String)> {
         ("AccountingStorageEnforce", if policy.requires_account { "associations,limits,qos" } else { "none" }.into()),
         ("AccountingStorageTRES", known(config).iter().map(name).collect::<Vec<_>>().join(",")),
         ("PreemptExemptTime", slurm_clock(policy.preemption.min_run.unwrap_or_default())),
-        ("PreemptMode", nodes::preempt_mode(policy.preemption)),
+        // Slurm names the two together.
+        ("PreemptMode", nodes::preempt_mode(policy.preemption).replace("SUSPEND", "GANG,SUSPEND")),
         ("PreemptType", preempt_type.into()),
         ("PriorityFavorSmall", yes_or_no(weights.favours_small).to_lowercase()),
         ("PriorityFlags", if policy.bills_largest { "MAX_TRES" } else { "" }.into()),

@@ -3,13 +3,15 @@
 use rota_dialects::flags::SLURM_VERSION;
 use rota_dialects::time::slurm_clock;
 use rota_model::policy::{GROUP_MARK, Policy};
-use rota_model::{Config, Job, JobKind, Licence, Mail, Mpi, Node, Reservation, Scope, Share, hostlist};
+use rota_model::{
+    BitSet, Config, Job, JobKind, Licence, Mail, Mpi, Node, Partition, Reservation, Scope, Share, hostlist,
+};
 
 use super::policy;
 use crate::facts::{JobFacts, NodeFacts, Stream, ranges};
 use crate::slurm::nodes::{self, mebibytes};
 use crate::slurm::steps::JobStep;
-use crate::slurm::terms::{self, moment, nullable, time_limit};
+use crate::slurm::terms::{self, moment, nullable, or_any, time_limit};
 use crate::slurm::tres;
 use crate::users;
 
@@ -27,7 +29,9 @@ macro_rules! record {
 }
 pub(super) use record;
 
-pub fn job(job: &Job, with_details: bool) -> Record {
+/// With `nodes`, it gives the details.
+pub fn job(job: &Job, nodes: Option<&[Node]>) -> Record {
+    let (layout, with_details) = (&job.spec.request.layout, nodes.is_some());
     let (spec, request, user, size) = (&job.spec, &job.spec.request, &job.user, job.size());
     let (is_array, is_batch) = (job.array.is_some(), spec.kind == JobKind::Batch);
     let throttle = spec.array.as_ref().map_or(0, |array| array.throttle);
@@ -63,20 +67,22 @@ pub fn job(job: &Job, with_details: bool) -> Record {
         "NodeList" => job.node_list();
         "BatchHost" if job.allocation.is_some() => job.nodes().next().map_or("", String::as_str);
         "NumNodes" => size.nodes, "NumCPUs" => size.cpus, "NumTasks" => size.tasks,
-            "CPUs/Task" => terms::group(job).task_cpus(), "ReqB:S:C:T" => "0:0:*:*";
+            "CPUs/Task" => terms::group(job).task_cpus(),
+            "ReqB:S:C:T" => format!("0:0:{}:{}", or_any(layout.min_cores_per_socket), or_any(layout.threads_per_core));
         "TRES" => tres::list_of_job(job, &job.resources());
-        "Socks/Node" => "*", "NtasksPerN:B:S:C" => format!("{}:0:*:*", terms::group(job).tasks_per_node),
+        "Socks/Node" => or_any(layout.min_sockets),
+            "NtasksPerN:B:S:C" => format!("{}:0:{}:{}",
+                terms::group(job).tasks_per_node, or_any(layout.tasks_per_socket), or_any(layout.tasks_per_core)),
             "CoreSpec" => "*";
     };
-    if with_details {
-        record.extend(job.shares().iter().map(share));
-    }
+    record.extend(nodes.into_iter().flat_map(|nodes| shares(job, nodes)));
     record.extend(record! {
         "MinCPUsNode" => terms::cpus_per_node(job), "MinMemoryCPU" if is_per_cpu => terms::memory(memory),
-            "MinMemoryNode" if !is_per_cpu => terms::memory(memory), "MinTmpDiskNode" => 0;
+            "MinMemoryNode" if !is_per_cpu => terms::memory(memory), "MinTmpDiskNode" => terms::tmp_disk(job);
         "Features" => nullable(&terms::group(job).features), "DelayBoot" => "00:00:00";
+        "Prefer" if !layout.preferred_features.is_empty() => layout.preferred_features;
         "Reservation" if !request.reservation.is_empty() => request.reservation;
-        "OverSubscribe" => if request.exclusive { "NO" } else { "OK" }, "Contiguous" => 0,
+        "OverSubscribe" => terms::sharing(job), "Contiguous" => 0,
             "Licenses" => nullable(&terms::licences(job)), "Network" => terms::NULL;
         "Command" => terms::command(job);
         "WorkDir" => job.work_dir().display();
@@ -88,6 +94,9 @@ pub fn job(job: &Job, with_details: bool) -> Record {
         "StdErr" if is_batch => job.path(Stream::Err).display();
         "StdIn" if is_batch => job.path(Stream::In).display();
         "StdOut" if is_batch => job.path(Stream::Out).display();
+        "Switches" if layout.max_switches > 0
+            => format!("{}@{}", layout.max_switches, slurm_clock(layout.switch_wait.unwrap_or_default()));
+        "GresEnforceBind" if layout.needs_cores_near_gpus => "Yes";
         "TresPerJob" if !gres(Scope::Job).is_empty() => gres(Scope::Job);
         "TresPerNode" if !gres(Scope::Node).is_empty() => gres(Scope::Node);
         "TresPerTask" if !gres(Scope::Task).is_empty() => gres(Scope::Task);
@@ -97,10 +106,20 @@ pub fn job(job: &Job, with_details: bool) -> Record {
     record
 }
 
-fn share(share: &Share) -> String {
-    let gpus = (!share.gpus.is_empty()).then(|| format!("gpu:{}(IDX:{})", share.gpus.len(), ranges(&share.gpus)));
-    let (cpus, memory) = (ranges(&share.cpus), mebibytes(share.memory));
-    format!("  Nodes={} CPU_IDs={cpus} Mem={memory} GRES={}", share.node, gpus.unwrap_or_default())
+/// Nodes that follow each other, and of which it has the same, are on one line.
+fn shares(job: &Job, all: &[Node]) -> Vec<String> {
+    let held = |share: &Share| {
+        let node = nodes::named(std::slice::from_ref(&share.node), all).next();
+        let typed = node.map_or(vec![("", share.gpus.clone())], |node| nodes::by_type(node, &share.gpus).collect());
+        let gpus = typed.iter().filter(|(_, numbers)| !numbers.is_empty());
+        let gpus: Vec<_> =
+            gpus.map(|(kind, it)| format!("{}(IDX:{})", nodes::gpus(kind, it.len()), ranges(it))).collect();
+        format!("CPU_IDs={} Mem={} GRES={}", ranges(&share.cpus), mebibytes(share.memory), gpus.join(","))
+    };
+    let lines: Vec<_> = job.shares().iter().map(|share| (&share.node, held(share))).collect();
+    let line =
+        |alike: &[(&String, String)]| format!("  Nodes={} {}", hostlist::fold(alike.iter().map(|it| it.0)), alike[0].1);
+    lines.chunk_by(|a, b| a.1 == b.1).map(line).collect()
 }
 
 fn mail_types(mail: &Mail) -> String {
@@ -123,14 +142,17 @@ pub fn step(it: &JobStep) -> Record {
 
 pub fn node(node: &Node, with_details: bool) -> Record {
     let features = nullable(&node.features.join(","));
-    let tres = |cpus: u32, bytes, gpus: usize| {
-        let gpus = if gpus > 0 { format!(",gres/gpu={gpus}") } else { String::new() };
+    let topology = node.topology_or_flat();
+    let tres = |cpus: u32, bytes, gpus: &BitSet| {
+        let typed = nodes::by_type(node, gpus).filter(|(kind, _)| !kind.is_empty());
+        let typed: String = typed.map(|(kind, numbers)| format!(",gres/gpu:{kind}={}", numbers.len())).collect();
+        let gpus = if gpus.is_empty() { typed } else { format!(",gres/gpu={}{typed}", gpus.len()) };
         if cpus == 0 { String::new() } else { format!("cpu={cpus},mem={}{gpus}", terms::memory(bytes)) }
     };
     let since = node.drain.as_ref().map(|drain| format!(" [{}@{}]", drain.by, moment(drain.since, UNKNOWN)));
     record! {
-        "NodeName" => node.name, "CoresPerSocket" => 1;
-        "CPUAlloc" => node.used_cpus, "CPUEfctv" => node.cpus, "CPUTot" => node.cpus, "CPULoad" => nodes::load(node);
+        "NodeName" => node.name, "CoresPerSocket" => topology.cores_per_socket;
+        "CPUAlloc" => node.used_cpus, "CPUEfctv" => node.cpus, "CPUTot" => topology.cpus(), "CPULoad" => nodes::load(node);
         "AvailableFeatures" => features;
         "ActiveFeatures" => features;
         "Gres" => nodes::gres(node);
@@ -138,13 +160,13 @@ pub fn node(node: &Node, with_details: bool) -> Record {
         "NodeAddr" => nodes::address(node), "NodeHostName" => node.name,
             "Version" => terms::or(node.version(), "N/A");
         "RealMemory" => mebibytes(node.memory), "AllocMem" => mebibytes(node.used_memory),
-            "FreeMem" => nodes::free_memory(node), "Sockets" => node.cpus,
+            "FreeMem" => nodes::free_memory(node), "Sockets" => topology.sockets,
             "Boards" => 1;
-        "State" => nodes::conditions(node).join("+").to_uppercase(), "ThreadsPerCore" => 1, "TmpDisk" => 0,
-            "Weight" => 1, "Owner" => "N/A", "MCS_label" => "N/A";
+        "State" => nodes::conditions(node).join("+").to_uppercase(), "ThreadsPerCore" => topology.threads_per_core,
+            "TmpDisk" => mebibytes(node.tmp_disk), "Weight" => node.weight.unwrap_or(1), "Owner" => "N/A", "MCS_label" => "N/A";
         "Partitions" if !node.partitions.is_empty() => node.partitions.join(",");
-        "CfgTRES" => tres(node.cpus, node.memory, node.gpus.len());
-        "AllocTRES" => tres(node.used_cpus, node.used_memory, node.used_gpus.len());
+        "CfgTRES" => tres(node.cpus, node.memory, &BitSet::first_n(node.gpus.len() as u32));
+        "AllocTRES" => tres(node.used_cpus, node.used_memory, &node.used_gpus);
         "Reason" if node.trouble().is_some()
             => node.trouble().unwrap_or_default() + &since.unwrap_or_default();
         "ReservationName" if !node.reservations.is_empty() => node.reservations.join(",");
@@ -187,6 +209,13 @@ pub fn config(config: &Config) -> Vec<(String, String)> {
         Mpi::Pmi => "pmi2",
         Mpi::Auto | Mpi::Pmix => "pmix",
     };
+    let all = |holds: fn(&Partition) -> bool| !config.partitions.is_empty() && config.partitions.iter().all(holds);
+    let unit = if all(|it| it.policy.whole_sockets) { "SOCKET" } else { "CORE" };
+    let topology = match &config.network {
+        network if network.switches.is_empty() => "topology/default",
+        network if network.block_size > 0 => "topology/block",
+        _ => "topology/tree",
+    };
     let keeps = config.settings.keep_unsatisfiable_jobs;
     let own: [(&str, String); _] = [
         ("ClusterName", config.name.clone()),
@@ -203,9 +232,10 @@ pub fn config(config: &Config) -> Vec<(String, String)> {
         ("PriorityDecayHalfLife", slurm_clock(settings.fair_share_half_life)),
         ("SchedulerType", "sched/backfill".into()),
         ("SelectType", "select/cons_tres".into()),
-        ("SelectTypeParameters", "CR_CPU_MEMORY".into()),
+        ("SelectTypeParameters", format!("CR_{unit}{}", if all(|it| it.ignores_memory) { "" } else { "_MEMORY" })),
         ("SlurmdTimeout", format!("{} sec", settings.node_timeout.0)),
         ("SLURM_VERSION", SLURM_VERSION.into()),
+        ("TopologyPlugin", topology.into()),
     ];
     let mut all: Vec<_> =
         own.into_iter().map(|(key, value)| (key.into(), value)).chain(policy::settings(config)).collect();

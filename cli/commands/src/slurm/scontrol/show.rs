@@ -31,6 +31,7 @@ pub const ENTITIES: &[(&str, Show)] = &[
     ("reservationname", reservations),
     ("licenses", licences),
     ("config", config),
+    ("topology", topology),
     (ASSOCIATIONS, |session, _| associations::show(session, &[])),
     ("hostnames", hostnames),
     ("hostlist", |_, list| Ok(console::say(hostlist::fold(hosts(list)?))?)),
@@ -73,7 +74,13 @@ fn jobs(session: &Session, id: Option<&str>) -> Result<()> {
     };
     ensure!(id.is_none() || !jobs.is_empty(), "Invalid job id specified");
     jobs.sort_by_cached_key(|job| (job.submission_id(), job.indices().first()));
-    session.print(jobs.iter().map(|job| records::job(job, session.options.details)), "jobs")
+    // Only the types of GPUs come from the nodes, which may be private.
+    let nodes = session
+        .options
+        .details
+        .then(|| session.cluster()?.nodes())
+        .map(|list| list.map(|it| it.nodes).unwrap_or_default());
+    session.print(jobs.iter().map(|job| records::job(job, nodes.as_deref())), "jobs")
 }
 
 fn steps(session: &Session, id: Option<&str>) -> Result<()> {
@@ -123,6 +130,25 @@ fn config(session: &Session, _: Option<&str>) -> Result<()> {
         records::config(&session.cluster()?.config()?).into_iter().map(|(key, value)| format!("\n{key:23} = {value}"));
     let now = moment(clock::now(), "");
     Ok(console::say(format_args!("Configuration data as of {now}{}", lines.collect::<String>()))?)
+}
+
+/// All switches, or the one with this name, or those above this node.
+fn topology(session: &Session, name: Option<&str>) -> Result<()> {
+    let network = session.cluster()?.config()?.network;
+    let (leaves, reaches): (Vec<_>, _) = (network.leaves().collect(), network.reaches());
+    let mut out = console::stdout();
+    for switch in &network.switches {
+        let below = reaches.get(switch.name.as_str()).into_iter().flat_map(|reach| reach.iter());
+        let mut nodes: Vec<_> = below.flat_map(|leaf| &leaves[leaf as usize].nodes).collect();
+        nodes.sort_by(|a, b| hostlist::natural_order(a, b));
+        nodes.dedup();
+        if name.is_none_or(|name| switch.name == name || nodes.iter().any(|node| *node == name)) {
+            let children = if switch.switches.is_empty() { "" } else { " Switches=" };
+            let (nodes, switches) = (hostlist::fold(nodes), hostlist::fold(&switch.switches));
+            writeln!(out, "SwitchName={} Nodes={nodes}{children}{switches}", switch.name)?;
+        }
+    }
+    Ok(out.flush()?)
 }
 
 fn hostnames(_: &Session, list: Option<&str>) -> Result<()> {

@@ -49,13 +49,13 @@ pub const NODES: Fields<Row> = fields! { |row|
     "GresUsed", "GRES_USED" => row.first(nodes::gres_used);
     "%i Reservation", "RESERVATION" => row.first(|node| node.reservations.join(","));
     "%v Version", "VERSION" => row.first(|node| or(node.version(), NOT_APPLICABLE));
-    "%X Sockets", "SOCKETS" => row.least(|node| node.cpus.into());
-    "%Y Cores", "CORES" => "1";
-    "%Z Threads", "THREADS" => "1";
-    "%z SocketCoreThread", "S:C:T" => format!("{}:1:1", row.least(|node| node.cpus.into()));
+    "%X Sockets", "SOCKETS" => row.sockets();
+    "%Y Cores", "CORES" => row.cores();
+    "%Z Threads", "THREADS" => row.threads();
+    "%z SocketCoreThread", "S:C:T" => format!("{}:{}:{}", row.sockets(), row.cores(), row.threads());
     "%O CPUsLoad", "CPU_LOAD" => row.span(|load| load.load_hundredths.into(), nodes::load);
-    "%d Disk", "TMP_DISK" => "0";
-    "%w Weight", "WEIGHT" => "1";
+    "%d Disk", "TMP_DISK" => row.least(|node| mebibytes(node.tmp_disk));
+    "%w Weight", "WEIGHT" => row.first(|node| node.weight.unwrap_or(1));
     "%B MaxCPUsPerNode", "MAX_CPUS_PER_NODE" => nodes::max_cpus_per_node(&row.partition);
     "%g Groups", "GROUPS" => nodes::groups(&row.partition).unwrap_or("all".into());
     "%S AllocNodes", "ALLOCNODES" => "all";
@@ -79,13 +79,25 @@ pub const RESERVATIONS: Fields<Reservation> = fields! { |it|
 /// Whether nodes that differ in `field` need rows of their own.
 pub fn separates(field: &Field<Row>, exact: bool) -> bool {
     const SUMMED: &str = "DAFCN";
-    const RANGED: &str = "OcmeXz";
+    const RANGED: &str = "OcmedXYZz";
     field.letter().is_none_or(|letter| !SUMMED.contains(letter) && (exact || !RANGED.contains(letter)))
 }
 
 impl Row {
     fn first<'a, T: Into<Cell>>(&'a self, value: impl Fn(&'a Node) -> T) -> Cell {
         self.nodes.first().map_or("n/a".into(), |node| value(node).into())
+    }
+
+    fn sockets(&self) -> Cell {
+        self.least(|node| node.topology_or_flat().sockets.into())
+    }
+
+    fn cores(&self) -> Cell {
+        self.least(|node| node.topology_or_flat().cores_per_socket.into())
+    }
+
+    fn threads(&self) -> Cell {
+        self.least(|node| node.topology_or_flat().threads_per_core.into())
     }
 
     /// With a `+` if some node has more.

@@ -11,6 +11,7 @@ mod partitions;
 mod power;
 mod rules;
 mod syntax;
+mod topology;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,6 +26,7 @@ use super::{DEFAULT_NAME, lenient_text_of, require_content};
 
 /// Bounds `Include`, also where files include each other.
 const MAX_INCLUDES: usize = 256;
+const USUAL_ARRAY_SIZE: u64 = 1001;
 
 pub struct NamedFile {
     pub name: String,
@@ -67,6 +69,8 @@ pub fn from_slurm_conf(file: &[u8], dumps: &[NamedFile], include: Include) -> Re
     require_content(file)?;
     let mut importer = Importer::default();
     importer.read("", file, include)?;
+    let unread = topology::read(&mut importer.config, &mut importer.cluster, include)?;
+    importer.omissions.extend(unread);
     importer.finish(dumps)
 }
 
@@ -173,7 +177,7 @@ impl Importer {
     fn partition(&mut self, name: &str, pairs: &[Pair]) -> Result<()> {
         let mut keys = self.partition_defaults.clone();
         keys.add(pairs);
-        let partition = partitions::read(name, &mut keys, &mut self.omissions)?;
+        let partition = partitions::read(name, &mut keys)?;
         // In Slurm, the last partition that claims to be the default is.
         for earlier in &mut self.config.partitions {
             earlier.is_default &= !partition.is_default;
@@ -236,7 +240,11 @@ impl Importer {
 
     /// A site that counts use as Slurm does keeps Slurm's price. Any other gets rota's.
     fn settle_accounting(&mut self) {
-        let Config { policy, directory, partitions, .. } = &mut self.config;
+        let Config { policy, directory, partitions, settings, .. } = &mut self.config;
+        // Its limits on jobs were set with Slurm's bound on an array in force.
+        if policy.requires_account {
+            settings.max_array_tasks.get_or_insert(USUAL_ARRAY_SIZE);
+        }
         let has_accounts = policy.requires_account || !directory.is_empty();
         policy.budgets_fade &= has_accounts;
         if has_accounts || policy.weights.is_some() || partitions.iter().any(|it| it.policy.billing.is_some()) {

@@ -3,13 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use rota_model::config::MAX_CPUS_PER_NODE;
 use rota_model::request::GPU;
-use rota_model::{Bytes, NodeGroup, hostlist};
+use rota_model::{BitSet, Bytes, NodeGroup, hostlist};
 
 use super::syntax::Keys;
-use crate::array;
-use crate::config::values::add_gpus;
+use crate::config::values::{add_gpus, cpu_numbers};
 use crate::quantity::{self, Units, number};
 use crate::spelling::items;
 
@@ -18,13 +16,16 @@ const IN_SERVICE: [&str; 8] = ["unknown", "idle", "cloud", "up", "busy", "alloc"
 
 /// Adds the names of its `no_consume` GRES to `unconsumed`.
 pub fn read(names: &str, keys: &mut Keys, unconsumed: &mut BTreeSet<String>) -> Result<NodeGroup> {
-    let mut group = NodeGroup { names: hostlist::expand(names)?, cpus: cpus(keys)?, ..NodeGroup::default() };
+    let mut group = NodeGroup { names: hostlist::expand(names)?, ..NodeGroup::default() };
+    read_cores(&mut group, keys)?;
     let size = |text: &str| quantity::size(text, Units::Slurm);
     if let Some(memory) = keys.take("realmemory", size)? {
         let for_system = keys.take("memspeclimit", size)?.unwrap_or(0);
         ensure!(for_system == 0 || for_system < memory, "MemSpecLimit leaves no memory for jobs");
         group.memory = Bytes(memory - for_system);
     }
+    group.tmp_disk = Bytes(keys.take("tmpdisk", size)?.unwrap_or(0));
+    group.weight = keys.take("weight", number)?.filter(|&weight| weight != 1);
     let list = |text: &str| Ok(items(text).map(String::from).collect());
     group.features = keys.take("feature", list)?.or(keys.take("features", list)?).unwrap_or_default();
     keys.take("gres", |list| set_gres(&mut group, list, unconsumed))?;
@@ -32,8 +33,8 @@ pub fn read(names: &str, keys: &mut Keys, unconsumed: &mut BTreeSet<String>) -> 
     Ok(group)
 }
 
-/// Those that jobs may have. 0 leaves it to the agent.
-fn cpus(keys: &mut Keys) -> Result<u32> {
+/// What is not stated is left to the agent.
+fn read_cores(group: &mut NodeGroup, keys: &mut Keys) -> Result<()> {
     let mut count = |name| keys.take(name, number::<u32>);
     let stated = count("cpus")?.or(count("procs")?);
     let (boards, sockets) = (count("boards")?, count("sockets")?);
@@ -42,20 +43,24 @@ fn cpus(keys: &mut Keys) -> Result<u32> {
         None => sockets.or(boards),
     };
     let (cores, threads) = (count("corespersocket")?, count("threadspercore")?);
+    group.system_cores = count("corespeccount")?.unwrap_or(0);
+    let listed = keys.take("cpuspeclist", cpu_numbers)?.filter(|_| group.system_cores == 0);
+    group.system_cpus = listed.unwrap_or_default();
     let product = [sockets, cores, threads].into_iter().flatten().reduce(u32::saturating_mul);
-    let Some(cpus) = stated.or(product).filter(|&cpus| cpus > 0) else { return Ok(0) };
+    let Some(cpus) = stated.or(product).filter(|&cpus| cpus > 0) else { return Ok(()) };
 
     // Where `CPUs` counts cores, a core is one CPU however many threads it has.
     let counts_cores = cores.is_some() && sockets.is_some() && Some(cpus) < product;
-    let per_core = if counts_cores { 1 } else { threads.unwrap_or(1).max(1) };
-    let cores_of_list = |list: &str| {
-        let ids = array::indices(list)?;
-        Ok(ids.iter().take(MAX_CPUS_PER_NODE as usize).map(|id| id / per_core).collect::<BTreeSet<_>>().len() as u32)
-    };
-    let system_cores = keys.take("corespeccount", number::<u32>)?.or(keys.take("cpuspeclist", cores_of_list)?);
-    let for_system = system_cores.unwrap_or(0).saturating_mul(per_core);
+    let per_core = threads.filter(|&threads| !counts_cores && threads > 0 && cpus.is_multiple_of(threads)).unwrap_or(1);
+    if product.is_some() {
+        let implied_sockets = (cpus / per_core).checked_div(cores.unwrap_or(1)).unwrap_or(1);
+        (group.sockets, group.threads_per_core) = (sockets.unwrap_or(implied_sockets).clamp(1, cpus), per_core);
+    }
+    let listed_cores = group.system_cpus.iter().map(|cpu| cpu / per_core).collect::<BitSet>().len() as u32;
+    let for_system = group.system_cores.max(listed_cores).saturating_mul(per_core);
     ensure!(for_system < cpus, "the system's cores leave no CPU for jobs");
-    Ok(cpus - for_system)
+    group.cpus = cpus - for_system;
+    Ok(())
 }
 
 /// `None` for a node that is in service.

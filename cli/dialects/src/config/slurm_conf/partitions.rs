@@ -5,7 +5,6 @@ use rota_model::policy::Resource;
 use rota_model::request::MEMORY;
 use rota_model::{Config, Demand, Partition, Scope, hostlist};
 
-use super::omissions::Omission;
 use super::syntax::{Keys, Pair};
 use crate::accounting::tres;
 use crate::config::partition_keys::PARTITION_KEYS;
@@ -16,11 +15,9 @@ use crate::time;
 const INHERITED: [&str; 3] = ["defcpupergpu", "defmempergpu", "disablerootjobs"];
 
 /// Leaves the keys that are still to be judged.
-pub fn read(name: &str, keys: &mut Keys, omissions: &mut Vec<Omission>) -> Result<Partition> {
+pub fn read(name: &str, keys: &mut Keys) -> Result<Partition> {
     let mut partition = Partition::named(name);
     partition.nodes = keys.take("nodes", |list| Ok(hostlist::expand(list)?))?.unwrap_or_default();
-    let sharing = keys.iter().filter(|(name, _)| ["shared", "oversubscribe"].contains(name)).map(|it| it.1.clone());
-    let sharing: Vec<_> = sharing.collect();
     for (key, set) in PARTITION_KEYS {
         let name = key.to_lowercase();
         match (&*name, keys.get(&name)) {
@@ -33,9 +30,6 @@ pub fn read(name: &str, keys: &mut Keys, omissions: &mut Vec<Omission>) -> Resul
         }
     }
     partition.default_time = partition.default_time.map(|time| time.min(partition.max_time.unwrap_or(time)));
-    if partition.policy.oversubscription.is_some_and(|it| it.jobs > 1) {
-        omissions.extend(sharing.iter().map(|pair| Omission::grave(pair, "each CPU goes to one job")));
-    }
     Ok(partition)
 }
 
@@ -59,18 +53,27 @@ pub fn inherit(partition: &mut Partition, own: &mut Keys, of_cluster: &[Pair]) -
     Ok(())
 }
 
-/// Whether jobs share nodes, and whether memory is scheduled. A file that says neither gets rota's own way.
+/// Whether jobs share nodes, sockets and cores, and whether memory is scheduled. A file that says neither gets rota's own way.
 pub fn read_selection(config: &mut Config, cluster: &mut Keys, partitions: &mut [Keys]) {
     let value = |keys: &mut Keys, name| keys.remove(name).map(|pair| pair.value.to_lowercase());
     let plugin = value(cluster, "selecttype").unwrap_or_default();
     let is_linear = plugin.ends_with("linear");
     // Without parameters, the plugins that share nodes take CR_Core_Memory.
     let of_plugin = plugin.contains("cons_").then_some(true);
-    let of_cluster = value(cluster, "selecttypeparameters").as_deref().and_then(schedules_memory).or(of_plugin);
+    let parameters = value(cluster, "selecttypeparameters").unwrap_or_default();
+    let of_cluster = schedules_memory(&parameters).or(of_plugin);
+    // Slurm gives the CPUs of a node whose cores it does not know one by one.
+    if items(&parameters).any(|word| word.starts_with("cr_cpu")) {
+        let flat = config.nodes.iter_mut().filter(|group| group.cpus > 0 && group.threads_per_core == 0);
+        flat.for_each(|group| (group.sockets, group.threads_per_core) = (group.cpus, 1));
+    }
     let largest = config.nodes.iter().map(|group| group.memory.0).max().unwrap_or(0);
     let has_default = config.default_memory.is_some() || config.policy.max_memory.is_some();
     for (partition, keys) in config.partitions.iter_mut().zip(partitions) {
-        let stated = value(keys, "selecttypeparameters").as_deref().and_then(schedules_memory).or(of_cluster);
+        let own = value(keys, "selecttypeparameters");
+        let stated = own.as_deref().and_then(schedules_memory).or(of_cluster);
+        partition.policy.whole_sockets =
+            items(own.as_ref().unwrap_or(&parameters)).any(|it| it.starts_with("cr_socket"));
         partition.exclusive |= is_linear;
         partition.ignores_memory = stated.map_or(is_linear, |schedules| !schedules);
         // Without a default or a maximum, Slurm gives a job that names no memory all of its node's.

@@ -19,7 +19,7 @@ const HARMLESS: &str =
 const OF_CLUSTER: &[(&str, &str, &str)] = &[
     ("accountingstorageenforce", "0 none 1 2 associations limits qos safe nojobs nosteps", "a wckey is only a label"),
     ("jobsubmitplugins", "none all_partitions logging pbs", "write its rules as a policy.submit_filter"),
-    ("mcsplugin", "none", "jobs of different users share nodes, unless a partition is exclusive"),
+    ("mcsplugin", "none", "jobs of different users share nodes, unless a partition has exclusive_user"),
 ];
 
 /// Of the cluster's keys that are left, those that close every partition.
@@ -68,7 +68,7 @@ fn restricts(name: &str, value: &str, cpus: &[u64]) -> bool {
     match name {
         _ if value.is_empty() => false,
         "allocnodes" => !value.eq_ignore_ascii_case("all"),
-        "reqresv" | "exclusiveuser" | "exclusivetopo" => yes_or_no(value).unwrap_or(true),
+        "reqresv" | "exclusivetopo" => yes_or_no(value).unwrap_or(true),
         _ if name.starts_with("max") && time::is_unlimited(value) => false,
         "maxcpuspernode" | "maxcpuspersocket" => cpus.iter().any(|&cpus| cpus > number(value).unwrap_or(0)),
         _ => !HARMLESS.split(' ').any(|it| it == name),

@@ -1,23 +1,31 @@
 //! The fifth stage: which of the offered nodes a job takes, and how many tasks each gets.
 //!
-//! It takes the fewest nodes, and among those the best by `Preference`.
+//! Of the nodes with its features it takes the lightest, of those the ones under the fewest switches, of those the
+//! fewest, and among those the best by `Preference`.
 
 mod allowed;
 mod exhaustive;
+mod features;
 mod greedy;
+mod network;
 mod placement;
 mod preference;
 pub mod shortage;
 mod vacancies;
+mod weights;
 
 use rota_model::Arrangement;
 use rota_state::NodeRecord;
 
 pub use self::allowed::choose_allowed;
+use self::features::with_its_features;
 pub use self::greedy::spread;
+use self::network::under_fewest_switches;
+use self::placement::fits;
 pub use self::placement::{Placement, largest, room};
 pub use self::preference::{SortedOffers, sort_best_first};
 pub use self::vacancies::Vacancies;
+use self::weights::on_lightest;
 use super::filter_nodes::{Offer, candidates};
 use crate::query::Query;
 
@@ -30,6 +38,17 @@ pub fn choose(query: &Query, partition: &str, mut offers: Vec<Offer>) -> Option<
 }
 
 fn choose_from_sorted(query: &Query, partition: &str, offers: &[Offer]) -> Option<Placement> {
+    if query.ignores_layout {
+        return on_fewest_nodes(query, partition, offers);
+    }
+    with_its_features(query, offers, &|query, offers| {
+        on_lightest(query, offers, |offers| {
+            under_fewest_switches(query, offers, |offers| on_fewest_nodes(query, partition, offers))
+        })
+    })
+}
+
+fn on_fewest_nodes(query: &Query, partition: &str, offers: &[Offer]) -> Option<Placement> {
     // The nodes that the job names come first.
     if offers.iter().take_while(|offer| query.requires(offer.node)).count() < query.required.len() {
         return None;
@@ -74,11 +93,10 @@ pub fn choose_when_empty<E>(
 fn on_one_node(query: &Query, offers: &[Offer]) -> Option<Placement> {
     let groups = query.request.task_groups();
     let tasks = groups.iter().map(|group| u32::try_from(group.least_tasks()).ok()).collect::<Option<Vec<_>>>()?;
-    let fits = |offer: &&Offer| {
-        let node = query.node(offer.node);
-        (0..groups.len()).all(|group| query.suits(group, node))
-            && offer.free.covers(&query.need(&tasks, query.request.least().tasks, node))
+    let holds_all = |offer: &&Offer| {
+        (0..groups.len()).all(|group| query.suits(group, query.node(offer.node)))
+            && fits(query, offer, &tasks, query.request.least().tasks)
     };
-    let node = offers.iter().find(fits)?.node;
+    let node = offers.iter().find(holds_all)?.node;
     Some(Placement([(node, tasks)].into()))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rota_model::request::GPU;
-use rota_model::{Bytes, PowerPhase, Request};
+use rota_model::{Bytes, PowerPhase, Request, Uid};
 use rota_state::NodeId;
 
 use crate::query::Query;
@@ -21,6 +21,7 @@ struct Preference {
     is_optional: bool,
     /// Where nodes that are not on are offered, those that will be soonest come first.
     power: Option<PowerPhase>,
+    weight: u32,
     /// The node has GPUs, and the job needs none.
     wastes_gpus: bool,
     /// The tightest fit leaves the large holes for large jobs.
@@ -35,6 +36,7 @@ impl Preference {
         Self {
             is_optional: !query.requires(offer.node),
             power: query.node(offer.node).power_phase(),
+            weight: query.node(offer.node).group.weight(),
             wastes_gpus: has_gpus && !query.request.all_demands().any(|demand| demand.is_gpu()),
             free_cpus: offer.free.cpus,
             free_memory: offer.free.memory,
@@ -58,6 +60,8 @@ struct List {
     offers: Vec<Offer>,
     /// How many of the timeline's claims they reflect.
     claims_seen: usize,
+    /// Set if they are for one user alone, since some nodes are kept from others.
+    owner: Option<Uid>,
 }
 
 impl SortedOffers {
@@ -72,8 +76,11 @@ impl SortedOffers {
         choose: impl FnOnce(&[Offer]) -> Option<T>,
     ) -> Option<T> {
         let claimed = timeline.claimed_nodes();
+        let owner = query.owner.filter(|_| timeline.minds_owners(query));
         let offers = match self.0.get_mut(&query.request).and_then(|lists| lists.remove(partition)) {
-            Some(List { mut offers, claims_seen }) if claimed.len() - claims_seen <= MOST_MOVES => {
+            Some(List { mut offers, claims_seen, owner: theirs })
+                if claimed.len() - claims_seen <= MOST_MOVES && theirs == owner =>
+            {
                 claimed[claims_seen..].iter().for_each(|&node| revise(timeline, query, &mut offers, node));
                 offers
             }
@@ -85,7 +92,7 @@ impl SortedOffers {
         };
         let chosen = choose(&offers)?;
         if self.0.len() < LISTS_KEPT || self.0.contains_key(&query.request) {
-            let list = List { offers, claims_seen: claimed.len() };
+            let list = List { offers, claims_seen: claimed.len(), owner };
             self.0.entry(query.request.clone()).or_default().insert(partition.into(), list);
         }
         Some(chosen)

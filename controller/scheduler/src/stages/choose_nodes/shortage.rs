@@ -1,12 +1,14 @@
 //! Why no nodes could be chosen, in numbers. A pass does not work these out; only an explanation or a refusal does.
 
+use rota_model::features::Features;
 use rota_model::request::{Amounts, GPU, MEMORY};
 use rota_model::{Arrangement, Demand, Scope};
 use rota_state::NodeId;
 
+use super::fits_when_empty;
 use super::placement::room;
-use crate::query::Query;
-use crate::stages::filter_nodes::{Offer, candidates};
+use crate::query::{Lack, Query};
+use crate::stages::filter_nodes::{Offer, candidates, members};
 
 /// Why a job does not fit what is free.
 #[derive(Debug)]
@@ -42,6 +44,16 @@ pub enum Impossibility {
     /// The job names these nodes, and they are not among those that it can use.
     UnusableNodes(Vec<String>),
     NoNode,
+    /// With the most that any node has.
+    Lack(Lack),
+    /// Too few nodes have the features that the job counts.
+    CountedFeatures {
+        names: Vec<String>,
+        wanted: u32,
+        found: u64,
+    },
+    /// The amounts fit, but not on the sockets, with the features or under the switches that it asks for.
+    Layout,
     /// The job's several task groups do not fit together.
     Room,
     /// What must go on one node is more than a node that the job names has, or else than the largest has.
@@ -117,8 +129,22 @@ impl Impossibility {
         let offers: Vec<_> = candidates(query, partition).map(Offer::when_empty).collect();
         let is_offered = |name: &&String| offers.iter().any(|offer| query.node(offer.node).name() == *name);
         let unusable: Vec<_> = query.request.required_nodes.iter().filter(|name| !is_offered(name)).cloned().collect();
-        if !unusable.is_empty() {
+        if let Some(lack) = lack_of_all(query, partition) {
+            return Self::Lack(lack);
+        } else if !unusable.is_empty() {
             return Self::UnusableNodes(unusable);
+        }
+        for (features, wanted) in query.features_of_job().into_iter().flat_map(Features::counts) {
+            let found =
+                offers.iter().filter(|it| features.are_met_by(&query.node(it.node).group.features)).count() as u64;
+            if found < wanted.into() {
+                let names = features.names().into_iter().map(String::from).collect();
+                return Self::CountedFeatures { names, wanted, found };
+            }
+        }
+        let query = &query.without_layout();
+        if fits_when_empty(query, partition, |_| true) {
+            return Self::Layout;
         }
         let Some(roomiest) = roomiest(&offers) else { return Self::NoNode };
         let Some(piece) = Piece::of(query) else { return Self::Room };
@@ -140,6 +166,13 @@ impl Impossibility {
             Self::Nodes { wanted: piece.count, each, found: room }
         }
     }
+}
+
+/// What every node that the job could have lacks, if that is one thing.
+fn lack_of_all(query: &Query, partition: &str) -> Option<Lack> {
+    let nodes = members(query, partition).filter(|(id, _)| !query.names_all_its_nodes() || query.requires(*id));
+    let lacks: Vec<_> = nodes.map(|(_, node)| query.lack_of(node)).collect::<Option<_>>()?;
+    lacks.iter().copied().max_by_key(|lack| lack.found).filter(|most| lacks.iter().all(|lack| lack.of == most.of))
 }
 
 impl Resource {
@@ -191,7 +224,8 @@ impl Piece {
     }
 
     fn need(&self, query: &Query, offer: &Offer) -> Amounts {
-        query.request.need(&[self.tasks as u32], query.request.least().tasks, &query.node(offer.node).size)
+        let node = query.node(offer.node);
+        query.request.need(&[self.tasks as u32], query.request.least().tasks, &node.size, query.grain(node))
     }
 
     /// How many pieces the offers hold.
@@ -205,7 +239,8 @@ impl Piece {
         let of_tasks = query.request.least().tasks;
         let too_much = |offer: &Offer| {
             let tasks = if self.is_one_task { room(query, offer, 0, &[0], of_tasks) + 1 } else { self.tasks };
-            query.request.need(&[tasks as u32], of_tasks, &query.node(offer.node).size)
+            let node = query.node(offer.node);
+            query.request.need(&[tasks as u32], of_tasks, &node.size, query.grain(node))
         };
         let need = self.need(query, roomiest);
         let is_scarce = |it: &Resource| offers.iter().any(|offer| it.of(&offer.free) < it.of(&too_much(offer)));
@@ -228,7 +263,7 @@ impl Piece {
             |it: &Resource| offers.iter().all(|offer| it.of(&self.need(query, offer)) > it.of(&offer.free));
         let resource = Resource::all_in(&need).find(is_too_much)?;
         let most = offers.iter().map(|offer| resource.of(&offer.free)).max()?;
-        let product = self.product(query, &resource).filter(|product| product.times > 1);
+        let product = self.product(query, &resource, resource.of(&need)).filter(|product| product.times > 1);
         Some(Impossibility::TooLarge {
             wanted: Quantity { amount: resource.of(&need), resource },
             product,
@@ -237,16 +272,21 @@ impl Piece {
         })
     }
 
-    fn product(&self, query: &Query, resource: &Resource) -> Option<Product> {
+    fn product(&self, query: &Query, resource: &Resource, amount: u64) -> Option<Product> {
         let task_cpus = query.request.task_groups()[0].task_cpus();
         let of_demand = |demand: &Demand| match demand.scope {
             per @ Scope::Task => Some(Product { times: self.tasks, per, each: demand.amount }),
-            per @ Scope::Cpu => Some(Product { times: self.tasks * task_cpus, per, each: demand.amount }),
+            per @ Scope::Cpu => Some(Product { times: amount / demand.amount.max(1), per, each: demand.amount }),
             Scope::Job | Scope::Node => None,
         };
         match resource.name() {
             Some(name) => query.request.all_demands().filter(|demand| demand.resource == name).find_map(of_demand),
-            None if task_cpus > 1 => Some(Product { times: self.tasks, per: Scope::Task, each: task_cpus }),
+            None if amount > self.tasks * task_cpus && amount.is_multiple_of(self.tasks) => {
+                Some(Product { times: self.tasks, per: Scope::Task, each: amount / self.tasks })
+            }
+            None if task_cpus > 1 && amount == self.tasks * task_cpus => {
+                Some(Product { times: self.tasks, per: Scope::Task, each: task_cpus })
+            }
             None => None,
         }
     }

@@ -12,7 +12,7 @@ use crate::stages::filter_nodes::Offer;
 
 pub struct Vacancies(Vec<Kind>);
 
-/// Nodes of one size, with the same features.
+/// Nodes of one size and shape, with the same features.
 struct Kind {
     example: NodeId,
     /// What they have free, each with the number of nodes that do.
@@ -26,7 +26,8 @@ impl Vacancies {
         let mut kinds = BTreeMap::<_, (NodeId, BTreeMap<Amounts, u64>)>::new();
         for offer in offers.filter(|offer| offer.free.cpus > 0) {
             let node = state.ledger().node(offer.node);
-            let (_, frees) = kinds.entry((&node.size, &node.group.features)).or_insert((offer.node, BTreeMap::new()));
+            let kind = (&node.size, &node.group.features, node.shape.topology, node.shape.tmp_disk);
+            let (_, frees) = kinds.entry(kind).or_insert((offer.node, BTreeMap::new()));
             *frees.entry(offer.free).or_default() += 1;
         }
         let kind = |(example, frees): (NodeId, BTreeMap<Amounts, u64>)| {
@@ -72,7 +73,7 @@ impl Vacancies {
             }
             let need = query.need(&tasks, query.most_tasks(), query.node(kind.example));
             for (free, count) in kind.frees.iter().filter(|(free, _)| free.covers(&need)) {
-                let room_on_one = most_tasks.min(free.cpus / group.task_cpus());
+                let room_on_one = most_tasks.min(query.most_tasks_on(free.cpus, index));
                 (nodes, room) = (nodes + count, room + count * room_on_one);
                 largest_room = largest_room.max(room_on_one);
             }

@@ -1,61 +1,68 @@
 //! The sixth stage: fits a placement onto the very CPUs and GPUs of its nodes, which makes it an allocation.
 
+mod cores;
+mod gpus;
+mod node;
+
 use std::collections::{BTreeMap, BinaryHeap};
 
 use rota_model::request::GPU;
-use rota_model::{Allocation, Amounts, BitSet, Demand, Moment, PartitionName, Scope, Shape, Share};
+use rota_model::{Allocation, Amounts, BitSet, Demand, Moment, PartitionName, Scope, Share};
 use rota_state::{NodeId, NodeRecord};
 
+pub use self::node::{Slots, Terms, fit_node};
 use super::choose_nodes::Placement;
-use super::victims::Part;
 use crate::billing::price;
 use crate::query::Query;
 
 /// Remembers the CPUs and GPUs that this pass has handed out, of which the ledger does not know yet.
 #[derive(Default)]
-pub struct Fitter(BTreeMap<NodeId, Taken>);
+pub struct Fitter(BTreeMap<NodeId, Slots>);
 
-#[derive(Default)]
-struct Taken {
-    cpus: BitSet,
-    gpus: BitSet,
+/// What a job can have of a node. It takes all of one set of CPUs before any of the next.
+pub struct Supply {
+    pub cpus: Vec<BitSet>,
+    pub gpus: BitSet,
+}
+
+impl Supply {
+    pub fn all(&self) -> Slots {
+        Slots { cpus: self.cpus.iter().fold(BitSet::default(), |all, it| all.union(it)), gpus: self.gpus.clone() }
+    }
+
+    fn fit(self, query: &Query, node: &NodeRecord, tasks: &[u32], need: &Amounts) -> Option<Slots> {
+        let terms = query.terms(tasks);
+        if query.depends_on_sockets() {
+            return fit_node(&node.shape, &self.all(), need, &terms);
+        }
+        let mut taken = BitSet::default();
+        for cpus in self.cpus {
+            let missing = need.cpus - taken.len() as u64;
+            if cpus.len() as u64 >= missing {
+                let (free, need) = (Slots { cpus, gpus: self.gpus }, Amounts { cpus: missing, ..need.clone() });
+                return fit_node(&node.shape, &free, &need, &terms)
+                    .map(|it| Slots { cpus: it.cpus.union(&taken), ..it });
+            }
+            taken = taken.union(&cpus);
+        }
+        None
+    }
 }
 
 impl Fitter {
-    pub fn allocate(&self, query: &Query, placement: &Placement, partition: &PartitionName, now: Moment) -> Allocation {
-        self.allocate_with(query, placement, partition, now, |_| None)
-    }
-
-    /// `vacated` is what other jobs are about to give back of a node. Those CPUs go first, so that free ones stay so.
-    pub fn allocate_with<'p>(
+    /// Of what is free.
+    pub fn allocate(
         &self,
         query: &Query,
         placement: &Placement,
         partition: &PartitionName,
         now: Moment,
-        vacated: impl Fn(NodeId) -> Option<&'p Part>,
-    ) -> Allocation {
-        let needs = exact_needs(query, placement);
-        let mut shares: Vec<_> =
-            needs.iter().map(|(id, need)| self.share(*id, query.node(*id), need, placement, vacated(*id))).collect();
-        // The script runs on the first node, which users expect to be of their first group.
-        shares.sort_by_key(|share| share.tasks.iter().position(|&tasks| tasks > 0));
-        let licences = query.licences(placement.whole(query)).counters;
-        let parts = shares.iter().filter_map(|share| {
-            let id = query.state.ledger().node_id(&share.node)?;
-            Some((id, query.node(id).amounts_of(share)))
-        });
-        let parts: Vec<_> = parts.collect();
-        let billing = price(query, partition, &parts, &licences);
-        let mut allocation = Allocation { licences, ..Allocation::new(partition.clone(), now, shares) };
-        for (name, count) in parts.into_iter().flat_map(|(_, part)| part.counters).filter(|it| it.0.starts_with("gpu:"))
-        {
-            *allocation.typed_gpus.entry(name).or_default() += count;
-        }
-        if billing != allocation.billing() {
-            allocation.billing = Some(billing);
-        }
-        allocation
+    ) -> Option<Allocation> {
+        let free = |id| {
+            let Slots { cpus, gpus } = self.free(id, query.node(id));
+            Supply { cpus: vec![cpus], gpus }
+        };
+        allocate_from(query, placement, partition, now, free)
     }
 
     pub fn record(&mut self, id: NodeId, share: &Share) {
@@ -64,12 +71,12 @@ impl Fitter {
         taken.gpus.extend(share.gpus.iter());
     }
 
-    /// The CPUs and the GPUs that neither the ledger nor this pass has handed out.
-    pub fn free(&self, id: NodeId, node: &NodeRecord) -> (BitSet, BitSet) {
+    /// What neither the ledger nor this pass has handed out.
+    pub fn free(&self, id: NodeId, node: &NodeRecord) -> Slots {
         let (cpus, gpus) = (node.free_cpus(), node.free_gpus());
         match self.0.get(&id) {
-            Some(taken) => (cpus.without(&taken.cpus), gpus.without(&taken.gpus)),
-            None => (cpus, gpus),
+            Some(taken) => Slots { cpus: cpus.without(&taken.cpus), gpus: gpus.without(&taken.gpus) },
+            None => Slots { cpus, gpus },
         }
     }
 
@@ -77,29 +84,55 @@ impl Fitter {
         self.0.get(&id).is_some_and(|taken| !taken.cpus.is_disjoint(cpus))
     }
 
-    fn share(
-        &self,
-        id: NodeId,
-        node: &NodeRecord,
-        need: &Amounts,
-        placement: &Placement,
-        vacated: Option<&Part>,
-    ) -> Share {
-        let (cpus, mut gpus) = self.free(id, node);
-        gpus.extend(vacated.iter().flat_map(|part| part.gpus.iter()));
-        let cpus = vacated.iter().flat_map(|part| part.cpus.iter()).chain(cpus.iter());
-        let mut counters = need.counters.clone();
+    pub fn has_touched(&self, id: NodeId) -> bool {
+        self.0.contains_key(&id)
+    }
+}
+
+/// `None` if the counts suffice, and the sockets do not.
+pub fn allocate_from(
+    query: &Query,
+    placement: &Placement,
+    partition: &PartitionName,
+    now: Moment,
+    supply: impl Fn(NodeId) -> Supply,
+) -> Option<Allocation> {
+    let (jobs_per_cpu, mut shares) = (query.jobs_per_cpu(partition), Vec::new());
+    for (id, need) in exact_needs(query, placement) {
+        let (node, tasks) = (query.node(id), placement.0[&id].clone());
+        let Slots { cpus, gpus } = supply(id).fit(query, node, &tasks, &need)?;
+        let Amounts { memory, mut counters, .. } = need;
         counters.retain(|name, _| name.split(':').next() != Some(GPU));
-        Share {
+        shares.push(Share {
             node: node.name().into(),
             boot_id: node.boot_id().into(),
-            tasks: placement.0[&id].clone(),
-            cpus: cpus.take(need.cpus as usize).collect(),
-            gpus: choose_gpus(&node.shape, &gpus, need),
-            memory: need.memory,
+            tasks,
+            cpus,
+            topology: node.shape.topology,
+            jobs_per_cpu,
+            is_for_one_user: query.is_for_one_user,
+            gpus,
+            memory,
             counters,
-        }
+        });
     }
+    // The script runs on the first node, which users expect to be of their first group.
+    shares.sort_by_key(|share| share.tasks.iter().position(|&tasks| tasks > 0));
+    let licences = query.licences(placement.whole(query)).counters;
+    let parts = shares.iter().filter_map(|share| {
+        let id = query.state.ledger().node_id(&share.node)?;
+        Some((id, query.node(id).amounts_of(share)))
+    });
+    let parts: Vec<_> = parts.collect();
+    let billing = price(query, partition, &parts, &licences);
+    let mut allocation = Allocation { licences, ..Allocation::new(partition.clone(), now, shares) };
+    for (name, count) in parts.into_iter().flat_map(|(_, part)| part.counters).filter(|it| it.0.starts_with("gpu:")) {
+        *allocation.typed_gpus.entry(name).or_default() += count;
+    }
+    if billing != allocation.billing() {
+        allocation.billing = Some(billing);
+    }
+    Some(allocation)
 }
 
 /// What a placement takes of each node, once no more GPUs are counted than the job asks for.
@@ -107,19 +140,6 @@ pub fn exact_needs(query: &Query, placement: &Placement) -> Vec<(NodeId, Amounts
     let mut needs: Vec<_> = placement.needs(query).collect();
     give_back_surplus_gpus(query, placement, &mut needs);
     needs
-}
-
-/// Those of a named type first, then any. Too few if `free` lacks them.
-pub fn choose_gpus(shape: &Shape, free: &BitSet, need: &Amounts) -> BitSet {
-    let mut chosen = BitSet::default();
-    for (name, &count) in &need.counters {
-        if let Some(kind) = name.strip_prefix("gpu:") {
-            chosen.extend(free.iter().filter(|&gpu| shape.gpu_kind(gpu) == kind).take(count as usize));
-        }
-    }
-    let missing = (need.counter(GPU) as usize).saturating_sub(chosen.len());
-    chosen.extend(free.without(&chosen).iter().take(missing));
-    chosen
 }
 
 /// The one demand for GPUs, if that is a total.
@@ -153,6 +173,7 @@ fn give_back_surplus_gpus(query: &Query, placement: &Placement, needs: &mut [(No
     for ((id, need), gpus) in needs.iter_mut().zip(parts).filter(|((_, need), gpus)| need.counter(GPU) > *gpus) {
         request.demands.retain(|demand| !demand.is_gpu());
         request.demands.push(Demand::new(&total.resource, gpus, Scope::Node));
-        need.limit_to(&request.need(&placement.0[id], of_tasks, &query.node(*id).size));
+        let node = query.node(*id);
+        need.limit_to(&request.need(&placement.0[id], of_tasks, &node.size, query.grain(node)));
     }
 }

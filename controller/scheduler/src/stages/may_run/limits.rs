@@ -30,7 +30,8 @@ impl Wanted {
             [only] => {
                 let (whole, per_node) = (request.least(), only.tasks_per_node.max(1).into());
                 let tasks = if only.tasks == 0 { per_node } else { whole.tasks.div_ceil(*only.node_counts().end()) };
-                let fullest = Portion { tasks, cpus: tasks * only.task_cpus(), nodes: 1, of_tasks: query.most_tasks() };
+                let cpus = only.task_cpus() * if request.layout.overcommit { 1 } else { tasks };
+                let fullest = Portion { tasks, cpus, nodes: 1, of_tasks: query.most_tasks() };
                 (whole, least_of(query, fullest))
             }
             // Groups may share a node, and then need only once what is asked for each node.

@@ -10,7 +10,7 @@ use rota_model::{Amounts, BitSet, JobKind, Moment, Requeue, Seconds, Share, Sign
 use rota_state::command::{Fate, Victim};
 use rota_state::{Attempt, AttemptState, NodeId, NodeRecord, State};
 
-pub use self::rules::{Power, next_end_of_protection, protected_until, rounds, terms_of};
+pub use self::rules::{Power, can_be_preempted, next_end_of_protection, protected_until, rounds, terms_of};
 pub use self::search::{Choice, Search};
 use crate::timeline::TICK;
 
@@ -28,8 +28,10 @@ pub struct Part {
 }
 
 impl Part {
+    /// Without the CPUs that other jobs have too.
     pub fn of(node: &NodeRecord, share: &Share) -> Self {
-        Self { cpus: share.cpus.clone(), gpus: share.gpus.clone(), amounts: node.amounts_of(share) }
+        let cpus = share.cpus.without(&node.shared_cpus.keys().copied().collect());
+        Self { amounts: Amounts { cpus: cpus.len() as u64, ..node.amounts_of(share) }, cpus, gpus: share.gpus.clone() }
     }
 
     pub fn of_cpus(cpus: BitSet) -> Self {
@@ -95,7 +97,7 @@ impl<'a> Candidate<'a> {
             let id = state.ledger().node_id(&share.node)?;
             let node = state.ledger().node(id);
             Some(match fate {
-                Fate::Suspend => (id, Part::of_cpus(share.cpus.clone())),
+                Fate::Suspend => (id, Part::of_cpus(Part::of(node, share).cpus)),
                 _ if is_running => (id, Part::of(node, share)),
                 _ => (id, Part::of(node, &Share { cpus: BitSet::default(), ..share.clone() })),
             })
@@ -141,7 +143,7 @@ pub fn leaving(state: &State, node: &NodeRecord, attempt: &Attempt, now: Moment)
             Some((Part::of(node, &held), now + TICK))
         }
         AttemptState::Suspended(_, suspension) if now < suspension.since + PATIENCE && !held.cpus.is_empty() => {
-            Some((Part::of_cpus(held.cpus.clone()), now + TICK))
+            Some((Part::of_cpus(Part::of(node, &held).cpus), now + TICK))
         }
         _ => None,
     }

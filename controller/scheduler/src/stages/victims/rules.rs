@@ -60,9 +60,24 @@ fn preemptible_by<'a>(state: &'a State, qos: &str) -> BTreeSet<&'a str> {
 
 /// How the attempt gives way. A QOS protects its jobs for their least run time also where tiers preempt.
 pub fn terms_of(state: &State, attempt: &Attempt) -> Preemption {
+    terms_in(state, &attempt.class.request, &attempt.allocation.partition)
+}
+
+/// Whether any job could take the place of one with this request.
+pub fn can_be_preempted(state: &State, request: &Request, partition: &str) -> bool {
+    let tier = state.config().partition(partition).map_or(0, |it| it.policy.tier());
+    let has_betters = match preempt_by(state) {
+        PreemptBy::Nothing => false,
+        PreemptBy::Tier => state.config().partitions.iter().any(|it| it.policy.tier() > tier),
+        PreemptBy::Qos => state.directory().all_qos().any(|it| it.preempts.iter().any(|name| name == qos_of(request))),
+    };
+    has_betters && terms_in(state, request, partition).mode.is_some_and(|mode| mode != PreemptMode::Off)
+}
+
+fn terms_in(state: &State, request: &Request, partition: &str) -> Preemption {
     let config = state.config();
-    let of_qos = state.directory().qos(qos_of(&attempt.class.request)).map(|it| it.preemption).unwrap_or_default();
-    let of_partition = config.partition(&attempt.allocation.partition).map(|it| it.policy.preemption);
+    let of_qos = state.directory().qos(qos_of(request)).map(|it| it.preemption).unwrap_or_default();
+    let of_partition = config.partition(partition).map(|it| it.policy.preemption);
     let own = match config.policy.preempt_by {
         PreemptBy::Qos => of_qos,
         _ => Preemption { min_run: of_qos.min_run, ..Preemption::default() },

@@ -61,7 +61,7 @@ impl<'q, 's, 'a> Search<'q, 's, 'a> {
         let by_job: Vec<_> = (0..self.candidates.len()).collect();
         let first = self.shortest_start_of(&by_job, &place)?;
         let mut largest_need = Amounts::default();
-        first.0.needs(self.query).for_each(|(_, need)| largest_need.raise_to(&need));
+        first.0.claims(self.query).for_each(|(_, need)| largest_need.raise_to(&need));
         let mut by_node: Vec<_> = self.nodes.keys().filter_map(|&id| self.cheapest_on(id, &largest_need)).collect();
         by_node.sort_by_cached_key(|chosen| self.cost(chosen));
         let second = self.shortest_start_of(&by_node.into_iter().flatten().collect::<Vec<_>>(), &place);
@@ -82,7 +82,7 @@ impl<'q, 's, 'a> Search<'q, 's, 'a> {
         with_first(all)?;
         let count = all - largest(all, |spared| with_first(all - spared).is_some());
         let placement = with_first(count)?;
-        let needs = placement.needs(self.query).collect();
+        let needs = placement.claims(self.query).collect();
         let chosen = self.needed_of(order[..count as usize].iter().copied().collect(), &needs);
         Some((placement, chosen))
     }
@@ -116,9 +116,8 @@ impl<'q, 's, 'a> Search<'q, 's, 'a> {
     }
 
     fn offers(&self, is_gone: impl Fn(usize) -> bool) -> Vec<Offer> {
-        let offer = |(&node, occupancy): (&NodeId, &Occupancy)| Offer {
-            node,
-            free: self.free(node, occupancy.parts.keys().copied().filter(|&position| is_gone(position))),
+        let offer = |(&node, occupancy): (&NodeId, &Occupancy)| {
+            Offer::new(node, self.free(node, occupancy.parts.keys().copied().filter(|&position| is_gone(position))))
         };
         self.nodes.iter().map(offer).filter(|offer| offer.free.cpus > 0).collect()
     }

@@ -1,14 +1,17 @@
 //! A request in the form that the stages work on: its names looked up, and its licences set apart.
 
+mod layout;
+
 use std::collections::BTreeMap;
 
 use rota_model::features::Features;
 use rota_model::policy::{Extent, Qos, QosFlag, Resource, Resources};
 use rota_model::request::Portion;
 use rota_model::{Amounts, Bytes, Demand, Moment, Partition, PartitionName, PartitionState, Request, hostlist};
-use rota_model::{Seconds, TimeLimit};
-use rota_state::{Class, NodeId, NodeRecord, State};
+use rota_model::{Company, Config, Seconds, TimeLimit, Uid};
+use rota_state::{Class, JobRecord, NodeId, NodeRecord, State};
 
+pub use self::layout::{Lack, Trait};
 use crate::stages::may_run::rules::{Rule, implied_time, rules};
 use crate::timeline;
 
@@ -36,6 +39,28 @@ pub struct Query<'a> {
     pub tier: Option<u32>,
     /// Set while several groups are tried on fewer nodes.
     node_cap: u64,
+    /// Only [`Self::of_class`] knows it.
+    pub owner: Option<Uid>,
+    /// No other user's job may be beside it.
+    pub is_for_one_user: bool,
+    whole_sockets: bool,
+    /// Set while the job still holds out for so few.
+    pub most_switches: Option<u32>,
+    /// Set where counts must tell whether it fits: for a later start, or in place of other jobs.
+    pub needs_empty_nodes: bool,
+    /// Set to see whether the amounts alone would fit.
+    pub ignores_layout: bool,
+}
+
+/// For few switches.
+pub fn holds_out_until(state: &State, job: &JobRecord) -> Option<Moment> {
+    let (layout, most) = (&job.request().layout, state.config().network.max_wait());
+    (layout.max_switches > 0).then(|| job.submitted + layout.switch_wait.unwrap_or(most).min(most))
+}
+
+pub fn is_for_one_user(config: &Config, request: &Request) -> bool {
+    let mut partitions = request.partitions.iter().filter_map(|name| config.partition(name));
+    request.layout.company == Company::OfItsOwner || partitions.any(|partition| partition.policy.exclusive_user)
 }
 
 impl<'a> Query<'a> {
@@ -63,17 +88,23 @@ impl<'a> Query<'a> {
             excluded,
             ignores_memory,
             qos: state.rulebook().qos(&request),
+            is_for_one_user: is_for_one_user(state.config(), &request),
+            whole_sockets: partitions.iter().any(|partition| partition.policy.whole_sockets),
             request,
             rules: Vec::new(),
             node_limits: Vec::new(),
             tier: None,
             node_cap: u64::MAX,
+            owner: None,
+            most_switches: None,
+            needs_empty_nodes: false,
+            ignores_layout: false,
         }
     }
 
     /// What the job takes of `node`, as [`Request::need`] says. Memory that is not scheduled only has to exist.
     pub fn need(&self, tasks: &[u32], of_tasks: u64, node: &NodeRecord) -> Amounts {
-        let mut need = self.request.need(tasks, of_tasks, &node.size);
+        let mut need = self.request.need(tasks, of_tasks, &node.size, self.grain(node));
         if self.ignores_memory && need.memory <= node.size.memory {
             need.memory = Bytes(0);
         }
@@ -91,7 +122,7 @@ impl<'a> Query<'a> {
 
     /// Its request, under its limits, and away from the nodes on which its owner has no account.
     pub fn of_class(state: &'a State, class: &Class) -> Self {
-        let mut query = Self::new(state, &class.request);
+        let mut query = Self { owner: Some(class.user.uid), ..Self::new(state, &class.request) };
         for node in state.ledger().nodes_without(class.user.uid) {
             query.request.excluded_nodes.push(node.name().into());
             query.excluded.extend(state.ledger().node_id(node.name()));
@@ -102,6 +133,17 @@ impl<'a> Query<'a> {
         query.rules = all_rules.filter(|(_, rules)| !rules.is_empty()).collect();
         query.node_limits = query.loosest_node_limits();
         query
+    }
+
+    /// The same, with what depends on how long the job has waited.
+    pub fn of_job(state: &'a State, job: &JobRecord, now: Moment) -> Self {
+        let most_switches =
+            holds_out_until(state, job).filter(|&until| now < until).map(|_| job.request().layout.max_switches);
+        Self::of_class(state, &job.class).under_at_most(most_switches)
+    }
+
+    pub fn under_at_most(self, most_switches: Option<u32>) -> Self {
+        Self { most_switches, ..self }
     }
 
     fn loosest_node_limits(&self) -> Vec<(Resource, u64)> {
@@ -187,7 +229,21 @@ impl<'a> Query<'a> {
     }
 
     pub fn has_features(&self, group: usize, node: &NodeRecord) -> bool {
-        self.features[group].are_met_by(&node.group.features)
+        self.features[group].are_met_by(&node.group.features) && self.lack_of(node).is_none()
+    }
+
+    /// What its features say of its nodes together. Only a job of one group can.
+    pub fn features_of_job(&self) -> Option<&Features> {
+        if let [only] = &self.features[..] { only.is_of_job().then_some(only) } else { None }
+    }
+
+    /// The same, if it named these nodes too.
+    pub fn requiring(&self, nodes: &[NodeId]) -> Self {
+        let mut stricter = self.clone();
+        stricter.required.extend(nodes.iter().copied().map(Some));
+        stricter.required.sort();
+        stricter.required.dedup();
+        stricter
     }
 
     /// Whether the nodes that it names are all that it can have.
