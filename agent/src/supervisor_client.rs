@@ -22,6 +22,7 @@ use tracing::{Instrument, info, info_span, warn};
 
 use crate::accounts::{Accounts, Missing};
 use crate::facts::Facts;
+use crate::gpus::Gpus;
 use crate::health::Health;
 use crate::lender::Lender;
 use crate::link::{Launcher, NodeNews, Term};
@@ -38,6 +39,7 @@ pub struct Supervisors {
     boot_id: String,
     facts: Facts,
     health: Arc<Health>,
+    gpus: Gpus,
     accounts: Accounts,
     spool: Spool,
     spawner: Spawner,
@@ -58,6 +60,7 @@ impl Supervisors {
         requesters: Arc<Requesters>,
         lender: Lender,
         health: Health,
+        gpus: Gpus,
         facts: NodeFacts,
     ) -> Self {
         let (news, loan) = (mpsc::channel(1024), watch::Sender::default());
@@ -68,6 +71,7 @@ impl Supervisors {
             cluster: String::new(),
             boot_id,
             health: Arc::new(health),
+            gpus,
             accounts: Accounts::new(facts.clone(), lender.hooks.timeout),
             facts,
             spool,
@@ -86,7 +90,7 @@ impl Supervisors {
         let (hooks, orders) = (self.lender.hooks.clone(), self.reboot.subscribe());
         tokio::spawn(crate::reboot::serve(hooks, self.facts.clone(), orders, self.news.0.clone()));
         tokio::spawn(self.health.clone().keep_checking(self.facts.clone(), self.news.0.clone()));
-        tokio::spawn(self.facts.clone().keep_counting_gpus());
+        tokio::spawn(self.gpus.clone().keep_telling(self.facts.clone(), self.news.0.clone()));
     }
 
     fn instruction(&self, assignment: Option<Assignment>) -> Instruction {
@@ -105,8 +109,9 @@ impl Supervisors {
         let (latest, instructions) = watch::channel(self.instruction(None));
         self.instructions.insert(id, latest);
         let (folder, news) = (self.spool.attempt(id), self.news.0.clone());
-        let (health, accounts) = (self.health.clone(), self.accounts.clone());
-        let client = SupervisorClient { id, node: self.node.clone(), folder, health, accounts, instructions, news };
+        let (node, health, gpus, accounts) =
+            (self.node.clone(), self.health.clone(), self.gpus.clone(), self.accounts.clone());
+        let client = SupervisorClient { id, node, folder, health, gpus, accounts, instructions, news };
         tokio::spawn(client.run(first).instrument(info_span!("attempt", job = id.job.0, attempt = id.attempt)));
     }
 
@@ -158,9 +163,9 @@ impl Launcher for Supervisors {
 
     fn sample(&mut self, order: SampleOrder) {
         let attempts: Vec<_> = self.instructions.keys().copied().filter(|id| order.jobs.contains(&id.job.0)).collect();
-        let (spool, news) = (self.spool.clone(), self.news.0.clone());
+        let (spool, gpus, news) = (self.spool.clone(), self.gpus.clone(), self.news.0.clone());
         tokio::spawn(async move {
-            let _ = news.send(NodeNews::Sample(samples::of_node(&spool, &attempts, &order).await)).await;
+            let _ = news.send(NodeNews::Sample(samples::of_node(&spool, &gpus, &attempts, &order).await)).await;
         });
     }
 
@@ -188,6 +193,7 @@ impl Launcher for Supervisors {
 
     fn instruct(&mut self, assignment: Assignment) {
         if let Some(latest) = self.instructions.get(&assignment.id) {
+            self.gpus.follow(&assignment);
             latest.send_replace(self.instruction(Some(assignment)));
         }
     }
@@ -210,6 +216,7 @@ struct SupervisorClient {
     node: String,
     folder: AttemptFolder,
     health: Arc<Health>,
+    gpus: Gpus,
     accounts: Accounts,
     instructions: watch::Receiver<Instruction>,
     news: mpsc::Sender<NodeNews>,
@@ -222,7 +229,9 @@ impl SupervisorClient {
         let (launched, outcome) = (ended.launched.take(), &ended.outcome);
         spans.end(&self.instructions.borrow(), outcome, launched);
         info!(code = outcome.exit_code, signal = outcome.signal, cause = outcome.message(), "ended");
-        let _ = self.news.send(NodeNews::Report(Report::Ended(self.id, ended))).await;
+        let mut report = Report::Ended(self.id, ended);
+        self.gpus.complete(&mut report);
+        let _ = self.news.send(NodeNews::Report(report)).await;
         if self.instructions.wait_for(|instruction| instruction.kill).await.is_ok() {
             if let Err(error) = std::fs::remove_dir_all(self.folder.path())
                 && error.kind() != ErrorKind::NotFound
@@ -270,6 +279,12 @@ impl SupervisorClient {
             Ok(account) => instruction.account = Some(account),
             Err(ended) => return Some(ended),
         }
+        // A step may have come while the attempt was admitted.
+        let granted = self.gpus.grant(latest.borrow().assignment.as_ref().unwrap_or(assignment));
+        match granted {
+            Ok(gpus) => instruction.gpus = gpus,
+            Err(fault) => return Some(node_fault(&self.node, fault)),
+        }
         self.talk_to_supervisor(socket, Some(instruction)).await.ok()
     }
 
@@ -314,7 +329,10 @@ impl SupervisorClient {
             loop {
                 match wire::receive::<rota_proto::Report>(&mut reader).await?.try_into()? {
                     Report::Ended(_, ended) => return Ok(ended),
-                    report => drop(self.news.send(NodeNews::Report(report)).await),
+                    mut report => {
+                        self.gpus.complete(&mut report);
+                        let _ = self.news.send(NodeNews::Report(report)).await;
+                    }
                 }
             }
         };

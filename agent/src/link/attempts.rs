@@ -205,6 +205,7 @@ mod tests {
             level: *LEVELS.end(),
             node_has_gpus: false,
             gpu_sockets: Vec::new(),
+            gpu_kinds: Vec::new(),
             mpi: rota_model::Mpi::Auto,
             het_parts: Vec::new(),
             container_runtime: None,

@@ -27,6 +27,7 @@ impl local_jobs_server::LocalJobs for LocalJobs {
         let _turn = peer.turn(CallKind::Ordinary).await;
         let shown = self.running()?.into_iter().filter(|&(_, owner)| [0, owner].contains(&peer.uid));
         let attempts: Vec<_> = shown.map(|(id, _)| id).collect();
-        Ok(Response::new(JobSamples { shares: samples::of_attempts(&self.0, &attempts, true).await }))
+        let samples = samples::of_attempts(&self.0, &attempts, true).await;
+        Ok(Response::new(JobSamples { shares: samples.into_iter().map(|(_, sample)| sample.into()).collect() }))
     }
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use nix::unistd::Uid;
 use rota_launch::environment::{self, Environment, JobContext, Node};
+use rota_model::gpu::GpuGrant;
 use rota_model::{Assignment, Job, Share, UserAccount};
 use rota_proto::AttemptRecord;
 use rota_system::process::{tree, user};
@@ -27,6 +28,7 @@ pub struct Attempt<'a> {
     pub account: UserAccount,
     pub share: Share,
     pub confinement: Confinement,
+    gpus: GpuGrant,
     cluster: String,
     tmp_dir: PathBuf,
 }
@@ -47,10 +49,10 @@ impl<'a> Attempt<'a> {
         let tmp_dir = user::path(&record.tmp_dir).to_path_buf();
         fs::create_dir(&tmp_dir).with_context(|| format!("cannot create {}", tmp_dir.display()))?;
         let cgroup = (!record.cgroup.is_empty()).then(|| user::path(&record.cgroup));
-        let confinement = Confinement::new(cgroup, &share, &setup.cpus, &assignment)?;
+        let confinement = Confinement::new(cgroup, &share, &setup.cpus, &assignment, &instruction.gpus)?;
         let folder = setup.spool.attempt(assignment.id);
-        let cluster = instruction.cluster;
-        let attempt = Self { setup, folder, assignment, job, account, share, confinement, cluster, tmp_dir };
+        let (cluster, gpus) = (instruction.cluster, instruction.gpus);
+        let attempt = Self { setup, folder, assignment, job, account, share, confinement, gpus, cluster, tmp_dir };
         for (path, content) in environment::node_files(attempt.job(), &attempt.node()) {
             attempt.give_file(&path, content.as_bytes(), 0o600)?;
         }
@@ -101,6 +103,7 @@ impl<'a> Attempt<'a> {
             folder: self.folder.path(),
             local_dir: self.setup.settings.local_dir.as_deref(),
             commands: self.setup.hooks.lend().then_some(&self.setup.settings.commands),
+            gpus: &self.gpus,
             hides_other_gpus: self.confinement.hides_other_gpus(),
             has_gpus: self.assignment.node_has_gpus || !self.share.gpus.is_empty(),
             keeps_tmp_dir: self.job().spec.launch.keeps_tmp_dir,

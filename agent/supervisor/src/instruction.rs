@@ -1,5 +1,6 @@
 //! What an agent tells a supervisor. It states what should be, so only the latest matters.
 
+use rota_model::gpu::GpuGrant;
 use rota_model::{Assignment, UserAccount};
 
 #[derive(Clone, Debug, Default)]
@@ -12,12 +13,13 @@ pub struct Instruction {
     pub requesters: Vec<i32>,
     /// The attempt was given up: kill it now.
     pub kill: bool,
-    /// In the first instruction only.
+    /// These two are in the first instruction only.
     pub account: Option<UserAccount>,
+    pub gpus: GpuGrant,
 }
 
 rota_proto::convert_structs! {
-    Instruction = rota_proto::Instruction { assignment, node, cluster, requesters: changers, kill, account }
+    Instruction = rota_proto::Instruction { assignment, node, cluster, requesters: changers, kill, account, gpus }
 }
 
 impl Instruction {

@@ -198,6 +198,8 @@ struct UsageJson {
     peak_memory_bytes: u64,
     user_cpu_ms: u128,
     system_cpu_ms: u128,
+    gpu_busy_percent: Option<f64>,
+    peak_gpu_memory_bytes: Option<u64>,
 }
 
 fn usage(usage: &Usage) -> UsageJson {
@@ -205,6 +207,8 @@ fn usage(usage: &Usage) -> UsageJson {
         peak_memory_bytes: usage.peak_memory.0,
         user_cpu_ms: usage.user_cpu.as_millis(),
         system_cpu_ms: usage.system_cpu.as_millis(),
+        gpu_busy_percent: usage.gpu_percent(),
+        peak_gpu_memory_bytes: stated(&usage.peak_gpu_memory.0).copied(),
     }
 }
 

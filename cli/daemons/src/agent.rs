@@ -2,12 +2,12 @@
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
-use std::path::absolute;
+use std::path::{Path, absolute};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use rota_agent::{Agent, StepPort};
+use rota_agent::{Agent, GpuSources, StepPort};
 use rota_host::{AGENT_PORT, links, local_lock, options};
 use rota_model::Moment;
 use rota_supervisor::Settings;
@@ -27,6 +27,15 @@ struct Arguments {
 
 pub fn main() -> ExitCode {
     process::exit_code(run(Arguments::parse().options))
+}
+
+/// A node of a local cluster believes what is declared, unless it has a `gres.conf`.
+fn gpu_sources(options: &options::Agent, dir: &Path) -> Option<GpuSources> {
+    let is_local = options.daemon.local.is_some();
+    let usual = if is_local { dir.join("gres.conf") } else { "/etc/rota/gres.conf".into() };
+    let (root, gres_conf) =
+        (options.gpu_root.clone().unwrap_or("/".into()), options.gres_conf.clone().unwrap_or(usual));
+    (!is_local || gres_conf.exists()).then_some(GpuSources { root, gres_conf })
 }
 
 fn run(options: options::Agent) -> Result<()> {
@@ -49,7 +58,7 @@ fn run(options: options::Agent) -> Result<()> {
         commands,
         local_dir: options.daemon.local.clone(),
     };
-    let agent = Agent::prepare(settings, options.health_interval)?;
+    let agent = Agent::prepare(settings, options.health_interval, gpu_sources(&options, &dir))?;
     let credentials = process::load(&dir, "`rota host join`")?;
     let host = credentials.host().clone();
     ensure!(

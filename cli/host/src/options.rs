@@ -56,6 +56,12 @@ pub struct Agent {
     /// How long each of those may take
     #[arg(long, env = "ROTA_AGENT_HOOK_TIMEOUT", value_name = "TIME", default_value = "5m", value_parser = duration)]
     pub hook_timeout: Duration,
+    /// Says which GPUs the node offers, if it exists [default: /etc/rota/gres.conf]
+    #[arg(long, env = "ROTA_AGENT_GRES_CONF", value_name = "FILE")]
+    pub gres_conf: Option<PathBuf>,
+    /// The folder whose `dev`, `proc` and `sys` tell of the GPUs, in place of /
+    #[arg(long, env = "ROTA_AGENT_GPU_ROOT", hide = true)]
+    pub gpu_root: Option<PathBuf>,
     /// The time between two health checks
     #[arg(long, env = "ROTA_AGENT_HEALTH_INTERVAL", value_name = "TIME", default_value = "5m", value_parser = duration)]
     pub health_interval: Duration,

@@ -26,7 +26,7 @@ use crate::error::{Error, Result};
 use crate::replica::Topic;
 
 const HELLO_PATIENCE: Duration = Duration::from_secs(10);
-const MAX_FACTS_BYTES: usize = 4096;
+const MAX_FACTS_BYTES: usize = 64 << 10;
 const MAX_REPORT_BYTES: usize = 4 << 20;
 
 /// A session only ever ends with a cause.

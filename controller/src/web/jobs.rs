@@ -67,11 +67,19 @@ struct Used {
     peak_memory: u64,
     /// Only while it runs.
     memory: Option<u64>,
+    gpu_percent: Option<f64>,
+    peak_gpu_memory: u64,
 }
 
 impl Used {
     fn of(usage: Usage) -> Self {
-        Self { cpu: usage.cpu().as_millis() as u64, peak_memory: usage.peak_memory.0, memory: None }
+        Self {
+            cpu: usage.cpu().as_millis() as u64,
+            peak_memory: usage.peak_memory.0,
+            memory: None,
+            gpu_percent: usage.gpu_percent(),
+            peak_gpu_memory: usage.peak_gpu_memory.0,
+        }
     }
 }
 

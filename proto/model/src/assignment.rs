@@ -26,6 +26,8 @@ pub struct Assignment {
     pub node_has_gpus: bool,
     /// For each of the node's GPUs, the nearest. Empty unless all are known.
     pub gpu_sockets: Vec<u32>,
+    /// The type of each, by its number. Empty from a leader of the last release.
+    pub gpu_kinds: Vec<String>,
     /// For a step that does not say.
     pub mpi: Mpi,
     /// Every part of a heterogeneous job, for the node that runs its script.

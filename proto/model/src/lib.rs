@@ -15,6 +15,7 @@ mod dependency;
 mod event;
 pub mod features;
 mod filter;
+pub mod gpu;
 mod heterogeneous;
 pub mod hostlist;
 mod hosts;

@@ -26,6 +26,17 @@ pub struct ShareSample {
     pub memory: Bytes,
     /// Only where tasks were asked for.
     pub steps: Vec<StepSample>,
+    /// Those of its GPUs that can be measured.
+    pub gpus: Vec<GpuSample>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GpuSample {
+    /// As in the job's share.
+    pub index: u32,
+    /// A MIG instance has none.
+    pub busy_percent: Option<u32>,
+    pub memory: Bytes,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,6 +47,8 @@ pub struct StepSample {
     pub tasks: Vec<TaskSample>,
     /// Its processes that are below no task.
     pub other_pids: Vec<i32>,
+    /// Those of the job's that it has.
+    pub gpus: Vec<GpuSample>,
 }
 
 impl StepSample {

@@ -81,6 +81,8 @@ pub struct NodeFacts {
     pub has_reboot_hook: bool,
     /// The size of the file system that holds jobs' temporary folders.
     pub tmp_disk: Bytes,
+    /// Those that it offers. Empty where it believes the configuration.
+    pub gpus: Vec<crate::gpu::FoundGpu>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -67,6 +67,11 @@ pub struct Usage {
     pub system_cpu: Duration,
     /// For a step, the memory of its largest task. For a job with steps, that of its script alone.
     pub peak_task_memory: Bytes,
+    /// Summed over its GPUs: for how long they were busy, within the time for which that was measured.
+    pub gpu_busy: Duration,
+    pub gpu_measured: Duration,
+    /// On the GPU where it was highest.
+    pub peak_gpu_memory: Bytes,
 }
 
 impl Usage {
@@ -79,6 +84,11 @@ impl Usage {
         if self.peak_task_memory > Bytes(0) { self.peak_task_memory } else { self.peak_memory }
     }
 
+    /// The mean over its GPUs and its time, if that was measured.
+    pub fn gpu_percent(&self) -> Option<f64> {
+        (!self.gpu_measured.is_zero()).then(|| 100.0 * self.gpu_busy.div_duration_f64(self.gpu_measured))
+    }
+
     /// Adds what another node has measured.
     pub fn add(&mut self, other: Self) {
         // The most that can be stored, so that a sum reads back as it was.
@@ -87,5 +97,8 @@ impl Usage {
         self.peak_task_memory = self.peak_task_memory.max(other.peak_task_memory);
         self.user_cpu = sum(self.user_cpu, other.user_cpu);
         self.system_cpu = sum(self.system_cpu, other.system_cpu);
+        self.gpu_busy = sum(self.gpu_busy, other.gpu_busy);
+        self.gpu_measured = sum(self.gpu_measured, other.gpu_measured);
+        self.peak_gpu_memory = self.peak_gpu_memory.max(other.peak_gpu_memory);
     }
 }

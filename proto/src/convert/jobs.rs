@@ -58,7 +58,8 @@ convert_structs! {
     Turn = wire::Turn { index, place, start: start_ms }
     Usage = wire::Usage {
         peak_memory: peak_memory_bytes, user_cpu: user_cpu_ms, system_cpu: system_cpu_ms,
-        peak_task_memory: peak_task_memory_bytes,
+        peak_task_memory: peak_task_memory_bytes, gpu_busy: gpu_busy_ms, gpu_measured: gpu_measured_ms,
+        peak_gpu_memory: peak_gpu_memory_bytes,
     }
     Allocation = wire::Allocation { partition, started: started_ms, shares, licences, typed_gpus, billing }
     Share = wire::Share {

@@ -7,6 +7,7 @@ mod binding;
 mod causes;
 mod config;
 mod directory;
+mod gpus;
 mod jobs;
 mod live;
 mod nodes;

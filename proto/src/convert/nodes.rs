@@ -15,7 +15,7 @@ convert_structs! {
     }
     NodeFacts = wire::NodeFacts {
         boot_id, cpus, memory: memory_bytes, confinement, address, version, min_level, max_level, hard_limits, hardware,
-        awaits_health_check, unknown_users, has_reboot_hook, tmp_disk: tmp_disk_bytes,
+        awaits_health_check, unknown_users, has_reboot_hook, tmp_disk: tmp_disk_bytes, gpus,
     }
     Hardware = wire::Hardware { gpus, system_memory: system_memory_bytes, topology }
     Shortfall = wire::Shortfall {
@@ -36,7 +36,7 @@ convert_structs! {
     AttemptId = wire::AttemptId { job, attempt }
     Assignment = wire::Assignment {
         id, job, files, stop, signals, kill_wait: kill_wait_seconds, max_processes, origin, level, node_has_gpus, mpi,
-        het_parts, container_runtime, gpu_sockets,
+        het_parts, container_runtime, gpu_sockets, gpu_kinds,
     }
     StopOrder = wire::Stop { why, requeue }
     NumberedSignal = wire::NumberedSignal { number, signal }

@@ -6,6 +6,7 @@ mod daemons;
 mod ending;
 mod errands;
 mod failures;
+mod gpus;
 mod grid_engine;
 mod heterogeneous;
 mod hooks;

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use nix::unistd::Uid;
+use rota_model::gpu::GpuGrant;
 use rota_model::{Assignment, Bytes, Share, Usage};
 use rota_system::process::{self, bpf, tree};
 
@@ -73,7 +74,7 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    pub fn create(path: &Path, share: &Share, cpus: &[u32], assignment: &Assignment) -> Result<Self> {
+    pub fn create(path: &Path, share: &Share, cpus: &[u32], assignment: &Assignment, gpus: &GpuGrant) -> Result<Self> {
         path.parent().map_or(Ok(()), prepare_again)?;
         make(path)?;
         if share.memory > Bytes(0) {
@@ -91,10 +92,7 @@ impl Cgroup {
         // Only root may load a filter. Every job gets one, since the driver may make its devices at any time.
         let mut filters_devices = false;
         if Uid::effective().is_root() {
-            let attached = bpf::attach_device_filter(
-                File::open(path)?.as_fd(),
-                &devices::filter(&share.gpus.iter().collect::<Vec<_>>()),
-            );
+            let attached = bpf::attach_device_filter(File::open(path)?.as_fd(), &devices::filter(&share.gpus, gpus));
             filters_devices = attached.is_ok();
             // A node without GPUs may be a container that forbids filters.
             if assignment.node_has_gpus || Path::new("/dev/nvidiactl").exists() {

@@ -9,6 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::unistd::Pid;
+use rota_model::gpu::GpuGrant;
 use rota_model::{Assignment, BitSet, Bytes, Share, Usage};
 use rota_system::process::counters::Counters;
 use rota_system::process::tree;
@@ -41,9 +42,9 @@ pub struct Confinement {
 }
 
 impl Confinement {
-    pub fn new(cgroup: Option<&Path>, share: &Share, cpus: &Processors, assignment: &Assignment) -> Result<Self> {
+    pub fn new(cgroup: Option<&Path>, share: &Share, cpus: &Processors, assignment: &Assignment, gpus: &GpuGrant) -> Result<Self> {
         let cpus = kernel_numbers(&cpus.numbered_by(share.topology), &share.cpus);
-        let cgroup = cgroup.map(|path| Cgroup::create(path, share, &cpus, assignment)).transpose()?;
+        let cgroup = cgroup.map(|path| Cgroup::create(path, share, &cpus, assignment, gpus)).transpose()?;
         Ok(Self { cgroup, cpus, watch: MemoryWatch::new(share.memory) })
     }
 

@@ -11,7 +11,9 @@ use crate::attempt::Attempt;
 
 pub fn of_share(attempt: &Attempt) -> ShareSample {
     let (usage, memory) = attempt.confinement.usage_so_far(&tree::descendants(&[]));
-    ShareSample { job: attempt.assignment.id.job, node: attempt.share.node.clone(), usage, memory, steps: Vec::new() }
+    let (job, node) = (attempt.assignment.id.job, attempt.share.node.clone());
+    // The agent adds the GPUs.
+    ShareSample { job, node, usage, memory, steps: Vec::new(), gpus: Vec::new() }
 }
 
 pub fn with_tasks(mut sample: ShareSample, script: Option<Pid>, memory: &Memory, steps: &Steps) -> ShareSample {
@@ -43,7 +45,7 @@ fn measure_step(known: &StepSample, reaper: Pid, mut foreign: Vec<Pid>) -> StepS
             ..task.clone()
         });
     }
-    StepSample { step: known.step.clone(), tasks, other_pids: numbers(&tree::subtree(reaper, &foreign)[1..]) }
+    StepSample { tasks, other_pids: numbers(&tree::subtree(reaper, &foreign)[1..]), ..known.clone() }
 }
 
 fn numbers(pids: &[Pid]) -> Vec<i32> {

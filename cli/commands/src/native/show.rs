@@ -136,7 +136,7 @@ fn details(job: &Job, sample: Option<&JobSample>) -> Vec<(&'static str, String)>
     ];
     details.extend(summary::of_request(&spec.request));
     details.extend(job.shares().iter().map(|it| ("has", share(it))));
-    details.extend(sample.iter().flat_map(|sample| &sample.shares).map(|it| ("uses", live::in_words(it))));
+    details.extend(sample.iter().flat_map(|sample| &sample.shares).flat_map(live::in_words).map(|it| ("uses", it)));
     details.extend([
         (
             "billed",
@@ -144,6 +144,8 @@ fn details(job: &Job, sample: Option<&JobSample>) -> Vec<(&'static str, String)>
         ),
         ("peak memory", when(usage.peak_memory > Bytes(0), usage.peak_memory.to_string())),
         ("CPU time", when(job.usage.is_some(), Seconds::from(usage.cpu()).to_string())),
+        ("GPUs busy", usage.gpu_percent().map(|percent| format!("{percent:.0}% of the time")).unwrap_or_default()),
+        ("peak GPU memory", when(usage.peak_gpu_memory > Bytes(0), usage.peak_gpu_memory.to_string())),
         ("command", command.collect::<Vec<_>>().join(" ")),
         ("directory", job.work_dir().display().to_string()),
         ("stdout", path(Stream::Out)),

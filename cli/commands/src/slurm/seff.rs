@@ -9,6 +9,7 @@ use rota_dialects::flags;
 use rota_dialects::flags::{CommandSyntax, Flag};
 use rota_dialects::time::slurm_clock;
 use rota_model::text::printable;
+use rota_model::units::counted;
 use rota_model::{Bytes, Job, JobState, Seconds};
 
 use super::{parse, syntax};
@@ -17,7 +18,7 @@ use crate::facts::JobFacts;
 use crate::{console, users};
 
 pub(super) const SYNTAX: CommandSyntax<()> =
-    syntax(("seff", "SEFF"), "JOB...", "Shows how much of its CPUs and memory a job has used.", &[OPTIONS]);
+    syntax(("seff", "SEFF"), "JOB...", "Shows how much of its CPUs, memory and GPUs a job has used.", &[OPTIONS]);
 
 const OPTIONS: &[Flag<()>] = flags! { |o, v|
     "-d", "there is nothing more to print" => (Ignored);
@@ -74,7 +75,7 @@ fn efficiency(job: &Job) -> Lines {
     let used = Bytes(usage.peak_memory.0.saturating_mul(size.nodes));
     let estimate = if size.nodes > 1 { " (estimated maximum)" } else { "" };
     let each = amount(Bytes(memory.0 / size.nodes.max(1)));
-    vec![
+    let mut lines = vec![
         ("CPU Utilized", slurm_clock(usage.cpu().into())),
         ("CPU Efficiency", format!("{} of {held_in_words} core-walltime", percent(usage.cpu().as_secs_f64(), held))),
         ("Job Wall-clock time", slurm_clock(job.elapsed())),
@@ -83,7 +84,14 @@ fn efficiency(job: &Job) -> Lines {
             "Memory Efficiency",
             format!("{} of {} ({each}/node)", percent(used.0 as f64, memory.0 as f64), amount(memory)),
         ),
-    ]
+    ];
+    lines.extend(
+        usage.gpu_percent().map(|mean| ("GPU Efficiency", format!("{mean:.2}% of {}", counted(size.gpus, "GPU")))),
+    );
+    if usage.peak_gpu_memory > Bytes(0) {
+        lines.push(("GPU Memory Utilized", format!("{} (on the fullest GPU)", amount(usage.peak_gpu_memory))));
+    }
+    lines
 }
 
 fn percent(part: f64, whole: f64) -> String {

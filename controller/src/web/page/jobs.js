@@ -119,6 +119,8 @@ function use({ job, now, used }) {
     "CPU time": `${duration(used.cpu)}, ${Math.round(percent(used.cpu, held))}% of its CPUs`,
     "Memory now": used.memory && bytes(used.memory),
     "Peak memory": used.peak_memory && bytes(used.peak_memory),
+    "GPUs busy": used.gpu_percent !== null && `${Math.round(used.gpu_percent)}% of the time`,
+    "Peak GPU memory": used.peak_gpu_memory && bytes(used.peak_gpu_memory),
   };
 }
 

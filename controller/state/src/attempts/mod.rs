@@ -78,6 +78,7 @@ impl State {
             level: self.header.level,
             node_has_gpus: self.ledger.node_named(node).is_some_and(|node| !node.shape.gpus.is_empty()),
             gpu_sockets: gpus().map(|gpu| gpu.socket).collect::<Option<_>>().unwrap_or_default(),
+            gpu_kinds: self.ledger.node_named(node).map(|node| node.group.gpus.clone()).unwrap_or_default(),
             mpi: self.config().settings.mpi,
             het_parts,
             container_runtime: self.config().settings.container_runtime.clone(),

@@ -1,5 +1,6 @@
 //! The variables through which a job learns about itself. Each is one row in its dialect's table.
 
+mod gpus;
 mod grid_engine;
 mod heterogeneous;
 mod pbs;
@@ -17,6 +18,7 @@ use std::path::Path;
 use std::process::Command;
 
 use bstr::ByteSlice;
+use rota_model::gpu::GpuGrant;
 use rota_model::{
     Allocation, ArrayOutline, Dialect, Job, JobId, JobKind, Share, Step, StepShare, TaskGroup, UserAccount,
 };
@@ -42,7 +44,8 @@ pub struct Node<'a> {
     pub local_dir: Option<&'a Path>,
     /// The folder of rota's commands, if it must come before that of another scheduler's.
     pub commands: Option<&'a Path>,
-    /// CUDA numbers the GPUs that it can open, so those of the job then count from 0.
+    pub gpus: &'a GpuGrant,
+    /// A runtime numbers the GPUs that it can open, so those of the job then count from 0.
     pub hides_other_gpus: bool,
     pub has_gpus: bool,
     /// The submitter has named a `TMPDIR`, which stands in place of `tmp_dir`.
@@ -64,19 +67,6 @@ type Row = (&'static str, fn(&JobContext) -> Option<OsString>);
 const EVERY_JOB: &[Row] = &[
     ("ROTA_JOB_ID", |context| text(context.job.leader_id())),
     ("ROTA_TMPDIR", |context| Some(context.node?.tmp_dir.into())),
-    ("CUDA_VISIBLE_DEVICES", |context| {
-        let node = context.node?;
-        let visible = |gpu: u32| match node.hides_other_gpus {
-            true => node.share.gpus.iter().filter(|&other| other < gpu).count() as u32,
-            false => gpu,
-        };
-        let own = match context.task {
-            Some(task) => list(task.gpus.iter().copied().map(visible)),
-            None => list(node.share.gpus.iter().map(visible)),
-        };
-        // Unset, it would show every GPU to a job or a step that has none.
-        own.or_else(|| node.has_gpus.then(OsString::new))
-    }),
 ];
 
 /// How the names begin by which a rank finds its MPI program. What a rank submits or starts is no part of that.
@@ -173,6 +163,7 @@ impl Environment {
         // Jobs of every dialect get Slurm's variables, by which `mpirun` and `srun` find the allocation.
         self.apply(slurm::VARIABLES, Some(context));
         self.apply(EVERY_JOB, Some(context));
+        gpus::describe(self, context);
         let Some(node) = context.node else { return };
         self.set("ROTA_SOCKET", node.socket);
         self.set("HOSTNAME", &node.share.node);

@@ -32,6 +32,7 @@ fn context(job: &Job) -> JobContext<'_> {
         folder,
         local_dir: None,
         commands: None,
+        gpus: Box::leak(Box::default()),
         hides_other_gpus: false,
         has_gpus: true,
         keeps_tmp_dir: false,

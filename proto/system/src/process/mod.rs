@@ -3,8 +3,10 @@
 
 pub mod bpf;
 pub mod counters;
+mod library;
 pub mod limits;
 pub mod numa;
+pub mod nvml;
 pub mod pmix;
 pub mod sockets;
 pub mod terminal;

@@ -15,6 +15,8 @@ use crate::{clock, users};
 #[derive(Serialize)]
 struct ResourcesUsed {
     cput: String,
+    gpumem: Option<String>,
+    gpupercent: Option<u64>,
     mem: String,
     ncpus: u64,
     walltime: String,
@@ -110,6 +112,8 @@ impl ListedJob {
             job_owner: format!("{}@{}", job.user.name, launch.submit_host),
             resources_used: ran.then(|| ResourcesUsed {
                 cput: self.cpu_time(),
+                gpumem: (usage.peak_gpu_memory > Bytes(0)).then(|| kibibytes(usage.peak_gpu_memory)),
+                gpupercent: usage.gpu_percent().map(|mean| mean.round() as u64),
                 mem: kibibytes(usage.peak_memory),
                 ncpus: job.size().cpus,
                 walltime: hours_clock(job.elapsed()),

@@ -99,11 +99,12 @@ pub const FIELDS: &[Field] = fields! { |row|
     "TotalCPU", 10 => cpu_time(row.usage().cpu());
     "UserCPU", 10 => cpu_time(row.usage().user_cpu);
     "SystemCPU", 10 => cpu_time(row.usage().system_cpu);
-    "AveCPU", 10 => row.of_step(|step| slurm_clock(Seconds(row.usage().cpu().as_secs() / step.size().tasks.max(1))));
+    "AveCPU", 10 => row.of_step(|step| slurm_clock(average_cpu(row.usage(), step).into()));
     "MaxRSS", 10 => row.of_step(|_| row.used(row.usage().largest_task()));
     "AveRSS", 10 => row.of_step(|step| row.used(average_task(row.usage(), step)));
-    "TRESUsageInTot", 14 => row.of_step(|_| row.usage_as_tres(row.usage().peak_memory));
-    "TRESUsageInMax", 14 => row.of_step(|_| row.usage_as_tres(row.usage().largest_task()));
+    "TRESUsageInTot", 14 => row.of_step(|step| row.usage_as_tres(row.usage().cpu(), row.usage().peak_memory, step.size().gpus));
+    "TRESUsageInMax", 14 => row.of_step(|_| row.usage_as_tres(row.usage().cpu(), row.usage().largest_task(), 1));
+    "TRESUsageInAve", 14 => row.of_step(|step| row.usage_as_tres(average_cpu(row.usage(), step), average_task(row.usage(), step), 1));
     "WorkDir", 20 => row.of_job(|job| job.work_dir().display().to_string());
     "StdOut", 20 => row.of_job(|job| job.path(Stream::Out).display().to_string());
     "StdErr", 20 => row.of_job(|job| job.path(Stream::Err).display().to_string());
@@ -114,7 +115,7 @@ pub const UNMEASURED: &str = "AdminComment AssocID AveCPUFreq AveDiskRead AveDis
     ConsumedEnergy ConsumedEnergyRaw Container DBIndex Flags Layout MaxDiskRead MaxDiskReadNode MaxDiskReadTask \
     MaxDiskWrite MaxDiskWriteNode MaxDiskWriteTask MaxPages MaxPagesNode MaxPagesTask MaxRSSNode MaxRSSTask MaxVMSize \
     MaxVMSizeNode MaxVMSizeTask McsLabel MinCPU MinCPUNode MinCPUTask QOSRAW ReqCPUFreq ReqCPUFreqGov ReqCPUFreqMax \
-    ReqCPUFreqMin ReservationId ResvCPU ResvCPURAW SubmitLine TRESUsageInAve TRESUsageInMaxNode TRESUsageInMaxTask \
+    ReqCPUFreqMin ReservationId ResvCPU ResvCPURAW SubmitLine TRESUsageInMaxNode TRESUsageInMaxTask \
     TRESUsageInMin TRESUsageInMinNode TRESUsageInMinTask TRESUsageOutAve TRESUsageOutMax TRESUsageOutMaxNode \
     TRESUsageOutMaxTask TRESUsageOutMin TRESUsageOutMinNode TRESUsageOutMinTask TRESUsageOutTot WCKeyID";
 
@@ -213,8 +214,15 @@ impl Row {
         items.join(",")
     }
 
-    fn usage_as_tres(&self, memory: Bytes) -> String {
-        format!("cpu={},mem={}", slurm_clock(self.usage().cpu().into()), self.used(memory))
+    /// As in Slurm, the percentages of several `gpus` add up.
+    fn usage_as_tres(&self, cpu: Duration, memory: Bytes, gpus: u64) -> String {
+        let (usage, mut items) = (self.usage(), vec![format!("cpu={}", slurm_clock(cpu.into()))]);
+        if usage.peak_gpu_memory > Bytes(0) {
+            items.push(format!("gres/gpumem={}", self.used(usage.peak_gpu_memory)));
+        }
+        items.extend(usage.gpu_percent().map(|mean| format!("gres/gpuutil={:.0}", mean * gpus.max(1) as f64)));
+        items.push(format!("mem={}", self.used(memory)));
+        items.join(",")
     }
 }
 
@@ -225,6 +233,10 @@ pub fn is_shown_as_requeued(job: &Job) -> bool {
 
 fn minutes_allowed(job: &Job) -> String {
     job.time_limit().map_or("UNLIMITED".into(), |seconds| seconds.0.div_ceil(60).to_string())
+}
+
+fn average_cpu(usage: Usage, step: &JobStep) -> Duration {
+    Duration::from_secs(usage.cpu().as_secs() / step.size().tasks.max(1))
 }
 
 fn average_task(usage: Usage, step: &JobStep) -> Bytes {

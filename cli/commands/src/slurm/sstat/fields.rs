@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use rota_dialects::time::slurm_clock;
-use rota_model::live::{StepSample, TaskSample};
+use rota_model::live::{GpuSample, StepSample, TaskSample};
 use rota_model::units::KIB;
 use rota_model::{Seconds, hostlist};
 
@@ -174,8 +174,27 @@ impl Row {
 
     fn list(&self, measures: Measures, statistic: Statistic) -> String {
         let values = measures.iter().map(|&(name, measure)| (name, self.value(measure, statistic)));
-        let items = values.filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("{name}={value}"));
-        items.collect::<Vec<_>>().join(",")
+        let mut items: Vec<_> = values.collect();
+        if measures.iter().any(|(_, measure)| matches!(measure, Resident)) {
+            let memory = self.of_gpus(|gpu| Some(gpu.memory.0), statistic).map(|bytes| self.written(Resident, bytes));
+            let busy = self.of_gpus(|gpu| gpu.busy_percent.map(u64::from), statistic).map(|it| it.to_string());
+            items.extend([("gres/gpumem", memory.unwrap_or_default()), ("gres/gpuutil", busy.unwrap_or_default())]);
+        }
+        items.retain(|(_, value)| !value.is_empty());
+        items.sort();
+        items.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(",")
+    }
+
+    /// Among the step's GPUs, as they are now. They are not told apart by task.
+    fn of_gpus(&self, measure: fn(&GpuSample) -> Option<u64>, statistic: Statistic) -> Option<u64> {
+        let values = || self.parts.iter().flat_map(|(_, step)| &step.gpus).filter_map(measure);
+        match statistic {
+            Total => values().reduce(u64::saturating_add),
+            Mean => Some(values().reduce(u64::saturating_add)? / values().count() as u64),
+            Most => values().max(),
+            Least => values().min(),
+            MostNode | MostTask | LeastNode | LeastTask => None,
+        }
     }
 
     fn written(&self, measure: Measure, amount: u64) -> String {

@@ -3,7 +3,9 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+
+use crate::process::library::SharedLibrary;
 
 pub type Status = c_int;
 pub const SUCCESS: Status = 0;
@@ -103,37 +105,20 @@ pub struct Library {
 }
 
 impl Library {
-    /// It stays loaded.
     pub fn load() -> Result<Self> {
-        // SAFETY: loading runs the library's own set-up. Its plugins need its symbols, hence the global scope.
-        let handle = unsafe { libc::dlopen(c"libpmix.so.2".as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL) };
-        if handle.is_null() {
-            // SAFETY: after a failure, `dlerror` gives a string.
-            bail!("{}", unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy());
-        }
+        // Its plugins need its symbols, hence the global scope.
+        let library = SharedLibrary::open(c"libpmix.so.2", libc::RTLD_GLOBAL)?;
         // SAFETY: each field has the type of the function's declaration in `pmix_server.h` or `pmix.h`.
         unsafe {
             Ok(Self {
-                init: function(handle, c"PMIx_server_init")?,
-                finalize: function(handle, c"PMIx_server_finalize")?,
-                register_namespace: function(handle, c"PMIx_server_register_nspace")?,
-                register_client: function(handle, c"PMIx_server_register_client")?,
-                set_up_fork: function(handle, c"PMIx_server_setup_fork")?,
-                request: function(handle, c"PMIx_server_dmodex_request")?,
-                error_text: function(handle, c"PMIx_Error_string")?,
+                init: library.function(c"PMIx_server_init")?,
+                finalize: library.function(c"PMIx_server_finalize")?,
+                register_namespace: library.function(c"PMIx_server_register_nspace")?,
+                register_client: library.function(c"PMIx_server_register_client")?,
+                set_up_fork: library.function(c"PMIx_server_setup_fork")?,
+                request: library.function(c"PMIx_server_dmodex_request")?,
+                error_text: library.function(c"PMIx_Error_string")?,
             })
         }
     }
-}
-
-/// # Safety
-/// `handle` is an open library, and `F` the type of a pointer to its function of that name.
-unsafe fn function<F>(handle: Pointer, name: &CStr) -> Result<F> {
-    // SAFETY: the caller's promise.
-    let address = unsafe { libc::dlsym(handle, name.as_ptr()) };
-    if address.is_null() {
-        bail!("libpmix.so.2 has no {}", name.to_string_lossy());
-    }
-    // SAFETY: the caller's promise.
-    Ok(unsafe { std::mem::transmute_copy(&address) })
 }
