@@ -2,7 +2,7 @@
 
 .PHONY: build run test lint deb sim sim-replay bench
 .PHONY: test-scenarios test-compat test-mpi test-ecosystem test-cgroup test-watch test-faults test-install
-.PHONY: test-upgrade test-loans test-containers
+.PHONY: test-upgrade test-loans test-containers test-ssh
 
 SEEDS = 1000
 
@@ -35,6 +35,9 @@ sim-replay:
 bench:
 	cargo build --release --locked --package rota --package rota-bench
 	tests/bench/run $(ONLY)
+
+test-ssh: build
+	tests/ssh/run
 
 test-watch: build
 	tests/watch/run

@@ -6,9 +6,8 @@ use futures::future::join_all;
 use rota_model::AttemptId;
 use rota_model::live::{self, ShareSample};
 use rota_proto::to_supervisor::Message;
-use rota_proto::{NodeSample, SampleOrder, ToSupervisor};
+use rota_proto::{NodeSample, SampleOrder};
 use rota_supervisor::spool::Spool;
-use rota_transport::socket;
 use tokio::time::timeout;
 
 use crate::gpus::Gpus;
@@ -30,7 +29,5 @@ pub async fn of_attempts(spool: &Spool, attempts: &[AttemptId], with_tasks: bool
 }
 
 async fn ask(spool: &Spool, id: AttemptId, with_tasks: bool) -> io::Result<ShareSample> {
-    let mut supervisor = socket::connect(&spool.attempt(id).socket()).await?;
-    wire::send(&mut supervisor, &ToSupervisor { message: Some(Message::Sample(with_tasks)) }).await?;
-    Ok(wire::receive::<rota_proto::ShareSample>(&mut supervisor).await?.try_into()?)
+    Ok(wire::ask::<rota_proto::ShareSample>(&spool.attempt(id), Message::Sample(with_tasks)).await?.try_into()?)
 }

@@ -3,8 +3,10 @@
 use std::io::{self, ErrorKind};
 
 use prost::Message;
-use rota_proto::MAX_MESSAGE_BYTES;
+use rota_proto::{MAX_MESSAGE_BYTES, ToSupervisor, to_supervisor};
+use rota_supervisor::spool::AttemptFolder;
 use rota_supervisor::wire::frame;
+use rota_transport::socket;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 pub async fn send(socket: &mut (impl AsyncWrite + Unpin), message: &impl Message) -> io::Result<()> {
@@ -20,4 +22,11 @@ pub async fn receive<M: Message + Default>(socket: &mut (impl AsyncRead + Unpin)
     let mut bytes = vec![0; length];
     socket.read_exact(&mut bytes).await?;
     Ok(M::decode(&bytes[..])?)
+}
+
+/// Asks an attempt's supervisor one question, on a connection of its own.
+pub async fn ask<M: Message + Default>(folder: &AttemptFolder, question: to_supervisor::Message) -> io::Result<M> {
+    let mut supervisor = socket::connect(&folder.socket()).await?;
+    send(&mut supervisor, &ToSupervisor { message: Some(question) }).await?;
+    receive(&mut supervisor).await
 }

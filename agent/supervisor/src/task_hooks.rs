@@ -35,7 +35,7 @@ pub fn run_prologs(
     epilog: Option<&TaskEpilog>,
     environment: &mut Environment,
 ) -> Result<()> {
-    epilog.map(|epilog| epilog.remember(environment)).transpose()?;
+    epilog.map(|epilog| (&epilog.environment).write_all(&environment.encode())).transpose()?;
     let hooks = &attempt.setup.hooks;
     if hooks.has(PROLOG) {
         let program = hooks.folder.join(PROLOG);
@@ -105,11 +105,6 @@ impl TaskEpilog {
             return Ok(None);
         }
         Ok(Some(Self { own: own.into(), environment: memfd_create(EPILOG, MFdFlags::MFD_CLOEXEC)?.into() }))
-    }
-
-    fn remember(&self, environment: &Environment) -> io::Result<()> {
-        let entries = environment.iter().flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"]);
-        (&self.environment).write_all(&entries.collect::<Vec<_>>().concat())
     }
 
     /// Forks the process that runs the programs, unless the task failed before it came to its prologs. That process

@@ -8,6 +8,8 @@ use crate::{Bytes, JobId, Usage};
 pub const MAX_JOBS_PER_SAMPLING: usize = 1000;
 /// What Slurm calls the step of a job's script.
 pub const SCRIPT_STEP: &str = "batch";
+/// And that of the processes which have come into the job by `ssh`.
+pub const GUEST_STEP: &str = "extern";
 
 /// How long the leader waits for a node. A listing does without a slow one, while a look at tasks has nothing else
 /// to show.

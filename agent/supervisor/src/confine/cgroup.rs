@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
-use nix::unistd::Uid;
+use nix::unistd::{Pid, Uid};
 use rota_model::gpu::GpuGrant;
 use rota_model::{Assignment, Bytes, Share, Usage};
 use rota_system::process::{self, bpf, tree};
@@ -112,6 +112,14 @@ impl Cgroup {
 
     pub fn enter(&self) -> Result<()> {
         set(&self.path, "cgroup.procs", 0)
+    }
+
+    pub fn take_in(&self, pid: Pid) -> Result<()> {
+        set(&self.path, "cgroup.procs", pid)
+    }
+
+    pub fn members(&self) -> Vec<Pid> {
+        tree::pids(&fs::read_to_string(self.path.join("cgroup.procs")).unwrap_or_default())
     }
 
     pub fn is_being_stopped(&self) -> bool {

@@ -26,12 +26,16 @@ pub fn kernel_numbers(numbered: &[Vec<Processor>], cpus: &BitSet) -> Vec<u32> {
 
 /// Pins this process to `cpus`, if there are any.
 pub fn pin(cpus: &[u32]) -> Result<()> {
+    pin_process(Pid::from_raw(0), cpus)
+}
+
+fn pin_process(pid: Pid, cpus: &[u32]) -> Result<()> {
     if cpus.is_empty() {
         return Ok(());
     }
     let mut set = CpuSet::new();
     (cpus.iter().try_for_each(|&cpu| set.set(cpu as usize)))
-        .and_then(|()| sched_setaffinity(Pid::from_raw(0), &set))
+        .and_then(|()| sched_setaffinity(pid, &set))
         .with_context(|| format!("cannot bind to the CPUs {cpus:?}"))
 }
 
@@ -63,6 +67,18 @@ impl Confinement {
 
     pub fn has_cgroup(&self) -> bool {
         self.cgroup.is_some()
+    }
+
+    /// As `enter`, for a process that is no child of the supervisor.
+    pub fn take_in(&self, pid: Pid) -> Result<()> {
+        self.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.take_in(pid))?;
+        let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), "500");
+        pin_process(pid, &self.cpus)
+    }
+
+    /// `None` without a cgroup.
+    pub fn members(&self) -> Option<Vec<Pid>> {
+        self.cgroup.as_ref().map(Cgroup::members)
     }
 
     /// Whether the job can open only its own GPUs.

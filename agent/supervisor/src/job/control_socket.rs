@@ -1,4 +1,4 @@
-//! The supervisor's socket. Its agent connects there to give instructions, and to ask about tunnels and samples.
+//! The supervisor's socket. Its agent connects there to give instructions, and to ask about tunnels, samples and entries.
 
 use std::io;
 use std::iter::from_fn;
@@ -11,7 +11,7 @@ use rota_model::live::ShareSample;
 use rota_model::{Refusal, Report};
 use rota_proto::convert::write;
 use rota_proto::to_supervisor::Message;
-use rota_proto::{ToSupervisor, TunnelRequest, TunnelVerdict, errand};
+use rota_proto::{Entered, ToSupervisor, TunnelRequest, TunnelVerdict, errand};
 use rota_system::process;
 
 use crate::Instruction;
@@ -67,8 +67,9 @@ impl ControlSocket {
                     instructions.extend(Instruction::try_from(first));
                     instructions.extend(instructions_on(&mut self.agent));
                 }
+                // An agent that has given up on an entry may have put the process into another job.
+                _ if caller.wire.is_closed() => {}
                 Some(request) => self.callers.push(Caller { request: Some(request), ..caller }),
-                None if caller.wire.is_closed() => {}
                 None => self.callers.push(caller),
             }
         }
@@ -106,6 +107,15 @@ impl ControlSocket {
             if let Some(Message::Sample(with_tasks)) = caller.request {
                 caller.request = None;
                 caller.wire.send(&rota_proto::ShareSample::from(measure(with_tasks)));
+            }
+        }
+    }
+
+    pub fn answer_entries(&mut self, mut enter: impl FnMut(i32) -> Entered) {
+        for caller in &mut self.callers {
+            if let Some(Message::Enter(pid)) = caller.request {
+                caller.request = None;
+                caller.wire.send(&enter(pid));
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Keeps an attempt within its memory. Only the greedy process dies, and the job's outcome tells of it.
 
+use nix::unistd::Pid;
 use rota_model::{Bytes, Outcome, Usage};
 use rota_system::process::{self, tree};
 
@@ -29,7 +30,7 @@ impl Memory {
         });
     }
 
-    pub fn check(&mut self, attempt: &mut Attempt, steps: &mut Steps) {
+    pub fn check(&mut self, attempt: &mut Attempt, steps: &mut Steps, guests: &[Pid]) {
         if attempt.confinement.has_cgroup() && self.script.is_none() {
             return;
         }
@@ -42,11 +43,12 @@ impl Memory {
             return;
         }
         parts.extend(runners.iter().map(|&runner| tree::subtree(runner, &[]).split_off(1)));
+        parts.push(guests.into());
         for greedy in attempt.confinement.sample(&parts) {
             let words = killed_at_limit(attempt.share.memory, &attempt.share.node);
-            // Part 0 is the script.
-            if greedy.task > 0 {
-                steps.tell_of_memory_kill(runners[greedy.task - 1], &words);
+            // Part 0 is the script, and the last is the guests.
+            if let Some(&runner) = greedy.task.checked_sub(1).and_then(|step| runners.get(step)) {
+                steps.tell_of_memory_kill(runner, &words);
             }
             process::send_signal(greedy.pid, libc::SIGKILL);
             self.own_kill.get_or_insert(words);

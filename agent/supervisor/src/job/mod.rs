@@ -2,8 +2,10 @@
 //!
 //! It is the subreaper of all that the job starts, so it has children for as long as any of that lives.
 
+mod callers;
 mod control_socket;
 mod file_copy;
+mod guests;
 mod login;
 mod memory;
 mod pause;

@@ -1,7 +1,7 @@
 //! Measures what an attempt uses at this moment. It asks no step's runner, since a suspension stops those too.
 
 use nix::unistd::Pid;
-use rota_model::live::{SCRIPT_STEP, ShareSample, StepSample, TaskSample};
+use rota_model::live::{GUEST_STEP, SCRIPT_STEP, ShareSample, StepSample, TaskSample};
 use rota_system::process::counters::{self, Counters};
 use rota_system::process::tree;
 
@@ -9,14 +9,23 @@ use super::memory::Memory;
 use super::steps::Steps;
 use crate::attempt::Attempt;
 
-pub fn of_share(attempt: &Attempt) -> ShareSample {
-    let (usage, memory) = attempt.confinement.usage_so_far(&tree::descendants(&[]));
+pub fn of_share(attempt: &Attempt, guests: &[Pid]) -> ShareSample {
+    let (usage, memory) = attempt.confinement.usage_so_far(&[&tree::descendants(&[]), guests].concat());
     let (job, node) = (attempt.assignment.id.job, attempt.share.node.clone());
     // The agent adds the GPUs.
     ShareSample { job, node, usage, memory, steps: Vec::new(), gpus: Vec::new() }
 }
 
-pub fn with_tasks(mut sample: ShareSample, script: Option<Pid>, memory: &Memory, steps: &Steps) -> ShareSample {
+pub fn with_tasks(
+    mut sample: ShareSample,
+    script: Option<Pid>,
+    memory: &Memory,
+    steps: &Steps,
+    guests: &[Pid],
+) -> ShareSample {
+    if !guests.is_empty() {
+        sample.steps.push(StepSample { step: GUEST_STEP.into(), other_pids: numbers(guests), ..StepSample::default() });
+    }
     if let Some(script) = script {
         let peak_memory = memory.peak_of_script().unwrap_or(sample.usage.peak_memory);
         let task = TaskSample { pids: vec![script.as_raw()], peak_memory, ..TaskSample::default() };

@@ -14,11 +14,11 @@ use rota_model::{
 use rota_system::process::{self, Reaped, limits, tree};
 
 use super::control_socket::ControlSocket;
+use super::guests::Guests;
 use super::memory::Memory;
 use super::pause::Pause;
 use super::script::{self, Script};
 use super::steps::Steps;
-use super::{file_copy, sample};
 use crate::Instruction;
 use crate::attempt::Attempt;
 use crate::outcome::{judge, node_fault, requeue_asked_by};
@@ -57,14 +57,15 @@ pub struct Supervisor<'a> {
     phase: AttemptPhase,
     limits: Vec<AppliedLimit>,
     runs_script: bool,
-    script: Option<Script>,
+    pub script: Option<Script>,
     /// The process of the script's task epilog, and the exit that counts once that is over.
     task_epilog: Option<(Pid, Outcome)>,
     exit: Option<Outcome>,
     /// What kept the script from starting, if the node is to blame.
     fault: Option<String>,
-    steps: Steps,
-    memory: Memory,
+    pub steps: Steps,
+    pub guests: Guests,
+    pub memory: Memory,
     pause: Pause,
     /// Why the job was ended, unless it ended by itself. The first cause stands.
     verdict: Option<Outcome>,
@@ -89,6 +90,7 @@ impl<'a> Supervisor<'a> {
             exit: None,
             fault: None,
             steps: Steps::default(),
+            guests: Guests::default(),
             pause: Pause::default(),
             verdict: None,
             signals_delivered: 0,
@@ -142,7 +144,8 @@ impl<'a> Supervisor<'a> {
             let has_children = self.reap();
             self.tick(record);
             let wake_at = self.advance();
-            if !has_children && matches!(self.phase, AttemptPhase::Terminating { .. } | AttemptPhase::Killing) {
+            let is_ending = matches!(self.phase, AttemptPhase::Terminating { .. } | AttemptPhase::Killing);
+            if !has_children && is_ending && self.guests.find(&self.attempt).is_empty() {
                 return Ok(self.conclude());
             }
 
@@ -166,14 +169,8 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn answer_callers(&mut self, control: &mut ControlSocket) {
-        for sender in control.answer_tunnels(|request| self.steps.admit(&self.attempt, request)) {
-            file_copy::start(&self.attempt, sender);
-        }
-        control.answer_samples(|with_tasks| {
-            let (share, script) = (sample::of_share(&self.attempt), self.script.as_ref().map(|script| script.pid));
-            if with_tasks { sample::with_tasks(share, script, &self.memory, &self.steps) } else { share }
-        });
+    pub fn goes_on(&self) -> bool {
+        matches!(self.phase, AttemptPhase::Running) && !self.pause.is_on()
     }
 
     fn obey(&mut self, instruction: Instruction) {
@@ -198,6 +195,7 @@ impl<'a> Supervisor<'a> {
     fn follow_assignment(&mut self) {
         if matches!(self.phase, AttemptPhase::Running) {
             self.pause.follow(self.attempt.job().suspension.as_ref().map(|suspension| suspension.number));
+            self.guests.follow_suspension(&self.attempt, self.pause.is_on());
         }
         // New steps and signals wait until the job goes on.
         if self.pause.is_on() {
@@ -274,7 +272,9 @@ impl<'a> Supervisor<'a> {
             return;
         }
         self.pause.enforce();
-        self.memory.check(&mut self.attempt, &mut self.steps);
+        self.guests.tick(&self.attempt);
+        self.guests.follow_suspension(&self.attempt, self.pause.is_on());
+        self.memory.check(&mut self.attempt, &mut self.steps, self.guests.known());
         self.notice_stop_of_all_jobs();
         if record.was_removed() {
             // The agent takes a lost record for a reboot, after which nothing of the job may run.
@@ -317,6 +317,7 @@ impl<'a> Supervisor<'a> {
             }
             AttemptPhase::Killing => {
                 self.attempt.confinement.kill_all();
+                self.guests.signal(&self.attempt, libc::SIGKILL);
                 return now + EARLY_TICK;
             }
         }
@@ -358,6 +359,7 @@ impl<'a> Supervisor<'a> {
         self.stop_steps(&why);
         if !self.pause.is_on() {
             tree::terminate_descendants(&self.steps.runners(), signal);
+            self.guests.signal(&self.attempt, signal);
         }
     }
 

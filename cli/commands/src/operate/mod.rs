@@ -12,6 +12,7 @@ mod manual;
 mod members;
 mod programs;
 mod rotation;
+mod ssh_session;
 mod status;
 mod token;
 mod upgrade;
@@ -45,6 +46,9 @@ pub enum Command {
     Upgrade(upgrade::Command),
     /// Check this host and the cluster for common faults, and say how to mend each
     Doctor(doctor::Doctor),
+    /// Let only the users of a node's jobs log in to it, and put them inside those jobs
+    #[command(subcommand)]
+    SshSession(ssh_session::Command),
     /// Write the manual pages and shell completions
     #[command(hide = true)]
     Manual(manual::Manual),
@@ -78,6 +82,7 @@ impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::Local(local) => return local.run(),
+            Self::SshSession(command) => return command.run(),
             Self::Doctor(doctor) => return doctor.run(),
             Self::Manual(manual) => manual.run(),
             Self::Cluster(ClusterCommand::Init(init)) => init.run(),

@@ -97,6 +97,15 @@ impl Environment {
         pairs.map(|(name, value)| (OsStr::from_bytes(name).into(), OsStr::from_bytes(value).into())).collect()
     }
 
+    /// What `parse` reads.
+    pub fn encode(&self) -> Vec<u8> {
+        self.iter()
+            .flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"])
+            .flatten()
+            .copied()
+            .collect()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
         self.0.iter()
     }

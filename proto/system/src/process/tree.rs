@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use bstr::ByteSlice;
+use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
 use rota_model::units::KIB;
@@ -109,12 +110,21 @@ pub fn carry_mark(mark: u64) -> nix::Result<()> {
     setrlimit(Resource::RLIMIT_LOCKS, mark, getrlimit(Resource::RLIMIT_LOCKS)?.1)
 }
 
+/// Gives another process, and its future descendants, the mark of this one.
+pub fn pass_mark_to(pid: Pid) -> nix::Result<()> {
+    let (rlim_cur, rlim_max) = getrlimit(Resource::RLIMIT_LOCKS)?;
+    let limit = libc::rlimit { rlim_cur, rlim_max };
+    // SAFETY: the kernel only reads `limit`, which outlives the call.
+    Errno::result(unsafe { libc::prlimit(pid.as_raw(), libc::RLIMIT_LOCKS, &limit, std::ptr::null_mut()) }).map(drop)
+}
+
+pub fn mark_of(pid: Pid) -> Option<u64> {
+    let limits = fs::read_to_string(format!("/proc/{pid}/limits")).ok()?;
+    limits.lines().find_map(|line| line.strip_prefix("Max file locks"))?.split_whitespace().next()?.parse().ok()
+}
+
 /// The running processes that carry one of `marks`.
 pub fn marked(marks: &[u64]) -> Vec<Pid> {
-    let mark_of = |pid: Pid| {
-        let limits = fs::read_to_string(format!("/proc/{pid}/limits")).ok()?;
-        limits.lines().find_map(|line| line.strip_prefix("Max file locks"))?.split_whitespace().next()?.parse().ok()
-    };
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let all = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw);
     all.filter(|&pid| mark_of(pid).is_some_and(|mark| marks.contains(&mark)) && start_time(pid).is_some()).collect()
