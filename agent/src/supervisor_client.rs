@@ -199,6 +199,7 @@ impl Launcher for Supervisors {
     }
 
     fn dismiss(&mut self, id: AttemptId) -> bool {
+        self.gpus.forget(id);
         let latest = self.instructions.remove(&id);
         latest.map(|latest| latest.send_replace(Instruction { kill: true, ..self.instruction(None) })).is_some()
     }

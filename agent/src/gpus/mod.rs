@@ -133,6 +133,11 @@ impl Gpus {
         }
     }
 
+    /// For an attempt that is dropped. An order that crossed its end may have had it measured again.
+    pub fn forget(&self, id: AttemptId) {
+        self.holdings().remove(&id);
+    }
+
     pub fn add_to(&self, id: AttemptId, sample: &mut ShareSample) {
         self.holdings().get(&id).into_iter().for_each(|holding| holding.add_to(sample));
     }

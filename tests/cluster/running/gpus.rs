@@ -113,7 +113,7 @@ fn the_use_of_gpus_is_shown_while_a_job_runs_and_kept_at_its_end() {
     assert_eq!(cluster.run(of_steps("sacct")), "gres/gpumem=3G gres/gpuutil=100 gres/gpumem=1G gres/gpuutil=20");
     assert_mentions(
         cluster.run(format!("seff {job}")),
-        "GPU Efficiency: 50.00% of 2 GPUs\nGPU Memory Utilized: 3.00 GB",
+        "GPU Efficiency: 50.0% of 2 GPUs\nGPU Memory Utilized: 3.00 GB",
     );
 
     // A new agent takes the measuring up.

@@ -86,7 +86,7 @@ fn efficiency(job: &Job) -> Lines {
         ),
     ];
     lines.extend(
-        usage.gpu_percent().map(|mean| ("GPU Efficiency", format!("{mean:.2}% of {}", counted(size.gpus, "GPU")))),
+        usage.gpu_percent().map(|mean| ("GPU Efficiency", format!("{mean:.1}% of {}", counted(size.gpus, "GPU")))),
     );
     if usage.peak_gpu_memory > Bytes(0) {
         lines.push(("GPU Memory Utilized", format!("{} (on the fullest GPU)", amount(usage.peak_gpu_memory))));
