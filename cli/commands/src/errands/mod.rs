@@ -5,7 +5,7 @@ pub mod sbcast;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use prost::Message;
 use rota_model::{Job, JobState, Step};
 use rota_proto::{Errand, Packet, Route, errand};
@@ -28,21 +28,26 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// A node, and the address of its agent.
 type Place = (String, String);
 
-/// The one running job that `target` names, with its nodes.
-fn running_job(cluster: &Cluster, target: &Target) -> Result<(Job, Vec<Place>)> {
+/// The running job that `target` names, with its nodes. Without a step, a heterogeneous one gives each of its parts.
+fn running_jobs(cluster: &Cluster, target: &Target) -> Result<Vec<(Job, Vec<Place>)>> {
     let label = rota_dialects::array::label(&target.job);
-    let records = cluster.job(&target.job)?;
-    // An array's id is also that of one of its tasks, and that task knows itself by it.
-    let job = records.iter().find(|job| records.len() == 1 || job.id == target.job.id);
-    let job = job.with_context(|| format!("{label} is several tasks of an array; name one"))?;
-    let mut watch = cluster.client().watch(vec![crate::cluster::reference(job)]);
-    match cluster.block_on(watch.next())?.and_then(|progress| Some((progress.job?, progress.addresses))) {
-        Some((job, addresses)) if job.state == JobState::Running => {
-            let places = job.nodes().cloned().zip(addresses).collect();
-            Ok((job, places))
-        }
-        _ => bail!("job {label} does not run"),
+    let mut records = cluster.job(&target.job)?;
+    if records.len() > 1 {
+        // An array's id is also that of one of its tasks, and that task knows itself by it.
+        records.retain(|job| job.id == target.job.id || job.het_part().is_some() && target.step.is_none());
     }
+    ensure!(!records.is_empty(), "{label} is several tasks of an array; name one");
+    let with_places = |job: &Job| {
+        let mut watch = cluster.client().watch(vec![crate::cluster::reference(job)]);
+        match cluster.block_on(watch.next())?.and_then(|progress| Some((progress.job?, progress.addresses))) {
+            Some((job, addresses)) if job.state == JobState::Running => {
+                let places = job.nodes().cloned().zip(addresses).collect();
+                Ok((job, places))
+            }
+            _ => bail!("job {label} does not run"),
+        }
+    };
+    records.iter().map(with_places).collect()
 }
 
 fn running_step<'a>(job: &'a Job, name: &str) -> Result<&'a Step> {

@@ -17,7 +17,7 @@ use rota_proto::to_attached::Message;
 use rota_proto::{TaskOutput, ToAttached, errand};
 use tokio::sync::mpsc;
 
-use super::{Tunnel, places_of, running_job, running_step};
+use super::{Tunnel, places_of, running_jobs, running_step};
 use crate::cluster::worst_status;
 use crate::interactive::connect_through_agent;
 use crate::interactive::streams::{RawTerminal, Streams};
@@ -61,7 +61,7 @@ pub fn sattach(arguments: Vec<OsString>) -> Result<ExitCode> {
     let target = Target::parse(id)?;
     let name = target.step.as_ref().with_context(|| format!("name a step, as in: sattach {id}.0"))?;
     let cluster = connect_through_agent()?;
-    let (job, _) = running_job(&cluster, &target)?;
+    let (job, _) = running_jobs(&cluster, &target)?.swap_remove(0);
     let step = running_step(&job, name)?;
     if options.layout {
         console::say(layout(step))?;

@@ -1,5 +1,6 @@
 //! `sbcast`: copies a file to each node of a job.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
@@ -19,7 +20,7 @@ use rota_proto::file_part::Part;
 use rota_proto::{Done, FileHeader, FilePart, FileReceipt, errand};
 use tokio::time::timeout;
 
-use super::{Tunnel, places_of, running_job, running_step};
+use super::{Tunnel, places_of, running_jobs, running_step};
 use crate::interactive::connect_through_agent;
 use crate::slurm::steps::Target;
 use crate::slurm::syntax;
@@ -71,13 +72,14 @@ pub fn sbcast(arguments: Vec<OsString>) -> Result<ExitCode> {
     let header = options.header(&file, source, destination)?;
 
     let cluster = connect_through_agent()?;
-    let (job, mut places) = running_job(&cluster, &target)?;
-    if let Some(step) = &target.step {
-        places = places_of(running_step(&job, step)?);
+    let (jobs, mut jobs_by_place) = (running_jobs(&cluster, &target)?, BTreeMap::new());
+    for (job, places) in &jobs {
+        let of_step = target.step.as_ref().map(|step| running_step(job, step)).transpose()?.map(places_of);
+        jobs_by_place.extend(of_step.unwrap_or(places.clone()).into_iter().map(|place| (place, job)));
     }
     cluster.block_on(async {
-        let open = |place| Tunnel::open(cluster.client(), &job, place, errand::Kind::WriteFile(Done {}));
-        let mut tunnels = try_join_all(places.into_iter().map(open)).await?;
+        let open = |(place, job)| Tunnel::open(cluster.client(), job, place, errand::Kind::WriteFile(Done {}));
+        let mut tunnels = try_join_all(jobs_by_place.into_iter().map(open)).await?;
         // No node has written anything until all have found the name free, so they may share a file system.
         options.send_to_all(&mut tunnels, Part::Header(header)).await?;
         loop {
