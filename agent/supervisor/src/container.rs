@@ -12,13 +12,14 @@ use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 use rota_launch::environment::Environment;
 use rota_model::config::check_name;
+use rota_model::gpu::Vendor;
 use rota_model::{Container, Mount};
 use rota_system::process::user;
 
 use crate::attempt::Attempt;
 
 /// No image may set these otherwise.
-const OF_GPUS: [&str; 2] = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"];
+const OF_GPUS: [&str; 4] = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"];
 
 /// Replaces this process by the runtime. `script` is a file of the node that `command` needs.
 pub fn execute(
@@ -34,7 +35,7 @@ pub fn execute(
     let of_job = of_job.filter(|path| path.is_absolute() && path.exists() && !path.starts_with(tmp_dir));
     let mut needed: Vec<_> = [tmp_dir].into_iter().chain(of_job).chain(script).collect();
     needed.dedup();
-    let mut arguments = options(container, &needed, gpu_option(attempt))?;
+    let mut arguments = options(container, &needed, &gpu_options(attempt))?;
     arguments.push(image(container, tmp_dir)?);
     arguments.extend_from_slice(command);
 
@@ -56,18 +57,21 @@ pub fn execute(
     Err(error).with_context(|| format!("cannot run the container runtime {}", runtime.display()))
 }
 
-/// It brings in the driver's libraries and devices. The job's confinement still says which of those open.
-fn gpu_option(attempt: &Attempt) -> Option<&'static str> {
-    let is_amd = Path::new("/dev/kfd").exists() && !Path::new("/proc/driver/nvidia").exists();
-    (!attempt.share.gpus.is_empty()).then_some(if is_amd { "--rocm" } else { "--nv" })
+/// They bring in the drivers' libraries and devices. The job's confinement still says which of those open.
+fn gpu_options(attempt: &Attempt) -> Vec<&'static str> {
+    let granted = &attempt.node().gpus.gpus;
+    let has = |vendor| granted.iter().any(|gpu| gpu.vendor == vendor);
+    // A node that believes its configuration takes its GPUs for NVIDIA's.
+    let is_declared = granted.is_empty() && !attempt.share.gpus.is_empty();
+    let options = [(has(Vendor::Nvidia) || is_declared, "--nv"), (has(Vendor::Amd), "--rocm")];
+    options.into_iter().filter(|&(is_needed, _)| is_needed).map(|(_, option)| option).collect()
 }
 
 /// `needed` are paths that are the same inside.
-fn options(container: &Container, needed: &[&Path], gpu_option: Option<&str>) -> Result<Vec<OsString>> {
+fn options(container: &Container, needed: &[&Path], gpu_options: &[&str]) -> Result<Vec<OsString>> {
     let verb = if container.runs_entrypoint == Some(true) { "run" } else { "exec" };
     // Without `--no-eval`, a shell would expand the values of variables.
-    let mut words: Vec<OsString> =
-        ["--quiet", verb, "--no-eval"].into_iter().chain(gpu_option).map(Into::into).collect();
+    let mut words: Vec<OsString> = ["--quiet", verb, "--no-eval"].iter().chain(gpu_options).map(Into::into).collect();
     let switches = [
         (container.mounts_home == Some(false), "--no-home"),
         (container.is_writable == Some(true), "--writable-tmpfs"),
