@@ -19,7 +19,9 @@ fn on_machine(cluster: &Cluster, script: &str) {
 }
 
 fn node_with(gres: &str, hardware: &str) -> Cluster {
-    let cluster = Cluster::start(&format!("DefMemPerCPU=100\nNodeName=g1 CPUs=8 RealMemory=8000 Gres={gres}"));
+    let cluster = Cluster::start(&format!(
+        "DefMemPerCPU=100\nNodeName=g1 Sockets=2 CoresPerSocket=4 RealMemory=8000 Gres={gres}"
+    ));
     cluster.kill("g1");
     on_machine(&cluster, &format!("machine; : >$gres_conf\n{hardware}\nrota local start g1"));
     eventually(|| found(&cluster).is_empty(), false);
@@ -90,6 +92,8 @@ END";
     assert_eq!(found(&cluster), "slow/1/1 fast/-/0 fast/-/1");
     assert_eq!(variables(&cluster, "--gres=gpu:fast:2"), "[-] [1,2] [-]");
     assert_eq!(variables(&cluster, "--gres=gpu:slow:1"), "[-] [3] [-]");
+    let near = start(&cluster, "--gres=gpu:slow:1 -c2", "touch ready; sleep 600");
+    assert_mentions(cluster.run(format!("scontrol -d show job {near}")), "CPU_IDs=4-5 ");
     on_machine(&cluster, "echo Name=gpu Cores=all >>$gres_conf");
     cluster.await_output("sinfo -ho %E | grep -o gres.conf.*", r#"gres.conf: line 4: "all" is not a list of cores"#);
 }

@@ -46,7 +46,13 @@ pub struct Confinement {
 }
 
 impl Confinement {
-    pub fn new(cgroup: Option<&Path>, share: &Share, cpus: &Processors, assignment: &Assignment, gpus: &GpuGrant) -> Result<Self> {
+    pub fn new(
+        cgroup: Option<&Path>,
+        share: &Share,
+        cpus: &Processors,
+        assignment: &Assignment,
+        gpus: &GpuGrant,
+    ) -> Result<Self> {
         let cpus = kernel_numbers(&cpus.numbered_by(share.topology), &share.cpus);
         let cgroup = cgroup.map(|path| Cgroup::create(path, share, &cpus, assignment, gpus)).transpose()?;
         Ok(Self { cgroup, cpus, watch: MemoryWatch::new(share.memory) })
