@@ -97,3 +97,17 @@ fn the_page_hides_the_events_of_other_users_tokens() {
     assert!(kinds.contains(&"node up") && kinds.contains(&"node drained"), "{kinds:?}");
     assert!(!kinds.contains(&"token revoked") && !kinds.contains(&"token created"), "{kinds:?}");
 }
+
+#[test]
+fn a_follower_serves_the_page_what_jobs_and_nodes_use() {
+    let cluster = Options::slurm_conf(TWO_NODES).controllers(3).start();
+    let (job, key) = (cluster.submit("--wrap 'sleep 600'"), key(&cluster, ""));
+    for address in addresses(&cluster) {
+        let number = |path: &str, pointer: &str| {
+            let data: Value = serde_json::from_str(&get(&address, path, &key).1).unwrap();
+            data.pointer(pointer).and_then(Value::as_u64).unwrap_or(0)
+        };
+        eventually(|| number(&format!("/data/job?job={job}"), "/used/memory") > 0, true);
+        eventually(|| number("/data/cluster", "/nodes/1/free_memory") > 0, true);
+    }
+}
