@@ -8,6 +8,7 @@ mod engine;
 mod left_out;
 mod logs;
 mod report;
+mod switches;
 #[cfg(test)]
 mod tests;
 

@@ -8,12 +8,13 @@ mod controller;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
-use rota_model::{AttemptId, Caller, JobId, Moment, Report, Seconds, Uid, User};
+use rota_model::{AttemptId, Caller, Config, JobId, Moment, Network, Report, Seconds, Uid, User};
 
 use self::controller::Controller;
 use crate::Cluster;
 use crate::left_out::{LeftOut, Why};
 use crate::logs::Log;
+use crate::switches::{SpanCounter, Spans};
 
 const FIRST_UID: u32 = 1000;
 /// A forecast costs as much as replaying the queue, so not every job of a burst gets one.
@@ -28,6 +29,8 @@ pub struct Schedule {
     pub left_out: LeftOut,
     /// Of the cluster.
     pub cpus: u64,
+    /// Only where the cluster has a network, and some job has several nodes.
+    pub spans: Option<Spans>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,11 +43,26 @@ pub struct Started {
 
 /// `on_job` is called as each job ends or is left out.
 pub fn replay(log: &Log, cluster: &Cluster, with_forecasts: bool, on_job: impl FnMut()) -> Result<Schedule> {
+    let (mut schedule, spans) = play(log, cluster, cluster.config.clone(), with_forecasts, on_job)?;
+    if !spans.is_empty() {
+        let without_network = Config { network: Network::default(), ..cluster.config.clone() };
+        schedule.spans = Some(spans.beside(&play(log, cluster, without_network, false, || {})?.1));
+    }
+    Ok(schedule)
+}
+
+fn play<'a>(
+    log: &'a Log,
+    cluster: &'a Cluster,
+    config: Config,
+    with_forecasts: bool,
+    on_job: impl FnMut(),
+) -> Result<(Schedule, SpanCounter<'a>)> {
     let first = log.jobs.first().map_or(Moment::EPOCH, |job| job.submitted);
     let mut engine = Engine {
         log,
         cluster,
-        controller: Controller::found(cluster.config.clone(), first)?,
+        controller: Controller::found(config, first)?,
         users: HashMap::new(),
         submitted: 0,
         pending: BTreeMap::new(),
@@ -56,7 +74,9 @@ pub fn replay(log: &Log, cluster: &Cluster, with_forecasts: bool, on_job: impl F
             forecasts: BTreeMap::new(),
             left_out: LeftOut::default(),
             cpus: cluster.cpus(),
+            spans: None,
         },
+        spans: SpanCounter::new(&cluster.config.network),
         on_job,
     };
     let mut next_forecast = if with_forecasts { first } else { Moment::NEVER };
@@ -71,7 +91,7 @@ pub fn replay(log: &Log, cluster: &Cluster, with_forecasts: bool, on_job: impl F
         }
     }
     engine.give_up_on_pending();
-    Ok(engine.schedule)
+    Ok((engine.schedule, engine.spans))
 }
 
 struct Engine<'a, F> {
@@ -90,6 +110,7 @@ struct Engine<'a, F> {
     /// They have been told to give way, and have yet to.
     preempted: BTreeSet<AttemptId>,
     schedule: Schedule,
+    spans: SpanCounter<'a>,
     on_job: F,
 }
 
@@ -167,6 +188,7 @@ impl<F: FnMut()> Engine<'_, F> {
                 self.running.extend(self.pending.remove(&id.job).map(|position| (id, position)));
                 let attempt = self.controller.attempt(id)?;
                 let (at, cpus) = (attempt.allocation.started + attempt.suspended, attempt.allocation.cpus());
+                self.spans.add(&attempt.allocation);
                 self.schedule.starts[self.running[&id]] = Some(Started { at, cpus });
                 self.ends.insert((self.end_of(id)?, id));
             }

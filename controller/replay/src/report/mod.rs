@@ -21,6 +21,7 @@ use self::groups::Groups;
 use self::timeline::Timeline;
 use crate::left_out::{LeftOut, Why};
 use crate::logs::{Log, LoggedJob};
+use crate::switches::Spans;
 use crate::{Cluster, Schedule};
 
 pub struct Replayed {
@@ -63,6 +64,8 @@ struct Summary {
     overall: Figures,
     /// Only if they were asked for.
     forecasts: Option<ForecastErrors>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    spans: Option<Spans>,
     /// Every schedule has the same groups, in the same order.
     by_user: Vec<Group>,
     by_account: Vec<Group>,
@@ -136,6 +139,7 @@ impl Report {
             notes: replay.map(|replay| replay.cluster.notes.clone()).unwrap_or_default(),
             overall: runs.overall(),
             forecasts: replay.and_then(|replay| ForecastErrors::of(log, &replay.schedule)),
+            spans: replay.and_then(|replay| replay.schedule.spans),
             by_user: users.figures(&runs),
             by_account: accounts.figures(&runs),
             by_partition: partitions.figures(&runs),

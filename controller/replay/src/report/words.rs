@@ -64,8 +64,9 @@ impl Report {
     pub(super) fn remarks(&self) -> Vec<Remark> {
         let mut remarks = remarks("", &self.left_out, &self.notes);
         for schedule in &self.schedules {
-            let notes: Vec<_> =
-                schedule.notes.iter().cloned().chain(schedule.forecasts.iter().map(|it| it.sentence())).collect();
+            let mut notes = schedule.notes.clone();
+            notes.extend(schedule.forecasts.iter().map(|it| it.sentence()));
+            notes.extend(schedule.spans.iter().map(|it| it.sentence()));
             remarks.extend(self::remarks(&format!("{}: ", schedule.name), &schedule.left_out, &notes));
         }
         remarks

@@ -39,3 +39,13 @@ fn a_full_queue_and_a_closed_partition_refuse_jobs() {
     let jobs = [("lab", "", 0, 100), ("arts", "", 1, 100), ("lab", "", 2, 100), ("lab", "", 3, 100)];
     assert_eq!(play(toml, &jobs), (vec![Some(0), None, Some(100), None], vec![(Why::Refused, 2)]));
 }
+
+#[test]
+fn the_switches_that_jobs_span_are_counted_with_and_without_the_network() {
+    let toml = r#"nodes = [{ names = "n[1-6]", cpus = 1 }]
+        partitions = [{ name = "main", nodes = "ALL" }]
+        network.switches = [{ name = "a", nodes = "n[1-3]" }, { name = "b", nodes = "n[4-6]" }, { name = "top", switches = "a,b" }]"#;
+    let log = log(&swf("MaxProcs: 6", &[swf_job(0, 100, 2, 100), swf_job(1, 100, 3, 100)]));
+    let spans = replayed("log", &log, toml).schedule.spans.unwrap();
+    assert_eq!((spans.jobs, spans.switches, spans.switches_without_network), (2, 1.0, 1.5));
+}
