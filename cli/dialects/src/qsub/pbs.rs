@@ -56,7 +56,7 @@ pub const TORQUE: Table = flags! { |o, v|
     "-b SECONDS", "ignored with a warning: calls are retried until they get through" => { o.set_patience(v)? };
     "-f", "a job ends when one of its nodes fails" => (Ignored);
     "-D DIRECTORY", "a job has its node's root directory" => (Refused);
-    "-L TASKS", "rota does not count sockets; use -l nodes= or -l procs=" => (Refused);
+    "-L TASKS", "use -l nodes= or -l procs=, or the options of sbatch for sockets and cores" => (Refused);
     "-T SCRIPT", "call the prologue from the job's script" => (Refused);
 };
 

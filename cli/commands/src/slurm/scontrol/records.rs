@@ -70,6 +70,8 @@ pub fn job(job: &Job, nodes: Option<&[Node]>) -> Record {
             "CPUs/Task" => terms::group(job).task_cpus(),
             "ReqB:S:C:T" => format!("0:0:{}:{}", or_any(layout.min_cores_per_socket), or_any(layout.threads_per_core));
         "TRES" => tres::list_of_job(job, &job.resources());
+        "ReqTRES" => tres::list_of_job(job, &job.asked_resources());
+        "AllocTRES" => job.allocation.as_ref().map_or(terms::NULL.into(), |it| tres::list_of_job(job, &it.resources()));
         "Socks/Node" => or_any(layout.min_sockets),
             "NtasksPerN:B:S:C" => format!("{}:0:{}:{}",
                 terms::group(job).tasks_per_node, or_any(layout.tasks_per_socket), or_any(layout.tasks_per_core)),
