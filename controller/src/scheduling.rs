@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use imbl::OrdSet;
 use rota_model::Moment;
-use rota_scheduler::{Leftovers, keep_within_limits, plan_with_leftovers};
+use rota_scheduler::{Leftovers, Memo, entries_of, keep_within_limits, plan_with_leftovers};
 use rota_state::State;
 use rota_state::command::{Action, Plan};
 use tokio::sync::watch;
@@ -28,7 +28,8 @@ const SLOW: Duration = Duration::from_millis(2);
 
 pub async fn schedule(consensus: &Consensus, registry: &AgentRegistry) -> Result<()> {
     let (views, absences) = (consensus.replica.views(), registry.absent());
-    let mut scheduler = Scheduler { consensus, views, absences, leftovers: None, has_started_arrivals: false };
+    let mut scheduler =
+        Scheduler { consensus, views, absences, leftovers: None, memo: None, has_started_arrivals: false };
     loop {
         let (state, absent) = scheduler.latest();
         let (has_committed, took) = scheduler.pass(&state, &absent).await?;
@@ -49,6 +50,7 @@ struct Scheduler<'a> {
     absences: watch::Receiver<OrdSet<String>>,
     /// Of the last pass, if it was slow.
     leftovers: Option<Leftovers>,
+    memo: Option<Arc<Memo>>,
     /// Since the present pass began.
     has_started_arrivals: bool,
 }
@@ -58,13 +60,14 @@ impl Scheduler<'_> {
     async fn pass(&mut self, state: &Arc<State>, absent: &OrdSet<String>) -> Result<(bool, Duration)> {
         let now = Moment::now();
         if !state.has_work_for_a_pass() {
-            self.leftovers = None;
+            (self.leftovers, self.memo) = (None, None);
             return Ok((self.commit(state, Plan::default(), now).await, Duration::ZERO));
         }
-        let (view, absent) = (state.clone(), absent.clone());
+        self.memo = Memo::after(self.memo.take(), state, now);
+        let (view, absent, memo) = (state.clone(), absent.clone(), self.memo.clone());
         let pass = blocking::run(move || {
             let began = Instant::now();
-            (plan_with_leftovers(&view, now, &absent), began.elapsed())
+            (plan_with_leftovers(&view, now, &absent, memo.as_deref()), began.elapsed())
         });
         self.has_started_arrivals = false;
         let ((mut plan, leftovers), took) = self.start_arrivals_during(pass).await??;
@@ -117,18 +120,25 @@ impl Scheduler<'_> {
 
     /// Gives whether the plan had anything to commit.
     async fn commit(&self, state: &State, plan: Plan, now: Moment) -> bool {
-        let decisions = plan.decisions();
         if !plan.changes(state) {
             return false;
         }
+        for entry in entries_of(plan, state) {
+            // The limits were judged with all earlier starts, so the later ones are safe without them.
+            self.commit_entry(state, entry, now).await;
+        }
+        true
+    }
+
+    async fn commit_entry(&self, state: &State, plan: Plan, now: Moment) {
+        let decisions = plan.decisions();
         let spans = traces::placements(state, &plan, now);
-        let Some(Ok(reply)) = self.consensus.decide(Action::Plan(plan)).await else { return true };
+        let Some(Ok(reply)) = self.consensus.decide(Action::Plan(plan)).await else { return };
         traces::placed(spans, &reply);
         if decisions > 0 && reply.job_refusals.len() == decisions && !self.has_started_arrivals {
             tracing::debug!(cause = %reply.job_refusals[0].1, "the ledger refused a whole plan");
             sleep(PAUSE_AFTER_FAILURE).await;
         }
-        true
     }
 
     fn latest(&mut self) -> (Arc<State>, OrdSet<String>) {

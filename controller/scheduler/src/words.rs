@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use rota_model::policy::Private;
 use rota_model::request::{GPU, MEMORY};
 use rota_model::units::counted;
-use rota_model::{Bytes, Demand, Moment, Scope, Seconds};
+use rota_model::{Bytes, Demand, JobId, Moment, Scope, Seconds, Uid};
+use rota_state::State;
 
 /// How a demand for memory is written in the dialect that it came from. The scheduler knows none, so its caller says.
 #[derive(Clone, Copy)]
@@ -63,3 +65,11 @@ pub fn from_now(moment: Moment, now: Moment) -> Seconds {
 
 /// How many of the jobs in the way of another are named.
 pub const JOBS_NAMED: usize = 5;
+
+/// For `reader`, from whom the site may keep other users' jobs.
+pub fn job_of(state: &State, job: JobId, (uid, name): (Uid, &str), reader: Uid) -> String {
+    if state.config().policy.hides(Private::Jobs) && uid != reader {
+        return "another user's job".into();
+    }
+    format!("job {job} of {name}")
+}

@@ -15,7 +15,7 @@ pub struct Privacy<'a> {
 impl Privacy<'_> {
     /// Whether the caller sees only their own of this.
     pub fn hides(self, what: Private) -> bool {
-        self.state.config().policy.private.contains(&what) && !self.caller.is_operator()
+        self.state.config().policy.hides(what) && !self.caller.is_operator()
     }
 
     pub fn shows_job(self, owner: Uid, account: Option<&str>) -> bool {

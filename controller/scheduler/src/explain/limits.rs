@@ -78,7 +78,7 @@ fn limit_frees(
         running = running.saturating_sub(amount);
         running + wanted <= rule.limit
     })?;
-    let job = if book.config.policy.private.contains(&Private::Jobs) { "a job".into() } else { format!("job {job}") };
+    let job = if book.config.policy.hides(Private::Jobs) { "a job".into() } else { format!("job {job}") };
     Some(match timeline.is_foreseeable(until) {
         true => {
             format!("enough of that is free in {} at the latest, when {job} ends", from_now(until, timeline.now))

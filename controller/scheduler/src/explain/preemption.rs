@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use rota_model::policy::Private;
 use rota_model::units::counted;
 use rota_model::{Job, JobState, Moment, Seconds, Share, Uid, hostlist};
 use rota_state::{Attempt, AttemptState, JobRecord, State};
@@ -11,7 +10,7 @@ use crate::query::Query;
 use crate::stages::filter_nodes::reach;
 use crate::stages::victims::{Power, leaving, protected_until};
 use crate::timeline::Timeline;
-use crate::words::{JOBS_NAMED, from_now};
+use crate::words::{JOBS_NAMED, from_now, job_of};
 
 /// For a job that has been preempted, and has not run since.
 pub fn who_took_its_place(job: &Job, now: Moment) -> Option<String> {
@@ -85,8 +84,5 @@ pub fn protected_victim(query: &Query, job: &JobRecord, partition: &str, now: Mo
 
 fn named(state: &State, attempt: &Attempt, reader: Uid) -> String {
     let owner = &attempt.class.user;
-    if state.config().policy.private.contains(&Private::Jobs) && owner.uid != reader {
-        return "another user's job".into();
-    }
-    format!("job {} of {}", attempt.id.job, owner.name)
+    job_of(state, attempt.id.job, (owner.uid, &owner.name), reader)
 }

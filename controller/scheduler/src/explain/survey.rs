@@ -79,7 +79,7 @@ impl Survey {
     }
 
     fn weigh_classes(&self) -> BTreeMap<usize, Weighed> {
-        let Some(weighing) = Weighing::new(&self.state, self.now) else { return BTreeMap::new() };
+        let Some(weighing) = Weighing::new(&self.state, self.now, None) else { return BTreeMap::new() };
         let weigh = |class: &Arc<Class>| {
             let (priority, factors) = (weighing.stated_priority(class), weighing.factors(class, None));
             (address(class), Weighed { factors, priority })

@@ -22,7 +22,7 @@ use crate::stages::classes::NotReady;
 use crate::stages::filter_nodes::{Closed, NodeFilter, reach};
 use crate::stages::may_run::{Denial, LicenceShortage};
 use crate::timeline::{Claim, Pool, TICK};
-use crate::words::{JOBS_NAMED, Syntax, amount_of, from_now, listed};
+use crate::words::{JOBS_NAMED, Syntax, amount_of, from_now, job_of, listed};
 
 /// `shown` is the job, or some of its tasks, with its reason and its forecast.
 pub fn explain(state: &State, syntax: &Syntax, now: Moment, job: &JobRecord, shown: Job) -> Explanation {
@@ -41,7 +41,7 @@ pub fn explain(state: &State, syntax: &Syntax, now: Moment, job: &JobRecord, sho
     } else {
         let mut pass = Pass::new(state, now, NodeFilter::default());
         pass.run(Some(job));
-        let mut query = Query::of_job(state, job, now);
+        let mut query = pass.query(job);
         let is_a_later_task = explanation.job.indices().first() != job.array.as_ref().and_then(ArrayPart::first);
         match pass.try_longest(&job.class, &mut query) {
             _ if let Some(shares) = pass.preemption.waiting.get(&job.id) => {
@@ -235,7 +235,7 @@ impl Trial<'_> {
             Closed::NotOn(phase) => phase.describe().into(),
             Closed::UnknownUser => format!("{} has no account there", self.job.class.user.name),
             Closed::Reserved(other) => {
-                let is_private = self.query.state.config().policy.private.contains(&Private::Reservations);
+                let is_private = self.query.state.config().policy.hides(Private::Reservations);
                 let name = if is_private { "others" } else { &other.name };
                 if other.start > self.pass.timeline.now {
                     format!("reserved for {name} in {}, before it would end", self.until(other.start))
@@ -270,9 +270,7 @@ impl Trial<'_> {
 
     fn in_the_way(&self, claim: &Claim, what: &str) -> String {
         let owner = self.pass.state.job(claim.job).map_or("a silent node", |job| &job.class.user.name);
-        let is_private =
-            self.pass.state.config().policy.private.contains(&Private::Jobs) && claim.owner != self.job.uid();
-        let job = if is_private { "another user's job".into() } else { format!("job {} of {owner}", claim.job) };
+        let job = job_of(self.pass.state, claim.job, (claim.owner, owner), self.job.uid());
         if claim.from > self.pass.timeline.now {
             format!("{job} is ahead of it, and has reserved {what}")
         } else if self.pass.timeline.is_foreseeable(claim.until) {

@@ -12,6 +12,7 @@ use rota_state::command::{Plan, Preemptor, Start, Takeover};
 use rota_state::{NodeId, State};
 
 use super::Pass;
+use crate::memo::Memo;
 use crate::query::Query;
 use crate::stages::filter_nodes::NodeFilter;
 use crate::stages::may_run::{Wanted, check_pools};
@@ -35,8 +36,13 @@ pub struct Leftovers {
 }
 
 /// The same as [`super::plan`], with what it leaves.
-pub fn plan_with_leftovers(state: &State, now: Moment, absent: &OrdSet<String>) -> (Plan, Leftovers) {
-    let mut pass = Pass::new(state, now, NodeFilter::without(absent));
+pub fn plan_with_leftovers(
+    state: &State,
+    now: Moment,
+    absent: &OrdSet<String>,
+    memo: Option<&Memo>,
+) -> (Plan, Leftovers) {
+    let mut pass = Pass::with_memo(state, now, NodeFilter::without(absent), memo);
     pass.run(None);
     let free = state.ledger().nodes().enumerate().map(|(position, node)| {
         let is_in_service = node.takes_jobs() && !absent.contains(node.name());
@@ -75,7 +81,7 @@ impl Leftovers {
         }
         let mut blocked = BTreeSet::new();
         for job in arrivals {
-            let query = Query::of_job(state, job, now);
+            let query = pass.query(job);
             let payers = state.rulebook().payers(&job.class, &job.request().partitions);
             let mut pools =
                 payers.into_iter().map(Pool::Limits).chain(query.needs_licences().then_some(Pool::Licences));

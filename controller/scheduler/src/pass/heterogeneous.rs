@@ -111,7 +111,7 @@ impl<'a> Pass<'a> {
             );
             sums.map(|()| seats).map_err(|(offset, denial)| Unseated::Alone(offset, Obstruction::Denied(denial)))
         };
-        let queries: Vec<_> = parts.iter().map(|part| Query::of_job(self.state, part, timeline.now)).collect();
+        let queries: Vec<_> = parts.iter().map(|part| self.query(part)).collect();
         match seat_all(&queries) {
             // One part's range may have taken what another needs.
             Err(first @ (Unseated::Alone(_, Obstruction::Denied(_)) | Unseated::Together))

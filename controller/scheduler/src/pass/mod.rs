@@ -32,6 +32,7 @@ use self::heterogeneous::HetTurns;
 use self::placing::Caches;
 use self::preempting::Preemptions;
 use self::resuming::Resumer;
+use crate::memo::Memo;
 use crate::query::Query;
 use crate::stages::classes::{Classes, tiers_of};
 use crate::stages::filter_nodes::NodeFilter;
@@ -42,14 +43,36 @@ use crate::stages::order::{Order, Ranking};
 use crate::stages::victims::rounds;
 use crate::timeline::{Claim, Pool, Timeline};
 
-/// This keeps a plan within one log entry. A plan that starts anything is followed by another pass at once.
+/// Of one log entry. A plan that starts anything is followed by another pass at once.
 const MOST_SHARES: usize = 2048;
+/// The next pass would meet the blocked classes again. So one that has met many goes on, for more entries.
+const SHARES_PER_BLOCKED: usize = 2;
+const MOST_ENTRIES: usize = 16;
 
 /// What to start now. `absent` names the nodes whose agents the leader cannot reach.
 pub fn plan(state: &State, now: Moment, absent: &OrdSet<String>) -> Plan {
     let mut pass = Pass::new(state, now, NodeFilter::without(absent));
     pass.run(None);
     pass.plan
+}
+
+/// Parts a plan into those of one log entry each. The parts of a heterogeneous job stay together.
+pub fn entries_of(plan: Plan, state: &State) -> Vec<Plan> {
+    let Plan { starts, promised, resumes, takeovers, settled } = plan;
+    let (mut entries, mut shares) = (Vec::new(), 0);
+    let mut entry = Plan { promised: promised.clone(), settled, ..Plan::default() };
+    for start in starts {
+        let is_later_part =
+            || state.job(start.job).and_then(|job| job.het_part()).is_some_and(|it| it.leader != start.job);
+        if shares >= MOST_SHARES && !is_later_part() {
+            entries.push(std::mem::replace(&mut entry, Plan { promised: promised.clone(), ..Plan::default() }));
+            shares = 0;
+        }
+        shares += start.allocation.shares.len();
+        entry.starts.push(start);
+    }
+    entries.push(Plan { resumes, takeovers, ..entry });
+    entries
 }
 
 /// What stopped a job whose turn it was.
@@ -85,6 +108,7 @@ pub struct Pass<'a> {
     pub het_turns: HetTurns,
     resumers: Vec<Resumer<'a>>,
     classes: Classes<'a>,
+    memo: Option<&'a Memo>,
     ranking: Ranking<'a>,
     filter: NodeFilter<'a>,
     caches: RefCell<Caches>,
@@ -101,6 +125,10 @@ pub struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub fn new(state: &'a State, now: Moment, filter: NodeFilter<'a>) -> Self {
+        Self::with_memo(state, now, filter, None)
+    }
+
+    fn with_memo(state: &'a State, now: Moment, filter: NodeFilter<'a>, memo: Option<&'a Memo>) -> Self {
         Self {
             state,
             timeline: Timeline::new(state, now),
@@ -110,7 +138,8 @@ impl<'a> Pass<'a> {
             het_turns: HetTurns::default(),
             resumers: Vec::new(),
             classes: Classes::new(state),
-            ranking: Ranking::new(state, now),
+            memo,
+            ranking: Ranking::new(state, now, memo),
             filter,
             caches: RefCell::default(),
             fitter: Fitter::default(),
@@ -187,8 +216,13 @@ impl<'a> Pass<'a> {
         }
     }
 
+    pub fn query(&self, job: &JobRecord) -> Query<'a> {
+        Query::of_job(self.state, job, self.timeline.now, self.memo)
+    }
+
     fn is_full(&self) -> bool {
-        self.shares >= self.most_shares || self.preemption.is_spent()
+        let for_blocked = if self.plan.takeovers.is_empty() { self.blocked.len() * SHARES_PER_BLOCKED } else { 0 };
+        self.shares >= self.most_shares.max(for_blocked.min(MOST_SHARES * MOST_ENTRIES)) || self.preemption.is_spent()
     }
 
     /// Gives whether it starts, now or once others have given way.
@@ -196,7 +230,7 @@ impl<'a> Pass<'a> {
         if job.het_part().is_some() {
             return self.start_parts_or_block(job, tier, standing);
         }
-        let mut query = Query::of_job(self.state, job, self.timeline.now);
+        let mut query = self.query(job);
         query.tier = Some(tier);
         match self.try_longest(&job.class, &mut query) {
             Ok(allocation) => {

@@ -34,7 +34,7 @@ impl<'a> Pass<'a> {
     /// Other nodes may have come free meanwhile. It comes after the queue, since they have no claim on those.
     pub(super) fn start_preemptors_elsewhere(&mut self) {
         for (number, job, index) in std::mem::take(&mut self.preemption.kept) {
-            let mut query = Query::of_job(self.state, job, self.timeline.now);
+            let mut query = self.query(job);
             if !self.is_full()
                 && let Ok(allocation) = self.try_longest(&job.class, &mut query)
             {

@@ -3,6 +3,7 @@
 mod layout;
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
 use rota_model::features::Features;
 use rota_model::policy::{Extent, Qos, QosFlag, Resource, Resources};
@@ -12,6 +13,8 @@ use rota_model::{Company, Config, Seconds, TimeLimit, Uid};
 use rota_state::{Class, JobRecord, NodeId, NodeRecord, State};
 
 pub use self::layout::{Lack, Trait};
+use crate::memo::{ByClass, Memo};
+use crate::stages::may_run::access::{Barred, Groups, check_access};
 use crate::stages::may_run::rules::{Rule, implied_time, rules};
 use crate::timeline;
 
@@ -31,8 +34,8 @@ pub struct Query<'a> {
     excluded: Vec<NodeId>,
     pub ignores_memory: bool,
     pub qos: Option<&'a Qos>,
-    /// For each of its partitions that has any. Only [`Self::of_class`] knows them.
-    rules: Vec<(PartitionName, Vec<Rule>)>,
+    /// Only [`Self::of_class`] knows them.
+    rules: Option<Arc<ClassRules>>,
     /// The most that it may have of one node, in any of its partitions.
     node_limits: Vec<(Resource, u64)>,
     /// Set while a pass is at the partitions of one tier.
@@ -50,6 +53,22 @@ pub struct Query<'a> {
     pub needs_empty_nodes: bool,
     /// Set to see whether the amounts alone would fit.
     pub ignores_layout: bool,
+}
+
+/// What the site's policy says of a class, whatever else runs.
+pub struct ClassRules {
+    /// For each of its partitions that has any.
+    limits: Vec<(PartitionName, Vec<Rule>)>,
+    /// For each that is closed to it. Admission judges that by itself, so it is worked out when a pass asks.
+    bars: OnceLock<Vec<(PartitionName, Barred)>>,
+}
+
+impl ClassRules {
+    fn of(state: &State, class: &Class) -> Self {
+        let partitions = class.request.partitions.iter().filter_map(|name| state.config().partition(name));
+        let all = partitions.map(|partition| (partition.name.clone(), rules(state.rulebook(), class, partition)));
+        Self { limits: all.filter(|(_, rules)| !rules.is_empty()).collect(), bars: OnceLock::new() }
+    }
 }
 
 /// For few switches.
@@ -91,7 +110,7 @@ impl<'a> Query<'a> {
             is_for_one_user: is_for_one_user(state.config(), &request),
             whole_sockets: partitions.iter().any(|partition| partition.policy.whole_sockets),
             request,
-            rules: Vec::new(),
+            rules: None,
             node_limits: Vec::new(),
             tier: None,
             node_cap: u64::MAX,
@@ -122,24 +141,27 @@ impl<'a> Query<'a> {
 
     /// Its request, under its limits, and away from the nodes on which its owner has no account.
     pub fn of_class(state: &'a State, class: &Class) -> Self {
-        let mut query = Self { owner: Some(class.user.uid), ..Self::new(state, &class.request) };
+        Self::under(state, class, ClassRules::of(state, class).into())
+    }
+
+    fn under(state: &'a State, class: &Class, rules: Arc<ClassRules>) -> Self {
+        let mut query = Self { owner: Some(class.user.uid), rules: Some(rules), ..Self::new(state, &class.request) };
         for node in state.ledger().nodes_without(class.user.uid) {
             query.request.excluded_nodes.push(node.name().into());
             query.excluded.extend(state.ledger().node_id(node.name()));
         }
         query.excluded.sort();
-        let partitions = class.request.partitions.iter().filter_map(|name| state.config().partition(name));
-        let all_rules = partitions.map(|partition| (partition.name.clone(), rules(state.rulebook(), class, partition)));
-        query.rules = all_rules.filter(|(_, rules)| !rules.is_empty()).collect();
         query.node_limits = query.loosest_node_limits();
         query
     }
 
     /// The same, with what depends on how long the job has waited.
-    pub fn of_job(state: &'a State, job: &JobRecord, now: Moment) -> Self {
+    pub fn of_job(state: &'a State, job: &JobRecord, now: Moment, memo: Option<&Memo>) -> Self {
         let most_switches =
             holds_out_until(state, job).filter(|&until| now < until).map(|_| job.request().layout.max_switches);
-        Self::of_class(state, &job.class).under_at_most(most_switches)
+        let rules =
+            ByClass::recall(memo.map(|it| &it.rules), &job.class, (), || ClassRules::of(state, &job.class).into());
+        Self::under(state, &job.class, rules).under_at_most(most_switches)
     }
 
     pub fn under_at_most(self, most_switches: Option<u32>) -> Self {
@@ -159,11 +181,25 @@ impl<'a> Query<'a> {
     }
 
     pub fn rules(&self, partition: &str) -> &[Rule] {
-        self.rules.iter().find(|(name, _)| **name == *partition).map_or(&[], |(_, rules)| rules)
+        self.limits().iter().find(|(name, _)| **name == *partition).map_or(&[], |(_, rules)| rules)
     }
 
     pub fn all_rules(&self) -> impl Iterator<Item = &Rule> {
-        self.rules.iter().flat_map(|(_, rules)| rules)
+        self.limits().iter().flat_map(|(_, rules)| rules)
+    }
+
+    fn limits(&self) -> &[(PartitionName, Vec<Rule>)] {
+        self.rules.as_ref().map_or(&[], |rules| &rules.limits)
+    }
+
+    /// What keeps its class out of a partition.
+    pub fn bar(&self, class: &Class, partition: &PartitionName) -> Option<Barred> {
+        let of = |name: &PartitionName| {
+            check_access(self.state.rulebook(), class, self.state.config().partition(name)?, Groups::AsAdmitted).err()
+        };
+        let Some(rules) = &self.rules else { return of(partition) };
+        let all = || class.request.partitions.iter().filter_map(|name| Some((name.clone(), of(name)?))).collect();
+        rules.bars.get_or_init(all).iter().find(|(name, _)| name == partition).map(|(_, barred)| barred.clone())
     }
 
     pub fn has_flag(&self, flag: QosFlag) -> bool {
@@ -188,9 +224,9 @@ impl<'a> Query<'a> {
     }
 
     pub fn with_rules(&self, is_kept: impl Fn(&Rule) -> bool) -> Self {
-        let mut freer = self.clone();
-        freer.rules.iter_mut().for_each(|(_, rules)| rules.retain(&is_kept));
-        freer
+        let mut limits = self.limits().to_vec();
+        limits.iter_mut().for_each(|(_, rules)| rules.retain(&is_kept));
+        Self { rules: Some(ClassRules { limits, bars: OnceLock::new() }.into()), ..self.clone() }
     }
 
     pub fn with_time_limit(&self, limit: Seconds) -> Self {

@@ -4,7 +4,9 @@ use rota_model::{Ended, JobId, Outcome, Report};
 use rota_state::command::{Action, NodeReport};
 
 use super::{World, spec};
-use crate::{Leftovers, keep_within_limits, plan, plan_with_leftovers};
+use crate::{Leftovers, Memo, entries_of, keep_within_limits, plan, plan_with_leftovers};
+use rota_dialects::config::from_toml;
+use rota_state::command::ChangeDirectory;
 
 /// n1 is full. n2 has one CPU left for an hour, after which a job has reserved it.
 fn after_a_pass() -> (World, Leftovers) {
@@ -12,7 +14,7 @@ fn after_a_pass() -> (World, Leftovers) {
     for options in ["-c 4 -t 600", "-c 3 -t 60", "-c 4 -t 60"] {
         world.submit(options);
     }
-    let (_, leftovers) = plan_with_leftovers(&world.state, world.now, &Default::default());
+    let (_, leftovers) = plan_with_leftovers(&world.state, world.now, &Default::default(), None);
     (world, leftovers)
 }
 
@@ -70,7 +72,37 @@ fn a_pass_and_an_arrival_do_not_both_use_the_last_of_a_limit() {
 fn a_limit_that_comes_free_is_kept_for_the_queue() {
     let mut world = World::with("NodeName=n[1-2] CPUs=4 RealMemory=4096", "[users.bob]\nmax_jobs = 1");
     let [first, _second] = [(); 2].map(|()| world.submit_as("bob", "-t 30"));
-    let (_, mut leftovers) = plan_with_leftovers(&world.state, world.now, &Default::default());
+    let (_, mut leftovers) = plan_with_leftovers(&world.state, world.now, &Default::default(), None);
     end_without_a_pass(&mut world, first);
     assert!(!arrives_and_starts(&mut world, &mut leftovers, "-t 20"));
+}
+
+#[test]
+fn a_long_queue_gets_the_same_plan_from_a_memo_and_in_several_entries() {
+    let policy = |most: u32| {
+        format!(
+            r#"nodes = [{{ names = "n1", cpus = 1, memory = "9G" }}, {{ names = "n2", cpus = 3000, memory = "9G" }}]
+            partitions = [{{ name = "main", nodes = "ALL" }}]
+            policy.weights = {{ fair_share = 1000 }}
+            accounts.lab = {{ open = true, max_cpus = {most} }}"#
+        )
+    };
+    let mut world = World::from_toml(&policy(2101));
+    world.submit("-A lab -w n1");
+    (1..=1200).for_each(|size| _ = world.enqueue("ada", spec(&format!("-A lab -w n1 --mem={size}M"))).unwrap());
+    world.enqueue("ada", spec("-A lab --mem=1M --array=1-2200")).unwrap();
+    let with_memo = |world: &World, last| {
+        let memo = Memo::after(last, &world.state, world.now);
+        (plan_with_leftovers(&world.state, world.now, &Default::default(), memo.as_deref()).0, memo)
+    };
+    let (first, memo) = with_memo(&world, None);
+    let (second, memo) = with_memo(&world, memo);
+    assert!(memo.is_some() && first == second && first == plan(&world.state, world.now, &Default::default()));
+    let entries = entries_of(first, &world.state);
+    assert_eq!(entries.iter().map(|entry| entry.starts.len()).collect::<Vec<_>>(), [2048, 52]);
+
+    world.must(Action::Plan(entries[0].clone()));
+    let edits = world.state.directory().edits_to(&from_toml(policy(2050).as_bytes()).unwrap().directory);
+    world.must(Action::ChangeDirectory(ChangeDirectory { by: "root".into(), edits, resets: Vec::new() }));
+    assert_eq!(with_memo(&world, memo).0.starts.len(), 1);
 }

@@ -44,7 +44,7 @@ impl State {
     }
 
     fn not_owner(&self, job: JobId, record: &JobRecord) -> JobRefused {
-        let is_private = self.config().policy.private.contains(&Private::Jobs);
+        let is_private = self.config().policy.hides(Private::Jobs);
         JobRefused::NotOwner {
             job,
             name: if is_private { "another user".into() } else { record.class.user.name.clone() },

@@ -198,7 +198,7 @@ impl State {
     /// A job may depend on anyone's, so where jobs are private it does not learn its parent's name.
     pub(super) fn cause_to_tell(&self, news: &ParentNews) -> Option<Cause> {
         let mut cause = news.cause.clone()?;
-        if self.config().policy.private.contains(&Private::Jobs)
+        if self.config().policy.hides(Private::Jobs)
             && let Cause::ParentEnded { name, .. }
             | Cause::ParentTaskSucceeded { name, .. }
             | Cause::ParentTaskFailed { name, .. } = &mut cause

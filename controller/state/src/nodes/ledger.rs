@@ -201,7 +201,8 @@ impl Ledger {
             if !seen.insert(name) {
                 return Err(JobRefused::NodeNamedTwice { name: name.clone() });
             }
-            node.admit(share, &self.joinable_cpus(node, &allocation.partition, share.jobs_per_cpu))?;
+            let joinable = self.joinable_cpus(node, &allocation.partition, share.jobs_per_cpu);
+            node.admit(share, &joinable)?;
             if self.strangers(node, user, share.is_for_one_user).next().is_some() {
                 return Err(JobRefused::NodeFull { name: name.clone() });
             }

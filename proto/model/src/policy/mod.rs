@@ -57,6 +57,12 @@ pub struct Policy {
     pub submit_filter_timeout: Option<Seconds>,
 }
 
+impl Policy {
+    pub fn hides(&self, what: Private) -> bool {
+        self.private.contains(&what)
+    }
+}
+
 /// What users see only if it is their own. Operators see all, and coordinators all of their accounts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Private {

@@ -10,7 +10,7 @@ use rota_model::policy::Holder;
 use rota_model::{Amounts, Moment, PartitionName, Reason};
 use rota_state::Class;
 
-use self::access::{Barred, Groups, check_access};
+use self::access::Barred;
 pub use self::limits::Wanted;
 use self::limits::{Excess, excess, in_use};
 use crate::query::Query;
@@ -81,8 +81,8 @@ pub fn check_in(
     timeline: &Timeline,
     from: Moment,
 ) -> Result<(), Denial> {
-    if let Some(found) = query.state.config().partition(partition) {
-        check_access(query.state.rulebook(), class, found, Groups::AsAdmitted).map_err(Denial::Barred)?;
+    if let Some(barred) = query.bar(class, partition) {
+        return Err(Denial::Barred(barred));
     }
     check_pools(query, partition, timeline, || Wanted::least(query, partition), from)
 }

@@ -18,7 +18,7 @@ use rota_model::{AccountName, Moment, PartitionName};
 use rota_state::{Class, JobRecord, Place, Queue, State};
 
 pub use self::fair_tree::standings;
-pub use self::overdue::{OVERDUE, weight_of_owner};
+pub use self::overdue::{OVERDUE, Stake, weight_of_owner};
 use self::rank::Rank;
 pub use self::rank::{Ranking, TOP_PRIORITY};
 pub use self::weighted::Weighing;
@@ -71,20 +71,23 @@ impl<'a> Order<'a> {
         classes: Vec<(&'a Arc<Class>, &'a Queue)>,
         ranking: &mut Ranking<'a>,
     ) -> Self {
-        let (mut queues, mut by_owner) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        let (mut queues, mut lines, mut by_owner) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (class, queue) in classes {
             let Some(place) = state.next_in(queue, Bound::Unbounded) else { continue };
-            // Under weights, two classes of one user may have any two priorities.
-            let apart = ranking.weighing.is_some().then_some(queues.len());
-            let owner =
-                (class.user.uid, state.rulebook().declared_account(class), ranking.stated_priorities(class), apart);
             let head = Head { topped: Reverse(class.request.terms.topped), place, queue: queues.len() };
-            by_owner.entry(owner).or_default().push((head, &class.request.partitions));
+            // Under weights, two classes of one user may have any two priorities.
+            if ranking.weighing.is_some() {
+                lines.push(BinaryHeap::from([Reverse(head)]));
+            } else {
+                let owner =
+                    (class.user.uid, state.rulebook().declared_account(class), ranking.stated_priorities(class));
+                by_owner.entry(owner).or_default().push((head, &class.request.partitions));
+            }
             queues.push(queue);
         }
         let mut order = Self { state, tier, queues, lines: Vec::new(), branches: vec![Branch::default()], last: None };
         let mut branches = BTreeMap::new();
-        let lines: Vec<_> = by_owner.into_values().flat_map(|heads| lines_of(state, heads, ranking)).collect();
+        lines.extend(by_owner.into_values().flat_map(|heads| lines_of(state, heads, ranking)));
         for (line, heads) in lines.into_iter().enumerate() {
             order.lines.push(Line { heads, branch: 0 });
             let first = order.first_of(line).expect("a line begins with a job");

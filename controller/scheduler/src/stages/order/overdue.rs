@@ -5,11 +5,13 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use rota_model::policy::{ROOT_ACCOUNT, Weights};
 use rota_model::{AccountName, Moment, PartitionName, Seconds, Uid};
 use rota_state::{Class, JobRecord, State};
 
+use crate::memo::{ByClass, Memo};
 use crate::prediction::{likely_run, recent_run};
 
 pub const OVERDUE: Seconds = Seconds::days(2);
@@ -34,21 +36,38 @@ pub struct Ageing<'a> {
     blocked: BTreeSet<Taker<'a>>,
     /// The first job of each line.
     waiting: Vec<&'a JobRecord>,
-    rivals: OnceCell<Rivals<'a>>,
+    rivals: OnceCell<Rivals>,
+    memo: Option<&'a Memo>,
+}
+
+/// The shares of a class's owner.
+#[derive(Clone)]
+pub struct Stake {
+    own: u64,
+    /// The account directly under the root through which they compete, with its shares.
+    top: Option<(AccountName, u32)>,
+}
+
+impl Stake {
+    fn share_among(&self, rivals: &Rivals) -> f64 {
+        let Some((account, shares)) = &self.top else { return self.own as f64 };
+        let of_all_users = rivals.in_account.get(account).map_or(self.own, |&sum| sum.max(self.own));
+        f64::from(*shares) * self.own as f64 / of_all_users as f64
+    }
 }
 
 /// The shares of those who wait.
 #[derive(Default)]
-struct Rivals<'a> {
+struct Rivals {
     /// The sum over the users of each account directly under the root.
-    in_account: BTreeMap<&'a AccountName, u64>,
+    in_account: BTreeMap<AccountName, u64>,
     /// The sum over the lines that have waited long enough to be overdue.
     old: f64,
     largest_of_the_rest: f64,
 }
 
 impl<'a> Ageing<'a> {
-    pub fn new(state: &'a State, now: Moment) -> Self {
+    pub fn new(state: &'a State, now: Moment, memo: Option<&'a Memo>) -> Self {
         Self {
             state,
             now,
@@ -57,6 +76,7 @@ impl<'a> Ageing<'a> {
             blocked: BTreeSet::new(),
             waiting: Vec::new(),
             rivals: OnceCell::new(),
+            memo,
         }
     }
 
@@ -119,20 +139,21 @@ impl<'a> Ageing<'a> {
     /// From one of the owner's turns to the next: those of all who have waited long, and of one more, by their shares.
     fn turns_between(&self, job: &JobRecord) -> f64 {
         let rivals = self.rivals.get_or_init(|| self.count_rivals());
-        let own = self.share_of(&job.class, rivals);
+        let own = self.stake_of(&job.class).share_among(rivals);
         let all = rivals.old.max(own) + rivals.largest_of_the_rest.max(own);
         (all / own).min(MOST_TURNS_BETWEEN)
     }
 
-    fn count_rivals(&self) -> Rivals<'a> {
-        let mut rivals = Rivals::default();
-        for job in &self.waiting {
-            if let Some(account) = self.top_account(&job.class) {
-                *rivals.in_account.entry(account).or_default() += weight_of_owner(self.state, &job.class);
+    fn count_rivals(&self) -> Rivals {
+        let (mut rivals, stakes) =
+            (Rivals::default(), Vec::from_iter(self.waiting.iter().map(|job| self.stake_of(&job.class))));
+        for Stake { own, top } in &stakes {
+            if let Some((account, _)) = top {
+                *rivals.in_account.entry(account.clone()).or_default() += own;
             }
         }
-        for job in &self.waiting {
-            let share = self.share_of(&job.class, &rivals);
+        for (job, stake) in self.waiting.iter().zip(stakes) {
+            let share = stake.share_among(&rivals);
             if self.is_old(job) {
                 rivals.old += share;
             } else {
@@ -142,17 +163,14 @@ impl<'a> Ageing<'a> {
         rivals
     }
 
-    fn share_of(&self, class: &Class, rivals: &Rivals) -> f64 {
-        let own = weight_of_owner(self.state, class);
-        let Some(account) = self.top_account(class) else { return own as f64 };
-        let of_all_users = rivals.in_account.get(account).map_or(own, |&sum| sum.max(own));
-        let of_account = self.state.directory().shares_of_account(account).weight().max(1);
-        f64::from(of_account) * own as f64 / of_all_users as f64
-    }
-
-    fn top_account(&self, class: &Class) -> Option<&'a AccountName> {
-        let lineage = self.state.directory().lineage(class.account.as_ref()?);
-        lineage.map(|account| &account.name).filter(|name| ***name != *ROOT_ACCOUNT).last()
+    fn stake_of(&self, class: &Arc<Class>) -> Stake {
+        let directory = self.state.directory();
+        ByClass::recall(self.memo.map(|memo| &memo.stakes), class, (), || {
+            let lineage = class.account.iter().flat_map(|name| directory.lineage(name)).map(|account| &account.name);
+            let top = lineage.filter(|name| ***name != *ROOT_ACCOUNT).last();
+            let top = top.map(|name| (name.clone(), directory.shares_of_account(name).weight().max(1)));
+            Stake { own: weight_of_owner(self.state, class), top }
+        })
     }
 }
 

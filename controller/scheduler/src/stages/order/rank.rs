@@ -9,6 +9,7 @@ use rota_state::{Class, JobRecord, Payer, Place, State};
 use super::loads::Loads;
 use super::overdue::Ageing;
 use super::weighted::Weighing;
+use crate::memo::Memo;
 use crate::prediction::recent_run;
 
 /// A job's own size decides until its owner has been given about so many like it. Then only use does.
@@ -51,8 +52,9 @@ pub struct Ranking<'a> {
 }
 
 impl<'a> Ranking<'a> {
-    pub fn new(state: &'a State, now: Moment) -> Self {
-        let (loads, ageing, weighing) = (Loads::new(state), Ageing::new(state, now), Weighing::new(state, now));
+    pub fn new(state: &'a State, now: Moment, memo: Option<&'a Memo>) -> Self {
+        let (loads, ageing, weighing) =
+            (Loads::new(state), Ageing::new(state, now, memo), Weighing::new(state, now, memo));
         Self { state, now, loads, ageing, weighing }
     }
 

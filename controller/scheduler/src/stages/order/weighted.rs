@@ -9,6 +9,7 @@ use rota_model::{Moment, Partition, PartitionName, Uid};
 use rota_state::{Class, JobRecord, NodeRecord, State};
 
 use super::fair_tree::FairTree;
+use crate::memo::{ByClass, Memo};
 use crate::query::Query;
 use crate::stages::may_run::Wanted;
 
@@ -17,6 +18,7 @@ pub struct Weighing<'a> {
     now: Moment,
     weights: &'a Weights,
     tree: FairTree<'a>,
+    memo: Option<&'a Memo>,
     /// These three are worked out when they are first needed. `None` is the whole cluster.
     sizes: RefCell<BTreeMap<Option<PartitionName>, Resources>>,
     highest_association: OnceCell<u32>,
@@ -25,10 +27,10 @@ pub struct Weighing<'a> {
 
 impl<'a> Weighing<'a> {
     /// `None` for a site that has no weights.
-    pub fn new(state: &'a State, now: Moment) -> Option<Self> {
+    pub fn new(state: &'a State, now: Moment, memo: Option<&'a Memo>) -> Option<Self> {
         let (weights, tree) = (state.config().policy.weights.as_ref()?, FairTree::new(state, now));
         let (sizes, highest_association, best_of_owners) = Default::default();
-        Some(Self { state, now, weights, tree, sizes, highest_association, best_of_owners })
+        Some(Self { state, now, weights, tree, memo, sizes, highest_association, best_of_owners })
     }
 
     /// For those of its partitions that are of this tier.
@@ -44,7 +46,9 @@ impl<'a> Weighing<'a> {
 
     fn sum(&self, job: &JobRecord, tier: Option<u32>) -> u32 {
         let age = self.weights.age_factor(self.now - job.submitted);
-        self.weights.priority(&Factors { age, ..self.factors(&job.class, tier) }, job.nice)
+        let table = self.memo.map(|memo| &memo.factors);
+        let factors = ByClass::recall(table, &job.class, tier, || self.factors(&job.class, tier));
+        self.weights.priority(&Factors { age, ..factors }, job.nice)
     }
 
     fn best_of(&self, owner: Uid) -> u32 {
