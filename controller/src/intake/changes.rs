@@ -142,7 +142,7 @@ fn check_update(state: &State, caller: &Caller, update: &JobUpdate) -> Result {
         (update.top && state.config().policy.weights.is_some(), "moves a job to the top where priority has weights"),
     ];
     if let Some((_, what)) = raises.iter().find(|(is_asked, _)| *is_asked && !caller.is_operator()) {
-        return Err(Error::Forbidden(format!("only an administrator {what}")));
+        return Err(Error::Forbidden(format!("only an administrator or an operator {what}")));
     }
     update.mail.iter().try_for_each(|mail| check_mail(state, mail).map(drop))
 }
@@ -178,7 +178,7 @@ fn admit_update(
     let records = state.records_for(caller, reference)?;
     // The submit filter may have set it.
     if update.nice.is_some_and(|nice| nice < 0) && !caller.is_operator() {
-        return Err(Refusal::forbidden("only an administrator gives a job a negative nice value"));
+        return Err(Refusal::forbidden("only an administrator or an operator gives a job a negative nice value"));
     }
     // These say which files the job writes as its owner, since a path may hold its name.
     if update.stdout.is_some() || update.stderr.is_some() || update.name.is_some() {

@@ -69,7 +69,7 @@ impl<'a> Admission<'a> {
         check_labels(spec)?;
         check_container(state, spec)?;
         if spec.nice < 0 && !caller.is_operator() {
-            return Err(Refusal::forbidden("only an administrator gives a job a negative nice value"));
+            return Err(Refusal::forbidden("only an administrator or an operator gives a job a negative nice value"));
         }
         let is_unstated = spec.requeue == Requeue::OnRequest && spec.kind == JobKind::Batch;
         if is_unstated && state.config().settings.requeue == Some(true) {

@@ -13,10 +13,12 @@ use crate::query::Query;
 use crate::stages::choose_nodes::choose;
 use crate::stages::classes::NotReady;
 use crate::stages::filter_nodes::NodeFilter;
+use crate::stages::fit::Slots;
 use crate::stages::may_run::{Wanted, check_pools};
 use crate::timeline::Timeline;
 
-const NODES: [&str; 4] = [
+const NODES: [&str; 5] = [
+    "Sockets=2 CoresPerSocket=2 ThreadsPerCore=2 RealMemory=8192 Weight=5",
     "CPUs=2 RealMemory=4096",
     "CPUs=4 RealMemory=4096 Features=fast",
     "CPUs=4 RealMemory=8192 Gres=gpu:a:2",
@@ -32,7 +34,7 @@ const LIMITS: [&str; 6] = [
 ];
 
 /// A job has one option of each row.
-const OPTIONS: [&[&str]; 7] = [
+const OPTIONS: [&[&str]; 8] = [
     &[
         "",
         "",
@@ -50,6 +52,7 @@ const OPTIONS: [&[&str]; 7] = [
     &["", "", "", "--gres=gpu:1", "--gres=gpu:a:2", "--gpus=3", "--gpus-per-task=1"],
     &["", "", "", "-L solver:1", "-L solver:3", "-L solver:1/task"],
     &["", "", "", "", "--exclusive", "-w n1", "-x n0", "-C fast"],
+    &["", "", "", "--ntasks-per-socket=1", "--hint=nomultithread", "--exclusive=user", "--oversubscribe", "-O"],
     &["", "", "-p first", "-p first,main", "-A lab"],
     &["", "", "", "--array=1-4", "--array=1-5%2"],
 ];
@@ -96,7 +99,7 @@ fn cluster() -> impl Strategy<Value = (Vec<&'static str>, &'static str)> {
 
 fn world_of((nodes, limits): &(Vec<&str>, &str)) -> World {
     let nodes: String = nodes.iter().enumerate().map(|(i, size)| format!("NodeName=n{i} {size}\n")).collect();
-    let partitions = "PartitionName=main Nodes=ALL Default=YES\nPartitionName=first Nodes=n[0-1]";
+    let partitions = "PartitionName=main Nodes=ALL Default=YES\nPartitionName=first Nodes=n[0-1] OverSubscribe=YES:2";
     World::with(&format!("Licenses=solver:4\n{nodes}{partitions}"), limits)
 }
 
@@ -108,7 +111,11 @@ fn could_start(pass: &Pass, job: &JobRecord) -> bool {
     }
     let query = Query::of_class(pass.state, &job.class);
     for partition in query.open_partitions() {
-        let offers = NodeFilter::default().offers(&timeline, &query, partition, timeline.now);
+        let mut offers = NodeFilter::default().offers(&timeline, &query, partition, timeline.now);
+        for offer in &mut offers {
+            let node = query.node(offer.node);
+            offer.slots = Some(Slots { cpus: node.free_cpus(), gpus: node.free_gpus() }.into());
+        }
         for (growth, chosen) in
             (0..=query.most_growth()).flat_map(|it| (1..1 << offers.len()).map(move |set| (it, set)))
         {

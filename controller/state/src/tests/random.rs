@@ -355,6 +355,11 @@ impl Dice {
             start.allocation.billing = Some(Billing { units: 2500, usage_factor: 500 });
             start.cut_to = self.one_in(2).then_some(Seconds(30));
         }
+        if !state.is_at_old_level() {
+            for share in &mut start.allocation.shares {
+                (share.jobs_per_cpu, share.is_for_one_user) = (self.below(4), self.one_in(8));
+            }
+        }
         Some(start)
     }
 
