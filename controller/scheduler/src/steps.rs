@@ -38,16 +38,24 @@ pub fn lay_out_step(
         overcommit: request.overcommit || job_request.layout.overcommit,
         ..Default::default()
     };
-    let (demands, cores) = (&demands, &cores);
-    let layout = |cpus_per_task| StepLayout { state, attempt, request, demands, cores, cpus_per_task, job_tasks };
-    // The job's CPUs per task are only a default, and yield to a step with more tasks.
+    let as_in_the_job = Layout {
+        tasks_per_core: own_or(request.tasks_per_core, job_request.layout.tasks_per_core),
+        tasks_per_socket: job_request.layout.tasks_per_socket,
+        ..cores.clone()
+    };
+    let demands = &demands;
+    let layout =
+        |cpus_per_task, cores| StepLayout { state, attempt, request, demands, cores, cpus_per_task, job_tasks };
+    // The job's CPUs per task, and its tasks per core and socket, are only defaults. They yield to a step with more tasks.
     let choices = match request.cpus_per_task {
         0 if request.cpus_per_gpu > 0 => vec![1],
         0 => vec![job_request.task_groups().iter().map(|group| group.task_cpus()).min().unwrap_or(1), 1],
         stated => vec![stated.into()],
     };
-    let Some(layout) = choices.iter().map(|&cpus| layout(cpus)).find(|it| it.within(shares).is_some()) else {
-        return Err(Refusal::invalid(layout(choices[choices.len() - 1]).too_large(syntax)));
+    let inherited = (as_in_the_job != cores).then(|| layout(choices[0], &as_in_the_job));
+    let mut layouts = inherited.into_iter().chain(choices.iter().map(|&cpus| layout(cpus, &cores)));
+    let Some(layout) = layouts.find(|it| it.within(shares).is_some()) else {
+        return Err(Refusal::invalid(layout(choices[choices.len() - 1], &cores).too_large(syntax)));
     };
     let left = |share| if request.overlap { Share::clone(share) } else { attempt.left_for_steps(share) };
     Ok(layout.within(&shares.iter().map(left).collect::<Vec<_>>()))
@@ -191,7 +199,7 @@ impl StepLayout<'_> {
         let (mut free, mut cpus) = (Slots { cpus: left.cpus.clone(), gpus: left.gpus.clone() }, portion.cpus);
         if let Some(topology) = whole.topology
             && (topology.threads_in_use(self.cores.threads_per_core) < topology.threads_per_core
-                || self.cores.tasks_per_core > 0)
+                || (self.cores.tasks_per_core, self.cores.tasks_per_socket) != (0, 0))
         {
             let of_tasks =
                 if self.cores.overcommit { 0 } else { self.cores.cores_for(tasks, self.cpus_per_task, topology) };

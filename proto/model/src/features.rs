@@ -1,6 +1,8 @@
 //! Feature expressions, such as `ssd&(intel|amd)`, `[rack1|rack2]` or `[intel*1&amd*2]`.
 
 const MAX_DEPTH: usize = 32;
+const MAX_COUNTS: usize = 8;
+const MAX_ALTERNATIVES: usize = 128;
 const MAX_BYTES: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +34,8 @@ impl Features {
             _ => Err("is longer than 4096 bytes"),
         };
         let whole = parsed.and_then(|features| match parser.rest.trim() {
+            "" if features.counts().count() > MAX_COUNTS => Err("has more than 8 counts"),
+            "" if features.alternatives().len() > MAX_ALTERNATIVES => Err("has more than 128 choices in brackets"),
             "" if features.of_job().all(Self::is_plain_within) => Ok(features),
             "" => Err("has a count or brackets within |, ! or another count; join those to the rest with &"),
             _ => Err("may only join names with &, |, !, counts and brackets"),

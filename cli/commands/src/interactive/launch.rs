@@ -13,7 +13,7 @@ use rota_dialects::slurm::{MultiProg, Options, Route, RunOptions};
 use rota_dialects::{Caller, Environment};
 use rota_model::binding::{Binding, CpuRule};
 use rota_model::output::{self, Writer};
-use rota_model::request::GPU;
+use rota_model::request::{GPU, MAX_OVERCOMMITTED_TASKS};
 use rota_model::{
     Demand, Distribution, Job, JobId, JobSpec, Launch, Moment, Mpi, Scope, Seconds, Step, StepRequest, StepShare,
     TaskGroup, Uid, User,
@@ -155,7 +155,11 @@ impl Plan {
             job.groups = job.required_nodes.iter().map(on_node).collect();
         } else if step.overcommit {
             // The CPUs of one task on each node.
-            let for_tasks = if step.tasks_per_node > 0 { step.tasks.div_ceil(step.tasks_per_node) } else { 1 };
+            let for_tasks = step.tasks.div_ceil(if step.tasks_per_node > 0 {
+                step.tasks_per_node
+            } else {
+                MAX_OVERCOMMITTED_TASKS as u32
+            });
             let nodes = group.min_nodes.max(for_tasks).max(job.required_nodes.len() as u32).max(1);
             job.groups = vec![TaskGroup { tasks: 0, tasks_per_node: 1, min_nodes: nodes, ..group }];
         } else {

@@ -244,3 +244,23 @@ fn old_line_ends_are_read_and_an_empty_file_is_refused() {
     assert_eq!(import("# nodes\rNodeName=n1\r").unwrap(), import("NodeName=n1\n").unwrap());
     assert!(import("# nothing\n").is_err() && from_toml(b"\n").is_err());
 }
+
+#[test]
+fn a_topology_conf_gives_a_tree_or_blocks() {
+    let import = |plugin: &str, topology: &str| {
+        let conf = format!("TopologyPlugin=topology/{plugin}\nNodeName=n[1-7] CPUs=1\nPartitionName=p Nodes=ALL");
+        let file = |name: &str| Ok(vec![NamedFile { name: name.into(), content: topology.into() }]);
+        let imported = from_slurm_conf(conf.as_bytes(), &[], &mut { file }).map_err(|error| format!("{error:#}"))?;
+        let switch =
+            |it: &rota_model::Switch| format!("{}={}", it.name, [&it.nodes[..], &it.switches].concat().join(","));
+        let switches: Vec<_> = imported.config.network.switches.iter().map(switch).collect();
+        Ok::<_, String>((switches.join(" "), imported.grave().map(Omission::to_string).collect::<String>()))
+    };
+    let tree = "\u{feff}# core\r\nswitchname=a nodes=n[1-3],login\r\nSwitchName=gone Nodes=io\r\nSwitchName=top Switches=a,gone";
+    let (switches, warning) = import("tree", tree).unwrap();
+    assert_eq!(switches, "a=n1,n2,n3 top=a");
+    assert!(warning.contains("has no switch for n[4-7]"), "{warning}");
+    let blocks = "BlockName=a Nodes=n[1-2]\nBlockName=b Nodes=n[3-4]\nBlockName=c Nodes=n[5-7]\nBlockSizes=2,4";
+    assert_eq!(import("block", blocks).unwrap().0, "a=n1,n2 b=n3,n4 c=n5,n6,n7 blocks-of-2.0=a,b blocks-of-3.0=a,b,c");
+    assert!(import("tree", "SwitchName=a Switches=b\nSwitchName=b Switches=a").unwrap_err().contains("form a loop"));
+}

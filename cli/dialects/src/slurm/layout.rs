@@ -76,6 +76,15 @@ impl Options {
         Ok(())
     }
 
+    pub(super) fn oversubscribe(&mut self) {
+        match self.request.layout.company {
+            Company::OfItsOwner => {
+                self.warnings.push("--oversubscribe is ignored: the job has --exclusive=user".into())
+            }
+            _ => self.request.layout.company = Company::OnItsCpus,
+        }
+    }
+
     /// `NODES[:SOCKETS[:CORES]][,pack|nopack]`.
     pub(super) fn set_distribution(&mut self, value: &Value) -> Result<()> {
         use Distribution::*;

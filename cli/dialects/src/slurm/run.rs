@@ -108,6 +108,9 @@ impl Options {
         let has_counters = self.request.demands.iter().any(|it| it.resource != MEMORY && !it.is_gpu());
         let options = [
             ("--constraint", !self.group().features.is_empty()),
+            ("--sockets-per-node", self.request.layout.min_sockets > 0),
+            ("--cores-per-socket", self.request.layout.min_cores_per_socket > 0),
+            ("--tmp", self.request.layout.min_tmp_disk.0 > 0),
             ("--prefer", !self.request.layout.preferred_features.is_empty()),
             ("--switches", self.request.layout.max_switches > 0),
             ("--mincpus", self.request.min_cpus_per_node > 0),

@@ -1,6 +1,6 @@
 //! Every option of `sbatch`, `srun` and `salloc`.
 
-use rota_model::{AccountName, Bytes, Company, JobId, Requeue, Scope, Seconds, TimeLimit};
+use rota_model::{AccountName, Bytes, JobId, Requeue, Scope, Seconds, TimeLimit};
 
 use super::binding::{bind_cpus, bind_gpus, bind_memory};
 use super::layout::least_of;
@@ -100,7 +100,7 @@ pub const LAYOUT: Table = flags! { |o, v|
     "-O, --overcommit" in "*_OVERCOMMIT", "up to 512 tasks on a node share the CPUs of one"
         => { o.request.layout.overcommit = true };
     "-s, --oversubscribe", "shares CPUs with other jobs, where the partition allows it; for a step, as --overlap"
-        => { o.request.layout.company = Company::OnItsCpus };
+        => { o.oversubscribe() };
 };
 
 /// What a job's steps read from its variables too.

@@ -1,7 +1,8 @@
 //! Checks what a job asks of features, sockets and switches, and warns of what the cluster will not do for it.
 
 use rota_model::features::Features;
-use rota_model::{Company, Layout, Refusal, Request};
+use rota_model::request::MAX_OVERCOMMITTED_TASKS;
+use rota_model::{Company, Layout, Refusal, Request, TaskGroup};
 use rota_state::State;
 
 use crate::query::Query;
@@ -50,6 +51,16 @@ pub fn settle_features(state: &State, request: &mut Request, warnings: &mut Vec<
         }
     }
     Ok(())
+}
+
+pub fn check_overcommit(request: &Request) -> Result<(), Refusal> {
+    let fullest = |group: &TaskGroup| group.least_tasks().div_ceil(*group.node_counts().end().max(&1));
+    match request.groups.iter().map(fullest).max() {
+        Some(tasks) if request.layout.overcommit && tasks > MAX_OVERCOMMITTED_TASKS => Err(Refusal::over_limit(
+            format!("job overcommits a node with {tasks} tasks, and the limit is {MAX_OVERCOMMITTED_TASKS}"),
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// The last release counts CPUs alone, and gives a job the whole node in place of keeping other users off it.

@@ -17,7 +17,7 @@ use rota_model::{Request, Requeue, Scope, Seconds, User};
 use rota_state::{Class, State};
 
 pub use self::heterogeneous::check_together;
-use self::layout::{drop_layout_at_old_level, layout_warnings, settle_features};
+use self::layout::{check_overcommit, drop_layout_at_old_level, layout_warnings, settle_features};
 pub use self::limits::QueueBounds;
 use self::limits::{budget_warning, check_limits};
 use self::partitions::choose_partitions;
@@ -132,6 +132,7 @@ fn complete(
     drop_layout_at_old_level(state, request, warnings);
     settle_features(state, request, warnings)?;
     reconcile_counts(request, warnings)?;
+    check_overcommit(request)?;
     hoist_licences(state, request);
     if state.is_at_old_level() && request.min_time.take().is_some() {
         warnings.push("until the cluster's upgrade is finalized, a job always gets its whole time limit".into());

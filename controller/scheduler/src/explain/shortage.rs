@@ -115,7 +115,7 @@ pub fn layout(query: &Query) -> String {
         (query.takes_whole_sockets(), "on whole sockets".into()),
         (query.features_of_job().is_some(), format!("with features {}", query.request.task_groups()[0].features)),
         (network.block_size > 0, format!("in as few blocks of {} nodes as it needs", network.block_size)),
-        (query.most_switches.is_some(), format!("under at most {} of the leaf switches", layout.max_switches)),
+        (query.holds_out_until.is_some(), format!("under at most {} of the leaf switches", layout.max_switches)),
     ];
     let stated: Vec<_> = terms.into_iter().filter(|(holds, _)| *holds).map(|(_, words)| words).collect();
     if stated.is_empty() { "under switches that are joined".into() } else { stated.join(", and ") }

@@ -17,7 +17,7 @@ use super::shortage::{impossibility, layout, shortage};
 use crate::heterogeneous::Unseated;
 use crate::pass::{NodeWait, Obstruction, Pass};
 use crate::power::awaited_nodes;
-use crate::query::{Query, holds_out_until};
+use crate::query::Query;
 use crate::stages::classes::NotReady;
 use crate::stages::filter_nodes::{Closed, NodeFilter, reach};
 use crate::stages::may_run::{Denial, LicenceShortage};
@@ -128,7 +128,7 @@ impl Trial<'_> {
         let state = self.pass.state;
         let starts_now = |changed: &Request| {
             let class = Class { request: changed.clone(), ..Class::clone(&self.job.class) };
-            let query = Query::of_class(state, &class).under_at_most(self.query.most_switches);
+            let query = Query::of_class(state, &class).holding_out(self.query.holds_out_until);
             self.pass.try_now(&class, &query).is_ok()
         };
         let remedies = remedies(state, syntax, self.job.request(), starts_now);
@@ -189,7 +189,7 @@ impl Trial<'_> {
             NodeWait::Layout => format!("there is room for it, but not {}", layout(query)),
             NodeWait::Short(what) => shortage(query, &what),
         };
-        if let Some(until) = query.most_switches.and(holds_out_until(query.state, self.job)) {
+        if let Some(until) = query.holds_out_until {
             details.push(format!("in {} it takes nodes under any switches", self.until(until)));
         }
         details.extend(self.kept_for_users(partition));
@@ -265,7 +265,10 @@ impl Trial<'_> {
             |name: &str| self.query.request.all_demands().any(|it| it.resource == name || (name == GPU && it.is_gpu()));
         let counters = amounts.counters.iter().filter(|(name, _)| !name.starts_with("gpu:") && is_wanted(name));
         let counters: String = counters.map(|(name, &amount)| amount_of(name, amount) + ", ").collect();
-        format!("{counters}{} and {}", counted(amounts.cpus, "CPU"), amounts.memory)
+        match amounts.cpus {
+            0 => format!("{counters}{}", amounts.memory),
+            cpus => format!("{counters}{} and {}", counted(cpus, "CPU"), amounts.memory),
+        }
     }
 
     fn in_the_way(&self, claim: &Claim, what: &str) -> String {

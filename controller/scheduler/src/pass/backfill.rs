@@ -191,6 +191,7 @@ impl<'a> Pass<'a> {
         moments.extend(
             reach(query, partition).any(|(_, node)| self.state.can_come_up(node)).then(|| self.timeline.now + TICK),
         );
+        moments.extend(query.holds_out_until);
         moments.retain(|&moment| moment > self.timeline.now);
         moments.sort_unstable();
         moments.dedup();

@@ -114,7 +114,9 @@ impl<'a> Pass<'a> {
                     let nothing = Claim { amounts: Default::default(), ..*claim };
                     let obstacle = by_job.entry(claim.job).or_insert(Obstacle { claim: nothing, nodes: Vec::new() });
                     obstacle.claim.amounts.add(&claim.amounts);
-                    obstacle.nodes.push(id);
+                    if obstacle.nodes.last() != Some(&id) {
+                        obstacle.nodes.push(id);
+                    }
                 }
             });
         }

@@ -74,7 +74,9 @@ impl Pass<'_> {
         from: Moment,
     ) -> Option<Placement> {
         may_run::check_in(class, query, partition, &self.timeline, from).ok()?;
-        let query = &*query.for_later();
+        let has_given_in = query.holds_out_until.is_some_and(|until| until <= from);
+        let given_in = has_given_in.then(|| query.clone().holding_out(None));
+        let query = &*given_in.as_ref().unwrap_or(query).for_later();
         let mut offers = self.filter.offers(&self.timeline, query, partition, from);
         self.add_preemptible(&mut offers, query, partition, from);
         if let Some(keeper) = keeper {

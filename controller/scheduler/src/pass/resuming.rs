@@ -40,7 +40,8 @@ impl Pass<'_> {
                 let taken = share.cpus.without(&self.fitter.free(id, ledger.node(id)).cpus);
                 let free = share.cpus.without(&taken);
                 let is_spoken_for = self.fitter.has_handed_out_any(id, &share.cpus);
-                resumer.has_all &= !is_spoken_for && (taken.is_empty() || !attempt.paused.contains(position as u32));
+                let is_paused = attempt.paused.contains(position as u32);
+                resumer.has_all &= !is_spoken_for && (!is_paused || ledger.can_take_back(attempt, share));
                 self.timeline.claim(Pool::Node(id), claim(now, free.len()));
                 if !is_spoken_for {
                     self.timeline.claim(Pool::Node(id), claim(from, taken.len()));

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use rota_model::features::Features;
 use rota_model::policy::{Extent, Qos, QosFlag, Resource, Resources};
-use rota_model::request::Portion;
+use rota_model::request::{MEMORY, Portion};
 use rota_model::{Amounts, Bytes, Demand, Moment, Partition, PartitionName, PartitionState, Request, hostlist};
 use rota_model::{Company, Config, Seconds, TimeLimit, Uid};
 use rota_state::{Class, JobRecord, NodeId, NodeRecord, State};
@@ -47,8 +47,10 @@ pub struct Query<'a> {
     /// No other user's job may be beside it.
     pub is_for_one_user: bool,
     whole_sockets: bool,
-    /// Set while the job still holds out for so few.
-    pub most_switches: Option<u32>,
+    /// Set while the job still holds out for few switches.
+    pub holds_out_until: Option<Moment>,
+    /// So many jobs may be on each of its CPUs, in any of its partitions.
+    sharers: u32,
     /// Set where counts must tell whether it fits: for a later start, or in place of other jobs.
     pub needs_empty_nodes: bool,
     /// Set to see whether the amounts alone would fit.
@@ -69,12 +71,6 @@ impl ClassRules {
         let all = partitions.map(|partition| (partition.name.clone(), rules(state.rulebook(), class, partition)));
         Self { limits: all.filter(|(_, rules)| !rules.is_empty()).collect(), bars: OnceLock::new() }
     }
-}
-
-/// For few switches.
-pub fn holds_out_until(state: &State, job: &JobRecord) -> Option<Moment> {
-    let (layout, most) = (&job.request().layout, state.config().network.max_wait());
-    (layout.max_switches > 0).then(|| job.submitted + layout.switch_wait.unwrap_or(most).min(most))
 }
 
 pub fn is_for_one_user(config: &Config, request: &Request) -> bool {
@@ -99,7 +95,7 @@ impl<'a> Query<'a> {
         let partitions: Vec<_> = request.partitions.iter().filter_map(|name| state.config().partition(name)).collect();
         request.exclusive |= partitions.iter().any(|partition| partition.exclusive);
         let ignores_memory = !partitions.is_empty() && partitions.iter().all(|partition| partition.ignores_memory);
-        Self {
+        let mut query = Self {
             state,
             licences,
             features,
@@ -115,15 +111,22 @@ impl<'a> Query<'a> {
             tier: None,
             node_cap: u64::MAX,
             owner: None,
-            most_switches: None,
+            holds_out_until: None,
+            sharers: 1,
             needs_empty_nodes: false,
             ignores_layout: false,
-        }
+        };
+        query.sharers = partitions.iter().map(|it| query.jobs_per_cpu(&it.name)).min().unwrap_or(1).max(1);
+        query
     }
 
     /// What the job takes of `node`, as [`Request::need`] says. Memory that is not scheduled only has to exist.
     pub fn need(&self, tasks: &[u32], of_tasks: u64, node: &NodeRecord) -> Amounts {
         let mut need = self.request.need(tasks, of_tasks, &node.size, self.grain(node));
+        // Or the first job on a CPU would leave no memory for the others.
+        if self.sharers > 1 && self.request.all_demands().all(|demand| demand.resource != MEMORY) {
+            need.memory = Bytes(need.memory.0 / u64::from(self.sharers));
+        }
         if self.ignores_memory && need.memory <= node.size.memory {
             need.memory = Bytes(0);
         }
@@ -157,15 +160,15 @@ impl<'a> Query<'a> {
 
     /// The same, with what depends on how long the job has waited.
     pub fn of_job(state: &'a State, job: &JobRecord, now: Moment, memo: Option<&Memo>) -> Self {
-        let most_switches =
-            holds_out_until(state, job).filter(|&until| now < until).map(|_| job.request().layout.max_switches);
+        let (layout, most) = (&job.request().layout, state.config().network.max_wait());
+        let until = job.submitted + layout.switch_wait.unwrap_or(most).min(most);
         let rules =
             ByClass::recall(memo.map(|it| &it.rules), &job.class, (), || ClassRules::of(state, &job.class).into());
-        Self::under(state, &job.class, rules).under_at_most(most_switches)
+        Self::under(state, &job.class, rules).holding_out((layout.max_switches > 0 && now < until).then_some(until))
     }
 
-    pub fn under_at_most(self, most_switches: Option<u32>) -> Self {
-        Self { most_switches, ..self }
+    pub fn holding_out(self, until: Option<Moment>) -> Self {
+        Self { holds_out_until: until, ..self }
     }
 
     fn loosest_node_limits(&self) -> Vec<(Resource, u64)> {

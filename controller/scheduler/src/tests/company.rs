@@ -65,3 +65,32 @@ fn a_node_is_kept_for_one_user_only_once_the_others_have_left() {
     assert_eq!([private, own, long].map(|id| world.is_waiting(id)), [false, false, true]);
     assert!(world.why(long).contains("n1: kept for one user's jobs"), "{}", world.why(long));
 }
+
+fn suspend(world: &mut World, id: JobId) {
+    world.change(id, JobChange::Suspend);
+    let job = world.job(id);
+    let report = Report::Suspended(job.attempt(), job.suspension.unwrap().number);
+    world.must(Action::Report(NodeReport { node: "n1".into(), report }));
+    world.schedule();
+}
+
+#[test]
+fn a_suspended_job_goes_on_beside_its_sharer_but_not_beside_a_stranger() {
+    let mut world = World::new(
+        "NodeName=n1 CPUs=4 RealMemory=8000\nPartitionName=shared Nodes=n1 Default=YES OverSubscribe=FORCE:2",
+    );
+    let jobs = [world.submit("-c 4"), world.submit("-c 4")];
+    suspend(&mut world, jobs[0]);
+    world.change(jobs[0], JobChange::Resume);
+    assert_eq!(jobs.map(|id| world.status(id)), ["RUNNING", "RUNNING"]);
+
+    let mut world = World::new("NodeName=n1 CPUs=4 RealMemory=8000");
+    let private = world.submit("--exclusive=user");
+    suspend(&mut world, private);
+    let strangers = [world.submit_as("bob", ""), world.submit_as("bob", "")];
+    world.exit(strangers[0], 0);
+    world.change(private, JobChange::Resume);
+    assert_eq!(world.status(private), "SUSPENDED");
+    world.exit(strangers[1], 0);
+    assert_eq!(world.status(private), "RUNNING");
+}

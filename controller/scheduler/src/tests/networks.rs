@@ -82,3 +82,40 @@ fn features_may_be_preferred_alike_or_counted() {
         ["n[1-4]", "n[3-4]", "n[3-4]"]
     );
 }
+
+#[test]
+fn the_leaf_that_holds_the_job_is_found_behind_those_with_more_nodes() {
+    let mut world = tree("block_size = 4");
+    for options in ["-w n1", "-w n2", "-w n3", "-w n[5-6] --exclusive", "-w n[9-12] --exclusive"] {
+        world.submit(options);
+    }
+    let first = world.submit("-N 2 --ntasks-per-node=2");
+    assert_eq!(world.nodes(first), "n[7-8]");
+    world.exit(first, 0);
+    let second = world.submit("-N 2 -n 4");
+    assert_eq!(world.nodes(second), "n[7-8]");
+}
+
+#[test]
+fn counted_features_are_found_within_a_leaf_and_alike_ones_on_the_lightest_nodes() {
+    let mut world = World::from_toml(
+        r#"nodes = [
+            { names = "n[1,3-4]", cpus = 2, memory = "4G", features = ["a"], weight = 9 },
+            { names = "n2", cpus = 2, memory = "4G", features = ["b"] },
+        ]
+        partitions = [{ name = "main", nodes = "ALL" }]
+        network.switches = [{ name = "left", nodes = "n[1-2]" }, { name = "right", nodes = "n[3-4]" }]"#,
+    );
+    let jobs = ["-C a*2", "-C [a|b]"].map(|options| world.submit(options));
+    assert_eq!(jobs.map(|id| world.nodes(id)), ["n[3-4]", "n2"]);
+}
+
+#[test]
+fn no_later_job_takes_the_nodes_with_which_one_would_stop_waiting_for_switches() {
+    let mut world = tree("");
+    occupy(&mut world, "n[2-4,6-12]");
+    let job = world.submit("-N 2 --exclusive --switches=1 -t 60");
+    let later = world.submit("-w n5 -t 60");
+    world.wait(5);
+    assert_eq!([job, later].map(|id| world.is_waiting(id)), [false, true]);
+}

@@ -242,12 +242,20 @@ impl Ledger {
         self.index_share(&self.known(id).clone(), position, Indexing::Add);
     }
 
-    /// Gives a suspended attempt its own CPUs again, if all of them are free.
+    /// Whether a suspended attempt could have its CPUs of this share again, beside the jobs that run there now.
+    pub fn can_take_back(&self, attempt: &Attempt, share: &Share) -> bool {
+        let Some(node) = self.node_named(&share.node) else { return false };
+        let joinable = self.joinable_cpus(node, &attempt.allocation.partition, share.jobs_per_cpu);
+        share.cpus.without(&joinable).is_disjoint(&node.used_cpus)
+            && self.strangers(node, attempt.class.user.uid, share.is_for_one_user).next().is_none()
+    }
+
+    /// Gives a suspended attempt its own CPUs again, if it can have them all.
     pub(crate) fn take_cpus_back(&mut self, id: AttemptId) -> Result<(), JobRefused> {
         let before = self.known(id).clone();
         let positions = || before.paused.iter().map(|position| position as usize);
         for share in positions().map(|position| &before.allocation.shares[position]) {
-            if self.node_named(&share.node).is_none_or(|node| !share.cpus.is_disjoint(&node.used_cpus)) {
+            if !self.can_take_back(&before, share) {
                 return Err(JobRefused::CpusTaken { name: share.node.clone() });
             }
         }

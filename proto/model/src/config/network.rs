@@ -51,8 +51,10 @@ impl Network {
         }
         let mut unsettled: BTreeMap<_, _> =
             self.switches.iter().map(|it| (it.name.as_str(), it.switches.len())).collect();
+        // A leaf that lists another's nodes joins the two.
+        let firsts = self.leaves_of_nodes();
         let leaves =
-            self.leaves().zip(0..).map(|(leaf, position)| (leaf.name.as_str(), [position].into_iter().collect()));
+            self.leaves().map(|leaf| (leaf.name.as_str(), leaf.nodes.iter().map(|it| firsts[it.as_str()]).collect()));
         let mut reaches: BTreeMap<_, BitSet> = leaves.collect();
         let mut settled: Vec<_> = reaches.keys().copied().collect();
         while let Some(child) = settled.pop() {

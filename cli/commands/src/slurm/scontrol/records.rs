@@ -97,7 +97,7 @@ pub fn job(job: &Job, nodes: Option<&[Node]>) -> Record {
         "StdIn" if is_batch => job.path(Stream::In).display();
         "StdOut" if is_batch => job.path(Stream::Out).display();
         "Switches" if layout.max_switches > 0
-            => format!("{}@{}", layout.max_switches, slurm_clock(layout.switch_wait.unwrap_or_default()));
+            => format!("{}{}", layout.max_switches, layout.switch_wait.map(|it| format!("@{}", slurm_clock(it))).unwrap_or_default());
         "GresEnforceBind" if layout.needs_cores_near_gpus => "Yes";
         "TresPerJob" if !gres(Scope::Job).is_empty() => gres(Scope::Job);
         "TresPerNode" if !gres(Scope::Node).is_empty() => gres(Scope::Node);

@@ -14,7 +14,7 @@ use crate::spelling::items;
 
 const FILE: &str = "topology.conf";
 
-/// Gives an omission if the file is named and cannot be read.
+/// Gives an omission if the file cannot be read, or leaves nodes out.
 pub fn read(config: &mut Config, cluster: &mut Keys, include: Include) -> Result<Option<Omission>> {
     let plugin = cluster.get("topologyplugin").unwrap_or_default().to_lowercase();
     let is_blocks = plugin.ends_with("block");
@@ -38,8 +38,11 @@ pub fn read(config: &mut Config, cluster: &mut Keys, include: Include) -> Result
     let waits = items(cluster.get("schedulerparameters").unwrap_or_default())
         .filter_map(|it| it.strip_prefix("max_switch_wait="));
     network.max_wait = waits.last().map(number).transpose().context("max_switch_wait")?.map(Seconds);
+    let listed = network.leaves_of_nodes();
+    let unlisted = hostlist::fold(config.node_names().filter(|name| !listed.contains_key(name.as_str())));
     config.network = network;
-    Ok(None)
+    let consequence = format!("{FILE} has no switch for {unlisted}, so no job has both such nodes and others");
+    Ok((!unlisted.is_empty()).then(|| Omission::grave(&pair, &consequence)))
 }
 
 fn add_line(pairs: &[Pair], network: &mut Network, block_sizes: &mut Vec<u32>) -> Result<()> {

@@ -1,50 +1,53 @@
 //! The features that no single node settles: those that a job prefers, has alike on all nodes, or counts.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rota_model::features::Features;
 use rota_state::NodeId;
 
-use super::placement::{Placement, room};
+use super::placement::{Placement, least_on_a_node, room};
 use crate::query::Query;
 use crate::stages::filter_nodes::Offer;
 
-type Place<'p> = &'p dyn Fn(&Query, &[Offer]) -> Option<Placement>;
-
-/// `offers` are best first.
-pub fn with_its_features(query: &Query, offers: &[Offer], place: Place) -> Option<Placement> {
+pub fn on_preferred(
+    query: &Query,
+    offers: &[Offer],
+    place: impl Fn(&[Offer]) -> Option<Placement>,
+) -> Option<Placement> {
     let preferred = &query.request.layout.preferred_features;
     if !preferred.is_empty()
         && let Ok(preferred) = Features::parse(preferred)
-        && let Some(placement) = meeting(query, &those_with(query, offers, &preferred), query.features_of_job(), place)
+        && let Some(placement) = place(&those_with(query, offers, &preferred))
     {
         return Some(placement);
     }
-    meeting(query, offers, query.features_of_job(), place)
+    place(offers)
+}
+
+pub fn on_alike(query: &Query, offers: &[Offer], place: impl Fn(&[Offer]) -> Option<Placement>) -> Option<Placement> {
+    match query.features_of_job().map_or(&[][..], Features::alternatives) {
+        [] => place(offers),
+        all => all.iter().find_map(|one| place(&those_with(query, offers, one))),
+    }
 }
 
 fn those_with(query: &Query, offers: &[Offer], features: &Features) -> Vec<Offer> {
     offers.iter().filter(|offer| features.are_met_by(&query.node(offer.node).group.features)).cloned().collect()
 }
 
-fn meeting(query: &Query, offers: &[Offer], features: Option<&Features>, place: Place) -> Option<Placement> {
-    let Some(features) = features else { return place(query, offers) };
-    match features.alternatives() {
-        [] => with_counts(query, offers, features, place),
-        all => all.iter().find_map(|one| with_counts(query, &those_with(query, offers, one), features, place)),
-    }
-}
-
 /// Picks nodes for the counts, and goes on as if the job had named them. It tries the best, and then the roomiest.
-fn with_counts(query: &Query, offers: &[Offer], features: &Features, place: Place) -> Option<Placement> {
-    let counts: Vec<_> = features.counts().collect();
+pub fn with_counts(
+    query: &Query,
+    offers: &[Offer],
+    place: impl Fn(&Query, &[Offer]) -> Option<Placement>,
+) -> Option<Placement> {
+    let counts: Vec<_> = query.features_of_job().into_iter().flat_map(Features::counts).collect();
     if counts.is_empty() {
         return place(query, offers);
     }
-    let group = &query.request.task_groups()[0];
-    let least = if group.tasks == 0 { group.tasks_per_node.max(1).into() } else { 1 };
     let rooms = offers.iter().map(|offer| (offer.node, room(query, offer, 0, &[0], query.most_tasks())));
-    let best: Vec<_> = rooms.filter(|&(_, room)| room >= least).collect();
+    let best: Vec<_> = rooms.filter(|&(_, room)| room >= least_on_a_node(query)).collect();
     let mut roomiest = best.clone();
     roomiest.sort_by_key(|&(node, room)| (!query.requires(node), Reverse(room)));
     [best, roomiest].into_iter().find_map(|order| {
@@ -55,38 +58,48 @@ fn with_counts(query: &Query, offers: &[Offer], features: &Features, place: Plac
     })
 }
 
-/// The first nodes that make up all counts. A node with several of the features moves over where that lets another in.
-fn pick(query: &Query, counts: &[(&Features, u32)], mut nodes: impl Iterator<Item = NodeId>) -> Option<Vec<NodeId>> {
-    let mut picked = vec![Vec::new(); counts.len()];
-    while picked.iter().zip(counts).any(|(nodes, &(_, count))| nodes.len() < count as usize) {
-        seat(query, counts, &mut picked, nodes.next()?, &mut vec![false; counts.len()]);
-    }
-    Some(picked.concat())
+/// Which of the counted features a node has.
+type Kind = Vec<bool>;
+
+/// The nodes that are picked for one count.
+struct Quota {
+    missing: u32,
+    nodes: BTreeMap<Kind, Vec<NodeId>>,
 }
 
-fn seat(
-    query: &Query,
-    counts: &[(&Features, u32)],
-    picked: &mut [Vec<NodeId>],
-    node: NodeId,
-    tried: &mut [bool],
-) -> bool {
-    for (i, &(features, count)) in counts.iter().enumerate() {
-        if tried[i] || !features.are_met_by(&query.node(node).group.features) {
+/// The first nodes that make up all counts.
+fn pick(query: &Query, counts: &[(&Features, u32)], mut nodes: impl Iterator<Item = NodeId>) -> Option<Vec<NodeId>> {
+    let mut quotas: Vec<_> = counts.iter().map(|&(_, missing)| Quota { missing, nodes: BTreeMap::new() }).collect();
+    // Once a node has found no place, no other of its kind will.
+    let mut unwanted = BTreeSet::new();
+    while quotas.iter().any(|quota| quota.missing > 0) {
+        let node = nodes.next()?;
+        let kind: Kind = counts.iter().map(|(it, _)| it.are_met_by(&query.node(node).group.features)).collect();
+        if !unwanted.contains(&kind) && !seat(&mut quotas, &kind, node, &mut vec![false; counts.len()]) {
+            unwanted.insert(kind);
+        }
+    }
+    Some(quotas.into_iter().flat_map(|quota| quota.nodes.into_values().flatten()).collect())
+}
+
+/// A node with several of the features moves over where that lets this one in.
+fn seat(quotas: &mut [Quota], kind: &Kind, node: NodeId, tried: &mut [bool]) -> bool {
+    for i in (0..quotas.len()).filter(|&i| kind[i]) {
+        if std::mem::replace(&mut tried[i], true) {
             continue;
         }
-        tried[i] = true;
-        if picked[i].len() < count as usize {
-            picked[i].push(node);
-            return true;
+        if quotas[i].missing > 0 {
+            quotas[i].missing -= 1;
+        } else {
+            let others: Vec<_> =
+                quotas[i].nodes.iter().filter_map(|(kind, all)| Some((kind.clone(), *all.last()?))).collect();
+            let Some((moved, _)) = others.into_iter().find(|(kind, other)| seat(quotas, kind, *other, tried)) else {
+                continue;
+            };
+            quotas[i].nodes.entry(moved).or_default().pop();
         }
-        for position in 0..picked[i].len() {
-            let other = picked[i][position];
-            if seat(query, counts, picked, other, tried) {
-                picked[i][position] = node;
-                return true;
-            }
-        }
+        quotas[i].nodes.entry(kind.clone()).or_default().push(node);
+        return true;
     }
     false
 }

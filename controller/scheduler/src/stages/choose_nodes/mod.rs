@@ -18,7 +18,7 @@ use rota_model::Arrangement;
 use rota_state::NodeRecord;
 
 pub use self::allowed::choose_allowed;
-use self::features::with_its_features;
+use self::features::{on_alike, on_preferred, with_counts};
 pub use self::greedy::spread;
 use self::network::under_fewest_switches;
 use self::placement::fits;
@@ -41,11 +41,11 @@ fn choose_from_sorted(query: &Query, partition: &str, offers: &[Offer]) -> Optio
     if query.ignores_layout {
         return on_fewest_nodes(query, partition, offers);
     }
-    with_its_features(query, offers, &|query, offers| {
-        on_lightest(query, offers, |offers| {
-            under_fewest_switches(query, offers, |offers| on_fewest_nodes(query, partition, offers))
-        })
-    })
+    let counted =
+        |offers: &[Offer]| with_counts(query, offers, |query, offers| on_fewest_nodes(query, partition, offers));
+    let near = |offers: &[Offer]| under_fewest_switches(query, offers, counted);
+    let alike = |offers: &[Offer]| on_alike(query, offers, near);
+    on_preferred(query, offers, |offers| on_lightest(query, offers, alike))
 }
 
 fn on_fewest_nodes(query: &Query, partition: &str, offers: &[Offer]) -> Option<Placement> {

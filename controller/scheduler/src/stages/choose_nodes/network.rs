@@ -4,17 +4,17 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rota_model::BitSet;
+use rota_model::features::Features;
 
-use super::placement::{Placement, largest, room};
+use super::placement::{Placement, largest, least_on_a_node, room};
 use crate::query::Query;
 use crate::stages::filter_nodes::Offer;
 
 /// What the nodes of one leaf switch have for the job.
-#[derive(Default)]
 struct Leaf {
-    is_required: bool,
     /// Positions among the offers.
     offers: Vec<usize>,
+    /// On as many of them as the job may have.
     tasks: u64,
 }
 
@@ -68,25 +68,33 @@ fn most_leaves(query: &Query, anywhere: &Placement) -> u64 {
         0 => u64::MAX,
         size => (anywhere.0.len() as u64).div_ceil(size.into()).max(named.len() as u64),
     };
-    query.most_switches.map_or(blocks, |most| blocks.min(most.into()))
+    if query.holds_out_until.is_some() { blocks.min(query.request.layout.max_switches.into()) } else { blocks }
 }
 
-/// Each with its number. Those of the nodes that the job names come before all.
+/// Each with its number. A leaf that holds the whole job comes before one that does not.
 fn roomiest_first(query: &Query, offers: &[Offer]) -> Vec<(u32, Leaf)> {
-    let (groups, mut leaves) = (query.request.task_groups(), BTreeMap::<u32, Leaf>::new());
+    let (groups, mut rooms) = (query.request.task_groups(), BTreeMap::<u32, Vec<(usize, u64)>>::new());
     let nothing = vec![0; groups.len()];
     for (position, offer) in offers.iter().enumerate() {
         let tasks: u64 = (0..groups.len()).map(|group| room(query, offer, group, &nothing, query.most_tasks())).sum();
-        if tasks > 0 {
-            let leaf = leaves.entry(query.state.ledger().switches().leaf_of(offer.node)).or_default();
-            leaf.is_required |= query.requires(offer.node);
-            leaf.offers.push(position);
-            leaf.tasks += tasks;
+        if tasks >= least_on_a_node(query) {
+            rooms.entry(query.state.ledger().switches().leaf_of(offer.node)).or_default().push((position, tasks));
         }
     }
-    let counts_nodes = groups.iter().any(|group| group.min_nodes > 0);
-    let mut leaves: Vec<_> = leaves.into_iter().collect();
-    leaves
-        .sort_by_key(|(_, leaf)| (!leaf.is_required, Reverse((counts_nodes.then_some(leaf.offers.len()), leaf.tasks))));
+    let (least_nodes, most_nodes) = if let [only] = groups { only.node_counts().into_inner() } else { (1, u64::MAX) };
+    let leaf = |(number, mut rooms): (u32, Vec<(usize, u64)>)| {
+        rooms.sort_by_key(|&(_, tasks)| Reverse(tasks));
+        let tasks = rooms.iter().take(most_nodes as usize).map(|(_, tasks)| tasks).sum();
+        (number, Leaf { offers: rooms.into_iter().map(|(position, _)| position).collect(), tasks })
+    };
+    let mut leaves: Vec<_> = rooms.into_iter().map(leaf).collect();
+    leaves.sort_by_cached_key(|(_, leaf)| {
+        let nodes = || leaf.offers.iter().map(|&position| offers[position].node);
+        let having =
+            |features: &Features| nodes().filter(|&id| features.are_met_by(&query.node(id).group.features)).count();
+        let counts = query.features_of_job().into_iter().flat_map(Features::counts);
+        let counted: usize = counts.map(|(features, count)| having(features).min(count as usize)).sum();
+        Reverse((nodes().any(|id| query.requires(id)), counted, least_nodes.min(leaf.offers.len() as u64), leaf.tasks))
+    });
     leaves
 }

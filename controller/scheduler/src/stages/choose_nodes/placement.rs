@@ -60,6 +60,14 @@ pub fn largest(most: u64, mut holds: impl FnMut(u64) -> bool) -> u64 {
     good
 }
 
+/// The fewest tasks with which a node is of use to the job.
+pub fn least_on_a_node(query: &Query) -> u64 {
+    match query.request.task_groups() {
+        [only] if only.tasks == 0 => only.tasks_per_node.max(1).into(),
+        _ => 1,
+    }
+}
+
 /// How many tasks of a group an offer has room for, beside the job's tasks that are there.
 pub fn room(query: &Query, offer: &Offer, group: usize, beside: &[u32], of_tasks: u64) -> u64 {
     let node = query.node(offer.node);

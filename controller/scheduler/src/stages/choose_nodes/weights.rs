@@ -15,7 +15,8 @@ pub fn on_lightest(
     let lightest = offers.get(query.required.len()).map_or(0, |offer| weight(offer.node));
     let heaviest = anywhere.0.keys().map(|&id| weight(id)).max()?;
     // The first node that holds a job of one node is the lightest that does.
-    if heaviest <= lightest || matches!(query.request.task_groups(), [only] if *only.node_counts().end() == 1) {
+    let has_one_node = matches!(query.request.task_groups(), [only] if *only.node_counts().end() == 1);
+    if heaviest <= lightest || (has_one_node && query.features_of_job().is_none()) {
         return Some(anywhere);
     }
     let lighter_by = |less: u64| {
