@@ -7,8 +7,10 @@ use crate::harness::Cluster;
 fn what_is_not_implemented_is_refused_or_warned_of() {
     let cluster = Cluster::start(TWO_NODES);
     assert!(cluster.refused("sbatch --container=x --wrap true").contains("--container is not supported"));
-    let ran = cluster.try_run("sbatch --parsable --hold --hint=nomultithread --wrap true");
-    assert!(ran.stderr.starts_with("sbatch: warning: --hint is ignored") && cluster.state(&ran.stdout) == "PENDING");
+    let ran = cluster.try_run("sbatch --parsable --hold --cpu-freq=high --wrap true");
+    assert!(
+        ran.stderr.starts_with("sbatch: warning: --cpu-freq is ignored") && cluster.state(&ran.stdout) == "PENDING"
+    );
     assert!(cluster.refused("scontrol reconfigure").contains("not supported"));
     assert!(cluster.refused("sacct -nu root -o Account%256 '|' tail -1").starts_with("sacct: error"));
 }

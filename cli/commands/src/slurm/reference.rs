@@ -1,5 +1,7 @@
 //! The tables of `docs/slurm.md`.
 
+use std::ops::Range;
+
 use rota_dialects::accounting::limits::{LIMIT_KEYS, Measure};
 use rota_dialects::accounting::settings::{ACCOUNT_KEYS, ASSOCIATION_KEYS, Key, Lack, QOS_FLAGS, QOS_KEYS, USER_KEYS};
 use rota_dialects::accounting::{Setting, first_name};
@@ -24,10 +26,10 @@ fn fields<T>(fields: Fields<T>) -> String {
     format!("| `-o` | `-O` | heading |\n|---|---|---|\n{}", rows.collect::<String>())
 }
 
-/// Only the table at this position.
-fn part(tool: Tool, position: usize, variable_prefix: &'static str) -> String {
+/// Only the tables at these positions.
+fn part(tool: Tool, positions: Range<usize>, variable_prefix: &'static str) -> String {
     let syntax = tool.syntax();
-    CommandSyntax { tables: &syntax.tables[position..=position], variable_prefix, ..syntax }.reference()
+    CommandSyntax { tables: &syntax.tables[positions], variable_prefix, ..syntax }.reference()
 }
 
 /// Each command has its name, its operands and what it does. `keys` are sentences, each with its end.
@@ -104,11 +106,11 @@ fn the_manual_lists_every_option_and_field() {
     check(
         "slurm.md",
         &[
-            ("Options of sbatch, srun and salloc", format!("{variables}\n\n{}", part(Tool::Sbatch, 0, "*"))),
-            ("Options of sbatch", part(Tool::Sbatch, 1, "SBATCH")),
-            ("Options of srun", part(Tool::Srun, 0, "SLURM")),
-            ("Options of salloc", part(Tool::Salloc, 1, "SALLOC")),
-            ("Options that none of the three implements", part(Tool::Sbatch, 2, "")),
+            ("Options of sbatch, srun and salloc", format!("{variables}\n\n{}", part(Tool::Sbatch, 0..4, "*"))),
+            ("Options of sbatch", part(Tool::Sbatch, 4..5, "SBATCH")),
+            ("Options of srun", part(Tool::Srun, 0..1, "SLURM")),
+            ("Options of salloc", part(Tool::Salloc, 4..5, "SALLOC")),
+            ("Options that none of the three implements", part(Tool::Sbatch, 5..6, "")),
             ("Options of squeue", squeue::SYNTAX.reference()),
             ("Fields of squeue", fields(squeue::fields::JOBS)),
             ("Fields of squeue --steps", fields(squeue::fields::STEPS)),

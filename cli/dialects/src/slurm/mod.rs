@@ -60,14 +60,14 @@ impl Tool {
         let allocates = "Gets an allocation, runs a command or a shell here, and then releases it.";
         match self {
             Self::Sbatch => {
-                syntax("sbatch", script, submits, "SBATCH", &[JOB, LAYOUT, BINDING, SBATCH, CONTAINER, UNSUPPORTED])
+                syntax("sbatch", script, submits, "SBATCH", &[JOB, LAYOUT, BINDING, CONTAINER, SBATCH, UNSUPPORTED])
             }
             Self::Submit => syntax(
                 "rota submit",
                 script,
                 submits,
                 "",
-                &[JOB, LAYOUT, BINDING, SBATCH, SUBMIT, CONTAINER, UNSUPPORTED],
+                &[JOB, LAYOUT, BINDING, CONTAINER, SBATCH, SUBMIT, UNSUPPORTED],
             ),
             Self::Srun => syntax("srun", command, runs, "SLURM", &[SRUN, JOB, LAYOUT, BINDING, CONTAINER, UNSUPPORTED]),
             Self::Run => syntax("rota run", command, runs, "", &[SRUN, JOB, LAYOUT, BINDING, CONTAINER, UNSUPPORTED]),
@@ -86,7 +86,7 @@ impl Tool {
                 "[COMMAND [ARGUMENT...]]",
                 allocates,
                 "SALLOC",
-                &[JOB, LAYOUT, BINDING, SALLOC, CONTAINER, UNSUPPORTED],
+                &[JOB, LAYOUT, BINDING, CONTAINER, SALLOC, UNSUPPORTED],
             ),
         }
     }

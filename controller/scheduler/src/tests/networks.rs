@@ -76,7 +76,7 @@ fn lighter_nodes_go_first_even_if_it_takes_more_of_them() {
 #[test]
 fn features_may_be_preferred_alike_or_counted() {
     assert_eq!(["--prefer=amd -c 8", "--prefer=amd -N 3"].map(nodes_of), ["n4", "n[1-3]"]);
-    assert_eq!(["-C [rack2|rack1] -N 2", "-C [rack1|rack2] -n 9"].map(nodes_of), ["n[3-4]", "n4"]);
+    assert_eq!(["-C [rack2|rack1] -N 2", "-C [rack1|rack2] -n 9"].map(nodes_of), ["n[1-2]", "n4"]);
     assert_eq!(
         ["-C [amd*1&intel*3]", "-C amd*1 -N 2 -n 20", "-C [amd*1&rack2*1]"].map(nodes_of),
         ["n[1-4]", "n[3-4]", "n[3-4]"]

@@ -3,7 +3,9 @@
 use rota_model::gpu::{FoundGpu, match_gpus};
 use rota_model::{BitSet, Bytes, Device, NodeFacts, NodeGroup, Shape, Shortfall, Topology};
 
+/// A node that lacks CPUs keeps its declared size, so that jobs wait for it to be mended.
 pub fn topology(declared: &NodeGroup, facts: Option<&NodeFacts>) -> Option<Topology> {
+    let facts = facts.filter(|facts| facts.cpus >= declared.cpus);
     Topology::of(declared, facts.and_then(|facts| facts.hardware.as_ref()?.topology))
 }
 

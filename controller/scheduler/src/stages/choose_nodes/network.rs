@@ -53,9 +53,9 @@ pub fn under_fewest_switches(
         most - largest(most - 1, |spared| switches.roots().iter().any(|it| try_under(it, most - spared).is_some()));
 
     // Of the switches of one height, the tightest leaves the large holes for large jobs.
-    let rooms: BTreeMap<_, _> = leaves.iter().map(|(number, leaf)| (*number, leaf.tasks)).collect();
-    let room_under = |reach: &BitSet| reach.iter().filter_map(|leaf| rooms.get(&leaf)).sum::<u64>();
-    let large_enough = switches.reaches().iter().filter(|it| it.len() as u64 >= fewest && room_under(it) >= tasks);
+    let rooms: BTreeMap<_, _> = leaves.iter().map(|(number, leaf)| (*number, leaf.offers.len())).collect();
+    let room_under = |reach: &BitSet| reach.iter().filter_map(|leaf| rooms.get(&leaf)).sum::<usize>();
+    let large_enough = switches.reaches().iter().filter(|it| it.len() as u64 >= fewest);
     let mut reaches: Vec<_> = large_enough.collect();
     reaches.sort_by_cached_key(|reach| (reach.len(), room_under(reach)));
     reaches.into_iter().find_map(|reach| try_under(reach, fewest)).or(Some(widest))
