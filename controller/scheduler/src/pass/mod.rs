@@ -277,7 +277,7 @@ impl<'a> Pass<'a> {
         });
     }
 
-    /// Claims what the job takes beside its nodes. It counts also toward limits from which it is free itself.
+    /// Claims what the job takes beside its nodes.
     fn claim_pools(
         &mut self,
         job: &JobRecord,
@@ -286,9 +286,8 @@ impl<'a> Pass<'a> {
         wanted: impl FnOnce() -> Wanted,
         from: Moment,
     ) {
-        let book = self.state.rulebook();
-        let may_be_limited = !book.directory.is_empty() || !query.rules(partition).is_empty();
-        if !may_be_limited && !query.needs_licences() {
+        let payers = query.limited_payers(&job.class, partition);
+        if payers.is_empty() && !query.needs_licences() {
             return;
         }
         let wanted = wanted();
@@ -296,11 +295,11 @@ impl<'a> Pass<'a> {
         let (amounts, cost) =
             (as_amounts(&wanted.resources), wanted.cost(query.time_in(partition).unwrap_or_default()));
         self.timeline.claim(Pool::Licences, claim(wanted.licences));
-        for payer in book.payers(&job.class, std::slice::from_ref(partition)).into_iter().filter(|_| may_be_limited) {
+        for payer in payers {
             if from == self.timeline.now {
                 self.timeline.book(payer.clone(), &cost);
             }
-            self.timeline.claim(Pool::Limits(payer), claim(amounts.clone()));
+            self.timeline.claim(Pool::Limits(payer.clone()), claim(amounts.clone()));
         }
     }
 }

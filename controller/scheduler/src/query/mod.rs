@@ -1,9 +1,10 @@
 //! A request in the form that the stages work on: its names looked up, and its licences set apart.
 
 mod layout;
+mod rules;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use rota_model::features::Features;
 use rota_model::policy::{Extent, Qos, QosFlag, Resource, Resources};
@@ -13,9 +14,9 @@ use rota_model::{Company, Config, Seconds, TimeLimit, Uid};
 use rota_state::{Class, JobRecord, NodeId, NodeRecord, State};
 
 pub use self::layout::{Lack, Trait};
+pub use self::rules::ClassRules;
 use crate::memo::{ByClass, Memo};
-use crate::stages::may_run::access::{Barred, Groups, check_access};
-use crate::stages::may_run::rules::{Rule, implied_time, rules};
+use crate::stages::may_run::rules::implied_time;
 use crate::timeline;
 
 /// A time limit is cut in whole minutes.
@@ -35,7 +36,7 @@ pub struct Query<'a> {
     pub ignores_memory: bool,
     pub qos: Option<&'a Qos>,
     /// Only [`Self::of_class`] knows them.
-    rules: Option<Arc<ClassRules>>,
+    rules: Arc<ClassRules>,
     /// The most that it may have of one node, in any of its partitions.
     node_limits: Vec<(Resource, u64)>,
     /// Set while a pass is at the partitions of one tier.
@@ -57,22 +58,6 @@ pub struct Query<'a> {
     pub ignores_layout: bool,
 }
 
-/// What the site's policy says of a class, whatever else runs.
-pub struct ClassRules {
-    /// For each of its partitions that has any.
-    limits: Vec<(PartitionName, Vec<Rule>)>,
-    /// For each that is closed to it. Admission judges that by itself, so it is worked out when a pass asks.
-    bars: OnceLock<Vec<(PartitionName, Barred)>>,
-}
-
-impl ClassRules {
-    fn of(state: &State, class: &Class) -> Self {
-        let partitions = class.request.partitions.iter().filter_map(|name| state.config().partition(name));
-        let all = partitions.map(|partition| (partition.name.clone(), rules(state.rulebook(), class, partition)));
-        Self { limits: all.filter(|(_, rules)| !rules.is_empty()).collect(), bars: OnceLock::new() }
-    }
-}
-
 pub fn is_for_one_user(config: &Config, request: &Request) -> bool {
     let mut partitions = request.partitions.iter().filter_map(|name| config.partition(name));
     request.layout.company == Company::OfItsOwner || partitions.any(|partition| partition.policy.exclusive_user)
@@ -80,6 +65,10 @@ pub fn is_for_one_user(config: &Config, request: &Request) -> bool {
 
 impl<'a> Query<'a> {
     pub fn new(state: &'a State, request: &Request) -> Self {
+        Self::of_request(state, request, Arc::default())
+    }
+
+    fn of_request(state: &'a State, request: &Request, rules: Arc<ClassRules>) -> Self {
         let mut request = request.clone();
         let is_licence = |demand: &mut Demand| state.config().licences.contains_key(&demand.resource);
         let licences = request.demands.extract_if(.., is_licence).collect();
@@ -106,7 +95,7 @@ impl<'a> Query<'a> {
             is_for_one_user: is_for_one_user(state.config(), &request),
             whole_sockets: partitions.iter().any(|partition| partition.policy.whole_sockets),
             request,
-            rules: None,
+            rules,
             node_limits: Vec::new(),
             tier: None,
             node_cap: u64::MAX,
@@ -148,7 +137,7 @@ impl<'a> Query<'a> {
     }
 
     fn under(state: &'a State, class: &Class, rules: Arc<ClassRules>) -> Self {
-        let mut query = Self { owner: Some(class.user.uid), rules: Some(rules), ..Self::new(state, &class.request) };
+        let mut query = Self { owner: Some(class.user.uid), ..Self::of_request(state, &class.request, rules) };
         for node in state.ledger().nodes_without(class.user.uid) {
             query.request.excluded_nodes.push(node.name().into());
             query.excluded.extend(state.ledger().node_id(node.name()));
@@ -183,28 +172,6 @@ impl<'a> Query<'a> {
         limited.filter_map(|rule| Some((rule.resource.clone(), loosest(&rule.resource)?))).collect()
     }
 
-    pub fn rules(&self, partition: &str) -> &[Rule] {
-        self.limits().iter().find(|(name, _)| **name == *partition).map_or(&[], |(_, rules)| rules)
-    }
-
-    pub fn all_rules(&self) -> impl Iterator<Item = &Rule> {
-        self.limits().iter().flat_map(|(_, rules)| rules)
-    }
-
-    fn limits(&self) -> &[(PartitionName, Vec<Rule>)] {
-        self.rules.as_ref().map_or(&[], |rules| &rules.limits)
-    }
-
-    /// What keeps its class out of a partition.
-    pub fn bar(&self, class: &Class, partition: &PartitionName) -> Option<Barred> {
-        let of = |name: &PartitionName| {
-            check_access(self.state.rulebook(), class, self.state.config().partition(name)?, Groups::AsAdmitted).err()
-        };
-        let Some(rules) = &self.rules else { return of(partition) };
-        let all = || class.request.partitions.iter().filter_map(|name| Some((name.clone(), of(name)?))).collect();
-        rules.bars.get_or_init(all).iter().find(|(name, _)| name == partition).map(|(_, barred)| barred.clone())
-    }
-
     pub fn has_flag(&self, flag: QosFlag) -> bool {
         self.qos.is_some_and(|qos| qos.has(flag))
     }
@@ -224,12 +191,6 @@ impl<'a> Query<'a> {
                 && self.all_rules().all(|rule| rule.resource != Resource::Time)
         };
         self.request.min_time.or_else(|| must_get_a_limit().then_some(MINUTE))
-    }
-
-    pub fn with_rules(&self, is_kept: impl Fn(&Rule) -> bool) -> Self {
-        let mut limits = self.limits().to_vec();
-        limits.iter_mut().for_each(|(_, rules)| rules.retain(&is_kept));
-        Self { rules: Some(ClassRules { limits, bars: OnceLock::new() }.into()), ..self.clone() }
     }
 
     pub fn with_time_limit(&self, limit: Seconds) -> Self {

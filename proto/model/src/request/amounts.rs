@@ -19,9 +19,10 @@ impl Amounts {
     }
 
     pub fn add_counter(&mut self, name: &str, amount: u64) {
-        if amount > 0 {
-            let counter = self.counters.entry(name.into()).or_default();
-            *counter = counter.saturating_add(amount);
+        match self.counters.get_mut(name) {
+            Some(counter) => *counter = counter.saturating_add(amount),
+            None if amount > 0 => _ = self.counters.insert(name.into(), amount),
+            None => {}
         }
     }
 

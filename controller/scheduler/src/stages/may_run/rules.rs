@@ -61,6 +61,33 @@ pub fn rules(book: Rulebook, class: &Class, partition: &Partition) -> Vec<Rule> 
     rules.0
 }
 
+/// Those of a job's payers for which any job could have a rule on what runs. The job counts toward such a limit also if it
+/// is free from it itself.
+pub fn limited_payers(book: Rulebook, class: &Class, partition: &Partition) -> Vec<Payer> {
+    let directory = book.directory;
+    if directory.is_empty() && partition.policy.limits.is_empty() {
+        return Vec::new();
+    }
+    let is_shared = |extent: Extent| !extent.is_of_one_job() && !extent.is_queued();
+    let bounds_runs = |limits: &Limits| limits.iter().any(|(extent, ..)| is_shared(extent));
+    let bounds_each_user = |it: &Entitlement| it.limits.iter().any(|(extent, ..)| extent == Extent::RunningPerUser);
+    let mut payers = book.payers(class, std::slice::from_ref(&partition.name));
+    payers.retain(|payer| match payer {
+        // The user's other jobs may have been admitted with other groups.
+        Payer::User(_) | Payer::Member(..) if directory.has_groups() => true,
+        Payer::User(_) => directory.of_user(class.owner()).map(limits).any(bounds_runs),
+        Payer::Member(account, ..) => {
+            let memberships = directory.records_of(class.owner()).flat_map(|user| user.memberships_of(account));
+            memberships.map(|it| limits(&it.entitlement)).any(bounds_runs)
+                || directory.handed_down(account).any(bounds_each_user)
+        }
+        Payer::Account(name) => directory.of_account(name).map(limits).any(bounds_runs),
+        Payer::Qos(name, _) => directory.qos(name).is_some_and(|qos| bounds_runs(&qos.limits)),
+        Payer::Partition(..) => bounds_runs(&partition.policy.limits),
+    });
+    payers
+}
+
 /// The most time that these rules give one job.
 pub fn most_time(rules: &[Rule]) -> Option<Seconds> {
     rules.iter().filter(|rule| rule.resource == Resource::Time).map(|rule| Seconds(rule.limit)).min()
