@@ -170,12 +170,7 @@ impl<'a> Pass<'a> {
         // bisected.
         let last_start = |&from: &Moment| self.timeline.last_start_before(query.end(from));
         let moments = self.moments_of_release(query, partition);
-        moments.chunk_by(|a, b| last_start(a) == last_start(b)).find_map(|stretch| {
-            let (last, earlier) = stretch.split_last()?;
-            let at_last = open_at(last)?;
-            let too_early = earlier.partition_point(|moment| open_at(moment).is_none());
-            Some(earlier.get(too_early).and_then(open_at).unwrap_or(at_last))
-        })
+        moments.chunk_by(|a, b| last_start(a) == last_start(b)).find_map(|stretch| first_open(stretch, open_at))
     }
 
     /// When something that the job could use comes free, in order.
@@ -197,4 +192,20 @@ impl<'a> Pass<'a> {
         moments.dedup();
         moments
     }
+}
+
+/// What `open_at` gives for the first of the moments for which it gives anything. It does for all after that one.
+pub(super) fn first_open<T>(moments: &[Moment], open_at: impl Fn(&Moment) -> Option<T>) -> Option<T> {
+    let (last, mut earlier) = moments.split_last()?;
+    let mut first = open_at(last)?;
+    while let Some(middle) = earlier.get(earlier.len() / 2) {
+        earlier = match open_at(middle) {
+            Some(opening) => {
+                first = opening;
+                &earlier[..earlier.len() / 2]
+            }
+            None => &earlier[earlier.len() / 2 + 1..],
+        };
+    }
+    Some(first)
 }

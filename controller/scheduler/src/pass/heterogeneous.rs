@@ -9,7 +9,7 @@ use rota_model::policy::QosFlag;
 use rota_model::{Allocation, JobId, Moment};
 use rota_state::{Class, JobRecord};
 
-use super::backfill::{Opening, PROMISE_DEPTH};
+use super::backfill::{Opening, PROMISE_DEPTH, first_open};
 use super::{Blocked, Obstruction, Pass, Prospect, Standing};
 use crate::heterogeneous::{Seat, Unseated, at_its_smallest, check_sums, seat_apart};
 use crate::query::Query;
@@ -183,11 +183,8 @@ impl<'a> Pass<'a> {
         // As for one job, room only grows until a part would run into one more reservation.
         let last_starts =
             |from: Moment| queries.iter().map(move |query| self.timeline.last_start_before(query.end(from)));
-        Vec::from_iter(moments).chunk_by(|&a, &b| last_starts(a).eq(last_starts(b))).find_map(|stretch| {
-            let (last, earlier) = stretch.split_last()?;
-            let at_last = open_at(last)?;
-            let too_early = earlier.partition_point(|moment| open_at(moment).is_none());
-            Some(earlier.get(too_early).and_then(open_at).unwrap_or(at_last))
-        })
+        Vec::from_iter(moments)
+            .chunk_by(|&a, &b| last_starts(a).eq(last_starts(b)))
+            .find_map(|stretch| first_open(stretch, open_at))
     }
 }

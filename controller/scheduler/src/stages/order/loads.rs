@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rota_model::policy::BILLING_PARTS;
 use rota_model::{Allocation, Moment, Uid};
-use rota_state::{Class, Payer, State};
+use rota_state::{Payer, State};
 
 /// Every running job counts for this much more, so that users take turns from their first job on.
 const HEAD_START_MS: u128 = 60_000;
@@ -42,9 +42,9 @@ impl<'a> Loads<'a> {
         so_far + rate * HEAD_START_MS / u128::from(BILLING_PARTS)
     }
 
-    pub fn add(&mut self, class: &Class, allocation: &Allocation) {
+    pub fn add(&mut self, payers: Vec<Payer>, allocation: &Allocation) {
         let billing = allocation.billing();
-        for payer in self.state.rulebook().payers(class, &[]) {
+        for payer in payers {
             let started = self.started.entry(payer).or_default();
             started.cpus += allocation.cpus();
             started.rate = started.rate.saturating_add(billing.weigh(billing.units, 1));

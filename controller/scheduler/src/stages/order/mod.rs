@@ -113,7 +113,7 @@ impl<'a> Order<'a> {
             let (rank, line) = self.take_winner()?;
             let job = self.first_of(line)?;
             // Use only rises during a pass, so a rank that is out of date is too good. It is put back as it is now.
-            if !ranking.has_changed() || self.rank(job, ranking) == rank {
+            if !ranking.has_changed(job) || self.rank(job, ranking) == rank {
                 self.last = self.lines[line].heads.pop().map(|Reverse(head)| (head, line));
                 return Some(job);
             }

@@ -124,13 +124,18 @@ impl<'a> Ranking<'a> {
 
     /// Gives [`rota_state::command::Start::overdue_from`].
     pub fn add_start(&mut self, job: &'a JobRecord, allocation: &Allocation) -> Option<Moment> {
-        self.loads.add(&job.class, allocation);
+        // Under weights, no account's rank follows the starts of a pass.
+        let payers = match self.weighing {
+            Some(_) => vec![Payer::User(job.uid())],
+            None => self.state.rulebook().payers(&job.class, &[]),
+        };
+        self.loads.add(payers, allocation);
         self.ageing.take_turn(job, &allocation.partition, self.loads.cpus_of(job.uid()))
     }
 
-    /// Whether a rank from the beginning of the pass may be out of date.
-    pub fn has_changed(&self) -> bool {
-        self.loads.have_changed()
+    /// Whether the job's rank from the beginning of the pass may be out of date.
+    pub fn has_changed(&self, job: &JobRecord) -> bool {
+        self.loads.have_changed() && (self.weighing.is_none() || self.is_old(job))
     }
 
     /// The payer's use, times their use since they last had no job. Both are per share, in milliseconds of one unit.
