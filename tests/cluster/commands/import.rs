@@ -51,13 +51,13 @@ fn where_memory_is_not_scheduled_no_job_has_a_limit() {
 fn an_import_follows_wildcards_and_writes_the_hooks() {
     let cluster = Cluster::start(SITE);
     cluster.run("mkdir conf.d prolog.d; cd prolog.d; for it in a b; do printf '#!/bin/sh\necho %s' $it >$it; chmod +x $it; done");
-    cluster.write("conf.d/1.conf", "NodeName=n1 Weight=5");
+    cluster.write("conf.d/1.conf", "NodeName=n1 Port=5");
     cluster.write("conf.d/2.conf", "PartitionName=p Nodes=n1\nJobSubmitPlugins=lua");
     cluster.write("conf.d/2.conf.old", "not a setting");
     cluster.write("slurm.conf", "Include conf.d/*.conf\nProlog=prolog.d/*");
     let lists = [
         "# Left out, and this changes who may run what:\n#   conf.d/2.conf, line 2: JobSubmitPlugins=lua: every",
-        "# Left out, and this does not matter:\n#   conf.d/1.conf, line 1: Weight\n",
+        "# Left out, and this does not matter:\n#   conf.d/1.conf, line 1: Port\n",
     ];
     let text = cluster.run("rota config import slurm.conf --hooks made");
     assert!(lists.iter().all(|list| text.contains(list)), "{text}");
