@@ -39,12 +39,11 @@ impl Inventory {
             gpus.flat_map(|gpu| &gpu.files).map(|file| file.number).collect()
         };
         let vendors: BTreeSet<_> = self.offered.iter().map(|gpu| gpu.vendor).collect();
-        // A runtime must find none of its vendor's but the job's, or it would count differently.
-        let of_vendors = numbers(&mut self.all().filter(|gpu| vendors.contains(&gpu.vendor)));
         GpuGrant {
             gpus: own.iter().map(granted).collect(),
             open: numbers(&mut own.values()).into_iter().collect(),
-            closed: of_vendors.into_iter().chain(self.instance_devices).collect(),
+            // Also those that the node offers to no job.
+            closed: numbers(&mut self.all()).into_iter().chain(self.instance_devices).collect(),
             vendors: vendors.into_iter().collect(),
         }
     }

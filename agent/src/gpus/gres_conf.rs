@@ -65,12 +65,16 @@ fn read_line(line: &str, node: &str, conf: &mut GresConf, own_detection: &mut Op
         Some(stated) => conf.detection = stated,
         None => {}
     }
-    if !value("Name").is_some_and(|name| name.eq_ignore_ascii_case("gpu")) {
+    if value("Name").is_some_and(|name| !name.eq_ignore_ascii_case("gpu")) {
         return Ok(());
     }
     const KEYS: &str = "NodeName AutoDetect Name Type File MultipleFiles Count Cores CPUs Links Link Flags";
     if let Some((key, _)) = pairs.iter().find(|it| !KEYS.split(' ').any(|key| key.eq_ignore_ascii_case(it.0))) {
         bail!("there is no key {key:?}");
+    }
+    if value("Name").is_none() {
+        ensure!(value("File").or(value("MultipleFiles")).is_none(), "it names files, and has no Name");
+        return Ok(());
     }
     let cores = value("Cores").or(value("CPUs"));
     let entry = Entry {
@@ -150,6 +154,8 @@ mod tests {
     fn a_mistake_is_told_with_its_line() {
         let error = |text| format!("{:#}", parse(text, "g1").unwrap_err());
         assert_eq!(error("\nName=gpu Fiel=/dev/nvidia0"), r#"line 2: there is no key "Fiel""#);
+        assert_eq!(error("Nmae=gpu File=/dev/nvidia0"), r#"line 1: there is no key "Nmae""#);
+        assert_eq!(error("Type=big File=/dev/nvidia0"), "line 1: it names files, and has no Name");
         assert_eq!(
             error("Name=gpu File=/dev/nvidia[0-1]\nName=gpu File=/dev/nvidia1"),
             "line 2: /dev/nvidia1 is named twice"
