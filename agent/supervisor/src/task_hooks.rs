@@ -46,7 +46,7 @@ pub fn run_prologs(
 }
 
 fn run_prolog(hooks: &Hooks, program: &Path, environment: &mut Environment) -> Result<()> {
-    // A file and not a pipe, which a daemon that the program starts would hold open.
+    // A file and not a pipe, which a daemon that the program starts would hold open. The job's cgroup pays for it.
     let mut output = File::from(memfd_create(PROLOG, MFdFlags::MFD_CLOEXEC)?);
     let verdict = run(hooks, program, "prolog_task", environment, output.try_clone()?.into());
     let mut orders = Vec::new();

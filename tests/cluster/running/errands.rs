@@ -19,6 +19,25 @@ fn sbcast_copies_a_file_whole_and_is_no_step() {
 }
 
 #[test]
+fn sbcast_does_not_replace_a_link_to_a_folder() {
+    let cluster = Cluster::start(ONE_NODE);
+    cluster.run("mkdir in; ln -s in link; echo hello >data");
+    assert_mentions(output_of(&cluster, "", "sbcast -f data link; true"), "is not a plain file");
+    assert_eq!(cluster.run("readlink link"), "in");
+}
+
+#[test]
+fn a_job_that_ends_during_sbcast_leaves_no_draft() {
+    let cluster = Cluster::start(ONE_NODE);
+    let job = start(&cluster, "", "touch ready; sleep 600");
+    let _copy = cluster.spawn(format!("truncate -s 20G large; sbcast -j {job} large copy"));
+    cluster.await_output("find . -name '.sbcast*' | wc -l", "1");
+    cluster.run(format!("scancel {job}"));
+    cluster.await_state(&job, "CANCELLED");
+    assert_eq!(cluster.run("find . -name '.sbcast*' -o -name copy"), "");
+}
+
+#[test]
 #[ignore = "needs root"]
 fn sbcast_reaches_each_nodes_own_disk_as_the_jobs_user() {
     let cluster = Options::slurm_conf(TWO_NODES).shared().start();

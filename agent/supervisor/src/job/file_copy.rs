@@ -2,12 +2,14 @@
 
 use std::fs::{self, File, FileTimes, Permissions};
 use std::io::{Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::poll::{PollFd, PollFlags};
+use nix::sys::signalfd::SignalFd;
 use prost::Message;
 use rota_proto::file_part::Part;
 use rota_proto::{FileHeader, FilePart, FileReceipt, Packet};
@@ -33,16 +35,16 @@ pub fn start(attempt: &Attempt, mut sender: UnixStream) {
 fn receive(attempt: &Attempt, sender: &mut UnixStream) -> Result<()> {
     attempt.confinement.enter()?;
     user::assume(&attempt.job().user)?;
-    process::reset_signals()?;
+    let signals = process::signals_as_events()?;
     let Part::Header(header) = next_part(sender)? else { bail!("the file has no name") };
     let path = user::path(&header.path);
-    if let Ok(found) = fs::symlink_metadata(path) {
-        ensure!(found.is_file() || found.is_symlink(), "{} exists, and is not a plain file", path.display());
+    if fs::symlink_metadata(path).is_ok() {
+        ensure!(path.is_file() || !path.exists(), "{} exists, and is not a plain file", path.display());
         ensure!(header.replaces, "{} exists; give --force to replace it", path.display());
     }
     let draft = path.with_file_name(format!(".sbcast-{:016x}", rand::random::<u64>()));
     let file = File::options().write(true).create_new(true).mode(0o600).open(&draft);
-    let written = file.map_err(Into::into).and_then(|file| fill(file, &header, sender));
+    let written = file.map_err(Into::into).and_then(|file| fill(file, &header, sender, &signals));
     let placed = written.and_then(|()| Ok(fs::rename(&draft, path)?));
     if placed.is_err() {
         let _ = fs::remove_file(&draft);
@@ -50,9 +52,9 @@ fn receive(attempt: &Attempt, sender: &mut UnixStream) -> Result<()> {
     placed.with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn fill(mut file: File, header: &FileHeader, sender: &mut UnixStream) -> Result<()> {
+fn fill(mut file: File, header: &FileHeader, sender: &mut UnixStream, signals: &SignalFd) -> Result<()> {
     confirm(sender, String::new())?;
-    while let Part::Content(bytes) = next_part(sender)? {
+    while let Part::Content(bytes) = await_part(sender, signals).and_then(|()| next_part(sender))? {
         file.write_all(&bytes)?;
     }
     file.set_permissions(Permissions::from_mode(header.mode & 0o777))?;
@@ -62,6 +64,20 @@ fn fill(mut file: File, header: &FileHeader, sender: &mut UnixStream) -> Result<
     }
     // A network file system may tell only now that it is full.
     Ok(nix::unistd::close(file)?)
+}
+
+/// It fails when the job is being stopped, which leaves time to remove the draft.
+fn await_part(sender: &UnixStream, signals: &SignalFd) -> Result<()> {
+    loop {
+        let mut fds = [sender.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        process::wait_for(&mut fds, Instant::now() + Duration::from_secs(3600))?;
+        while let Some(signal) = signals.read_signal()? {
+            ensure!(signal.ssi_signo != libc::SIGTERM as u32, "the job is ending");
+        }
+        if fds[0].any() == Some(true) {
+            return Ok(());
+        }
+    }
 }
 
 fn next_part(sender: &mut UnixStream) -> Result<Part> {
