@@ -10,16 +10,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
-use rota_launch::environment::Environment;
+use rota_launch::environment::{Environment, GPU_VARIABLES};
 use rota_model::config::check_name;
 use rota_model::gpu::Vendor;
 use rota_model::{Container, Mount};
 use rota_system::process::user;
 
 use crate::attempt::Attempt;
-
-/// No image may set these otherwise.
-const OF_GPUS: [&str; 4] = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"];
 
 /// Replaces this process by the runtime. `script` is a file of the node that `command` needs.
 pub fn execute(
@@ -44,7 +41,8 @@ pub fn execute(
         ["APPTAINER_BIND", "SINGULARITY_BIND"].into_iter().for_each(|name| environment.remove(name));
     }
     let prefix = if runtime.ends_with("singularity") { "SINGULARITYENV_" } else { "APPTAINERENV_" };
-    for name in container.variables.iter().map(String::as_str).chain(OF_GPUS) {
+    // No image may change which GPUs the job sees.
+    for name in container.variables.iter().map(String::as_str).chain(GPU_VARIABLES) {
         if let Some(value) = environment.get(name).cloned() {
             environment.set(&format!("{prefix}{name}"), value);
         }

@@ -10,9 +10,9 @@ use crate::flags;
 use crate::flags::Flag;
 
 pub const CONTAINER: &[Flag<Options>] = flags! { |o, v|
-    "--container-image=IMAGE", "runs in a container: a path, a URI, or [REGISTRY#]IMAGE[:TAG]" => { o.set_image(v.bytes)? };
-    "--container-mounts=SOURCE[:TARGET[:ro]],...", "files and folders of the node to have in it" => { o.set_mounts(v.bytes)? };
-    "--container-workdir=PATH", "the working directory within it" => { o.container().work_dir = absolute(v.bytes)? };
+    "--container-image=IMAGE" in "PYXIS_CONTAINER_IMAGE", "runs in a container: a path, a URI, or [REGISTRY#]IMAGE[:TAG]" => { o.set_image(v.bytes)? };
+    "--container-mounts=SOURCE[:TARGET[:ro]],..." in "PYXIS_CONTAINER_MOUNTS", "files and folders of the node to have in it" => { o.set_mounts(v.bytes)? };
+    "--container-workdir=PATH" in "PYXIS_CONTAINER_WORKDIR", "the working directory within it" => { o.container().work_dir = absolute(v.bytes)? };
     "--container-env=NAMES", "variables that outrank the image's own" => { o.set_container_variables(v.list())? };
     "--container-name=NAME", "later steps of the job may give this in place of the image" => { o.set_container_name(v)? };
     "--container-mount-home", "has your home directory" => { o.container().mounts_home = Some(true) };
@@ -27,6 +27,9 @@ pub const CONTAINER: &[Flag<Options>] = flags! { |o, v|
     "--container-save=PATH", "changes to a container are not kept; build an image with the runtime" => (Refused);
 };
 
+/// The runtime's URIs that have no `//`.
+const LOCAL_SOURCES: [&str; 4] = ["docker-archive:", "docker-daemon:", "oci-archive:", "oci:"];
+
 /// Mount flags that say what a bind mount does anyway.
 const USUAL_FLAGS: [&str; 8] =
     ["rw", "bind", "rbind", "private", "rprivate", "x-create=auto", "x-create=dir", "x-create=file"];
@@ -40,8 +43,9 @@ impl Options {
         ensure!(!image.is_empty(), "it names no image");
         let is_path = image.starts_with(b"/")
             || image.starts_with(b".")
-            || [".sif", ".sqsh", ".squashfs"].iter().any(|end| image.ends_with_str(end));
+            || [".sif", ".simg", ".img", ".sqsh", ".squashfs"].iter().any(|end| image.ends_with_str(end));
         self.container().image = match image.split_once_str("://") {
+            None if LOCAL_SOURCES.iter().any(|source| image.starts_with_str(source)) => image.into(),
             None if is_path => self.caller.absolute(image),
             None => self.in_registry(image),
             Some((b"docker", name)) => self.in_registry(name),
@@ -71,7 +75,8 @@ impl Options {
             }
             let source = self.caller.absolute(source);
             let target = fields.next().map_or(Ok(source.clone()), absolute)?;
-            let flags: Vec<_> = fields.flat_map(|flags| flags.split_str("+")).map(<[u8]>::to_str_lossy).collect();
+            let flags: Vec<_> =
+                fields.flat_map(|flags| flags.split(|byte| b"+:".contains(byte))).map(<[u8]>::to_str_lossy).collect();
             for flag in flags.iter().filter(|flag| *flag != "ro" && !USUAL_FLAGS.contains(&&***flag)) {
                 self.warnings.push(format!("the flag {flag:?} of --container-mounts is ignored"));
             }
@@ -124,6 +129,8 @@ mod tests {
             ("example.org#lab/torch:2", "docker://example.org/lab/torch:2".into()),
             ("docker://ada@example.org#torch@sha256:1f", "docker://example.org/torch@sha256:1f".into()),
             ("oras://example.org/torch.sif", "oras://example.org/torch.sif".into()),
+            ("docker-archive:/torch.tar", "docker-archive:/torch.tar".into()),
+            ("torch.simg", format!("{here}/torch.simg")),
             ("./root", format!("{here}/root")),
             ("images/torch.sqsh", format!("{here}/images/torch.sqsh")),
         ] {

@@ -186,7 +186,7 @@ impl Options {
         }
         // Within a job, the other variables describe that job, from which a step takes its shape anyway.
         let variables = if self.run.job_id.is_some() {
-            CommandSyntax { tables: &[table::SRUN, table::BINDING], ..syntax }
+            CommandSyntax { tables: &[table::SRUN, table::BINDING, container::CONTAINER], ..syntax }
         } else {
             syntax
         };

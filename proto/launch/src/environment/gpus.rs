@@ -10,7 +10,9 @@ const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 /// HIP reads it in place of CUDA's. It counts among the GPUs that ROCr has left.
 const HIP: &str = "HIP_VISIBLE_DEVICES";
 
-fn variable(vendor: Vendor) -> &'static str {
+pub const GPU_VARIABLES: [&str; 4] = [variable(Vendor::Nvidia), variable(Vendor::Amd), variable(Vendor::Intel), HIP];
+
+const fn variable(vendor: Vendor) -> &'static str {
     match vendor {
         Vendor::Nvidia => CUDA,
         Vendor::Amd => "ROCR_VISIBLE_DEVICES",

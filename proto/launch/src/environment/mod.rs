@@ -23,6 +23,8 @@ use rota_model::{
     Allocation, ArrayOutline, Dialect, Job, JobId, JobKind, Share, Step, StepShare, TaskGroup, UserAccount,
 };
 
+pub use self::gpus::GPU_VARIABLES;
+
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// What the variables describe. The command of `salloc` has no node, and a batch script no task.
