@@ -45,7 +45,7 @@ impl Features {
 
     /// Whether it says something of the job's nodes together, and not only of each.
     pub fn is_of_job(&self) -> bool {
-        self.of_job().any(|part| matches!(part, Self::Same(_) | Self::Counted(..)))
+        matches!(self, Self::Same(_) | Self::Counted(..)) || !self.is_plain_within()
     }
 
     /// Each with how many nodes must meet it. A node counts toward one of them only.

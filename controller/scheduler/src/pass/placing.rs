@@ -20,7 +20,7 @@ pub struct Caches {
     /// With how many of the timeline's claims they reflect. Claims only take away, so older ones still err toward yes.
     vacancies: BTreeMap<View, (Vacancies, usize)>,
     /// By partition and reservation.
-    capacities: BTreeMap<(PartitionName, String), Rc<Vacancies>>,
+    capacities: BTreeMap<(PartitionName, Option<String>), Rc<Vacancies>>,
     pub(super) joinable: BTreeMap<PartitionName, Rc<Joinable>>,
 }
 
@@ -88,7 +88,8 @@ impl Pass<'_> {
 
     /// The nodes that are in service for such a job, as if they were empty.
     pub(super) fn capacity(&self, query: &Query, partition: &PartitionName) -> Rc<Vacancies> {
-        let key = (partition.clone(), query.request.reservation.clone());
+        // With AVX-512, the C library takes very long to compare two empty strings.
+        let key = (partition.clone(), Some(query.request.reservation.clone()).filter(|name| !name.is_empty()));
         let measure = || {
             let open =
                 members(query, partition).filter(|(_, node)| self.filter.may_open(query, node, self.timeline.now));

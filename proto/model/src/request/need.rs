@@ -225,6 +225,9 @@ fn largest(demands: &[Demand], resource: &str, portion: Portion) -> Option<u64> 
 /// What `demands` take of one node, without CPUs.
 pub fn demanded(demands: &[Demand], portion: Portion, size: &Amounts) -> Amounts {
     let mut need = Amounts::default();
+    if demands.is_empty() {
+        return need;
+    }
     for demand in demands.iter().filter(|demand| demand.amount_per_gpu == 0) {
         let name = &demand.resource;
         if name == MEMORY {
