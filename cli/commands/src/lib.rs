@@ -1,11 +1,9 @@
 //! The program `rota`. The name under which it is called, or its first argument, picks the command.
 
-mod caller;
 mod clock;
 mod cluster;
 mod config_file;
 mod consent;
-mod console;
 mod errands;
 mod facts;
 mod interactive;
@@ -26,8 +24,9 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::Parser;
+use rota_submit::{caller, console};
 
 /// A command of another scheduler. It is given its arguments, and starts its own runtime.
 struct Link {
@@ -83,7 +82,10 @@ fn links_help() -> String {
 }
 
 pub fn main() -> ExitCode {
-    run(std::env::args_os().collect()).unwrap_or_else(console::fail)
+    run(std::env::args_os().collect()).unwrap_or_else(|failure| match failure.downcast_ref::<tonic::Status>() {
+        Some(status) if failure.chain().count() == 1 => console::fail(anyhow!("{}", status.message())),
+        _ => console::fail(failure),
+    })
 }
 
 fn run(mut arguments: Vec<OsString>) -> Result<ExitCode> {

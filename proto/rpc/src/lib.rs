@@ -2,7 +2,6 @@
 
 mod client;
 mod joining;
-mod key;
 
 tonic::include_proto!("rota.v1");
 
@@ -13,4 +12,4 @@ pub mod log {
 
 pub use client::{CallError, Client, JobWatch, Stub, UNREACHED};
 pub use joining::join;
-pub use key::IdempotencyKey;
+pub use rota_call::IdempotencyKey;

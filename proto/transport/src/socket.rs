@@ -4,16 +4,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use hyper_util::rt::TokioIo;
+pub use rota_call::route::{FILE_NAME, SYSTEM_PATH};
 use rota_system::ShortPath;
 use tokio::net::UnixStream;
 use tonic::transport::Endpoint;
 
 use crate::Channel;
-
-/// The socket's name within an agent's folder.
-pub const FILE_NAME: &str = "agent.sock";
-/// Where the socket of an installed agent is.
-pub const SYSTEM_PATH: &str = "/run/rota/agent.sock";
 
 pub async fn connect(path: &Path) -> io::Result<UnixStream> {
     UnixStream::connect(ShortPath::new(path)?.path()).await

@@ -8,9 +8,9 @@ use bstr::{BStr, ByteSlice};
 use rota_dialects::qsub::{Options, Site, dialect_of};
 use rota_model::text::printable;
 use rota_model::{Dialect, IndexRange, JobId, JobRef, JobSpec};
+use rota_submit::script::{read_script, script_name};
 
 use crate::cluster::{Cluster, worst_status};
-use crate::submit::script::{read_script, script_name};
 use crate::submit::{key, send};
 use crate::{caller, console, interactive};
 

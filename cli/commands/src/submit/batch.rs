@@ -8,9 +8,10 @@ use rota_dialects::slurm::{Options, Tool};
 use rota_model::units::counted;
 use rota_model::{JobId, JobRef, Turn};
 use rota_proto::convert::read;
+use rota_submit::script::read_job;
 use serde::Serialize;
 
-use super::script::{LazyConfig, read_job};
+use super::lookup::LazyConfig;
 use super::{bulk, key, outlook, send_with_parts};
 use crate::cluster::{Cluster, worst_status};
 use crate::{caller, console, json, output};

@@ -11,9 +11,10 @@ use rota_dialects::slurm::{Options, Tool};
 use rota_model::text::printable;
 use rota_model::units::counted;
 use rota_model::{JobId, JobRef};
+use rota_submit::script::read_job;
 use serde::Serialize;
 
-use super::script::{LazyConfig, read_job};
+use super::lookup::LazyConfig;
 use super::{JobBundle, key};
 use crate::cluster::{Cluster, worst_status};
 use crate::{console, output, progress};

@@ -14,9 +14,9 @@ use rota_dialects::{Submission, dependency, summary};
 use rota_model::request::{GPU, MEMORY};
 use rota_model::units::counted;
 use rota_model::{Dialect, Indices, JobSpec, TimeLimit};
+use rota_submit::script::{is_foreign, read_script, script_name};
 use serde::Serialize;
 
-use super::script::{is_foreign, read_script, script_name};
 use crate::output::{self, Output};
 use crate::{caller, config_file, json};
 

@@ -3,7 +3,7 @@
 pub mod batch;
 mod bulk;
 pub mod check;
-pub mod script;
+pub mod lookup;
 
 use std::collections::HashMap;
 

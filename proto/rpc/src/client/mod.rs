@@ -3,24 +3,22 @@
 mod retry;
 mod watch;
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use rota_call::route::{self, DEFAULT_TIMEOUT, Route, WARN_AFTER};
 use rota_transport::caller::AUTHORIZATION;
 use rota_transport::{Channel, MAX_MESSAGE_BYTES, SetupError, Token, socket};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::{Interceptor, interceptor::InterceptedService};
 use tonic::{Request, Response, Status, Streaming};
 
+use self::retry::Outage;
 pub use self::retry::{CallError, UNREACHED};
-use self::retry::{Outage, WARN_AFTER};
 pub use self::watch::JobWatch;
 use crate::rota_client::RotaClient;
-
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub type Stub = RotaClient<InterceptedService<Channel, Bearer>>;
 
@@ -36,34 +34,15 @@ pub struct Client {
 }
 
 impl Client {
-    /// Goes by `ROTA_SOCKET`, `ROTA_TOKEN`, `ROTA_LOCAL_DIR` or the system's socket, in that order.
     pub fn from_env() -> Result<Self, SetupError> {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
-        let invalid = |name: &str, cause: &str| SetupError::Invalid(format!("{name}: {cause}"));
-        let existing = |path: PathBuf, hint: &str| match path
-            .parent()
-            .filter(|dir| dir.try_exists().ok() == Some(false))
-        {
-            Some(dir) => Err(SetupError::Invalid(format!("no cluster found: there is no {}. {hint}", dir.display()))),
-            None => Ok(Self::with_socket(path)),
+        let client = match Route::from_env().map_err(SetupError::Invalid)? {
+            Route::Socket(path) => Self::with_socket(path),
+            Route::Token(text) => {
+                let invalid = |cause: String| SetupError::Invalid(format!("ROTA_TOKEN: {cause}"));
+                Self::with_token(&text.parse().map_err(invalid)?)?
+            }
         };
-        let mut client = if let Some(path) = variable("ROTA_SOCKET") {
-            existing(std::path::absolute(&path).unwrap_or(path.into()), "Correct or unset ROTA_SOCKET")?
-        } else if let Some(token) = variable("ROTA_TOKEN") {
-            Self::with_token(&token.to_string_lossy().parse().map_err(|cause: String| invalid("ROTA_TOKEN", &cause))?)?
-        } else if let Some(dir) = variable("ROTA_LOCAL_DIR") {
-            existing(Path::new(&dir).join("login").join(socket::FILE_NAME), "Correct or unset ROTA_LOCAL_DIR")?
-        } else {
-            let hint = "Start `rota agent` on this host, set ROTA_TOKEN, or try a cluster with `rota local`";
-            existing(socket::SYSTEM_PATH.into(), hint)?
-        };
-        if let Some(text) = variable("ROTA_TIMEOUT") {
-            let seconds = text.to_string_lossy().trim().parse().ok().filter(|&seconds| seconds > 0.0);
-            client.timeout = seconds
-                .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-                .ok_or_else(|| invalid("ROTA_TIMEOUT", &format!("{text:?} is not a number of seconds above 0")))?;
-        }
-        Ok(client)
+        Ok(client.with_timeout(route::timeout().map_err(SetupError::Invalid)?))
     }
 
     pub fn with_socket(path: PathBuf) -> Self {
@@ -167,7 +146,7 @@ impl Interceptor for Bearer {
         if let Some(value) = &self.0 {
             request.metadata_mut().insert(AUTHORIZATION, value.clone());
         }
-        if let Some(value) = env::var("TRACEPARENT").ok().filter(|it| it.len() < 256).and_then(|it| it.parse().ok()) {
+        if let Some(value) = route::traceparent().and_then(|it| it.parse().ok()) {
             request.metadata_mut().insert("traceparent", value);
         }
         Ok(request)

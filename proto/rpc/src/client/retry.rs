@@ -7,6 +7,7 @@ use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use rota_call::route::WARN_AFTER;
 use rota_model::Seconds;
 use rota_proto::ClusterStatusRequest;
 use rota_proto::convert::Malformed;
@@ -18,7 +19,6 @@ use super::Client;
 
 /// Begins the cause of a call that reached no controller, also where an agent relayed it.
 pub const UNREACHED: &str = "no controller answers";
-pub(super) const WARN_AFTER: Duration = Duration::from_secs(3);
 /// The status waits a second for a controller that is silent.
 const DIAGNOSIS_PATIENCE: Duration = Duration::from_millis(1500);
 

@@ -58,9 +58,6 @@ pub fn fail(failure: anyhow::Error) -> ExitCode {
     if failure.chain().count() == 1 && failure.downcast_ref().is_some_and(is_closed_pipe) {
         return CLOSED_PIPE.into();
     }
-    match failure.downcast_ref::<tonic::Status>() {
-        Some(status) if failure.chain().count() == 1 => error(status.message()),
-        _ => error(failure),
-    }
+    error(failure);
     ExitCode::FAILURE
 }

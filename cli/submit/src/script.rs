@@ -1,6 +1,5 @@
 //! Reads a batch script, and makes a job of it in whichever dialect it has.
 
-use std::cell::OnceCell;
 use std::io::IsTerminal;
 
 use anyhow::{Context, Result};
@@ -9,28 +8,21 @@ use rota_dialects::qsub::{self, Site};
 use rota_dialects::script::{self, Script};
 use rota_dialects::slurm::{Options, Tool};
 use rota_dialects::{Caller, Submission};
-use rota_model::Config;
+use rota_model::{Config, JobId};
 
-use crate::cluster::Cluster;
 use crate::console;
 
-/// The cluster's configuration, fetched when a script first turns out to need it.
-#[derive(Default)]
-pub(super) struct LazyConfig(OnceCell<(Cluster, Config)>);
+/// What the dialects of `qsub` ask of the cluster. A script of Slurm's needs neither.
+pub trait Lookup {
+    /// Without the accounts, users and QOS.
+    fn config(&self) -> Result<&Config>;
 
-impl LazyConfig {
-    fn get(&self) -> Result<&(Cluster, Config)> {
-        if let Some(fetched) = self.0.get() {
-            return Ok(fetched);
-        }
-        let cluster = Cluster::connect()?;
-        let config = cluster.config()?;
-        Ok(self.0.get_or_init(|| (cluster, config)))
-    }
+    /// The ids of the caller's unfinished jobs and arrays whose names match.
+    fn own_jobs_named(&self, pattern: &str) -> Result<Vec<JobId>>;
 }
 
 /// The job of `--wrap`, of the script that the options name, or of the one on stdin.
-pub(super) fn read_job(caller: &Caller, options: &mut Options, config: &LazyConfig) -> Result<Submission> {
+pub fn read_job(caller: &Caller, options: &mut Options, cluster: &dyn Lookup) -> Result<Submission> {
     if let Some(job) = options.wrapped()? {
         return Ok(job);
     }
@@ -38,7 +30,7 @@ pub(super) fn read_job(caller: &Caller, options: &mut Options, config: &LazyConf
     let path = path.as_ref().map(|path| path.as_bstr());
     let script = read_script(caller, path)?;
     let mut read = || {
-        let foreign = foreign(caller, options, path, &script, config)?;
+        let foreign = foreign(caller, options, path, &script, cluster)?;
         let is_unread = foreign.is_none() && !options.batch.ignore_others && is_foreign(&script);
         let mut job = options.with_script(&script, foreign)?;
         job.warnings.extend(is_unread.then(|| "sbatch ignores #$ lines; submit the script with qsub".into()));
@@ -48,7 +40,7 @@ pub(super) fn read_job(caller: &Caller, options: &mut Options, config: &LazyConf
 }
 
 /// Whether it has only another dialect's directives.
-pub(super) fn is_foreign(script: &Script) -> bool {
+pub fn is_foreign(script: &Script) -> bool {
     !script.mentions(script::SLURM) && (script.mentions(script::PBS) || script.mentions(script::GRID_ENGINE))
 }
 
@@ -58,13 +50,13 @@ fn foreign(
     options: &Options,
     path: Option<&BStr>,
     script: &Script,
-    config: &LazyConfig,
+    cluster: &dyn Lookup,
 ) -> Result<Option<Submission>> {
     let is_sbatch = options.tool() == Tool::Sbatch;
     if options.batch.ignore_others || !is_foreign(script) || (is_sbatch && !script.mentions(script::PBS)) {
         return Ok(None);
     }
-    let (cluster, config) = config.get()?;
+    let config = cluster.config()?;
     let site = Site { config: Some(config), jobs_named: &|pattern| cluster.own_jobs_named(pattern) };
     if is_sbatch {
         let dialect = qsub::script_dialects(script)[0];
