@@ -12,6 +12,8 @@ use protox::prost_reflect::{DescriptorPool, Kind};
 const SHARED_BYTES: &[&str] = &[
     "SubmitRequest.files",
     "JobFiles",
+    "FramedCall.request",
+    "FramedAnswer.reply",
     "log.File.content",
     "log.LogEntry.commands",
     "log.AdmittedJob",

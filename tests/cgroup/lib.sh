@@ -37,6 +37,6 @@ start_cluster() {
   await sh -c 'rota nodes | grep cgroup'
 }
 
-mkdir -m 1777 /run/test && cd /run/test && cp "$1"{,-controller,-agent,-supervisor} . && ./rota install-links . >/dev/null || exit
+mkdir -m 1777 /run/test && cd /run/test && cp "$1"{,-submit,-controller,-agent,-supervisor} . && ./rota install-links . >/dev/null || exit
 PATH=$PWD:$PATH base=/sys/fs/cgroup/rota
 echo '+cpuset +memory +pids' >/sys/fs/cgroup/cgroup.subtree_control

@@ -1,5 +1,6 @@
 //! What an agent serves: the API, tunnels and the watchdog on its socket, and on a node tunnels to other agents.
 
+mod frames;
 mod local_jobs;
 mod peer;
 mod relay;
@@ -53,13 +54,14 @@ impl Services {
         let watchdog = Watchdog::resume(dir, self.controllers.clone())?;
         let tunnels = Tunnels::new(self.credentials.clone(), self.spool.clone());
         let tunnels = StepsServer::new(tunnels).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let relay = Relay { controllers: self.controllers.clone(), requesters: self.requesters };
         let local = Server::builder()
             .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
-            .add_service(Relay { controllers: self.controllers.clone(), requesters: self.requesters })
+            .add_service(relay.clone())
             .add_service(TiesServer::new(watchdog))
             .add_service(LocalJobsServer::new(LocalJobs(self.spool)))
             .add_service(tunnels.clone())
-            .serve_with_incoming(peer::connections(listener));
+            .serve_with_incoming(frames::serve(peer::connections(listener), relay));
         let network =
             rota_transport::server().add_service(Gate::new(tunnels, move |Visitor { certificate, .. }| {
                 let stranger = || Status::unauthenticated("tunnels are for the cluster's own hosts");

@@ -110,11 +110,11 @@ async fn look_up(uid: u32) -> Result<Option<String>, Status> {
 }
 
 pub struct Connection {
-    socket: UnixStream,
-    peer: Peer,
+    pub socket: UnixStream,
+    pub peer: Peer,
 }
 
-pub fn connections(listener: UnixListener) -> impl Stream<Item = io::Result<Connection>> {
+pub fn connections(listener: UnixListener) -> impl Stream<Item = Connection> {
     futures::stream::unfold((listener, BTreeMap::<_, Arc<UserLimits>>::new()), |(listener, mut by_uid)| async {
         loop {
             let identified = listener.accept().await.and_then(|(socket, _)| {
@@ -129,7 +129,7 @@ pub fn connections(listener: UnixListener) -> impl Stream<Item = io::Result<Conn
             });
             match identified {
                 Ok(None) => {}
-                Ok(Some(connection)) => return Some((Ok(connection), (listener, by_uid))),
+                Ok(Some(connection)) => return Some((connection, (listener, by_uid))),
                 Err(error) => {
                     warn!(%error, "cannot accept a command");
                     tokio::time::sleep(Duration::from_millis(100)).await;

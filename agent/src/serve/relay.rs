@@ -36,7 +36,7 @@ pub struct Relay {
 }
 
 impl Relay {
-    async fn pass_on(self, request: Request<Body>) -> Result<Response<Body>, Status> {
+    pub async fn pass_on(self, request: Request<Body>) -> Result<Response<Body>, Status> {
         let (head, body) = request.into_parts();
         let peer = Peer::of(&head.extensions)?;
         let method = head.uri.path().rsplit('/').next().unwrap_or_default();

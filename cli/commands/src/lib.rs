@@ -26,7 +26,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use clap::Parser;
-use rota_submit::{caller, console};
+use rota_dialects::slurm::Tool;
+use rota_submit::{caller, console, handover};
 
 /// A command of another scheduler. It is given its arguments, and starts its own runtime.
 struct Link {
@@ -82,22 +83,36 @@ fn links_help() -> String {
 }
 
 pub fn main() -> ExitCode {
-    run(std::env::args_os().collect()).unwrap_or_else(|failure| match failure.downcast_ref::<tonic::Status>() {
+    run(std::env::args_os().collect()).unwrap_or_else(fail)
+}
+
+/// Of a bare status, only the message is for the user.
+fn fail(failure: anyhow::Error) -> ExitCode {
+    match failure.downcast_ref::<tonic::Status>() {
         Some(status) if failure.chain().count() == 1 => console::fail(anyhow!("{}", status.message())),
         _ => console::fail(failure),
-    })
+    }
 }
 
 fn run(mut arguments: Vec<OsString>) -> Result<ExitCode> {
+    let prepared = handover::receive(&mut arguments)?;
     let link = |name: &OsStr| LINKS.iter().find(|link| name == link.name);
     let by_name = arguments.first().and_then(|path| link(Path::new(path).file_name()?)).map(|link| (link, 1));
-    if let Some((link, words)) = by_name.or_else(|| Some((link(arguments.get(1)?)?, 2))) {
-        console::set_program(link.name);
+    let called = by_name.or_else(|| Some((link(arguments.get(1)?)?, 2)));
+    console::set_program(called.map_or("rota", |(link, _)| link.name));
+    if let Some(submission) = prepared {
+        return submit::finish(submission);
+    }
+    if let Some((link, words)) = called {
         return (link.run)(arguments.split_off(words));
+    }
+    // It has a table of its own, and building all the other commands for clap takes longer than a submission.
+    if arguments.get(1).is_some_and(|word| word == "submit") {
+        return submit::batch::run(Tool::Submit, arguments.split_off(2));
     }
     match Command::parse_from(arguments) {
         Command::Native(command) => command.run(),
-        Command::Run(passed) => interactive::run(rota_dialects::slurm::Tool::Run, passed.arguments),
+        Command::Run(passed) => interactive::run(Tool::Run, passed.arguments),
         Command::Operate(command) => command.run(),
     }
 }

@@ -1,9 +1,11 @@
 //! Gathers the circumstances of this process, which a job inherits.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use bstr::{BStr, BString};
@@ -14,6 +16,7 @@ use nix::sys::stat::{Mode, umask};
 use rota_dialects::flags::CommandSyntax;
 use rota_dialects::{Caller, Environment};
 use rota_model::ProcessLimit;
+use rota_proto::ReadFile;
 
 /// More than any cluster may be set to accept, so that reading `/dev/zero` ends.
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -46,7 +49,7 @@ pub fn current() -> Result<Caller> {
         limits: LIMITS.iter().map(limit).collect::<Result<_>>()?,
         now: Timestamp::now(),
         zone: TimeZone::system,
-        read_file,
+        read_file: read_once,
         is_directory: |path| std::path::Path::new(OsStr::from_bytes(path)).is_dir(),
     })
 }
@@ -81,4 +84,32 @@ pub fn read_file(path: &BStr) -> io::Result<Vec<u8>> {
         return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
     }
     Ok(content)
+}
+
+/// Options may be read several times, and by two programs, but stdin and pipes give their content only once.
+fn read_once(path: &BStr) -> io::Result<Vec<u8>> {
+    if let Some(content) = read_files().get(path) {
+        return Ok(content.clone());
+    }
+    let content = read_file(path)?;
+    read_files().insert(path.into(), content.clone());
+    Ok(content)
+}
+
+pub(crate) fn has_read(path: &BStr) -> bool {
+    read_files().contains_key(path)
+}
+
+pub(crate) fn take_read_files() -> Vec<ReadFile> {
+    let files = std::mem::take(&mut *read_files());
+    files.into_iter().map(|(path, content)| ReadFile { path: path.into(), content }).collect()
+}
+
+pub(crate) fn count_as_read(files: Vec<ReadFile>) {
+    read_files().extend(files.into_iter().map(|file| (file.path.into(), file.content)));
+}
+
+fn read_files() -> MutexGuard<'static, BTreeMap<BString, Vec<u8>>> {
+    static FILES: Mutex<BTreeMap<BString, Vec<u8>>> = Mutex::new(BTreeMap::new());
+    FILES.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -45,6 +45,15 @@ pub fn warn(text: impl Display) {
     note(format_args!("warning: {text}"));
 }
 
+/// Of very many, the first and a count.
+pub fn warn_of(warnings: &[String]) {
+    const SHOWN: usize = 50;
+    warnings.iter().take(SHOWN).for_each(warn);
+    if warnings.len() > SHOWN {
+        warn(format_args!("and {} more", warnings.len() - SHOWN));
+    }
+}
+
 pub fn error(text: impl Display) {
     note(format_args!("error: {text:#}"));
 }

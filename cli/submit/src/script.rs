@@ -10,7 +10,7 @@ use rota_dialects::slurm::{Options, Tool};
 use rota_dialects::{Caller, Submission};
 use rota_model::{Config, JobId};
 
-use crate::console;
+use crate::{caller, console};
 
 /// What the dialects of `qsub` ask of the cluster. A script of Slurm's needs neither.
 pub trait Lookup {
@@ -68,7 +68,7 @@ fn foreign(
 
 /// Without a path, it is read from stdin.
 pub fn read_script(caller: &Caller, path: Option<&BStr>) -> Result<Script> {
-    if path.is_none() && std::io::stdin().is_terminal() {
+    if path.is_none() && !caller::has_read("-".into()) && std::io::stdin().is_terminal() {
         console::note("reading the script from the terminal; end it with Ctrl-D");
     }
     Script::new(&caller.read(path.unwrap_or("-".into()))?).with_context(|| script_name(path))

@@ -8,17 +8,20 @@ use anyhow::{Context, Result, ensure};
 pub enum Program {
     /// Every command, and the entry to the daemons.
     Commands,
+    /// The usual submissions alone. Without it, `rota` does those too.
+    Submit,
     Controller,
     Agent,
     Supervisor,
 }
 
 impl Program {
-    pub const ALL: [Self; 4] = [Self::Commands, Self::Controller, Self::Agent, Self::Supervisor];
+    pub const ALL: [Self; 5] = [Self::Commands, Self::Submit, Self::Controller, Self::Agent, Self::Supervisor];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Commands => "rota",
+            Self::Submit => "rota-submit",
             Self::Controller => "rota-controller",
             Self::Agent => "rota-agent",
             Self::Supervisor => "rota-supervisor",

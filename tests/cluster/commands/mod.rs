@@ -9,6 +9,7 @@ mod pbs;
 mod policy;
 mod replay;
 mod scripts;
+mod shortcut;
 mod slurm;
 
 use serde_json::Value;

@@ -11,11 +11,12 @@ use rota_dialects::slurm::{Options, Tool};
 use rota_model::text::printable;
 use rota_model::units::counted;
 use rota_model::{JobId, JobRef};
+use rota_submit::bundle::JobBundle;
 use rota_submit::script::read_job;
 use serde::Serialize;
 
 use super::lookup::LazyConfig;
-use super::{JobBundle, key};
+use super::send;
 use crate::cluster::{Cluster, worst_status};
 use crate::{console, output, progress};
 
@@ -40,8 +41,7 @@ pub(super) fn submit(caller: &Caller, options: &Options, arguments: &[BString]) 
 
     let cluster = Cluster::connect()?;
     cluster.require_named(&options.clusters)?;
-    let key = key(options.batch.key.as_deref())?;
-    let reply = cluster.block_on(bundle.send(cluster.client(), key, options.test_only))?;
+    let reply = send(&cluster, bundle, options.batch.key.as_deref(), options.test_only)?;
     let submitted = if options.test_only { &[][..] } else { &names };
     let jobs = || submitted.iter().zip(reply.first_id..);
     if options.test_only {

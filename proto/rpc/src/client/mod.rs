@@ -67,11 +67,26 @@ impl Client {
     }
 
     /// Runs `attempt` until the cluster answers it, or the timeout has passed.
-    pub async fn call<T, F>(&self, mut attempt: impl FnMut(Stub) -> F) -> Result<T, CallError>
+    pub async fn call<T, F>(&self, attempt: impl FnMut(Stub) -> F) -> Result<T, CallError>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        self.call_after(None, attempt).await
+    }
+
+    /// Like [`call`](Self::call), where an earlier try may have gone `unanswered` for some time, which then counts.
+    pub async fn call_after<T, F>(
+        &self,
+        unanswered: Option<Duration>,
+        mut attempt: impl FnMut(Stub) -> F,
+    ) -> Result<T, CallError>
     where
         F: Future<Output = Result<T, Status>>,
     {
         let mut outage = Outage::new(self);
+        if let Some(waited) = unanswered {
+            outage.count_earlier_try(waited);
+        }
         loop {
             match outage.bound(attempt(self.stub())).await? {
                 Ok(answer) => return Ok(answer),

@@ -88,6 +88,11 @@ impl<'a> Outage<'a> {
         }
     }
 
+    pub fn count_earlier_try(&mut self, waited: Duration) {
+        self.began = self.began.checked_sub(waited).unwrap_or(self.began);
+        self.may_have_happened = true;
+    }
+
     /// Awaits one try for as long as is left.
     pub async fn bound<T>(&mut self, attempt: impl Future<Output = T>) -> Result<T, CallError> {
         let mut attempt = pin!(attempt);

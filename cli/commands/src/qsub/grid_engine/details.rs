@@ -11,11 +11,11 @@ use rota_model::request::MEMORY;
 use rota_model::text::printable;
 use rota_model::{Job, JobFilter, JobState, Seconds};
 use rota_rpc::CallError;
+use rota_submit::receipt::stepped_ranges;
 use serde::Serialize;
 
 use crate::cluster::{Ended, reference};
 use crate::facts::{JobFacts, Stream};
-use crate::qsub::submit::stepped_ranges;
 use crate::qsub::{Server, xml};
 use crate::{clock, console, users};
 

@@ -20,9 +20,9 @@ use rota_dialects::flags;
 use rota_dialects::flags::{CommandSyntax, Flag, Style};
 use rota_model::text::printable;
 use rota_model::{ArrayTasks, Job, JobFilter, JobState, Moment, Node, hostlist};
+use rota_submit::receipt::stepped_ranges;
 use serde::Serialize;
 
-use super::submit::stepped_ranges;
 use super::{Server, syntax, xml};
 use crate::cluster::Ended;
 use crate::facts::{JobFacts, NodeFacts};

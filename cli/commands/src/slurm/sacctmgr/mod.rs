@@ -120,7 +120,7 @@ impl Session {
         let mut status = ExitCode::SUCCESS;
         while let Some(line) = next_line()?.filter(|line| !["quit", "exit"].contains(&line.as_str())) {
             let words = shlex::split(&line).with_context(|| format!("{line:?} has a quote that is not closed"));
-            let outcome = words.and_then(|words| self.run(&words)).unwrap_or_else(console::fail);
+            let outcome = words.and_then(|words| self.run(&words)).unwrap_or_else(crate::fail);
             if outcome != ExitCode::SUCCESS {
                 status = outcome;
             }
