@@ -114,6 +114,7 @@ async fn serve(
     let mut duties = JoinSet::new();
     duties.spawn(async { Err(upkeep.await) });
     duties.spawn(async { server.await.context("cannot serve") });
+    duties.spawn(agents::announce(consensus.clone(), agents_while_leading.subscribe(), credentials.clone()));
     duties.spawn(leading::lead_when_elected(
         consensus.clone(),
         founding.found.unwrap_or_default(),

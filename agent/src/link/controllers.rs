@@ -61,6 +61,10 @@ impl Controllers {
         Ok(())
     }
 
+    pub fn count(&self) -> usize {
+        self.known.read().unwrap_or_else(PoisonError::into_inner).len()
+    }
+
     pub fn at(&self, position: usize) -> ChosenController {
         let known = self.known.read().unwrap_or_else(PoisonError::into_inner);
         let (Controller { name, address }, channel) = known[position % known.len()].clone();

@@ -52,9 +52,21 @@ pub async fn keep(
         Link { controllers, facts, table, launcher, last_heard, patience, tolerance, must_report_trust, channels };
 
     let (mut position, mut was_referred, mut complaint) = (0, false, String::new());
+    // After it has lost a leader, the agent goes round once without a handshake with any follower.
+    let mut tries_for_leader = 0;
     loop {
-        let controller = controllers.at(position);
-        let status = link.hold_stream(&controller).await?;
+        let (controller, heard_before) = (controllers.at(position), link.last_heard);
+        let status = link.hold_stream(&controller, tries_for_leader > 0).await?;
+        if link.last_heard != heard_before {
+            tries_for_leader = controllers.count();
+        } else if tries_for_leader > 0 {
+            tries_for_leader -= 1;
+            if tries_for_leader > 0 && is_transient(&status) && !status.metadata().contains_key(LEADER_METADATA) {
+                position = position.wrapping_add(1);
+                continue;
+            }
+            tries_for_leader = 0;
+        }
         let is_failover = link.last_heard.elapsed() < FAILOVER && is_transient(&status);
         if !is_failover && link.is_new_complaint(&mut complaint, &status) {
             warn!(controller = controller.name, cause = status.message(), "the leader cannot be reached");
@@ -63,7 +75,7 @@ pub async fn keep(
             status.metadata().get(LEADER_METADATA).and_then(|it| controllers.follow_referral(it.to_str().ok()?));
         debug!(controller = controller.name, cause = status.message(), "trying another controller");
         if leader.is_some() {
-            link.channels.retain(|(name, _), _| *name != controller.name);
+            link.channels.retain(|(name, ..), _| *name != controller.name);
         }
         // Two referrals in a row may be a circle, or lead to a leader that has died.
         was_referred = leader.is_some() && !was_referred;
@@ -88,9 +100,9 @@ struct Link<'a, L> {
     tolerance: Tolerance,
     /// The leader waits to hear whom this host trusts now.
     must_report_trust: bool,
-    /// By name and address. They outlast a try, so that a busy controller's handshake is not begun anew, but not the
-    /// search: followers would each hold a connection for every agent.
-    channels: BTreeMap<(String, String), Channel>,
+    /// By name, address and whether only a leader is to take it. They outlast a try, so that a busy controller's
+    /// handshake is not begun anew, but not the search: followers would each hold a connection for every agent.
+    channels: BTreeMap<(String, String, bool), Channel>,
 }
 
 impl<L: Launcher> Link<'_, L> {
@@ -105,17 +117,19 @@ impl<L: Launcher> Link<'_, L> {
         is_new
     }
 
-    fn channel_to(&mut self, ChosenController { name, address, .. }: &ChosenController) -> Result<Channel> {
-        let key = (name.clone(), address.clone());
+    fn channel_to(&mut self, controller: &ChosenController, only_if_it_leads: bool) -> Result<Channel> {
+        let ChosenController { name, address, .. } = controller;
+        let key = (name.clone(), address.clone(), only_if_it_leads);
         if !self.channels.contains_key(&key) {
             let controller = Controller { name: name.clone(), address: address.clone() };
-            self.channels.insert(key.clone(), self.controllers.credentials.stream_channel(&controller)?);
+            self.channels
+                .insert(key.clone(), self.controllers.credentials.stream_channel(&controller, only_if_it_leads)?);
         }
         Ok(self.channels[&key].clone())
     }
 
     /// Holds one stream for as long as it lasts, and returns why it ended.
-    async fn hold_stream(&mut self, controller: &ChosenController) -> Result<Status> {
+    async fn hold_stream(&mut self, controller: &ChosenController, only_if_it_leads: bool) -> Result<Status> {
         let (outbox, unsent) = mpsc::channel(MAX_UNSENT);
         let send = |message| outbox.try_send(AgentMessage { message: Some(message) }).is_ok();
         let (mut build, borrower) = (rota_proto::Build::of_this_binary(), self.launcher.borrower()?);
@@ -129,7 +143,8 @@ impl<L: Launcher> Link<'_, L> {
             build: Some(build),
             borrower,
         }));
-        let mut client = AgentsClient::new(self.channel_to(controller)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let channel = self.channel_to(controller, only_if_it_leads)?;
+        let mut client = AgentsClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let open = async {
             let mut orders = client.attend(ReceiverStream::new(unsent)).await?.into_inner();
             Ok((orders.message().await?.ok_or_else(hung_up)?, orders))
@@ -144,7 +159,7 @@ impl<L: Launcher> Link<'_, L> {
         };
 
         let Some(order::Order::Welcome(Welcome { heartbeat_ms, .. })) = welcome.order else { return Ok(hung_up()) };
-        self.channels.retain(|(name, _), _| *name == controller.name);
+        self.channels.retain(|(name, _, kind), _| *name == controller.name && *kind == only_if_it_leads);
         let mut heartbeats = interval(Duration::from_millis(heartbeat_ms.max(1)));
         self.patience = heartbeats.period() * MISSED_AT_MOST;
         heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);

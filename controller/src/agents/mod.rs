@@ -1,5 +1,6 @@
 //! The leader's side of the agents' streams.
 
+mod leadership;
 mod registry;
 mod session;
 mod submit_hosts;
@@ -16,6 +17,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::Instrument;
 
+pub use self::leadership::announce;
 pub use self::registry::AgentRegistry;
 use self::session::Session;
 use crate::error::Error;

@@ -76,7 +76,7 @@ impl Consensus {
 
     /// A follower answers only once its disk has caught up, and the next heartbeat comes only after the answer. So
     /// the time in which its own disk is busy is no silence of the leader's.
-    pub(super) fn quiet_for(&self) -> Duration {
+    pub fn quiet_for(&self) -> Duration {
         self.heard.borrow().max(self.log.last_busy()).unwrap_or(self.started).elapsed()
     }
 

@@ -1,6 +1,7 @@
 //! The cluster's own certificate authority.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rcgen::{
@@ -16,6 +17,7 @@ use crate::cluster_file::ClusterFile;
 use crate::files::{self, PUBLIC, SECRET, SetupError};
 use crate::host::{Certificate, Grant, Host, JOINED_ATTRIBUTE, server_name};
 use crate::network::uri;
+use crate::tickets::TicketKey;
 use crate::trust::authority_name;
 
 pub(crate) const CA_FILE: &str = "ca.pem";
@@ -85,6 +87,14 @@ impl Authority {
     /// As PEM. It is the cluster's greatest secret.
     pub fn key(&self) -> String {
         self.issuer.key().serialize_pem()
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn ticket_key(&self) -> Arc<TicketKey> {
+        TicketKey::from_authority(self.issuer.key().serialized_der())
     }
 
     /// Whether `certificate` is due, or is from another authority.

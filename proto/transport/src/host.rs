@@ -142,6 +142,10 @@ impl Certificate {
         Some(Self { host, expires_ms, issuer, public_key: certificate.public_key().raw.into() })
     }
 
+    pub fn has_expired(&self) -> bool {
+        self.expires_ms <= Moment::now().as_millis()
+    }
+
     /// After a quarter of its life, or when the cluster has chosen a much shorter one.
     pub fn is_due(&self, lifetime_seconds: u64) -> bool {
         let (left, lifetime) = (self.expires_ms.saturating_sub(Moment::now().as_millis()) / 1000, lifetime_seconds);

@@ -10,13 +10,17 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
+use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::rustls::HandshakeKind;
+use tokio_rustls::rustls::server::Acceptor;
 use tokio_rustls::server::TlsStream;
 use tonic::transport::Server;
 use tonic::transport::server::{Connected, TcpConnectInfo, TcpIncoming};
 
 use crate::host::Certificate;
+use crate::leadership::{self, Leadership, ONLY_THE_LEADER};
 use crate::network::{CALL_WINDOW_BYTES, CONNECTION_WINDOW_BYTES, Io, LONG_PATIENCE};
 use crate::trust::{Standing, Trusted};
 use crate::turns::Turns;
@@ -92,6 +96,7 @@ impl Newcomers {
 
 pub(crate) fn accept<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
     trusted: Arc<Trusted>,
+    leadership: watch::Receiver<Leadership>,
     incoming: impl Stream<Item = io::Result<C>> + Send + 'static,
 ) -> Connections {
     let ((ready, mut connections), turns) = (mpsc::channel(1), Turns::default());
@@ -104,15 +109,29 @@ pub(crate) fn accept<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
             };
             let address = socket.connect_info().remote_addr.map(|address| address.ip());
             let (strangers, ready) = (newcomers.source(address).strangers.clone(), ready.clone());
-            let handshake = trusted.acceptor().accept(Box::new(socket) as Box<dyn Io>);
+            let handshake = Box::pin(shake_hands(Box::new(socket), trusted.clone(), leadership.clone()));
             let (handshake, trusted) = (newcomers.bound(address, turns.clone().take(handshake)), trusted.clone());
             tokio::spawn(async move {
-                let stream = handshake.await?.ok()?;
+                let stream = handshake.await??;
                 ready.send(Ok(Connection::new(stream, &trusted, strangers)?)).await.ok()
             });
         }
     });
     stream::poll_fn(move |context| connections.poll_recv(context)).boxed()
+}
+
+async fn shake_hands(
+    socket: Box<dyn Io>,
+    trusted: Arc<Trusted>,
+    leadership: watch::Receiver<Leadership>,
+) -> Option<TlsStream<Box<dyn Io>>> {
+    let begun = LazyConfigAcceptor::new(Acceptor::default(), socket).await.ok()?;
+    let offered: Vec<_> = begun.client_hello().alpn().into_iter().flatten().collect();
+    if offered.contains(&ONLY_THE_LEADER) && leadership::is_elsewhere(leadership).await {
+        return None;
+    }
+    let config = trusted.acceptor(&offered);
+    begun.into_stream(config).await.ok()
 }
 
 async fn unless<T>(end: impl Future, work: impl Future<Output = T>) -> Option<T> {
@@ -136,6 +155,10 @@ impl Connection {
             return Some(Self { stream, certificate: None, standing: Standing::default(), _stranger: Some(permit) });
         };
         let certificate = Certificate::from_der(der)?;
+        // TLS has checked a resumed session's certificate only when the session began.
+        if stream.get_ref().1.handshake_kind() == Some(HandshakeKind::Resumed) && certificate.has_expired() {
+            return None;
+        }
         let standing = trusted.standing_of(&certificate.issuer)?;
         Some(Self { stream, certificate: Some(certificate.into()), standing, _stranger: None })
     }

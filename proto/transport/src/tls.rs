@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, PoisonError, RwLock};
 
+use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::client::{ResolvesClientCert, Resumption};
 use tokio_rustls::rustls::crypto::{CryptoProvider, aws_lc_rs};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -10,10 +11,10 @@ use tokio_rustls::rustls::server::{ClientHello, ResolvesServerCert, WebPkiClient
 use tokio_rustls::rustls::sign::CertifiedKey;
 use tokio_rustls::rustls::version::TLS13;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig, SignatureScheme};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::files::SetupError;
 use crate::host::Certificate;
+use crate::tickets::LatestTicket;
 
 const HTTP2: &[u8] = b"h2";
 
@@ -28,6 +29,8 @@ pub struct Identity {
     pub pem: String,
     pub certificate: Certificate,
     signer: Arc<CertifiedKey>,
+    /// A resumed session shows the certificate that began it, so a renewal begins without a ticket.
+    pub(crate) ticket: Arc<LatestTicket>,
 }
 
 #[derive(Debug)]
@@ -48,7 +51,8 @@ impl Identity {
         let der = CertificateDer::from_pem_slice(pem.as_bytes()).unwrap_or_else(|_| Vec::new().into());
         let certificate = Certificate::from_der(&der).ok_or_else(|| unreadable("the host's certificate"))?;
         let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| unreadable("the host's key"))?;
-        Ok(Self { pem, certificate, signer: CertifiedKey::from_der(vec![der], key, &provider())?.into() })
+        let signer = CertifiedKey::from_der(vec![der], key, &provider())?.into();
+        Ok(Self { pem, certificate, signer, ticket: Arc::default() })
     }
 }
 
@@ -107,14 +111,14 @@ pub fn connector(ca: &str, identity: Option<Arc<CurrentIdentity>>) -> Result<Tls
 }
 
 /// It also lets in clients without a certificate, as those with a token have none.
-pub fn acceptor(ca: &str, identity: Arc<CurrentIdentity>) -> Result<TlsAcceptor, SetupError> {
+pub fn acceptor(ca: &str, identity: Arc<CurrentIdentity>) -> Result<Arc<ServerConfig>, SetupError> {
     let provider = Arc::new(provider());
     let verifier = WebPkiClientVerifier::builder_with_provider(roots(ca)?.into(), provider.clone());
     let verifier = verifier.allow_unauthenticated().build().map_err(|error| SetupError::Invalid(error.to_string()))?;
     let builder = ServerConfig::builder_with_provider(provider).with_protocol_versions(&[&TLS13])?;
     let mut config = builder.with_client_cert_verifier(verifier).with_cert_resolver(identity);
     config.alpn_protocols.push(HTTP2.into());
-    // A resumed session would outlive the certificate that began it.
+    // Only an agent's stream resumes, since it drops its ticket with its certificate.
     config.send_tls13_tickets = 0;
-    Ok(Arc::new(config).into())
+    Ok(config.into())
 }

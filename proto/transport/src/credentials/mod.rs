@@ -8,6 +8,7 @@ use futures::Stream;
 use rcgen::PublicKeyData;
 use rota_model::{Moment, Settings};
 use rota_proto::{Controller, Trust};
+use tokio::sync::watch;
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
 use crate::Channel;
@@ -15,6 +16,7 @@ use crate::authority::{self, Authority, CA_FILE};
 use crate::cluster_file::ClusterFile;
 use crate::files::{self, PUBLIC, SECRET, SetupError};
 use crate::host::{Certificate, Grant, Host};
+use crate::leadership::Leadership;
 use crate::listening::{self, Connections};
 use crate::network::{Dialer, Io, Patience};
 use crate::tls::{CurrentIdentity, Identity};
@@ -46,6 +48,7 @@ struct Contents {
     trusted: Arc<Trusted>,
     /// Only a controller is one.
     authority: Mutex<Option<Arc<Authority>>>,
+    leadership: watch::Sender<Leadership>,
     cluster_id: String,
     controllers: Mutex<Vec<Controller>>,
     dir: Option<PathBuf>,
@@ -60,9 +63,12 @@ impl Credentials {
     ) -> Result<Self, SetupError> {
         let identity = CurrentIdentity::new(Identity::new(certificate, &keys.key)?);
         let authority = keys.authority_key.map(|key| Authority::new(&keys.ca, &key, cluster.clone())).transpose()?;
+        let trusted = Trusted::new(&keys.ca, identity.clone())?;
+        authority.iter().for_each(|authority| trusted.seal_tickets_as(authority));
         Ok(Self(Arc::new(Contents {
             host: identity.get().certificate.host,
-            trusted: Trusted::new(&keys.ca, identity.clone())?.into(),
+            trusted: trusted.into(),
+            leadership: watch::Sender::default(),
             authority: authority.map(Arc::new).into(),
             key: keys.key,
             identity,
@@ -101,7 +107,7 @@ impl Credentials {
     /// Takes a renewal of this host's certificate, for all later connections.
     pub fn renew(&self, pem: String) -> Result<(), SetupError> {
         let identity = Identity::new(pem, &self.0.key)?;
-        if identity.certificate.host != self.0.host || identity.certificate.expires_ms <= Moment::now().as_millis() {
+        if identity.certificate.host != self.0.host || identity.certificate.has_expired() {
             return Err(SetupError::Invalid("the new certificate is another host's, or has expired".into()));
         }
         // A full disk must not cost a host its renewal. But a rotation goes on only once a restart would find it.
@@ -145,6 +151,7 @@ impl Credentials {
         let mut current = self.own_authority();
         let next = Authority::new(certificate, &files::read(dir, NEXT_KEYS_FILE)?, cluster)?;
         self.store(authority::KEY_FILE, SECRET, &next.key())?;
+        self.0.trusted.seal_tickets_as(&next);
         *current = Some(next.into());
         let path = dir.join(NEXT_KEYS_FILE);
         std::fs::remove_file(&path).map_err(|cause| SetupError::File { path, cause })
@@ -183,7 +190,12 @@ impl Credentials {
         C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static,
         S: Stream<Item = io::Result<C>> + Send + 'static,
     {
-        listening::accept(self.0.trusted.clone(), incoming)
+        listening::accept(self.0.trusted.clone(), self.0.leadership.subscribe(), incoming)
+    }
+
+    /// Decides what becomes of the agents that want only the leader.
+    pub fn note_leadership(&self, leadership: Leadership) {
+        self.0.leadership.send_if_modified(|known| std::mem::replace(known, leadership) != leadership);
     }
 
     /// Connects on first use, and again after a failure. The peer must prove to be that controller.
@@ -193,9 +205,10 @@ impl Credentials {
     }
 
     /// For an agent's stream, which has heartbeats of its own. Thousands of agents must not ping a leader too.
-    pub fn stream_channel(&self, controller: &Controller) -> Result<Channel, SetupError> {
-        let Controller { name, address } = controller;
-        self.channel(name, Grant::Controller, address, Patience::LONG)
+    pub fn stream_channel(&self, controller: &Controller, only_if_it_leads: bool) -> Result<Channel, SetupError> {
+        let (trusted, name) = (self.0.trusted.clone(), controller.name.clone());
+        let tls = move || trusted.resuming_connector(&name, only_if_it_leads);
+        Dialer::new(tls, &controller.name, Grant::Controller, &controller.address, Patience::LONG).map(Channel::remote)
     }
 
     /// Connects on first use, and again after a failure. The peer must prove to be that node.
@@ -242,6 +255,9 @@ impl Authority {
         Credentials::new(keys, certificate, self.cluster.clone(), None)
     }
 }
+
+#[cfg(test)]
+mod resumption_tests;
 
 #[cfg(test)]
 mod tests {
