@@ -13,6 +13,7 @@ use rota_proto::{SubmitRequest, convert};
 use rota_rpc::{Client, IdempotencyKey};
 use rota_transport::Token;
 
+pub const CONTROLLERS: [&str; 3] = ["c1", "c2", "c3"];
 const JOBS_PER_CALL: u64 = 1000;
 const PATIENCE: Duration = Duration::from_secs(900);
 
@@ -161,11 +162,19 @@ pub fn resident_bytes() -> Result<f64> {
         let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB"));
         anyhow::Ok(kib.context("no VmRSS")?.parse::<f64>()? * 1024.0)
     };
-    ["c1", "c2", "c3"].into_iter().try_fold(0.0, |most, name| Ok(of(name)?.max(most)))
+    let exists = |name: &&str| folder_of(name).is_ok_and(|folder| folder.exists());
+    CONTROLLERS.into_iter().filter(exists).try_fold(0.0, |most, name| Ok(of(name)?.max(most)))
 }
 
 pub fn cpu_seconds(daemon: &str) -> Result<f64> {
-    let stat = process_file(daemon, "stat")?;
+    cpu_seconds_in(&process_file(daemon, "stat")?)
+}
+
+pub fn own_cpu_seconds() -> Result<f64> {
+    cpu_seconds_in(&std::fs::read_to_string("/proc/self/stat")?)
+}
+
+fn cpu_seconds_in(stat: &str) -> Result<f64> {
     let ticks = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
     Ok(ticks.map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
 }

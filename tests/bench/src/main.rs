@@ -10,6 +10,8 @@ mod policy;
 mod pretenders;
 mod width;
 
+use std::time::Duration;
+
 use anyhow::Result;
 use clap::Parser;
 
@@ -46,6 +48,12 @@ enum Workload {
     Width {
         #[arg(default_value_t = 10_000)]
         nodes: usize,
+        /// How many leaders die, one after the other
+        #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+        failovers: u32,
+        /// For how many seconds the idle cluster is watched
+        #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..))]
+        idle: u64,
     },
     /// A job that fits, behind distinct requests that do not, on 1,000 nodes
     Blocked {
@@ -71,7 +79,9 @@ async fn main() -> Result<()> {
         Workload::Failover => intake::failover().await,
         Workload::Depth { jobs } => depth::queue(jobs).await,
         Workload::History { jobs } => depth::history(jobs).await,
-        Workload::Width { nodes } => tokio::task::LocalSet::new().run_until(width::measure(nodes)).await,
+        Workload::Width { nodes, failovers, idle } => {
+            tokio::task::LocalSet::new().run_until(width::measure(nodes, failovers, Duration::from_secs(idle))).await
+        }
         Workload::Blocked { requests } => tokio::task::LocalSet::new().run_until(blocked::measure(requests)).await,
         Workload::Policy { jobs, without } => {
             tokio::task::LocalSet::new().run_until(policy::measure(jobs, !without)).await

@@ -25,7 +25,9 @@ pub struct Pretenders(Rc<Tally>);
 
 #[derive(Default)]
 struct Tally {
+    /// In the latest term, so that no agent counts twice.
     welcomes: Cell<usize>,
+    latest_term: Cell<Term>,
     starts: Cell<u64>,
     latest_job: Cell<u64>,
     started: Notify,
@@ -48,7 +50,11 @@ impl Launcher for Pretender {
     }
 
     fn save_term(&mut self, term: Term) -> io::Result<()> {
-        self.tally.welcomes.update(|count| count + 1);
+        if term > self.tally.latest_term.get() {
+            self.tally.latest_term.set(term);
+            self.tally.welcomes.set(0);
+        }
+        self.tally.welcomes.update(|count| count + usize::from(term == self.tally.latest_term.get()));
         self.term = term;
         Ok(())
     }
@@ -93,6 +99,11 @@ impl Pretenders {
         let tally = Rc::default();
         start_agents(client, nodes, &tally).await?;
         Ok(Self(tally))
+    }
+
+    /// The latest that any agent has seen.
+    pub fn term(&self) -> u64 {
+        self.0.latest_term.get().number
     }
 
     /// This and the next then count from 0 again.
