@@ -3,7 +3,7 @@
 //! The command registers its job with the call `Tie`. Each registration is a file, so it outlasts the agent.
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,6 +54,11 @@ impl ties_server::Ties for Watchdog {
             file_name(peer.pid).ok_or_else(|| Status::failed_precondition("the agent cannot see this process"))?;
         let stored = match request.into_inner() {
             TieRequest { job: None } => fs::remove_file(self.0.join(name)),
+            // A later field outranks an earlier one. To replace the file would make some file systems write it out.
+            request @ TieRequest { job: Some(Job::Id(_)) } if self.0.join(&name).exists() => {
+                let addition = TieRecord { request: Some(request), ..TieRecord::default() }.encode_to_vec();
+                fs::File::options().append(true).open(self.0.join(name)).and_then(|mut it| it.write_all(&addition))
+            }
             request => {
                 let record = TieRecord { user, request: Some(request), tied_ms: write(Moment::now()) };
                 spool::replace(&self.0.join(name), &record.encode_to_vec())

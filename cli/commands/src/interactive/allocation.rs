@@ -61,9 +61,8 @@ impl Allocation {
             set_watchdog(client, Some(tie_request::Job::Submitting(request.clone()))).await?;
             let reply = send(client, &request, key).await;
             // After a refusal there is no job, and nothing for the agent to find out.
-            let is_refused = matches!(reply, Err(rota_rpc::CallError::Refused(_)));
-            if is_refused || reply.is_ok() {
-                set_watchdog(client, reply.as_ref().ok().map(|reply| tie_request::Job::Id(reply.first_id))).await?;
+            if matches!(reply, Err(rota_rpc::CallError::Refused(_))) {
+                set_watchdog(client, None).await?;
             }
             Ok(reply?)
         };
@@ -71,7 +70,9 @@ impl Allocation {
         let id = JobId(first_id);
 
         let started = async {
-            let started = timeout(patience.at_most.unwrap_or(Duration::MAX), await_start(client, id, patience)).await;
+            let start = timeout(patience.at_most.unwrap_or(Duration::MAX), await_start(client, id, patience));
+            let tie = set_watchdog(client, Some(tie_request::Job::Id(first_id)));
+            let (started, ()) = tokio::try_join!(async { Ok(start.await) }, tie)?;
             let job = started.map_err(|_| anyhow!("job {id} could not start at once, so it is cancelled"))??;
             Ok((if job.het_part().is_some() { look_up_parts(client, id).await? } else { Vec::new() }, job))
         };
