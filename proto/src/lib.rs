@@ -19,6 +19,9 @@ pub use generated::*;
 /// The largest message that anyone sends or accepts.
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
 
+/// How many scripts, each with its environment, an agent keeps for its leader.
+pub const FILES_SLOTS: usize = 16;
+
 /// The release that this binary belongs to.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use rota_model::{Assignment, AttemptId, Ended, Job, JobState, LoanOrder, LoanPhase, Outcome, Report, StepEnded};
+use rota_model::{
+    Assignment, AttemptId, Ended, Job, JobFiles, JobState, LoanOrder, LoanPhase, Outcome, Report, StepEnded,
+};
 use rota_proto::convert::read;
-use rota_proto::{LEVELS, Order, order};
+use rota_proto::{FILES_SLOTS, LEVELS, Order, order};
 use rota_supervisor::spool::Term;
 
 #[derive(Debug, PartialEq)]
@@ -31,6 +33,8 @@ pub struct AttemptTable {
     dying: usize,
     /// The latest, until it is taken.
     loan: Option<LoanOrder>,
+    /// By slot. The leader decides what is kept, and for how long.
+    files: BTreeMap<u32, JobFiles>,
 }
 
 /// What a new leader has to be told of an attempt.
@@ -57,17 +61,18 @@ impl Held {
 impl AttemptTable {
     pub fn new(node: String, boot_id: String, term: Term, started: &[AttemptId]) -> Self {
         let attempts = started.iter().map(|&id| (id, Held::default())).collect();
-        Self { node, boot_id, term, attempts, waiting: BTreeMap::new(), dying: 0, loan: None }
+        Self { node, boot_id, term, attempts, waiting: BTreeMap::new(), dying: 0, loan: None, files: BTreeMap::new() }
     }
 
     /// The attempts for the hello of a new stream. The leader assigns all others anew.
     pub fn list_for_hello(&mut self) -> Vec<AttemptId> {
         self.waiting.clear();
+        self.files.clear();
         self.attempts.keys().copied().collect()
     }
 
     /// Fails for an order from a deposed leader.
-    pub fn obey(&mut self, Order { epoch, term, order }: Order) -> Result<Vec<Action>> {
+    pub fn obey(&mut self, Order { epoch, term, order, files_slot }: Order) -> Result<Vec<Action>> {
         let term = Term { epoch, number: term };
         ensure!(term >= self.term, "it gives orders for {term:?}, and {:?} has begun", self.term);
         let mut actions = Vec::new();
@@ -82,7 +87,12 @@ impl AttemptTable {
             }
             Some(order::Order::Loan(order)) => self.loan = Some(read(order)?),
             Some(order::Order::Reboot(number)) => actions.push(Action::Reboot(number)),
-            Some(order::Order::Assignment(assignment)) => actions.extend(self.assign(read(assignment)?)),
+            Some(order::Order::Assignment(assignment)) => {
+                let mut assignment: Assignment = read(assignment)?;
+                assignment.files = self.keep_or_fetch(files_slot, assignment.files);
+                actions.extend(self.assign(assignment));
+            }
+            Some(order::Order::DropFiles(_)) => self.files.clear(),
             Some(order::Order::Forget(id)) => actions.extend(self.forget(read(id)?)),
             Some(order::Order::Sample(_)) => {}
             Some(order::Order::Heartbeat(_) | order::Order::Directory(_) | order::Order::Certificate(_)) | None => {}
@@ -132,6 +142,18 @@ impl AttemptTable {
         Some(Action::Drop(id))
     }
 
+    fn keep_or_fetch(&mut self, slot: u32, sent: Option<JobFiles>) -> Option<JobFiles> {
+        if !(1..=FILES_SLOTS).contains(&(slot as usize)) {
+            return sent;
+        }
+        if let Some(JobFiles { script, environment }) = sent {
+            // Copies, since a slice of the stream's buffer would keep all of that alive.
+            self.files
+                .insert(slot, JobFiles { script: script.to_vec().into(), environment: environment.to_vec().into() });
+        }
+        self.files.get(&slot).cloned()
+    }
+
     fn assign(&mut self, mut assignment: Assignment) -> Option<Action> {
         let id = assignment.id;
         if let Some(held) = self.attempts.get_mut(&id) {
@@ -172,7 +194,7 @@ impl AttemptTable {
 
 #[cfg(test)]
 mod tests {
-    use rota_model::{Allocation, JobFiles, JobId, JobSpec, Loan, Moment, Seconds, Share, StopOrder, Uid, User};
+    use rota_model::{Allocation, JobId, JobSpec, Loan, Moment, Seconds, Share, StopOrder, Uid, User};
     use rota_proto::Welcome;
     use rota_proto::convert::write;
 
@@ -213,21 +235,43 @@ mod tests {
     }
 
     fn assign(table: &mut AttemptTable, assignment: &Assignment) -> Vec<Action> {
-        table
-            .obey(Order { epoch: 0, term: 3, order: Some(order::Order::Assignment(assignment.clone().into())) })
-            .unwrap()
+        table.obey(in_term_3(order::Order::Assignment(assignment.clone().into()))).unwrap()
+    }
+
+    fn in_term_3(order: order::Order) -> Order {
+        Order { term: 3, order: Some(order), ..Order::default() }
     }
 
     fn welcome(term: u64, forget: &[AttemptId]) -> Order {
         Order {
-            epoch: 0,
             term,
-            order: Some(order::Order::Welcome(Welcome { forget: write(forget.to_vec()), ..Welcome::default() })),
+            ..in_term_3(order::Order::Welcome(Welcome { forget: write(forget.to_vec()), ..Welcome::default() }))
         }
     }
 
     fn ended(job: u64, state: JobState, message: &str) -> Report {
         Report::Ended(id(job), Ended::new(Outcome::because(state, message)))
+    }
+
+    #[test]
+    fn files_are_kept_in_their_slot_until_they_are_dropped_or_the_stream_ends() {
+        let files = |script: &'static str| Some(JobFiles { script: script.into(), ..JobFiles::default() });
+        let (mut table, mut jobs) = (table(&[]), 1..);
+        let mut start = |table: &mut AttemptTable, files_slot, files| {
+            let assignment = Assignment { files, ..assignment(jobs.next().unwrap(), "this boot") };
+            let order = Order { files_slot, ..in_term_3(order::Order::Assignment(assignment.into())) };
+            let Some(Action::Start(started)) = table.obey(order).unwrap().pop() else { panic!("it did not start") };
+            started.files
+        };
+        for (slot, script) in [(1, "a"), (2, "b"), (1, "c"), (0, "d"), (u32::MAX, "e")] {
+            assert_eq!(start(&mut table, slot, files(script)), files(script));
+        }
+        assert_eq!([1, 2, 0, u32::MAX].map(|slot| start(&mut table, slot, None)), [files("c"), files("b"), None, None]);
+        table.obey(in_term_3(order::Order::DropFiles(rota_proto::Done {}))).unwrap();
+        assert_eq!(start(&mut table, 1, None), None);
+        start(&mut table, 1, files("a"));
+        table.list_for_hello();
+        assert_eq!(start(&mut table, 1, None), None);
     }
 
     #[test]
@@ -272,7 +316,7 @@ mod tests {
         let (borrower, phase, since) = ("slurm".into(), LoanPhase::Emptying, Moment::EPOCH);
         let loan = Loan { borrower, phase, by: None, since, number: 1, problem: None, is_forced: false };
         let lend = LoanOrder { loan: Some(loan), sharing: None };
-        table.obey(Order { epoch: 0, term: 3, order: Some(order::Order::Loan(lend.clone().into())) }).unwrap();
+        table.obey(in_term_3(order::Order::Loan(lend.clone().into()))).unwrap();
         assert_eq!(table.take_loan_order(), None);
         table.dropped(id(1));
         assert_eq!([table.take_loan_order(), table.take_loan_order()], [Some(lend), None]);

@@ -142,6 +142,7 @@ impl<L: Launcher> Link<'_, L> {
             attempts: write(self.table.list_for_hello()),
             build: Some(build),
             borrower,
+            keeps_files: true,
         }));
         let channel = self.channel_to(controller, only_if_it_leads)?;
         let mut client = AgentsClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);

@@ -2,6 +2,7 @@
 
 mod leadership;
 mod registry;
+mod sent_files;
 mod session;
 mod submit_hosts;
 

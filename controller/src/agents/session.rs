@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use prost::Message as _;
-use rota_model::{AttemptId, Ended, JobState, Liveness, LoanChange, LoanOrder, NodeFacts, Outcome, Report};
+use rota_model::{AttemptId, Ended, JobFiles, JobState, Liveness, LoanChange, LoanOrder, NodeFacts, Outcome, Report};
 use rota_model::{Power, PowerPhase};
 use rota_proto::agent_message::Message;
 use rota_proto::convert::{read, write};
@@ -18,10 +18,11 @@ use rota_state::State;
 use rota_state::command::{Action, ChangeLoans, NodeHello, NodeLoanReport, NodeReport};
 use rota_transport::{Certificate, Credentials, Grant, Host};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tonic::{Status, Streaming};
 
 use super::registry::{AgentRegistry, NodeConnection, heartbeat_ms};
+use super::sent_files::SentFiles;
 use crate::error::{Error, Result};
 use crate::replica::Topic;
 
@@ -48,6 +49,8 @@ pub struct Session {
     loan: LoanOrder,
     /// The number of the last that the agent was sent.
     reboot: Option<u64>,
+    /// `None` if the agent keeps none.
+    files: Option<SentFiles>,
 }
 
 impl Session {
@@ -59,12 +62,12 @@ impl Session {
         orders: mpsc::Sender<Result<Order, Status>>,
     ) -> Self {
         let (host, directory) = (certificate.host.clone(), registry.directory());
-        let (known, loan, reboot) = Default::default();
-        Self { host, certificate, credentials, directory, registry, messages, orders, known, loan, reboot }
+        let (known, loan, reboot, files) = Default::default();
+        Self { host, certificate, credentials, directory, registry, messages, orders, known, loan, reboot, files }
     }
 
     pub async fn run(mut self) -> End {
-        let Ok(Message::Hello(Hello { facts, attempts, build, borrower })) =
+        let Ok(Message::Hello(Hello { facts, attempts, build, borrower, keeps_files })) =
             timeout(HELLO_PATIENCE, self.receive()).await.map_err(|_| no_hello())?
         else {
             return Err(no_hello());
@@ -86,6 +89,7 @@ impl Session {
             return self.serve_login_host().await;
         };
         self.check(&state, &facts)?;
+        self.files = keeps_files.then(SentFiles::default);
         self.recover_loan(&state, borrower).await?;
         let (connection, hung_up) = self.registry.connect_node(&self.host.name);
         self.known = read::<Vec<AttemptId>, _>(attempts)?.into_iter().map(|id| (id, None)).collect();
@@ -225,10 +229,11 @@ impl Session {
                 continue;
             }
             let mut assignment = state.assignment(attempt, &self.host.name);
+            let mut slot = 0;
             if sent.is_none() && share == 0 && assignment.stop.is_none() {
-                assignment.files = state.job(id.job).and_then(|job| state.files_of(job));
+                (slot, assignment.files) = self.files_to_send(state, id).unwrap_or_default();
             }
-            self.send(Kind::Assignment(assignment.into())).await?;
+            self.send_with_slot(Kind::Assignment(assignment.into()), slot).await?;
         }
         // After the assignments, so that the agent knows of every attempt that the node must be empty of.
         let loan = state.ledger().node_named(&self.host.name).map(|node| node.loan_order()).unwrap_or_default();
@@ -245,6 +250,16 @@ impl Session {
             self.send(Kind::Reboot(number)).await?;
         }
         Ok(())
+    }
+
+    /// Gives the order's `files_slot` too.
+    fn files_to_send(&mut self, state: &State, id: AttemptId) -> Option<(u32, Option<JobFiles>)> {
+        let job = state.job(id.job)?;
+        let files = state.files_of(job)?;
+        Some(match &mut self.files {
+            Some(sent) => sent.place((job.uid(), job.file_hashes()?), files, Instant::now()),
+            None => (0, Some(files)),
+        })
     }
 
     /// Takes out the known attempts that hold nothing on this node.
@@ -280,12 +295,19 @@ impl Session {
             self.certificate = certificate;
             self.send(Kind::Certificate(pem)).await?;
         }
+        if self.files.as_mut().is_some_and(|files| files.expire(Instant::now())) {
+            self.send(Kind::DropFiles(Done {})).await?;
+        }
         self.send(Kind::Heartbeat(Done {})).await
     }
 
     async fn send(&mut self, order: Kind) -> Result {
+        self.send_with_slot(order, 0).await
+    }
+
+    async fn send_with_slot(&mut self, order: Kind, files_slot: u32) -> Result {
         self.orders
-            .send(Ok(Order { epoch: self.registry.epoch, term: self.registry.term, order: Some(order) }))
+            .send(Ok(Order { epoch: self.registry.epoch, term: self.registry.term, order: Some(order), files_slot }))
             .await
             .map_err(|_| gone())
     }

@@ -41,6 +41,13 @@ impl Files {
     }
 }
 
+impl JobRecord {
+    /// Of its script and its environment.
+    pub fn file_hashes(&self) -> Option<[Hash; 2]> {
+        self.files
+    }
+}
+
 impl State {
     pub fn has_file(&self, uid: Uid, hash: Hash) -> bool {
         self.files.contents.contains_key(&(uid, hash))
