@@ -6,6 +6,7 @@ mod accounts;
 mod facts;
 mod gpus;
 mod health;
+mod idle_supervisors;
 mod lender;
 pub mod link;
 mod reboot;

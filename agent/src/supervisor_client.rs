@@ -2,28 +2,32 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rota_model::{Assignment, AttemptId, Ended, JobState, LoanOrder, NodeFacts, Outcome, Report, User, UserAccount};
+use rota_model::{
+    Assignment, AttemptId, Ended, JobState, LoanOrder, NodeFacts, Outcome, Report, Uid, User, UserAccount,
+};
 use rota_proto::to_supervisor::Message;
 use rota_proto::{NEW_LEVEL, SampleOrder, ToSupervisor};
 use rota_supervisor::outcome::node_fault;
 use rota_supervisor::spawner::Spawner;
 use rota_supervisor::spool::{self, AttemptFolder, Spool};
+use rota_supervisor::wire::frame;
 use rota_supervisor::{Instruction, cleanup};
 use rota_transport::socket;
+use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
-use tracing::{Instrument, info, info_span, warn};
+use tracing::{Instrument, info, info_span};
 
 use crate::accounts::{Accounts, Missing};
 use crate::facts::Facts;
 use crate::gpus::Gpus;
 use crate::health::Health;
+use crate::idle_supervisors::{FirstConnection, IdleSupervisors};
 use crate::lender::Lender;
 use crate::link::{Launcher, NodeNews, Term};
 use crate::requesters::Requesters;
@@ -42,7 +46,8 @@ pub struct Supervisors {
     gpus: Gpus,
     accounts: Accounts,
     spool: Spool,
-    spawner: Spawner,
+    spawner: Arc<Spawner>,
+    idle: IdleSupervisors,
     requesters: Arc<Requesters>,
     /// An instruction states what should be, so only the latest matters.
     instructions: BTreeMap<AttemptId, watch::Sender<Instruction>>,
@@ -74,8 +79,9 @@ impl Supervisors {
             gpus,
             accounts: Accounts::new(facts.clone(), lender.hooks.timeout),
             facts,
+            idle: IdleSupervisors::new(spool.clone()),
             spool,
-            spawner,
+            spawner: Arc::new(spawner),
             requesters,
             instructions: BTreeMap::new(),
             news,
@@ -108,27 +114,29 @@ impl Supervisors {
     fn spawn_client(&mut self, id: AttemptId, first: Option<NewAttempt>) {
         let (latest, instructions) = watch::channel(self.instruction(None));
         self.instructions.insert(id, latest);
-        let (folder, news) = (self.spool.attempt(id), self.news.0.clone());
-        let (node, health, gpus, accounts) =
-            (self.node.clone(), self.health.clone(), self.gpus.clone(), self.accounts.clone());
-        let client = SupervisorClient { id, node, folder, health, gpus, accounts, instructions, news };
+        let client = SupervisorClient {
+            id,
+            node: self.node.clone(),
+            folder: self.spool.attempt(id),
+            health: self.health.clone(),
+            gpus: self.gpus.clone(),
+            accounts: self.accounts.clone(),
+            spawner: self.spawner.clone(),
+            idle: self.idle.clone(),
+            connection: None,
+            instructions,
+            news: self.news.0.clone(),
+        };
         tokio::spawn(client.run(first).instrument(info_span!("attempt", job = id.job.0, attempt = id.attempt)));
     }
 
-    /// Connects before the supervisor exists. So its first caller is this agent, and it notices if that dies.
-    fn set_up(&self, folder: &AttemptFolder) -> io::Result<(UnixListener, UnixStream)> {
-        // While attempts are left whose records may be lost, a restart of the agent must still count as a reboot.
-        if !self.spool.has_boot() {
-            if !self.instructions.is_empty() {
-                return Err(io::Error::other("the records of this boot are lost"));
-            }
-            self.spool.save_boot(&self.boot_id)?;
+    /// While attempts are left whose records may be lost, a restart of the agent must still count as a reboot.
+    fn check_spool(&self) -> io::Result<()> {
+        match self.spool.has_boot() {
+            true => Ok(()),
+            false if self.instructions.is_empty() => self.spool.save_boot(&self.boot_id),
+            false => Err(io::Error::other("the records of this boot are lost")),
         }
-        folder.create()?;
-        let listener = spool::listen(&folder.socket())?;
-        let socket = std::os::unix::net::UnixStream::connect(rota_system::ShortPath::new(&folder.socket())?.path())?;
-        socket.set_nonblocking(true)?;
-        Ok((listener, UnixStream::from_std(socket)?))
     }
 }
 
@@ -179,15 +187,9 @@ impl Launcher for Supervisors {
 
     fn start(&mut self, assignment: Assignment) -> Result<()> {
         let id = assignment.id;
-        let folder = self.spool.attempt(id);
-        let socket = match self.set_up(&folder) {
-            Ok((listener, socket)) => {
-                self.spawner.spawn(id, listener).context("the process that forks supervisors is gone")?;
-                Ok(socket)
-            }
-            Err(error) => Err(format!("cannot set up {}: {error}", folder.path().display())),
-        };
-        self.spawn_client(id, Some(NewAttempt { socket, instruction: self.instruction(Some(assignment)) }));
+        self.spawner.check().context("the process that forks supervisors is gone")?;
+        let spool = self.check_spool();
+        self.spawn_client(id, Some(NewAttempt { spool, instruction: self.instruction(Some(assignment)) }));
         Ok(())
     }
 
@@ -207,8 +209,8 @@ impl Launcher for Supervisors {
 
 /// An attempt that this agent is to start.
 struct NewAttempt {
-    /// To a supervisor that waits for the instruction, and ends if none comes. The error is the node's fault.
-    socket: Result<UnixStream, String>,
+    /// The error is the node's fault.
+    spool: io::Result<()>,
     instruction: Instruction,
 }
 
@@ -219,6 +221,10 @@ struct SupervisorClient {
     health: Arc<Health>,
     gpus: Gpus,
     accounts: Accounts,
+    spawner: Arc<Spawner>,
+    idle: IdleSupervisors,
+    /// Once the attempt has ended, if its supervisor may take another.
+    connection: Option<FirstConnection>,
     instructions: watch::Receiver<Instruction>,
     news: mpsc::Sender<NodeNews>,
 }
@@ -234,11 +240,7 @@ impl SupervisorClient {
         self.gpus.complete(&mut report);
         let _ = self.news.send(NodeNews::Report(report)).await;
         if self.instructions.wait_for(|instruction| instruction.kill).await.is_ok() {
-            if let Err(error) = std::fs::remove_dir_all(self.folder.path())
-                && error.kind() != ErrorKind::NotFound
-            {
-                warn!(%error, "cannot remove the attempt's record");
-            }
+            self.idle.put(self.id, self.connection).await;
             let _ = self.news.send(NodeNews::Dropped(self.id)).await;
         }
     }
@@ -264,11 +266,10 @@ impl SupervisorClient {
     }
 
     /// `None` if the supervisor has hung up without telling the end.
-    async fn start(&mut self, NewAttempt { socket, mut instruction }: NewAttempt) -> Option<Ended> {
-        let socket = match socket {
-            Ok(socket) => socket,
-            Err(fault) => return Some(node_fault(&self.node, fault)),
-        };
+    async fn start(&mut self, NewAttempt { spool, mut instruction }: NewAttempt) -> Option<Ended> {
+        if let Err(error) = spool {
+            return Some(self.cannot_set_up(error));
+        }
         let mut latest = self.instructions.clone();
         let assignment = instruction.assignment.as_ref()?;
         let admitted = tokio::select! {
@@ -276,17 +277,43 @@ impl SupervisorClient {
             Ok(_) = latest.wait_for(Instruction::is_stop) => Err(Ended::new(Outcome::new(JobState::Cancelled))),
             admitted = self.admit(&assignment.job.as_ref()?.user, assignment.level) => admitted,
         };
-        match admitted {
-            Ok(account) => instruction.account = Some(account),
+        let uid = match admitted {
+            Ok(account) => instruction.account.insert(account).user.uid,
             Err(ended) => return Some(ended),
-        }
+        };
         // A step may have come while the attempt was admitted.
         let granted = self.gpus.grant(latest.borrow().assignment.as_ref().unwrap_or(assignment));
         match granted {
             Ok(gpus) => instruction.gpus = gpus,
             Err(fault) => return Some(node_fault(&self.node, fault)),
         }
-        self.talk_to_supervisor(socket, Some(instruction)).await.ok()
+        let first = framed(instruction);
+        if let Some(socket) = self.idle.take(uid, &self.folder) {
+            let ended = self.talk_to_supervisor(socket, Some((&first, uid))).await.ok();
+            // It may have been killed while it waited. Without a record, it has started nothing.
+            if ended.is_some() || !self.folder.withdraw() {
+                return ended;
+            }
+        }
+        match self.new_supervisor() {
+            Ok(socket) => self.talk_to_supervisor(socket, Some((&first, uid))).await.ok(),
+            Err(error) => Some(self.cannot_set_up(error)),
+        }
+    }
+
+    /// Connects before the supervisor exists. So its first caller is this agent, and it notices if that dies.
+    fn new_supervisor(&self) -> io::Result<UnixStream> {
+        self.folder.create()?;
+        let path = self.folder.socket();
+        let listener = spool::listen(&path)?;
+        let socket = std::os::unix::net::UnixStream::connect(rota_system::ShortPath::new(&path)?.path())?;
+        socket.set_nonblocking(true)?;
+        self.spawner.spawn(listener)?;
+        UnixStream::from_std(socket)
+    }
+
+    fn cannot_set_up(&self, error: io::Error) -> Ended {
+        node_fault(&self.node, format!("cannot set up {}: {error}", self.folder.path().display()))
     }
 
     async fn await_end(&mut self, first: Option<NewAttempt>) -> Ended {
@@ -312,16 +339,20 @@ impl SupervisorClient {
         }
     }
 
-    async fn talk_to_supervisor(&mut self, mut socket: UnixStream, first: Option<Instruction>) -> io::Result<Ended> {
+    /// `first` is the instruction that starts the attempt, with its user.
+    async fn talk_to_supervisor(&mut self, mut socket: UnixStream, first: Option<(&[u8], Uid)>) -> io::Result<Ended> {
         let (reader, mut writer) = socket.split();
+        let mut is_between_messages = false;
         let instruct = async {
-            let mut next = first.unwrap_or_else(|| self.instructions.borrow_and_update().clone());
-            while wire::send(&mut writer, &ToSupervisor { message: Some(Message::Instruction(next.into())) })
-                .await
-                .is_ok()
-                && self.instructions.changed().await.is_ok()
-            {
-                next = self.instructions.borrow_and_update().clone();
+            let mut sent = match first {
+                Some((first, _)) => writer.write_all(first).await,
+                None => writer.write_all(&framed(latest(&mut self.instructions))).await,
+            };
+            while sent.is_ok() {
+                is_between_messages = true;
+                let Ok(()) = self.instructions.changed().await else { break };
+                is_between_messages = false;
+                sent = writer.write_all(&framed(latest(&mut self.instructions))).await;
             }
             std::future::pending().await
         };
@@ -337,7 +368,11 @@ impl SupervisorClient {
                 }
             }
         };
-        tokio::select! { ended = listen => ended, never = instruct => never }
+        let ended: io::Result<_> = tokio::select! { ended = listen => ended, never = instruct => never };
+        if ended.is_ok() && is_between_messages {
+            self.connection = first.map(|(_, uid)| FirstConnection { socket, uid });
+        }
+        ended
     }
 
     /// For an attempt whose supervisor is gone. Returns once its processes are too.
@@ -356,4 +391,12 @@ impl SupervisorClient {
         };
         Ended::new(Outcome::because(JobState::NodeFail, message))
     }
+}
+
+fn latest(instructions: &mut watch::Receiver<Instruction>) -> Instruction {
+    instructions.borrow_and_update().clone()
+}
+
+fn framed(instruction: Instruction) -> Vec<u8> {
+    frame(&ToSupervisor { message: Some(Message::Instruction(instruction.into())) })
 }

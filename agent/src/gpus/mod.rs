@@ -147,7 +147,7 @@ impl Gpus {
         shares.find(|share| share.node == self.node).map(|share| share.gpus.clone()).unwrap_or_default()
     }
 
-    /// For the next agent. A folder without a record must stay empty, so that it can be withdrawn.
+    /// For the next agent. A folder without a record must get no more files, so that it can be withdrawn.
     fn save(&self) {
         let usages: Vec<_> = self.holdings().iter().map(|(&id, holding)| (id, holding.usage)).collect();
         for (id, usage) in usages.into_iter().filter(|(id, _)| self.spool.attempt(*id).read_record().is_some()) {

@@ -1,8 +1,8 @@
 //! What one attempt has on this node: its share, its confinement and its files.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{File, OpenOptions};
 use std::io::Write;
-use std::os::unix::fs::{OpenOptionsExt, chown, fchown};
+use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -17,6 +17,7 @@ use crate::Instruction;
 use crate::confine::Confinement;
 use crate::node::NodeSetup;
 use crate::spool::AttemptFolder;
+use crate::tmp_dir::TmpDir;
 
 pub struct Attempt<'a> {
     pub setup: &'a NodeSetup,
@@ -31,14 +32,17 @@ pub struct Attempt<'a> {
     gpus: GpuGrant,
     cluster: String,
     tmp_dir: PathBuf,
+    is_lendable: bool,
 }
 
 impl<'a> Attempt<'a> {
+    /// It hands `tmp_dir` over to the user.
     pub fn prepare(
         setup: &'a NodeSetup,
         instruction: Instruction,
         account: UserAccount,
         record: &AttemptRecord,
+        tmp_dir: &mut TmpDir,
     ) -> Result<Self> {
         let mut assignment = instruction.assignment.context("the first instruction has no assignment")?;
         let job = Job { user: account.user.clone(), ..assignment.job.take().context("the assignment has no job")? };
@@ -46,20 +50,27 @@ impl<'a> Attempt<'a> {
         let share = share.context("it has no share here")?.clone();
         tree::carry_mark(record.mark).context("the agent needs an unlimited number of file locks (ulimit -x)")?;
 
-        let tmp_dir = user::path(&record.tmp_dir).to_path_buf();
-        fs::create_dir(&tmp_dir).with_context(|| format!("cannot create {}", tmp_dir.display()))?;
         let cgroup = (!record.cgroup.is_empty()).then(|| user::path(&record.cgroup));
         let confinement = Confinement::new(cgroup, &share, &setup.cpus, &assignment, &instruction.gpus)?;
         let folder = setup.spool.attempt(assignment.id);
-        let (cluster, gpus) = (instruction.cluster, instruction.gpus);
-        let attempt = Self { setup, folder, assignment, job, account, share, confinement, gpus, cluster, tmp_dir };
+        let attempt = Self {
+            setup,
+            folder,
+            assignment,
+            job,
+            account,
+            share,
+            confinement,
+            gpus: instruction.gpus,
+            cluster: instruction.cluster,
+            tmp_dir: user::path(&record.tmp_dir).into(),
+            is_lendable: setup.is_lendable(),
+        };
         for (path, content) in environment::node_files(attempt.job(), &attempt.node()) {
             attempt.give_file(&path, content.as_bytes(), 0o600)?;
         }
         // Last, so that the user cannot plant a link where a file was still to be written.
-        if Uid::effective().is_root() {
-            chown(&attempt.tmp_dir, Some(record.uid), Some(record.gid))?;
-        }
+        tmp_dir.hand_over(&attempt.job.user)?;
         Ok(attempt)
     }
 
@@ -102,7 +113,7 @@ impl<'a> Attempt<'a> {
             tmp_dir: &self.tmp_dir,
             folder: self.folder.path(),
             local_dir: self.setup.settings.local_dir.as_deref(),
-            commands: self.setup.hooks.lend().then_some(&self.setup.settings.commands),
+            commands: self.is_lendable.then_some(&self.setup.settings.commands),
             gpus: &self.gpus,
             hides_other_gpus: self.confinement.hides_other_gpus(),
             has_gpus: self.assignment.node_has_gpus || !self.share.gpus.is_empty(),
@@ -111,12 +122,15 @@ impl<'a> Attempt<'a> {
     }
 
     /// Creates a file that belongs to the job's user.
-    pub fn give_file(&self, path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    pub fn give_file(&self, path: &Path, content: &[u8], mode: u32) -> Result<File> {
         let write = || {
             let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
             file.write_all(content)?;
             let user = &self.job.user;
-            if Uid::effective().is_root() { fchown(file, Some(user.uid.0), Some(user.gid)) } else { Ok(()) }
+            if Uid::effective().is_root() {
+                fchown(&file, Some(user.uid.0), Some(user.gid))?;
+            }
+            std::io::Result::Ok(file)
         };
         write().with_context(|| format!("cannot write {}", path.display()))
     }

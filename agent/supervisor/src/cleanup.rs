@@ -28,17 +28,21 @@ pub fn clear(records: &[AttemptRecord]) {
         }
         sleep(LOOK_AGAIN);
     }
-    records.iter().for_each(remove_files);
+    for record in records {
+        remove_cgroup(record);
+        remove_tmp_dir(record);
+    }
 }
 
-/// Removes its cgroup and its `TMPDIR`.
-pub fn remove_files(record: &AttemptRecord) {
+pub(crate) fn remove_cgroup(record: &AttemptRecord) {
     let cgroup = user::path(&record.cgroup);
     while !record.cgroup.is_empty() && !cgroup::remove(cgroup) {
         cgroup::kill(cgroup);
         sleep(LOOK_AGAIN);
     }
+}
 
+pub(crate) fn remove_tmp_dir(record: &AttemptRecord) {
     let tmp_dir = user::path(&record.tmp_dir);
     let is_removed = || !fs::remove_dir(tmp_dir).is_err_and(|error| error.kind() != ErrorKind::NotFound);
     // The tree is the user's: it may be of any depth, and hold links, mounts and read-only folders.

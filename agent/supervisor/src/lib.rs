@@ -14,8 +14,10 @@ mod node;
 pub mod outcome;
 pub mod spawner;
 pub mod spool;
+mod stamp;
 mod step;
 mod task_hooks;
+mod tmp_dir;
 pub mod wire;
 
 use std::io::{self, Write};
@@ -34,7 +36,7 @@ use crate::spool::Spool;
 #[derive(Parser)]
 #[command(name = "rota-supervisor", version)]
 enum Command {
-    /// Fork a supervisor for each attempt that the agent sends to stdin
+    /// Fork a supervisor for each socket that the agent sends to stdin
     Serve(Box<Settings>),
     /// Be the PMIx server of a step's tasks on this node, with its files in this folder
     Pmix { dir: PathBuf },

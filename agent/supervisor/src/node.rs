@@ -1,10 +1,11 @@
 //! What is the same for every job of a node. The agent hands it to `rota-supervisor` as arguments.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use clap::Args;
@@ -77,12 +78,33 @@ pub struct NodeSetup {
     /// Empty if jobs are not pinned.
     pub cpus: Processors,
     pub hooks: Hooks,
+    /// The answer of `is_lendable`, and when the folder of hooks had last changed then.
+    lendable: Cell<Option<(SystemTime, bool)>>,
 }
 
 impl NodeSetup {
     pub fn new(settings: Settings) -> Result<Self> {
         let cpus = if settings.local_dir.is_none() { Processors::detect()? } else { Processors::default() };
-        Ok(Self { spool: Spool::within(&settings.dir), cpus, hooks: settings.hooks(), settings })
+        Ok(Self {
+            spool: Spool::within(&settings.dir),
+            cpus,
+            hooks: settings.hooks(),
+            settings,
+            lendable: Cell::default(),
+        })
+    }
+
+    /// Whether there is a hook for loans. Their folder is listed again only when it has changed.
+    pub fn is_lendable(&self) -> bool {
+        let Ok(changed) = self.hooks.folder.metadata().and_then(|folder| folder.modified()) else { return false };
+        if let Some((_, is_lendable)) = self.lendable.get().filter(|&(then, _)| then == changed) {
+            return is_lendable;
+        }
+        // A file system's clock is coarse, so a second change could still come with the same time.
+        let is_settled = changed.elapsed().is_ok_and(|age| age > Duration::from_secs(2));
+        let is_lendable = self.hooks.lend();
+        self.lendable.set(is_settled.then_some((changed, is_lendable)));
+        is_lendable
     }
 
     /// Names all that an attempt could leave behind, before any of it exists.

@@ -10,8 +10,9 @@ use std::os::unix::net::UnixListener;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, Signal};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
-use rota_model::{AttemptId, JobId};
 use rota_proto::VERSION;
 use rota_system::Program;
 use rota_system::process::{self, sockets};
@@ -41,10 +42,18 @@ impl Spawner {
         Ok(Self(socket))
     }
 
+    /// Fails if the process is gone.
+    pub fn check(&self) -> io::Result<()> {
+        // It says nothing after its greeting, so only its end makes the socket readable.
+        match poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) {
+            Ok(1..) => Err(io::ErrorKind::BrokenPipe.into()),
+            _ => Ok(()),
+        }
+    }
+
     /// The new supervisor takes over `listener`. If it cannot start, the socket just closes.
-    pub fn spawn(&self, id: AttemptId, listener: UnixListener) -> io::Result<()> {
-        let note = u128::from(id.job.0) << 32 | u128::from(id.attempt);
-        sockets::send_descriptor(self.0.as_fd(), &note.to_ne_bytes(), listener.as_fd())
+    pub fn spawn(&self, listener: UnixListener) -> io::Result<()> {
+        sockets::send_descriptor(self.0.as_fd(), &[0], listener.as_fd())
     }
 }
 
@@ -56,16 +65,15 @@ pub(crate) fn serve(setup: &NodeSetup) -> Result<()> {
     nix::unistd::setsid()?;
     nix::sys::prctl::set_name(c"rota-spawner")?;
     std::env::set_current_dir("/")?;
+    // Once for all jobs, which then only have to unblock them.
+    process::reset_signals()?;
+    SigSet::from(Signal::SIGPIPE).thread_block()?;
     process::disown_children();
     agent.write_all(VERSION.as_bytes())?;
 
-    let mut note = [0; size_of::<u128>()];
-    while let Some(listener) = sockets::receive_descriptor(agent.as_fd(), &mut note)? {
-        let note = u128::from_ne_bytes(note);
-        let id = AttemptId { job: JobId((note >> 32) as u64), attempt: note as u32 };
-        if let Err(error) = process::fork(&[listener.as_raw_fd()], || job::run(setup, id, listener.into()).map(|()| 0))
-        {
-            let _ = writeln!(io::stderr(), "rota: cannot fork the supervisor of job {}: {error}", id.job);
+    while let Some(listener) = sockets::receive_descriptor(agent.as_fd(), &mut [0])? {
+        if let Err(error) = process::fork(&[listener.as_raw_fd()], || job::run(setup, listener.into()).map(|()| 0)) {
+            let _ = writeln!(io::stderr(), "rota: cannot fork a supervisor: {error}");
         }
     }
     Ok(())

@@ -9,6 +9,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use prost::Message;
 use rota_model::{AttemptId, Ended, JobId};
 use rota_proto::AttemptRecord;
@@ -19,6 +20,11 @@ use crate::wire::{frame, split_frame};
 
 const BOOT_FILE: &str = "boot";
 const TERM_FILE: &str = "term";
+/// Begins the name of the folder of a supervisor that waits for its next attempt.
+const IDLE: &str = "idle-";
+const SOCKET: &str = "supervisor.sock";
+const SCRIPT: &str = "script";
+const SPARE_TMP_DIR: &str = "spare-tmp";
 
 /// A leader's right to give orders. A restored cluster counts its terms anew, in a later epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,6 +85,14 @@ impl Spool {
         Ok(ids)
     }
 
+    /// Removes the folders of the supervisors that an earlier agent had kept waiting. They have ended with it.
+    pub fn remove_idle(&self) {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        for entry in entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(IDLE.as_bytes())) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+
     /// Also those that are only about to start.
     pub fn ids(&self) -> io::Result<Vec<AttemptId>> {
         let parse = |name: &str| {
@@ -109,9 +123,14 @@ impl Spool {
     pub fn attempt(&self, id: AttemptId) -> AttemptFolder {
         AttemptFolder(self.0.join(format!("{}.{}", id.job, id.attempt)))
     }
+
+    /// A name for the folder of that attempt's supervisor, while it waits for the next.
+    pub fn idle_after(&self, id: AttemptId) -> AttemptFolder {
+        AttemptFolder(self.0.join(format!("{IDLE}{}-{}", id.job, id.attempt)))
+    }
 }
 
-/// Holds an attempt's record, sockets, script and node files.
+/// Holds an attempt's record, sockets, script and node files. It goes on to the next attempt with its supervisor.
 #[derive(Clone)]
 pub struct AttemptFolder(PathBuf);
 
@@ -125,7 +144,38 @@ impl AttemptFolder {
     }
 
     pub fn socket(&self) -> PathBuf {
-        self.0.join("supervisor.sock")
+        self.0.join(SOCKET)
+    }
+
+    pub fn script(&self) -> PathBuf {
+        self.0.join(SCRIPT)
+    }
+
+    pub fn spare_tmp_dir(&self) -> PathBuf {
+        self.0.join(SPARE_TMP_DIR)
+    }
+
+    /// The supervisor's socket goes along. It fails if `other` exists.
+    pub fn rename_to(&self, other: &Self) -> io::Result<()> {
+        Ok(renameat2(AT_FDCWD, &self.0, AT_FDCWD, &other.0, RenameFlags::RENAME_NOREPLACE)?)
+    }
+
+    /// Removes the files that were its last attempt's alone, the record among them.
+    pub fn tidy(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.0)? {
+            let name = entry?.file_name();
+            if [SOCKET, SCRIPT, SPARE_TMP_DIR].iter().all(|kept| name != *kept) {
+                fs::remove_file(self.0.join(name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// This may wait for the disk.
+    pub fn remove(&self) -> io::Result<()> {
+        // An open folder is freed when it is closed, and not while the spool is locked for its removal.
+        let _open = File::open(&self.0)?;
+        fs::remove_dir_all(&self.0)
     }
 
     pub fn step_socket(&self, step: u32) -> PathBuf {
@@ -152,11 +202,13 @@ impl AttemptFolder {
 
     /// Removes the folder unless it has a record. A supervisor that is just starting either wins the
     /// race and runs, or finds no folder for its record.
-    fn withdraw(&self) -> bool {
+    pub fn withdraw(&self) -> bool {
         if self.0.join("record").exists() {
             return false;
         }
         let _ = fs::remove_file(self.socket());
+        let _ = fs::remove_file(self.script());
+        let _ = fs::remove_dir(self.spare_tmp_dir());
         fs::remove_dir(&self.0).is_ok()
     }
 }

@@ -28,6 +28,10 @@ const MAX_PROLOG_OUTPUT_BYTES: u64 = 1 << 20;
 /// More than a program can be started with.
 const MAX_ENVIRONMENT_BYTES: u64 = 128 << 20;
 
+pub fn site_has_any(hooks: &Hooks) -> bool {
+    hooks.has(PROLOG) || hooks.has(EPILOG)
+}
+
 /// For a task that has become its user, and has its streams. `own` is the step's program, or empty.
 pub fn run_prologs(
     attempt: &Attempt,
@@ -115,7 +119,7 @@ impl TaskEpilog {
             unistd::setsid()?;
             attempt.confinement.enter()?;
             user::assume(&attempt.job().user)?;
-            process::reset_signals()?;
+            process::unblock_signals()?;
             let (mut file, mut entries) = (&self.environment, Vec::new());
             file.rewind().and_then(|()| file.take(MAX_ENVIRONMENT_BYTES).read_to_end(&mut entries))?;
             let environment = Environment::parse(&entries);

@@ -17,6 +17,7 @@ mod loans;
 mod login;
 mod memory;
 mod power;
+mod reuse;
 mod samples;
 mod sickness;
 mod starting;

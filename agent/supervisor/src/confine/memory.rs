@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 use std::time::Instant;
 
 use nix::unistd::Pid;
@@ -133,7 +135,9 @@ pub struct KernelKills {
 
 impl KernelKills {
     pub fn of_the_node() -> Self {
-        let counts = std::fs::read_to_string("/proc/vmstat").unwrap_or_default();
+        // With room for all of it, since the file tells no size and would be read in ten small parts.
+        let mut counts = String::with_capacity(16 << 10);
+        let _ = File::open("/proc/vmstat").and_then(|mut file| file.read_to_string(&mut counts));
         let killed = counts.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok());
         Self { killed: killed.unwrap_or(0), at_limit: 0 }
     }

@@ -3,8 +3,9 @@
 pub mod cgroup;
 mod devices;
 pub mod memory;
+pub mod oom_score;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::sched::{CpuSet, sched_setaffinity};
@@ -33,10 +34,13 @@ fn pin_process(pid: Pid, cpus: &[u32]) -> Result<()> {
     if cpus.is_empty() {
         return Ok(());
     }
+    let pinned = cpu_set(cpus).and_then(|set| sched_setaffinity(pid, &set));
+    pinned.with_context(|| format!("cannot bind to the CPUs {cpus:?}"))
+}
+
+pub fn cpu_set(cpus: &[u32]) -> nix::Result<CpuSet> {
     let mut set = CpuSet::new();
-    (cpus.iter().try_for_each(|&cpu| set.set(cpu as usize)))
-        .and_then(|()| sched_setaffinity(pid, &set))
-        .with_context(|| format!("cannot bind to the CPUs {cpus:?}"))
+    cpus.iter().try_for_each(|&cpu| set.set(cpu as usize)).map(|()| set)
 }
 
 pub struct Confinement {
@@ -61,14 +65,18 @@ impl Confinement {
     /// For a child of the supervisor, before it becomes the user.
     pub fn enter(&self) -> Result<()> {
         self.cgroup.as_ref().map_or(Ok(()), Cgroup::enter)?;
-        // A node that runs out of memory then kills in its jobs, and not in the system. Containers may forbid this.
-        let _ = std::fs::write("/proc/self/oom_score_adj", "500");
+        oom_score::raise("self");
         pin(&self.cpus)
     }
 
     /// The kernel's numbers. Empty if jobs are not pinned.
     pub fn cpus(&self) -> &[u32] {
         &self.cpus
+    }
+
+    /// The file by which a process enters the cgroup, if there is one.
+    pub fn cgroup_entrance(&self) -> Option<PathBuf> {
+        self.cgroup.as_ref().map(|cgroup| cgroup.path().join("cgroup.procs"))
     }
 
     pub fn has_cgroup(&self) -> bool {
@@ -78,7 +86,7 @@ impl Confinement {
     /// As `enter`, for a process that is no child of the supervisor.
     pub fn take_in(&self, pid: Pid) -> Result<()> {
         self.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.take_in(pid))?;
-        let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), "500");
+        oom_score::raise(pid);
         pin_process(pid, &self.cpus)
     }
 

@@ -7,6 +7,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags};
+use nix::sys::signalfd::SignalFd;
 use rota_model::live::ShareSample;
 use rota_model::{Refusal, Report};
 use rota_proto::convert::write;
@@ -23,6 +24,8 @@ const TUNNEL_PATIENCE: Duration = Duration::from_secs(1);
 pub struct ControlSocket {
     listener: UnixListener,
     agent: Wire,
+    has_first_agent: bool,
+    is_reused: bool,
     callers: Vec<Caller>,
 }
 
@@ -34,17 +37,45 @@ struct Caller {
 }
 
 impl ControlSocket {
-    /// Waits for the first instruction. `None` if the agent died before it gave one.
-    pub fn open(listener: UnixListener) -> io::Result<Option<(Self, Instruction)>> {
-        let mut agent = Wire::new(listener.accept()?.0)?;
+    pub fn open(listener: UnixListener) -> io::Result<Self> {
+        let agent = Wire::new(listener.accept()?.0)?;
         listener.set_nonblocking(true)?;
+        Ok(Self { listener, agent, has_first_agent: true, is_reused: false, callers: Vec::new() })
+    }
+
+    /// Whether it still talks to the agent whose spawner has forked it. Any other may be of another version.
+    pub fn has_first_agent(&self) -> bool {
+        self.has_first_agent && !self.agent.is_closed()
+    }
+
+    /// Waits for the first instruction of an attempt. `None` if the agent has none, or is gone.
+    pub fn await_attempt(&mut self, signals: &SignalFd) -> io::Result<Option<Instruction>> {
+        let is_reused = std::mem::replace(&mut self.is_reused, true);
+        self.callers.clear();
         loop {
-            agent.exchange();
-            if let Some(ToSupervisor { message: Some(Message::Instruction(first)) }) = agent.receive() {
-                return Ok(Some((Self { listener, agent, callers: Vec::new() }, first.try_into()?)));
+            self.agent.exchange();
+            // Those without an account are late ones for the last attempt.
+            let first = from_fn(|| self.agent.receive::<ToSupervisor>()).find_map(|it| match it.message {
+                Some(Message::Instruction(first)) if first.account.is_some() => Some(first),
+                _ => None,
+            });
+            if is_reused {
+                // These may have connected under the folder's last name, and must not be answered for the next job.
+                while self.listener.accept().is_ok() {}
+                while let Some(signal) = signals.read_signal()? {
+                    if signal.ssi_signo as i32 == libc::SIGTERM {
+                        return Ok(None);
+                    }
+                }
             }
-            let Some(interest) = agent.interest() else { return Ok(None) };
-            process::wait_for(&mut [interest], Instant::now() + Duration::from_secs(60))?;
+            if let Some(first) = first {
+                return Ok(Some(first.try_into()?));
+            }
+            let Some(agent) = self.agent.interest() else { return Ok(None) };
+            let [listener, signals] =
+                [self.listener.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            let interests = if is_reused { &mut [agent, listener, signals][..] } else { &mut [agent] };
+            process::wait_for(interests, Instant::now() + Duration::from_secs(60))?;
         }
     }
 
@@ -63,7 +94,7 @@ impl ControlSocket {
             caller.wire.exchange();
             match caller.wire.receive::<ToSupervisor>().and_then(|it| it.message) {
                 Some(Message::Instruction(first)) => {
-                    (self.agent, is_new_agent) = (caller.wire, true);
+                    (self.agent, self.has_first_agent, is_new_agent) = (caller.wire, false, true);
                     instructions.extend(Instruction::try_from(first));
                     instructions.extend(instructions_on(&mut self.agent));
                 }

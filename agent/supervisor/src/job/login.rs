@@ -115,7 +115,7 @@ fn progress_file(attempt: &Attempt) -> PathBuf {
 
 /// Comes before [`Start::after_login`], in the supervisor.
 pub fn prepare(attempt: &Attempt) -> Result<()> {
-    attempt.give_file(&progress_file(attempt), b"yes", 0o600)
+    attempt.give_file(&progress_file(attempt), b"yes", 0o600).map(drop)
 }
 
 /// As when the profile runs `exec zsh`, which reads no commands and exits with 0.

@@ -10,7 +10,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 use nix::fcntl::OFlag;
 use nix::unistd::{self, Pid};
@@ -18,22 +18,31 @@ use rota_launch::environment::Environment;
 use rota_model::output::{self, Writer};
 use rota_model::text::printable;
 use rota_model::{AppliedLimit, Dialect, Job, JobFiles, JobState, Outcome};
+use rota_system::process::spawn::{Spawn, Spawned};
 use rota_system::process::{self, limits, user};
 
 use super::login::{self, Start};
 use crate::attempt::Attempt;
+use crate::confine::{self, oom_score};
 use crate::task_hooks::{self, TaskEpilog};
 
 /// How long a file system may take over the last line.
 const LAST_LINE_SECONDS: u32 = 30;
+const TASK_PID: &str = "SLURM_TASK_PID";
 
 pub struct Script {
     pub pid: Pid,
-    /// Holds the reason if the child did not get as far as the script.
-    failure: File,
-    /// Kept while a login shell stands between this process and the script.
+    child: Child,
+    /// Kept while the script may have to be started again, in another way.
     files: Option<JobFiles>,
     epilog: Option<TaskEpilog>,
+}
+
+enum Child {
+    /// With the score that this process has for as long as the child shares its memory.
+    Spawned(Spawned, Option<oom_score::Borrowed>),
+    /// With a pipe that holds the reason if it did not get as far as the script.
+    Forked(File),
 }
 
 /// Why the child did not get as far as the script.
@@ -76,8 +85,12 @@ enum StartMethod {
 impl Script {
     /// Does not wait for the child, since the user's files may be slow to open.
     pub fn start(attempt: &Attempt, files: JobFiles, limits: &[AppliedLimit]) -> Result<Self> {
-        attempt.give_file(&script_path(attempt), &files.script, 0o700)?;
         let launch = &attempt.job().spec.launch;
+        if is_plain(attempt)
+            && let Ok(script) = Self::spawn(attempt, &files, limits)
+        {
+            return Ok(Self { files: Some(files), ..script });
+        }
         if launch.dialect == Dialect::Slurm || launch.container.is_some() {
             return Self::fork(attempt, &files, limits, StartMethod::Direct);
         }
@@ -86,10 +99,54 @@ impl Script {
         Ok(Self { files: Some(files), ..script })
     }
 
-    /// For a process that has exited: starts the script without a login, if the login never came to it.
+    /// For a process that has exited: starts the script in another way, if that process never came to it.
     pub fn start_if_skipped(&self, attempt: &Attempt, limits: &[AppliedLimit]) -> Option<Result<Self>> {
         let files = self.files.as_ref()?;
-        login::never_came_to_script(attempt).then(|| Self::fork(attempt, files, limits, StartMethod::AfterFailedLogin))
+        let method = match &self.child {
+            // A fork can do more, such as create directories, and says what is wrong.
+            Child::Spawned(spawned, _) => spawned.has_given_up().then_some(StartMethod::Direct),
+            Child::Forked(_) => login::never_came_to_script(attempt).then_some(StartMethod::AfterFailedLogin),
+        };
+        Some(Self::fork(attempt, files, limits, method?))
+    }
+
+    /// Takes this process's own score back, once that no longer changes the child's.
+    pub fn settle(&mut self) {
+        if let Child::Spawned(spawned, score) = &mut self.child {
+            score.take_if(|_| spawned.has_own_memory());
+        }
+    }
+
+    /// Does what `become_user` and `become_script` do for a plain script, without the cost of a fork.
+    fn spawn(attempt: &Attempt, files: &JobFiles, limits: &[AppliedLimit]) -> Result<Self> {
+        let (job, path, cpus) = (attempt.job(), attempt.folder.script(), attempt.confinement.cpus());
+        let launch = &job.spec.launch;
+        let (interpreter, option) = interpreter(attempt, &files.script);
+        ensure!(interpreter.is_absolute(), "the interpreter has to be looked for");
+        let arguments = launch.arguments.iter().map(|argument| user::path(argument).as_os_str());
+        let words = [interpreter.as_os_str()].into_iter().chain(option).chain([path.as_os_str()]).chain(arguments);
+        let (work_dir, (stdout, stderr)) = (user::work_dir(&attempt.account, launch), output_paths(job));
+        let mut environment = environment(attempt, Environment::parse(&files.environment))?;
+        environment.set("PWD", work_dir);
+        environment.remove(TASK_PID);
+        let spawn = Spawn {
+            cgroup: attempt.confinement.cgroup_entrance(),
+            cpus: if cpus.is_empty() { None } else { Some(confine::cpu_set(cpus)?) },
+            user: &job.user,
+            umask: launch.umask,
+            work_dir,
+            stderr: &stderr,
+            stdout: &stdout,
+            append: launch.append,
+            stdin: &file_path(job, &launch.stdin, b""),
+            limits,
+            command: &words.collect::<Vec<_>>(),
+            environment: environment.encode(),
+            pid_variable: TASK_PID,
+        };
+        let score = oom_score::Borrowed::take();
+        let spawned = spawn.start()?;
+        Ok(Self { pid: spawned.pid, child: Child::Spawned(spawned, score), files: None, epilog: None })
     }
 
     fn fork(attempt: &Attempt, files: &JobFiles, limits: &[AppliedLimit], method: StartMethod) -> Result<Self> {
@@ -107,7 +164,7 @@ impl Script {
             File::from(report).write_all(&failure.encode())?;
             Ok(1)
         });
-        Ok(Self { pid: pid.context("cannot fork")?, failure: failure.into(), files: None, epilog })
+        Ok(Self { pid: pid.context("cannot fork")?, child: Child::Forked(failure.into()), files: None, epilog })
     }
 
     /// For a script that has exited. Gives the process that runs its task epilog, if it has one.
@@ -118,7 +175,10 @@ impl Script {
     /// The error is the node's fault, which kept the script from starting.
     pub fn outcome(&mut self, status: ExitStatus) -> Result<Outcome, String> {
         let mut failure = Vec::new();
-        let _ = self.failure.read_to_end(&mut failure);
+        match &mut self.child {
+            Child::Spawned(_, score) => *score = None,
+            Child::Forked(pipe) => _ = pipe.read_to_end(&mut failure),
+        }
         let message = match StartFailure::decode(&failure) {
             Some(StartFailure::Node(fault)) => return Err(fault),
             Some(StartFailure::Job(cause)) => cause,
@@ -130,8 +190,16 @@ impl Script {
     }
 }
 
-fn script_path(attempt: &Attempt) -> PathBuf {
-    attempt.folder.path().join("script")
+/// Whether nothing has to be run, created or looked at as the user before the script starts.
+fn is_plain(attempt: &Attempt) -> bool {
+    let launch = &attempt.job().spec.launch;
+    launch.dialect == Dialect::Slurm
+        && launch.container.is_none()
+        && !launch.login_environment
+        && !launch.keeps_tmp_dir
+        && launch.stdout_in_directory.is_empty()
+        && launch.stderr_in_directory.is_empty()
+        && !task_hooks::site_has_any(&attempt.setup.hooks)
 }
 
 fn become_user(attempt: &Attempt) -> Result<()> {
@@ -139,7 +207,7 @@ fn become_user(attempt: &Attempt) -> Result<()> {
     attempt.confinement.enter()?;
     user::assume(&attempt.job().user)?;
     // So that a job which hangs on opening a file can be cancelled.
-    Ok(process::reset_signals()?)
+    Ok(process::unblock_signals()?)
 }
 
 fn become_script(
@@ -149,7 +217,7 @@ fn become_script(
     method: StartMethod,
     epilog: Option<&TaskEpilog>,
 ) -> Result<Infallible> {
-    let (job, path) = (attempt.job(), &script_path(attempt));
+    let (job, path) = (attempt.job(), &attempt.folder.script());
     let launch = &job.spec.launch;
     let work_dir = user::settle_in(&attempt.account, launch)?;
 
@@ -177,11 +245,7 @@ fn become_script(
 
     task_hooks::run_prologs(attempt, b"", epilog, &mut environment)?;
 
-    let (interpreter, option) = match shebang(&files.script) {
-        _ if !launch.shell.is_empty() => (user::path(&launch.shell), None),
-        Some((program, option)) => (Path::new(program), option),
-        None => (user::path(&attempt.account.shell), None),
-    };
+    let (interpreter, option) = interpreter(attempt, &files.script);
     let arguments = launch.arguments.iter().map(|argument| user::path(argument).as_os_str()).collect();
     let start = Start { interpreter, option, script: path, arguments, work_dir: &work_dir, own_path };
     limits::apply(limits).context("cannot set the process limits")?;
@@ -213,6 +277,16 @@ fn environment(attempt: &Attempt, submitted: Environment) -> Result<Environment>
         environment.create_tmp_dir();
     }
     Ok(environment)
+}
+
+/// With its one argument.
+fn interpreter<'a>(attempt: &'a Attempt, script: &'a [u8]) -> (&'a Path, Option<&'a OsStr>) {
+    let shell = &attempt.job().spec.launch.shell;
+    match shebang(script) {
+        _ if !shell.is_empty() => (user::path(shell), None),
+        Some((program, option)) => (Path::new(program), option),
+        None => (user::path(&attempt.account.shell), None),
+    }
 }
 
 /// The interpreter and its one argument, as the kernel reads them. Running it from here works also
@@ -249,7 +323,7 @@ fn file_path(job: &Job, pattern: &[u8], in_directory: &[u8]) -> PathBuf {
 pub fn write_last_line(attempt: &Attempt, words: &str) {
     let job = attempt.job();
     let write = || -> Result<()> {
-        process::reset_signals()?;
+        process::unblock_signals()?;
         unistd::alarm::set(LAST_LINE_SECONDS);
         user::assume(&job.user)?;
         user::settle_in(&attempt.account, &job.spec.launch)?;

@@ -202,6 +202,7 @@ impl<'a> Supervisor<'a> {
             return;
         }
         if self.runs_script && !self.attempt.job().steps.is_empty() {
+            self.script.iter_mut().for_each(Script::settle);
             self.memory.measure_script_apart(&self.attempt);
         }
         // While the job is stopping, its steps are told together with the rest of it.
@@ -271,6 +272,7 @@ impl<'a> Supervisor<'a> {
         if Instant::now() < self.next_tick {
             return;
         }
+        self.script.iter_mut().for_each(Script::settle);
         self.pause.enforce();
         self.guests.tick(&self.attempt);
         self.guests.follow_suspension(&self.attempt, self.pause.is_on());

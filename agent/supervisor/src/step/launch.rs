@@ -196,7 +196,7 @@ impl Plan<'_> {
         unistd::setsid()?;
         self.attempt.confinement.enter()?;
         user::assume(&job.user)?;
-        process::reset_signals()?;
+        process::unblock_signals()?;
         let gpus = self.bind(local)?;
         let work_dir = user::settle_in(&self.attempt.account, launch)?;
         match given.terminal.take() {

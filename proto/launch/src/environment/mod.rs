@@ -95,17 +95,17 @@ pub struct Environment(BTreeMap<OsString, OsString>);
 impl Environment {
     /// From `NAME=value` entries, each ended by a NUL.
     pub fn parse(entries: &[u8]) -> Self {
-        let pairs = entries.split_str("\0").filter_map(|entry| entry.split_once_str("="));
+        let pairs = entries.split(|&byte| byte == 0).filter_map(|entry| {
+            let equals = entry.find_byte(b'=')?;
+            Some((&entry[..equals], &entry[equals + 1..]))
+        });
         pairs.map(|(name, value)| (OsStr::from_bytes(name).into(), OsStr::from_bytes(value).into())).collect()
     }
 
     /// What `parse` reads.
     pub fn encode(&self) -> Vec<u8> {
-        self.iter()
-            .flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"])
-            .flatten()
-            .copied()
-            .collect()
+        let parts = self.iter().flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"]);
+        parts.collect::<Vec<_>>().concat()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&OsString, &OsString)> {

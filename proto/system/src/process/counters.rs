@@ -38,7 +38,7 @@ impl Counters {
 }
 
 /// From the third on. The second is a name, and may hold anything.
-fn stat_fields(pid: Pid) -> Option<Vec<u64>> {
+pub(super) fn stat_fields(pid: Pid) -> Option<Vec<u64>> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let fields = stat.rsplit_once_str(")")?.1.to_str().ok()?.split_whitespace();
     Some(fields.map(|field| field.parse().unwrap_or(0)).collect())

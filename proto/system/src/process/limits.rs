@@ -1,6 +1,7 @@
 //! The process limits that a job starts with, and where each comes from.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rota_model::{AppliedLimit, LimitOrigin, ProcessLimit};
@@ -19,16 +20,22 @@ const LIMITS: [(&str, Resource, bool); 10] = [
     ("STACK", Resource::RLIMIT_STACK, false),
 ];
 
-/// Starts from this process's limits, which are the node's, and takes each of `wishes` in turn.
+/// The soft and the hard value of each, as this process first found them.
+fn of_the_node() -> nix::Result<&'static [(u64, u64)]> {
+    static FOUND: OnceLock<nix::Result<Vec<(u64, u64)>>> = OnceLock::new();
+    let found = FOUND.get_or_init(|| LIMITS.iter().map(|&(_, resource, _)| getrlimit(resource)).collect());
+    found.as_deref().map_err(|&errno| errno)
+}
+
+/// Starts from the node's limits, and takes each of `wishes` in turn.
 pub fn resolve(wishes: &[ProcessLimit]) -> nix::Result<Vec<AppliedLimit>> {
-    let resolve_one = |&(name, resource, raised): &(&str, Resource, bool)| {
-        let (soft, hard) = getrlimit(resource)?;
+    let resolve_one = |(&(name, _, raised), &(soft, hard)): (&(&str, Resource, bool), &(u64, u64))| {
         let start = if raised && soft < hard { (hard, LimitOrigin::NodeHard) } else { (soft, LimitOrigin::Node) };
         let wishes = wishes.iter().filter(|wish| wish.name == name);
         let (soft, origin) = wishes.fold(start, |so_far, wish| grant(so_far, hard, wish));
-        Ok(AppliedLimit { name: name.into(), soft, origin })
+        AppliedLimit { name: name.into(), soft, origin }
     };
-    LIMITS.iter().map(resolve_one).collect()
+    Ok(LIMITS.iter().zip(of_the_node()?).map(resolve_one).collect())
 }
 
 fn grant(so_far: (u64, LimitOrigin), hard: u64, wish: &ProcessLimit) -> (u64, LimitOrigin) {
@@ -40,10 +47,21 @@ fn grant(so_far: (u64, LimitOrigin), hard: u64, wish: &ProcessLimit) -> (u64, Li
     }
 }
 
+/// Those of `limits` that a child does not inherit, each with its soft and its hard value.
+pub(super) fn changes(limits: &[AppliedLimit]) -> nix::Result<Vec<(Resource, u64, u64)>> {
+    let mut changes = Vec::new();
+    for ((&(_, resource, _), &(soft, hard)), limit) in LIMITS.iter().zip(of_the_node()?).zip(limits) {
+        // A step's runner has raised that one for itself.
+        if limit.soft != soft || (resource == Resource::RLIMIT_NOFILE && soft < hard) {
+            changes.push((resource, limit.soft, hard));
+        }
+    }
+    Ok(changes)
+}
+
 /// Sets what [`resolve`] gave.
 pub fn apply(limits: &[AppliedLimit]) -> nix::Result<()> {
-    (LIMITS.iter().zip(limits))
-        .try_for_each(|(&(_, resource, _), limit)| setrlimit(resource, limit.soft, getrlimit(resource)?.1))
+    changes(limits)?.into_iter().try_for_each(|(resource, soft, hard)| setrlimit(resource, soft, hard))
 }
 
 /// The hard limits that are the administrator's choice. The kernel derives NPROC from the size of memory.

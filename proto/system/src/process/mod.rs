@@ -9,6 +9,7 @@ pub mod numa;
 pub mod nvml;
 pub mod pmix;
 pub mod sockets;
+pub mod spawn;
 pub mod terminal;
 pub mod tree;
 pub mod user;
@@ -18,6 +19,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Child, Command, ExitStatus};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -26,7 +28,6 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SIGKILL, SigSet, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::stat::{Mode, umask};
-use nix::sys::time::TimeValLike;
 use nix::unistd::{ForkResult, Pid};
 use rota_model::units::KIB;
 use rota_model::{Bytes, Usage};
@@ -41,6 +42,7 @@ pub fn fork(keep: &[RawFd], child: impl FnOnce() -> anyhow::Result<u8>) -> io::R
     if let ForkResult::Parent { child } = unsafe { nix::unistd::fork() }? {
         return Ok(child);
     }
+    forget_reaped();
     let code = match catch_unwind(AssertUnwindSafe(|| close_all_but(keep).map_err(Into::into).and_then(|()| child()))) {
         Ok(Ok(code)) => code,
         Ok(Err(error)) => {
@@ -91,7 +93,12 @@ pub fn signals_as_events() -> io::Result<SignalFd> {
     Ok(SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
 }
 
-/// Undoes whatever the agent's own starter, such as `nohup`, and its forks did to signals.
+/// For a child of a supervisor that is about to do a job's work. The spawner has reset all else about signals.
+pub fn unblock_signals() -> io::Result<()> {
+    Ok(SigSet::empty().thread_set_mask()?)
+}
+
+/// Undoes whatever the agent and its own starter, such as `nohup`, did to signals.
 pub fn reset_signals() -> io::Result<()> {
     let default = [0u64; 8];
     for number in 1..=libc::SIGRTMAX() {
@@ -99,7 +106,7 @@ pub fn reset_signals() -> io::Result<()> {
         // SAFETY: the kernel only reads `default`, which is larger than its `sigaction`.
         unsafe { libc::syscall(libc::SYS_rt_sigaction, number, &default, 0usize, size_of::<u64>()) };
     }
-    Ok(SigSet::empty().thread_set_mask()?)
+    unblock_signals()
 }
 
 /// Starts a program without the signal mask and the umask that the agent's processes keep.
@@ -145,28 +152,42 @@ pub enum Reaped {
     NoChildren,
 }
 
-/// Collects one child that has ended, without waiting.
-pub fn reap() -> Reaped {
-    let mut status = 0;
-    // SAFETY: `status` outlives the call.
-    match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
-        0 => Reaped::AllRunning,
-        -1 => Reaped::NoChildren,
-        pid => Reaped::Child(Pid::from_raw(pid), ExitStatus::from_raw(status)),
-    }
+/// The kernel has such a sum too, but its peak cannot be reset between two jobs of one supervisor.
+fn reaped() -> MutexGuard<'static, Usage> {
+    static REAPED: LazyLock<Mutex<Usage>> = LazyLock::new(Mutex::default);
+    REAPED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// What the reaped descendants have used. The peak is that of the largest single process.
+/// Collects one child that has ended, without waiting.
+pub fn reap() -> Reaped {
+    // SAFETY: all zeros are a valid `rusage`.
+    let (mut status, mut used): (_, libc::rusage) = (0, unsafe { std::mem::zeroed() });
+    // SAFETY: `status` and `used` outlive the call.
+    let pid = match unsafe { libc::wait4(-1, &mut status, libc::WNOHANG, &mut used) } {
+        0 => return Reaped::AllRunning,
+        -1 => return Reaped::NoChildren,
+        pid => Pid::from_raw(pid),
+    };
+    let length = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    let mut sum = reaped();
+    sum.peak_memory = sum.peak_memory.max(Bytes(used.ru_maxrss as u64 * KIB));
+    sum.user_cpu += length(used.ru_utime);
+    sum.system_cpu += length(used.ru_stime);
+    Reaped::Child(pid, ExitStatus::from_raw(status))
+}
+
+/// What those that [`reap`] has collected have used, with their descendants. The peak is that of the largest process.
 pub fn reaped_usage() -> Usage {
-    getrusage(UsageWho::RUSAGE_CHILDREN).map_or_else(
-        |_| Usage::default(),
-        |usage| Usage {
-            peak_memory: Bytes(usage.max_rss() as u64 * KIB),
-            user_cpu: Duration::from_millis(usage.user_time().num_milliseconds() as u64),
-            system_cpu: Duration::from_millis(usage.system_time().num_milliseconds() as u64),
-            ..Usage::default()
-        },
-    )
+    *reaped()
+}
+
+pub fn forget_reaped() {
+    *reaped() = Usage::default();
+}
+
+/// The most memory that this process has had resident.
+pub fn own_peak_memory() -> io::Result<Bytes> {
+    Ok(Bytes(getrusage(UsageWho::RUSAGE_SELF)?.max_rss() as u64 * KIB))
 }
 
 /// Sleeps until one of `fds` is ready, or at most until `deadline`.

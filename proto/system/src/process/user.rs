@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions};
 use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -22,11 +23,16 @@ pub fn check_servable(uid: u32) -> Result<()> {
     Ok(())
 }
 
-/// There is no way back.
-pub fn assume(user: &User) -> Result<()> {
+pub(super) fn check_assumable(user: &User) -> Result<()> {
     check_servable(user.uid.0)?;
     // To the kernel, this id means "leave it as it is".
     ensure!(user.uid.0 != u32::MAX && user.gid != u32::MAX, "{} is not a user or group id", u32::MAX);
+    Ok(())
+}
+
+/// There is no way back.
+pub fn assume(user: &User) -> Result<()> {
+    check_assumable(user)?;
     if !Uid::effective().is_root() {
         return Ok(());
     }
@@ -41,9 +47,13 @@ pub fn assume(user: &User) -> Result<()> {
 /// Takes on the umask and the working directory of `launch`, and returns that directory.
 pub fn settle_in(account: &UserAccount, launch: &Launch) -> Result<PathBuf> {
     umask(Mode::from_bits_truncate(launch.umask & 0o777));
-    let dir = if launch.work_dir.is_empty() { path(&account.home) } else { path(&launch.work_dir) };
+    let dir = work_dir(account, launch);
     std::env::set_current_dir(dir).with_context(|| format!("cannot enter the working directory {}", dir.display()))?;
     Ok(dir.into())
+}
+
+pub fn work_dir<'a>(account: &'a UserAccount, launch: &'a Launch) -> &'a Path {
+    path(if launch.work_dir.is_empty() { &account.home } else { &launch.work_dir })
 }
 
 pub fn path(bytes: &[u8]) -> &Path {
@@ -63,6 +73,12 @@ pub fn open_output(path: &Path, append: bool) -> Result<File> {
         (opened, _) => opened,
     };
     opened.with_context(|| format!("cannot open the output file {}", absolute(path).display()))
+}
+
+/// Of all the file's extended attributes together, which include its access lists.
+pub fn attribute_names_length(file: &File) -> usize {
+    // SAFETY: with a size of 0, the kernel writes nothing.
+    unsafe { libc::flistxattr(file.as_raw_fd(), std::ptr::null_mut(), 0) }.try_into().unwrap_or(0)
 }
 
 fn absolute(path: &Path) -> PathBuf {
