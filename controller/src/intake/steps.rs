@@ -7,6 +7,7 @@ use rota_model::{Caller, Job, JobId, JobRef, Refusal, Step, StepRequest};
 use rota_proto::StartStepRequest;
 use rota_state::State;
 use rota_state::command::{Action, Once, StartStep};
+use tokio::time::timeout;
 
 use super::once::identity;
 use super::{Intake, once};
@@ -17,6 +18,8 @@ use crate::syntax::SYNTAX;
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 /// A controller that is cut off hears of no change, and must find that out.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(5);
+/// For `awaits_job`. It is short, since a caller that has been stopped meanwhile could not launch its step.
+const JOB_PATIENCE: Duration = Duration::from_millis(500);
 
 impl Intake {
     pub async fn start_step(&self, caller: &Caller, request: StartStepRequest) -> Result<(Job, Step)> {
@@ -28,6 +31,18 @@ impl Intake {
         let once = once(caller, request.idempotency.as_ref(), [id.0.to_be_bytes().into(), step])?;
         let wanted = wanted.try_into()?;
         let mut changes = self.consensus.replica.subscribe(vec![Topic::Job(id)]);
+        if request.awaits_job {
+            let is_pending = || {
+                let state = self.consensus.replica.state();
+                state.own_record(caller, &JobRef::whole(id)).is_ok_and(|job| state.attempt_of(job).is_none())
+            };
+            let started = async {
+                while is_pending() {
+                    changes.changed().await;
+                }
+            };
+            let _ = timeout(JOB_PATIENCE, started).await;
+        }
         // The first try goes by this controller's own view. A refusal or a wait is checked against a current one.
         let mut is_current = false;
         loop {
@@ -48,7 +63,7 @@ impl Intake {
                 }
                 Ok(NextAction::Wait) => {
                     drop(state);
-                    drop(tokio::time::timeout(LOOK_AGAIN_AFTER, changes.changed()).await);
+                    drop(timeout(LOOK_AGAIN_AFTER, changes.changed()).await);
                 }
             }
         }

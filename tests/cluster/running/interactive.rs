@@ -39,6 +39,18 @@ fn a_step_whose_srun_vanishes_ends_and_its_job_goes_on() {
 }
 
 #[test]
+fn srun_has_one_step_whether_its_job_starts_at_once_or_waits() {
+    let cluster = Cluster::start(ONE_NODE);
+    assert_eq!(cluster.run("srun printenv SLURM_STEP_ID"), "0");
+    let blocker = start(&cluster, "--exclusive", "touch ready; sleep 600");
+    let waiting = cluster.spawn("srun printenv SLURM_STEP_ID 2>told");
+    eventually(|| cluster.read("told").contains("queued and waiting"), true);
+    cluster.run(format!("scancel {blocker}"));
+    assert_eq!(waiting.finish().stdout, "0");
+    cluster.await_output("sacct -nP -o JobID,State | grep '\\.[0-9]' | xargs", "1.0|COMPLETED 3.0|COMPLETED");
+}
+
+#[test]
 fn waiting_ends_at_an_interrupt_or_with_immediate() {
     let cluster = Cluster::start(ONE_NODE);
     let blocker = start(&cluster, "-c8", "touch ready; sleep 600");

@@ -55,6 +55,17 @@ impl Allocation {
         patience: Patience,
         signals: &mut Signals,
     ) -> Result<Self> {
+        Self::acquire_and_tell(client, specs, patience, signals, drop).await
+    }
+
+    /// The same, and calls `submitted` as soon as the job has its id.
+    pub async fn acquire_and_tell(
+        client: &Client,
+        specs: Vec<JobSpec>,
+        patience: Patience,
+        signals: &mut Signals,
+        submitted: impl FnOnce(JobId),
+    ) -> Result<Self> {
         let (key, request) = (IdempotencyKey::generate(), submission(specs));
         let submit = async {
             let request = SubmitRequest { idempotency: Some(key.idempotency()), ..request.clone() };
@@ -68,6 +79,7 @@ impl Allocation {
         };
         let SubmitReply { first_id, cluster, .. } = signals.unless_interrupted(submit).await?;
         let id = JobId(first_id);
+        submitted(id);
 
         let started = async {
             let start = timeout(patience.at_most.unwrap_or(Duration::MAX), await_start(client, id, patience));

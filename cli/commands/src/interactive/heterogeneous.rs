@@ -17,8 +17,8 @@ use tokio::time::{Instant, timeout_at};
 use super::allocation::{self, Allocation, Patience};
 use super::launch::Plan;
 use super::signals::Signals;
-use super::start_step;
 use super::step_driver::StepDriver;
+use super::step_start::start_step;
 use super::streams::Streams;
 
 /// A node gives up on a step that is not launched within a minute, so steps wait for each other for less.

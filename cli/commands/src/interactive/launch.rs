@@ -169,6 +169,11 @@ impl Plan {
         }
     }
 
+    /// Whether `follow_job` will leave the request as it is, whatever the job.
+    pub fn is_settled(&self) -> bool {
+        self.request.cpus_per_task <= 1
+    }
+
     /// For the same step, once it has its job. A submit filter may have made that smaller.
     pub fn follow_job(&mut self, job: &Job) {
         let granted = job.spec.request.task_groups()[0].cpus_per_task;

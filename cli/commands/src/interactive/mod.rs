@@ -6,32 +6,28 @@ mod launch;
 mod salloc;
 mod signals;
 mod step_driver;
+mod step_start;
 pub mod streams;
 mod tunnel;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use bstr::BString;
 use rota_dialects::Environment;
 use rota_dialects::slurm::{Options, Tool};
-use rota_model::{Container, Job, JobId, JobKind, JobSpec, JobState, Outcome, Step, StepRequest};
-use rota_proto::{StartStepRequest, convert};
-use rota_rpc::{CallError, Client, IdempotencyKey};
-use tonic::Code;
+use rota_model::{Container, JobKind, JobSpec, JobState, Outcome};
+use rota_rpc::Client;
 
 use self::allocation::{Allocation, Patience};
 use self::launch::Plan;
 pub use self::salloc::salloc;
 use self::signals::Signals;
 use self::step_driver::StepDriver;
+use self::step_start::{EarlyStep, start_step};
 use crate::cluster::Cluster;
 use crate::{caller, console};
-
-/// A step that has waited this long for others says so.
-const TELL_AFTER: Duration = Duration::from_secs(2);
 
 pub fn srun(arguments: Vec<OsString>) -> Result<ExitCode> {
     run(Tool::Srun, arguments)
@@ -68,9 +64,12 @@ pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
         let Some(id) = options.run.job_id else {
             let mut spec = options.job_spec();
             plan.shape_job(&mut spec);
-            let allocation = Allocation::acquire(client, vec![spec], patience, &mut signals).await?;
+            let mut early = None;
+            let ask_early = |id| early = plan.is_settled().then(|| EarlyStep::ask(client, id, &plan.request));
+            let allocation =
+                Allocation::acquire_and_tell(client, vec![spec], patience, &mut signals, ask_early).await?;
             plan.follow_job(&allocation.job);
-            return run_and_release(client, allocation, plan, &mut signals).await;
+            return run_and_release(client, allocation, plan, early, &mut signals).await;
         };
         if let Some(skipped) = options.run.relative {
             plan.skip_nodes(&allocation::look_up(client, id).await?, skipped)?;
@@ -89,7 +88,7 @@ pub fn shell(mut spec: JobSpec, environment: Environment, command: Vec<BString>)
         let (client, mut signals) = (cluster.client(), Signals::catch()?);
         let allocation = Allocation::acquire(client, vec![spec], Patience::default(), &mut signals).await?;
         let plan = Plan::of_shell(&allocation.job, &environment, command);
-        run_and_release(client, allocation, plan, &mut signals).await
+        run_and_release(client, allocation, plan, None, &mut signals).await
     })
 }
 
@@ -107,11 +106,17 @@ async fn run_and_release(
     client: &Client,
     allocation: Allocation,
     plan: Plan,
+    early: Option<EarlyStep>,
     signals: &mut Signals,
 ) -> Result<ExitCode> {
     let job = &allocation.job;
     let result = async {
-        let start = start_step(client, job.id, &plan.request, Patience::default());
+        let start = async {
+            match early {
+                Some(early) => early.finish(client, job.id, &plan.request).await,
+                None => start_step(client, job.id, &plan.request, Patience::default()).await,
+            }
+        };
         let (_, step) = signals.unless_interrupted(start).await?;
         StepDriver::run(client, job, &step, plan, signals).await
     };
@@ -120,51 +125,4 @@ async fn run_and_release(
         result.as_ref().map_or_else(|error| Outcome::because(JobState::Failed, format!("{error:#}")), Clone::clone);
     allocation.release(client, outcome, signals).await;
     Ok(result?.exit_status().into())
-}
-
-async fn start_step(client: &Client, job: JobId, request: &StepRequest, patience: Patience) -> Result<(Job, Step)> {
-    let key = IdempotencyKey::generate();
-    let ask = |immediate| {
-        client.call_waiting(move |mut stub| {
-            let request = StartStepRequest {
-                idempotency: Some(key.idempotency()),
-                job: job.0,
-                step: convert::write(request.clone()),
-                immediate,
-            };
-            async move { stub.start_step(request).await }
-        })
-    };
-    let wait = async {
-        let mut reply = std::pin::pin!(ask(false));
-        if let Ok(reply) = tokio::time::timeout(TELL_AFTER, &mut reply).await {
-            return reply;
-        }
-        patience
-            .tell(format_args!("job {job}: the step waits for others that hold its resources; --overlap shares them"));
-        reply.await
-    };
-    // Asking for it at once tells a step that has to wait from a cluster that is slow to answer.
-    let mut reply = ask(true).await;
-    if reply.as_ref().is_err_and(|error| error.code() == Code::FailedPrecondition) {
-        reply = match tokio::time::timeout(patience.at_most.unwrap_or(Duration::MAX), wait).await {
-            Ok(reply) => reply,
-            // Under the same key, so that a step which has just started is not lost.
-            Err(_) => ask(true).await,
-        };
-    }
-    match reply {
-        Err(error) if error.code() == Code::NotFound => bail!("{error}; check --jobid or SLURM_JOB_ID"),
-        Err(CallError::Refused(refusal)) => match allocation::look_up(client, job).await {
-            Ok(ended) if ended.outcome.is_some() => {
-                bail!("job {job} has ended as {}", allocation::ending(ended.state, ended.outcome.as_ref()))
-            }
-            _ => bail!("{}", refusal.message()),
-        },
-        reply => {
-            let reply = reply?.into_inner();
-            let (job, step) = reply.job.zip(reply.step).context("the cluster's answer lacks the step")?;
-            Ok((job.try_into()?, step.try_into()?))
-        }
-    }
 }
