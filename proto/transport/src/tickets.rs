@@ -4,6 +4,7 @@
 //! from the authority's, so whoever can read or forge one could also sign any certificate. What a full handshake would
 //! check besides is checked here and where the connection is accepted.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
@@ -16,6 +17,10 @@ use tokio_rustls::rustls::server::ProducesTickets;
 
 /// The most that TLS allows.
 const LIFETIME_SECONDS: u32 = 7 * 24 * 3600;
+/// Each is used once, also on a follower that hangs up. These reach the leader among three controllers.
+pub(crate) const TICKETS_SENT: usize = 2;
+/// And these among five.
+const TICKETS_KEPT: usize = 4;
 
 /// A ticket is its salt, the time of its end, and the sealed session.
 #[derive(Debug)]
@@ -62,17 +67,19 @@ impl ProducesTickets for TicketKey {
     }
 }
 
-/// The latest ticket of an agent, from whichever controller. It is used once.
+/// An agent's tickets, from whichever controllers, with the newest first.
 #[derive(Debug, Default)]
-pub(crate) struct LatestTicket(Mutex<Option<Tls13ClientSessionValue>>);
+pub(crate) struct LatestTickets(Mutex<VecDeque<Tls13ClientSessionValue>>);
 
-impl ClientSessionStore for LatestTicket {
+impl ClientSessionStore for LatestTickets {
     fn insert_tls13_ticket(&self, _: ServerName<'static>, ticket: Tls13ClientSessionValue) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(ticket);
+        let mut tickets = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        tickets.truncate(TICKETS_KEPT - 1);
+        tickets.push_front(ticket);
     }
 
     fn take_tls13_ticket(&self, _: &ServerName<'static>) -> Option<Tls13ClientSessionValue> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).pop_front()
     }
 
     fn set_kx_hint(&self, _: ServerName<'static>, _: NamedGroup) {}

@@ -14,7 +14,7 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig, SignatureS
 
 use crate::files::SetupError;
 use crate::host::Certificate;
-use crate::tickets::LatestTicket;
+use crate::tickets::LatestTickets;
 
 const HTTP2: &[u8] = b"h2";
 
@@ -29,17 +29,18 @@ pub struct Identity {
     pub pem: String,
     pub certificate: Certificate,
     signer: Arc<CertifiedKey>,
-    /// A resumed session shows the certificate that began it, so a renewal begins without a ticket.
-    pub(crate) ticket: Arc<LatestTicket>,
+    /// A resumed session shows the certificate that began it, so a renewal begins without tickets.
+    pub(crate) tickets: Arc<LatestTickets>,
 }
 
 #[derive(Debug)]
 pub struct CurrentIdentity(RwLock<Identity>);
 
-/// Its post-quantum key exchange also costs a fraction of `ring`'s P-384, which counts when all agents come at once.
+/// A client offers a key of the first post-quantum group and of the first classical one. That of X25519 is part of the
+/// former, where one of P-384 would cost more than all the rest of the offer.
 fn provider() -> CryptoProvider {
     use aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
-    CryptoProvider { kx_groups: vec![X25519MLKEM768, SECP384R1, X25519, SECP256R1], ..aws_lc_rs::default_provider() }
+    CryptoProvider { kx_groups: vec![X25519MLKEM768, X25519, SECP384R1, SECP256R1], ..aws_lc_rs::default_provider() }
 }
 
 fn unreadable(what: &str) -> SetupError {
@@ -52,7 +53,7 @@ impl Identity {
         let certificate = Certificate::from_der(&der).ok_or_else(|| unreadable("the host's certificate"))?;
         let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| unreadable("the host's key"))?;
         let signer = CertifiedKey::from_der(vec![der], key, &provider())?.into();
-        Ok(Self { pem, certificate, signer, ticket: Arc::default() })
+        Ok(Self { pem, certificate, signer, tickets: Arc::default() })
     }
 }
 
@@ -118,7 +119,7 @@ pub fn acceptor(ca: &str, identity: Arc<CurrentIdentity>) -> Result<Arc<ServerCo
     let builder = ServerConfig::builder_with_provider(provider).with_protocol_versions(&[&TLS13])?;
     let mut config = builder.with_client_cert_verifier(verifier).with_cert_resolver(identity);
     config.alpn_protocols.push(HTTP2.into());
-    // Only an agent's stream resumes, since it drops its ticket with its certificate.
+    // Only an agent's stream resumes, since it drops its tickets with its certificate.
     config.send_tls13_tickets = 0;
     Ok(config.into())
 }

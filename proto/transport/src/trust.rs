@@ -15,7 +15,7 @@ use crate::authority::Authority;
 use crate::files::SetupError;
 use crate::host::{Grant, server_name};
 use crate::leadership::ONLY_THE_LEADER;
-use crate::tickets::TicketKey;
+use crate::tickets::{TICKETS_SENT, TicketKey};
 use crate::tls::{self, CurrentIdentity};
 
 pub(crate) struct Trusted {
@@ -88,7 +88,7 @@ impl Trusted {
             // A ticket holds only for the server name that it was issued under, so that goes among the protocols.
             config.enable_sni = false;
             config.alpn_protocols.push(server_name(controller, Grant::Controller).into());
-            config.resumption = Resumption::store(identity.ticket);
+            config.resumption = Resumption::store(identity.tickets);
         }
         Arc::new(config).into()
     }
@@ -103,7 +103,7 @@ impl Trusted {
         let config = self.current().acceptor.clone();
         let Some(key) = self.ticket_key_for(offered) else { return config };
         let mut config = ServerConfig::clone(&config);
-        (config.ticketer, config.send_tls13_tickets) = (key, 1);
+        (config.ticketer, config.send_tls13_tickets) = (key, TICKETS_SENT);
         config.into()
     }
 

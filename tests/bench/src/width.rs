@@ -83,7 +83,8 @@ pub async fn measure(nodes: usize, failovers: u32, idle: Duration) -> Result<Val
     for _ in 0..failovers {
         rounds.push(fail_over(&client, &agents, nodes).await?);
     }
-    let samples = |figure: fn(&Failover) -> f64| Samples::from(rounds.iter().map(figure).collect::<Vec<_>>());
+    let times = Samples::from(rounds.iter().map(|round| round.ms).collect::<Vec<_>>());
+    let mean = |figure: fn(&Failover) -> f64| rounds.iter().map(figure).sum::<f64>() / f64::from(failovers);
     let not_up = count_nodes(&client, |node| node.liveness != Liveness::Up).await?;
     ensure!(not_up == 0, "{not_up} nodes are not up after the failovers");
     let silences = count_events("node_silent,node_lost").await?;
@@ -98,9 +99,9 @@ pub async fn measure(nodes: usize, failovers: u32, idle: Duration) -> Result<Val
         "placements_per_s": placements_per_s,
         "failovers": failovers,
         "elections": rounds.iter().map(|round| round.elections).sum::<u64>(),
-        "reconnect_p50_ms": samples(|round| round.ms).percentile(50),
-        "reconnect_max_ms": samples(|round| round.ms).percentile(100),
-        "reconnect_agent_cpu_ms": samples(|round| round.agents_cpu_ms).percentile(50),
-        "reconnect_controller_cpu_ms": samples(|round| round.controllers_cpu_ms).percentile(50),
+        "reconnect_p50_ms": times.percentile(50),
+        "reconnect_max_ms": times.percentile(100),
+        "reconnect_agent_cpu_ms": mean(|round| round.agents_cpu_ms),
+        "reconnect_controller_cpu_ms": mean(|round| round.controllers_cpu_ms),
     }))
 }

@@ -108,5 +108,6 @@ async fn only_a_follower_hangs_up_and_only_on_an_agent_that_wants_the_leader() {
 
     controller.note_leadership(Leadership::Elsewhere(Instant::now() + Duration::from_secs(3600)));
     assert_eq!(site.dial("c0", address, true).await, None);
-    assert!(site.dial("c0", address, false).await.is_some());
+    // That has cost a ticket, but not the last.
+    assert_eq!(site.visit(0).await, Some(Resumed));
 }
