@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use rota_proto::Controller;
 use rota_rpc::log::peers_client::PeersClient;
@@ -17,6 +18,8 @@ use crate::error::{Error, Result};
 const ROUTE: &str = "rota-route";
 /// Stands for the id of a controller that is no member yet.
 pub const ANY_ID: u64 = 0;
+const RETRIES: usize = 4;
+const RETRY_AFTER: Duration = Duration::from_millis(10);
 
 pub type Stub = PeersClient<InterceptedService<Channel, Route>>;
 
@@ -63,14 +66,18 @@ impl Peers {
     }
 
     /// For a call that does no harm when it is repeated. At the end of a rotation, every connection is cut with the
-    /// trust in its authority, so the call gets a second try on a new one.
+    /// trust in its authority. A channel goes on taking calls for a moment after that, so one cut can fail two tries.
     pub async fn ask<T, F>(&self, id: u64, peer: &Controller, call: impl Fn(Stub) -> F) -> Result<T>
     where
         F: Future<Output = Result<tonic::Response<T>, tonic::Status>>,
     {
         let mut answer = call(self.stub(id, peer)?).await;
-        // Only a status that was made from an error of the transport has a source.
-        if answer.as_ref().is_err_and(|status| std::error::Error::source(status).is_some()) {
+        for _ in 0..RETRIES {
+            // Only a status that was made from an error of the transport has a source.
+            if !answer.as_ref().is_err_and(|status| std::error::Error::source(status).is_some()) {
+                break;
+            }
+            tokio::time::sleep(RETRY_AFTER).await;
             answer = call(self.stub(id, peer)?).await;
         }
         Ok(answer?.into_inner())
