@@ -45,13 +45,14 @@ class Disks(Cluster):
         with Load(self) as load:
             for _ in range(times):
                 name = self.random.choice(CONTROLLERS)
-                path = self.dir / name / "data" / file
-                eventually(path.exists, path)
+                data = self.dir / name / "data"
+                eventually(lambda data=data: any(data.glob(file)), file)
                 load.goes_on()
                 self.await_health()
                 self.kill(name)
+                path = min(data.glob(file))
                 with open(path, "r+b") as opened:
-                    # sled keeps long runs of zeros in reserve.
+                    # Both sled and the log keep long runs of zeros in reserve.
                     runs = [run.span() for run in re.finditer(rb"[^\0]{4,}", opened.read())]
                     opened.seek(place := self.random.randrange(*self.random.choice(runs)))
                     flipped = opened.read(1)[0] ^ 1 << self.random.randrange(8)
@@ -62,7 +63,7 @@ class Disks(Cluster):
         return found
 
     def test_flipped_bytes_in_the_log(self):
-        self.assertGreater(self.flip_bytes("raft/db", 8), 0)
+        self.assertGreater(self.flip_bytes("log/*", 8), 0)
 
     def test_flipped_bytes_in_the_history(self):
         self.flip_bytes("history/db", 4)

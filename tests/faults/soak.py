@@ -11,7 +11,7 @@ from cluster import CONTROLLERS, NODES, Cluster, Load, report
 SECONDS = float(os.environ.get("SOAK_MINUTES", "30")) * 60
 # These are never killed, since a restart would hide a leak.
 WITNESSES = ["c1", "n1", "login"]
-# Beyond a quarter. sled takes disk in segments of 16 MiB, and the history's cache fills slowly.
+# Beyond a quarter. The log takes disk in segments of 16 MiB, and the history's cache fills slowly.
 SLACK = {"MiB of memory": 32, "open files": 24, "MiB of log": 48}
 
 
@@ -26,7 +26,7 @@ class Soak(Cluster):
             sample[host, "MiB of memory"] = pages * resource.getpagesize() >> 20
             sample[host, "open files"] = len(os.listdir(process / "fd"))
         for name in CONTROLLERS:
-            sample[name, "MiB of log"] = (self.dir / name / "data/raft/db").stat().st_blocks >> 11
+            sample[name, "MiB of log"] = 16 * len(os.listdir(self.dir / name / "data/log"))
         return sample
 
     def disturb(self):

@@ -20,7 +20,7 @@ pub const PIECE_BYTES: usize = 256 << 10;
 
 pub fn frame(message: &impl Message) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    frames::write(&mut bytes, message).map(|()| bytes)
+    frames::append(&mut bytes, message).map(|()| bytes)
 }
 
 /// From the folder of a stopped controller. Its whole log counts, since it may not have heard all that was committed.

@@ -39,7 +39,7 @@ pub struct Batch(Vec<(Vec<u8>, Option<Vec<u8>>)>);
 impl Batch {
     pub fn put(&mut self, key: Key, value: &impl Message) -> io::Result<()> {
         let mut frame = Vec::new();
-        frames::write(&mut frame, value)?;
+        frames::append(&mut frame, value)?;
         self.0.extend(
             (0..).zip(frame.chunks(CHUNK_BYTES)).map(|(number, chunk)| (key.chunk(number), Some(chunk.into()))),
         );

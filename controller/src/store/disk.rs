@@ -1,8 +1,11 @@
 //! What the store needs of a disk. A simulation brings its own, which is slow and loses what was not synced.
 
+use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
@@ -12,6 +15,14 @@ pub trait Disk: Send + Sync {
 
     /// Runs the log's writer where it may block.
     fn start_writer(&self, writer: BoxFuture<'static, ()>) -> io::Result<()>;
+
+    fn write_segment(&self, file: &Arc<File>, bytes: &[u8], offset: u64) -> io::Result<()> {
+        file.write_all_at(bytes, offset)
+    }
+
+    fn sync_segment(&self, file: &File) -> io::Result<()> {
+        file.sync_data()
+    }
 
     /// The time that a sync of the log takes, beyond the call itself.
     fn before_sync(&self) -> BoxFuture<'_, ()> {

@@ -16,7 +16,7 @@ pub const FORMAT: u32 = 1;
 
 pub fn create(dir: &Path, founding: &Founding) -> Result<()> {
     let shown = dir.display();
-    if let Some(name) = ["founding", "raft", "snapshot"].into_iter().find(|name| dir.join(name).exists()) {
+    if let Some(name) = ["founding", "log", "raft", "snapshot"].into_iter().find(|name| dir.join(name).exists()) {
         bail!("{shown} already holds a controller's data ({name}); a controller is initialised only once");
     }
     DirBuilder::new().recursive(true).mode(0o700).create(dir).with_context(|| format!("cannot create {shown}"))?;

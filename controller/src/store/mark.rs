@@ -1,4 +1,4 @@
-//! How far the log had come at its last sync. It is kept outside sled, which can lose its tail unnoticed.
+//! How far the log had come at its last sync. Without it, a damaged tail would pass for an unfinished write.
 
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -44,6 +44,10 @@ impl MarkFile {
 
     pub fn write_durably(&mut self, mark: Mark) -> io::Result<()> {
         self.write(mark)?;
+        self.sync()
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
         self.file.sync_data().map_err(naming(&self.path))
     }
 

@@ -4,8 +4,9 @@
 //! |---|---|
 //! | `founding` | the format, the cluster's id and its first members |
 //! | `level` | the feature level that the data has reached |
-//! | `raft/` | the log and the vote |
-//! | `mark` | how far `raft/` had come at its last sync |
+//! | `log/` | the log and the vote |
+//! | `raft/` | the same in sled, until the cluster reaches level 3 |
+//! | `mark` | how far the log had come at its last sync |
 //! | `rolled-back` | if it is there, why the folder must not be used again |
 //! | `snapshot` | the state at one entry of the log |
 //! | `history/` | the jobs that have ended, events, and sums of use |
@@ -48,12 +49,18 @@ fn damaged(path: &Path, what: impl Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("{} is damaged ({what}); {advice}", path.display()))
 }
 
+fn remove_folder_if_there(dir: &Path) -> io::Result<()> {
+    match std::fs::remove_dir_all(dir) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.map_err(naming(dir)),
+    }
+}
+
 /// Puts the path in front of an error.
 fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
-/// Makes a file's content durable, or a folder's list of names.
 /// Durably, and so that no reader or crash ever finds the file empty.
 fn replace_file(dir: &Path, name: &str, content: &str) -> io::Result<()> {
     let path = dir.join(name);
@@ -64,6 +71,7 @@ fn replace_file(dir: &Path, name: &str, content: &str) -> io::Result<()> {
     sync(dir)
 }
 
+/// Makes a file's content durable, or a folder's list of names.
 fn sync(path: &Path) -> io::Result<()> {
     File::open(path).and_then(|file| file.sync_all()).map_err(naming(path))
 }

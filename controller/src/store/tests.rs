@@ -9,107 +9,29 @@ use rota_model::{
     Allocation, ArrayPart, ArrayTasks, Event, EventKind, Job, JobId, JobSpec, Moment, Seconds, Uid, User,
 };
 use rota_proto::EventList;
-use rota_proto::log::entry::Payload;
-use rota_proto::log::{
-    Ballot, Entry, Founding, HistoryEntry, HistoryPiece, LogEntry, LogId, Quarter, SnapshotHeader, history_entry,
-};
+use rota_proto::log::{Founding, HistoryEntry, HistoryPiece, LogId, Quarter, SnapshotHeader, history_entry};
 use rota_state::State;
 use tempfile::TempDir;
 
 use super::database::{Batch, Database};
-use super::disk::Disk;
 use super::history_index::entry_keys;
-use super::{History, Log, Sled, Snapshots, Subject, founding};
+use super::{History, Sled, Snapshots, Subject, founding};
 
-fn sled() -> std::sync::Arc<dyn Disk> {
-    std::sync::Arc::new(Sled)
-}
-
-fn folder() -> TempDir {
+pub fn folder() -> TempDir {
     let dir = TempDir::new().unwrap();
     founding::create(dir.path(), &Founding::default()).unwrap();
     dir
 }
 
-fn id(index: u64) -> LogId {
+pub fn id(index: u64) -> LogId {
     LogId { term: 1, leader: 1, index }
 }
 
-fn entry(index: u64, bytes: usize) -> Entry {
-    let commands = vec![vec![index as u8; bytes].into()];
-    Entry { id: Some(id(index)), payload: Some(Payload::Commands(LogEntry { time_ms: index, commands })) }
-}
-
-async fn append(log: &Log, entries: Vec<Entry>) {
-    let (synced, result) = tokio::sync::oneshot::channel();
-    log.append(entries, |result| drop(synced.send(result))).await.unwrap();
-    result.await.unwrap().unwrap();
-}
-
 /// The files as a crash at this moment would leave them.
-fn copy(from: &Path) -> TempDir {
+pub fn copy(from: &Path) -> TempDir {
     let to = TempDir::new().unwrap();
     assert!(std::process::Command::new("cp").arg("-rT").args([from, to.path()]).status().unwrap().success());
     to
-}
-
-#[tokio::test]
-async fn large_entries_survive_a_crash_and_stay_out_of_blob_files() {
-    let dir = folder();
-    let log = Log::open(&sled(), dir.path()).unwrap();
-    let entries: Vec<_> = (0..6).map(|index| entry(index, 3 << 20)).collect();
-    append(&log, entries.clone()).await;
-    log.truncate_after(Some(id(4))).await.unwrap();
-    append(&log, vec![entry(5, 10)]).await;
-
-    let crashed = copy(dir.path());
-    let read = Log::open(&sled(), crashed.path()).unwrap().entries(0..u64::MAX, usize::MAX).unwrap();
-    assert!(read[..5] == entries[..5] && read[5..] == [entry(5, 10)]);
-    assert_eq!(fs::read_dir(dir.path().join("raft/blobs")).unwrap().count(), 0);
-}
-
-#[tokio::test]
-async fn a_log_that_lost_its_tail_or_its_vote_is_refused() {
-    let dir = folder();
-    let log = Log::open(&sled(), dir.path()).unwrap();
-    append(&log, vec![entry(0, 10)]).await;
-    let refusal_of = |older: TempDir| {
-        fs::copy(dir.path().join("mark"), older.path().join("mark")).unwrap();
-        Log::open(&sled(), older.path()).err().unwrap().to_string()
-    };
-
-    let older = copy(dir.path());
-    append(&log, vec![entry(1, 10)]).await;
-    assert!(refusal_of(older).contains("raft/db is damaged (it ends at entry 1, and had reached 2)"));
-    let older = copy(dir.path());
-    log.save_vote(Ballot { term: 2, leader: 1, committed: false }).await.unwrap();
-    assert!(refusal_of(older).contains("it has lost its latest vote"));
-}
-
-#[tokio::test]
-async fn no_flipped_byte_changes_the_log_unnoticed() {
-    let dir = folder();
-    let log = Log::open(&sled(), dir.path()).unwrap();
-    let entries: Vec<_> = (0..50).map(|index| entry(index, 100)).collect();
-    for entry in &entries {
-        append(&log, vec![entry.clone()]).await;
-    }
-    let used = fs::read(dir.path().join("raft/db")).unwrap().iter().rposition(|&byte| byte != 0).unwrap();
-    let mut refused = 0;
-    for offset in (0..used).step_by(used / 12) {
-        let damaged = copy(dir.path());
-        let mut bytes = fs::read(damaged.path().join("raft/db")).unwrap();
-        bytes[offset] ^= 0x10;
-        fs::write(damaged.path().join("raft/db"), bytes).unwrap();
-        match Log::open(&sled(), damaged.path()) {
-            Ok(log) => assert!(log.entries(0..u64::MAX, usize::MAX).unwrap() == entries),
-            Err(error) => {
-                assert!(error.to_string().contains("raft/db is damaged"), "{error}");
-                refused += 1;
-            }
-        }
-    }
-    assert!(refused > 0);
 }
 
 #[test]

@@ -16,10 +16,10 @@ fn a_damaged_file_is_named_and_its_controller_does_not_start() {
     eventually(|| data.join("snapshot").exists(), true);
     cluster.kill(&follower);
 
-    for name in ["founding", "mark", "snapshot", "raft/db"] {
+    for name in ["founding", "mark", "snapshot", "log/00000000000000000000"] {
         let whole = fs::read(data.join(name)).unwrap();
         let mut damaged = whole.clone();
-        damaged[if name == "raft/db" { 1000 } else { 10 }] ^= 0xff;
+        damaged[10] ^= 0xff;
         fs::write(data.join(name), damaged).unwrap();
         let complaint = cluster.refused(format!("rota controller --dir $ROTA_LOCAL_DIR/{follower}"));
         assert!(complaint.contains(&format!("data/{name} is damaged")), "{complaint}");
@@ -80,7 +80,7 @@ fn a_folder_is_founded_once_and_serves_one_cluster() {
 fn a_controller_that_cannot_write_exits_with_the_cause() {
     let cluster = Cluster::start(ONE_NODE);
     cluster.kill("c1");
-    let controller = cluster.spawn("trap '' XFSZ; ulimit -f 40000; exec rota controller --dir $ROTA_LOCAL_DIR/c1");
+    let controller = cluster.spawn("trap '' XFSZ; ulimit -f 10000; exec rota controller --dir $ROTA_LOCAL_DIR/c1");
     let _flood = cluster.spawn(
         "for i in {1..40}; do { echo '#!/bin/sh'; echo : $i; head -c 3000000 /dev/zero | tr '\\0' :; } | sbatch --hold; done",
     );

@@ -1,8 +1,11 @@
-//! A controller's disk. A sync takes time, and a power cut loses any tail of what was not synced.
+//! A controller's disk. A sync takes time, and a power cut loses any tail of what a table has not synced, and any
+//! sectors of what the log has not.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -13,11 +16,15 @@ use rota_controller::disk::{Disk, Pair, Table};
 
 use crate::seeded::{now_ms, within};
 
+const SECTOR_BYTES: u64 = 512;
+
 type Changes = Vec<(Vec<u8>, Option<Vec<u8>>)>;
 
 #[derive(Default)]
 pub struct SimulatedDisk {
     tables: Mutex<BTreeMap<PathBuf, SimulatedTable>>,
+    /// What was written to segments since their last sync. They held zeros there, or nothing.
+    unsynced: Mutex<Vec<(Arc<File>, Range<u64>)>>,
     slow_until_ms: AtomicU64,
     /// How long each sync takes from now on, unless it is 0.
     worn_ms: AtomicU64,
@@ -47,6 +54,13 @@ impl Contents {
 
 impl SimulatedDisk {
     pub fn cut_power(&self) {
+        for (file, written) in self.unsynced.lock().unwrap().drain(..) {
+            let sectors = written.start / SECTOR_BYTES..written.end.div_ceil(SECTOR_BYTES);
+            for sector in sectors.filter(|_| within(0..2) == 0) {
+                let (start, end) = (written.start.max(sector * SECTOR_BYTES), (sector + 1) * SECTOR_BYTES);
+                file.write_all_at(&vec![0; (end.min(written.end) - start) as usize], start).unwrap();
+            }
+        }
         for table in self.tables.lock().unwrap().values() {
             let mut contents = table.0.lock().unwrap();
             let kept = within(0..contents.unsynced.len() as u64 + 1) as usize;
@@ -71,6 +85,16 @@ impl Disk for SimulatedDisk {
 
     fn start_writer(&self, writer: BoxFuture<'static, ()>) -> io::Result<()> {
         tokio::spawn(writer);
+        Ok(())
+    }
+
+    fn write_segment(&self, file: &Arc<File>, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.unsynced.lock().unwrap().push((file.clone(), offset..offset + bytes.len() as u64));
+        file.write_all_at(bytes, offset)
+    }
+
+    fn sync_segment(&self, _: &File) -> io::Result<()> {
+        self.unsynced.lock().unwrap().clear();
         Ok(())
     }
 

@@ -1,5 +1,10 @@
 //! The Raft log and the vote. One thread writes; recent entries are read from memory.
 
+mod segments;
+mod storage;
+mod table;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -9,26 +14,24 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use prost::Message;
-use rota_proto::log::{Ballot, Entry, LogId, Mark};
+use rota_proto::log::log_change::Change;
+use rota_proto::log::{Ballot, Entry, LogId};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use self::writer::{Change, Write, Writer};
-use super::database::{Database, Key};
+use self::segments::Segments;
+use self::storage::{Outline, Reader, Storage};
+use self::table::Table;
+use self::writer::{Write, Writer};
 use super::disk::Disk;
 use super::mark::MarkFile;
+use super::remove_folder_if_there;
 
-const VOTE: Key = Key(b'v', 0, 0);
-const PURGED: Key = Key(b'p', 0, 0);
 /// How many writes may wait for the disk before Raft does.
 const QUEUED_WRITES: usize = 4096;
 /// How much of what is on disk also stays in memory, for followers and for `apply`.
 const RECENT_ENTRIES: usize = 4096;
 const RECENT_BYTES: usize = 16 << 20;
-
-fn entry_keys(indexes: Range<u64>) -> Range<Key> {
-    Key(b'e', indexes.start, 0)..Key(b'e', indexes.end, 0)
-}
 
 fn index_of(entry: &Entry) -> u64 {
     entry.id.unwrap_or_default().index
@@ -44,13 +47,11 @@ pub struct Log {
     writes: mpsc::Sender<Write>,
 }
 
-struct Shared {
-    database: Database,
-    memory: Mutex<Memory>,
-}
+struct Shared(Mutex<Memory>);
 
-#[derive(Default)]
 struct Memory {
+    stored: Arc<dyn Reader>,
+    may_use_segments: bool,
     vote: Option<Ballot>,
     purged: Option<LogId>,
     committed: Option<LogId>,
@@ -64,7 +65,7 @@ struct Memory {
 
 impl Shared {
     fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -85,15 +86,33 @@ impl Memory {
 impl Log {
     /// Refuses a log that has lost anything it ever called durable.
     pub fn open(disk: &Arc<dyn Disk>, dir: &Path) -> io::Result<Self> {
-        let (mark, database) = (MarkFile::open(dir)?, Database::open(&**disk, &dir.join("raft"))?);
-        let (vote, purged) = (database.get(VOTE)?, database.get(PURGED)?);
-        let log_end = audit(&database, vote, purged, mark.get())?;
-        // The last process may have died between a write and its sync.
-        database.sync()?;
-        let memory = Memory { vote, purged, committed: mark.get().committed, ..Memory::default() };
-        let shared = Arc::new(Shared { database, memory: memory.into() });
+        let mark = MarkFile::open(dir)?;
+        let storage: Box<dyn Storage> = match mark.get().position {
+            None => Box::new(Table::open(&**disk, dir, mark.get())?),
+            Some(position) => {
+                let segments = Segments::open(disk.clone(), dir, position)?;
+                // A crash may have come before the table's removal, and before the mark was on disk.
+                mark.sync()?;
+                remove_folder_if_there(&dir.join(table::FOLDER))?;
+                Box::new(segments)
+            }
+        };
+        let (Outline { vote, purged }, stored) = (storage.outline(), storage.reader());
+        let end = after(stored.last(after(purged)..u64::MAX)?.and_then(|entry| entry.id).or(purged));
+        let shared = Arc::new(Shared(Mutex::new(Memory {
+            stored,
+            may_use_segments: false,
+            vote,
+            purged,
+            committed: mark.get().committed,
+            recent: BTreeMap::new(),
+            recent_bytes: 0,
+            unsynced: 0,
+            last_synced: None,
+        })));
         let (writes, queue) = mpsc::channel(QUEUED_WRITES);
-        disk.start_writer(Box::pin(Writer::new(shared.clone(), mark, purged, log_end).run(disk.clone(), queue)))?;
+        let writer = Writer { disk: disk.clone(), dir: dir.into(), shared: shared.clone(), storage, mark, end };
+        disk.start_writer(Box::pin(writer.run(queue)))?;
         Ok(Self { shared, writes })
     }
 
@@ -121,14 +140,11 @@ impl Log {
     }
 
     pub fn last(&self) -> io::Result<Option<LogId>> {
-        let (memory, database) = (self.shared.memory(), &self.shared.database);
+        let memory = self.shared.memory();
         if let Some((_, entry)) = memory.recent.last_key_value() {
             return Ok(entry.id);
         }
-        match database.last_key(entry_keys(after(memory.purged)..u64::MAX))? {
-            Some(key) => Ok(database.get::<Entry>(key)?.and_then(|entry| entry.id)),
-            None => Ok(memory.purged),
-        }
+        Ok(memory.stored.last(after(memory.purged)..u64::MAX)?.map_or(memory.purged, |entry| entry.id))
     }
 
     /// Stops after the entry that passes `most_bytes`.
@@ -137,13 +153,14 @@ impl Log {
         let mut next = indexes.start.max(after(self.purged()));
         while next < indexes.end && bytes < most_bytes {
             let memory = self.shared.memory();
-            let entry = if memory.recent.first_key_value().is_some_and(|(&first, _)| first <= next) {
-                memory.recent.range(next..indexes.end).next().map(|(_, entry)| entry.clone())
+            let recent = memory.recent.range(next..indexes.end).next().map(|(_, entry)| entry.clone());
+            let older = next..memory.recent.first_key_value().map_or(indexes.end, |(&first, _)| first.min(indexes.end));
+            let entry = if older.is_empty() {
+                recent
             } else {
-                let recent = memory.recent.range(next..indexes.end).next().map(|(_, entry)| entry.clone());
+                let stored = memory.stored.clone();
                 drop(memory);
-                let stored = self.shared.database.scan(entry_keys(next..indexes.end)).next().transpose()?;
-                stored.map(|(_, entry)| entry).or(recent)
+                stored.first(older)?.or(recent)
             };
             let Some(entry) = entry else { break };
             (next, bytes) = (index_of(&entry) + 1, bytes + entry.encoded_len());
@@ -165,17 +182,17 @@ impl Log {
                 memory.recent.insert(index_of(entry), entry.clone());
             }
         }
-        self.send(Write { change: Change::Append(entries), synced: Box::new(synced) }).await
+        self.send(Write { changes: entries.into_iter().map(Change::Append).collect(), synced: Box::new(synced) }).await
     }
 
     pub async fn save_vote(&self, vote: Ballot) -> io::Result<()> {
-        self.write(Change::Vote(vote)).await?;
+        self.write(vec![Change::Vote(vote)]).await?;
         self.shared.memory().vote = Some(vote);
         Ok(())
     }
 
     pub async fn truncate_after(&self, last_kept: Option<LogId>) -> io::Result<()> {
-        self.write(Change::Truncate { end: after(last_kept) }).await?;
+        self.write(vec![Change::Truncate(after(last_kept))]).await?;
         self.shared.memory().forget(after(last_kept)..u64::MAX);
         Ok(())
     }
@@ -189,12 +206,18 @@ impl Log {
             memory.purged = Some(last);
             memory.forget(0..last.index + 1);
         }
-        self.send(Write { change: Change::Purge(last), synced: Box::new(drop) }).await
+        self.send(Write { changes: vec![Change::Purge(last)], synced: Box::new(drop) }).await
     }
 
-    async fn write(&self, change: Change) -> io::Result<()> {
+    /// For when the last release can no longer be started on this folder.
+    pub async fn move_to_segments(&self) -> io::Result<()> {
+        self.shared.memory().may_use_segments = true;
+        self.write(Vec::new()).await
+    }
+
+    async fn write(&self, changes: Vec<Change>) -> io::Result<()> {
         let (done, result) = oneshot::channel();
-        self.send(Write { change, synced: Box::new(|result| drop(done.send(result))) }).await?;
+        self.send(Write { changes, synced: Box::new(|result| drop(done.send(result))) }).await?;
         result.await.map_err(io::Error::other)?
     }
 
@@ -203,24 +226,5 @@ impl Log {
         self.shared.memory().unsynced += 1;
         room.send(write);
         Ok(())
-    }
-}
-
-/// Reads every entry, and gives the index after the last.
-fn audit(database: &Database, vote: Option<Ballot>, purged: Option<LogId>, mark: Mark) -> io::Result<u64> {
-    let mut end = after(purged);
-    for stored in database.scan::<Entry>(entry_keys(end..u64::MAX)) {
-        if index_of(&stored?.1) != end {
-            return Err(database.damaged(format!("entry {end} is missing")));
-        }
-        end += 1;
-    }
-    let rank = |vote: Option<Ballot>| vote.map(|vote| (vote.term, vote.leader, vote.committed));
-    if end < mark.log_end {
-        Err(database.damaged(format!("it ends at entry {end}, and had reached {}", mark.log_end)))
-    } else if rank(vote) < rank(mark.vote) {
-        Err(database.damaged("it has lost its latest vote"))
-    } else {
-        Ok(end)
     }
 }
