@@ -34,6 +34,7 @@ use futures::future::LocalBoxFuture;
 use futures::{FutureExt, Stream};
 use rota_model::Moment;
 use rota_transport::{Connections, Credentials, Io};
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic::transport::server::{Connected, TcpConnectInfo};
@@ -41,7 +42,7 @@ use tonic::transport::server::{Connected, TcpConnectInfo};
 pub use crate::folders::{Founding, Restored, Restoring, back_up, found, prepare_to_join, restore};
 use crate::grpc::gate;
 use crate::mail::Mailer;
-use crate::raft::Consensus;
+use crate::raft::{Consensus, RaftRuntime};
 use crate::replica::Replica;
 use crate::service::Service;
 pub use crate::store::disk;
@@ -57,11 +58,12 @@ pub async fn run(
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
     let (secure, plain) = web::split_by_protocol(rota_transport::incoming(listener)?);
-    let connections = credentials.accept(secure);
-    start(Arc::new(Sled), dir, credentials, connections, Some(plain), shutdown.boxed_local()).await
+    let (connections, raft_runtime) = (credentials.accept(secure), RaftRuntime::start()?);
+    start(Arc::new(Sled), raft_runtime.handle(), dir, credentials, connections, Some(plain), shutdown.boxed_local())
+        .await
 }
 
-/// Like [`run`], on any disk and any network.
+/// Like [`run`], on any disk and any network, and all on the present runtime.
 pub async fn run_on<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
     disk: Arc<dyn disk::Disk>,
     dir: &Path,
@@ -70,24 +72,26 @@ pub async fn run_on<C: Io + Connected<ConnectInfo = TcpConnectInfo> + 'static>(
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
     let connections = credentials.accept(connections);
-    start(disk, dir, credentials, connections, None, shutdown.boxed_local()).await
+    start(disk, Handle::current(), dir, credentials, connections, None, shutdown.boxed_local()).await
 }
 
 /// Boxed, so that the controller is compiled once and here, and not again in each binary.
 #[inline(never)]
 fn start<'a>(
     disk: Arc<dyn disk::Disk>,
+    raft_runtime: Handle,
     dir: &'a Path,
     credentials: Credentials,
     connections: Connections,
     plain: Option<web::PlainConnections>,
     shutdown: LocalBoxFuture<'a, ()>,
 ) -> LocalBoxFuture<'a, Result<()>> {
-    serve(disk, dir, credentials, connections, plain, shutdown).boxed_local()
+    serve(disk, raft_runtime, dir, credentials, connections, plain, shutdown).boxed_local()
 }
 
 async fn serve(
     disk: Arc<dyn disk::Disk>,
+    raft_runtime: Handle,
     dir: &Path,
     credentials: Credentials,
     connections: Connections,
@@ -96,14 +100,18 @@ async fn serve(
 ) -> Result<()> {
     let (founding, _lock) = founding::open(dir, credentials.cluster_id())?;
     let (mailer, delivery) = Mailer::new();
-    let (consensus, upkeep) = Consensus::start(&disk, dir, &founding, &credentials, mailer).await?;
+    let (consensus, upkeep) = Consensus::start(&disk, dir, &founding, &credentials, mailer, &raft_runtime).await?;
     let agents_while_leading = watch::Sender::default();
     let service = Arc::new(Service::new(consensus.clone(), credentials.clone()));
     let web = web::Web::new(service.clone());
+    let (peers, connections) = raft::split_off_peers(connections, raft_runtime.clone());
+    let peer_service = gate(&service, raft::service(consensus.clone()));
+    let raft_server = rota_transport::server().add_service(peer_service.clone()).serve_with_incoming(peers);
     let server = rota_transport::server()
         .add_routes(web.routes())
         .add_service(grpc::for_new_hosts(service.clone()))
-        .add_service(gate(&service, raft::service(consensus.clone())))
+        // For controllers of the last release, whose connections do not say what they are for.
+        .add_service(peer_service)
         .add_service(gate(
             &service,
             agents::service(consensus.clone(), agents_while_leading.subscribe(), credentials.clone()),
@@ -112,7 +120,8 @@ async fn serve(
         .serve_with_incoming(connections);
 
     let mut duties = JoinSet::new();
-    duties.spawn(async { Err(upkeep.await) });
+    duties.spawn_on(async { Err(upkeep.await) }, &raft_runtime);
+    duties.spawn_on(async { raft_server.await.context("cannot serve") }, &raft_runtime);
     duties.spawn(async { server.await.context("cannot serve") });
     duties.spawn(agents::announce(consensus.clone(), agents_while_leading.subscribe(), credentials.clone()));
     duties.spawn(leading::lead_when_elected(

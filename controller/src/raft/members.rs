@@ -92,7 +92,7 @@ impl Consensus {
     pub async fn hand_out_key(&self, pem: &str) -> Result {
         for RaftMember { id, controller, .. } in self.membership() {
             let kept = if id == self.peers.id {
-                self.keep_next_key(pem)
+                self.keep_next_key(pem.into()).await
             } else {
                 let keep = |mut stub: Stub| async move { stub.keep_next_key(AuthorityKey { pem: pem.into() }).await };
                 self.peers.ask(id, &controller, keep).await.map(drop)
@@ -105,8 +105,9 @@ impl Consensus {
         Ok(())
     }
 
-    pub(super) fn keep_next_key(&self, pem: &str) -> Result {
-        Ok(self.peers.credentials.keep_next_key(pem)?)
+    pub(super) async fn keep_next_key(&self, pem: String) -> Result {
+        let credentials = self.peers.credentials.clone();
+        Ok(crate::blocking::run(move || credentials.keep_next_key(&pem)).await??)
     }
 
     pub async fn change_members(&self, request: ChangeMembersRequest) -> Result {

@@ -1,6 +1,7 @@
 //! Agreement among the controllers. Nothing outside this module names openraft.
 
 mod agreement;
+mod applier;
 mod digests;
 mod elections;
 mod followers;
@@ -12,8 +13,10 @@ mod network;
 mod peers;
 mod quorum;
 mod rollback;
+mod runtime;
 mod samples;
 mod service;
+mod snapshot_turns;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -28,18 +31,22 @@ use anyhow::{Context, Result, anyhow};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Raft, RaftMetrics, ServerState, SnapshotPolicy};
 use rota_proto::log::{Description, Founding};
-use rota_proto::{Build, Controller, Member, Role};
+use rota_proto::{Build, Controller, Member, NEW_LEVEL, Role};
 use rota_transport::Credentials;
-use tokio::sync::{Mutex, Notify, mpsc, watch};
+use tokio::runtime::Handle;
+use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::{Instant, sleep};
 
+use self::applier::Applier;
 use self::digests::Digests;
 use self::elections::QUORUM_SILENCE;
 use self::followers::Followers;
 use self::machine::Machine;
 use self::network::Network;
 use self::peers::{ANY_ID, Peers};
+pub use self::runtime::{RaftRuntime, split_off_peers};
 pub use self::service::service;
+use self::snapshot_turns::Snapshotting;
 use self::wire::Types;
 use crate::mail::Mailer;
 use crate::replica::Replica;
@@ -58,7 +65,7 @@ fn config() -> Result<openraft::Config> {
         enable_leader_restore: Some(false),
         broadcast_submitted_on_append: Some(true),
         backoff: "10ms 20ms ...200ms".into(),
-        // `Machine` knows the setting, and counts bytes too.
+        // `Applier` knows the setting, and counts bytes too.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: 64,
         install_snapshot_timeout: 3_600_000,
@@ -90,6 +97,7 @@ pub struct Consensus {
     log: Log,
     peers: Arc<Peers>,
     snapshots: Arc<Snapshots>,
+    snapshotting: watch::Sender<Snapshotting>,
     leader: watch::Sender<Option<Leader>>,
     /// When something last arrived from a leader.
     heard: watch::Sender<Option<Instant>>,
@@ -103,13 +111,14 @@ pub struct Consensus {
 }
 
 impl Consensus {
-    /// Also gives the work that keeps it going, which ends only with a fatal error.
+    /// Also gives the work that keeps it going, which belongs on `runtime` and ends only with a fatal error.
     pub async fn start(
         disk: &Arc<dyn Disk>,
         dir: &Path,
         founding: &Founding,
         credentials: &Credentials,
         mailer: Mailer,
+        runtime: &Handle,
     ) -> Result<(Arc<Self>, impl Future<Output = anyhow::Error> + use<>)> {
         let name = credentials.host().name.clone();
         let members: BTreeMap<u64, Controller> = (1..).zip(founding.controllers.iter().cloned()).collect();
@@ -118,17 +127,18 @@ impl Consensus {
         let id = id.with_context(|| format!("the certificate names {name}, which is no controller of this cluster"))?;
 
         rolled_back::refuse_if_marked(dir)?;
-        // The machine goes first, since it refuses data of another version untouched.
-        let (machine, log) = (Machine::open(&**disk, dir, mailer)?, Log::open(disk, dir)?);
-        let (replica, snapshots, due) =
-            (machine.replica.clone(), machine.snapshots.clone(), machine.snapshot_due.clone());
-        let digests = machine.digests.clone();
-        let peers = Arc::new(Peers::new(id, credentials.clone()));
+        // The state goes first, since data of another version is then refused untouched.
+        let (applier, log) = (Applier::open(&**disk, dir, mailer)?, Log::open(disk, dir)?);
+        let (replica, digests) = (applier.replica.clone(), applier.digests.clone());
+        let (snapshots, snapshotting) = (applier.snapshots.clone(), applier.snapshotting.clone());
+        let peers = Arc::new(Peers::new(id, credentials.clone(), runtime.clone()));
         // This looks their names up, while the name servers may still be there.
         credentials.controllers().iter().for_each(|controller| drop(peers.stub(ANY_ID, controller)));
         let followers = Arc::new(Followers::default());
         let network = Network { peers: peers.clone(), replica: replica.clone(), followers: followers.clone() };
-        let raft = Raft::new(id, config()?.into(), network, log.clone(), machine).await?;
+        // openraft spawns its tasks where it is started.
+        let raft =
+            runtime.spawn(Raft::new(id, config()?.into(), network, log.clone(), Machine::new(applier))).await??;
         if !members.is_empty() && !raft.is_initialized().await? {
             // Every founder writes the same first entry, so it does not matter who is first.
             raft.initialize(members).await?;
@@ -147,6 +157,7 @@ impl Consensus {
             log,
             peers,
             snapshots,
+            snapshotting,
             digests,
             changing_members: Mutex::default(),
             leader: watch::Sender::default(),
@@ -164,7 +175,8 @@ impl Consensus {
                 fatal = this.call_elections() => fatal,
                 Some(fatal) = fatal_errors.recv() => fatal,
                 () = this.serve_reads(read_queue) => anyhow!("reads have stopped"),
-                fatal = this.take_snapshots(&due) => fatal,
+                fatal = this.take_snapshots() => fatal,
+                Err(fatal) = this.move_log_to_segments() => fatal.into(),
                 fatal = this.compare_digests() => fatal,
             }
         };
@@ -193,6 +205,7 @@ impl Consensus {
 
     fn describe(&self) -> Description {
         let view = self.replica.view();
+        let Snapshotting { is_due: snapshot_is_due, is_writing: writes_snapshot } = *self.snapshotting.borrow();
         self.with_metrics(|metrics| {
             let role = match metrics.state {
                 ServerState::Leader if self.has_quorum(metrics) => Role::Leader,
@@ -222,6 +235,8 @@ impl Consensus {
                 is_new: metrics.last_log_index.is_none(),
                 trust: Some(self.peers.credentials.trust()),
                 rotation_awaits: self.rotation_awaits.borrow().clone(),
+                snapshot_is_due,
+                writes_snapshot,
             }
         })
     }
@@ -259,13 +274,10 @@ impl Consensus {
         }
     }
 
-    async fn take_snapshots(&self, due: &Notify) -> anyhow::Error {
-        loop {
-            due.notified().await;
-            if let Err(fatal) = self.raft.trigger().snapshot().await {
-                return anyhow!("Raft has stopped: {fatal}");
-            }
-        }
+    /// A view shows a level only once the folder does, and the last release then leaves the folder alone.
+    async fn move_log_to_segments(&self) -> std::io::Result<()> {
+        drop(self.replica.views().wait_for(|view| view.state.header().level >= NEW_LEVEL).await);
+        self.log.move_to_segments().await
     }
 
     fn leader_in(&self, metrics: &RaftMetrics<Types>) -> Option<Leader> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rota_proto::Controller;
 use rota_rpc::log::peers_client::PeersClient;
 use rota_transport::{Channel, Credentials, Grant, Host, MAX_MESSAGE_BYTES};
+use tokio::runtime::Handle;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -29,6 +30,7 @@ pub struct Peers {
     pub credentials: Credentials,
     channels: Mutex<HashMap<Controller, Channel>>,
     feigns_death: Arc<AtomicBool>,
+    runtime: Handle,
 }
 
 #[derive(Clone)]
@@ -49,15 +51,18 @@ fn in_a_drill() -> Error {
 }
 
 impl Peers {
-    pub fn new(id: u64, credentials: Credentials) -> Self {
-        Self { id, credentials, channels: Mutex::default(), feigns_death: Arc::default() }
+    pub fn new(id: u64, credentials: Credentials, runtime: Handle) -> Self {
+        Self { id, credentials, channels: Mutex::default(), feigns_death: Arc::default(), runtime }
     }
 
     pub fn stub(&self, id: u64, peer: &Controller) -> Result<Stub> {
         let mut channels = self.channels.lock().unwrap_or_else(PoisonError::into_inner);
         let channel = match channels.get(peer) {
             Some(channel) => channel.clone(),
-            None => self.credentials.controller_channel(peer).map_err(|error| Error::Invalid(error.to_string()))?,
+            None => {
+                let channel = self.credentials.raft_channel(peer, self.runtime.clone());
+                channel.map_err(|error| Error::Invalid(error.to_string()))?
+            }
         };
         channels.insert(peer.clone(), channel.clone());
         let value = format!("{}>{id}", self.id).parse().map_err(|_| Error::Internal("an id is not ASCII".into()))?;

@@ -128,7 +128,7 @@ impl Peers for PeerService {
     }
 
     async fn keep_next_key(&self, request: Request<AuthorityKey>) -> Answer<Done> {
-        self.0.keep_next_key(&self.admit_member(request)?.pem)?;
+        self.0.keep_next_key(self.admit_member(request)?.pem).await?;
         Ok(Response::new(Done {}))
     }
 

@@ -49,6 +49,8 @@ struct Remote {
     slowness: Arc<Slowness>,
     /// By position in `STRETCHES`.
     channels: [OnceLock<transport::Channel>; STRETCHES.len()],
+    /// Where its connections run, if not where it is first called.
+    runtime: Option<Handle>,
 }
 
 /// A position in `STRETCHES`, and when it was reached.
@@ -73,10 +75,15 @@ impl Channel {
     }
 
     pub(crate) fn remote(dialer: Dialer) -> Self {
+        Self::remote_on(dialer, None)
+    }
+
+    pub(crate) fn remote_on(dialer: Dialer, runtime: Option<Handle>) -> Self {
         Self(Route::Remote(Arc::new(Remote {
             dialer: dialer.into(),
             slowness: Arc::default(),
             channels: Default::default(),
+            runtime,
         })))
     }
 }
@@ -88,6 +95,7 @@ impl Remote {
     }
 
     fn open(&self, level: usize) -> transport::Channel {
+        let _within = self.runtime.as_ref().map(Handle::enter);
         let (dialer, slowness) = (self.dialer.clone(), self.slowness.clone());
         let endpoint = Endpoint::from(dialer.uri.clone())
             .http2_keep_alive_interval(dialer.patience.before_ping)

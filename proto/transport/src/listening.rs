@@ -1,8 +1,10 @@
 //! Accepts connections: shakes hands with many at once, and bounds those of peers without a certificate.
 
+use std::any::Any;
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::IpAddr;
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -10,6 +12,8 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::LazyConfigAcceptor;
@@ -19,9 +23,10 @@ use tokio_rustls::server::TlsStream;
 use tonic::transport::Server;
 use tonic::transport::server::{Connected, TcpConnectInfo, TcpIncoming};
 
-use crate::host::Certificate;
+use crate::host::{Certificate, Grant};
 use crate::leadership::{self, Leadership, ONLY_THE_LEADER};
 use crate::network::{CALL_WINDOW_BYTES, CONNECTION_WINDOW_BYTES, Io, LONG_PATIENCE};
+use crate::tls::RAFT;
 use crate::trust::{Standing, Trusted};
 use crate::turns::Turns;
 
@@ -161,6 +166,21 @@ impl Connection {
         }
         let standing = trusted.standing_of(&certificate.issuer)?;
         Some(Self { stream, certificate: Some(certificate.into()), standing, _stranger: None })
+    }
+
+    pub fn is_for_raft(&self) -> bool {
+        let is_of_a_controller = self.certificate.as_ref().is_some_and(|it| it.host.has(Grant::Controller));
+        is_of_a_controller && self.stream.get_ref().1.alpn_protocol() == Some(RAFT)
+    }
+
+    /// A socket is watched by the runtime that made it, which may be too busy to look.
+    pub fn move_to(mut self, runtime: &Handle) -> io::Result<Self> {
+        let transport: &mut dyn Any = &mut **self.stream.get_mut().0;
+        if let Some(socket) = transport.downcast_mut::<TcpStream>() {
+            let _within = runtime.enter();
+            *socket = TcpStream::from_std(socket.as_fd().try_clone_to_owned()?.into())?;
+        }
+        Ok(self)
     }
 
     /// A host of the cluster then connects again, with its new certificate.

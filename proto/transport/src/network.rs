@@ -1,5 +1,6 @@
 //! How a connection is made: the name is looked up, the host is dialled, and TLS proves who it is.
 
+use std::any::Any;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::OnceLock;
@@ -59,9 +60,9 @@ impl Patience {
     };
 }
 
-pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin + Any {}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + Any> Io for T {}
 
 pub type Dial = fn(Uri) -> BoxFuture<'static, io::Result<Box<dyn Io>>>;
 

@@ -17,6 +17,8 @@ use crate::host::Certificate;
 use crate::tickets::LatestTickets;
 
 const HTTP2: &[u8] = b"h2";
+/// HTTP/2 too, from one controller to another.
+pub(crate) const RAFT: &[u8] = b"rota-raft";
 
 /// P-256, which every browser and gRPC library takes. With P-384, a handshake costs over ten times as much.
 pub(crate) fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
@@ -111,6 +113,12 @@ pub fn connector(ca: &str, identity: Option<Arc<CurrentIdentity>>) -> Result<Tls
     Ok(Arc::new(config).into())
 }
 
+pub fn for_raft(connector: &TlsConnector) -> TlsConnector {
+    let mut config = ClientConfig::clone(connector.config());
+    config.alpn_protocols.insert(0, RAFT.into());
+    Arc::new(config).into()
+}
+
 /// It also lets in clients without a certificate, as those with a token have none.
 pub fn acceptor(ca: &str, identity: Arc<CurrentIdentity>) -> Result<Arc<ServerConfig>, SetupError> {
     let provider = Arc::new(provider());
@@ -118,7 +126,7 @@ pub fn acceptor(ca: &str, identity: Arc<CurrentIdentity>) -> Result<Arc<ServerCo
     let verifier = verifier.allow_unauthenticated().build().map_err(|error| SetupError::Invalid(error.to_string()))?;
     let builder = ServerConfig::builder_with_provider(provider).with_protocol_versions(&[&TLS13])?;
     let mut config = builder.with_client_cert_verifier(verifier).with_cert_resolver(identity);
-    config.alpn_protocols.push(HTTP2.into());
+    config.alpn_protocols = vec![RAFT.into(), HTTP2.into()];
     // Only an agent's stream resumes, since it drops its tickets with its certificate.
     config.send_tls13_tickets = 0;
     Ok(config.into())

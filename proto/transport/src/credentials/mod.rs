@@ -8,6 +8,7 @@ use futures::Stream;
 use rcgen::PublicKeyData;
 use rota_model::{Moment, Settings};
 use rota_proto::{Controller, Trust};
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
@@ -202,6 +203,18 @@ impl Credentials {
     pub fn controller_channel(&self, controller: &Controller) -> Result<Channel, SetupError> {
         let patience = if self.host().has(Grant::Controller) { Patience::MEMBER } else { Patience::CLIENT };
         self.channel(&controller.name, Grant::Controller, &controller.address, patience)
+    }
+
+    /// From one controller to another. Its connections run on `runtime`, whoever calls.
+    pub fn raft_channel(
+        &self,
+        Controller { name, address }: &Controller,
+        runtime: Handle,
+    ) -> Result<Channel, SetupError> {
+        let trusted = self.0.trusted.clone();
+        let connector = move || crate::tls::for_raft(&trusted.connector());
+        let dialer = Dialer::new(connector, name, Grant::Controller, address, Patience::MEMBER)?;
+        Ok(Channel::remote_on(dialer, Some(runtime)))
     }
 
     /// For an agent's stream, which has heartbeats of its own. Thousands of agents must not ping a leader too.
