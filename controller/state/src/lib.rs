@@ -112,6 +112,7 @@ pub struct Header {
     pub(crate) last_list: jobs::ListId,
     /// Of past use, as it came with the configuration.
     pub half_life: Option<Seconds>,
+    pub(crate) run_lengths: Option<accounting::RunLengths>,
 }
 
 impl Default for Header {
@@ -134,6 +135,7 @@ impl Default for Header {
             cancel_sweeps: 0,
             last_list: jobs::ListId(0),
             half_life: None,
+            run_lengths: None,
         }
     }
 }

@@ -209,7 +209,7 @@ tables! {
         mpi: Option<MpiWord>, r#"`"auto"`"#, r#"or `"none"`, `"pmi2"`, `"pmix"`: for [steps](running.md#mpi) without `--mpi`"#;
         container_runtime: Option<String>, "none", r#"such as `"/usr/bin/apptainer"`, on each node: it runs [containers](containers.md)"#;
         history: Option<Time>, r#"`"400d"`"#, "how long jobs that have ended are kept";
-        fair_share_half_life: Option<Time>, r#"`"7d"`"#, "how fast past use is forgotten";
+        fair_share_half_life: Option<Time>, r#"`"7d"`"#, "how fast past use is forgotten. Unless it is set, it [grows](policy.md#order) where jobs run for days";
         backfill_reservations: Option<u64>, "2", "how many blocked jobs that want the same nodes get a reservation";
         max_jobs: Option<u64>, "10,000,000", "unfinished jobs";
         max_array_tasks: Option<u64>, "10,000,000", "tasks in one array";

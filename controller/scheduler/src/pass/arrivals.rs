@@ -67,6 +67,11 @@ impl Leftovers {
         let first = JobId(self.last_job.0 + 1);
         let arrivals: Vec<_> = state.jobs_from(first).take(MOST_ARRIVALS).filter(|job| job.is_ready()).collect();
         self.last_job = state.header().last_job_id;
+        // A pass that was cut short has left nothing, and the nodes need no look.
+        if self.free.is_empty() {
+            self.needs_a_pass = true;
+            return Plan { promised: state.header().promised.clone(), ..Plan::default() };
+        }
         let freed = self.freed_nodes(state, absent);
         self.needs_a_pass |= !freed.is_empty();
 

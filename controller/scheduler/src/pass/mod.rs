@@ -113,6 +113,8 @@ pub struct Pass<'a> {
     filter: NodeFilter<'a>,
     caches: RefCell<Caches>,
     fitter: Fitter,
+    /// The class of the last start, and the hash of its request.
+    last_hashed: Option<(&'a Arc<Class>, u64)>,
     /// How many shares of nodes the plan has.
     shares: usize,
     pub most_shares: usize,
@@ -143,6 +145,7 @@ impl<'a> Pass<'a> {
             filter,
             caches: RefCell::default(),
             fitter: Fitter::default(),
+            last_hashed: None,
             shares: 0,
             most_shares: MOST_SHARES,
             reserved_for: BTreeMap::new(),
@@ -265,13 +268,17 @@ impl<'a> Pass<'a> {
         self.started_owners.insert(job.uid());
         let time_limit = query.time_in(&allocation.partition).filter(|_| job.request().time_follows_partition);
         let cut_to = query.request.time_limit.length().filter(|_| query.request.time_limit != job.request().time_limit);
+        let request_hash = match self.last_hashed {
+            Some((class, hash)) if Arc::ptr_eq(class, &job.class) => hash,
+            _ => self.last_hashed.insert((&job.class, request_hash(job.request()))).1,
+        };
         self.plan.starts.push(Start {
             job: job.id,
             attempt: job.restarts,
             index,
             overdue_from: self.ranking.add_start(job, &allocation),
             allocation,
-            request_hash: request_hash(job.request()),
+            request_hash,
             time_limit,
             cut_to,
         });

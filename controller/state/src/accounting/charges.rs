@@ -98,7 +98,7 @@ impl State {
         };
         let never_fades = matches!(payer, Payer::Qos(name, _) if self.directory().qos(name).is_some_and(|it| it.has(QosFlag::NoDecay)));
         if self.config().policy.budgets_fade && !never_fades {
-            return charge.spent.clone().map(|amount| self.faded(amount, charge.as_of, now));
+            return charge.spent.clone().map(|amount| self.faded_by(self.half_life(), amount, charge.as_of, now));
         }
         charge.spent.clone()
     }
@@ -107,11 +107,15 @@ impl State {
         self.config().policy.usage_period.is_some_and(|period| as_of < period.start(now))
     }
 
-    fn faded(&self, amount: u64, as_of: Moment, now: Moment) -> u64 {
+    pub(super) fn faded(&self, billed_ms: u64, as_of: Moment, now: Moment) -> u64 {
+        self.faded_by(self.half_life_of_use(), billed_ms, as_of, now)
+    }
+
+    fn faded_by(&self, half_life: Seconds, amount: u64, as_of: Moment, now: Moment) -> u64 {
         if self.is_forgotten(as_of, now) {
             return 0;
         }
-        let step_ms = (self.half_life().as_millis() / STEPS_PER_HALF_LIFE).max(1);
+        let step_ms = (half_life.as_millis() / STEPS_PER_HALF_LIFE).max(1);
         let steps = (now.as_millis() / step_ms).saturating_sub(as_of.as_millis() / step_ms);
         let halved = amount >> (steps / STEPS_PER_HALF_LIFE).min(63);
         (0..steps % STEPS_PER_HALF_LIFE).fold(halved, |left, _| ((u128::from(left) * STEP_FACTOR) >> 32) as u64)
@@ -134,8 +138,8 @@ impl State {
         payers
     }
 
-    /// For a job that is about to enter the ledger.
-    pub(crate) fn charge_start(&mut self, job: &JobRecord, partition: &PartitionName, overdue_from: Option<Moment>) {
+    /// For a job that is about to count toward its payers' loads.
+    pub(crate) fn begin_spells(&mut self, job: &JobRecord, partition: &PartitionName) {
         if !self.does(Since3::ChargesKeepSpellsAndRuns) {
             return;
         }
@@ -146,7 +150,10 @@ impl State {
                 Arc::make_mut(charge).spell_billed_ms = 0;
             }
         }
-        if let Some(from) = overdue_from {
+    }
+
+    pub(crate) fn note_overdue_from(&mut self, job: &JobRecord, partition: &PartitionName, from: Option<Moment>) {
+        if let Some(from) = from.filter(|_| self.does(Since3::ChargesKeepSpellsAndRuns)) {
             let account = self.rulebook().declared_account(&job.class).cloned();
             let known = &mut Arc::make_mut(self.charges.entry(Payer::User(job.uid())).or_default()).overdue_from;
             known.retain(|it| it.account != account || it.partition != *partition);
@@ -177,6 +184,9 @@ impl State {
                 }
             }
             self.charges.insert(payer, Charge { as_of: now, ..charge }.into());
+        }
+        if self.does(Since3::ChargesKeepSpellsAndRuns) {
+            self.note_run_length(ran, billed_ms);
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use rota_model::policy::{BILLING_PARTS, Resources};
-use rota_model::{Allocation, AttemptId, Moment, Request, Seconds};
+use rota_model::{Allocation, AttemptId, Moment, PartitionName, Request, Seconds};
 
 use super::Payer;
 use crate::command::QueueBound;
@@ -65,7 +65,7 @@ impl Load {
         (in_parts + self.suspended_sum_ms) / u128::from(BILLING_PARTS)
     }
 
-    fn index(&mut self, job: &Self, indexing: Indexing) {
+    pub(crate) fn index(&mut self, job: &Self, indexing: Indexing) {
         self.rate = indexing.applied_to(self.rate, job.rate);
         if indexing == Indexing::Add {
             self.held.add(&job.held);
@@ -104,13 +104,16 @@ impl State {
         }
     }
 
-    /// For an attempt as it starts, around a change of its load, and as it parts from its job.
+    /// For an attempt around a change of its load, and as it parts from its job.
     pub(crate) fn index_load(&mut self, id: AttemptId, indexing: Indexing) {
         let attempt = self.ledger.known(id).clone();
-        let job = Load::of_attempt(&attempt);
-        for payer in self.rulebook().payers(&attempt.class, slice::from_ref(&attempt.allocation.partition)) {
+        self.index_load_of(&attempt.class, &attempt.allocation.partition, &Load::of_attempt(&attempt), indexing);
+    }
+
+    pub(crate) fn index_load_of(&mut self, class: &Class, partition: &PartitionName, jobs: &Load, indexing: Indexing) {
+        for payer in self.rulebook().payers(class, slice::from_ref(partition)) {
             let load = Arc::make_mut(self.loads.running.entry(payer.clone()).or_default());
-            load.index(&job, indexing);
+            load.index(jobs, indexing);
             if load.held.jobs == 0 {
                 self.loads.running.remove(&payer);
             }
@@ -119,7 +122,7 @@ impl State {
 
     /// Brings the counts of queued jobs up to date. That costs once for each class, and not for each job.
     pub(crate) fn count_queued(&mut self) {
-        for (class, change) in self.jobs.take_changed_counts() {
+        for (class, change) in self.jobs.take_changed_counts().into_iter().filter(|&(_, change)| change != 0) {
             let indexing = if change > 0 { Indexing::Add } else { Indexing::Remove };
             self.index_queued(&class, change.unsigned_abs(), indexing);
         }

@@ -4,10 +4,12 @@ mod charges;
 mod journal;
 mod loads;
 mod payers;
+mod run_lengths;
 mod tallies;
 
 pub use self::charges::{Charge, Charges, OverdueFrom, Run};
 pub use self::journal::{EventPage, Journal, Totals, WAIT_BUCKETS, about_tasks};
 pub use self::loads::{Load, Loads};
 pub use self::payers::{Part, Payer};
+pub use self::run_lengths::RunLengths;
 pub use self::tallies::{QUARTER, Quarter, Tallies, tally_of};

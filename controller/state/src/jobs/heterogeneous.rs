@@ -72,18 +72,20 @@ impl State {
     /// Gives a verdict for each start. The parts of a job must follow each other, and start only if all can.
     pub(crate) fn start_all(&mut self, starts: Vec<Start>) -> Vec<Result<(), JobRefused>> {
         let (mut verdicts, mut starts) = (Vec::with_capacity(starts.len()), starts.into_iter().peekable());
+        let mut series = None;
         while let Some(first) = starts.next() {
             let Some(part) = self.jobs.get(first.job).and_then(|job| job.het_part()) else {
-                verdicts.push(self.start(first));
+                verdicts.push(self.start(first, &mut series));
                 continue;
             };
             let mut parts = vec![first];
             parts.extend(part.ids().skip(1).map_while(|id| starts.next_if(|start| start.job == id)));
             match self.admit_together(part, &parts) {
-                Ok(()) => verdicts.extend(parts.into_iter().map(|start| self.start(start))),
+                Ok(()) => verdicts.extend(parts.into_iter().map(|start| self.start(start, &mut series))),
                 Err(refused) => verdicts.extend(parts.iter().map(|_| Err(refused.clone()))),
             }
         }
+        self.end_series(series);
         verdicts
     }
 

@@ -1,5 +1,6 @@
 //! The record of an unfinished job, or of the tasks of an array that have not parted ways.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,13 +38,30 @@ pub struct JobRecord {
 }
 
 /// Jobs of one class are alike to the scheduler.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Class {
     pub user: User,
     pub account: Option<AccountName>,
     pub request: Request,
     /// The host from which they were submitted. Empty for a token.
     pub origin: String,
+}
+
+impl Ord for Class {
+    fn cmp(&self, other: &Self) -> Ordering {
+        // Jobs share one copy of their class, and to find it equal field by field takes longest.
+        if std::ptr::eq(self, other) {
+            return Ordering::Equal;
+        }
+        let Self { user, account, request, origin } = self;
+        (user, account, request, origin).cmp(&(&other.user, &other.account, &other.request, &other.origin))
+    }
+}
+
+impl PartialOrd for Class {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl Class {

@@ -1,5 +1,6 @@
 //! The table of unfinished jobs, and its indexes. Every index entry follows from one job's record alone.
 
+use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -46,7 +47,7 @@ pub struct JobTable {
     /// One copy of each class, and how many jobs share it, with an array counted by its tasks.
     classes: OrdMap<Arc<Class>, u64>,
     /// By how much those counts have changed. Empty between entries.
-    changed_counts: Vec<(Arc<Class>, i64)>,
+    changed_counts: BTreeMap<Arc<Class>, i64>,
     ready: OrdMap<Arc<Class>, Queue>,
     timers: OrdSet<(Moment, JobId)>,
     /// By array.
@@ -56,8 +57,15 @@ pub struct JobTable {
     /// (parent, what of it, child, which of its conditions), for the open conditions of jobs without a shared list.
     dependents: OrdSet<(JobId, Awaited, JobId, Rank)>,
     pub(crate) lists: SharedLists,
-    /// (name, owner, submission, record), for `singleton` and for cancelling by name.
-    namesakes: OrdSet<(Arc<str>, Uid, JobId, JobId)>,
+    /// For `singleton` and for cancelling by name.
+    namesakes: OrdSet<Namesake>,
+}
+
+/// Name, owner, submission and record.
+type Namesake = (Arc<str>, Uid, JobId, JobId);
+
+fn namesake(job: &JobRecord) -> Namesake {
+    (job.name.clone(), job.uid(), job.submission_id(), job.id)
 }
 
 impl JobTable {
@@ -92,7 +100,7 @@ impl JobTable {
 
     /// `edit` may replace the job's conditions. Only `close` may decide one.
     pub fn edit(&mut self, id: JobId, edit: impl FnOnce(&mut JobRecord)) {
-        let before = self.take(id);
+        let before = self.known(id).clone();
         let mut job = JobRecord::clone(&before);
         edit(&mut job);
         let same_list = before.waits.iter().zip(&job.waits).any(|(old, new)| old.has_same_list(new));
@@ -100,7 +108,19 @@ impl JobTable {
             self.index_open_conditions(&before, Indexing::Remove);
             self.index_open_conditions(&job, Indexing::Add);
         }
-        self.put(job);
+        // Most changes leave these two indexes as they are, and they cost most.
+        if !Arc::ptr_eq(&before.class, &job.class) || before.count() != job.count() {
+            self.count_in_class(&before, Indexing::Remove);
+            job.class = self.shared(job.class);
+            self.count_in_class(&job, Indexing::Add);
+        }
+        if namesake(&before) != namesake(&job) {
+            Indexing::Remove.in_set(&mut self.namesakes, namesake(&before));
+            Indexing::Add.in_set(&mut self.namesakes, namesake(&job));
+        }
+        self.index_progress(&before, Indexing::Remove);
+        self.index_progress(&job, Indexing::Add);
+        self.by_id.insert(id, Arc::new(job));
     }
 
     /// Decides some of a job's open conditions: whether each is met.
@@ -148,7 +168,11 @@ impl JobTable {
 
     fn index(&mut self, job: &JobRecord, indexing: Indexing) {
         self.count_in_class(job, indexing);
-        indexing.in_set(&mut self.namesakes, (job.name.clone(), job.uid(), job.submission_id(), job.id));
+        indexing.in_set(&mut self.namesakes, namesake(job));
+        self.index_progress(job, indexing);
+    }
+
+    fn index_progress(&mut self, job: &JobRecord, indexing: Indexing) {
         if let Some(list) = job.list() {
             self.lists.index_member(list, job.task_key(), indexing);
         }
@@ -170,18 +194,15 @@ impl JobTable {
 
     fn count_in_class(&mut self, job: &JobRecord, indexing: Indexing) {
         indexing.in_count(&mut self.classes, job.class.clone(), job.count());
-        let earlier = self.changed_counts.pop_if(|(class, _)| Arc::ptr_eq(class, &job.class)).map_or(0, |(_, by)| by);
-        let by = if indexing == Indexing::Add { earlier + job.count() as i64 } else { earlier - job.count() as i64 };
-        if by != 0 {
-            self.changed_counts.push((job.class.clone(), by));
-        }
+        let change = self.changed_counts.entry(job.class.clone()).or_default();
+        *change += if indexing == Indexing::Add { job.count() as i64 } else { -(job.count() as i64) };
     }
 
     pub fn classes(&self) -> &OrdMap<Arc<Class>, u64> {
         &self.classes
     }
 
-    pub fn take_changed_counts(&mut self) -> Vec<(Arc<Class>, i64)> {
+    pub fn take_changed_counts(&mut self) -> BTreeMap<Arc<Class>, i64> {
         std::mem::take(&mut self.changed_counts)
     }
 

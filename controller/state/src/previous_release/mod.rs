@@ -50,6 +50,8 @@ pub enum Since3 {
     ChargesFollowThePolicy,
     /// The directory has records of its own in a snapshot.
     DirectoryIsKeptApart,
+    /// So have the classes of jobs.
+    ClassesAreStoredOnce,
     ConfigRevisionsAreKept,
     RestoreIsAHoldCause,
 }

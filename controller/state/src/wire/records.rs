@@ -8,7 +8,7 @@ use rota_proto::{convert_message, convert_structs, log};
 
 use super::Details;
 use super::conditions::{read_waits, store_waits};
-use crate::accounting::{Charge, OverdueFrom};
+use crate::accounting::{Charge, OverdueFrom, RunLengths};
 use crate::attempts::Steps;
 use crate::jobs::{SharedLists, Staging};
 use crate::site::KeptConfig;
@@ -18,8 +18,9 @@ convert_structs! {
     Header = log::Header {
         cluster_id, level, format, config_revision, last_job_id, history_length, now: now_ms, steady: steady_ms,
         horizon: horizon_ms, promised, epoch, digest, cancel_sweeps, last_list, half_life: half_life_seconds,
-        directory_changes, preemptors,
+        directory_changes, preemptors, run_lengths,
     }
+    RunLengths = log::RunLengths { mean_square, billed_ms, as_of: as_of_ms }
     Grace = log::Grace { until: until_ms, by, requeues }
     Run = log::Run { length: length_ms, limit: limit_seconds, is_whole }
     OverdueFrom = log::OverdueFrom { account, partition, from: from_ms }
@@ -43,11 +44,13 @@ pub fn phase(phase: &JobPhase) -> log::Phase {
     }
 }
 
-pub fn store_job(job: &JobRecord) -> log::StoredJob {
+/// Without a number, it has its class in itself.
+pub fn store_job(job: &JobRecord, class_number: Option<u32>) -> log::StoredJob {
     let [script, environment] = job.files.map(|hashes| hashes.map(Vec::from)).unwrap_or_default();
     log::StoredJob {
         id: job.id.0,
-        class: store(job.class.clone()),
+        class: class_number.is_none().then(|| store(job.class.clone())),
+        class_number,
         name: job.name.to_string(),
         details: job.details.as_bytes().into(),
         script,
@@ -74,6 +77,7 @@ pub fn read_job(
     stored: log::StoredJob,
     allocation: Option<Arc<Allocation>>,
     lists: &SharedLists,
+    classes: &[Arc<Class>],
 ) -> Result<JobRecord, Malformed> {
     let phase = match stored.phase() {
         log::Phase::Staged => JobPhase::Staged,
@@ -83,7 +87,10 @@ pub fn read_job(
     let hash = |hash: &[u8]| Hash::try_from(hash).ok();
     Ok(JobRecord {
         id: JobId(stored.id),
-        class: read(stored.class)?,
+        class: match stored.class_number {
+            Some(number) => classes.get(number as usize).ok_or(Malformed::Missing("class"))?.clone(),
+            None => read(stored.class)?,
+        },
         name: stored.name.into(),
         kind: read(stored.kind)?,
         phase,

@@ -13,7 +13,7 @@ use super::records::{read_attempt, read_charge, read_job, store_attempt, store_c
 use crate::command::{File, Token};
 use crate::jobs::Staging;
 use crate::previous_release::Since3;
-use crate::{Invitation, NodeStatus, Quarter, State};
+use crate::{Class, Invitation, JobRecord, NodeStatus, Quarter, State};
 
 impl State {
     pub fn records(&self) -> impl Iterator<Item = Record> {
@@ -27,6 +27,10 @@ impl State {
                 .map(|step| Record::Step(StoredStep { job: attempt.id.job.0, step: store(step.clone()) }))
         });
         let directory = self.does(Since3::DirectoryIsKeptApart).then(|| self.directory().records());
+        let classes = self.does(Since3::ClassesAreStoredOnce).then(|| self.jobs.classes().keys());
+        let classes: Vec<_> = classes.into_iter().flatten().collect();
+        let numbers: BTreeMap<_, u32> = classes.iter().copied().map(Arc::as_ptr).zip(0..).collect();
+        let job = move |job: &Arc<JobRecord>| store_job(job, numbers.get(&Arc::as_ptr(&job.class)).copied());
         [Record::Header(store(self.header.clone())), Record::Config(store(self.config.clone()))]
             .into_iter()
             .chain(directory.into_iter().flatten().map(store).map(Record::Directory))
@@ -35,7 +39,8 @@ impl State {
             .chain(files)
             .chain(self.arrays.values().cloned().map(store).map(Record::Array))
             .chain(self.jobs.lists.iter().cloned().map(store).map(Record::SharedList))
-            .chain(self.jobs.from(JobId::MIN).map(|job| Record::Job(store_job(job))))
+            .chain(classes.into_iter().cloned().map(store).map(Record::Class))
+            .chain(self.jobs.from(JobId::MIN).map(job).map(Record::Job))
             .chain(self.ledger.attempts().map(|attempt| Record::Attempt(store_attempt(attempt))))
             .chain(steps)
             .chain(self.receipts.iter().cloned().map(store).map(Record::Receipt))
@@ -60,6 +65,7 @@ impl State {
 #[derive(Default)]
 pub struct Restorer {
     state: State,
+    classes: Vec<Arc<Class>>,
     /// Jobs that run, until their attempts come.
     running: BTreeMap<JobId, StoredJob>,
 }
@@ -91,14 +97,20 @@ impl Restorer {
                 let array: Arc<ArraySummary> = read(array)?;
                 state.arrays.insert(array.id, array);
             }
+            Record::Class(class) => self.classes.push(read(class)?),
             Record::Job(job) if job.phase() == log::Phase::Running => _ = self.running.insert(JobId(job.id), job),
-            Record::Job(job) => state.add_record(read_job(job, None, &state.jobs.lists)?),
+            Record::Job(job) => state.add_record(read_job(job, None, &state.jobs.lists, &self.classes)?),
             Record::Attempt(attempt) => {
                 let attempt = read_attempt(attempt)?;
                 if !attempt.is_abandoned() {
                     let job = self.running.remove(&attempt.id.job).filter(|job| job.restarts == attempt.id.attempt);
                     let job = job.ok_or(Malformed::Missing("job"))?;
-                    state.add_record(read_job(job, Some(attempt.allocation.clone()), &state.jobs.lists)?);
+                    state.add_record(read_job(
+                        job,
+                        Some(attempt.allocation.clone()),
+                        &state.jobs.lists,
+                        &self.classes,
+                    )?);
                 }
                 state.ledger.insert(attempt);
             }
