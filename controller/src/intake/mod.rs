@@ -3,6 +3,7 @@
 mod changes;
 mod filter;
 mod filtered_updates;
+mod gathering;
 mod heterogeneous;
 mod once;
 mod parents;
@@ -14,10 +15,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use rota_model::{Caller, Moment, RefusalKind, Uid};
-use rota_state::command::{Accepted, Action, Command, Once};
+use rota_state::command::{Accepted, Action, Command, Once, Reply};
 
 pub use self::changes::read_reference;
 use self::filter::SubmitFilter;
+use self::gathering::Gathering;
 pub use self::once::once;
 pub use self::shard::Shard;
 use crate::error::{Error, Result, Unavailable};
@@ -33,6 +35,7 @@ const MAX_COMMAND_BYTES: usize = 8 << 20;
 pub struct Intake {
     consensus: Arc<Consensus>,
     shards: [Shard<Uid>; SHARDS],
+    gathering: Gathering,
     filter: SubmitFilter,
 }
 
@@ -45,12 +48,12 @@ impl Intake {
                 async move { consensus.commit(commands).await }
             })
         });
-        Self { consensus: consensus.clone(), shards, filter: SubmitFilter::default() }
+        Self { consensus: consensus.clone(), shards, gathering: Gathering::default(), filter: SubmitFilter::default() }
     }
 
     /// For commands that are not cut into parts, and so have a limit on their size.
     pub async fn commit(&self, caller: &Caller, once: Once, action: Action) -> Result<Accepted> {
-        let command = self.encode(once, action).await?;
+        let command = self.encode(Some(once), action).await?;
         if command.len() > MAX_COMMAND_BYTES {
             return Err(Error::too_large(command.len(), MAX_COMMAND_BYTES));
         }
@@ -59,23 +62,27 @@ impl Intake {
 
     /// `None` means that what the command assumed has changed.
     async fn try_commit(&self, caller: &Caller, once: Once, action: Action) -> Result<Option<Accepted>> {
-        self.send(caller, self.encode(once, action).await?).await
+        self.send(caller, self.encode(Some(once), action).await?).await
     }
 
     /// This controller's own view may lag, so only a current one refuses.
-    async fn encode(&self, once: Once, mut action: Action) -> Result<Bytes> {
+    async fn encode(&self, once: Option<Once>, mut action: Action) -> Result<Bytes> {
         if self.consensus.replica.state().prepare(&mut action, Moment::now()).is_err() {
             self.consensus.read().await?.prepare(&mut action, Moment::now())?;
         }
-        Ok(Command { once: Some(once), action }.encode())
+        Ok(Command { once, action }.encode())
     }
 
     async fn send(&self, caller: &Caller, command: Bytes) -> Result<Option<Accepted>> {
-        let uid = caller.user.uid;
-        match self.shards[uid.0 as usize % SHARDS].enqueue(uid, command).await.await? {
+        match self.enqueue(caller, command).await? {
             Ok(accepted) => Ok(Some(accepted)),
             Err(refused) if refused.kind() == RefusalKind::LookAgain => Ok(None),
             Err(refused) => Err(refused.into()),
         }
+    }
+
+    async fn enqueue(&self, caller: &Caller, command: Bytes) -> Result<Reply> {
+        let uid = caller.user.uid;
+        self.shards[uid.0 as usize % SHARDS].enqueue(uid, command).await.await
     }
 }

@@ -30,9 +30,9 @@ const BYTES_PER_PART: usize = 1 << 20;
 /// Below this, handing the work to another thread costs more than doing it.
 const LIGHT_BYTES: usize = 64 << 10;
 
-struct Submission {
-    caller: Caller,
-    once: Once,
+pub(super) struct Submission {
+    pub caller: Caller,
+    pub once: Once,
     specs: Vec<JobSpec>,
     /// For each job, the positions of its script and its environment among the files.
     file_positions: Vec<[u32; 2]>,
@@ -50,12 +50,18 @@ struct Admitted {
 }
 
 impl Intake {
-    pub async fn submit(&self, caller: Caller, request: SubmitRequest) -> Result<SubmitReply> {
+    pub async fn submit(self: &Arc<Self>, caller: Caller, request: SubmitRequest) -> Result<SubmitReply> {
         let is_light = request.jobs.len() == 1 && request.encoded_len() < LIGHT_BYTES;
         // The first try goes by this controller's own view, which spares it a question to the leader.
         let mut state = self.consensus.replica.state();
         let view = state.clone();
         let submission = Arc::new(run_here_if_light(is_light, move || Submission::new(&view, caller, request)).await?);
+        if is_light
+            && submission.is_plain(&state)
+            && let Some(reply) = self.submit_with_others(&submission).await
+        {
+            return reply;
+        }
         let (caller, once) = (&submission.caller, submission.once);
         let (mut filtered_by, mut verdict) = (None, None);
         for tries in 0..TRIES {
@@ -156,6 +162,13 @@ impl Submission {
         Ok(Self { caller, once, specs, file_positions, files, level, is_dry_run, is_heterogeneous })
     }
 
+    /// Whether it may share a command with others.
+    fn is_plain(&self, state: &State) -> bool {
+        let is_plain_cluster = !state.is_at_old_level() && state.config().policy.submit_filter.is_none();
+        let stands_alone = !self.is_heterogeneous && self.specs.iter().all(|spec| spec.dependencies.is_none());
+        is_plain_cluster && stands_alone && !self.is_dry_run && self.level <= state.header().level
+    }
+
     /// A try by a current state relies on no stored file, since the loss of one may be why the first failed.
     fn admit(&self, state: &State, history: &History, verdict: Option<&Verdict>, is_current: bool) -> Result<Admitted> {
         let (needed, level) = (self.level, state.header().level);
@@ -218,7 +231,7 @@ impl Submission {
     }
 
     /// Gives the spec with its defaults, and a batch job's script and environment.
-    fn admit_job(
+    pub fn admit_job(
         &self,
         state: &State,
         position: usize,

@@ -45,7 +45,7 @@ const SUBMISSION_BUCKETS_SECONDS: [f64; 11] = [0.001, 0.002, 0.005, 0.01, 0.025,
 
 pub struct Service {
     consensus: Arc<Consensus>,
-    intake: Intake,
+    intake: Arc<Intake>,
     credentials: Credentials,
     /// How long this controller took to accept each submission.
     pub submission_seconds: Histogram,
@@ -53,7 +53,7 @@ pub struct Service {
 
 impl Service {
     pub fn new(consensus: Arc<Consensus>, credentials: Credentials) -> Self {
-        let intake = Intake::new(&consensus);
+        let intake = Arc::new(Intake::new(&consensus));
         Self { consensus, intake, credentials, submission_seconds: Histogram::new(SUBMISSION_BUCKETS_SECONDS) }
     }
 

@@ -176,6 +176,8 @@ pub struct Submit {
     pub files: Vec<File>,
     /// Jobs depended on that are in the history, which `apply` never reads.
     pub ended_parents: Vec<ArraySummary>,
+    /// If there are any, each job came in a call of its own, with this key. All are accepted, or none.
+    pub calls: Vec<Once>,
 }
 
 /// A command is refused if the payer's jobs that wait or run, with so many more, would pass the limit.

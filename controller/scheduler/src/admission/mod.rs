@@ -53,7 +53,7 @@ pub struct Admission<'a> {
     caller: &'a Caller,
     owner: &'a User,
     /// By request, account and QOS, as they were asked for.
-    completed: BTreeMap<(Request, Option<AccountName>, String), (Class, QueueBounds)>,
+    completed: BTreeMap<(Request, Option<AccountName>, String), (Class, QueueBounds, Vec<String>)>,
     bounds: QueueBounds,
 }
 
@@ -62,7 +62,7 @@ impl<'a> Admission<'a> {
         Self { state, syntax, caller, owner, completed: BTreeMap::new(), bounds: QueueBounds::default() }
     }
 
-    /// Only the first job with a request gets its warnings. For another user's job, the request has their groups.
+    /// Gives warnings. For another user's job, the request has their groups.
     pub fn admit(&mut self, spec: &mut JobSpec) -> Result<Vec<String>, Refusal> {
         let Self { state, syntax, caller, owner, .. } = *self;
         let tasks = check_sizes(state, spec)?;
@@ -79,16 +79,16 @@ impl<'a> Admission<'a> {
         let groups = if caller.user.uid == owner.uid { caller.rights.groups.clone() } else { request.terms.groups };
         request.terms = JobTerms { groups, ..JobTerms::default() };
 
-        let mut warnings = Vec::new();
-        let (class, bounds) = match self.completed.entry((request, spec.account.take(), spec.qos.clone())) {
+        let (class, bounds, warnings) = match self.completed.entry((request, spec.account.take(), spec.qos.clone())) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
                 let (request, account, qos) = new.key().clone();
                 let mut class = Class { user: owner.clone(), account, request, origin: String::new() };
+                let mut warnings = Vec::new();
                 settle_rights(state, caller, &mut class, &qos)?;
                 keep_partitions_of_qos(state.rulebook(), caller, &mut class, &mut warnings);
                 let bounds = complete(state, syntax, &mut class, &mut warnings)?;
-                new.insert((class, bounds))
+                new.insert((class, bounds, warnings))
             }
         };
         (spec.request, spec.account) = (class.request.clone(), class.account.clone());
@@ -96,7 +96,7 @@ impl<'a> Admission<'a> {
             spec.qos.clone_from(qos);
         }
         self.bounds.add(bounds, tasks.max(1));
-        Ok(warnings)
+        Ok(warnings.clone())
     }
 
     /// For the jobs since the last call. `apply` compares them, since several controllers may admit at once.

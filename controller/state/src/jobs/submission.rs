@@ -1,6 +1,6 @@
 //! How jobs enter the state: at once, or staged in parts and then activated.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::dependencies::EndedParents;
 use super::heterogeneous::require_whole;
 use super::{Class, Errand, JobPhase, JobRecord, SweepKind, Waits};
 use crate::State;
-use crate::command::{Asked, Once, Submit};
+use crate::command::{Accepted, Asked, Made, Once, Submit};
 use crate::indexing::Indexing;
 use crate::previous_release::Since3;
 use crate::refused::{Refused, Result};
@@ -58,7 +58,8 @@ impl State {
     /// Takes one part of a submission. Gives the first job's id once it has all parts.
     pub(crate) fn submit(&mut self, once: Once, submit: Submit) -> Result<Option<JobId>> {
         let mut staging = self.staging_for(once, &submit)?;
-        let Submit { caller, offset, classes, jobs: admitted, files, ended_parents, .. } = submit;
+        self.require_new_calls(&submit)?;
+        let Submit { caller, offset, classes, jobs: admitted, files, ended_parents, calls, .. } = submit;
         let is_whole = staging.received == 0 && admitted.len() == staging.total as usize;
         let Caller { user, origin, .. } = &caller;
         let class = |Asked { account, mut request }| {
@@ -87,7 +88,11 @@ impl State {
         }
         staging.received += jobs.len() as u32;
         staging.tasks += jobs.iter().map(|job| job.record.count()).sum::<u64>();
-        if staging.received == staging.total {
+        for (call, NewJob { record, .. }) in calls.iter().zip(&jobs) {
+            self.note_submission(&Staging { total: 1, tasks: record.count(), ..staging }, &user.name, Some(record));
+            self.keep_receipt(call, &Accepted { made: Made::Jobs { first: record.id }, ..Accepted::default() });
+        }
+        if calls.is_empty() && staging.received == staging.total {
             self.note_submission(&staging, &user.name, jobs.first().map(|job| &job.record));
         }
         let mut waiting = Vec::new();
@@ -129,6 +134,18 @@ impl State {
             self.begin_sweep(staging.ids(), SweepKind::Activate);
         }
         Ok(Some(staging.first_id))
+    }
+
+    /// If one of the calls is a retry, intake sends each by itself.
+    fn require_new_calls(&self, Submit { calls, jobs, total, .. }: &Submit) -> Result {
+        if !calls.is_empty() && (calls.len() != jobs.len() || jobs.len() != *total as usize) {
+            return Err(Refused::Miscounted);
+        }
+        let mut keys = BTreeSet::new();
+        let is_new = |call: &Once| {
+            keys.insert(call.key) && self.earlier_reply(call) == Ok(None) && !self.stagings.contains_key(&call.key)
+        };
+        if calls.iter().all(is_new) { Ok(()) } else { Err(Refused::ChangedDuringSubmission) }
     }
 
     fn staging_for(&self, once: Once, submit: &Submit) -> Result<Staging> {

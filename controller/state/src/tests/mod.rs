@@ -136,6 +136,27 @@ fn a_key_makes_one_job_and_serves_one_request() {
 }
 
 #[test]
+fn calls_that_share_a_command_each_get_a_receipt_and_an_event() {
+    let mut state = founded();
+    let key = |number| Once { key: Key(7, number), ..KEY };
+    let together = |state: &State, calls: [u64; 2]| {
+        let submit = submission(state, 1000, vec![JobSpec::default(); 2]);
+        Action::Submit(Submit { calls: calls.map(key).into(), ..submit })
+    };
+    let (events, first) = (state.journal.next(), together(&state, [1, 2]));
+    assert_eq!(run(&mut state, first).unwrap().made, Made::Jobs { first: JobId(1) });
+    assert_eq!((state.journal.next() - events, state.journal.totals.submitted), (2, 2));
+
+    for with_a_retry in [[3, 2], [3, 3]] {
+        let action = together(&state, with_a_retry);
+        assert_eq!(run(&mut state, action), Err(Refused::ChangedDuringSubmission));
+    }
+    let alone = Action::Submit(submission(&state, 1000, vec![JobSpec::default()]));
+    let ids = [2, 1, 3].map(|number| run_once(&mut state, key(number), alone.clone()).unwrap().made.first_job());
+    assert_eq!((ids, state.jobs().count()), ([2, 1, 3].map(|id| Some(JobId(id))), 3));
+}
+
+#[test]
 fn a_retry_after_the_receipt_has_expired_makes_no_second_job() {
     let mut state = founded();
     let submit = Action::Submit(submission(&state, 1000, vec![JobSpec::default()]));

@@ -65,7 +65,7 @@ convert_structs! {
     Found = log::Found { cluster_id, level, format, config, half_life: half_life_seconds }
     Submit = log::Submit {
         caller, config_revision, was_current, max_jobs, kept_for_others, bounds, total, offset, jobs, classes, files,
-        ended_parents,
+        ended_parents, calls,
     }
     QueueBound = log::QueueBound { payer, more, limit }
     ChangeDirectory = log::ChangeDirectory { by, edits, resets }

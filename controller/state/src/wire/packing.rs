@@ -68,6 +68,7 @@ impl Packer {
             classes: by_position.into_values().collect(),
             files: Vec::new(),
             ended_parents: Vec::new(),
+            calls: Vec::new(),
         }
     }
 }
