@@ -107,6 +107,20 @@ fn a_supervisor_takes_its_own_oom_score_back() {
 }
 
 #[test]
+fn a_job_cannot_open_a_view_of_its_supervisors_memory() {
+    let cluster = Cluster::start(ONE_CPU);
+    let said = cluster.run("sbatch -Q --wait -i /proc/self/maps -o maps --wrap 'cat; echo ran'; cat maps");
+    assert!(said.ends_with("ran") && !said.contains("rota-supervisor"), "{said}");
+}
+
+#[test]
+fn a_job_that_cannot_start_tells_a_fifo_why() {
+    let cluster = Cluster::start(ONE_CPU);
+    let said = cluster.run("mkfifo fifo; sbatch -Q -o fifo -i missing --wrap true; cat fifo");
+    assert!(said.contains("missing"), "{said}");
+}
+
+#[test]
 #[ignore = "needs root"]
 fn users_share_neither_a_supervisor_nor_a_script() {
     let cluster = Options::slurm_conf(ONE_CPU).shared().start();

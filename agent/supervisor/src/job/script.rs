@@ -17,7 +17,7 @@ use nix::unistd::{self, Pid};
 use rota_launch::environment::Environment;
 use rota_model::output::{self, Writer};
 use rota_model::text::printable;
-use rota_model::{AppliedLimit, Dialect, Job, JobFiles, JobState, Outcome};
+use rota_model::{AppliedLimit, Bytes, Dialect, Job, JobFiles, JobState, Outcome};
 use rota_system::process::spawn::{Spawn, Spawned};
 use rota_system::process::{self, limits, user};
 
@@ -28,6 +28,8 @@ use crate::task_hooks::{self, TaskEpilog};
 
 /// How long a file system may take over the last line.
 const LAST_LINE_SECONDS: u32 = 30;
+/// A child that reached its limit while it shares this process's memory would be killed together with it.
+const LEAST_MEMORY_TO_SPAWN: Bytes = Bytes(32 << 20);
 const TASK_PID: &str = "SLURM_TASK_PID";
 
 pub struct Script {
@@ -193,7 +195,9 @@ impl Script {
 /// Whether nothing has to be run, created or looked at as the user before the script starts.
 fn is_plain(attempt: &Attempt) -> bool {
     let launch = &attempt.job().spec.launch;
-    launch.dialect == Dialect::Slurm
+    let has_room = attempt.share.memory == Bytes(0) || attempt.share.memory >= LEAST_MEMORY_TO_SPAWN;
+    has_room
+        && launch.dialect == Dialect::Slurm
         && launch.container.is_none()
         && !launch.login_environment
         && !launch.keeps_tmp_dir

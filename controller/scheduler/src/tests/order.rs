@@ -39,7 +39,9 @@ fn two_users_get_their_shares_however_they_cut_up_their_work() {
 
 #[test]
 fn use_is_remembered_for_longer_where_jobs_run_for_days() {
-    for (adas, bobs) in [("-n 8 -t 3-0", "-n 4 -t 12:00:00"), ("-n 8 -t 7-0", "-n 4 -t 1-0"), ("-t 14-0", "-n 8 -t 1-0")] {
+    for (adas, bobs) in
+        [("-n 8 -t 3-0", "-n 4 -t 12:00:00"), ("-n 8 -t 7-0", "-n 4 -t 1-0"), ("-t 14-0", "-n 8 -t 1-0")]
+    {
         let mut world = World::with(EIGHT_CPUS, "");
         world.submit_as("bob", &format!("{bobs} --array=1-9999"));
         world.submit_as("ada", &format!("{adas} --array=1-9999"));

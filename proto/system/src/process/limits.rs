@@ -51,7 +51,7 @@ fn grant(so_far: (u64, LimitOrigin), hard: u64, wish: &ProcessLimit) -> (u64, Li
 pub(super) fn changes(limits: &[AppliedLimit]) -> nix::Result<Vec<(Resource, u64, u64)>> {
     let mut changes = Vec::new();
     for ((&(_, resource, _), &(soft, hard)), limit) in LIMITS.iter().zip(of_the_node()?).zip(limits) {
-        // A step's runner has raised that one for itself.
+        // A step's runner raises that one for itself, and `soft` may be from before that.
         if limit.soft != soft || (resource == Resource::RLIMIT_NOFILE && soft < hard) {
             changes.push((resource, limit.soft, hard));
         }

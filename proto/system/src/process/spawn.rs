@@ -181,19 +181,38 @@ impl Shared {
             call!(SYS_sched_setaffinity, 0, size_of::<CpuSet>(), ptr::from_ref(cpus))?;
         }
         if let Some((uid, gid, groups)) = &self.identity {
+            call!(SYS_rt_sigprocmask, libc::SIG_SETMASK, ptr::from_ref(&u64::MAX), 0, size_of::<u64>())?;
             call!(SYS_setgroups, groups.len(), groups.as_ptr())?;
             call!(SYS_setresgid, *gid, *gid, *gid)?;
             call!(SYS_setresuid, *uid, *uid, *uid)?;
+            // A core dump would hold the parent's memory, and before Linux 5.16 it would kill the parent too.
+            call!(SYS_prctl, libc::PR_SET_DUMPABLE, 0)?;
         }
         // So that a job which hangs on opening a file can be cancelled.
         call!(SYS_rt_sigprocmask, libc::SIG_SETMASK, ptr::from_ref(&0u64), 0, size_of::<u64>())?;
         call!(SYS_umask, self.umask)?;
         call!(SYS_chdir, self.work_dir.as_ptr())?;
 
+        // If a later step fails, the files are opened again, and the other end of a FIFO would have left by then.
+        for path in [&self.stderr, &self.stdin].into_iter().chain(&self.stdout) {
+            let mut status = MaybeUninit::<libc::stat>::zeroed();
+            let _ = call!(SYS_newfstatat, libc::AT_FDCWD, path.as_ptr(), status.as_mut_ptr(), 0);
+            // SAFETY: it has only numbers, which may be zero.
+            if unsafe { status.assume_init_ref() }.st_mode & libc::S_IFMT == libc::S_IFIFO {
+                return None;
+            }
+        }
         let errors = open(&self.stderr, self.output_flags)?;
         let output = self.stdout.as_ref().map_or(Some(errors), |path| open(path, self.output_flags))?;
         let input = open(&self.stdin, libc::O_RDONLY)?;
         for (file, stream) in [(input, 0), (output, 1), (errors, 2)] {
+            // A file such as /proc/self/maps would go on showing the parent's memory.
+            let mut file_system = MaybeUninit::<libc::statfs>::zeroed();
+            call!(SYS_fstatfs, file, file_system.as_mut_ptr())?;
+            // SAFETY: it has only numbers, which may be zero.
+            if unsafe { file_system.assume_init_ref() }.f_type == libc::PROC_SUPER_MAGIC {
+                return None;
+            }
             call!(SYS_dup3, file, stream)?;
         }
         for (resource, values) in &self.limits {
