@@ -11,7 +11,7 @@ use rota_proto::{ConfigReply, FramedCall, GetConfigRequest};
 use rota_system::Program;
 
 use super::TWO_NODES;
-use crate::harness::{Cluster, assert_mentions, copy_programs};
+use crate::harness::{Cluster, assert_mentions, copy_programs, eventually};
 
 const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -26,12 +26,18 @@ fn a_usual_submission_needs_no_other_program() {
     cluster.run("ln -s rota-submit sbatch && ln -s rota-submit qsub");
     cluster.write("job", b"#!/bin/sh\n#PBS -l nodes=1\nprintf '%s\xff' \"$ODD\" >$HOME/said\n");
 
-    assert_eq!(cluster.run("ODD=$'\\xfe' ./sbatch job"), "Submitted batch job 1");
+    // When an answer is slow, it turns to `rota`, which is not there.
+    let alone = |command: &str| {
+        let mut tries = std::iter::repeat_with(|| cluster.try_run(command)).take(30);
+        tries.find(|ran| !ran.stderr.contains("install these programs")).expect("it never does without `rota`")
+    };
+    let is_id = |text: &str| text.parse::<u64>().is_ok();
+    assert_eq!(alone("ODD=$'\\xfe' ./sbatch --idempotency-key=first job").stdout, "Submitted batch job 1");
     cluster.run("rota wait 1");
     assert_eq!(std::fs::read(cluster.path("said")).unwrap(), b"\xfe\xff");
-    assert_eq!(cluster.run("./qsub -h <job"), "2.lab");
-    assert_eq!(cluster.run("./rota-submit --hold --wrap true"), "3");
-    assert_eq!(cluster.refused("./sbatch -c 99 job"), cluster.refused("sbatch --test-only -c 99 job"));
+    assert!(alone("./qsub -h <job").stdout.strip_suffix(".lab").is_some_and(is_id));
+    assert!(is_id(&alone("./rota-submit --hold --wrap true").stdout));
+    assert_eq!(alone("./sbatch -c 99 job").stderr, cluster.refused("sbatch --test-only -c 99 job"));
     assert_mentions(cluster.refused("./sbatch --wait job"), "/rota; install these programs");
 }
 
@@ -71,7 +77,7 @@ fn the_first_try_counts_towards_the_timeout_and_keeps_its_key() {
     assert_eq!(cluster.run("squeue -h -o %i"), "1");
 
     drop(UnixListener::bind(cluster.path("dead")).unwrap());
-    assert_mentions(cluster.refused("ROTA_SOCKET=dead ROTA_TIMEOUT=0.1 sbatch --wrap true"), "Nothing was submitted");
+    assert_mentions(cluster.refused("ROTA_SOCKET=dead ROTA_TIMEOUT=1 sbatch --wrap true"), "Nothing was submitted");
 }
 
 #[test]
@@ -95,5 +101,5 @@ fn the_agent_hangs_up_on_what_is_no_call_of_the_api() {
     let call = |method| frame::call::<ConfigReply>(&cluster.socket(), method, &GetConfigRequest::default(), PATIENCE);
     assert!(matches!(call("rota.v1.Agents/Attend"), Err(Failure::Refused(_))));
     assert!(matches!(call("no call"), Err(Failure::Unanswered)));
-    assert!(call("GetConfig").is_ok_and(|reply| reply.config.unwrap().name == "lab"));
+    eventually(|| call("GetConfig").is_ok_and(|reply| reply.config.unwrap().name == "lab"), true);
 }

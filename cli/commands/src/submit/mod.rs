@@ -42,7 +42,11 @@ pub fn go_on(progress: Progress, in_full: impl FnOnce() -> Result<ExitCode>) -> 
 
 pub fn finish(submission: PreparedSubmission) -> Result<ExitCode> {
     let (key, unanswered) = (key(Some(&submission.key))?, submission.unanswered_ms.map(Duration::from_millis));
-    let reply = deliver(&Cluster::connect()?, submission.request.unwrap_or_default(), key, unanswered)?;
+    let cluster = Cluster::connect().map_err(|error| match unanswered {
+        Some(_) => error.context(format!("the job may exist; repeat the command with --idempotency-key={key}")),
+        None => error,
+    })?;
+    let reply = deliver(&cluster, submission.request.unwrap_or_default(), key, unanswered)?;
     receipt::print(submission.receipt, JobId(reply.first_id))?;
     Ok(ExitCode::SUCCESS)
 }
