@@ -1,4 +1,4 @@
-//! Runs callers' heavy work beside the runtime, a few pieces at a time, so that none holds up Raft.
+//! Runs callers' heavy work beside the runtime, a few pieces at a time, so that none holds up other calls.
 
 use std::num::NonZero;
 use std::sync::LazyLock;

@@ -4,8 +4,10 @@
 //! only the plain case: after any refusal, each submission goes the usual way, and gets its own answer there.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use futures::FutureExt;
 use rota_model::{Caller, JobId, Uid};
 use rota_proto::SubmitReply;
 use rota_scheduler::Admission;
@@ -72,7 +74,8 @@ impl Intake {
             let intake = self.clone();
             tokio::spawn(async move {
                 while let Some(waiting) = intake.gathering.take(uid) {
-                    intake.commit_together(waiting).await;
+                    // A panic must cost no more than these calls, which then go by themselves.
+                    drop(AssertUnwindSafe(intake.commit_together(waiting)).catch_unwind().await);
                 }
             });
         }
@@ -101,6 +104,7 @@ impl Intake {
                     })));
                 }
             }
+            // That includes a command that was committed twice. Each call then finds its receipt.
             Ok(None) => {}
             // It may have been committed, and the callers' retries will find out.
             Err(error) => waiting.into_iter().for_each(|it| drop(it.answer.send(Err(error.clone())))),

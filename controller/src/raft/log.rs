@@ -2,16 +2,28 @@
 
 use std::fmt::Debug;
 use std::io;
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
 
 use super::wire::{LogId, RaftEntry, Types, Vote, Wire};
+use crate::blocking;
 use crate::store::Log;
 
 /// openraft counts only entries when it fills a message to a follower.
 const BYTES_PER_APPEND: usize = 1 << 20;
+
+/// Raft's thread must not wait for the disk.
+async fn read(log: &Log, indexes: Range<u64>, most_bytes: usize) -> io::Result<Vec<RaftEntry>> {
+    let entries = if log.is_in_memory(indexes.start) {
+        log.entries(indexes, most_bytes)
+    } else {
+        let log = log.clone();
+        blocking::run(move || log.entries(indexes, most_bytes)).await?
+    };
+    entries.map(Wire::from_wire)
+}
 
 impl RaftLogReader<Types> for Log {
     async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
@@ -28,11 +40,11 @@ impl RaftLogReader<Types> for Log {
             Bound::Excluded(&end) => end,
             Bound::Unbounded => u64::MAX,
         };
-        self.entries(start..end, usize::MAX).map(Wire::from_wire)
+        read(self, start..end, usize::MAX).await
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<RaftEntry>> {
-        self.entries(start..end, BYTES_PER_APPEND).map(Wire::from_wire)
+        read(self, start..end, BYTES_PER_APPEND).await
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {

@@ -28,7 +28,7 @@ pub const WAITING_READS: usize = 4096;
 pub type Read = oneshot::Sender<Result<u64>>;
 
 impl Consensus {
-    /// The commands may be committed twice, so each must have a `Once` or be harmless to repeat.
+    /// The commands may be committed twice, so each must carry its keys or be harmless to repeat.
     pub async fn commit(&self, commands: Vec<Bytes>) -> Result<Vec<Reply>> {
         self.ask_leader(|leader| {
             let commands = commands.clone();
@@ -48,7 +48,11 @@ impl Consensus {
 
     /// For decisions that only a leader may make: they are never passed on to another.
     pub async fn commit_as_leader(&self, commands: Vec<Bytes>) -> Result<Vec<Reply>> {
-        let commands = self.fit_to_level(commands)?;
+        self.commit_fitted(self.fit_to_level(commands)?).await
+    }
+
+    /// A follower has fitted its commands to the level, and may have applied a new one before the leader has.
+    pub(super) async fn commit_fitted(&self, commands: Vec<Bytes>) -> Result<Vec<Reply>> {
         let written = self.raft.client_write(Commands(LogEntry { time_ms: Moment::now().as_millis(), commands })).await;
         written.map(|written| written.data).map_err(|_| self.not_leading())
     }

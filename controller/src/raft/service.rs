@@ -98,7 +98,7 @@ impl Peers for PeerService {
     }
 
     async fn forward(&self, request: Request<LogEntry>) -> Answer<Replies> {
-        let replies = self.0.commit_as_leader(self.admit_member(request)?.commands).await?;
+        let replies = self.0.commit_fitted(self.admit_member(request)?.commands).await?;
         Ok(Response::new(Replies { replies: replies.into_iter().map(rota_state::write_reply).collect() }))
     }
 

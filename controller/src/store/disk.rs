@@ -16,6 +16,11 @@ pub trait Disk: Send + Sync {
     /// Runs the log's writer where it may block.
     fn start_writer(&self, writer: BoxFuture<'static, ()>) -> io::Result<()>;
 
+    /// When the log begins a new file.
+    fn segment_bytes(&self) -> u64 {
+        16 << 20
+    }
+
     fn write_segment(&self, file: &Arc<File>, bytes: &[u8], offset: u64) -> io::Result<()> {
         file.write_all_at(bytes, offset)
     }

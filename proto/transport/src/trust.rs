@@ -113,7 +113,9 @@ impl Trusted {
         let own = self.identity.get().certificate;
         let is_meant = offered.contains(&server_name(&own.host.name, Grant::Controller).as_bytes());
         let is_sound = own.issuer == authority && self.standing_of(&authority).is_some() && !own.has_expired();
-        (is_meant && is_sound).then_some(key)
+        // During a rotation, the old key could seal a certificate that claims to be of the new authority.
+        let is_rotating = self.current().standings.len() > 1;
+        (is_meant && is_sound && !is_rotating).then_some(key)
     }
 
     fn current(&self) -> RwLockReadGuard<'_, Current> {

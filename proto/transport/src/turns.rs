@@ -6,7 +6,7 @@ use std::task::Poll;
 use tokio::sync::Mutex;
 
 /// Of the tasks that share these, one computes at a time. The runtime serves tasks in order, so thousands that are
-/// ready at once would otherwise delay Raft's heartbeats past an election.
+/// ready at once would otherwise delay every call and heartbeat for seconds.
 #[derive(Clone, Default)]
 pub struct Turns(Arc<Mutex<()>>);
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -88,13 +88,19 @@ impl Disk for SimulatedDisk {
         Ok(())
     }
 
+    /// So small that a run begins and removes many.
+    fn segment_bytes(&self) -> u64 {
+        16 << 10
+    }
+
     fn write_segment(&self, file: &Arc<File>, bytes: &[u8], offset: u64) -> io::Result<()> {
         self.unsynced.lock().unwrap().push((file.clone(), offset..offset + bytes.len() as u64));
         file.write_all_at(bytes, offset)
     }
 
-    fn sync_segment(&self, _: &File) -> io::Result<()> {
-        self.unsynced.lock().unwrap().clear();
+    fn sync_segment(&self, file: &File) -> io::Result<()> {
+        let inode = |file: &File| file.metadata().unwrap().ino();
+        self.unsynced.lock().unwrap().retain(|(written, _)| inode(written) != inode(file));
         Ok(())
     }
 

@@ -147,6 +147,10 @@ impl Log {
         Ok(memory.stored.last(after(memory.purged)..u64::MAX)?.map_or(memory.purged, |entry| entry.id))
     }
 
+    pub fn is_in_memory(&self, index: u64) -> bool {
+        self.shared.memory().recent.first_key_value().is_some_and(|(&first, _)| first <= index)
+    }
+
     /// Stops after the entry that passes `most_bytes`.
     pub fn entries(&self, indexes: Range<u64>, most_bytes: usize) -> io::Result<Vec<Entry>> {
         let (mut entries, mut bytes) = (Vec::new(), 0);

@@ -21,7 +21,6 @@ use crate::store::mark::MarkFile;
 use crate::store::{damaged, frames, naming, remove_folder_if_there, sync};
 
 const FOLDER: &str = "log";
-const SEGMENT_BYTES: u64 = 16 << 20;
 /// A file grows by zeros up to a multiple of this. A sync costs half as much when the file has not grown.
 const GROWTH_BYTES: u64 = 256 << 10;
 
@@ -212,7 +211,7 @@ impl Storage for Segments {
     }
 
     fn write(&mut self, mut changes: Vec<Change>, _: &mut MarkFile) -> io::Result<()> {
-        if self.end - self.last.start >= SEGMENT_BYTES {
+        if self.end - self.last.start >= self.disk.segment_bytes() {
             self.begin_segment()?;
         }
         let (offset, mut bytes) = (self.end - self.last.start, Vec::new());

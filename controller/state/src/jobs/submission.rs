@@ -92,6 +92,8 @@ impl State {
             self.note_submission(&Staging { total: 1, tasks: record.count(), ..staging }, &user.name, Some(record));
             self.keep_receipt(call, &Accepted { made: Made::Jobs { first: record.id }, ..Accepted::default() });
         }
+        // An entry makes room only for one receipt of each command.
+        self.expire_receipts(calls.len());
         if calls.is_empty() && staging.received == staging.total {
             self.note_submission(&staging, &user.name, jobs.first().map(|job| &job.record));
         }
