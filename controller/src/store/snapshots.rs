@@ -10,6 +10,10 @@ use rota_state::{Restorer, State};
 
 use super::{damaged, frames, level, naming, sync};
 
+const BYTES_PER_WRITE: usize = 32 << 10;
+/// One sync of a whole snapshot would hold up the log's, which share the disk.
+const BYTES_PER_SYNC: usize = 256 << 10;
+
 pub struct Snapshots {
     dir: PathBuf,
     path: PathBuf,
@@ -63,10 +67,11 @@ impl Snapshots {
         }
         let new = self.dir.join("snapshot.new");
         let write = || {
-            let mut file = BufWriter::with_capacity(1 << 20, Trickle(File::create(&new)?));
+            let mut file =
+                BufWriter::with_capacity(BYTES_PER_WRITE, Trickle { file: File::create(&new)?, unsynced: 0 });
             fill(&mut file)?;
             file.flush()?;
-            file.get_ref().0.sync_all()?;
+            file.get_ref().file.sync_all()?;
             fs::rename(&new, &self.path)
         };
         write().map_err(naming(&new))?;
@@ -74,13 +79,23 @@ impl Snapshots {
     }
 }
 
-/// Syncs each write. One sync of a whole snapshot would hold up the log's, which share the disk.
-struct Trickle(File);
+/// Writes so that submissions do not wait behind it, for the disk or for a core.
+struct Trickle {
+    file: File,
+    unsynced: usize,
+}
 
 impl Write for Trickle {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.0.write(bytes)?;
-        self.0.sync_data().map(|()| written)
+        let written = self.file.write(bytes)?;
+        self.unsynced += written;
+        if self.unsynced >= BYTES_PER_SYNC {
+            self.file.sync_data()?;
+            self.unsynced = 0;
+        }
+        // Even a nice thread keeps its core for some milliseconds.
+        std::thread::yield_now();
+        Ok(written)
     }
 
     fn flush(&mut self) -> io::Result<()> {
