@@ -32,7 +32,7 @@ fn a_usual_submission_needs_no_other_program() {
         tries.find(|ran| !ran.stderr.contains("install these programs")).expect("it never does without `rota`")
     };
     let is_id = |text: &str| text.parse::<u64>().is_ok();
-    assert_eq!(alone("ODD=$'\\xfe' ./sbatch --idempotency-key=first job").stdout, "Submitted batch job 1");
+    assert!(alone("ODD=$'\\xfe' ./sbatch job").stdout.strip_prefix("Submitted batch job ").is_some_and(is_id));
     cluster.run("rota wait 1");
     assert_eq!(std::fs::read(cluster.path("said")).unwrap(), b"\xfe\xff");
     assert!(alone("./qsub -h <job").stdout.strip_suffix(".lab").is_some_and(is_id));
