@@ -53,8 +53,14 @@ pub struct Admission<'a> {
     caller: &'a Caller,
     owner: &'a User,
     /// By request, account and QOS, as they were asked for.
-    completed: BTreeMap<(Request, Option<AccountName>, String), (Class, QueueBounds, Vec<String>)>,
+    completed: BTreeMap<(Request, Option<AccountName>, String), Completed>,
     bounds: QueueBounds,
+}
+
+struct Completed {
+    class: Class,
+    bounds: QueueBounds,
+    warnings: Vec<String>,
 }
 
 impl<'a> Admission<'a> {
@@ -79,18 +85,19 @@ impl<'a> Admission<'a> {
         let groups = if caller.user.uid == owner.uid { caller.rights.groups.clone() } else { request.terms.groups };
         request.terms = JobTerms { groups, ..JobTerms::default() };
 
-        let (class, bounds, warnings) = match self.completed.entry((request, spec.account.take(), spec.qos.clone())) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => {
-                let (request, account, qos) = new.key().clone();
-                let mut class = Class { user: owner.clone(), account, request, origin: String::new() };
-                let mut warnings = Vec::new();
-                settle_rights(state, caller, &mut class, &qos)?;
-                keep_partitions_of_qos(state.rulebook(), caller, &mut class, &mut warnings);
-                let bounds = complete(state, syntax, &mut class, &mut warnings)?;
-                new.insert((class, bounds, warnings))
-            }
-        };
+        let Completed { class, bounds, warnings } =
+            match self.completed.entry((request, spec.account.take(), spec.qos.clone())) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    let (request, account, qos) = new.key().clone();
+                    let mut class = Class { user: owner.clone(), account, request, origin: String::new() };
+                    let mut warnings = Vec::new();
+                    settle_rights(state, caller, &mut class, &qos)?;
+                    keep_partitions_of_qos(state.rulebook(), caller, &mut class, &mut warnings);
+                    let bounds = complete(state, syntax, &mut class, &mut warnings)?;
+                    new.insert(Completed { class, bounds, warnings })
+                }
+            };
         (spec.request, spec.account) = (class.request.clone(), class.account.clone());
         if let Some(qos) = &class.request.terms.qos {
             spec.qos.clone_from(qos);
