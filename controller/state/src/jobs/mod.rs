@@ -27,7 +27,7 @@ pub use self::record::{Class, JobPhase, JobRecord};
 pub use self::shared_lists::{ListId, SharedList, SharedLists};
 pub use self::submission::Staging;
 pub use self::sweeps::{Sweep, SweepKind};
-pub use self::table::{JobTable, Place, Queue, TaskKey};
+pub use self::table::{JobTable, Place, Queue, RestoredClass, TaskKey};
 pub use self::view::JobView;
 pub use self::waits::{Awaited, ListMembership, Waits};
 pub use self::walks::{Errand, Position, Walk, Walks};

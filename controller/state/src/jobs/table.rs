@@ -61,6 +61,19 @@ pub struct JobTable {
     namesakes: OrdSet<Namesake>,
 }
 
+/// The jobs of one class, while a snapshot is read.
+pub struct RestoredClass {
+    pub class: Arc<Class>,
+    count: u64,
+    ready: Queue,
+}
+
+impl From<Arc<Class>> for RestoredClass {
+    fn from(class: Arc<Class>) -> Self {
+        Self { class, count: 0, ready: Queue::new() }
+    }
+}
+
 /// Name, owner, submission and record.
 type Namesake = (Arc<str>, Uid, JobId, JobId);
 
@@ -90,6 +103,25 @@ impl JobTable {
     pub fn insert(&mut self, job: JobRecord) {
         self.index_open_conditions(&job, Indexing::Add);
         self.put(job);
+    }
+
+    /// As `insert`, but what is kept by class goes into `of_class`, for `adopt`. To find a class costs more than all else.
+    pub fn restore(&mut self, job: JobRecord, of_class: &mut RestoredClass) {
+        of_class.count += job.count();
+        if job.is_ready() {
+            of_class.ready.insert(Place::of(&job));
+        }
+        self.index_open_conditions(&job, Indexing::Add);
+        self.namesakes.insert(namesake(&job));
+        self.index_beside_class(&job, Indexing::Add);
+        self.by_id.insert(job.id, Arc::new(job));
+    }
+
+    pub fn adopt(&mut self, RestoredClass { class, count, ready }: RestoredClass) {
+        Indexing::Add.in_count(&mut self.classes, class.clone(), count);
+        if !ready.is_empty() {
+            self.ready.insert(class, ready);
+        }
     }
 
     pub fn remove(&mut self, id: JobId) -> Arc<JobRecord> {
@@ -173,15 +205,19 @@ impl JobTable {
     }
 
     fn index_progress(&mut self, job: &JobRecord, indexing: Indexing) {
-        if let Some(list) = job.list() {
-            self.lists.index_member(list, job.task_key(), indexing);
-        }
         if job.is_ready() {
             let queue = self.ready.entry(job.class.clone()).or_default();
             indexing.in_set(queue, Place::of(job));
             if queue.is_empty() {
                 self.ready.remove(&job.class);
             }
+        }
+        self.index_beside_class(job, indexing);
+    }
+
+    fn index_beside_class(&mut self, job: &JobRecord, indexing: Indexing) {
+        if let Some(list) = job.list() {
+            self.lists.index_member(list, job.task_key(), indexing);
         }
         if let Some(due) = job.not_before.into_iter().chain(job.too_late()).min() {
             indexing.in_set(&mut self.timers, (due, job.id));

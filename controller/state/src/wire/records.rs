@@ -10,7 +10,7 @@ use super::Details;
 use super::conditions::{read_waits, store_waits};
 use crate::accounting::{Charge, OverdueFrom, RunLengths};
 use crate::attempts::Steps;
-use crate::jobs::{SharedLists, Staging};
+use crate::jobs::{RestoredClass, SharedLists, Staging};
 use crate::site::KeptConfig;
 use crate::*;
 
@@ -77,7 +77,7 @@ pub fn read_job(
     stored: log::StoredJob,
     allocation: Option<Arc<Allocation>>,
     lists: &SharedLists,
-    classes: &[Arc<Class>],
+    classes: &[RestoredClass],
 ) -> Result<JobRecord, Malformed> {
     let phase = match stored.phase() {
         log::Phase::Staged => JobPhase::Staged,
@@ -88,7 +88,7 @@ pub fn read_job(
     Ok(JobRecord {
         id: JobId(stored.id),
         class: match stored.class_number {
-            Some(number) => classes.get(number as usize).ok_or(Malformed::Missing("class"))?.clone(),
+            Some(number) => classes.get(number as usize).ok_or(Malformed::Missing("class"))?.class.clone(),
             None => read(stored.class)?,
         },
         name: stored.name.into(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rota_model::{ArraySummary, JobId, Removal, Reservation, Uid};
+use rota_model::{Allocation, ArraySummary, JobId, Removal, Reservation, Uid};
 use rota_proto::convert::{Malformed, read, store};
 use rota_proto::log::record::Record;
 use rota_proto::log::{self, StoredFile, StoredJob, StoredStep};
@@ -11,7 +11,8 @@ use rota_proto::log::{self, StoredFile, StoredJob, StoredStep};
 use super::conditions::{read_ended_tasks, store_ended_tasks};
 use super::records::{read_attempt, read_charge, read_job, store_attempt, store_charge, store_job};
 use crate::command::{File, Token};
-use crate::jobs::Staging;
+use crate::indexing::Indexing;
+use crate::jobs::{RestoredClass, Staging};
 use crate::previous_release::Since3;
 use crate::{Class, Invitation, JobRecord, NodeStatus, Quarter, State};
 
@@ -27,10 +28,11 @@ impl State {
                 .map(|step| Record::Step(StoredStep { job: attempt.id.job.0, step: store(step.clone()) }))
         });
         let directory = self.does(Since3::DirectoryIsKeptApart).then(|| self.directory().records());
-        let classes = self.does(Since3::ClassesAreStoredOnce).then(|| self.jobs.classes().keys());
-        let classes: Vec<_> = classes.into_iter().flatten().collect();
+        let by_number = self.does(Since3::ClassesAreStoredOnce);
+        let classes: Vec<_> = self.jobs.classes().keys().filter(|_| by_number).collect();
+        // Each job has the very copy of its class that the table has.
         let numbers: BTreeMap<_, u32> = classes.iter().copied().map(Arc::as_ptr).zip(0..).collect();
-        let job = move |job: &Arc<JobRecord>| store_job(job, numbers.get(&Arc::as_ptr(&job.class)).copied());
+        let job = move |job: &Arc<JobRecord>| store_job(job, by_number.then(|| numbers[&Arc::as_ptr(&job.class)]));
         [Record::Header(store(self.header.clone())), Record::Config(store(self.config.clone()))]
             .into_iter()
             .chain(directory.into_iter().flatten().map(store).map(Record::Directory))
@@ -65,7 +67,7 @@ impl State {
 #[derive(Default)]
 pub struct Restorer {
     state: State,
-    classes: Vec<Arc<Class>>,
+    classes: Vec<RestoredClass>,
     /// Jobs that run, until their attempts come.
     running: BTreeMap<JobId, StoredJob>,
 }
@@ -97,22 +99,17 @@ impl Restorer {
                 let array: Arc<ArraySummary> = read(array)?;
                 state.arrays.insert(array.id, array);
             }
-            Record::Class(class) => self.classes.push(read(class)?),
+            Record::Class(class) => self.classes.push(read::<Arc<Class>, _>(class)?.into()),
             Record::Job(job) if job.phase() == log::Phase::Running => _ = self.running.insert(JobId(job.id), job),
-            Record::Job(job) => state.add_record(read_job(job, None, &state.jobs.lists, &self.classes)?),
+            Record::Job(job) => self.add_job(job, None)?,
             Record::Attempt(attempt) => {
                 let attempt = read_attempt(attempt)?;
                 if !attempt.is_abandoned() {
                     let job = self.running.remove(&attempt.id.job).filter(|job| job.restarts == attempt.id.attempt);
                     let job = job.ok_or(Malformed::Missing("job"))?;
-                    state.add_record(read_job(
-                        job,
-                        Some(attempt.allocation.clone()),
-                        &state.jobs.lists,
-                        &self.classes,
-                    )?);
+                    self.add_job(job, Some(attempt.allocation.clone()))?;
                 }
-                state.ledger.insert(attempt);
+                self.state.ledger.insert(attempt);
             }
             Record::Step(StoredStep { job, step }) => {
                 let attempt = state.ledger.latest_attempt(JobId(job)).ok_or(Malformed::Missing("attempt"))?;
@@ -151,7 +148,21 @@ impl Restorer {
         Ok(())
     }
 
+    fn add_job(&mut self, stored: StoredJob, allocation: Option<Arc<Allocation>>) -> Result<(), Malformed> {
+        let (number, state) = (stored.class_number, &mut self.state);
+        let job = read_job(stored, allocation, &state.jobs.lists, &self.classes)?;
+        match number {
+            Some(number) => {
+                state.files.count(&job, Indexing::Add);
+                state.jobs.restore(job, &mut self.classes[number as usize]);
+            }
+            None => state.add_record(job),
+        }
+        Ok(())
+    }
+
     pub fn finish(mut self) -> Result<State, Malformed> {
+        self.classes.into_iter().for_each(|class| self.state.jobs.adopt(class));
         self.state.count_loads_anew();
         if self.running.is_empty() { Ok(self.state) } else { Err(Malformed::Missing("attempt")) }
     }
