@@ -88,6 +88,8 @@ pub struct Timeline<'a> {
     claimed: Vec<NodeId>,
     /// When reservations begin, both this pass's and the administrators'.
     later_starts: BTreeSet<Moment>,
+    /// Those with a claim that begins later. In any other, use only falls with time.
+    reserved_pools: BTreeSet<Pool>,
     pub reservations_of_cpus: Vec<&'a Reservation>,
     /// The jobs of those claims that keep other users off their nodes.
     pub private_jobs: BTreeSet<JobId>,
@@ -109,6 +111,7 @@ impl<'a> Timeline<'a> {
             booked,
             claimed,
             later_starts,
+            reserved_pools: BTreeSet::new(),
             reservations_of_cpus,
             private_jobs: BTreeSet::new(),
             holders,
@@ -122,6 +125,7 @@ impl<'a> Timeline<'a> {
         }
         if claim.from > self.now {
             self.later_starts.insert(claim.from);
+            self.reserved_pools.insert(pool.clone());
         } else {
             self.started.entry(pool.clone()).or_default().add(&claim.amounts);
         }
@@ -215,6 +219,9 @@ impl<'a> Timeline<'a> {
             used
         };
         let mut peak = use_at(from);
+        if !self.reserved_pools.contains(pool) {
+            return peak;
+        }
         for claim in claims.iter().filter(|claim| from < claim.from && claim.from < until) {
             peak.raise_to(&use_at(claim.from));
         }

@@ -3,7 +3,7 @@
 //! When a pass is over, no queued job can use what it has left. So a new job may have that at once, and overtakes
 //! nobody. What running jobs give back is for the next pass to hand out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use imbl::OrdSet;
@@ -128,14 +128,16 @@ impl Leftovers {
 /// refuses those whose nodes or licences are gone.
 pub fn keep_within_limits(plan: &mut Plan, state: &State, now: Moment) {
     let mut pass = Pass::new(state, now, NodeFilter::default());
+    let mut queries = BTreeMap::new();
     let mut is_allowed = |job: &JobId, allocation: &Allocation, cut_to: &Option<Seconds>| {
         let Some(job) = state.job(*job) else { return false };
-        let query = Query::of_class(state, &job.class);
-        let query = cut_to.map(|limit| query.with_time_limit(limit)).unwrap_or(query);
+        let query = queries.entry(Arc::as_ptr(&job.class)).or_insert_with(|| Query::of_class(state, &job.class));
+        let shortened = cut_to.map(|limit| query.with_time_limit(limit));
+        let query = shortened.as_ref().unwrap_or(query);
         let (partition, wanted) = (&allocation.partition, || Wanted::allocated(state, allocation));
-        let is_allowed = check_pools(&query, partition, &pass.timeline, wanted, now).is_ok();
+        let is_allowed = check_pools(query, partition, &pass.timeline, wanted, now).is_ok();
         if is_allowed {
-            pass.claim_pools(job, &query, partition, wanted, now);
+            pass.claim_pools(job, query, partition, wanted, now);
         }
         is_allowed
     };
