@@ -79,7 +79,7 @@ impl Snapshots {
     }
 }
 
-/// Writes so that submissions do not wait behind it, for the disk or for a core.
+/// Syncs each write. One sync of a whole snapshot would hold up the log's, which share the disk.
 struct Trickle {
     file: File,
     unsynced: usize,
@@ -93,8 +93,6 @@ impl Write for Trickle {
             self.file.sync_data()?;
             self.unsynced = 0;
         }
-        // Even a nice thread keeps its core for some milliseconds.
-        std::thread::yield_now();
         Ok(written)
     }
 
