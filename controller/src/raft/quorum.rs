@@ -152,6 +152,19 @@ impl Consensus {
         }
     }
 
+    /// For a follower's call. One that is cut off together with its leader still hears it, and would wait for ever.
+    pub(super) async fn while_leading<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut leaders = self.leaders();
+        let no_longer_leads = async {
+            drop(leaders.wait_for(|leader| !leader.as_ref().is_some_and(|it| it.is_this_controller)).await);
+        };
+        tokio::select! {
+            biased;
+            () = no_longer_leads => Err(self.not_leading()),
+            done = work => done,
+        }
+    }
+
     pub(super) fn not_leading(&self) -> Error {
         Unavailable::NotLeader { controller: self.name.clone() }.into()
     }

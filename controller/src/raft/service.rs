@@ -98,13 +98,13 @@ impl Peers for PeerService {
     }
 
     async fn forward(&self, request: Request<LogEntry>) -> Answer<Replies> {
-        let replies = self.0.commit_fitted(self.admit_member(request)?.commands).await?;
+        let replies = self.0.while_leading(self.0.commit_fitted(self.admit_member(request)?.commands)).await?;
         Ok(Response::new(Replies { replies: replies.into_iter().map(rota_state::write_reply).collect() }))
     }
 
     async fn read_index(&self, request: Request<Done>) -> Answer<LogId> {
         self.admit_member(request)?;
-        Ok(Response::new(self.0.read_index_as_leader().await?))
+        Ok(Response::new(self.0.while_leading(self.0.read_index_as_leader()).await?))
     }
 
     async fn describe(&self, request: Request<Done>) -> Answer<Description> {
