@@ -158,7 +158,12 @@ impl Script {
         let pid = process::fork(&keep, || {
             let failure = match become_user(attempt) {
                 Ok(()) => {
-                    let Err(error) = become_script(attempt, files, limits, method, epilog.as_ref());
+                    let Err(error) = open_stderr(attempt).and_then(|work_dir| {
+                        let Err(error) = become_script(attempt, files, limits, method, epilog.as_ref(), work_dir);
+                        // Said here and now, since the reader of a FIFO leaves when this process does.
+                        let _ = std::io::stderr().write_all(last_line(attempt, &format!("{error:#}")).as_bytes());
+                        Err::<Infallible, _>(error)
+                    });
                     StartFailure::Job(format!("{error:#}"))
                 }
                 Err(error) => StartFailure::Node(format!("{error:#}")),
@@ -214,22 +219,31 @@ fn become_user(attempt: &Attempt) -> Result<()> {
     Ok(process::unblock_signals()?)
 }
 
+/// Enters the working directory, and gives its path.
+fn open_stderr(attempt: &Attempt) -> Result<PathBuf> {
+    let launch = &attempt.job().spec.launch;
+    let work_dir = user::settle_in(&attempt.account, launch)?;
+    unistd::dup2_stderr(user::open_output(&output_paths(attempt.job()).1, launch.append)?)?;
+    Ok(work_dir)
+}
+
 fn become_script(
     attempt: &Attempt,
     files: &JobFiles,
     limits: &[AppliedLimit],
     method: StartMethod,
     epilog: Option<&TaskEpilog>,
+    work_dir: PathBuf,
 ) -> Result<Infallible> {
     let (job, path) = (attempt.job(), &attempt.folder.script());
     let launch = &job.spec.launch;
-    let work_dir = user::settle_in(&attempt.account, launch)?;
-
     let (stdout, stderr) = output_paths(job);
     let stdin = file_path(job, &launch.stdin, b"");
-    let errors = user::open_output(&stderr, launch.append)?;
-    unistd::dup2_stderr(&errors)?;
-    unistd::dup2_stdout(if stdout == stderr { errors } else { user::open_output(&stdout, launch.append)? })?;
+    if stdout == stderr {
+        unistd::dup2_stdout(std::io::stderr())?;
+    } else {
+        unistd::dup2_stdout(user::open_output(&stdout, launch.append)?)?;
+    }
     unistd::dup2_stdin(user::open_input(&stdin)?)?;
 
     let submitted = Environment::parse(&files.environment);
@@ -323,6 +337,10 @@ fn file_path(job: &Job, pattern: &[u8], in_directory: &[u8]) -> PathBuf {
     }
 }
 
+fn last_line(attempt: &Attempt, words: &str) -> String {
+    format!("rota: job {}: {}\n", attempt.job().label(), printable(words))
+}
+
 /// Ends the script's stderr with `words`. That is done as the user, and left out if it fails.
 pub fn write_last_line(attempt: &Attempt, words: &str) {
     let job = attempt.job();
@@ -338,7 +356,7 @@ pub fn write_last_line(attempt: &Attempt, words: &str) {
             file.read_at(&mut last, offset)?;
         }
         let gap = if last == *b"\n" { "" } else { "\n" };
-        Ok(file.write_all(format!("{gap}rota: job {}: {}\n", job.label(), printable(words)).as_bytes())?)
+        Ok(file.write_all(format!("{gap}{}", last_line(attempt, words)).as_bytes())?)
     };
     if let Ok(pid) = process::fork(&[], || Ok(write().is_err().into())) {
         let _ = nix::sys::wait::waitpid(pid, None);

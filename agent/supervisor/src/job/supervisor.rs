@@ -110,7 +110,11 @@ impl<'a> Supervisor<'a> {
         if self.runs_script && !is_stopped {
             match files {
                 Some(files) => self.script = Some(Script::start(&self.attempt, files, &self.limits)?),
-                None => self.exit = Some(Outcome::because(JobState::Failed, "its script did not arrive")),
+                None => {
+                    let failure = Outcome::because(JobState::Failed, "its script did not arrive");
+                    script::write_last_line(&self.attempt, &failure.message());
+                    self.exit = Some(failure);
+                }
             }
         }
         self.follow_assignment();
@@ -394,11 +398,13 @@ impl<'a> Supervisor<'a> {
         let (exit, usage) = (self.exit.take().unwrap_or(Outcome::of_exit(0, 0)), self.memory.usage(&self.attempt));
         let requeue = requeue_asked_by(self.attempt.job().spec.launch.dialect, &exit);
         let memory_kill = self.memory.kill(&self.attempt, &exit).or(self.steps.memory_kill.take());
+        // Why a script could not start is in its stderr already.
+        let written = exit.cause.clone();
         let mut outcome = judge(exit, self.verdict.take(), memory_kill);
         if matches!(outcome.state, JobState::Timeout | JobState::OutOfMemory) {
             outcome.cause = Some(format!("{}; its memory peaked at {}", outcome.message(), usage.peak_memory).into());
         }
-        if self.runs_script && outcome.cause.is_some() {
+        if self.runs_script && outcome.cause.is_some() && outcome.cause != written {
             script::write_last_line(&self.attempt, &outcome.message());
         }
         let (limits, steps) = (std::mem::take(&mut self.limits), self.steps.take_ends(true));
