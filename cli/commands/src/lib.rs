@@ -1,11 +1,9 @@
 //! The program `rota`. The name under which it is called, or its first argument, picks the command.
 
-mod clock;
 mod cluster;
 mod config_file;
 mod consent;
 mod errands;
-mod facts;
 mod interactive;
 mod json;
 mod native;
@@ -17,7 +15,6 @@ mod qsub;
 mod reference;
 mod slurm;
 mod submit;
-mod users;
 mod visibility;
 
 use std::ffi::{OsStr, OsString};
@@ -27,6 +24,7 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use clap::Parser;
 use rota_dialects::slurm::Tool;
+use rota_listings::{clock, facts, users};
 use rota_submit::{caller, console, handover};
 
 /// A command of another scheduler. It is given its arguments, and starts its own runtime.

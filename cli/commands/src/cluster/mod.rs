@@ -18,6 +18,7 @@ use rota_proto::{
 use rota_rpc::{CallError, Client, IdempotencyKey};
 use tokio::runtime::Runtime;
 
+pub use crate::facts::reference;
 use crate::{console, progress, users};
 
 pub struct Cluster {
@@ -279,14 +280,6 @@ fn since_this_release<T>(what: &str, answer: Result<T, CallError>) -> Result<T> 
         "{what} needs release 0.3, and a controller of an earlier one answered; see `rota upgrade status`"
     );
     Ok(answer?)
-}
-
-/// Names exactly the tasks, or the part, that `job` stands for.
-pub fn reference(job: &Job) -> JobRef {
-    if let Some(part) = job.het_part() {
-        return JobRef::task(part.leader, part.offset);
-    }
-    JobRef { id: job.submission_id(), indices: job.indices() }
 }
 
 /// Reports each refusal. Returns whether there was none.

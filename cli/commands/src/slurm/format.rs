@@ -5,9 +5,8 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
 use rota_dialects::spelling::{items, suggestion};
-use rota_model::hostlist::natural_order;
+pub use rota_listings::slurm::cell::Cell;
 use rota_model::text::printable;
-use rota_model::{JobId, Uid};
 
 use crate::console;
 
@@ -39,46 +38,6 @@ macro_rules! fields {
     };
 }
 pub(super) use fields;
-
-/// A field's text, and the number by which it sorts, if it has one.
-#[derive(Clone, Debug, Default)]
-pub struct Cell {
-    pub text: String,
-    rank: Option<u64>,
-    overflows: bool,
-}
-
-impl Cell {
-    pub fn ranked(rank: u64, text: impl Into<String>) -> Self {
-        Self { text: text.into(), rank: Some(rank), overflows: false }
-    }
-
-    /// Where it is aligned right, a number is shown whole even if its column is narrower. A word is still cut.
-    pub fn uncut(self) -> Self {
-        Self { overflows: self.text.starts_with(|c: char| c.is_ascii_digit()), ..self }
-    }
-
-    fn compare(&self, other: &Self) -> Ordering {
-        self.rank.cmp(&other.rank).then_with(|| natural_order(&self.text, &other.text))
-    }
-}
-
-impl std::fmt::Display for Cell {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.pad(&self.text)
-    }
-}
-
-macro_rules! cells {
-    ($($kind:ty),+) => {$(
-        impl From<$kind> for Cell {
-            fn from(value: $kind) -> Self {
-                Self { text: value.to_string(), rank: None, overflows: false }
-            }
-        }
-    )+};
-}
-cells!(String, &String, &str, std::path::Display<'_>, JobId, Uid, u64, u32, i32, usize);
 
 impl<T> Field<T> {
     pub fn letter(&self) -> Option<char> {

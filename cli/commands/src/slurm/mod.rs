@@ -1,8 +1,6 @@
 //! Slurm's commands for looking at and changing what is queued.
 
 mod format;
-mod limit_reasons;
-mod nodes;
 #[cfg(test)]
 mod reference;
 mod sacct;
@@ -16,15 +14,14 @@ mod squeue;
 mod sreport;
 mod sshare;
 mod sstat;
-pub mod steps;
 mod table;
-mod terms;
-mod tres;
 
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use rota_dialects::flags::{CommandSyntax, Flag, Style};
+pub use rota_listings::slurm::steps;
+use rota_listings::slurm::{nodes, terms, tres};
 pub use sacct::sacct;
 pub use sacctmgr::sacctmgr;
 pub use scancel::scancel;

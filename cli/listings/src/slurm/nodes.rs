@@ -9,7 +9,7 @@ use rota_model::units::MIB;
 use rota_model::{BitSet, Bytes, Liveness, Node, Partition, Reservation, Seconds, hostlist};
 use rota_model::{PowerGoal, PowerPhase};
 
-use super::format::Cell;
+use super::cell::Cell;
 use super::terms::{NOT_APPLICABLE, nullable, or, time_limit};
 use crate::clock;
 use crate::facts::{NodeFacts, ranges};

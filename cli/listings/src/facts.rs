@@ -12,8 +12,8 @@ use rota_model::policy::{BILLING_PARTS, Resource, Resources};
 use rota_model::request::{GPU, MEMORY};
 use rota_model::units::MIB;
 use rota_model::{
-    Arrangement, ArrayPart, ArrayTasks, BitSet, Bytes, Confinement, Indices, Job, JobState, Liveness, Moment, Node,
-    Outcome, Request, Seconds, Usage,
+    Arrangement, ArrayPart, ArrayTasks, BitSet, Bytes, Confinement, Indices, Job, JobRef, JobState, Liveness, Moment,
+    Node, Outcome, Request, Seconds, Usage,
 };
 
 use crate::clock;
@@ -202,6 +202,14 @@ impl JobFacts for Job {
             _ => Box::new(std::iter::once(self.clone())),
         }
     }
+}
+
+/// Names exactly the tasks, or the part, that `job` stands for.
+pub fn reference(job: &Job) -> JobRef {
+    if let Some(part) = job.het_part() {
+        return JobRef::task(part.leader, part.offset);
+    }
+    JobRef { id: job.submission_id(), indices: job.indices() }
 }
 
 /// As the two read on a clock. An unset end is now.

@@ -7,7 +7,7 @@ use rota_model::request::{GPU, MEMORY};
 use rota_model::units::MIB;
 use rota_model::{Bytes, Company, Demand, Hold, Job, JobState, Moment, Outcome, Reason, Scope, Seconds, TaskGroup};
 
-use super::format::Cell;
+use super::cell::Cell;
 use super::limit_reasons;
 use crate::clock;
 use crate::facts::JobFacts;
