@@ -87,6 +87,7 @@ impl Environment {
     /// A token would be stored with the job, and reach every program in it. Jobs need none.
     pub fn drop_token(&mut self) {
         self.0.remove(b"ROTA_TOKEN".as_bstr());
+        self.0.remove(b"SLURM_JWT".as_bstr());
     }
 
     /// Takes a list such as `A,B=1,C='x,y'`. A name alone has its value in `source`, if any.

@@ -16,7 +16,7 @@ use rota_model::{
     Node, Outcome, Request, Seconds, Usage,
 };
 
-use crate::clock;
+use crate::{clock, users};
 
 /// What a job holds, or else the least that it asks for.
 #[derive(Clone, Copy, Debug)]
@@ -73,9 +73,14 @@ pub trait JobFacts {
     fn node_list(&self) -> String;
     /// As the job's first node names it.
     fn work_dir(&self) -> PathBuf;
-    fn path(&self, stream: Stream) -> PathBuf;
+    fn path(&self, stream: Stream) -> PathBuf {
+        self.path_given(stream, Path::is_dir)
+    }
+    /// For a host that may not look at users' files.
+    fn path_given(&self, stream: Stream, is_directory: fn(&Path) -> bool) -> PathBuf;
     /// A record for each of its array tasks, or itself.
     fn each_task(&self) -> Box<dyn Iterator<Item = Job> + '_>;
+    fn into_tasks(self) -> Box<dyn Iterator<Item = Job> + Send>;
 }
 
 impl JobFacts for Job {
@@ -157,14 +162,12 @@ impl JobFacts for Job {
 
     fn work_dir(&self) -> PathBuf {
         match &self.spec.launch.work_dir[..] {
-            [] => {
-                nix::unistd::User::from_uid(self.user.uid.0.into()).ok().flatten().map_or("~".into(), |user| user.dir)
-            }
+            [] => users::home(self.user.uid),
             path => OsStr::from_bytes(path).into(),
         }
     }
 
-    fn path(&self, stream: Stream) -> PathBuf {
+    fn path_given(&self, stream: Stream, is_directory: fn(&Path) -> bool) -> PathBuf {
         let launch = &self.spec.launch;
         let (pattern, inside) = match stream {
             Stream::In => (&launch.stdin, &[][..]),
@@ -180,8 +183,7 @@ impl JobFacts for Job {
             false => expand(pattern, self, Writer::default()),
         };
         let path = self.work_dir().join(expand(pattern));
-        let is_directory = |path: &Path| pattern.ends_with(b"/") || path.is_dir();
-        let path = match !inside.is_empty() && is_directory(&path) {
+        let path = match !inside.is_empty() && (pattern.ends_with(b"/") || is_directory(&path)) {
             true => path.join(expand(inside)),
             false => path,
         };
@@ -189,18 +191,21 @@ impl JobFacts for Job {
     }
 
     fn each_task(&self) -> Box<dyn Iterator<Item = Job> + '_> {
-        match &self.array {
-            Some(ArrayPart { array_id, tasks: ArrayTasks::Group(indices) }) => {
-                let blank = Job { array: None, turns: Vec::new(), ..self.clone() };
-                Box::new(indices.iter().map(move |index| {
-                    let part = ArrayPart { array_id: *array_id, tasks: ArrayTasks::One(index) };
-                    let mut task = Job { array: Some(part), ..blank.clone() };
-                    task.show_turn(self.turn_of(index));
-                    task
-                }))
-            }
-            _ => Box::new(std::iter::once(self.clone())),
-        }
+        self.clone().into_tasks()
+    }
+
+    fn into_tasks(self) -> Box<dyn Iterator<Item = Job> + Send> {
+        let Some(ArrayPart { array_id, tasks: ArrayTasks::Group(indices) }) = self.array.clone() else {
+            return Box::new(std::iter::once(self));
+        };
+        let blank = Job { array: None, turns: Vec::new(), ..self.clone() };
+        let ranges: Vec<_> = indices.ranges().collect();
+        let indices = ranges.into_iter().flat_map(|it| (it.first..=it.last).step_by(it.step as usize));
+        Box::new(indices.map(move |index| {
+            let mut task = Job { array: Some(ArrayPart { array_id, tasks: ArrayTasks::One(index) }), ..blank.clone() };
+            task.show_turn(self.turn_of(index));
+            task
+        }))
     }
 }
 

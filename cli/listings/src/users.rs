@@ -1,7 +1,9 @@
 //! Users and groups by name, as this host knows them.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use nix::unistd::{Group, User};
@@ -27,15 +29,35 @@ pub fn gid(group: &str) -> Result<u32> {
     by_name.or(group.parse().ok()).with_context(|| format!("there is no group {group:?}"))
 }
 
-/// Remembered, since a listing asks for each row and the answer may come over the network.
 pub fn group_name(gid: u32) -> String {
-    static NAMES: Mutex<BTreeMap<u32, String>> = Mutex::new(BTreeMap::new());
-    let look_up = || Group::from_gid(gid.into()).ok().flatten().map_or_else(|| gid.to_string(), |group| group.name);
-    NAMES.lock().map_or_else(|_| look_up(), |mut names| names.entry(gid).or_insert_with(look_up).clone())
+    static NAMES: Answers<String> = Mutex::new(BTreeMap::new());
+    remembered(&NAMES, gid, || Some(Group::from_gid(gid.into()).ok()??.name)).unwrap_or_else(|| gid.to_string())
+}
+
+pub fn home(Uid(uid): Uid) -> PathBuf {
+    static HOMES: Answers<PathBuf> = Mutex::new(BTreeMap::new());
+    remembered(&HOMES, uid, || Some(User::from_uid(uid.into()).ok()??.dir)).unwrap_or("~".into())
+}
+
+type Answers<T> = Mutex<BTreeMap<u32, (Instant, Option<T>)>>;
+
+/// A listing asks for each row, and the answer may come over the network.
+fn remembered<T: Clone>(answers: &Answers<T>, id: u32, look_up: impl Fn() -> Option<T>) -> Option<T> {
+    const KEPT_FOR: Duration = Duration::from_secs(600);
+    let mut answers = answers.lock().unwrap_or_else(PoisonError::into_inner);
+    if answers.get(&id).is_none_or(|(asked, _)| asked.elapsed() > KEPT_FOR) {
+        answers.insert(id, (Instant::now(), look_up()));
+    }
+    answers[&id].1.clone()
+}
+
+pub fn name(Uid(uid): Uid) -> String {
+    static NAMES: Answers<String> = Mutex::new(BTreeMap::new());
+    remembered(&NAMES, uid, || Some(User::from_uid(uid.into()).ok()??.name)).unwrap_or_else(|| uid.to_string())
 }
 
 pub fn own_name() -> String {
-    User::from_uid(own_uid().0.into()).ok().flatten().map_or_else(|| own_uid().to_string(), |user| user.name)
+    name(own_uid())
 }
 
 /// The caller's, each with its mark.

@@ -6,18 +6,16 @@ use rota_proto::convert::{read, write};
 use rota_proto::{CreateTokenReply, CreateTokenRequest, ListedToken, RevokeTokensRequest, TokenList};
 use rota_state::State;
 use rota_state::command::{self, Action, RevokeTokens};
-use rota_transport::Token;
+use rota_transport::{MAX_TOKEN_LIFETIME, Token};
 
 use super::identity::Identity;
 use super::rights::with_rights;
 use super::{Claim, Service};
 use crate::error::{Error, Result};
 
-const MAX_LIFETIME: Seconds = Seconds::days(366);
-
 pub fn expiry(lifetime: Seconds) -> Result<Moment> {
-    if !(Seconds(1)..=MAX_LIFETIME).contains(&lifetime) {
-        return Err(Error::Invalid(format!("a token lives for at least a second, and at most {MAX_LIFETIME}")));
+    if !(Seconds(1)..=MAX_TOKEN_LIFETIME).contains(&lifetime) {
+        return Err(Error::Invalid(format!("a token lives for at least a second, and at most {MAX_TOKEN_LIFETIME}")));
     }
     Ok(Moment::now() + lifetime)
 }

@@ -31,7 +31,7 @@ pub use leadership::Leadership;
 pub use listening::{Connections, Newcomers, incoming, server};
 pub use network::{Dial, Io, replace_network};
 pub use rota_proto::MAX_MESSAGE_BYTES;
-pub use token::Token;
+pub use token::{MAX_TOKEN_LIFETIME, Token};
 pub use trust::authority_name;
 pub use turns::Turns;
 

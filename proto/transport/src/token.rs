@@ -6,6 +6,7 @@ use std::str::FromStr;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use prost::Message;
 use ring::digest::{SHA256, digest};
+use rota_model::Seconds;
 use rota_proto::Controller;
 
 use crate::network::{Dialer, Patience};
@@ -14,6 +15,7 @@ use crate::{Channel, Credentials, Grant, SetupError, tls};
 const PREFIX: &str = "rota1.";
 pub(crate) const NOT_WHOLE: &str = "this is not a whole token; `rota token create` prints one";
 const SECRET_BYTES: usize = 32;
+pub const MAX_TOKEN_LIFETIME: Seconds = Seconds::days(366);
 
 /// Its written form, from `Display`, is the secret itself.
 #[derive(Clone, PartialEq, Message)]
@@ -49,6 +51,20 @@ impl Token {
     /// The value of the `authorization` header. A controller needs only the secret, which is a twentieth of the size.
     pub fn authorization(&self) -> String {
         format!("Bearer {}", Self { secret: self.secret.clone(), ..Self::default() })
+    }
+
+    /// Slurm's clients check that a token has this form, and some read its `claims` to learn when to get another.
+    /// The secret stands in place of the signature, and is all that a controller reads.
+    pub fn as_jwt(&self, claims: &str) -> String {
+        let parts = [br#"{"alg":"HS256","typ":"JWT"}"#, claims.as_bytes(), &self.secret];
+        parts.map(|part| BASE64_URL_SAFE_NO_PAD.encode(part)).join(".")
+    }
+
+    /// In either form. It may have only the secret.
+    pub fn presented(text: &str) -> Option<Self> {
+        let [_, _, secret] = text.trim().splitn(4, '.').collect::<Vec<_>>()[..] else { return Self::read(text) };
+        let secret = BASE64_URL_SAFE_NO_PAD.decode(secret).ok().filter(|secret| secret.len() == SECRET_BYTES)?;
+        Some(Self { secret, ..Self::default() })
     }
 
     pub(crate) fn read(text: &str) -> Option<Self> {

@@ -75,6 +75,6 @@ fn every_command_has_help_and_a_version() {
         let [help, version] =
             ["--help", "--version"].map(|option| String::from_utf8(rota(&[name, option]).stdout).unwrap());
         assert!(help.contains(&format!("Usage: {name} ")) && version.contains("rota"), "{name}: {help}{version}");
-        assert_eq!(version.starts_with("slurm 22.05."), name.starts_with('s'), "{version}");
+        assert_eq!(version.starts_with("slurm 24.11."), name.starts_with('s'), "{version}");
     }
 }

@@ -14,7 +14,7 @@ mod programs;
 mod rotation;
 mod ssh_session;
 mod status;
-mod token;
+pub mod token;
 mod upgrade;
 
 use std::process::ExitCode;

@@ -59,12 +59,7 @@ impl Command {
     pub fn run(self) -> Result<()> {
         let cluster = Cluster::connect()?;
         match self {
-            Self::Create { lifetime, user, output } => {
-                let user = user.as_deref().map(look_up).transpose()?.map(Into::into);
-                let request = &CreateTokenRequest { lifetime_seconds: lifetime.0, user, for_web: false };
-                let create = cluster.client().call(|mut stub| async move { stub.create_token(request.clone()).await });
-                print(cluster.block_on(create)?.into_inner(), output)
-            }
+            Self::Create { lifetime, user, output } => print(create(&cluster, user.as_deref(), lifetime)?, output),
             Self::List(output) => output.list(&list(&cluster)?, COLUMNS, |token| TokenJson {
                 id: id(&token.digest),
                 user: user_name(token),
@@ -73,6 +68,14 @@ impl Command {
             Self::Revoke { tokens, user, all } => revoke(&cluster, &tokens, |it| all || user == Some(user_name(it))),
         }
     }
+}
+
+/// Without a user, it is the caller's.
+pub fn create(cluster: &Cluster, user: Option<&str>, lifetime: Seconds) -> Result<CreateTokenReply> {
+    let user = user.map(look_up).transpose()?.map(Into::into);
+    let request = &CreateTokenRequest { lifetime_seconds: lifetime.0, user, for_web: false };
+    let create = cluster.client().call(|mut stub| async move { stub.create_token(request.clone()).await });
+    Ok(cluster.block_on(create)?.into_inner())
 }
 
 #[derive(Serialize)]
@@ -107,7 +110,7 @@ fn list(cluster: &Cluster) -> Result<Vec<ListedToken>> {
 }
 
 fn revoke(cluster: &Cluster, named: &[String], also: impl Fn(&ListedToken) -> bool) -> Result<()> {
-    let id_of = |word: &String| word.parse().map_or_else(|_| word.to_lowercase(), |token: Token| id(&token.digest()));
+    let id_of = |word: &String| Token::presented(word).map_or_else(|| word.to_lowercase(), |token| id(&token.digest()));
     let (ids, mut tokens): (Vec<_>, _) = (named.iter().map(id_of).collect(), list(cluster)?);
     if let Some(unknown) = ids.iter().find(|wanted| tokens.iter().all(|token| id(&token.digest) != **wanted)) {
         bail!("you have no token {unknown:.24}; `rota token list` shows those that are valid");

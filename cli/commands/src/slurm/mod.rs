@@ -1,6 +1,7 @@
 //! Slurm's commands for looking at and changing what is queued.
 
 mod format;
+mod json;
 #[cfg(test)]
 mod reference;
 mod sacct;

@@ -4,14 +4,14 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use nix::libc::SIGKILL;
 use rota_dialects::flags::{CommandSyntax, Flag};
 use rota_dialects::spelling::{items, yes_or_no};
 use rota_dialects::states::StateList;
 use rota_dialects::{flags, signal};
 use rota_model::text::printable;
-use rota_model::{AccountName, Job, JobChange, JobFilter, JobState, RefusalKind, Signal, SignalTarget, hostlist};
+use rota_model::{AccountName, Job, JobFilter, JobState, RefusalKind, SignalTarget, hostlist};
 
 use super::steps::Target;
 use super::{parse, syntax};
@@ -86,7 +86,9 @@ pub fn scancel(arguments: Vec<OsString>) -> Result<ExitCode> {
 
     let mut has_failed = false;
     for alike in targets.chunk_by(|a, b| a.step == b.step) {
-        for (_, refusal) in cluster.change(&Target::jobs(alike), options.action(alike[0].step.as_deref())?)? {
+        for (_, refusal) in
+            cluster.change(&Target::jobs(alike), alike[0].cancellation(options.signal, options.target)?)?
+        {
             // Cancelling what is gone has the wanted effect, and clean-up scripts count on that.
             match (refusal.kind, options.signal.unwrap_or(SIGKILL)) {
                 (RefusalKind::NotFound, SIGKILL) if !options.quiet => console::warn(refusal.message),
@@ -123,19 +125,6 @@ impl Options {
             }
         }
         Ok(chosen)
-    }
-
-    fn action(&self, step: Option<&str>) -> Result<JobChange> {
-        let signal = |number, target: SignalTarget, step| JobChange::Signal(Signal { number, target, step });
-        Ok(match (step.map(|step| (step, step.parse())), self.signal) {
-            (None | Some(("batch", _)), None) => JobChange::Cancel,
-            (None, Some(SIGKILL)) if self.target == SignalTarget::Steps => JobChange::Cancel,
-            (None, Some(number)) => signal(number, self.target, None),
-            (Some(("batch", _)), Some(number)) => signal(number, SignalTarget::Script, None),
-            (Some((_, Ok(step))), None) => JobChange::CancelStep(step),
-            (Some((_, Ok(step))), Some(number)) => signal(number, SignalTarget::Steps, Some(step)),
-            (Some((name, Err(_))), _) => bail!("no job has a step named {name}"),
-        })
     }
 }
 

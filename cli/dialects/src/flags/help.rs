@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::{CommandSyntax, Effect, Flag, Style};
 
 /// The release whose commands rota follows. Open MPI 5 uses `srun` only if it can read this.
-pub const SLURM_VERSION: &str = "22.05.8";
+pub const SLURM_VERSION: &str = "24.11.5";
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 

@@ -10,7 +10,7 @@ use rota_model::{BitSet, Bytes, Liveness, Node, Partition, Reservation, Seconds,
 use rota_model::{PowerGoal, PowerPhase};
 
 use super::cell::Cell;
-use super::terms::{NOT_APPLICABLE, nullable, or, time_limit};
+use super::terms::{NOT_APPLICABLE, memory, nullable, or, time_limit};
 use crate::clock;
 use crate::facts::{NodeFacts, ranges};
 
@@ -123,6 +123,43 @@ pub fn gpus(kind: &str, count: usize) -> String {
     if kind.is_empty() { format!("{GPU}:{count}") } else { format!("{GPU}:{kind}:{count}") }
 }
 
+pub fn all_tres(node: &Node) -> String {
+    tres(node, node.cpus, node.memory, &BitSet::first_n(node.gpus.len() as u32))
+}
+
+pub fn used_tres(node: &Node) -> String {
+    tres(node, node.used_cpus, node.used_memory, &node.used_gpus)
+}
+
+fn tres(node: &Node, cpus: u32, bytes: Bytes, gpus: &BitSet) -> String {
+    let typed = by_type(node, gpus).filter(|(kind, _)| !kind.is_empty());
+    let typed: String = typed.map(|(kind, numbers)| format!(",gres/gpu:{kind}={}", numbers.len())).collect();
+    let gpus = if gpus.is_empty() { typed } else { format!(",gres/gpu={}{typed}", gpus.len()) };
+    if cpus == 0 { String::new() } else { format!("cpu={cpus},mem={}{gpus}", memory(bytes)) }
+}
+
+/// Allocated, idle, other and total.
+pub type Counts = [u64; 4];
+
+pub fn node_counts<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Counts {
+    counts(nodes, |node| (u32::from(!node.is_empty()), 1))
+}
+
+pub fn cpu_counts<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Counts {
+    counts(nodes, |node| (node.used_cpus, node.cpus))
+}
+
+fn counts<'a>(nodes: impl IntoIterator<Item = &'a Node>, used_and_total: fn(&Node) -> (u32, u32)) -> Counts {
+    let mut counts = [0; 4];
+    for node in nodes {
+        let (used, total) = used_and_total(node);
+        counts[0] += u64::from(used);
+        counts[if node.takes_jobs() { 1 } else { 2 }] += u64::from(total.saturating_sub(used));
+        counts[3] += u64::from(total);
+    }
+    counts
+}
+
 /// Without the port.
 pub fn address(node: &Node) -> &str {
     node.facts.as_ref().and_then(|facts| facts.address.rsplit_once(':')).map_or(&node.name, |(host, _)| host)
@@ -146,6 +183,12 @@ pub fn groups(partition: &Partition) -> Option<String> {
     let name = |name: &String| name.strip_prefix(GROUP_MARK).map_or_else(|| format!("user:{name}"), String::from);
     let names: Vec<_> = users.allowed.iter().map(name).collect();
     (users.is_restricted && !is_root_only(users)).then(|| nullable(&names.join(",")))
+}
+
+pub fn job_defaults(Partition { policy, .. }: &Partition) -> String {
+    let per_gpu = [("DefCpuPerGPU", policy.cpus_per_gpu.into()), ("DefMemPerGPU", mebibytes(policy.memory_per_gpu))];
+    let stated: Vec<_> = per_gpu.iter().filter(|it| it.1 > 0).map(|(key, amount)| format!("{key}={amount}")).collect();
+    stated.join(",")
 }
 
 pub fn sharing(partition: &Partition) -> String {
@@ -196,4 +239,21 @@ pub fn reservation_state(reservation: &Reservation) -> &'static str {
 
 pub fn reservation_length(reservation: &Reservation) -> String {
     time_limit(reservation.end.map(|end| (end - reservation.start).into()))
+}
+
+pub fn reserved(reservation: &Reservation, all: &[Node]) -> Resources {
+    let whole = capacity(named(&reservation.nodes, all), None, &Policy::default());
+    Resources { cpus: reservation.cpus_per_node.map_or(whole.cpus, |each| u64::from(each) * whole.nodes), ..whole }
+}
+
+pub fn reservation_flags(reservation: &Reservation) -> Vec<String> {
+    let repeats = reservation.repetition.map(|it| it.recurrence.name());
+    let flags = reservation.maintenance.then_some("maint").into_iter().chain(repeats).chain(["spec_nodes"]);
+    flags.map(str::to_uppercase).collect()
+}
+
+pub fn users_and_groups(reservation: &Reservation) -> (String, String) {
+    let names = reservation.users.iter().map(String::as_str);
+    let (groups, users): (Vec<_>, Vec<_>) = names.partition(|name| name.starts_with(GROUP_MARK));
+    (users.join(","), groups.join(",").replace(GROUP_MARK, ""))
 }

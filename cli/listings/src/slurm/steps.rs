@@ -1,11 +1,15 @@
 //! A job's steps as Slurm lists them: its script counts as one, named `batch`.
 
 use std::rc::Rc;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use nix::libc::SIGKILL;
 use rota_dialects::array::{job_ref, split_ids};
 use rota_model::live::SCRIPT_STEP as BATCH;
-use rota_model::{Bytes, Job, JobKind, JobRef, JobState, Seconds, Step, StepShare, hostlist};
+use rota_model::policy::Resources;
+use rota_model::{Bytes, Job, JobChange, JobKind, JobRef, JobState, Seconds, Signal, SignalTarget};
+use rota_model::{Step, StepShare, Usage, hostlist};
 
 use crate::facts::{JobFacts, Size, seconds_between};
 
@@ -40,6 +44,11 @@ impl JobStep {
         steps.map(|(step, is_batch)| Self { job: job.clone(), step, is_batch })
     }
 
+    pub fn running(jobs: Vec<Job>, targets: &[Target]) -> Vec<Self> {
+        let jobs: Vec<_> = jobs.into_iter().map(Rc::new).collect();
+        jobs.iter().flat_map(Self::all_of).filter(|it| !it.step.state.has_ended() && it.is_among(targets)).collect()
+    }
+
     /// What follows the dot.
     pub fn id(&self) -> String {
         if self.is_batch { BATCH.into() } else { self.step.id.to_string() }
@@ -66,6 +75,24 @@ impl JobStep {
             gpus: sum(|share| share.gpus.len() as u64),
             memory: Some(sum(|share| share.memory.0)).filter(|&bytes| bytes > 0).map(Bytes),
         }
+    }
+
+    /// A step is not billed.
+    pub fn resources(&self) -> Resources {
+        Resources { billing: 0, ..self.size().resources() }
+    }
+
+    pub fn used(&self) -> Usage {
+        self.step.usage.unwrap_or_default()
+    }
+
+    pub fn average_cpu(&self) -> Duration {
+        Duration::from_secs(self.used().cpu().as_secs() / self.size().tasks.max(1))
+    }
+
+    pub fn average_task(&self) -> Bytes {
+        let tasks_per_node = self.step.shares.iter().map(|share| share.ranks.len() as u64).fold(1, u64::max);
+        self.used().largest_task().min(Bytes(self.used().peak_memory.0 / tasks_per_node))
     }
 
     pub fn is_among(&self, targets: &[Target]) -> bool {
@@ -95,6 +122,20 @@ impl Target {
 
     pub fn jobs(targets: &[Self]) -> Vec<JobRef> {
         targets.iter().map(|target| target.job.clone()).collect()
+    }
+
+    /// What `scancel` does to it.
+    pub fn cancellation(&self, number: Option<i32>, target: SignalTarget) -> Result<JobChange> {
+        let signal = |number, target: SignalTarget, step| JobChange::Signal(Signal { number, target, step });
+        Ok(match (self.step.as_deref().map(|step| (step, step.parse())), number) {
+            (None | Some(("batch", _)), None) => JobChange::Cancel,
+            (None, Some(SIGKILL)) if target == SignalTarget::Steps => JobChange::Cancel,
+            (None, Some(number)) => signal(number, target, None),
+            (Some(("batch", _)), Some(number)) => signal(number, SignalTarget::Script, None),
+            (Some((_, Ok(step))), None) => JobChange::CancelStep(step),
+            (Some((_, Ok(step))), Some(number)) => signal(number, SignalTarget::Steps, Some(step)),
+            (Some((name, Err(_))), _) => bail!("no job has a step named {name}"),
+        })
     }
 
     fn names(&self, job: &Job) -> bool {

@@ -5,7 +5,9 @@ use std::sync::LazyLock;
 use rota_dialects::time::{short_clock, slurm_clock};
 use rota_model::request::{GPU, MEMORY};
 use rota_model::units::MIB;
-use rota_model::{Bytes, Company, Demand, Hold, Job, JobState, Moment, Outcome, Reason, Scope, Seconds, TaskGroup};
+use rota_model::{
+    Bytes, Company, Demand, Hold, Job, JobState, Mail, Moment, Outcome, Reason, Scope, Seconds, TaskGroup,
+};
 
 use super::cell::Cell;
 use super::limit_reasons;
@@ -62,9 +64,14 @@ pub fn scaled(amount: u64, units: &str) -> String {
     format!("{amount:.*}{}", if amount.fract() == 0.0 { 0 } else { 2 }, &units[..1])
 }
 
+/// The code and the signal.
+pub fn exit_status(outcome: Option<&Outcome>) -> (i32, i32) {
+    outcome.map_or((0, 0), |it| (if it.signal == 0 { it.exit_code } else { 0 }, it.signal))
+}
+
 pub fn exit_code(outcome: Option<&Outcome>) -> String {
-    let Some(outcome) = outcome else { return "0:0".into() };
-    format!("{}:{}", if outcome.signal == 0 { outcome.exit_code } else { 0 }, outcome.signal)
+    let (code, signal) = exit_status(outcome);
+    format!("{code}:{signal}")
 }
 
 pub fn state(job: &Job) -> &'static str {
@@ -162,8 +169,13 @@ pub fn least_memory(job: &Job) -> (Bytes, bool) {
 
 /// The GPUs and counters that it asks for in one scope, as in `gres:gpu:2`.
 pub fn gres(job: &Job, scope: Scope) -> String {
+    gres_with(job, scope, ':')
+}
+
+/// The JSON has `gres/gpu:2`.
+pub fn gres_with(job: &Job, scope: Scope, separator: char) -> String {
     let is_gres = |it: &&Demand| it.resource != MEMORY && it.scope == scope && !is_licence(job, it);
-    let each = job.spec.request.all_demands().filter(is_gres).map(|it| format!("gres:{}", as_written(it)));
+    let each = job.spec.request.all_demands().filter(is_gres).map(|it| format!("gres{separator}{}", as_written(it)));
     each.collect::<Vec<_>>().join(",")
 }
 
@@ -204,11 +216,19 @@ pub fn command(job: &Job) -> String {
     nullable(&words.collect::<Vec<_>>().join(" "))
 }
 
-/// Of its steps' exit codes, the highest.
+/// The outcome with the highest exit code.
+pub fn worst_step(job: &Job) -> Option<&Outcome> {
+    job.steps.iter().flat_map(|step| &step.outcome).max_by_key(|outcome| (outcome.exit_code, outcome.signal))
+}
+
 pub fn derived_exit_code(job: &Job) -> String {
-    let worst =
-        job.steps.iter().flat_map(|step| &step.outcome).max_by_key(|outcome| (outcome.exit_code, outcome.signal));
-    exit_code(worst)
+    exit_code(worst_step(job))
+}
+
+pub fn mail_types(mail: &Mail) -> Vec<&'static str> {
+    let Mail { on_begin, on_end, on_fail, on_requeue, per_task, .. } = *mail;
+    let types = [on_begin, on_end, on_fail, on_requeue, per_task].into_iter();
+    types.zip(["BEGIN", "END", "FAIL", "REQUEUE", "ARRAY_TASKS"]).filter(|it| it.0).map(|it| it.1).collect()
 }
 
 /// As `scontrol` and `sacct` write it.

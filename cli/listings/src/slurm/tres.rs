@@ -1,9 +1,9 @@
 //! What a job, a step or some nodes have, as Slurm lists it: `cpu=2,mem=1G,node=1,billing=2`.
 
-use rota_dialects::accounting::tres::name;
+use rota_dialects::accounting::tres::{known, name};
 use rota_model::policy::{BILLING_PARTS, Resource, Resources};
 use rota_model::units::MIB;
-use rota_model::{Bytes, Job};
+use rota_model::{Bytes, Config, Job};
 
 use super::terms::{has_licence, memory};
 
@@ -27,4 +27,16 @@ pub fn items(resources: &Resources, is_licence: impl Fn(&str) -> bool, size: imp
         format!("{}={amount}", name(&resource, &is_licence))
     };
     resources.iter().filter(|(resource, _)| *resource != Resource::Jobs).map(item).collect()
+}
+
+/// All that the cluster counts. The ids are Slurm's for its own four. The others change with the configuration.
+pub fn numbered(config: &Config) -> impl Iterator<Item = (Resource, u32)> + use<> {
+    known(config).into_iter().zip([1, 2, 4, 5].into_iter().chain(1001..))
+}
+
+/// Such as `gres` and `gpu`, or `cpu` and nothing.
+pub fn type_and_name(resource: &Resource, config: &Config) -> (String, String) {
+    let whole = name(resource, |name| config.licences.contains_key(name));
+    let (kind, name) = whole.split_once('/').unwrap_or((&whole, ""));
+    (kind.into(), name.into())
 }

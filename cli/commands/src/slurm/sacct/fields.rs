@@ -3,8 +3,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use rota_dialects::states::REQUEUED;
 use rota_dialects::time::slurm_clock;
+use rota_listings::slurm::history;
 use rota_model::policy::Resources;
 use rota_model::units::KIB;
 use rota_model::{Bytes, Job, JobState, Moment, Outcome, Seconds, Usage};
@@ -56,7 +56,7 @@ pub const FIELDS: &[Field] = fields! { |row|
     "State", 10 => row.state();
     "ExitCode", 8 => row.exit_code();
     "DerivedExitCode", 15 => row.of_job(terms::derived_exit_code);
-    "Reason", 22 => row.of_job(|job| if job.state.has_ended() { "None".into() } else { terms::reason(job) });
+    "Reason", 22 => row.of_job(history::reason);
     "User", 9 => row.of_job(|job| &job.user.name);
     "UID", 6 => row.of_job(|job| job.user.uid);
     "Group", 9 => row.of_job(|job| users::group_name(job.user.gid));
@@ -99,12 +99,12 @@ pub const FIELDS: &[Field] = fields! { |row|
     "TotalCPU", 10 => cpu_time(row.usage().cpu());
     "UserCPU", 10 => cpu_time(row.usage().user_cpu);
     "SystemCPU", 10 => cpu_time(row.usage().system_cpu);
-    "AveCPU", 10 => row.of_step(|step| slurm_clock(average_cpu(row.usage(), step).into()));
+    "AveCPU", 10 => row.of_step(|step| slurm_clock(step.average_cpu().into()));
     "MaxRSS", 10 => row.of_step(|_| row.used(row.usage().largest_task()));
-    "AveRSS", 10 => row.of_step(|step| row.used(average_task(row.usage(), step)));
+    "AveRSS", 10 => row.of_step(|step| row.used(step.average_task()));
     "TRESUsageInTot", 14 => row.of_step(|step| row.usage_as_tres(row.usage().cpu(), row.usage().peak_memory, step.size().gpus));
     "TRESUsageInMax", 14 => row.of_step(|_| row.usage_as_tres(row.usage().cpu(), row.usage().largest_task(), 1));
-    "TRESUsageInAve", 14 => row.of_step(|step| row.usage_as_tres(average_cpu(row.usage(), step), average_task(row.usage(), step), 1));
+    "TRESUsageInAve", 14 => row.of_step(|step| row.usage_as_tres(step.average_cpu(), step.average_task(), 1));
     "WorkDir", 20 => row.of_job(|job| job.work_dir().display().to_string());
     "StdOut", 20 => row.of_job(|job| job.path(Stream::Out).display().to_string());
     "StdErr", 20 => row.of_job(|job| job.path(Stream::Err).display().to_string());
@@ -162,22 +162,16 @@ impl Row {
     }
 
     fn state(&self) -> String {
-        match (&self.step, self.job.state, self.outcome().and_then(|outcome| outcome.cancelled_by)) {
+        match (&self.step, history::state(&self.job), self.outcome().and_then(|outcome| outcome.cancelled_by)) {
             (Some(it), ..) => it.step.state.name().into(),
-            _ if is_shown_as_requeued(&self.job) => REQUEUED.into(),
-            (_, JobState::Cancelled, Some(uid)) => format!("CANCELLED by {uid}"),
-            (_, JobState::Completing, _) => JobState::Running.name().into(),
-            (_, state, _) => state.name().into(),
+            (_, state, Some(uid)) if state == JobState::Cancelled.name() => format!("{state} by {uid}"),
+            (_, state, _) => state.into(),
         }
     }
 
-    /// The signal with which the cluster stopped a job belongs to its steps.
     fn exit_code(&self) -> String {
-        match (&self.step, self.outcome().map(|outcome| outcome.state)) {
-            (_, Some(JobState::OutOfMemory)) => "0:125".into(),
-            (None, Some(JobState::Cancelled | JobState::Timeout)) => "0:0".into(),
-            _ => terms::exit_code(self.outcome()),
-        }
+        let (code, signal) = history::exit_status(self.outcome(), self.step.is_some());
+        format!("{code}:{signal}")
     }
 
     fn granted(&self, bytes: Bytes) -> String {
@@ -202,9 +196,8 @@ impl Row {
         }
     }
 
-    /// A step is not billed.
     fn resources(&self) -> Resources {
-        self.step.as_ref().map_or_else(|| self.job.resources(), |it| Resources { billing: 0, ..it.size().resources() })
+        self.step.as_ref().map_or_else(|| self.job.resources(), JobStep::resources)
     }
 
     fn tres(&self, resources: Resources) -> String {
@@ -226,22 +219,8 @@ impl Row {
     }
 }
 
-/// As in Slurm, an attempt that a node's failure has ended keeps that state.
-pub fn is_shown_as_requeued(job: &Job) -> bool {
-    job.was_requeued && !matches!(job.state, JobState::NodeFail | JobState::Preempted)
-}
-
 fn minutes_allowed(job: &Job) -> String {
     job.time_limit().map_or("UNLIMITED".into(), |seconds| seconds.0.div_ceil(60).to_string())
-}
-
-fn average_cpu(usage: Usage, step: &JobStep) -> Duration {
-    Duration::from_secs(usage.cpu().as_secs() / step.size().tasks.max(1))
-}
-
-fn average_task(usage: Usage, step: &JobStep) -> Bytes {
-    let tasks_per_node = step.step.shares.iter().map(|share| share.ranks.len() as u64).fold(1, u64::max);
-    usage.largest_task().min(Bytes(usage.peak_memory.0 / tasks_per_node))
 }
 
 /// Under an hour, it has milliseconds.

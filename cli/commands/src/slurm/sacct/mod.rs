@@ -7,25 +7,24 @@ use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::process::ExitCode;
 use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use fields::{Row, Units, is_shown_as_requeued};
+use fields::{Row, Units};
 use rota_dialects::flags::{Answer, CommandSyntax, Flag};
-use rota_dialects::moment::{self, Tense};
 use rota_dialects::quantity::number;
 use rota_dialects::spelling::{choose, items};
-use rota_dialects::states::StateList;
 use rota_dialects::{flags, time};
-use rota_model::{AccountName, Job, JobFilter, JobState, Moment, Seconds, Uid, hostlist};
+use rota_listings::slurm::history::{Selection, past};
+use rota_listings::slurm::json::{Accounted, Site};
+use rota_model::{AccountName, Job, JobFilter, Moment, Seconds, Uid, hostlist};
 
 use super::steps::{JobStep, Target};
 use super::table::Look;
-use super::{parse, syntax, terms};
+use super::{json, parse, syntax};
 
 use crate::cluster::{Cluster, Ended, Extras};
 use crate::facts::JobFacts;
-use crate::{clock, users};
+use crate::users;
 
 pub(super) const SYNTAX: CommandSyntax<Options> =
     syntax(("sacct", "SACCT"), "", "Lists jobs and steps, also those that have ended.", &[OPTIONS]);
@@ -37,10 +36,10 @@ const LONG: &str = "JobID,JobIDRaw,JobName,Partition,MaxRSS,AveRSS,AveCPU,NTasks
 
 const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-j, --job, --jobs=LIST", "only these jobs or steps, however old" => { o.ids.push(v.string()) };
-    "-S, --starttime=TIME", "jobs since then; by default, since midnight" => { o.since = Some(past(v)?) };
-    "-E, --endtime=TIME", "jobs until then" => { o.until = Some(past(v)?) };
+    "-S, --starttime=TIME", "jobs since then; by default, since midnight" => { o.selection.since = Some(past(v)?) };
+    "-E, --endtime=TIME", "jobs until then" => { o.selection.until = Some(past(v)?) };
     "-s, --state=LIST", "jobs that are in these states; with -S, that were at some time since then"
-        => { o.states.add(v)? };
+        => { o.selection.states.add(v)? };
     "-u, --uid, --user=LIST", "these users' jobs; by default your own, and for root all" => { o.add_users(v.list())? };
     "-a, --allusers", "every user's jobs" => { o.all_users = true };
     "-g, --gid, --group=LIST", "only these groups" => { for it in v.list() { o.gids.push(users::gid(&it)?) } };
@@ -49,8 +48,8 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-A, --account, --accounts=LIST", "only these accounts" =>
         { o.filter.accounts.extend(items(v).map(AccountName::new)) };
     "-q, --qos=LIST", "only these QOS" => { o.filter.qos.extend(v.list()) };
-    "-W, --wckeys=LIST", "only these wckeys" => { o.wckeys.extend(v.list()) };
-    "-C, --constraints=LIST", "only jobs that asked for these features" => { o.features.extend(v.list()) };
+    "-W, --wckeys=LIST", "only these wckeys" => { o.selection.wckeys.extend(v.list()) };
+    "-C, --constraints=LIST", "only jobs that asked for these features" => { o.selection.features.extend(v.list()) };
     "-N, --nodelist=HOSTS", "only jobs on these nodes" => { o.filter.nodes.extend(hostlist::expand(v)?) };
     "-i, --nnodes=MIN[-MAX]", "only jobs of so many nodes" => { o.nodes = Some(range(v)?) };
     "-I, --ncpus=MIN[-MAX]", "only jobs of so many CPUs" => { o.cpus = Some(range(v)?) };
@@ -83,21 +82,17 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-v, --verbose", "there is nothing more to print" => (Ignored);
     "-B, --batch-script", "the history keeps no scripts" => (Refused);
     "--env-vars", "the history keeps no environments" => (Refused);
-    "--json", "use rota history --json" => (Refused);
-    "--yaml", "use rota history --json" => (Refused);
+    "--json[=v0.0.42]", "prints JSON" => { o.json = json::asked(v)? };
+    "--yaml", "use --json" => (Refused);
 };
 
 #[derive(Default)]
 pub(super) struct Options {
     ids: Vec<String>,
     filter: JobFilter,
-    since: Option<Moment>,
-    until: Option<Moment>,
-    states: StateList,
+    selection: Selection,
     all_users: bool,
     gids: Vec<u32>,
-    wckeys: Vec<String>,
-    features: Vec<String>,
     nodes: Option<RangeInclusive<u64>>,
     cpus: Option<RangeInclusive<u64>>,
     least_time: Option<Seconds>,
@@ -108,13 +103,10 @@ pub(super) struct Options {
     truncate: bool,
     formats: Vec<String>,
     look: Look,
+    json: bool,
     units: Units,
     clusters: Vec<String>,
     stale: bool,
-}
-
-fn past(text: &str) -> Result<Moment> {
-    moment::slurm(text, &clock::local(clock::now()), Tense::Past)
 }
 
 fn range(text: &str) -> Result<RangeInclusive<u64>> {
@@ -132,12 +124,19 @@ pub fn sacct(arguments: Vec<OsString>) -> Result<ExitCode> {
     let (options, operands) = parse(&SYNTAX, arguments)?;
     ensure!(operands.is_empty(), "{:?} is not an option; name jobs with -j", operands[0]);
     let (columns, targets) = (layout::columns(&options.format())?, Target::list(&options.ids)?);
-    let window = options.window()?;
+    let window = options.selection.window(!options.ids.is_empty())?;
     let cluster = Cluster::connect_to_read(options.stale)?;
     cluster.require_named(&options.clusters)?;
     let needs_name = columns.iter().any(|column| column.names == "Cluster");
     let name: Rc<str> = if needs_name { cluster.config()?.name.into() } else { "".into() };
     let jobs = options.jobs(&cluster, &targets, &window)?;
+    let each =
+        jobs.iter().flat_map(|it| if options.unfold { it.each_task() } else { Box::new(std::iter::once(it.clone())) });
+    let each = each.map(Rc::new);
+    if options.json {
+        let accounted = each.map(|job| Accounted::new(job, |step| !options.no_steps && step.is_among(&targets)));
+        return json::print(&Site::here(cluster.config()?), accounted).map(|()| ExitCode::SUCCESS);
+    }
 
     let only_steps = !targets.is_empty() && targets.iter().all(|it| it.step.is_some()) && !options.no_steps;
     let rows_of = |job: Rc<Job>| {
@@ -147,9 +146,7 @@ pub fn sacct(arguments: Vec<OsString>) -> Result<ExitCode> {
             .map(|step| Row { job: job.clone(), step, cluster: name.clone(), units: options.units })
             .collect::<Vec<_>>()
     };
-    let each =
-        jobs.iter().flat_map(|it| if options.unfold { it.each_task() } else { Box::new(std::iter::once(it.clone())) });
-    options.look.print(&columns, each.map(Rc::new).flat_map(rows_of))?;
+    options.look.print(&columns, each.flat_map(rows_of))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -169,15 +166,6 @@ impl Options {
         }
     }
 
-    /// Times are given in seconds, so the last one counts whole.
-    fn window(&self) -> Result<RangeInclusive<Moment>> {
-        let since =
-            self.since.map_or_else(|| if self.ids.is_empty() { past("today") } else { Ok(Moment::EPOCH) }, Ok)?;
-        let until = self.until.map_or(Moment::NEVER, |until| until + Duration::from_millis(999));
-        ensure!(since <= until, "--endtime is before --starttime, which by default is the last midnight");
-        Ok(since..=until)
-    }
-
     fn jobs(&self, cluster: &Cluster, targets: &[Target], window: &RangeInclusive<Moment>) -> Result<Vec<Job>> {
         let mut filter = JobFilter { jobs: Target::jobs(targets), ..self.filter.clone() };
         if self.all_users {
@@ -191,7 +179,7 @@ impl Options {
             ended,
             Extras { steps: !self.no_steps, earlier_attempts: self.duplicates, ..Extras::default() },
         )?;
-        jobs.retain(|job| job.submitted <= *window.end() && self.has_state(job, window) && self.admits(job));
+        jobs.retain(|job| self.selection.admits(job, window) && self.admits(job));
         jobs.sort_by_cached_key(|job| (job.submission_id(), job.indices().first(), job.restarts));
         if self.truncate {
             for job in jobs.iter_mut() {
@@ -201,29 +189,10 @@ impl Options {
         Ok(jobs)
     }
 
-    fn has_state(&self, job: &Job, window: &RangeInclusive<Moment>) -> bool {
-        let present = if job.state == JobState::Completing { JobState::Running } else { job.state };
-        let (ended, started) = (job.ended.unwrap_or(Moment::NEVER), job.started());
-        let is_requeued = is_shown_as_requeued(job);
-        let is_in_time = self.since.is_none() || window.contains(&ended);
-        let has = |&state: &JobState| match state {
-            JobState::Pending if self.since.is_some() => started.unwrap_or(ended) >= *window.start(),
-            JobState::Running if self.since.is_some() => started.is_some_and(|started| started <= *window.end()),
-            JobState::Suspended => present == state,
-            _ => state == present && !is_requeued && is_in_time,
-        };
-        self.states.is_empty()
-            || self.states.states.iter().any(has)
-            || (self.states.has_requeued && is_requeued && is_in_time)
-    }
-
     fn admits(&self, job: &Job) -> bool {
         const ENDLESS: Seconds = Seconds(u64::MAX);
         let limit = job.time_limit().unwrap_or(ENDLESS);
-        let features = || terms::group(job).features.split(['&', '|', ',', '(', ')', '!']);
         (self.gids.is_empty() || self.gids.contains(&job.user.gid))
-            && (self.wckeys.is_empty() || self.wckeys.contains(&job.spec.wckey))
-            && self.features.iter().all(|wanted| features().any(|it| it == wanted))
             && self.nodes.as_ref().is_none_or(|range| range.contains(&job.size().nodes))
             && self.cpus.as_ref().is_none_or(|range| range.contains(&job.size().cpus))
             && (self.least_time.unwrap_or_default()..=self.most_time.or(self.least_time).unwrap_or(ENDLESS))

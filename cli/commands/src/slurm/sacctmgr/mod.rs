@@ -20,7 +20,7 @@ use rota_model::policy::{Directory, UsageReset};
 use rota_model::text::printable;
 
 use super::table::Look;
-use super::{abbreviated, parse, syntax};
+use super::{abbreviated, json, parse, syntax};
 use crate::cluster::{Cluster, Excerpt};
 use crate::console;
 
@@ -36,8 +36,8 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-s, --associations", "lists accounts and users as WithAssoc does" => { o.with_associations = true };
     "-r, --readonly", "refuses every change" => { o.read_only = true };
     "-v, --verbose", "there is nothing more to print" => (Ignored);
-    "--json", "use rota accounts, rota users or rota qos with --json" => (Refused);
-    "--yaml", "use rota accounts, rota users or rota qos with --json" => (Refused);
+    "--json[=v0.0.42]", "prints JSON" => { o.json = json::asked(v)? };
+    "--yaml", "use --json" => (Refused);
 };
 
 type Run = fn(&Session, &[String]) -> Result<ExitCode>;
@@ -62,6 +62,7 @@ pub(super) const COMMANDS: &[(&str, &str, &str, Run)] = &[
 pub(super) struct Options {
     immediate: bool,
     quiet: bool,
+    json: bool,
     read_only: bool,
     with_associations: bool,
     look: Look,

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
-use rota_dialects::accounting::tres;
+use rota_listings::slurm::json::{Cluster, ListedAccount, ListedUser, Site, Tres};
 use rota_model::Config;
 use rota_model::policy::{Directory, ROOT_ACCOUNT, Resource};
 
@@ -14,6 +14,7 @@ use super::modify::selected_qos;
 use super::query::{Entity, Query, Verb, admits};
 use crate::cluster::Excerpt;
 use crate::slurm::table::{choose, columns};
+use crate::slurm::{json, tres};
 
 const ACCOUNT: &str = "Account,Description,Organization";
 const OF_ACCOUNT: &str = ",Cluster,ParentName,User,Share,Priority,GrpJobs,GrpNodes,GrpCPUs,GrpMem,GrpSubmit,GrpWall,\
@@ -62,8 +63,6 @@ pub fn show(session: &Session, words: &[String]) -> Result<ExitCode> {
     };
     config.directory = with_implicit_records(session.cluster.directory(&excerpt)?)?;
     let qos = selected_qos(&query, &config.directory)?;
-    let format = query.format.as_ref().map_or(usual, |names| names.join(","));
-    let columns = choose(&format, || fields::all(&config, &query))?;
     let rows = match entity {
         _ if !query.is_for(&config.name) => Vec::new(),
         Entity::Account => accounts(&config.directory, &query),
@@ -76,7 +75,36 @@ pub fn show(session: &Session, words: &[String]) -> Result<ExitCode> {
         }
         _ => rows(Association::all(&config.directory), &query).collect(),
     };
-    session.options.look.print(&columns, rows).map(|()| ExitCode::SUCCESS)
+    if session.options.json {
+        return print_json(session, entity, &query, config.clone(), &rows).map(|()| ExitCode::SUCCESS);
+    }
+    let format = query.format.as_ref().map_or(usual, |names| names.join(","));
+    session.options.look.print(&choose(&format, || fields::all(&config, &query))?, rows).map(|()| ExitCode::SUCCESS)
+}
+
+/// An account or a user is one record, where the table has a row for each of its associations.
+fn print_json(session: &Session, entity: Entity, query: &Query, config: Config, rows: &[Row]) -> Result<()> {
+    let (site, with_coordinators) = (Site::here(config), query.with_coordinators);
+    let names = |row: &Row| (row.account.map(|it| it.name.clone()), row.user.map(|it| it.name.clone()));
+    let groups = rows.chunk_by(|a, b| names(a) == names(b));
+    let groups = groups.map(|rows| (&rows[0], rows.iter().filter_map(|row| row.association).collect()));
+    match entity {
+        Entity::Account => {
+            let accounts = groups.filter_map(|(row, associations)| {
+                Some(ListedAccount { account: row.account?, associations, with_coordinators })
+            });
+            json::print(&site, accounts)
+        }
+        Entity::User => {
+            let users = groups.filter_map(|(row, associations)| {
+                Some(ListedUser { user: row.user?, associations, with_coordinators })
+            });
+            json::print(&site, users)
+        }
+        Entity::Qos => json::print(&site, rows.iter().filter_map(|row| row.qos)),
+        Entity::Cluster => json::print(&site.with_nodes(session.cluster.nodes()?.nodes), rows.iter().map(|_| Cluster)),
+        _ => json::print(&site, rows.iter().filter_map(|row| row.association)),
+    }
 }
 
 fn rows<'a>(all: impl IntoIterator<Item = Association<'a>>, query: &Query) -> impl Iterator<Item = Row<'a>> {
@@ -108,12 +136,15 @@ fn users<'a>(directory: &'a Directory, query: &Query) -> Vec<Row<'a>> {
     listed
 }
 
-/// The ids are Slurm's for its own four. The others change with the configuration.
 fn show_tres(session: &Session, query: &Query, config: &Config) -> Result<ExitCode> {
+    let chosen = tres::numbered(config).filter(|(it, _)| admits(&query.qos, &tres::type_and_name(it, config).1));
+    if session.options.json {
+        json::print(&Site::here(config.clone()), chosen.map(|(resource, _)| Tres(resource, 0)))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let row = |(resource, id): (Resource, u32)| {
-        let whole = tres::name(&resource, |name| config.licences.contains_key(name));
-        let (kind, name) = whole.split_once('/').unwrap_or((&whole, ""));
-        (kind.to_owned(), name.to_owned(), id)
+        let (kind, name) = tres::type_and_name(&resource, config);
+        (kind, name, id)
     };
     let all = || {
         columns! { |row: (String, String, u32)|
@@ -123,7 +154,5 @@ fn show_tres(session: &Session, query: &Query, config: &Config) -> Result<ExitCo
         }
     };
     let format = query.format.as_ref().map_or("Type,Name,ID".into(), |names| names.join(","));
-    let rows = tres::known(config).into_iter().zip([1, 2, 4, 5].into_iter().chain(1001..)).map(row);
-    let rows = rows.filter(|row| admits(&query.qos, &row.1));
-    session.options.look.print(&choose(&format, all)?, rows).map(|()| ExitCode::SUCCESS)
+    session.options.look.print(&choose(&format, all)?, chosen.map(row)).map(|()| ExitCode::SUCCESS)
 }

@@ -7,6 +7,7 @@ mod power;
 mod processes;
 mod records;
 pub(super) mod show;
+mod token;
 pub(super) mod update;
 
 use std::cell::OnceCell;
@@ -14,16 +15,18 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::ExitCode;
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sys::signal::{SigSet, Signal};
 use rota_dialects::array::{job_ref, split_ids};
 use rota_dialects::flags;
 use rota_dialects::flags::{CommandSyntax, Flag};
+use rota_listings::slurm::json::{Ping, Site};
 use rota_model::{JobChange, JobFilter, JobRef, JobState, JobUpdate, RequeueJob};
 use rota_proto::Role;
 
-use super::{abbreviated, help_with_commands, parse, syntax};
+use super::{abbreviated, help_with_commands, json, parse, syntax};
 use crate::cluster::{Cluster, Ended, reference};
 use crate::facts::JobFacts;
 use crate::visibility::Shown;
@@ -48,7 +51,8 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "--federation", "there is one cluster" => (Moot);
     "-v, --verbose", "there is nothing more to print" => (Ignored);
     "-u, --uid=USER", "a command acts as its caller" => (Refused);
-    "--json", "rota show, rota nodes and the other native commands have --json" => (Refused);
+    "--json[=v0.0.42]", "prints JSON" => { o.json = json::asked(v)? };
+    "--yaml", "use --json" => (Refused);
 };
 
 type Run = fn(&Session, &[String]) -> Result<()>;
@@ -74,6 +78,7 @@ pub(super) const COMMANDS: &[(&str, &str, &str, Run)] = &[
     ("listpids", "[JOB[.STEP]]", "lists the processes of your jobs on this node; for root, of all", processes::list),
     ("completing", "", "lists jobs whose processes are being ended", completing),
     ("ping", "", "says which controllers answer", ping),
+    ("token", "[username=NAME] [lifespan=SECONDS]", "makes a token for the REST API", token::create),
     ("version", "", "prints the version", |_, _| Ok(console::say(SYNTAX.version())?)),
     ("help", "", "lists the commands", help),
 ];
@@ -86,6 +91,7 @@ pub(super) struct Options {
     one_line: bool,
     details: bool,
     quiet: bool,
+    json: bool,
     clusters: Vec<String>,
     stale: bool,
     shown: Shown,
@@ -201,11 +207,22 @@ fn completing(session: &Session, _: &[String]) -> Result<()> {
 }
 
 fn ping(session: &Session, _: &[String]) -> Result<()> {
-    let status = session.cluster()?.status()?;
-    for member in &status.members {
-        let role = if member.name == status.leader { "primary" } else { "backup" };
-        let state = if member.role() == Role::Unreachable { "DOWN" } else { "UP" };
-        console::say(format_args!("Slurmctld({role}) at {} is {state}", member.name))?;
+    let (cluster, began) = (session.cluster()?, Instant::now());
+    let (status, latency) = (cluster.status()?, began.elapsed());
+    let pings = status.members.iter().map(|member| Ping {
+        controller: member.name.clone(),
+        responds: member.role() != Role::Unreachable,
+        leads: member.name == status.leader,
+        latency,
+    });
+    if session.options.json {
+        // The configuration would need a quorum.
+        json::print(&Site::here(rota_model::Config { name: status.name.clone(), ..Default::default() }), pings)?;
+    } else {
+        for Ping { controller, responds, leads, .. } in pings {
+            let (role, state) = (if leads { "primary" } else { "backup" }, if responds { "UP" } else { "DOWN" });
+            console::say(format_args!("Slurmctld({role}) at {controller} is {state}"))?;
+        }
     }
     ensure!(!status.leader.is_empty(), "no controller has a quorum behind it");
     Ok(())

@@ -31,8 +31,6 @@ pub fn partition(it: &Partition, all: &[Node], config: &Config) -> Record {
     let policy = &it.policy;
     let size = nodes::capacity(nodes::named(&it.nodes, all), Some(it), &config.policy);
     let (accounts, qos) = (&policy.accounts, &policy.qos);
-    let per_gpu = [("DefCpuPerGPU", policy.cpus_per_gpu.into()), ("DefMemPerGPU", mebibytes(policy.memory_per_gpu))];
-    let per_gpu: Vec<_> = per_gpu.iter().filter(|it| it.1 > 0).map(|(key, amount)| format!("{key}={amount}")).collect();
     let mut record = record! {
         "PartitionName" => it.name;
         "AllowGroups" => nodes::groups(it).unwrap_or("ALL".into()),
@@ -53,7 +51,7 @@ pub fn partition(it: &Partition, all: &[Node], config: &Config) -> Record {
             "RootOnly" => yes_or_no(is_root_only(&policy.users)), "ReqResv" => "NO", "OverSubscribe" => nodes::sharing(it);
         "OverTimeLimit" => "NONE", "PreemptMode" => nodes::preempt_mode(policy.preemption.or(config.policy.preemption));
         "State" => nodes::partition_state(it).to_uppercase(), "TotalCPUs" => size.cpus, "TotalNodes" => it.nodes.len();
-        "JobDefaults" => nullable(&per_gpu.join(","));
+        "JobDefaults" => nullable(&nodes::job_defaults(it));
     };
     let memories = [memory("DefMem", it.default_memory.as_ref()), memory("MaxMem", policy.max_memory.as_ref())];
     record.push(memories.map(|(key, value)| format!("{key}={value}")).join(" "));

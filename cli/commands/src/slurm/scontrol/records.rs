@@ -2,10 +2,7 @@
 
 use rota_dialects::flags::SLURM_VERSION;
 use rota_dialects::time::slurm_clock;
-use rota_model::policy::{GROUP_MARK, Policy};
-use rota_model::{
-    BitSet, Config, Job, JobKind, Licence, Mail, Mpi, Node, Partition, Reservation, Scope, Share, hostlist,
-};
+use rota_model::{Config, Job, JobKind, Licence, Mpi, Node, Partition, Reservation, Scope, Share, hostlist};
 
 use super::policy;
 use crate::facts::{JobFacts, NodeFacts, Stream, ranges};
@@ -103,7 +100,7 @@ pub fn job(job: &Job, nodes: Option<&[Node]>) -> Record {
         "TresPerNode" if !gres(Scope::Node).is_empty() => gres(Scope::Node);
         "TresPerTask" if !gres(Scope::Task).is_empty() => gres(Scope::Task);
         "MailUser" if spec.mail.is_some() => terms::or(&mail.to, &user.name),
-            "MailType" if spec.mail.is_some() => terms::or(&mail_types(&mail), "NONE");
+            "MailType" if spec.mail.is_some() => terms::or(&terms::mail_types(&mail).join(","), "NONE");
     });
     record
 }
@@ -124,13 +121,6 @@ fn shares(job: &Job, all: &[Node]) -> Vec<String> {
     lines.chunk_by(|a, b| a.1 == b.1).map(line).collect()
 }
 
-fn mail_types(mail: &Mail) -> String {
-    let Mail { on_begin, on_end, on_fail, on_requeue, per_task, .. } = *mail;
-    let types = [on_begin, on_end, on_fail, on_requeue, per_task].into_iter();
-    let names = types.zip(["BEGIN", "END", "FAIL", "REQUEUE", "ARRAY_TASKS"]).filter(|it| it.0).map(|it| it.1);
-    names.collect::<Vec<_>>().join(",")
-}
-
 pub fn step(it: &JobStep) -> Record {
     let size = it.size();
     record! {
@@ -145,12 +135,6 @@ pub fn step(it: &JobStep) -> Record {
 pub fn node(node: &Node, with_details: bool) -> Record {
     let features = nullable(&node.features.join(","));
     let topology = node.topology_or_flat();
-    let tres = |cpus: u32, bytes, gpus: &BitSet| {
-        let typed = nodes::by_type(node, gpus).filter(|(kind, _)| !kind.is_empty());
-        let typed: String = typed.map(|(kind, numbers)| format!(",gres/gpu:{kind}={}", numbers.len())).collect();
-        let gpus = if gpus.is_empty() { typed } else { format!(",gres/gpu={}{typed}", gpus.len()) };
-        if cpus == 0 { String::new() } else { format!("cpu={cpus},mem={}{gpus}", terms::memory(bytes)) }
-    };
     let since = node.drain.as_ref().map(|drain| format!(" [{}@{}]", drain.by, moment(drain.since, UNKNOWN)));
     record! {
         "NodeName" => node.name, "CoresPerSocket" => topology.cores_per_socket;
@@ -167,8 +151,8 @@ pub fn node(node: &Node, with_details: bool) -> Record {
         "State" => nodes::conditions(node).join("+").to_uppercase(), "ThreadsPerCore" => topology.threads_per_core,
             "TmpDisk" => mebibytes(node.tmp_disk), "Weight" => node.weight.unwrap_or(1), "Owner" => "N/A", "MCS_label" => "N/A";
         "Partitions" if !node.partitions.is_empty() => node.partitions.join(",");
-        "CfgTRES" => tres(node.cpus, node.memory, &BitSet::first_n(node.gpus.len() as u32));
-        "AllocTRES" => tres(node.used_cpus, node.used_memory, &node.used_gpus);
+        "CfgTRES" => nodes::all_tres(node);
+        "AllocTRES" => nodes::used_tres(node);
         "Reason" if node.trouble().is_some()
             => node.trouble().unwrap_or_default() + &since.unwrap_or_default();
         "ReservationName" if !node.reservations.is_empty() => node.reservations.join(",");
@@ -176,20 +160,14 @@ pub fn node(node: &Node, with_details: bool) -> Record {
 }
 
 pub fn reservation(it: &Reservation, all: &[Node]) -> Record {
-    let mut size = nodes::capacity(nodes::named(&it.nodes, all), None, &Policy::default());
-    size.cpus = it.cpus_per_node.map_or(size.cpus, |each| u64::from(each) * size.nodes);
-    let repeats = it.repetition.map(|it| it.recurrence.name().to_uppercase());
-    let flags: Vec<_> =
-        it.maintenance.then_some("MAINT").into_iter().chain(repeats.as_deref()).chain(["SPEC_NODES"]).collect();
-    let (groups, users): (Vec<_>, Vec<_>) =
-        it.users.iter().map(String::as_str).partition(|name| name.starts_with(GROUP_MARK));
+    let (size, (users, groups)) = (nodes::reserved(it, all), nodes::users_and_groups(it));
     record! {
         "ReservationName" => it.name, "StartTime" => moment(it.start, UNKNOWN),
             "EndTime" => moment(it.end, UNKNOWN), "Duration" => nodes::reservation_length(it);
         "Nodes" => hostlist::fold(&it.nodes), "NodeCnt" => size.nodes, "CoreCnt" => size.cpus,
-            "Flags" => flags.join(",");
+            "Flags" => nodes::reservation_flags(it).join(",");
         "TRES" => format!("cpu={}", size.cpus);
-        "Users" => nullable(&users.join(",")), "Groups" => nullable(&groups.join(",").replace(GROUP_MARK, "")),
+        "Users" => nullable(&users), "Groups" => nullable(&groups),
             "Accounts" => nullable(&it.accounts.join(",")), "State" => nodes::reservation_state(it);
     }
 }

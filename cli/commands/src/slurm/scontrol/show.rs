@@ -1,16 +1,17 @@
 //! `scontrol show`.
 
 use std::io::Write;
-use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 use rota_dialects::config::text_of;
+use rota_listings::slurm::json::{Listed, Site};
 use rota_model::text::printable;
-use rota_model::{JobFilter, hostlist};
+use rota_model::{JobFilter, Node, hostlist};
 
 use super::records::{self, Record};
 use super::{Session, abbreviated, associations, policy};
 use crate::cluster::Ended;
+use crate::slurm::json;
 use crate::slurm::steps::{JobStep, Target};
 use crate::slurm::terms::moment;
 use crate::{caller, clock, console};
@@ -51,6 +52,11 @@ pub fn show(session: &Session, words: &[String]) -> Result<()> {
 }
 
 impl Session {
+    /// Only partitions and reservations need `nodes`.
+    fn print_json(&self, records: impl IntoIterator<Item = impl Listed>, nodes: &[Node]) -> Result<()> {
+        json::print(&Site::here(self.cluster()?.config()?).with_nodes(nodes.into()), records)
+    }
+
     pub(super) fn print(&self, records: impl IntoIterator<Item = Record>, plural: &str) -> Result<()> {
         let (between, after) = if self.options.one_line { (" ", "\n") } else { ("\n   ", "\n\n") };
         let mut out = console::stdout();
@@ -68,12 +74,15 @@ impl Session {
 fn jobs(session: &Session, id: Option<&str>) -> Result<()> {
     let targets = Target::list(id.map(String::from).as_slice())?;
     let filter = JobFilter { jobs: Target::jobs(&targets), ..JobFilter::default() };
-    let mut jobs = match session.options.details {
+    let mut jobs = match session.options.details || session.options.json {
         true => session.cluster()?.jobs_with_steps(filter, Ended::Recently)?,
         false => session.cluster()?.jobs(filter, Ended::Recently)?,
     };
-    ensure!(id.is_none() || !jobs.is_empty(), "Invalid job id specified");
     jobs.sort_by_cached_key(|job| (job.submission_id(), job.indices().first()));
+    if session.options.json {
+        return session.print_json(jobs, &[]);
+    }
+    ensure!(id.is_none() || !jobs.is_empty(), "Invalid job id specified");
     // Only the types of GPUs come from the nodes, which may be private.
     let nodes = session
         .options
@@ -86,9 +95,11 @@ fn jobs(session: &Session, id: Option<&str>) -> Result<()> {
 fn steps(session: &Session, id: Option<&str>) -> Result<()> {
     let targets = Target::list(id.map(String::from).as_slice())?;
     let filter = JobFilter { jobs: Target::jobs(&targets), ..JobFilter::default() };
-    let jobs: Vec<_> = session.cluster()?.jobs_with_steps(filter, Ended::None)?.into_iter().map(Rc::new).collect();
-    let steps = jobs.iter().flat_map(JobStep::all_of).filter(|it| !it.step.state.has_ended() && it.is_among(&targets));
-    let records: Vec<_> = steps.map(|step| records::step(&step)).collect();
+    let steps = JobStep::running(session.cluster()?.jobs_with_steps(filter, Ended::None)?, &targets);
+    if session.options.json {
+        return session.print_json(steps, &[]);
+    }
+    let records: Vec<_> = steps.iter().map(records::step).collect();
     ensure!(id.is_none() || !records.is_empty(), "there is no running step {}", id.unwrap_or_default());
     session.print(records, "job steps")
 }
@@ -96,26 +107,39 @@ fn steps(session: &Session, id: Option<&str>) -> Result<()> {
 fn nodes(session: &Session, list: Option<&str>) -> Result<()> {
     let nodes =
         crate::cluster::choose_nodes(session.cluster()?.nodes_with_loads()?.nodes, list.map(String::from).as_slice())?;
+    if session.options.json {
+        return session.print_json(nodes, &[]);
+    }
     session.print(nodes.iter().map(|node| records::node(node, session.options.details)), "nodes")
 }
 
 fn partitions(session: &Session, name: Option<&str>) -> Result<()> {
     let list = session.cluster()?.nodes()?;
     let chosen = named(&list.partitions, name, |it| &it.name, "partition")?;
-    let config = session.cluster()?.config()?;
     let shown = chosen.iter().filter(|it| name.is_some() || session.options.shown.includes(it));
+    if session.options.json {
+        return session.print_json(shown, &list.nodes);
+    }
+    let config = session.cluster()?.config()?;
     session.print(shown.map(|it| policy::partition(it, &list.nodes, &config)), "partitions")
 }
 
 fn reservations(session: &Session, name: Option<&str>) -> Result<()> {
     let list = session.cluster()?.nodes()?;
     let chosen = named(&list.reservations, name, |it| &it.name, "reservation")?;
+    if session.options.json {
+        return session.print_json(chosen, &list.nodes);
+    }
     session.print(chosen.iter().map(|it| records::reservation(it, &list.nodes)), "reservations")
 }
 
 fn licences(session: &Session, name: Option<&str>) -> Result<()> {
     let list = session.cluster()?.nodes()?;
-    session.print(named(&list.licences, name, |it| &it.name, "licence")?.iter().map(records::licence), "licenses")
+    let chosen = named(&list.licences, name, |it| &it.name, "licence")?;
+    if session.options.json {
+        return session.print_json(chosen, &[]);
+    }
+    session.print(chosen.iter().map(records::licence), "licenses")
 }
 
 /// No name means all.

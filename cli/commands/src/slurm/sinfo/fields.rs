@@ -26,9 +26,9 @@ pub const NODES: Fields<Row> = fields! { |row|
     "%L DefaultTime", "DEFAULTTIME" => length(row.partition.default_time, "n/a");
     "%s Size", "JOB_SIZE" => job_size(&row.partition);
     "%D Nodes", "NODES" => row.nodes.len();
-    "%A NodeAI", "NODES(A/I)" => slashed(&row.use_of(|node| (u32::from(!node.is_empty()), 1))[..2]);
-    "%F NodeAIOT", "NODES(A/I/O/T)" => slashed(&row.use_of(|node| (u32::from(!node.is_empty()), 1)));
-    "%C CPUsState", "CPUS(A/I/O/T)" => slashed(&row.use_of(|node| (node.used_cpus, node.cpus)));
+    "%A NodeAI", "NODES(A/I)" => slashed(&nodes::node_counts(row.each())[..2]);
+    "%F NodeAIOT", "NODES(A/I/O/T)" => slashed(&nodes::node_counts(row.each()));
+    "%C CPUsState", "CPUS(A/I/O/T)" => slashed(&nodes::cpu_counts(row.each()));
     "%N NodeList", "NODELIST" => hostlist::fold(row.nodes.iter().map(|node| &node.name));
     "%n NodeHost", "HOSTNAMES" => row.first(|node| &node.name);
     "%o NodeAddr", "NODE_ADDR" => row.first(nodes::address);
@@ -117,16 +117,8 @@ impl Row {
         }
     }
 
-    /// Allocated, idle, other and total, from what each node uses and has.
-    fn use_of(&self, used_and_total: fn(&Node) -> (u32, u32)) -> [u64; 4] {
-        let mut counts = [0; 4];
-        for node in &self.nodes {
-            let (used, total) = used_and_total(node);
-            counts[0] += u64::from(used);
-            counts[if node.takes_jobs() { 1 } else { 2 }] += u64::from(total.saturating_sub(used));
-            counts[3] += u64::from(total);
-        }
-        counts
+    pub fn each(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().map(Rc::as_ref)
     }
 }
 

@@ -12,10 +12,11 @@ use fields::Row;
 use rota_dialects::flags;
 use rota_dialects::flags::{CommandSyntax, Flag};
 use rota_dialects::quantity::positive;
+use rota_listings::slurm::json::{Rendered, Site, Summary};
 use rota_model::{Node, NodeList, Partition, Reservation, hostlist};
 
 use super::format::{Field, Format, Layout, sort};
-use super::{announce, nodes, parse, repeat, syntax};
+use super::{announce, json, nodes, parse, repeat, syntax};
 use crate::cluster::Cluster;
 use crate::console;
 use crate::facts::NodeFacts;
@@ -52,8 +53,8 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "--local", "there is one cluster" => (Moot);
     "--federation", "there is one cluster" => (Moot);
     "-v, --verbose", "there is nothing more to print" => (Ignored);
-    "--json", "use rota nodes --json" => (Refused);
-    "--yaml", "use rota nodes --json" => (Refused);
+    "--json[=v0.0.42]", "prints JSON" => { o.json = json::asked(v)? };
+    "--yaml", "use --json" => (Refused);
 };
 
 #[derive(Default)]
@@ -69,6 +70,7 @@ pub(super) struct Options {
     reservations: bool,
     exact: bool,
     long: bool,
+    json: bool,
     format: Option<Format>,
     sort: Option<String>,
     no_header: bool,
@@ -116,6 +118,9 @@ pub fn sinfo(arguments: Vec<OsString>) -> Result<ExitCode> {
     let cluster = Cluster::connect_to_read(options.stale)?;
     let named = cluster.require_named(&options.clusters)?;
     repeat(options.every_seconds, || {
+        if options.json {
+            return options.print_json(&cluster);
+        }
         let list = if options.shows_loads()? { cluster.nodes_with_loads()? } else { cluster.nodes()? };
         if !options.no_header {
             announce(options.long || options.every_seconds.is_some(), named.as_deref())?;
@@ -136,6 +141,29 @@ impl Options {
         let is_shown =
             Layout::new(fields::NODES, format)?.fields().any(|field| matches!(field.letter(), Some('O' | 'e')));
         Ok(is_shown || self.sort.as_ref().is_some_and(|keys| keys.contains(['O', 'e'])))
+    }
+
+    fn print_json(&self, cluster: &Cluster) -> Result<()> {
+        let list = cluster.nodes_with_loads()?;
+        let site = Site::here(cluster.config()?).with_nodes(list.nodes.clone());
+        if self.reservations {
+            return json::print(&site, list.reservations);
+        }
+        // A record has one value for each of these, which must hold for all of its nodes.
+        let alike = if self.summary { "Partition" } else { "Partition,StateComplete,Features,Gres,GresUsed,Reason" };
+        let layout = Layout::new(fields::NODES, &Format::Names(alike.into()))?;
+        let sizes = Layout::new(fields::NODES, &Format::Letters("%c%m%d%z%w".into()))?;
+        let separating: Vec<_> = layout.fields().chain(sizes.fields().filter(|_| self.exact)).collect();
+        let rendered: HashMap<_, _> =
+            list.partitions.iter().map(|it| (it.name.clone(), Rendered::new(it, &site))).collect();
+        let keys = self.sort.as_deref().unwrap_or(if self.by_node { "N" } else { "" });
+        let rows = sort(fields::NODES, keys, self.rows(list, &separating)?)?;
+        let summaries = rows.iter().map(|row| Summary {
+            partition: &row.partition,
+            rendered: &rendered[&row.partition.name],
+            nodes: row.each().collect(),
+        });
+        json::print(&site, summaries)
     }
 
     fn print_reservations(&self, reservations: Vec<Reservation>) -> Result<()> {

@@ -1,11 +1,9 @@
 //! `squeue`.
 
 pub(super) mod fields;
-mod json;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
-use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use rota_dialects::flags;
@@ -13,15 +11,16 @@ use rota_dialects::flags::{CommandSyntax, Flag};
 use rota_dialects::quantity::positive;
 use rota_dialects::spelling::items;
 use rota_dialects::states::StateList;
+use rota_listings::slurm::json::Site;
 use rota_model::{AccountName, Job, JobFilter, JobRef, JobState, PartitionName, hostlist};
 
 use super::format::{Format, Layout, sort};
 use super::steps::{JobStep, Target};
-use super::{announce, parse, repeat, syntax};
+use super::{announce, json, parse, repeat, syntax};
 use crate::cluster::{Cluster, Ended, Extras};
 use crate::facts::JobFacts;
+use crate::users;
 use crate::visibility::Shown;
-use crate::{output, users};
 
 pub(super) const SYNTAX: CommandSyntax<Options> =
     syntax(("squeue", "SQUEUE"), "", "Lists pending and running jobs.", &[OPTIONS]);
@@ -52,7 +51,7 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-S, --sort=KEYS" in "*_SORT", "sorts by these fields; - before one reverses it" => { o.sort = Some(v.string()) };
     "-h, --noheader", "no line of headings" => { o.no_header = true };
     "-i, --iterate=SECONDS", "prints the list again at this interval" => { o.every_seconds = Some(positive(v)?) };
-    "--json", "prints JSON" => { o.json = true };
+    "--json[=v0.0.42]", "prints JSON" => { o.json = json::asked(v)? };
     "-M, --cluster, --clusters=NAME" in "SLURM_CLUSTERS", "must name this cluster" => { o.clusters = v.list() };
     "--stale", "reads one controller's copy, which works without a quorum" => { o.stale = true };
     "-a, --all", "also others' jobs in partitions that are hidden, or closed to you" => { o.shown = Shown::All };
@@ -102,7 +101,7 @@ pub fn squeue(arguments: Vec<OsString>) -> Result<ExitCode> {
     repeat(options.every_seconds, || {
         let jobs = options.jobs(&cluster, Target::jobs(&targets))?;
         if options.json {
-            return output::print_json(&json::listing(&jobs));
+            return options.print_json(&Site::here(cluster.config()?), jobs, &targets);
         }
         if !options.no_header {
             announce(options.long || options.every_seconds.is_some(), named.as_deref())?;
@@ -153,6 +152,14 @@ impl Options {
         Ok(())
     }
 
+    fn print_json(&self, site: &Site, jobs: Vec<Job>, targets: &[Target]) -> Result<()> {
+        match (self.steps, self.unfold) {
+            (true, _) => json::print(site, JobStep::running(jobs, targets)),
+            (_, true) => json::print(site, jobs.iter().flat_map(Job::each_task)),
+            _ => json::print(site, jobs),
+        }
+    }
+
     fn print_jobs(&self, jobs: Vec<Job>) -> Result<()> {
         let (format, keys) = match (self.start, self.long) {
             (true, _) => ("%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R", "S"),
@@ -173,9 +180,7 @@ impl Options {
     fn print_steps(&self, jobs: Vec<Job>, targets: &[Target]) -> Result<()> {
         let default = Format::Letters("%.15i %.8j %.9P %.8u %.9M %N".into());
         let layout = Layout::new(fields::STEPS, self.format.as_ref().unwrap_or(&default))?;
-        let jobs: Vec<_> = jobs.into_iter().map(Rc::new).collect();
-        let steps = jobs.iter().flat_map(JobStep::all_of);
-        let steps = steps.filter(|it| !it.step.state.has_ended() && it.is_among(targets)).collect();
+        let steps = JobStep::running(jobs, targets);
         let steps = sort(fields::STEPS, self.sort.as_deref().unwrap_or("P,i"), steps)?;
         Ok(layout.fit(&steps).print(!self.no_header, steps)?)
     }
