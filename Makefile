@@ -2,7 +2,7 @@
 
 .PHONY: build run test lint deb sim sim-replay bench
 .PHONY: test-scenarios test-compat test-mpi test-ecosystem test-cgroup test-watch test-faults test-install
-.PHONY: test-upgrade test-loans test-containers test-ssh
+.PHONY: test-upgrade test-loans test-containers test-ssh test-rest
 
 SEEDS = 1000
 
@@ -53,7 +53,10 @@ test-compat: build
 test-mpi: build
 	tests/clients/run mpi
 
-test-ecosystem: test-compat
+test-rest: build
+	tests/rest/run
+
+test-ecosystem: test-compat test-rest
 	tests/clients/run
 
 test-cgroup: build

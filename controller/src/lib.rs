@@ -117,7 +117,7 @@ async fn serve(
             agents::service(consensus.clone(), agents_while_leading.subscribe(), credentials.clone()),
         ))
         .add_service(gate(&service, grpc::for_clients(service.clone())))
-        .serve_with_incoming(connections);
+        .serve_with_incoming(web.serve_among(connections));
 
     let mut duties = JoinSet::new();
     duties.spawn_on(async { Err(upkeep.await) }, &raft_runtime);

@@ -27,7 +27,7 @@ impl Service {
 
     /// The token or the job behind a claim may be newer than this controller's view, so a refusal is checked against
     /// a current one.
-    pub(super) async fn user(&self, claim: &Claim) -> Result<Caller> {
+    pub async fn user(&self, claim: &Claim) -> Result<Caller> {
         let state = self.local_state();
         match claim.verify(&state) {
             Ok(identity) => with_rights(&state, identity).await,

@@ -1,9 +1,10 @@
-//! What a controller serves over HTTP: health, metrics, and the read-only web page.
+//! What a controller serves over HTTP: health, metrics, the read-only web page, and Slurm's REST API.
 
 mod jobs;
 mod metrics;
 mod overview;
 mod port;
+mod rest;
 mod samples;
 
 use std::collections::HashMap;
@@ -18,6 +19,7 @@ use axum::middleware::map_response;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use prometheus_client::encoding::prometheus_text;
+use rota_transport::Connections;
 use serde::Serialize;
 use tonic::service::Routes;
 
@@ -77,10 +79,15 @@ impl Web {
         Routes::default().into_axum_router().merge(self.all_routes()).into()
     }
 
+    /// Takes those that do not speak HTTP/2.
+    pub fn serve_among(self: &Arc<Self>, connections: Connections) -> Connections {
+        port::serve_http1_among(connections, self.all_routes())
+    }
+
     /// Serves plain HTTP. Other hosts are sent to HTTPS for the page, so that its key never
     /// crosses a network in the clear.
     pub async fn serve(self: Arc<Self>, plain: PlainConnections) -> anyhow::Result<()> {
-        let elsewhere = probes().fallback(to_https).with_state(self.clone());
+        let elsewhere = probes().merge(rest::refusals()).fallback(to_https).with_state(self.clone());
         tokio::select! {
             () = plain.serve(self.all_routes(), elsewhere) => bail!("cannot serve HTTP"),
             never = self.samples.collect(&self.service) => match never {},
@@ -97,7 +104,11 @@ impl Web {
             );
             response
         };
-        files.route("/data/{topic}", get(data)).layer(map_response(add_headers)).with_state(self.clone())
+        files
+            .route("/data/{topic}", get(data))
+            .merge(rest::routes(self.service.clone()))
+            .layer(map_response(add_headers))
+            .with_state(self.clone())
     }
 
     async fn data(self: Arc<Self>, topic: String, key: &str, query: Query) -> Result<Response> {

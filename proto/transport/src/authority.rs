@@ -128,7 +128,10 @@ impl Authority {
     pub fn certify(&self, host: &Host, public_key: &[u8], expires_ms: u64) -> Result<String, SetupError> {
         check_name("host", &host.name).map_err(SetupError::Invalid)?;
         Host::check_grants(&host.grants).map_err(SetupError::Invalid)?;
-        let names: Vec<_> = host.grants.iter().map(|&grant| server_name(&host.name, grant)).collect();
+        let mut names: Vec<_> = host.grants.iter().map(|&grant| server_name(&host.name, grant)).collect();
+        // For clients of the REST API, which check the name that they dial. It must not pass for one of those above.
+        let is_reserved = host.name.to_lowercase().trim_end_matches('.').ends_with(".invalid");
+        names.extend((host.has(Grant::Controller) && !is_reserved).then(|| host.name.clone()));
         let mut params = CertificateParams::new(names)?;
         params.distinguished_name.push(DnType::CommonName, &host.name);
         params.distinguished_name.push(DnType::OrganizationalUnitName, host.grant_list());
@@ -136,6 +139,8 @@ impl Authority {
         params.serial_number = Some(rand::random::<u64>().into());
         params.not_after = rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(expires_ms / 1000);
         params.is_ca = IsCa::ExplicitNoCa;
+        // Python's strict checks demand it.
+        params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         Ok(params.signed_by(&SubjectPublicKeyInfo::from_der(public_key)?, &self.issuer)?.pem())

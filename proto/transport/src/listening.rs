@@ -173,6 +173,11 @@ impl Connection {
         is_of_a_controller && self.stream.get_ref().1.alpn_protocol() == Some(RAFT)
     }
 
+    /// As most REST clients and proxies do. Whoever speaks HTTP/2 over TLS must say so in the handshake.
+    pub fn speaks_http1(&self) -> bool {
+        self.stream.get_ref().1.alpn_protocol().is_none_or(|protocol| protocol == crate::tls::HTTP1)
+    }
+
     /// A socket is watched by the runtime that made it, which may be too busy to look.
     pub fn move_to(mut self, runtime: &Handle) -> io::Result<Self> {
         let transport: &mut dyn Any = &mut **self.stream.get_mut().0;

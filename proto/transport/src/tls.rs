@@ -17,6 +17,7 @@ use crate::host::Certificate;
 use crate::tickets::LatestTickets;
 
 const HTTP2: &[u8] = b"h2";
+pub(crate) const HTTP1: &[u8] = b"http/1.1";
 /// HTTP/2 too, from one controller to another.
 pub(crate) const RAFT: &[u8] = b"rota-raft";
 
@@ -126,7 +127,7 @@ pub fn acceptor(ca: &str, identity: Arc<CurrentIdentity>) -> Result<Arc<ServerCo
     let verifier = verifier.allow_unauthenticated().build().map_err(|error| SetupError::Invalid(error.to_string()))?;
     let builder = ServerConfig::builder_with_provider(provider).with_protocol_versions(&[&TLS13])?;
     let mut config = builder.with_client_cert_verifier(verifier).with_cert_resolver(identity);
-    config.alpn_protocols = vec![RAFT.into(), HTTP2.into()];
+    config.alpn_protocols = vec![RAFT.into(), HTTP2.into(), HTTP1.into()];
     // Only an agent's stream resumes, since it drops its tickets with its certificate.
     config.send_tls13_tickets = 0;
     Ok(config.into())

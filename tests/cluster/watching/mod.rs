@@ -3,6 +3,7 @@
 mod events;
 mod http;
 mod past;
+mod rest;
 mod traces;
 mod usage;
 

@@ -10,6 +10,7 @@ use crate::flags::Value;
 use crate::script::{self, Directive, Script};
 
 const DISCARD: &[u8] = b"/dev/null";
+const NO_SHEBANG: &str = "the script must start with the line of its interpreter, such as #!/bin/bash";
 
 /// What only `sbatch` and `rota submit` take.
 #[derive(Clone, Debug, Default)]
@@ -41,8 +42,7 @@ impl Options {
     /// Reads everything again, this time on top of the script's directives. `foreign` is what
     /// another dialect made of a script that has none of Slurm's.
     pub fn with_script(&mut self, script: &Script, foreign: Option<Submission>) -> Result<Submission> {
-        let shebang = "the script must start with the line of its interpreter, such as #!/bin/bash";
-        ensure!(script.has_shebang() || self.tool != Tool::Sbatch, shebang);
+        ensure!(script.has_shebang() || self.tool != Tool::Sbatch, NO_SHEBANG);
         *self = Self::new(self.tool, &self.caller, &self.arguments, self.siblings.clone());
         if let Some(Submission { spec, warnings, .. }) = &foreign {
             (self.request, self.launch) = (spec.request.clone(), spec.launch.clone());
@@ -62,6 +62,12 @@ impl Options {
         self.read_call()?;
         self.read_later_parts(&sections[1..])?;
         self.submission(script.runnable(), foreign)
+    }
+
+    /// Reads none of its directives, as Slurm's REST API does not.
+    pub fn with_script_alone(&mut self, script: &Script) -> Result<Submission> {
+        ensure!(script.has_shebang(), NO_SHEBANG);
+        self.submission(script.runnable(), None)
     }
 
     pub(super) fn read_directives(&mut self, directives: &[Directive]) -> Result<()> {
