@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use imbl::OrdSet;
 use rota_model::Moment;
+use rota_proto::Passes;
 use rota_scheduler::{Leftovers, Memo, entries_of, keep_within_limits, plan_with_leftovers};
 use rota_state::State;
 use rota_state::command::{Action, Plan};
@@ -30,9 +31,13 @@ pub async fn schedule(consensus: &Consensus, registry: &AgentRegistry) -> Result
     let (views, absences) = (consensus.replica.views(), registry.absent());
     let mut scheduler =
         Scheduler { consensus, views, absences, leftovers: None, memo: None, has_started_arrivals: false };
+    consensus.passes.send_replace(Passes { since_ms: Moment::now().as_millis(), ..Passes::default() });
     loop {
         let (state, absent) = scheduler.latest();
         let (has_committed, took) = scheduler.pass(&state, &absent).await?;
+        if !took.is_zero() {
+            consensus.passes.send_modify(|passes| count_pass(passes, took));
+        }
         if !has_committed {
             scheduler.rest(took).await?;
             let (latest, absent_now) = scheduler.latest();
@@ -42,6 +47,14 @@ pub async fn schedule(consensus: &Consensus, registry: &AgentRegistry) -> Result
             }
         }
     }
+}
+
+fn count_pass(passes: &mut Passes, took: Duration) {
+    let microseconds = took.as_micros() as u64;
+    passes.count += 1;
+    passes.last_microseconds = microseconds;
+    passes.longest_microseconds = passes.longest_microseconds.max(microseconds);
+    passes.total_microseconds += microseconds;
 }
 
 struct Scheduler<'a> {

@@ -26,7 +26,7 @@ use crate::requesters::Requesters;
 
 /// All other metadata is dropped, since a controller takes it for the agent's own word.
 const PASSED_HEADERS: [&str; 4] = ["content-type", "te", "grpc-timeout", "traceparent"];
-const CALLS_WITH_ACCOUNT: [&str; 2] = ["Submit", "CreateToken"];
+const CALLS_WITH_ACCOUNT: [&str; 3] = ["Submit", "RerunJobs", "CreateToken"];
 const STOPPING_CALLS: [&str; 2] = ["ChangeJobs", "CancelMatching"];
 
 #[derive(Clone)]

@@ -10,6 +10,9 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 use rota_model::{Dialect, Launch, ProcessLimit};
 
+/// Every task of an array takes its copy to the history.
+const MAX_SUBMIT_LINE: usize = 1024;
+
 #[derive(Clone, Debug)]
 pub struct Caller {
     pub environment: Arc<Environment>,
@@ -59,9 +62,13 @@ impl Caller {
     }
 
     /// The part of a launch that no option decides.
-    pub fn launch(&self, dialect: Dialect) -> Launch {
+    pub fn launch(&self, dialect: Dialect, command: &str, arguments: &[BString]) -> Launch {
+        let mut submit_line =
+            bstr::join(" ", [command.as_bytes()].into_iter().chain(arguments.iter().map(|it| &it[..])));
+        submit_line.truncate(MAX_SUBMIT_LINE);
         Launch {
             dialect,
+            submit_line,
             submit_dir: self.directory.to_vec(),
             submit_host: self.host.clone(),
             umask: self.umask,

@@ -114,6 +114,16 @@ impl Rota for Api {
     }
 
     #[instrument(skip_all)]
+    async fn rerun_jobs(&self, request: Request<RerunJobsRequest>) -> Answer<Done> {
+        done(self.0.rerun_jobs(&claim(&request)?, request.into_inner()).await)
+    }
+
+    #[instrument(skip_all)]
+    async fn get_statistics(&self, request: Request<Done>) -> Answer<Statistics> {
+        answer(self.0.statistics(&claim(&request)?).await)
+    }
+
+    #[instrument(skip_all)]
     async fn start_step(&self, request: Request<StartStepRequest>) -> Answer<StartStepReply> {
         let (job, step) = self.0.start_step(&claim(&request)?, request.into_inner()).await?;
         Ok(Response::new(StartStepReply { job: write(job), step: write(step) }))

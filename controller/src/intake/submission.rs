@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use prost::Message;
 use ring::digest::{SHA256, digest};
-use rota_model::{Bytes, Caller, JobId, JobKind, JobSpec, Mail, Moment, Refusal, Turn};
+use rota_model::{Bytes, Caller, JobId, JobKind, JobSpec, Mail, Moment, Refusal, Requeue, Turn};
 use rota_proto::convert::read;
-use rota_proto::{NewJob, SubmitReply, SubmitRequest};
+use rota_proto::{NEW_LEVEL, NewJob, SubmitReply, SubmitRequest};
 use rota_scheduler::{Admission, Forecast, QueueBounds, check_deadline};
 use rota_state::command::{Action, Command, Entry, File, Once, Submit};
 use rota_state::{Hash, Packer, State};
@@ -26,7 +26,7 @@ const MAX_ENVIRONMENT: Bytes = Bytes(8 << 20);
 const MAX_ADDRESSES: usize = 32;
 pub const MAX_WARNINGS: usize = 100;
 const JOBS_PER_PART: usize = 1000;
-const BYTES_PER_PART: usize = 1 << 20;
+pub const BYTES_PER_PART: usize = 1 << 20;
 /// Below this, handing the work to another thread costs more than doing it.
 const LIGHT_BYTES: usize = 64 << 10;
 
@@ -130,7 +130,7 @@ async fn run_here_if_light<T: Send + 'static>(
 
 impl Submission {
     fn new(state: &State, caller: Caller, request: SubmitRequest) -> Result<Self> {
-        let SubmitRequest { idempotency, jobs, files, dry_run: is_dry_run, level, heterogeneous: is_heterogeneous } =
+        let SubmitRequest { idempotency, mut jobs, files, dry_run: is_dry_run, level, heterogeneous: is_heterogeneous } =
             request;
         if jobs.is_empty() {
             return Err(Error::Invalid("the submission has no job".into()));
@@ -141,12 +141,11 @@ impl Submission {
         let hash = |content: &[u8]| Hash::try_from(digest(&SHA256, content).as_ref()).expect("a SHA-256 has 32 bytes");
         let files: Vec<_> = files.into_iter().map(|content| File { hash: hash(&content), content }).collect();
         // Not the environment: a command that is run again with the same key may well have another.
-        let identity_of = |job: &NewJob| {
+        let identity_of = |job: &mut NewJob| {
             let script = files.get(job.script as usize).map(|file| file.hash.into());
-            [job.spec.as_ref().map(|spec| identity(state, "rota.v1.JobSpec", spec)), script]
-                .map(Option::unwrap_or_default)
+            [job.spec.as_mut().map(|spec| identity_of_spec(state, spec)), script].map(Option::unwrap_or_default)
         };
-        let once = once(&caller, idempotency.as_ref(), jobs.iter().flat_map(identity_of))?;
+        let once = once(&caller, idempotency.as_ref(), jobs.iter_mut().flat_map(identity_of))?;
         let file_positions = jobs.iter().map(|job| [job.script, job.environment]).collect();
         let mut sizes = jobs.iter().map(|job| job.spec.as_ref().map_or(0, Message::encoded_len)).enumerate();
         let too_large = sizes.find(|&(_, size)| size > MAX_SPEC_BYTES);
@@ -248,6 +247,7 @@ impl Submission {
                 warnings.push(warning);
             }
         }
+        begin_at_its_next_time(state, &mut spec, self.is_heterogeneous)?;
         check_deadline(state, &spec, Moment::now())?;
         spec.dependencies.iter_mut().try_for_each(|dependencies| parents.check(dependencies, &self.specs))?;
         if spec.kind != JobKind::Batch {
@@ -269,6 +269,25 @@ impl Submission {
             _ => Ok(file),
         }
     }
+}
+
+/// Without the command line, to which a repeat by hand adds its key.
+fn identity_of_spec(state: &State, spec: &mut rota_proto::JobSpec) -> Vec<u8> {
+    let line = spec.launch.as_mut().map(|launch| std::mem::take(&mut launch.submit_line));
+    let identity = identity(state, "rota.v1.JobSpec", spec);
+    spec.launch.iter_mut().zip(line).for_each(|(launch, line)| launch.submit_line = line);
+    identity
+}
+
+/// For a job with a timetable.
+fn begin_at_its_next_time(state: &State, spec: &mut JobSpec, is_heterogeneous: bool) -> Result {
+    let Some(timetable) = &spec.timetable else { return Ok(()) };
+    state.require_level(NEW_LEVEL, "a recurring job")?;
+    if spec.kind != JobKind::Batch || spec.array.is_some() || is_heterogeneous || spec.requeue == Requeue::Never {
+        return Err(Error::Invalid("a recurring job is one batch job, without --array or --no-requeue".into()));
+    }
+    spec.begin = Some(timetable.next(spec.begin.unwrap_or(Moment::EPOCH).max(Moment::now())).map_err(Error::Invalid)?);
+    Ok(())
 }
 
 /// Gives a warning if the cluster sends no mail.

@@ -89,6 +89,8 @@ pub struct Consensus {
     pub logins: watch::Sender<BTreeMap<String, Build>>,
     /// While this controller leads: the hosts that a rotation of the authority waits for, as a host list.
     pub rotation_awaits: watch::Sender<String>,
+    /// The scheduler's, while this controller leads.
+    pub passes: watch::Sender<rota_proto::Passes>,
     /// It reaches the nodes while this controller leads.
     pub sampler: Sampler,
     name: String,
@@ -150,6 +152,7 @@ impl Consensus {
             replica,
             logins: watch::Sender::default(),
             rotation_awaits: watch::Sender::default(),
+            passes: watch::Sender::default(),
             sampler: Sampler::default(),
             name,
             dir: dir.into(),
@@ -235,6 +238,7 @@ impl Consensus {
                 is_new: metrics.last_log_index.is_none(),
                 trust: Some(self.peers.credentials.trust()),
                 rotation_awaits: self.rotation_awaits.borrow().clone(),
+                passes: Some(*self.passes.borrow()),
                 snapshot_is_due,
                 writes_snapshot,
             }

@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use futures::Stream;
-use rota_model::{Detail, Event, EventKind};
+use rota_model::{Detail, Event, EventKind, JobState};
 use rota_proto::change_members_request::Action as Change;
-use rota_proto::{BackupPiece, ChangeMembersRequest, ClusterStatus, Role, RotateAuthorityRequest, Verification};
+use rota_proto::log::Description;
+use rota_proto::{
+    BackupPiece, ChangeMembersRequest, ClusterStatus, Role, RotateAuthorityRequest, Statistics, Verification,
+};
 use rota_state::command::Action;
 use tokio::time::timeout;
 
@@ -30,6 +33,20 @@ impl Service {
     /// It names no user and no job, so the metrics may show it to anyone.
     pub async fn public_status(&self) -> ClusterStatus {
         status(&self.consensus, self.credentials.cluster_id()).await
+    }
+
+    /// They name no user and no job, like the metrics.
+    pub async fn statistics(&self, claim: &Claim) -> Result<Statistics> {
+        self.reader(claim).await?;
+        let state = self.consensus.read().await?;
+        let (totals, (pending, running)) = (&state.journal().totals, state.census());
+        let ended_as = |state: JobState| totals.ended.get(state as usize).copied().unwrap_or(0);
+        let (completed, cancelled) = (ended_as(JobState::Completed), ended_as(JobState::Cancelled));
+        let failed = totals.ended.iter().sum::<u64>() - completed - cancelled;
+        let leads = |it: &Description| it.member.as_ref().is_some_and(|member| member.role() == Role::Leader);
+        let leader = self.consensus.descriptions().await.into_iter().filter(leads).max_by_key(|it| it.term);
+        let (submitted, started, passes) = (totals.submitted, totals.started, leader.and_then(|it| it.passes));
+        Ok(Statistics { submitted, started, completed, cancelled, failed, pending, running, passes })
     }
 
     pub fn leader(&self) -> Option<Leader> {

@@ -9,7 +9,7 @@ use rota_proto::convert::read;
 use rota_proto::{
     CancelMatchingRequest, ChangeJobsRequest, GetUsageRequest, JobList, ListJobsRequest, StartStepRequest,
 };
-use rota_proto::{ChangeJobsReply, SubmitReply, SubmitRequest};
+use rota_proto::{ChangeJobsReply, RerunJobsRequest, SubmitReply, SubmitRequest};
 use rota_state::command::{Action, CancelMatching};
 
 use super::privacy::Privacy;
@@ -61,9 +61,8 @@ impl Service {
     pub async fn job_files(&self, claim: &Claim, reference: rota_proto::JobRef) -> Result<JobFiles> {
         let caller = self.user(claim).await?;
         let reference = read_reference(reference)?;
-        let state = self.consensus.read().await?;
-        let files = state.own_record(&caller, &reference).map(|job| state.files_of(job))?;
-        files.ok_or_else(|| Error::WrongState(format!("job {} has no script", reference.id)))
+        let (state, replica) = (self.consensus.read().await?, self.consensus.replica.clone());
+        readers::run(move || lookup::files(&state, &replica.history, &caller, &reference)).await
     }
 
     pub async fn explain(&self, claim: &Claim, reference: rota_proto::JobRef) -> Result<Explanation> {
@@ -76,6 +75,11 @@ impl Service {
     pub async fn change_jobs(&self, claim: &Claim, request: ChangeJobsRequest) -> Result<ChangeJobsReply> {
         let caller = self.user(claim).await?;
         self.intake.change_jobs(&caller, request).await
+    }
+
+    pub async fn rerun_jobs(&self, claim: &Claim, request: RerunJobsRequest) -> Result {
+        let caller = self.user(claim).await?;
+        self.intake.rerun_jobs(&caller, request).await
     }
 
     pub async fn cancel_matching(&self, claim: &Claim, request: CancelMatchingRequest) -> Result {

@@ -1,13 +1,15 @@
 //! Finds the jobs that a reference names, in the state or in the history.
 
+use std::collections::BTreeMap;
 use std::io;
 
-use rota_model::{ArrayTasks, Caller, Explanation, Indices, Job, JobId, JobRef, Moment, Outcome};
+use rota_model::{ArrayTasks, Caller, Explanation, Indices, Job, JobFiles, JobId, JobKind, JobRef, Moment, Outcome};
 use rota_scheduler::Survey;
-use rota_state::State;
+use rota_state::{JobRefused, State};
 
 use super::privacy::Privacy;
 use crate::error::{Error, Result};
+use crate::intake::files_of_ended;
 use crate::replica::Replica;
 use crate::store::History;
 use crate::syntax::SYNTAX;
@@ -34,10 +36,13 @@ pub fn ended_attempts<'a>(
     let attempts: Box<dyn Iterator<Item = _> + 'a> =
         if state.array(id).is_some() || history.array(id, length)?.is_some() {
             Box::new(history.tasks(id, from..length))
-        } else if wanted.is_empty() && from <= length {
-            // `length` stands in for its position, so that paging puts it last.
-            let last = history.job(id, length)?.map(|job| Ok((length, job)));
-            Box::new(history.earlier_attempts(id, from..length).chain(last))
+        } else if wanted.is_empty() {
+            let mut ends = history.ends(id, length)?.into_iter().filter(move |(at, _)| *at >= from).peekable();
+            let mut earlier = history.earlier_attempts(id, from..length).peekable();
+            Box::new(std::iter::from_fn(move || {
+                let next_end = ends.peek().map_or(u64::MAX, |(at, _)| *at);
+                earlier.next_if(|it| !matches!(it, Ok((at, _)) if *at > next_end)).or_else(|| ends.next().map(Ok))
+            }))
         } else {
             Box::new(std::iter::empty())
         };
@@ -84,6 +89,26 @@ pub fn unknown(state: &State, JobRef { id, indices }: &JobRef) -> Error {
     } else {
         format!("there is no job {id}")
     })
+}
+
+/// Those of the first job that `reference` names, for whoever may act for its owner.
+pub fn files(state: &State, history: &History, caller: &Caller, reference: &JobRef) -> Result<JobFiles> {
+    let id = reference.id;
+    let no_script = || Error::WrongState(format!("job {id} has no script"));
+    match state.own_record(caller, reference) {
+        Err(JobRefused::AlreadyEnded { .. } | JobRefused::NoSuchTask { .. }) => {}
+        unfinished => return state.files_of(unfinished?).ok_or_else(no_script),
+    }
+    let first = ended(state, history, reference, 0)?.next().transpose()?;
+    let job = first.and_then(|(_, job)| Privacy { state, caller }.job(job)).ok_or_else(|| unknown(state, reference))?;
+    if !caller.may_act_for(job.user.uid) {
+        return Err(JobRefused::NotOwner { job: id, name: job.user.name }.into());
+    }
+    if job.spec.kind != JobKind::Batch {
+        return Err(no_script());
+    }
+    let [script, environment] = files_of_ended(state, history, &job, &mut BTreeMap::new())?.map(|file| file.content);
+    Ok(JobFiles { script, environment })
 }
 
 pub fn explain(state: &State, replica: &Replica, caller: &Caller, reference: &JobRef) -> Result<Explanation> {

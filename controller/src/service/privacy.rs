@@ -26,6 +26,7 @@ impl Privacy<'_> {
     pub fn job(self, mut job: Job) -> Option<Job> {
         if !self.caller.may_act_for(job.user.uid) {
             job.spec.launch.arguments.clear();
+            job.spec.launch.submit_line.clear();
             job.spec.mail.iter_mut().for_each(|mail| mail.to.clear());
         }
         if let Some(preempted) = job.preempted.as_mut().filter(|_| self.hides(Private::Jobs)) {

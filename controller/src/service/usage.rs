@@ -105,8 +105,11 @@ mod tests {
         let pending = Job::pending(JobId(id), user, JobSpec::default(), run.start);
         let job = Job { allocation: Some(allocation), ended: Some(run.end), ..pending };
         let quarter = Quarter { start: Quarter::start_for(run.end), tallies: vec![tally] };
-        [Entry::Job(store(job)), Entry::Quarter(store(quarter))]
-            .map(|entry| HistoryEntry { ended_ms: run.end.as_millis(), entry: Some(entry) })
+        [Entry::Job(store(job)), Entry::Quarter(store(quarter))].map(|entry| HistoryEntry {
+            ended_ms: run.end.as_millis(),
+            entry: Some(entry),
+            ..HistoryEntry::default()
+        })
     }
 
     proptest! {

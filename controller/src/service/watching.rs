@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use rota_model::policy::Private;
-use rota_model::{AttemptId, Caller, Job, JobProgress, JobRef, JobState, Outcome, Step};
+use rota_model::{ArraySummary, AttemptId, Caller, Job, JobProgress, JobRef, JobState, Outcome, Step};
 use rota_state::{JobRecord, State};
 
 use super::lookup::{ended, exit_status, first_part, narrowed, unknown};
@@ -127,9 +127,9 @@ impl Watched {
                 .ok_or_else(|| unknown(state, &self.reference));
         }
         if wanted.is_empty()
-            && let Some(worst) = history.array(id, length)?.and_then(|array| array.outcome)
+            && let Some(ArraySummary { outcome: Some(worst), indices, .. }) = history.array(id, length)?
         {
-            return Ok(of_ended(worst));
+            return Ok(JobProgress { array_size: indices.len(), ..of_ended(worst) });
         }
         let mut worst: Option<Job> = None;
         for stored in ended(state, history, &self.reference, self.ends_after)? {
@@ -158,14 +158,21 @@ impl Watched {
 fn of_one(state: &State, job: Job) -> JobProgress {
     let address = |name: &String| Some(state.ledger().node_named(name)?.status.facts.as_ref()?.address.clone());
     let addresses = job.nodes().map(|name| address(name).unwrap_or_default()).collect();
-    JobProgress { position: 0, state: job.state, outcome: job.outcome.clone(), addresses, job: Some(job) }
+    JobProgress {
+        position: 0,
+        state: job.state,
+        outcome: job.outcome.clone(),
+        addresses,
+        job: Some(job),
+        array_size: 0,
+    }
 }
 
 fn of_many(is_running: bool) -> JobProgress {
     let state = if is_running { JobState::Running } else { JobState::Pending };
-    JobProgress { position: 0, state, outcome: None, job: None, addresses: Vec::new() }
+    JobProgress { position: 0, state, outcome: None, job: None, addresses: Vec::new(), array_size: 0 }
 }
 
 fn of_ended(outcome: Outcome) -> JobProgress {
-    JobProgress { position: 0, state: outcome.state, outcome: Some(outcome), job: None, addresses: Vec::new() }
+    JobProgress { state: outcome.state, outcome: Some(outcome), ..of_many(false) }
 }

@@ -7,6 +7,7 @@
 use std::io;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use prost::Message;
@@ -33,6 +34,8 @@ pub struct History {
     pub(super) database: Database,
     /// The position after the last stored entry.
     end: Mutex<u64>,
+    /// Until it is set, no reader needs to ask whether a job was put back in the queue.
+    pub(super) has_reruns: AtomicBool,
 }
 
 impl History {
@@ -43,7 +46,8 @@ impl History {
         if length < synced_length {
             return Err(database.damaged(format!("it has {length} entries, and had {synced_length}")));
         }
-        let history = Self { database, end: length.into() };
+        let has_reruns = database.first_key(Key(RERUNS, 0, 0)..Key(RERUNS, u64::MAX, 0))?.is_some().into();
+        let history = Self { database, end: length.into(), has_reruns };
         history.complete_indexes(length)?;
         Ok(history)
     }
@@ -82,6 +86,9 @@ impl History {
             *end = first_position;
             while let Some((_, entry)) = entries.next_if(|(position, _)| *position == *end && bytes < BYTES_PER_PIECE) {
                 bytes += piece.entries.push_mut(entry.encode_to_vec()).len();
+                if matches!(entry.entry, Some(Entry::Rerun(_))) {
+                    self.has_reruns.store(true, Ordering::Release);
+                }
                 taken.push(entry);
                 *end += 1;
             }
@@ -129,30 +136,45 @@ impl History {
         })
     }
 
-    pub fn job(&self, JobId(id): JobId, length: u64) -> io::Result<Option<Job>> {
-        let run = self.database.scan::<u64>(Key(JOBS, id, 0)..Key(JOBS, u64::MAX, 0)).next().transpose()?;
-        match run {
-            Some((Key(_, last_id, run_length), last_position)) if last_id - id < run_length => {
-                self.value_at(last_position - (last_id - id), length, into_attempt)
-            }
-            _ => Ok(None),
-        }
+    /// As its last attempt, unless it has been put back in the queue since.
+    pub fn job(&self, id: JobId, length: u64) -> io::Result<Option<Job>> {
+        Ok(self.ends(id, length)?.pop().map(|(_, job)| job).filter(|job| !job.was_requeued))
     }
 
-    /// An array is here once all of its tasks are.
+    /// The attempts with which the job has ended, in their order. It was put back in the queue after all but the last.
+    pub fn ends(&self, JobId(id): JobId, length: u64) -> io::Result<Vec<(u64, Job)>> {
+        let run = self.database.scan::<u64>(Key(JOBS, id, 0)..Key(JOBS, u64::MAX, 0)).next().transpose()?;
+        let run = run.filter(|(Key(_, last_id, run_length), _)| last_id - id < *run_length);
+        let first = run.map(|(Key(_, last_id, _), last_position)| Ok(last_position - (last_id - id)));
+        let later = self.database.scan::<u64>(Key(LATER_ENDS, id, 0)..Key(LATER_ENDS, id, length));
+        let mut ends = Vec::new();
+        for position in first.into_iter().chain(later.map(|stored| stored.map(|(_, position)| position))) {
+            let position = position?;
+            if let Some(job) = self.value_at(position, length, into_attempt)? {
+                ends.push((position, self.marked_if_rerun(job, length)?));
+            }
+        }
+        Ok(ends)
+    }
+
+    /// An array is here once all of its tasks are. The state has it again if some are put back in the queue.
     pub fn array(&self, JobId(id): JobId, length: u64) -> io::Result<Option<ArraySummary>> {
         let into_array = |entry| if let Entry::Array(array) = entry { Some(array) } else { None };
-        self.indexed(Key(ARRAYS, id, 0).alone(), length, into_array).next().transpose()
+        let Some(latest) = self.database.last_key(Key(ARRAYS, id, 0)..Key(ARRAYS, id, length))? else {
+            return Ok(None);
+        };
+        self.indexed(latest.alone(), length, into_array).next().transpose()
     }
 
-    /// Each ended job once, as its last attempt.
+    /// Each job that has ended, and has not been put back in the queue by now.
     pub fn jobs(&self, positions: Range<u64>) -> impl Iterator<Item = io::Result<(u64, Job)>> {
-        self.attempts(positions).filter(|stored| !matches!(stored, Ok((_, job)) if job.was_requeued))
+        let attempts = self.attempts_where(positions, u64::MAX, |_| true);
+        attempts.filter(|stored| !matches!(stored, Ok((_, job)) if job.was_requeued))
     }
 
     /// This and the next two also give the attempts after which a job was requeued.
     pub fn attempts(&self, positions: Range<u64>) -> impl Iterator<Item = io::Result<(u64, Job)>> {
-        self.attempts_where(positions, |_| true)
+        self.attempts_where(positions.clone(), positions.end, |_| true)
     }
 
     pub fn tasks(&self, JobId(array): JobId, positions: Range<u64>) -> impl Iterator<Item = io::Result<(u64, Job)>> {
@@ -196,18 +218,19 @@ impl History {
                 Ok((Key(_, _, last), first)) => (first..last + 1, None),
                 Err(error) => (0..0, Some(Err(error))),
             };
-            self.attempts_where(piece.start.max(start)..piece.end.min(end), is_meant).chain(failure)
+            self.attempts_where(piece.start.max(start)..piece.end.min(end), end, is_meant).chain(failure)
         })
     }
 
     fn attempts_where(
         &self,
         positions: Range<u64>,
+        length: u64,
         is_meant: impl Fn(&rota_proto::Job) -> bool,
     ) -> impl Iterator<Item = io::Result<(u64, Job)>> {
         let open = move |(position, entry): (u64, HistoryEntry)| {
             let job: Option<Job> = read(entry.entry.and_then(into_attempt).filter(&is_meant))?;
-            Ok(job.map(|job| (position, job)))
+            job.map(|job| Ok((position, self.marked_if_rerun(job, length)?))).transpose()
         };
         self.entries(positions).filter_map(move |stored| stored.and_then(&open).transpose())
     }

@@ -15,6 +15,12 @@ use super::database::Key;
 /// Jobs with consecutive ids at consecutive positions are one key: the last id, and how many there are.
 pub const JOBS: u8 = b'j';
 pub const ARRAYS: u8 = b'a';
+/// From level 3, a job can end more than once. An end after a restart is here, by its id and position, and not in `JOBS`.
+pub const LATER_ENDS: u8 = b'l';
+/// By job and attempt: the ends after which a job was put back in the queue.
+pub const RERUNS: u8 = b'R';
+/// By the start of a file's hash, and its position.
+pub const FILES: u8 = b'f';
 /// These three name pieces. The key is the array's, the user's or the job's id, and the piece's last position.
 pub const TASKS: u8 = b't';
 pub const USERS: u8 = b'u';
@@ -53,6 +59,9 @@ pub fn index(first_position: u64, entries: &[HistoryEntry]) -> BTreeMap<Key, u64
             keys.extend(span(position, entry));
         }
         match &entry.entry {
+            Some(Entry::Job(job)) if job.restarts > 0 && !entry.script.is_empty() => {
+                keys.insert(Key(LATER_ENDS, job.id, position), position);
+            }
             Some(Entry::Job(job)) => {
                 let Key(_, last_id, count) = run;
                 if last_id + 1 == job.id && keys.get(&run).is_some_and(|&at| at + 1 == position) {
@@ -64,7 +73,13 @@ pub fn index(first_position: u64, entries: &[HistoryEntry]) -> BTreeMap<Key, u64
                 keys.insert(run, position);
             }
             Some(Entry::EarlierAttempt(job)) => keys.extend([of_piece(EARLIER_ATTEMPTS, job.id)]),
-            Some(Entry::Array(array)) => _ = keys.insert(Key(ARRAYS, array.id, 0), position),
+            Some(Entry::Array(array)) => {
+                keys.insert(Key(ARRAYS, array.id, if array.has_ended_before { position } else { 0 }), position);
+            }
+            Some(Entry::Rerun(ended)) => _ = keys.insert(Key(RERUNS, ended.job, ended.attempt.into()), position),
+            Some(Entry::File(stored)) => {
+                keys.extend(stored.file.iter().map(|file| (Key(FILES, hash_start(&file.hash), position), position)));
+            }
             Some(Entry::Events(page)) => {
                 keys.insert(Key(PAGES, page.next - 1, 0), position);
                 keys.extend(page.events.iter().flat_map(subject_keys).map(|key| (key, position)));
@@ -78,6 +93,10 @@ pub fn index(first_position: u64, entries: &[HistoryEntry]) -> BTreeMap<Key, u64
     }
     keys.extend(stay(last_position, entries).map(|key| (key, first_position)));
     keys
+}
+
+pub fn hash_start(hash: &[u8]) -> u64 {
+    hash.first_chunk().map_or(0, |start| u64::from_be_bytes(*start))
 }
 
 fn subject_keys(event: &rota_proto::Event) -> Vec<Key> {

@@ -19,6 +19,7 @@ mod frames;
 mod history;
 mod history_index;
 mod history_moments;
+mod history_reruns;
 pub mod level;
 mod log;
 mod mark;

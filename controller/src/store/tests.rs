@@ -65,7 +65,7 @@ fn hour(hour: u64) -> Moment {
 }
 
 fn ended_at(time: Moment, entry: history_entry::Entry) -> HistoryEntry {
-    HistoryEntry { ended_ms: time.as_millis(), entry: Some(entry) }
+    HistoryEntry { ended_ms: time.as_millis(), entry: Some(entry), ..HistoryEntry::default() }
 }
 
 fn job_of_root(id: u64) -> Job {
@@ -140,6 +140,28 @@ fn the_jobs_of_a_moment_are_found_without_reading_the_others() {
     history.expire(hour(500), 1000).unwrap();
     assert_eq!(history.expired_before(1000).unwrap(), Some(hour(500)));
     assert_eq!(positions(history.unfinished_at(moment, 1000)), [900]);
+}
+
+#[test]
+fn a_job_that_runs_again_leaves_its_neighbours_and_earlier_readers_as_they_were() {
+    let dir = folder();
+    let history = History::open(&Sled, dir.path(), 0).unwrap();
+    let end = |id, restarts| history_entry::Entry::Job(Job { restarts, ..job_of_root(id) }.into());
+    let rerun = history_entry::Entry::Rerun(rota_proto::AttemptId { job: 2, attempt: 0 });
+    for (position, entry) in (0..).zip([end(1, 0), end(2, 0), end(3, 0), rerun, end(2, 1)]) {
+        let entry = HistoryEntry { script: vec![1; 32], environment: vec![2; 32], ..ended_at(hour(position), entry) };
+        history.add([(position, entry)]).unwrap();
+    }
+    history.sync().unwrap();
+    let copy = copy(dir.path());
+    let history = History::open(&Sled, copy.path(), 5).unwrap();
+    let restarts = |id, length| history.job(JobId(id), length).unwrap().map(|job| job.restarts);
+    assert_eq!([3, 4, 5].map(|length| restarts(2, length)), [Some(0), None, Some(1)]);
+    assert_eq!([1, 3].map(|id| restarts(id, 5)), [Some(0); 2]);
+    assert_eq!(history.jobs(0..5).map(|it| it.unwrap().1.id.0).collect::<Vec<_>>(), [1, 3, 2]);
+
+    history.expire(hour(3), 5).unwrap();
+    assert_eq!((restarts(2, 5), history.file_hashes(JobId(2), 5).unwrap()), (Some(1), Some([[1; 32], [2; 32]])));
 }
 
 #[test]

@@ -51,6 +51,7 @@ impl State {
                 // The parts that are still to come have the same key.
                 None => return Ok(Accepted { made: Made::Staged, ..reply }),
             },
+            Action::Rerun(rerun) => self.rerun(*rerun)?,
             Action::ChangeJobs(change) => reply.job_refusals = self.change_jobs(change)?,
             Action::CancelMatching(cancel) => self.cancel_matching(cancel),
             Action::Plan(plan) => reply.job_refusals = self.follow_plan(plan),

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use rota_model::{ArraySummary, Job, Moment, Outcome};
+use rota_model::{ArraySummary, AttemptId, Job, Moment, Outcome, Uid};
 
+use crate::command::File;
 use crate::{Effect, EventPage, JobView, Quarter, State};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +16,10 @@ pub enum Archived {
     Array(Arc<ArraySummary>),
     Events(EventPage),
     Quarter(Quarter),
+    /// A script or an environment that no unfinished job needs.
+    File(Uid, File),
+    /// The job that ended with this attempt is back in the queue.
+    Rerun(AttemptId),
 }
 
 /// A job as it was when an attempt ended, or when it was cancelled without one.
@@ -23,6 +28,8 @@ pub struct EndedAttempt {
     pub view: JobView,
     pub outcome: Outcome,
     pub ended: Moment,
+    /// The history is to tell which script and environment it had.
+    pub(crate) names_files: bool,
 }
 
 impl EndedAttempt {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use rota_model::policy::{Edit, UsageReset};
 use rota_model::{
-    AccountName, Allocation, ArraySummary, AttemptId, Caller, Event, HostId, JobChange, JobFilter, JobId,
+    AccountName, Allocation, ArrayPart, ArraySummary, AttemptId, Caller, Event, HostId, JobChange, JobFilter, JobId,
 };
 use rota_model::{JobRef, Liveness, LoanChange, LoanReport, Moment, NodeChange, NodeFacts, Removal, Report, Request};
 use rota_model::{ReservationChange, Rotation, Seconds, Signal, Step};
@@ -37,6 +37,7 @@ impl From<Action> for Command {
 pub enum Action {
     Found(Found),
     Submit(Submit),
+    Rerun(Box<Rerun>),
     ChangeJobs(ChangeJobs),
     CancelMatching(CancelMatching),
     Plan(Plan),
@@ -178,6 +179,27 @@ pub struct Submit {
     pub ended_parents: Vec<ArraySummary>,
     /// If there are any, each job came in a call of its own, with this key. All are accepted, or none.
     pub calls: Vec<Once>,
+}
+
+/// Puts one job, or records of one array, back in the queue from the history. All come back, or none.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rerun {
+    pub by: String,
+    /// The jobs, admitted anew. Its caller is their owner.
+    pub submit: Submit,
+    /// One for each of those.
+    pub comebacks: Vec<Comeback>,
+    /// From the history, if all of the array has ended.
+    pub ended_array: Option<ArraySummary>,
+    /// The header's count when the history was read. If it has risen, these jobs may have run again since.
+    pub reruns: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Comeback {
+    /// The attempt with which the job ended.
+    pub ended: AttemptId,
+    pub array: Option<ArrayPart>,
 }
 
 /// A command is refused if the payer's jobs that wait or run, with so many more, would pass the limit.

@@ -86,6 +86,8 @@ impl Digest {
             }
             Archived::Array(array) => self.of_words([array.id.0, array.failed_tasks.len() as u64]),
             Archived::Events(page) => self.of_words(page.events.iter().map(|event| event.kind as u64)),
+            Archived::File(_, file) => self.of_bytes(&file.hash),
+            Archived::Rerun(attempt) => self.of_words([attempt.job.0, attempt.attempt.into()]),
             Archived::Quarter(quarter) => self.of_words(quarter.tallies.iter().map(|tally| tally.cpu_ms)),
         }
     }

@@ -113,6 +113,10 @@ pub struct Header {
     /// Of past use, as it came with the configuration.
     pub half_life: Option<Seconds>,
     pub(crate) run_lengths: Option<accounting::RunLengths>,
+    /// How many commands have put ended jobs back in the queue.
+    pub reruns: u64,
+    /// The latest, oldest first.
+    pub(crate) archived_files: Arc<Vec<jobs::ArchivedFile>>,
 }
 
 impl Default for Header {
@@ -136,6 +140,8 @@ impl Default for Header {
             last_list: jobs::ListId(0),
             half_life: None,
             run_lengths: None,
+            reruns: 0,
+            archived_files: Arc::default(),
         }
     }
 }

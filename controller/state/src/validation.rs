@@ -21,6 +21,7 @@ impl State {
                 *half_life = Some(config.parsed().settings.in_force().fair_share_half_life);
             }
             Action::Submit(submit) => self.bound_the_queue(submit),
+            Action::Rerun(rerun) => self.bound_the_queue(&mut rerun.submit),
             Action::ChangeReservation(ChangeReservation { change, .. }) => begin_now_if_unstated(change, now),
             _ => {}
         }

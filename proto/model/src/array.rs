@@ -98,12 +98,25 @@ pub struct ArraySummary {
     pub failed_groups: imbl::Vector<Indices>,
     /// The most tasks that run at once. 0 is no limit.
     pub throttle: u32,
+    /// Some of its tasks were put back in the queue after all had ended.
+    pub has_ended_before: bool,
 }
 
 impl ArraySummary {
     /// Of a job or an array of which nothing has started.
     pub fn new(id: JobId, name: String, owner: Uid) -> Self {
-        let (indices, failed_tasks, failed_groups) = Default::default();
-        Self { id, name, owner, outcome: None, started: None, indices, failed_tasks, failed_groups, throttle: 0 }
+        let (outcome, started, indices, failed_tasks, failed_groups) = Default::default();
+        Self {
+            id,
+            name,
+            owner,
+            outcome,
+            started,
+            indices,
+            failed_tasks,
+            failed_groups,
+            throttle: 0,
+            has_ended_before: false,
+        }
     }
 }

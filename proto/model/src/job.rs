@@ -316,6 +316,8 @@ pub struct JobProgress {
     pub job: Option<Job>,
     /// The address of each node's agent, in the order of the allocation's shares.
     pub addresses: Vec<String>,
+    /// For a whole array that has ended: how many tasks it had. Else 0.
+    pub array_size: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]

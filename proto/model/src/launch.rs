@@ -33,6 +33,8 @@ pub struct Launch {
     /// SIGUSR2 announces its end, in place of SIGTERM.
     pub notifies: bool,
     pub container: Option<Container>,
+    /// The command that submitted the job, for display.
+    pub submit_line: Vec<u8>,
 }
 
 /// The scheduler that a job was written for.

@@ -1,6 +1,6 @@
 //! What a user submits, apart from the script and the environment.
 
-use crate::{AccountName, ArraySpec, Dependencies, Launch, Moment, Request, Seconds, SignalTarget};
+use crate::{AccountName, ArraySpec, Dependencies, Launch, Moment, Request, Seconds, SignalTarget, Timetable};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JobSpec {
@@ -25,6 +25,8 @@ pub struct JobSpec {
     /// These two are recorded and shown. No policy reads them.
     pub wckey: String,
     pub extra: String,
+    /// After each run, the job waits for its next time.
+    pub timetable: Option<Box<Timetable>>,
 }
 
 impl JobSpec {

@@ -14,8 +14,9 @@ convert_structs! {
     Caller = log::Caller { user, is_administrator, origin, rights }
     JobSpec = wire::JobSpec {
         name, request or default, launch or default, kind, account, comment, nice, begin: begin_ms, hold, requeue,
-        dependencies, array, warning, mail, qos, wckey, extra,
+        dependencies, array, warning, mail, qos, wckey, extra, timetable,
     }
+    Timetable = wire::Timetable { times, zone, line }
     Request = wire::Request {
         groups, demands, partitions, required_nodes, excluded_nodes, time_limit: time_limit_seconds, reservation,
         exclusive, arrangement, time_follows_partition, min_cpus_per_node, cpus_per_gpu, min_time: min_time_seconds,
@@ -31,7 +32,7 @@ convert_structs! {
     Launch = wire::Launch {
         dialect, command, arguments, work_dir, submit_dir, submit_host, stdin, stdout, stderr, stdout_in_directory,
         stderr_in_directory, append, umask, limits, shell, login_environment, parallel_environment, keeps_tmp_dir,
-        notifies, container,
+        notifies, container, submit_line,
     }
     Container = wire::Container {
         image, name, mounts, work_dir, variables, mounts_home, is_writable, appears_as_root, runs_entrypoint,
@@ -75,7 +76,7 @@ convert_structs! {
         distribution, overlap, exact, overcommit, cpus_per_gpu, threads_per_core, tasks_per_core,
     }
     JobFiles = wire::JobFiles { script, environment }
-    JobProgress = wire::JobProgress { position, state, outcome, job, addresses }
+    JobProgress = wire::JobProgress { position, state, outcome, job, addresses, array_size }
     Explanation = wire::Explanation { job, cause, details, remedies }
 
     JobRef = wire::JobRef { id, indices }
@@ -144,7 +145,18 @@ convert_message!(ArrayPart = wire::ArrayPart);
 
 impl Convert<log::Family> for ArraySummary {
     fn read(wire: log::Family) -> Result<Self, Malformed> {
-        let log::Family { id, name, uid, outcome, started_ms, indices, failed_tasks, failed_ranges, throttle } = wire;
+        let log::Family {
+            id,
+            name,
+            uid,
+            outcome,
+            started_ms,
+            indices,
+            failed_tasks,
+            failed_ranges,
+            throttle,
+            has_ended_before,
+        } = wire;
         Ok(Self {
             id: JobId(id),
             name,
@@ -158,11 +170,23 @@ impl Convert<log::Family> for ArraySummary {
                 .map(|group| Indices::read(group.indices))
                 .collect::<Result<_, _>>()?,
             throttle,
+            has_ended_before,
         })
     }
 
     fn write(self, form: Form) -> log::Family {
-        let Self { id, name, owner, outcome, started, indices, failed_tasks, failed_groups, throttle } = self;
+        let Self {
+            id,
+            name,
+            owner,
+            outcome,
+            started,
+            indices,
+            failed_tasks,
+            failed_groups,
+            throttle,
+            has_ended_before,
+        } = self;
         let group = |indices: Indices| wire::ArraySpec { indices: indices.write(form), throttle: 0 };
         log::Family {
             id: id.0,
@@ -174,6 +198,7 @@ impl Convert<log::Family> for ArraySummary {
             failed_tasks: failed_tasks.into_iter().collect(),
             failed_ranges: failed_groups.into_iter().map(group).collect(),
             throttle,
+            has_ended_before,
         }
     }
 }

@@ -140,3 +140,13 @@ impl<M: Convert<W> + Clone, W> Convert<W> for Arc<M> {
         Self::unwrap_or_clone(self).write(form)
     }
 }
+
+impl<M: Convert<W>, W> Convert<W> for Box<M> {
+    fn read(wire: W) -> Result<Self, Malformed> {
+        M::read(wire).map(Self::new)
+    }
+
+    fn write(self, form: Form) -> W {
+        (*self).write(form)
+    }
+}

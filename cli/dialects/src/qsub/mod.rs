@@ -124,7 +124,7 @@ impl Options {
             prefix: None,
             spec: JobSpec::default(),
             request: Request::default(),
-            launch: Launch { append: dialect == Dialect::GridEngine, ..caller.launch(dialect) },
+            launch: Launch { append: dialect == Dialect::GridEngine, ..caller.launch(dialect, "qsub", arguments) },
             resources: Vec::new(),
             is_soft: false,
             queues: Vec::new(),

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use bstr::{BStr, BString, ByteSlice};
+use rota_model::Launch;
 
 use super::heterogeneous::is_separator;
 use super::{Options, Tool};
@@ -45,7 +46,8 @@ impl Options {
         ensure!(script.has_shebang() || self.tool != Tool::Sbatch, NO_SHEBANG);
         *self = Self::new(self.tool, &self.caller, &self.arguments, self.siblings.clone());
         if let Some(Submission { spec, warnings, .. }) = &foreign {
-            (self.request, self.launch) = (spec.request.clone(), spec.launch.clone());
+            self.launch = Launch { submit_line: std::mem::take(&mut self.launch.submit_line), ..spec.launch.clone() };
+            self.request = spec.request.clone();
             (self.spec, self.warnings) = (spec.clone(), warnings.clone());
         }
         // `rota submit` reads every dialect, so a slip in any one's prefix is worth a warning.

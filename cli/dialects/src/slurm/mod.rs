@@ -4,6 +4,7 @@ mod amend;
 mod batch;
 mod binding;
 mod container;
+mod crontab;
 mod gpus;
 mod heterogeneous;
 mod job;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use anyhow::Result;
 pub use batch::BatchOptions;
 use bstr::BString;
+pub use crontab::Crontab;
 pub use job::add_mail_types;
 pub use multi_prog::MultiProg;
 use rota_model::{Dialect, Distribution, JobSpec, Launch, Request, TaskGroup};
@@ -166,7 +168,10 @@ impl Options {
             top: false,
             spec: JobSpec::default(),
             request: Request::default(),
-            launch: Launch { work_dir: caller.directory.to_vec(), ..caller.launch(Dialect::Slurm) },
+            launch: Launch {
+                work_dir: caller.directory.to_vec(),
+                ..caller.launch(Dialect::Slurm, tool.syntax().name, arguments)
+            },
             resources: resources::Resources::default(),
             distribution: Distribution::Block,
             keep_if_unsatisfiable: None,

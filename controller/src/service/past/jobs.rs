@@ -36,7 +36,19 @@ pub fn rewound(mut job: Job, at: Moment) -> Job {
 pub fn attempts<'a>(past: &'a Past, reference: &'a JobRef) -> io::Result<impl Iterator<Item = io::Result<Job>>> {
     let ended = ended_attempts(&past.state, past.history(), reference, 0)?.map(|stored| stored.map(|(_, job)| job));
     let present = past.state.records_of(reference).filter(|job| !past.state.is_provisional(job.submission_id()));
-    Ok(ended.chain(present.filter_map(|job| narrowed(past.state.show(job), &reference.indices)).map(Ok)))
+    let all = ended.chain(present.filter_map(|job| narrowed(past.state.show(job), &reference.indices)).map(Ok));
+    // A job that was put back in the queue after its end, and after the moment, had simply ended then.
+    let without_later_reruns = |mut job: Job| {
+        if job.was_requeued && past.history().rerun_time(job.attempt())?.is_some_and(|time| time > past.at) {
+            job.was_requeued = false;
+        }
+        Ok((job.restarts == 0 || job.submitted <= past.at || !is_after_a_rerun(past, &job)?).then_some(job))
+    };
+    Ok(all.filter_map(move |attempt| attempt.and_then(without_later_reruns).transpose()))
+}
+
+fn is_after_a_rerun(past: &Past, job: &Job) -> io::Result<bool> {
+    Ok(past.history().ends(job.id, past.history_length())?.iter().any(|(_, end)| end.restarts < job.restarts))
 }
 
 /// Picks the attempt that each job was at, if it is shown each job's attempts in their order.

@@ -1,7 +1,8 @@
 //! Stops an attempt, and ends or requeues its job once no node that can answer still runs it.
 
 use rota_model::{
-    AttemptId, Detail, Event, EventKind, Hold, HoldCause, JobId, JobState, Liveness, Outcome, RequeueJob,
+    AttemptId, Detail, Event, EventKind, Hold, HoldCause, JobId, JobState, JobUpdate, Liveness, Moment, Outcome,
+    Requeue, RequeueJob,
 };
 
 use super::{AttemptState, Ending, RunTime};
@@ -61,10 +62,40 @@ impl State {
                 Some((requeue, hold_cause)) => {
                     self.queue_again(id.job, &Ending { hold_cause, ..ending.clone() }, requeue)
                 }
-                None => self.end_job(id.job, ending.outcome.clone()),
+                None => match self.next_time_of(id.job).filter(|_| !ending.is_cancelled) {
+                    Some(next) => self.wait_for_next_time(id.job, ending.outcome.clone(), next),
+                    None => self.end_job(id.job, ending.outcome.clone()),
+                },
             }
         }
         self.ledger.remove_or_abandon(id);
+    }
+
+    /// For a job with a timetable, unless that is to be its last run.
+    fn next_time_of(&self, id: JobId) -> Option<Moment> {
+        let job = self.jobs.known(id);
+        if !job.recurs || job.requeue == Requeue::Never || job.het_part().is_some() {
+            return None;
+        }
+        job.details.read().timetable?.next(self.now()).ok()
+    }
+
+    fn wait_for_next_time(&mut self, id: JobId, outcome: Outcome, next: Moment) {
+        let (view, now) = (self.view(id), self.now());
+        let detail = Some(Detail::JobEnded { outcome: outcome.clone() });
+        self.note(self.about(&view.record, Event::new(EventKind::JobQueuedAgain, "", detail)));
+        let run = EndedAttempt { view, outcome, ended: now, names_files: false };
+        if run.view.record.wants_mail {
+            self.effects.push(Effect::Mail(Notice::Ended(run.clone(), None).into()));
+        }
+        self.archive(Archived::EarlierAttempt(run));
+        self.spare_from_earlier_sweeps(id);
+        self.edit_job(id, |job| {
+            // Or it would gain priority from all the time since its first run.
+            (job.phase, job.submitted, job.not_before) = (JobPhase::Pending, now, Some(next));
+            job.restarts += 1;
+            job.details = job.details.updated(&JobUpdate { begin: Some(Some(next)), ..JobUpdate::default() });
+        });
     }
 
     fn queue_again(&mut self, id: JobId, ending: &Ending, RequeueJob { hold }: RequeueJob) {
@@ -76,7 +107,7 @@ impl State {
         }
         if self.does(Since3::EarlierAttemptsAreArchived) {
             let (outcome, ended) = (ending.outcome.clone(), self.now());
-            self.archive(Archived::EarlierAttempt(EndedAttempt { view, outcome, ended }));
+            self.archive(Archived::EarlierAttempt(EndedAttempt { view, outcome, ended, names_files: false }));
         }
         self.spare_from_earlier_sweeps(id);
         let keeps_hold = self.does(Since3::RequeueKeepsAnAdministratorsHold);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rota_model::{JobId, Outcome};
 
 use super::JobRecord;
-use crate::indexing::Indexing;
+use crate::previous_release::Since3;
 use crate::{Archived, Effect, EndedAttempt, Notice, State};
 
 impl State {
@@ -25,7 +25,8 @@ impl State {
         if view.record.submission_id() != id && self.drops_conditions(&view.record) {
             Arc::make_mut(&mut view.record).waits = None;
         }
-        let ended = EndedAttempt { view, outcome: outcome.clone(), ended: self.now() };
+        let names_files = self.does(Since3::FilesAreArchived);
+        let ended = EndedAttempt { view, outcome: outcome.clone(), ended: self.now(), names_files };
         let job = self.remove_record(id);
         let submission = job.submission_id();
         self.note_end(&job, &outcome);
@@ -51,7 +52,7 @@ impl State {
 
     pub(super) fn remove_record(&mut self, id: JobId) -> Arc<JobRecord> {
         let job = self.jobs.remove(id);
-        self.files.count(&job, Indexing::Remove);
+        self.release_files(&job);
         job
     }
 }

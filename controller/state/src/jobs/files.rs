@@ -1,15 +1,29 @@
 //! Scripts and environments, stored once per user and counted by the jobs that use them.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use imbl::OrdMap;
-use rota_model::{JobFiles, Uid};
+use rota_model::{JobFiles, Moment, Seconds, Uid};
 
 use super::JobRecord;
-use crate::State;
+use crate::command::File;
 use crate::indexing::Indexing;
+use crate::previous_release::Since3;
+use crate::{Archived, State};
+
+/// One user's jobs often have the same files. The history gets another copy only after so long, or so many others.
+const ARCHIVED_FOR: Seconds = Seconds(3600);
+const MOST_REMEMBERED: usize = 64;
 
 /// A SHA-256 that a controller computed.
 pub type Hash = [u8; 32];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ArchivedFile {
+    pub key: (Uid, Hash),
+    pub at: Moment,
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Files {
@@ -28,11 +42,9 @@ impl Files {
         self.contents.entry((uid, hash)).or_insert_with(|| Bytes::copy_from_slice(content));
     }
 
-    pub fn count(&mut self, job: &JobRecord, indexing: Indexing) {
-        for key in job.files.iter().flatten().map(|&hash| (job.uid(), hash)) {
-            if indexing.in_count(&mut self.users, key, 1) == 0 {
-                self.contents.remove(&key);
-            }
+    pub fn add_user(&mut self, job: &JobRecord) {
+        for &hash in job.files.iter().flatten() {
+            Indexing::Add.in_count(&mut self.users, (job.uid(), hash), 1);
         }
     }
 
@@ -53,8 +65,35 @@ impl State {
         self.files.contents.contains_key(&(uid, hash))
     }
 
+    pub fn file(&self, uid: Uid, hash: Hash) -> Option<&Bytes> {
+        self.files.contents.get(&(uid, hash))
+    }
+
+    /// Those that no other job uses move to the history.
+    pub(super) fn release_files(&mut self, job: &JobRecord) {
+        for key in job.files.iter().flatten().map(|&hash| (job.uid(), hash)) {
+            if Indexing::Remove.in_count(&mut self.files.users, key, 1) == 0
+                && let Some(content) = self.files.contents.remove(&key)
+                && self.does(Since3::FilesAreArchived)
+            {
+                self.archive_file(key, content);
+            }
+        }
+    }
+
+    fn archive_file(&mut self, key @ (uid, hash): (Uid, Hash), content: Bytes) {
+        let now = self.now();
+        if self.header.archived_files.iter().any(|it| it.key == key && now < it.at + ARCHIVED_FOR) {
+            return;
+        }
+        let latest = Arc::make_mut(&mut self.header_mut().archived_files);
+        latest.push(ArchivedFile { key, at: now });
+        latest.drain(..latest.len().saturating_sub(MOST_REMEMBERED));
+        self.archive(Archived::File(uid, File { hash, content }));
+    }
+
     pub fn files_of(&self, job: &JobRecord) -> Option<JobFiles> {
-        let [script, environment] = job.files?.map(|hash| self.files.contents.get(&(job.uid(), hash)).cloned());
+        let [script, environment] = job.files?.map(|hash| self.file(job.uid(), hash).cloned());
         Some(JobFiles { script: script?, environment: environment? })
     }
 }

@@ -30,6 +30,8 @@ pub struct JobRecord {
     pub array: Option<ArrayPart>,
     pub preempted: Option<Arc<Preempted>>,
     pub(crate) wants_mail: bool,
+    /// Its details have a timetable.
+    pub(crate) recurs: bool,
     /// The number of the first sweep that may cancel it. Earlier ones began before it was requeued or updated.
     pub(crate) first_sweep: u64,
     /// The script and the environment.

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use rota_model::{ArraySummary, Caller, Dependencies, Hold, HoldCause, JobId, JobRef, Moment, Seconds};
+use bytes::Bytes;
+use rota_model::{ArraySummary, Caller, Dependencies, Hold, HoldCause, JobId, JobRef, Moment, Seconds, Uid};
 
 use super::dependencies::EndedParents;
 use super::heterogeneous::require_whole;
-use super::{Class, Errand, JobPhase, JobRecord, SweepKind, Waits};
+use super::{Class, Errand, Hash, JobPhase, JobRecord, SweepKind, Waits};
 use crate::State;
 use crate::command::{Accepted, Asked, Made, Once, Submit};
-use crate::indexing::Indexing;
 use crate::previous_release::Since3;
 use crate::refused::{Refused, Result};
 use crate::wire::UnpackedJob;
@@ -49,15 +49,15 @@ impl Staging {
     }
 }
 
-struct NewJob {
-    record: JobRecord,
-    array: Option<ArraySummary>,
+pub(super) struct NewJob {
+    pub record: JobRecord,
+    pub array: Option<ArraySummary>,
 }
 
 impl State {
     /// Takes one part of a submission. Gives the first job's id once it has all parts.
     pub(crate) fn submit(&mut self, once: Once, submit: Submit) -> Result<Option<JobId>> {
-        let mut staging = self.staging_for(once, &submit)?;
+        let mut staging = self.staging_for(once, self.stagings.get(&once.key).copied(), &submit)?;
         self.require_new_calls(&submit)?;
         let Submit { caller, offset, classes, jobs: admitted, files, ended_parents, calls, .. } = submit;
         let is_whole = staging.received == 0 && admitted.len() == staging.total as usize;
@@ -74,10 +74,7 @@ impl State {
         // A retry may cut its parts elsewhere, so it is jobs that are skipped, not parts.
         for (position, admitted) in (offset.into()..).zip(admitted).skip((staging.received - offset) as usize) {
             let job = admitted.unpack(self.does(Since3::LongListsAreKeptOnce))?;
-            job.dependencies.iter().try_for_each(|dependencies| self.require_parents(dependencies, &ended_parents))?;
-            if !job.files.iter().flatten().all(|hash| files.contains_key(hash) || self.has_file(user.uid, *hash)) {
-                return Err(Refused::FileGone);
-            }
+            self.require_parents_and_files(&job, user.uid, &files, &ended_parents)?;
             jobs.push(self.new_job(staging.first_id.plus(position), job, &classes, &staging)?);
         }
         require_whole(jobs.iter().map(|job| &job.record), staging.total)?;
@@ -97,12 +94,45 @@ impl State {
         if calls.is_empty() && staging.received == staging.total {
             self.note_submission(&staging, &user.name, jobs.first().map(|job| &job.record));
         }
+        let waiting = self.add_new_jobs(jobs, &files, &ended_parents, is_whole);
+        if is_whole {
+            waiting.iter().for_each(|&id| self.activate(id));
+        } else if staging.received < staging.total {
+            self.stagings.insert(once.key, staging);
+            return Ok(None);
+        } else {
+            self.stagings.remove(&once.key);
+            self.begin_sweep(staging.ids(), SweepKind::Activate);
+        }
+        Ok(Some(staging.first_id))
+    }
+
+    pub(super) fn require_parents_and_files(
+        &self,
+        job: &UnpackedJob,
+        owner: Uid,
+        files: &BTreeMap<Hash, Bytes>,
+        ended_parents: &EndedParents,
+    ) -> Result {
+        job.dependencies.iter().try_for_each(|dependencies| self.require_parents(dependencies, ended_parents))?;
+        let is_stored = |hash: &Hash| files.contains_key(hash) || self.has_file(owner, *hash);
+        if job.files.iter().flatten().all(is_stored) { Ok(()) } else { Err(Refused::FileGone) }
+    }
+
+    /// Gives those that have dependencies. They are still staged, and so are all if the submission is not whole.
+    pub(super) fn add_new_jobs(
+        &mut self,
+        jobs: Vec<NewJob>,
+        files: &BTreeMap<Hash, Bytes>,
+        ended_parents: &EndedParents,
+        is_whole: bool,
+    ) -> Vec<JobId> {
         let mut waiting = Vec::new();
         for NewJob { mut record, array } in jobs {
             for (hash, content) in record.files.iter().flatten().filter_map(|hash| files.get_key_value(hash)) {
-                self.files.add(user.uid, *hash, content);
+                self.files.add(record.uid(), *hash, content);
             }
-            let is_array = array.is_some();
+            let is_array = record.array.is_some();
             if let Some(waits) = record.waits.as_mut().filter(|waits| self.needs_shared_list(waits, is_array)) {
                 let list = self.add_shared_list(waits, is_array);
                 *waits = self.jobs.lists.known(list).waits_of_new_member().into();
@@ -119,23 +149,13 @@ impl State {
         for &id in &waiting {
             match self.jobs.known(id).list() {
                 Some(list) => {
-                    self.catch_up_list(list, &ended_parents);
+                    self.catch_up_list(list, ended_parents);
                     self.tell_verdict(id);
                 }
-                None => self.catch_up(id, &ended_parents),
+                None => self.catch_up(id, ended_parents),
             }
         }
-
-        if is_whole {
-            waiting.iter().for_each(|&id| self.activate(id));
-        } else if staging.received < staging.total {
-            self.stagings.insert(once.key, staging);
-            return Ok(None);
-        } else {
-            self.stagings.remove(&once.key);
-            self.begin_sweep(staging.ids(), SweepKind::Activate);
-        }
-        Ok(Some(staging.first_id))
+        waiting
     }
 
     /// If one of the calls is a retry, intake sends each by itself.
@@ -150,9 +170,8 @@ impl State {
         if calls.iter().all(is_new) { Ok(()) } else { Err(Refused::ChangedDuringSubmission) }
     }
 
-    fn staging_for(&self, once: Once, submit: &Submit) -> Result<Staging> {
+    pub(super) fn staging_for(&self, once: Once, begun: Option<Staging>, submit: &Submit) -> Result<Staging> {
         let (first_id, total, touched) = (self.header.last_job_id.plus(1), submit.total, self.now());
-        let begun = self.stagings.get(&once.key).copied();
         let staging = begun.unwrap_or(Staging { once, first_id, total, received: 0, touched, tasks: 0 });
         let (jobs, limit) = (self.jobs.len() as u64, submit.max_jobs.unwrap_or(u64::MAX));
         let is_of_this_config = match submit.was_current {
@@ -178,7 +197,13 @@ impl State {
         }
     }
 
-    fn new_job(&self, id: JobId, mut job: UnpackedJob, classes: &[Arc<Class>], staging: &Staging) -> Result<NewJob> {
+    pub(super) fn new_job(
+        &self,
+        id: JobId,
+        mut job: UnpackedJob,
+        classes: &[Arc<Class>],
+        staging: &Staging,
+    ) -> Result<NewJob> {
         let class = classes.get(job.class).ok_or(Refused::NoRequest)?;
         job.dependencies.iter_mut().try_for_each(|dependencies| staging.resolve(dependencies))?;
         let mut record = JobRecord {
@@ -197,6 +222,7 @@ impl State {
             waits: job.dependencies.and_then(Waits::new).map(Arc::new),
             array: None,
             wants_mail: job.wants_mail,
+            recurs: job.recurs,
             preempted: None,
             first_sweep: 0,
             files: job.files,
@@ -209,7 +235,7 @@ impl State {
     }
 
     pub(crate) fn add_record(&mut self, job: JobRecord) {
-        self.files.count(&job, Indexing::Add);
+        self.files.add_user(&job);
         self.jobs.insert(job);
     }
 

@@ -23,6 +23,8 @@ const HALF_LIFE: Seconds = Seconds::days(7);
 pub enum Since3 {
     /// An attempt after which its job is requeued goes to the history.
     EarlierAttemptsAreArchived,
+    /// So do scripts and environments.
+    FilesAreArchived,
     /// An attempt's run time is added up whenever its state changes.
     RunTimeAccumulates,
     /// A node's report can make an attempt one that ran out of memory, or one that its script wants run again.
@@ -71,7 +73,9 @@ impl State {
     pub(crate) fn level_has(&self, action: &Action) -> bool {
         match action {
             Action::ChangeLoans(_) | Action::LoanReport(_) => self.header.level >= LOANS_LEVEL,
-            Action::Rotate(_) | Action::ChangeDirectory(_) | Action::AdvancePower(_) => self.header.level >= NEW_LEVEL,
+            Action::Rotate(_) | Action::ChangeDirectory(_) | Action::AdvancePower(_) | Action::Rerun(_) => {
+                self.header.level >= NEW_LEVEL
+            }
             _ => true,
         }
     }

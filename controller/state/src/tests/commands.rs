@@ -84,9 +84,28 @@ pub fn submission(state: &State, uid: u32, specs: Vec<JobSpec>) -> Submit {
     Submit { files, ..packer.take(caller(uid), state.header().config_revision) }
 }
 
+/// Of alice's job, or of one task, whose first attempt has ended.
+pub fn rerun(state: &State, id: JobId, array: Option<ArrayPart>, ended_array: Option<ArraySummary>) -> Rerun {
+    Rerun {
+        by: "alice".into(),
+        submit: submission(state, 1000, vec![JobSpec::default()]),
+        comebacks: vec![Comeback { ended: AttemptId { job: id, attempt: 0 }, array }],
+        ended_array,
+        reruns: state.header().reruns,
+    }
+}
+
+pub fn task(array_id: JobId, index: u32) -> Option<ArrayPart> {
+    Some(ArrayPart { array_id, tasks: ArrayTasks::One(index) })
+}
+
 pub fn array(indices: impl IntoIterator<Item = u32>) -> JobSpec {
     let ranges = indices.into_iter().collect::<Indices>().ranges().collect();
     JobSpec { array: Some(ArraySpec { ranges, throttle: 0 }), ..JobSpec::default() }
+}
+
+pub fn hourly() -> Box<Timetable> {
+    Timetable { times: "@hourly".into(), zone: "UTC0".into(), line: 1 }.into()
 }
 
 pub fn het_part(offset: u32, count: u32, mut spec: JobSpec) -> JobSpec {

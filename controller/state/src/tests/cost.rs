@@ -213,6 +213,10 @@ fn cases() -> Vec<(&'static str, Turns)> {
             let request = Some(Request { deadline: Some(Moment::from_millis(1)), ..Request::default() });
             then_sweeps(turn, whole(SCATTERED, JobChange::Update(JobUpdate { request, ..JobUpdate::default() }.into())))
         }),
+        ("one of very many failed tasks runs again", |state, turn| {
+            let rerun = rerun(state, state.header().last_job_id, task(UNDER_WAY, 6), None);
+            (turn == 0).then(|| Action::Rerun(rerun.into()))
+        }),
         ("its node is lost, and comes back", |_, turn| {
             [silence("n1", Liveness::Lost), hello("n1", 1)].into_iter().nth(turn)
         }),

@@ -65,11 +65,12 @@ proptest! {
             prop_assert_eq!(replica.apply(entry), (replies, effects.clone()));
             prop_assert!(replica.records().eq(state.records()));
             for effect in effects {
-                if let Effect::Archive { entry, .. } = effect
-                    && let Archived::Job(ended) = *entry
-                {
+                let Effect::Archive { entry, .. } = effect else { continue };
+                if let Archived::Job(ended) = &*entry {
                     let job = ended.show();
                     prop_assert!(job.state.has_ended() && archived.insert(job.id), "job {} ended twice", job.id);
+                } else if let Archived::Rerun(attempt) = *entry {
+                    archived.remove(&attempt.job);
                 }
             }
             prop_assert!(state.jobs().all(|job| !archived.contains(&job.id)));

@@ -68,6 +68,7 @@ impl Dice {
             _ if !state.is_at_old_level() && self.one_in(10) => self.directory(state),
             _ if !state.is_at_old_level() && self.one_in(5) => self.interruption(state, uid),
             _ if !state.is_at_old_level() && self.one_in(8) => self.heterogeneous(state, uid),
+            _ if !state.is_at_old_level() && self.one_in(8) => self.rerun(state),
             0..=7 => Action::Submit(self.submit(state, uid)),
             8..=17 => {
                 Action::Plan(Plan { starts: (0..2).filter_map(|_| self.start(state)).collect(), ..Plan::default() })
@@ -152,6 +153,25 @@ impl Dice {
         let parts = state.het_parts(job).take(given as usize);
         let starts = parts.map(|part| commands::start(state, part.id, self.one_of(NODES), self.below(4))).collect();
         Action::Plan(Plan { starts, ..Plan::default() })
+    }
+
+    /// Of one of the latest ids, which may well be unfinished, or never have been that task.
+    fn rerun(&mut self, state: &State) -> Action {
+        let id = JobId((state.header().last_job_id.0 + 1).saturating_sub(self.below(6).into()));
+        let ended = self.ended(state);
+        let unfinished = state.jobs().filter_map(|job| state.array(job.submission_id()));
+        let array = self.pick(unfinished.chain(&ended)).filter(|_| !self.one_in(4)).cloned();
+        let part = array.as_ref().map(|array| {
+            let tasks = match self.pick(&array.failed_groups) {
+                Some(group) => ArrayTasks::Group(group.clone()),
+                None => ArrayTasks::One(self.below(4)),
+            };
+            ArrayPart { array_id: array.id, tasks }
+        });
+        let mut rerun = commands::rerun(state, id, part, array);
+        rerun.submit = Submit { ended_parents: ended, ..submission(state, 1000, vec![self.spec(state)]) };
+        rerun.comebacks[0].ended.attempt = self.below(3);
+        Action::Rerun(rerun.into())
     }
 
     fn filter(&mut self) -> JobFilter {
@@ -271,6 +291,7 @@ impl Dice {
             account: self.one_in(3).then(|| "lab".into()),
             request: Request { deadline, ..if self.one_in(3) { follows } else { Request::default() } },
             mail: self.one_in(4).then(Mail::default),
+            timetable: (!state.is_at_old_level() && self.one_in(6)).then(commands::hourly),
             ..JobSpec::default()
         }
     }

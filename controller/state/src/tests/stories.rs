@@ -96,6 +96,54 @@ fn failed_chain() -> Story {
     story
 }
 
+fn rerun_task() -> Story {
+    let mut story = Story::new();
+    let id = story.submit("an array", array(1..=2));
+    let first = story.start("its first task starts", id, "n1");
+    let again = |state: &State| Action::Rerun(rerun(state, first.job, task(id, 1), None).into());
+    story.tell("a task that runs cannot come back", again(&story.state));
+    story.tell("it fails", exit("n1", first, 1));
+    let late = again(&story.state);
+    story.tell("alice has it run again", late.clone());
+    let second = story.start("it starts under its old id", first.job, "n1");
+    story.tell("it succeeds", exit("n1", second, 0));
+    story.tell("a command that was made before that is void", late);
+    let array = story.state.array(id).unwrap();
+    assert_eq!((second.attempt, array.failed_tasks.len(), array.outcome.as_ref().unwrap().exit_status()), (1, 0, 0));
+    story
+}
+
+#[test]
+fn a_job_with_a_timetable_waits_for_its_next_time_until_it_is_cancelled() {
+    let mut story = Story::new();
+    let id = story.submit("", JobSpec { timetable: Some(hourly()), ..JobSpec::default() });
+    let first = story.start("", id, "n1");
+    story.tell("", exit("n1", first, 1));
+    let next = Moment::EPOCH + Seconds(3600);
+    assert_eq!(story.state.job(id).unwrap().not_before, Some(next));
+
+    story.state.apply(Entry { time: next, commands: Vec::new() });
+    let second = story.start("", id, "n1");
+    story.tell("", change(1000, JobRef::whole(id), JobChange::Cancel));
+    story.tell("", exit("n1", second, 143));
+    assert_eq!((second.attempt, story.state.is_unfinished(id)), (1, false));
+}
+
+#[test]
+fn the_history_gets_a_file_of_jobs_in_a_row_once_an_hour() {
+    let (mut state, mut copies) = (founded(), 0);
+    for minute in 1..=90 {
+        let id = state.header().last_job_id.plus(1);
+        let submit = Action::Submit(submission(&state, 1000, vec![JobSpec::default()]));
+        let commands = [submit, change(1000, JobRef::whole(id), JobChange::Cancel)].map(|it| Ok(it.into())).into();
+        let (_, effects) = state.apply(Entry { time: Moment::EPOCH + Seconds(60 * minute), commands });
+        let is_file =
+            |it: &&Effect| matches!(it, Effect::Archive { entry, .. } if matches!(**entry, Archived::File(..)));
+        copies += effects.iter().filter(is_file).count();
+    }
+    assert_eq!(copies, 2);
+}
+
 fn administered() -> Story {
     let mut story = Story::new();
     for action in administration() {
@@ -107,8 +155,12 @@ fn administered() -> Story {
 
 #[test]
 fn every_action_has_a_story() {
-    let stories =
-        [("requeued_job", requeued_job()), ("failed_chain", failed_chain()), ("administered", administered())];
+    let stories = [
+        ("requeued_job", requeued_job()),
+        ("failed_chain", failed_chain()),
+        ("rerun_task", rerun_task()),
+        ("administered", administered()),
+    ];
     for (name, story) in &stories {
         insta::assert_snapshot!(*name, story.transcript);
     }

@@ -58,7 +58,7 @@ macro_rules! actions {
 actions! {
     Found, Submit, ChangeJobs, CancelMatching, Plan, StartStep, Hello, Report, Silence, ChangeNodes, ChangeLoans,
     LoanReport, ChangeReservation, ApplyConfig, CreateToken, RevokeTokens, Invite, Join, RemoveHosts, RemoveController,
-    Rotate, Note, Audit, RaiseLevel, ChangeDirectory, AdvancePower,
+    Rotate, Note, Audit, RaiseLevel, ChangeDirectory, AdvancePower, Rerun,
 }
 
 convert_structs! {
@@ -67,6 +67,8 @@ convert_structs! {
         caller, config_revision, was_current, max_jobs, kept_for_others, bounds, total, offset, jobs, classes, files,
         ended_parents, calls,
     }
+    Rerun = log::Rerun { by, submit, comebacks, ended_array, reruns }
+    Comeback = log::Comeback { ended, array }
     QueueBound = log::QueueBound { payer, more, limit }
     ChangeDirectory = log::ChangeDirectory { by, edits, resets }
     CancelMatching = log::CancelMatching { caller, filter }
@@ -110,9 +112,13 @@ impl Convert<log::Once> for Once {
 }
 convert_message!(Once = log::Once);
 
+pub fn read_hash(hash: Vec<u8>) -> Result<Hash, Malformed> {
+    Hash::try_from(hash).map_err(|_| Malformed::Has("a hash that is no SHA-256"))
+}
+
 impl Convert<log::File> for File {
     fn read(log::File { hash, content }: log::File) -> Result<Self, Malformed> {
-        Ok(Self { hash: Hash::try_from(hash).map_err(|_| Malformed::Has("a hash that is no SHA-256"))?, content })
+        Ok(Self { hash: read_hash(hash)?, content })
     }
 
     fn write(self, _: Form) -> log::File {

@@ -2,8 +2,8 @@
 
 use rota_model::{Job, Moment};
 use rota_proto::convert::store;
-use rota_proto::log::HistoryEntry;
 use rota_proto::log::history_entry::Entry;
+use rota_proto::log::{HistoryEntry, StoredFile};
 
 use crate::{Archived, EndedAttempt};
 
@@ -18,8 +18,15 @@ impl Archived {
             Self::Array(array) => Entry::Array(store(array.clone())),
             Self::Events(page) => Entry::Events(store(page.clone())),
             Self::Quarter(quarter) => Entry::Quarter(store(quarter.clone())),
+            Self::File(owner, file) => Entry::File(StoredFile { uid: owner.0, file: store(file.clone()) }),
+            Self::Rerun(attempt) => Entry::Rerun(store(*attempt)),
         };
-        HistoryEntry { ended_ms: store(time), entry: Some(entry) }
+        let hashes = match self {
+            Self::Job(ended) if ended.names_files => ended.view.record.files,
+            _ => None,
+        };
+        let [script, environment] = hashes.map(|hashes| hashes.map(Vec::from)).unwrap_or_default();
+        HistoryEntry { ended_ms: store(time), entry: Some(entry), script, environment }
     }
 }
 

@@ -110,11 +110,20 @@ pub struct UnpackedJob {
     /// With its throttle.
     pub array: Option<(Indices, u32)>,
     pub wants_mail: bool,
+    pub recurs: bool,
     pub files: Option<[Hash; 2]>,
     pub details: Details,
 }
 
 impl AdmittedJob {
+    /// For a job from the history. Its indices are only for show, and a task lacks a long list of them.
+    pub(crate) fn unpack_again(mut self) -> Result<UnpackedJob, Refused> {
+        let array = self.0.spec.as_mut().and_then(|spec| spec.array.take());
+        let shown = rota_proto::JobSpec { array, ..Default::default() }.encode_to_vec();
+        let job = self.unpack(false)?;
+        Ok(UnpackedJob { details: Details([job.details.as_bytes(), &shown].concat().into()), ..job })
+    }
+
     pub(crate) fn unpack(self, drops_a_long_list: bool) -> Result<UnpackedJob, Refused> {
         let log::AdmittedJob { spec, script, environment, class, launch } = self.0;
         let mut spec = spec.ok_or(Refused::NoRequest)?;
@@ -143,6 +152,7 @@ impl AdmittedJob {
             dependencies,
             array,
             wants_mail: spec.mail.is_some(),
+            recurs: spec.timetable.is_some(),
             files,
             // Two encoded messages, one after the other, read as one.
             details: Details([&spec.encode_to_vec()[..], &launch].concat().into()),

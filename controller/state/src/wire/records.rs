@@ -7,10 +7,11 @@ use rota_proto::convert::{Convert, Form, Malformed, read, store};
 use rota_proto::{convert_message, convert_structs, log};
 
 use super::Details;
+use super::commands::read_hash;
 use super::conditions::{read_waits, store_waits};
 use crate::accounting::{Charge, OverdueFrom, RunLengths};
 use crate::attempts::Steps;
-use crate::jobs::{RestoredClass, SharedLists, Staging};
+use crate::jobs::{ArchivedFile, RestoredClass, SharedLists, Staging};
 use crate::site::KeptConfig;
 use crate::*;
 
@@ -18,7 +19,7 @@ convert_structs! {
     Header = log::Header {
         cluster_id, level, format, config_revision, last_job_id, history_length, now: now_ms, steady: steady_ms,
         horizon: horizon_ms, promised, epoch, digest, cancel_sweeps, last_list, half_life: half_life_seconds,
-        directory_changes, preemptors, run_lengths,
+        directory_changes, preemptors, run_lengths, reruns, archived_files,
     }
     RunLengths = log::RunLengths { mean_square, billed_ms, as_of: as_of_ms }
     Grace = log::Grace { until: until_ms, by, requeues }
@@ -34,6 +35,17 @@ convert_structs! {
     EventPage = rota_proto::EventList { events, next }
     Totals = log::Totals { submitted, started, ended, waits, waited_ms, mismatches }
     Quarter = log::Quarter { start: start_ms, tallies }
+}
+
+impl Convert<log::ArchivedFile> for ArchivedFile {
+    fn read(log::ArchivedFile { uid, hash, at_ms }: log::ArchivedFile) -> Result<Self, Malformed> {
+        Ok(Self { key: (Uid(uid), read_hash(hash)?), at: read(at_ms)? })
+    }
+
+    fn write(self, form: Form) -> log::ArchivedFile {
+        let Self { key: (Uid(uid), hash), at } = self;
+        log::ArchivedFile { uid, hash: hash.into(), at_ms: at.write(form) }
+    }
 }
 
 pub fn phase(phase: &JobPhase) -> log::Phase {
@@ -67,6 +79,7 @@ pub fn store_job(job: &JobRecord, class_number: Option<u32>) -> log::StoredJob {
         waits: job.waits.as_deref().map(store_waits),
         array: store(job.array.clone()),
         wants_mail: job.wants_mail,
+        recurs: job.recurs,
         first_sweep: job.first_sweep,
         preempted: store(job.preempted.clone()),
     }
@@ -104,6 +117,7 @@ pub fn read_job(
         waits: stored.waits.map(|waits| read_waits(waits, lists)).transpose()?.map(Arc::new),
         array: read(stored.array)?,
         wants_mail: stored.wants_mail,
+        recurs: stored.recurs,
         first_sweep: stored.first_sweep,
         preempted: read(stored.preempted)?,
         files: hash(&stored.script).zip(hash(&stored.environment)).map(Into::into),

@@ -11,7 +11,6 @@ use rota_proto::log::{self, StoredFile, StoredJob, StoredStep};
 use super::conditions::{read_ended_tasks, store_ended_tasks};
 use super::records::{read_attempt, read_charge, read_job, store_attempt, store_charge, store_job};
 use crate::command::{File, Token};
-use crate::indexing::Indexing;
 use crate::jobs::{RestoredClass, Staging};
 use crate::previous_release::Since3;
 use crate::{Class, Invitation, JobRecord, NodeStatus, Quarter, State};
@@ -153,7 +152,7 @@ impl Restorer {
         let job = read_job(stored, allocation, &state.jobs.lists, &self.classes)?;
         match number {
             Some(number) => {
-                state.files.count(&job, Indexing::Add);
+                state.files.add_user(&job);
                 state.jobs.restore(job, &mut self.classes[number as usize]);
             }
             None => state.add_record(job),

@@ -1,0 +1,180 @@
+//! Puts jobs that have ended back in the queue. They pass the same admission as a submission.
+
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::sync::Arc;
+
+use rota_model::policy::Private;
+use rota_model::{ArrayPart, Caller, Cause, ConditionState, Dependencies, Job, JobId, JobKind, JobSpec};
+use rota_model::{Moment, Requeue, Seconds};
+use rota_proto::{EndedJob, NEW_LEVEL, RerunJobsRequest};
+use rota_scheduler::{Admission, QueueBounds, check_deadline};
+use rota_state::command::{Action, Comeback, File, Rerun, Submit};
+use rota_state::{Hash, JobRefused, Packer, State};
+
+use super::parents::Parents;
+use super::submission::BYTES_PER_PART;
+use super::{Intake, TRIES, once};
+use crate::error::{Error, Result, Unavailable};
+use crate::readers;
+use crate::store::History;
+use crate::syntax::SYNTAX;
+
+const MAX_JOBS: usize = 10_000;
+const JOBS_PER_COMMAND: usize = 256;
+/// For so long after its end, whoever could have requeued a job may have it run again. Later, that is for its owner.
+const JUST_ENDED: Seconds = Seconds(300);
+
+impl Intake {
+    pub async fn rerun_jobs(&self, caller: &Caller, RerunJobsRequest { jobs, hold }: RerunJobsRequest) -> Result {
+        if jobs.len() > MAX_JOBS {
+            return Err(Error::OverLimit(format!("one call puts at most {MAX_JOBS} jobs back in the queue")));
+        }
+        let (jobs, mut done, mut tries) = (Arc::new(jobs), 0, 0);
+        while done < jobs.len() {
+            let (state, replica) = (self.consensus.read().await?, self.consensus.replica.clone());
+            state.require_level(NEW_LEVEL, "running an ended job again")?;
+            let (jobs, asker) = (jobs.clone(), caller.clone());
+            let admit =
+                move || Call { state: &state, history: &replica.history, caller: &asker, hold }.admit(&jobs[done..]);
+            let (covered, rerun) = readers::run(admit).await?;
+            let is_done = match rerun {
+                Some(it) => {
+                    self.try_commit(caller, once(caller, None, [b""])?, Action::Rerun(it.into())).await?.is_some()
+                }
+                None => true,
+            };
+            (done, tries) = if is_done { (done + covered, 0) } else { (done, tries + 1) };
+            if tries == TRIES {
+                return Err(Unavailable::StateKeptChanging.into());
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Call<'a> {
+    state: &'a State,
+    history: &'a History,
+    caller: &'a Caller,
+    hold: bool,
+}
+
+impl Call<'_> {
+    /// Makes a command of the first of `wanted` that belong together, and gives how many those are. There is no
+    /// command if they have all come back already.
+    fn admit(&self, wanted: &[EndedJob]) -> Result<(usize, Option<Rerun>)> {
+        let Self { state, history, caller, .. } = *self;
+        let Some(first) = self.find(&wanted[0])? else { return Ok((1, None)) };
+        // The owner's groups may have changed since.
+        let owner = if caller.user.uid == first.user.uid { caller.clone() } else { Caller::new(first.user.clone()) };
+        let (mut admission, mut parents) =
+            (Admission::new(state, &SYNTAX, caller, &owner.user), Parents::new(state, history));
+        let (mut packer, mut comebacks, mut files) = (Packer::default(), Vec::new(), BTreeMap::new());
+        let (mut covered, mut bounds) = (0, QueueBounds::default());
+        for ended in wanted.iter().take(JOBS_PER_COMMAND) {
+            if let Some(job) = self.find(ended)? {
+                let is_named_twice = comebacks.iter().any(|it: &Comeback| it.ended == job.attempt());
+                if job.submission_id() != first.submission_id() || is_named_twice || packer.bytes() >= BYTES_PER_PART {
+                    break;
+                }
+                let hashes = files_of_ended(state, history, &job, &mut files)?.map(|file| file.hash);
+                packer.add(self.admit_job(&job, &mut admission, &mut parents)?, Some(hashes));
+                bounds.add(&admission.take_bounds(), job.array.as_ref().map_or(1, ArrayPart::count));
+                comebacks.push(Comeback { ended: job.attempt(), array: job.array });
+            }
+            covered += 1;
+        }
+        let submit = Submit {
+            was_current: true,
+            bounds: bounds.to_vec(),
+            files: files.into_values().collect(),
+            ended_parents: parents.take_ended(),
+            ..packer.take(owner.clone(), state.header().config_revision)
+        };
+        let (id, header) = (first.submission_id(), state.header());
+        let ended_array = if state.is_unfinished(id) { None } else { history.array(id, header.history_length)? };
+        Ok((
+            covered,
+            Some(Rerun { by: caller.user.name.clone(), submit, comebacks, ended_array, reruns: header.reruns }),
+        ))
+    }
+
+    /// `None` if the job has gone back to the queue since that end.
+    fn find(&self, &EndedJob { id, restarts, tasks }: &EndedJob) -> Result<Option<Job>> {
+        let (Self { state, history, caller, .. }, id) = (*self, JobId(id));
+        let unknown = || Error::NotFound(format!("the history has no such end of job {id}"));
+        let mut ends = history.ends(id, state.header().history_length)?.into_iter().map(|(_, job)| job);
+        let job = ends.find(|job| job.restarts == restarts).ok_or_else(unknown)?;
+        if !state.rulebook().may_manage(caller, job.user.uid, job.spec.account.as_deref()) {
+            let is_private = state.config().policy.hides(Private::Jobs);
+            return Err(if is_private {
+                unknown()
+            } else {
+                JobRefused::NotOwner { job: id, name: job.user.name }.into()
+            });
+        }
+        if job.was_requeued {
+            return Ok(None);
+        }
+        let (label, is_owner) = (job.label(), caller.user.uid == job.user.uid);
+        if job.spec.kind != JobKind::Batch {
+            Err(JobRefused::HasNoScript { job: id }.into())
+        } else if job.het_part().is_some() {
+            Err(Error::WrongState(format!("job {label} is heterogeneous and has ended; submit it again")))
+        } else if job.spec.requeue == Requeue::Never && !is_owner {
+            Err(JobRefused::NeverRequeued { job: id }.into())
+        } else if !caller.may_act_for(job.user.uid) && job.ended.is_none_or(|at| at + JUST_ENDED < Moment::now()) {
+            Err(Error::Forbidden(format!("job {label} ended over {JUST_ENDED} ago, so only its owner runs it again")))
+        } else if tasks != 0 && tasks != job.indices().len().max(1) {
+            Err(Error::WrongState(format!("tasks {label} ended together, and can only run again together")))
+        } else {
+            Ok(Some(job))
+        }
+    }
+
+    fn admit_job(&self, job: &Job, admission: &mut Admission, parents: &mut Parents) -> Result<JobSpec> {
+        let dependencies = job.spec.dependencies.clone().and_then(still_to_meet);
+        let cause = job.outcome.as_ref().and_then(|outcome| outcome.cause.as_ref());
+        // The tasks of an array leave a long list of conditions behind when they end.
+        if dependencies.is_none() && matches!(cause, Some(Cause::DependencyNeverMet { .. })) {
+            return Err(Error::WrongState(format!(
+                "the dependencies of job {} are not kept; submit it again",
+                job.label()
+            )));
+        }
+        let nice = if self.caller.is_operator() { job.spec.nice } else { job.spec.nice.max(0) };
+        let mut spec = JobSpec { array: None, hold: self.hold, nice, dependencies, ..job.spec.clone() };
+        admission.admit(&mut spec)?;
+        check_deadline(self.state, &spec, Moment::now())?;
+        spec.dependencies.iter_mut().try_for_each(|dependencies| parents.check(dependencies, &[]))?;
+        Ok(JobSpec { array: job.spec.array.clone(), ..spec })
+    }
+}
+
+/// A job that ended before its conditions were met waits for them again.
+fn still_to_meet(mut dependencies: Dependencies) -> Option<Dependencies> {
+    let before = dependencies.conditions.len();
+    dependencies.conditions.retain(|condition| condition.state != ConditionState::Met);
+    let is_met = dependencies.conditions.is_empty() || (dependencies.any && dependencies.conditions.len() < before);
+    (!is_met).then_some(dependencies)
+}
+
+/// Its script and its environment. `found` has the files of its owner that were read before, and gets these.
+pub fn files_of_ended(
+    state: &State,
+    history: &History,
+    job: &Job,
+    found: &mut BTreeMap<Hash, File>,
+) -> Result<[File; 2]> {
+    let gone = || Error::WrongState(format!("the history does not have the script of job {}", job.label()));
+    let hashes = history.file_hashes(job.id, state.header().history_length)?.ok_or_else(gone)?;
+    for hash in hashes {
+        let Entry::Vacant(place) = found.entry(hash) else { continue };
+        let content = match state.file(job.user.uid, hash) {
+            Some(content) => content.clone(),
+            None => history.file(job.user.uid, hash)?.ok_or_else(gone)?,
+        };
+        place.insert(File { hash, content });
+    }
+    Ok(hashes.map(|hash| found[&hash].clone()))
+}
