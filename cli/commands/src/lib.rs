@@ -49,6 +49,8 @@ const LINKS: &[Link] = &[
     Link { name: "sreport", run: slurm::sreport },
     Link { name: "sstat", run: slurm::sstat },
     Link { name: "seff", run: slurm::seff },
+    Link { name: "scrontab", run: slurm::scrontab },
+    Link { name: "sdiag", run: slurm::sdiag },
     Link { name: "sbcast", run: errands::sbcast },
     Link { name: "sattach", run: errands::sattach },
     Link { name: "qsub", run: qsub::qsub },

@@ -7,10 +7,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use rota_system::Program;
 
-pub const NAMES: [&str; 25] = [
+pub const NAMES: [&str; 27] = [
     "sbatch", "srun", "salloc", "squeue", "scancel", "sinfo", "scontrol", "sacct", "sacctmgr", "sshare", "sprio",
-    "sreport", "sstat", "seff", "sbcast", "sattach", "qsub", "qstat", "qdel", "qhold", "qrls", "qalter", "qmod",
-    "qhost", "pbsnodes",
+    "sreport", "sstat", "seff", "scrontab", "sdiag", "sbcast", "sattach", "qsub", "qstat", "qdel", "qhold", "qrls",
+    "qalter", "qmod", "qhost", "pbsnodes",
 ];
 
 /// These start faster as `rota-submit`.

@@ -8,6 +8,7 @@ mod native;
 mod pbs;
 mod policy;
 mod replay;
+mod reruns;
 mod scripts;
 mod shortcut;
 mod slurm;

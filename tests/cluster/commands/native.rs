@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{TWO_NODES, json, words};
-use crate::harness::{Cluster, Options};
+use crate::harness::{Cluster, Options, assert_mentions};
 
 #[test]
 fn a_job_is_submitted_followed_and_found_in_the_history() {
@@ -141,4 +141,34 @@ fn long_commands_show_progress_only_on_a_terminal() {
     crate::harness::eventually(|| cluster.read("screen").contains("1 of 2 and 0 running"), true);
     assert_eq!(cluster.try_run("rota release 2 && rota wait 1 2").stderr, "");
     assert_eq!(waiting.finish().code, 0);
+}
+
+#[test]
+fn why_gives_the_end_of_a_failed_jobs_output_and_what_would_have_been_enough() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.try_run(r#"sbatch -W -e errors --wrap 'seq 5000; printf "10%%\r90%%\033[31m\n" >&2; exit 2'"#);
+    let why = cluster.run("rota why 1");
+    assert_mentions(&why, "slurm-1.out, which ends with:\n    4991\n");
+    assert!(why.contains("/errors, which ends with:\n    90%") && !why.contains('\x1b'), "{why}");
+    cluster.run("rm errors; mkfifo errors");
+    assert_mentions(cluster.run("rota why 1"), "/errors, which this host cannot read");
+
+    cluster.run("sbatch -W -t 2:00:00 --mem=6G -c 4 --wrap true && sbatch -W -t 5 --mem=200M --wrap true");
+    assert_mentions(cluster.run("rota why 2"), "enough: --time=00:05:00 --mem=128M --cpus-per-task=1");
+    assert_eq!(json(&cluster, "rota why --json 3")["enough"], json!(null));
+    assert_eq!(
+        ["", "--limits"].map(|flag| cluster.run(format!("rota show 3 {flag}")).contains("NOFILE")),
+        [false, true]
+    );
+}
+
+#[test]
+fn listings_show_gpus_and_what_is_free() {
+    let cluster = Cluster::start("NodeName=n[1-3] CPUs=4 RealMemory=8192 Gres=gpu:2");
+    let id = cluster.submit("-w n1 -c 3 --mem=2G --gpus=1 --wrap 'sleep 600'");
+    cluster.await_state(&id, "RUNNING");
+    cluster.run("rota drain n3");
+    let jobs = cluster.run("rota jobs");
+    assert_eq!([words(&jobs, 0)[6], words(&jobs, 1)[6]], ["GPUS", "1"]);
+    assert_mentions(words(&cluster.run("rota partitions"), 1).join(" "), "1 of 3 5 of 12 3 of 6 14G of 24G");
 }

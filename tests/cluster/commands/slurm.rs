@@ -127,3 +127,15 @@ fn a_state_that_no_job_is_in_chooses_no_job() {
     assert_eq!(json(&cluster, "rota jobs --json -t suspended"), serde_json::json!([]));
     assert_eq!(cluster.state(&id), "PENDING");
 }
+
+#[test]
+fn scancel_names_each_job_if_asked_and_sdiag_counts_them() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.run("sbatch -H --wrap true && sbatch -H -a 1-3 --wrap true && sbatch -W --wrap true");
+    assert_eq!(cluster.try_run("scancel -v 1 2_2").stderr, "scancel: Terminating job 1\nscancel: Terminating job 2_2");
+    let counts = cluster.run("sdiag");
+    for line in ["submitted: 5\n", "completed: 1\n", "canceled:  2\n", "pending:   2\n", "\tLast cycle:   "] {
+        assert!(counts.contains(line) && !counts.contains("Total cycles: 0"), "{counts}");
+    }
+    assert_eq!(cluster.try_run("scancel -v --me").stderr, "scancel: Terminating job 2_[1,3]");
+}

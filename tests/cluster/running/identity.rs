@@ -45,6 +45,20 @@ fn jobs_and_steps_run_as_their_submitter_whatever_the_environment_claims() {
 
 #[test]
 #[ignore = "needs root"]
+fn an_ended_job_is_read_and_run_again_only_for_its_owner() {
+    let cluster = shared_cluster();
+    let (alice, bob) = (cluster.as_user(ALICE), cluster.as_user(BOB));
+    alice.try_run("sbatch -W --wrap 'id -u >>runs; false'");
+    for command in ["rota retry 1", "scontrol requeue 1", "scontrol write batch_script 1 -", "sacct --env-vars -j 1"] {
+        assert_mentions(bob.refused(command), "job 1 belongs to");
+    }
+    assert_eq!(bob.run("sacct -nXP -j 1 -o JobID,SubmitLine"), "1|");
+    cluster.try_run("rota retry 1 && rota wait 1");
+    assert_eq!(cluster.read("runs"), format!("{ALICE}\n{ALICE}"));
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_user_cannot_change_enter_or_read_anothers_job() {
     let cluster = shared_cluster();
     let (alice, bob) = (cluster.as_user(ALICE), cluster.as_user(BOB));

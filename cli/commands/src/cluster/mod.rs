@@ -6,14 +6,14 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 use rota_dialects::array::label;
 use rota_model::{
-    Explanation, Job, JobChange, JobFiles, JobFilter, JobId, JobRef, JobRefusal, JobState, JobUpdate, LoanChange,
-    Moment, Node, NodeChange, NodeList, Outcome, Refusal, RefusalKind, ReservationChange, hostlist,
+    Event, Explanation, Job, JobChange, JobFiles, JobFilter, JobId, JobRef, JobRefusal, JobState, JobUpdate,
+    LoanChange, Moment, Node, NodeChange, NodeList, Outcome, Refusal, RefusalKind, ReservationChange, hostlist,
 };
 use rota_proto::convert::{read, write};
 use rota_proto::{
     CancelMatchingRequest, ChangeJobsRequest, ChangeLoansRequest, ChangeNodesRequest, ChangeReservationRequest,
-    ClusterStatus, ClusterStatusRequest, ExplainAtRequest, JobList, ListJobsAtRequest, ListJobsRequest,
-    ListNodesAtRequest, ListNodesRequest,
+    ClusterStatus, ClusterStatusRequest, Done, ExplainAtRequest, JobList, ListEventsRequest, ListJobsAtRequest,
+    ListJobsRequest, ListNodesAtRequest, ListNodesRequest, Statistics,
 };
 use rota_rpc::{CallError, Client, IdempotencyKey};
 use tokio::runtime::Runtime;
@@ -58,6 +58,7 @@ macro_rules! call {
 // After the macro, which they use.
 mod configuration;
 mod directory;
+mod reruns;
 mod samples;
 
 pub use self::configuration::{RevisedConfig, Terms};
@@ -104,6 +105,11 @@ impl Cluster {
         Ok(records)
     }
 
+    /// The same without steps, in no order, and none if there is no such job.
+    pub fn records(&self, job: &JobRef) -> Result<Vec<Job>> {
+        self.jobs(JobFilter { jobs: vec![job.clone()], ..JobFilter::default() }, Ended::Since(Moment::EPOCH))
+    }
+
     /// Gives the records of one array all its indices. Of a long list, not every task has them, but the first does.
     pub fn fill_in_ranges(&self, records: &mut [Job]) -> Result<()> {
         let ranges_of = |job: &Job| Some(job.spec.array.as_ref()?.ranges.clone()).filter(|ranges| !ranges.is_empty());
@@ -111,8 +117,7 @@ impl Cluster {
         let Some(first_task) = records.iter().find_map(first_task) else { return Ok(()) };
         let mut ranges = records.iter().find_map(ranges_of);
         if ranges.is_none() {
-            let filter = JobFilter { jobs: vec![first_task], ..JobFilter::default() };
-            ranges = self.jobs(filter, Ended::Since(Moment::EPOCH))?.iter().find_map(ranges_of);
+            ranges = self.records(&first_task)?.iter().find_map(ranges_of);
         }
         for array in records.iter_mut().filter_map(|record| record.spec.array.as_mut()) {
             array.ranges = ranges.clone().unwrap_or_default();
@@ -160,11 +165,17 @@ impl Cluster {
 
     /// Returns when all the jobs have ended, with the outcome of each.
     pub fn wait(&self, jobs: &[JobRef]) -> Result<Vec<Outcome>> {
-        let mut outcomes = vec![Outcome::new(JobState::Pending); jobs.len()];
+        Ok(self.wait_with_sizes(jobs)?.0)
+    }
+
+    /// Also gives how many tasks each had that is a whole array, and 0 for the others.
+    pub fn wait_with_sizes(&self, jobs: &[JobRef]) -> Result<(Vec<Outcome>, Vec<u64>)> {
+        let (mut outcomes, mut sizes) = (vec![Outcome::new(JobState::Pending); jobs.len()], vec![0; jobs.len()]);
         let mut watch = self.client.watch(jobs.into());
         let (line, mut running) = (progress::bar("ended", jobs.len()), 0);
         while let Some(progress) = self.block_on(watch.next())? {
             if let Some(outcome) = outcomes.get_mut(progress.position as usize) {
+                sizes[progress.position as usize] = progress.array_size;
                 let runs =
                     |state| u64::from(matches!(state, JobState::Running | JobState::Suspended | JobState::Completing));
                 running = running + runs(progress.state) - runs(outcome.state);
@@ -174,7 +185,7 @@ impl Cluster {
                     Outcome { state: progress.state, ..progress.outcome.unwrap_or(Outcome::new(progress.state)) };
             }
         }
-        Ok(outcomes)
+        Ok((outcomes, sizes))
     }
 
     pub fn explain(&self, job: &JobRef) -> Result<Explanation> {
@@ -252,6 +263,18 @@ impl Cluster {
 
     pub fn status(&self) -> Result<ClusterStatus> {
         Ok(call!(self.get_cluster_status(ClusterStatusRequest {}))?)
+    }
+
+    pub fn statistics(&self) -> Result<Statistics> {
+        since_this_release("this command", call!(self.get_statistics(Done {})))
+    }
+
+    /// Those about one job or array, oldest first.
+    pub fn events_of(&self, id: JobId, since: Moment, until: Option<Moment>) -> Result<Vec<Event>> {
+        let (jobs, since_ms, until_ms) = (vec![id.0], since.as_millis(), write(until));
+        let request = &ListEventsRequest { jobs, since_ms, until_ms, ..ListEventsRequest::default() };
+        let lists = self.client.collect(|mut stub| async move { stub.list_events(request.clone()).await });
+        Ok(read(self.block_on(lists)?.into_iter().flat_map(|list| list.events).collect::<Vec<_>>())?)
     }
 
     /// Fails unless `names`, as `--clusters` gives them, take in this cluster. Returns its name.

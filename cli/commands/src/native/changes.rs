@@ -1,4 +1,4 @@
-//! The commands that act on jobs: `wait`, `cancel`, `hold`, `release`, `requeue` and `update`.
+//! The commands that act on jobs: `wait`, `cancel`, `hold`, `release`, `requeue`, `retry` and `update`.
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -9,11 +9,12 @@ use rota_dialects::array::label;
 use rota_dialects::signal;
 use rota_dialects::slurm::{Options, Tool};
 use rota_model::text::printable;
-use rota_model::{JobChange, JobFilter, JobRef, JobState, Refusal, RequeueJob, Signal, SignalTarget};
+use rota_model::{JobChange, JobFilter, JobRef, JobState, Outcome, Refusal, Signal, SignalTarget};
 use serde::Serialize;
 
 use super::job_refs;
 use super::jobs::Selection;
+use super::task_summary::{TaskSummary, has_failed, is_of_many};
 use crate::cluster::worst_status;
 use crate::cluster::{Cluster, Ended, reference, report};
 use crate::json;
@@ -53,23 +54,34 @@ pub struct Requeue {
 struct EndJson<'a> {
     label: String,
     outcome: json::OutcomeJson<'a>,
+    /// For an array.
+    tasks: Option<&'a TaskSummary>,
 }
 
 impl Targets {
     pub fn wait(self) -> Result<ExitCode> {
         let jobs = job_refs(&self.jobs)?;
-        let outcomes = Cluster::connect()?.wait(&jobs)?;
-        let ends = || jobs.iter().map(label).zip(&outcomes);
-        let lines = ends().map(|(job, outcome)| {
-            let state = words(outcome.state.name());
-            match outcome.state {
-                JobState::Completed => format!("{job} {state}"),
-                _ if outcome.message().is_empty() => format!("{job} {state}: exit code {}", outcome.exit_status()),
-                _ if outcome.message().starts_with(&state) => format!("{job} {}", printable(&outcome.message())),
-                _ => format!("{job} {state}: {}", printable(&outcome.message())),
-            }
+        let cluster = Cluster::connect()?;
+        let (outcomes, sizes) = cluster.wait_with_sizes(&jobs)?;
+        let mut summaries = Vec::new();
+        for ((job, outcome), size) in jobs.iter().zip(&outcomes).zip(sizes) {
+            summaries.push(match size {
+                0 if job.indices.len() <= 1 => None,
+                // A million tasks need not be read to say so.
+                1.. if outcome.state == JobState::Completed => Some(TaskSummary::all_completed(size)),
+                _ => Some(TaskSummary::of(&cluster.records(job)?)),
+            });
+        }
+        let ends = || jobs.iter().map(label).zip(&outcomes).zip(&summaries);
+        let lines = ends().map(|((job, outcome), tasks)| {
+            let tasks = tasks.as_ref().map(|tasks| format!("\n  tasks: {tasks}")).unwrap_or_default();
+            format!("{job} {}{tasks}", ending(outcome))
         });
-        let as_json = ends().map(|(job, outcome)| EndJson { label: job, outcome: json::outcome(outcome) });
+        let as_json = ends().map(|((label, outcome), tasks)| EndJson {
+            label,
+            outcome: json::outcome(outcome),
+            tasks: tasks.as_ref(),
+        });
         self.output.done(lines.collect::<Vec<_>>().join("\n"), as_json.collect::<Vec<_>>())?;
         Ok(worst_status(&outcomes))
     }
@@ -80,9 +92,49 @@ impl Targets {
     }
 }
 
+fn ending(outcome: &Outcome) -> String {
+    let (state, message) = (words(outcome.state.name()), outcome.message());
+    match outcome.state {
+        JobState::Completed => state,
+        _ if message.is_empty() => format!("{state}: exit code {}", outcome.exit_status()),
+        _ if message.starts_with(&state) => printable(&message).into(),
+        _ => format!("{state}: {}", printable(&message)),
+    }
+}
+
 impl Requeue {
     pub fn run(self) -> Result<ExitCode> {
-        self.targets.change(JobChange::Requeue(RequeueJob { hold: self.hold }))
+        let jobs = job_refs(&self.targets.jobs)?;
+        conclude(self.targets.output, &jobs, &Cluster::connect()?.requeue(&jobs, self.hold)?)
+    }
+
+    pub fn retry(self) -> Result<ExitCode> {
+        let (cluster, jobs, output) = (Cluster::connect()?, job_refs(&self.targets.jobs)?, self.targets.output);
+        let mut refusals = Vec::new();
+        for (position, job) in jobs.iter().enumerate() {
+            let (records, label) = (cluster.records(job)?, label(job));
+            let failed: Vec<_> = records.iter().filter(|record| has_failed(record)).cloned().collect();
+            let is_array = is_of_many(job, &records);
+            let refusal = match (records.first(), failed.is_empty()) {
+                (None, _) => Some(Refusal::invalid(format!("there is no job {label}"))),
+                (Some(_), false) => cluster.rerun(&failed, self.hold)?,
+                (Some(_), true) if is_array => Some(Refusal::wrong_state(format!(
+                    "no task of job {label} has failed: {}",
+                    TaskSummary::of(&records)
+                ))),
+                (Some(record), true) => Some(Refusal::wrong_state(format!(
+                    "job {label} has not failed: it is {}",
+                    words(record.state.name())
+                ))),
+            };
+            match refusal {
+                Some(refusal) => refusals.push((position, refusal)),
+                None if output.json => {}
+                None if is_array => console::say(format_args!("{label} runs again for {}", TaskSummary::of(&failed)))?,
+                None => console::say(format_args!("{label} runs again"))?,
+            }
+        }
+        conclude(output, &jobs, &refusals)
     }
 }
 

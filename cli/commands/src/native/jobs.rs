@@ -95,6 +95,7 @@ const QUEUE: &[Column<Job>] = &[
     ("PARTITION", |job| job.partitions().join(",")),
     ("STATE", state),
     ("CPUS", |job| job.size().cpus.to_string()),
+    ("GPUS", |job| job.size().gpus.to_string()),
     ("MEMORY", |job| job.size().memory.map_or("-".into(), |bytes| bytes.to_string())),
     ("TIME", elapsed),
     ("LIMIT", |job| job.time_limit().map_or("-".into(), |seconds| seconds.to_string())),

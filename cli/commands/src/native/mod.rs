@@ -1,5 +1,6 @@
 //! rota's own commands for jobs, nodes and the configuration. Each has `--json`.
 
+mod aftermath;
 mod changes;
 mod config;
 mod directory;
@@ -9,11 +10,13 @@ mod live;
 mod loans;
 mod logs;
 mod nodes;
+mod partitions;
 mod period;
 mod power;
 mod replay;
 pub mod reservations;
 mod show;
+mod task_summary;
 mod usage;
 mod web;
 
@@ -55,8 +58,10 @@ pub enum Command {
     Hold(changes::Targets),
     /// Let held jobs start
     Release(changes::Targets),
-    /// Stop running jobs, and put them back in the queue
+    /// Put jobs back in the queue that run, or that ended in the last five minutes
     Requeue(changes::Requeue),
+    /// Run jobs again that did not succeed, under the same ids; of an array, only those tasks
+    Retry(changes::Requeue),
     /// Stop the processes of running jobs, and lend out their CPUs
     Suspend(changes::Targets),
     /// Let suspended jobs go on, as soon as their CPUs are free
@@ -75,8 +80,8 @@ pub enum Command {
     Web(web::Web),
     /// List nodes, or lend them to another scheduler
     Nodes(nodes::Nodes),
-    /// List partitions
-    Partitions(nodes::Partitions),
+    /// List partitions, with what is free in each
+    Partitions(partitions::Partitions),
     /// List licences
     #[command(alias = "licenses")]
     Licences(Reading),
@@ -119,6 +124,7 @@ impl Command {
             Self::Hold(targets) => targets.change(JobChange::Hold),
             Self::Release(targets) => targets.change(JobChange::Release),
             Self::Requeue(requeue) => requeue.run(),
+            Self::Retry(retry) => retry.retry(),
             Self::Suspend(targets) => targets.change(JobChange::Suspend),
             Self::Unsuspend(targets) => targets.change(JobChange::Resume),
             Self::Update(passed) => changes::update(passed.arguments),

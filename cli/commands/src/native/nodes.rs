@@ -1,10 +1,8 @@
-//! Nodes, partitions and licences: listing them, and taking nodes out of service.
+//! Nodes and licences: listing them, and taking nodes out of service.
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use rota_dialects::config::PARTITION_STATES;
-use rota_dialects::spelling::word_for;
-use rota_model::{Licence, Moment, Node, NodeChange, Partition, Seconds, hostlist};
+use rota_model::{Licence, Moment, Node, NodeChange, hostlist};
 use serde::Serialize;
 
 use super::period::past_point;
@@ -13,7 +11,6 @@ use crate::cluster::{Cluster, choose_nodes};
 use crate::facts::NodeFacts;
 use crate::json;
 use crate::output::{Column, Output};
-use crate::visibility::Shown;
 
 #[derive(Args)]
 #[command(disable_help_subcommand = true)]
@@ -64,14 +61,6 @@ const NODES: &[Column<Node>] = &[
     ("REASON", reason),
 ];
 
-const PARTITIONS: &[Column<Partition>] = &[
-    ("PARTITION", |it| format!("{}{}", it.name, if it.is_default { " (default)" } else { "" })),
-    ("STATE", |it| word_for(it.state, PARTITION_STATES).into()),
-    ("DEFAULT TIME", |it| time(it.default_time)),
-    ("MAX TIME", |it| time(it.max_time)),
-    ("NODES", |it| hostlist::fold(&it.nodes)),
-];
-
 const LICENCES: &[Column<Licence>] =
     &[("LICENCE", |it| it.name.clone()), ("USED", |it| it.used.to_string()), ("TOTAL", |it| it.total.to_string())];
 
@@ -85,46 +74,6 @@ impl Nodes {
         let cluster = Cluster::connect_to_read(self.reading.stale)?;
         let nodes = self.at.map_or_else(|| cluster.nodes(), |at| cluster.nodes_at(at))?.nodes;
         self.reading.output.list(&choose_nodes(nodes, &self.names)?, NODES, json::node)
-    }
-}
-
-#[derive(Serialize)]
-struct PartitionJson<'a> {
-    name: &'a str,
-    is_default: bool,
-    is_hidden: bool,
-    state: &'static str,
-    tier: u32,
-    default_time_seconds: Option<u64>,
-    max_time_seconds: Option<u64>,
-    max_nodes: Option<u64>,
-    nodes: &'a [String],
-}
-
-#[derive(Args)]
-pub struct Partitions {
-    /// Also those that are hidden, or closed to you
-    #[arg(short, long)]
-    all: bool,
-    #[command(flatten)]
-    reading: Reading,
-}
-
-impl Partitions {
-    pub fn run(self) -> Result<()> {
-        let mut partitions = Cluster::connect_to_read(self.reading.stale)?.nodes()?.partitions;
-        partitions.retain(|it| self.all || Shown::Open.includes(it));
-        self.reading.output.list(&partitions, PARTITIONS, |it| PartitionJson {
-            name: &it.name,
-            is_default: it.is_default,
-            is_hidden: it.policy.is_hidden,
-            state: word_for(it.state, PARTITION_STATES),
-            tier: it.policy.tier(),
-            default_time_seconds: it.default_time.map(|time| time.0),
-            max_time_seconds: it.max_time.map(|time| time.0),
-            max_nodes: (it.max_nodes > 0).then_some(it.max_nodes.into()),
-            nodes: &it.nodes,
-        })
     }
 }
 
@@ -174,8 +123,4 @@ fn reason(node: &Node) -> String {
     let problem = node.power.as_ref().and_then(|power| power.problem.clone());
     let request = node.power_request.as_ref().map(|request| format!("{} ({})", request.describe(), request.by));
     drain.or(problem).or(request).or(sharing.map(|words| words.trim_end_matches("; ").into())).unwrap_or_default()
-}
-
-fn time(limit: Option<Seconds>) -> String {
-    limit.map_or("-".into(), |limit| limit.to_string())
 }

@@ -14,7 +14,7 @@ use rota_model::policy::{Account, Entitlement, Qos, UserRecord};
 use super::format::Fields;
 use super::sacctmgr::query::{CONDITIONS, MODIFIERS, Query};
 use super::scontrol::{show, update};
-use super::{sacct, sacctmgr, scancel, scontrol, seff, sinfo, sprio, squeue, sreport, sshare, sstat};
+use super::{sacct, sacctmgr, scancel, scontrol, scrontab, sdiag, seff, sinfo, sprio, squeue, sreport, sshare, sstat};
 use crate::errands;
 use crate::reference::{check, code_list};
 
@@ -124,6 +124,8 @@ fn the_manual_lists_every_option_and_field() {
             ("Options of sstat", sstat::SYNTAX.reference()),
             ("Fields of sstat", code_list(sstat::field_names()) + "."),
             ("Options of seff", seff::SYNTAX.reference()),
+            ("Options of scrontab", scrontab::SYNTAX.reference()),
+            ("Options of sdiag", sdiag::SYNTAX.reference()),
             ("Options of sbcast", errands::sbcast::SYNTAX.reference()),
             ("Options of sattach", errands::sattach::SYNTAX.reference()),
             ("Options of sacctmgr", sacctmgr::SYNTAX.reference()),

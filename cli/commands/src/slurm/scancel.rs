@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use nix::libc::SIGKILL;
+use rota_dialects::array::label;
 use rota_dialects::flags::{CommandSyntax, Flag};
 use rota_dialects::spelling::{items, yes_or_no};
 use rota_dialects::states::StateList;
@@ -39,8 +40,9 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-f, --full" in "*_FULL", "signals the script and all else" => { o.target = SignalTarget::All };
     "-i, --interactive" in "*_INTERACTIVE", "asks about each job" => { o.asks = true };
     "-Q, --quiet", "says nothing of jobs that do not exist" => { o.quiet = true };
-    "-v, --verbose" in "*_VERBOSE", "also reports jobs that have already ended" => { o.verbose = true };
+    "-v, --verbose" in "*_VERBOSE", "names each job, and reports those that have already ended" => { o.verbose = true };
     "-M, --cluster, --clusters=NAME" in "SLURM_CLUSTERS", "must name this cluster" => { o.clusters = v.list() };
+    "-c, --cron", "a job of scrontab is cancelled like any other" => (Moot);
     "--ctld", "every request goes through the controllers" => (Moot);
     "-H, --hurry", "there are no burst buffers to wait for" => (Moot);
     "--sibling=CLUSTER", "there is one cluster" => (Refused);
@@ -78,6 +80,9 @@ pub fn scancel(arguments: Vec<OsString>) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     if targets.is_empty() && options.signal.is_none() && options.wckey.is_none() && !options.asks {
+        if options.verbose {
+            options.announce(&options.choose(&cluster, &[])?);
+        }
         return cluster.cancel_matching(options.filter).map(|()| ExitCode::SUCCESS);
     }
     if has_filter || options.asks {
@@ -86,6 +91,9 @@ pub fn scancel(arguments: Vec<OsString>) -> Result<ExitCode> {
 
     let mut has_failed = false;
     for alike in targets.chunk_by(|a, b| a.step == b.step) {
+        if options.verbose {
+            options.announce(alike);
+        }
         for (_, refusal) in
             cluster.change(&Target::jobs(alike), alike[0].cancellation(options.signal, options.target)?)?
         {
@@ -125,6 +133,20 @@ impl Options {
             }
         }
         Ok(chosen)
+    }
+
+    /// Tools read the ids from these lines.
+    fn announce(&self, targets: &[Target]) {
+        let deed = match self.signal {
+            None | Some(SIGKILL) => "Terminating".into(),
+            Some(number) => format!("Signal {number} to"),
+        };
+        for Target { job, step } in targets {
+            match step {
+                Some(step) => console::note(format_args!("{deed} step {}.{step}", label(job))),
+                None => console::note(format_args!("{deed} job {}", label(job))),
+            }
+        }
     }
 }
 

@@ -59,9 +59,9 @@ impl Selection {
     }
 }
 
-/// As in Slurm, an attempt that a node's failure has ended keeps that state.
+/// As in Slurm, an attempt that a node's failure has ended keeps that state. So does each run of a recurring job.
 fn is_shown_as_requeued(job: &Job) -> bool {
-    job.was_requeued && !matches!(job.state, JobState::NodeFail | JobState::Preempted)
+    job.was_requeued && job.spec.timetable.is_none() && !matches!(job.state, JobState::NodeFail | JobState::Preempted)
 }
 
 pub fn state(job: &Job) -> &'static str {

@@ -105,6 +105,7 @@ pub const FIELDS: &[Field] = fields! { |row|
     "TRESUsageInTot", 14 => row.of_step(|step| row.usage_as_tres(row.usage().cpu(), row.usage().peak_memory, step.size().gpus));
     "TRESUsageInMax", 14 => row.of_step(|_| row.usage_as_tres(row.usage().cpu(), row.usage().largest_task(), 1));
     "TRESUsageInAve", 14 => row.of_step(|step| row.usage_as_tres(step.average_cpu(), step.average_task(), 1));
+    "SubmitLine", 20 => row.of_job(|job| String::from_utf8_lossy(&job.spec.launch.submit_line).into_owned());
     "WorkDir", 20 => row.of_job(|job| job.work_dir().display().to_string());
     "StdOut", 20 => row.of_job(|job| job.path(Stream::Out).display().to_string());
     "StdErr", 20 => row.of_job(|job| job.path(Stream::Err).display().to_string());
@@ -115,7 +116,7 @@ pub const UNMEASURED: &str = "AdminComment AssocID AveCPUFreq AveDiskRead AveDis
     ConsumedEnergy ConsumedEnergyRaw Container DBIndex Flags Layout MaxDiskRead MaxDiskReadNode MaxDiskReadTask \
     MaxDiskWrite MaxDiskWriteNode MaxDiskWriteTask MaxPages MaxPagesNode MaxPagesTask MaxRSSNode MaxRSSTask MaxVMSize \
     MaxVMSizeNode MaxVMSizeTask McsLabel MinCPU MinCPUNode MinCPUTask QOSRAW ReqCPUFreq ReqCPUFreqGov ReqCPUFreqMax \
-    ReqCPUFreqMin ReservationId ResvCPU ResvCPURAW SubmitLine TRESUsageInMaxNode TRESUsageInMaxTask \
+    ReqCPUFreqMin ReservationId ResvCPU ResvCPURAW TRESUsageInMaxNode TRESUsageInMaxTask \
     TRESUsageInMin TRESUsageInMinNode TRESUsageInMinTask TRESUsageOutAve TRESUsageOutMax TRESUsageOutMaxNode \
     TRESUsageOutMaxTask TRESUsageOutMin TRESUsageOutMinNode TRESUsageOutMinTask TRESUsageOutTot WCKeyID";
 

@@ -1,6 +1,7 @@
 //! `sacct`: the queue and the history together, with steps and use.
 
 pub(super) mod fields;
+mod files;
 mod layout;
 
 use std::ffi::OsString;
@@ -10,6 +11,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail, ensure};
 use fields::{Row, Units};
+use files::File;
 use rota_dialects::flags::{Answer, CommandSyntax, Flag};
 use rota_dialects::quantity::number;
 use rota_dialects::spelling::{choose, items};
@@ -80,8 +82,8 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-c, --completion", "there is one history" => (Moot);
     "--use-local-uid", "names are those at submission" => (Moot);
     "-v, --verbose", "there is nothing more to print" => (Ignored);
-    "-B, --batch-script", "the history keeps no scripts" => (Refused);
-    "--env-vars", "the history keeps no environments" => (Refused);
+    "-B, --batch-script", "prints the scripts of the jobs of -j, which must be yours" => { o.file = Some(File::Script) };
+    "--env-vars", "the same for their environments" => { o.file = Some(File::Environment) };
     "--json[=v0.0.42]", "prints JSON" => { o.json = json::asked(v)? };
     "--yaml", "use --json" => (Refused);
 };
@@ -101,6 +103,7 @@ pub(super) struct Options {
     duplicates: bool,
     unfold: bool,
     truncate: bool,
+    file: Option<File>,
     formats: Vec<String>,
     look: Look,
     json: bool,
@@ -127,6 +130,9 @@ pub fn sacct(arguments: Vec<OsString>) -> Result<ExitCode> {
     let window = options.selection.window(!options.ids.is_empty())?;
     let cluster = Cluster::connect_to_read(options.stale)?;
     cluster.require_named(&options.clusters)?;
+    if let Some(file) = options.file {
+        return file.print(&cluster, &Target::jobs(&targets)).map(|()| ExitCode::SUCCESS);
+    }
     let needs_name = columns.iter().any(|column| column.names == "Cluster");
     let name: Rc<str> = if needs_name { cluster.config()?.name.into() } else { "".into() };
     let jobs = options.jobs(&cluster, &targets, &window)?;

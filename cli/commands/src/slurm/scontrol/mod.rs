@@ -23,7 +23,7 @@ use rota_dialects::array::{job_ref, split_ids};
 use rota_dialects::flags;
 use rota_dialects::flags::{CommandSyntax, Flag};
 use rota_listings::slurm::json::{Ping, Site};
-use rota_model::{JobChange, JobFilter, JobRef, JobState, JobUpdate, RequeueJob};
+use rota_model::{JobChange, JobFilter, JobRef, JobState, JobUpdate, Refusal};
 use rota_proto::Role;
 
 use super::{abbreviated, help_with_commands, json, parse, syntax};
@@ -66,14 +66,16 @@ pub(super) const COMMANDS: &[(&str, &str, &str, Run)] = &[
     ("hold", "JOBS", "keeps jobs from starting; JOBS are ids, or JobName=NAME", hold),
     ("uhold", "JOBS", "the same", hold),
     ("release", "JOBS", "lets them start", |it, jobs| it.change(&it.jobs(jobs)?, JobChange::Release)),
-    ("requeue", "JOBS", "stops running jobs, and queues them again", |it, jobs| requeue(it, jobs, false)),
+    ("requeue", "JOBS", "queues jobs again that run, or that ended in the last five minutes", |it, jobs| {
+        requeue(it, jobs, false)
+    }),
     ("requeuehold", "JOBS", "the same, and holds them", |it, jobs| requeue(it, jobs, true)),
     ("suspend", "JOBS", "stops their processes and lends out their CPUs", suspend),
     ("resume", "JOBS", "lets them go on", |it, jobs| it.change(&it.jobs(jobs)?, JobChange::Resume)),
     ("top", "JOBS", "puts them before their owner's other jobs", top),
     ("reboot", "[ASAP] [nextstate=S] [reason=R] NODES", "reboots them once they are idle", power::reboot),
     ("cancel_reboot", "NODES", "takes that back, unless it has begun", power::cancel_reboot),
-    ("write", "batch_script JOB [FILE]", "saves an unfinished job's script; - is stdout", write_script),
+    ("write", "batch_script JOB [FILE]", "saves a job's script; - is stdout", write_script),
     ("wait_job", "JOB", "returns when the job has started", wait_for_start),
     ("listpids", "[JOB[.STEP]]", "lists the processes of your jobs on this node; for root, of all", processes::list),
     ("completing", "", "lists jobs whose processes are being ended", completing),
@@ -141,11 +143,14 @@ impl Session {
     }
 
     fn change(&self, jobs: &[JobRef], action: JobChange) -> Result<()> {
-        let mut refusals = self.cluster()?.change(jobs, action)?;
-        let last = refusals.pop();
-        crate::cluster::report(&refusals);
-        last.map_or(Ok(()), |(_, refusal)| Err(anyhow!(refusal.message)))
+        fail_with(self.cluster()?.change(jobs, action)?)
     }
+}
+
+fn fail_with(mut refusals: Vec<(usize, Refusal)>) -> Result<()> {
+    let last = refusals.pop();
+    crate::cluster::report(&refusals);
+    last.map_or(Ok(()), |(_, refusal)| Err(anyhow!(refusal.message)))
 }
 
 fn hold(session: &Session, jobs: &[String]) -> Result<()> {
@@ -159,7 +164,7 @@ fn suspend(session: &Session, jobs: &[String]) -> Result<()> {
 fn requeue(session: &Session, jobs: &[String], hold: bool) -> Result<()> {
     // A task that requeues its own job must learn that it worked, not die of the SIGTERM that follows.
     SigSet::from(Signal::SIGTERM).thread_block()?;
-    session.change(&session.jobs(jobs)?, JobChange::Requeue(RequeueJob { hold }))
+    fail_with(session.cluster()?.requeue(&session.jobs(jobs)?, hold)?)
 }
 
 /// The last one to be moved ends up first.

@@ -85,6 +85,8 @@ pub fn job(job: &Job, nodes: Option<&[Node]>) -> Record {
             "Licenses" => nullable(&terms::licences(job)), "Network" => terms::NULL;
         "Command" => terms::command(job);
         "WorkDir" => job.work_dir().display();
+        "CronJob" if spec.timetable.is_some() => "Yes",
+            "CrontabSpec" if spec.timetable.is_some() => spec.timetable.iter().map(|it| format!("{:?}", it.times)).collect::<String>();
         "Container" if spec.launch.container.is_some()
             => spec.launch.container.iter().map(|it| String::from_utf8_lossy(&it.image)).collect::<String>();
         "SystemComment" if !job.message().is_empty() => job.message();
