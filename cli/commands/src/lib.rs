@@ -61,7 +61,16 @@ const LINKS: &[Link] = &[
     Link { name: "qalter", run: qsub::qalter },
     Link { name: "qmod", run: qsub::qmod },
     Link { name: "qhost", run: qsub::qhost },
+    Link { name: "qacct", run: qsub::qacct },
+    Link { name: "qconf", run: qsub::qconf },
+    Link { name: "qrsh", run: qsub::qrsh },
+    Link { name: "qlogin", run: qsub::qlogin },
     Link { name: "pbsnodes", run: qsub::pbsnodes },
+    Link { name: "qselect", run: qsub::qselect },
+    Link { name: "qsig", run: qsub::qsig },
+    Link { name: "qrerun", run: qsub::qrerun },
+    Link { name: "tracejob", run: qsub::tracejob },
+    Link { name: "pbsdsh", run: qsub::pbsdsh },
 ];
 
 /// A replicated batch scheduler for compute clusters

@@ -7,10 +7,11 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use rota_system::Program;
 
-pub const NAMES: [&str; 27] = [
+pub const NAMES: [&str; 36] = [
     "sbatch", "srun", "salloc", "squeue", "scancel", "sinfo", "scontrol", "sacct", "sacctmgr", "sshare", "sprio",
     "sreport", "sstat", "seff", "scrontab", "sdiag", "sbcast", "sattach", "qsub", "qstat", "qdel", "qhold", "qrls",
-    "qalter", "qmod", "qhost", "pbsnodes",
+    "qalter", "qmod", "qhost", "qacct", "qconf", "qrsh", "qlogin", "pbsnodes", "qselect", "qsig", "qrerun", "tracejob",
+    "pbsdsh",
 ];
 
 /// These start faster as `rota-submit`.

@@ -1,7 +1,7 @@
 //! The commands of Grid Engine.
 
 use super::{TWO_NODES, json, words};
-use crate::harness::{Cluster, Options};
+use crate::harness::{Cluster, Options, assert_mentions};
 
 fn start() -> Cluster {
     let config = r#"
@@ -93,4 +93,77 @@ fn one_large_node_does_not_hide_that_slots_multiply_memory() {
     let cluster = Cluster::start("NodeName=n[1-2] CPUs=8 RealMemory=64G\nNodeName=big CPUs=8 RealMemory=1T");
     let warning = cluster.try_run("echo true | qsub -h -pe smp 8 -l h_vmem=8G").stderr;
     assert!(warning.contains("h_vmem=8G counts 8 times, so the job takes 64G"), "{warning}");
+}
+
+#[test]
+fn qacct_has_a_record_for_each_run_and_sums_them_up() {
+    let cluster = start();
+    cluster.try_run("qsub -sync y -N sweep -P lab -t 1-2 -b y 'exit $SGE_TASK_ID'; qsub -h -N gone -b y true");
+    let fields =
+        |options: &str, names: &str| cluster.run(format!("qacct {options} | awk '/^({names}) /{{print $2}}' | xargs"));
+    assert_eq!(fields("-j 1 -t 2", "project|jobnumber|taskid|failed|exit_status"), "lab 1 2 0 2");
+    assert_eq!(cluster.refused("qacct -j gone"), "error: job name gone not found");
+    cluster.run("qdel gone");
+    assert_eq!(fields("-o -j 'g*' -d 1", "jobname|start_time|failed"), "gone -/- 100");
+    assert_eq!(cluster.refused("qacct -j 1 -e 200001010000"), "error: job id 1 not found");
+    let sums = cluster.run("qacct -P -q all.q");
+    assert_eq!(
+        [&words(&sums, 0)[..3], &words(&sums, 2)[..2]].concat(),
+        ["PROJECT", "QUEUE", "WALLCLOCK", "lab", "all.q"]
+    );
+}
+
+#[test]
+fn the_xml_of_qstat_has_what_portals_read() {
+    let cluster = start();
+    cluster.run("qsub -h -P lab -l h_rt=600 -b y sleep 600");
+    let listed = cluster.try_run("qstat -ext -urg -xml -r -u '*'");
+    assert_eq!(listed.stderr, "");
+    for element in ["<JB_project>lab<", "<hard_request name=\"h_rt\">600<", "<hard_req_queue>all.q<"] {
+        assert_mentions(&listed.stdout, element);
+    }
+    assert!(!cluster.run("qstat -r -xml -j 1").contains("JB_ja_tasks"));
+    cluster.run("qrls 1");
+    cluster.await_state("1", "RUNNING");
+    let details = cluster.run("qstat -r -xml -j 1");
+    ["<JB_ja_tasks>", "<JAT_start_time>", "<QR_name>all.q<"].iter().for_each(|it| assert_mentions(&details, it));
+    assert_eq!(words(&cluster.run("qstat -ext"), 2)[4..6], ["lab", "r"]);
+}
+
+#[test]
+fn qconf_lists_and_qmod_changes() {
+    let cluster = start();
+    assert_eq!(cluster.run("qconf -sql -sel"), "all.q\nn1\nn2");
+    assert_mentions(cluster.run("qconf -spl"), "threads\nwide");
+    assert_eq!(words(&cluster.run("qconf -sp wide"), 2), ["allocation_rule", "$round_robin"]);
+    assert_eq!(words(&cluster.run("qconf -sq all.q"), 1), ["hostlist", "n1", "n2"]);
+    assert_eq!(words(&cluster.run("qconf -sc | grep ^h_vmem"), 0)[2..6], ["MEMORY", "<=", "YES", "YES"]);
+    assert_mentions(cluster.run("qconf -se n2"), "slots=4,h_vmem=8.0G");
+    assert_mentions(cluster.refused("qconf -mq all.q"), "rota config apply");
+
+    assert_mentions(cluster.run("qmod -d all.q '*@n1'"), "changed state of \"all.q@n1\" (disabled)");
+    cluster.run("qsub -b y sleep 600");
+    assert_eq!(cluster.run("squeue -h -o %r"), "PartitionDown");
+    cluster.run("qmod -e all.q");
+    cluster.await_output("squeue -h -o '%T %N'", "RUNNING n2");
+    cluster.run("qmod -sj 1");
+    cluster.await_state("1", "SUSPENDED");
+    cluster.run("qmod -usj 1");
+    cluster.await_state("1", "RUNNING");
+    cluster.run("qmod -e all.q@n1 && qmod -d all.q@n2 && qmod -rj 1");
+    cluster.await_output("squeue -h -o '%T %N'", "RUNNING n1");
+}
+
+#[test]
+fn qrsh_runs_a_command_in_a_new_job_or_on_a_host_of_the_present_one() {
+    let cluster = start();
+    let ran = cluster.try_run("echo piped | qrsh -pe smp 2 -l h_rt=60 'cat; echo $NSLOTS $JOB_ID; exit 4'");
+    assert_eq!((ran.code, &*ran.stdout), (4, "piped\n2 1"));
+    assert_eq!(cluster.run("echo 'echo $JOB_NAME' | qlogin"), "QLOGIN");
+    assert_eq!(cluster.run("echo piped | qrsh -nostdin -noshell sh -c 'cat; echo \"a  b\"'"), "a  b");
+    let inherit =
+        "qrsh -inherit -nostdin -V n2 'echo $HOSTNAME $JOB_ID'; qrsh -inherit n3 true 2>/dev/null || echo refused";
+    cluster.write("job", inherit);
+    cluster.run("qsub -sync y -cwd -o out -pe wide 2 job");
+    assert_eq!(cluster.read("out"), "n2 4\nrefused");
 }

@@ -1,7 +1,7 @@
 //! The commands of Torque and PBS Pro.
 
 use super::{TWO_NODES, json, words};
-use crate::harness::Cluster;
+use crate::harness::{Cluster, assert_mentions};
 
 #[test]
 fn a_torque_job_has_its_nodes_variables_and_two_files() {
@@ -126,4 +126,61 @@ fn every_task_of_a_scattered_array_is_shown_with_the_whole_list() {
     let id = cluster.submit(format!("--wait --array={list} --wrap true"));
     let ended = json(&cluster, format!("ROTA_QSUB_DIALECT=pbspro qstat -x -f -F json '{id}[]'"));
     assert_eq!(ended["Jobs"][format!("{id}[].lab")]["array_indices_submitted"], list);
+}
+
+#[test]
+fn qselect_prints_the_jobs_that_pass_every_test() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.run("for options in '-N small' '-h -N big -l ncpus=4,mem=2gb' '-h -t 1-2 -p -5'; do echo sleep 600 | qsub $options; done");
+    cluster.await_state("1", "RUNNING");
+    for (options, ids) in [
+        ("-u $(id -un)", "1.lab 2.lab 3[].lab"),
+        ("-s R", "1.lab"),
+        ("-s QH -l ncpus.gt.1,mem.ge.2gb", "2.lab"),
+        ("-h u -N big", "2.lab"),
+        ("-T -p .lt.0", "3[1].lab 3[2].lab"),
+        ("-N other", ""),
+    ] {
+        assert_eq!(cluster.run(format!("ids=$(qselect {options}) && echo \"$ids\" | xargs")), ids, "{options}");
+    }
+    assert_mentions(cluster.refused("qselect -N ''"), "is empty");
+}
+
+#[test]
+fn a_job_is_signalled_run_again_and_traced() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.write("job", "trap 'exit 7' USR1; touch ready-${SLURM_RESTART_COUNT:-0}; while :; do sleep 0.1; done");
+    cluster.run("qsub job");
+    cluster.await_file("ready-0");
+    cluster.run("qrerun 1.lab");
+    cluster.await_file("ready-1");
+    assert_eq!(cluster.try_run("qsig -s SIGUSR1 1.lab && rota wait 1").code, 7);
+    assert_eq!([cluster.try_run("qsig 1").code, cluster.try_run("qrerun 9").code], [35, 153]);
+
+    let trace = cluster.run("tracejob -v -n 3 1.lab");
+    for line in ["Job: 1.lab\n", "S    Job requeued at request of ", "S    Job started: on n", " Exit_status=7 "] {
+        assert_mentions(&trace, line);
+    }
+    assert_eq!(trace.matches("  A    user=").count(), 2);
+}
+
+#[test]
+fn pbsdsh_runs_a_program_on_the_slots_of_its_job() {
+    let cluster = Cluster::start(TWO_NODES);
+    let each = r#"for options in '' -u '-n 3' '-h n2' '-s -c 3' '-c 5'; do
+        pbsdsh $options -- sh -c 'echo $HOSTNAME:$PBS_NODENUM:$PBS_VNODENUM' | sort | xargs
+    done; pbsdsh -n 4 true; pbsdsh -u false 2>/dev/null"#;
+    cluster.write("job", each);
+    assert_eq!(cluster.try_run("qsub -l nodes=2:ppn=2 -j oe -o out job && rota wait 1").code, 1);
+    let lines = [
+        "n1:0:0 n1:0:1 n2:1:2 n2:1:3",
+        "n1:0:0 n2:1:2",
+        "n2:1:3",
+        "n2:1:2",
+        "n1:0:0 n1:0:1 n2:1:2",
+        "n1:0:0 n1:0:0 n1:0:1 n2:1:2 n2:1:3",
+        "pbsdsh: error: the job has the slots 0 to 3",
+    ];
+    assert_eq!(cluster.read("out"), lines.join("\n"));
+    assert_mentions(cluster.refused("pbsdsh true"), "only within a job");
 }

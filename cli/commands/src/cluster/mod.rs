@@ -110,6 +110,12 @@ impl Cluster {
         self.jobs(JobFilter { jobs: vec![job.clone()], ..JobFilter::default() }, Ended::Since(Moment::EPOCH))
     }
 
+    /// Also with the attempts after which it went back to the queue.
+    pub fn attempts(&self, job: &JobRef) -> Result<Vec<Job>> {
+        let filter = JobFilter { jobs: vec![job.clone()], ..JobFilter::default() };
+        self.jobs_with(filter, Ended::Since(Moment::EPOCH), Extras { earlier_attempts: true, ..Extras::default() })
+    }
+
     /// Gives the records of one array all its indices. Of a long list, not every task has them, but the first does.
     pub fn fill_in_ranges(&self, records: &mut [Job]) -> Result<()> {
         let ranges_of = |job: &Job| Some(job.spec.array.as_ref()?.ranges.clone()).filter(|ranges| !ranges.is_empty());

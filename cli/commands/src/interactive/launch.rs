@@ -22,6 +22,7 @@ use rota_proto::cpu_binding::Rule;
 use rota_proto::{CpuBinding, CpuLists, Done, Program, StepLaunch, TaskStream, convert, task_stream};
 use rota_system::process::terminal;
 
+use super::Shell;
 use crate::console;
 
 pub struct Plan {
@@ -110,7 +111,7 @@ impl Plan {
         Ok(Self { request, run, time_limit: None, launch, process, overrides, programs, command })
     }
 
-    pub fn of_shell(job: &Job, environment: &Environment, command: Vec<BString>) -> Self {
+    pub fn of_shell(job: &Job, environment: &Environment, shell: Shell) -> Self {
         let gpus = job.shares().first().map_or(0, |share| share.gpus.len() as u64);
         let request = StepRequest {
             name: "interactive".into(),
@@ -123,11 +124,14 @@ impl Plan {
         let launch = StepLaunch {
             environment: environment.encode(),
 
-            terminal: terminal::size(stdin().as_fd()).ok(),
+            terminal: terminal::size(stdin().as_fd()).ok().filter(|_| shell.wants_terminal),
             as_script: true,
             ..StepLaunch::default()
         };
-        let (run, process) = (RunOptions::default(), job.spec.launch.clone());
+        let (mut run, process) = (RunOptions::default(), job.spec.launch.clone());
+        if !shell.reads_stdin {
+            run.input = Route::None;
+        }
         Self {
             request,
             run,
@@ -136,7 +140,7 @@ impl Plan {
             process,
             overrides: Environment::default(),
             programs: None,
-            command,
+            command: shell.command,
         }
     }
 

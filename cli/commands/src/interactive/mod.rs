@@ -1,4 +1,4 @@
-//! The commands that stay with their job: `srun`, `rota run`, `salloc`, and the shell of `qsub -I`.
+//! The commands that stay with their job: `srun`, `rota run`, `salloc`, and the shell of `qsub -I` and `qrsh`.
 
 mod allocation;
 mod heterogeneous;
@@ -12,11 +12,12 @@ mod tunnel;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bstr::BString;
-use rota_dialects::Environment;
 use rota_dialects::slurm::{Options, Tool};
+use rota_dialects::{Caller, Environment};
 use rota_model::{Container, JobKind, JobSpec, JobState, Outcome};
 use rota_rpc::Client;
 
@@ -34,8 +35,25 @@ pub fn srun(arguments: Vec<OsString>) -> Result<ExitCode> {
 }
 
 pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
+    run_for(caller::current()?, tool, &caller::words(arguments))
+}
+
+/// Runs one task on each of `hosts`, which may repeat, within the present job and beside its other steps.
+pub fn run_on_hosts(hosts: &[&str], reads_stdin: bool, command: Vec<BString>) -> Result<ExitCode> {
     let caller = caller::current()?;
-    let options = Options::parse(tool, &caller, &caller::words(arguments))?;
+    ensure!(caller.environment.get("SLURM_JOB_ID").is_some(), "this works only within a job");
+    let options = [
+        format!("--ntasks={}", hosts.len()),
+        format!("--nodelist={}", hosts.join(",")),
+        format!("--input={}", if reads_stdin { "all" } else { "none" }),
+    ];
+    let fixed = ["--distribution=arbitrary", "--overlap", "--overcommit", "--cpu-bind=none", "--mpi=none", "--"];
+    let arguments = options.into_iter().map(BString::from).chain(fixed.map(BString::from)).chain(command);
+    run_for(caller, Tool::Srun, &arguments.collect::<Vec<_>>())
+}
+
+fn run_for(caller: Caller, tool: Tool, arguments: &[BString]) -> Result<ExitCode> {
+    let options = Options::parse(tool, &caller, arguments)?;
     options.warnings.iter().for_each(console::warn);
     let mut plan = Plan::of_srun(&options, &caller)?;
     let cluster = connect_through_agent()?;
@@ -80,14 +98,27 @@ pub fn run(tool: Tool, arguments: Vec<OsString>) -> Result<ExitCode> {
     })
 }
 
-/// Gets a job, and runs `command` or else the user's shell on its first node, in place of a script.
-pub fn shell(mut spec: JobSpec, environment: Environment, command: Vec<BString>) -> Result<ExitCode> {
+/// What runs on a job's first node in place of a script.
+pub struct Shell {
+    /// Empty is the user's shell.
+    pub command: Vec<BString>,
+    /// It gets one only if this command has one.
+    pub wants_terminal: bool,
+    pub reads_stdin: bool,
+    /// It fails in place of waiting its turn.
+    pub is_immediate: bool,
+}
+
+/// Gets a job, and runs `shell` in it.
+pub fn shell(mut spec: JobSpec, environment: Environment, shell: Shell) -> Result<ExitCode> {
     spec.kind = JobKind::Interactive;
     let cluster = connect_through_agent()?;
     cluster.block_on(async {
         let (client, mut signals) = (cluster.client(), Signals::catch()?);
-        let allocation = Allocation::acquire(client, vec![spec], Patience::default(), &mut signals).await?;
-        let plan = Plan::of_shell(&allocation.job, &environment, command);
+        let mut patience = Patience::default();
+        patience.at_most = shell.is_immediate.then_some(Duration::from_secs(5));
+        let allocation = Allocation::acquire(client, vec![spec], patience, &mut signals).await?;
+        let plan = Plan::of_shell(&allocation.job, &environment, shell);
         run_and_release(client, allocation, plan, None, &mut signals).await
     })
 }

@@ -1,4 +1,4 @@
-//! `qdel`, `qhold`, `qrls` and `qalter`.
+//! `qdel`, `qhold`, `qrls`, `qsig`, `qrerun` and `qalter`.
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -7,8 +7,10 @@ use anyhow::{Result, ensure};
 use rota_dialects::flags::{CommandSyntax, Flag, Style};
 use rota_dialects::qsub::{self, Site, ids};
 use rota_dialects::spelling::items;
-use rota_dialects::{array, flags};
-use rota_model::{Dialect, Indices, JobChange, JobFilter, JobRef, JobState, RefusalKind};
+use rota_dialects::{array, flags, signal};
+use rota_model::{
+    Dialect, Indices, JobChange, JobFilter, JobRef, JobState, RefusalKind, RequeueJob, Signal, SignalTarget,
+};
 
 use super::pbs::{FINISHED, UNKNOWN_JOB};
 use super::{Server, probe, syntax};
@@ -20,6 +22,11 @@ pub(super) const QDEL: CommandSyntax<Options> = syntax("qdel", Style::Pbs, JOBS,
 pub(super) const QHOLD: CommandSyntax<Options> =
     syntax("qhold", Style::Pbs, JOBS, "Keeps jobs from starting.", &[WHICH, HOLDING]);
 const QRLS: CommandSyntax<Options> = syntax("qrls", Style::Pbs, JOBS, "Lets held jobs start.", &[WHICH, HOLDING]);
+
+pub(super) const QSIG: CommandSyntax<Options> =
+    syntax("qsig", Style::Pbs, JOBS, "Sends a signal to running jobs.", &[WHICH, SIGNALLING]);
+pub(super) const QRERUN: CommandSyntax<Options> =
+    syntax("qrerun", Style::Pbs, JOBS, "Stops running jobs, and queues them again.", &[WHICH, RERUNNING]);
 
 const WHICH: &[Flag<Options>] = flags! { |o, v|
     "-t INDICES", "only these tasks of the arrays" => { o.tasks = array::indices(v)? };
@@ -39,8 +46,31 @@ const HOLDING: &[Flag<Options>] = flags! { |o, v|
     "-h TYPES", "u; with any other type it warns, since a job has only one hold" => { o.hold_types = v.string() };
 };
 
+const SIGNALLING: &[Flag<Options>] = flags! { |o, v|
+    "-s SIGNAL", "sent to every process, and TERM by default; for operators, also suspend and resume"
+        => { o.action = Some(signalling(v)?) };
+    "-a", "qsig never waits for the job" => (Moot);
+};
+
+const RERUNNING: &[Flag<Options>] = flags! { |o, v|
+    "-f", "a job on a silent node runs again once that node is given up" => (Ignored);
+    "-W force", "a job on a silent node runs again once that node is given up" => (Ignored);
+};
+
+fn signalling(word: &str) -> Result<JobChange> {
+    let number = match &*word.to_ascii_lowercase() {
+        "suspend" | "admin-suspend" => return Ok(JobChange::Suspend),
+        "resume" | "admin-resume" => return Ok(JobChange::Resume),
+        "0" | "null" | "signull" => 0,
+        _ => signal::parse(word)?,
+    };
+    Ok(JobChange::Signal(Signal { number, target: SignalTarget::All, step: None }))
+}
+
 #[derive(Default)]
 pub(super) struct Options {
+    /// In place of the command's usual one.
+    action: Option<JobChange>,
     tasks: Indices,
     users: Vec<String>,
     hold_types: String,
@@ -58,6 +88,14 @@ pub fn qrls(arguments: Vec<OsString>) -> Result<ExitCode> {
     change(&QRLS, arguments, JobChange::Release)
 }
 
+pub fn qsig(arguments: Vec<OsString>) -> Result<ExitCode> {
+    change(&QSIG, arguments, signalling("TERM")?)
+}
+
+pub fn qrerun(arguments: Vec<OsString>) -> Result<ExitCode> {
+    change(&QRERUN, arguments, JobChange::Requeue(RequeueJob::default()))
+}
+
 fn change(syntax: &CommandSyntax<Options>, arguments: Vec<OsString>, action: JobChange) -> Result<ExitCode> {
     let server = Server::connect(|_| probe(syntax, &arguments))?;
     let (options, operands) = caller::parse(syntax, arguments)?;
@@ -73,7 +111,9 @@ fn change(syntax: &CommandSyntax<Options>, arguments: Vec<OsString>, action: Job
         }
     }
 
-    let is_grid_engine = server.dialect == Dialect::GridEngine;
+    let action = options.action.unwrap_or(action);
+    let exists_in_grid_engine = matches!(action, JobChange::Cancel | JobChange::Hold | JobChange::Release);
+    let is_grid_engine = server.dialect == Dialect::GridEngine && exists_in_grid_engine;
     let filter =
         JobFilter { jobs: jobs.clone(), states: vec![JobState::Running, JobState::Suspended], ..JobFilter::default() };
     let running =

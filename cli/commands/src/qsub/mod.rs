@@ -12,9 +12,9 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
-pub use control::{qalter, qdel, qhold, qrls};
-pub use grid_engine::{qhost, qmod};
-pub use pbs::pbsnodes;
+pub use control::{qalter, qdel, qhold, qrerun, qrls, qsig};
+pub use grid_engine::{qacct::qacct, qconf::qconf, qhost, qlogin, qmod::qmod, qrsh};
+pub use pbs::{pbsdsh::pbsdsh, pbsnodes, qselect::qselect, tracejob::tracejob};
 use rota_dialects::flags::{Answer, CommandSyntax, Flag, Style};
 use rota_dialects::qsub::{DIALECTS, default_dialect};
 use rota_model::{Config, Dialect};

@@ -104,7 +104,7 @@ impl Options {
 
     fn clear(&mut self) {
         let (line, warnings) = (self.line, std::mem::take(&mut self.warnings));
-        *self = Self { line, warnings, ..Self::new(self.dialect, &self.caller, &self.arguments) };
+        *self = Self { line, warnings, ..self.afresh() };
     }
 
     /// Replaces a leading `~` or `$HOME`.

@@ -12,6 +12,7 @@ mod paths;
 mod pbs;
 mod process_memory;
 mod resources;
+mod session;
 mod shapes;
 #[cfg(test)]
 mod tests;
@@ -19,8 +20,10 @@ mod tests;
 use anyhow::{Result, ensure};
 use bstr::{BStr, BString, ByteSlice};
 pub use choice::{default_dialect, dialect_of, script_dialects};
-pub use resources::reference as resource_reference;
+pub use resources::{grid_engine_resources, reference as resource_reference};
 use rota_model::{ConditionKind, Config, Dialect, JobId, JobSpec, JobUpdate, Launch, Request};
+pub use session::{Session, session_syntax};
+pub use shapes::parallel_environments;
 
 use crate::flags::{CommandSyntax, Style};
 use crate::script::{self, Prefix, Script};
@@ -69,6 +72,8 @@ pub struct Options {
     /// Checks the request, and submits nothing.
     pub verify: bool,
     pub key: Option<String>,
+    /// For `qrsh` and `qlogin`.
+    pub session: Option<Session>,
 
     caller: Caller,
     arguments: Vec<BString>,
@@ -118,6 +123,7 @@ impl Options {
             quiet: false,
             verify: false,
             key: None,
+            session: None,
             caller: caller.clone(),
             arguments: arguments.into(),
             line: None,
@@ -141,10 +147,20 @@ impl Options {
         }
     }
 
+    /// The same call, before any option is read.
+    fn afresh(&self) -> Self {
+        let fresh = Self::new(self.dialect, &self.caller, &self.arguments);
+        match &self.session {
+            Some(session) => fresh.into_session(session.command),
+            None => fresh,
+        }
+    }
+
     fn read_call(&mut self) -> Result<()> {
         (self.line, self.is_soft) = (None, false);
         let arguments = self.arguments.clone();
-        let parsed = syntax(self.dialect).parse(self, &arguments)?;
+        let syntax = self.session.as_ref().map_or(syntax(self.dialect), |session| session_syntax(session.command));
+        let parsed = syntax.parse(self, &arguments)?;
         self.operands = parsed.operands;
         self.warnings.extend(parsed.warnings);
         if self.dialect == Dialect::PbsPro && arguments.iter().any(|word| word == "--") {
@@ -165,7 +181,7 @@ impl Options {
     /// Reads everything again, this time on top of the user's defaults and the script's directives.
     pub fn read_in_full(&mut self, script: Option<&Script>) -> Result<()> {
         let prefix = self.prefix.take();
-        *self = Self::new(self.dialect, &self.caller, &self.arguments);
+        *self = self.afresh();
         self.read_defaults()?;
         if let Some(script) = script {
             self.read_directives(script, prefix.clone().or(self.prefix.clone()))?;

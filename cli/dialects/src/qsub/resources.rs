@@ -1,5 +1,6 @@
 //! What `-l NAME=VALUE` asks for: the names that each dialect knows, and those that a site adds.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -104,6 +105,31 @@ const OF_SITES: Names = &[("flag", Kind::Flag), ("text", Kind::Text), ("cwd", Ki
 
 fn names(dialect: Dialect) -> Names {
     if dialect == Dialect::GridEngine { GRID_ENGINE } else { PBS }
+}
+
+/// What `-l` heeds at this site: each name, with Grid Engine's word for its type, and whether jobs use it up.
+pub fn grid_engine_resources(config: &Config) -> BTreeMap<&str, (&'static str, bool)> {
+    let typed = |kind: Kind| match kind {
+        Kind::Memory(_) | Kind::ProcessMemory(_) => Some(("MEMORY", true)),
+        Kind::Shape(_) | Kind::Gpus(_) => Some(("INT", true)),
+        Kind::Time | Kind::SoftTime => Some(("TIME", false)),
+        Kind::Hosts => Some(("HOST", false)),
+        Kind::Exclusive | Kind::Flag | Kind::SubmitDirectory => Some(("BOOL", false)),
+        Kind::Ignored(_) => None,
+        _ => Some(("STRING", false)),
+    };
+    let each = |table: Names| table.iter().flat_map(|(names, kind)| names.split(' ').map(|name| (name, *kind)));
+    let mut all = BTreeMap::new();
+    all.extend(config.nodes.iter().flat_map(|group| &group.features).map(|name| (&**name, ("BOOL", false))));
+    let counted = config.nodes.iter().flat_map(|group| group.counters.keys()).chain(config.licences.keys());
+    all.extend(counted.map(|name| (&**name, ("INT", true))));
+    all.extend(each(GRID_ENGINE).filter_map(|(name, kind)| Some((name, typed(kind)?))));
+    for (name, resource) in &config.qsub.resources {
+        let of_site = each(OF_SITES).find(|(word, _)| *word == resource.means).and_then(|(_, kind)| typed(kind));
+        let meant = of_site.or(all.get(&*resource.means).copied());
+        all.insert(name, meant.unwrap_or(("INT", true)));
+    }
+    all
 }
 
 /// A Markdown table of the names that a dialect knows.

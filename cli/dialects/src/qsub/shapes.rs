@@ -162,10 +162,7 @@ impl Options {
         let (Dialect::GridEngine, Some((pattern, slots))) = (self.dialect, self.slots.clone()) else {
             return Ok(());
         };
-        let declared =
-            site.config.into_iter().flat_map(|it| &it.qsub.environments).map(|(name, it)| (&**name, it.clone()));
-        let usual = ENVIRONMENTS.map(|(name, rule)| (name, ParallelEnvironment { rule, ..Default::default() }));
-        let known: Vec<_> = declared.chain(usual).collect();
+        let known = parallel_environments(site.config);
         let (name, environment) = match known.iter().find(|(name, _)| hostlist::matches(&pattern, name)) {
             Some((name, environment)) => (*name, environment.clone()),
             None if site.config.is_none() => {
@@ -184,6 +181,13 @@ impl Options {
         self.launch.parallel_environment = name.into();
         Ok(())
     }
+}
+
+/// The site's own come first, and hide a usual one of the same name.
+pub fn parallel_environments(config: Option<&rota_model::Config>) -> Vec<(&str, ParallelEnvironment)> {
+    let declared = config.into_iter().flat_map(|it| &it.qsub.environments).map(|(name, it)| (&**name, it.clone()));
+    let usual = ENVIRONMENTS.map(|(name, rule)| (name, ParallelEnvironment { rule, ..Default::default() }));
+    declared.chain(usual).collect()
 }
 
 fn parts(resource: &Resource, read: impl FnMut(&str) -> Result<TaskGroup>) -> Result<Vec<TaskGroup>> {

@@ -147,6 +147,19 @@ struct Tasks {
 struct TaskElement {
     #[serde(rename = "JAT_task_number")]
     jat_task_number: u32,
+    #[serde(rename = "JAT_start_time")]
+    jat_start_time: u64,
+}
+
+#[derive(Serialize)]
+struct Queues<'a> {
+    destin_ident_list: Vec<QueueElement<'a>>,
+}
+
+#[derive(Serialize)]
+struct QueueElement<'a> {
+    #[serde(rename = "QR_name")]
+    name: &'a str,
 }
 
 #[derive(Serialize)]
@@ -169,6 +182,10 @@ struct JobElement<'a> {
     jb_uid: u32,
     #[serde(rename = "JB_account")]
     jb_account: &'a str,
+    #[serde(rename = "JB_project")]
+    jb_project: Option<&'a str>,
+    #[serde(rename = "JB_hard_queue_list")]
+    jb_hard_queue_list: Queues<'a>,
     #[serde(rename = "JB_hard_resource_list")]
     jb_hard_resource_list: Requests,
     #[serde(rename = "JB_job_name")]
@@ -179,14 +196,21 @@ struct JobElement<'a> {
     jb_cwd: String,
     #[serde(rename = "JB_pe")]
     jb_pe: Option<&'a str>,
+    /// Readers take a job that has this for running, even if it is empty.
     #[serde(rename = "JB_ja_tasks")]
-    jb_ja_tasks: Tasks,
+    jb_ja_tasks: Option<Tasks>,
 }
 
 fn element(records: &[Job]) -> JobElement<'_> {
     let (job, spec) = (&records[0], &records[0].spec);
-    let tasks = records.iter().filter(|record| record.allocation.is_some());
-    let tasks = tasks.map(|it| TaskElement { jat_task_number: it.indices().first().unwrap_or(1) });
+    let started = |it: &Job| {
+        Some(TaskElement {
+            jat_task_number: it.indices().first().unwrap_or(1),
+            jat_start_time: it.started()?.as_secs(),
+        })
+    };
+    let tasks: Vec<_> = records.iter().filter_map(started).collect();
+    let queues = job.partitions().iter().map(|name| QueueElement { name });
     let requests = resources(job).into_iter().filter_map(|it| {
         it.split_once('=').map(|(name, value)| RequestElement { ce_name: name.into(), ce_stringval: value.into() })
     });
@@ -196,12 +220,14 @@ fn element(records: &[Job]) -> JobElement<'_> {
         jb_owner: &job.user.name,
         jb_uid: job.user.uid.0,
         jb_account: spec.account_name(),
+        jb_project: spec.account.as_deref(),
+        jb_hard_queue_list: Queues { destin_ident_list: queues.collect() },
         jb_hard_resource_list: Requests { qstat_l_requests: requests.collect() },
         jb_job_name: &spec.name,
         jb_script_file: spec.launch.command.to_str_lossy().into(),
         jb_cwd: job.work_dir().to_string_lossy().into(),
         jb_pe: environment(job).map(|(name, _)| name),
-        jb_ja_tasks: Tasks { ulong_sublist: tasks.collect() },
+        jb_ja_tasks: (!tasks.is_empty()).then_some(Tasks { ulong_sublist: tasks }),
     }
 }
 

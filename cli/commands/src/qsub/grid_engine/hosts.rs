@@ -55,7 +55,7 @@ const COLUMNS: &[Column] = &[
     ("SWAPUS", "swap_used", 7, |_| "-".into()),
 ];
 
-fn size(Bytes(bytes): Bytes) -> String {
+pub(super) fn size(Bytes(bytes): Bytes) -> String {
     let (unit, letter) = if bytes >= GIB { (GIB, 'G') } else { (MIB, 'M') };
     format!("{:.1}{letter}", bytes as f64 / unit as f64)
 }
@@ -114,7 +114,7 @@ pub fn qhost(arguments: Vec<OsString>) -> Result<ExitCode> {
         options.write_extras(&mut out, node)?;
         for job in jobs.iter().filter(|job| node.jobs.contains(&job.id)) {
             write!(out, "   ")?;
-            write_job(&mut out, job, &format!("{} {}", queue(job), tasks(job).unwrap_or_default()))?;
+            write_job(&mut out, job, false, &format!("{} {}", queue(job), tasks(job).unwrap_or_default()))?;
         }
     }
     out.flush()?;

@@ -1,8 +1,12 @@
-//! `qstat`, `qhost` and `qmod`, as Grid Engine prints them.
+//! `qstat` as Grid Engine prints it, and the commands that only Grid Engine has.
 
 mod details;
-mod errors;
+mod elements;
 mod hosts;
+pub(super) mod qacct;
+pub(super) mod qconf;
+pub(super) mod qmod;
+mod sessions;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -11,7 +15,7 @@ use std::iter::once;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-pub use errors::qmod;
+use elements::JobElement;
 
 #[cfg(test)]
 pub(super) use hosts::SYNTAX as QHOST;
@@ -21,7 +25,7 @@ use rota_dialects::flags::{CommandSyntax, Flag, Style};
 use rota_model::text::printable;
 use rota_model::{ArrayTasks, Job, JobFilter, JobState, Moment, Node, hostlist};
 use rota_submit::receipt::stepped_ranges;
-use serde::Serialize;
+pub use sessions::{qlogin, qrsh};
 
 use super::{Server, syntax, xml};
 use crate::cluster::Ended;
@@ -40,8 +44,8 @@ const OPTIONS: &[Flag<Options>] = flags! { |o, v|
     "-r", "also each job's full name and request" => { o.with_request = true };
     "-xml", "prints XML" => { o.xml = true };
     "-ne", "with -f, leaves out idle nodes" => { o.only_busy = true };
-    "-ext", "rota has no tickets" => (Ignored);
-    "-pri", "rota has no tickets" => (Ignored);
+    "-ext", "also each job's account, as its project; rota has no tickets" => { o.is_extended = true };
+    "-urg, -pri", "a priority has no such parts, so they add no column; sprio shows its own" => (Moot);
     "-t", "a job has one line, with its first node" => (Ignored);
 };
 
@@ -59,6 +63,7 @@ pub(super) struct Options {
     by_queue: bool,
     unfold: bool,
     with_request: bool,
+    is_extended: bool,
     xml: bool,
     only_busy: bool,
 }
@@ -77,7 +82,8 @@ pub(super) fn qstat(server: &Server, arguments: Vec<OsString>) -> Result<ExitCod
     } else if options.full {
         options.write_by_node(&mut out, &options.jobs(server)?, &server.cluster.nodes()?.nodes)?;
     } else if let jobs @ [_, ..] = &options.jobs(server)?[..] {
-        writeln!(out, "{HEADING}\n{}", "-".repeat(HEADING.len() - 1))?;
+        let heading = HEADING.replace("state", if options.is_extended { "project          state" } else { "state" });
+        writeln!(out, "{heading}\n{}", "-".repeat(heading.len() - 1))?;
         options
             .lines(jobs)
             .try_for_each(|job| options.write_job(&mut out, &job, &format!("{:30.30} ", queue(&job))))?;
@@ -134,7 +140,7 @@ impl Options {
         for (name, has_started) in [("queue_info", true), ("job_info", false)] {
             let lines = self.lines(jobs.iter().filter(|job| job.allocation.is_some() == has_started));
             write!(out, "\n  <{name}>")?;
-            xml::write_each(out, "job_list", lines.map(|job| as_element(&job)), Some(2))?;
+            xml::write_each(out, "job_list", lines.map(|job| JobElement::new(&job, self)), Some(2))?;
             write!(out, "\n  </{name}>")?;
         }
         writeln!(out, "\n</job_info>")
@@ -146,7 +152,12 @@ impl Options {
     }
 
     fn write_job(&self, out: &mut impl Write, job: &Job, queue: &str) -> io::Result<()> {
-        write_job(out, job, &format!("{queue}{:5} {:7}", slots(job), tasks(job).unwrap_or_default()))?;
+        write_job(
+            out,
+            job,
+            self.is_extended,
+            &format!("{queue}{:5} {:7}", slots(job), tasks(job).unwrap_or_default()),
+        )?;
         if self.with_request {
             writeln!(out, "       Full jobname:     {}", printable(&job.spec.name))?;
             details::environment(job)
@@ -188,52 +199,13 @@ impl Options {
 }
 
 /// The columns that every table of jobs begins with, and then `rest`.
-fn write_job(out: &mut impl Write, job: &Job, rest: &str) -> io::Result<()> {
+fn write_job(out: &mut impl Write, job: &Job, with_project: bool, rest: &str) -> io::Result<()> {
     let name = printable(&job.spec.name).replace(char::is_whitespace, "_");
     let since = clock::written(since(job), "%m/%d/%Y %T").unwrap_or_default();
     let (id, user) = (job.submission_id(), &job.user.name);
-    writeln!(out, "{id:7} {:.5} {name:10.10} {user:12} {:5} {since} {rest}", priority(job), state(job))
-}
-
-#[derive(Serialize)]
-struct JobElement {
-    #[serde(rename = "@state")]
-    phase: &'static str,
-    #[serde(rename = "JB_job_number")]
-    jb_job_number: u64,
-    #[serde(rename = "JAT_prio")]
-    jat_prio: String,
-    #[serde(rename = "JB_name")]
-    jb_name: String,
-    #[serde(rename = "JB_owner")]
-    jb_owner: String,
-    state: &'static str,
-    #[serde(rename = "JAT_start_time")]
-    jat_start_time: Option<String>,
-    #[serde(rename = "JB_submission_time")]
-    jb_submission_time: Option<String>,
-    queue_name: String,
-    slots: u64,
-    tasks: Option<String>,
-}
-
-fn as_element(job: &Job) -> JobElement {
-    let has_started = job.allocation.is_some();
-    let since = clock::written(since(job), "%FT%T");
-    let (start_time, submission_time) = if has_started { (since, None) } else { (None, since) };
-    JobElement {
-        phase: if has_started { "running" } else { "pending" },
-        jb_job_number: job.submission_id().0,
-        jat_prio: format!("{:.5}", priority(job)),
-        jb_name: job.spec.name.clone(),
-        jb_owner: job.user.name.clone(),
-        state: state(job),
-        jat_start_time: start_time,
-        jb_submission_time: submission_time,
-        queue_name: queue(job),
-        slots: slots(job),
-        tasks: tasks(job),
-    }
+    let project = job.spec.account.as_deref().unwrap_or("NA").replace(char::is_whitespace, "_");
+    let project = if with_project { format!("{project:16} ") } else { String::new() };
+    writeln!(out, "{id:7} {:.5} {name:10.10} {user:12} {project}{:5} {since} {rest}", priority(job), state(job))
 }
 
 fn state(job: &Job) -> &'static str {

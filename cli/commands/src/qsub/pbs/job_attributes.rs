@@ -3,7 +3,7 @@
 use rota_dialects::dependency;
 use rota_dialects::time::hours_clock;
 use rota_model::request::{GPU, MEMORY};
-use rota_model::{Bytes, Dialect, Hold, Indices, Job, JobKind, TaskGroup};
+use rota_model::{Bytes, Dialect, Hold, Indices, Job, JobKind, Outcome, TaskGroup};
 use serde::Serialize;
 
 use super::listed_job::ListedJob;
@@ -89,10 +89,7 @@ impl ListedJob {
         let (spec, launch, usage) = (&job.spec, &job.spec.launch, job.used());
         let ran = self.has_started();
         let path = |stream| format!("{}:{}", launch.submit_host, job.path(stream).display());
-        let status = job.outcome.as_ref().filter(|_| job.state.has_ended() && ran).map(|outcome| match outcome {
-            outcome if outcome.signal != 0 => 256 + outcome.signal,
-            outcome => outcome.exit_status().into(),
-        });
+        let status = job.outcome.as_ref().filter(|_| job.state.has_ended() && ran).map(exit_status);
         let conditions: Vec<_> = spec.conditions().iter().map(dependency::write).collect();
         let (indices, index) = match self.counts {
             Some(_) => (spec.array.as_ref().and_then(|it| it.indices().ok()).filter(|it| !it.is_empty()), None),
@@ -164,6 +161,10 @@ impl ListedJob {
             job_array_id,
         }
     }
+}
+
+pub fn exit_status(outcome: &Outcome) -> i32 {
+    if outcome.signal != 0 { 256 + outcome.signal } else { outcome.exit_status().into() }
 }
 
 /// Puts `value` in the first place for PBS Pro, and in the second for Torque.

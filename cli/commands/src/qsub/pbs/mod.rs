@@ -1,10 +1,13 @@
-//! `qstat` and `pbsnodes`, as Torque and PBS Pro print them.
+//! `qstat` as Torque and PBS Pro print it, and the commands that only they have.
 
 mod job_attributes;
 mod listed_job;
 mod nodes;
+pub(super) mod pbsdsh;
+pub(super) mod qselect;
 mod queues;
 mod tables;
+pub(super) mod tracejob;
 
 use std::cell::RefCell;
 use std::ffi::OsString;
