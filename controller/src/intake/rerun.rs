@@ -52,6 +52,7 @@ impl Intake {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Call<'a> {
     state: &'a State,
     history: &'a History,

@@ -98,7 +98,9 @@ fn one_large_node_does_not_hide_that_slots_multiply_memory() {
 #[test]
 fn qacct_has_a_record_for_each_run_and_sums_them_up() {
     let cluster = start();
-    cluster.try_run("qsub -sync y -N sweep -P lab -t 1-2 -b y 'exit $SGE_TASK_ID'; qsub -h -N gone -b y true");
+    cluster.try_run(
+        "qsub -v HOME -cwd -sync y -N sweep -P lab -t 1-2 -b y 'exit $SGE_TASK_ID'; qsub -h -N gone -b y true",
+    );
     let fields =
         |options: &str, names: &str| cluster.run(format!("qacct {options} | awk '/^({names}) /{{print $2}}' | xargs"));
     assert_eq!(fields("-j 1 -t 2", "project|jobnumber|taskid|failed|exit_status"), "lab 1 2 0 2");
@@ -116,7 +118,7 @@ fn qacct_has_a_record_for_each_run_and_sums_them_up() {
 #[test]
 fn the_xml_of_qstat_has_what_portals_read() {
     let cluster = start();
-    cluster.run("qsub -h -P lab -l h_rt=600 -b y sleep 600");
+    cluster.run("qsub -v HOME -cwd -h -P lab -l h_rt=600 -b y sleep 600");
     let listed = cluster.try_run("qstat -ext -urg -xml -r -u '*'");
     assert_eq!(listed.stderr, "");
     for element in ["<JB_project>lab<", "<hard_request name=\"h_rt\">600<", "<hard_req_queue>all.q<"] {
@@ -142,7 +144,7 @@ fn qconf_lists_and_qmod_changes() {
     assert_mentions(cluster.refused("qconf -mq all.q"), "rota config apply");
 
     assert_mentions(cluster.run("qmod -d all.q '*@n1'"), "changed state of \"all.q@n1\" (disabled)");
-    cluster.run("qsub -b y sleep 600");
+    cluster.run("qsub -v HOME -cwd -b y sleep 600");
     assert_eq!(cluster.run("squeue -h -o %r"), "PartitionDown");
     cluster.run("qmod -e all.q");
     cluster.await_output("squeue -h -o '%T %N'", "RUNNING n2");
@@ -157,13 +159,13 @@ fn qconf_lists_and_qmod_changes() {
 #[test]
 fn qrsh_runs_a_command_in_a_new_job_or_on_a_host_of_the_present_one() {
     let cluster = start();
-    let ran = cluster.try_run("echo piped | qrsh -pe smp 2 -l h_rt=60 'cat; echo $NSLOTS $JOB_ID; exit 4'");
+    let ran = cluster.try_run("echo piped | qrsh -v HOME -pe smp 2 -l h_rt=60 'cat; echo $NSLOTS $JOB_ID; exit 4'");
     assert_eq!((ran.code, &*ran.stdout), (4, "piped\n2 1"));
-    assert_eq!(cluster.run("echo 'echo $JOB_NAME' | qlogin"), "QLOGIN");
-    assert_eq!(cluster.run("echo piped | qrsh -nostdin -noshell sh -c 'cat; echo \"a  b\"'"), "a  b");
+    assert_eq!(cluster.run("echo 'echo $JOB_NAME' | qlogin -v HOME"), "QLOGIN");
+    assert_eq!(cluster.run("echo piped | qrsh -v HOME -nostdin -noshell sh -c 'cat; echo \"a  b\"'"), "a  b");
     let inherit =
         "qrsh -inherit -nostdin -V n2 'echo $HOSTNAME $JOB_ID'; qrsh -inherit n3 true 2>/dev/null || echo refused";
     cluster.write("job", inherit);
-    cluster.run("qsub -sync y -cwd -o out -pe wide 2 job");
+    cluster.run("qsub -v HOME -sync y -cwd -o out -pe wide 2 job");
     assert_eq!(cluster.read("out"), "n2 4\nrefused");
 }

@@ -1,4 +1,6 @@
 //! The commands of Torque and PBS Pro.
+//!
+//! A job that may be killed as it starts has `-v HOME`. In the tester's own profile, it could leave a lock behind.
 
 use super::{TWO_NODES, json, words};
 use crate::harness::{Cluster, assert_mentions};
@@ -69,7 +71,7 @@ fn every_dialect_controls_the_others_jobs() {
     );
     assert_eq!(cluster.state(&id), "CANCELLED");
     assert_eq!(cluster.try_run("qdel 99").code, 153);
-    cluster.run("echo 'sleep 600' | qsub -o /dev/null -j oe && scancel --name=STDIN");
+    cluster.run("echo 'sleep 600' | qsub -v HOME -o /dev/null -j oe && scancel --name=STDIN");
     cluster.await_output("qstat", "");
 }
 
@@ -131,7 +133,7 @@ fn every_task_of_a_scattered_array_is_shown_with_the_whole_list() {
 #[test]
 fn qselect_prints_the_jobs_that_pass_every_test() {
     let cluster = Cluster::start(TWO_NODES);
-    cluster.run("for options in '-N small' '-h -N big -l ncpus=4,mem=2gb' '-h -t 1-2 -p -5'; do echo sleep 600 | qsub $options; done");
+    cluster.run("for options in '-N small' '-h -N big -l ncpus=4,mem=2gb' '-h -t 1-2 -p -5'; do echo sleep 600 | qsub -v HOME $options; done");
     cluster.await_state("1", "RUNNING");
     for (options, ids) in [
         ("-u $(id -un)", "1.lab 2.lab 3[].lab"),
@@ -150,7 +152,7 @@ fn qselect_prints_the_jobs_that_pass_every_test() {
 fn a_job_is_signalled_run_again_and_traced() {
     let cluster = Cluster::start(TWO_NODES);
     cluster.write("job", "trap 'exit 7' USR1; touch ready-${SLURM_RESTART_COUNT:-0}; while :; do sleep 0.1; done");
-    cluster.run("qsub job");
+    cluster.run("qsub -v HOME -d . job");
     cluster.await_file("ready-0");
     cluster.run("qrerun 1.lab");
     cluster.await_file("ready-1");
@@ -171,7 +173,7 @@ fn pbsdsh_runs_a_program_on_the_slots_of_its_job() {
         pbsdsh $options -- sh -c 'echo $HOSTNAME:$PBS_NODENUM:$PBS_VNODENUM' | sort | xargs
     done; pbsdsh -n 4 true; pbsdsh -u false 2>/dev/null"#;
     cluster.write("job", each);
-    assert_eq!(cluster.try_run("qsub -l nodes=2:ppn=2 -j oe -o out job && rota wait 1").code, 1);
+    assert_eq!(cluster.try_run("qsub -v HOME -l nodes=2:ppn=2 -j oe -o out job && rota wait 1").code, 1);
     let lines = [
         "n1:0:0 n1:0:1 n2:1:2 n2:1:3",
         "n1:0:0 n2:1:2",

@@ -78,11 +78,14 @@ fn jobs_that_never_started_wait_for_their_parents_again() {
 #[test]
 fn a_crontab_is_installed_listed_edited_and_removed() {
     let cluster = Cluster::start(TWO_NODES);
-    let table = "WORD=hello\n#SCRON -J greet -t 5\n30 2 29 2 * echo $WORD >>greeted; exit 3\n0 0 29 feb * true";
+    let table = &format!(
+        "HOME={}\nWORD=hello\n#SCRON -J greet -t 5\n30 2 29 2 * echo $WORD >>greeted; exit 3\n0 0 29 feb * true",
+        cluster.path("").display()
+    );
     cluster.write("table", table);
     assert_mentions(cluster.refused("scrontab -l"), "there is no crontab");
     cluster.run("TZ='<+03>-3' scrontab table");
-    assert_eq!(cluster.run("scrontab -l"), table);
+    assert_eq!(cluster.run("scrontab -l"), *table);
     let begin = || cluster.run("squeue -h -j 1 -O EligibleTime:30").trim()[4..].to_owned();
     assert_eq!(begin(), "-02-28T23:30:00");
 
