@@ -44,7 +44,7 @@ fn a_job_that_has_just_ended_is_requeued_under_its_id() {
     }
     cluster.run("scontrol requeue 2 && rota wait 2 && scontrol requeuehold 2");
     assert_eq!((cluster.read("again"), cluster.state("2")), ("run 0\nrun 1".into(), "PENDING".into()));
-    assert_eq!(cluster.run("sacct -nXP -o JobName,State"), "before|COMPLETED\nagain|PENDING\nafter|COMPLETED");
+    assert_eq!(cluster.run("sacct -nXP -j 1,2,3 -o JobName,State"), "before|COMPLETED\nagain|PENDING\nafter|COMPLETED");
     assert_eq!(cluster.run("sacct -nXPD -j 1,2 -o Restarts | xargs"), "0 0 1 2");
 
     assert_eq!(
