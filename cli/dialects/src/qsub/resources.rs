@@ -1,8 +1,5 @@
 //! What `-l NAME=VALUE` asks for: the names that each dialect knows, and those that a site adds.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
-
 use anyhow::{Context, Result, bail, ensure};
 use rota_model::request::{GPU, MEMORY};
 use rota_model::{
@@ -10,7 +7,7 @@ use rota_model::{
 };
 
 use super::{Options, Site};
-use crate::quantity::{self, SCOPES, Units, number, scope_name, scoped};
+use crate::quantity::{self, SCOPES, Units, number, scoped};
 use crate::slurm::resources::{counters, warn_of_little_memory};
 use crate::spelling::{choose, items, suggestion, yes_or_no};
 use crate::time;
@@ -49,7 +46,7 @@ pub(super) enum Kind {
     Ignored(&'static str),
 }
 
-type Names = &'static [(&'static str, Kind)];
+pub(super) type Names = &'static [(&'static str, Kind)];
 
 const CPU_TIME: Kind = Kind::Ignored("rota limits the time on the clock, not CPU time");
 const NODE_FACT: Kind = Kind::Ignored("nodes are chosen by their features and their free resources");
@@ -85,7 +82,7 @@ const PBS: Names = &[
     ("arch opsys", NODE_FACT),
 ];
 
-const GRID_ENGINE: Names = &[
+pub(super) const GRID_ENGINE: Names = &[
     ("slots s", Kind::Shape("so many slots on one host, unless -pe is given")),
     ("h_vmem s_vmem h_rss s_rss h_data s_data", Kind::Memory(Scope::Task)),
     ("mem_free mf m_mem_free virtual_free vf mem memory", Kind::Memory(Scope::Task)),
@@ -101,67 +98,10 @@ const GRID_ENGINE: Names = &[
 ];
 
 /// What a site can say that one of its own names means, besides a name of the dialect.
-const OF_SITES: Names = &[("flag", Kind::Flag), ("text", Kind::Text), ("cwd", Kind::SubmitDirectory)];
+pub(super) const OF_SITES: Names = &[("flag", Kind::Flag), ("text", Kind::Text), ("cwd", Kind::SubmitDirectory)];
 
-fn names(dialect: Dialect) -> Names {
+pub(super) fn names(dialect: Dialect) -> Names {
     if dialect == Dialect::GridEngine { GRID_ENGINE } else { PBS }
-}
-
-/// What `-l` heeds at this site: each name, with Grid Engine's word for its type, and whether jobs use it up.
-pub fn grid_engine_resources(config: &Config) -> BTreeMap<&str, (&'static str, bool)> {
-    let typed = |kind: Kind| match kind {
-        Kind::Memory(_) | Kind::ProcessMemory(_) => Some(("MEMORY", true)),
-        Kind::Shape(_) | Kind::Gpus(_) => Some(("INT", true)),
-        Kind::Time | Kind::SoftTime => Some(("TIME", false)),
-        Kind::Hosts => Some(("HOST", false)),
-        Kind::Exclusive | Kind::Flag | Kind::SubmitDirectory => Some(("BOOL", false)),
-        Kind::Ignored(_) => None,
-        _ => Some(("STRING", false)),
-    };
-    let each = |table: Names| table.iter().flat_map(|(names, kind)| names.split(' ').map(|name| (name, *kind)));
-    let mut all = BTreeMap::new();
-    all.extend(config.nodes.iter().flat_map(|group| &group.features).map(|name| (&**name, ("BOOL", false))));
-    let counted = config.nodes.iter().flat_map(|group| group.counters.keys()).chain(config.licences.keys());
-    all.extend(counted.map(|name| (&**name, ("INT", true))));
-    all.extend(each(GRID_ENGINE).filter_map(|(name, kind)| Some((name, typed(kind)?))));
-    for (name, resource) in &config.qsub.resources {
-        let of_site = each(OF_SITES).find(|(word, _)| *word == resource.means).and_then(|(_, kind)| typed(kind));
-        let meant = of_site.or(all.get(&*resource.means).copied());
-        all.insert(name, meant.unwrap_or(("INT", true)));
-    }
-    all
-}
-
-/// A Markdown table of the names that a dialect knows.
-pub fn reference(dialect: Dialect) -> String {
-    let mut text = String::from("| resource | meaning |\n|---|---|\n");
-    for (names, kind) in names(dialect) {
-        let meaning = match kind {
-            Kind::Shape(help) => (*help).into(),
-            Kind::Memory(scope) => format!("resident memory, per {}", scope_name(*scope)),
-            Kind::ProcessMemory(limit) => {
-                format!("resident memory, per process; beside PBS Pro's mem, only each process's limit {limit}")
-            }
-            Kind::Software => "NAME[/VERSION][:N][+...]: licences; any other name gets a warning".into(),
-            Kind::Flag | Kind::Text | Kind::SubmitDirectory => continue,
-            Kind::Gpus(scope) => format!("GPUs, per {}", scope_name(*scope)),
-            Kind::Time => "the time limit".into(),
-            Kind::SoftTime => {
-                "SIGUSR1 after this time; without a longer h_rt, SIGKILL follows after `kill_wait`".into()
-            }
-            Kind::Hosts => "hosts, with * and ? and joined by \\|; after !, hosts to avoid".into(),
-            Kind::Features => "features of the nodes".into(),
-            Kind::Queue => "the partition".into(),
-            Kind::Exclusive => "whole nodes".into(),
-            Kind::Licences => "NAME[:N][+...]: licences and counters, per job".into(),
-            Kind::Reservation => "runs in this reservation".into(),
-            Kind::Qos => "recorded and shown".into(),
-            Kind::Nice => "runs later than jobs with a lower number".into(),
-            Kind::Ignored(why) => format!("Ignored with a warning: {why}"),
-        };
-        let _ = writeln!(text, "| `{}` | {meaning} |", names.replace(' ', "`, `"));
-    }
-    text
 }
 
 /// A resource, once the site's names are looked up.
