@@ -9,7 +9,7 @@ use rota_model::{Moment, Requeue, Seconds};
 use rota_proto::{EndedJob, NEW_LEVEL, RerunJobsRequest};
 use rota_scheduler::{Admission, QueueBounds, check_deadline};
 use rota_state::command::{Action, Comeback, File, Rerun, Submit};
-use rota_state::{Hash, JobRefused, Packer, State};
+use rota_state::{Hash, JobRefused, Packer, SHORT_LIST, State};
 
 use super::parents::Parents;
 use super::submission::BYTES_PER_PART;
@@ -134,9 +134,8 @@ impl Call<'_> {
     }
 
     fn admit_job(&self, job: &Job, admission: &mut Admission, parents: &mut Parents) -> Result<JobSpec> {
-        let dependencies = job.spec.dependencies.clone().and_then(still_to_meet);
+        let dependencies = self.dependencies_of(job)?.and_then(still_to_meet);
         let cause = job.outcome.as_ref().and_then(|outcome| outcome.cause.as_ref());
-        // The tasks of an array leave a long list of conditions behind when they end.
         if dependencies.is_none() && matches!(cause, Some(Cause::DependencyNeverMet { .. })) {
             return Err(Error::WrongState(format!(
                 "the dependencies of job {} are not kept; submit it again",
@@ -149,6 +148,19 @@ impl Call<'_> {
         check_deadline(self.state, &spec, Moment::now())?;
         spec.dependencies.iter_mut().try_for_each(|dependencies| parents.check(dependencies, &[]))?;
         Ok(JobSpec { array: job.spec.array.clone(), ..spec })
+    }
+
+    /// A task leaves a long list of conditions behind when it ends. The record under its array's id keeps that.
+    fn dependencies_of(&self, job: &Job) -> Result<Option<Dependencies>> {
+        let (Self { state, history, .. }, array) = (*self, job.submission_id());
+        if job.spec.dependencies.is_some() || job.allocation.is_some() || job.id == array {
+            return Ok(job.spec.dependencies.clone());
+        }
+        let rest = match state.job(array) {
+            Some(rest) => Some(state.show(rest)),
+            None => history.job(array, state.header().history_length)?,
+        };
+        Ok(rest.and_then(|rest| rest.spec.dependencies).filter(|it| it.conditions.len() > SHORT_LIST))
     }
 }
 
