@@ -7,9 +7,10 @@ mod estimate;
 mod rehearsal;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use rota_model::{Job, JobId, Moment, PartitionName, Seconds, Turn};
-use rota_state::State;
+use rota_model::{AttemptId, Job, JobId, Moment, PartitionName, Seconds, Turn};
+use rota_state::{JobRecord, State};
 
 use self::rehearsal::Rehearsal;
 
@@ -21,6 +22,18 @@ pub struct Forecast {
     turns: Vec<(JobId, Turn)>,
     /// It knows of no later job.
     last_job: JobId,
+    /// What runs, and what the rehearsal has started.
+    pub runs: BTreeMap<AttemptId, ExpectedRun>,
+    /// Where the rehearsal has stopped with jobs left to start. `runs` lacks those.
+    pub rehearsed_until: Option<Moment>,
+}
+
+pub struct ExpectedRun {
+    /// With its allocation. A task that has yet to start may get another id.
+    pub job: Arc<JobRecord>,
+    pub end: Moment,
+    /// It was running when the forecast was made.
+    pub has_begun: bool,
 }
 
 /// The turns in the order in which they are found.
@@ -50,7 +63,12 @@ impl Forecast {
         turns.list.sort_by_key(|&(submission, turn)| (submission, turn.index));
         // A job that is preempted in the rehearsal starts twice.
         turns.list.dedup_by_key(|&mut (submission, turn)| (submission, turn.index));
-        Self { turns: first_and_last_of_each_wave(&turns.list), last_job: state.header().last_job_id }
+        Self {
+            turns: first_and_last_of_each_wave(&turns.list),
+            last_job: state.header().last_job_id,
+            rehearsed_until: (!rehearsal.is_stuck).then_some(rehearsal.now),
+            runs: rehearsal.runs,
+        }
     }
 
     pub fn knows(&self, submission: JobId) -> bool {

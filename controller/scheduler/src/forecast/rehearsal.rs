@@ -1,14 +1,14 @@
 //! Plays the queue forward on a copy of the state. Each job runs as long as is likely, and succeeds.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::time::Duration;
 
 use rota_model::{AttemptId, Ended, JobId, JobState, Moment, Outcome, Report};
 use rota_state::command::{Action, Entry, NodeReport};
 use rota_state::{Attempt, Class, State};
 
-use super::{HORIZON, Turns};
+use super::{ExpectedRun, HORIZON, Turns};
 use crate::pass::plan;
 use crate::prediction::likely_run;
 use crate::stages::victims::next_end_of_protection;
@@ -29,6 +29,7 @@ pub struct Rehearsal<'a> {
     pub state: State,
     pub now: Moment,
     pub ends: BinaryHeap<Reverse<End>>,
+    pub runs: BTreeMap<AttemptId, ExpectedRun>,
     /// Nothing more would start, however long it went on.
     pub is_stuck: bool,
     effort: usize,
@@ -44,8 +45,8 @@ pub struct End {
 impl<'a> Rehearsal<'a> {
     pub fn new(state: &'a State, now: Moment) -> Self {
         let now = now.max(state.header().now);
-        let mut rehearsal =
-            Self { original: state, state: state.clone(), now, ends: BinaryHeap::new(), is_stuck: false, effort: 0 };
+        let (ends, runs) = Default::default();
+        let mut rehearsal = Self { original: state, state: state.clone(), now, ends, runs, is_stuck: false, effort: 0 };
         state.ledger().attempts().filter(|it| !it.is_abandoned()).for_each(|it| rehearsal.play_nodes_of(it));
         rehearsal
     }
@@ -102,6 +103,9 @@ impl<'a> Rehearsal<'a> {
         if !interrupted.is_empty() {
             self.ends.retain(|Reverse(end)| !interrupted.contains(&end.attempt));
         }
+        for attempt in &interrupted {
+            self.runs.entry(*attempt).and_modify(|run| run.end = self.now);
+        }
         attempts.extend(interrupted);
         let is_settled = plan.decisions() == 0;
         self.effort += plan.takeovers.len() * (ledger.node_count() * EFFORT_PER_NODE + ledger.attempt_count());
@@ -137,6 +141,10 @@ impl<'a> Rehearsal<'a> {
         let latest = limit.map(|limit| started + limit).into_iter().chain(attempt.grace().map(|grace| grace.until));
         let at = latest.fold(at, Moment::min).max(self.now);
         self.ends.push(Reverse(End { at, attempt: attempt.id, at_the_latest: at + (at - self.now) / LATENESS }));
+        if let Some(job) = self.state.job(attempt.id.job) {
+            let has_begun = self.original.ledger().attempt(attempt.id).is_some();
+            self.runs.insert(attempt.id, ExpectedRun { job: job.clone(), end: at, has_begun });
+        }
     }
 
     /// Goes on to the next ends, or the next timer. Gives whether there is one, and a job left that it could start.

@@ -103,3 +103,20 @@ fn the_last_of_very_many_waves_or_begin_times_still_gets_its_start() {
     let array = world.submit("--array=1-24000 -t 10");
     assert_eq!(outlook(&world, array, Some(24_000)).1.map(|wait| (wait.0 + 1800) / 3600), Some(500));
 }
+
+#[test]
+fn a_forecast_tells_where_and_until_when_each_job_runs() {
+    let mut world = World::new("NodeName=n[1-2] CPUs=1 RealMemory=1024");
+    for options in ["-t 60 -w n1", "-t 120 -w n2", "-t 180"] {
+        world.submit(options);
+    }
+    let forecast = crate::Forecast::new(&world.state, world.now);
+    let from_now = |moment: rota_model::Moment| Seconds::from(moment - world.now);
+    let runs = forecast.runs.values().map(|run| {
+        let allocation = run.job.allocation().unwrap();
+        (allocation.shares[0].node.as_str(), from_now(allocation.started), from_now(run.end), run.has_begun)
+    });
+    let expected =
+        [("n1", hours(0), hours(1), true), ("n2", hours(0), hours(2), true), ("n1", hours(1), hours(4), false)];
+    assert_eq!((runs.collect::<Vec<_>>(), forecast.rehearsed_until), (expected.into(), None));
+}
