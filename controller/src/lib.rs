@@ -103,7 +103,7 @@ async fn serve(
     let (consensus, upkeep) = Consensus::start(&disk, dir, &founding, &credentials, mailer, &raft_runtime).await?;
     let agents_while_leading = watch::Sender::default();
     let service = Arc::new(Service::new(consensus.clone(), credentials.clone()));
-    let web = web::Web::new(service.clone());
+    let web = web::Web::new(service.clone(), dir);
     let (peers, connections) = raft::split_off_peers(connections, raft_runtime.clone());
     let peer_service = gate(&service, raft::service(consensus.clone()));
     let raft_server = rota_transport::server().add_service(peer_service.clone()).serve_with_incoming(peers);

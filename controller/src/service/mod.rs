@@ -3,6 +3,7 @@
 //! A method takes the caller's [`Claim`] and checks the right that it needs, so no front end can forget to. The front
 //! ends, `grpc` and `web`, only translate. A request comes as the API's message, and is read into the model here.
 
+mod accounts;
 mod cluster;
 mod configuration;
 mod delegation;
@@ -33,9 +34,11 @@ use rota_state::State;
 use rota_state::command::Action;
 use rota_transport::Credentials;
 
+pub use self::accounts::{AccountRow, LimitInUse};
 pub use self::identity::Claim;
+pub use self::past::{Lane, Stay, Stint};
 pub use self::search::{JOBS_PER_PAGE, Search, SearchedJobs};
-pub use self::viewer::Viewer;
+pub use self::viewer::{TaskCensus, Viewer};
 use crate::error::{Error, Result};
 use crate::intake::{Intake, once};
 use crate::raft::Consensus;

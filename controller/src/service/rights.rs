@@ -89,7 +89,7 @@ pub(super) async fn with_rights(state: &State, Identity { user, origin, ceiling 
 }
 
 /// Without an answer the call fails, since a rule may deny a group.
-async fn named_groups(state: &State, user: &User) -> Result<Vec<String>> {
+pub(super) async fn named_groups(state: &State, user: &User) -> Result<Vec<String>> {
     if !state.names_any_group() {
         return Ok(Vec::new());
     }

@@ -76,7 +76,7 @@ impl Service {
 }
 
 /// What is hashed is longer than a token's secret, so a key to the web page never passes for a token.
-fn web_key_digest(key: &str) -> Vec<u8> {
+pub fn web_key_digest(key: &str) -> Vec<u8> {
     digest(&SHA256, format!("a key that opens rota's web page only: {key}").as_bytes()).as_ref().into()
 }
 

@@ -1,17 +1,22 @@
 //! What the holder of a key to the web page may see. It is what any user sees, even for an administrator's key.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use rota_model::{Caller, Event, Explanation, JobRef, Moment, Node};
-use rota_state::State;
+use rota_model::policy::{Private, Resources};
+use rota_model::{Caller, Event, Explanation, IndexRange, Job, JobRef, JobState, Moment, Node, NodeList, Uid};
+use rota_scheduler::Survey;
+use rota_state::command::{Action, RevokeTokens};
+use rota_state::{Payer, State};
 use tokio::time::timeout;
 
 use super::cluster::READY_PATIENCE;
 use super::privacy::Privacy;
-use super::search::{Found, Search};
-use super::{Service, lookup, tokens};
+use super::{Service, lookup, rights, tokens};
 use crate::error::{Error, Result};
 use crate::replica::Replica;
+
+const MOST_ENDED_TASKS_COUNTED: usize = 100_000;
 
 /// A verified key, and the view of the state from which it is answered. Its methods read the disk, so call them within
 /// `readers::run`.
@@ -20,7 +25,15 @@ pub struct Viewer {
     /// There is no quorum, so the state is this controller's own copy.
     pub is_stale: bool,
     pub(super) caller: Caller,
-    replica: Arc<Replica>,
+    pub(super) replica: Arc<Replica>,
+}
+
+/// An array's tasks by their state.
+#[derive(Default)]
+pub struct TaskCensus {
+    pub by_state: BTreeMap<JobState, Vec<IndexRange>>,
+    /// Some of those that have ended were not read.
+    pub is_partial: bool,
 }
 
 impl Service {
@@ -38,11 +51,40 @@ impl Service {
             Err(refusal) => Err(refusal),
         }
     }
+
+    /// Signing out revokes the key, since the browser may have taken it to other controllers.
+    pub async fn sign_out(&self, key: &str) -> Result {
+        let Viewer { caller, .. } = self.viewer(key).await?;
+        let revoke = RevokeTokens { caller: caller.clone(), hashes: vec![tokens::web_key_digest(key)] };
+        self.commit(&caller, Action::RevokeTokens(revoke)).await
+    }
 }
 
 impl Viewer {
     pub fn user_name(&self) -> &str {
         &self.caller.user.name
+    }
+
+    pub fn uid(&self) -> Uid {
+        self.caller.user.uid
+    }
+
+    /// For what depends on their accounts. If the groups cannot be looked up, they only see less.
+    pub async fn with_groups(mut self) -> Self {
+        self.caller.rights.groups = rights::named_groups(&self.state, &self.caller.user).await.unwrap_or_default();
+        self
+    }
+
+    pub fn sees_only_own_jobs(&self) -> bool {
+        self.privacy().hides(Private::Jobs)
+    }
+
+    /// What their running jobs hold, and how many of their jobs wait.
+    pub fn own_load(&self) -> (Resources, u64) {
+        let payer = Payer::User(self.uid());
+        let held = self.state.load(&payer).map(|load| load.held.clone()).unwrap_or_default();
+        let waiting = self.state.queued(&payer).saturating_sub(held.jobs);
+        (held, waiting)
     }
 
     /// The latest come first.
@@ -55,19 +97,52 @@ impl Viewer {
         Ok(events.filter(|event| event.is_public() && self.privacy().shows_event(event)).take(count).cloned().collect())
     }
 
-    pub fn search_jobs(&self, search: &Search) -> Result<Found> {
-        Ok(search.run(self.privacy(), &self.replica.history)?)
+    pub fn nodes(&self) -> NodeList {
+        self.privacy().nodes(self.state.show_nodes(Moment::now()))
     }
 
-    pub fn nodes(&self) -> Vec<Node> {
-        self.privacy().nodes(self.state.show_nodes(Moment::now())).nodes
+    pub fn jobs_on(&self, node: &Node) -> impl Iterator<Item = Job> {
+        let records = node.jobs.iter().filter_map(|&id| self.state.job(id));
+        // A lost node still holds what its jobs have left behind.
+        let jobs = records.map(|job| self.state.show(job)).filter(|job| job.nodes().any(|name| *name == node.name));
+        jobs.filter_map(|job| self.privacy().job(job))
     }
 
-    fn privacy(&self) -> Privacy<'_> {
+    pub(super) fn privacy(&self) -> Privacy<'_> {
         Privacy { state: &self.state, caller: &self.caller }
     }
 
     pub fn explain(&self, reference: &JobRef) -> Result<Explanation> {
         lookup::explain(&self.state, &self.replica, &self.caller, reference)
+    }
+
+    /// The last `count` of the runs after which a job that they may see was requeued, oldest first.
+    pub fn earlier_attempts(&self, job: &Job, count: usize) -> Result<Vec<Job>> {
+        let mut latest = VecDeque::new();
+        for stored in self.replica.history.earlier_attempts(job.id, 0..self.state.header().history_length) {
+            latest.push_back(stored?.1);
+            if latest.len() > count {
+                latest.pop_front();
+            }
+        }
+        Ok(latest.into())
+    }
+
+    /// Of the tasks that `reference` names.
+    pub fn task_census(&self, reference: &JobRef) -> Result<TaskCensus> {
+        let mut census = TaskCensus::default();
+        let mut add = |job: Job| {
+            if let Some(job) = self.privacy().job(job) {
+                census.by_state.entry(job.state).or_default().extend(job.indices().ranges());
+            }
+        };
+        let survey = Survey::new(&self.state, Moment::now());
+        let unfinished = self.state.records_of(reference).map(|job| survey.show(job));
+        unfinished.filter_map(|job| lookup::narrowed(job, &reference.indices)).for_each(&mut add);
+        let mut ended = lookup::ended(&self.state, &self.replica.history, reference, 0)?;
+        for stored in ended.by_ref().take(MOST_ENDED_TASKS_COUNTED) {
+            add(stored?.1);
+        }
+        Ok(TaskCensus { is_partial: ended.next().is_some(), ..census })
     }
 }

@@ -186,6 +186,13 @@ impl History {
         self.attempts_in(USERS, uid.into(), positions, move |job| job.user.as_ref().is_some_and(|user| user.uid == uid))
     }
 
+    /// The positions of the last piece before `position` that has an attempt of this user's.
+    pub fn piece_of_user_before(&self, Uid(uid): Uid, position: u64) -> io::Result<Option<Range<u64>>> {
+        let keys = Key(USERS, uid.into(), 0)..Key(USERS, uid.into(), position);
+        let Some(key) = self.database.last_key(keys)? else { return Ok(None) };
+        Ok(self.database.get::<u64>(key)?.map(|first| first..key.2 + 1))
+    }
+
     /// Those after which this job was requeued.
     pub fn earlier_attempts(
         &self,

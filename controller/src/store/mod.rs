@@ -10,6 +10,7 @@
 //! | `rolled-back` | if it is there, why the folder must not be used again |
 //! | `snapshot` | the state at one entry of the log |
 //! | `history/` | the jobs that have ended, events, and sums of use |
+//! | `samples` | the points of the web page's charts, which `web/samples.rs` keeps |
 
 pub mod backup;
 mod database;

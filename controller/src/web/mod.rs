@@ -1,13 +1,19 @@
 //! What a controller serves over HTTP: health, metrics, the read-only web page, and Slurm's REST API.
 
+mod accounts;
+mod files;
+mod job;
 mod jobs;
 mod metrics;
+mod node;
 mod overview;
 mod port;
 mod rest;
 mod samples;
+mod timeline;
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::bail;
@@ -17,30 +23,21 @@ use axum::http::header::{self, HeaderValue};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Redirect, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use prometheus_client::encoding::prometheus_text;
+use rota_model::Moment;
 use rota_transport::Connections;
 use serde::Serialize;
 use tonic::service::Routes;
 
+use self::files::FILES;
 pub use self::port::{PlainConnections, split_by_protocol};
 use self::samples::Samples;
 use crate::error::{Error, Result};
 use crate::readers;
 use crate::service::{Service, Viewer};
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: &[(&str, &str, &str)] = &[
-    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
-    ("/style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
-    ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
-    ("/main.js", SCRIPT, include_str!("page/main.js")),
-    ("/charts.js", SCRIPT, include_str!("page/charts.js")),
-    ("/cluster.js", SCRIPT, include_str!("page/cluster.js")),
-    ("/feed.js", SCRIPT, include_str!("page/feed.js")),
-    ("/jobs.js", SCRIPT, include_str!("page/jobs.js")),
-    ("/view.js", SCRIPT, include_str!("page/view.js")),
-];
+const KEY_HEADER: &str = "rota-key";
 /// With trusted types required, the browser itself refuses to read any text as markup.
 const HEADERS: [(&str, &str); 4] = [
     (
@@ -70,8 +67,8 @@ struct Failure {
 }
 
 impl Web {
-    pub fn new(service: Arc<Service>) -> Arc<Self> {
-        Arc::new(Self { service, samples: Samples::default(), metrics: metrics::Cache::default() })
+    pub fn new(service: Arc<Service>, data_dir: &Path) -> Arc<Self> {
+        Arc::new(Self { service, samples: Samples::new(data_dir), metrics: metrics::Cache::default() })
     }
 
     /// For TLS, beside the gRPC services.
@@ -106,6 +103,7 @@ impl Web {
         };
         files
             .route("/data/{topic}", get(data))
+            .route("/sign-out", post(sign_out))
             .merge(rest::routes(self.service.clone()))
             .layer(map_response(add_headers))
             .with_state(self.clone())
@@ -114,31 +112,38 @@ impl Web {
     async fn data(self: Arc<Self>, topic: String, key: &str, query: Query) -> Result<Response> {
         let viewer = self.service.viewer(key).await?;
         match topic.as_str() {
-            "controllers" => {
-                json(&overview::controllers(&self.service.public_status().await, &self.service.controller_name()))
-            }
+            "session" => json(&overview::session(&viewer, &self.service.public_status().await, &self.service)),
             "cluster" => {
-                let (mut nodes, viewer) = readers::run(move || Ok((viewer.nodes(), viewer))).await?;
+                let (mut nodes, viewer) = readers::run(move || Ok((viewer.nodes().nodes, viewer))).await?;
                 self.service.add_loads(&mut nodes).await;
                 readers::run(move || json(&overview::cluster(&viewer, &nodes)?)).await
             }
+            "node" => {
+                let read = move || Ok((node::find(&viewer, query.text("node"))?, viewer));
+                let (mut node, viewer) = readers::run(read).await?;
+                self.service.add_loads(std::slice::from_mut(&mut node)).await;
+                readers::run(move || json(&node::details(&viewer, &node))).await
+            }
             "job" => {
-                let read = move || Ok((jobs::details(&viewer, query.text("job"))?, viewer));
+                let read = move || Ok((job::details(&viewer, query.text("job"))?, viewer));
                 let (details, viewer) = readers::run(read).await?;
                 let sample = match details.running {
-                    Some(job) => self.service.sample_for(&viewer, job).await,
+                    Some((job, _)) => self.service.sample_for(&viewer, job).await,
                     None => Default::default(),
                 };
                 json(&details.with_sample(&sample))
             }
+            "accounts" | "timeline" => self.listing(topic, viewer.with_groups().await, query).await,
             _ => self.listing(topic, viewer, query).await,
         }
     }
 
     async fn listing(self: Arc<Self>, topic: String, viewer: Viewer, query: Query) -> Result<Response> {
         readers::run(move || match topic.as_str() {
-            "samples" => json(&self.samples.of_last(query.number("seconds"))),
-            "jobs" => json(&jobs::search(&viewer, query.text("search"), query.text("state"), query.number("skip"))?),
+            "samples" => json(&self.samples.chart(query.number("seconds"), Moment::now())?),
+            "jobs" => json(&jobs::search(&viewer, &query)?),
+            "accounts" => json(&accounts::list(&viewer, &query)),
+            "timeline" => json(&timeline::page(&viewer, &query)?),
             _ => Err(Error::NotFound("there is no such data".into())),
         })
         .await
@@ -180,8 +185,18 @@ async fn serve_metrics(web: Shared) -> Result<impl IntoResponse, StatusCode> {
 }
 
 async fn data(web: Shared, topic: extract::Path<String>, uri: Uri, headers: HeaderMap) -> Result<Response> {
-    let key = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    web.0.data(topic.0, key.unwrap_or_default(), Query::of(&uri)).await
+    web.0.data(topic.0, key(&headers), Query::of(&uri)).await
+}
+
+async fn sign_out(web: Shared, headers: HeaderMap) -> Result<Response> {
+    web.service.sign_out(key(&headers)).await?;
+    json(&())
+}
+
+/// The page sends a header of its own, since a proxy may need `Authorization` for its password.
+fn key(headers: &HeaderMap) -> &str {
+    let text = |name: &str| headers.get(name)?.to_str().ok();
+    text(KEY_HEADER).or_else(|| text("authorization")?.strip_prefix("Bearer ")).unwrap_or_default()
 }
 
 fn json(body: &impl Serialize) -> Result<Response> {

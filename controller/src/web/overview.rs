@@ -7,12 +7,21 @@ use serde::Serialize;
 
 use super::samples::Sample;
 use crate::error::Result;
-use crate::service::Viewer;
+use crate::service::{Service, Viewer};
 
-const EVENTS_SHOWN: usize = 16;
+const EVENTS_SHOWN: usize = 24;
+
+/// What every view shows.
+#[derive(Serialize)]
+pub struct Session {
+    name: String,
+    user: String,
+    stale: bool,
+    controllers: Vec<ControllerRow>,
+}
 
 #[derive(Serialize)]
-pub struct ControllerRow {
+struct ControllerRow {
     name: String,
     address: String,
     role: String,
@@ -26,9 +35,6 @@ pub struct ControllerRow {
 
 #[derive(Serialize)]
 pub struct Overview {
-    name: String,
-    user: String,
-    stale: bool,
     now: Sample,
     nodes: Vec<NodeRow>,
     events: Vec<EventRow>,
@@ -36,7 +42,7 @@ pub struct Overview {
 
 /// Each pair is what is allocated, and what there is.
 #[derive(Serialize)]
-struct NodeRow {
+pub struct NodeRow {
     name: String,
     state: String,
     partitions: String,
@@ -56,11 +62,14 @@ struct EventRow {
     subject: String,
     /// Set if it is about a single job, to which the page then links.
     job: Option<String>,
+    /// The same for a single node.
+    node: Option<String>,
     by: String,
     detail: String,
 }
 
-pub fn controllers(status: &ClusterStatus, own_name: &str) -> Vec<ControllerRow> {
+pub fn session(viewer: &Viewer, status: &ClusterStatus, service: &Service) -> Session {
+    let own_name = service.controller_name();
     let row = |member: &Member| ControllerRow {
         name: member.name.clone(),
         address: member.address.clone(),
@@ -70,22 +79,23 @@ pub fn controllers(status: &ClusterStatus, own_name: &str) -> Vec<ControllerRow>
         differs: member.differs_at > 0,
         serves: member.name == own_name,
     };
-    status.members.iter().map(row).collect()
+    Session {
+        name: viewer.state.config().name.clone(),
+        user: viewer.user_name().into(),
+        stale: viewer.is_stale,
+        controllers: status.members.iter().map(row).collect(),
+    }
 }
 
 pub fn cluster(viewer: &Viewer, nodes: &[Node]) -> Result<Overview> {
-    let state = &viewer.state;
     Ok(Overview {
-        name: state.config().name.clone(),
-        user: viewer.user_name().into(),
-        stale: viewer.is_stale,
-        now: Sample::of(state),
+        now: Sample::of(&viewer.state),
         nodes: nodes.iter().map(node_row).collect(),
         events: viewer.latest_events(EVENTS_SHOWN)?.iter().map(event_row).collect(),
     })
 }
 
-fn node_row(node: &Node) -> NodeRow {
+pub fn node_row(node: &Node) -> NodeRow {
     NodeRow {
         name: node.name.clone(),
         state: node.state().into(),
@@ -101,11 +111,13 @@ fn node_row(node: &Node) -> NodeRow {
 }
 
 fn event_row(event: &Event) -> EventRow {
+    let kind = event.kind.name().replace('_', " ");
     EventRow {
         time: event.time.as_millis(),
-        kind: event.kind.name().replace('_', " "),
         subject: event.subject(),
         job: (event.jobs == 1).then(|| event.subject()),
+        node: (kind.starts_with("node ") && !event.nodes.contains([',', '['])).then(|| event.nodes.clone()),
+        kind,
         by: event.by.clone(),
         detail: printable(&event.remarks()).into(),
     }

@@ -8,13 +8,13 @@ use serde_json::Value;
 use super::TWO_NODES;
 use crate::harness::{Cluster, Options, eventually};
 
-fn addresses(cluster: &Cluster) -> Vec<String> {
+pub fn addresses(cluster: &Cluster) -> Vec<String> {
     let status: Value = serde_json::from_str(&cluster.run("rota cluster status --json")).unwrap();
     status["members"].as_array().unwrap().iter().map(|member| member["address"].as_str().unwrap().into()).collect()
 }
 
 /// The status and the body.
-fn get(address: &str, path: &str, key: &str) -> (u16, String) {
+pub fn get(address: &str, path: &str, key: &str) -> (u16, String) {
     let (mut connection, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
     write!(connection, "GET {path} HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {key}\r\n\r\n").unwrap();
     connection.read_to_string(&mut answer).unwrap();
@@ -26,7 +26,7 @@ pub fn metrics(cluster: &Cluster) -> String {
     get(&addresses(cluster)[0], "/metrics", "").1
 }
 
-fn key(cluster: &Cluster, options: &str) -> String {
+pub fn key(cluster: &Cluster, options: &str) -> String {
     cluster.run(format!("rota web {options}")).split_once("/#key=").unwrap().1.into()
 }
 
@@ -60,7 +60,7 @@ fn every_controller_counts_the_same_jobs_and_is_ready_only_with_a_quorum() {
     eventually(|| get(&addresses[2], "/readyz", ""), (503, "there is no quorum\n".to_owned()));
     assert_eq!(get(&addresses[2], "/healthz", "").0, 200);
     assert!(get(&addresses[2], "/metrics", "").1.contains("rota_has_leader 0\n"));
-    assert!(get(&addresses[2], "/data/cluster", &key).1.contains(r#""stale":true"#));
+    assert!(get(&addresses[2], "/data/session", &key).1.contains(r#""stale":true"#));
     eventually(|| get(&addresses[2], "/metrics", "").1.contains("rota_member_up{member=\"c1\"} 0\n"), true);
 }
 
@@ -71,7 +71,16 @@ fn the_pages_data_needs_a_key_which_opens_nothing_else() {
     cluster.submit("--hold -J Fold --export=A=secret job.sh secret");
     let (address, brief, key) = (&addresses(&cluster)[0], key(&cluster, "--lifetime 1s"), key(&cluster, ""));
     let token = cluster.run("rota token create");
-    for path in ["/data/cluster", "/data/controllers", "/data/samples", "/data/jobs?search=fol", "/data/job?job=1"] {
+    for path in [
+        "/data/cluster",
+        "/data/session",
+        "/data/samples",
+        "/data/jobs?search=fol",
+        "/data/job?job=1",
+        "/data/node?node=n1",
+        "/data/accounts",
+        "/data/timeline",
+    ] {
         assert_eq!(["", "0123", &token].map(|key| get(address, path, key).0), [401; 3]);
         let (status, body) = get(address, path, &key);
         assert!(status == 200 && !body.contains("secret"), "{path}: {body}");

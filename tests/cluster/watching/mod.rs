@@ -2,6 +2,7 @@
 
 mod events;
 mod http;
+mod page;
 mod past;
 mod rest;
 mod traces;

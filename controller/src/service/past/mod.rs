@@ -5,6 +5,7 @@ mod crowding;
 mod events;
 mod jobs;
 mod nodes;
+mod timeline;
 mod why;
 
 use std::io;
@@ -20,6 +21,7 @@ use rota_state::State;
 
 use self::events::Events;
 use self::jobs::{Scan, WaitingTasks};
+pub use self::timeline::{Lane, Stay, Stint};
 use super::lookup::unknown;
 use super::privacy::Privacy;
 use super::{Claim, Service};

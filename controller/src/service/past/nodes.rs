@@ -70,7 +70,7 @@ fn allocate(list: &mut NodeList, running: &[Job]) {
 }
 
 /// `is_whole` says that no event has expired.
-fn status(past: &Past, events: &Events, name: &str, is_whole: bool) -> io::Result<NodeStatus> {
+pub fn status(past: &Past, events: &Events, name: &str, is_whole: bool) -> io::Result<NodeStatus> {
     let node = past.state.ledger().node_named(name);
     let mut status = node.map_or_else(|| NodeStatus::never_seen(name.into()), |node| NodeStatus::clone(&node.status));
     // A node that has left the configuration has only its events.
@@ -114,7 +114,7 @@ fn status(past: &Past, events: &Events, name: &str, is_whole: bool) -> io::Resul
     Ok(status)
 }
 
-fn liveness_after(event: &Event) -> Liveness {
+pub fn liveness_after(event: &Event) -> Liveness {
     match event.kind {
         EventKind::NodeUp => Liveness::Up,
         EventKind::NodeSilent => Liveness::Silent,
@@ -144,7 +144,7 @@ fn earlier_drain(past: &Past, events: &Events, name: &str) -> io::Result<Option<
     Ok(drain.or_else(|| is_since_last.then(of_restore)))
 }
 
-fn drain_after(event: &Event, node: &str) -> Option<Drain> {
+pub fn drain_after(event: &Event, node: &str) -> Option<Drain> {
     let words = event.detail_in_words();
     let (reason, down) = match &event.detail {
         _ if event.kind == EventKind::NodeResumed => return None,
@@ -157,7 +157,7 @@ fn drain_after(event: &Event, node: &str) -> Option<Drain> {
     Some(Drain { reason, by: by.into(), since: Some(event.time), down })
 }
 
-fn loan_after(event: &Event) -> Option<Loan> {
+pub fn loan_after(event: &Event) -> Option<Loan> {
     let words = match &event.detail {
         Some(Detail::LoanChanged { loan }) => return Some(loan.clone()),
         // Release 0.2 has stored only its words.

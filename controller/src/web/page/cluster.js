@@ -1,6 +1,9 @@
-// The cluster as a whole: its controllers, its figures, the map of its nodes, and the latest events.
+// The cluster as a whole: its controllers, its figures and charts, the map of its nodes, and the latest events.
 
-import { bytes, clock, count, find, jobLink, make, meter, percent, show } from "./view.js";
+import { bindChoice, jobLink, nodeHref, nodeLink, view } from "./address.js";
+import { Chart, roundUp } from "./charts.js";
+import { Feed } from "./feed.js";
+import { bytes, clock, count, counted, figure, find, make, meter, percent, sentence, show } from "./view.js";
 
 /** The map's colours, and the states that each stands for. */
 const COLOURS = {
@@ -10,32 +13,66 @@ const COLOURS = {
   drained: ["draining", "drained", "stopping", "off", "rebooting"],
   down: ["silent", "lost", "never seen"],
 };
-const colourOf = (node) => Object.keys(COLOURS).find((colour) => COLOURS[colour].includes(node.state));
+export const colourOf = (node) => Object.keys(COLOURS).find((colour) => COLOURS[colour].includes(node.state));
+
+const useChart = new Chart(find("#use"), { tick: (value) => `${value}%`, reading: (value) => `${Math.round(value)}%` });
+const queueChart = new Chart(find("#depth"), {
+  tick: new Intl.NumberFormat("en", { notation: "compact" }).format,
+  reading: count,
+});
+const range = bindChoice(find("#range"));
+
+new Feed({ topic: "cluster", root: find("#cluster"), query: () => view() === "cluster" && {}, draw: showCluster });
+new Feed({
+  topic: "samples",
+  root: find("#use"),
+  query: () => view() === "cluster" && { seconds: range() },
+  draw: showCharts,
+  forget: () => [useChart, queueChart].forEach((chart) => chart.show(null)),
+  interval: 5000,
+});
 
 export function showControllers(controllers) {
-  show(find("#controllers"), controllers.map(({ name, address, role, version, lag, differs, serves }) => {
-    const health = differs || role === "unreachable" ? "bad" : role === "candidate" || lag > 1000 ? "poor" : "good";
-    const remark = differs ? "state differs" : role === "follower" ? `lag ${count(lag)}` : role;
-    const title = [address, role, version && `version ${version}`, serves && "serves this page"].filter(Boolean).join(", ");
-    return make(`li.${role}`, { title }, make(`i.${health}`), make("b", {}, name), remark);
-  }));
+  show(
+    find("#controllers"),
+    controllers.map(({ name, address, role, version, lag, differs, serves }) => {
+      const health = differs || role === "unreachable" ? "bad" : role === "candidate" || lag > 1000 ? "poor" : "good";
+      const remark = differs ? "state differs" : role === "follower" ? `lag ${count(lag)}` : role;
+      const title = [address, role, version && `version ${version}`, serves && "serves this page"]
+        .filter(Boolean)
+        .join(", ");
+      return make(`li.${role}`, { title }, make(`i.${health}`), make("b", {}, name), make("span", {}, remark));
+    }),
+  );
 }
 
-export function showCluster({ name, user, now, nodes, events }) {
-  document.title = `${name} · rota`;
-  show(find("#name"), name);
-  show(find("#user"), user);
+function showCharts({ samples, longest_step: longestStep }) {
+  const share = (name, tone) => ({ name, tone, value: (sample) => percent(...sample[tone]) });
+  const jobs = (name, tone) => ({ name, tone, value: (sample) => sample[tone] });
+  const shares = [share("CPUs", "cpus"), share("Memory", "memory"), share("GPUs", "gpus")];
+  const present = shares.filter(({ tone }) => tone === "cpus" || samples.some((sample) => sample[tone][1] > 0));
+  useChart.show({ samples, longestStep, series: present, top: () => 100 });
+  queueChart.show({
+    samples,
+    longestStep,
+    series: [jobs("Pending", "pending"), jobs("Running", "running")],
+    top: roundUp,
+  });
+}
+
+function showCluster({ now, nodes, events }) {
   showFigures(now, nodes);
   showMap(nodes);
   show(find("#events ol"), events.map(eventItem));
 }
 
 function showFigures(now, nodes) {
-  const figure = (field, title, value, remark, bar) =>
-    make(`div.card.${field}`, {}, make("h2", {}, title), make("p", {}, make("strong", {}, value), remark), bar);
   const allocated = (field, title, unit) => {
     const [used, all] = now[field];
-    return all > 0 && figure(field, title, `${Math.round(percent(used, all))}%`, `${unit(used)} of ${unit(all)}`, meter(used, all));
+    return (
+      all > 0 &&
+      figure(field, title, `${Math.round(percent(used, all))}%`, `${unit(used)} of ${unit(all)}`, meter(used, all))
+    );
   };
   const serving = nodes.filter((node) => !["drained", "down"].includes(colourOf(node))).length;
   show(find("#figures"), [
@@ -44,19 +81,29 @@ function showFigures(now, nodes) {
     allocated("cpus", "CPUs", count),
     allocated("memory", "Memory", bytes),
     allocated("gpus", "GPUs", count),
-    figure("good", "Nodes in service", count(serving), `of ${count(nodes.length)}`, meter(serving, nodes.length)),
+    nodes.length > 0 &&
+      figure("good", "Nodes in service", count(serving), `of ${count(nodes.length)}`, meter(serving, nodes.length)),
   ]);
 }
 
 function showMap(nodes) {
+  find("#nodes").hidden = nodes.length === 0;
   const tally = Map.groupBy(nodes, colourOf);
   const colours = Object.keys(COLOURS).filter((colour) => tally.has(colour));
-  show(find("#nodes .legend"), colours.map((colour) =>
-    make("span", {}, make(`i.${colour}`), colour[0].toUpperCase() + colour.slice(1), make("b", {}, count(tally.get(colour).length)))));
+  show(
+    find("#nodes .legend"),
+    colours.map((colour) =>
+      make("span", {}, make(`i.${colour}`), sentence(colour), make("b", {}, count(tally.get(colour).length))),
+    ),
+  );
   find("#map").className = nodes.length <= 120 ? "named" : nodes.length <= 1500 ? "small" : "tiny";
   const groups = [...Map.groupBy(nodes, (node) => node.partitions)].sort(([, a], [, b]) => b.length - a.length);
-  show(find("#map"), groups.map(([partitions, members]) =>
-    make("div", {}, make("h3", {}, partitions || "no partition"), make("div.cells", {}, members.map(cell)))));
+  show(
+    find("#map"),
+    groups.map(([partitions, members]) =>
+      make("div", {}, make("h3", {}, partitions || "no partition"), make("div.cells", {}, members.map(cell))),
+    ),
+  );
 }
 
 /** It fills up with whichever of its resources is most used. */
@@ -68,16 +115,21 @@ function cell(node) {
     `${memory.map(bytes).join(" of ")} memory`,
     gpus[1] > 0 && `${gpus.join(" of ")} GPUs`,
     node.load !== null && `load ${node.load.toFixed(2)}, ${bytes(node.free_memory)} free`,
-    `${node.jobs} ${node.jobs === 1 ? "job" : "jobs"}`,
+    counted(node.jobs, "job"),
   ];
   const fill = Math.round(Math.max(...[cpus, memory, gpus].map((amounts) => percent(...amounts))));
-  const attributes = { title: title.filter(Boolean).join("\n"), value: node.name, style: `--fill: ${fill}%` };
-  return make(`button.${colourOf(node)}`, attributes, node.name);
+  const attributes = { title: title.filter(Boolean).join("\n"), href: nodeHref(node.name), style: `--fill: ${fill}%` };
+  return make(`a.${colourOf(node)}`, attributes, node.name);
 }
 
-function eventItem({ time, kind, subject, job, by, detail }) {
+function eventItem({ time, kind, subject, job, node, by, detail }) {
   const [noun, ...verb] = kind.split(" ");
-  const what = [`${noun[0].toUpperCase()}${noun.slice(1)} `, job ? jobLink(job) : subject, ` ${verb.join(" ")}`, by && ` by ${by}`];
-  const text = make("div", {}, make("p", {}, what), detail && make("p.detail", { title: detail }, detail));
-  return make("li", {}, make("time", {}, clock(time).slice(-8)), text);
+  const named = job ? jobLink(job) : node ? nodeLink(node) : subject;
+  const what = [`${sentence(noun)} `, named, ` ${verb.join(" ")}`, by && ` by ${by}`];
+  return make(
+    "li",
+    {},
+    make("time", {}, clock(time)),
+    make("p", {}, what, detail && make("span.quiet", {}, ` · ${detail}`)),
+  );
 }

@@ -1,53 +1,113 @@
-// Keeps the page's data fresh, and holds the key that `rota web` put into the link.
+// Keeps the page's data fresh, and knows when it is not. All that the page has of the cluster is in a feed.
 
-const KEY = "rota-key";
+import { ask, key } from "./key.js";
+import { show } from "./view.js";
+
 const INTERVAL_MS = 2000;
-const PATIENCE_MS = 15000;
-/** However large the cluster, one page takes at most this share of a core on a controller. */
-const LOAD = 0.1;
+/** Where answers are slow, a page leaves its controller alone for so many times as long. */
+const REST = 10;
+const LONGEST_PAUSE_MS = 10_000;
+/** An answer that takes longer than this is late. */
+const LATE_MS = 4000;
 
-export const key = () => localStorage.getItem(KEY);
-export const forgetKey = () => localStorage.removeItem(KEY);
-
-/** Takes the key out of the address, so that a link that is copied from there signs nobody in. */
-export function adoptKey() {
-  const given = new URLSearchParams(location.hash.slice(1)).get("key");
-  if (!given) return false;
-  localStorage.setItem(KEY, given);
-  history.replaceState(null, "", location.pathname);
-  return true;
-}
+/** Tells of each "answer", and of a key that was "refused". */
+export const news = new EventTarget();
+const feeds = [];
 
 /** Asks for one topic again and again, while the page is in sight and `query` gives something. */
 export class Feed {
   #timer;
-  #asking;
+  #asking = null;
+  #parameters = null;
+  #lastTook = 0;
+  #pause = INTERVAL_MS;
+  #data = null;
+  #receivedAt = null;
+  #failure = null;
 
-  constructor(topic, query, onData, onFailure) {
-    Object.assign(this, { topic, query, onData, onFailure });
-    document.addEventListener("visibilitychange", () => this.refresh());
+  /** `draw` fills the elements below `root` that are marked `data-live`. `forget` drops whatever else it has kept. */
+  constructor({ topic, root, query, draw, forget, onMissing, interval = INTERVAL_MS }) {
+    Object.assign(this, { topic, root, query, draw, forget, onMissing, interval });
+    feeds.push(this);
   }
 
-  async refresh() {
+  /** After the address or the key has changed. */
+  update() {
+    const query = key() && this.query();
+    const parameters = query ? String(new URLSearchParams(query)) : null;
+    if (parameters === null) return this.reset();
+    if (parameters === this.#parameters) return this.#data && this.draw(this.#data);
+    this.#parameters = parameters;
+    this.#refresh();
+  }
+
+  reset() {
+    this.#stop();
+    this.#parameters = null;
+    this.#empty();
+  }
+
+  wake() {
+    if (this.#parameters !== null) this.#refresh();
+  }
+
+  /** `null` while all is well. */
+  get trouble() {
+    const isLate = this.#asking !== null && Date.now() - this.#asking.began > LATE_MS;
+    return this.#failure || isLate ? { error: this.#failure?.body?.error, since: this.#receivedAt } : null;
+  }
+
+  /** Also for a moment after the tab or the phone wakes up. */
+  get isOld() {
+    return this.trouble !== null || (this.#data !== null && Date.now() - this.#receivedAt > this.#pause + LATE_MS);
+  }
+
+  #stop() {
     clearTimeout(this.#timer);
-    this.#asking?.abort();
-    const [query, began, asking] = [this.query(), performance.now(), (this.#asking = new AbortController())];
-    if (!query || !key() || document.hidden) return;
-    const answer = await this.#ask(query, AbortSignal.any([asking.signal, AbortSignal.timeout(PATIENCE_MS)]));
-    if (asking.signal.aborted) return;
-    const pause = answer.status === 200 ? (performance.now() - began) / LOAD : 0;
-    this.#timer = setTimeout(() => this.refresh(), Math.max(INTERVAL_MS, pause));
-    if (answer.status === 200) this.onData(answer.body);
-    else this.onFailure?.(answer.status, answer.body?.error);
+    this.#asking?.controller.abort();
+    this.#asking = null;
   }
 
-  async #ask(query, signal) {
-    try {
-      const headers = { authorization: `Bearer ${key()}` };
-      const response = await fetch(`data/${this.topic}?${new URLSearchParams(query)}`, { headers, signal });
-      return { status: response.status, body: await response.json() };
-    } catch {
-      return { status: 0 };
+  #empty() {
+    this.#data = this.#receivedAt = this.#failure = null;
+    this.root.querySelectorAll("[data-live]").forEach((part) => show(part, []));
+    this.forget?.();
+  }
+
+  async #refresh() {
+    this.#stop();
+    if (document.hidden || !key()) return;
+    const [controller, began, usedKey] = [new AbortController(), Date.now(), key()];
+    this.#asking = { controller, began };
+    const answer = await ask(`data/${this.topic}?${this.#parameters}`, usedKey, { signal: controller.signal });
+    if (controller.signal.aborted) return;
+    this.#asking = null;
+
+    // One slow answer is an accident. Two in a row are a large cluster.
+    const took = answer.status === 200 ? Date.now() - began : 0;
+    this.#pause = Math.min(LONGEST_PAUSE_MS, Math.max(this.interval, REST * Math.min(took, this.#lastTook)));
+    this.#lastTook = took;
+    this.#timer = setTimeout(() => this.#refresh(), this.#pause);
+    this.#take(answer, usedKey);
+    news.dispatchEvent(new Event("answer"));
+  }
+
+  #take(answer, usedKey) {
+    if (answer.status === 200) {
+      [this.#data, this.#receivedAt, this.#failure] = [answer.body, Date.now(), null];
+      this.draw(answer.body);
+    } else if (answer.status === 401) {
+      if (usedKey === key()) news.dispatchEvent(new Event("refused"));
+    } else if (answer.status === 404 && this.onMissing) {
+      this.#empty();
+      this.onMissing(answer.body.error);
+    } else {
+      this.#failure = answer;
     }
   }
 }
+
+export const allFeeds = () => feeds;
+
+document.addEventListener("visibilitychange", () => feeds.forEach((feed) => feed.wake()));
+addEventListener("online", () => feeds.forEach((feed) => feed.wake()));
