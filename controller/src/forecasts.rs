@@ -51,12 +51,22 @@ impl Forecasts {
         let Some(made) = self.latest().filter(|made| made.took > QUICK && made.ended.elapsed() < TOO_OLD) else {
             return self.with(state, state.header().last_job_id);
         };
-        if !made.is_fresh() && self.making.try_lock().is_ok() {
+        self.renew_in_background(state);
+        made.forecast
+    }
+
+    /// For a reader who will soon ask again, and would rather have none than wait.
+    pub fn if_ready(self: &Arc<Self>, state: &Arc<State>) -> Option<Arc<Forecast>> {
+        self.renew_in_background(state);
+        self.latest().filter(|made| made.is_fresh() || made.ended.elapsed() < TOO_OLD).map(|made| made.forecast)
+    }
+
+    fn renew_in_background(self: &Arc<Self>, state: &Arc<State>) {
+        if !self.latest().is_some_and(|made| made.is_fresh()) && self.making.try_lock().is_ok() {
             let (forecasts, state) = (self.clone(), state.clone());
             // Without a thread, the old one serves a little longer.
             let _ = thread::Builder::new().spawn(move || forecasts.with(&state, JobId::MIN));
         }
-        made.forecast
     }
 
     fn latest(&self) -> Option<Made> {

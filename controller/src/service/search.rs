@@ -100,8 +100,9 @@ impl Viewer {
         }
         let mut found = run.found;
         found.may_be_more |= found.count >= MOST_COUNTED;
-        if found.jobs.iter().any(Job::is_in_line) {
-            let forecast = self.replica.forecasts.at_hand(&self.state);
+        if found.jobs.iter().any(Job::is_in_line)
+            && let Some(forecast) = self.replica.forecasts.if_ready(&self.state)
+        {
             found.jobs.iter_mut().for_each(|job| forecast.fill_in(job, now));
         }
         Ok(found)

@@ -19,7 +19,7 @@ let session = null;
 /** The last address, to which a link that has nothing but a key returns. */
 let lastHash = "#";
 
-new Feed({
+const sessionFeed = new Feed({
   topic: "session",
   root: find("header"),
   query: () => ({}),
@@ -55,11 +55,12 @@ function alarm(troubles) {
     return session?.stale ? make("p", {}, text, otherControllers()) : [];
   }
   const error = troubles.find((trouble) => trouble.error)?.error;
+  const silence = sessionFeed.trouble ? "This controller does not answer. " : "An answer is late. ";
   const since = Math.min(...troubles.map((trouble) => trouble.since ?? Infinity));
   return make(
     "p",
     {},
-    make("b", { role: "alert" }, error ? `${sentence(error)}. ` : "This controller does not answer. "),
+    make("b", { role: "alert" }, error ? `${sentence(error)}. ` : silence),
     since < Infinity && `What you see is from ${clock(since)}, ${duration(Date.now() - since)} ago. `,
     "The page keeps trying.",
     otherControllers(),
