@@ -1,6 +1,6 @@
 //! What the holder of a key to the web page may see. It is what any user sees, even for an administrator's key.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rota_model::policy::{Private, Resources};
@@ -118,14 +118,20 @@ impl Viewer {
 
     /// The last `count` of the runs after which a job that they may see was requeued, oldest first.
     pub fn earlier_attempts(&self, job: &Job, count: usize) -> Result<Vec<Job>> {
-        let mut latest = VecDeque::new();
-        for stored in self.replica.history.earlier_attempts(job.id, 0..self.state.header().history_length) {
-            latest.push_back(stored?.1);
+        let (history, length) = (&self.replica.history, self.state.header().history_length);
+        // A job can also be put back in the queue after it has ended.
+        let ends = history.ends(job.id, length)?.into_iter().map(Ok);
+        let mut latest = BTreeMap::new();
+        for stored in history.earlier_attempts(job.id, 0..length).chain(ends) {
+            let (_, attempt) = stored?;
+            if attempt.restarts < job.restarts {
+                latest.insert(attempt.restarts, attempt);
+            }
             if latest.len() > count {
-                latest.pop_front();
+                latest.pop_first();
             }
         }
-        Ok(latest.into())
+        Ok(latest.into_values().collect())
     }
 
     /// Of the tasks that `reference` names.

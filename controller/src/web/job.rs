@@ -62,6 +62,7 @@ struct AttemptRow {
     state: String,
     cause: String,
     nodes: String,
+    submitted: u64,
     started: Option<u64>,
     ended: Option<u64>,
 }
@@ -181,6 +182,7 @@ fn attempt_row(attempt: &Job) -> AttemptRow {
         state: words(attempt.state.name()),
         cause: printable(&attempt.outcome.as_ref().map(|it| it.message()).unwrap_or_default()).into(),
         nodes: hostlist::fold(attempt.nodes()),
+        submitted: attempt.submitted.as_millis(),
         started: attempt.started().map(Moment::as_millis),
         ended: attempt.ended.map(Moment::as_millis),
     }

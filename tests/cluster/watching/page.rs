@@ -53,7 +53,8 @@ fn a_search_finds_a_task_a_state_and_an_id_of_any_age() {
         format!("[defaults]\ncommand = 'true'\nname = 'filler'\nexport = 'NONE'\nhold = true\n{jobs}"),
     );
     cluster.run("rota submit --quiet --bulk jobs.toml && scancel -n filler");
-    eventually(|| page.data("jobs?search=old")["gave_up_at"].is_u64(), true);
+    eventually(|| page.found("old"), "");
+    assert!(page.data("jobs?search=old")["gave_up_at"].is_u64());
     assert_eq!(
         [page.found("1"), page.found("old"), page.found("old&far=1"), page.found("old&far=1&own=1")],
         ["1", "", "1", "1"]
@@ -62,6 +63,11 @@ fn a_search_finds_a_task_a_state_and_an_id_of_any_age() {
     let array = page.data("job?job=2");
     assert_eq!(fields(&array["array"]["states"], &["count", "state", "indices"]), ["2 completed 2,4", "2 failed 1,3"]);
     assert_eq!(page.data("job?job=2_3")["array"], Value::Null);
+
+    cluster.run("rota retry 2");
+    cluster.try_run("rota wait 2");
+    assert_eq!(page.found("2 failed"), "2_1 2_3");
+    assert_eq!(fields(&page.data("job?job=2_3")["earlier_attempts"], &["number", "state"]), ["1 failed"]);
 }
 
 #[test]

@@ -122,17 +122,25 @@ function use({ job, now, used }) {
 /** Each attempt with the wait before it. Where attempts are not on record, the time before the next is no wait. */
 function stages({ job, now, restarts, earlier_attempts: earlier }) {
   const [end, all] = [job.ended ?? now, []];
-  let [waitsSince, nextNumber] = [job.submitted, 1];
-  const waitUntil = (ended, number) => {
+  let [waitsSince, nextNumber] = [0, 1];
+  // A job that is run again after its end counts as submitted anew.
+  const waitUntil = (ended, number, submitted) => {
     const name = number === nextNumber ? "Waiting" : `${counted(number - nextNumber, "earlier attempt")}`;
-    all.push({ name, state: number === nextNumber ? "pending" : "cancelled", started: waitsSince, ended });
+    all.push({
+      name,
+      state: number === nextNumber ? "pending" : "cancelled",
+      started: Math.max(waitsSince, submitted),
+      ended,
+    });
   };
-  for (const { number, state, cause, nodes, started, ended } of earlier.filter((attempt) => attempt.started)) {
-    waitUntil(started, number);
+  for (const { number, state, cause, nodes, submitted, started, ended } of earlier.filter(
+    (attempt) => attempt.started,
+  )) {
+    waitUntil(started, number, submitted);
     all.push({ name: `Attempt ${number}`, remark: `on ${nodes}: ${cause || state}`, state, started, ended });
     [waitsSince, nextNumber] = [ended, number + 1];
   }
-  waitUntil(job.started ?? end, restarts + 1);
+  waitUntil(job.started ?? end, restarts + 1, job.submitted);
   if (job.expected_start > now)
     all.push({ name: "Expected wait", state: "pending.ahead", started: now, ended: job.expected_start });
   if (job.started)
@@ -158,13 +166,13 @@ function timeline(answer) {
   const steps = answer.steps.map((step) => ({ ...step, ended: step.ended ?? job.ended ?? now }));
   const own = stages(answer);
   const last = Math.max(...[...own, ...steps].map((stage) => stage.ended));
-  const share = (ms) => percent(Math.max(ms, 0), last - job.submitted);
+  const share = (ms) => percent(Math.max(ms, 0), last - own[0].started);
   const row = ({ name, remark, state, started, ended }) => [
     make("span.stage", { title: name }, name),
     make(
       "div",
       {},
-      make(`span.${state}`, { style: `left: ${share(started - job.submitted)}%; width: ${share(ended - started)}%` }),
+      make(`span.${state}`, { style: `left: ${share(started - own[0].started)}%; width: ${share(ended - started)}%` }),
     ),
     make("span.quiet", {}, duration(ended - started)),
     remark && make("p.quiet", {}, remark),
