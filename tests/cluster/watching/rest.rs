@@ -128,7 +128,7 @@ fn bad_input_is_refused_by_its_field_and_makes_no_job() {
     assert_mentions(error(client.send("POST slurm/job/submit", "{")), "400 # the body is not JSON");
     assert_mentions(error(client.send("GET slurmdb/jobs?start_time=soon", "")), "400 #/start_time ");
     assert_eq!([client.send("PUT slurm/jobs", "").0, client.send("GET slurm/lost", "").0], [405, 404]);
-    assert_eq!(cluster.run("squeue -h"), "");
+    assert_eq!(client.get("/slurm/jobs/")["jobs"], json!([]));
 }
 
 #[test]

@@ -43,6 +43,8 @@ pub fn routes<S: Clone + Send + Sync + 'static>(service: Arc<Service>) -> Router
             Ok(Path(rest)) => serve(service, format!("/{family}/{rest}"), request).await,
             Err(rejection) => Failure::invalid("#", rejection.body_text()).into_response(),
         };
+        // Some clients put the path after a base that ends in a slash.
+        router = router.route(&format!("//{family}/{{*rest}}"), any(answer.clone()));
         router = router.route(&format!("/{family}/{{*rest}}"), any(answer));
     }
     router
