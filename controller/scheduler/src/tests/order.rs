@@ -51,6 +51,18 @@ fn use_is_remembered_for_longer_where_jobs_run_for_days() {
 }
 
 #[test]
+fn a_small_share_holds_though_each_turn_takes_the_whole_cluster_for_a_week() {
+    let (wide, half, narrow) = ("-n 8 -t 7-0", "-n 4 -t 2-0", "-t 7-0");
+    for (adas, bobs, shares) in [(wide, wide, 3), (wide, half, 3), (narrow, half, 3), (wide, wide, 9)] {
+        let mut world = World::with(EIGHT_CPUS, &format!("[users.bob]\nshares = {shares}"));
+        world.submit_as("bob", &format!("{bobs} --array=1-9999"));
+        world.submit_as("ada", &format!("{adas} --array=1-9999"));
+        let part = adas_part(&mut world, 24 * 7 * 20 * (1 + shares)) * (1 + shares) as f64;
+        assert!((0.9..1.1).contains(&part), "{adas} against {bobs} with {shares} shares: {part}");
+    }
+}
+
+#[test]
 fn old_jobs_do_not_keep_a_newcomer_waiting() {
     for flood in ["-t 180", "-n 8 -t 180"] {
         let mut world = World::new(EIGHT_CPUS);

@@ -143,6 +143,12 @@ impl State {
         if !self.does(Since3::ChargesKeepSpellsAndRuns) {
             return;
         }
+        let user = Payer::User(job.uid());
+        if let Some(charge) =
+            self.charges.get(&user).filter(|it| it.as_of >= job.submitted && self.load(&user).is_none())
+        {
+            self.note_wait(&charge.clone());
+        }
         for payer in self.charged_payers(&job.class, partition) {
             if !self.has_run_since(&payer, job.submitted)
                 && let Some(charge) = self.charges.get_mut(&payer)
@@ -186,7 +192,7 @@ impl State {
             self.charges.insert(payer, Charge { as_of: now, ..charge }.into());
         }
         if self.does(Since3::ChargesKeepSpellsAndRuns) {
-            self.note_run_length(ran, billed_ms);
+            self.note_turn(ran, billed_ms);
         }
     }
 

@@ -21,7 +21,7 @@ convert_structs! {
         horizon: horizon_ms, promised, epoch, digest, cancel_sweeps, last_list, half_life: half_life_seconds,
         directory_changes, preemptors, run_lengths, reruns, archived_files,
     }
-    RunLengths = log::RunLengths { mean_square, billed_ms, as_of: as_of_ms }
+    RunLengths = log::RunLengths { mean_square, billed_ms, as_of: as_of_ms, doublings }
     Grace = log::Grace { until: until_ms, by, requeues }
     Run = log::Run { length: length_ms, limit: limit_seconds, is_whole }
     OverdueFrom = log::OverdueFrom { account, partition, from: from_ms }
