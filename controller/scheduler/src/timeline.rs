@@ -11,7 +11,7 @@ use rota_model::{Amounts, AttemptId, JobId, Moment, Request, Reservation, Second
 use rota_state::{Attempt, AttemptState, NodeId, NodeRecord, Payer, State};
 
 use crate::query::is_for_one_user;
-use crate::stages::may_run::limits::as_amounts;
+use crate::stages::may_run::limits::{as_amounts, counted_in};
 
 /// A job without a time limit counts as running for a century. So of two such jobs the earlier
 /// ends first, and neither is backfilled where it could be in the way.
@@ -226,6 +226,16 @@ impl<'a> Timeline<'a> {
             peak.raise_to(&use_at(claim.from));
         }
         peak
+    }
+
+    /// The same for one resource of a payer's limits. Each job with a limit asks, so the usual case builds no amounts.
+    pub fn peak_of_limit(&self, payer: &Payer, resource: &Resource, from: Moment, until: Moment) -> u64 {
+        let pool = Pool::Limits(payer.clone());
+        if from > self.now || self.reserved_pools.contains(&pool) {
+            return counted_in(&self.peak_use(&pool, from, until), resource);
+        }
+        let running = self.state.load(payer).map_or(0, |load| load.held.get(resource));
+        running.saturating_add(self.started.get(&pool).map_or(0, |started| counted_in(started, resource)))
     }
 
     /// The least that a node has free at any moment of a period.

@@ -9,6 +9,7 @@ use crate::query::Query;
 use crate::stages::choose_nodes::Placement;
 use crate::stages::filter_nodes::reach;
 use crate::stages::may_run::{Denial, Wanted};
+use crate::stages::victims::Power;
 use crate::timeline::{Claim, Pool, TICK, occurrences};
 
 /// So many jobs after those with a reservation are looked at for a promise. The rest move up as these start.
@@ -37,12 +38,9 @@ impl<'a> Pass<'a> {
     pub(super) fn reserve(&mut self, job: &'a JobRecord, query: &Query, obstruction: &Obstruction, standing: Standing) {
         let was_promised = standing == Standing::Promised;
         let bottlenecks = self.bottlenecks_of(job, query, obstruction, was_promised);
-        let Some(ahead) = bottlenecks.iter().map(|it| self.reserved_for.get(it).copied().unwrap_or(0)).min() else {
-            return;
-        };
+        let Some(ahead) = self.reserved_ahead(&bottlenecks) else { return };
         let depth = self.state.settings().backfill_reservations;
-        let is_worth_a_look = ahead < depth || (ahead < depth + PROMISE_DEPTH && self.may_jump_the_queue(job));
-        if (!was_promised && !is_worth_a_look) || query.has_flag(QosFlag::NoReserve) {
+        if (!was_promised && !self.is_worth_a_look(job, ahead)) || query.has_flag(QosFlag::NoReserve) {
             self.ranking.add_blocked(job);
             return;
         }
@@ -67,6 +65,30 @@ impl<'a> Pass<'a> {
         if ahead == 0 && standing == Standing::BeforeMore && *obstruction == Obstruction::NoRoom {
             self.reserve_growth(job, query, &opening);
         }
+    }
+
+    fn reserved_ahead(&self, bottlenecks: &[Bottleneck]) -> Option<u64> {
+        bottlenecks.iter().map(|it| self.reserved_for.get(it).copied().unwrap_or(0)).min()
+    }
+
+    fn is_worth_a_look(&self, job: &JobRecord, ahead: u64) -> bool {
+        let depth = self.state.settings().backfill_reservations;
+        ahead < depth || (ahead < depth + PROMISE_DEPTH && self.may_jump_the_queue(job))
+    }
+
+    /// In a long queue, most jobs have no room and stand too far back for a reservation, whatever their limits say.
+    pub(super) fn needs_no_look_at_limits(&self, job: &JobRecord, query: &Query) -> bool {
+        let has_no_way_in = |partition: &PartitionName| {
+            self.is_known_to_be_full(query, partition)
+                && query.jobs_per_cpu(partition) <= 1
+                && Power::of(self.state, job.request(), partition).is_none()
+        };
+        let is_far_back = |ahead| !self.is_worth_a_look(job, ahead);
+        self.memo.is_some()
+            && query.all_rules().next().is_some()
+            && query.least_time().is_none()
+            && query.open_partitions().all(has_no_way_in)
+            && self.reserved_ahead(&self.bottlenecks_for_nodes(query)).is_some_and(is_far_back)
     }
 
     pub(super) fn reserve_nodes(&mut self, job: &JobRecord, query: &Query, placement: &Placement, from: Moment) {

@@ -235,6 +235,11 @@ impl<'a> Pass<'a> {
         }
         let mut query = self.query(job);
         query.tier = Some(tier);
+        if standing != Standing::Promised && self.needs_no_look_at_limits(job, &query) {
+            self.ranking.add_blocked(job);
+            self.blocked.push(Blocked { job, obstruction: Obstruction::NoRoom });
+            return false;
+        }
         match self.try_longest(&job.class, &mut query) {
             Ok(allocation) => {
                 self.start(job, &query, allocation);

@@ -106,22 +106,30 @@ impl Pass<'_> {
     fn place_now(&self, query: &Query, partition: &PartitionName) -> Option<Result<Placement, Denial>> {
         let Self { filter, timeline, .. } = self;
         let (now, until) = (timeline.now, query.end(timeline.now));
-        let view = self.view(query, partition);
-        let Caches { sorted_offers, vacancies, .. } = &mut *self.caches.borrow_mut();
-        let known = vacancies.get(&view);
-        if known.is_some_and(|(vacancies, _)| !vacancies.may_hold(query)) || self.names_a_full_node(query) {
+        if self.is_known_to_be_full(query, partition) {
             return None;
         }
+        let Caches { sorted_offers, vacancies, .. } = &mut *self.caches.borrow_mut();
         let choose = |offers: &[Offer]| self.choose(query, partition, &self.with_slots(query, offers), now);
         let chosen = sorted_offers.choose(filter, timeline, query, partition, choose);
+        if chosen.is_some() {
+            return chosen;
+        }
         // Where one job has found no room, many more may follow.
-        let claims = timeline.claimed_nodes().len();
-        if chosen.is_none() && known.is_none_or(|&(_, claims_seen)| claims_seen < claims) {
+        let (view, claims) = (self.view(query, partition), timeline.claimed_nodes().len());
+        if vacancies.get(&view).is_none_or(|&(_, claims_seen)| claims_seen < claims) {
             let open = members(query, partition).filter(|(_, node)| filter.is_open(query, node, now));
             let offers = open.map(|(node, _)| Offer::new(node, timeline.free_during(node, now, until)));
             vacancies.insert(view, (Vacancies::new(self.state, offers), claims));
         }
-        chosen
+        None
+    }
+
+    /// For this job, and without a look at each node.
+    pub(super) fn is_known_to_be_full(&self, query: &Query, partition: &PartitionName) -> bool {
+        let caches = self.caches.borrow();
+        let known = caches.vacancies.get(&self.view(query, partition));
+        known.is_some_and(|(vacancies, _)| !vacancies.may_hold(query)) || self.names_a_full_node(query)
     }
 
     /// For a start now, with what is free of each socket, if that matters to the job.

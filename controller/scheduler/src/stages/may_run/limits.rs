@@ -130,20 +130,19 @@ pub fn excess(query: &Query, partition: &str, wanted: &Wanted, in_use: impl Fn(&
 
 /// What other jobs take of a rule during a period.
 pub fn in_use(timeline: &Timeline, rule: &Rule, from: Moment, until: Moment) -> u64 {
-    let pool = Pool::Limits(rule.payer.clone());
     match rule.extent {
         Extent::Budget => {
             timeline.spent(&rule.payer, &rule.resource).saturating_add(timeline.booked(&rule.payer, &rule.resource))
         }
         Extent::RunningMinutes => {
             let mut sum = 0u64;
-            timeline.for_each_claim(&pool, |claim| {
+            timeline.for_each_claim(&Pool::Limits(rule.payer.clone()), |claim| {
                 let left = (claim.until - claim.from.max(from)).as_secs();
                 sum = sum.saturating_add(counted_in(&claim.amounts, &rule.resource).saturating_mul(left));
             });
             sum
         }
-        _ => counted_in(&timeline.peak_use(&pool, from, until), &rule.resource),
+        _ => timeline.peak_of_limit(&rule.payer, &rule.resource, from, until),
     }
 }
 
