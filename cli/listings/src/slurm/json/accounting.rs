@@ -110,7 +110,7 @@ shape! { "job" for Accounted: |it, site|
     "stdin_expanded" => path(&it.job, Stream::In, site);
     "stdout_expanded" => path(&it.job, Stream::Out, site);
     "stderr_expanded" => path(&it.job, Stream::Err, site);
-    "submit_line" => "";
+    "submit_line" => text(&it.job.spec.launch.submit_line);
 
     "block comment.administrator failed_node mcs.label qosreq script used_gres" => "";
     "flags wckey.flags" => NO_WORDS;
