@@ -19,6 +19,8 @@ use super::{Consensus, Leader};
 use crate::error::{Error, Result};
 
 const DESCRIBE_PATIENCE: Duration = Duration::from_secs(1);
+/// A change of members should not fail for one slow answer, such as a first handshake on a busy host.
+const NEWCOMER_PATIENCE: Duration = Duration::from_secs(5);
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(2);
 const FEIGNED_DEATH: Duration = Duration::from_secs(3);
 /// Before the only controller that agents know leaves, two heartbeats tell them of its successor.
@@ -72,7 +74,7 @@ impl Consensus {
     /// What each member says of itself.
     pub async fn descriptions(&self) -> Vec<Description> {
         let describe = async |RaftMember { id, controller, .. }| {
-            let mut description = self.ask_to_describe(id, &controller).await.unwrap_or_default();
+            let mut description = self.ask_to_describe(id, &controller, DESCRIBE_PATIENCE).await.unwrap_or_default();
             let described = description.member.get_or_insert_default();
             (described.name, described.address) = (controller.name, controller.address);
             Description { id, ..description }
@@ -80,12 +82,12 @@ impl Consensus {
         futures::future::join_all(self.membership().into_iter().map(describe)).await
     }
 
-    async fn ask_to_describe(&self, id: u64, controller: &Controller) -> Result<Description> {
+    async fn ask_to_describe(&self, id: u64, controller: &Controller, patience: Duration) -> Result<Description> {
         if id == self.peers.id {
             return Ok(self.describe());
         }
         let answer = self.peers.ask(id, controller, |mut stub| async move { stub.describe(Done {}).await });
-        timeout(DESCRIBE_PATIENCE, answer).await.map_err(|_| Error::unavailable("it does not answer"))?
+        timeout(patience, answer).await.map_err(|_| Error::unavailable("it does not answer"))?
     }
 
     /// Has every member store the key of a new authority.
@@ -202,7 +204,7 @@ impl Consensus {
         check_name("controller", name).map_err(Error::Invalid)?;
         let this = members.iter().find(|member| member.controller == *new && member.id == self.peers.id);
         let described @ Description { id, is_new, .. } = self
-            .ask_to_describe(this.map_or(ANY_ID, |member| member.id), new)
+            .ask_to_describe(this.map_or(ANY_ID, |member| member.id), new, NEWCOMER_PATIENCE)
             .await
             .or_else(|cause| refuse(format!("no controller {name} answers at {address} ({cause}); start it first")))?;
         if self.replica.state().unfinished_rotation().is_some() {
@@ -231,7 +233,7 @@ impl Consensus {
 
     async fn await_catching_up(&self, id: u64, learner: &Controller) -> Result {
         loop {
-            let described = self.ask_to_describe(id, learner).await?.member.unwrap_or_default();
+            let described = self.ask_to_describe(id, learner, NEWCOMER_PATIENCE).await?.member.unwrap_or_default();
             if described.applied_index > 0
                 && Some(described.applied_index + CLOSE_ENOUGH) >= self.replica.view().applied
             {
