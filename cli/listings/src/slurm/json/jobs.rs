@@ -63,6 +63,7 @@ shape! { "job_info" for Job: |job, site|
     "preempt_time" => time(job.preempted.as_ref().map(|it| it.at));
     "exit_code" => Exit(terms::exit_status(job.outcome.as_ref()));
     "derived_exit_code" => Exit(terms::exit_status(terms::worst_step(job)));
+    "cron" => job.spec.timetable.as_ref().map_or("", |it| &it.times);
     "requeue" => job.spec.kind == JobKind::Batch && job.spec.requeue.covers_node_failure();
     "restart_cnt" => job.restarts;
 
@@ -114,7 +115,7 @@ shape! { "job_info" for Job: |job, site|
     "mail_type" => job.spec.mail.as_ref().map(terms::mail_types).unwrap_or_default();
     "mail_user" => terms::or(job.spec.mail.as_ref().map_or("", |mail| &mail.to), &job.user.name);
 
-    "admin_comment batch_features burst_buffer burst_buffer_state cluster_features container_id cron failed_node \
+    "admin_comment batch_features burst_buffer burst_buffer_state cluster_features container_id failed_node \
      federation_origin federation_siblings_active federation_siblings_viable mcs_label memory_per_tres network \
      scheduled_nodes selinux_context tres_bind tres_freq tres_per_socket" => "";
     "flags job_size_str power.flags priority_by_partition" => NO_WORDS;
