@@ -77,6 +77,7 @@ impl<'a> Pass<'a> {
     }
 
     /// In a long queue, most jobs have no room and stand too far back for a reservation, whatever their limits say.
+    /// One that has waited long may need a limit kept for it, so it always gets the look.
     pub(super) fn needs_no_look_at_limits(&self, job: &JobRecord, query: &Query) -> bool {
         let has_no_way_in = |partition: &PartitionName| {
             self.is_known_to_be_full(query, partition)
@@ -87,6 +88,8 @@ impl<'a> Pass<'a> {
         self.memo.is_some()
             && query.all_rules().next().is_some()
             && query.least_time().is_none()
+            && !query.needs_licences()
+            && !self.ranking.is_old(job)
             && query.open_partitions().all(has_no_way_in)
             && self.reserved_ahead(&self.bottlenecks_for_nodes(query)).is_some_and(is_far_back)
     }
