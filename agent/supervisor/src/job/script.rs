@@ -156,19 +156,22 @@ impl Script {
         let epilog = TaskEpilog::prepare(attempt, b"")?;
         let keep: Vec<_> = epilog.iter().map(AsRawFd::as_raw_fd).chain([report.as_raw_fd()]).collect();
         let pid = process::fork(&keep, || {
+            let mut has_stderr = false;
             let failure = match become_user(attempt) {
                 Ok(()) => {
                     let Err(error) = open_stderr(attempt).and_then(|work_dir| {
-                        let Err(error) = become_script(attempt, files, limits, method, epilog.as_ref(), work_dir);
-                        // Said here and now, since the reader of a FIFO leaves when this process does.
-                        let _ = std::io::stderr().write_all(last_line(attempt, &format!("{error:#}")).as_bytes());
-                        Err::<Infallible, _>(error)
+                        has_stderr = true;
+                        become_script(attempt, files, limits, method, epilog.as_ref(), work_dir)
                     });
                     StartFailure::Job(format!("{error:#}"))
                 }
                 Err(error) => StartFailure::Node(format!("{error:#}")),
             };
             File::from(report).write_all(&failure.encode())?;
+            // Said here, since the reader of a FIFO leaves when this process does. It comes last, as a limit may kill it.
+            if has_stderr && let StartFailure::Job(cause) = &failure {
+                let _ = std::io::stderr().write_all(last_line(attempt, cause).as_bytes());
+            }
             Ok(1)
         });
         Ok(Self { pid: pid.context("cannot fork")?, child: Child::Forked(failure.into()), files: None, epilog })
