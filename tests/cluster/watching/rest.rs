@@ -116,6 +116,9 @@ fn bad_input_is_refused_by_its_field_and_makes_no_job() {
         (json!({ "tasks": -1 }), "400 #/job/tasks "),
         (json!({ "time_limit": -1 }), "400 #/job/time_limit "),
         (json!({ "memory_per_node": 5, "memory_per_cpu": 5 }), "cannot be given together with memory_per_node"),
+        (json!({ "memory_per_node": { "set": true, "value": 512 } }), "400 #/job/memory_per_node "),
+        (json!({ "kill_warning_delay": 5 }), "400 #/job/kill_warning_delay "),
+        (json!({ "clusters": "elsewhere" }), "400 #/job/clusters "),
         (json!({ "environment": ["A"] }), "400 #/job/environment "),
         (json!({ "name": "a\0b" }), "400 #/job/name "),
         (json!({ "required_nodes": ["/etc/hostname"] }), "400 #/job/required_nodes "),
@@ -125,6 +128,8 @@ fn bad_input_is_refused_by_its_field_and_makes_no_job() {
     ] {
         assert_mentions(error(client.submit(job)), wanted);
     }
+    let parts = json!({ "jobs": [{ "script": "#!/bin/sh", "tasks": 1 }, { "tasks": 0 }] }).to_string();
+    assert_mentions(error(client.send("POST slurm/job/submit", &parts)), "400 #/jobs/1/tasks ");
     assert_mentions(error(client.send("POST slurm/job/submit", "{")), "400 # the body is not JSON");
     assert_mentions(error(client.send("GET slurmdb/jobs?start_time=soon", "")), "400 #/start_time ");
     assert_eq!([client.send("PUT slurm/jobs", "").0, client.send("GET slurm/lost", "").0], [405, 404]);
@@ -144,7 +149,7 @@ fn what_is_not_honoured_is_warned_of() {
 }
 
 #[test]
-fn an_empty_choice_cancels_nothing() {
+fn an_empty_or_misspelt_choice_cancels_nothing() {
     let cluster = Cluster::start(TWO_NODES);
     let client = Client::of(&cluster);
     for name in ["kept", "gone"] {
@@ -153,9 +158,32 @@ fn an_empty_choice_cancels_nothing() {
     for choice in ["{}", r#"{"jobs": [], "partition": "main"}"#, r#"{"job_name": "", "partition": "main"}"#] {
         assert_eq!(client.send("DELETE slurm/jobs", choice).0, 400, "{choice}");
     }
+    for (line, body) in [
+        ("DELETE slurm/jobs", r#"{"partition": "main", "job_names": "gone"}"#),
+        ("DELETE slurm/jobs?signal=USR1", r#"{"jobs": ["1"]}"#),
+        ("DELETE slurm/job/1", r#"{"signal": "USR1"}"#),
+    ] {
+        assert_eq!(client.send(line, body).0, 400, "{line} {body}");
+    }
     assert_eq!(client.send("DELETE slurm/jobs", r#"{"job_state": ["BOOT_FAIL"], "partition": "main"}"#).0, 200);
     assert_eq!(client.send("DELETE slurm/jobs", r#"{"job_name": "gone"}"#).0, 200);
     assert_eq!(cluster.run("squeue -h -o %j"), "kept");
+}
+
+#[test]
+fn a_change_is_made_as_written_or_refused() {
+    let cluster = Cluster::start(TWO_NODES);
+    let client = Client::of(&cluster);
+    client.submit(json!({ "cpus_per_task": 2, "excluded_nodes": ["n1"], "comment": "note" }));
+    for field in ["minimum_cpus", "maximum_nodes"] {
+        assert_mentions(
+            error(client.send("POST slurm/job/1", &json!({ field: 2 }).to_string())),
+            &format!("400 #/{field} "),
+        );
+    }
+    assert_eq!(client.send("POST slurm/job/1", r#"{"excluded_nodes": [], "comment": ""}"#).0, 200);
+    let job = &client.get("slurm/job/1")["jobs"][0];
+    assert_eq!([&job["excluded_nodes"], &job["comment"], &job["cpus"]["number"]], [&json!(""), &json!(""), &json!(2)]);
 }
 
 #[test]

@@ -79,7 +79,7 @@ impl Call {
             }
             None => rand::random::<[u8; 16]>().into(),
         };
-        let mut warnings = Vec::new();
+        let (mut warnings, is_destructive) = (Vec::new(), operation.method == "DELETE");
         let query = Input::of_query(operation.query, head.uri.query().unwrap_or_default(), &mut warnings)?;
         let (body, warnings) = match operation.body {
             Some((_, fields)) => {
@@ -87,8 +87,15 @@ impl Call {
                 let parse = move || Ok((Input::read(fields, "#".into(), json_in(&bytes)?, &mut warnings)?, warnings));
                 aside::<Outcome<_>>(parse).await??
             }
+            None if is_destructive && !matches!(receive(body).await?.trim_ascii(), b"" | b"{}" | b"null") => {
+                return Err(Failure::invalid("#", "this operation takes no JSON body; put its fields in the query"));
+            }
             None => (Input::default(), warnings),
         };
+        // Without a misspelt filter or signal, it would cancel more than was meant.
+        if let Some(unknown) = warnings.first().filter(|_| is_destructive) {
+            return Err(Failure::invalid(&unknown.source, "is unknown here, so nothing is cancelled"));
+        }
         let traceparent = head.headers.get("traceparent").and_then(|value| value.to_str().ok()).map(String::from);
         Ok(Self { service, claim, caller, name, query, body, warnings, traceparent, token, key })
     }

@@ -69,8 +69,11 @@ pub async fn one(mut call: Call) -> Outcome {
 
 pub async fn many(mut call: Call) -> Outcome {
     let body = std::mem::take(&mut call.body);
-    let (body, filter) = aside(move || filter(&body).map(|filter| (body, filter))).await??;
-    let targets = body.parse("jobs", |list| Target::list(&[list.into()]))?.unwrap_or_default();
+    let read = move || {
+        let targets = body.parse("jobs", |list| Target::list(&[list.into()]))?.unwrap_or_default();
+        filter(&body).map(|filter| (body, filter, targets))
+    };
+    let (body, filter, targets) = aside(read).await??;
     if targets.iter().any(|target| target.step.is_some()) {
         return Err(body.fault("jobs", "takes no steps; name a step in the path of job/"));
     }
@@ -105,13 +108,16 @@ pub async fn many(mut call: Call) -> Outcome {
 fn filter(body: &Input) -> Outcome<JobFilter> {
     let is_blank = |words: &[String]| words.iter().all(|word| items(word).next().is_none());
     let blank = body.values().filter(|(field, words)| is_blank(words) && field.name != "signal");
-    if let Some(name) = blank.map(|(field, _)| field.name).chain(body.empty_lists.iter().copied()).next() {
+    if let Some(name) = blank.map(|(field, _)| field).chain(body.empty_lists.iter().copied()).map(|it| it.name).next() {
         return Err(body.fault(name, "is empty; leave it out to choose any"));
     }
     let states = body.parse("job_state", StateList::parse)?.unwrap_or_default();
-    let user = |field| body.parse(field, users::uid);
+    let (by_name, by_id) = (body.parse("user_name", users::uid)?, body.parse("user_id", users::uid)?);
+    if by_name.zip(by_id).is_some_and(|(one, other)| one != other) {
+        return Err(body.fault("user_id", "is another user than user_name"));
+    }
     Ok(JobFilter {
-        uids: Vec::from_iter(user("user_name")?.or(user("user_id")?)),
+        uids: Vec::from_iter(by_name.or(by_id)),
         names: body.list("job_name").into(),
         partitions: body.list("partition").iter().map(|name| name.as_str().into()).collect(),
         accounts: body.list("account").iter().map(|name| AccountName::new(name)).collect(),

@@ -13,6 +13,7 @@ use super::cancel::SIGNAL_FLAGS;
 use super::failure::{Failure, Outcome, notice};
 use super::input::{Field, INFINITE, Input, Role, fields};
 
+const MAX_MESSAGE_CHARACTERS: usize = 4096;
 const NOT_SET_UP: &str = "rota does not set that up";
 const OF_SRUN: &str = "it is for srun";
 const NO_BOARDS: &str = "a node has one board";
@@ -186,23 +187,33 @@ pub fn caller() -> Caller {
     }
 }
 
-/// Options, each with the field that it stands for.
 pub struct Arguments {
     place: String,
-    all: Vec<(&'static str, String)>,
+    all: Vec<Argument>,
+}
+
+/// An option, and the field that it stands for.
+#[derive(Clone, Default)]
+struct Argument {
+    option: String,
+    field: &'static str,
+    source: String,
 }
 
 impl Arguments {
-    /// In a change, an empty text takes a value away. In a new job, it is the same as none.
+    /// In a change, an empty text or list takes a value away. In a new job, it is the same as none.
     pub fn of(job: &Input, is_a_change: bool) -> Outcome<Self> {
+        let emptied = job.empty_lists.iter().filter(|field| is_a_change && matches!(field.role, Role::Option(_)));
+        let given = job.values().filter(|(_, words)| is_a_change || *words != [""]);
         let mut all = Vec::new();
-        for (field, words) in job.values().filter(|(_, words)| is_a_change || *words != [""]) {
+        for (field, words) in given.chain(emptied.map(|field| (*field, &[][..]))) {
             let options = match field.role {
                 Role::Option(option) => Ok(vec![format!("{option}={}", words.join(","))]),
                 _ => options(field.name, words, job, is_a_change),
             };
             let options = options.map_err(|error| job.fault(field.name, error))?;
-            all.extend(options.into_iter().map(|option| (field.name, option)));
+            let argument = |option| Argument { option, field: field.name, source: job.source(field.name) };
+            all.extend(options.into_iter().map(argument));
         }
         Ok(Self { place: job.place.clone(), all })
     }
@@ -210,27 +221,29 @@ impl Arguments {
     /// Of the parts of a heterogeneous job, which stand at `place`.
     pub fn joined(place: String, parts: Vec<Self>) -> Self {
         let parts: Vec<_> = parts.into_iter().map(|part| part.all).collect();
-        Self { place, all: parts.join(&("", ":".to_owned())) }
+        Self { place, all: parts.join(&Argument { option: ":".into(), ..Argument::default() }) }
     }
 
     pub fn words<T: From<String>>(&self) -> Vec<T> {
-        self.all.iter().map(|(_, option)| option.clone().into()).collect()
+        self.all.iter().map(|it| it.option.clone().into()).collect()
     }
 
     /// The same message with fields in place of options. It is about the first of them.
     pub fn reword(&self, message: &str) -> Notice {
+        // A message may quote a value of any size. One about a later part begins with that part's number.
+        let message = format!("{message:.MAX_MESSAGE_CHARACTERS$}");
+        let part = message.strip_prefix("part ").and_then(|rest| rest.split_once(':')?.0.parse().ok());
+        let of_part = self.all.split(|it| it.option == ":").nth(part.unwrap_or(0)).unwrap_or_default();
         let (mut first, mut text) = (None, String::new());
         let is_in_a_name = |c: char| c == '-' || c.is_ascii_lowercase();
         for piece in message.split_inclusive(|c| !is_in_a_name(c)) {
             let word = piece.trim_end_matches(|c| !is_in_a_name(c));
-            let found = self.all.iter().find(|(_, option)| option.split('=').next() == Some(word));
+            let found = of_part.iter().find(|it| it.option.split('=').next() == Some(word));
             first = first.or(found);
-            text += &found.map_or(piece.into(), |(field, _)| piece.replacen(word, field, 1));
+            text += &found.map_or(piece.into(), |it| piece.replacen(word, it.field, 1));
         }
         match first {
-            Some((field, _)) => {
-                notice(&format!("{}/{field}", self.place), text.strip_prefix(&format!("{field}: ")).unwrap_or(&text))
-            }
+            Some(it) => notice(&it.source, text.strip_prefix(&format!("{}: ", it.field)).unwrap_or(&text)),
             None => notice(&self.place, text),
         }
     }
@@ -249,6 +262,7 @@ impl Arguments {
 fn options(name: &str, words: &[String], job: &Input, is_a_change: bool) -> anyhow::Result<Vec<String>> {
     let value = words[0].as_str();
     let count = |name| job.text(name).map(rota_dialects::quantity::number::<u64>).transpose();
+    let least_nodes = job.text("minimum_nodes").or(job.text("nodes")).and_then(|range| range.split('-').next());
     let option = match (name, value) {
         ("flags", _) => return Ok(words.iter().filter_map(|flag| option_of_flag(flag)).map(String::from).collect()),
         ("current_working_directory", _) => {
@@ -261,6 +275,15 @@ fn options(name: &str, words: &[String], job: &Input, is_a_change: bool) -> anyh
         ("requeue", "true") => "--requeue".into(),
         ("requeue", _) => "--no-requeue".into(),
         ("overcommit", "true") => "--overcommit".into(),
+        ("overcommit", _) if is_a_change => bail!("cannot be taken back; cancel the job and submit it again"),
+        ("minimum_cpus", _) if is_a_change => bail!("cannot change; change tasks or cpus_per_task"),
+        ("maximum_nodes", _) if is_a_change && least_nodes.is_none() => bail!("needs minimum_nodes in a change"),
+        ("kill_warning_delay", _) if value != "0" && job.text("kill_warning_signal").is_none() => {
+            bail!("needs kill_warning_signal")
+        }
+        ("wait_for_switch", _) if value != "0" && job.text("required_switches").is_none() => {
+            bail!("needs required_switches")
+        }
         ("mail_type", _) => {
             format!("--mail-type={}", words.iter().map(|it| mail_type(it)).collect::<Vec<_>>().join(","))
         }
@@ -274,11 +297,10 @@ fn options(name: &str, words: &[String], job: &Input, is_a_change: bool) -> anyh
         }
         ("minimum_nodes", _) if job.text("maximum_nodes").is_some() => return Ok(Vec::new()),
         ("minimum_nodes", _) => format!("--nodes={value}"),
-        ("maximum_nodes", _) => format!("--nodes={}-{value}", job.text("minimum_nodes").unwrap_or("1")),
+        ("maximum_nodes", _) => format!("--nodes={}-{value}", least_nodes.unwrap_or("1")),
         ("minimum_cpus", _) => {
             let tasks = count("minimum_cpus")?.unwrap_or(0).div_ceil(count("cpus_per_task")?.unwrap_or(1).max(1));
-            let nodes =
-                job.text("minimum_nodes").or(job.text("nodes")).and_then(|it| it.split('-').next()?.parse().ok());
+            let nodes = least_nodes.and_then(|count| count.parse().ok());
             let on_the_nodes = count("tasks_per_node")?.unwrap_or(1).saturating_mul(nodes.unwrap_or(1));
             match count("tasks")? {
                 stated if stated.unwrap_or(on_the_nodes) >= tasks => return Ok(Vec::new()),

@@ -1,5 +1,6 @@
 //! Reads a body or a query by a table of fields. The same table gives its schema.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use rota_dialects::spelling::{items, suggestion};
@@ -66,7 +67,7 @@ pub struct Input {
     values: Vec<(&'static Field, Vec<String>)>,
     objects: Vec<(&'static str, Input)>,
     /// Lists that were given, and have nothing in them.
-    pub empty_lists: Vec<&'static str>,
+    pub empty_lists: Vec<&'static Field>,
 }
 
 impl Input {
@@ -135,7 +136,7 @@ impl Input {
                     }
                     Role::Ignored(why) if !asks_nothing => warnings.push(notice(&source, format!("is ignored: {why}"))),
                     Role::Read(_) | Role::Option(_) if !words.is_empty() => self.values.push((field, words)),
-                    Role::Read(_) if matches!(kind, Kind::Texts) => self.empty_lists.push(field.name),
+                    Role::Read(_) | Role::Option(_) if matches!(kind, Kind::Texts) => self.empty_lists.push(field),
                     _ => {}
                 }
             }
@@ -204,7 +205,7 @@ impl Kind {
             (Self::Words(known), value) if value != "" => {
                 let find =
                     |word: String| known.iter().find(|it| it.eq_ignore_ascii_case(&word)).map(|it| it.to_string());
-                Self::Texts.words(value)?.into_iter().map(find).collect::<Option<_>>()?
+                Vec::from_iter(Self::Texts.words(value)?.into_iter().map(find).collect::<Option<BTreeSet<_>>>()?)
             }
             (Self::Any, Value::Array(all)) if all.is_empty() => Vec::new(),
             (Self::Any, Value::Object(parts)) if parts.get("set") == Some(&false.into()) => Vec::new(),
@@ -240,7 +241,7 @@ impl Kind {
             Self::Whole => json!({ "anyOf": [whole, digits] }),
             Self::Number => {
                 let parts = json!({ "set": flag, "infinite": flag, "number": { "anyOf": [whole, digits] } });
-                json!({ "anyOf": [{ "type": "object", "properties": parts }, whole, digits] })
+                json!({ "anyOf": [{ "type": "object", "properties": parts, "additionalProperties": false }, whole, digits] })
             }
             Self::Flag => flag,
             Self::Texts => json!({ "anyOf": [list(&text), text] }),
@@ -267,6 +268,9 @@ fn digits(value: &Value) -> Option<String> {
 
 /// The inner `None` is one that is unset. One with only a `number` is set, so that it is not silently dropped.
 fn number(parts: &Map<String, Value>) -> Option<Option<String>> {
+    if parts.keys().any(|key| !["set", "infinite", "number"].contains(&key.as_str())) {
+        return None;
+    }
     let given = |key| parts.get(key).filter(|value| !value.is_null());
     let flag = |key| given(key).map_or(Some(None), |value| value.as_bool().map(Some));
     let number = given("number").map_or(Some(None), |value| digits(value).map(Some))?;

@@ -13,7 +13,7 @@ use super::call::{Call, Jobs, aside, patiently};
 use super::description::{self, Arguments};
 use super::failure::{Failure, Outcome, notice, refused};
 use super::input::{Field, INFINITE, fields};
-use super::submit::check_identity;
+use super::submit::check_whose;
 use crate::error::Error;
 
 pub const LISTING: &[Field] = fields! {
@@ -27,7 +27,7 @@ pub const STATES: &[Field] = fields! {
 };
 
 /// These are settled when a job is submitted.
-const FIXED: [&str; 4] = ["script", "argv", "environment", "current_working_directory"];
+const FIXED: [&str; 5] = ["script", "argv", "environment", "rlimits", "current_working_directory"];
 
 fn request(jobs: Vec<JobRef>) -> ListJobsRequest {
     let filter = write(JobFilter { jobs, ..JobFilter::default() });
@@ -61,7 +61,9 @@ pub fn named_job(call: &Call) -> Outcome<JobRef> {
 /// Its values are absolute, so it is safe to repeat without a key.
 pub async fn update(mut call: Call) -> Outcome {
     let (job, body) = (named_job(&call)?, std::mem::take(&mut call.body));
-    if let Some(field) = FIXED.into_iter().find(|field| body.text(field).is_some()) {
+    if let Some(field) =
+        FIXED.into_iter().find(|field| body.text(field).is_some() || body.objects(field).next().is_some())
+    {
         return Err(body.fault(field, "cannot change; cancel the job and submit it again"));
     }
     let hold = match (body.flag("hold"), body.text("priority")) {
@@ -71,8 +73,9 @@ pub async fn update(mut call: Call) -> Outcome {
     };
     let is_only_a_hold =
         body.values().all(|(field, words)| field.name == "hold" || words == [INFINITE] && field.name == "priority");
-    let user = call.caller.user.clone();
-    let arguments = aside(move || check_identity(&body, &user).and_then(|()| Arguments::of(&body, true))).await??;
+    let (user, cluster) = (call.caller.user.clone(), call.name_only().name);
+    let arguments =
+        aside(move || check_whose(&body, &user, &cluster).and_then(|()| Arguments::of(&body, true))).await??;
 
     let records: Vec<Job> = call.jobs(request(vec![job.clone()])).await?.try_concat().await?;
     if records.is_empty() {

@@ -43,9 +43,7 @@ pub fn routes<S: Clone + Send + Sync + 'static>(service: Arc<Service>) -> Router
             Ok(Path(rest)) => serve(service, format!("/{family}/{rest}"), request).await,
             Err(rejection) => Failure::invalid("#", rejection.body_text()).into_response(),
         };
-        // Some clients put the path after a base that ends in a slash.
-        router = router.route(&format!("//{family}/{{*rest}}"), any(answer.clone()));
-        router = router.route(&format!("/{family}/{{*rest}}"), any(answer));
+        router = routes_of(family).iter().fold(router, |router, path| router.route(path, any(answer.clone())));
     }
     router
 }
@@ -53,7 +51,12 @@ pub fn routes<S: Clone + Send + Sync + 'static>(service: Arc<Service>) -> Router
 /// For plain HTTP from another host. A redirection would hide that the token has crossed the network in the clear.
 pub fn refusals<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let refuse = async || Failure::new(StatusCode::FORBIDDEN, "plain HTTP is for the controller's own host; use https");
-    FAMILIES.iter().fold(Router::new(), |router, family| router.route(&format!("/{family}/{{*rest}}"), any(refuse)))
+    FAMILIES.into_iter().flat_map(routes_of).fold(Router::new(), |router, path| router.route(&path, any(refuse)))
+}
+
+/// Some clients put the path after a base that ends in a slash.
+fn routes_of(family: &str) -> [String; 2] {
+    ["/", "//"].map(|start| format!("{start}{family}/{{*rest}}"))
 }
 
 async fn serve(service: Arc<Service>, path: String, request: Request) -> Response {

@@ -3,6 +3,7 @@
 use axum::http::StatusCode;
 use rota_dialects::script::{self, Script};
 use rota_dialects::slurm::{Options, Tool};
+use rota_dialects::spelling::items;
 use rota_dialects::{Environment, Submission};
 use rota_listings::slurm::json::{Notice, Submitted};
 use rota_listings::users;
@@ -41,7 +42,7 @@ pub(super) fn translate(body: &Input, user: &User, cluster: &str) -> Outcome<(Su
         ([], []) => return Err(body.fault("job", "is missing")),
         _ => return Err(body.fault("jobs", "cannot be given together with job")),
     };
-    alone.iter().chain(&parts).try_for_each(|job| check_identity(job, user))?;
+    alone.iter().chain(&parts).try_for_each(|job| check_whose(job, user, cluster))?;
 
     let holder = if first.text("script").is_none() && body.text("script").is_some() { body } else { first };
     let text = holder.text("script").ok_or_else(|| holder.fault("script", "is missing"))?;
@@ -52,15 +53,19 @@ pub(super) fn translate(body: &Input, user: &User, cluster: &str) -> Outcome<(Su
     let parsed = Options::parse(Tool::Sbatch, &description::caller(), &arguments.words());
     let mut options = parsed.map_err(|error| arguments.fault(error))?;
     let mut job = options.with_script_alone(&script).map_err(|error| arguments.fault(error))?;
-    if !options.clusters.is_empty() && !options.clusters.iter().any(|name| name == cluster || name == "all") {
-        return Err(first.fault("clusters", format!("must name this cluster, which is {cluster}")));
-    }
     add_launch(&mut job, first)?;
 
     let mut warnings: Vec<_> = job.warnings.iter().map(|warning| arguments.reword(warning)).collect();
     if [script::SLURM, script::PBS].into_iter().any(|prefix| script.mentions(prefix)) {
         warnings
             .push(notice(&holder.source("script"), "its directives are not read, as in Slurm; state them as fields"));
+    }
+    for part in parts.iter().skip(1) {
+        let differs = |field: &&str| !part.list(field).is_empty() && part.list(field) != first.list(field);
+        let unread = ["script", "argv", "environment"].into_iter().filter(differs);
+        let unread = unread.chain(part.objects("rlimits").map(|_| "rlimits"));
+        warnings
+            .extend(unread.map(|field| notice(&part.source(field), "is ignored: the script runs in the first part")));
     }
     let specs = [job.spec].into_iter().chain(options.later_specs());
     let jobs: Vec<_> = specs.map(|spec| NewJob { spec: Some(spec.into()), script: 0, environment: 1 }).collect();
@@ -75,8 +80,11 @@ pub(super) fn translate(body: &Input, user: &User, cluster: &str) -> Outcome<(Su
     Ok((request, arguments, warnings))
 }
 
-/// A job runs as the token's user. One that names another must not run as the wrong one.
-pub(super) fn check_identity(job: &Input, user: &User) -> Outcome<()> {
+/// A job runs here, and as the token's user. One that was meant otherwise must not run at all.
+pub(super) fn check_whose(job: &Input, user: &User, cluster: &str) -> Outcome<()> {
+    if job.text("clusters").is_some_and(|list| !items(list).any(|name| [cluster, "all", "-1"].contains(&name))) {
+        return Err(job.fault("clusters", format!("must name this cluster, which is {cluster}")));
+    }
     let refuse = |field, own: &str| {
         Err(job.fault(field, format!("must be the token's, {own}")).with_status(StatusCode::FORBIDDEN))
     };

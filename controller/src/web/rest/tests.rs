@@ -32,6 +32,7 @@ fn fields_mean_what_the_options_of_sbatch_mean() {
         (json!({ "time_limit": { "set": false, "infinite": true } }), "--time=UNLIMITED"),
         (json!({ "time_limit": { "set": false, "number": 9 }, "partition": "", "begin_time": 0 }), ""),
         (json!({ "minimum_nodes": 2, "maximum_nodes": 4, "shared": "none" }), "--nodes=2-4 --exclusive"),
+        (json!({ "nodes": 3, "maximum_nodes": 4, "flags": vec!["SPREAD_JOB"; 3] }), "--nodes=3-4 --spread-job"),
         (json!({ "minimum_cpus": 7, "cpus_per_task": 2 }), "--ntasks=4 --cpus-per-task=2"),
         (json!({ "minimum_cpus": 4, "tasks": 4 }), "--ntasks=4"),
         (json!({ "memory_per_cpu": 300.0, "temporary_disk_per_node": 9 }), "--mem-per-cpu=300M --tmp=9M"),

@@ -83,9 +83,10 @@ shape! { "job_info" for Job: |job, site|
     "memory_per_cpu" => memory(job, true);
     "memory_per_node" => memory(job, false);
     "minimum_tmp_disk_per_node" => set(mebibytes(job.spec.request.layout.min_tmp_disk));
-    "cpus_per_tres" => stated(job.spec.request.cpus_per_gpu).map(|it| format!("gres/{GPU}:{it}")).unwrap_or_default();
+    "cpus_per_tres" => as_gpu_tres(job.spec.request.cpus_per_gpu);
     "tres_per_job" => terms::gres_with(job, Scope::Job, '/');
     "tres_per_node" => terms::gres_with(job, Scope::Node, '/');
+    "tres_per_socket" => as_gpu_tres(job.spec.request.layout.gpus_per_socket);
     "tres_per_task" => tres_per_task(job);
     "licenses" => terms::licences(job);
     "features" => &group(job).features;
@@ -117,7 +118,7 @@ shape! { "job_info" for Job: |job, site|
 
     "admin_comment batch_features burst_buffer burst_buffer_state cluster_features container_id failed_node \
      federation_origin federation_siblings_active federation_siblings_viable mcs_label memory_per_tres network \
-     scheduled_nodes selinux_context tres_bind tres_freq tres_per_socket" => "";
+     scheduled_nodes selinux_context tres_bind tres_freq" => "";
     "flags job_size_str power.flags priority_by_partition" => NO_WORDS;
     "association_id core_spec sockets_per_board" => 0;
     "thread_spec" => NO_THREAD_SPEC;
@@ -172,6 +173,10 @@ pub(super) fn throttle(job: &Job) -> u32 {
 pub(super) fn memory(job: &Job, per_cpu: bool) -> Number {
     let (bytes, is_per_cpu) = terms::least_memory(job);
     or_unset((is_per_cpu == per_cpu).then(|| mebibytes(bytes)))
+}
+
+fn as_gpu_tres(count: u32) -> String {
+    stated(count).map(|count| format!("gres/{GPU}:{count}")).unwrap_or_default()
 }
 
 fn tres_per_task(job: &Job) -> String {
