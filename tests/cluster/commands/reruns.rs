@@ -112,3 +112,13 @@ fn a_crontab_is_installed_listed_edited_and_removed() {
     cluster.run("scrontab -r");
     assert_eq!(json(&cluster, "rota jobs --json"), json!([]));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn why_shows_root_no_file_that_another_user_has_named() {
+    let cluster = crate::harness::Options::slurm_conf(TWO_NODES).shared().start();
+    cluster.run("echo hidden >secret; chmod 600 secret");
+    cluster.as_user(1).try_run("sbatch -W -o secret --wrap false");
+    let why = cluster.run("rota why 1");
+    assert!(why.contains("not a plain file of the job's owner") && !why.contains("hidden"), "{why}");
+}

@@ -1,8 +1,8 @@
 //! What `rota why` adds for a job that has ended: the end of its output, and the request that would have been enough.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use rota_dialects::quantity::exact_size;
 use rota_dialects::time::slurm_clock;
 use rota_model::request::MEMORY;
 use rota_model::units::{MIB, counted};
-use rota_model::{Bytes, Dialect, Job, JobKind, JobState, Seconds};
+use rota_model::{Bytes, Dialect, Job, JobKind, JobState, Seconds, Uid};
 use serde::Serialize;
 
 use crate::facts::{JobFacts, Stream};
@@ -41,8 +41,9 @@ impl OutputEnd {
         let (out, err) = (job.path(Stream::Out), job.path(Stream::Err));
         let files = if out == err { vec![("output", out)] } else { vec![("stdout", out), ("stderr", err)] };
         let read = |(stream, path): (_, std::path::PathBuf)| {
-            let lines = last_lines(&path);
-            let problem = lines.as_ref().err().map(|error| error.kind().to_string());
+            let lines = last_lines(&path, job.user.uid);
+            let problem =
+                lines.as_ref().err().map(|error| error.get_ref().map_or(error.kind().to_string(), ToString::to_string));
             Self { stream, path: path.display().to_string(), last_lines: lines.unwrap_or_default(), problem }
         };
         files.into_iter().filter(|(_, path)| path != Path::new("/dev/null")).map(read).collect()
@@ -59,9 +60,16 @@ impl OutputEnd {
     }
 }
 
-fn last_lines(path: &Path) -> io::Result<Vec<String>> {
-    // The path may be a pipe, which would wait for a writer and then fail to seek.
-    let mut file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+/// The job's owner chose the path. So whoever asks, root too, is shown only a plain file of that user's.
+fn last_lines(path: &Path, owner: Uid) -> io::Result<Vec<String>> {
+    let check = |found: Metadata| match found.is_file() && found.uid() == owner.0 {
+        true => Ok(()),
+        false => Err(io::Error::other("it is not a plain file of the job's owner")),
+    };
+    // Before, since opening a device has effects. And after, since the path may have changed in between.
+    check(path.metadata()?)?;
+    let mut file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK | nix::libc::O_NOCTTY).open(path)?;
+    check(file.metadata()?)?;
     let skipped = file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LAST_BYTES)))?;
     let mut end = Vec::new();
     file.take(LAST_BYTES).read_to_end(&mut end)?;
