@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use rota_model::policy::Private;
 use rota_model::{ArrayPart, Caller, Cause, ConditionState, Dependencies, Job, JobId, JobKind, JobSpec};
-use rota_model::{Moment, Requeue, Seconds};
+use rota_model::{AttemptId, ConditionKind, Moment, Requeue, Seconds};
 use rota_proto::{EndedJob, NEW_LEVEL, RerunJobsRequest};
 use rota_scheduler::{Admission, QueueBounds, check_deadline};
 use rota_state::command::{Action, Comeback, File, Rerun, Submit};
 use rota_state::{Hash, JobRefused, Packer, SHORT_LIST, State};
 
+use super::filter::{Answer, Question};
 use super::parents::Parents;
 use super::submission::BYTES_PER_PART;
 use super::{Intake, TRIES, once};
@@ -33,9 +34,14 @@ impl Intake {
         while done < jobs.len() {
             let (state, replica) = (self.consensus.read().await?, self.consensus.replica.clone());
             state.require_level(NEW_LEVEL, "running an ended job again")?;
+            let answers = self
+                .filter_reruns(&state, caller, jobs[done..].iter().take(JOBS_PER_COMMAND).copied().collect())
+                .await?;
             let (jobs, asker) = (jobs.clone(), caller.clone());
-            let admit =
-                move || Call { state: &state, history: &replica.history, caller: &asker, hold }.admit(&jobs[done..]);
+            let admit = move || {
+                Call { state: &state, history: &replica.history, caller: &asker, hold, answers: &answers }
+                    .admit(&jobs[done..])
+            };
             let (covered, rerun) = readers::run(admit).await?;
             let is_done = match rerun {
                 Some(it) => {
@@ -50,6 +56,41 @@ impl Intake {
         }
         Ok(())
     }
+
+    /// Asks about the first of `wanted` that belong together.
+    async fn filter_reruns(
+        &self,
+        state: &Arc<State>,
+        caller: &Caller,
+        wanted: Vec<EndedJob>,
+    ) -> Result<BTreeMap<AttemptId, Answer>> {
+        let policy = &state.config().policy;
+        if policy.submit_filter.is_none() {
+            return Ok(BTreeMap::new());
+        }
+        let (state, replica, caller) = (state.clone(), self.consensus.replica.clone(), caller.clone());
+        let ask = move || {
+            let call = Call {
+                state: &state,
+                history: &replica.history,
+                caller: &caller,
+                hold: false,
+                answers: &BTreeMap::new(),
+            };
+            let (mut questions, mut submission) = (Vec::new(), None);
+            for ended in &wanted {
+                let Some(job) = call.find(ended)? else { continue };
+                if *submission.get_or_insert(job.submission_id()) != job.submission_id() {
+                    break;
+                }
+                questions.push((job.attempt(), Question::of_submission(&call.owner_of(&job), &job.spec)));
+            }
+            Ok(questions)
+        };
+        let (attempts, questions): (Vec<_>, Vec<_>) = readers::run(ask).await?.into_iter().unzip();
+        let answers = self.filter.ask(policy, questions.into_iter()).await?.transpose()?;
+        Ok(attempts.into_iter().zip(answers.unwrap_or_default()).collect())
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -58,6 +99,8 @@ struct Call<'a> {
     history: &'a History,
     caller: &'a Caller,
     hold: bool,
+    /// The submit filter's, where the site has one.
+    answers: &'a BTreeMap<AttemptId, Answer>,
 }
 
 impl Call<'_> {
@@ -66,8 +109,7 @@ impl Call<'_> {
     fn admit(&self, wanted: &[EndedJob]) -> Result<(usize, Option<Rerun>)> {
         let Self { state, history, caller, .. } = *self;
         let Some(first) = self.find(&wanted[0])? else { return Ok((1, None)) };
-        // The owner's groups may have changed since.
-        let owner = if caller.user.uid == first.user.uid { caller.clone() } else { Caller::new(first.user.clone()) };
+        let owner = self.owner_of(&first);
         let (mut admission, mut parents) =
             (Admission::new(state, &SYNTAX, caller, &owner.user), Parents::new(state, history));
         let (mut packer, mut comebacks, mut files) = (Packer::default(), Vec::new(), BTreeMap::new());
@@ -98,6 +140,11 @@ impl Call<'_> {
             covered,
             Some(Rerun { by: caller.user.name.clone(), submit, comebacks, ended_array, reruns: header.reruns }),
         ))
+    }
+
+    /// Their groups may have changed since.
+    fn owner_of(&self, job: &Job) -> Caller {
+        if self.caller.user.uid == job.user.uid { self.caller.clone() } else { Caller::new(job.user.clone()) }
     }
 
     /// `None` if the job has gone back to the queue since that end.
@@ -134,6 +181,15 @@ impl Call<'_> {
     }
 
     fn admit_job(&self, job: &Job, admission: &mut Admission, parents: &mut Parents) -> Result<JobSpec> {
+        // Singletons go by their ids, so a later one that runs would not hold this one up.
+        if job.spec.conditions().iter().any(|condition| condition.kind == ConditionKind::Singleton)
+            && let Some(other) = self.state.namesake(job.user.uid, &job.spec.name, job.submission_id())
+        {
+            let label = job.label();
+            return Err(Error::WrongState(format!(
+                "job {label} is a singleton, and job {other} of that name has not ended"
+            )));
+        }
         let dependencies = self.dependencies_of(job)?.and_then(still_to_meet);
         let cause = job.outcome.as_ref().and_then(|outcome| outcome.cause.as_ref());
         if dependencies.is_none() && matches!(cause, Some(Cause::DependencyNeverMet { .. })) {
@@ -143,7 +199,12 @@ impl Call<'_> {
             )));
         }
         let nice = if self.caller.is_operator() { job.spec.nice } else { job.spec.nice.max(0) };
-        let mut spec = JobSpec { array: None, hold: self.hold, nice, dependencies, ..job.spec.clone() };
+        // A crontab's line may have another job by now, so this one runs only once.
+        let mut spec =
+            JobSpec { array: None, hold: self.hold, nice, dependencies, timetable: None, ..job.spec.clone() };
+        if let Some(answer) = self.answers.get(&job.attempt()) {
+            answer.apply_to(&mut spec)?;
+        }
         admission.admit(&mut spec)?;
         check_deadline(self.state, &spec, Moment::now())?;
         spec.dependencies.iter_mut().try_for_each(|dependencies| parents.check(dependencies, &[]))?;

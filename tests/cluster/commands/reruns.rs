@@ -122,3 +122,10 @@ fn why_shows_root_no_file_that_another_user_has_named() {
     let why = cluster.run("rota why 1");
     assert!(why.contains("not a plain file of the job's owner") && !why.contains("hidden"), "{why}");
 }
+
+#[test]
+fn a_singleton_is_not_retried_beside_its_namesake() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.try_run("sbatch -W -J db -d singleton --wrap false; sbatch -J db -d singleton --wrap 'sleep 600'");
+    assert_mentions(cluster.refused("rota retry 1"), "job 2 of that name has not ended");
+}

@@ -89,3 +89,12 @@ fn srun_runs_in_what_the_filter_has_left_of_its_job() {
     install(&cluster, &answering(r#"printf '{"id":%d,"set":{"cpus_per_task":2}}\n' $id"#));
     assert_eq!(cluster.run("srun -c4 printenv SLURM_CPUS_PER_TASK"), "2");
 }
+
+#[test]
+fn a_job_from_before_the_filter_does_not_pass_it_by_a_retry() {
+    let cluster = Options::toml(SITE).start();
+    cluster.try_run("sbatch -W --exclusive --wrap false; sbatch -W --gpus=1 --wrap false");
+    install(&cluster, &format!("exec {}/../examples/submit-filter", env!("CARGO_MANIFEST_DIR")));
+    assert_mentions(cluster.refused("rota retry 1"), "may not take a whole node");
+    assert_eq!(cluster.run("rota retry --hold 2 >/dev/null; squeue -h -o '%i %P'"), "2 gpu");
+}

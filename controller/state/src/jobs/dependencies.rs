@@ -231,6 +231,11 @@ impl State {
         (oldest != job.submission_id()).then_some(oldest)
     }
 
+    /// An unfinished job of this user's and of this name, other than the job or array `own`.
+    pub fn namesake(&self, uid: Uid, name: &str, own: JobId) -> Option<JobId> {
+        self.jobs.namesakes(uid, &name.into()).map(|(submission, _)| submission).find(|&other| other != own)
+    }
+
     pub(super) fn call_next_singleton(&mut self, uid: Uid, name: &Arc<str>) {
         let Some((oldest, id)) = self.jobs.namesakes(uid, name).next() else { return };
         let first = self.jobs.known(id);
