@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
+use rota_model::policy::Private;
 use rota_model::{Allocation, BitSet, Detail, Event, Job, JobId, JobState, Liveness, Moment, Node, Uid};
 use rota_state::JobRecord;
 
@@ -75,7 +76,8 @@ impl Viewer {
         let (events, mut lanes) = (Events::new(&past)?, Vec::new());
         let expired_before = past.history().expired_before(past.history_length())?;
         for node in nodes {
-            let outages = outages(&past, &events, &node.name, expired_before.is_none())?;
+            let mut outages = outages(&past, &events, &node.name, expired_before.is_none())?;
+            outages.retain(|(time, _)| time.end == Moment::NEVER || !self.privacy().hides(Private::Events));
             lanes.push(Lane { stays: Vec::new(), outages });
         }
         stays.all.into_iter().for_each(|((lane, ..), stay)| lanes[lane].stays.push(stay));
