@@ -71,6 +71,6 @@ fn in_query(field: &Field) -> Value {
         _ => json!({ "type": "string" }),
     };
     // A flag without a value is set.
-    let (description, may_be_empty) = (field.role.description(), !matches!(field.kind, Kind::Words(_)));
+    let (description, may_be_empty) = (field.role.description(), matches!(field.kind, Kind::Flag));
     json!({ "in": "query", "name": field.name, "description": description, "allowEmptyValue": may_be_empty, "schema": schema })
 }
