@@ -38,6 +38,7 @@ use crate::stages::classes::{Classes, tiers_of};
 use crate::stages::filter_nodes::NodeFilter;
 use crate::stages::fit::Fitter;
 use crate::stages::may_run::limits::as_amounts;
+use crate::stages::may_run::rules::LimitedPayer;
 use crate::stages::may_run::{Denial, Wanted};
 use crate::stages::order::{Order, Ranking};
 use crate::stages::victims::rounds;
@@ -304,14 +305,15 @@ impl<'a> Pass<'a> {
         }
         let wanted = wanted();
         let claim = |amounts| Claim { job: job.id, owner: job.uid(), from, until: query.end(from), amounts };
-        let (amounts, cost) =
-            (as_amounts(&wanted.resources), wanted.cost(query.time_in(partition).unwrap_or_default()));
+        let cost = wanted.cost(query.time_in(partition).unwrap_or_default());
         self.timeline.claim(Pool::Licences, claim(wanted.licences));
-        for payer in payers {
-            if from == self.timeline.now {
+        for LimitedPayer { payer, has_budget, bounds_running_jobs } in payers {
+            if *has_budget && from == self.timeline.now {
                 self.timeline.book(payer.clone(), &cost);
             }
-            self.timeline.claim(Pool::Limits(payer.clone()), claim(amounts.clone()));
+            if *bounds_running_jobs {
+                self.timeline.claim(Pool::Limits(payer.clone()), claim(as_amounts(&wanted.resources)));
+            }
         }
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::OnceLock;
 
 use rota_model::{Partition, PartitionName};
-use rota_state::{Class, Payer, State};
+use rota_state::{Class, State};
 
 use super::Query;
 use crate::stages::may_run::access::{Barred, Groups, check_access};
-use crate::stages::may_run::rules::{Rule, limited_payers, rules};
+use crate::stages::may_run::rules::{LimitedPayer, Rule, limited_payers, rules};
 
 type ByPartition<T> = Vec<(PartitionName, Vec<T>)>;
 
@@ -16,7 +16,7 @@ type ByPartition<T> = Vec<(PartitionName, Vec<T>)>;
 pub struct ClassRules {
     limits: ByPartition<Rule>,
     bars: OnceLock<ByPartition<Barred>>,
-    payers: OnceLock<ByPartition<Payer>>,
+    payers: OnceLock<ByPartition<LimitedPayer>>,
 }
 
 impl ClassRules {
@@ -62,7 +62,7 @@ impl Query<'_> {
         within(self.rules.bars.get_or_init(|| for_each(self.state, class, find)), partition).first().cloned()
     }
 
-    pub fn limited_payers(&self, class: &Class, partition: &str) -> &[Payer] {
+    pub fn limited_payers(&self, class: &Class, partition: &str) -> &[LimitedPayer] {
         let find = |partition: &Partition| limited_payers(self.state.rulebook(), class, partition);
         within(self.rules.payers.get_or_init(|| for_each(self.state, class, find)), partition)
     }

@@ -61,31 +61,50 @@ pub fn rules(book: Rulebook, class: &Class, partition: &Partition) -> Vec<Rule> 
     rules.0
 }
 
-/// Those of a job's payers for which any job could have a rule on what runs. The job counts toward such a limit also if it
-/// is free from it itself.
-pub fn limited_payers(book: Rulebook, class: &Class, partition: &Partition) -> Vec<Payer> {
-    let directory = book.directory;
-    if directory.is_empty() && partition.policy.limits.is_empty() {
+/// One of a job's payers, with the kinds of rule that any job could have on it. The job counts toward such a limit also
+/// if it is free from it itself.
+pub struct LimitedPayer {
+    pub payer: Payer,
+    pub has_budget: bool,
+    pub bounds_running_jobs: bool,
+}
+
+pub fn limited_payers(book: Rulebook, class: &Class, partition: &Partition) -> Vec<LimitedPayer> {
+    if book.directory.is_empty() && partition.policy.limits.is_empty() {
         return Vec::new();
     }
-    let is_shared = |extent: Extent| !extent.is_of_one_job() && !extent.is_queued();
-    let bounds_runs = |limits: &Limits| limits.iter().any(|(extent, ..)| is_shared(extent));
-    let bounds_each_user = |it: &Entitlement| it.limits.iter().any(|(extent, ..)| extent == Extent::RunningPerUser);
-    let mut payers = book.payers(class, std::slice::from_ref(&partition.name));
-    payers.retain(|payer| match payer {
+    let limited = |payer| {
+        let extents = extents_of(book, class, partition, &payer);
+        let has_budget = extents.contains(&Extent::Budget);
+        let bounds_running_jobs = extents.iter().any(|&it| it.is_running() || it == Extent::RunningMinutes);
+        (has_budget || bounds_running_jobs).then_some(LimitedPayer { payer, has_budget, bounds_running_jobs })
+    };
+    book.payers(class, std::slice::from_ref(&partition.name)).into_iter().filter_map(limited).collect()
+}
+
+fn extents_of(
+    Rulebook { directory, .. }: Rulebook,
+    class: &Class,
+    partition: &Partition,
+    payer: &Payer,
+) -> Vec<Extent> {
+    fn extents<'a>(all: impl IntoIterator<Item = &'a Limits>) -> Vec<Extent> {
+        all.into_iter().flat_map(Limits::iter).map(|(extent, ..)| extent).collect()
+    }
+    match payer {
         // The user's other jobs may have been admitted with other groups.
-        Payer::User(_) | Payer::Member(..) if directory.has_groups() => true,
-        Payer::User(_) => directory.of_user(class.owner()).map(limits).any(bounds_runs),
+        Payer::User(_) | Payer::Member(..) if directory.has_groups() => Extent::ALL.to_vec(),
+        Payer::User(_) => extents(directory.of_user(class.owner()).map(limits)),
         Payer::Member(account, ..) => {
             let memberships = directory.records_of(class.owner()).flat_map(|user| user.memberships_of(account));
-            memberships.map(|it| limits(&it.entitlement)).any(bounds_runs)
-                || directory.handed_down(account).any(bounds_each_user)
+            let mut handed_down = extents(directory.handed_down(account).map(limits));
+            handed_down.retain(|&extent| extent == Extent::RunningPerUser);
+            [extents(memberships.map(|it| limits(&it.entitlement))), handed_down].concat()
         }
-        Payer::Account(name) => directory.of_account(name).map(limits).any(bounds_runs),
-        Payer::Qos(name, _) => directory.qos(name).is_some_and(|qos| bounds_runs(&qos.limits)),
-        Payer::Partition(..) => bounds_runs(&partition.policy.limits),
-    });
-    payers
+        Payer::Account(name) => extents(directory.of_account(name).map(limits)),
+        Payer::Qos(name, _) => extents(directory.qos(name).map(|qos| &qos.limits)),
+        Payer::Partition(..) => extents([&partition.policy.limits]),
+    }
 }
 
 /// The most time that these rules give one job.
