@@ -1,14 +1,14 @@
-//! What a pass over a long queue has worked out about each class, for the passes that follow.
+//! What a pass over a long queue has worked out about each class and account, for the passes that follow.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rota_model::policy::Factors;
-use rota_model::{Moment, Seconds};
+use rota_model::{AccountName, Moment, Seconds};
 use rota_state::{Class, State};
 
 use crate::query::ClassRules;
-use crate::stages::order::Stake;
+use crate::stages::order::{Contest, Stake};
 
 /// With fewer, a pass is quick without it.
 const LEAST_CLASSES: usize = 1000;
@@ -22,6 +22,7 @@ pub struct Memo {
     /// For each tier.
     pub(crate) factors: ByClass<Option<u32>, Factors>,
     pub(crate) stakes: ByClass<(), Stake>,
+    contests: Mutex<BTreeMap<AccountName, Arc<Contest>>>,
 }
 
 impl Memo {
@@ -34,9 +35,20 @@ impl Memo {
         }
         let revision = (state.header().config_revision, state.header().directory_changes);
         let holds = |memo: &Arc<Self>| memo.revision == revision && memo.made <= now && now < memo.made + KEPT_FOR;
-        let new =
-            || Self { made: now, revision, rules: ByClass::new(), factors: ByClass::new(), stakes: ByClass::new() };
+        let new = || Self {
+            made: now,
+            revision,
+            rules: ByClass::new(),
+            factors: ByClass::new(),
+            stakes: ByClass::new(),
+            contests: Mutex::default(),
+        };
         Some(last.filter(holds).unwrap_or_else(|| new().into()))
+    }
+
+    /// Of Fair Tree, by the account under which they are held.
+    pub(crate) fn contests(&self) -> MutexGuard<'_, BTreeMap<AccountName, Arc<Contest>>> {
+        self.contests.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -5,11 +5,13 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rota_model::policy::{OTHERS, Person, ROOT_ACCOUNT, Shares, Standing};
 use rota_model::{AccountName, Moment};
 use rota_state::{Class, Payer, State};
+
+use crate::memo::Memo;
 
 /// It works out only the accounts that it is asked about.
 pub struct FairTree<'a> {
@@ -18,13 +20,14 @@ pub struct FairTree<'a> {
     /// Those who have jobs waiting, by their declared account. The directory does not list those of a group, those of an
     /// open account, or those without one.
     waiting: OnceCell<BTreeMap<Option<&'a AccountName>, BTreeMap<&'a str, &'a Class>>>,
-    contests: RefCell<BTreeMap<AccountName, Rc<Contest>>>,
+    contests: RefCell<BTreeMap<AccountName, Arc<Contest>>>,
+    memo: Option<&'a Memo>,
 }
 
 /// Those who compete directly under one account.
-type Contest = BTreeMap<Payer, Contender>;
+pub type Contest = BTreeMap<Payer, Contender>;
 
-struct Contender {
+pub struct Contender {
     /// `None` for an account.
     user: Option<String>,
     shares: Shares,
@@ -48,8 +51,8 @@ impl Contender {
 }
 
 impl<'a> FairTree<'a> {
-    pub fn new(state: &'a State, now: Moment) -> Self {
-        Self { state, now, waiting: OnceCell::new(), contests: RefCell::default() }
+    pub fn new(state: &'a State, now: Moment, memo: Option<&'a Memo>) -> Self {
+        Self { state, now, waiting: OnceCell::new(), contests: RefCell::default(), memo }
     }
 
     pub fn factor(&self, class: &Class) -> f64 {
@@ -61,13 +64,26 @@ impl<'a> FairTree<'a> {
         let (mut top, mut length, mut parent) = (1.0, 1.0, AccountName::from(ROOT_ACCOUNT));
         for payer in self.path(account).into_iter().map(Payer::Account).chain([user.clone()]) {
             // One who is not listed has no job that could start, and is shown in the middle.
-            let (ahead, own) = self.contest(&parent).get(&payer).map_or((0.5, 0.0), |it| (it.ahead, it.length));
+            let (ahead, own) = self.stretch(&parent, &payer).unwrap_or((0.5, 0.0));
             (top, length) = (top - ahead * length, own * length);
             if let Payer::Account(name) = payer {
                 parent = name;
             }
         }
         top
+    }
+
+    /// An earlier pass's contest serves, unless the payer had no part in it yet.
+    fn stretch(&self, parent: &AccountName, payer: &Payer) -> Option<(f64, f64)> {
+        let within = |contest: Arc<Contest>| contest.get(payer).map(|it| (it.ahead, it.length));
+        let earlier = self.memo.and_then(|memo| memo.contests().get(parent).cloned());
+        earlier.and_then(within).filter(|&(_, length)| length > 0.0).or_else(|| {
+            let contest = self.contest(parent);
+            if let Some(memo) = self.memo {
+                memo.contests().insert(parent.clone(), contest.clone());
+            }
+            within(contest)
+        })
     }
 
     /// The accounts that compete, from the top down to this one.
@@ -82,12 +98,12 @@ impl<'a> FairTree<'a> {
         account != ROOT_ACCOUNT && self.state.directory().shares_of_account(account) != Shares::Parent
     }
 
-    fn contest(&self, parent: &AccountName) -> Rc<Contest> {
+    fn contest(&self, parent: &AccountName) -> Arc<Contest> {
         let settle = || {
             let mut contest = Contest::new();
             self.enter_all_of(parent, &mut contest);
             divide(&mut contest);
-            Rc::new(contest)
+            Arc::new(contest)
         };
         self.contests.borrow_mut().entry(parent.clone()).or_insert_with(settle).clone()
     }
@@ -190,7 +206,7 @@ impl<'a> FairTree<'a> {
 /// From the root down.
 pub fn standings(state: &State, now: Moment) -> Vec<Standing> {
     let mut rows = Vec::new();
-    FairTree::new(state, now).list(&ROOT_ACCOUNT.into(), 0, &mut rows);
+    FairTree::new(state, now, None).list(&ROOT_ACCOUNT.into(), 0, &mut rows);
     rows
 }
 

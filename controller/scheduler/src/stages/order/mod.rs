@@ -17,7 +17,7 @@ use std::sync::Arc;
 use rota_model::{AccountName, Moment, PartitionName};
 use rota_state::{Class, JobRecord, Place, Queue, State};
 
-pub use self::fair_tree::standings;
+pub use self::fair_tree::{Contest, standings};
 pub use self::overdue::{OVERDUE, Stake, weight_of_owner};
 use self::rank::Rank;
 pub use self::rank::{Ranking, TOP_PRIORITY};

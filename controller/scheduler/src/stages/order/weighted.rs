@@ -28,7 +28,7 @@ pub struct Weighing<'a> {
 impl<'a> Weighing<'a> {
     /// `None` for a site that has no weights.
     pub fn new(state: &'a State, now: Moment, memo: Option<&'a Memo>) -> Option<Self> {
-        let (weights, tree) = (state.config().policy.weights.as_ref()?, FairTree::new(state, now));
+        let (weights, tree) = (state.config().policy.weights.as_ref()?, FairTree::new(state, now, memo));
         let (sizes, highest_association, best_of_owners) = Default::default();
         Some(Self { state, now, weights, tree, memo, sizes, highest_association, best_of_owners })
     }
