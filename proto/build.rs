@@ -12,6 +12,7 @@ use protox::prost_reflect::{DescriptorPool, Kind};
 const SHARED_BYTES: &[&str] = &[
     "SubmitRequest.files",
     "JobFiles",
+    "Order.share_runs",
     "FramedCall.request",
     "FramedAnswer.reply",
     "log.File.content",

@@ -4,6 +4,7 @@
 
 pub mod convert;
 pub mod released;
+pub mod share_runs;
 
 #[allow(clippy::large_enum_variant)]
 mod generated {

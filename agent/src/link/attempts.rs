@@ -7,6 +7,7 @@ use rota_model::{
     Assignment, AttemptId, Ended, Job, JobFiles, JobState, LoanOrder, LoanPhase, Outcome, Report, StepEnded,
 };
 use rota_proto::convert::read;
+use rota_proto::share_runs::unfold;
 use rota_proto::{FILES_SLOTS, LEVELS, Order, order};
 use rota_supervisor::spool::Term;
 
@@ -72,7 +73,7 @@ impl AttemptTable {
     }
 
     /// Fails for an order from a deposed leader.
-    pub fn obey(&mut self, Order { epoch, term, order, files_slot }: Order) -> Result<Vec<Action>> {
+    pub fn obey(&mut self, Order { epoch, term, order, files_slot, share_runs }: Order) -> Result<Vec<Action>> {
         let term = Term { epoch, number: term };
         ensure!(term >= self.term, "it gives orders for {term:?}, and {:?} has begun", self.term);
         let mut actions = Vec::new();
@@ -90,6 +91,12 @@ impl AttemptTable {
             Some(order::Order::Assignment(assignment)) => {
                 let mut assignment: Assignment = read(assignment)?;
                 assignment.files = self.keep_or_fetch(files_slot, assignment.files);
+                if let Some(allocation) = assignment.job.as_mut().and_then(|job| job.allocation.as_mut())
+                    && let [own] = &allocation.shares[..]
+                    && !share_runs.is_empty()
+                {
+                    allocation.shares = unfold(&share_runs, own)?;
+                }
                 actions.extend(self.assign(assignment));
             }
             Some(order::Order::DropFiles(_)) => self.files.clear(),

@@ -1,5 +1,6 @@
 //! The leader's side of the agents' streams.
 
+mod folded_shares;
 mod leadership;
 mod registry;
 mod sent_files;

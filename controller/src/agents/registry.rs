@@ -15,6 +15,7 @@ use rota_state::command::{Action, Command, NodeSilence, Reply};
 use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
 
+use super::folded_shares::FoldedShares;
 use super::submit_hosts::SubmitHosts;
 use crate::error::Result;
 use crate::intake::Shard;
@@ -38,6 +39,7 @@ pub struct AgentRegistry {
     pub consensus: Arc<Consensus>,
     pub epoch: u64,
     pub term: u64,
+    pub folded_shares: FoldedShares,
     /// One queue, so that a node's hello, its reports and its silence are committed in their order.
     reports: Shard<String>,
     contacts: Mutex<HashMap<String, NodeContact>>,
@@ -98,6 +100,7 @@ impl AgentRegistry {
             consensus: consensus.clone(),
             epoch,
             term,
+            folded_shares: FoldedShares::default(),
             reports,
             contacts: Mutex::default(),
             submit_hosts: Mutex::default(),

@@ -13,9 +13,9 @@ use rota_model::{Power, PowerPhase};
 use rota_proto::agent_message::Message;
 use rota_proto::convert::{read, write};
 use rota_proto::order::Order as Kind;
-use rota_proto::{AgentMessage, Directory, Done, Hello, LOANS_LEVEL, Order, Welcome};
-use rota_state::State;
+use rota_proto::{AgentMessage, Directory, Done, Hello, LOANS_LEVEL, NEW_LEVEL, Order, Welcome};
 use rota_state::command::{Action, ChangeLoans, NodeHello, NodeLoanReport, NodeReport};
+use rota_state::{Attempt, State};
 use rota_transport::{Certificate, Credentials, Grant, Host};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
@@ -51,6 +51,8 @@ pub struct Session {
     reboot: Option<u64>,
     /// `None` if the agent keeps none.
     files: Option<SentFiles>,
+    /// The last release needs every share of a job in full.
+    unfolds_shares: bool,
 }
 
 impl Session {
@@ -62,8 +64,21 @@ impl Session {
         orders: mpsc::Sender<Result<Order, Status>>,
     ) -> Self {
         let (host, directory) = (certificate.host.clone(), registry.directory());
-        let (known, loan, reboot, files) = Default::default();
-        Self { host, certificate, credentials, directory, registry, messages, orders, known, loan, reboot, files }
+        let (known, loan, reboot, files, unfolds_shares) = Default::default();
+        Self {
+            host,
+            certificate,
+            credentials,
+            directory,
+            registry,
+            messages,
+            orders,
+            known,
+            loan,
+            reboot,
+            files,
+            unfolds_shares,
+        }
     }
 
     pub async fn run(mut self) -> End {
@@ -89,6 +104,7 @@ impl Session {
             return self.serve_login_host().await;
         };
         self.check(&state, &facts)?;
+        self.unfolds_shares = facts.max_level >= NEW_LEVEL;
         self.files = keeps_files.then(SentFiles::default);
         self.recover_loan(&state, borrower).await?;
         let (connection, hung_up) = self.registry.connect_node(&self.host.name);
@@ -228,12 +244,8 @@ impl Session {
                 self.registry.commit(&self.host.name, Action::Report(report)).await?;
                 continue;
             }
-            let mut assignment = state.assignment(attempt, &self.host.name);
-            let mut slot = 0;
-            if sent.is_none() && share == 0 && assignment.stop.is_none() {
-                (slot, assignment.files) = self.files_to_send(state, id).unwrap_or_default();
-            }
-            self.send_with_slot(Kind::Assignment(assignment.into()), slot).await?;
+            let order = self.assign(state, attempt, share, sent.is_none());
+            self.send_order(order).await?;
         }
         // After the assignments, so that the agent knows of every attempt that the node must be empty of.
         let loan = state.ledger().node_named(&self.host.name).map(|node| node.loan_order()).unwrap_or_default();
@@ -250,6 +262,21 @@ impl Session {
             self.send(Kind::Reboot(number)).await?;
         }
         Ok(())
+    }
+
+    /// `position` is that of the node's share.
+    fn assign(&mut self, state: &State, attempt: &Attempt, position: usize, is_new: bool) -> Order {
+        let (all, mut order) = (&attempt.allocation.shares, Order::default());
+        let mut in_full = &all[..];
+        if self.unfolds_shares && all.len() > 1 {
+            in_full = &all[position..=position];
+            order.share_runs = self.registry.folded_shares.of(&attempt.allocation);
+        }
+        let mut assignment = state.assignment(attempt, &self.host.name, in_full);
+        if is_new && position == 0 && assignment.stop.is_none() {
+            (order.files_slot, assignment.files) = self.files_to_send(state, attempt.id).unwrap_or_default();
+        }
+        Order { order: Some(Kind::Assignment(assignment.into())), ..order }
     }
 
     /// Gives the order's `files_slot` too.
@@ -302,14 +329,12 @@ impl Session {
     }
 
     async fn send(&mut self, order: Kind) -> Result {
-        self.send_with_slot(order, 0).await
+        self.send_order(Order { order: Some(order), ..Order::default() }).await
     }
 
-    async fn send_with_slot(&mut self, order: Kind, files_slot: u32) -> Result {
-        self.orders
-            .send(Ok(Order { epoch: self.registry.epoch, term: self.registry.term, order: Some(order), files_slot }))
-            .await
-            .map_err(|_| gone())
+    async fn send_order(&mut self, order: Order) -> Result {
+        let order = Order { epoch: self.registry.epoch, term: self.registry.term, ..order };
+        self.orders.send(Ok(order)).await.map_err(|_| gone())
     }
 
     /// Skips what a later version may send.

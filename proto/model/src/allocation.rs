@@ -46,6 +46,12 @@ impl Allocation {
         Self { partition: partition.into(), started, shares, licences, typed_gpus, billing: None }
     }
 
+    pub fn with_shares(&self, shares: Vec<Share>) -> Self {
+        let (partition, licences, typed_gpus) =
+            (self.partition.clone(), self.licences.clone(), self.typed_gpus.clone());
+        Self { partition, shares, licences, typed_gpus, ..*self }
+    }
+
     pub fn billing(&self) -> Billing {
         self.billing.unwrap_or_else(|| Billing { units: self.cpus() * BILLING_PARTS, usage_factor: FULL_USAGE })
     }

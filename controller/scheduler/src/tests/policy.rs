@@ -233,7 +233,7 @@ fn a_job_over_several_nodes_is_stopped_on_all_when_one_fails() {
     let id = world.submit("-N 2");
     world.boot("n2", "second");
     let attempt = world.state.ledger().attempt(AttemptId { job: id, attempt: 0 }).unwrap();
-    assert_eq!(world.state.assignment(attempt, "n1").stop.unwrap().why, "node n2 rebooted");
+    assert_eq!(world.state.assignment(attempt, "n1", &[]).stop.unwrap().why, "node n2 rebooted");
     world.exit(id, 0);
     assert_eq!(world.status(id), "NODE_FAIL");
 }

@@ -10,7 +10,7 @@ mod suspending;
 
 use std::sync::Arc;
 
-use rota_model::{Assignment, AttemptId, Job, JobKind, Step, StopOrder};
+use rota_model::{Assignment, AttemptId, Job, JobKind, Share, Step, StopOrder};
 
 pub use self::attempt::{Attempt, AttemptState, Ending, Grace, RunTime};
 pub use self::steps::Steps;
@@ -51,18 +51,18 @@ impl State {
         self.effects.push(Effect::JobChanged(id.job));
     }
 
-    /// What a node is to do about an attempt. The script and environment are the caller's to add.
-    pub fn assignment(&self, attempt: &Attempt, node: &str) -> Assignment {
+    /// What a node is to do about an attempt. The script and environment are the caller's to add, and so is each
+    /// share that is not among `shares`.
+    pub fn assignment(&self, attempt: &Attempt, node: &str, shares: &[Share]) -> Assignment {
         let is_here = |step: &&Step| step.shares.iter().any(|share| share.node == node && !share.ended);
         let job = (!attempt.is_abandoned()).then(|| Job {
             steps: attempt.live_steps().filter(is_here).cloned().collect(),
-            ..self.show(self.jobs.known(attempt.id.job))
+            ..self.show_with(self.jobs.known(attempt.id.job), Some(attempt.allocation.with_shares(shares.to_vec())))
         });
         let stop = |ending: &Ending| StopOrder { why: ending.outcome.message(), requeue: ending.requeue.is_some() };
         let gpus = || self.ledger.node_named(node).into_iter().flat_map(|node| &node.shape.gpus);
         let settings = self.settings();
-        let runs_script =
-            |job: &&Job| job.spec.kind == JobKind::Batch && job.nodes().next().is_some_and(|it| it == node);
+        let runs_script = |job: &&Job| job.spec.kind == JobKind::Batch && attempt.allocation.shares[0].node == node;
         let parts =
             job.as_ref().filter(runs_script).into_iter().flat_map(|job| self.het_parts(self.jobs.known(job.id)));
         let het_parts = parts.map(|part| self.show(part)).collect();

@@ -20,10 +20,12 @@ pub struct JobView {
 
 impl JobView {
     pub fn show(&self) -> Job {
-        show(&self.record, self.attempt.as_deref(), self.array.as_deref(), self.list.as_deref())
+        let shown = show(&self.record, self.attempt.as_deref(), self.array.as_deref(), self.list.as_deref());
+        Job { allocation: self.attempt.as_ref().map(|attempt| Allocation::clone(&attempt.allocation)), ..shown }
     }
 }
 
+/// All but the allocation, which can be large.
 fn show(job: &JobRecord, attempt: Option<&Attempt>, array: Option<&ArraySummary>, list: Option<&SharedList>) -> Job {
     let spec = JobSpec {
         name: job.name.to_string(),
@@ -51,7 +53,6 @@ fn show(job: &JobRecord, attempt: Option<&Attempt>, array: Option<&ArraySummary>
     }
     if let Some(attempt) = attempt {
         shown.state = attempt.job_state();
-        shown.allocation = Some(Allocation::clone(&attempt.allocation));
         shown.outcome = attempt.ending().map(|ending| ending.outcome.clone());
         (shown.suspension, shown.suspended) = (attempt.suspension().cloned(), attempt.suspended);
         (shown.usage, shown.limits) = (attempt.usage, attempt.limits.clone());
@@ -75,12 +76,12 @@ impl State {
 
     /// The job without its steps, and without the reason why it waits.
     pub fn show(&self, job: &JobRecord) -> Job {
-        show(
-            job,
-            self.attempt_of(job).map(Arc::as_ref),
-            self.array(job.submission_id()),
-            self.list_of(job).map(Arc::as_ref),
-        )
+        self.show_with(job, self.attempt_of(job).map(|attempt| Allocation::clone(&attempt.allocation)))
+    }
+
+    pub(crate) fn show_with(&self, job: &JobRecord, allocation: Option<Allocation>) -> Job {
+        let (attempt, list) = (self.attempt_of(job).map(Arc::as_ref), self.list_of(job).map(Arc::as_ref));
+        Job { allocation, ..show(job, attempt, self.array(job.submission_id()), list) }
     }
 
     pub(crate) fn view(&self, id: JobId) -> JobView {
