@@ -29,6 +29,14 @@ impl State {
         self.tell_nodes(id);
     }
 
+    /// The same, where only one of them must.
+    fn edit_attempt_for(&mut self, id: AttemptId, node: &str, edit: impl FnOnce(&mut Attempt)) {
+        let attempt = self.ledger.attempt_mut(id);
+        edit(attempt);
+        attempt.revision += 1;
+        self.effects.extend([Effect::NodeChanged(node.into()), Effect::JobChanged(id.job)]);
+    }
+
     fn set_attempt_state(&mut self, id: AttemptId, state: AttemptState) {
         let since = self.ledger.known(id).suspension().map(|suspension| suspension.since);
         let is_suspended = matches!(state, AttemptState::Suspended(..));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use rota_model::{AttemptId, BitSet, Bytes, JobId, JobState, Moment, Outcome, Share, Step, StepEnded, StepShare};
 
+use super::Attempt;
 use crate::State;
 use crate::command::StartStep;
 use crate::previous_release::Since3;
@@ -150,7 +151,7 @@ impl State {
         // A report may be a repeat, or of a step that the attempt never had.
         let Some(position) = step.and_then(|step| step.shares.iter().position(is_here)) else { return };
         let (now, memory_outranks) = (self.now(), self.does(Since3::OutOfMemoryOutranks));
-        self.edit_attempt(id, |attempt| {
+        let note_end = |attempt: &mut Attempt| {
             let reported = ended.outcome.made_final();
             let died_with_the_job = attempt.is_stopping() && reported.signal != 0;
             let step = attempt.steps.get_mut(ended.step);
@@ -175,7 +176,12 @@ impl State {
             if is_over {
                 attempt.steps.live.remove(&ended.step);
             }
-        });
+        };
+        if self.does(Since3::StepEndsConcernOneNode) {
+            self.edit_attempt_for(id, node, note_end);
+        } else {
+            self.edit_attempt(id, note_end);
+        }
     }
 }
 

@@ -33,6 +33,8 @@ pub enum Since3 {
     AnyNodeRestartsAJob,
     /// A step has run out of memory if any of its tasks has, whatever the others exit with.
     OutOfMemoryOutranks,
+    /// When a step ends on one node, the job's other nodes are not told.
+    StepEndsConcernOneNode,
     /// An array's tasks and events get no copy of a long list of indices or conditions.
     LongListsAreKeptOnce,
     /// Conditions that are many, or are on tasks, are kept once for all the records that wait on them.
