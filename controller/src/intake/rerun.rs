@@ -4,12 +4,12 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 
 use rota_model::policy::Private;
-use rota_model::{ArrayPart, Caller, Cause, ConditionState, Dependencies, Job, JobId, JobKind, JobSpec};
+use rota_model::{ArrayPart, Caller, ConditionState, Dependencies, Job, JobId, JobKind, JobSpec};
 use rota_model::{AttemptId, ConditionKind, Moment, Requeue, Seconds};
 use rota_proto::{EndedJob, NEW_LEVEL, RerunJobsRequest};
 use rota_scheduler::{Admission, QueueBounds, check_deadline};
 use rota_state::command::{Action, Comeback, File, Rerun, Submit};
-use rota_state::{Hash, JobRefused, Packer, SHORT_LIST, State};
+use rota_state::{Hash, JobRefused, Packer, State};
 
 use super::filter::{Answer, Question};
 use super::parents::Parents;
@@ -191,13 +191,6 @@ impl Call<'_> {
             )));
         }
         let dependencies = self.dependencies_of(job)?.and_then(still_to_meet);
-        let cause = job.outcome.as_ref().and_then(|outcome| outcome.cause.as_ref());
-        if dependencies.is_none() && matches!(cause, Some(Cause::DependencyNeverMet { .. })) {
-            return Err(Error::WrongState(format!(
-                "the dependencies of job {} are not kept; submit it again",
-                job.label()
-            )));
-        }
         let nice = if self.caller.is_operator() { job.spec.nice } else { job.spec.nice.max(0) };
         // A crontab's line may have another job by now, so this one runs only once.
         let mut spec =
@@ -211,17 +204,26 @@ impl Call<'_> {
         Ok(JobSpec { array: job.spec.array.clone(), ..spec })
     }
 
-    /// A task leaves a long list of conditions behind when it ends. The record under its array's id keeps that.
+    /// A task leaves a long list of conditions behind when it ends. The record under its array's id may still have it.
     fn dependencies_of(&self, job: &Job) -> Result<Option<Dependencies>> {
         let (Self { state, history, .. }, array) = (*self, job.submission_id());
-        if job.spec.dependencies.is_some() || job.allocation.is_some() || job.id == array {
+        if job.dropped_conditions == 0 {
             return Ok(job.spec.dependencies.clone());
         }
         let rest = match state.job(array) {
             Some(rest) => Some(state.show(rest)),
             None => history.job(array, state.header().history_length)?,
         };
-        Ok(rest.and_then(|rest| rest.spec.dependencies).filter(|it| it.conditions.len() > SHORT_LIST))
+        let list = rest.and_then(|rest| rest.spec.dependencies);
+        let Some(mut list) = list.filter(|it| it.conditions.len() as u64 == job.dropped_conditions) else {
+            let label = job.label();
+            return Err(Error::WrongState(format!("the dependencies of job {label} are not kept; submit it again")));
+        };
+        // These were judged for the other tasks.
+        for condition in list.conditions.iter_mut().filter(|it| it.kind == ConditionKind::AfterCorresponding) {
+            condition.state = ConditionState::Open;
+        }
+        Ok(Some(list))
     }
 }
 

@@ -30,13 +30,14 @@ pub struct EndedAttempt {
     pub ended: Moment,
     /// The history is to tell which script and environment it had.
     pub(crate) names_files: bool,
+    pub(crate) dropped_conditions: u64,
 }
 
 impl EndedAttempt {
     pub fn show(&self) -> Job {
         let steps = self.view.attempt.iter().flat_map(|attempt| attempt.steps.closed(self.ended)).collect();
-        let outcome = self.outcome.clone();
-        Job { state: outcome.state, outcome: Some(outcome), ended: Some(self.ended), steps, ..self.view.show() }
+        let (outcome, ended, dropped_conditions) = (self.outcome.clone(), Some(self.ended), self.dropped_conditions);
+        Job { state: outcome.state, outcome: Some(outcome), ended, steps, dropped_conditions, ..self.view.show() }
     }
 }
 

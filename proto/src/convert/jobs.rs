@@ -52,7 +52,7 @@ convert_structs! {
     Job = wire::Job {
         id, user, spec, state, hold, hold_cause, reason, submitted: submitted_ms, restarts, allocation, outcome,
         ended: ended_ms, was_requeued, array, outline, steps, usage, limits, expected_start: expected_start_ms, priority,
-        place_in_line, turns, limit, factors, suspension, suspended: suspended_ms, preempted,
+        place_in_line, turns, limit, factors, suspension, suspended: suspended_ms, preempted, dropped_conditions,
     }
     Suspension = wire::Suspension { number, since: since_ms, by }
     Preempted = wire::Preempted { job, user, at: at_ms }

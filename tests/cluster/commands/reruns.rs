@@ -86,6 +86,15 @@ fn a_cancelled_task_waits_again_for_its_arrays_long_list() {
 }
 
 #[test]
+fn a_task_whose_long_list_is_gone_is_not_retried_without_it() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.submit("--hold --array=1-20 --wrap true");
+    cluster.submit("--array=1-2 --dependency=afterok$(printf :1_%d {1..20}) --wrap true");
+    cluster.run("scancel 2_2 && scancel 2_1");
+    assert_mentions(cluster.refused("rota retry 2_2"), "the dependencies of job 2_2 are not kept");
+}
+
+#[test]
 fn a_crontab_is_installed_listed_edited_and_removed() {
     let cluster = Cluster::start(TWO_NODES);
     let table = &format!(

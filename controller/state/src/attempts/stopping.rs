@@ -84,7 +84,7 @@ impl State {
         let (view, now) = (self.view(id), self.now());
         let detail = Some(Detail::JobEnded { outcome: outcome.clone() });
         self.note(self.about(&view.record, Event::new(EventKind::JobQueuedAgain, "", detail)));
-        let run = EndedAttempt { view, outcome, ended: now, names_files: false };
+        let run = EndedAttempt { view, outcome, ended: now, names_files: false, dropped_conditions: 0 };
         if run.view.record.wants_mail {
             self.effects.push(Effect::Mail(Notice::Ended(run.clone(), None).into()));
         }
@@ -107,7 +107,13 @@ impl State {
         }
         if self.does(Since3::EarlierAttemptsAreArchived) {
             let (outcome, ended) = (ending.outcome.clone(), self.now());
-            self.archive(Archived::EarlierAttempt(EndedAttempt { view, outcome, ended, names_files: false }));
+            self.archive(Archived::EarlierAttempt(EndedAttempt {
+                view,
+                outcome,
+                ended,
+                names_files: false,
+                dropped_conditions: 0,
+            }));
         }
         self.spare_from_earlier_sweeps(id);
         let keeps_hold = self.does(Since3::RequeueKeepsAnAdministratorsHold);

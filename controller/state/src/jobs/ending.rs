@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rota_model::{JobId, Outcome};
+use rota_model::{ConditionState, JobId, Outcome};
 
 use super::JobRecord;
 use crate::previous_release::Since3;
@@ -20,13 +20,14 @@ impl State {
 
     pub(super) fn end_one_job(&mut self, id: JobId, outcome: Outcome) {
         let outcome = self.in_words_if_old_level(outcome);
-        let mut view = self.view(id);
+        let (mut view, mut dropped_conditions) = (self.view(id), 0);
         // The history gets a long list only from the record under the array's own id.
         if view.record.submission_id() != id && self.drops_conditions(&view.record) {
-            Arc::make_mut(&mut view.record).waits = None;
+            let waits = Arc::make_mut(&mut view.record).waits.take();
+            dropped_conditions = waits.filter(|it| it.state() != ConditionState::Met).map_or(0, |it| it.count() as u64);
         }
         let names_files = self.does(Since3::FilesAreArchived);
-        let ended = EndedAttempt { view, outcome: outcome.clone(), ended: self.now(), names_files };
+        let ended = EndedAttempt { view, outcome: outcome.clone(), ended: self.now(), names_files, dropped_conditions };
         let job = self.remove_record(id);
         let submission = job.submission_id();
         self.note_end(&job, &outcome);
