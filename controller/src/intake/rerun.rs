@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rota_model::policy::Private;
 use rota_model::{ArrayPart, Caller, ConditionState, Dependencies, Job, JobId, JobKind, JobSpec};
-use rota_model::{AttemptId, ConditionKind, Moment, Requeue, Seconds};
+use rota_model::{AttemptId, ConditionKind, Moment, Outcome, Requeue, Seconds};
 use rota_proto::{EndedJob, NEW_LEVEL, RerunJobsRequest};
 use rota_scheduler::{Admission, QueueBounds, check_deadline};
 use rota_state::command::{Action, Comeback, File, Rerun, Submit};
@@ -123,7 +123,8 @@ impl Call<'_> {
                 let hashes = files_of_ended(state, history, &job, &mut files)?.map(|file| file.hash);
                 packer.add(self.admit_job(&job, &mut admission, &mut parents)?, Some(hashes));
                 bounds.add(&admission.take_bounds(), job.array.as_ref().map_or(1, ArrayPart::count));
-                comebacks.push(Comeback { ended: job.attempt(), array: job.array });
+                let outcome = job.outcome.clone().unwrap_or(Outcome::new(job.state));
+                comebacks.push(Comeback { ended: job.attempt(), array: job.array, outcome });
             }
             covered += 1;
         }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use rota_model::policy::{Edit, UsageReset};
 use rota_model::{
     AccountName, Allocation, ArrayPart, ArraySummary, AttemptId, Caller, Event, HostId, JobChange, JobFilter, JobId,
+    Outcome,
 };
 use rota_model::{JobRef, Liveness, LoanChange, LoanReport, Moment, NodeChange, NodeFacts, Removal, Report, Request};
 use rota_model::{ReservationChange, Rotation, Seconds, Signal, Step};
@@ -200,6 +201,7 @@ pub struct Comeback {
     /// The attempt with which the job ended.
     pub ended: AttemptId,
     pub array: Option<ArrayPart>,
+    pub outcome: Outcome,
 }
 
 /// A command is refused if the payer's jobs that wait or run, with so many more, would pass the limit.

@@ -1,5 +1,7 @@
 //! Arrays: one submission of many alike jobs, which are its tasks.
 
+use std::cmp::Reverse;
+
 use crate::{IndexRange, Indices, IndicesError, JobId, Moment, Outcome, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -96,13 +98,49 @@ pub struct ArraySummary {
     pub failed_tasks: imbl::OrdSet<u32>,
     /// Those that were cancelled together.
     pub failed_groups: imbl::Vector<Indices>,
+    /// How those of both kinds have failed, so that the next worst is known when one runs again.
+    pub failures: Vec<Failures>,
     /// The most tasks that run at once. 0 is no limit.
     pub throttle: u32,
     /// Some of its tasks were put back in the queue after all had ended.
     pub has_ended_before: bool,
 }
 
+/// The ends of an array's records that have the same state and exit status.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failures {
+    pub first: Outcome,
+    pub count: u64,
+}
+
+impl Failures {
+    fn include(&self, outcome: &Outcome) -> bool {
+        self.first.state == outcome.state && self.first.exit_status() == outcome.exit_status()
+    }
+}
+
 impl ArraySummary {
+    pub fn count_failure(&mut self, outcome: &Outcome) {
+        match self.failures.iter_mut().find(|alike| alike.include(outcome)) {
+            Some(alike) => alike.count += 1,
+            None => self.failures.push(Failures { first: outcome.clone(), count: 1 }),
+        }
+    }
+
+    /// For a task that runs again, and is no longer among the failed ones.
+    pub fn take_back(&mut self, outcome: &Outcome) {
+        if let Some(alike) = self.failures.iter_mut().find(|alike| alike.include(outcome)) {
+            alike.count = alike.count.saturating_sub(1);
+        }
+        self.failures.retain(|alike| alike.count > 0);
+        let worst = self.failures.iter().map(|alike| &alike.first).min_by_key(|it| Reverse(it.exit_status()));
+        if self.failed_tasks.is_empty() && self.failed_groups.is_empty() {
+            self.outcome = None;
+        } else if let Some(worst) = worst {
+            self.outcome = Some(worst.clone());
+        }
+    }
+
     /// Of a job or an array of which nothing has started.
     pub fn new(id: JobId, name: String, owner: Uid) -> Self {
         let (outcome, started, indices, failed_tasks, failed_groups) = Default::default();
@@ -115,6 +153,7 @@ impl ArraySummary {
             indices,
             failed_tasks,
             failed_groups,
+            failures: Vec::new(),
             throttle: 0,
             has_ended_before: false,
         }

@@ -48,7 +48,7 @@ pub mod units;
 mod user;
 
 pub use crate::allocation::{Allocation, Share};
-pub use crate::array::{ArrayOutline, ArrayPart, ArraySpec, ArraySummary, ArrayTasks};
+pub use crate::array::{ArrayOutline, ArrayPart, ArraySpec, ArraySummary, ArrayTasks, Failures};
 pub use crate::assignment::{Assignment, Ended, JobFiles, NumberedSignal, Report, StepEnded, StopOrder};
 pub use crate::bits::BitSet;
 pub use crate::cause::Cause;

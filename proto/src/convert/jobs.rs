@@ -54,6 +54,7 @@ convert_structs! {
         ended: ended_ms, was_requeued, array, outline, steps, usage, limits, expected_start: expected_start_ms, priority,
         place_in_line, turns, limit, factors, suspension, suspended: suspended_ms, preempted, dropped_conditions,
     }
+    Failures = log::Failures { first, count }
     Suspension = wire::Suspension { number, since: since_ms, by }
     Preempted = wire::Preempted { job, user, at: at_ms }
     Turn = wire::Turn { index, place, start: start_ms }
@@ -154,6 +155,7 @@ impl Convert<log::Family> for ArraySummary {
             indices,
             failed_tasks,
             failed_ranges,
+            failures,
             throttle,
             has_ended_before,
         } = wire;
@@ -169,6 +171,7 @@ impl Convert<log::Family> for ArraySummary {
                 .into_iter()
                 .map(|group| Indices::read(group.indices))
                 .collect::<Result<_, _>>()?,
+            failures: read(failures)?,
             throttle,
             has_ended_before,
         })
@@ -184,6 +187,7 @@ impl Convert<log::Family> for ArraySummary {
             indices,
             failed_tasks,
             failed_groups,
+            failures,
             throttle,
             has_ended_before,
         } = self;
@@ -197,6 +201,7 @@ impl Convert<log::Family> for ArraySummary {
             indices: indices.write(form),
             failed_tasks: failed_tasks.into_iter().collect(),
             failed_ranges: failed_groups.into_iter().map(group).collect(),
+            failures: failures.write(form),
             throttle,
             has_ended_before,
         }

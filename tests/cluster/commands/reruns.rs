@@ -37,6 +37,16 @@ fn an_array_is_summed_up_and_only_its_failed_tasks_run_again() {
 }
 
 #[test]
+fn an_array_ends_as_the_worst_task_that_was_not_mended() {
+    let cluster = Cluster::start(TWO_NODES);
+    cluster.submit("--array=2,5,7 --wrap '[ -e mended ] || exit $SLURM_ARRAY_TASK_ID'");
+    assert_eq!(cluster.try_run("rota wait 1").code, 7);
+    assert_eq!(cluster.try_run("touch mended; rota retry 1_7 && rota wait 1").code, 5);
+    assert_eq!(cluster.try_run("rota retry 1_2 && rota wait 1").code, 5);
+    assert_eq!(cluster.try_run("rota retry 1 && rota wait 1").code, 0);
+}
+
+#[test]
 fn a_job_that_has_just_ended_is_requeued_under_its_id() {
     let cluster = Cluster::start(TWO_NODES);
     for name in ["before", "again", "after"] {

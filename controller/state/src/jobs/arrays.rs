@@ -152,7 +152,11 @@ impl State {
                 _ => ended.failed_alone.insert(index),
             }
         }
+        let counts_failures = self.does(Since3::FailuresAreCounted);
         let array = self.array_mut(part.array_id).expect("an array outlasts its tasks");
+        if counts_failures && outcome.state != JobState::Completed {
+            array.count_failure(outcome);
+        }
         if array.outcome.as_ref().is_none_or(|worst| outcome.exit_status() > worst.exit_status()) {
             array.outcome = Some(outcome.clone());
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rota_model::{ArrayPart, ArraySummary, ArrayTasks, Event, EventKind, JobId, JobRef};
+use rota_model::{ArrayPart, ArraySummary, ArrayTasks, Event, EventKind, Indices, JobId, JobRef};
 
 use super::Class;
 use super::dependencies::EndedParents;
@@ -27,7 +27,7 @@ impl State {
         let classes: Vec<_> = classes.into_iter().map(class).collect();
         let files: BTreeMap<_, _> = files.into_iter().map(|file| (file.hash, file.content)).collect();
         let (ended_parents, mut jobs) = (EndedParents::new(ended_parents), Vec::new());
-        for (Comeback { ended, array }, admitted) in comebacks.iter().zip(admitted) {
+        for (Comeback { ended, array, .. }, admitted) in comebacks.iter().zip(admitted) {
             let unpacked = admitted.unpack_again()?;
             if unpacked.dependencies.iter().flat_map(|it| &it.conditions).any(|it| it.in_submission) {
                 return Err(Refused::NoSuchPosition);
@@ -45,8 +45,8 @@ impl State {
         if let Some(array) = ended_array.filter(|_| comebacks[0].array.is_some() && self.array(submission).is_none()) {
             self.arrays.insert(submission, Arc::new(ArraySummary { has_ended_before: true, ..array }));
         }
+        self.take_ends_from_summary(&comebacks);
         for (comeback, job) in comebacks.iter().zip(&jobs) {
-            comeback.array.iter().for_each(|part| self.take_end_from_summary(part));
             self.journal.totals.submitted += job.record.count();
             self.note(self.about(&job.record, Event::new(EventKind::JobRequeued, &by, None)));
             self.archive(Archived::Rerun(comeback.ended));
@@ -62,11 +62,18 @@ impl State {
     fn may_all_come_back(&self, comebacks: &[Comeback], ended_array: Option<&ArraySummary>) -> bool {
         let (mut ids, mut first_tasks) = (BTreeSet::new(), BTreeSet::new());
         let array_id = comebacks[0].array.as_ref().map(|part| part.array_id);
-        comebacks.iter().all(|Comeback { ended, array }| {
+        let summary = array_id.and_then(|id| self.summary_for_rerun(id, ended_array));
+        let groups = groups_among(comebacks);
+        let failed_groups = summary.iter().flat_map(|array| &array.failed_groups);
+        if failed_groups.filter(|group| is_among(group, &groups)).take(groups.len()).count() < groups.len() {
+            return false;
+        }
+        comebacks.iter().all(|Comeback { ended, array, .. }| {
             // The same attempt may still run on a lost node, but no later one.
             let is_last = self.ledger.latest_attempt(ended.job).is_none_or(|it| it.attempt <= ended.attempt);
             let is_free = self.is_gone(ended.job) && (Some(ended.job) == array_id || self.array(ended.job).is_none());
-            let has_ended = array.as_ref().is_none_or(|part| self.has_ended_as(ended.job, part, ended_array));
+            let has_ended =
+                array.as_ref().is_none_or(|part| summary.is_some_and(|it| self.has_ended_as(ended.job, part, it)));
             let is_alike = array.as_ref().map(|part| part.array_id) == array_id;
             let is_new = ids.insert(ended.job) && first_tasks.insert(array.as_ref().and_then(ArrayPart::first));
             is_last && ended.attempt < u32::MAX && is_free && has_ended && is_alike && is_new
@@ -77,39 +84,56 @@ impl State {
         (JobId(1)..=self.header.last_job_id).contains(&id) && self.jobs.get(id).is_none() && !self.is_provisional(id)
     }
 
-    /// Whether just these tasks have ended together, as a record that can have had this id.
-    fn has_ended_as(&self, id: JobId, part: &ArrayPart, ended_array: Option<&ArraySummary>) -> bool {
-        let array_id = part.array_id;
-        let ended_array = ended_array.filter(|array| array.id == array_id && self.is_gone(array_id));
-        let Some(array) = self.array(array_id).or(ended_array) else { return false };
+    /// `None` if no task of the array can come back now.
+    fn summary_for_rerun<'a>(&'a self, id: JobId, ended_array: Option<&'a ArraySummary>) -> Option<&'a ArraySummary> {
         // A cancel that is on its way through the array was not meant for them.
-        if self.is_provisional(array_id) || self.is_being_changed(array_id) {
-            return false;
+        if self.is_provisional(id) || self.is_being_changed(id) {
+            return None;
         }
-        match (&part.tasks, self.ended_tasks.get(&array_id)) {
-            (ArrayTasks::Group(indices), _) => array.failed_groups.contains(indices),
-            (ArrayTasks::One(_), _) if id == array_id => false,
-            (&ArrayTasks::One(index), Some(it)) => it.succeeded.contains(index) || it.failed_alone.contains(index),
-            (&ArrayTasks::One(index), None) => {
-                array.indices.contains(index) && self.records_of(&JobRef::task(array_id, index)).next().is_none()
+        self.array(id).or(ended_array.filter(|array| array.id == id && self.is_gone(id)))
+    }
+
+    /// Whether a single task has ended, as a record that can have had this id. Groups are looked for all at once.
+    fn has_ended_as(&self, id: JobId, part: &ArrayPart, array: &ArraySummary) -> bool {
+        match (part.index(), self.ended_tasks.get(&array.id)) {
+            (None, _) => true,
+            (Some(_), _) if id == array.id => false,
+            (Some(index), Some(it)) => it.succeeded.contains(index) || it.failed_alone.contains(index),
+            (Some(index), None) => {
+                array.indices.contains(index) && self.records_of(&JobRef::task(array.id, index)).next().is_none()
             }
         }
     }
 
-    fn take_end_from_summary(&mut self, part: &ArrayPart) {
-        if let Some(ended) = self.ended_tasks.get_mut(&part.array_id).filter(|_| part.index().is_some()) {
-            ended.succeeded = ended.succeeded.split(&part.indices()).1;
-            ended.failed_alone = ended.failed_alone.split(&part.indices()).1;
-        }
-        let array = self.array_mut(part.array_id).expect("the array is there, or has just come back");
-        match &part.tasks {
-            ArrayTasks::One(index) => _ = array.failed_tasks.remove(index),
-            ArrayTasks::Group(indices) => {
-                array.failed_groups.index_of(indices).into_iter().for_each(|at| _ = array.failed_groups.remove(at));
+    fn take_ends_from_summary(&mut self, comebacks: &[Comeback]) {
+        let Some(ArrayPart { array_id, .. }) = comebacks[0].array else { return };
+        let singles: Vec<_> = comebacks.iter().filter_map(|it| it.array.as_ref()?.index()).collect();
+        if let Some(ended) = self.ended_tasks.get_mut(&array_id) {
+            for task in singles.iter().map(|&index| Indices::single(index)) {
+                ended.succeeded = ended.succeeded.split(&task).1;
+                ended.failed_alone = ended.failed_alone.split(&task).1;
             }
         }
-        if array.failed_tasks.is_empty() && array.failed_groups.is_empty() {
-            array.outcome = None;
+        let array = self.array_mut(array_id).expect("the array is there, or has just come back");
+        singles.iter().for_each(|index| _ = array.failed_tasks.remove(index));
+        let groups = groups_among(comebacks);
+        if !groups.is_empty() {
+            array.failed_groups = array.failed_groups.iter().filter(|it| !is_among(it, &groups)).cloned().collect();
         }
+        comebacks.iter().for_each(|comeback| array.take_back(&comeback.outcome));
     }
+}
+
+/// The tasks that were cancelled together, by their first.
+type Groups<'a> = BTreeMap<Option<u32>, &'a Indices>;
+
+fn groups_among(comebacks: &[Comeback]) -> Groups<'_> {
+    let parts = comebacks.iter().flat_map(|comeback| &comeback.array);
+    let groups =
+        parts.filter_map(|part| if let ArrayTasks::Group(indices) = &part.tasks { Some(indices) } else { None });
+    groups.map(|indices| (indices.first(), indices)).collect()
+}
+
+fn is_among(group: &Indices, groups: &Groups) -> bool {
+    groups.get(&group.first()) == Some(&group)
 }

@@ -47,6 +47,8 @@ pub enum Since3 {
     SweepsAreNumbered,
     /// Cancelling by name uses the index of names, and no sweep.
     CancelByNameIsDirect,
+    /// An array's summary counts its failures by their kind.
+    FailuresAreCounted,
     RequeueKeepsAnAdministratorsHold,
     /// A charge tells its payer's present spell apart, and keeps a user's last runs.
     ChargesKeepSpellsAndRuns,

@@ -89,7 +89,7 @@ pub fn rerun(state: &State, id: JobId, array: Option<ArrayPart>, ended_array: Op
     Rerun {
         by: "alice".into(),
         submit: submission(state, 1000, vec![JobSpec::default()]),
-        comebacks: vec![Comeback { ended: AttemptId { job: id, attempt: 0 }, array }],
+        comebacks: vec![Comeback { ended: AttemptId { job: id, attempt: 0 }, array, outcome: Outcome::of_exit(1, 0) }],
         ended_array,
         reruns: state.header().reruns,
     }

@@ -68,7 +68,7 @@ convert_structs! {
         ended_parents, calls,
     }
     Rerun = log::Rerun { by, submit, comebacks, ended_array, reruns }
-    Comeback = log::Comeback { ended, array }
+    Comeback = log::Comeback { ended, array, outcome }
     QueueBound = log::QueueBound { payer, more, limit }
     ChangeDirectory = log::ChangeDirectory { by, edits, resets }
     CancelMatching = log::CancelMatching { caller, filter }
