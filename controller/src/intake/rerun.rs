@@ -1,11 +1,12 @@
 //! Puts jobs that have ended back in the queue. They pass the same admission as a submission.
 
+use std::collections::BTreeSet;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 
 use rota_model::policy::Private;
 use rota_model::{ArrayPart, Caller, ConditionState, Dependencies, Job, JobId, JobKind, JobSpec};
-use rota_model::{AttemptId, ConditionKind, Moment, Outcome, Requeue, Seconds};
+use rota_model::{ConditionKind, Moment, Outcome, Requeue, Seconds};
 use rota_proto::{EndedJob, NEW_LEVEL, RerunJobsRequest};
 use rota_scheduler::{Admission, QueueBounds, check_deadline};
 use rota_state::command::{Action, Comeback, File, Rerun, Submit};
@@ -17,6 +18,7 @@ use super::submission::BYTES_PER_PART;
 use super::{Intake, TRIES, once};
 use crate::error::{Error, Result, Unavailable};
 use crate::readers;
+use crate::replica::Replica;
 use crate::store::History;
 use crate::syntax::SYNTAX;
 
@@ -30,19 +32,16 @@ impl Intake {
         if jobs.len() > MAX_JOBS {
             return Err(Error::OverLimit(format!("one call puts at most {MAX_JOBS} jobs back in the queue")));
         }
-        let (jobs, mut done, mut tries) = (Arc::new(jobs), 0, 0);
+        let (mut done, mut tries) = (0, 0);
         while done < jobs.len() {
-            let (state, replica) = (self.consensus.read().await?, self.consensus.replica.clone());
+            let state = self.consensus.read().await?;
             state.require_level(NEW_LEVEL, "running an ended job again")?;
-            let answers = self
-                .filter_reruns(&state, caller, jobs[done..].iter().take(JOBS_PER_COMMAND).copied().collect())
-                .await?;
-            let (jobs, asker) = (jobs.clone(), caller.clone());
-            let admit = move || {
-                Call { state: &state, history: &replica.history, caller: &asker, hold, answers: &answers }
-                    .admit(&jobs[done..])
-            };
-            let (covered, rerun) = readers::run(admit).await?;
+            let call = Arc::new(Call { state, replica: self.consensus.replica.clone(), caller: caller.clone(), hold });
+            let wanted: Vec<_> = jobs[done..].iter().take(JOBS_PER_COMMAND).copied().collect();
+            let finder = call.clone();
+            let found = readers::run(move || finder.find_together(&wanted)).await?;
+            let answers = self.filter_reruns(&call, &found).await?;
+            let (covered, rerun) = readers::run(move || call.admit(found, answers)).await?;
             let is_done = match rerun {
                 Some(it) => {
                     self.try_commit(caller, once(caller, None, [b""])?, Action::Rerun(it.into())).await?.is_some()
@@ -57,76 +56,63 @@ impl Intake {
         Ok(())
     }
 
-    /// Asks about the first of `wanted` that belong together.
-    async fn filter_reruns(
-        &self,
-        state: &Arc<State>,
-        caller: &Caller,
-        wanted: Vec<EndedJob>,
-    ) -> Result<BTreeMap<AttemptId, Answer>> {
-        let policy = &state.config().policy;
+    /// Gives an answer for each job, or none at all where the site has no filter.
+    async fn filter_reruns(&self, call: &Call, found: &[Option<Job>]) -> Result<Vec<Answer>> {
+        let policy = &call.state.config().policy;
         if policy.submit_filter.is_none() {
-            return Ok(BTreeMap::new());
+            return Ok(Vec::new());
         }
-        let (state, replica, caller) = (state.clone(), self.consensus.replica.clone(), caller.clone());
-        let ask = move || {
-            let call = Call {
-                state: &state,
-                history: &replica.history,
-                caller: &caller,
-                hold: false,
-                answers: &BTreeMap::new(),
-            };
-            let (mut questions, mut submission) = (Vec::new(), None);
-            for ended in &wanted {
-                let Some(job) = call.find(ended)? else { continue };
-                if *submission.get_or_insert(job.submission_id()) != job.submission_id() {
-                    break;
-                }
-                questions.push((job.attempt(), Question::of_submission(&call.owner_of(&job), &job.spec)));
-            }
-            Ok(questions)
-        };
-        let (attempts, questions): (Vec<_>, Vec<_>) = readers::run(ask).await?.into_iter().unzip();
-        let answers = self.filter.ask(policy, questions.into_iter()).await?.transpose()?;
-        Ok(attempts.into_iter().zip(answers.unwrap_or_default()).collect())
+        let question = |job: &Job| Question::of_submission(&call.owner_of(job), &job.spec);
+        let questions: Vec<_> = found.iter().flatten().map(question).collect();
+        Ok(self.filter.ask(policy, questions.into_iter()).await?.transpose()?.unwrap_or_default())
     }
 }
 
-#[derive(Clone, Copy)]
-struct Call<'a> {
-    state: &'a State,
-    history: &'a History,
-    caller: &'a Caller,
+struct Call {
+    state: Arc<State>,
+    replica: Arc<Replica>,
+    caller: Caller,
     hold: bool,
-    /// The submit filter's, where the site has one.
-    answers: &'a BTreeMap<AttemptId, Answer>,
 }
 
-impl Call<'_> {
-    /// Makes a command of the first of `wanted` that belong together, and gives how many those are. There is no
-    /// command if they have all come back already.
-    fn admit(&self, wanted: &[EndedJob]) -> Result<(usize, Option<Rerun>)> {
-        let Self { state, history, caller, .. } = *self;
-        let Some(first) = self.find(&wanted[0])? else { return Ok((1, None)) };
-        let owner = self.owner_of(&first);
+impl Call {
+    /// Reads the first of `wanted` that belong together. `None` stands for one that has come back already.
+    fn find_together(&self, wanted: &[EndedJob]) -> Result<Vec<Option<Job>>> {
+        let (mut found, mut submission, mut attempts) = (Vec::new(), None, BTreeSet::new());
+        for ended in wanted {
+            let job = self.find(ended)?;
+            if let Some(job) = &job
+                && (*submission.get_or_insert(job.submission_id()) != job.submission_id()
+                    || !attempts.insert(job.attempt()))
+            {
+                break;
+            }
+            found.push(job);
+        }
+        Ok(found)
+    }
+
+    /// Makes a command of as many as fit into one, and gives how many those are. There is no command if they have all
+    /// come back already.
+    fn admit(&self, found: Vec<Option<Job>>, answers: Vec<Answer>) -> Result<(usize, Option<Rerun>)> {
+        let (state, history, caller) = (&*self.state, &self.replica.history, &self.caller);
+        let Some(first) = found.iter().flatten().next() else { return Ok((found.len(), None)) };
+        let (id, owner) = (first.submission_id(), self.owner_of(first));
         let (mut admission, mut parents) =
             (Admission::new(state, &SYNTAX, caller, &owner.user), Parents::new(state, history));
         let (mut packer, mut comebacks, mut files) = (Packer::default(), Vec::new(), BTreeMap::new());
-        let (mut covered, mut bounds) = (0, QueueBounds::default());
-        for ended in wanted.iter().take(JOBS_PER_COMMAND) {
-            if let Some(job) = self.find(ended)? {
-                let is_named_twice = comebacks.iter().any(|it: &Comeback| it.ended == job.attempt());
-                if job.submission_id() != first.submission_id() || is_named_twice || packer.bytes() >= BYTES_PER_PART {
-                    break;
-                }
-                let hashes = files_of_ended(state, history, &job, &mut files)?.map(|file| file.hash);
-                packer.add(self.admit_job(&job, &mut admission, &mut parents)?, Some(hashes));
-                bounds.add(&admission.take_bounds(), job.array.as_ref().map_or(1, ArrayPart::count));
-                let outcome = job.outcome.clone().unwrap_or(Outcome::new(job.state));
-                comebacks.push(Comeback { ended: job.attempt(), array: job.array, outcome });
+        let (mut covered, mut bounds, mut answers) = (0, QueueBounds::default(), answers.into_iter());
+        for job in found {
+            if packer.bytes() >= BYTES_PER_PART {
+                break;
             }
             covered += 1;
+            let Some(job) = job else { continue };
+            let hashes = files_of_ended(state, history, &job, &mut files)?.map(|file| file.hash);
+            packer.add(self.admit_job(&job, answers.next(), &mut admission, &mut parents)?, Some(hashes));
+            bounds.add(&admission.take_bounds(), job.array.as_ref().map_or(1, ArrayPart::count));
+            let outcome = job.outcome.clone().unwrap_or(Outcome::new(job.state));
+            comebacks.push(Comeback { ended: job.attempt(), array: job.array, outcome });
         }
         let submit = Submit {
             was_current: true,
@@ -135,7 +121,7 @@ impl Call<'_> {
             ended_parents: parents.take_ended(),
             ..packer.take(owner.clone(), state.header().config_revision)
         };
-        let (id, header) = (first.submission_id(), state.header());
+        let header = state.header();
         let ended_array = if state.is_unfinished(id) { None } else { history.array(id, header.history_length)? };
         Ok((
             covered,
@@ -150,7 +136,7 @@ impl Call<'_> {
 
     /// `None` if the job has gone back to the queue since that end.
     fn find(&self, &EndedJob { id, restarts, tasks }: &EndedJob) -> Result<Option<Job>> {
-        let (Self { state, history, caller, .. }, id) = (*self, JobId(id));
+        let (state, history, caller, id) = (&self.state, &self.replica.history, &self.caller, JobId(id));
         let unknown = || Error::NotFound(format!("the history has no such end of job {id}"));
         let mut ends = history.ends(id, state.header().history_length)?.into_iter().map(|(_, job)| job);
         let job = ends.find(|job| job.restarts == restarts).ok_or_else(unknown)?;
@@ -181,7 +167,13 @@ impl Call<'_> {
         }
     }
 
-    fn admit_job(&self, job: &Job, admission: &mut Admission, parents: &mut Parents) -> Result<JobSpec> {
+    fn admit_job(
+        &self,
+        job: &Job,
+        answer: Option<Answer>,
+        admission: &mut Admission,
+        parents: &mut Parents,
+    ) -> Result<JobSpec> {
         // Singletons go by their ids, so a later one that runs would not hold this one up.
         if job.spec.conditions().iter().any(|condition| condition.kind == ConditionKind::Singleton)
             && let Some(other) = self.state.namesake(job.user.uid, &job.spec.name, job.submission_id())
@@ -196,18 +188,18 @@ impl Call<'_> {
         // A crontab's line may have another job by now, so this one runs only once.
         let mut spec =
             JobSpec { array: None, hold: self.hold, nice, dependencies, timetable: None, ..job.spec.clone() };
-        if let Some(answer) = self.answers.get(&job.attempt()) {
+        if let Some(answer) = answer {
             answer.apply_to(&mut spec)?;
         }
         admission.admit(&mut spec)?;
-        check_deadline(self.state, &spec, Moment::now())?;
+        check_deadline(&self.state, &spec, Moment::now())?;
         spec.dependencies.iter_mut().try_for_each(|dependencies| parents.check(dependencies, &[]))?;
         Ok(JobSpec { array: job.spec.array.clone(), ..spec })
     }
 
     /// A task leaves a long list of conditions behind when it ends. The record under its array's id may still have it.
     fn dependencies_of(&self, job: &Job) -> Result<Option<Dependencies>> {
-        let (Self { state, history, .. }, array) = (*self, job.submission_id());
+        let (state, history, array) = (&self.state, &self.replica.history, job.submission_id());
         if job.dropped_conditions == 0 {
             return Ok(job.spec.dependencies.clone());
         }
