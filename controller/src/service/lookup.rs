@@ -37,12 +37,7 @@ pub fn ended_attempts<'a>(
         if state.array(id).is_some() || history.array(id, length)?.is_some() {
             Box::new(history.tasks(id, from..length))
         } else if wanted.is_empty() {
-            let mut ends = history.ends(id, length)?.into_iter().filter(move |(at, _)| *at >= from).peekable();
-            let mut earlier = history.earlier_attempts(id, from..length).peekable();
-            Box::new(std::iter::from_fn(move || {
-                let next_end = ends.peek().map_or(u64::MAX, |(at, _)| *at);
-                earlier.next_if(|it| !matches!(it, Ok((at, _)) if *at > next_end)).or_else(|| ends.next().map(Ok))
-            }))
+            Box::new(history.attempts_of_job(id, from..length)?)
         } else {
             Box::new(std::iter::empty())
         };

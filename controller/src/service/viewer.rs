@@ -118,20 +118,7 @@ impl Viewer {
 
     /// The last `count` of the runs after which a job that they may see was requeued, oldest first.
     pub fn earlier_attempts(&self, job: &Job, count: usize) -> Result<Vec<Job>> {
-        let (history, length) = (&self.replica.history, self.state.header().history_length);
-        // A job can also be put back in the queue after it has ended.
-        let ends = history.ends(job.id, length)?.into_iter().map(Ok);
-        let mut latest = BTreeMap::new();
-        for stored in history.earlier_attempts(job.id, 0..length).chain(ends) {
-            let (_, attempt) = stored?;
-            if attempt.restarts < job.restarts {
-                latest.insert(attempt.restarts, attempt);
-            }
-            if latest.len() > count {
-                latest.pop_first();
-            }
-        }
-        Ok(latest.into_values().collect())
+        Ok(self.replica.history.attempts_before(job.attempt(), count, self.state.header().history_length)?)
     }
 
     /// Of the tasks that `reference` names.

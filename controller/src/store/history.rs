@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use prost::Message;
-use rota_model::{ArraySummary, Job, JobId, Moment, Seconds, Uid};
+use rota_model::{ArraySummary, AttemptId, Job, JobId, Moment, Seconds, Uid};
 use rota_proto::convert::{Convert, read};
 use rota_proto::log::history_entry::Entry;
 use rota_proto::log::{HistoryEntry, HistoryPiece};
@@ -193,13 +193,34 @@ impl History {
         Ok(self.database.get::<u64>(key)?.map(|first| first..key.2 + 1))
     }
 
-    /// Those after which this job was requeued.
-    pub fn earlier_attempts(
+    /// Those of one job, in their order.
+    pub fn attempts_of_job(
         &self,
-        JobId(id): JobId,
+        id: JobId,
         positions: Range<u64>,
-    ) -> impl Iterator<Item = io::Result<(u64, Job)>> {
-        self.attempts_in(EARLIER_ATTEMPTS, id, positions, move |job| job.id == id && job.was_requeued)
+    ) -> io::Result<impl Iterator<Item = io::Result<(u64, Job)>> + use<'_>> {
+        let Range { start, end } = positions;
+        let mut ends = self.ends(id, end)?.into_iter().filter(move |(at, _)| *at >= start).peekable();
+        let is_earlier = move |job: &rota_proto::Job| job.id == id.0 && job.was_requeued;
+        let mut earlier = self.attempts_in(EARLIER_ATTEMPTS, id.0, positions, is_earlier).peekable();
+        Ok(std::iter::from_fn(move || {
+            let next_end = ends.peek().map_or(u64::MAX, |(at, _)| *at);
+            earlier.next_if(|it| !matches!(it, Ok((at, _)) if *at > next_end)).or_else(|| ends.next().map(Ok))
+        }))
+    }
+
+    /// The last `count` of those before attempt number `before`. A job of a crontab may have had very many.
+    pub fn attempts_before(&self, before: AttemptId, count: usize, length: u64) -> io::Result<Vec<Job>> {
+        let (id, mut from) = (before.job.0, length);
+        // Each piece has at least one, and the last may be `before` itself.
+        for _ in 0..count + 2 {
+            let earlier = self.database.last_key(Key(EARLIER_ATTEMPTS, id, 0)..Key(EARLIER_ATTEMPTS, id, from))?;
+            from = earlier.map_or(0, |Key(_, _, last_of_piece)| last_of_piece);
+        }
+        let all = self.attempts_of_job(before.job, from..length)?.map(|stored| stored.map(|(_, job)| job));
+        let mut attempts = all.collect::<io::Result<Vec<_>>>()?;
+        attempts.retain(|job| job.restarts < before.attempt);
+        Ok(attempts.split_off(attempts.len().saturating_sub(count)))
     }
 
     /// The attempts that began before `quarter`, which is the start of one, and ended in it or later.

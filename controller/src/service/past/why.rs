@@ -155,8 +155,7 @@ impl<'a> Wait<'a> {
     /// Release 0.2 does not keep a run after which the job was requeued.
     fn lacks_previous_run(&self) -> io::Result<bool> {
         let Self { past, job, .. } = self;
-        let ends = past.history().ends(job.id, past.history_length())?.into_iter().map(Ok);
-        let runs = past.history().earlier_attempts(job.id, 0..past.history_length()).chain(ends);
+        let runs = past.history().attempts_of_job(job.id, 0..past.history_length())?;
         let kept: Vec<_> = runs.map(|stored| stored.map(|(_, run)| run.restarts)).collect::<io::Result<_>>()?;
         Ok(self.is_young && job.restarts > 0 && !kept.contains(&(job.restarts - 1)))
     }
