@@ -161,6 +161,14 @@ fn what_is_private_shows_in_no_command() {
     assert_eq!(cluster.run("squeue -h | wc -l"), "3");
 }
 
+#[test]
+#[ignore = "needs root"]
+fn where_events_are_private_so_is_the_past_of_the_nodes() {
+    let (cluster, [ada, ..]) = site(&format!("{ONE_NODE}policy.private = ['events']"));
+    assert_mentions(ada.refused("rota nodes --at now"), "keeps events private");
+    assert_mentions(cluster.run("rota nodes --at now"), "n1");
+}
+
 fn three_controllers_and_room_for_20_jobs() -> Cluster {
     Options::toml(&format!("{ONE_NODE}users.'*'.limits.queued.jobs = 20")).controllers(3).start()
 }

@@ -113,6 +113,9 @@ impl Service {
     pub async fn list_nodes_at(&self, claim: &Claim, request: ListNodesAtRequest) -> Result<NodeList> {
         let caller = self.reader(claim).await?;
         let past = self.past(request.at_ms, request.stale).await?;
+        if (Privacy { state: &past.state, caller: &caller }).hides(Private::Events) {
+            return Err(Error::Forbidden("this site keeps events private, and with them the past of its nodes".into()));
+        }
         readers::run(move || {
             let list = nodes::Cluster::of(&past, &Events::new(&past)?)?.list;
             Ok(Privacy { state: &past.state, caller: &caller }.nodes(list))
@@ -127,8 +130,9 @@ impl Service {
         readers::run(move || {
             let (mut explanation, privacy) =
                 (why::explain(&past, &reference)?, Privacy { state: &past.state, caller: &caller });
-            // They tell who held which nodes.
-            if [Private::Jobs, Private::Nodes, Private::Reservations].into_iter().any(|topic| privacy.hides(topic)) {
+            // They tell who held which nodes, and which were out of service.
+            let topics = [Private::Jobs, Private::Nodes, Private::Reservations, Private::Events];
+            if topics.into_iter().any(|topic| privacy.hides(topic)) {
                 explanation.details.clear();
             }
             let job = privacy.job(explanation.job).ok_or_else(|| unknown(&past.state, &reference))?;
