@@ -79,7 +79,6 @@ pub trait JobFacts {
     /// For a host that may not look at users' files.
     fn path_given(&self, stream: Stream, is_directory: fn(&Path) -> bool) -> PathBuf;
     /// A record for each of its array tasks, or itself.
-    fn each_task(&self) -> Box<dyn Iterator<Item = Job> + '_>;
     fn into_tasks(self) -> Box<dyn Iterator<Item = Job> + Send>;
 }
 
@@ -188,10 +187,6 @@ impl JobFacts for Job {
             false => path,
         };
         path.components().collect()
-    }
-
-    fn each_task(&self) -> Box<dyn Iterator<Item = Job> + '_> {
-        self.clone().into_tasks()
     }
 
     fn into_tasks(self) -> Box<dyn Iterator<Item = Job> + Send> {

@@ -2,7 +2,7 @@
 
 use rota_model::live::JobSample;
 use rota_model::text::printable;
-use rota_model::{Indices, Job, JobId, JobRef, JobState, Moment, Step, Usage, hostlist};
+use rota_model::{Indices, Job, JobId, JobState, Moment, Step, Usage, hostlist};
 use serde::Serialize;
 
 use super::jobs::{JobRow, job_row, words};
@@ -118,7 +118,7 @@ pub fn details(viewer: &Viewer, label: &str) -> Result<JobDetails> {
     let reference = rota_dialects::array::job_ref(label).map_err(no_id)?;
     let why = viewer.explain(&reference)?;
     let job = &why.job;
-    let array = names_several_tasks(&reference, job).then(|| viewer.task_census(&reference)).transpose()?.map(array);
+    let array = reference.names_several_tasks(job).then(|| viewer.task_census(&reference)).transpose()?.map(array);
     let earlier = if job.restarts > 0 { viewer.earlier_attempts(job, ATTEMPTS_SHOWN)? } else { Vec::new() };
 
     let mut steps: Vec<_> = job.steps.iter().chain(viewer.state.steps_of(job.id)).collect();
@@ -145,10 +145,6 @@ pub fn details(viewer: &Viewer, label: &str) -> Result<JobDetails> {
         used: job.usage.map(Used::of),
         running: is_measured.then_some((job.id, job.shares().len())),
     })
-}
-
-fn names_several_tasks(reference: &JobRef, job: &Job) -> bool {
-    job.array.as_ref().is_some_and(|part| part.array_id == reference.id) && reference.indices.len() != 1
 }
 
 fn array(TaskCensus { by_state, is_partial }: TaskCensus) -> Array {

@@ -18,6 +18,11 @@ impl JobRef {
     pub fn task(array: JobId, index: u32) -> Self {
         Self { id: array, indices: Indices::single(index) }
     }
+
+    /// Whether it names all or several tasks of an array, of which it has found `job`.
+    pub fn names_several_tasks(&self, job: &Job) -> bool {
+        job.array.as_ref().is_some_and(|part| part.array_id == self.id) && self.indices.len() != 1
+    }
 }
 
 /// A job must match every list that is not empty, in any one of its values.

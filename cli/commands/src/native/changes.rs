@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::job_refs;
 use super::jobs::Selection;
-use super::task_summary::{TaskSummary, has_failed, is_of_many};
+use super::task_summary::{TaskSummary, has_failed};
 use crate::cluster::worst_status;
 use crate::cluster::{Cluster, Ended, reference, report};
 use crate::json;
@@ -114,7 +114,7 @@ impl Requeue {
         for (position, job) in jobs.iter().enumerate() {
             let (records, label) = (cluster.records(job)?, label(job));
             let failed: Vec<_> = records.iter().filter(|record| has_failed(record)).cloned().collect();
-            let is_array = is_of_many(job, &records);
+            let is_array = records.iter().any(|record| job.names_several_tasks(record));
             let refusal = match (records.first(), failed.is_empty()) {
                 (None, _) => Some(Refusal::invalid(format!("there is no job {label}"))),
                 (Some(_), false) => cluster.rerun(&failed, self.hold)?,

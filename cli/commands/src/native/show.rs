@@ -18,7 +18,7 @@ use serde::Serialize;
 use super::aftermath::{Enough, OutputEnd};
 use super::jobs::{reason, state};
 use super::period::past_point;
-use super::task_summary::{TaskSummary, has_failed, is_of_many};
+use super::task_summary::{TaskSummary, has_failed};
 use super::{Reading, job_refs, live};
 use crate::cluster::Cluster;
 use crate::console;
@@ -63,7 +63,7 @@ impl Show {
         }
         let mut blocks = Vec::new();
         for (reference, records) in references.iter().zip(&found) {
-            if is_of_many(reference, records) && !self.tasks {
+            if records.iter().any(|job| reference.names_several_tasks(job)) && !self.tasks {
                 blocks.push(array_details(reference, records));
                 continue;
             }
@@ -116,7 +116,7 @@ impl Why {
 
         // The records and the output tell of the present.
         let is_present = self.at.is_none();
-        let is_array = is_present && is_of_many(&reference, std::slice::from_ref(job));
+        let is_array = is_present && reference.names_several_tasks(job);
         let records =
             if is_array { cluster.records(&reference)? } else { Vec::from_iter(is_present.then(|| job.clone())) };
         let tasks = is_array.then(|| TaskSummary::of(&records));

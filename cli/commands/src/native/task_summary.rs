@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use rota_model::{IndexRange, Job, JobRef, JobState};
+use rota_model::{IndexRange, Job, JobState};
 use serde::Serialize;
 
 use crate::output::words;
@@ -22,12 +22,6 @@ struct Tasks {
     indices: Option<String>,
     #[serde(skip)]
     abridged: Option<String>,
-}
-
-/// Whether `records`, which `reference` has found, are several tasks of an array, or all of one.
-pub fn is_of_many(reference: &JobRef, records: &[Job]) -> bool {
-    records.first().is_some_and(|first| first.array.is_some() && first.submission_id() == reference.id)
-        && reference.indices.len() != 1
 }
 
 pub fn has_failed(job: &Job) -> bool {

@@ -132,7 +132,7 @@ impl Options {
 
     /// One job for each line. They are made one at a time, since an array may have millions of tasks.
     fn lines<'a>(&self, jobs: impl IntoIterator<Item = &'a Job>) -> impl Iterator<Item = Job> {
-        jobs.into_iter().flat_map(|job| if self.unfold { job.each_task() } else { Box::new(once(job.clone())) })
+        jobs.into_iter().cloned().flat_map(|job| if self.unfold { job.into_tasks() } else { Box::new(once(job)) })
     }
 
     fn write_xml(&self, out: &mut impl Write, jobs: &[Job]) -> io::Result<()> {

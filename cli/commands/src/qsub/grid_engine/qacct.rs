@@ -80,7 +80,7 @@ pub fn qacct(arguments: Vec<OsString>) -> Result<ExitCode> {
             let _ = writeln!(io::stderr(), "error: job {kind} {} not found", printable(job));
             return Ok(ExitCode::FAILURE);
         }
-        Some(_) => runs.iter().flat_map(Job::each_task).try_for_each(|run| write_record(&mut out, &run))?,
+        Some(_) => runs.iter().cloned().flat_map(Job::into_tasks).try_for_each(|run| write_record(&mut out, &run))?,
         None => options.write_sums(&mut out, &runs)?,
     }
     out.flush()?;

@@ -42,7 +42,7 @@ impl ListedJob {
         if self.counts.is_some() {
             return Box::new(std::iter::once(self.clone()));
         }
-        Box::new(self.job.each_task().map(|job| Self { job, state: self.state, counts: None }))
+        Box::new(self.job.clone().into_tasks().map(|job| Self { job, state: self.state, counts: None }))
     }
 
     fn array(records: &[Job], dialect: Dialect) -> Self {

@@ -155,7 +155,7 @@ impl Options {
     fn print_json(&self, site: &Site, jobs: Vec<Job>, targets: &[Target]) -> Result<()> {
         match (self.steps, self.unfold) {
             (true, _) => json::print(site, JobStep::running(jobs, targets)),
-            (_, true) => json::print(site, jobs.iter().flat_map(Job::each_task)),
+            (_, true) => json::print(site, jobs.iter().cloned().flat_map(Job::into_tasks)),
             _ => json::print(site, jobs),
         }
     }
@@ -172,7 +172,7 @@ impl Options {
         let jobs = sort(fields::JOBS, self.sort.as_deref().unwrap_or(keys), jobs)?;
         let layout = layout.fit(&jobs);
         match self.unfold {
-            true => Ok(layout.print(!self.no_header, jobs.iter().flat_map(Job::each_task))?),
+            true => Ok(layout.print(!self.no_header, jobs.iter().cloned().flat_map(Job::into_tasks))?),
             false => Ok(layout.print(!self.no_header, jobs)?),
         }
     }
