@@ -165,6 +165,25 @@ fn a_job_that_runs_again_leaves_its_neighbours_and_earlier_readers_as_they_were(
 }
 
 #[test]
+fn the_last_attempts_of_a_job_are_found_however_they_share_pieces() {
+    for per_piece in [1, 2, 7, 30] {
+        let dir = folder();
+        let history = History::open(&Sled, dir.path(), 0).unwrap();
+        let attempt = |restarts| {
+            let job = Job { restarts, was_requeued: true, ..job_of_root(1) };
+            (u64::from(restarts), ended_at(hour(0), history_entry::Entry::EarlierAttempt(job.into())))
+        };
+        Vec::from_iter((0..30).map(attempt)).chunks(per_piece).for_each(|piece| history.add(piece.to_vec()).unwrap());
+        let before = |attempt, count| {
+            let found = history.attempts_before(rota_model::AttemptId { job: JobId(1), attempt }, count, 30).unwrap();
+            Vec::from_iter(found.iter().map(|job| job.restarts))
+        };
+        assert_eq!([before(30, 3), before(29, 3)], [[27, 28, 29], [26, 27, 28]]);
+        assert_eq!(before(30, 99), Vec::from_iter(0..30));
+    }
+}
+
+#[test]
 fn events_and_use_are_found_by_time_and_kind_until_they_expire() {
     let dir = folder();
     let history = History::open(&Sled, dir.path(), 0).unwrap();

@@ -106,3 +106,26 @@ fn a_long_queue_gets_the_same_plan_from_a_memo_and_in_several_entries() {
     world.must(Action::ChangeDirectory(ChangeDirectory { by: "root".into(), edits, resets: Vec::new() }));
     assert_eq!(with_memo(&world, memo).0.starts.len(), 1);
 }
+
+#[test]
+fn an_account_that_is_new_to_a_long_queue_gets_its_own_fair_share() {
+    let mut world = World::from_toml(
+        r#"nodes = [{ names = "n[1-2]", cpus = 1, memory = "9G" }]
+        partitions = [{ name = "main", nodes = "ALL" }]
+        policy.weights = { fair_share = 1000 }
+        accounts = { busy.open = true, spent.open = true, fresh.open = true }"#,
+    );
+    world.submit_as("bob", "-A spent -t 60");
+    world.run_to_next_end();
+    world.submit("-A busy -w n1");
+    world.wait(1);
+    (1..=1200).for_each(|size| _ = world.enqueue("ada", spec(&format!("-A busy -w n1 --mem={size}M"))).unwrap());
+    let memo = Memo::after(None, &world.state, world.now).unwrap();
+    let starts =
+        |world: &World| plan_with_leftovers(&world.state, world.now, &Default::default(), Some(&memo)).0.starts;
+    assert_eq!(starts(&world), []);
+
+    let [_, _, of_cyril] = [("bob", "-A spent"), ("ada", "-A busy"), ("cyril", "-A fresh")]
+        .map(|(owner, options)| world.enqueue(owner, spec(options)).unwrap());
+    assert_eq!(starts(&world).iter().map(|start| start.job).collect::<Vec<_>>(), [of_cyril]);
+}

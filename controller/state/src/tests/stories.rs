@@ -114,6 +114,19 @@ fn rerun_task() -> Story {
 }
 
 #[test]
+fn the_end_of_a_step_on_one_node_concerns_no_other() {
+    let mut story = Story::new();
+    let job = story.submit("", JobSpec::default());
+    let mut wide = start(&story.state, job, "n1", 0);
+    wide.allocation.shares.extend(start(&story.state, job, "n2", 0).allocation.shares);
+    story.tell("", plan(wide));
+    let id = AttemptId { job, attempt: 0 };
+    story.tell("", step(&story.state, id, false));
+    let entry = Entry { time: story.state.now(), commands: vec![Ok(step_exit("n2", id, 0).into())] };
+    assert_eq!(story.state.apply(entry).1, [Effect::NodeChanged("n2".into()), Effect::JobChanged(job)]);
+}
+
+#[test]
 fn a_job_with_a_timetable_waits_for_its_next_time_until_it_is_cancelled() {
     let mut story = Story::new();
     let id = story.submit("", JobSpec { timetable: Some(hourly()), ..JobSpec::default() });
