@@ -10,7 +10,7 @@ use rota_model::{ConditionKind, Moment, Outcome, Requeue, Seconds};
 use rota_proto::{EndedJob, NEW_LEVEL, RerunJobsRequest};
 use rota_scheduler::{Admission, QueueBounds, check_deadline};
 use rota_state::command::{Action, Comeback, File, Rerun, Submit};
-use rota_state::{Hash, JobRefused, Packer, State};
+use rota_state::{Hash, JobRefused, Packer, SHORT_LIST, State, conditions_hash};
 
 use super::filter::{Answer, Question};
 use super::parents::Parents;
@@ -183,7 +183,10 @@ impl Call {
                 "job {label} is a singleton, and job {other} of that name has not ended"
             )));
         }
-        let dependencies = self.dependencies_of(job)?.and_then(still_to_meet);
+        let dependencies = match job.dropped_conditions {
+            Some(hash) => Some(self.list_of_array(job, hash)?),
+            None => still_to_meet(job),
+        };
         let nice = if self.caller.is_operator() { job.spec.nice } else { job.spec.nice.max(0) };
         // A crontab's line may have another job by now, so this one runs only once.
         let mut spec =
@@ -198,34 +201,28 @@ impl Call {
     }
 
     /// A task leaves a long list of conditions behind when it ends. The record under its array's id may still have it.
-    fn dependencies_of(&self, job: &Job) -> Result<Option<Dependencies>> {
-        let (state, history, array) = (&self.state, &self.replica.history, job.submission_id());
-        if job.dropped_conditions == 0 {
-            return Ok(job.spec.dependencies.clone());
-        }
+    fn list_of_array(&self, task: &Job, hash: u64) -> Result<Dependencies> {
+        let (state, array) = (&self.state, task.submission_id());
         let rest = match state.job(array) {
             Some(rest) => Some(state.show(rest)),
-            None => history.job(array, state.header().history_length)?,
+            None => self.replica.history.job(array, state.header().history_length)?,
         };
+        let gone = || format!("the dependencies of job {} are not kept; submit it again", task.label());
         let list = rest.and_then(|rest| rest.spec.dependencies);
-        let Some(mut list) = list.filter(|it| it.conditions.len() as u64 == job.dropped_conditions) else {
-            let label = job.label();
-            return Err(Error::WrongState(format!("the dependencies of job {label} are not kept; submit it again")));
-        };
-        // These were judged for the other tasks.
-        for condition in list.conditions.iter_mut().filter(|it| it.kind == ConditionKind::AfterCorresponding) {
-            condition.state = ConditionState::Open;
-        }
-        Ok(Some(list))
+        list.filter(|list| conditions_hash(&list.conditions) == hash).ok_or_else(|| Error::WrongState(gone()))
     }
 }
 
 /// A job that ended before its conditions were met waits for them again.
-fn still_to_meet(mut dependencies: Dependencies) -> Option<Dependencies> {
-    let before = dependencies.conditions.len();
-    dependencies.conditions.retain(|condition| condition.state != ConditionState::Met);
-    let is_met = dependencies.conditions.is_empty() || (dependencies.any && dependencies.conditions.len() < before);
-    (!is_met).then_some(dependencies)
+fn still_to_meet(job: &Job) -> Option<Dependencies> {
+    let all = job.spec.dependencies.as_ref()?;
+    let mut unmet = all.clone();
+    unmet.conditions.retain(|condition| condition.state != ConditionState::Met);
+    if unmet.conditions.is_empty() || (all.any && unmet.conditions.len() < all.conditions.len()) {
+        return None;
+    }
+    // An array's long list stays whole, since its tasks know it by its hash.
+    Some(if job.array.is_some() && all.conditions.len() > SHORT_LIST { all.clone() } else { unmet })
 }
 
 /// Its script and its environment. `found` has the files of its owner that were read before, and gets these.

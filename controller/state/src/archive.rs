@@ -30,7 +30,7 @@ pub struct EndedAttempt {
     pub ended: Moment,
     /// The history is to tell which script and environment it had.
     pub(crate) names_files: bool,
-    pub(crate) dropped_conditions: u64,
+    pub(crate) dropped_conditions: Option<u64>,
 }
 
 impl EndedAttempt {

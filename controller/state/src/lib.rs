@@ -38,7 +38,7 @@ pub use crate::accounting::{
 pub use crate::archive::{Archived, EndedAttempt};
 pub use crate::attempts::{Attempt, AttemptState, Ending, Grace, RunTime};
 pub use crate::effect::{Effect, Notice, Occasion};
-pub use crate::jobs::{Class, Hash, JobPhase, JobRecord, JobView, Place, Queue, Waits};
+pub use crate::jobs::{Class, Hash, JobPhase, JobRecord, JobView, Place, Queue, SHORT_LIST, Waits, conditions_hash};
 pub use crate::nodes::{Ledger, NodeId, NodeRecord, NodeStatus, Switches};
 pub use crate::refused::{JobRefused, Refused};
 pub use crate::site::{Invitation, Rulebook};

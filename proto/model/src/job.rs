@@ -32,8 +32,8 @@ pub struct Job {
     pub array: Option<ArrayPart>,
     /// Stands in for a long list of indices, which `spec` then lacks.
     pub outline: Option<ArrayOutline>,
-    /// If it ended while it waited for a long list of conditions, their number. `spec` then lacks them.
-    pub dropped_conditions: u64,
+    /// If it ended while it waited for a long list of conditions, their hash. `spec` then lacks them.
+    pub dropped_conditions: Option<u64>,
     pub steps: Vec<Step>,
     pub usage: Option<Usage>,
     pub limits: Vec<AppliedLimit>,
@@ -72,7 +72,7 @@ impl Job {
             was_requeued: false,
             array: None,
             outline: None,
-            dropped_conditions: 0,
+            dropped_conditions: None,
             steps: Vec::new(),
             usage: None,
             limits: Vec::new(),

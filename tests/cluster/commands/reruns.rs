@@ -90,7 +90,8 @@ fn a_cancelled_task_waits_again_for_its_arrays_long_list() {
     let cluster = Cluster::start(TWO_NODES);
     cluster.submit("--hold --array=1-20 --wrap true");
     cluster.submit("--array=1-3 --dependency=afterok$(printf :1_%d {1..20}) --wrap true");
-    cluster.run("scancel 2_2 && rota retry 2");
+    cluster.run("rota release 1_1 && rota wait 1_1");
+    cluster.run("scancel 2_2 && rota retry 2 && scancel 2_2 && rota retry 2");
     assert_eq!(cluster.run("squeue -h -j 2_2 -o %r"), "Dependency");
     assert_eq!(cluster.run("rota release 1 && rota wait 2"), "2 completed\n  tasks: 3 completed");
 }

@@ -84,7 +84,7 @@ impl State {
         let (view, now) = (self.view(id), self.now());
         let detail = Some(Detail::JobEnded { outcome: outcome.clone() });
         self.note(self.about(&view.record, Event::new(EventKind::JobQueuedAgain, "", detail)));
-        let run = EndedAttempt { view, outcome, ended: now, names_files: false, dropped_conditions: 0 };
+        let run = EndedAttempt { view, outcome, ended: now, names_files: false, dropped_conditions: None };
         if run.view.record.wants_mail {
             self.effects.push(Effect::Mail(Notice::Ended(run.clone(), None).into()));
         }
@@ -112,7 +112,7 @@ impl State {
                 outcome,
                 ended,
                 names_files: false,
-                dropped_conditions: 0,
+                dropped_conditions: None,
             }));
         }
         self.spare_from_earlier_sweeps(id);

@@ -20,11 +20,11 @@ impl State {
 
     pub(super) fn end_one_job(&mut self, id: JobId, outcome: Outcome) {
         let outcome = self.in_words_if_old_level(outcome);
-        let (mut view, mut dropped_conditions) = (self.view(id), 0);
+        let (mut view, mut dropped_conditions) = (self.view(id), None);
         // The history gets a long list only from the record under the array's own id.
         if view.record.submission_id() != id && self.drops_conditions(&view.record) {
             let waits = Arc::make_mut(&mut view.record).waits.take();
-            dropped_conditions = waits.filter(|it| it.state() != ConditionState::Met).map_or(0, |it| it.count() as u64);
+            dropped_conditions = waits.filter(|it| it.state() != ConditionState::Met).map(|it| it.list_hash());
         }
         let names_files = self.does(Since3::FilesAreArchived);
         let ended = EndedAttempt { view, outcome: outcome.clone(), ended: self.now(), names_files, dropped_conditions };

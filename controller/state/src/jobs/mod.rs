@@ -30,7 +30,7 @@ pub use self::submission::Staging;
 pub use self::sweeps::{Sweep, SweepKind};
 pub use self::table::{JobTable, Place, Queue, RestoredClass, TaskKey};
 pub use self::view::JobView;
-pub use self::waits::{Awaited, ListMembership, Waits};
+pub use self::waits::{Awaited, ListMembership, Waits, conditions_hash};
 pub use self::walks::{Errand, Position, Walk, Walks};
 
 /// The most ranges of indices, or conditions, of which each task of an array gets its own copy.

@@ -7,6 +7,7 @@ use imbl::OrdSet;
 use rota_model::{ArrayPart, Cause, Condition, ConditionKind, ConditionState, Dependencies, JobId};
 
 use super::ListId;
+use crate::digest::Digest;
 use crate::visits::count_visit;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,6 +36,7 @@ pub struct ListMembership {
 struct List {
     /// Sorted by `Key`, each with its position as written. Their own states are unused.
     by_rank: Box<[(Condition, u32)]>,
+    hash: u64,
     any: bool,
     keep_if_unsatisfiable: Option<bool>,
 }
@@ -49,9 +51,16 @@ fn key(condition: &Condition) -> Key {
     (condition.parent(), condition.kind == ConditionKind::After, condition.index)
 }
 
+/// Of what they wait for, whatever their states.
+pub fn conditions_hash(conditions: &[Condition]) -> u64 {
+    let words = |it: &Condition| [it.kind as u64, it.job.0, it.index.map_or(u64::MAX, u64::from), it.delay.0];
+    Digest::default().of_words(conditions.iter().flat_map(words)).0
+}
+
 impl Waits {
     /// `None` if there is no condition.
     pub(crate) fn new(Dependencies { conditions, any, keep_if_unsatisfiable }: Dependencies) -> Option<Self> {
+        let hash = conditions_hash(&conditions);
         let mut by_rank: Box<[_]> = conditions.into_iter().zip(0..).collect();
         by_rank.sort_by_key(|(condition, _)| key(condition));
         let (mut open, mut failed) = (OrdSet::new(), OrdSet::new());
@@ -62,7 +71,7 @@ impl Waits {
                 ConditionState::Met => {}
             }
         }
-        let (kept, list) = (by_rank.len(), Arc::new(List { by_rank, any, keep_if_unsatisfiable }));
+        let (kept, list) = (by_rank.len(), Arc::new(List { by_rank, hash, any, keep_if_unsatisfiable }));
         (kept > 0).then_some(Self { list, kept, open, failed, broken_by: None, shared: None })
     }
 
@@ -105,6 +114,10 @@ impl Waits {
 
     pub(crate) fn count(&self) -> usize {
         self.list.by_rank.len()
+    }
+
+    pub(crate) fn list_hash(&self) -> u64 {
+        self.list.hash
     }
 
     pub(crate) fn open_count(&self) -> usize {
