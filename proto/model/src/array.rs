@@ -98,7 +98,8 @@ pub struct ArraySummary {
     pub failed_tasks: imbl::OrdSet<u32>,
     /// Those that were cancelled together.
     pub failed_groups: imbl::Vector<Indices>,
-    /// How those of both kinds have failed, so that the next worst is known when one runs again.
+    /// How those of both kinds have failed, so that the next worst is known when one runs again. Failures from
+    /// before level 3 are not counted.
     pub failures: Vec<Failures>,
     /// The most tasks that run at once. 0 is no limit.
     pub throttle: u32,
@@ -113,15 +114,13 @@ pub struct Failures {
     pub count: u64,
 }
 
-impl Failures {
-    fn include(&self, outcome: &Outcome) -> bool {
-        self.first.state == outcome.state && self.first.exit_status() == outcome.exit_status()
-    }
+fn is_alike(a: &Outcome, b: &Outcome) -> bool {
+    a.state == b.state && a.exit_status() == b.exit_status()
 }
 
 impl ArraySummary {
     pub fn count_failure(&mut self, outcome: &Outcome) {
-        match self.failures.iter_mut().find(|alike| alike.include(outcome)) {
+        match self.failures.iter_mut().find(|alike| is_alike(&alike.first, outcome)) {
             Some(alike) => alike.count += 1,
             None => self.failures.push(Failures { first: outcome.clone(), count: 1 }),
         }
@@ -129,14 +128,16 @@ impl ArraySummary {
 
     /// For a task that runs again, and is no longer among the failed ones.
     pub fn take_back(&mut self, outcome: &Outcome) {
-        if let Some(alike) = self.failures.iter_mut().find(|alike| alike.include(outcome)) {
+        if let Some(alike) = self.failures.iter_mut().find(|alike| is_alike(&alike.first, outcome)) {
             alike.count = alike.count.saturating_sub(1);
         }
         self.failures.retain(|alike| alike.count > 0);
+        let was_alone_the_worst = self.outcome.as_ref().is_some_and(|worst| is_alike(worst, outcome))
+            && self.failures.iter().all(|alike| !is_alike(&alike.first, outcome));
         let worst = self.failures.iter().map(|alike| &alike.first).min_by_key(|it| Reverse(it.exit_status()));
         if self.failed_tasks.is_empty() && self.failed_groups.is_empty() {
             self.outcome = None;
-        } else if let Some(worst) = worst {
+        } else if was_alone_the_worst && let Some(worst) = worst {
             self.outcome = Some(worst.clone());
         }
     }
@@ -157,5 +158,20 @@ impl ArraySummary {
             throttle: 0,
             has_ended_before: false,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_that_was_never_counted_stays_the_worst() {
+        let [worst, second, third] = [7, 2, 3].map(|code| Outcome::of_exit(code, 0));
+        let mut array = ArraySummary::new(JobId(1), String::new(), Uid::ROOT);
+        (array.outcome, array.failed_tasks) = (Some(worst.clone()), [1u32, 3].into_iter().collect());
+        [&second, &third].into_iter().for_each(|outcome| array.count_failure(outcome));
+        array.take_back(&second);
+        assert_eq!(array.outcome, Some(worst));
     }
 }
