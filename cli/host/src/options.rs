@@ -49,8 +49,8 @@ pub struct Agent {
     /// The cgroup (v2) in which each job gets its own. Without it, jobs' memory is only watched
     #[arg(long, env = "ROTA_AGENT_CGROUP")]
     pub cgroup: Option<OsString>,
-    /// The folder of the site's programs `prolog`, `epilog`, `task-prolog`, `task-epilog`, `health` and `lend-NAME`,
-    /// each of which may be absent [default: /etc/rota/hooks]
+    /// The folder of the site's programs `prolog`, `epilog`, `task-prolog`, `task-epilog`, `health`, `reboot` and
+    /// `lend-NAME`, each of which may be absent [default: /etc/rota/hooks]
     #[arg(long, env = "ROTA_AGENT_HOOKS", value_name = "FOLDER")]
     pub hooks: Option<PathBuf>,
     /// How long each of those may take

@@ -211,7 +211,7 @@ tables! {
         history: Option<Time>, r#"`"400d"`"#, "how long jobs that have ended are kept";
         fair_share_half_life: Option<Time>, r#"`"7d"`"#, "how fast past use is forgotten. Unless it is set, it [grows](policy.md#order) where jobs run for days";
         backfill_reservations: Option<u64>, "2", "how many blocked jobs that want the same nodes get a reservation";
-        max_jobs: Option<u64>, "10,000,000", "unfinished jobs";
+        max_jobs: Option<u64>, "10,000,000", "unfinished jobs; the tasks of an array that wait together count as one";
         max_array_tasks: Option<u64>, "10,000,000", "tasks in one array";
         max_script: Option<Size>, r#"`"4M"`"#, r#"up to `"16M"`"#;
         max_processes: Option<u64>, "65,536", "for a job on one node, where there are cgroups";

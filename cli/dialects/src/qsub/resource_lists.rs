@@ -56,7 +56,7 @@ pub fn reference(dialect: Dialect) -> String {
             Kind::Exclusive => "whole nodes".into(),
             Kind::Licences => "NAME[:N][+...]: licences and counters, per job".into(),
             Kind::Reservation => "runs in this reservation".into(),
-            Kind::Qos => "recorded and shown".into(),
+            Kind::Qos => "the quality of service; only a label unless the site declares some".into(),
             Kind::Nice => "runs later than jobs with a lower number".into(),
             Kind::Ignored(why) => format!("Ignored with a warning: {why}"),
         };

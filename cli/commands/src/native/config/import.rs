@@ -22,7 +22,7 @@ pub struct Import {
     slurm_conf: PathBuf,
     #[command(flatten)]
     dumps: Dumps,
-    /// Write the hooks that run its Prolog, Epilog, HealthCheckProgram and RebootProgram, for /etc/rota/hooks on each node
+    /// Write the hooks that run its prologs, epilogs, HealthCheckProgram and RebootProgram, for /etc/rota/hooks on each node
     #[arg(long, value_name = "FOLDER")]
     hooks: Option<PathBuf>,
     #[command(flatten)]
