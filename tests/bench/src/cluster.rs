@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use rota_model::{Config, JobSpec, Launch};
+use rota_model::{Config, JobSpec, Launch, Node};
 use rota_proto::{ApplyConfigRequest, ClusterStatus, ClusterStatusRequest, GetConfigRequest, Member, NewJob, Role};
-use rota_proto::{SubmitRequest, convert};
+use rota_proto::{ListNodesRequest, SubmitRequest, convert};
 use rota_rpc::{Client, IdempotencyKey};
 use rota_transport::Token;
 
@@ -177,4 +177,10 @@ pub fn own_cpu_seconds() -> Result<f64> {
 fn cpu_seconds_in(stat: &str) -> Result<f64> {
     let ticks = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
     Ok(ticks.map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
+}
+
+pub async fn count_nodes(client: &Client, counts: fn(&Node) -> bool) -> Result<usize> {
+    let list = client.call(|mut stub| async move { stub.list_nodes(ListNodesRequest::default()).await }).await?;
+    let nodes: Vec<Node> = convert::read(list.into_inner().nodes)?;
+    Ok(nodes.iter().filter(|node| counts(node)).count())
 }

@@ -3,20 +3,22 @@
 use anyhow::Result;
 use rota_model::policy::{Account, Directory, Extent, Membership, Qos, Record, Resource, UserRecord, Weights};
 use rota_model::units::GIB;
-use rota_model::{AccountName, Config, JobSpec, Seconds};
+use rota_model::{AccountName, Config, JobSpec, Node, Seconds};
 use rota_rpc::Client;
 use serde_json::{Value, json};
 
 use crate::blocked::{job, time_starts};
 use crate::cluster::*;
 use crate::intake::SBATCH;
-use crate::pretenders::Pretenders;
+use crate::pretenders::{PARTITION, Pretenders};
 
 const ACCOUNTS: u64 = 10_000;
 const FACULTIES: u64 = 100;
 const USERS_PER_ACCOUNT: u64 = 5;
 const NODES: u64 = 1000;
 const STARTS: u64 = 20_000;
+/// One is over in a second or two, and differs from the next by a third.
+const BURSTS: u64 = 8;
 
 fn lab(number: u64) -> AccountName {
     format!("lab{}", number % ACCOUNTS).into()
@@ -58,6 +60,17 @@ fn add_policy(config: &mut Config) {
     config.policy.weights = Some(Weights { age: 100, fair_share: 1000, qos: 10_000, ..Weights::default() });
 }
 
+/// On empty nodes, and of accounts that have started nothing yet.
+async fn time_burst(client: &Client, agents: &Pretenders, first: u64) -> Result<f64> {
+    run(&format!("scancel --partition={PARTITION} --state=RUNNING")).await?;
+    let is_busy = |node: &Node| node.used_cpus > 0 && node.name != "n1";
+    until("idle nodes", async || Ok(count_nodes(client, is_busy).await? == 0)).await?;
+    await_replicas(client).await?;
+    agents.await_starts(0).await?;
+    ms_of(async { tokio::try_join!(fill(client, first..first + STARTS, starting_job), agents.await_starts(STARTS)) })
+        .await
+}
+
 pub async fn measure(jobs: u64, has_policy: bool) -> Result<Value> {
     let client = Client::from_env()?;
     let agents = Pretenders::start(&client, NODES as usize).await?;
@@ -72,12 +85,14 @@ pub async fn measure(jobs: u64, has_policy: bool) -> Result<Value> {
     await_replicas(&client).await?;
     let sbatch = Samples::of(&format!("{SBATCH} --account={}", lab(7)), 501).await?;
     let start = time_starts(&client, &agents, || starting_job(0)).await?;
-    agents.await_starts(0).await?;
-    let starts = async { tokio::try_join!(fill(&client, 0..STARTS, starting_job), agents.await_starts(STARTS)) };
+    let mut bursts_ms = 0.0;
+    for burst in 0..BURSTS {
+        bursts_ms += time_burst(&client, &agents, burst * STARTS).await?;
+    }
     Ok(json!({
         "accepted_per_s": accepted_per_s,
         "sbatch_p50_ms": sbatch.percentile(50),
         "start_p50_ms": start.percentile(50),
-        "starts_per_s": STARTS as f64 * 1000.0 / ms_of(starts).await?,
+        "starts_per_s": (BURSTS * STARTS) as f64 * 1000.0 / bursts_ms,
     }))
 }

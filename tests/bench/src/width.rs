@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rota_model::*;
-use rota_proto::{ListNodesRequest, convert};
 use rota_rpc::Client;
 use serde_json::{Value, json};
 
@@ -17,12 +16,6 @@ fn job_on(nodes: u32) -> JobSpec {
     let groups = vec![TaskGroup { min_nodes: nodes, ..TaskGroup::default() }];
     let request = Request { groups, partitions: vec![PARTITION.into()], ..Request::default() };
     JobSpec { request, ..distinct_job(0) }
-}
-
-async fn count_nodes(client: &Client, counts: fn(&Node) -> bool) -> Result<usize> {
-    let list = client.call(|mut stub| async move { stub.list_nodes(ListNodesRequest::default()).await }).await?;
-    let nodes: Vec<Node> = convert::read(list.into_inner().nodes)?;
-    Ok(nodes.iter().filter(|node| counts(node)).count())
 }
 
 async fn count_events(kinds: &str) -> Result<usize> {
