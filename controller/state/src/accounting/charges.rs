@@ -29,8 +29,9 @@ pub struct Charge {
     pub as_of: Moment,
     /// Of a user, the latest first.
     pub last_runs: Vec<Run>,
-    /// Of a user, for each account and partition in which they have run.
-    pub overdue_from: Vec<OverdueFrom>,
+    /// Of a user, for each declared account and partition in which they have run: no job of theirs there is overdue
+    /// before that moment.
+    pub overdue_from: OrdMap<(Option<AccountName>, PartitionName), Moment>,
 }
 
 impl Default for Charge {
@@ -47,14 +48,6 @@ pub struct Run {
     pub limit: Option<Seconds>,
     /// It succeeded, or reached its limit.
     pub is_whole: bool,
-}
-
-/// No job of a user's for this account and partition is overdue before that moment.
-#[derive(Clone, Debug, PartialEq)]
-pub struct OverdueFrom {
-    pub account: Option<AccountName>,
-    pub partition: PartitionName,
-    pub from: Moment,
 }
 
 pub type Charges = OrdMap<Payer, Arc<Charge>>;
@@ -85,10 +78,9 @@ impl State {
         self.charges.get(&Payer::User(uid)).map_or(&[], |charge| &charge.last_runs)
     }
 
-    pub fn overdue_from(&self, class: &Class, partition: &str) -> Option<Moment> {
+    pub fn overdue_from(&self, class: &Class, partition: &PartitionName) -> Option<Moment> {
         let known = &self.charges.get(&Payer::User(class.user.uid))?.overdue_from;
-        let account = self.rulebook().declared_account(class);
-        known.iter().find(|it| it.account.as_ref() == account && *it.partition == *partition).map(|it| it.from)
+        known.get(&(self.rulebook().declared_account(class).cloned(), partition.clone())).copied()
     }
 
     /// What the payer's ended attempts have taken of a budget, in milliseconds.
@@ -162,8 +154,7 @@ impl State {
         if let Some(from) = from.filter(|_| self.does(Since3::ChargesKeepSpellsAndRuns)) {
             let account = self.rulebook().declared_account(&job.class).cloned();
             let known = &mut Arc::make_mut(self.charges.entry(Payer::User(job.uid())).or_default()).overdue_from;
-            known.retain(|it| it.account != account || it.partition != *partition);
-            known.push(OverdueFrom { account, partition: partition.clone(), from });
+            known.insert((account, partition.clone()), from);
         }
     }
 

@@ -7,7 +7,7 @@ mod payers;
 mod run_lengths;
 mod tallies;
 
-pub use self::charges::{Charge, Charges, OverdueFrom, Run};
+pub use self::charges::{Charge, Charges, Run};
 pub use self::journal::{EventPage, Journal, Totals, WAIT_BUCKETS, about_tasks};
 pub use self::loads::{Load, Loads};
 pub use self::payers::{Part, Payer};

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use rota_model::{Allocation, HoldCause, JobId, Uid};
+use rota_model::{AccountName, Allocation, HoldCause, JobId, Moment, PartitionName, Uid};
 use rota_proto::convert::{Convert, Form, Malformed, read, store};
 use rota_proto::{convert_message, convert_structs, log};
 
 use super::Details;
 use super::commands::read_hash;
 use super::conditions::{read_waits, store_waits};
-use crate::accounting::{Charge, OverdueFrom, RunLengths};
+use crate::accounting::{Charge, RunLengths};
 use crate::attempts::Steps;
 use crate::jobs::{ArchivedFile, RestoredClass, SharedLists, Staging};
 use crate::site::KeptConfig;
@@ -24,7 +24,6 @@ convert_structs! {
     RunLengths = log::RunLengths { mean_square, billed_ms, as_of: as_of_ms, doublings }
     Grace = log::Grace { until: until_ms, by, requeues }
     Run = log::Run { length: length_ms, limit: limit_seconds, is_whole }
-    OverdueFrom = log::OverdueFrom { account, partition, from: from_ms }
     Class = log::Class { user, account, request, origin }
     NodeStatus = log::NodeStatus {
         name, liveness, drain, facts, loan, sharing, reclaimed: reclaimed_ms, power, power_request,
@@ -208,16 +207,22 @@ pub fn store_charge(payer: &Payer, charge: &Charge) -> log::Charge {
     };
     let Charge { billed_ms: cpu_ms, spell_billed_ms: spell_cpu_ms, spent, as_of, last_runs, overdue_from } =
         charge.clone();
-    let (spent, as_of_ms, last_runs, overdue_from) =
-        (store(spent), store(as_of), store(last_runs), store(overdue_from));
+    let (spent, as_of_ms, last_runs) = (store(spent), store(as_of), store(last_runs));
+    let store_overdue = |((account, partition), from): ((Option<AccountName>, PartitionName), Moment)| {
+        log::OverdueFrom { account: store(account), partition: store(partition), from_ms: store(from) }
+    };
+    let overdue_from = overdue_from.into_iter().map(store_overdue).collect();
     log::Charge { account, uid, payer, cpu_ms, spell_cpu_ms, spent, as_of_ms, last_runs, overdue_from }
 }
 
 pub fn read_charge(charge: log::Charge) -> Result<(Payer, Arc<Charge>), Malformed> {
     let log::Charge { account, uid, payer, cpu_ms, spell_cpu_ms, spent, as_of_ms, last_runs, overdue_from } = charge;
     let payer = read::<Option<Payer>, _>(payer)?.or(uid.map(|uid| Payer::User(Uid(uid))));
-    let (spent, as_of, last_runs, overdue_from) =
-        (read(spent)?, read(as_of_ms)?, read(last_runs)?, read(overdue_from)?);
+    let (spent, as_of, last_runs) = (read(spent)?, read(as_of_ms)?, read(last_runs)?);
+    let read_overdue = |it: log::OverdueFrom| -> Result<((Option<AccountName>, PartitionName), Moment), Malformed> {
+        Ok(((read(it.account)?, read(it.partition)?), read(it.from_ms)?))
+    };
+    let overdue_from = overdue_from.into_iter().map(read_overdue).collect::<Result<_, _>>()?;
     let charge = Charge { billed_ms: cpu_ms, spell_billed_ms: spell_cpu_ms, spent, as_of, last_runs, overdue_from };
     Ok((payer.unwrap_or_else(|| Payer::Account(account.into())), charge.into()))
 }
