@@ -4,6 +4,7 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rota_model::policy::{Resource, Resources};
@@ -291,8 +292,13 @@ impl<'a> Timeline<'a> {
                 holders.map(|attempt| self.held_by(attempt, amounts(attempt))).collect()
             }
             Pool::Limits(payer) => {
-                let attempts = self.attempts_of_payers().get(payer).into_iter().flatten();
-                attempts.map(|attempt| self.held_by(attempt, as_amounts(&attempt.allocation.resources()))).collect()
+                let mut attempts = self.attempts_of_payers().get(payer).cloned().unwrap_or_default();
+                // They are in the order of their classes' addresses, which no decision may depend on.
+                attempts.sort_by_key(|attempt| attempt.id);
+                attempts
+                    .into_iter()
+                    .map(|attempt| self.held_by(attempt, as_amounts(&attempt.allocation.resources())))
+                    .collect()
             }
         }
     }
@@ -310,11 +316,16 @@ impl<'a> Timeline<'a> {
 
     fn attempts_of_payers(&self) -> &BTreeMap<Payer, Vec<&'a Attempt>> {
         self.attempts_of_payers.get_or_init(|| {
-            let mut by_payer = BTreeMap::<_, Vec<_>>::new();
+            // Thousands of attempts may share a class, whose payers are then worked out once.
+            let mut alike = BTreeMap::<_, Vec<&Attempt>>::new();
             for attempt in self.state.ledger().attempts().filter(|attempt| !attempt.is_abandoned()) {
-                let payers =
-                    self.state.rulebook().payers(&attempt.class, std::slice::from_ref(&attempt.allocation.partition));
-                payers.into_iter().for_each(|payer| by_payer.entry(payer).or_default().push(&**attempt));
+                alike.entry((Arc::as_ptr(&attempt.class), &attempt.allocation.partition)).or_default().push(attempt);
+            }
+            let mut by_payer = BTreeMap::<_, Vec<_>>::new();
+            for ((_, partition), attempts) in alike {
+                for payer in self.state.rulebook().payers(&attempts[0].class, std::slice::from_ref(partition)) {
+                    by_payer.entry(payer).or_default().extend(&attempts);
+                }
             }
             by_payer
         })
