@@ -93,13 +93,21 @@ impl Scheduler<'_> {
 
     /// Passes that start nothing get at most a third of a core, and a tenth while nothing is given back.
     async fn rest(&mut self, took: Duration) -> Result<()> {
-        if took > QUICK {
-            self.start_arrivals_during(sleep(took * 2)).await?;
+        if took > QUICK && self.leftovers.is_none() {
+            sleep(took * 2).await;
         }
-        let mut long_rest = pin!(sleep(took * 8));
-        while self.leftovers.as_ref().is_some_and(|leftovers| !leftovers.needs_a_pass()) {
+        // Some may have come already.
+        self.views.mark_changed();
+        self.start_arrivals_until(Leftovers::has_a_burst, took * 2).await?;
+        self.start_arrivals_until(Leftovers::needs_a_pass, took * 8).await
+    }
+
+    async fn start_arrivals_until(&mut self, is_over: fn(&Leftovers) -> bool, at_most: Duration) -> Result<()> {
+        let mut rest = pin!(sleep(at_most));
+        while self.leftovers.as_ref().is_some_and(|leftovers| !is_over(leftovers)) {
             tokio::select! {
-                () = &mut long_rest => break,
+                biased;
+                () = &mut rest => break,
                 changed = self.changed() => changed?,
             }
             self.start_arrivals().await;

@@ -33,6 +33,7 @@ pub struct Leftovers {
     /// The last job that has had its turn.
     last_job: JobId,
     needs_a_pass: bool,
+    has_a_burst: bool,
 }
 
 /// The same as [`super::plan`], with what it leaves.
@@ -57,6 +58,7 @@ pub fn plan_with_leftovers(
         classes: state.queues().len(),
         last_job: state.header().last_job_id,
         needs_a_pass: false,
+        has_a_burst: false,
     };
     (pass.plan, leftovers)
 }
@@ -65,7 +67,8 @@ impl Leftovers {
     /// What to start of the jobs that were submitted since the last call.
     pub fn plan_arrivals(&mut self, state: &State, now: Moment, absent: &OrdSet<String>) -> Plan {
         let first = JobId(self.last_job.0 + 1);
-        let arrivals: Vec<_> = state.jobs_from(first).take(MOST_ARRIVALS).filter(|job| job.is_ready()).collect();
+        let mut ready = state.jobs_from(first).filter(|job| job.is_ready());
+        let arrivals: Vec<_> = ready.by_ref().take(MOST_ARRIVALS).collect();
         self.last_job = state.header().last_job_id;
         // A pass that was cut short has left nothing, and the nodes need no look.
         if self.free.is_empty() {
@@ -102,6 +105,7 @@ impl Leftovers {
                 }
             }
         }
+        self.has_a_burst |= !pass.plan.starts.is_empty() && ready.next().is_some();
         // The queue has changed in some other way, such as by a release, a cancel, or an arrival that must wait.
         self.needs_a_pass |= pass.plan.starts.is_empty() && state.queues().len() != self.classes;
         pass.plan
@@ -109,7 +113,12 @@ impl Leftovers {
 
     /// Whether a pass could now start or reserve something that the last one did not. Time alone can do that too.
     pub fn needs_a_pass(&self) -> bool {
-        self.needs_a_pass
+        self.needs_a_pass || self.has_a_burst
+    }
+
+    /// Whether new jobs find room, and more have come than got their turn. A pass would then not be in vain.
+    pub fn has_a_burst(&self) -> bool {
+        self.has_a_burst
     }
 
     /// The nodes that have more than the pass left them.

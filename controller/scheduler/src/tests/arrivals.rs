@@ -42,6 +42,16 @@ fn jobs_that_fit_start_one_after_another_without_a_pass() {
 }
 
 #[test]
+fn only_a_burst_that_finds_room_calls_for_a_pass_at_once() {
+    for (options, is_urgent) in [("-t 30", true), ("-t 61", false), ("-t 30 --hold", false)] {
+        let (mut world, mut leftovers) = after_a_pass();
+        (0..65).for_each(|_| _ = world.enqueue("bob", spec(options)).unwrap());
+        leftovers.plan_arrivals(&world.state, world.now, &Default::default());
+        assert_eq!(leftovers.has_a_burst(), is_urgent, "{options}");
+    }
+}
+
+#[test]
 fn a_new_job_delays_no_reservation() {
     let (mut world, mut leftovers) = after_a_pass();
     assert!(!arrives_and_starts(&mut world, &mut leftovers, "-t 61"));
