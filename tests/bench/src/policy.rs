@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::blocked::{job, time_starts};
 use crate::cluster::*;
 use crate::intake::SBATCH;
-use crate::pretenders::{PARTITION, Pretenders};
+use crate::pretenders::Pretenders;
 
 const ACCOUNTS: u64 = 10_000;
 const FACULTIES: u64 = 100;
@@ -33,7 +33,7 @@ fn waiting_job(number: u64) -> JobSpec {
 }
 
 fn starting_job(number: u64) -> JobSpec {
-    JobSpec { account: Some(lab(number / 100 * 51)), ..job(1, 1, GIB, Seconds(3600)) }
+    JobSpec { name: "burst".into(), account: Some(lab(number / 100 * 51)), ..job(1, 1, GIB, Seconds(3600)) }
 }
 
 /// Each limit is checked for every job, and none is reached.
@@ -62,7 +62,7 @@ fn add_policy(config: &mut Config) {
 
 /// On empty nodes, and of accounts that have started nothing yet.
 async fn time_burst(client: &Client, agents: &Pretenders, first: u64) -> Result<f64> {
-    run(&format!("scancel --partition={PARTITION} --state=RUNNING")).await?;
+    run("scancel --name=burst").await?;
     let is_busy = |node: &Node| node.used_cpus > 0 && node.name != "n1";
     until("idle nodes", async || Ok(count_nodes(client, is_busy).await? == 0)).await?;
     await_replicas(client).await?;
