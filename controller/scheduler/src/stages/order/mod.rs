@@ -28,6 +28,8 @@ pub struct Order<'a> {
     state: &'a State,
     tier: u32,
     queues: Vec<&'a Queue>,
+    /// For each of those, the job whose turn is next. Under weights, each is looked at several times.
+    firsts: Vec<&'a Arc<JobRecord>>,
     lines: Vec<Line>,
     /// The root is the first, and each comes after the one above it.
     branches: Vec<Branch<'a>>,
@@ -72,6 +74,7 @@ impl<'a> Order<'a> {
         ranking: &mut Ranking<'a>,
     ) -> Self {
         let (mut queues, mut lines, mut by_owner) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut firsts = Vec::new();
         for (class, queue) in classes {
             let Some(place) = state.next_in(queue, Bound::Unbounded) else { continue };
             let head = Head { topped: Reverse(class.request.terms.topped), place, queue: queues.len() };
@@ -84,8 +87,10 @@ impl<'a> Order<'a> {
                 by_owner.entry(owner).or_default().push((head, &class.request.partitions));
             }
             queues.push(queue);
+            firsts.push(job_at(state, place));
         }
-        let mut order = Self { state, tier, queues, lines: Vec::new(), branches: vec![Branch::default()], last: None };
+        let mut order =
+            Self { state, tier, queues, firsts, lines: Vec::new(), branches: vec![Branch::default()], last: None };
         let mut branches = BTreeMap::new();
         lines.extend(by_owner.into_values().flat_map(|heads| lines_of(state, heads, ranking)));
         for (line, heads) in lines.into_iter().enumerate() {
@@ -126,19 +131,19 @@ impl<'a> Order<'a> {
         let Some((head, line)) = self.last else { return };
         if let Some(place) = self.state.next_in(self.queues[head.queue], from) {
             self.lines[line].heads.push(Reverse(Head { place, ..head }));
+            self.firsts[head.queue] = job_at(self.state, place);
         }
     }
 
-    /// Whether the last job's owner has others waiting.
+    /// Whether the last job's owner has others waiting. Those that a cancel has yet to reach may count.
     pub fn has_more_in_line(&self) -> bool {
         self.last.is_some_and(|(Head { place, queue, .. }, line)| {
-            !self.lines[line].heads.is_empty()
-                || self.state.next_in(self.queues[queue], Bound::Excluded(place)).is_some()
+            !self.lines[line].heads.is_empty() || self.queues[queue].get_max().is_some_and(|last| *last > place)
         })
     }
 
     fn first_of(&self, line: usize) -> Option<&'a Arc<JobRecord>> {
-        self.state.job(self.lines[line].heads.peek()?.0.place.id)
+        Some(self.firsts[self.lines[line].heads.peek()?.0.queue])
     }
 
     fn rank(&self, job: &JobRecord, ranking: &Ranking) -> Rank {
@@ -180,6 +185,10 @@ impl<'a> Order<'a> {
         }
         Some(above)
     }
+}
+
+fn job_at(state: &State, place: Place) -> &Arc<JobRecord> {
+    state.job(place.id).expect("a place is of a queued job")
 }
 
 /// An owner's jobs stand in one line. Once one is old enough to be overdue they have a line for each partition, or it
