@@ -3,7 +3,7 @@
 //! Age alone would hand the cluster to whoever floods the queue, since all of their jobs are old. So each turn that a
 //! user takes also puts off the moment from which their other jobs may be overdue.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -33,11 +33,18 @@ pub struct Ageing<'a> {
     overdue_from: BTreeMap<Taker<'a>, Moment>,
     /// Those whose turn it has been, with a job that must wait for others to end. Their later jobs are only backfilled:
     /// these are not overdue, and take no turn.
-    blocked: BTreeSet<Taker<'a>>,
+    blocked: RefCell<BTreeMap<(Uid, PartitionName), BlockedAccounts<'a>>>,
     /// The first job of each line.
     waiting: Vec<&'a JobRecord>,
     rivals: OnceCell<Rivals>,
     memo: Option<&'a Memo>,
+}
+
+/// Of one user in one partition. Most never have another turn in the pass, so their accounts are looked up late.
+#[derive(Default)]
+struct BlockedAccounts<'a> {
+    declared: BTreeSet<Option<&'a AccountName>>,
+    yet_to_look_up: Vec<&'a Class>,
 }
 
 /// The shares of a class's owner.
@@ -73,7 +80,7 @@ impl<'a> Ageing<'a> {
             now,
             patience: state.config().policy.weights.as_ref().map(Weights::max_age).unwrap_or_default().max(OVERDUE),
             overdue_from: BTreeMap::new(),
-            blocked: BTreeSet::new(),
+            blocked: RefCell::default(),
             waiting: Vec::new(),
             rivals: OnceCell::new(),
             memo,
@@ -87,14 +94,24 @@ impl<'a> Ageing<'a> {
 
     pub fn add_blocked(&mut self, job: &'a JobRecord) {
         for partition in &job.request().partitions {
-            self.blocked.insert(self.taker(job, partition));
+            self.blocked.get_mut().entry((job.uid(), partition.clone())).or_default().yet_to_look_up.push(&job.class);
         }
+    }
+
+    fn is_blocked(&self, job: &JobRecord, partition: &PartitionName) -> bool {
+        let (book, mut blocked) = (self.state.rulebook(), self.blocked.borrow_mut());
+        let Some(BlockedAccounts { declared, yet_to_look_up }) = blocked.get_mut(&(job.uid(), partition.clone()))
+        else {
+            return false;
+        };
+        declared.extend(yet_to_look_up.drain(..).map(|class| book.declared_account(class)));
+        declared.contains(&book.declared_account(&job.class))
     }
 
     /// No job is overdue while the cluster's level does not store whose turns were taken.
     pub fn overdue_since(&self, job: &JobRecord) -> Option<Moment> {
         let partitions = &job.request().partitions;
-        let is_behind_its_own = |partition| self.blocked.contains(&self.taker(job, partition));
+        let is_behind_its_own = |partition| self.is_blocked(job, partition);
         if !self.is_old(job) || partitions.iter().any(is_behind_its_own) || self.state.is_at_old_level() {
             return None;
         }
@@ -105,8 +122,7 @@ impl<'a> Ageing<'a> {
 
     /// Gives the moment from which the owner's other jobs may be overdue. They now have `own_cpus` running.
     pub fn take_turn(&mut self, job: &'a JobRecord, partition: &PartitionName, own_cpus: u64) -> Option<Moment> {
-        let taker = self.taker(job, partition);
-        if self.blocked.contains(&taker) {
+        if self.is_blocked(job, partition) {
             return None;
         }
         // If each job took the whole partition, one of them in this time would be the owner's share.
@@ -119,7 +135,7 @@ impl<'a> Ageing<'a> {
             longest_pause = longest_pause.max(fair_interval.mul_f64(own_cpus.min(cpus) as f64 / cpus as f64));
         }
         let next = (self.overdue_from(job, partition).max(job.submitted) + fair_interval).min(self.now + longest_pause);
-        self.overdue_from.insert(taker, next);
+        self.overdue_from.insert(self.taker(job, partition), next);
         Some(next)
     }
 
