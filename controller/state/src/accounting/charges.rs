@@ -150,10 +150,10 @@ impl State {
         }
     }
 
-    pub(crate) fn note_overdue_from(&mut self, job: &JobRecord, partition: &PartitionName, from: Option<Moment>) {
+    pub(crate) fn note_overdue_from(&mut self, class: &Class, partition: &PartitionName, from: Option<Moment>) {
         if let Some(from) = from.filter(|_| self.does(Since3::ChargesKeepSpellsAndRuns)) {
-            let account = self.rulebook().declared_account(&job.class).cloned();
-            let known = &mut Arc::make_mut(self.charges.entry(Payer::User(job.uid())).or_default()).overdue_from;
+            let account = self.rulebook().declared_account(class).cloned();
+            let known = &mut Arc::make_mut(self.charges.entry(Payer::User(class.user.uid)).or_default()).overdue_from;
             known.insert((account, partition.clone()), from);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rota_model::{Allocation, AttemptId, Indices, JobId, PartitionName, Requeue, Seconds, TimeLimit};
+use rota_model::{Allocation, AttemptId, Indices, JobId, Moment, PartitionName, Requeue, Seconds, TimeLimit};
 
 use super::Attempt;
 use crate::command::{Plan, Start};
@@ -19,6 +19,8 @@ pub(crate) struct Series {
     running_class: Arc<Class>,
     /// The load of all but the first, which their payers get in one step.
     uncounted: Load,
+    /// The latest, which is recorded at the end.
+    overdue_from: Option<Moment>,
 }
 
 impl Series {
@@ -27,7 +29,15 @@ impl Series {
         let of_partition = of_partition.filter(|_| job.request().time_follows_partition);
         let running_class = [of_partition, cut_to].into_iter().flatten().fold(job.class.clone(), with_time_limit);
         let (class, partition) = (job.class.clone(), partition.clone());
-        Self { class, partition, request_hash, time_limits, running_class, uncounted: Load::default() }
+        Self {
+            class,
+            partition,
+            request_hash,
+            time_limits,
+            running_class,
+            uncounted: Load::default(),
+            overdue_from: None,
+        }
     }
 
     fn has(&self, job: &JobRecord, start: &Start) -> bool {
@@ -88,7 +98,9 @@ impl State {
                 class
             }
         };
-        self.note_overdue_from(&job, &allocation.partition, start.overdue_from);
+        if let Some(series) = series {
+            series.overdue_from = start.overdue_from.or(series.overdue_from);
+        }
         self.ledger.insert(Attempt::new(attempt, class.clone(), allocation.clone()));
         self.edit_job(id, |job| (job.phase, job.class, job.preempted) = (JobPhase::Running(allocation), class, None));
         self.tell_nodes(attempt);
@@ -100,8 +112,9 @@ impl State {
     }
 
     pub(crate) fn end_series(&mut self, series: Option<Series>) {
-        if let Some(Series { running_class, partition, uncounted, .. }) = series.filter(|it| it.uncounted.held.jobs > 0)
-        {
+        let Some(Series { running_class, partition, uncounted, overdue_from, .. }) = series else { return };
+        self.note_overdue_from(&running_class, &partition, overdue_from);
+        if uncounted.held.jobs > 0 {
             self.index_load_of(&running_class, &partition, &uncounted, Indexing::Add);
         }
     }
