@@ -59,6 +59,9 @@ pub enum Unavailable {
     NotLeader { controller: String },
     #[error("{UNREACHED} ({controller} is no member of the cluster)")]
     NotMember { controller: String },
+    /// The other controllers no longer accept this one's certificate. Its caller is not at fault.
+    #[error("{0}")]
+    Removed(String),
     #[error("controller {controller} is catching up with the leader")]
     CatchingUp { controller: String },
     #[error("the leader has changed")]
@@ -135,6 +138,23 @@ impl From<SetupError> for Error {
 
 impl From<tonic::Status> for Error {
     fn from(status: tonic::Status) -> Self {
-        Self::Remote(status)
+        match status.code() {
+            tonic::Code::Unauthenticated => Unavailable::Removed(status.message().into()).into(),
+            _ => Self::Remote(status),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rota_transport::{Grant, Host, is_transient};
+
+    use super::*;
+
+    #[test]
+    fn a_removed_controller_sends_its_callers_to_another() {
+        let leaders_answer = Host::new("c1", [Grant::Controller]).check_standing(u64::MAX).unwrap_err();
+        let passed_on = tonic::Status::from(Error::from(leaders_answer));
+        assert!(is_transient(&passed_on) && passed_on.message().contains("c1 has been removed"), "{passed_on}");
     }
 }

@@ -13,12 +13,11 @@ use rota_proto::log::{Number, Record};
 use rota_state::State;
 use rota_state::command::{Action, Command};
 use tokio::time::{sleep, timeout};
-use tonic::Code;
 
 use super::Consensus;
 use super::digests::DIGESTS_KEPT;
 use super::members::RaftMember;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Unavailable};
 use crate::readers;
 use crate::store::History;
 
@@ -120,9 +119,8 @@ impl Consensus {
     }
 }
 
-/// The other controllers no longer accept the certificate of one that was removed.
 fn is_removal(error: &Error) -> bool {
-    matches!(error, Error::Remote(status) if status.code() == Code::Unauthenticated)
+    matches!(error, Error::Unavailable(Unavailable::Removed(_)))
 }
 
 fn audit(state: &State, history: &History) -> Result<Audit> {

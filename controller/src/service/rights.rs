@@ -67,7 +67,8 @@ impl Service {
     pub async fn check_still_valid(&self, host: Option<&Host>, token: Option<&Token>) -> Result {
         let state = self.local_state();
         if let Some(host) = host {
-            host.check_standing(state.void_before(&host.id()).as_millis())?;
+            let standing = host.check_standing(state.void_before(&host.id()).as_millis());
+            standing.map_err(|refusal| Error::Unauthenticated(refusal.message().into()))?;
         }
         // A token may be newer than this controller's view.
         if let Some(token) = token
