@@ -47,7 +47,7 @@ pub struct AgentRegistry {
     /// What each agent has last said of its folder, for a rotation of the authority.
     trusts: Mutex<HashMap<String, Trust>>,
     /// Replaced only when it has changed.
-    directory: watch::Sender<Arc<Directory>>,
+    directory: watch::Sender<Directory>,
     /// A persistent set, since the scheduler holds a copy while thousands of nodes come back one by one.
     absent: watch::Sender<OrdSet<String>>,
 }
@@ -105,7 +105,7 @@ impl AgentRegistry {
             contacts: Mutex::default(),
             submit_hosts: Mutex::default(),
             trusts: Mutex::default(),
-            directory: watch::Sender::new(directory(consensus).into()),
+            directory: watch::Sender::new(directory(consensus)),
             absent,
         }
     }
@@ -119,8 +119,12 @@ impl AgentRegistry {
         self.contacts().iter().filter(|(_, contact)| contact.is_wanted).map(|(node, _)| node.clone()).collect()
     }
 
-    pub fn directory(&self) -> Arc<Directory> {
+    pub fn directory(&self) -> Directory {
         self.directory.borrow().clone()
+    }
+
+    pub fn directories(&self) -> watch::Receiver<Directory> {
+        self.directory.subscribe()
     }
 
     pub async fn enqueue(&self, node: &str, action: Action) -> impl Future<Output = Result<Reply>> + use<> {
@@ -153,8 +157,8 @@ impl AgentRegistry {
         loop {
             sleep(CHECK_INTERVAL).await;
             let directory = directory(&self.consensus);
-            if directory != *self.directory() {
-                self.directory.send_replace(directory.into());
+            if directory != self.directory() {
+                self.directory.send_replace(directory);
             }
             let (state, mut commits) = (self.consensus.replica.state(), Vec::new());
             // One more, since the first check may come right after a heartbeat.

@@ -13,7 +13,7 @@ use rota_model::{Power, PowerPhase};
 use rota_proto::agent_message::Message;
 use rota_proto::convert::{read, write};
 use rota_proto::order::Order as Kind;
-use rota_proto::{AgentMessage, Directory, Done, Hello, LOANS_LEVEL, NEW_LEVEL, Order, Welcome};
+use rota_proto::{AgentMessage, Done, Hello, LOANS_LEVEL, NEW_LEVEL, Order, Welcome};
 use rota_state::command::{Action, ChangeLoans, NodeHello, NodeLoanReport, NodeReport};
 use rota_state::{Attempt, State};
 use rota_transport::{Certificate, Credentials, Grant, Host};
@@ -38,8 +38,6 @@ pub struct Session {
     /// The latest that the agent has shown or was sent.
     certificate: Certificate,
     credentials: Credentials,
-    /// The latest that the agent was sent.
-    directory: Arc<Directory>,
     registry: Arc<AgentRegistry>,
     messages: Streaming<AgentMessage>,
     orders: mpsc::Sender<Result<Order, Status>>,
@@ -63,22 +61,9 @@ impl Session {
         messages: Streaming<AgentMessage>,
         orders: mpsc::Sender<Result<Order, Status>>,
     ) -> Self {
-        let (host, directory) = (certificate.host.clone(), registry.directory());
+        let host = certificate.host.clone();
         let (known, loan, reboot, files, unfolds_shares) = Default::default();
-        Self {
-            host,
-            certificate,
-            credentials,
-            directory,
-            registry,
-            messages,
-            orders,
-            known,
-            loan,
-            reboot,
-            files,
-            unfolds_shares,
-        }
+        Self { host, certificate, credentials, registry, messages, orders, known, loan, reboot, files, unfolds_shares }
     }
 
     pub async fn run(mut self) -> End {
@@ -117,11 +102,15 @@ impl Session {
 
     /// A host that is no node only learns who leads, and that it still does.
     async fn serve_login_host(&mut self) -> End {
+        let mut directories = self.registry.directories();
         self.welcome(&self.registry.consensus.replica.state(), Vec::new()).await?;
         loop {
-            match self.receive().await? {
-                Message::Heartbeat(_) => self.answer_heartbeat().await?,
-                _ => return Err(Error::Forbidden(format!("{} is no node", self.host.name))),
+            tokio::select! {
+                message = self.receive() => match message? {
+                    Message::Heartbeat(_) => self.answer_heartbeat().await?,
+                    _ => return Err(Error::Forbidden(format!("{} is no node", self.host.name))),
+                },
+                _ = directories.changed() => self.send(Kind::Directory(self.registry.directory())).await?,
             }
         }
     }
@@ -158,6 +147,7 @@ impl Session {
         let (node, registry) = (self.host.name.clone(), self.registry.clone());
         let replica = &registry.consensus.replica;
         let mut changes = replica.subscribe(vec![Topic::Node(node.clone())]);
+        let mut directories = registry.directories();
         let mut told = at_level_of(&state, &facts)?;
         // After a change of leader, nearly every node is already recorded as it is, and nothing is written.
         let is_recorded = state.ledger().node_named(&node).is_some_and(|it| it.status.facts.as_ref() == Some(&told));
@@ -215,6 +205,7 @@ impl Session {
                 Some(committed) = reports.next() => drop(committed?),
                 Some(order) = questions.next() => self.send(Kind::Sample(order)).await?,
                 _ = changes.changed() => self.give_orders(connection, &replica.state()).await?,
+                _ = directories.changed() => self.send(Kind::Directory(registry.directory())).await?,
             }
         }
     }
@@ -299,10 +290,9 @@ impl Session {
     }
 
     async fn welcome(&mut self, state: &State, forget: Vec<AttemptId>) -> Result {
-        let directory = Some(Directory::clone(&self.directory));
         self.send(Kind::Welcome(Welcome {
             cluster: state.config().name.clone(),
-            directory,
+            directory: Some(self.registry.directory()),
             forget: write(forget),
             heartbeat_ms: heartbeat_ms(state),
         }))
@@ -310,11 +300,6 @@ impl Session {
     }
 
     async fn answer_heartbeat(&mut self) -> Result {
-        let directory = self.registry.directory();
-        if !Arc::ptr_eq(&self.directory, &directory) {
-            self.directory = directory.clone();
-            self.send(Kind::Directory(Directory::clone(&directory))).await?;
-        }
         let lifetime = self.registry.consensus.replica.state().settings().certificate_lifetime.0;
         let authority = self.credentials.authority()?;
         if authority.should_renew(&self.certificate, lifetime) {

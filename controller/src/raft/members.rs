@@ -13,8 +13,7 @@ use rota_proto::{ChangeMembersRequest, Controller, Done, Replacement, Role};
 use rota_state::command::{self, Command};
 use tokio::time::{sleep, timeout};
 
-use super::peers::ANY_ID;
-use super::peers::Stub;
+use super::peers::{ANY_ID, Stub};
 use super::{Consensus, Leader};
 use crate::error::{Error, Result};
 
@@ -23,7 +22,7 @@ const DESCRIBE_PATIENCE: Duration = Duration::from_secs(1);
 const NEWCOMER_PATIENCE: Duration = Duration::from_secs(5);
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(2);
 const FEIGNED_DEATH: Duration = Duration::from_secs(3);
-/// Before the only controller that agents know leaves, two heartbeats tell them of its successor.
+/// Agents hear of a newcomer before it votes, since all controllers that they know may leave right after.
 const TIME_TO_TELL_AGENTS: Duration = Duration::from_secs(3);
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 /// A learner gets its vote when it is this close to the leader, in entries.
@@ -169,13 +168,12 @@ impl Consensus {
             newcomer.zip(new).filter(|(id, _)| !members.iter().any(|it| it.id == *id && it.is_voter))
         {
             self.raft.add_learner(id, new.clone(), false).await.map_err(|_| self.not_leading())?;
+            let agents_are_told = sleep(TIME_TO_TELL_AGENTS);
             self.await_catching_up(id, &new).await?;
+            agents_are_told.await;
             // The leader can only hand over to a voter.
             if leaving.contains(&self.peers.id) {
                 self.change(ChangeMembers::AddVoterIds([id].into())).await?;
-            }
-            if voters.len() == 1 {
-                sleep(TIME_TO_TELL_AGENTS).await;
             }
         }
         if leaving.contains(&self.peers.id) {

@@ -63,6 +63,15 @@ fn the_only_controller_can_be_replaced() {
 }
 
 #[test]
+fn agents_know_a_new_controller_by_the_time_that_it_is_added() {
+    let cluster = Cluster::start("NodeName=n1 CPUs=2 RealMemory=1000");
+    let [c2, c3] = ["c2", "c3"].map(|name| newcomer(&cluster, name));
+    cluster.run(format!("rota cluster add {} && rota cluster add {} && rota local kill c1", c2.named, c3.named));
+    cluster.await_output("sinfo -h -o %t", "idle");
+    cluster.run("sbatch --wait --wrap true");
+}
+
+#[test]
 fn a_controller_whose_disk_is_lost_is_rebuilt_in_its_place() {
     let cluster = three_controllers("");
     cluster.run("sbatch --wait --wrap true");
