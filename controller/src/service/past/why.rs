@@ -155,9 +155,12 @@ impl<'a> Wait<'a> {
     /// Release 0.2 does not keep a run after which the job was requeued.
     fn lacks_previous_run(&self) -> io::Result<bool> {
         let Self { past, job, .. } = self;
+        if !self.is_young || job.restarts == 0 {
+            return Ok(false);
+        }
         let runs = past.history().attempts_of_job(job.id, 0..past.history_length())?;
         let kept: Vec<_> = runs.map(|stored| stored.map(|(_, run)| run.restarts)).collect::<io::Result<_>>()?;
-        Ok(self.is_young && job.restarts > 0 && !kept.contains(&(job.restarts - 1)))
+        Ok(!kept.contains(&(job.restarts - 1)))
     }
 
     fn hold(&self) -> Option<String> {

@@ -136,10 +136,8 @@ pub fn sacct(arguments: Vec<OsString>) -> Result<ExitCode> {
     let needs_name = columns.iter().any(|column| column.names == "Cluster");
     let name: Rc<str> = if needs_name { cluster.config()?.name.into() } else { "".into() };
     let jobs = options.jobs(&cluster, &targets, &window)?;
-    let each = jobs
-        .iter()
-        .cloned()
-        .flat_map(|it| if options.unfold { it.into_tasks() } else { Box::new(std::iter::once(it)) });
+    let each =
+        jobs.into_iter().flat_map(|it| if options.unfold { it.into_tasks() } else { Box::new(std::iter::once(it)) });
     let each = each.map(Rc::new);
     if options.json {
         let accounted = each.map(|job| Accounted::new(job, |step| !options.no_steps && step.is_among(&targets)));
