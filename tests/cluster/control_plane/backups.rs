@@ -101,7 +101,9 @@ fn diverged(next_job_ids: [u64; 3]) -> Cluster {
         let restoring =
             Restoring { backup, cluster_id, controllers, authority: authority.certificate(), now_ms, next_job_id };
         rota_controller::restore(&dir.join("data"), position, &restoring).unwrap();
-        cluster.revive(name);
+        // One that the majority contradicts may stop before it is seen to be up.
+        let start = cluster.try_run(format!("rota local start {name}"));
+        assert!(start.code == 0 || start.stderr.contains("differs from the majority's"), "{start:?}");
     }
     cluster
 }

@@ -37,7 +37,8 @@ fn the_old_key_opens_nothing_afterwards_and_jobs_go_on() {
     cluster.run("cp $ROTA_LOCAL_DIR/login/ca.pem thief");
     let _thief = cluster.spawn(agent);
     cluster.await_file("thief/socket");
-    assert_mentions(cluster.refused("ROTA_TIMEOUT=1 ROTA_SOCKET=thief/socket squeue"), "no controller answers");
+    let complaint = || cluster.refused("ROTA_TIMEOUT=1 ROTA_SOCKET=thief/socket squeue");
+    eventually(|| complaint().contains("no controller answers"), true);
 
     cluster.run("rota cluster backup saved");
     let key = cluster.credentials("c1").authority().unwrap().key();

@@ -55,7 +55,7 @@ fn a_step_takes_the_gpus_that_it_names_and_no_more() {
 fn streams_go_where_they_are_routed() {
     let cluster = Cluster::start(TWO_NODES);
     cluster.write("both.sh", "echo out $SLURM_PROCID $(cat); echo err $SLURM_PROCID >&2");
-    let srun = |options| cluster.try_run(format!("echo in | srun -N2 {options} sh both.sh | sort"));
+    let srun = |options| cluster.try_run(format!("echo in | srun --quiet -N2 {options} sh both.sh | sort"));
     assert_eq!(srun("-i 1").stdout, "out 0\nout 1 in");
     assert_eq!(srun("-o none").stderr, "");
     let one = srun("-o 1 -e 0");
